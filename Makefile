@@ -1,0 +1,73 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# The compiler's version sets the oldest protobuf runtime that the wheel works with.
+PROTOC := grpcio-tools==1.71.2
+# The commit of the last release, which `buf breaking` compares with. Empty before the first.
+LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
+
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test lint format generate check-generated breaking bench-reaction constraints clean
+
+demo: .venv/.demo
+	@$(BIN)/heliostat demo
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/buf format --write
+
+generate: .venv/.dev .venv-protoc/.ready
+	$(BIN)/python scripts/generate.py --compiler .venv-protoc/bin/python
+
+check-generated: .venv/.dev .venv-protoc/.ready
+	$(BIN)/python scripts/generate.py --compiler .venv-protoc/bin/python --check
+
+breaking: .venv/.dev
+ifeq ($(strip $(LAST_RELEASE)),)
+	@echo "No release is named in .ci/last-release, so there is no API to compare with."
+else
+	$(BIN)/buf breaking --against '.git#ref=$(strip $(LAST_RELEASE))'
+endif
+
+bench-reaction: .venv/.dev
+	$(BIN)/python -m benchmarks.reaction $(ARGS)
+
+constraints: .venv/.dev
+	$(BIN)/python $(PIP_INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make constraints' --output-file constraints.txt $(ARGS)
+
+clean:
+	rm -rf .venv .venv-protoc .tools dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Heliostat needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Heliostat and Ray into .venv (about a minute, once)"
+	@$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[ray]'
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Heliostat, Ray and the development tools into .venv (about a minute, once)"
+	@$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[ray,dev]'
+	@touch $@ .venv/.demo
+
+.venv-protoc/.ready: Makefile
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/python $(PIP_INSTALL) $(PROTOC)
+	@touch $@

@@ -1,0 +1,5 @@
+"""Heliostat, a replacement for Ray's cluster autoscaler.
+
+The public Python surface is the generated gRPC code in `heliostat.api`. Every other module, here
+and in the `heliostat_*` packages, is internal and may change in any release.
+"""

@@ -1,0 +1,60 @@
+"""Resource amounts as exact integers of 1/10,000, which is the raylet's own resolution."""
+
+from collections.abc import Iterable, Mapping
+
+from heliostat.errors import InvalidInputError
+
+UNIT = 10_000
+# 800 TiB when the amount is bytes. In fixed point it still fits 64 bits.
+MAX_AMOUNT = 9e14
+
+HEAD_RESOURCE = "node:__internal_head__"
+BYTE_RESOURCES = frozenset({"memory", "object_store_memory"})
+
+Resources = Mapping[str, int]
+Shape = tuple[tuple[str, int], ...]
+"""Resources in hashable form: sorted by name, with no zero amounts."""
+
+
+def to_fixed(amounts: Mapping[str, float], where: str) -> dict[str, int]:
+    """Convert amounts, dropping zeros. `where` names their place in an error."""
+    fixed = {}
+    for name, amount in amounts.items():
+        if not 0 <= amount <= MAX_AMOUNT:
+            raise InvalidInputError(
+                f"{where}: {name!r} is {amount}; an amount must be from 0 to {MAX_AMOUNT:g}"
+            )
+        if units := round(amount * UNIT):
+            fixed[name] = units
+    return fixed
+
+
+def to_floats(resources: Resources) -> dict[str, float]:
+    return {name: units / UNIT for name, units in resources.items()}
+
+
+def to_shape(resources: Resources) -> Shape:
+    return tuple(sorted((name, units) for name, units in resources.items() if units))
+
+
+def total(parts: Iterable[Resources]) -> dict[str, int]:
+    summed: dict[str, int] = {}
+    for part in parts:
+        for name, units in part.items():
+            summed[name] = summed.get(name, 0) + units
+    return summed
+
+
+def describe_amount(name: str, units: int) -> str:
+    """For example `0.5 GPU` or `16 GiB memory`."""
+    if name in BYTE_RESOURCES:
+        return f"{_plain(units / UNIT / 2**30)} GiB {name}"
+    return f"{_plain(units / UNIT)} {name}"
+
+
+def describe(shape: Shape) -> str:
+    return "{" + ", ".join(describe_amount(name, units) for name, units in shape) + "}"
+
+
+def _plain(number: float) -> str:
+    return f"{number:.4f}".rstrip("0").rstrip(".")

@@ -1,0 +1,62 @@
+"""What the operator allows: node types, limits and the policy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from heliostat.model.resources import Resources
+
+READ_ONLY_PROVIDER = "read-only"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeType:
+    """Counts and the price are per host. The head is not a worker and is never counted."""
+
+    name: str
+    resources: Resources
+    max_workers: int
+    min_workers: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    idle_timeout_s: float | None = None
+    priority: int = 0
+    price_per_hour: float | None = None
+    hosts_per_replica: int = 1
+    """Hosts that come and go together, such as a TPU slice."""
+    first_host_resources: Resources = field(default_factory=dict)
+    """What the first host of each replica has in addition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Heliostat's own settings. `docs/configuration.md` says what each one means."""
+
+    start_timeout_s: float = 3600.0
+    node_grace_s: float = 60.0
+    load_lag_s: float = 2.5
+    max_concurrent_drains: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterSpec:
+    name: str
+    provider_type: str
+    node_types: Mapping[str, NodeType] = field(default_factory=dict)
+    head_node_type: str = ""
+    max_workers: int = 0
+    upscaling_speed: float = 1.0
+    idle_timeout_s: float = 300.0
+    policy: Policy = field(default_factory=Policy)
+
+    @property
+    def read_only(self) -> bool:
+        return self.provider_type == READ_ONLY_PROVIDER
+
+    def hosts_per_replica(self, node_type: str) -> int:
+        known = self.node_types.get(node_type)
+        return known.hosts_per_replica if known else 1
+
+    def idle_timeout_of(self, node_type: str) -> float:
+        known = self.node_types.get(node_type)
+        if known is None or known.idle_timeout_s is None:
+            return self.idle_timeout_s
+        return known.idle_timeout_s

@@ -1,0 +1,1 @@
+"""The instances service: the cluster spec, the instance lifecycle and the providers."""

@@ -1,0 +1,1 @@
+"""Providers: the things that supply machines."""

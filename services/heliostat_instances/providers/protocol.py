@@ -1,0 +1,45 @@
+"""The one interface between Heliostat and whatever supplies machines.
+
+`tests/providers/contract.py` holds the behaviour that every provider must show.
+"""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from heliostat.model.provider import Capabilities, Change, Observation
+from heliostat.model.spec import ClusterSpec
+
+
+class Provider(Protocol):
+    """Declarative: it reports what exists and is told what should exist.
+
+    `observe` and `apply` never overlap. Neither may block the event loop, and either may be
+    cancelled at its deadline.
+    """
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    async def observe(self) -> Observation:
+        """Report every instance of this cluster, whoever started it.
+
+        The targets reflect each `apply` that has returned. A listing that fails must raise
+        `UnavailableError`: it is never reported as an empty one.
+        """
+
+    async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
+        """Remove the named instances and bring each named group to its target.
+
+        Raises `StaleError`, having changed nothing, unless `change.revision` is current; so a
+        repeated call never buys twice. Ids that no longer exist are ignored. It returns once the
+        change is accepted, without waiting for instances to start or end.
+
+        A group that cannot reach its target does not stop the others. The result maps its node
+        type to the cause, and its target stays at what was granted.
+        """
+
+    async def wait_for_change(self) -> None:
+        """Return when an observation may differ from the last one."""
+
+    async def close(self) -> None:
+        """Release local resources. Instances keep running."""
