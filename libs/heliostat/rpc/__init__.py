@@ -1,0 +1,1 @@
+"""What every gRPC server and client of ours shares: security, deadlines, retries and errors."""

@@ -1,0 +1,35 @@
+"""`host:port` addresses."""
+
+import ipaddress
+from typing import NamedTuple, Self
+
+from heliostat.errors import InvalidInputError
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.rpartition(":")
+        bracketed = host.startswith("[") and host.endswith("]")
+        name = host[1:-1] if bracketed else host
+        well_formed = name and not set(name) & set("/ \t\n" if bracketed else ":/ \t\n")
+        if not (well_formed and port.isascii() and port.isdigit() and len(port) <= 5):
+            raise InvalidInputError(
+                f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:6379 or [::1]:6379"
+            )
+        if int(port) > 65535:
+            raise InvalidInputError(f"{text!r} is not an address: a port is at most 65535")
+        return cls(name, int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"

@@ -1,0 +1,134 @@
+"""The client side of a connection: the one layer that sets deadlines and retries."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Self, TypeVar
+
+import grpc
+import tenacity
+
+from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
+from heliostat.observability.tracing import current_traceparent
+from heliostat.rpc.security import Security
+from heliostat.rpc.status import error_of
+
+RequestT = TypeVar("RequestT")
+ResponseT = TypeVar("ResponseT")
+Metadata = Sequence[tuple[str, str]]
+
+# Ray's own limit. A large cluster's state passes gRPC's default of 4 MiB.
+MAX_MESSAGE_BYTES = 512 * 2**20
+DEFAULT_TIMEOUT_S = 10.0
+# A watch has a deadline like any call, which also ends one whose connection died in silence.
+WATCH_TIMEOUT_S = 60.0
+ATTEMPTS = 3
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    # gRPC's default would leave a peer that started late unnoticed for up to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class Peer:
+    """A channel to one server. Calls raise `HeliostatError`, never `grpc.RpcError`."""
+
+    def __init__(self, name: str, address: str, security: Security) -> None:
+        """`name` is how errors refer to the server, such as "the state service"."""
+        self.name = name
+        self.address = address
+        self.security = security
+        if security.tls is None:
+            self.channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        else:
+            credentials = security.tls.channel_credentials()
+            self.channel = grpc.aio.secure_channel(address, credentials, _OPTIONS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.channel.close()
+
+    async def call(
+        self,
+        method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        metadata: Metadata = (),
+    ) -> ResponseT:
+        """Call once."""
+        try:
+            return await method(request, timeout=timeout_s, metadata=self._metadata(metadata))
+        except grpc.aio.AioRpcError as failure:
+            raise self.translate(failure) from None
+
+    async def call_idempotent(
+        self,
+        method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        metadata: Metadata = (),
+    ) -> ResponseT:
+        """Call a method that is safe to repeat, retrying briefly while the peer is unavailable."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(UnavailableError),
+            wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
+            stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(timeout_s),
+            reraise=True,
+        )
+        return await retrying(self.call, method, request, timeout_s=timeout_s, metadata=metadata)
+
+    async def watch(
+        self,
+        method: "grpc.aio.UnaryStreamMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+    ) -> AsyncIterator[ResponseT | HeliostatError]:
+        """Follow a latest-value stream for ever. Each break is yielded, and then mended."""
+        pause = tenacity.wait_random(0.1, 0.5)
+        async for attempt in tenacity.AsyncRetrying(wait=pause):
+            stream = method(request, timeout=WATCH_TIMEOUT_S, metadata=self._metadata(()))
+            try:
+                async for response in stream:
+                    yield response
+            except grpc.aio.AioRpcError as failure:
+                error = self.translate(failure)
+                if not isinstance(error, TimedOutError):
+                    yield error
+            finally:
+                stream.cancel()
+            with attempt:
+                raise tenacity.TryAgain
+
+    def translate(self, failure: grpc.aio.AioRpcError) -> HeliostatError:
+        code, details = failure.code(), failure.details() or failure.code().name
+        where = f"{self.name} at {self.address}"
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            return TimedOutError(f"{where} did not answer in time")
+        if code is grpc.StatusCode.CANCELLED:
+            return UnavailableError(f"{where} is shutting down")
+        if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+            return UnavailableError(f"cannot reach {where}: {_connection_problem(details)}")
+        if code is grpc.StatusCode.UNIMPLEMENTED and "not found" in details.lower():
+            return error_of(code, f"{self.address} is not {self.name}: it lacks the method called")
+        return error_of(code, f"{where}: {details}")
+
+    def _metadata(self, extra: Metadata) -> tuple[tuple[str, str], ...]:
+        headers = {
+            "authorization": self.security.authorization,
+            "traceparent": current_traceparent(),
+        }
+        return (*((key, value) for key, value in headers.items() if value), *extra)
+
+
+def _connection_problem(details: str) -> str:
+    """The part of gRPC's long account of a failed connection that a person can act on."""
+    if "Connection refused" in details:
+        return "connection refused"
+    cause = details.rpartition("last error: ")[2]
+    return f"{cause} (do both sides have the same TLS settings?)"

@@ -1,0 +1,23 @@
+"""Run services in the test's own event loop, on a free loopback port."""
+
+import asyncio
+import contextlib
+
+from heliostat.rpc.address import Address
+from heliostat.rpc.host import Host
+from heliostat.rpc.security import Security
+
+
+@contextlib.asynccontextmanager
+async def hosted(make_services, security=None, port=0):
+    """Serve `make_services(peer)`, and yield that peer. `peer.address` is the server's."""
+    stop = asyncio.Event()
+    async with Host(Address("127.0.0.1", port), security or Security()) as host:
+        peer = host.own_peer()
+        serving = asyncio.create_task(host.serve(make_services(peer), stop))
+        try:
+            await asyncio.wait_for(peer.channel.channel_ready(), 30)
+            yield peer
+        finally:
+            stop.set()
+            await serving
