@@ -1,0 +1,158 @@
+"""A private Ray head for the demo, tests and benchmarks.
+
+It shares nothing with any other Ray on the machine: not its folders, ports, token or settings.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import select
+import shutil
+import site
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from heliostat.errors import RefusedError, TimedOutError, UnavailableError
+from heliostat_instances.providers.process import children
+
+HOST = "127.0.0.1"
+START_TIMEOUT_S = 120.0
+STOP_TIMEOUT_S = 15.0
+# Ray adds about 80 characters to reach its sockets, whose paths may have 103 on macOS.
+_MAX_PARENT_FOLDER = 16
+
+
+class LocalHead:
+    """A head node with no dashboard, which ends when the process that started it does.
+
+    `env` is set on the head, over the defaults, and is passed on in `self.env`. With
+    `autoscaling_config` the head runs Ray's own autoscaler. A head that is stopped and started
+    again keeps its address and token, which is what its clients see of a GCS restart.
+
+    Worker nodes are not the head's: remove them before stopping it.
+    """
+
+    def __init__(
+        self,
+        *,
+        port: int = 0,
+        num_cpus: int = 0,
+        token_auth: bool = True,
+        autoscaler_v2: bool = True,
+        autoscaling_config: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        children.require_ray("a local Ray head")
+        self.port = port or _claim_port(0)
+        self.token = secrets.token_hex(32) if token_auth else None
+        parent = tempfile.gettempdir()
+        if len(parent) > _MAX_PARENT_FOLDER:
+            parent = "/tmp"
+        self.folder = Path(parent, f"hs{secrets.token_hex(4)}")
+        self.env = self._environment(autoscaler_v2) | dict(env or {})
+        """The whole environment for drivers, `ray status` and Heliostat."""
+        self._settings = {
+            "host": HOST,
+            "port": self.port,
+            "folder": str(self.folder),
+            "num_cpus": num_cpus,
+            "autoscaling_config": autoscaling_config and str(autoscaling_config.absolute()),
+        }
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.port}"
+
+    @property
+    def logs_dir(self) -> Path:
+        """Ray's log folder, which worker nodes on this machine share."""
+        return self.folder / "ray" / "session_latest" / "logs"
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Return once the head node has joined its GCS."""
+        if self._child is not None:
+            raise RefusedError(f"the Ray head at {self.address} is already started")
+        _claim_port(self.port)
+        self.folder.mkdir(mode=0o700)
+        try:
+            # Where this file is missing, Ray asks cloud metadata addresses which cloud it is on.
+            (self.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+            with (self.folder / "head.log").open("a+b") as log:
+                self._child = subprocess.Popen(
+                    children.command("head_main", json.dumps(self._settings)),
+                    env={"RAY_CLOUD_INSTANCE_ID": "head", "RAY_NODE_TYPE_NAME": "head"} | self.env,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+                _wait_until_ready(self._child, log.fileno())
+        except BaseException:
+            self.stop()
+            if self.folder.exists():
+                shutil.rmtree(self.folder)
+            raise
+
+    def stop(self) -> None:
+        """End the head's processes and delete its folder. Without a start it does nothing."""
+        child, self._child = self._child, None
+        if child is None:
+            return
+        from heliostat_instances.providers.process import tree
+
+        # The child is reaped last: until then, its id cannot come to name another session.
+        members = tree.session_members(child.pid)
+        tree.terminate(process for process in members if process.pid == child.pid)
+        tree.wait_for_end((p for p in members if p.pid == child.pid), STOP_TIMEOUT_S)
+        tree.kill_all(lambda: tree.with_descendants(tree.session_members(child.pid)))
+        with child:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _environment(self, autoscaler_v2: bool) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        env |= children.OFFLINE_SWITCHES
+        env |= {
+            "HOME": str(self.folder),
+            # Packages installed with `pip --user` must still be found under the new HOME.
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_TMPDIR": str(self.folder),
+            "RAY_ADDRESS": self.address,
+            "RAY_AUTH_MODE": "token" if self.token else "disabled",
+            "RAY_enable_autoscaler_v2": "1" if autoscaler_v2 else "0",
+        }
+        if self.token:
+            env["RAY_AUTH_TOKEN"] = self.token
+        return env
+
+
+def _claim_port(port: int) -> int:
+    """Check that a port is free, or with 0 find one that is."""
+    try:
+        with contextlib.closing(socket.create_server((HOST, port))) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        raise UnavailableError(f"a Ray head cannot listen on {HOST}:{port}: {error}") from error
+
+
+def _wait_until_ready(child: subprocess.Popen[bytes], log_fd: int) -> None:
+    assert child.stdout is not None
+    poller = select.poll()
+    poller.register(child.stdout, select.POLLIN)
+    if not poller.poll(START_TIMEOUT_S * 1000):
+        raise TimedOutError(f"the Ray head did not start within {START_TIMEOUT_S:g} s")
+    if not child.stdout.readline():
+        cause = children.last_complaint(log_fd) or "it gave no reason"
+        raise UnavailableError(f"the Ray head did not start: {cause}")
