@@ -115,10 +115,10 @@ def _read_bundle(request: ray_pb.ResourceRequest, where: str) -> Bundle:
     if not request.label_selectors:
         return Bundle(shape)
     at = f"{where}.label_selectors"
-    return Bundle(shape, tuple(_read_selector(each, at) for each in request.label_selectors))
+    return Bundle(shape, tuple(read_selector(each, at) for each in request.label_selectors))
 
 
-def _read_selector(selector: ray_pb.LabelSelector, where: str) -> Selector:
+def read_selector(selector: ray_pb.LabelSelector, where: str) -> Selector:
     rules = []
     for rule in selector.label_constraints:
         if rule.operator not in (ray_pb.LABEL_OPERATOR_IN, ray_pb.LABEL_OPERATOR_NOT_IN):
@@ -140,7 +140,7 @@ def _read_locality(requirement: ray_pb.LocalityRequirement, where: str) -> Local
     return Locality(
         constraint.label_name,
         _STRATEGIES[constraint.placement_strategy],
-        _read_selector(requirement.label_selector, at),
+        read_selector(requirement.label_selector, at),
     )
 
 
