@@ -1,0 +1,1 @@
+"""The state service: what the cluster has and what it is waiting for."""

@@ -1,0 +1,1 @@
+"""The source that mirrors a real GCS."""

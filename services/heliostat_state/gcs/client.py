@@ -1,0 +1,103 @@
+"""Calls to a GCS, with its credentials, its cluster id and its own forms of error."""
+
+import dataclasses
+
+import grpc
+
+from heliostat import errors
+from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
+from heliostat.rpc.address import Address
+from heliostat.rpc.peer import Peer, RequestT, ResponseT
+from heliostat.rpc.security import Security
+from heliostat_state import keys
+from heliostat_state.gcs.credentials import find_tls, find_token
+
+
+class ClusterReplacedError(errors.UnavailableError):
+    """Another cluster now answers at the address."""
+
+
+class TokenRefusedError(errors.UnavailableError):
+    """To our callers the GCS is unavailable: nothing is wrong with their own credentials."""
+
+
+_ABORTS: dict[str, type[errors.HeliostatError]] = {
+    "Invalid": errors.InvalidInputError,
+    "InvalidArgument": errors.InvalidInputError,
+    "NotFound": errors.NotFoundError,
+    "TimedOut": errors.TimedOutError,
+}
+
+
+class GcsClient(Peer):
+    """Calls once and never retries: polls repeat anyway, and writers have their own retries."""
+
+    def __init__(self, address: str) -> None:
+        self._search = find_token()
+        security = Security(self._search.token, find_tls())
+        super().__init__("the GCS", str(Address.parse(address)), security)
+        self.autoscaler = autoscaler_service_pb2_grpc.AutoscalerStateServiceStub(self.channel)
+        self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel)
+        self._store = gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel)
+        self.cluster_id = b""
+
+    async def identify(self) -> None:
+        """Learn the cluster id, which every later call carries."""
+        # This call alone is refused if it carries an id, even the right one.
+        reply = await self.call(self._nodes.GetClusterId, gcs_pb2.GetClusterIdRequest())
+        self._check(reply.status)
+        self.cluster_id = reply.cluster_id
+
+    async def send(
+        self, method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]", request: RequestT
+    ) -> ResponseT:
+        try:
+            if not self.cluster_id:
+                await self.identify()
+            header = ("ray_cluster_id", self.cluster_id.hex())
+            return await self.call(method, request, metadata=[header])
+        except grpc.aio.UsageError:
+            # The channel closes a moment before the server stops taking calls.
+            raise errors.UnavailableError("the state service is shutting down") from None
+
+    async def get(self, key: keys.Key) -> bytes | None:
+        request = gcs_pb2.InternalKVGetRequest(key=key.name, namespace=key.namespace)
+        reply = await self.send(self._store.InternalKVGet, request)
+        if reply.status.code == keys.NOT_FOUND:
+            return None
+        self._check(reply.status)
+        return reply.value
+
+    async def put(self, key: keys.Key, value: bytes) -> None:
+        request = gcs_pb2.InternalKVPutRequest(
+            key=key.name, namespace=key.namespace, value=value, overwrite=True
+        )
+        self._check((await self.send(self._store.InternalKVPut, request)).status)
+
+    def translate(self, failure: grpc.aio.AioRpcError) -> errors.HeliostatError:
+        code, details, reason = failure.code(), failure.details() or "", _reason(failure)
+        where = f"{self.name} at {self.address}"
+        # Ray 2.47 says this in the trailer of an ABORTED, and later versions in the details.
+        if "WrongClusterID" in details + reason:
+            return ClusterReplacedError(f"{where} now belongs to another cluster")
+        if code is grpc.StatusCode.UNAUTHENTICATED:
+            refused, self._search = self._search, find_token()
+            # The file may have been rotated, or written since we looked.
+            self.security = dataclasses.replace(self.security, token=self._search.token)
+            return TokenRefusedError(f"{where} wants the cluster's token; {refused.account}")
+        if code is grpc.StatusCode.ABORTED:
+            # ABORTED is how a GCS reports any failure, including that of a call to a raylet.
+            return _ABORTS.get(details, errors.UnavailableError)(f"{where}: {reason or details}")
+        return super().translate(failure)
+
+    def _check(self, status: gcs_pb2.GcsStatus) -> None:
+        if status.code:
+            raise errors.UnavailableError(
+                f"{self.name} at {self.address} failed with status {status.code}: {status.message}"
+            )
+
+
+def _reason(failure: grpc.aio.AioRpcError) -> str:
+    """A GCS puts plain text in the trailer where other servers put a `google.rpc.Status`."""
+    value = dict(tuple(failure.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,125 @@
+"""The last state that a GCS gave, and whether a new one says anything different.
+
+Two replies about an unchanged cluster never have equal bytes: versions and idle times rise, and
+most lists come out of hash tables.
+"""
+
+from collections.abc import Hashable, Iterable
+
+from google.protobuf.message import Message
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.model.resources import HEAD_RESOURCE
+
+# The GCS works out idle times from raylets' reports, so they wobble by those reports' delays.
+IDLE_JITTER_S = 0.5
+
+_LISTS = (
+    "node_states",
+    "pending_resource_requests",
+    "pending_gang_resource_requests",
+    "cluster_resource_constraints",
+)
+
+
+class Mirror:
+    def __init__(self) -> None:
+        self.state = ray_pb.ClusterResourceState()
+        self.nodes: dict[bytes, ray_pb.NodeState] = {}
+        self.heads: set[bytes] = set()
+        """Every node that was ever seen to be a head."""
+        self._content: Hashable = None
+        self._idle_since_s: dict[bytes, float] = {}
+
+    def update(self, state: ray_pb.ClusterResourceState, asked_s: float, answered_s: float) -> bool:
+        """Take a state that was read between the two times, and return whether it is news."""
+        content = _content(state)
+        if content == self._content and not self._idle_time_restarted(state, asked_s):
+            # Readers refer to entries by index, so the lists that they were given must stay.
+            self.state.cluster_resource_state_version = state.cluster_resource_state_version
+            self.state.last_seen_autoscaler_state_version = state.last_seen_autoscaler_state_version
+            for node in state.node_states:
+                held = self.nodes[node.node_id]
+                held.idle_duration_ms = node.idle_duration_ms
+                held.node_state_version = node.node_state_version
+            return False
+        self.state, self._content = state, content
+        self.nodes = {node.node_id: node for node in state.node_states}
+        self.heads.update(
+            node.node_id for node in state.node_states if HEAD_RESOURCE in node.total_resources
+        )
+        self._idle_since_s = {
+            node.node_id: answered_s - node.idle_duration_ms / 1000
+            for node in state.node_states
+            if node.status == ray_pb.IDLE
+        }
+        return True
+
+    def _idle_time_restarted(self, state: ray_pb.ClusterResourceState, asked_s: float) -> bool:
+        # Measured from the last news rather than the last poll, so that small restarts add up.
+        return any(
+            asked_s - node.idle_duration_ms / 1000 > since_s + IDLE_JITTER_S
+            and node.idle_duration_ms != self.nodes[node.node_id].idle_duration_ms
+            for node in state.node_states
+            if (since_s := self._idle_since_s.get(node.node_id)) is not None
+        )
+
+
+def floor_content(state: ray_pb.ClusterResourceState) -> Hashable:
+    """What `request_resources` asks for, in a form that ignores order."""
+    copies = ray_pb.ClusterResourceState(
+        cluster_resource_constraints=state.cluster_resource_constraints
+    )
+    return tuple(_counted(each.resource_requests) for each in copies.cluster_resource_constraints)
+
+
+def _content(original: ray_pb.ClusterResourceState) -> Hashable:
+    """Built from bytes, so that a change in a field that we do not declare counts too."""
+    state = ray_pb.ClusterResourceState()
+    state.CopyFrom(original)
+    for node in state.node_states:
+        node.node_state_version = node.idle_duration_ms = 0
+        node.node_activity.sort()
+    for gang in state.pending_gang_resource_requests:
+        _sort_labels(gang.requests)
+        for selector in gang.bundle_selectors:
+            _sort_labels(selector.resource_requests)
+            if selector.HasField("locality_requirement"):
+                _sort_selector(selector.locality_requirement.label_selector)
+    lists = (
+        _unordered(state.node_states),
+        _counted(state.pending_resource_requests),
+        _unordered(state.pending_gang_resource_requests),
+        floor_content(state),
+    )
+    state.cluster_resource_state_version = state.last_seen_autoscaler_state_version = 0
+    for name in _LISTS:
+        del getattr(state, name)[:]
+    return lists, _encode(state)
+
+
+def _counted(entries: Iterable[ray_pb.ResourceRequestByCount]) -> tuple[bytes, ...]:
+    _sort_labels(entry.request for entry in entries)
+    return _unordered(entries)
+
+
+def _sort_labels(requests: Iterable[ray_pb.ResourceRequest]) -> None:
+    # The selectors themselves are in order of preference, which is content.
+    for request in requests:
+        for selector in request.label_selectors:
+            _sort_selector(selector)
+
+
+def _sort_selector(selector: ray_pb.LabelSelector) -> None:
+    for rule in selector.label_constraints:
+        rule.label_values.sort()
+    if len(selector.label_constraints) > 1:
+        selector.label_constraints.sort(key=_encode)
+
+
+def _unordered(messages: Iterable[Message]) -> tuple[bytes, ...]:
+    return tuple(sorted(map(_encode, messages)))
+
+
+def _encode(message: Message) -> bytes:
+    return message.SerializeToString(deterministic=True)

@@ -1,0 +1,144 @@
+"""Answers reads from the mirror of a GCS, and passes writes on to it."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+
+import structlog
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat.errors import HeliostatError, RefusedError
+from heliostat_state import guards, keys
+from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.poller import Poller
+from heliostat_state.source import Reading, raise_version
+
+log = structlog.get_logger()
+
+# A raylet answers first and tells the GCS afterwards, at worst in its report of each second.
+SETTLE_TIMEOUT_S = 1.5
+
+
+class GcsSource:
+    kind = state_pb.SOURCE_GCS
+
+    def __init__(self, client: GcsClient) -> None:
+        self._client = client
+        self._poller = Poller(client)
+        self.version = self._poller.version
+        self._publishing = asyncio.Lock()
+        self._announced_epoch: int | None = None
+        self._metrics_address = ""
+
+    async def run(self) -> None:
+        async with self._client:
+            await self._poller.run()
+
+    def is_healthy(self) -> bool:
+        return self._poller.is_healthy()
+
+    def reading(self) -> Reading:
+        return self._poller.reading()
+
+    def state(self) -> ray_pb.ClusterResourceState:
+        return self._poller.mirror.state
+
+    def autoscaling_state(self) -> ray_pb.AutoscalingState:
+        return self._poller.autoscaling_state
+
+    def heartbeat_ages_s(self) -> Mapping[bytes, float]:
+        return dict.fromkeys(self._poller.mirror.nodes, self.reading().age_s)
+
+    def heartbeat(self, request: state_pb.HeartbeatRequest) -> state_pb.HeartbeatResponse:
+        raise RefusedError(
+            f"this service mirrors the GCS at {self._client.address}, so it takes no heartbeats"
+        )
+
+    async def publish(self, request: ray_pb.ReportAutoscalingStateRequest) -> None:
+        async with self._publishing:
+            # Not every time: news leads to a publish, so that would undo the polls' back-off.
+            if not self._poller.is_in_touch:
+                await self._poller.poll()
+            raise_version(request.autoscaling_state, self._poller.autoscaling_state)
+            await self._client.send(self._client.autoscaler.ReportAutoscalingState, request)
+            self._poller.note_published(request.autoscaling_state)
+            if (epoch := self._poller.epoch) != self._announced_epoch:
+                # Without this key, `ray status` does not look at what was published.
+                await self._client.put(keys.AUTOSCALER_V2, b"1")
+                if self._metrics_address:
+                    await self.advertise_metrics(self._metrics_address)
+                self._announced_epoch = epoch
+
+    async def report_config(self, request: ray_pb.ReportClusterConfigRequest) -> None:
+        await self._client.send(self._client.autoscaler.ReportClusterConfig, request)
+
+    async def set_floor(self, request: ray_pb.RequestClusterResourceConstraintRequest) -> None:
+        # Otherwise an earlier write to the key could be seen later, and win.
+        await self._poller.poll(with_key=True)
+        await self._client.send(self._client.autoscaler.RequestClusterResourceConstraint, request)
+        self._poller.floor.prefer_constraint()
+        await self._poller.poll()
+
+    async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
+        node = await self._look_up(request.node_id)
+        if node.node_id in self._poller.mirror.heads:
+            raise guards.head_refusal(node.node_id)
+        if node.status == ray_pb.DEAD:
+            return ray_pb.DrainNodeReply(is_accepted=True)
+        if not node.total_resources:
+            raise RefusedError(
+                f"node {node.node_id.hex()} lists no resources yet, so it could be the head"
+            )
+        reply = await self._client.send(self._client.autoscaler.DrainNode, request)
+        log.info(
+            "drain_forwarded",
+            node_id=request.node_id.hex(),
+            reason=ray_pb.DrainNodeReason.Name(request.reason),
+            accepted=reply.is_accepted,
+        )
+        if reply.is_accepted:
+            leaving = (ray_pb.DRAINING, ray_pb.DEAD)
+            await self._settle(request.node_id, lambda now: now.status in leaving)
+        return reply
+
+    async def resize(
+        self, request: ray_pb.ResizeRayletResourceInstancesRequest
+    ) -> ray_pb.ResizeRayletResourceInstancesReply:
+        if (await self._look_up(request.node_id)).status == ray_pb.DEAD:
+            raise RefusedError(f"node {request.node_id.hex()} is dead")
+        method = self._client.autoscaler.ResizeRayletResourceInstances
+        reply = await self._client.send(method, request)
+
+        def is_resized(node: ray_pb.NodeState) -> bool:
+            return all(
+                math.isclose(node.total_resources.get(name, 0), reply.total_resources.get(name, 0))
+                for name in request.resources
+            )
+
+        await self._settle(request.node_id, is_resized)
+        return reply
+
+    async def read_key(self, key: keys.Key) -> bytes | None:
+        return await self._client.get(key)
+
+    async def advertise_metrics(self, address: str) -> None:
+        self._metrics_address = address
+        await self._client.put(keys.METRICS_ADDRESS, address.encode())
+
+    async def _look_up(self, node_id: bytes) -> ray_pb.NodeState:
+        await self._poller.poll()
+        if node_id not in self._poller.mirror.nodes:
+            raise guards.unknown_node(node_id)
+        return self._poller.mirror.nodes[node_id]
+
+    async def _settle(self, node_id: bytes, shows: Callable[[ray_pb.NodeState], bool]) -> None:
+        """Wait for the mirror to show a write. The write stands even if it never does."""
+        with contextlib.suppress(TimeoutError, HeliostatError):
+            async with asyncio.timeout(SETTLE_TIMEOUT_S):
+                await self._poller.poll()
+                async for _ in self.version.follow():
+                    node = self._poller.mirror.nodes.get(node_id)
+                    if node is None or shows(node):
+                        return

@@ -1,0 +1,64 @@
+"""Checks that stand between any caller and Ray.
+
+A GCS aborts on a node id of the wrong length, a raylet aborts on a drain without a reason, and a
+drained head takes the cluster with it. The fourth fatal call, a read with too high a version,
+needs no check: reads are answered from the mirror and never passed on.
+"""
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
+from heliostat.model.resources import to_fixed
+from heliostat.wire.ray_state import read_request
+
+NODE_ID_BYTES = 28
+# The end of the year 9999, which is as far as a `Timestamp` goes.
+MAX_DEADLINE_MS = 253_402_300_799_999
+
+_REASONS = (ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION, ray_pb.DRAIN_NODE_REASON_PREEMPTION)
+
+
+def check_drain(request: ray_pb.DrainNodeRequest) -> None:
+    _check_node_id(request.node_id)
+    if request.reason not in _REASONS:
+        names = " or ".join(map(ray_pb.DrainNodeReason.Name, _REASONS))
+        raise InvalidInputError(f"reason is {request.reason}; it must be {names}")
+    if not 0 <= request.deadline_timestamp_ms <= MAX_DEADLINE_MS:
+        raise InvalidInputError(
+            f"deadline_timestamp_ms is {request.deadline_timestamp_ms}; it must be milliseconds "
+            "since the epoch, or 0 for none"
+        )
+
+
+def check_resize(request: ray_pb.ResizeRayletResourceInstancesRequest) -> None:
+    _check_node_id(request.node_id)
+    if not request.resources:
+        raise InvalidInputError("resources is empty; name at least one total to set")
+    for name in request.resources:
+        if not name:
+            raise InvalidInputError("resources: a resource has no name")
+        if name.startswith("node:"):
+            raise InvalidInputError(
+                f"resources: {name!r} cannot be set, as `node:` resources identify nodes"
+            )
+    to_fixed(request.resources, "resources")
+
+
+def check_floor(request: ray_pb.RequestClusterResourceConstraintRequest) -> None:
+    for index, entry in enumerate(request.cluster_resource_constraint.resource_requests):
+        read_request(entry, f"cluster_resource_constraint.resource_requests[{index}]")
+
+
+def unknown_node(node_id: bytes) -> NotFoundError:
+    return NotFoundError(f"node {node_id.hex()} is not in the cluster")
+
+
+def head_refusal(node_id: bytes) -> RefusedError:
+    return RefusedError(f"node {node_id.hex()} is the head, which is never drained")
+
+
+def _check_node_id(node_id: bytes) -> None:
+    if len(node_id) != NODE_ID_BYTES:
+        raise InvalidInputError(
+            f"node_id is {len(node_id)} bytes long; it must be {NODE_ID_BYTES} raw bytes, "
+            "not hex text"
+        )

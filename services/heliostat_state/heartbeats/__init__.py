@@ -1,0 +1,1 @@
+"""The source that is fed by heartbeats from any gRPC client."""

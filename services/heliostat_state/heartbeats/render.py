@@ -1,0 +1,67 @@
+"""The roster in the form that a GCS would give."""
+
+from collections import Counter
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.model.demand import Bundle, Gang, Strategy
+from heliostat.model.resources import to_floats
+from heliostat.model.snapshot import NodeStatus
+from heliostat_state.bundles import write_bundle, write_requests
+from heliostat_state.heartbeats.report import Group, Report
+from heliostat_state.heartbeats.roster import Roster
+
+SESSION_NAME = "heartbeats"
+
+
+def render(roster: Roster) -> ray_pb.ClusterResourceState:
+    """Nodes and demand, in an order that does not depend on who was heard last."""
+    state = ray_pb.ClusterResourceState(cluster_session_name=SESSION_NAME)
+    demand: Counter[Bundle] = Counter()
+    groups: dict[str, Group] = {}
+    for _, member in sorted(roster.live.items()):
+        state.node_states.append(_write_node(member.report, member.status))
+        demand.update(member.report.demand)
+        for group in member.report.groups:
+            groups.setdefault(group.id, group)
+    state.node_states.extend(
+        _write_node(member.report, NodeStatus.DEAD) for member in roster.dead.values()
+    )
+    state.pending_resource_requests.extend(write_requests(demand))
+    state.pending_gang_resource_requests.extend(_write_gang(groups[key]) for key in sorted(groups))
+    return state
+
+
+def set_idle_times(state: ray_pb.ClusterResourceState, roster: Roster, now_s: float) -> None:
+    for node in state.node_states:
+        if member := roster.live.get(node.node_id):
+            node.idle_duration_ms = round(member.idle_s(now_s) * 1000)
+
+
+def _write_node(report: Report, status: NodeStatus) -> ray_pb.NodeState:
+    return ray_pb.NodeState(
+        node_id=report.node_id,
+        instance_id=report.instance_id,
+        ray_node_type_name=report.node_type,
+        node_ip_address=report.ip,
+        status=ray_pb.NodeStatus.ValueType(status.value),
+        total_resources=to_floats(report.total),
+        available_resources=to_floats(report.available),
+        labels=report.labels,
+        node_activity=[report.activity] if status is NodeStatus.RUNNING else [],
+    )
+
+
+def _write_gang(group: Group) -> ray_pb.GangResourceRequest:
+    gang = ray_pb.GangResourceRequest(details=f"{group.id}:{group.strategy.name}|PENDING")
+    marker = Gang(group.id, group.strategy, ()).marker
+    selector = gang.bundle_selectors.add()
+    for bundle, copies in group.bundles:
+        request = write_bundle(bundle)
+        if group.strategy is Strategy.STRICT_PACK:
+            request.placement_constraints.add().affinity.label_name = marker
+        elif group.strategy is Strategy.STRICT_SPREAD:
+            request.placement_constraints.add().anti_affinity.label_name = marker
+        selector.resource_requests.extend([request] * copies)
+        request.ClearField("label_selectors")
+        gang.requests.extend([request] * copies)
+    return gang

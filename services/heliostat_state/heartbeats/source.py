@@ -1,0 +1,139 @@
+"""Stands in for a GCS: gives the roster a clock, and keeps what callers write."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Mapping
+
+import structlog
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.signals import Version
+from heliostat_state import keys
+from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
+from heliostat_state.heartbeats.report import read_report
+from heliostat_state.heartbeats.roster import Drain, Roster
+from heliostat_state.source import STALL_S, Reading, raise_version
+
+log = structlog.get_logger()
+
+# Fixed, because the nodes are the same cluster after this service restarts.
+CLUSTER_ID = hashlib.sha224(SESSION_NAME.encode()).digest()
+MAX_TIMEOUT_S = 86_400
+
+
+class HeartbeatSource:
+    kind = state_pb.SOURCE_HEARTBEATS
+
+    def __init__(self, timeout_s: float) -> None:
+        if not 0 < timeout_s <= MAX_TIMEOUT_S:
+            raise InvalidInputError(
+                f"the heartbeat timeout is {timeout_s} s; it must be above 0 and at most a day"
+            )
+        self.version = Version()
+        self._roster = Roster(timeout_s)
+        self._announced_changes = 0
+        self._state_version = 0
+        self._rendered: ray_pb.ClusterResourceState | None = None
+        self._floor: list[ray_pb.ClusterResourceConstraint] = []
+        self._autoscaling_state = ray_pb.AutoscalingState()
+        self._turned_s = time.monotonic()
+
+    async def run(self) -> None:
+        while True:
+            now_s = self._turned_s = time.monotonic()
+            for member in self._roster.prune(now_s):
+                log.info(
+                    "node_pruned",
+                    node_id=member.report.node_id.hex(),
+                    ip=member.report.ip,
+                    drained=member.drain_delivered,
+                )
+            self._announce_roster()
+            await asyncio.sleep(min(self._roster.next_prune_s(now_s) - now_s, STALL_S / 3))
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._turned_s < STALL_S
+
+    def reading(self) -> Reading:
+        if not self._roster.changes:
+            problem = "no node has sent a heartbeat yet"
+            return Reading(state_pb.FRESHNESS_NO_DATA, CLUSTER_ID, problem=problem)
+        # Silent nodes are pruned, so what is left always holds as of now.
+        return Reading(state_pb.FRESHNESS_FRESH, CLUSTER_ID, time.time())
+
+    def state(self) -> ray_pb.ClusterResourceState:
+        if self._rendered is None:
+            self._rendered = render(self._roster)
+            self._rendered.cluster_resource_state_version = self._state_version
+            self._rendered.cluster_resource_constraints.extend(self._floor)
+        set_idle_times(self._rendered, self._roster, time.monotonic())
+        return self._rendered
+
+    def autoscaling_state(self) -> ray_pb.AutoscalingState:
+        return self._autoscaling_state
+
+    def heartbeat_ages_s(self) -> Mapping[bytes, float]:
+        now_s = time.monotonic()
+        return {node_id: now_s - member.heard_s for node_id, member in self._roster.live.items()}
+
+    def heartbeat(self, request: state_pb.HeartbeatRequest) -> state_pb.HeartbeatResponse:
+        report = read_report(request)
+        drain = self._roster.hear(report, time.monotonic())
+        self._announce_roster()
+        response = state_pb.HeartbeatResponse(node_id=report.node_id)
+        response.timeout.FromNanoseconds(round(self._roster.timeout_s * 1e9))
+        if drain is not None:
+            response.drain.reason = (
+                ray_pb.DRAIN_NODE_REASON_PREEMPTION
+                if drain.is_preemption
+                else ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION
+            )
+            response.drain.message = drain.message
+            if drain.deadline_ms:
+                response.drain.deadline.FromMilliseconds(drain.deadline_ms)
+        return response
+
+    async def publish(self, request: ray_pb.ReportAutoscalingStateRequest) -> None:
+        raise_version(request.autoscaling_state, self._autoscaling_state)
+        self._autoscaling_state = request.autoscaling_state
+
+    async def report_config(self, request: ray_pb.ReportClusterConfigRequest) -> None:
+        """Only Ray's libraries read the config, and they read it from a GCS."""
+
+    async def set_floor(self, request: ray_pb.RequestClusterResourceConstraintRequest) -> None:
+        if (floor := [request.cluster_resource_constraint]) != self._floor:
+            self._floor = floor
+            self._announce()
+
+    async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
+        is_preemption = request.reason == ray_pb.DRAIN_NODE_REASON_PREEMPTION
+        drain = Drain(is_preemption, request.reason_message, request.deadline_timestamp_ms)
+        refusal = self._roster.drain(request.node_id, drain)
+        self._announce_roster()
+        return ray_pb.DrainNodeReply(is_accepted=not refusal, rejection_reason_message=refusal)
+
+    async def resize(
+        self, request: ray_pb.ResizeRayletResourceInstancesRequest
+    ) -> ray_pb.ResizeRayletResourceInstancesReply:
+        raise RefusedError("resizing needs a GCS; here a node's heartbeats set its totals")
+
+    async def read_key(self, key: keys.Key) -> bytes | None:
+        # `ray status` needs metadata, and compares versions only if that is not empty.
+        return b"{}" if key == keys.CLUSTER_METADATA else None
+
+    async def advertise_metrics(self, address: str) -> None:
+        """Without a GCS there is no service discovery to tell."""
+
+    def _announce_roster(self) -> None:
+        if self._announced_changes != self._roster.changes:
+            self._announced_changes = self._roster.changes
+            self._announce()
+
+    def _announce(self) -> None:
+        # The next reader builds the state, so that a heartbeat costs no more than its own size.
+        self._rendered = None
+        self._state_version += 1
+        self.version.advance()

@@ -1,0 +1,19 @@
+"""The entries of Ray's key-value store that we touch."""
+
+from typing import NamedTuple
+
+
+class Key(NamedTuple):
+    name: bytes
+    namespace: bytes = b""
+
+
+AUTOSCALER_V2 = Key(b"__autoscaler_v2_enabled", b"__autoscaler")
+CLUSTER_METADATA = Key(b"CLUSTER_METADATA", b"cluster")
+V1_STATUS = Key(b"__autoscaling_status")
+AUTOSCALING_ERROR = Key(b"__autoscaling_error")
+RESOURCE_REQUEST = Key(b"autoscaler_resource_request")
+METRICS_ADDRESS = Key(b"AutoscalerMetricsAddress")
+
+# `GcsStatus.code` for a key that is absent.
+NOT_FOUND = 17

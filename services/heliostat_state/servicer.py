@@ -1,0 +1,66 @@
+"""Our own `StateService` calls."""
+
+from collections.abc import AsyncIterator
+
+from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat.api.state.v1 import state_pb2_grpc
+from heliostat.rpc.address import Address
+from heliostat_state.source import Source
+from heliostat_state.summary import summarize
+
+
+class StateServicer(state_pb2_grpc.StateServiceServicer):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    async def GetSnapshot(
+        self, request: state_pb.GetSnapshotRequest, context: object
+    ) -> state_pb.GetSnapshotResponse:
+        response = state_pb.GetSnapshotResponse()
+        known = request.known_version == str(self._source.version)
+        self._fill(response.snapshot, with_state=not known)
+        return response
+
+    async def WatchSnapshot(
+        self, request: state_pb.WatchSnapshotRequest, context: object
+    ) -> AsyncIterator[state_pb.WatchSnapshotResponse]:
+        async for _ in self._source.version.follow():
+            response = state_pb.WatchSnapshotResponse()
+            self._fill(response.snapshot, with_state=not request.omit_state)
+            yield response
+
+    async def Heartbeat(
+        self, request: state_pb.HeartbeatRequest, context: object
+    ) -> state_pb.HeartbeatResponse:
+        return self._source.heartbeat(request)
+
+    async def GetLoadSummary(
+        self, request: state_pb.GetLoadSummaryRequest, context: object
+    ) -> state_pb.GetLoadSummaryResponse:
+        freshness = self._source.reading().freshness
+        summary = state_pb.LoadSummary()
+        if freshness != state_pb.FRESHNESS_NO_DATA:
+            summary = summarize(self._source.state(), self._source.heartbeat_ages_s())
+        summary.freshness = freshness
+        return state_pb.GetLoadSummaryResponse(summary=summary)
+
+    async def AdvertiseMetrics(
+        self, request: state_pb.AdvertiseMetricsRequest, context: object
+    ) -> state_pb.AdvertiseMetricsResponse:
+        await self._source.advertise_metrics(str(Address.parse(request.address)))
+        return state_pb.AdvertiseMetricsResponse()
+
+    def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
+        """In place, because handing a message to a constructor would copy the state again."""
+        reading = self._source.reading()
+        snapshot.version = str(self._source.version)
+        snapshot.freshness = reading.freshness
+        snapshot.source = self._source.kind
+        snapshot.cluster_id = reading.cluster_id.hex()
+        snapshot.problem = reading.problem
+        if reading.freshness == state_pb.FRESHNESS_NO_DATA:
+            return
+        snapshot.observe_time.FromNanoseconds(round(reading.observe_time_s * 1e9))
+        snapshot.age.FromNanoseconds(round(reading.age_s * 1e9))
+        if with_state:
+            snapshot.state.CopyFrom(self._source.state())

@@ -1,0 +1,70 @@
+"""What the servicers need from the place that snapshots come from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat.signals import Version
+from heliostat_state.keys import Key
+
+# A loop that has not turned for this long is stuck. No wait inside one is half as long.
+STALL_S = 30.0
+
+_MAX_VERSION = 2**63 - 1
+
+
+class Reading(NamedTuple):
+    """All about a snapshot but its content."""
+
+    freshness: state_pb.Freshness.ValueType
+    cluster_id: bytes
+    observe_time_s: float = 0.0
+    age_s: float = 0.0
+    problem: str = ""
+
+
+class Source(Protocol):
+    """Requests have passed the form checks in `guards` before they get here."""
+
+    kind: state_pb.Source.ValueType
+    version: Version
+
+    async def run(self) -> None: ...
+
+    def is_healthy(self) -> bool: ...
+
+    def reading(self) -> Reading: ...
+
+    def state(self) -> ray_pb.ClusterResourceState:
+        """The content. The source goes on updating this message, so copy it before any await."""
+
+    def autoscaling_state(self) -> ray_pb.AutoscalingState: ...
+
+    def heartbeat_ages_s(self) -> Mapping[bytes, float]:
+        """The time since each live node was heard from."""
+
+    def heartbeat(self, request: state_pb.HeartbeatRequest) -> state_pb.HeartbeatResponse: ...
+
+    async def publish(self, request: ray_pb.ReportAutoscalingStateRequest) -> None: ...
+
+    async def report_config(self, request: ray_pb.ReportClusterConfigRequest) -> None: ...
+
+    async def set_floor(self, request: ray_pb.RequestClusterResourceConstraintRequest) -> None: ...
+
+    async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply: ...
+
+    async def resize(
+        self, request: ray_pb.ResizeRayletResourceInstancesRequest
+    ) -> ray_pb.ResizeRayletResourceInstancesReply: ...
+
+    async def read_key(self, key: Key) -> bytes | None: ...
+
+    async def advertise_metrics(self, address: str) -> None: ...
+
+
+def raise_version(state: ray_pb.AutoscalingState, stored: ray_pb.AutoscalingState) -> None:
+    """Make `state` newer than `stored`, since a GCS discards an older one without a word."""
+    # A GCS also takes an equal version, so one at the top of the range locks nobody out.
+    following = min(stored.autoscaler_state_version + 1, _MAX_VERSION)
+    state.autoscaler_state_version = max(state.autoscaler_state_version, following)
