@@ -1,5 +1,6 @@
 """Resource amounts as exact integers of 1/10,000, which is the raylet's own resolution."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from heliostat.errors import InvalidInputError
@@ -9,7 +10,11 @@ UNIT = 10_000
 MAX_AMOUNT = 9e14
 
 HEAD_RESOURCE = "node:__internal_head__"
+# Every node has 1 of each such resource, which Ray lists only once some of it is used.
+IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
 BYTE_RESOURCES = frozenset({"memory", "object_store_memory"})
+
+_GROUP_RESOURCE = re.compile(r"^bundle_group_|_group_([0-9]+_)?[0-9a-f]{36}$")
 
 Resources = Mapping[str, int]
 Shape = tuple[tuple[str, int], ...]
@@ -17,14 +22,14 @@ Shape = tuple[tuple[str, int], ...]
 
 
 def to_fixed(amounts: Mapping[str, float], where: str) -> dict[str, int]:
-    """Convert amounts, dropping zeros. `where` names their place in an error."""
+    """Convert amounts, dropping zeros that say nothing. `where` names their place in an error."""
     fixed = {}
     for name, amount in amounts.items():
         if not 0 <= amount <= MAX_AMOUNT:
             raise InvalidInputError(
                 f"{where}: {name!r} is {amount}; an amount must be from 0 to {MAX_AMOUNT:g}"
             )
-        if units := round(amount * UNIT):
+        if (units := round(amount * UNIT)) or name.startswith(IMPLICIT_PREFIX):
             fixed[name] = units
     return fixed
 
@@ -35,6 +40,15 @@ def to_floats(resources: Resources) -> dict[str, float]:
 
 def to_shape(resources: Resources) -> Shape:
     return tuple(sorted((name, units) for name, units in resources.items() if units))
+
+
+def amount_of(resources: Resources, name: str) -> int:
+    return resources.get(name, UNIT if name.startswith(IMPLICIT_PREFIX) else 0)
+
+
+def belongs_to_group(name: str) -> bool:
+    """Whether Ray made this resource for a placement group's reservation."""
+    return "_group_" in name and _GROUP_RESOURCE.search(name) is not None
 
 
 def total(parts: Iterable[Resources]) -> dict[str, int]:

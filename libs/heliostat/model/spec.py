@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from heliostat.model.resources import Resources
 
 READ_ONLY_PROVIDER = "read-only"
+# Each host gets a record, so a plan's size is bounded even where the config sets no maximum.
+MAX_HOSTS_PER_PLAN = 100_000
 
 
 @dataclass(frozen=True, slots=True)

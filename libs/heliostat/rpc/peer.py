@@ -1,6 +1,6 @@
 """The client side of a connection: the one layer that sets deadlines and retries."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Self, TypeVar
 
 import grpc
@@ -88,7 +88,7 @@ class Peer:
         self,
         method: "grpc.aio.UnaryStreamMultiCallable[RequestT, ResponseT]",
         request: RequestT,
-    ) -> AsyncIterator[ResponseT | HeliostatError]:
+    ) -> AsyncGenerator[ResponseT | HeliostatError]:
         """Follow a latest-value stream for ever. Each break is yielded, and then mended."""
         pause = tenacity.wait_random(0.1, 0.5)
         async for attempt in tenacity.AsyncRetrying(wait=pause):

@@ -1,0 +1,1 @@
+"""The clients with which the services call each other."""

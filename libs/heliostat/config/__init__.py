@@ -1,0 +1,1 @@
+"""Reading the files that users already have, and Heliostat's own policy."""

@@ -1,0 +1,168 @@
+"""A YAML or JSON file, with errors that name the file, the line, the key and the cause."""
+
+import codecs
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pydantic
+import yaml
+
+from heliostat.errors import InvalidInputError
+
+MAX_CONFIG_BYTES = 8 * 2**20
+
+ModelT = TypeVar("ModelT", bound=pydantic.BaseModel)
+Key = str | int
+
+# UTF-32's marks begin with UTF-16's, so they come first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
+    """Read UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from error
+    if len(raw) > max_bytes:
+        raise InvalidInputError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InvalidInputError(
+            f"{path}, line {line}: not UTF-8; save the file as UTF-8"
+        ) from error
+    if "\0" in text:
+        raise InvalidInputError(f"{path} holds NUL bytes; save it as UTF-8 text")
+    return text
+
+
+def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(str(word), list(known), n=1, cutoff=cutoff)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A mapping in a file: the whole file, or the part under `keys`."""
+
+    source: str
+    data: Any
+    root: yaml.Node | None
+    keys: tuple[Key, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> Self:
+        try:
+            found = [(data, root) for data, root in _documents(text) if data is not None]
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+            raise InvalidInputError(f"{source}{place}: {error.problem}") from error
+        except (yaml.YAMLError, ValueError) as error:
+            raise InvalidInputError(f"{source}: {' '.join(str(error).split())}") from error
+        except RecursionError as error:
+            raise InvalidInputError(f"{source}: nested too deeply") from error
+        if len(found) > 1:
+            raise InvalidInputError(f"{source} holds {len(found)} documents; it must hold one")
+        return cls(source, *found[0]) if found else cls(source, None, None)
+
+    def part(self, *keys: Key) -> Self:
+        data = self.data
+        for key in keys:
+            data = data.get(key) if isinstance(data, dict) else None
+        return replace(self, data=data, keys=(*self.keys, *keys))
+
+    def place(self, *keys: Key) -> str:
+        path = (*self.keys, *keys)
+        line = _line_of(self.root, path)
+        where = self.source if line is None else f"{self.source}, line {line}"
+        return f"{where}: {'.'.join(map(str, path))}" if path else where
+
+    def error(self, cause: str, *keys: Key) -> InvalidInputError:
+        return InvalidInputError(f"{self.place(*keys)}: {cause}")
+
+    def validate(self, model: type[ModelT]) -> ModelT:
+        try:
+            return model.model_validate({} if self.data is None else self.data)
+        except pydantic.ValidationError as failure:
+            first, *others = failure.errors(include_url=False)
+            keys = [key for key in first["loc"] if key != "[key]"]
+            more = f" (and {len(others)} more)" if others else ""
+            cause = _cause(first["type"], first["msg"], first["input"], keys, model)
+            raise self.error(cause + more, *keys) from None
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: dict[Any, yaml.Node]) -> yaml.MappingNode:
+        """PyYAML would let the later of two equal keys win in silence."""
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+def _documents(text: str) -> Iterable[tuple[Any, yaml.Node | None]]:
+    if text.lstrip().startswith("{") and _is_json(text):
+        # JSON is YAML, except that it may be indented with tabs. None can be inside a string.
+        text = text.replace("\t", " ")
+    loader = _Loader(text)
+    while loader.check_node():
+        root = loader.get_node()
+        if root is not None:
+            yield loader.construct_document(root), root
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _line_of(node: yaml.Node | None, path: Sequence[Key]) -> int | None:
+    """The line of the deepest key of `path` that the file has."""
+    line = None
+    for key in path:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        found = next((pair for pair in reversed(pairs) if pair[0].value == str(key)), None)
+        if found is None:
+            break
+        line, node = found[0].start_mark.line + 1, found[1]
+    return line
+
+
+def _cause(
+    kind: str, message: str, value: object, keys: Sequence[Key], model: type[pydantic.BaseModel]
+) -> str:
+    if kind == "missing":
+        return "this key is required"
+    if kind == "extra_forbidden":
+        return f"unknown key{did_you_mean(keys[-1], model.model_fields)}"
+    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value))
+    shown = shown or repr(value)[:60]
+    if kind in ("model_type", "dict_type"):
+        return f"must be a mapping of keys to values, not {shown}"
+    if kind == "string_type":
+        hint = "" if isinstance(value, dict | list | None) else "; put it in quotes"
+        return f"must be text, not {shown}{hint}"
+    rule = message.removeprefix("Value error, ").replace("Input should", "must").partition(",")[0]
+    return f"{rule}, not {shown}"

@@ -1,0 +1,44 @@
+"""The kinds of value that config files hold. Numbers may be in quotes."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+
+from heliostat.model.resources import MAX_AMOUNT
+
+# A century: "never" in practice, and still a valid protobuf duration.
+MAX_SECONDS = 100 * 365 * 86_400.0
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _printable(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("must be printable text on one line")
+    return text
+
+
+_Numeric = BeforeValidator(_not_boolean)
+
+Name = Annotated[str, AfterValidator(_printable)]
+Integer = Annotated[int, _Numeric, Field(ge=-(2**62), le=2**62)]
+Count = Annotated[int, _Numeric, Field(ge=0, le=2**62)]
+Number = Annotated[float, _Numeric, Field(ge=0, allow_inf_nan=False)]
+Amount = Annotated[float, _Numeric, Field(ge=0, le=MAX_AMOUNT, allow_inf_nan=False)]
+Price = Annotated[float, _Numeric, Field(ge=0, le=10**9, allow_inf_nan=False)]
+Seconds = Annotated[Number, AfterValidator(lambda seconds: min(seconds, MAX_SECONDS))]
+
+
+class Section(BaseModel):
+    """A mapping in which a key with nothing after it counts as absent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data

@@ -1,0 +1,147 @@
+"""Ray's cluster-launcher YAML as a cluster spec, with Ray's defaults."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ConfigDict, Field
+
+from heliostat.config.document import Document, Key, did_you_mean, read_text
+from heliostat.config.fields import (
+    MAX_SECONDS,
+    Amount,
+    Count,
+    Integer,
+    Name,
+    Number,
+    Seconds,
+    Section,
+)
+from heliostat.config.policy import PolicyFile
+from heliostat.model.resources import to_fixed
+from heliostat.model.spec import ClusterSpec, NodeType
+
+# Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
+_FOR_THE_LAUNCHER = frozenset(
+    {"head_setup_commands", "head_start_ray_commands", "metadata", "no_restart"}
+)
+
+
+class _Open(Section):
+    model_config = ConfigDict(extra="allow")
+
+
+class _NodeTypeEntry(_Open):
+    resources: dict[Name, Amount] = Field(default_factory=dict)
+    labels: dict[Name, str] = Field(default_factory=dict)
+    min_workers: Count = 0
+    max_workers: Count | None = None
+    idle_timeout_s: Seconds | None = None
+    priority: Integer = 0
+
+
+class _ProviderEntry(_Open):
+    type: Name
+    heliostat: object = None
+
+
+class _LauncherFile(_Open):
+    cluster_name: Name = "default"
+    provider: _ProviderEntry
+    available_node_types: dict[Name, _NodeTypeEntry]
+    head_node_type: Name | None = None
+    max_workers: Count = 2
+    upscaling_speed: Number = 1.0
+    idle_timeout_minutes: Number = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    spec: ClusterSpec
+    warnings: tuple[str, ...] = ()
+
+
+def load_config(path: Path, policy_path: Path | None = None) -> Config:
+    policy = Document.parse(read_text(policy_path), str(policy_path)) if policy_path else None
+    return parse_config(Document.parse(read_text(path), str(path)), policy)
+
+
+def parse_config(document: Document, policy_document: Document | None = None) -> Config:
+    """`policy_document` takes the place of the policy under `provider.heliostat`."""
+    if document.data is None:
+        raise document.error("the file is empty")
+    file = document.validate(_LauncherFile)
+    warnings = list(_unused_settings(document, file))
+    embedded = document.part("provider", "heliostat")
+    if policy_document is not None and embedded.data:
+        warnings.append(f"{embedded.place()} is not used, since {policy_document.source} is given")
+    policy_document = policy_document or embedded
+    policy = policy_document.validate(PolicyFile)
+    head = _head_type(document, file)
+    node_types = {}
+    for name, entry in file.available_node_types.items():
+        part = document.part("available_node_types", name)
+        default_max = 0 if name == head else file.max_workers
+        node_types[name] = node_type = NodeType(
+            name=name,
+            resources=to_fixed(entry.resources, part.place("resources")),
+            labels=entry.labels,
+            min_workers=entry.min_workers,
+            max_workers=default_max if entry.max_workers is None else entry.max_workers,
+            idle_timeout_s=entry.idle_timeout_s,
+            priority=entry.priority,
+            price_per_hour=policy.prices.get(name),
+        )
+        if node_type.min_workers > node_type.max_workers:
+            cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
+            raise part.error(cause, "min_workers")
+        if node_type.max_workers and not node_type.resources:
+            warnings.append(f"{part.place()} declares no resources, so it can take no work")
+    least = sum(node_type.min_workers for node_type in node_types.values())
+    if least > file.max_workers:
+        cause = f"{file.max_workers} is below the sum of the node types' min_workers, {least}"
+        raise document.error(cause, "max_workers")
+    for name in sorted(policy.prices.keys() - node_types.keys()):
+        hint = did_you_mean(name, node_types)
+        warnings.append(f"{policy_document.place('prices', name)} is not a node type{hint}")
+    spec = ClusterSpec(
+        name=file.cluster_name,
+        provider_type=file.provider.type,
+        node_types=node_types,
+        head_node_type=head,
+        max_workers=file.max_workers,
+        upscaling_speed=file.upscaling_speed,
+        idle_timeout_s=min(file.idle_timeout_minutes * 60, MAX_SECONDS),
+        policy=policy.policy(),
+    )
+    return Config(spec, tuple(warnings))
+
+
+def _head_type(document: Document, file: _LauncherFile) -> str:
+    names = list(file.available_node_types)
+    if file.head_node_type in names:
+        return str(file.head_node_type)
+    if file.head_node_type is not None:
+        hint = did_you_mean(file.head_node_type, names)
+        cause = f"{file.head_node_type!r} is not in available_node_types{hint}"
+        raise document.error(cause, "head_node_type")
+    # The name in Ray's default files, which a user's file may lean on.
+    for default in ("ray.head.default", "ray_head_default"):
+        if default in names:
+            return default
+    raise document.error("this key is required", "head_node_type")
+
+
+def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[str]:
+    """Name every setting that has a value and that nothing here acts on."""
+    sections: list[tuple[tuple[Key, ...], _Open]] = [((), file), (("provider",), file.provider)]
+    sections += [(("available_node_types", n), e) for n, e in file.available_node_types.items()]
+    unused = []
+    for keys, section in sections:
+        for key, value in (section.model_extra or {}).items():
+            if hint := did_you_mean(key, type(section).model_fields, cutoff=0.8):
+                yield f"{document.place(*keys, key)} is not a known setting{hint}"
+            elif value and key not in _FOR_THE_LAUNCHER:
+                unused.append(".".join(map(str, (*keys, key))))
+    if unused:
+        yield f"{document.source}: these settings are not honoured: {', '.join(unused)}"

@@ -1,0 +1,186 @@
+"""Record a plan, after checking it against the limits and the safety rules whoever made it."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+
+from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
+from heliostat.lifecycle.step import Draft, Step
+from heliostat.model.fleet import (
+    BEING_DRAINED,
+    SERVING,
+    STAND_IN_PREFIX,
+    STAYING,
+    Fleet,
+    Instance,
+    InstanceState,
+)
+from heliostat.model.plan import Launch
+from heliostat.model.provider import Capabilities
+from heliostat.model.reason import Reason, counted, duration
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """The part of a plan that changes something."""
+
+    decision_id: str
+    cluster_id: str = ""
+    launches: tuple[Launch, ...] = ()
+    removals: tuple[tuple[str, Reason], ...] = ()
+    traceparent: str = ""
+
+
+def admit(
+    fleet: Fleet,
+    spec: ClusterSpec,
+    capabilities: Capabilities,
+    snapshot: Snapshot | None,
+    order: Order,
+    now_s: float,
+) -> Step:
+    """Record all of `order`, or raise and record none of it."""
+    draft = Draft(fleet, now_s)
+    if (order.launches and not capabilities.launch) or (order.removals and not capabilities.remove):
+        raise RefusedError(f"the {spec.provider_type} provider cannot make this change")
+    if order.removals:
+        nodes = _trusted(snapshot, order).nodes_by_instance()
+        for instance_id, reason in dict(order.removals).items():
+            _remove(draft, _removable(draft, instance_id), nodes.get(instance_id), reason, order)
+    _launch(draft, spec, order)
+    step = draft.finish()
+    removed = [move.before for move in step.moves if move.before is not None]
+    _check_removals(step.fleet, spec, removed)
+    return step
+
+
+def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
+    if snapshot is None or snapshot.stale:
+        raise RefusedError("nothing is removed while there is no fresh snapshot of the cluster")
+    if not order.cluster_id:
+        raise InvalidInputError("a plan with removals needs the cluster_id of its snapshot")
+    if order.cluster_id != snapshot.cluster_id:
+        raise StaleError(
+            "the plan was made for another cluster; read a new snapshot and plan again"
+        )
+    return snapshot
+
+
+def _removable(draft: Draft, instance_id: str) -> Instance:
+    instance = draft.instances.get(instance_id)
+    if instance is not None:
+        return instance
+    if instance_id.startswith(STAND_IN_PREFIX):
+        raise StaleError(f"{instance_id} has got a machine or has been dropped; plan again")
+    raise NotFoundError(f"there is no instance {instance_id!r}")
+
+
+def _remove(
+    draft: Draft, instance: Instance, node: Node | None, reason: Reason, order: Order
+) -> None:
+    if instance.is_head or (node is not None and node.is_head):
+        raise RefusedError(f"{instance.id} is the head, which is never removed")
+    if instance.state not in STAYING:
+        return
+    if instance.can_be_cancelled and node is None:
+        state = InstanceState.DELETING
+    elif instance.state is not InstanceState.RUNNING or node is None:
+        raise RefusedError(
+            f"{instance.id} is {instance.state.name}: Ray may be running on it, but it has no "
+            "node that could be drained"
+        )
+    elif node.status is not NodeStatus.IDLE:
+        raise RefusedError(f"{instance.id} is not idle")
+    elif instance.is_held(draft.now_s):
+        raise RefusedError(f"{instance.id} is left alone for now: {instance.reason.message}")
+    else:
+        state = InstanceState.DRAIN_REQUESTED
+    draft.move(
+        instance, state, reason, decision_id=order.decision_id, traceparent=order.traceparent
+    )
+
+
+def _check_removals(fleet: Fleet, spec: ClusterSpec, removed: list[Instance]) -> None:
+    replicas = {instance.replica for instance in removed}
+    workers = [instance for instance in fleet.instances.values() if not instance.is_head]
+    for instance in workers:
+        if instance.state in STAYING and instance.replica in replicas:
+            raise RefusedError(
+                f"the hosts of replica {instance.replica_id} go together, "
+                f"but the plan leaves out {instance.id}"
+            )
+    serving = Counter(instance.node_type for instance in workers if instance.state in SERVING)
+    for name in sorted({instance.node_type for instance in removed} & spec.node_types.keys()):
+        if serving[name] < (least := spec.node_types[name].min_workers):
+            raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
+    budget = spec.policy.max_concurrent_drains
+    if budget is not None and any(each.state is InstanceState.RUNNING for each in removed):
+        draining = {instance.replica for instance in workers if instance.state in BEING_DRAINED}
+        if len(draining) > budget:
+            raise RefusedError(
+                f"the plan would have {counted(len(draining), 'replica')} draining at once, "
+                f"and max_concurrent_drains is {budget}"
+            )
+
+
+def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
+    staying = Counter(
+        instance.node_type
+        for instance in draft.instances.values()
+        if instance.state in STAYING and not instance.is_head
+    )
+    for launch in order.launches:
+        staying[launch.node_type] += launch.hosts
+        _check_launch(draft, spec, launch, staying)
+    if sum(launch.hosts for launch in order.launches) > MAX_HOSTS_PER_PLAN:
+        raise InvalidInputError(f"one plan can launch at most {MAX_HOSTS_PER_PLAN:,} hosts")
+    digest = hashlib.sha256(order.decision_id.encode()).hexdigest()[:10]
+    for position, launch in enumerate(order.launches):
+        size = spec.hosts_per_replica(launch.node_type)
+        stem = f"{STAND_IN_PREFIX}{digest}-{position}"
+        for host in range(launch.hosts):
+            draft.add(
+                Instance(
+                    id=f"{stem}-{host}",
+                    node_type=launch.node_type,
+                    state=InstanceState.QUEUED,
+                    reason=launch.reason,
+                    create_time_s=draft.now_s,
+                    state_time_s=draft.now_s,
+                    replica_id=f"{stem}-r{host // size}" if size > 1 else "",
+                    decision_id=order.decision_id,
+                    traceparent=order.traceparent,
+                )
+            )
+
+
+def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counter[str]) -> None:
+    name = launch.node_type
+    node_type = spec.node_types.get(name)
+    if node_type is None:
+        raise NotFoundError(
+            f"there is no node type {name!r}; there are: {', '.join(spec.node_types)}"
+        )
+    if launch.hosts <= 0 or launch.hosts % node_type.hosts_per_replica:
+        raise InvalidInputError(
+            f"the launch of {name} asks for {launch.hosts} hosts; it must be a positive multiple "
+            f"of {node_type.hosts_per_replica}"
+        )
+    if after[name] > node_type.max_workers:
+        raise RefusedError(
+            f"the plan would bring {name} to {after[name]}, above its maximum of "
+            f"{node_type.max_workers}"
+        )
+    if after.total() > spec.max_workers:
+        raise RefusedError(
+            f"the plan would bring the cluster to {counted(after.total(), 'worker')}, above its "
+            f"maximum of {spec.max_workers}"
+        )
+    backoff = draft.backoffs.get(name)
+    if backoff is not None and draft.now_s < backoff.retry_time_s:
+        raise RefusedError(
+            f"{name} is not launched for another {duration(backoff.retry_time_s - draft.now_s)}: "
+            f"{backoff.message}"
+        )

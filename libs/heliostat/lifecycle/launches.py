@@ -1,0 +1,104 @@
+"""Match launches that have no machine yet with the unfilled part of the provider's targets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import count
+
+from heliostat.lifecycle.step import Draft
+from heliostat.model.fleet import STAND_IN_PREFIX, STAYING, Instance, InstanceState
+from heliostat.model.provider import Observation, Phase
+from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
+
+# The order in which launches get a share of what the provider still owes.
+_CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
+
+
+def settle_launches(
+    draft: Draft, spec: ClusterSpec, observation: Observation, refusals: Mapping[str, str]
+) -> None:
+    filled = Counter(
+        machine.node_type
+        for machine in observation.instances
+        if machine.phase is not Phase.DELETING and not machine.is_head
+    )
+    launches: defaultdict[str, list[Instance]] = defaultdict(list)
+    for instance in draft.instances.values():
+        if not instance.has_machine:
+            launches[instance.node_type].append(instance)
+    for name in sorted(launches.keys() | observation.targets.keys()):
+        target = observation.targets.get(name, 0) * spec.hosts_per_replica(name)
+        owed = min(max(target - filled[name], 0), MAX_HOSTS_PER_PLAN)
+        waiting = sorted(launches[name], key=lambda i: (_CLAIMS.index(i.state), i.create_time_s))
+        for launch in waiting[:owed]:
+            _covered(draft, spec, launch)
+        for launch in waiting[owed:]:
+            _uncovered(draft, launch, refusals.get(name))
+        _adopt(draft, spec, name, owed - len(waiting))
+    counted = [each for each in draft.instances.values() if each.state in STAYING]
+    possible = {launch.id for launch in queued_within_limits(counted, spec)}
+    for launch in counted:
+        if launch.state is InstanceState.QUEUED and launch.id not in possible:
+            reason = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
+            draft.move(launch, InstanceState.GONE, reason)
+
+
+def queued_within_limits(counted: Iterable[Instance], spec: ClusterSpec) -> list[Instance]:
+    """The queued launches that fit under the maximums beside the rest, in whole replicas."""
+    used: Counter[str] = Counter()
+    replicas: defaultdict[tuple[str, str], list[Instance]] = defaultdict(list)
+    for instance in counted:
+        if instance.state is InstanceState.QUEUED:
+            replicas[instance.replica].append(instance)
+        elif not instance.is_head:
+            used[instance.node_type] += 1
+    fitting = []
+    for (name, _), hosts in replicas.items():
+        most = spec.node_types[name].max_workers if name in spec.node_types else 0
+        if len(hosts) <= min(most - used[name], spec.max_workers - used.total()):
+            used[name] += len(hosts)
+            fitting += hosts
+    return fitting
+
+
+def _covered(draft: Draft, spec: ClusterSpec, launch: Instance) -> None:
+    timeout_s = spec.policy.start_timeout_s
+    if launch.state is InstanceState.QUEUED:
+        reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
+        draft.move(launch, InstanceState.REQUESTED, reason)
+    elif launch.state is InstanceState.REQUESTED and draft.now_s - launch.state_time_s > timeout_s:
+        message = f"the provider made no machine within {duration(timeout_s)}"
+        draft.back_off(launch, message)
+        draft.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, message))
+
+
+def _uncovered(draft: Draft, launch: Instance, refusal: str | None) -> None:
+    if launch.state is InstanceState.DELETING:
+        draft.move(launch, InstanceState.GONE, launch.reason)
+    elif refusal is not None:
+        draft.back_off(launch, refusal)
+        draft.move(launch, InstanceState.GONE, Reason(Code.LAUNCH_FAILED, refusal))
+    elif launch.state is InstanceState.REQUESTED:
+        reason = Reason(Code.LAUNCH_DROPPED, "someone else lowered the provider's target")
+        draft.move(launch, InstanceState.GONE, reason)
+
+
+def _adopt(draft: Draft, spec: ClusterSpec, node_type: str, hosts: int) -> None:
+    size = spec.hosts_per_replica(node_type)
+    names = (f"{STAND_IN_PREFIX}{node_type}-{serial}" for serial in count())
+    unused = (name for name in names if name not in draft.instances)
+    replica_id = ""
+    for host, name in zip(range(hosts), unused, strict=False):
+        if size > 1 and host % size == 0:
+            replica_id = name
+        draft.add(
+            Instance(
+                id=name,
+                node_type=node_type,
+                state=InstanceState.REQUESTED,
+                reason=Reason(Code.ADOPTED, "the provider's target asks for it"),
+                create_time_s=draft.now_s,
+                state_time_s=draft.now_s,
+                replica_id=replica_id,
+            )
+        )

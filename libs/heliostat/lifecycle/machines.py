@@ -1,0 +1,103 @@
+"""Follow the provider's list of machines: bind new ones to launches, adopt the rest."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from heliostat.lifecycle.step import FIRST_BACKOFF_S, MAX_BACKOFF_S, Draft
+from heliostat.model.fleet import Instance, InstanceState
+from heliostat.model.provider import Observation, ObservedInstance, Phase
+from heliostat.model.reason import Code, Reason
+
+_AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
+
+
+def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[str, str]) -> None:
+    listed = {machine.id for machine in observation.instances}
+    launches: defaultdict[str, list[Instance]] = defaultdict(list)
+    for instance in list(draft.instances.values()):
+        if instance.state in _AWAITING_A_MACHINE:
+            launches[instance.node_type].append(instance)
+        elif instance.has_machine and instance.id not in listed:
+            _gone(draft, instance)
+    for waiting in launches.values():
+        # Popped from the end: accepted launches first, and the oldest of those.
+        waiting.sort(key=lambda each: (_AWAITING_A_MACHINE.index(each.state), each.create_time_s))
+        waiting.reverse()
+    for machine in observation.instances:
+        known = draft.instances.get(machine.id) or _new(draft, machine, launches[machine.node_type])
+        _follow(draft, known, machine, refusals.get(machine.node_type))
+
+
+def _gone(draft: Draft, instance: Instance) -> None:
+    reason = instance.reason
+    if instance.state is InstanceState.STARTING and instance.decision_id:
+        reason = Reason(Code.LAUNCH_FAILED, "the machine disappeared before its node joined")
+        draft.back_off(instance, reason.message)
+    elif instance.state not in (InstanceState.DELETING, InstanceState.STOPPED):
+        reason = Reason(Code.DELETED_BY_OTHERS, "the provider no longer has it")
+    draft.move(instance, InstanceState.GONE, reason)
+
+
+def _new(draft: Draft, machine: ObservedInstance, launches: list[Instance]) -> Instance:
+    if launches and not machine.is_head and machine.phase is not Phase.DELETING:
+        launch = launches.pop()
+        return draft.move(
+            launch,
+            InstanceState.STARTING,
+            Reason(Code.ALLOCATED, f"the provider made it for {launch.id}"),
+            id=machine.id,
+            replica_id=machine.replica_id,
+            allocate_time_s=machine.create_time_s,
+        )
+    return draft.add(
+        Instance(
+            id=machine.id,
+            node_type=machine.node_type,
+            state=InstanceState.STARTING,
+            reason=Reason(Code.ADOPTED, "the provider has it, and no plan on record launched it"),
+            create_time_s=machine.create_time_s,
+            state_time_s=draft.now_s,
+            allocate_time_s=machine.create_time_s,
+            replica_id=machine.replica_id,
+            is_head=machine.is_head,
+        )
+    )
+
+
+def _follow(
+    draft: Draft, instance: Instance, machine: ObservedInstance, refusal: str | None
+) -> None:
+    deleting = instance.state is InstanceState.DELETING
+    if machine.phase is Phase.DELETING and not deleting:
+        reason = Reason(Code.DELETED_BY_OTHERS, "the provider is deleting it")
+        instance = draft.move(instance, InstanceState.DELETING, reason)
+    elif machine.phase is Phase.UP and deleting and instance.waiting_for_host:
+        reason = Reason(Code.ALLOCATED, "it started before its launch could be cancelled")
+        instance = draft.move(instance, InstanceState.STARTING, reason)
+    elif machine.phase is not Phase.DELETING and deleting:
+        if refusal is not None and not instance.is_held(draft.now_s):
+            # Waiting as long as it has been failing doubles the wait each time.
+            wait_s = min(max(draft.now_s - instance.state_time_s, FIRST_BACKOFF_S), MAX_BACKOFF_S)
+            instance = draft.update(instance, keep_until_s=draft.now_s + wait_s)
+    elif machine.phase is Phase.EXITED and not deleting:
+        instance = _exited(draft, instance, machine)
+    draft.update(
+        instance,
+        ip=machine.ip or instance.ip,
+        provider_detail=machine.detail,
+        waiting_for_host=machine.phase is Phase.PENDING,
+    )
+
+
+def _exited(draft: Draft, instance: Instance, machine: ObservedInstance) -> Instance:
+    if instance.state is InstanceState.STOPPED:
+        return draft.update(instance, keep_until_s=None)
+    detail = f": {machine.detail}" if machine.detail else ""
+    if instance.state in (InstanceState.DRAIN_REQUESTED, InstanceState.DRAINING):
+        reason = instance.reason
+    elif instance.state is InstanceState.STARTING and instance.decision_id:
+        reason = Reason(Code.LAUNCH_FAILED, f"Ray exited before its node joined{detail}")
+        draft.back_off(instance, reason.message)
+    else:
+        reason = Reason(Code.NODE_DEAD, f"Ray has exited{detail}")
+    return draft.move(instance, InstanceState.STOPPED, reason)

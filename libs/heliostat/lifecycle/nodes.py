@@ -1,0 +1,114 @@
+"""Follow Ray's list of nodes, and release machines whose nodes are seen to be dead."""
+
+from heliostat.lifecycle.step import Draft
+from heliostat.model.fleet import BEING_DRAINED, Instance, InstanceState
+from heliostat.model.provider import Capabilities, Observation, Phase
+from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.spec import ClusterSpec
+
+# A snapshot can lag an accepted drain by this long before we conclude that it did not take.
+DRAIN_SHOWS_WITHIN_S = 10.0
+
+
+def follow_nodes(
+    draft: Draft,
+    spec: ClusterSpec,
+    capabilities: Capabilities,
+    observation: Observation,
+    snapshot: Snapshot,
+) -> None:
+    nodes = snapshot.nodes_by_instance()
+    for machine in observation.instances:
+        # Ray takes a while to notice these, and its word must not bring them back.
+        if machine.phase in (Phase.EXITED, Phase.DELETING):
+            continue
+        instance, node = draft.instances[machine.id], nodes.get(machine.id)
+        if node is None:
+            _without_node(draft, spec, instance)
+        elif node.status is NodeStatus.DEAD:
+            _with_dead_node(draft, spec, instance)
+        else:
+            _with_live_node(draft, instance, node, snapshot.time_s)
+    if capabilities.remove:
+        _release_stopped(draft, nodes)
+
+
+def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float) -> None:
+    same_node = instance.node_id == node.id
+    backoff = draft.backoffs.get(instance.node_type)
+    if backoff and instance.join_time_s is None and instance.create_time_s > backoff.fail_time_s:
+        del draft.backoffs[instance.node_type]
+    facts = {
+        "node_id": node.id,
+        "ip": instance.ip or node.ip,
+        "is_head": instance.is_head or node.is_head,
+        "join_time_s": draft.now_s if instance.join_time_s is None else instance.join_time_s,
+    }
+    state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "its node is alive")
+    if node.status is NodeStatus.DRAINING:
+        state, reason = InstanceState.DRAINING, instance.reason
+        if instance.state not in BEING_DRAINED:
+            reason = Reason(Code.DRAINED_BY_OTHERS, "Ray is draining its node")
+    elif instance.state in BEING_DRAINED and same_node:
+        awaited = instance.state is InstanceState.DRAIN_REQUESTED
+        if awaited or seen_s < instance.state_time_s + DRAIN_SHOWS_WITHIN_S:
+            return
+        reason = Reason(Code.DRAIN_FAILED, "its node accepted the drain but did not leave")
+    if instance.state is state:
+        draft.update(instance, **facts)
+    else:
+        draft.move(instance, state, reason, **facts)
+
+
+def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+    if instance.state in BEING_DRAINED:
+        draft.move(instance, InstanceState.STOPPED, instance.reason)
+    elif instance.state not in (InstanceState.STOPPED, InstanceState.DELETING):
+        # Nobody asked it to stop, so something may be about to start Ray on it again.
+        keep_until_s = draft.now_s + spec.policy.node_grace_s
+        reason = Reason(Code.NODE_DEAD, "Ray lists its node as dead")
+        if instance.state is InstanceState.STARTING and instance.decision_id:
+            reason = Reason(Code.LAUNCH_FAILED, "its node died as soon as it had joined")
+            draft.back_off(instance, reason.message)
+        draft.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
+
+
+def _without_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+    waited_s = draft.now_s - instance.state_time_s
+    if instance.state is InstanceState.RUNNING or instance.state in BEING_DRAINED:
+        reason = Reason(Code.NODE_MISSING, "Ray no longer lists its node, which may come back")
+        draft.move(instance, InstanceState.MISSING, reason)
+    elif instance.state is InstanceState.MISSING and waited_s > spec.policy.node_grace_s:
+        _lose(draft, instance, f"Ray has not listed its node for {duration(waited_s)}")
+    elif instance.state is InstanceState.STARTING and waited_s > spec.policy.start_timeout_s:
+        message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
+        if instance.decision_id:
+            draft.back_off(instance, message)
+            draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
+        else:
+            _lose(draft, instance, message)
+
+
+def _lose(draft: Draft, instance: Instance, cause: str) -> None:
+    message = f"{cause}; it is kept in case it holds work, so delete it at the provider if not"
+    draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
+
+
+def _release_stopped(draft: Draft, nodes: dict[str, Node]) -> None:
+    """Deleting one host takes its whole replica along, so all of them must be ready to go."""
+
+    def is_ready(instance: Instance) -> bool:
+        node = nodes.get(instance.id)
+        if instance.is_head or (node is not None and node.status is not NodeStatus.DEAD):
+            return False
+        if instance.state is InstanceState.STOPPED:
+            return not instance.is_held(draft.now_s)
+        return instance.state is InstanceState.DELETING
+
+    stopped = [each for each in draft.instances.values() if each.state is InstanceState.STOPPED]
+    if stopped:
+        blocked = {each.replica for each in draft.instances.values() if not is_ready(each)}
+        for instance in stopped:
+            if instance.replica not in blocked:
+                draft.move(instance, InstanceState.DELETING, instance.reason)

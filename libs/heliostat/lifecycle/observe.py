@@ -1,0 +1,52 @@
+"""Make the records follow what the provider and Ray report."""
+
+from collections.abc import Mapping
+
+from heliostat.lifecycle.launches import settle_launches
+from heliostat.lifecycle.machines import follow_machines
+from heliostat.lifecycle.nodes import follow_nodes
+from heliostat.lifecycle.step import Draft, Step
+from heliostat.model.fleet import Fleet, InstanceState
+from heliostat.model.provider import Capabilities, Observation
+from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import Snapshot
+from heliostat.model.spec import ClusterSpec
+
+# A failure that nothing has repeated for this long no longer says anything about a type.
+FORGET_BACKOFF_S = 1800.0
+
+
+def observe(
+    fleet: Fleet,
+    spec: ClusterSpec,
+    capabilities: Capabilities,
+    observation: Observation,
+    snapshot: Snapshot | None,
+    refusals: Mapping[str, str],
+    now_s: float,
+) -> Step:
+    """`refusals` is what the provider answered to the last change before `observation`."""
+    draft = Draft(fleet, now_s)
+    follow_machines(draft, observation, refusals)
+    settle_launches(draft, spec, observation, refusals)
+    if snapshot is not None and not snapshot.stale:
+        follow_nodes(draft, spec, capabilities, observation, snapshot)
+    for name, backoff in list(draft.backoffs.items()):
+        if name not in spec.node_types or now_s > backoff.retry_time_s + FORGET_BACKOFF_S:
+            del draft.backoffs[name]
+    return draft.finish()
+
+
+def resume(fleet: Fleet, now_s: float) -> Step:
+    """Drop what an earlier run decided but never carried out, since its cause may have passed.
+
+    This comes after the first observation, which has shown what the provider did accept.
+    """
+    draft = Draft(fleet, now_s)
+    message = "Heliostat restarted before it was carried out, so it is decided anew"
+    for instance in fleet.instances.values():
+        if instance.state is InstanceState.QUEUED:
+            draft.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
+        elif instance.state is InstanceState.DRAIN_REQUESTED:
+            draft.move(instance, InstanceState.RUNNING, Reason(Code.DRAIN_FAILED, message))
+    return draft.finish()

@@ -1,0 +1,84 @@
+"""Why something was done, or was not. `docs/reasons.md` describes each code."""
+
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+
+class Code(StrEnum):
+    """Programs match on these, so a released code keeps its name and its meaning."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
+
+    # A plan as a whole.
+    SCALING = auto()
+    WAITING_FOR_NODES = auto()
+    DEMAND_UNMET = auto()
+    STEADY = auto()
+    NO_DATA = auto()
+
+    # Launches, and nodes that are kept for the same cause.
+    DEMAND = auto()
+    MINIMUM = auto()
+    REQUESTED_RESOURCES = auto()
+    REQUESTED_BY_CALLER = auto()
+
+    # Removals.
+    IDLE_TIMEOUT = auto()
+    OVER_MAXIMUM = auto()
+
+    # Nodes that are kept.
+    HEAD = auto()
+    BUSY = auto()
+    BUSY_OVER_MAXIMUM = auto()
+    IDLE_WITHIN_TIMEOUT = auto()
+    REPLICA_IN_USE = auto()
+    DRAIN_BUDGET = auto()
+    UNMANAGED = auto()
+
+    # Demand that is left waiting.
+    NO_TYPE_FITS = auto()
+    NO_LABEL_MATCH = auto()
+    GANG_TOO_LARGE = auto()
+    TYPE_MAXIMUM = auto()
+    CLUSTER_MAXIMUM = auto()
+    UPSCALING_SPEED = auto()
+    BACKING_OFF = auto()
+    NODES_FULL = auto()
+    READ_ONLY = auto()
+
+    # An instance's changes of state.
+    ACCEPTED = auto()
+    ALLOCATED = auto()
+    ADOPTED = auto()
+    JOINED = auto()
+    LAUNCH_FAILED = auto()
+    LAUNCH_DROPPED = auto()
+    NODE_MISSING = auto()
+    NODE_DEAD = auto()
+    DRAINED_BY_OTHERS = auto()
+    DRAIN_FAILED = auto()
+    DELETED_BY_OTHERS = auto()
+
+    # The config and the history.
+    CONFIG_LOADED = auto()
+    CONFIG_INVALID = auto()
+    EVENTS_DROPPED = auto()
+
+
+class Reason(NamedTuple):
+    code: str
+    """A `Code`, or a caller's own."""
+    message: str
+
+
+def counted(number: int, noun: str) -> str:
+    """For example `1 node` or `1,200 nodes`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

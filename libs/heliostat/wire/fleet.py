@@ -1,0 +1,93 @@
+"""Instances and back-offs as messages. The journal stores the same messages."""
+
+from collections.abc import Iterable
+from typing import Literal, cast
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.model.fleet import Backoff, Fleet, Instance, InstanceState
+from heliostat.wire.reason import read_reason, write_reason
+from heliostat.wire.times import seconds, timestamp
+
+
+def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
+    return cast("instances_pb2.InstanceState.ValueType", state.value)
+
+
+def write_instance(instance: Instance) -> instances_pb2.Instance:
+    return instances_pb2.Instance(
+        id=instance.id,
+        node_type=instance.node_type,
+        state=write_state(instance.state),
+        reason=write_reason(instance.reason),
+        node_id=instance.node_id,
+        ip=instance.ip,
+        replica_id=instance.replica_id,
+        is_head=instance.is_head,
+        decision_id=instance.decision_id,
+        traceparent=instance.traceparent,
+        create_time=timestamp(instance.create_time_s),
+        allocate_time=timestamp(instance.allocate_time_s),
+        join_time=timestamp(instance.join_time_s),
+        state_time=timestamp(instance.state_time_s),
+        keep_until_time=timestamp(instance.keep_until_s),
+        waiting_for_host=instance.waiting_for_host,
+        provider_detail=instance.provider_detail,
+    )
+
+
+def read_instance(message: instances_pb2.Instance) -> Instance:
+    def if_set(field: Literal["allocate_time", "join_time", "keep_until_time"]) -> float | None:
+        return seconds(getattr(message, field)) if message.HasField(field) else None
+
+    return Instance(
+        id=message.id,
+        node_type=message.node_type,
+        state=InstanceState(message.state),
+        reason=read_reason(message.reason),
+        node_id=message.node_id,
+        ip=message.ip,
+        replica_id=message.replica_id,
+        is_head=message.is_head,
+        decision_id=message.decision_id,
+        traceparent=message.traceparent,
+        create_time_s=seconds(message.create_time),
+        allocate_time_s=if_set("allocate_time"),
+        join_time_s=if_set("join_time"),
+        state_time_s=seconds(message.state_time),
+        keep_until_s=if_set("keep_until_time"),
+        waiting_for_host=message.waiting_for_host,
+        provider_detail=message.provider_detail,
+    )
+
+
+def write_backoff(backoff: Backoff) -> instances_pb2.Backoff:
+    return instances_pb2.Backoff(
+        node_type=backoff.node_type,
+        attempts=backoff.attempts,
+        hosts=backoff.hosts,
+        message=backoff.message,
+        request_time=timestamp(backoff.request_time_s),
+        fail_time=timestamp(backoff.fail_time_s),
+        retry_time=timestamp(backoff.retry_time_s),
+    )
+
+
+def read_backoff(message: instances_pb2.Backoff) -> Backoff:
+    return Backoff(
+        node_type=message.node_type,
+        attempts=message.attempts,
+        hosts=message.hosts,
+        message=message.message,
+        request_time_s=seconds(message.request_time),
+        fail_time_s=seconds(message.fail_time),
+        retry_time_s=seconds(message.retry_time),
+    )
+
+
+def read_fleet(
+    instances: Iterable[instances_pb2.Instance], backoffs: Iterable[instances_pb2.Backoff]
+) -> Fleet:
+    return Fleet(
+        {each.id: read_instance(each) for each in instances},
+        {each.node_type: read_backoff(each) for each in backoffs},
+    )

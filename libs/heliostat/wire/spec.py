@@ -1,0 +1,81 @@
+"""The cluster spec as a message."""
+
+from heliostat.api.instances.v1 import spec_pb2
+from heliostat.model.resources import to_fixed, to_floats
+from heliostat.model.spec import ClusterSpec, NodeType, Policy
+from heliostat.wire.times import duration, seconds
+
+
+def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
+    return spec_pb2.ClusterSpec(
+        name=spec.name,
+        provider_type=spec.provider_type,
+        node_types=[_write_node_type(node_type) for node_type in spec.node_types.values()],
+        head_node_type=spec.head_node_type,
+        max_workers=spec.max_workers,
+        upscaling_speed=spec.upscaling_speed,
+        idle_timeout=duration(spec.idle_timeout_s),
+        policy=_write_policy(spec.policy),
+    )
+
+
+def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
+    return ClusterSpec(
+        name=message.name,
+        provider_type=message.provider_type,
+        node_types={each.name: _read_node_type(each) for each in message.node_types},
+        head_node_type=message.head_node_type,
+        max_workers=message.max_workers,
+        upscaling_speed=message.upscaling_speed,
+        idle_timeout_s=seconds(message.idle_timeout),
+        policy=_read_policy(message.policy),
+    )
+
+
+def _write_node_type(node_type: NodeType) -> spec_pb2.NodeType:
+    return spec_pb2.NodeType(
+        name=node_type.name,
+        resources=to_floats(node_type.resources),
+        labels=node_type.labels,
+        min_workers=node_type.min_workers,
+        max_workers=node_type.max_workers,
+        idle_timeout=duration(node_type.idle_timeout_s),
+        priority=node_type.priority,
+        price_per_hour=node_type.price_per_hour,
+        hosts_per_replica=node_type.hosts_per_replica,
+        first_host_resources=to_floats(node_type.first_host_resources),
+    )
+
+
+def _read_node_type(message: spec_pb2.NodeType) -> NodeType:
+    return NodeType(
+        name=message.name,
+        resources=to_fixed(message.resources, message.name),
+        labels=dict(message.labels),
+        min_workers=message.min_workers,
+        max_workers=message.max_workers,
+        idle_timeout_s=seconds(message.idle_timeout) if message.HasField("idle_timeout") else None,
+        priority=message.priority,
+        price_per_hour=message.price_per_hour if message.HasField("price_per_hour") else None,
+        hosts_per_replica=message.hosts_per_replica or 1,
+        first_host_resources=to_fixed(message.first_host_resources, message.name),
+    )
+
+
+def _write_policy(policy: Policy) -> spec_pb2.Policy:
+    return spec_pb2.Policy(
+        start_timeout=duration(policy.start_timeout_s),
+        node_grace=duration(policy.node_grace_s),
+        load_lag=duration(policy.load_lag_s),
+        max_concurrent_drains=policy.max_concurrent_drains,
+    )
+
+
+def _read_policy(message: spec_pb2.Policy) -> Policy:
+    has_budget = message.HasField("max_concurrent_drains")
+    return Policy(
+        start_timeout_s=seconds(message.start_timeout),
+        node_grace_s=seconds(message.node_grace),
+        load_lag_s=seconds(message.load_lag),
+        max_concurrent_drains=message.max_concurrent_drains if has_budget else None,
+    )

@@ -1,0 +1,68 @@
+"""Asks Ray to drain the nodes of instances whose removal is recorded.
+
+It runs beside the provider's loop, so that a drain that hangs never delays a launch.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
+from heliostat.errors import HeliostatError
+from heliostat.lifecycle.drains import drain_answered, drains_due
+from heliostat.model.fleet import Instance, InstanceState
+from heliostat.observability import tracing
+from heliostat.rpc.peer import Peer
+from heliostat_instances.registry import Registry
+
+MAX_CALLS_AT_ONCE = 16
+
+
+class Drainer:
+    def __init__(self, registry: Registry, state: Peer, clock: Callable[[], float]) -> None:
+        self._registry = registry
+        self._peer = state
+        self._stub = AutoscalerStateServiceStub(state.channel)
+        self._clock = clock
+        self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
+        self._under_way: set[tuple[str, str]] = set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            async for _ in self._registry.version.follow():
+                # Until then the records are an earlier run's, and may no longer be wanted.
+                if not self._registry.synced:
+                    continue
+                for hosts in drains_due(self._registry.fleet):
+                    if hosts[0].replica not in self._under_way:
+                        self._under_way.add(hosts[0].replica)
+                        group.create_task(self._drain_replica(hosts))
+
+    async def _drain_replica(self, hosts: list[Instance]) -> None:
+        """One host at a time, so that a refusal spares those that have not been asked."""
+        async with self._slots:
+            for host in hosts:
+                current = self._registry.fleet.instances.get(host.id)
+                if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
+                    refusal = await self._ask(current)
+                    step = drain_answered(self._registry.fleet, host.id, refusal, self._clock())
+                    self._registry.commit(step)
+        self._under_way.discard(hosts[0].replica)
+
+    async def _ask(self, instance: Instance) -> str | None:
+        """Return why the node stays, or None if it has agreed to leave."""
+        request = ray_pb.DrainNodeRequest(
+            node_id=bytes.fromhex(instance.node_id),
+            # With this reason, and no other, the node itself refuses if it holds work.
+            reason=ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION,
+            reason_message=f"Heliostat: {instance.reason.message}",
+        )
+        try:
+            with tracing.continued("drain", instance.traceparent, {"instance.id": instance.id}):
+                reply = await self._peer.call(self._stub.DrainNode, request)
+        except HeliostatError as error:
+            self._registry.count("drain_errors")
+            return f"the drain was not confirmed: {error}"
+        if reply.is_accepted:
+            return None
+        return f"Ray refused the drain: {reply.rejection_reason_message}"

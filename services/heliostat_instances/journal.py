@@ -1,0 +1,81 @@
+"""The SQLite journal. The provider is the truth, so losing this costs only history and timers."""
+
+import sqlite3
+from collections.abc import Mapping
+
+import structlog
+from google.protobuf.message import DecodeError
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.lifecycle.step import Step
+from heliostat.model.fleet import Fleet
+from heliostat.wire.fleet import read_backoff, read_instance, write_backoff, write_instance
+
+log = structlog.get_logger()
+
+FILE_NAME = "journal.sqlite"
+REMEMBERED_PLANS = 1000
+
+# Each `body` is the API's message, whose compatibility rules then cover the journal too.
+MIGRATIONS = (
+    """
+    CREATE TABLE instances (id TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE backoffs (node_type TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE plans (
+        serial INTEGER PRIMARY KEY, request_id TEXT NOT NULL, digest BLOB NOT NULL
+    )
+    """,
+)
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        # After a failed write or an unreadable row, the next write replaces everything.
+        self._in_step = True
+
+    def load(self) -> Fleet:
+        instances, backoffs = {}, {}
+        rows = "SELECT id, body, 1 FROM instances UNION ALL SELECT node_type, body, 0 FROM backoffs"
+        for key, body, is_instance in self._database.execute(rows):
+            try:
+                if is_instance:
+                    instances[key] = read_instance(instances_pb2.Instance.FromString(body))
+                else:
+                    backoffs[key] = read_backoff(instances_pb2.Backoff.FromString(body))
+            except (DecodeError, TypeError, ValueError) as error:
+                log.warning("journal_record_skipped", key=key, error=str(error))
+                self._in_step = False
+        return Fleet(instances, backoffs)
+
+    def load_plans(self) -> dict[str, bytes]:
+        """The digest of each recent plan by its request id, oldest first."""
+        return dict(self._database.execute("SELECT request_id, digest FROM plans ORDER BY serial"))
+
+    def write(self, step: Step, plans: Mapping[str, bytes]) -> None:
+        """Store a step, and any plan that caused it, in one transaction."""
+        run, run_many = self._database.execute, self._database.executemany
+        was_in_step, self._in_step = self._in_step, False
+        with self._database:
+            if was_in_step:
+                ids = {each.id for move in step.moves for each in move if each is not None}
+                run_many("DELETE FROM instances WHERE id = ?", [(each,) for each in ids])
+            else:
+                ids = set(step.fleet.instances)
+                run("DELETE FROM instances")
+            current = [step.fleet.instances[each] for each in ids & step.fleet.instances.keys()]
+            run_many(
+                "INSERT INTO instances VALUES (?, ?)",
+                [(each.id, write_instance(each).SerializeToString()) for each in current],
+            )
+            run("DELETE FROM backoffs")
+            run_many(
+                "INSERT INTO backoffs VALUES (?, ?)",
+                [(k, write_backoff(v).SerializeToString()) for k, v in step.fleet.backoffs.items()],
+            )
+            run_many("INSERT INTO plans VALUES (NULL, ?, ?)", plans.items())
+            run(
+                "DELETE FROM plans WHERE serial <= (SELECT max(serial) FROM plans) - ?",
+                (REMEMBERED_PLANS,),
+            )
+        self._in_step = True

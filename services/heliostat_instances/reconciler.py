@@ -1,0 +1,166 @@
+"""The loop that keeps the records and the provider in step: take in what is true, then act."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+import structlog
+
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import HeliostatError, StaleError
+from heliostat.lifecycle.observe import observe, resume
+from heliostat.lifecycle.targets import change_needed
+from heliostat.model.fleet import InstanceState
+from heliostat.model.provider import Change, GroupChange
+from heliostat.model.snapshot import Snapshot
+from heliostat.observability import tracing
+from heliostat.signals import Alarm
+from heliostat_instances.providers.protocol import Provider
+from heliostat_instances.registry import PROVIDER_READ, Registry
+
+log = structlog.get_logger()
+
+PROVIDER_TIMEOUT_S = 60.0
+STALLED_AFTER_S = 3 * PROVIDER_TIMEOUT_S
+# While an instance is between states its timers are checked this often, and failures are retried.
+BUSY_INTERVAL_S = 1.0
+QUIET_INTERVAL_S = 10.0
+# A write that has failed for this long is taken as a refusal, so that other types get their turn.
+GIVE_UP_AFTER_S = 30.0
+
+_SETTLED = (InstanceState.RUNNING, InstanceState.LOST)
+
+
+class Reconciler:
+    def __init__(
+        self,
+        registry: Registry,
+        provider: Provider,
+        snapshots: SnapshotFeed,
+        clock: Callable[[], float],
+    ) -> None:
+        self._registry = registry
+        self._provider = provider
+        self._snapshots = snapshots
+        self._clock = clock
+        self._alarm = Alarm()
+        self._pass_ended = asyncio.Event()
+        self._turned_at = time.monotonic()
+        self._refusals: Mapping[str, str] = {}
+        self._last_sent: tuple[Mapping[str, GroupChange], float] = ({}, 0.0)
+        self._failing_since_s: float | None = None
+
+    def wake(self) -> None:
+        self._alarm.ring()
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._turned_at < STALLED_AFTER_S
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._snapshots.watch(self.wake))
+            group.create_task(self._watch_provider())
+            while True:
+                try:
+                    settled = await self.reconcile()
+                except Exception as error:
+                    self._failed(PROVIDER_READ, "cannot read the provider", error)
+                    # Not cut short by the alarm: a failing provider is not asked at full speed.
+                    await asyncio.sleep(BUSY_INTERVAL_S)
+                else:
+                    self._pass_ended.set()
+                    await self._alarm.wait(QUIET_INTERVAL_S if settled else BUSY_INTERVAL_S)
+                self._turned_at = time.monotonic()
+
+    async def reconcile(self) -> bool:
+        """Make one pass, and return whether nothing is left to do or to wait for."""
+        registry, capabilities = self._registry, self._provider.capabilities
+        async with asyncio.timeout(PROVIDER_TIMEOUT_S):
+            observation = await self._provider.observe()
+        snapshot = await self._snapshot()
+        spec, now_s = registry.spec, self._clock()
+        refusals, self._refusals = self._refusals, {}
+        registry.commit(
+            observe(registry.fleet, spec, capabilities, observation, snapshot, refusals, now_s)
+        )
+        registry.report(PROVIDER_READ, None)
+        if not registry.synced:
+            registry.commit(resume(registry.fleet, now_s))
+            registry.mark_synced()
+        change = None
+        if capabilities.launch or capabilities.remove:
+            change = change_needed(registry.fleet, spec, observation, snapshot, now_s)
+        if change is None:
+            self._last_sent, self._failing_since_s = ({}, now_s), None
+            registry.report("provider_write", None)
+            return all(each.state in _SETTLED for each in registry.fleet.instances.values())
+        groups, sent_s = self._last_sent
+        if change.groups != groups or not 0 <= now_s - sent_s < BUSY_INTERVAL_S:
+            self._last_sent = change.groups, now_s
+            await self._apply(change)
+            # Whatever the outcome, only an observation can say what took effect.
+            self.wake()
+        return False
+
+    async def _snapshot(self) -> Snapshot | None:
+        try:
+            return (await self._snapshots.fetch()).snapshot
+        except HeliostatError as error:
+            log.debug("snapshot_unavailable", error=str(error))
+            return None
+
+    async def _apply(self, change: Change) -> None:
+        first, *others = self._traces_of(change) or [""]
+        targets = {name: group.target for name, group in change.groups.items()}
+        removed = [each for group in change.groups.values() for each in group.remove]
+        try:
+            with tracing.continued("provider.apply", first, also=others):
+                log.info("provider_apply", targets=targets, remove=removed)
+                async with asyncio.timeout(PROVIDER_TIMEOUT_S):
+                    self._refusals = await self._provider.apply(change, self._registry.spec)
+        except StaleError:
+            log.info("provider_changed_meanwhile")
+        except Exception as error:
+            message = self._failed("provider_write", "cannot write to the provider", error)
+            if self._failing_since_s is None:
+                self._failing_since_s = self._clock()
+            elif self._clock() - self._failing_since_s > GIVE_UP_AFTER_S:
+                self._refusals = dict.fromkeys(change.groups, message)
+        else:
+            self._failing_since_s = None
+            self._registry.report("provider_write", None)
+            for name, cause in self._refusals.items():
+                log.warning("provider_refused", node_type=name, detail=cause)
+
+    def _traces_of(self, change: Change) -> list[str]:
+        """The decisions that this change carries out, latest first."""
+        awaiting = (InstanceState.QUEUED, InstanceState.DELETING)
+        instances = [
+            each
+            for each in self._registry.fleet.instances.values()
+            if each.traceparent and each.state in awaiting and each.node_type in change.groups
+        ]
+        instances.sort(key=lambda each: -each.state_time_s)
+        return list(dict.fromkeys(each.traceparent for each in instances))
+
+    async def _watch_provider(self) -> None:
+        while True:
+            try:
+                await self._provider.wait_for_change()
+            except Exception as error:
+                log.debug("provider_watch_failed", error=str(error))
+                await asyncio.sleep(BUSY_INTERVAL_S)
+            # The provider will say the same until it has been observed again.
+            self._pass_ended.clear()
+            self.wake()
+            await self._pass_ended.wait()
+
+    def _failed(self, subject: str, what: str, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            message = f"{what}: no answer within {PROVIDER_TIMEOUT_S:.0f} s"
+        else:
+            message = f"{what}: {error}"
+            if not isinstance(error, HeliostatError):
+                log.error("reconcile_failed", exc_info=error)
+        self._registry.report(subject, message, counter="provider_errors")
+        return message

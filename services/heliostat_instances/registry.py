@@ -1,0 +1,135 @@
+"""The service's current spec and fleet, and the one place where either changes.
+
+Every method is synchronous, so on the event loop each change is atomic.
+"""
+
+import sqlite3
+from collections.abc import Mapping
+
+import structlog
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.client.events import EventSink
+from heliostat.config.launcher import Config
+from heliostat.lifecycle.step import Move, Step
+from heliostat.model.fleet import InstanceState
+from heliostat.model.reason import Code
+from heliostat.observability.troubles import Troubles
+from heliostat.signals import Version
+from heliostat.wire.fleet import write_backoff, write_instance, write_state
+from heliostat.wire.spec import write_spec
+from heliostat_instances.journal import REMEMBERED_PLANS, Journal
+
+log = structlog.get_logger()
+
+PROVIDER_READ = "provider_read"
+
+
+class Registry:
+    def __init__(self, config: Config, journal: Journal, events: EventSink) -> None:
+        self.spec = config.spec
+        self.fleet = journal.load()
+        self.applied_plans = journal.load_plans()
+        self.synced = False
+        """The provider has been read at least once."""
+        self.version = Version()
+        self.spec_version = Version()
+        self.instances_version = Version()
+        self._totals = instances_pb2.Totals()
+        self._journal = journal
+        self._events = events
+        self._troubles = Troubles()
+        self._config_warnings: tuple[str, ...] = ()
+        self.set_config(config)
+
+    @property
+    def read_problem(self) -> str | None:
+        """Why the provider cannot be read, if it cannot."""
+        return self._troubles.about(PROVIDER_READ)
+
+    def set_config(self, config: Config) -> None:
+        for warning in config.warnings:
+            if warning not in self._config_warnings:
+                log.warning("config_warning", detail=warning)
+        if config.spec != self.spec:
+            self.spec_version.advance()
+        self.spec, self._config_warnings = config.spec, config.warnings
+        self.version.advance()
+
+    def mark_synced(self) -> None:
+        self.synced = True
+        self.version.advance()
+
+    def report(self, subject: str, problem: str | None, counter: str | None = None) -> None:
+        """Show `problem` among the warnings until None is reported, and count it in the totals."""
+        changed = self._troubles.report(subject, problem)
+        if problem is not None and counter is not None:
+            self.count(counter)
+        elif changed:
+            self.version.advance()
+
+    def count(self, counter: str) -> None:
+        """Add one to the field of `Totals` with this name."""
+        setattr(self._totals, counter, getattr(self._totals, counter) + 1)
+        self.version.advance()
+
+    def commit(self, step: Step, plans: Mapping[str, bytes] | None = None) -> None:
+        """Make `step` current. It must have been worked out from the current fleet."""
+        if not step.moves and not plans and step.fleet.backoffs == self.fleet.backoffs:
+            return
+        try:
+            self._journal.write(step, plans or {})
+            self.report("journal", None)
+        except sqlite3.Error as error:
+            self.report("journal", f"the journal cannot be written; scaling goes on: {error}")
+        self.fleet = step.fleet
+        self.applied_plans.update(plans or {})
+        if len(self.applied_plans) > REMEMBERED_PLANS:
+            del self.applied_plans[next(iter(self.applied_plans))]
+        if plans or any(move.adds_capacity for move in step.moves):
+            self.instances_version.advance()
+        for move in step.moves:
+            if move.changes_state:
+                self._announce(move)
+        self.version.advance()
+
+    def message(self) -> instances_pb2.Fleet:
+        return instances_pb2.Fleet(
+            version=str(self.version),
+            spec_version=str(self.spec_version),
+            instances_version=str(self.instances_version),
+            spec=write_spec(self.spec),
+            instances=map(write_instance, self.fleet.instances.values()),
+            backoffs=map(write_backoff, self.fleet.backoffs.values()),
+            warnings=[*self._troubles.messages(), *self._config_warnings],
+            totals=self._totals,
+            stale=self.read_problem is not None,
+        )
+
+    def _announce(self, move: Move) -> None:
+        before, after = move
+        was_failing = before is not None and before.reason.code == Code.LAUNCH_FAILED
+        self._totals.failed_launches += after.reason.code == Code.LAUNCH_FAILED and not was_failing
+        self._totals.started += before is not None and after.has_machine > before.has_machine
+        self._totals.stopped += after.state is InstanceState.GONE and after.has_machine
+        log.info(
+            "instance_state",
+            instance_id=after.id,
+            node_type=after.node_type,
+            state=after.state.name,
+            code=str(after.reason.code),
+            detail=after.reason.message,
+            decision_id=after.decision_id,
+        )
+        self._events.emit(
+            telemetry_pb2.EVENT_KIND_INSTANCE,
+            after.reason,
+            after.state_time_s,
+            decision_id=after.decision_id,
+            node_type=after.node_type,
+            instance_id=after.id,
+            from_state=write_state(before.state) if before else None,
+            to_state=write_state(after.state),
+            traceparent=after.traceparent,
+        )

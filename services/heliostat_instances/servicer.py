@@ -1,0 +1,140 @@
+"""The RPCs of the instances service."""
+
+import hashlib
+from collections.abc import AsyncIterator, Callable
+
+from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
+from heliostat.api.reason.v1 import reason_pb2
+from heliostat.client.events import MAX_MESSAGE_CHARS
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import InvalidInputError, StaleError, UnavailableError
+from heliostat.lifecycle.admit import Order, admit
+from heliostat.model.plan import Launch
+from heliostat.model.provider import Capabilities
+from heliostat.model.reason import Code, Reason
+from heliostat.observability.tracing import current_traceparent
+from heliostat.rpc.paging import page_size
+from heliostat.wire.fleet import write_instance
+from heliostat_instances.registry import Registry
+
+MAX_ID_CHARS = 128
+_PAGE_PREFIX = "after:"
+
+
+class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
+    def __init__(
+        self,
+        registry: Registry,
+        capabilities: Capabilities,
+        snapshots: SnapshotFeed,
+        on_plan: Callable[[], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self._registry = registry
+        self._capabilities = capabilities
+        self._snapshots = snapshots
+        self._on_plan = on_plan
+        self._clock = clock
+
+    async def GetFleet(
+        self, request: instances_pb2.GetFleetRequest, context: object
+    ) -> instances_pb2.GetFleetResponse:
+        self._require_synced()
+        unchanged = request.known_version == str(self._registry.version)
+        return instances_pb2.GetFleetResponse(fleet=self._fleet(version_only=unchanged))
+
+    async def WatchFleet(
+        self, request: instances_pb2.WatchFleetRequest, context: object
+    ) -> AsyncIterator[instances_pb2.WatchFleetResponse]:
+        async for _ in self._registry.version.follow():
+            if self._registry.synced:
+                yield instances_pb2.WatchFleetResponse(fleet=self._fleet(request.version_only))
+
+    async def ListInstances(
+        self, request: instances_pb2.ListInstancesRequest, context: object
+    ) -> instances_pb2.ListInstancesResponse:
+        size = page_size(request.page_size)
+        if request.page_token and not request.page_token.startswith(_PAGE_PREFIX):
+            raise InvalidInputError("page_token is not one that ListInstances returned")
+        self._require_synced()
+        after, instances = (
+            request.page_token.removeprefix(_PAGE_PREFIX),
+            self._registry.fleet.instances,
+        )
+        ids = sorted(
+            each.id
+            for each in instances.values()
+            if each.id > after and request.node_type in ("", each.node_type)
+        )
+        return instances_pb2.ListInstancesResponse(
+            instances=[write_instance(instances[each]) for each in ids[:size]],
+            next_page_token=_PAGE_PREFIX + ids[size - 1] if len(ids) > size else "",
+        )
+
+    async def ApplyPlan(
+        self, request: instances_pb2.ApplyPlanRequest, context: object
+    ) -> instances_pb2.ApplyPlanResponse:
+        order = _read_order(request)
+        digest = hashlib.sha256(request.SerializeToString(deterministic=True)).digest()
+        registry = self._registry
+        snapshot = None
+        if order.removals and order.decision_id not in registry.applied_plans:
+            snapshot = (await self._snapshots.fetch()).snapshot
+        # Nothing is awaited from here on, which makes the checks and the commit one atomic step.
+        earlier = registry.applied_plans.get(order.decision_id)
+        if earlier is None:
+            self._require_current(request)
+            step = admit(
+                registry.fleet, registry.spec, self._capabilities, snapshot, order, self._clock()
+            )
+            registry.commit(step, {order.decision_id: digest})
+            self._on_plan()
+        elif earlier != digest:
+            raise InvalidInputError(
+                f"request_id {order.decision_id!r} has been used for a different plan"
+            )
+        return instances_pb2.ApplyPlanResponse(
+            instances_version=str(registry.instances_version), repeated=earlier is not None
+        )
+
+    def _fleet(self, version_only: bool) -> instances_pb2.Fleet:
+        if version_only:
+            return instances_pb2.Fleet(version=str(self._registry.version))
+        return self._registry.message()
+
+    def _require_synced(self) -> None:
+        if not self._registry.synced:
+            raise UnavailableError(self._registry.read_problem or "the provider is not read yet")
+
+    def _require_current(self, request: instances_pb2.ApplyPlanRequest) -> None:
+        self._require_synced()
+        if self._registry.read_problem:
+            raise UnavailableError(self._registry.read_problem)
+        for field in ("spec_version", "instances_version"):
+            if getattr(request, field) != str(getattr(self._registry, field)):
+                raise StaleError(f"{field} is out of date; call GetFleet and plan again")
+
+
+def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:
+    if not 0 < len(request.request_id) <= MAX_ID_CHARS or not request.request_id.isprintable():
+        raise InvalidInputError(
+            f"request_id must have from 1 to {MAX_ID_CHARS} printable characters"
+        )
+    if not request.spec_version or not request.instances_version:
+        raise InvalidInputError(
+            "spec_version and instances_version are required; GetFleet has them"
+        )
+    return Order(
+        decision_id=request.request_id,
+        cluster_id=request.cluster_id,
+        launches=tuple(Launch(x.node_type, x.hosts, _reason(x.reason)) for x in request.launches),
+        removals=tuple((x.instance_id, _reason(x.reason)) for x in request.removals),
+        traceparent=current_traceparent(),
+    )
+
+
+def _reason(given: reason_pb2.Reason) -> Reason:
+    return Reason(
+        given.code[:MAX_ID_CHARS] or Code.REQUESTED_BY_CALLER,
+        given.message[:MAX_MESSAGE_CHARS] or "a caller of ApplyPlan asked for it",
+    )
