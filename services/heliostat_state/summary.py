@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from google.protobuf.duration_pb2 import Duration
-
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.demand import Bundle, Gang, Request
 from heliostat.model.resources import UNIT, Resources, to_floats, to_shape, total
 from heliostat.model.snapshot import Node
 from heliostat.wire.ray_state import read_snapshot
+from heliostat.wire.times import duration
 from heliostat_state.bundles import write_selectors
 
 MOST_DELAYED = 5
@@ -36,8 +35,8 @@ def summarize(
                 instance_id=raw.instance_id,
                 node_type=node.node_type,
                 usage=_usage([node]),
-                idle_duration=_duration(idle_s[-1]),
-                heartbeat_age=_duration(ages_s[-1]),
+                idle_duration=duration(idle_s[-1]),
+                heartbeat_age=duration(ages_s[-1]),
             )
         )
     delayed = sorted(loads, key=lambda load: -load.heartbeat_age.ToNanoseconds())
@@ -106,11 +105,7 @@ def _stats(durations_s: Sequence[float]) -> state_pb.DurationStats | None:
     if not durations_s:
         return None
     return state_pb.DurationStats(
-        min=_duration(min(durations_s)),
-        mean=_duration(sum(durations_s) / len(durations_s)),
-        max=_duration(max(durations_s)),
+        min=duration(min(durations_s)),
+        mean=duration(sum(durations_s) / len(durations_s)),
+        max=duration(max(durations_s)),
     )
-
-
-def _duration(seconds: float) -> Duration:
-    return Duration(seconds=int(seconds), nanos=min(round(seconds % 1 * 1e9), 999_999_999))

@@ -14,6 +14,7 @@ from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.model.demand import Bundle, Request, Strategy
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, Resources, to_fixed, to_shape
 from heliostat.wire.ray_state import MAX_COUNT, read_selector
+from heliostat.wire.times import seconds
 from heliostat_state.guards import NODE_ID_BYTES
 
 MAX_HEARTBEAT_BYTES = 2**20
@@ -118,7 +119,7 @@ def _read_amounts(amounts: Mapping[str, float], where: str) -> dict[str, int]:
 
 
 def _read_idle_s(duration: Duration) -> float:
-    idle_s = duration.seconds + duration.nanos / 1e9
+    idle_s = seconds(duration)
     if not 0 <= idle_s <= MAX_IDLE_S:
         raise InvalidInputError(f"idle_duration is {idle_s:g} s; it must be from 0 to 100 years")
     return idle_s

@@ -11,6 +11,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.signals import Version
+from heliostat.wire.times import duration
 from heliostat_state import keys
 from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
@@ -83,8 +84,9 @@ class HeartbeatSource:
         report = read_report(request)
         drain = self._roster.hear(report, time.monotonic())
         self._announce_roster()
-        response = state_pb.HeartbeatResponse(node_id=report.node_id)
-        response.timeout.FromNanoseconds(round(self._roster.timeout_s * 1e9))
+        response = state_pb.HeartbeatResponse(
+            node_id=report.node_id, timeout=duration(self._roster.timeout_s)
+        )
         if drain is not None:
             response.drain.reason = (
                 ray_pb.DRAIN_NODE_REASON_PREEMPTION
