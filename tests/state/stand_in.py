@@ -1,0 +1,134 @@
+"""A small stand-in for a GCS, for what a real one cannot be made to do on demand."""
+
+import asyncio
+import contextlib
+import os
+
+import grpc
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
+from heliostat.model.resources import HEAD_RESOURCE
+from tests.support.waiting import eventually
+
+HEAD, WORKER = b"h" * 28, b"w" * 28
+
+
+def node(node_id, status=ray_pb.RUNNING, **resources):
+    return ray_pb.NodeState(
+        node_id=node_id, status=status, total_resources=resources, available_resources=resources
+    )
+
+
+class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
+    def __init__(self):
+        self.address = None
+        self.cluster_id = os.urandom(28)
+        self.state = ray_pb.ClusterResourceState(
+            node_states=[node(HEAD, **{HEAD_RESOURCE: 1}), node(WORKER, CPU=2)]
+        )
+        self.autoscaling_state = ray_pb.AutoscalingState()
+        self.store = {}
+        self.writes = []
+        self.polls = 0
+        self.token = None
+        self.like_ray_2_47 = False
+        self.drain_failure = None
+        self.poll_delay_s = 0
+        self.answering = asyncio.Event()
+        self.answering.set()
+
+    def restart(self, *, keeping_storage):
+        self.state.cluster_resource_state_version = 0
+        self.state.ClearField("cluster_resource_constraints")
+        self.autoscaling_state = ray_pb.AutoscalingState()
+        if not keeping_storage:
+            self.cluster_id, self.store = os.urandom(28), {}
+
+    async def polled(self):
+        """Return once the service has taken in a poll that began after this call."""
+        goal = self.polls + 2
+        await eventually(lambda: self.polls >= goal, "two more polls")
+
+    async def _admit(self, context):
+        await self.answering.wait()
+        headers = dict(context.invocation_metadata())
+        if self.token and headers.get("authorization") != f"Bearer {self.token}":
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "InvalidAuthToken: refused")
+        if headers.get("ray_cluster_id", self.cluster_id.hex()) != self.cluster_id.hex():
+            if self.like_ray_2_47:
+                await _abort_as_ray(context, "AuthError", "WrongClusterID")
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "WrongClusterID: refused")
+
+    async def GetClusterId(self, request, context):
+        await self._admit(context)
+        return gcs_pb2.GetClusterIdReply(cluster_id=self.cluster_id)
+
+    async def InternalKVGet(self, request, context):
+        await self._admit(context)
+        if (value := self.store.get((request.key, request.namespace))) is None:
+            return gcs_pb2.InternalKVGetReply(status=gcs_pb2.GcsStatus(code=17))
+        return gcs_pb2.InternalKVGetReply(value=value)
+
+    async def InternalKVPut(self, request, context):
+        await self._write(request, context)
+        self.store[request.key, request.namespace] = request.value
+        return gcs_pb2.InternalKVPutReply()
+
+    async def GetClusterStatus(self, request, context):
+        await self._admit(context)
+        await asyncio.sleep(self.poll_delay_s)
+        self.polls += 1
+        self.state.cluster_resource_state_version += 1
+        return ray_pb.GetClusterStatusReply(
+            autoscaling_state=self.autoscaling_state, cluster_resource_state=self.state
+        )
+
+    async def ReportAutoscalingState(self, request, context):
+        await self._write(request, context)
+        state = request.autoscaling_state
+        if state.autoscaler_state_version >= self.autoscaling_state.autoscaler_state_version:
+            self.autoscaling_state = state
+        return ray_pb.ReportAutoscalingStateReply()
+
+    async def ReportClusterConfig(self, request, context):
+        await self._write(request, context)
+        return ray_pb.ReportClusterConfigReply()
+
+    async def RequestClusterResourceConstraint(self, request, context):
+        await self._write(request, context)
+        self.state.ClearField("cluster_resource_constraints")
+        self.state.cluster_resource_constraints.append(request.cluster_resource_constraint)
+        return ray_pb.RequestClusterResourceConstraintReply()
+
+    async def DrainNode(self, request, context):
+        await self._write(request, context)
+        if self.drain_failure:
+            await _abort_as_ray(context, *self.drain_failure)
+        for each in self.state.node_states:
+            if each.node_id == request.node_id:
+                each.status = ray_pb.DRAINING
+        return ray_pb.DrainNodeReply(is_accepted=True)
+
+    async def _write(self, request, context):
+        await self._admit(context)
+        self.writes.append(request)
+
+
+async def _abort_as_ray(context, details, reason):
+    trailer = (("grpc-status-details-bin", reason.encode()),)
+    await context.abort(grpc.StatusCode.ABORTED, details, trailer)
+
+
+@contextlib.asynccontextmanager
+async def stand_in_gcs(port=0):
+    gcs, server = StandInGcs(), grpc.aio.server()
+    autoscaler_service_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(gcs, server)
+    gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(gcs, server)
+    gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(gcs, server)
+    gcs.address = f"127.0.0.1:{server.add_insecure_port(f'127.0.0.1:{port}')}"
+    await server.start()
+    try:
+        yield gcs
+    finally:
+        await server.stop(None)
