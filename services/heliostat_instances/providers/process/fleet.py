@@ -15,9 +15,9 @@ from heliostat.model.provider import Change, Observation, ObservedInstance, Phas
 from heliostat.model.spec import ClusterSpec
 from heliostat.rpc.address import Address
 from heliostat_instances.providers.process import keeper, node_files, tree
-from heliostat_instances.providers.process.launch import Launcher, check_launchable
 from heliostat_instances.providers.process.ledger import Ledger, ledger_path, locked
 from heliostat_instances.providers.process.marker import Marker
+from heliostat_instances.providers.process.spawn import Spawner, check_launchable
 from heliostat_instances.providers.process.table import Found, ProcessTable, cluster_key
 
 log = structlog.get_logger()
@@ -35,7 +35,7 @@ class Fleet:
         self._log_dir = log_dir
         self._ledger_path = ledger_path(self._key)
         self._table = ProcessTable(self._key)
-        self._launcher = Launcher(self._key, gcs, log_dir, env)
+        self._spawner = Spawner(self._key, gcs, log_dir, env)
         self._markers: dict[str, Marker] = {}
         self._exits: dict[str, str] = {}
         self._enders: dict[str, threading.Thread] = {}
@@ -158,7 +158,7 @@ class Fleet:
             raise InvalidInputError("the cluster's config has no such node type")
         check_launchable(spec.node_types[name])
         while count and wanted():
-            marker = self._launcher.start(spec.node_types[name], ledger.fd)
+            marker = self._spawner.start(spec.node_types[name], ledger.fd)
             self._markers[marker.instance_id] = marker
             count -= 1
             log.info("node_process_started", instance_id=marker.instance_id, node_type=name)

@@ -50,7 +50,7 @@ def _resources(node_type: NodeType) -> dict[str, int]:
     return {name: node_type.resources.get(name, 0) + extra.get(name, 0) for name in names}
 
 
-class Launcher:
+class Spawner:
     def __init__(
         self, cluster_key: str, gcs: Address, log_dir: Path, env: Mapping[str, str]
     ) -> None:
