@@ -12,6 +12,10 @@ MAX_AMOUNT = 9e14
 HEAD_RESOURCE = "node:__internal_head__"
 # Every node has 1 of each such resource, which Ray lists only once some of it is used.
 IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
+# Accelerators. Ray hands these out by the device, so a fraction must fit on one of them.
+DEVICE_RESOURCES = frozenset(
+    {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "TTNPU", "MBLT"}
+)
 BYTE_RESOURCES = frozenset({"memory", "object_store_memory"})
 
 _GROUP_RESOURCE = re.compile(r"^bundle_group_|_group_([0-9]+_)?[0-9a-f]{36}$")

@@ -1,0 +1,125 @@
+"""A purchase in words: its launches, placements and unmet demand, each with a reason."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from heliostat.model.demand import Bundle, Gang
+from heliostat.model.plan import DemandKind, Launch, Placement, Unmet, Verdict
+from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.obstacles import Obstacle, Obstacles
+from heliostat.planner.prices import Prices
+from heliostat.planner.purchase import Purchase, Served
+
+MAX_NAMED = 3
+
+_FOR_DEMAND = Reason(Code.DEMAND, "pending work is to run on it")
+_FOR_FLOOR = Reason(Code.REQUESTED_RESOURCES, "request_resources asks for its capacity")
+
+
+def describe_gang(gang: Gang) -> str:
+    return f"{gang.strategy.name} group of {_some(Counter(gang.bundles))}"
+
+
+def needed_members(purchase: Purchase) -> dict[str, Reason]:
+    return {
+        node.member.id: reason
+        for served, reason in ((purchase.floor, _FOR_FLOOR), (purchase.demand, _FOR_DEMAND))
+        for node in served.assigned
+        if node.member is not None
+    }
+
+
+def launches(spec: ClusterSpec, purchase: Purchase, prices: Prices) -> Iterator[Launch]:
+    for offer, (name, node_type) in enumerate(spec.node_types.items()):
+        size = node_type.hosts_per_replica
+        if hosts := int(purchase.minimums[offer]) * size:
+            message = f"{name} has a minimum of {node_type.min_workers}"
+            yield Launch(name, hosts, Reason(Code.MINIMUM, message))
+        for served, code in ((purchase.demand, Code.DEMAND), (purchase.floor, _FOR_FLOOR.code)):
+            if hosts := int(served.bought[offer]) * size:
+                asker = "pending" if code == Code.DEMAND else "requested"
+                price = f"{hosts * prices.per_host[name]:,.2f} an hour"
+                estimated = "an estimated " if name in prices.estimated else ""
+                message = f"for {asker} {_carried(served, offer)}, at {estimated}{price}"
+                yield Launch(name, hosts, Reason(code, message))
+
+
+def placements(spec: ClusterSpec, served: Served) -> Iterator[Placement]:
+    names = list(spec.node_types)
+    for node in served.assigned:
+        yield Placement(
+            node.member.id if node.member else None,
+            node.member.node_type if node.member else names[served.offers[node.origin]],
+            node.copies,
+            tuple(node.requests),
+            tuple(node.gang_bundles),
+        )
+
+
+def unmet(spec: ClusterSpec, purchase: Purchase, obstacles: Obstacles) -> Iterator[Unmet]:
+    pace = Reason(
+        Code.UPSCALING_SPEED,
+        f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join",
+    )
+    for kind, served in ((DemandKind.REQUEST, purchase.demand), (DemandKind.FLOOR, purchase.floor)):
+        for index, copies in served.unplaced.items():
+            bundle = served.workload.requests[index].bundle
+            yield Unmet(kind, index, copies, str(bundle), *obstacles.for_bundle(bundle))
+        for index, copies in served.held_back.items():
+            yield Unmet(
+                kind, index, copies, str(served.workload.requests[index].bundle), pace, False
+            )
+    workload = purchase.demand.workload
+    by_kind: dict[int, tuple[str, Obstacle]] = {}
+    for index, number in purchase.demand.refused_gangs:
+        if number not in by_kind:
+            obstacle = obstacles.for_gang(workload.kinds[number], workload.items)
+            by_kind[number] = describe_gang(workload.gangs[index]), obstacle
+        description, obstacle = by_kind[number]
+        yield Unmet(DemandKind.GANG, index, 1, description, *obstacle)
+
+
+def summary(
+    launched: Sequence[Launch], removed: Sequence[Verdict], left: Sequence[Unmet], coming: int
+) -> Reason:
+    steps = []
+    if launched:
+        hosts: Counter[str] = Counter()
+        for launch in launched:
+            hosts[launch.node_type] += launch.hosts
+        steps.append(f"launch {_some(hosts)}")
+    if removed:
+        steps.append(f"remove {_some(Counter(each.node_type for each in removed))}")
+    if steps:
+        return Reason(Code.SCALING, "; ".join(steps))
+    if coming:
+        return Reason(Code.WAITING_FOR_NODES, f"waiting for {counted(coming, 'node')} to join")
+    if left:
+        return Reason(Code.DEMAND_UNMET, f"some demand waits: {left[0].reason.message}")
+    return Reason(Code.STEADY, "no demand needs a new node, and no node is due to leave")
+
+
+def _carried(served: Served, offer: int) -> str:
+    """What the new hosts of one offer are to hold."""
+    bundles: Counter[Bundle] = Counter()
+    gangs: set[int] = set()
+    for node in served.assigned:
+        if served.offers[node.origin] == offer:
+            gangs.update(gang for gang, _ in node.gang_bundles)
+            for index, count in node.requests:
+                bundles[served.workload.requests[index].bundle] += count * node.copies
+    parts = [_some(bundles)] if bundles else []
+    if len(gangs) == 1:
+        parts.append(describe_gang(served.workload.gangs[gangs.pop()]))
+    elif gangs:
+        parts.append(f"bundles of {len(gangs):,} placement groups")
+    return " and ".join(parts)
+
+
+def _some(counts: Counter[Bundle] | Counter[str]) -> str:
+    """For example `12 x {1 CPU}, 3 x {1 GPU} and 40 more`."""
+    common = counts.most_common(MAX_NAMED)
+    rest = counts.total() - sum(count for _, count in common)
+    named = ", ".join(f"{count:,} x {thing}" for thing, count in common)
+    return f"{named} and {rest:,} more" if rest else named

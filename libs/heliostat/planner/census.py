@@ -1,0 +1,148 @@
+"""Joins the fleet with the snapshot, so that each machine is counted exactly once."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance, InstanceState
+from heliostat.model.resources import Resources, total
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.spec import ClusterSpec, NodeType
+
+# Ray gives every node this label, with the name of its node type.
+GROUP_LABEL = "ray.io/node-group"
+
+_WORKING = (NodeStatus.RUNNING, NodeStatus.IDLE)
+
+
+class Member(NamedTuple):
+    """A node that takes work, an instance that stays, or both."""
+
+    id: str
+    node_type: str
+    instance: Instance | None
+    """None for a node that the provider does not have. It can take work, but is never removed."""
+    node: Node | None
+    """None unless it is alive and takes work."""
+    on_the_way: bool
+    total: Resources
+    free: Resources
+    labels: Mapping[str, str]
+    is_head: bool
+
+    @property
+    def takes_work(self) -> bool:
+        return self.on_the_way or self.node is not None
+
+    @property
+    def is_worker(self) -> bool:
+        """It counts towards the maximums."""
+        return self.instance is not None and not self.is_head
+
+    @property
+    def is_serving(self) -> bool:
+        """It counts towards its type's minimum."""
+        return self.instance is not None and not self.is_head and self.instance.state in SERVING
+
+    @property
+    def idle_since_s(self) -> float | None:
+        return self.node.idle_since_s if self.node else None
+
+
+def take_census(
+    spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, free: Mapping[str, Resources]
+) -> list[Member]:
+    """The members, in the order in which they should be given work.
+
+    `free` overrides what some nodes report as available, by node id.
+    """
+    nodes = snapshot.nodes_by_instance()
+    busy: list[Member] = []
+    idle: list[Member] = []
+    expected, others = [], []
+    for node in snapshot.nodes:
+        instance = fleet.instances.get(node.instance_id)
+        if node.status not in _WORKING or (instance and instance.state not in STAYING):
+            continue
+        # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
+        speaks = nodes[node.instance_id] is node
+        member = Member(
+            node.instance_id if speaks else node.id,
+            instance.node_type if instance else node.node_type,
+            instance if speaks else None,
+            node,
+            False,
+            node.total,
+            free.get(node.id, node.available),
+            node.labels,
+            node.is_head,
+        )
+        (busy if node.idle_since_s is None else idle).append(member)
+    for instance in fleet.instances.values():
+        listed = nodes.get(instance.id)
+        if instance.state not in STAYING or (listed and listed.status in _WORKING):
+            continue
+        # The snapshot may be a moment behind a fleet that already has the node as running.
+        awaited = instance.state in ON_THE_WAY or instance.state is InstanceState.RUNNING
+        if listed is None and awaited and instance.node_type in spec.node_types:
+            expected.append(instance)
+        else:
+            others.append(_without_node(instance, False, {}, {}))
+    # Work goes last to the nodes that have been idle longest, so that they can leave.
+    idle.sort(key=lambda member: -(member.idle_since_s or 0))
+    return [*busy, *idle, *_expected(spec, expected, busy + idle), *others]
+
+
+def labels_of(node_type: NodeType) -> Mapping[str, str]:
+    return {GROUP_LABEL: node_type.name, **node_type.labels}
+
+
+def hosts_of(node_type: NodeType) -> list[tuple[Resources, int]]:
+    """The kinds of host in one replica, each with how many there are."""
+    if not node_type.first_host_resources:
+        return [(node_type.resources, node_type.hosts_per_replica)]
+    first = total([node_type.resources, node_type.first_host_resources])
+    kinds = [(first, 1), (node_type.resources, node_type.hosts_per_replica - 1)]
+    return [(resources, count) for resources, count in kinds if count]
+
+
+def workers_by_type(members: Iterable[Member]) -> Counter[str]:
+    return Counter(member.node_type for member in members if member.is_worker)
+
+
+def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) -> list[Member]:
+    members = []
+    for name, node_type in spec.node_types.items():
+        hosts = [instance for instance in instances if instance.node_type == name]
+        hosts.sort(key=lambda instance: instance.create_time_s)
+        firsts = _first_hosts(node_type, hosts, live) if node_type.first_host_resources else set()
+        labels, (first, _) = labels_of(node_type), hosts_of(node_type)[0]
+        for instance in hosts:
+            resources = first if instance.id in firsts else node_type.resources
+            members.append(_without_node(instance, True, resources, labels))
+    return members
+
+
+def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[Member]) -> set[str]:
+    """Which of the hosts on their way to credit with the first host's resources: one a replica."""
+    joined = [member for member in live if member.node_type == node_type.name and member.is_worker]
+    replicas = -(-(len(joined) + len(hosts)) // node_type.hosts_per_replica)
+    seen = sum(node_type.first_host_resources.keys() <= member.total.keys() for member in joined)
+    leaders = {instance.replica: instance.id for instance in reversed(hosts)}
+    return set(list(leaders.values())[: max(replicas - seen, 0)])
+
+
+def _without_node(
+    instance: Instance, on_the_way: bool, resources: Resources, labels: Mapping[str, str]
+) -> Member:
+    return Member(
+        instance.id,
+        instance.node_type,
+        instance,
+        None,
+        on_the_way,
+        resources,
+        resources,
+        labels,
+        instance.is_head,
+    )

@@ -1,0 +1,196 @@
+"""What stands in the way of demand that the plan could not place."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from heliostat.model.demand import Bundle, matches
+from heliostat.model.fleet import Fleet
+from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.resources import (
+    BYTE_RESOURCES,
+    DEVICE_RESOURCES,
+    UNIT,
+    Resources,
+    Shape,
+    amount_of,
+    describe,
+    describe_amount,
+)
+from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.planner.census import Member, hosts_of, labels_of
+from heliostat.planner.workload import GangKind, Item
+
+MAX_NAMED = 4
+_MANY = 10**18
+
+
+class Obstacle(NamedTuple):
+    reason: Reason
+    infeasible: bool = False
+
+
+class Obstacles:
+    def __init__(
+        self,
+        spec: ClusterSpec,
+        fleet: Fleet,
+        members: Sequence[Member],
+        workers: Counter[str],
+        now_s: float,
+    ) -> None:
+        """`workers` is the count of each type once the plan is carried out."""
+        self._spec = spec
+        self._fleet = fleet
+        self._live = [member for member in members if member.node is not None]
+        self._workers = workers
+        self._now_s = now_s
+        self._types = [
+            each
+            for each in spec.node_types.values()
+            if each.max_workers or each.name != spec.head_node_type
+        ]
+
+    def for_bundle(self, bundle: Bundle) -> Obstacle:
+        if self._spec.read_only:
+            return Obstacle(Reason(Code.READ_ONLY, "without a config, Heliostat only observes"))
+        if fitting := self._types_for(bundle):
+            return Obstacle(self._limits(fitting))
+        if any(_holds(bundle, member.total, member.labels) for member in self._live):
+            message = "only nodes that are already running can take it, and they are full"
+            return Obstacle(Reason(Code.NODES_FULL, message))
+        anywhere = Bundle(bundle.shape)
+        if self._types_for(anywhere) or any(_holds(anywhere, m.total, {}) for m in self._live):
+            return self._labels(bundle)
+        return self._resources(bundle.shape)
+
+    def for_gang(self, kind: GangKind, items: Sequence[Item]) -> Obstacle:
+        bundles = [items[item].bundle for item in kind.needs]
+        obstacles = [self.for_bundle(bundle) for bundle in bundles]
+        hopeless = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
+        if found := [each for each in obstacles if each.reason.code in hopeless]:
+            return max(found, key=lambda each: each.infeasible)
+        if kind.spread >= 0:
+            needs = [([items[item].bundle], count) for item, count in kind.needs.items()]
+            for alike, count in [*needs, (bundles, len(kind.parts))]:
+                if (most := self._most_ever(alike, one_a_node=True)) < count:
+                    message = f"it needs {count} separate nodes, and the maximums allow {most}"
+                    return Obstacle(Reason(Code.GANG_TOO_LARGE, message), True)
+        for bundle, count in zip(bundles, kind.needs.values(), strict=True):
+            if (most := self._most_ever([bundle], one_a_node=False)) < count:
+                message = f"it needs {count} x {bundle}, and the maximums allow room for {most}"
+                return Obstacle(Reason(Code.GANG_TOO_LARGE, message), True)
+        fitting = {each.name: each for bundle in bundles for each in self._types_for(bundle)}
+        if not fitting:
+            return obstacles[0]
+        code, message = self._limits(list(fitting.values()))
+        return Obstacle(Reason(code, f"not all of its bundles fit: {message}"))
+
+    def _types_for(self, bundle: Bundle) -> list[NodeType]:
+        return [each for each in self._types if _per_host(bundle, each)]
+
+    def _limits(self, fitting: Sequence[NodeType]) -> Reason:
+        """The limit that holds back these types. Of several, the one that ends by itself leads."""
+        causes: dict[Code, list[str]] = {}
+        for node_type in fitting:
+            code, cause = self._limit(node_type)
+            if cause not in causes.setdefault(code, []):
+                causes[code].append(cause)
+        order = [Code.BACKING_OFF, Code.CLUSTER_MAXIMUM, Code.TYPE_MAXIMUM]
+        sentences = [cause for code in order for cause in causes.get(code, ())]
+        more = len(sentences) - MAX_NAMED
+        rest = f"; and so on for {counted(more, 'more type')}" if more > 0 else ""
+        return Reason(min(causes, key=order.index), "; ".join(sentences[:MAX_NAMED]) + rest)
+
+    def _limit(self, node_type: NodeType) -> tuple[Code, str]:
+        name, size = node_type.name, node_type.hosts_per_replica
+        type_room = node_type.max_workers - self._workers[name]
+        cluster_room = self._spec.max_workers - self._workers.total()
+        backoff = self._fleet.backoffs.get(name)
+        if min(type_room, cluster_room) >= size and backoff and self._now_s < backoff.retry_time_s:
+            wait = duration(backoff.retry_time_s - backoff.fail_time_s)
+            return Code.BACKING_OFF, f"{name} failed to launch and rests {wait}: {backoff.message}"
+        if type_room < size or type_room <= cluster_room:
+            return Code.TYPE_MAXIMUM, f"{name} {_near(type_room)} {node_type.max_workers}"
+        most = counted(self._spec.max_workers, "worker")
+        return Code.CLUSTER_MAXIMUM, f"the cluster {_near(cluster_room)} {most}"
+
+    def _labels(self, bundle: Bundle) -> Obstacle:
+        wanted = ", or ".join(" and ".join(map(str, selector)) for selector in bundle.selectors)
+        message = f"no node type with room for it has labels that match {wanted}"
+        keys = {rule.key for selector in bundle.selectors for rule in selector}
+        # Ray sets some labels when a node starts, so a type that lacks them might still do.
+        unknown = sorted(
+            key
+            for key in keys
+            if key.startswith("ray.io/")
+            and any(key not in labels_of(each) for each in self._types_for(Bundle(bundle.shape)))
+        )
+        if unknown:
+            message += f"; if a type's nodes get {unknown[0]} when they start, add it to its labels"
+        return Obstacle(Reason(Code.NO_LABEL_MATCH, message), not unknown)
+
+    def _resources(self, shape: Shape) -> Obstacle:
+        hosts = [(each.name, kind) for each in self._types for kind, _ in hosts_of(each)]
+        # Ray detects memory, so a type that does not declare it might still do.
+        declared = tuple(pair for pair in shape if pair[0] not in BYTE_RESOURCES)
+        for name, resources in hosts:
+            unknown = [r for r, _ in shape if r in BYTE_RESOURCES and r not in resources]
+            known = declared + tuple(p for p in shape if p[0] in BYTE_RESOURCES & resources.keys())
+            if unknown and _count(known, resources):
+                message = (
+                    f"{name} might take it, but does not declare {unknown[0]} in its resources"
+                )
+                return Obstacle(Reason(Code.NO_TYPE_FITS, message))
+        message = f"no one node type has all of {describe(shape)}"
+        for resource, units in reversed(declared + shape):
+            most, name = max(((amount_of(r, resource), n) for n, r in hosts), default=(0, ""))
+            if most < units and (most or resource not in BYTE_RESOURCES):
+                message = f"no node type has {describe_amount(resource, units)}"
+                if most:
+                    message += f"; the most is {describe_amount(resource, most)}, on {name}"
+        return Obstacle(Reason(Code.NO_TYPE_FITS, message), True)
+
+    def _most_ever(self, bundles: Sequence[Bundle], one_a_node: bool) -> int:
+        """A ceiling on how many of any of `bundles` the cluster could hold with no other work."""
+        top = 1 if one_a_node else _MANY
+        per_host = {t.name: min(max(_per_host(b, t) for b in bundles), top) for t in self._types}
+        fixed = 0
+        for member in self._live:
+            held = min(max(_holds(b, member.total, member.labels) for b in bundles), top)
+            if member.is_worker and member.node_type in per_host:
+                per_host[member.node_type] = max(per_host[member.node_type], held)
+            else:
+                fixed += held
+        slots = max(self._spec.max_workers, self._workers.total())
+        for name, held in sorted(per_host.items(), key=lambda pair: -pair[1]):
+            hosts = min(max(self._spec.node_types[name].max_workers, self._workers[name]), slots)
+            fixed, slots = fixed + hosts * held, slots - hosts
+        return fixed
+
+
+def _near(room: int) -> str:
+    if room > 0:
+        return f"has room for only {counted(room, 'more host')} under its maximum of"
+    return "is at its maximum of"
+
+
+def _per_host(bundle: Bundle, node_type: NodeType) -> int:
+    return max(_holds(bundle, kind, labels_of(node_type)) for kind, _ in hosts_of(node_type))
+
+
+def _holds(bundle: Bundle, resources: Resources, labels: Mapping[str, str]) -> int:
+    count = _count(bundle.shape, resources)
+    return count if count and any(matches(each, labels) for each in bundle.selectors) else 0
+
+
+def _count(shape: Shape, resources: Resources) -> int:
+    """How many of `shape` an empty node holds."""
+    count = _MANY
+    for name, units in shape:
+        had = amount_of(resources, name)
+        if name in DEVICE_RESOURCES and units < UNIT:
+            count = min(count, had // UNIT * (UNIT // units) + had % UNIT // units)
+        else:
+            count = min(count, had // units)
+    return count

@@ -1,0 +1,54 @@
+"""Fill the bins that are already there, one item at a time, without buying any."""
+
+import numpy as np
+
+from heliostat.planner.packing.problem import Solution
+from heliostat.planner.packing.rooms import Floats, Ints
+
+
+def hardest_first(fit: Floats, spare: Floats, left: Floats) -> Ints:
+    """The items that can be placed, those with the fewest places first."""
+    places = spare @ fit
+    usable = np.flatnonzero((places > 0) & (left > 0))
+    return usable[np.argsort(places[usable], kind="stable")]
+
+
+def first_fit(solution: Solution, order: Ints | None = None) -> None:
+    """Add cuts on the spare bins. Equal bins are handled together, so counts cost nothing."""
+    bins = np.flatnonzero(solution.spare)
+    rooms, left = solution.problem.rooms, solution.left.copy()
+    if order is None:
+        order = hardest_first(_unbounded_fit(solution)[bins], solution.spare[bins], left)
+    if not len(bins) or not len(order):
+        return
+    # An item splits at most one row, into three: full, partly filled and untouched.
+    rooms = rooms.take(np.concatenate([bins, np.full(2 * len(order), bins[0])]))
+    copies = np.concatenate([solution.spare[bins], np.zeros(2 * len(order))])
+    queue = np.arange(len(bins))
+    for item in order.tolist():
+        counts = np.zeros(len(rooms))
+        fit = rooms.fit_of(item)
+        reached = np.cumsum((fit * copies)[queue])
+        full = int(np.searchsorted(reached, left[item], side="right"))
+        counts[queue[:full]] = fit[queue[:full]]
+        left[item] -= reached[full - 1] if full else 0
+        if full < len(queue) and left[item]:
+            row = queue[full]
+            filled, rest = divmod(left[item], fit[row])
+            parts = np.array([len(queue), len(queue) + 1])
+            for part in parts:
+                rooms.copy_row(row, part)
+            copies[parts], counts[parts] = (filled, rest > 0), (fit[row], rest)
+            copies[row] -= copies[parts].sum()
+            queue = np.concatenate([queue[:full], parts, queue[full:]])
+            left[item] = 0
+        rooms.put(item, counts)
+    for row in queue[(copies[queue] > 0) & rooms.load[queue].any(axis=1)].tolist():
+        solution.add(int(rooms.origin[row]), rooms.load[row], copies[row])
+
+
+def _unbounded_fit(solution: Solution) -> Floats:
+    """How roomy each bin is for each item, not cut off at the number that is wanted."""
+    rooms = solution.problem.rooms
+    headroom = rooms.headroom()
+    return np.where(rooms.fit(headroom) > 0, np.floor(headroom), 0)

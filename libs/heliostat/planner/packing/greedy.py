@@ -1,0 +1,73 @@
+"""Buy, again and again, the node whose load is worth the most for its price."""
+
+import numpy as np
+
+from heliostat.planner.packing.first_fit import first_fit
+from heliostat.planner.packing.problem import Problem, Solution
+from heliostat.planner.packing.rooms import Floats, Rooms
+
+
+def greedy(problem: Problem) -> Solution:
+    solution = Solution(problem)
+    first_fit(solution)
+    buy_greedily(solution, lone_costs(problem))
+    return solution
+
+
+def bin_costs(problem: Problem) -> Floats:
+    """[bin]: its share of a replica's cost. Infinite where none can be bought."""
+    market = problem.market
+    costs: Floats = np.append(market.cost / market.hosts, np.inf)[problem.offer]
+    return costs
+
+
+def lone_costs(problem: Problem) -> Floats:
+    """[item]: what one costs on the nodes that suit it best, if they hold nothing else."""
+    rooms = problem.rooms
+    headroom = rooms.headroom()
+    costs = bin_costs(problem)[:, None] / np.maximum(np.floor(headroom), 1)
+    cheapest: Floats = np.where(rooms.fit(headroom) > 0, costs, np.inf).min(axis=0)
+    # What cannot be bought has first call on the nodes that are there.
+    known = np.isfinite(cheapest)
+    cheapest[~known] = 2 * cheapest.max(initial=1.0, where=known)
+    return cheapest
+
+
+def fill(rooms: Rooms, values: Floats) -> None:
+    """Load each row until nothing more fits, for as much value as a greedy choice finds.
+
+    Taking half of what fits, and choosing again, keeps the dimensions in balance.
+    """
+    rows = np.arange(len(rooms))
+    while True:
+        headroom = rooms.headroom()
+        fit = rooms.fit(headroom)
+        best = np.where(fit > 0, headroom * values, -1).argmax(axis=1)
+        counts = fit[rows, best]
+        if not counts.any():
+            return
+        rooms.put(best, np.ceil(counts / 2))
+
+
+def buy_greedily(solution: Solution, values: Floats) -> None:
+    problem = solution.problem
+    costs = bin_costs(problem)
+    while not solution.is_complete:
+        available = solution.available()
+        bins = np.flatnonzero((available > 0) & (problem.offer >= 0))
+        items = np.flatnonzero(solution.left)
+        if not len(bins):
+            return
+        rooms = problem.rooms.take(bins).narrowed(items, solution.left[items])
+        fill(rooms, values[items])
+        if not rooms.load.any():
+            return
+        # The other hosts of a replica that has been bought are already paid for.
+        paid = solution.spare[bins] > 0
+        worth = rooms.load @ values[items] / np.where(paid, costs[bins] * 1e-6, costs[bins])
+        best = int(np.where(rooms.load.any(axis=1), worth, -1).argmax())
+        load = np.zeros_like(solution.left)
+        load[items] = rooms.load[best]
+        repeats = np.floor(solution.left[load > 0] / load[load > 0]).min()
+        most = solution.spare[bins[best]] if paid[best] else available[bins[best]]
+        solution.add(int(bins[best]), load, min(repeats, most))

@@ -1,0 +1,121 @@
+"""Nodes with what has been put on them so far. Each step of packing makes a new layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from heliostat.planner.packing.first_fit import first_fit
+from heliostat.planner.packing.greedy import greedy
+from heliostat.planner.packing.problem import Market, Problem, Solution
+from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
+
+Solver = Callable[[Problem], Solution]
+
+
+@dataclass(frozen=True)
+class Layout:
+    rooms: Rooms
+    """Row N is origin N with nothing on it, for each origin. Loaded rows follow."""
+    copies: Floats
+    """[row]"""
+    offer: Ints
+    """[origin]: the offer that sells it, or -1 for nodes that exist."""
+    per_replica: Floats
+    """[origin]"""
+    market: Market
+    """What may still be bought."""
+    bought: Floats
+    """[offer]"""
+
+    @property
+    def placed(self) -> Floats:
+        """[item]"""
+        return self.copies @ self.rooms.load
+
+    def with_quotas(self, quotas: Floats) -> Self:
+        """`quotas` is by group, and holds for every node."""
+        by_origin = np.tile(quotas, (len(self.offer), 1))
+        return replace(self, rooms=self.rooms.with_rules(quotas=by_origin))
+
+    def packed(
+        self,
+        wanted: Floats,
+        required: Floats,
+        solver: Solver,
+        allowed: Mask | None = None,
+        offers: Mask | None = None,
+    ) -> Self:
+        """Add what fits of `wanted`, leaving out nothing that there is still room for.
+
+        `allowed` [origin, item] and `offers` narrow the choice for this step only.
+        """
+        layout, start = self, self.placed
+        while True:
+            done = layout.placed - start
+            posed = layout._pose(wanted - done, np.maximum(required - done, 0), allowed, offers)
+            if posed is None:
+                return layout
+            problem, rows, items = posed
+            solution = Solution(problem)
+            first_fit(solution)
+            if not solution.is_complete:
+                solution = solver(problem)
+            if not solution.cuts and solver is greedy:
+                return layout
+            layout, solver = layout._with(solution, rows, items), greedy
+
+    def _pose(
+        self, wanted: Floats, required: Floats, allowed: Mask | None, offers: Mask | None
+    ) -> tuple[Problem, Ints, Ints] | None:
+        """The problem that is left, with the rows and items that its bins and items stand for."""
+        items = np.flatnonzero(wanted)
+        if not len(items):
+            return None
+        market = self.market if offers is None else self.market.only(offers)
+        offer = np.full(len(self.rooms), -1)
+        offer[: len(self.offer)] = np.where(
+            np.append(market.room(), 0)[self.offer] > 0, self.offer, -1
+        )
+        rooms = self.rooms
+        if allowed is not None:
+            rooms = rooms.with_rules(caps=rooms.rules.caps * allowed)
+        rows = np.flatnonzero((self.copies > 0) | (offer >= 0))
+        # Origins are in order of preference. Within one, fill the nodes that have been begun.
+        rows = rows[np.lexsort((-rows, rooms.origin[rows]))]
+        fits = rooms.take(rows).narrowed(items, wanted[items]).fit() > 0
+        rows, items = rows[fits.any(axis=1)], items[fits.any(axis=0)]
+        if not len(items):
+            return None
+        problem = Problem(
+            rooms=rooms.take(rows).narrowed(items, wanted[items]),
+            copies=self.copies[rows],
+            offer=offer[rows],
+            per_replica=self.per_replica[rooms.origin[rows]],
+            market=market,
+            wanted=wanted[items],
+            required=required[items],
+        )
+        return problem, rows, items
+
+    def _with(self, solution: Solution, rows: Ints, items: Ints) -> Self:
+        if not solution.cuts:
+            return self
+        bins, narrow_loads, times = (
+            np.array(column) for column in zip(*solution.cuts, strict=True)
+        )
+        loads = np.zeros((len(bins), self.rooms.load.shape[1]))
+        loads[:, items] = narrow_loads
+        filled = self.rooms.take(rows[bins])
+        filled.put_loads(loads)
+        copies = self.copies.copy()
+        copies[: len(self.offer)] += np.append(solution.bought, 0)[self.offer] * self.per_replica
+        np.subtract.at(copies, rows[bins], times)
+        return replace(
+            self,
+            rooms=self.rooms.joined(filled),
+            copies=np.concatenate([copies, times]),
+            market=self.market.after(solution.bought),
+            bought=self.bought + solution.bought,
+        )

@@ -1,0 +1,53 @@
+"""A plan as messages."""
+
+from typing import cast
+
+from heliostat.api.autoscaler.v1 import plan_pb2
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
+from heliostat.wire.reason import write_reason
+
+
+def write_plan(plan: Plan, *, with_kept: bool = True) -> plan_pb2.Plan:
+    return plan_pb2.Plan(
+        summary=write_reason(plan.summary),
+        launches=map(write_launch, plan.launches),
+        removals=map(write_removal, plan.removals),
+        kept=map(_write_kept, plan.kept if with_kept else ()),
+        unmet=map(_write_unmet, plan.unmet),
+        price_per_hour=plan.price_per_hour,
+        prices_estimated=plan.prices_estimated,
+    )
+
+
+def write_launch(launch: Launch) -> instances_pb2.Launch:
+    return instances_pb2.Launch(
+        node_type=launch.node_type, hosts=launch.hosts, reason=write_reason(launch.reason)
+    )
+
+
+def write_removal(removal: Verdict) -> instances_pb2.Removal:
+    return instances_pb2.Removal(
+        instance_id=removal.instance_id, reason=write_reason(removal.reason)
+    )
+
+
+def write_kind(kind: DemandKind) -> plan_pb2.DemandKind.ValueType:
+    return cast("plan_pb2.DemandKind.ValueType", kind.value)
+
+
+def _write_kept(kept: Verdict) -> plan_pb2.Kept:
+    return plan_pb2.Kept(
+        instance_id=kept.instance_id, node_type=kept.node_type, reason=write_reason(kept.reason)
+    )
+
+
+def _write_unmet(unmet: Unmet) -> plan_pb2.Unmet:
+    return plan_pb2.Unmet(
+        kind=write_kind(unmet.kind),
+        index=unmet.position,
+        count=unmet.copies,
+        description=unmet.description,
+        reason=write_reason(unmet.reason),
+        infeasible=unmet.infeasible,
+    )

@@ -1,0 +1,1 @@
+"""The autoscaler service: the loop that turns demand into plans."""

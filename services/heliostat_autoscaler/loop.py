@@ -1,0 +1,156 @@
+"""The control loop: read, plan, apply, publish; then wait for a change or a deadline."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.api.state.v1 import state_pb2
+from heliostat.client.fleets import FleetFeed, FleetView
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import (
+    HeliostatError,
+    NotFoundError,
+    RefusedError,
+    StaleError,
+    UnavailableError,
+)
+from heliostat.model.plan import Plan
+from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import Snapshot
+from heliostat.observability import tracing
+from heliostat.observability.troubles import Troubles
+from heliostat.planner.memory import Memory, remember
+from heliostat.planner.plan import make_plan
+from heliostat.signals import Alarm
+from heliostat.wire.plan import write_launch, write_removal
+from heliostat_autoscaler.announcer import Announcer
+from heliostat_autoscaler.metrics import Metrics
+from heliostat_autoscaler.publisher import Publisher
+from heliostat_autoscaler.rounds import Decision, Rounds
+
+log = structlog.get_logger()
+
+# A round runs at least this often, which is what shows that the loop and its peers are alive.
+QUIET_INTERVAL_S = 5.0
+RETRY_S = 1.0
+# Changes that follow each other closely share a round, and planning leaves the CPU to others.
+MIN_PAUSE_S = 0.01
+
+_NO_DATA = Reason(Code.NO_DATA, "no node has sent a heartbeat yet")
+
+
+class Loop:
+    def __init__(
+        self,
+        rounds: Rounds,
+        snapshots: SnapshotFeed,
+        fleets: FleetFeed,
+        publisher: Publisher,
+        announcer: Announcer,
+        metrics: Metrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self._rounds = rounds
+        self._snapshots = snapshots
+        self._fleets = fleets
+        self._publisher = publisher
+        self._announcer = announcer
+        self._metrics = metrics
+        self._clock = clock
+        self._alarm = Alarm()
+        self._memory = Memory()
+        self._troubles = Troubles()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._snapshots.watch(self._alarm.ring))
+            group.create_task(self._fleets.watch(self._alarm.ring))
+            while True:
+                wait_s = await self._guarded_round()
+                await asyncio.sleep(MIN_PAUSE_S)
+                await self._alarm.wait(wait_s)
+
+    async def _guarded_round(self) -> float:
+        """Run a round, whatever happens in it, and return the longest wait before the next."""
+        rounds, began = self._rounds, time.monotonic()
+        try:
+            due_s = await self._round()
+        except Exception as error:
+            known = isinstance(error, HeliostatError)
+            rounds.problem = str(error) if known else f"the round failed: {error!r}"
+            rounds.failed += 1
+            if self._troubles.report("round", rounds.problem) and not known:
+                log.exception("round_failed")
+            return RETRY_S
+        finally:
+            rounds.count += 1
+            self._metrics.round_ended(time.monotonic() - began)
+        rounds.problem, rounds.last_good_s = None, self._clock()
+        self._troubles.report("round", None)
+        return QUIET_INTERVAL_S if due_s is None else min(due_s - self._clock(), QUIET_INTERVAL_S)
+
+    async def _round(self) -> float | None:
+        """Returns when the next round is due even if nothing changes."""
+        rounds, began_s = self._rounds, self._clock()
+        # The fleet first: a snapshot older than the fleet could lack a node that has joined.
+        rounds.view = view = await self._fleets.fetch()
+        rounds.reading = reading = await self._snapshots.fetch()
+        snapshot = reading.snapshot
+        if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
+            rounds.decision = Decision(Plan(_NO_DATA), began_s, 0.0)
+            return None
+        if snapshot is None or snapshot.stale:
+            raise UnavailableError(
+                f"no fresh snapshot, so nothing changes: {reading.header.problem}"
+            )
+        if view.message.stale:
+            raise UnavailableError("the provider cannot be read, so nothing changes")
+        decision = await asyncio.to_thread(self._plan, view, snapshot)
+        rounds.decision = decision
+        if decision.plan.launches or decision.plan.removals:
+            try:
+                rounds.decision = await self._apply(decision, view, snapshot, began_s)
+            except StaleError as error:
+                log.debug("plan_stale", detail=str(error))
+                return self._clock()
+        self._announcer.unmet(decision)
+        await self._publisher.publish(view, reading, decision.plan)
+        return decision.plan.due_s
+
+    def _plan(self, view: FleetView, snapshot: Snapshot) -> Decision:
+        now_s, began = self._clock(), time.thread_time()
+        self._memory = remember(self._memory, snapshot, view.spec.policy, now_s)
+        plan = make_plan(view.spec, view.fleet, snapshot, now_s, self._memory)
+        return Decision(plan, now_s, time.thread_time() - began)
+
+    async def _apply(
+        self, decision: Decision, view: FleetView, snapshot: Snapshot, began_s: float
+    ) -> Decision:
+        decision, plan = replace(decision, id=uuid.uuid4().hex), decision.plan
+        request = instances_pb2.ApplyPlanRequest(
+            request_id=decision.id,
+            spec_version=view.message.spec_version,
+            instances_version=view.message.instances_version,
+            cluster_id=snapshot.cluster_id,
+            launches=map(write_launch, plan.launches),
+            removals=map(write_removal, plan.removals),
+        )
+        attributes = {"decision.id": decision.id, "decision.summary": plan.summary.message}
+        with tracing.started("decision", began_s, attributes):
+            tracing.record("plan", decision.time_s, self._clock())
+            try:
+                await self._fleets.apply(request)
+            except (RefusedError, NotFoundError):
+                if not (plan.launches and plan.removals):
+                    raise
+                # One removal that is no longer allowed must not hold up the launches.
+                request.ClearField("removals")
+                await self._fleets.apply(request)
+                decision = replace(decision, plan=replace(plan, removals=()))
+            self._announcer.applied(decision)
+        return decision

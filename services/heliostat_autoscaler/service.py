@@ -1,0 +1,93 @@
+"""Wires the parts of the autoscaler service together, and answers its RPCs."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+import grpc
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
+from heliostat.client.events import EventSink
+from heliostat.client.fleets import FleetFeed
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import NotFoundError
+from heliostat.observability.troubles import Troubles
+from heliostat.rpc.address import Address
+from heliostat.rpc.peer import Peer
+from heliostat_autoscaler.announcer import Announcer
+from heliostat_autoscaler.loop import Loop
+from heliostat_autoscaler.metrics import Metrics, serving
+from heliostat_autoscaler.publisher import Publisher
+from heliostat_autoscaler.rounds import Rounds
+from heliostat_autoscaler.status import plan_message, status_message
+
+METRICS_RETRY_S = 5.0
+
+
+class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
+    def __init__(
+        self,
+        state: Peer,
+        instances: Peer,
+        telemetry: Peer,
+        *,
+        metrics_address: Address | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._clock = clock
+        self._rounds = Rounds(clock())
+        self._troubles = Troubles()
+        self._events = EventSink(telemetry)
+        self._metrics = Metrics(self._rounds, clock)
+        self._metrics_address = metrics_address
+        self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
+        self._loop = Loop(
+            self._rounds,
+            SnapshotFeed(state, clock),
+            FleetFeed(instances),
+            self._publisher,
+            Announcer(self._events),
+            self._metrics,
+            clock,
+        )
+
+    def register(self, server: grpc.aio.Server) -> Sequence[str]:
+        autoscaler_pb2_grpc.add_AutoscalerServiceServicer_to_server(self, server)
+        return [autoscaler_pb2.DESCRIPTOR.services_by_name["AutoscalerService"].full_name]
+
+    def is_healthy(self) -> bool:
+        return not self._rounds.is_stalled(self._clock())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._events.run())
+            group.create_task(self._loop.run())
+            if self._metrics_address is not None:
+                group.create_task(self._serve_metrics(self._metrics_address))
+
+    async def _serve_metrics(self, address: Address) -> None:
+        """A port that is taken does not stop scaling. It is tried again until it is free."""
+        while True:
+            try:
+                with serving(self._metrics, address):
+                    self._troubles.report("metrics", None)
+                    await asyncio.Event().wait()
+            except OSError as error:
+                message = f"metrics are not served on port {address.port}: {error.strerror}"
+                self._troubles.report("metrics", message)
+                await asyncio.sleep(METRICS_RETRY_S)
+
+    async def GetStatus(
+        self, request: autoscaler_pb2.GetStatusRequest, context: object
+    ) -> autoscaler_pb2.GetStatusResponse:
+        troubles = (self._troubles, self._publisher.troubles, self._events.troubles)
+        warnings = [message for each in troubles for message in each.messages()]
+        status = status_message(self._rounds, warnings, self._clock())
+        return autoscaler_pb2.GetStatusResponse(status=status)
+
+    async def GetPlan(
+        self, request: autoscaler_pb2.GetPlanRequest, context: object
+    ) -> autoscaler_pb2.GetPlanResponse:
+        if self._rounds.decision is None:
+            raise NotFoundError(f"there is no plan yet: {self._rounds.problem}")
+        return autoscaler_pb2.GetPlanResponse(plan=plan_message(self._rounds.decision))

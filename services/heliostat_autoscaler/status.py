@@ -1,0 +1,99 @@
+"""The latest round as the messages that `GetStatus` and `GetPlan` return."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
+from heliostat.api.state.v1 import state_pb2
+from heliostat.client.fleets import FleetView
+from heliostat.model.demand import Demand
+from heliostat.model.fleet import InstanceState
+from heliostat.model.plan import DemandKind
+from heliostat.model.reason import duration
+from heliostat.model.resources import UNIT, belongs_to_group
+from heliostat.model.snapshot import Snapshot
+from heliostat.planner.account import describe_gang
+from heliostat.wire import times
+from heliostat.wire.plan import write_kind, write_plan
+from heliostat_autoscaler.rounds import Decision, Rounds
+from heliostat_autoscaler.tally import hosts_by_type, usage
+
+MAX_LISTED = 10
+
+
+def plan_message(decision: Decision, *, with_kept: bool = True) -> plan_pb2.Plan:
+    message = write_plan(decision.plan, with_kept=with_kept)
+    message.MergeFrom(
+        plan_pb2.Plan(
+            decision_id=decision.id,
+            create_time=times.timestamp(decision.time_s),
+            plan_duration=times.duration(decision.cpu_s),
+        )
+    )
+    return message
+
+
+def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> autoscaler_pb2.Status:
+    problem = rounds.problem
+    if problem is None and rounds.is_stalled(now_s):
+        problem = f"no round has finished for {duration(rounds.since_good_s(now_s))}"
+    status = autoscaler_pb2.Status(
+        healthy=problem is None,
+        problem=problem or "",
+        last_good_round_time=times.timestamp(rounds.last_good_s),
+        rounds=rounds.count,
+        failed_rounds=rounds.failed,
+        freshness=state_pb2.FRESHNESS_NO_DATA,
+        plan=plan_message(rounds.decision, with_kept=False) if rounds.decision else None,
+        warnings=warnings,
+    )
+    snapshot = rounds.reading.snapshot if rounds.reading else None
+    if rounds.reading is not None:
+        status.freshness = rounds.reading.header.freshness
+        status.warnings.extend(f"ignored: {fault}" for fault in rounds.reading.faults[:MAX_LISTED])
+    if snapshot is not None:
+        status.demand.extend(_pending(snapshot.demand))
+        for name, used, units in usage(snapshot):
+            status.usage[name].used, status.usage[name].total = used / UNIT, units / UNIT
+    if (view := rounds.view) is not None:
+        status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
+        status.node_types.extend(_node_types(view, snapshot))
+        status.backoffs.extend(view.message.backoffs)
+        status.warnings.extend(view.message.warnings)
+        lost = [each for each in view.fleet.instances.values() if each.state is InstanceState.LOST]
+        status.warnings.extend(f"{each.id}: {each.reason.message}" for each in lost[:MAX_LISTED])
+    return status
+
+
+def _node_types(
+    view: FleetView, snapshot: Snapshot | None
+) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
+    hosts = hosts_by_type(view.fleet, snapshot)
+    configured = view.spec.node_types
+    for name in [*configured, *sorted({name for name, _ in hosts} - configured.keys())]:
+        node_type = configured.get(name)
+        yield autoscaler_pb2.NodeTypeStatus(
+            name=name,
+            busy=hosts[name, "busy"],
+            idle=hosts[name, "idle"],
+            starting=hosts[name, "starting"],
+            leaving=hosts[name, "leaving"],
+            lost=hosts[name, "lost"],
+            configured=node_type is not None,
+            min_workers=node_type.min_workers if node_type else 0,
+            max_workers=node_type.max_workers if node_type else 0,
+            price_per_hour=node_type.price_per_hour if node_type else None,
+        )
+
+
+def _pending(demand: Demand) -> Iterator[autoscaler_pb2.PendingDemand]:
+    counts: Counter[tuple[DemandKind, str]] = Counter()
+    for kind, requests in ((DemandKind.REQUEST, demand.requests), (DemandKind.FLOOR, demand.floor)):
+        for bundle, copies in requests:
+            if not any(belongs_to_group(name) for name, _ in bundle.shape):
+                counts[kind, str(bundle)] += copies
+    counts.update((DemandKind.GANG, describe_gang(gang)) for gang in demand.gangs if gang.bundles)
+    for (kind, description), count in (+counts).most_common():
+        yield autoscaler_pb2.PendingDemand(
+            kind=write_kind(kind), description=description, count=count
+        )
