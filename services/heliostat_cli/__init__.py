@@ -1,0 +1,1 @@
+"""The `heliostat` command. It is the only package that imports the services."""

@@ -1,0 +1,63 @@
+"""Builds the services that the settings name, on one server."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from heliostat.rpc.address import Address
+from heliostat.rpc.host import Host, Service
+from heliostat.rpc.peer import Peer
+from heliostat.rpc.security import Security
+from heliostat_cli.settings import Settings
+
+
+@contextlib.asynccontextmanager
+async def assemble(
+    settings: Settings, security: Security
+) -> AsyncIterator[tuple[Host, list[Service]]]:
+    async with contextlib.AsyncExitStack() as stack:
+        # Entered before the host, so that files stay open until the last call has been answered.
+        files = stack.enter_context(contextlib.ExitStack())
+        host = await stack.enter_async_context(Host(Address.parse(settings.listen), security))
+        peers = {
+            name: await stack.enter_async_context(Peer(f"the {name} service", address, security))
+            for name, address in settings.peers.items()
+        }
+        if len(settings.services) > 1:
+            peers |= dict.fromkeys(settings.services, host.own_peer())
+        yield host, [_build(name, settings, peers, files) for name in settings.services]
+
+
+def _build(
+    name: str, settings: Settings, peers: dict[str, Peer], files: contextlib.ExitStack
+) -> Service:
+    if name == "state":
+        from heliostat_state.service import StateService
+
+        return StateService(settings.gcs_address, settings.heartbeat_timeout_s)
+    if name == "telemetry":
+        from heliostat_telemetry import service as telemetry
+        from heliostat_telemetry.history import Retention
+
+        retention = Retention(settings.history_events, settings.history_days * 86_400)
+        return files.enter_context(telemetry.open_service(settings.state_folder(), retention))
+    if name == "instances":
+        from heliostat_instances import service as instances
+        from heliostat_instances.config_files import ConfigFiles
+
+        return files.enter_context(
+            instances.open_service(
+                ConfigFiles(settings.config, settings.policy) if settings.config else None,
+                settings.state_folder(),
+                peers["state"],
+                peers["telemetry"],
+                gcs_address=settings.gcs_address,
+            )
+        )
+    from heliostat_autoscaler.service import AutoscalerService
+
+    return AutoscalerService(
+        peers["state"],
+        peers["instances"],
+        peers["telemetry"],
+        metrics_address=settings.metrics_address(),
+    )

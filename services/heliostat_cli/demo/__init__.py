@@ -1,0 +1,1 @@
+"""`heliostat demo`: a private Ray cluster, the four services and a real workload."""

@@ -1,0 +1,63 @@
+"""The command tree, and the one place where an error becomes a message and an exit status.
+
+Commands import what they need when they run, so that `--help` is quick and each service's
+process holds only its own code.
+"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat_cli import client_commands, server_commands
+from heliostat_cli.text import plain
+
+app = typer.Typer(
+    help="A replacement for Ray's cluster autoscaler.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"heliostat {version('heliostat')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """Watch a private Ray cluster grow for real work and shrink again. Needs the `ray` extra."""
+    from heliostat_cli.demo.run import run_demo
+
+    raise typer.Exit(run_demo())
+
+
+app.command()(server_commands.run)
+app.add_typer(server_commands.serve, name="serve")
+app.command()(client_commands.status)
+
+
+def main() -> None:
+    # gRPC's C core would write to standard error what our own messages already say.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(prog_name="heliostat")
+    except HeliostatError as error:
+        print(f"heliostat: {plain(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)

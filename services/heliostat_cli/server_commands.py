@@ -1,0 +1,139 @@
+"""`heliostat run` and `heliostat serve`."""
+
+import typer
+
+from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile
+from heliostat_cli.server_options import (
+    GcsAddress,
+    HeartbeatTimeout,
+    HistoryDays,
+    HistoryEvents,
+    Listen,
+    MonitorIp,
+    NodesGcsAddress,
+    PeerAddress,
+    ProcessOptions,
+    StateDir,
+    with_process_options,
+)
+from heliostat_cli.settings import Settings
+
+STATE_ADDRESS = "127.0.0.1:7461"
+INSTANCES_ADDRESS = "127.0.0.1:7462"
+TELEMETRY_ADDRESS = "127.0.0.1:7463"
+
+serve = typer.Typer(help="Run one service. They can start in any order.", no_args_is_help=True)
+
+
+@with_process_options
+def run(
+    process: ProcessOptions,
+    gcs_address: GcsAddress = None,
+    config: ConfigFile = None,
+    policy: PolicyFile = None,
+    listen: Listen = DEFAULT_ADDRESS,
+    state_dir: StateDir = None,
+    monitor_ip: MonitorIp = None,
+    heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout_s,
+    history_events: HistoryEvents = Settings.history_events,
+    history_days: HistoryDays = Settings.history_days,
+) -> None:
+    """Scale a cluster, with all four services in one process. Takes the flags of Ray's monitor.py.
+
+    \b
+    Example:
+      heliostat run --gcs-address 127.0.0.1:6379 --config cluster.yaml
+    """
+    settings = Settings(
+        listen=listen,
+        gcs_address=gcs_address,
+        config=config,
+        policy=policy,
+        state_dir=state_dir,
+        monitor_ip=monitor_ip,
+        heartbeat_timeout_s=heartbeat_timeout,
+        history_events=history_events,
+        history_days=history_days,
+    )
+    _start(process, settings)
+
+
+@serve.command("state")
+@with_process_options
+def serve_state(
+    process: ProcessOptions,
+    gcs_address: GcsAddress = None,
+    listen: Listen = STATE_ADDRESS,
+    heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout_s,
+) -> None:
+    """The link to Ray's GCS: nodes, demand and drains."""
+    settings = Settings(
+        listen, ("state",), gcs_address=gcs_address, heartbeat_timeout_s=heartbeat_timeout
+    )
+    _start(process, settings)
+
+
+@serve.command("autoscaler")
+@with_process_options
+def serve_autoscaler(
+    process: ProcessOptions,
+    listen: Listen = DEFAULT_ADDRESS,
+    state_address: PeerAddress = STATE_ADDRESS,
+    instances_address: PeerAddress = INSTANCES_ADDRESS,
+    telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
+    monitor_ip: MonitorIp = None,
+) -> None:
+    """The loop that turns demand into plans."""
+    peers = {"state": state_address, "instances": instances_address, "telemetry": telemetry_address}
+    _start(process, Settings(listen, ("autoscaler",), peers, monitor_ip=monitor_ip))
+
+
+@serve.command("instances")
+@with_process_options
+def serve_instances(
+    process: ProcessOptions,
+    config: ConfigFile = None,
+    policy: PolicyFile = None,
+    gcs_address: NodesGcsAddress = None,
+    listen: Listen = INSTANCES_ADDRESS,
+    state_dir: StateDir = None,
+    state_address: PeerAddress = STATE_ADDRESS,
+    telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
+) -> None:
+    """The config, the instances and the provider."""
+    settings = Settings(
+        listen,
+        ("instances",),
+        {"state": state_address, "telemetry": telemetry_address},
+        gcs_address=gcs_address,
+        config=config,
+        policy=policy,
+        state_dir=state_dir,
+    )
+    _start(process, settings)
+
+
+@serve.command("telemetry")
+@with_process_options
+def serve_telemetry(
+    process: ProcessOptions,
+    listen: Listen = TELEMETRY_ADDRESS,
+    state_dir: StateDir = None,
+    history_events: HistoryEvents = Settings.history_events,
+    history_days: HistoryDays = Settings.history_days,
+) -> None:
+    """The history of decisions."""
+    settings = Settings(
+        listen,
+        ("telemetry",),
+        state_dir=state_dir,
+        history_events=history_events,
+        history_days=history_days,
+    )
+    _start(process, settings)
+
+
+def _start(process: ProcessOptions, settings: Settings) -> None:
+    from heliostat_cli.server_process import run_until_signalled
+
+    run_until_signalled(process, settings)

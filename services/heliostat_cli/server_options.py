@@ -1,0 +1,118 @@
+"""The options of `run` and `serve`. Those that Ray's `monitor.py` has keep its names."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from heliostat_cli.options import TlsCa, TlsCert, TlsKey, TokenFile
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+    CRITICAL = "critical"
+
+
+Listen = Annotated[
+    str,
+    typer.Option(
+        metavar="HOST:PORT", help="Where to serve. Any address but loopback needs a token or TLS."
+    ),
+]
+GcsAddress = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", help="Ray's GCS. Without one, heartbeats describe the nodes."
+    ),
+]
+NodesGcsAddress = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="The GCS that the provider's nodes join.")
+]
+StateDir = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        envvar="HELIOSTAT_STATE_DIR",
+        help="For the journal and the history. By default a folder under ~/.local/state/heliostat.",
+    ),
+]
+HeartbeatTimeout = Annotated[
+    float,
+    typer.Option(metavar="SECONDS", help="Without a GCS, prune a node that is silent this long."),
+]
+HistoryEvents = Annotated[
+    int, typer.Option(metavar="COUNT", min=1, max=10**12, help="The most events to keep.")
+]
+HistoryDays = Annotated[float, typer.Option(metavar="DAYS", help="How long to keep an event.")]
+MonitorIp = Annotated[
+    str | None,
+    typer.Option(
+        metavar="IP",
+        help="Serve Prometheus metrics on port 44217 (or AUTOSCALER_METRIC_PORT), and tell Ray "
+        "that they are at this address.",
+    ),
+]
+PeerAddress = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where that service listens.")]
+
+
+@dataclass(frozen=True)
+class ProcessOptions:
+    """What every server process takes."""
+
+    token_file: TokenFile = None
+    tls_cert: TlsCert = None
+    tls_key: TlsKey = None
+    tls_ca: TlsCa = None
+    logging_level: Annotated[
+        Level,
+        typer.Option(envvar="RAY_LOGGER_LEVEL", case_sensitive=False, help="The least to log."),
+    ] = Level.INFO
+    logging_format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FORMAT",
+            help="A format of Python's `logging`. Without one: JSON, or columns on a terminal.",
+        ),
+    ] = None
+    logs_dir: Annotated[
+        str, typer.Option(metavar="DIR", help="Log to a file here, not to standard error.")
+    ] = ""
+    logging_filename: Annotated[
+        str, typer.Option(metavar="NAME", help="That file's name. Empty means standard error.")
+    ] = "monitor.log"
+    logging_rotate_bytes: Annotated[
+        int, typer.Option(metavar="BYTES", min=0, help="Rotate files at this size. 0 means never.")
+    ] = 512 * 2**20
+    logging_rotate_backup_count: Annotated[
+        int, typer.Option(metavar="COUNT", min=0, help="How many rotated files to keep.")
+    ] = 5
+    stdout_filepath: Annotated[
+        str, typer.Option(metavar="FILE", help="Send standard output to this file.")
+    ] = ""
+    stderr_filepath: Annotated[
+        str, typer.Option(metavar="FILE", help="Send standard error to this file.")
+    ] = ""
+
+
+def with_process_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command each field of `ProcessOptions` as a flag, gathered in its first parameter."""
+    names = [field.name for field in dataclasses.fields(ProcessOptions)]
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *inspect.signature(ProcessOptions).parameters.values()]
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        command(ProcessOptions(**{name: given.pop(name) for name in names}), **given)
+
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering

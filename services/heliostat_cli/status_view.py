@@ -1,0 +1,90 @@
+"""`heliostat status` for people."""
+
+import time
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
+from heliostat.model.reason import duration
+from heliostat.model.resources import BYTE_RESOURCES
+from heliostat.wire.times import seconds
+from heliostat_cli.reports import line, table
+
+MAX_ROWS = 12
+
+_KINDS = {
+    plan_pb2.DEMAND_KIND_REQUEST: "tasks and actors",
+    plan_pb2.DEMAND_KIND_GANG: "placement groups",
+    plan_pb2.DEMAND_KIND_FLOOR: "request_resources",
+}
+
+
+def status_view(status: autoscaler_pb2.Status) -> RenderableType:
+    return Group(*_sections(status))
+
+
+def nodes_table(status: autoscaler_pb2.Status) -> Table:
+    headings = ["Node type", ">Busy", ">Idle", ">Starting", ">Leaving", ">Lost", ">Min", ">Max"]
+    rows = (
+        [
+            each.name or "(none)",
+            *map(str, (each.busy, each.idle, each.starting, each.leaving, each.lost)),
+            *(map(str, (each.min_workers, each.max_workers)) if each.configured else "--"),
+            f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-",
+        ]
+        for each in status.node_types
+    )
+    return table([*headings, ">Price/h"], rows)
+
+
+def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
+    name = status.cluster_name or "The cluster"
+    provider = f" ({status.provider_type} provider)" if status.provider_type else ""
+    verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
+    yield line((name, "bold"), f"{provider} is ", verdict)
+    if status.HasField("plan"):
+        yield line("Now: " if status.healthy else "Last plan: ", status.plan.summary.message)
+    if status.node_types:
+        yield ""
+        yield nodes_table(status)
+    if status.usage:
+        yield ""
+        yield line("In use: ", ", ".join(_usage(status)))
+    if status.demand:
+        yield ""
+        yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
+    if status.backoffs or status.warnings:
+        yield ""
+    for backoff in status.backoffs:
+        wait_s = seconds(backoff.retry_time) - time.time()
+        retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
+        yield line(("Failed: ", "red"), f"{backoff.node_type}: {backoff.message}{retry}")
+    for warning in status.warnings:
+        yield line(("Warning: ", "yellow"), warning)
+
+
+def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
+    for name, usage in sorted(status.usage.items()):
+        if name in BYTE_RESOURCES:
+            yield f"{usage.used / 2**30:.1f}/{usage.total / 2**30:.1f} GiB {name}"
+        else:
+            yield f"{usage.used:.12g}/{usage.total:.12g} {name}"
+
+
+def _demand(status: autoscaler_pb2.Status) -> Iterator[list[str]]:
+    unmet: dict[tuple[int, str], list[plan_pb2.Unmet]] = {}
+    for each in status.plan.unmet:
+        unmet.setdefault((each.kind, each.description), []).append(each)
+    # What is stuck matters most, so it is never among the rows that are cut.
+    entries = sorted(status.demand, key=lambda each: (each.kind, each.description) not in unmet)
+    for entry in entries[:MAX_ROWS]:
+        why = "it fits on nodes that are running or on their way" if status.healthy else "unknown"
+        if stuck := unmet.get((entry.kind, entry.description)):
+            count = sum(each.count for each in stuck)
+            some = f"{count:,} of them: " if count < entry.count else ""
+            why = some + "; ".join(dict.fromkeys(each.reason.message for each in stuck))
+        yield [f"{entry.count:,}", _KINDS.get(entry.kind, ""), entry.description, why]
+    if len(entries) > MAX_ROWS:
+        yield ["", "", f"and {len(entries) - MAX_ROWS:,} more shapes", "see --output json"]
