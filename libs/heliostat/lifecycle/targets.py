@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from heliostat.lifecycle.launches import queued_within_limits
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
-from heliostat.model.snapshot import Snapshot
+from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 
@@ -17,15 +17,18 @@ def change_needed(
     now_s: float,
 ) -> Change | None:
     """`fleet` must already have taken in `observation` and `snapshot`."""
-    may_delete = snapshot is not None and not snapshot.stale
     present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
+    # The last guard before a deletion: only a fresh snapshot can show that no node is alive there.
+    in_use = present
+    if snapshot is not None and not snapshot.stale:
+        in_use = {node.instance_id for node in snapshot.nodes if node.status is not NodeStatus.DEAD}
     remove: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
     for instance in fleet.instances.values():
         if instance.state is not InstanceState.DELETING:
             remaining.append(instance)
         elif instance.id in present:
-            if may_delete and not instance.is_held(now_s):
+            if instance.id not in in_use and not instance.is_held(now_s):
                 remove[instance.node_type].append(instance.id)
             else:
                 remaining.append(instance)

@@ -69,5 +69,10 @@ def buy_greedily(solution: Solution, values: Floats) -> None:
         load = np.zeros_like(solution.left)
         load[items] = rooms.load[best]
         repeats = np.floor(solution.left[load > 0] / load[load > 0]).min()
-        most = solution.spare[bins[best]] if paid[best] else available[bins[best]]
-        solution.add(int(bins[best]), load, min(repeats, most))
+        bin_ = int(bins[best])
+        most = solution.spare[bin_]
+        if not most:
+            # Leave the replicas' other hosts their share of the repeats.
+            replicas = max(repeats // problem.market.hosts[problem.offer[bin_]], 1)
+            most = min(available[bin_], replicas * problem.per_replica[bin_])
+        solution.add(bin_, load, min(repeats, most))

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
+from tests.planner.planning import kept, launched, plan_for, removed, unmet
+from tests.support.values import NOW, instance, node, node_type, spec_of, tasks
+
+GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, max_workers=6, price=3)
+
+
+def test_idle_node_leaves_after_its_timeout_and_the_plan_says_when():
+    plan = plan_for(spec_of(GPU), node("old", GPU, idle_s=61), node("new", GPU, idle_s=45))
+    assert (removed(plan), kept(plan)) == ({"old": "IDLE_TIMEOUT"}, {"new": "IDLE_WITHIN_TIMEOUT"})
+    assert plan.due_s == NOW + 15
+
+
+def test_types_own_idle_timeout_wins():
+    patient = replace(GPU, idle_timeout_s=600)
+    assert removed(plan_for(spec_of(patient), node("n", patient, idle_s=599))) == {}
+
+
+def test_node_with_all_resources_free_stays_while_ray_calls_it_busy():
+    holder = replace(node("n", GPU, free={"CPU": 8, "GPU": 1}), activity=("Busy workers on node.",))
+    plan = plan_for(spec_of(GPU), holder)
+    assert plan.removals == ()
+    assert plan.kept[0].reason.message == "it holds work: Busy workers on node."
+
+
+def test_head_and_unknown_nodes_are_never_removed():
+    plan = plan_for(spec_of(GPU, max_workers=0), node("n", GPU, idle_s=999), unmanaged=["n"])
+    assert (plan.removals, {each.reason.code for each in plan.kept}) == ((), {"HEAD", "UNMANAGED"})
+
+
+def test_minimum_keeps_the_node_that_was_busy_last():
+    nodes = [
+        node(name, GPU, idle_s=idle_s) for name, idle_s in (("a", 900), ("b", 100), ("c", 500))
+    ]
+    plan = plan_for(spec_of(replace(GPU, min_workers=1)), *nodes)
+    assert (sorted(removed(plan)), kept(plan)) == (["a", "c"], {"b": "MINIMUM"})
+
+
+def test_idle_nodes_that_pending_work_fits_are_kept():
+    nodes = [node(f"n{n}", GPU, idle_s=100 + n) for n in range(4)]
+    plan = plan_for(spec_of(GPU), *nodes, tasks(24, {"CPU": 1}))
+    assert (launched(plan), removed(plan)) == ({}, {"n3": "IDLE_TIMEOUT"})
+
+
+def test_lowered_maximum_cancels_launches_and_drains_idle_nodes_but_spares_work():
+    busy = [node(f"busy{n}", GPU) for n in range(3)]
+    others = (
+        node("idle", GPU, idle_s=1),
+        instance("pod", GPU, "STARTING", waiting_for_host=True),
+        instance("launch", GPU, "REQUESTED"),
+    )
+    plan = plan_for(spec_of(replace(GPU, max_workers=2)), *busy, *others, tasks(1, {"GPU": 1}))
+    assert removed(plan) == dict.fromkeys(["launch", "pod", "idle"], "OVER_MAXIMUM")
+    assert (launched(plan), set(kept(plan).values())) == ({}, {"BUSY_OVER_MAXIMUM"})
+
+
+def test_machine_on_which_ray_may_be_starting_is_not_cancelled():
+    plan = plan_for(spec_of(GPU, max_workers=0), instance("up", GPU, "STARTING"))
+    assert plan.removals == ()
+
+
+def test_drain_budget_counts_drains_already_under_way():
+    nodes = [node(f"n{n}", GPU, idle_s=100 + n) for n in range(3)]
+    spec = spec_of(GPU, max_concurrent_drains=2)
+    plan = plan_for(spec, *nodes, instance("going", GPU, "DRAINING"))
+    assert (list(removed(plan)), set(kept(plan).values())) == (["n2"], {"DRAIN_BUDGET"})
+
+
+def test_node_that_refused_a_drain_is_left_alone_for_a_while():
+    refused = instance("n", GPU, keep_until_s=NOW + 7)
+    plan = plan_for(spec_of(GPU), refused, node("n", GPU, idle_s=100))
+    assert (plan.removals, plan.due_s) == ((), NOW + 7)
+
+
+def test_without_a_config_nothing_changes_and_nothing_is_called_infeasible():
+    observer = ClusterSpec("", READ_ONLY_PROVIDER)
+    plan = plan_for(observer, node("n", GPU, idle_s=9999), tasks(1, {"GPU": 9}))
+    assert (plan.launches, plan.removals, unmet(plan)) == ((), (), [(1, "READ_ONLY", False)])
