@@ -8,7 +8,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format generate check-generated breaking bench-reaction constraints clean
+.PHONY: demo test lint format generate check-generated breaking bench-reaction bench-idle constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -44,6 +44,9 @@ endif
 
 bench-reaction: .venv/.dev
 	$(BIN)/python -m benchmarks.reaction $(ARGS)
+
+bench-idle: .venv/.dev
+	$(BIN)/python -m benchmarks.idle $(ARGS)
 
 constraints: .venv/.dev
 	$(BIN)/python $(PIP_INSTALL) uv

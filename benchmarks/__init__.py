@@ -1,0 +1,1 @@
+"""Measurements of Heliostat. Run each from the root of the repository, with `python -m`."""
