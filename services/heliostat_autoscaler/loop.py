@@ -24,8 +24,7 @@ from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
 from heliostat.observability import tracing
 from heliostat.observability.troubles import Troubles
-from heliostat.planner.memory import Memory, remember
-from heliostat.planner.plan import make_plan
+from heliostat.planner.rounds import Memory, plan_round
 from heliostat.signals import Alarm
 from heliostat.wire.plan import write_launch, write_removal
 from heliostat_autoscaler.announcer import Announcer
@@ -124,8 +123,7 @@ class Loop:
 
     def _plan(self, view: FleetView, snapshot: Snapshot) -> Decision:
         now_s, began = self._clock(), time.thread_time()
-        self._memory = remember(self._memory, snapshot, view.spec.policy, now_s)
-        plan = make_plan(view.spec, view.fleet, snapshot, now_s, self._memory)
+        plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
         return Decision(plan, now_s, time.thread_time() - began)
 
     async def _apply(

@@ -1,7 +1,6 @@
 """Ray's reports of load and of queues lag each other."""
 
-from heliostat.planner.memory import Memory, remember
-from heliostat.planner.plan import make_plan
+from heliostat.planner.rounds import Memory, plan_round
 from tests.planner.planning import launched, world_of
 from tests.support.values import NOW, instance, node, node_type, spec_of, tasks
 
@@ -15,8 +14,8 @@ class Rounds:
     def plan(self, *things, after_s=0):
         self.now_s += after_s
         fleet, snapshot = world_of(*things)
-        self.memory = remember(self.memory, snapshot, self.spec.policy, self.now_s)
-        return make_plan(self.spec, fleet, snapshot, self.now_s, self.memory)
+        plan, self.memory = plan_round(self.memory, self.spec, fleet, snapshot, self.now_s)
+        return plan
 
 
 def test_work_that_has_landed_but_is_still_listed_is_not_bought_for_again():

@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.model.provider import Phase
-from heliostat.planner.plan import make_plan
+from heliostat.planner.rounds import plan_round
 from heliostat_autoscaler import loop
 from tests.support.waiting import eventually
 
@@ -180,13 +180,13 @@ async def test_failed_rounds_fail_the_health_check_and_the_loop_goes_on(stack):
         return health_pb2.HealthCheckResponse.ServingStatus.Name(answer.status)
 
     async with stack.running():
-        with mock.patch.object(loop, "make_plan", side_effect=ZeroDivisionError) as planner:
+        with mock.patch.object(loop, "plan_round", side_effect=ZeroDivisionError) as planner:
             await stack.beat("head", waiting=EIGHT_CPUS)
             status = await stack.until(stack.status, lambda s: "Zero" in s.problem, "a failure")
             assert (status.healthy, await health()) == (False, "SERVING")
             stack.skew_s = 61
             await stack.until(health, lambda answer: answer == "NOT_SERVING", "a failed check")
-            planner.side_effect = make_plan
+            planner.side_effect = plan_round
             await stack.until_states(STARTING=2)
             await stack.until(health, lambda answer: answer == "SERVING", "a passed check")
 

@@ -20,6 +20,9 @@ class PolicyFile(Section):
     node_grace_s: Seconds = _DEFAULTS.node_grace_s
     load_lag_s: Seconds = _DEFAULTS.load_lag_s
     max_concurrent_drains: Count | None = _DEFAULTS.max_concurrent_drains
+    fit_patience_s: Annotated[Seconds, Field(gt=0)] = _DEFAULTS.fit_patience_s
+    strict_priority: bool = _DEFAULTS.strict_priority
+    max_price_per_hour: Price | None = _DEFAULTS.max_price_per_hour
 
     def policy(self) -> Policy:
         return Policy(**self.model_dump(exclude={"prices"}))

@@ -1,6 +1,7 @@
 """Record a plan, after checking it against the limits and the safety rules whoever made it."""
 
 import hashlib
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from heliostat.model.fleet import (
     InstanceState,
 )
 from heliostat.model.plan import Launch
+from heliostat.model.prices import PRICE_SLACK, prices_of
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Reason, counted, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
@@ -134,6 +136,7 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts
         _check_launch(draft, spec, launch, staying)
+    _check_spending(spec, order, staying)
     if sum(launch.hosts for launch in order.launches) > MAX_HOSTS_PER_PLAN:
         raise InvalidInputError(f"one plan can launch at most {MAX_HOSTS_PER_PLAN:,} hosts")
     digest = hashlib.sha256(order.decision_id.encode()).hexdigest()[:10]
@@ -183,4 +186,22 @@ def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counte
         raise RefusedError(
             f"{name} is not launched for another {duration(backoff.retry_time_s - draft.now_s)}: "
             f"{backoff.message}"
+        )
+
+
+def _check_spending(spec: ClusterSpec, order: Order, after: Counter[str]) -> None:
+    """Only launches that cost nothing, or do no more than meet a minimum, may pass the cap."""
+    cap = spec.policy.max_price_per_hour
+    if cap is None:
+        return
+    per_host = prices_of(spec).per_host
+    spending = math.fsum(per_host.get(name, 0) * hosts for name, hosts in after.items())
+    launched = (spec.node_types[launch.node_type] for launch in order.launches)
+    if spending > cap + PRICE_SLACK * (2 + cap) and any(
+        per_host[each.name] and after[each.name] >= each.min_workers + each.hosts_per_replica
+        for each in launched
+    ):
+        raise RefusedError(
+            f"the plan would bring the workers to {spending:,.2f} an hour, above "
+            f"max_price_per_hour of {cap:,.2f}"
         )

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import IntEnum
 
 from heliostat.model.reason import Reason
 
 STAND_IN_PREFIX = "launch-"
 
 
-class InstanceState(Enum):
+class InstanceState(IntEnum):
     """`heliostat.lifecycle.states` has the legal moves. The numbers are those of the API."""
 
     QUEUED = 1

@@ -43,6 +43,8 @@ class Code(StrEnum):
     GANG_TOO_LARGE = auto()
     TYPE_MAXIMUM = auto()
     CLUSTER_MAXIMUM = auto()
+    SPENDING_CAP = auto()
+    NO_LOCALITY = auto()
     UPSCALING_SPEED = auto()
     BACKING_OFF = auto()
     NODES_FULL = auto()

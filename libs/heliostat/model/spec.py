@@ -36,6 +36,9 @@ class Policy:
     node_grace_s: float = 60.0
     load_lag_s: float = 2.5
     max_concurrent_drains: int | None = None
+    fit_patience_s: float = 30.0
+    strict_priority: bool = False
+    max_price_per_hour: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

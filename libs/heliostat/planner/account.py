@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from heliostat.model.demand import Bundle, Gang
+from heliostat.model.demand import Bundle, Demand, Gang
 from heliostat.model.plan import DemandKind, Launch, Placement, Unmet, Verdict
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import ClusterSpec
+from heliostat.planner.market import Terms
 from heliostat.planner.obstacles import Obstacle, Obstacles
-from heliostat.planner.prices import Prices
 from heliostat.planner.purchase import Purchase, Served
+from heliostat.planner.workload import DemandKey, Doubts
 
 MAX_NAMED = 3
 
-_FOR_DEMAND = Reason(Code.DEMAND, "pending work is to run on it")
+FOR_DEMAND = Reason(Code.DEMAND, "pending work is to run on it")
 _FOR_FLOOR = Reason(Code.REQUESTED_RESOURCES, "request_resources asks for its capacity")
 
 
@@ -24,14 +25,15 @@ def describe_gang(gang: Gang) -> str:
 def needed_members(purchase: Purchase) -> dict[str, Reason]:
     return {
         node.member.id: reason
-        for served, reason in ((purchase.floor, _FOR_FLOOR), (purchase.demand, _FOR_DEMAND))
+        for served, reason in ((purchase.floor, _FOR_FLOOR), (purchase.demand, FOR_DEMAND))
         for node in served.assigned
         if node.member is not None
     }
 
 
-def launches(spec: ClusterSpec, purchase: Purchase, prices: Prices) -> Iterator[Launch]:
-    for offer, (name, node_type) in enumerate(spec.node_types.items()):
+def launches(terms: Terms, purchase: Purchase, doubts: Doubts) -> Iterator[Launch]:
+    prices = terms.prices
+    for offer, (name, node_type) in enumerate(terms.spec.node_types.items()):
         size = node_type.hosts_per_replica
         if hosts := int(purchase.minimums[offer]) * size:
             message = f"{name} has a minimum of {node_type.min_workers}"
@@ -41,7 +43,10 @@ def launches(spec: ClusterSpec, purchase: Purchase, prices: Prices) -> Iterator[
                 asker = "pending" if code == Code.DEMAND else "requested"
                 price = f"{hosts * prices.per_host[name]:,.2f} an hour"
                 estimated = "an estimated " if name in prices.estimated else ""
-                message = f"for {asker} {_carried(served, offer)}, at {estimated}{price}"
+                carried, doubted = _carried(served, offer, doubts if code == Code.DEMAND else {})
+                message = f"for {asker} {carried}, at {estimated}{price}"
+                if doubted:
+                    message += "; Ray has left it pending although it seemed to fit on busy nodes"
                 yield Launch(name, hosts, Reason(code, message))
 
 
@@ -50,14 +55,16 @@ def placements(spec: ClusterSpec, served: Served) -> Iterator[Placement]:
     for node in served.assigned:
         yield Placement(
             node.member.id if node.member else None,
-            node.member.node_type if node.member else names[served.offers[node.origin]],
+            node.member.node_type if node.member else names[served.origins[node.origin].offer],
             node.copies,
             tuple(node.requests),
             tuple(node.gang_bundles),
         )
 
 
-def unmet(spec: ClusterSpec, purchase: Purchase, obstacles: Obstacles) -> Iterator[Unmet]:
+def unmet(
+    spec: ClusterSpec, demand: Demand, purchase: Purchase, obstacles: Obstacles
+) -> Iterator[Unmet]:
     pace = Reason(
         Code.UPSCALING_SPEED,
         f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join",
@@ -70,14 +77,16 @@ def unmet(spec: ClusterSpec, purchase: Purchase, obstacles: Obstacles) -> Iterat
             yield Unmet(
                 kind, index, copies, str(served.workload.requests[index].bundle), pace, False
             )
-    workload = purchase.demand.workload
     by_kind: dict[int, tuple[str, Obstacle]] = {}
     for index, number in purchase.demand.refused_gangs:
         if number not in by_kind:
-            obstacle = obstacles.for_gang(workload.kinds[number], workload.items)
-            by_kind[number] = describe_gang(workload.gangs[index]), obstacle
+            obstacle = obstacles.for_gang(demand.gangs[index])
+            by_kind[number] = describe_gang(demand.gangs[index]), obstacle
         description, obstacle = by_kind[number]
         yield Unmet(DemandKind.GANG, index, 1, description, *obstacle)
+    for index in purchase.homeless_gangs:
+        gang = demand.gangs[index]
+        yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), *obstacles.for_locality(gang))
 
 
 def summary(
@@ -100,21 +109,23 @@ def summary(
     return Reason(Code.STEADY, "no demand needs a new node, and no node is due to leave")
 
 
-def _carried(served: Served, offer: int) -> str:
-    """What the new hosts of one offer are to hold."""
+def _carried(served: Served, offer: int, doubts: Doubts) -> tuple[str, bool]:
+    """What the new hosts of one offer are to hold, and whether some of it is in doubt."""
     bundles: Counter[Bundle] = Counter()
     gangs: set[int] = set()
     for node in served.assigned:
-        if served.offers[node.origin] == offer:
+        if served.origins[node.origin].offer == offer:
             gangs.update(gang for gang, _ in node.gang_bundles)
             for index, count in node.requests:
                 bundles[served.workload.requests[index].bundle] += count * node.copies
+    keys: list[DemandKey] = [*bundles, *(served.workload.gangs[n].id for n in gangs)]
+    doubted = any(map(doubts.get, keys))
     parts = [_some(bundles)] if bundles else []
     if len(gangs) == 1:
         parts.append(describe_gang(served.workload.gangs[gangs.pop()]))
     elif gangs:
         parts.append(f"bundles of {len(gangs):,} placement groups")
-    return " and ".join(parts)
+    return " and ".join(parts), doubted
 
 
 def _some(counts: Counter[Bundle] | Counter[str]) -> str:

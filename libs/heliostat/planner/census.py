@@ -29,24 +29,15 @@ class Member(NamedTuple):
     free: Resources
     labels: Mapping[str, str]
     is_head: bool
+    is_worker: bool
+    """It counts towards the maximums."""
+    is_serving: bool
+    """It counts towards its type's minimum."""
+    idle_since_s: float | None
 
     @property
     def takes_work(self) -> bool:
         return self.on_the_way or self.node is not None
-
-    @property
-    def is_worker(self) -> bool:
-        """It counts towards the maximums."""
-        return self.instance is not None and not self.is_head
-
-    @property
-    def is_serving(self) -> bool:
-        """It counts towards its type's minimum."""
-        return self.instance is not None and not self.is_head and self.instance.state in SERVING
-
-    @property
-    def idle_since_s(self) -> float | None:
-        return self.node.idle_since_s if self.node else None
 
 
 def take_census(
@@ -66,16 +57,20 @@ def take_census(
             continue
         # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
         speaks = nodes[node.instance_id] is node
+        own, is_head = instance if speaks else None, node.is_head
         member = Member(
             node.instance_id if speaks else node.id,
             instance.node_type if instance else node.node_type,
-            instance if speaks else None,
+            own,
             node,
             False,
             node.total,
             free.get(node.id, node.available),
             node.labels,
-            node.is_head,
+            is_head,
+            own is not None and not is_head,
+            own is not None and not is_head and own.state in SERVING,
+            node.idle_since_s,
         )
         (busy if node.idle_since_s is None else idle).append(member)
     for instance in fleet.instances.values():
@@ -107,7 +102,7 @@ def hosts_of(node_type: NodeType) -> list[tuple[Resources, int]]:
 
 
 def workers_by_type(members: Iterable[Member]) -> Counter[str]:
-    return Counter(member.node_type for member in members if member.is_worker)
+    return Counter([member.node_type for member in members if member.is_worker])
 
 
 def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) -> list[Member]:
@@ -145,4 +140,7 @@ def _without_node(
         resources,
         labels,
         instance.is_head,
+        not instance.is_head,
+        not instance.is_head and instance.state in SERVING,
+        None,
     )

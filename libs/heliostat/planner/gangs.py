@@ -23,17 +23,21 @@ class Packed(NamedTuple):
 def place_workload(empty: Layout, workload: Workload, well: Pack, quickly: Pack) -> Packed:
     requested = workload.requested()
     admitted = _possible(empty, workload)
-    layout = _attempt(empty, workload, admitted, requested, well)
+    layout = attempt(empty, workload, admitted, well, requested)
     if layout is not None:
         return Packed(layout, admitted)
     gangs_only, admitted = _admit(empty, workload, admitted, well, quickly)
     # Packed together they may serve more. Failing that, requests get what the gangs leave.
-    layout = _attempt(empty, workload, admitted, requested, well)
+    layout = attempt(empty, workload, admitted, well, requested)
     return Packed(layout or well(gangs_only, requested, requested * 0), admitted)
 
 
-def _attempt(
-    start: Layout, workload: Workload, admitted: Sequence[int], requested: Floats, pack: Pack
+def attempt(
+    start: Layout,
+    workload: Workload,
+    admitted: Sequence[int],
+    pack: Pack,
+    requested: Floats | float = 0,
 ) -> Layout | None:
     """Top `start` up to `admitted` gangs and add `requested`. None unless all those gangs fit."""
     needs = workload.needs(admitted)
@@ -64,7 +68,6 @@ def _admit(
     empty: Layout, workload: Workload, possible: list[int], well: Pack, quickly: Pack
 ) -> Packed:
     """Take gangs in Ray's order for as long as they fit, and then any later ones that still do."""
-    nothing = np.zeros(len(workload.items))
     queue = sorted(
         (gang, number)
         for number, kind in enumerate(workload.kinds)
@@ -79,7 +82,7 @@ def _admit(
         Packed(empty.with_quotas(workload.quotas(first(0))), first(0)),
         len(queue),
         first,
-        lambda admitted: _attempt(empty, workload, admitted, nothing, well),
+        lambda admitted: attempt(empty, workload, admitted, well),
     )
     for number in dict.fromkeys(number for _, number in queue[sum(best.admitted) :]):
         best = _more_of(best, workload, number, possible[number], quickly)
@@ -90,12 +93,11 @@ def _more_of(start: Packed, workload: Workload, number: int, limit: int, pack: P
     def with_more(extra: int) -> list[int]:
         return [count + extra * (kind == number) for kind, count in enumerate(start.admitted)]
 
-    nothing = np.zeros(len(workload.items))
     return _most(
         start,
         limit - start.admitted[number],
         with_more,
-        lambda admitted: _attempt(start.layout, workload, admitted, nothing, pack),
+        lambda admitted: attempt(start.layout, workload, admitted, pack),
     )
 
 
@@ -103,14 +105,14 @@ def _most(
     fallback: Packed,
     limit: int,
     admitted_at: Callable[[int], list[int]],
-    attempt: Callable[[list[int]], Layout | None],
+    place: Callable[[list[int]], Layout | None],
 ) -> Packed:
     """The largest step up to `limit` that can be placed, found by halving."""
     found = [fallback]
 
     def fails(step: int) -> bool:
         admitted = admitted_at(step)
-        layout = attempt(admitted)
+        layout = place(admitted)
         if layout is not None:
             found.append(Packed(layout, admitted))
         return layout is None

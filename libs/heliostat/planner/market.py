@@ -1,53 +1,74 @@
 """What the limits still allow to be launched, and what the minimums require."""
 
+import math
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat.model.fleet import Fleet
+from heliostat.model.fleet import Backoff
+from heliostat.model.prices import Prices
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat.planner.census import Member, workers_by_type
 from heliostat.planner.packing.problem import Market
 from heliostat.planner.packing.rooms import Floats
-from heliostat.planner.prices import Prices
 
 # At equal price a higher priority wins, and then fewer nodes. Both are shares of a price.
 PRIORITY_STEP = 1e-5
-PER_HOST = 1e-6
+PER_HOST = 1e-7
 
 
-def open_market(
-    spec: ClusterSpec, fleet: Fleet, members: list[Member], prices: Prices, now_s: float
-) -> Market:
+@dataclass(frozen=True)
+class Terms:
+    """The terms on which nodes are bought in this round."""
+
+    spec: ClusterSpec
+    prices: Prices
+    resting: Mapping[str, Backoff]
+    """The types that must not be launched yet."""
+
+    def spending(self, members: list[Member]) -> float:
+        """What the workers among `members` cost an hour."""
+        return math.fsum(self.prices.of(m.node_type, m.total) for m in members if m.is_worker)
+
+
+def open_market(terms: Terms, members: list[Member]) -> Market:
     """One offer for each node type, in the spec's order."""
+    spec, workers = terms.spec, workers_by_type(members)
     node_types = list(spec.node_types.values())
-    workers = workers_by_type(members)
-    resting = {name for name, backoff in fleet.backoffs.items() if now_s < backoff.retry_time_s}
     limits = [
-        0 if each.name in resting else each.max_workers - workers[each.name] for each in node_types
+        0 if each.name in terms.resting else each.max_workers - workers[each.name]
+        for each in node_types
     ]
     hosts = np.array([each.hosts_per_replica for each in node_types], dtype=float)
-    price = np.array([prices.per_host[each.name] for each in node_types]) * hosts
-    priorities = sorted({each.priority for each in node_types}, reverse=True)
-    rank = np.array([priorities.index(each.priority) for each in node_types])
+    price = np.array([terms.prices.per_host[each.name] for each in node_types]) * hosts
+    priorities = sorted({each.priority for each in node_types if each.max_workers}, reverse=True)
+    rank = np.array([sum(other > each.priority for other in priorities) for each in node_types])
     least = min((each for each in price if each > 0), default=1.0)
+    cap = spec.policy.max_price_per_hour
     return Market(
         price=price,
         cost=price + np.maximum(price, least) * PRIORITY_STEP * rank + least * PER_HOST * hosts,
         hosts=hosts,
         limit=np.floor(np.clip(limits, 0, MAX_HOSTS_PER_PLAN) / hosts),
         slots=min(max(spec.max_workers - workers.total(), 0), MAX_HOSTS_PER_PLAN),
+        budget=math.inf if cap is None else cap - terms.spending(members),
     )
 
 
-def for_minimums(spec: ClusterSpec, members: list[Member], market: Market) -> Floats:
-    """[offer]: the replicas that bring each type to its minimum, as far as the limits allow."""
-    serving = Counter(member.node_type for member in members if member.is_serving)
-    replicas = np.zeros_like(market.price)
-    slots = market.slots
-    for offer, node_type in enumerate(spec.node_types.values()):
-        size = node_type.hosts_per_replica
-        short = -(-max(node_type.min_workers - serving[node_type.name], 0) // size)
-        replicas[offer] = min(short, market.limit[offer], slots // size)
-        slots -= replicas[offer] * size
+def short_of_minimums(spec: ClusterSpec, members: list[Member]) -> Floats:
+    """[offer]: the replicas that would bring each type to its minimum."""
+    serving = Counter([member.node_type for member in members if member.is_serving])
+    node_types = spec.node_types.values()
+    short = [max(each.min_workers - serving[each.name], 0) for each in node_types]
+    return np.ceil(np.array(short) / np.array([each.hosts_per_replica for each in node_types]))
+
+
+def within_limits(wanted: Floats, market: Market) -> Floats:
+    """As much of `wanted` [offer] as the maximums allow. A minimum is not held to the budget."""
+    replicas, slots = np.minimum(wanted, market.limit), market.slots
+    for offer in np.flatnonzero(replicas):
+        replicas[offer] = min(replicas[offer], slots // market.hosts[offer])
+        slots -= replicas[offer] * market.hosts[offer]
     return replicas

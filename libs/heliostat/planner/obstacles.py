@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from heliostat.model.demand import Bundle, matches
-from heliostat.model.fleet import Fleet
+from heliostat.model.demand import Bundle, Gang, Strategy, matches
+from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
@@ -17,12 +18,14 @@ from heliostat.model.resources import (
     describe,
     describe_amount,
 )
-from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.model.spec import NodeType
 from heliostat.planner.census import Member, hosts_of, labels_of
-from heliostat.planner.workload import GangKind, Item
+from heliostat.planner.market import Terms
+from heliostat.planner.workload import Workload
 
 MAX_NAMED = 4
 _MANY = 10**18
+_HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
 
 
 class Obstacle(NamedTuple):
@@ -32,19 +35,15 @@ class Obstacle(NamedTuple):
 
 class Obstacles:
     def __init__(
-        self,
-        spec: ClusterSpec,
-        fleet: Fleet,
-        members: Sequence[Member],
-        workers: Counter[str],
-        now_s: float,
+        self, terms: Terms, members: list[Member], workers: Counter[str], added_price: float
     ) -> None:
-        """`workers` is the count of each type once the plan is carried out."""
-        self._spec = spec
-        self._fleet = fleet
+        """`workers` is the count of each type, and `members` who stays, under the plan."""
+        self._terms = terms
+        self._spec = spec = terms.spec
+        self._members = members
         self._live = [member for member in members if member.node is not None]
         self._workers = workers
-        self._now_s = now_s
+        self._added_price = added_price
         self._types = [
             each
             for each in spec.node_types.values()
@@ -64,11 +63,22 @@ class Obstacles:
             return self._labels(bundle)
         return self._resources(bundle.shape)
 
-    def for_gang(self, kind: GangKind, items: Sequence[Item]) -> Obstacle:
+    def for_locality(self, gang: Gang) -> Obstacle:
+        obstacle = self.for_gang(gang)
+        if gang.locality is None or obstacle.infeasible or obstacle.reason.code in _HOPELESS:
+            return obstacle
+        label = gang.locality.label
+        message = f"the limits leave no one value of {label} with room for all of its bundles"
+        if gang.locality.strategy is Strategy.STRICT_SPREAD:
+            message = f"it needs room in {len(gang.bundles)} different values of {label}"
+        return Obstacle(Reason(Code.NO_LOCALITY, message))
+
+    def for_gang(self, gang: Gang) -> Obstacle:
+        alone = Workload((), [gang], (), {})
+        (kind,), items = alone.kinds, alone.items
         bundles = [items[item].bundle for item in kind.needs]
         obstacles = [self.for_bundle(bundle) for bundle in bundles]
-        hopeless = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
-        if found := [each for each in obstacles if each.reason.code in hopeless]:
+        if found := [each for each in obstacles if each.reason.code in _HOPELESS]:
             return max(found, key=lambda each: each.infeasible)
         if kind.spread >= 0:
             needs = [([items[item].bundle], count) for item, count in kind.needs.items()]
@@ -86,6 +96,10 @@ class Obstacles:
         code, message = self._limits(list(fitting.values()))
         return Obstacle(Reason(code, f"not all of its bundles fit: {message}"))
 
+    @cached_property
+    def _spending(self) -> float:
+        return self._terms.spending(self._members) + self._added_price
+
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         return [each for each in self._types if _per_host(bundle, each)]
 
@@ -96,7 +110,7 @@ class Obstacles:
             code, cause = self._limit(node_type)
             if cause not in causes.setdefault(code, []):
                 causes[code].append(cause)
-        order = [Code.BACKING_OFF, Code.CLUSTER_MAXIMUM, Code.TYPE_MAXIMUM]
+        order = [Code.BACKING_OFF, Code.SPENDING_CAP, Code.CLUSTER_MAXIMUM, Code.TYPE_MAXIMUM]
         sentences = [cause for code in order for cause in causes.get(code, ())]
         more = len(sentences) - MAX_NAMED
         rest = f"; and so on for {counted(more, 'more type')}" if more > 0 else ""
@@ -106,10 +120,25 @@ class Obstacles:
         name, size = node_type.name, node_type.hosts_per_replica
         type_room = node_type.max_workers - self._workers[name]
         cluster_room = self._spec.max_workers - self._workers.total()
-        backoff = self._fleet.backoffs.get(name)
-        if min(type_room, cluster_room) >= size and backoff and self._now_s < backoff.retry_time_s:
-            wait = duration(backoff.retry_time_s - backoff.fail_time_s)
-            return Code.BACKING_OFF, f"{name} failed to launch and rests {wait}: {backoff.message}"
+        cap, backoff = self._spec.policy.max_price_per_hour, self._terms.resting.get(name)
+        if min(type_room, cluster_room) >= size:
+            if backoff:
+                wait = duration(backoff.retry_time_s - backoff.fail_time_s)
+                return (
+                    Code.BACKING_OFF,
+                    f"{name} failed to launch and rests {wait}: {backoff.message}",
+                )
+            price = self._terms.prices.per_host[name] * size
+            # A gang may need more than one, so the cap binds if it allows fewer than the others.
+            most_hosts = min(type_room, cluster_room)
+            if (
+                cap is not None
+                and self._spending + price * (most_hosts // size) > cap + PRICE_SLACK
+            ):
+                spent = (
+                    f"the workers cost {self._spending:,.2f} an hour, against a cap of {cap:,.2f}"
+                )
+                return Code.SPENDING_CAP, f"{spent}, and {name} costs {price:,.2f}"
         if type_room < size or type_room <= cluster_room:
             return Code.TYPE_MAXIMUM, f"{name} {_near(type_room)} {node_type.max_workers}"
         most = counted(self._spec.max_workers, "worker")

@@ -31,8 +31,8 @@ def hold_back(
     bought: Floats,
 ) -> Floats:
     """Take the replicas that must wait out of `assigned`, and return their number by offer."""
-    running = Counter(m.node_type for m in members if m.is_worker and m.node is not None)
-    coming = Counter(m.node_type for m in members if m.is_worker and m.on_the_way)
+    running = Counter([m.node_type for m in members if m.is_worker and m.node is not None])
+    coming = Counter([m.node_type for m in members if m.is_worker and m.on_the_way])
     held = np.zeros_like(bought)
     for offer, (name, node_type) in enumerate(spec.node_types.items()):
         size = node_type.hosts_per_replica

@@ -1,23 +1,24 @@
 """What to launch, beside a given set of members, for the minimums, the demand and the floor."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from heliostat.model.demand import Demand
-from heliostat.model.spec import ClusterSpec
 from heliostat.planner.assignment import Assigned, assign, unplaced
-from heliostat.planner.board import make_board
+from heliostat.planner.board import Origin, make_board
 from heliostat.planner.census import Member
 from heliostat.planner.gangs import place_workload
-from heliostat.planner.market import for_minimums
+from heliostat.planner.locality import locate
+from heliostat.planner.market import Terms, open_market, short_of_minimums, within_limits
 from heliostat.planner.pace import hold_back
 from heliostat.planner.packing.greedy import greedy
-from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.problem import Market
 from heliostat.planner.packing.rooms import Floats
-from heliostat.planner.workload import Workload
+from heliostat.planner.packing.solve import solve
+from heliostat.planner.stages import Packer
+from heliostat.planner.workload import Doubts, Workload
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,13 @@ class Served:
     workload: Workload
     bought: Floats
     """[offer]: the replicas launched for it."""
-    offers: list[int]
-    """[origin]: the offer of each origin that `assigned` names, or -1."""
-    assigned: list[Assigned]
-    refused_gangs: list[tuple[int, int]]
+    origins: list[Origin] = field(default_factory=list)
+    assigned: list[Assigned] = field(default_factory=list)
+    refused_gangs: list[tuple[int, int]] = field(default_factory=list)
     """Pairs of a gang's index and its kind."""
-    unplaced: Counter[int]
+    unplaced: Counter[int] = field(default_factory=Counter)
     """By request: how many there is no room for within the limits."""
-    held_back: Counter[int]
+    held_back: Counter[int] = field(default_factory=Counter)
     """By request: how many wait only for `upscaling_speed`."""
 
 
@@ -42,27 +42,47 @@ class Served:
 class Purchase:
     minimums: Floats
     """[offer]"""
+    below_minimums: float
+    """Replicas that the minimums ask for and the maximums leave no room for."""
     demand: Served
     floor: Served
+    homeless_gangs: list[int]
+    """Those whose locality requirement cannot be met."""
+    offer_prices: Floats
 
     @property
     def replicas(self) -> Floats:
         """[offer]"""
         return self.minimums + self.demand.bought + self.floor.bought
 
+    @property
+    def price_per_hour(self) -> float:
+        return float(self.replicas @ self.offer_prices)
 
-def purchase(spec: ClusterSpec, members: list[Member], demand: Demand, market: Market) -> Purchase:
-    minimums = for_minimums(spec, members, market)
-    pending = Workload(demand.requests, demand.gangs, members)
-    served = _serve(spec, members, pending, market, minimums, is_floor=False)
+    @property
+    def shortfall(self) -> tuple[float, ...]:
+        """What the limits leave out, the most important first."""
+        gangs = len(self.demand.refused_gangs) + len(self.homeless_gangs)
+        return self.below_minimums, gangs, self.demand.unplaced.total(), self.floor.unplaced.total()
+
+
+def purchase(terms: Terms, members: list[Member], demand: Demand, doubts: Doubts) -> Purchase:
+    market = open_market(terms, members)
+    short = short_of_minimums(terms.spec, members)
+    minimums = within_limits(short, market)
+    gangs, homeless = locate(terms, members, demand.gangs, doubts, market.after(minimums), minimums)
+    pending = Workload(demand.requests, gangs, members, doubts)
+    served = _serve(terms, members, pending, market, minimums, is_floor=False)
     # The floor is on total capacity, so every node counts towards it, the new ones included.
-    floor = Workload(demand.floor, (), members)
-    ordered = minimums + served.bought
-    return Purchase(minimums, served, _serve(spec, members, floor, market, ordered, is_floor=True))
+    floor = Workload(demand.floor, (), members, {})
+    covered = _serve(terms, members, floor, market, minimums + served.bought, is_floor=True)
+    return Purchase(
+        minimums, float((short - minimums).sum()), served, covered, homeless, market.price
+    )
 
 
 def _serve(
-    spec: ClusterSpec,
+    terms: Terms,
     members: list[Member],
     workload: Workload,
     market: Market,
@@ -71,13 +91,11 @@ def _serve(
     is_floor: bool,
 ) -> Served:
     if not workload.items:
-        return Served(workload, np.zeros_like(ordered), [], [], [], Counter(), Counter())
+        return Served(workload, np.zeros_like(ordered))
+    spec = terms.spec
     board = make_board(spec, members, workload, market.after(ordered), ordered, by_total=is_floor)
-
-    def pack(layout: Layout, wanted: Floats, required: Floats) -> Layout:
-        return layout.packed(wanted, required, greedy)
-
-    packed = place_workload(board.layout, workload, pack, pack)
+    well, quickly = Packer(terms, board, solve), Packer(terms, board, greedy)
+    packed = place_workload(board.layout, workload, well, quickly)
     assigned = assign(board, workload, packed)
     left, bought, held_back = unplaced(workload, assigned), packed.layout.bought, Counter[int]()
     if not is_floor:
@@ -88,5 +106,4 @@ def _serve(
         for number, kind in enumerate(workload.kinds)
         for gang in kind.gangs[packed.admitted[number] :]
     ]
-    offers = [origin.offer for origin in board.origins]
-    return Served(workload, bought, offers, assigned, sorted(refused), left, held_back)
+    return Served(workload, bought, board.origins, assigned, sorted(refused), left, held_back)

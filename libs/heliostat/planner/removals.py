@@ -20,7 +20,10 @@ _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has t
 
 
 class Removals:
-    """Takes members out one replica at a time, keeping count of the minimums and the budget."""
+    """Takes members out one replica at a time, keeping count of the minimums and the budget.
+
+    Those that are beyond a maximum are out from the start.
+    """
 
     def __init__(
         self, spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float
@@ -32,18 +35,19 @@ class Removals:
         self._members = members
         self._now_s = now_s
         self._workers = workers_by_type(members)
-        self._serving = Counter(member.node_type for member in members if member.is_serving)
+        self._serving = Counter([member.node_type for member in members if member.is_serving])
         self._stays: dict[str, Reason] = {}
         budget = spec.policy.max_concurrent_drains
         draining = {
             each.replica for each in fleet.instances.values() if each.state in BEING_DRAINED
         }
         self._drains_left = math.inf if budget is None else budget - len(draining)
+        self._enforce_maximums()
 
     def remaining(self) -> list[Member]:
         return [member for member in self._members if member.id not in self.removed]
 
-    def enforce_maximums(self) -> None:
+    def _enforce_maximums(self) -> None:
         """Cancel launches, then drain idle nodes whatever their timeout, down to the limits."""
         if not any(map(self._excess, self._workers)):
             return
@@ -106,7 +110,7 @@ class Removals:
     def _replicas(self) -> Iterable[Replica]:
         replicas: dict[tuple[str, str], Replica] = {}
         for member in () if self._spec.read_only else self.remaining():
-            busy = member.node is not None and member.node.idle_since_s is None
+            busy = member.node is not None and member.idle_since_s is None
             if member.instance is None or member.is_head:
                 continue
             if member.instance.replica_id or not busy:

@@ -1,7 +1,7 @@
 """Ray's demand as packing items. Equal things share an item, so counts cost nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import NamedTuple
@@ -15,6 +15,13 @@ from heliostat.planner.packing.rooms import Floats
 
 MAX_JOINT_SELECTORS = 16
 
+DemandKey = Bundle | str
+"""What is the same about some demand from round to round: a request's bundle, or a gang's id."""
+Doubts = Mapping[DemandKey, frozenset[str]]
+"""For demand that stays pending although it seems to fit, the members that are no room for it."""
+
+_NOBODY: frozenset[str] = frozenset()
+
 
 class Item(NamedTuple):
     """Something that goes on one node."""
@@ -22,7 +29,7 @@ class Item(NamedTuple):
     bundle: Bundle
     spread: int = -1
     """For a STRICT_SPREAD bundle, the group of items that its gang keeps apart."""
-    avoid: frozenset[str] = frozenset()
+    avoid: frozenset[str] = _NOBODY
     """Members that cannot take it, whatever room they show."""
 
 
@@ -49,7 +56,11 @@ class GangKind:
 
 class Workload:
     def __init__(
-        self, requests: Sequence[Request], gangs: Sequence[Gang], members: Sequence[Member]
+        self,
+        requests: Sequence[Request],
+        gangs: Sequence[Gang],
+        members: Sequence[Member],
+        doubts: Doubts,
     ) -> None:
         self.requests = requests
         self.gangs = gangs
@@ -62,8 +73,10 @@ class Workload:
         for index, (bundle, copies) in enumerate(requests):
             # Only its placement group can supply such a resource, and the gang stands for that.
             if copies and not any(belongs_to_group(name) for name, _ in bundle.shape):
-                self.request_items[index] = self._number(Item(bundle))
-        self._add_gangs(members)
+                self.request_items[index] = self._number(
+                    Item(bundle, avoid=doubts.get(bundle, _NOBODY))
+                )
+        self._add_gangs(members, doubts)
 
     def requested(self) -> Floats:
         """[item]: how many the requests want."""
@@ -91,13 +104,13 @@ class Workload:
             self.items.append(item)
         return number
 
-    def _add_gangs(self, members: Sequence[Member]) -> None:
+    def _add_gangs(self, members: Sequence[Member], doubts: Doubts) -> None:
         holders = _holders(self.gangs, members)
         kinds: dict[object, GangKind] = {}
         for index, gang in enumerate(self.gangs):
             if not gang.bundles:
                 continue
-            avoid = holders.get(gang.marker, frozenset())
+            avoid = holders.get(gang.marker, _NOBODY) | doubts.get(gang.id, _NOBODY)
             key = gang.strategy, gang.bundles, avoid
             if key not in kinds:
                 kinds[key] = self._kind(gang, avoid)

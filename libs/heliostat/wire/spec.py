@@ -68,14 +68,21 @@ def _write_policy(policy: Policy) -> spec_pb2.Policy:
         node_grace=duration(policy.node_grace_s),
         load_lag=duration(policy.load_lag_s),
         max_concurrent_drains=policy.max_concurrent_drains,
+        fit_patience=duration(policy.fit_patience_s),
+        strict_priority=policy.strict_priority,
+        max_price_per_hour=policy.max_price_per_hour,
     )
 
 
 def _read_policy(message: spec_pb2.Policy) -> Policy:
     has_budget = message.HasField("max_concurrent_drains")
+    has_cap = message.HasField("max_price_per_hour")
     return Policy(
         start_timeout_s=seconds(message.start_timeout),
         node_grace_s=seconds(message.node_grace),
         load_lag_s=seconds(message.load_lag),
         max_concurrent_drains=message.max_concurrent_drains if has_budget else None,
+        fit_patience_s=seconds(message.fit_patience),
+        strict_priority=message.strict_priority,
+        max_price_per_hour=message.max_price_per_hour if has_cap else None,
     )

@@ -8,13 +8,16 @@ from heliostat.planner.packing.rooms import Floats, Rooms
 
 
 def greedy(problem: Problem) -> Solution:
-    solution = Solution(problem)
+    return greedy_from(Solution(problem))
+
+
+def greedy_from(solution: Solution) -> Solution:
     first_fit(solution)
-    buy_greedily(solution, lone_costs(problem))
+    _buy(solution, lone_costs(solution.problem))
     return solution
 
 
-def bin_costs(problem: Problem) -> Floats:
+def _bin_costs(problem: Problem) -> Floats:
     """[bin]: its share of a replica's cost. Infinite where none can be bought."""
     market = problem.market
     costs: Floats = np.append(market.cost / market.hosts, np.inf)[problem.offer]
@@ -25,7 +28,7 @@ def lone_costs(problem: Problem) -> Floats:
     """[item]: what one costs on the nodes that suit it best, if they hold nothing else."""
     rooms = problem.rooms
     headroom = rooms.headroom()
-    costs = bin_costs(problem)[:, None] / np.maximum(np.floor(headroom), 1)
+    costs = _bin_costs(problem)[:, None] / np.maximum(np.floor(headroom), 1)
     cheapest: Floats = np.where(rooms.fit(headroom) > 0, costs, np.inf).min(axis=0)
     # What cannot be bought has first call on the nodes that are there.
     known = np.isfinite(cheapest)
@@ -33,7 +36,7 @@ def lone_costs(problem: Problem) -> Floats:
     return cheapest
 
 
-def fill(rooms: Rooms, values: Floats) -> None:
+def fill(rooms: Rooms, values: Floats, most: Floats | None = None) -> None:
     """Load each row until nothing more fits, for as much value as a greedy choice finds.
 
     Taking half of what fits, and choosing again, keeps the dimensions in balance.
@@ -42,6 +45,8 @@ def fill(rooms: Rooms, values: Floats) -> None:
     while True:
         headroom = rooms.headroom()
         fit = rooms.fit(headroom)
+        if most is not None:
+            np.minimum(fit, most - rooms.load, out=fit)
         best = np.where(fit > 0, headroom * values, -1).argmax(axis=1)
         counts = fit[rows, best]
         if not counts.any():
@@ -49,9 +54,9 @@ def fill(rooms: Rooms, values: Floats) -> None:
         rooms.put(best, np.ceil(counts / 2))
 
 
-def buy_greedily(solution: Solution, values: Floats) -> None:
+def _buy(solution: Solution, values: Floats) -> None:
     problem = solution.problem
-    costs = bin_costs(problem)
+    costs = _bin_costs(problem)
     while not solution.is_complete:
         available = solution.available()
         bins = np.flatnonzero((available > 0) & (problem.offer >= 0))
@@ -68,7 +73,7 @@ def buy_greedily(solution: Solution, values: Floats) -> None:
         best = int(np.where(rooms.load.any(axis=1), worth, -1).argmax())
         load = np.zeros_like(solution.left)
         load[items] = rooms.load[best]
-        repeats = np.floor(solution.left[load > 0] / load[load > 0]).min()
+        repeats = solution.repeats(load)
         bin_ = int(bins[best])
         most = solution.spare[bin_]
         if not most:

@@ -1,6 +1,5 @@
 """Nodes with what has been put on them so far. Each step of packing makes a new layout."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,10 +7,8 @@ import numpy as np
 
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy
-from heliostat.planner.packing.problem import Market, Problem, Solution
+from heliostat.planner.packing.problem import Market, Problem, Solution, Solver
 from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
-
-Solver = Callable[[Problem], Solution]
 
 
 @dataclass(frozen=True)
@@ -62,9 +59,11 @@ class Layout:
             first_fit(solution)
             if not solution.is_complete:
                 solution = solver(problem)
-            if not solution.cuts and solver is greedy:
+            if not solution.cuts:
+                solution = greedy(problem)
+            if not solution.cuts:
                 return layout
-            layout, solver = layout._with(solution, rows, items), greedy
+            layout = layout._with(solution, rows, items)
 
     def _pose(
         self, wanted: Floats, required: Floats, allowed: Mask | None, offers: Mask | None

@@ -1,16 +1,20 @@
 """A packing problem and a solution to it, as every solver sees them."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from heliostat.model.prices import PRICE_SLACK
 from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
 
-# Forgives rounding when prices are added up against a budget.
-PRICE_SLACK = 1e-9
+# Leaving an item out costs this many of the dearest replica.
+PENALTY = 10.0
+MAX_DISPLACED = 10_000.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Market:
     def only(self, offers: Mask) -> Self:
         return replace(self, limit=self.limit * offers)
 
+    def allows(self, bought: Floats) -> bool:
+        rest = self.after(bought)
+        within_budget = rest.budget >= min(self.budget, 0) - PRICE_SLACK
+        return bool((rest.limit >= 0).all()) and rest.slots >= 0 and within_budget
+
     def room(self) -> Floats:
         """How many of each offer could be bought, for each offer alone."""
         room = np.minimum(self.limit, np.floor(self.slots / self.hosts))
@@ -48,7 +57,7 @@ class Market:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something fits in every bin, and every item is wanted. Bins are in order of preference."""
+    """Every item is wanted. Bins are in order of preference."""
 
     rooms: Rooms
     """One unloaded row for each bin."""
@@ -63,6 +72,40 @@ class Problem:
     """[item]"""
     required: Floats
     """[item]: the part of `wanted` that comes before all the rest."""
+
+    @cached_property
+    def brings(self) -> Floats:
+        """[offer, bin]: what one replica adds. A last row of zeros stands for no offer."""
+        offers = np.arange(len(self.market.cost) + 1)
+        brings: Floats = (offers[:, None] == self.offer) * self.per_replica
+        return brings
+
+    @cached_property
+    def list_prices(self) -> Floats:
+        """[bin]: its cost where it is sold by itself, and otherwise 0."""
+        alone = self.per_replica == np.append(self.market.hosts, 0)[self.offer]
+        each = np.append(self.market.cost / self.market.hosts, 0)[self.offer]
+        prices: Floats = each * (alone & (self.copies == 0))
+        return prices
+
+    @cached_property
+    def penalty(self) -> float:
+        """The cost of leaving one item out: more than any node that could take it."""
+        return PENALTY * float(self.market.cost[self.offer[self.offer >= 0]].max(initial=1e-3))
+
+    @cached_property
+    def required_penalty(self) -> float:
+        """The same for a required item: more than all the others that it could push off a node."""
+        return self.penalty * min(2 * float(self.rooms.fit().sum(axis=1).max()), MAX_DISPLACED)
+
+    def objective(self, bought: Floats, left: Floats) -> Floats:
+        """What is minimised, for one solution or for a row of each."""
+        required_left = np.maximum(left - (self.wanted - self.required), 0).sum(axis=-1)
+        shortfall = self.penalty * (left.sum(axis=-1) - required_left)
+        total: Floats = (
+            bought @ self.market.cost + shortfall + self.required_penalty * required_left
+        )
+        return total
 
 
 class Cut(NamedTuple):
@@ -95,6 +138,10 @@ class Solution:
     def cost(self) -> float:
         return float(self.bought @ self.problem.market.cost)
 
+    @property
+    def objective(self) -> float:
+        return float(self.problem.objective(self.bought, self.left))
+
     def available(self) -> Floats:
         """[bin]: how many more can be filled, for each bin alone."""
         problem = self.problem
@@ -102,13 +149,43 @@ class Solution:
         available: Floats = self.spare + room[problem.offer] * problem.per_replica
         return available
 
+    def repeats(self, load: Floats) -> float:
+        """How many nodes with this load the items that are left would fill."""
+        return float(np.floor(self.left[load > 0] / load[load > 0]).min())
+
+    def solve_rest(self, solver: "Solver") -> None:
+        """Pose what is left as a smaller problem, and add the solver's answer to it."""
+        problem = self.problem
+        items, bins = np.flatnonzero(self.left), np.flatnonzero(self.available())
+        rooms = problem.rooms.take(bins).narrowed(items, self.left[items])
+        useful = rooms.fit().any(axis=1)
+        if not useful.any():
+            return
+        bins = bins[useful]
+        rest = Problem(
+            rooms=problem.rooms.take(bins).narrowed(items, self.left[items]),
+            copies=self.spare[bins],
+            offer=problem.offer[bins],
+            per_replica=problem.per_replica[bins],
+            market=problem.market.after(self.bought),
+            wanted=self.left[items],
+            required=np.maximum(self.left - (problem.wanted - problem.required), 0)[items],
+        )
+        for cut in solver(rest).cuts:
+            load = np.zeros_like(self.left)
+            load[items] = cut.load
+            self.add(int(bins[cut.bin]), load, cut.times)
+
     def add(self, bin_: int, load: Floats, times: float) -> None:
         problem = self.problem
         if (short := times - self.spare[bin_]) > 0:
             offer = problem.offer[bin_]
             replicas = math.ceil(short / problem.per_replica[bin_])
             self.bought[offer] += replicas
-            self.spare += (problem.offer == offer) * problem.per_replica * replicas
+            self.spare += problem.brings[offer] * replicas
         self.spare[bin_] -= times
         self.left -= load * times
         self.cuts.append(Cut(bin_, load, times))
+
+
+Solver = Callable[[Problem], Solution]

@@ -162,6 +162,14 @@ class Rooms:
         self.load += plain
         return loads
 
+    def can_take(self, loads: Floats) -> Mask:
+        """[row]: whether its whole load fits. The rows are changed."""
+        taken = (self.put_loads(loads) == loads).all(axis=1)
+        within_caps = (self.load <= self.rules.caps[self.origin]).all(axis=1)
+        has_room = (self.free >= 0).all(axis=1) & (self._quotas_left() >= 0).all(axis=1)
+        fits: Mask = taken & within_caps & has_room
+        return fits
+
     def _quotas_left(self) -> Floats:
         rules = self.rules
         left = rules.quotas[self.origin]

@@ -149,13 +149,20 @@ class Policy(_message.Message):
     NODE_GRACE_FIELD_NUMBER: _builtins.int
     LOAD_LAG_FIELD_NUMBER: _builtins.int
     MAX_CONCURRENT_DRAINS_FIELD_NUMBER: _builtins.int
+    FIT_PATIENCE_FIELD_NUMBER: _builtins.int
+    STRICT_PRIORITY_FIELD_NUMBER: _builtins.int
+    MAX_PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
     max_concurrent_drains: _builtins.int
+    strict_priority: _builtins.bool
+    max_price_per_hour: _builtins.float
     @_builtins.property
     def start_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def node_grace(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def load_lag(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def fit_patience(self) -> _duration_pb2.Duration: ...
     def __init__(
         self,
         *,
@@ -163,14 +170,22 @@ class Policy(_message.Message):
         node_grace: _duration_pb2.Duration | None = ...,
         load_lag: _duration_pb2.Duration | None = ...,
         max_concurrent_drains: _builtins.int | None = ...,
+        fit_patience: _duration_pb2.Duration | None = ...,
+        strict_priority: _builtins.bool = ...,
+        max_price_per_hour: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "node_grace", b"node_grace", "start_timeout", b"start_timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "fit_patience", b"fit_patience", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "node_grace", b"node_grace", "start_timeout", b"start_timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "node_grace", b"node_grace", "start_timeout", b"start_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "fit_patience", b"fit_patience", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "node_grace", b"node_grace", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_concurrent_drains: _TypeAlias = _typing.Literal["max_concurrent_drains"]  # noqa: Y015
     _WhichOneofArgType__max_concurrent_drains: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains"]  # noqa: Y015
+    _WhichOneofReturnType__max_price_per_hour: _TypeAlias = _typing.Literal["max_price_per_hour"]  # noqa: Y015
+    _WhichOneofArgType__max_price_per_hour: _TypeAlias = _typing.Literal["_max_price_per_hour", b"_max_price_per_hour"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrent_drains) -> _WhichOneofReturnType__max_concurrent_drains | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_price_per_hour) -> _WhichOneofReturnType__max_price_per_hour | None: ...
 
 Global___Policy: _TypeAlias = Policy  # noqa: Y015
 

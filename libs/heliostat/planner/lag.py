@@ -1,4 +1,4 @@
-"""What the planner carries from one snapshot to the next.
+"""Room that has only just been taken.
 
 Ray reports a node's load and the queue that it came from at different moments. For a while after
 work lands, the node shows as full and the work still as pending, and a quick planner would buy for
@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 
 from heliostat.model.resources import Resources
 from heliostat.model.snapshot import Snapshot
-from heliostat.model.spec import Policy
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class Lag:
     available: Mapping[str, Resources] = field(default_factory=dict)
     """By node id, at the last snapshot."""
     earlier: Mapping[str, tuple[tuple[float, Resources], ...]] = field(default_factory=dict)
@@ -36,18 +35,19 @@ class Memory:
         return free
 
 
-def remember(memory: Memory, snapshot: Snapshot, policy: Policy, now_s: float) -> Memory:
+def note_load(lag: Lag, snapshot: Snapshot, now_s: float, until_s: float) -> Lag:
+    """Room that `snapshot` shows as taken since the last one counts as free until `until_s`."""
     available, earlier = {}, {}
     for node in snapshot.nodes:
         available[node.id] = node.available
         # A node that we have not seen before may have been empty a moment ago.
-        before = memory.available.get(node.id, node.total)
-        entries = memory.earlier.get(node.id, ())
+        before = lag.available.get(node.id, node.total)
+        entries = lag.earlier.get(node.id, ())
         if before is not node.available and _shrank(before, node.available):
-            entries = (*entries, (now_s + policy.load_lag_s, before))
+            entries = (*entries, (until_s, before))
         if entries := tuple(entry for entry in entries if entry[0] > now_s):
             earlier[node.id] = entries
-    return Memory(available, earlier)
+    return Lag(available, earlier)
 
 
 def _shrank(before: Resources, after: Resources) -> bool:

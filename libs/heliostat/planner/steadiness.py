@@ -1,0 +1,115 @@
+"""Keeps a plan from buying again what an earlier plan bought.
+
+A tight packing is hard to find a second time on the very nodes that were bought for it. But the
+planner is deterministic: without those nodes it would make the earlier plan again. So before it
+buys, it asks whether the newest empty nodes are just what it would buy if they were not there.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from heliostat.model.demand import Demand
+from heliostat.model.resources import Resources
+from heliostat.planner.assignment import Assigned
+from heliostat.planner.board import Origin
+from heliostat.planner.census import Member, labels_of
+from heliostat.planner.market import Terms
+from heliostat.planner.purchase import Purchase, Served
+
+# Nodes that fell idle this close together are taken to have joined together.
+TOGETHER_S = 1.0
+
+
+def steady_purchase(
+    terms: Terms, members: list[Member], demand: Demand, buy: Callable[[list[Member]], Purchase]
+) -> Purchase:
+    fresh = buy(members)
+    if not fresh.replicas.any():
+        return fresh
+    for cohort in _cohorts(terms, members, demand):
+        has_joined = cohort[0].node is not None
+        # A repeat of an earlier plan would leave only a remainder to buy.
+        if has_joined and fresh.price_per_hour > terms.spending(cohort):
+            continue
+        ids = {member.id for member in cohort}
+        earlier = buy([member for member in members if member.id not in ids])
+        # Once they have joined, the pace allows more than it did then.
+        if has_joined and (earlier.demand.held_back or earlier.shortfall > fresh.shortfall):
+            continue
+        if (settled := _on(cohort, terms, earlier)) is not None:
+            return settled
+    return fresh
+
+
+def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[list[Member]]:
+    """Sets of members that are as good as new: the latest of them, and all of them."""
+    candidates = [
+        m for m in members if m.is_worker and (m.on_the_way or m.idle_since_s is not None)
+    ]
+    if not candidates:
+        return
+    bundles = {request.bundle for request in (*demand.requests, *demand.floor)}
+    bundles.update(bundle for gang in demand.gangs for bundle in gang.bundles)
+    keys = {rule.key for bundle in bundles for selector in bundle.selectors for rule in selector}
+    for locality in (gang.locality for gang in demand.gangs if gang.locality):
+        keys |= {locality.label, *(rule.key for rule in locality.selector)}
+
+    def is_as_new(member: Member) -> bool:
+        node_type = terms.spec.node_types.get(member.node_type)
+        if node_type is None or not _covers(member, node_type.resources):
+            return False
+        return all(member.labels.get(key) == labels_of(node_type).get(key) for key in keys)
+
+    def began_s(member: Member) -> float:
+        assert member.instance is not None
+        return member.instance.create_time_s if member.on_the_way else member.idle_since_s or 0.0
+
+    for on_the_way, together_s in ((True, 0.0), (False, TOGETHER_S)):
+        if alike := [m for m in candidates if m.on_the_way == on_the_way and is_as_new(m)]:
+            latest_s = max(map(began_s, alike))
+            latest = [member for member in alike if began_s(member) >= latest_s - together_s]
+            yield latest
+            if len(latest) < len(alike):
+                yield alike
+
+
+def _on(cohort: list[Member], terms: Terms, earlier: Purchase) -> Purchase | None:
+    """`earlier` with members of `cohort` in place of all its launches, if there are enough."""
+    have = Counter(member.node_type for member in cohort)
+    for replicas, node_type in zip(earlier.replicas, terms.spec.node_types.values(), strict=True):
+        if replicas * node_type.hosts_per_replica > have[node_type.name]:
+            return None
+    demand, floor = (_moved(each, cohort, terms) for each in (earlier.demand, earlier.floor))
+    if demand is None or floor is None:
+        return None
+    return replace(earlier, minimums=np.zeros_like(earlier.minimums), demand=demand, floor=floor)
+
+
+def _moved(served: Served, cohort: list[Member], terms: Terms) -> Served | None:
+    names = list(terms.spec.node_types)
+    unused = {member.id: member for member in cohort}
+
+    def suiting(origin: Origin) -> Iterator[Member]:
+        for member in [each for each in unused.values() if each.node_type == names[origin.offer]]:
+            if _covers(member, origin.resources):
+                yield unused.pop(member.id)
+
+    assigned = [node for node in served.assigned if node.member is not None]
+    # In this order a replica's first host, which has the most, chooses first.
+    for number, origin in enumerate(served.origins):
+        if origin.offer < 0:
+            continue
+        members = suiting(origin)
+        for node in (each for each in served.assigned if each.origin == number):
+            for _ in range(node.copies):
+                if (member := next(members, None)) is None:
+                    return None
+                assigned.append(Assigned(number, member, 1, node.requests, node.gang_bundles))
+    return replace(served, bought=np.zeros_like(served.bought), assigned=assigned)
+
+
+def _covers(member: Member, resources: Resources) -> bool:
+    return all(member.free.get(name, 0) >= units for name, units in resources.items())
