@@ -99,6 +99,8 @@ class Loop:
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
         rounds.reading = reading = await self._snapshots.fetch()
+        if view.message.problem:
+            raise UnavailableError(f"nothing changes: {view.message.problem}")
         snapshot = reading.snapshot
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
             rounds.decision = Decision(Plan(_NO_DATA), began_s, 0.0)
@@ -107,8 +109,6 @@ class Loop:
             raise UnavailableError(
                 f"no fresh snapshot, so nothing changes: {reading.header.problem}"
             )
-        if view.message.stale:
-            raise UnavailableError("the provider cannot be read, so nothing changes")
         decision = await asyncio.to_thread(self._plan, view, snapshot)
         rounds.decision = decision
         if decision.plan.launches or decision.plan.removals:

@@ -2,6 +2,7 @@
 
 import contextlib
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -17,7 +18,7 @@ from prometheus_client.registry import Collector
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.client.fleets import FleetView
-from heliostat.model.fleet import Fleet, InstanceState
+from heliostat.model.fleet import InstanceState
 from heliostat.model.resources import UNIT
 from heliostat.rpc.address import Address
 from heliostat_autoscaler.rounds import Rounds
@@ -128,7 +129,7 @@ class Metrics(Collector):
         view, reading = self._rounds.view, self._rounds.reading
         snapshot = reading.snapshot if reading else None
         node_types = view.spec.node_types if view else {}
-        hosts = hosts_by_type(view.fleet if view else Fleet(), snapshot)
+        hosts = hosts_by_type(view, snapshot) if view else Counter()
         names = sorted(node_types.keys() | {name for name, _ in hosts})
         for metric, meaning, standings in (
             ("active_nodes", "Live nodes, the head included.", ("busy", "idle")),

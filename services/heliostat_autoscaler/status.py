@@ -7,18 +7,18 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.client.fleets import FleetView
 from heliostat.model.demand import Demand
-from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import DemandKind
-from heliostat.model.reason import duration
+from heliostat.model.reason import counted, duration
 from heliostat.model.resources import UNIT, belongs_to_group
-from heliostat.model.snapshot import Snapshot
+from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.planner.account import describe_gang
 from heliostat.wire import times
 from heliostat.wire.plan import write_kind, write_plan
 from heliostat_autoscaler.rounds import Decision, Rounds
-from heliostat_autoscaler.tally import hosts_by_type, usage
+from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
 
 MAX_LISTED = 10
+LOSS_SHOWN_S = 3600.0
 
 
 def plan_message(decision: Decision, *, with_kept: bool = True) -> plan_pb2.Plan:
@@ -60,15 +60,36 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
         status.node_types.extend(_node_types(view, snapshot))
         status.backoffs.extend(view.message.backoffs)
         status.warnings.extend(view.message.warnings)
-        lost = [each for each in view.fleet.instances.values() if each.state is InstanceState.LOST]
-        status.warnings.extend(f"{each.id}: {each.reason.message}" for each in lost[:MAX_LISTED])
+        if not view.spec.read_only:
+            status.warnings.extend(_about_instances(view, snapshot, now_s))
     return status
+
+
+def _about_instances(view: FleetView, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
+    instances = view.fleet.instances
+    for loss in view.message.recent_losses:
+        if (ago_s := now_s - times.seconds(loss.state_time)) < LOSS_SHOWN_S:
+            yield f"{loss.id} ({loss.node_type}) ended {duration(ago_s)} ago: {loss.reason.message}"
+    nodeless = [each for each in instances.values() if each.state in WITHOUT_NODE]
+    yield from (f"{each.id}: {each.reason.message}" for each in nodeless[:MAX_LISTED])
+    unmanaged = [
+        node.instance_id
+        for node in (snapshot.nodes if snapshot else ())
+        if node.status is not NodeStatus.DEAD and not node.is_head
+        if node.node_type in view.spec.node_types and node.instance_id not in instances
+    ]
+    if unmanaged:
+        yield (
+            f"{counted(len(unmanaged), 'node')} of a configured type will never be removed, since "
+            f"the provider lists no such instance for cluster_name {view.spec.name!r}: "
+            + ", ".join(unmanaged[:MAX_LISTED])
+        )
 
 
 def _node_types(
     view: FleetView, snapshot: Snapshot | None
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
-    hosts = hosts_by_type(view.fleet, snapshot)
+    hosts = hosts_by_type(view, snapshot)
     configured = view.spec.node_types
     for name in [*configured, *sorted({name for name, _ in hosts} - configured.keys())]:
         node_type = configured.get(name)

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from heliostat.model.fleet import ON_THE_WAY, STAYING, Fleet, InstanceState
+from heliostat.client.fleets import FleetView
+from heliostat.model.fleet import ON_THE_WAY, STAYING, InstanceState
 from heliostat.model.resources import Resources, belongs_to_group, total
 from heliostat.model.snapshot import NodeStatus, Snapshot
 
+WITHOUT_NODE = (InstanceState.MISSING, InstanceState.LOST)
 
-def hosts_by_type(fleet: Fleet, snapshot: Snapshot | None) -> Counter[tuple[str, str]]:
+
+def hosts_by_type(view: FleetView, snapshot: Snapshot | None) -> Counter[tuple[str, str]]:
     """Counts by node type and by one of: busy, idle, starting, leaving, lost."""
-    nodes = snapshot.nodes_by_instance() if snapshot else {}
+    fleet, nodes = view.fleet, snapshot.nodes_by_instance() if snapshot else {}
     counts: Counter[tuple[str, str]] = Counter()
     for host_id in nodes.keys() | fleet.instances.keys():
         node, instance = nodes.get(host_id), fleet.instances.get(host_id)
@@ -21,11 +24,15 @@ def hosts_by_type(fleet: Fleet, snapshot: Snapshot | None) -> Counter[tuple[str,
             standing = "busy" if status is NodeStatus.RUNNING else "idle"
         elif instance is None:
             continue
-        elif instance.state in ON_THE_WAY:
-            standing = "starting"
+        elif instance.state in WITHOUT_NODE:
+            standing = "lost"
         else:
-            standing = "lost" if instance.state is InstanceState.LOST else "leaving"
-        counts[instance.node_type if instance else nodes[host_id].node_type, standing] += 1
+            standing = "starting" if instance.state in ON_THE_WAY else "leaving"
+        node_type = instance.node_type if instance else nodes[host_id].node_type
+        # A head that was started by hand does not know its type.
+        if not node_type and node is not None and node.is_head:
+            node_type = view.spec.head_node_type or "head"
+        counts[node_type, standing] += 1
     return counts
 
 

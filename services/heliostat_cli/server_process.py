@@ -39,9 +39,11 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
         raise HeliostatError(f"stopped by an internal error: {error!r}") from error
 
 
-def stop_on_signals(*extra: signal.Signals) -> asyncio.Event:
+def stop_on_signals() -> asyncio.Event:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, *extra):
+    # Under `nohup` a hang-up stays ignored.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
 

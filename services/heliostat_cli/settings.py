@@ -61,5 +61,5 @@ class Settings:
         if self.state_dir is not None:
             return self.state_dir
         home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        gcs = (self.gcs_address or "default").replace("localhost:", "127.0.0.1:")
+        gcs = str(Address.parse(self.gcs_address).canonical()) if self.gcs_address else "default"
         return home / "heliostat" / re.sub(r"[^\w.-]", "_", gcs)

@@ -7,6 +7,7 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from heliostat.api.instances.v1 import instances_pb2
+from heliostat.errors import InvalidInputError
 from heliostat.lifecycle.step import Step
 from heliostat.model.fleet import Fleet
 from heliostat.wire.fleet import read_backoff, read_instance, write_backoff, write_instance
@@ -43,7 +44,7 @@ class Journal:
                     instances[key] = read_instance(instances_pb2.Instance.FromString(body))
                 else:
                     backoffs[key] = read_backoff(instances_pb2.Backoff.FromString(body))
-            except (DecodeError, TypeError, ValueError) as error:
+            except (DecodeError, InvalidInputError, TypeError, ValueError) as error:
                 log.warning("journal_record_skipped", key=key, error=str(error))
                 self._in_step = False
         return Fleet(instances, backoffs)

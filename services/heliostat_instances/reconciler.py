@@ -14,6 +14,7 @@ from heliostat.model.fleet import InstanceState
 from heliostat.model.provider import Change, GroupChange
 from heliostat.model.snapshot import Snapshot
 from heliostat.observability import tracing
+from heliostat.rpc.address import Address
 from heliostat.signals import Alarm
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.registry import PROVIDER_READ, Registry
@@ -31,14 +32,21 @@ GIVE_UP_AFTER_S = 30.0
 _SETTLED = (InstanceState.RUNNING, InstanceState.LOST)
 
 
+class _WrongClusterError(Exception):
+    """Another cluster's snapshot would show our busy nodes as never having joined."""
+
+
 class Reconciler:
     def __init__(
         self,
         registry: Registry,
         provider: Provider,
         snapshots: SnapshotFeed,
+        gcs_address: str | None,
         clock: Callable[[], float],
     ) -> None:
+        """`gcs_address` is the GCS that the provider's nodes join, if we are the ones to say."""
+        self._gcs = Address.parse(gcs_address).canonical() if gcs_address else None
         self._registry = registry
         self._provider = provider
         self._snapshots = snapshots
@@ -64,7 +72,10 @@ class Reconciler:
                 try:
                     settled = await self.reconcile()
                 except Exception as error:
-                    self._failed(PROVIDER_READ, "cannot read the provider", error)
+                    if isinstance(error, _WrongClusterError):
+                        self._registry.report(PROVIDER_READ, str(error))
+                    else:
+                        self._failed(PROVIDER_READ, "cannot read the provider", error)
                     # Not cut short by the alarm: a failing provider is not asked at full speed.
                     await asyncio.sleep(BUSY_INTERVAL_S)
                 else:
@@ -104,10 +115,17 @@ class Reconciler:
 
     async def _snapshot(self) -> Snapshot | None:
         try:
-            return (await self._snapshots.fetch()).snapshot
+            reading = await self._snapshots.fetch()
         except HeliostatError as error:
             log.debug("snapshot_unavailable", error=str(error))
             return None
+        mirrored = reading.header.gcs_address
+        if self._gcs and not (mirrored and Address.parse(mirrored).canonical() == self._gcs):
+            raise _WrongClusterError(
+                f"nodes would join the GCS at {self._gcs}, but the state service watches "
+                f"{mirrored or 'no GCS'}; give both services the same --gcs-address"
+            )
+        return reading.snapshot
 
     async def _apply(self, change: Change) -> None:
         first, *others = self._traces_of(change) or [""]

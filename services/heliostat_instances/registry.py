@@ -4,6 +4,7 @@ Every method is synchronous, so on the event loop each change is atomic.
 """
 
 import sqlite3
+from collections import deque
 from collections.abc import Mapping
 
 import structlog
@@ -24,6 +25,10 @@ from heliostat_instances.journal import REMEMBERED_PLANS, Journal
 log = structlog.get_logger()
 
 PROVIDER_READ = "provider_read"
+REMEMBERED_LOSSES = 10
+
+_LOSSES = (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
+_WORRYING = (*_LOSSES, Code.LAUNCH_FAILED, Code.NODE_MISSING)
 
 
 class Registry:
@@ -37,6 +42,7 @@ class Registry:
         self.spec_version = Version()
         self.instances_version = Version()
         self._totals = instances_pb2.Totals()
+        self._losses: deque[instances_pb2.Instance] = deque(maxlen=REMEMBERED_LOSSES)
         self._journal = journal
         self._events = events
         self._troubles = Troubles()
@@ -104,7 +110,8 @@ class Registry:
             backoffs=map(write_backoff, self.fleet.backoffs.values()),
             warnings=[*self._troubles.messages(), *self._config_warnings],
             totals=self._totals,
-            stale=self.read_problem is not None,
+            problem=self.read_problem or "",
+            recent_losses=self._losses,
         )
 
     def _announce(self, move: Move) -> None:
@@ -113,7 +120,10 @@ class Registry:
         self._totals.failed_launches += after.reason.code == Code.LAUNCH_FAILED and not was_failing
         self._totals.started += before is not None and after.has_machine > before.has_machine
         self._totals.stopped += after.state is InstanceState.GONE and after.has_machine
-        log.info(
+        is_news = before is None or before.reason != after.reason
+        if is_news and after.reason.code in _LOSSES and after.join_time_s is not None:
+            self._losses.append(write_instance(after))
+        (log.warning if is_news and after.reason.code in _WORRYING else log.info)(
             "instance_state",
             instance_id=after.id,
             node_type=after.node_type,

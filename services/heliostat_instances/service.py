@@ -49,7 +49,14 @@ def open_service(
         provider = provider or make_provider(config.spec, gcs_address, state_dir, snapshots)
         events = EventSink(telemetry)
         registry = Registry(config, Journal(database), events)
-        yield InstancesService(files, registry, provider, snapshots, state, events, clock)
+        reconciler = Reconciler(registry, provider, snapshots, gcs_address, clock)
+        servicer = InstancesServicer(
+            registry, provider.capabilities, snapshots, reconciler.wake, clock
+        )
+        drainer = Drainer(registry, state, clock)
+        yield InstancesService(
+            files, registry, provider, reconciler, drainer, servicer, events, clock
+        )
 
 
 class InstancesService:
@@ -58,8 +65,9 @@ class InstancesService:
         files: ConfigFiles | None,
         registry: Registry,
         provider: Provider,
-        snapshots: SnapshotFeed,
-        state: Peer,
+        reconciler: Reconciler,
+        drainer: Drainer,
+        servicer: InstancesServicer,
         events: EventSink,
         clock: Callable[[], float],
     ) -> None:
@@ -68,11 +76,9 @@ class InstancesService:
         self._provider = provider
         self._events = events
         self._clock = clock
-        self._reconciler = Reconciler(registry, provider, snapshots, clock)
-        self._drainer = Drainer(registry, state, clock)
-        self._servicer = InstancesServicer(
-            registry, provider.capabilities, snapshots, self._reconciler.wake, clock
-        )
+        self._reconciler = reconciler
+        self._drainer = drainer
+        self._servicer = servicer
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         instances_pb2_grpc.add_InstancesServiceServicer_to_server(self._servicer, server)
@@ -101,7 +107,7 @@ class InstancesService:
                 log.info("config_reloaded")
                 reason = Reason(Code.CONFIG_LOADED, "the config has changed and is in use")
             else:
-                cause = "a change of cluster_name or provider.type needs a restart"
+                cause = "cluster_name and provider.type identify the nodes, and cannot change"
                 if isinstance(outcome, InvalidInputError):
                     cause = str(outcome)
                 reason = Reason(Code.CONFIG_INVALID, f"the last good config stays in use: {cause}")

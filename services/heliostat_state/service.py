@@ -21,6 +21,7 @@ class StateService:
     """
 
     def __init__(self, gcs_address: str | None, heartbeat_timeout_s: float = 30.0) -> None:
+        self._gcs_address = gcs_address or ""
         self._source: Source = (
             HeartbeatSource(heartbeat_timeout_s)
             if gcs_address is None
@@ -29,7 +30,9 @@ class StateService:
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         source = self._source
-        state_pb2_grpc.add_StateServiceServicer_to_server(StateServicer(source), server)
+        state_pb2_grpc.add_StateServiceServicer_to_server(
+            StateServicer(source, self._gcs_address), server
+        )
         autoscaler_service_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(
             AutoscalerStateServicer(source), server
         )

@@ -10,8 +10,9 @@ from heliostat_state.summary import summarize
 
 
 class StateServicer(state_pb2_grpc.StateServiceServicer):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, gcs_address: str) -> None:
         self._source = source
+        self._gcs_address = gcs_address
 
     async def GetSnapshot(
         self, request: state_pb.GetSnapshotRequest, context: object
@@ -56,6 +57,7 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         snapshot.version = str(self._source.version)
         snapshot.freshness = reading.freshness
         snapshot.source = self._source.kind
+        snapshot.gcs_address = self._gcs_address
         snapshot.cluster_id = reading.cluster_id.hex()
         snapshot.problem = reading.problem
         if reading.freshness == state_pb.FRESHNESS_NO_DATA:

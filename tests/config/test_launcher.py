@@ -113,6 +113,11 @@ def test_file_gives_the_same_spec_however_it_is_saved(load, saved):
             "price:",
             "line 8: provider.heliostat.price: unknown key (did you mean 'prices'",
         ),
+        (
+            "max_workers: 1",
+            "max_worker: 1",
+            "gpu.max_worker: unknown key (did you mean 'max_workers'",
+        ),
         ("  gpu:", "  small:", "line 15, column 3: the key 'small' is given twice"),
         ("  gpu: {", "  gpu: [{", "line 16"),
         ("cluster_name: demo", "a: 1\n---\nb: 2", "holds 2 documents"),
@@ -134,13 +139,12 @@ def test_file_in_another_encoding_is_refused_by_line(load):
 
 
 def test_every_setting_that_is_not_honoured_is_named(load):
-    extra = "setup_commands: [make]\nfile_mounts: {}\nupscaling_sped: 2\n"
+    extra = "setup_commands: [make]\nfile_mounts: {}\nmin_workers: 2\n"
     text = FILE.replace("{small: 0.10}", "{smal: 0.10}").replace(
         "priority: 3", "node_config: {a: 1}"
     )
-    misspelt, unused, price = load(text + extra).warnings
-    assert "upscaling_sped is not a known setting (did you mean 'upscaling_speed'?)" in misspelt
-    assert unused.endswith("not honoured: setup_commands, available_node_types.gpu.node_config")
+    unused, price = load(text + extra).warnings
+    assert unused.endswith(": setup_commands, min_workers, available_node_types.gpu.node_config")
     assert "prices.smal is not a node type (did you mean 'small'?)" in price
 
 

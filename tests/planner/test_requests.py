@@ -1,5 +1,7 @@
 """Tasks and actors."""
 
+from dataclasses import replace
+
 import pytest
 
 from heliostat.model.fleet import Backoff
@@ -133,3 +135,28 @@ def test_only_what_can_never_be_placed_is_infeasible(request_, code, infeasible,
     plan = plan_for(spec_of(CPU, GPU, *others), full, request_)
     assert unmet(plan) == [(1, code, infeasible)]
     assert words in plan.unmet[0].reason.message
+
+
+def test_machine_on_its_way_is_what_it_was_launched_as_whatever_the_config_says_now():
+    coming = instance("n", GPU, "STARTING", resources=GPU.resources)
+    renamed = spec_of(replace(GPU, name="gpu2"))
+    for spec in (renamed, spec_of(CPU), spec_of(replace(GPU, resources=CPU.resources))):
+        plan = plan_for(spec, coming, tasks(1, {"GPU": 1}))
+        assert (plan.launches, plan.unmet) == ((), ())
+
+
+def test_nothing_is_infeasible_while_a_machine_of_unknown_shape_is_on_its_way():
+    plan = plan_for(spec_of(CPU), instance("n", "retired", "STARTING"), tasks(1, {"GPU": 1}))
+    assert unmet(plan) == [(1, "NO_TYPE_FITS", False)]
+
+
+def test_node_that_the_provider_does_not_have_still_takes_up_its_types_limits():
+    spec = spec_of(replace(CPU, min_workers=1, max_workers=1))
+    plan = plan_for(spec, node("n", CPU), tasks(1, {"CPU": 1}), unmanaged=["n"])
+    assert (plan.launches, unmet(plan)) == ((), [(1, "TYPE_MAXIMUM", False)])
+
+
+def test_idle_node_from_an_older_config_is_named_when_it_blocks_work():
+    spec = spec_of(replace(CPU, min_workers=1, max_workers=1))
+    plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=999), tasks(1, {"CPU": 4}))
+    assert plan.unmet[0].reason.message.endswith("old is idle, but lacks what cpu now declares")

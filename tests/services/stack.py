@@ -48,7 +48,7 @@ class Stack:
         return time.time() + self.skew_s
 
     @contextlib.asynccontextmanager
-    async def running(self, *, autoscaler=True, telemetry=True):
+    async def running(self, *, autoscaler=True, telemetry=True, gcs_address=None):
         with contextlib.ExitStack() as files:
 
             def services(peer):
@@ -64,6 +64,7 @@ class Stack:
                         state_dir,
                         peer,
                         peer,
+                        gcs_address=gcs_address,
                         provider=FakeProvider(self.cloud),
                         clock=self.clock,
                     )

@@ -204,7 +204,32 @@ async def test_config_is_reloaded_and_a_bad_one_keeps_the_last_good(stack):
         assert "the last good config stays in use" in bad.warnings[0]
         stack.config["cluster_name"] = "another"
         stack.write_config()
-        await stack.until(stack.fleet, lambda f: "needs a restart" in f.warnings[0], "a refusal")
+        await stack.until(stack.fleet, lambda f: "cannot change" in f.warnings[0], "a refusal")
         del stack.config["cluster_name"]
         stack.write_config()
         await stack.until(stack.fleet, lambda fleet: not fleet.warnings, "the error to clear")
+
+
+async def test_nothing_is_launched_into_a_cluster_that_the_state_service_does_not_watch(stack):
+    async with stack.running(gcs_address="localhost:6379"):
+        await stack.beat("head", waiting=EIGHT_CPUS)
+        status = await stack.until(
+            stack.status, lambda s: "--gcs-address" in s.problem, "a refusal"
+        )
+    assert "join the GCS at 127.0.0.1:6379, but the state service watches no GCS" in status.problem
+    assert not stack.cloud.changes
+
+
+async def test_status_names_a_node_that_crashed_and_one_that_is_not_managed(stack):
+    async with stack.running():
+        await stack.beat("head", waiting=[(1, {"CPU": 1})])
+        await stack.until_states(STARTING=1)
+        await stack.beat("head")
+        await stack.beat("cpu-1")
+        await stack.beat("gpu-stranger")
+        await stack.until_states(RUNNING=1)
+        await stack.beat("cpu-1", stopped=True)
+        status = await stack.until(stack.status, lambda s: len(s.warnings) == 2, "two warnings")
+    crash, stranger = status.warnings
+    assert crash.startswith("cpu-1 (cpu) ended ")
+    assert stranger.startswith("1 node of a configured type will never be removed")

@@ -25,6 +25,8 @@ from heliostat.model.spec import ClusterSpec, NodeType
 _FOR_THE_LAUNCHER = frozenset(
     {"head_setup_commands", "head_start_ray_commands", "metadata", "no_restart"}
 )
+# Old files have it, and Ray drops it.
+_LEGACY_MINIMUM = ("min_workers",)
 
 
 class _Open(Section):
@@ -139,9 +141,11 @@ def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[str]:
     unused = []
     for keys, section in sections:
         for key, value in (section.model_extra or {}).items():
-            if hint := did_you_mean(key, type(section).model_fields, cutoff=0.8):
-                yield f"{document.place(*keys, key)} is not a known setting{hint}"
-            elif value and key not in _FOR_THE_LAUNCHER:
+            # A misspelt limit would otherwise fall back to its default, which may be no limit.
+            hint = did_you_mean(key, type(section).model_fields, cutoff=0.8)
+            if hint and (*keys, key) != _LEGACY_MINIMUM:
+                raise document.error(f"unknown key{hint}", *keys, key)
+            if value and key not in _FOR_THE_LAUNCHER:
                 unused.append(".".join(map(str, (*keys, key))))
     if unused:
         yield f"{document.source}: these settings are not honoured: {', '.join(unused)}"

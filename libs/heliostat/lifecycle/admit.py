@@ -141,7 +141,8 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
         raise InvalidInputError(f"one plan can launch at most {MAX_HOSTS_PER_PLAN:,} hosts")
     digest = hashlib.sha256(order.decision_id.encode()).hexdigest()[:10]
     for position, launch in enumerate(order.launches):
-        size = spec.hosts_per_replica(launch.node_type)
+        node_type = spec.node_types[launch.node_type]
+        size = node_type.hosts_per_replica
         stem = f"{STAND_IN_PREFIX}{digest}-{position}"
         for host in range(launch.hosts):
             draft.add(
@@ -155,6 +156,8 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
                     replica_id=f"{stem}-r{host // size}" if size > 1 else "",
                     decision_id=order.decision_id,
                     traceparent=order.traceparent,
+                    resources=node_type.resources,
+                    labels=node_type.labels,
                 )
             )
 

@@ -39,8 +39,10 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
     backoff = draft.backoffs.get(instance.node_type)
     if backoff and instance.join_time_s is None and instance.create_time_s > backoff.fail_time_s:
         del draft.backoffs[instance.node_type]
-    facts = {
+    facts: dict[str, object] = {
         "node_id": node.id,
+        "resources": {},
+        "labels": {},
         "ip": instance.ip or node.ip,
         "is_head": instance.is_head or node.is_head,
         "join_time_s": draft.now_s if instance.join_time_s is None else instance.join_time_s,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from heliostat.model.reason import Reason
+from heliostat.model.resources import Resources
 
 STAND_IN_PREFIX = "launch-"
 
@@ -60,6 +61,8 @@ class Instance:
     traceparent: str = ""
     waiting_for_host: bool = False
     provider_detail: str = ""
+    resources: Resources = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def has_machine(self) -> bool:

@@ -92,7 +92,8 @@ def _as_message(logger: WrappedLogger, method: str, event: EventDict) -> str:
 
 def _rotating(path: Path, options: LogOptions) -> logging.handlers.RotatingFileHandler:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
         return logging.handlers.RotatingFileHandler(
             path,
             maxBytes=options.rotate_bytes,

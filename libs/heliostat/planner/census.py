@@ -79,7 +79,7 @@ def take_census(
             continue
         # The snapshot may be a moment behind a fleet that already has the node as running.
         awaited = instance.state in ON_THE_WAY or instance.state is InstanceState.RUNNING
-        if listed is None and awaited and instance.node_type in spec.node_types:
+        if listed is None and awaited:
             expected.append(instance)
         else:
             others.append(_without_node(instance, False, {}, {}))
@@ -105,15 +105,33 @@ def workers_by_type(members: Iterable[Member]) -> Counter[str]:
     return Counter([member.node_type for member in members if member.is_worker])
 
 
+def occupants_by_type(spec: ClusterSpec, members: list[Member]) -> Counter[str]:
+    """The workers, and other nodes of a configured type: no launch adds to those beyond a limit."""
+    return workers_by_type(members) + strangers_by_type(spec, members)
+
+
+def strangers_by_type(spec: ClusterSpec, members: list[Member]) -> Counter[str]:
+    """Nodes of a configured type that the provider does not have."""
+    unknown = [member for member in members if member.instance is None and not member.is_head]
+    return Counter([member.node_type for member in unknown if member.node_type in spec.node_types])
+
+
 def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) -> list[Member]:
+    by_type: dict[str, list[Instance]] = {name: [] for name in spec.node_types}
+    for instance in sorted(instances, key=lambda each: each.create_time_s):
+        by_type.setdefault(instance.node_type, []).append(instance)
     members = []
-    for name, node_type in spec.node_types.items():
-        hosts = [instance for instance in instances if instance.node_type == name]
-        hosts.sort(key=lambda instance: instance.create_time_s)
+    for name, hosts in by_type.items():
+        node_type = spec.node_types.get(name) or NodeType(name, {}, 0)
         firsts = _first_hosts(node_type, hosts, live) if node_type.first_host_resources else set()
-        labels, (first, _) = labels_of(node_type), hosts_of(node_type)[0]
+        declared = node_type.resources, labels_of(node_type)
         for instance in hosts:
-            resources = first if instance.id in firsts else node_type.resources
+            resources, labels = declared
+            # A machine that exists is what it was launched as, whatever the config says now.
+            if instance.resources and (instance.has_machine or name not in spec.node_types):
+                resources, labels = instance.resources, {GROUP_LABEL: name, **instance.labels}
+            if instance.id in firsts:
+                resources = total([resources, node_type.first_host_resources])
             members.append(_without_node(instance, True, resources, labels))
     return members
 

@@ -10,7 +10,7 @@ import numpy as np
 from heliostat.model.fleet import Backoff
 from heliostat.model.prices import Prices
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
-from heliostat.planner.census import Member, workers_by_type
+from heliostat.planner.census import Member, occupants_by_type, strangers_by_type
 from heliostat.planner.packing.problem import Market
 from heliostat.planner.packing.rooms import Floats
 
@@ -35,7 +35,7 @@ class Terms:
 
 def open_market(terms: Terms, members: list[Member]) -> Market:
     """One offer for each node type, in the spec's order."""
-    spec, workers = terms.spec, workers_by_type(members)
+    spec, workers = terms.spec, occupants_by_type(terms.spec, members)
     node_types = list(spec.node_types.values())
     limits = [
         0 if each.name in terms.resting else each.max_workers - workers[each.name]
@@ -60,9 +60,11 @@ def open_market(terms: Terms, members: list[Member]) -> Market:
 def short_of_minimums(spec: ClusterSpec, members: list[Member]) -> Floats:
     """[offer]: the replicas that would bring each type to its minimum."""
     serving = Counter([member.node_type for member in members if member.is_serving])
+    serving += strangers_by_type(spec, members)
     node_types = spec.node_types.values()
     short = [max(each.min_workers - serving[each.name], 0) for each in node_types]
-    return np.ceil(np.array(short) / np.array([each.hosts_per_replica for each in node_types]))
+    replicas: Floats = np.ceil(np.divide(short, [each.hosts_per_replica for each in node_types]))
+    return replicas
 
 
 def within_limits(wanted: Floats, market: Market) -> Floats:

@@ -41,7 +41,10 @@ class Obstacles:
         self._terms = terms
         self._spec = spec = terms.spec
         self._members = members
-        self._live = [member for member in members if member.node is not None]
+        self._live = [member for member in members if member.takes_work]
+        # Until such a node has joined, nothing can be called impossible.
+        self._is_sure = all(member.total for member in self._live if member.on_the_way)
+        self._idle = [member for member in members if member.idle_since_s is not None]
         self._workers = workers
         self._added_price = added_price
         self._types = [
@@ -54,9 +57,10 @@ class Obstacles:
         if self._spec.read_only:
             return Obstacle(Reason(Code.READ_ONLY, "without a config, Heliostat only observes"))
         if fitting := self._types_for(bundle):
-            return Obstacle(self._limits(fitting))
+            code, message = self._limits(fitting)
+            return Obstacle(Reason(code, message + self._outdated(bundle, fitting)))
         if any(_holds(bundle, member.total, member.labels) for member in self._live):
-            message = "only nodes that are already running can take it, and they are full"
+            message = "only nodes that the cluster already has can take it, and they are full"
             return Obstacle(Reason(Code.NODES_FULL, message))
         anywhere = Bundle(bundle.shape)
         if self._types_for(anywhere) or any(_holds(anywhere, m.total, {}) for m in self._live):
@@ -85,11 +89,11 @@ class Obstacles:
             for alike, count in [*needs, (bundles, len(kind.parts))]:
                 if (most := self._most_ever(alike, one_a_node=True)) < count:
                     message = f"it needs {count} separate nodes, and the maximums allow {most}"
-                    return Obstacle(Reason(Code.GANG_TOO_LARGE, message), True)
+                    return Obstacle(Reason(Code.GANG_TOO_LARGE, message), self._is_sure)
         for bundle, count in zip(bundles, kind.needs.values(), strict=True):
             if (most := self._most_ever([bundle], one_a_node=False)) < count:
                 message = f"it needs {count} x {bundle}, and the maximums allow room for {most}"
-                return Obstacle(Reason(Code.GANG_TOO_LARGE, message), True)
+                return Obstacle(Reason(Code.GANG_TOO_LARGE, message), self._is_sure)
         fitting = {each.name: each for bundle in bundles for each in self._types_for(bundle)}
         if not fitting:
             return obstacles[0]
@@ -102,6 +106,13 @@ class Obstacles:
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         return [each for each in self._types if _per_host(bundle, each)]
+
+    def _outdated(self, bundle: Bundle, fitting: Sequence[NodeType]) -> str:
+        names = {each.name for each in fitting}
+        for member in self._idle:
+            if member.node_type in names and not _holds(bundle, member.total, member.labels):
+                return f"; {member.id} is idle, but lacks what {member.node_type} now declares"
+        return ""
 
     def _limits(self, fitting: Sequence[NodeType]) -> Reason:
         """The limit that holds back these types. Of several, the one that ends by itself leads."""
@@ -157,7 +168,7 @@ class Obstacles:
         )
         if unknown:
             message += f"; if a type's nodes get {unknown[0]} when they start, add it to its labels"
-        return Obstacle(Reason(Code.NO_LABEL_MATCH, message), not unknown)
+        return Obstacle(Reason(Code.NO_LABEL_MATCH, message), self._is_sure and not unknown)
 
     def _resources(self, shape: Shape) -> Obstacle:
         hosts = [(each.name, kind) for each in self._types for kind, _ in hosts_of(each)]
@@ -178,7 +189,7 @@ class Obstacles:
                 message = f"no node type has {describe_amount(resource, units)}"
                 if most:
                     message += f"; the most is {describe_amount(resource, most)}, on {name}"
-        return Obstacle(Reason(Code.NO_TYPE_FITS, message), True)
+        return Obstacle(Reason(Code.NO_TYPE_FITS, message), self._is_sure)
 
     def _most_ever(self, bundles: Sequence[Bundle], one_a_node: bool) -> int:
         """A ceiling on how many of any of `bundles` the cluster could hold with no other work."""

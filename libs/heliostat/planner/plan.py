@@ -12,7 +12,7 @@ from heliostat.model.resources import Resources
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner import account
-from heliostat.planner.census import Member, take_census, workers_by_type
+from heliostat.planner.census import Member, occupants_by_type, take_census
 from heliostat.planner.market import Terms
 from heliostat.planner.obstacles import Obstacles
 from heliostat.planner.purchase import Purchase, purchase
@@ -54,7 +54,7 @@ def make_plan(
 
     members = removals.remaining()
     launches = tuple(account.launches(terms, bought, doubts or {}))
-    workers = workers_by_type(members)
+    workers = occupants_by_type(spec, members)
     for launch in launches:
         workers[launch.node_type] += launch.hosts
     obstacles = Obstacles(terms, members, workers, bought.price_per_hour)

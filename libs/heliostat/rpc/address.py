@@ -27,6 +27,11 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def canonical(self) -> Self:
+        """One spelling for an address, as far as that is known without looking names up."""
+        host = self.host.lower()
+        return self._replace(host="127.0.0.1" if host == "localhost" else host)
+
     @property
     def is_loopback(self) -> bool:
         try:

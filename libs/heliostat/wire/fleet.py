@@ -5,6 +5,7 @@ from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.fleet import Backoff, Fleet, Instance, InstanceState
+from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
 
@@ -32,6 +33,8 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         keep_until_time=timestamp(instance.keep_until_s),
         waiting_for_host=instance.waiting_for_host,
         provider_detail=instance.provider_detail,
+        resources=to_floats(instance.resources),
+        labels=instance.labels,
     )
 
 
@@ -57,6 +60,8 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         keep_until_s=if_set("keep_until_time"),
         waiting_for_host=message.waiting_for_host,
         provider_detail=message.provider_detail,
+        resources=to_fixed(message.resources, message.id),
+        labels=dict(message.labels),
     )
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -43,7 +42,7 @@ def run_demo() -> int:
 
 
 async def _demo(head: LocalHead, display: Display) -> int:
-    interrupted = stop_on_signals(signal.SIGHUP)
+    interrupted = stop_on_signals()
     async with _cluster(head, display):
         story = asyncio.create_task(_story(head, display))
         interruption = asyncio.create_task(interrupted.wait())

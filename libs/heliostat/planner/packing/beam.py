@@ -162,10 +162,12 @@ class _Search:
         )
         offers = problem.offer[self._bins]
         urgency = (plans.left > 0) * self._urgency
-        takes_urgent = (self._loads.T[urgency.argmax(axis=1)] > 0) | ~urgency.any(axis=1)[:, None]
+        takes_urgent = (self._loads.T[urgency.argmax(axis=1)] > 0) | ~urgency.any(
+            axis=1, keepdims=True
+        )
         buyable = for_sale[:, offers] & (offers >= 0)
         urgent = buyable & takes_urgent
-        buyable = np.where(urgent.any(axis=1)[:, None], urgent, buyable)
+        buyable = np.where(urgent.any(axis=1, keepdims=True), urgent, buyable)
         allowed = np.where(has_free, self._bins == free.argmax(axis=1)[:, None], buyable)
         room = most_waste - plans.waste + plans.left @ mix.values
         allowed &= mix.bin_values[self._bins] < room[:, None]

@@ -45,9 +45,7 @@ class ProcessProvider:
         # Only now is psutil known to be there.
         from heliostat_instances.providers.process.fleet import Fleet
 
-        gcs = Address.parse(gcs_address)
-        host = gcs.host.lower()
-        gcs = gcs._replace(host="127.0.0.1" if host == "localhost" else host)
+        gcs = Address.parse(gcs_address).canonical()
         self._fleet = Fleet(
             cluster_name, gcs, log_dir.absolute(), os.environ if env is None else env
         )

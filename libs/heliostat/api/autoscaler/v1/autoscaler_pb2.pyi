@@ -48,7 +48,7 @@ class NodeTypeStatus(_message.Message):
     leaving: _builtins.int
     """Draining or being deleted."""
     lost: _builtins.int
-    """Machines without a node, which are kept."""
+    """Machines whose node Ray has stopped listing, or never listed. They are kept."""
     min_workers: _builtins.int
     max_workers: _builtins.int
     configured: _builtins.bool

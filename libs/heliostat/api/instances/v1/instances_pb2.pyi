@@ -84,6 +84,46 @@ class Instance(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     NODE_TYPE_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -101,6 +141,8 @@ class Instance(_message.Message):
     KEEP_UNTIL_TIME_FIELD_NUMBER: _builtins.int
     WAITING_FOR_HOST_FIELD_NUMBER: _builtins.int
     PROVIDER_DETAIL_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -143,6 +185,12 @@ class Instance(_message.Message):
     def keep_until_time(self) -> _timestamp_pb2.Timestamp:
         """After a drain that failed, it is left alone until then."""
 
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """What its node type declared when it was launched. Kept only until its node joins."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
@@ -163,10 +211,12 @@ class Instance(_message.Message):
         keep_until_time: _timestamp_pb2.Timestamp | None = ...,
         waiting_for_host: _builtins.bool = ...,
         provider_detail: _builtins.str = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "state", b"state", "state_time", b"state_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,7 +318,8 @@ class Fleet(_message.Message):
     BACKOFFS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     TOTALS_FIELD_NUMBER: _builtins.int
-    STALE_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    RECENT_LOSSES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -277,8 +328,8 @@ class Fleet(_message.Message):
     """Opaque. It changes when a plan is applied or capacity appears that no plan asked for, but not
     while instances merely progress, so a busy cluster does not make every plan stale.
     """
-    stale: _builtins.bool
-    """The provider cannot be read, so `instances` is the last that was known."""
+    problem: _builtins.str
+    """Why the provider cannot be read. While it is set, `instances` is the last that was known."""
     @_builtins.property
     def spec(self) -> _spec_pb2.ClusterSpec: ...
     @_builtins.property
@@ -291,6 +342,10 @@ class Fleet(_message.Message):
 
     @_builtins.property
     def totals(self) -> Global___Totals: ...
+    @_builtins.property
+    def recent_losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]:
+        """The last 10 instances whose node ended, or whose machine went, without being asked to."""
+
     def __init__(
         self,
         *,
@@ -302,11 +357,12 @@ class Fleet(_message.Message):
         backoffs: _abc.Iterable[Global___Backoff] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         totals: Global___Totals | None = ...,
-        stale: _builtins.bool = ...,
+        problem: _builtins.str = ...,
+        recent_losses: _abc.Iterable[Global___Instance] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "spec", b"spec", "spec_version", b"spec_version", "stale", b"stale", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "spec", b"spec", "spec_version", b"spec_version", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -78,6 +78,7 @@ class Snapshot(_message.Message):
     AGE_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    GCS_ADDRESS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque, and never reused after a restart. It changes with the content, the cluster id or the
     freshness, but not because idle times grow.
@@ -88,6 +89,8 @@ class Snapshot(_message.Message):
     """Hex. It changes when the cluster is replaced."""
     problem: _builtins.str
     """Why the snapshot is not fresh."""
+    gcs_address: _builtins.str
+    """The GCS that is mirrored, as `host:port`. Empty with heartbeats."""
     @_builtins.property
     def observe_time(self) -> _timestamp_pb2.Timestamp:
         """When the content was last confirmed. Idle times in `state` are as of then."""
@@ -109,10 +112,11 @@ class Snapshot(_message.Message):
         age: _duration_pb2.Duration | None = ...,
         problem: _builtins.str = ...,
         state: _autoscaler_pb2.ClusterResourceState | None = ...,
+        gcs_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "observe_time", b"observe_time", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "cluster_id", b"cluster_id", "freshness", b"freshness", "observe_time", b"observe_time", "problem", b"problem", "source", b"source", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "cluster_id", b"cluster_id", "freshness", b"freshness", "gcs_address", b"gcs_address", "observe_time", b"observe_time", "problem", b"problem", "source", b"source", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
