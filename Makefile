@@ -8,7 +8,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format generate check-generated breaking bench-reaction bench-idle constraints clean
+.PHONY: demo test lint format generate check-generated breaking bench bench-reaction bench-idle constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -41,6 +41,9 @@ ifeq ($(strip $(LAST_RELEASE)),)
 else
 	$(BIN)/buf breaking --against '.git#ref=$(strip $(LAST_RELEASE))'
 endif
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.planning $(ARGS)
 
 bench-reaction: .venv/.dev
 	$(BIN)/python -m benchmarks.reaction $(ARGS)

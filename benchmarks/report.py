@@ -17,10 +17,11 @@ class Verdict:
     value: float
     limit: float
     unit: str
+    at_least: bool = False
 
     @property
     def met(self) -> bool:
-        return self.value <= self.limit
+        return self.value >= self.limit if self.at_least else self.value <= self.limit
 
     def as_json(self) -> dict[str, object]:
         return vars(self) | {"met": self.met}
@@ -35,7 +36,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def verdict_list(verdicts: Iterable[Verdict]) -> str:
     return "\n".join(
         f"- {'Met' if each.met else 'MISSED'}: {each.subject}: {each.measure} is "
-        f"{each.value:.1f}{each.unit} (limit {each.limit:g}{each.unit})"
+        f"{each.value:.3g}{each.unit} (at {'least' if each.at_least else 'most'} "
+        f"{each.limit:g}{each.unit})"
         for each in verdicts
     )
 

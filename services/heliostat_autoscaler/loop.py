@@ -124,7 +124,7 @@ class Loop:
     def _plan(self, view: FleetView, snapshot: Snapshot) -> Decision:
         now_s, began = self._clock(), time.thread_time()
         plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
-        return Decision(plan, now_s, time.thread_time() - began)
+        return Decision(plan, now_s, time.thread_time() - began, snapshot.demand)
 
     async def _apply(
         self, decision: Decision, view: FleetView, snapshot: Snapshot, began_s: float

@@ -10,16 +10,17 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
 from heliostat.client.events import EventSink
 from heliostat.client.fleets import FleetFeed
 from heliostat.client.snapshots import SnapshotFeed
-from heliostat.errors import NotFoundError
 from heliostat.observability.troubles import Troubles
 from heliostat.rpc.address import Address
 from heliostat.rpc.peer import Peer
 from heliostat_autoscaler.announcer import Announcer
+from heliostat_autoscaler.explanations import explain
 from heliostat_autoscaler.loop import Loop
 from heliostat_autoscaler.metrics import Metrics, serving
 from heliostat_autoscaler.publisher import Publisher
 from heliostat_autoscaler.rounds import Rounds
-from heliostat_autoscaler.status import plan_message, status_message
+from heliostat_autoscaler.status import status_message
+from heliostat_autoscaler.what_if import what_if
 
 METRICS_RETRY_S = 5.0
 
@@ -37,6 +38,9 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._clock = clock
         self._rounds = Rounds(clock())
         self._troubles = Troubles()
+        self._telemetry = telemetry
+        # However many callers ask, the loop shares the processor with one of them at most.
+        self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
         self._metrics_address = metrics_address
@@ -88,6 +92,16 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def GetPlan(
         self, request: autoscaler_pb2.GetPlanRequest, context: object
     ) -> autoscaler_pb2.GetPlanResponse:
-        if self._rounds.decision is None:
-            raise NotFoundError(f"there is no plan yet: {self._rounds.problem}")
-        return autoscaler_pb2.GetPlanResponse(plan=plan_message(self._rounds.decision))
+        return autoscaler_pb2.GetPlanResponse(plan=self._rounds.latest().message())
+
+    async def Explain(
+        self, request: autoscaler_pb2.ExplainRequest, context: object
+    ) -> autoscaler_pb2.ExplainResponse:
+        return await explain(request.subject, self._rounds, self._telemetry)
+
+    async def WhatIf(
+        self, request: autoscaler_pb2.WhatIfRequest, context: object
+    ) -> autoscaler_pb2.WhatIfResponse:
+        async with self._one_what_if:
+            view, reading = self._rounds.view, self._rounds.reading
+            return await asyncio.to_thread(what_if, request, view, reading, self._clock())

@@ -1,9 +1,9 @@
-"""The latest round as the messages that `GetStatus` and `GetPlan` return."""
+"""The latest round as the message that `GetStatus` returns."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.client.fleets import FleetView
 from heliostat.model.demand import Demand
@@ -13,24 +13,12 @@ from heliostat.model.resources import UNIT, belongs_to_group
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.planner.account import describe_gang
 from heliostat.wire import times
-from heliostat.wire.plan import write_kind, write_plan
-from heliostat_autoscaler.rounds import Decision, Rounds
+from heliostat.wire.plan import write_kind
+from heliostat_autoscaler.rounds import Rounds
 from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
 
 MAX_LISTED = 10
 LOSS_SHOWN_S = 3600.0
-
-
-def plan_message(decision: Decision, *, with_kept: bool = True) -> plan_pb2.Plan:
-    message = write_plan(decision.plan, with_kept=with_kept)
-    message.MergeFrom(
-        plan_pb2.Plan(
-            decision_id=decision.id,
-            create_time=times.timestamp(decision.time_s),
-            plan_duration=times.duration(decision.cpu_s),
-        )
-    )
-    return message
 
 
 def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> autoscaler_pb2.Status:
@@ -44,7 +32,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
         rounds=rounds.count,
         failed_rounds=rounds.failed,
         freshness=state_pb2.FRESHNESS_NO_DATA,
-        plan=plan_message(rounds.decision, with_kept=False) if rounds.decision else None,
+        plan=rounds.decision.message(kept=(), placements=()) if rounds.decision else None,
         warnings=warnings,
     )
     snapshot = rounds.reading.snapshot if rounds.reading else None

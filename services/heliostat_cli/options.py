@@ -1,9 +1,13 @@
 """The options that several commands share."""
 
+import functools
+import inspect
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,7 +33,7 @@ ServerAddress = Annotated[
         "--address",
         metavar="HOST:PORT",
         envvar="HELIOSTAT_ADDRESS",
-        help="Where `heliostat run` or the autoscaler service listens.",
+        help="Where `heliostat run`, or the service that is asked, listens.",
     ),
 ]
 ConfigFile = Annotated[
@@ -77,18 +81,43 @@ def address_of(text: str, flag: str) -> Address:
         raise InvalidInputError(f"{flag}: {error}") from None
 
 
-def security_of(
-    token_file: Path | None, cert: Path | None, key: Path | None, ca: Path | None
-) -> "Security":
-    from heliostat.rpc.security import Security, Tls, clean_token, read_token
+@dataclass(frozen=True)
+class SecurityOptions:
+    token_file: TokenFile = None
+    tls_cert: TlsCert = None
+    tls_key: TlsKey = None
+    tls_ca: TlsCa = None
 
-    token = None
-    if token_file is not None:
-        token = read_token(token_file)
-    elif (given := os.environ.get("HELIOSTAT_TOKEN")) is not None:
-        token = clean_token(given, "HELIOSTAT_TOKEN")
-    if cert and key and ca:
-        return Security(token, Tls.load(cert, key, ca))
-    if cert or key or ca:
-        raise InvalidInputError("mutual TLS needs all of --tls-cert, --tls-key and --tls-ca")
-    return Security(token)
+    def security(self) -> "Security":
+        from heliostat.rpc.security import Security, Tls, clean_token, read_token
+
+        token = None
+        if self.token_file is not None:
+            token = read_token(self.token_file)
+        elif (given := os.environ.get("HELIOSTAT_TOKEN")) is not None:
+            token = clean_token(given, "HELIOSTAT_TOKEN")
+        if self.tls_cert and self.tls_key and self.tls_ca:
+            return Security(token, Tls.load(self.tls_cert, self.tls_key, self.tls_ca))
+        if self.tls_cert or self.tls_key or self.tls_ca:
+            raise InvalidInputError("mutual TLS needs all of --tls-cert, --tls-key and --tls-ca")
+        return Security(token)
+
+
+@dataclass(frozen=True)
+class ClientOptions(SecurityOptions):
+    address: ServerAddress = DEFAULT_ADDRESS
+
+
+def gathered(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each field of the dataclass that is its first parameter."""
+    group, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(group.annotation).parameters
+    parameters = [*own, *shared.values()]
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        command(group.annotation(**{name: given.pop(name) for name in shared}), **given)
+
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering

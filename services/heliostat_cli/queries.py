@@ -6,18 +6,21 @@ from typing import TypeVar
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
-from heliostat.rpc.address import Address
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat_cli.options import ClientOptions, address_of
 
 AnswerT = TypeVar("AnswerT")
 
 
 def ask(
-    address: Address, security: Security, query: Callable[[Peer], Awaitable[AnswerT]]
+    client: ClientOptions, service: str, query: Callable[[Peer], Awaitable[AnswerT]]
 ) -> AnswerT:
+    address, security = address_of(client.address, "--address"), client.security()
+
     async def connected() -> AnswerT:
-        async with Peer("Heliostat's autoscaler", str(address), security) as peer:
+        async with Peer(service, str(address), security) as peer:
             return await query(peer)
 
     return asyncio.run(connected())
@@ -26,3 +29,15 @@ def ask(
 async def status(peer: Peer) -> autoscaler_pb2.Status:
     method = AutoscalerServiceStub(peer.channel).GetStatus
     return (await peer.call_idempotent(method, autoscaler_pb2.GetStatusRequest())).status
+
+
+async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
+    request = autoscaler_pb2.ExplainRequest(subject=subject.encode(errors="replace").decode())
+    return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
+
+
+async def state(peer: Peer) -> ray_pb.ClusterResourceState:
+    """By Ray's own call, which a GCS answers too, and which is refused if the state is stale."""
+    method = AutoscalerStateServiceStub(peer.channel).GetClusterStatus
+    reply = await peer.call_idempotent(method, ray_pb.GetClusterStatusRequest())
+    return reply.cluster_resource_state

@@ -1,17 +1,20 @@
 """The two forms of a report: JSON for programs, and tables in which users' text stays text."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from heliostat_cli.options import Output
 from heliostat_cli.text import plain
+
+MessageT = TypeVar("MessageT", bound=Message)
 
 # Wide enough that a pipe gets each row on one line.
 PIPED_WIDTH = 240
@@ -24,6 +27,13 @@ def as_data(message: Message) -> dict[str, Any]:
     )
     _count_in_numbers(data, message.DESCRIPTOR)  # type: ignore[arg-type]
     return data
+
+
+def report(message: MessageT, output: Output, view: Callable[[MessageT], RenderableType]) -> None:
+    if output is Output.JSON:
+        print_json(as_data(message))
+    else:
+        console().print(view(message))
 
 
 def print_json(data: object) -> None:

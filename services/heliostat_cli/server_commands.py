@@ -2,7 +2,7 @@
 
 import typer
 
-from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile
+from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile, gathered
 from heliostat_cli.server_options import (
     GcsAddress,
     HeartbeatTimeout,
@@ -14,7 +14,6 @@ from heliostat_cli.server_options import (
     PeerAddress,
     ProcessOptions,
     StateDir,
-    with_process_options,
 )
 from heliostat_cli.settings import Settings
 
@@ -25,7 +24,7 @@ TELEMETRY_ADDRESS = "127.0.0.1:7463"
 serve = typer.Typer(help="Run one service. They can start in any order.", no_args_is_help=True)
 
 
-@with_process_options
+@gathered
 def run(
     process: ProcessOptions,
     gcs_address: GcsAddress = None,
@@ -59,7 +58,7 @@ def run(
 
 
 @serve.command("state")
-@with_process_options
+@gathered
 def serve_state(
     process: ProcessOptions,
     gcs_address: GcsAddress = None,
@@ -74,7 +73,7 @@ def serve_state(
 
 
 @serve.command("autoscaler")
-@with_process_options
+@gathered
 def serve_autoscaler(
     process: ProcessOptions,
     listen: Listen = DEFAULT_ADDRESS,
@@ -89,7 +88,7 @@ def serve_autoscaler(
 
 
 @serve.command("instances")
-@with_process_options
+@gathered
 def serve_instances(
     process: ProcessOptions,
     config: ConfigFile = None,
@@ -114,7 +113,7 @@ def serve_instances(
 
 
 @serve.command("telemetry")
-@with_process_options
+@gathered
 def serve_telemetry(
     process: ProcessOptions,
     listen: Listen = TELEMETRY_ADDRESS,

@@ -1,17 +1,13 @@
 """The options of `run` and `serve`. Those that Ray's `monitor.py` has keep its names."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import TlsCa, TlsCert, TlsKey, TokenFile
+from heliostat_cli.options import SecurityOptions
 
 
 class Level(StrEnum):
@@ -65,13 +61,9 @@ PeerAddress = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where that 
 
 
 @dataclass(frozen=True)
-class ProcessOptions:
+class ProcessOptions(SecurityOptions):
     """What every server process takes."""
 
-    token_file: TokenFile = None
-    tls_cert: TlsCert = None
-    tls_key: TlsKey = None
-    tls_ca: TlsCa = None
     logging_level: Annotated[
         Level,
         typer.Option(envvar="RAY_LOGGER_LEVEL", case_sensitive=False, help="The least to log."),
@@ -101,18 +93,3 @@ class ProcessOptions:
     stderr_filepath: Annotated[
         str, typer.Option(metavar="FILE", help="Send standard error to this file.")
     ] = ""
-
-
-def with_process_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command each field of `ProcessOptions` as a flag, gathered in its first parameter."""
-    names = [field.name for field in dataclasses.fields(ProcessOptions)]
-    _, *own = inspect.signature(command).parameters.values()
-    parameters = [*own, *inspect.signature(ProcessOptions).parameters.values()]
-
-    @functools.wraps(command)
-    def gathering(**given: Any) -> None:
-        command(ProcessOptions(**{name: given.pop(name) for name in names}), **given)
-
-    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
-    return gathering

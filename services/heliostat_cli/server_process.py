@@ -12,7 +12,6 @@ from heliostat.observability import tracing
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
-from heliostat_cli.options import security_of
 from heliostat_cli.server_options import ProcessOptions
 from heliostat_cli.settings import Settings
 
@@ -24,9 +23,7 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     configure_logging(logs)
     alone = len(settings.services) == 1
     try:
-        security = security_of(
-            options.token_file, options.tls_cert, options.tls_key, options.tls_ca
-        )
+        security = options.security()
         with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
             asyncio.run(_serve(settings, security))
     except HeliostatError as error:

@@ -1,24 +1,16 @@
 """`heliostat status` for people."""
 
-import time
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
-from heliostat.model.reason import duration
 from heliostat.model.resources import BYTE_RESOURCES
-from heliostat.wire.times import seconds
+from heliostat_cli.plan_view import DEMAND_KINDS, notices
 from heliostat_cli.reports import line, table
 
 MAX_ROWS = 12
-
-_KINDS = {
-    plan_pb2.DEMAND_KIND_REQUEST: "tasks and actors",
-    plan_pb2.DEMAND_KIND_GANG: "placement groups",
-    plan_pb2.DEMAND_KIND_FLOOR: "request_resources",
-}
 
 
 def status_view(status: autoscaler_pb2.Status) -> RenderableType:
@@ -57,12 +49,7 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
         yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
     if status.backoffs or status.warnings:
         yield ""
-    for backoff in status.backoffs:
-        wait_s = seconds(backoff.retry_time) - time.time()
-        retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
-        yield line(("Failed: ", "red"), f"{backoff.node_type}: {backoff.message}{retry}")
-    for warning in status.warnings:
-        yield line(("Warning: ", "yellow"), warning)
+    yield from notices(status.backoffs, status.warnings)
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
@@ -85,6 +72,6 @@ def _demand(status: autoscaler_pb2.Status) -> Iterator[list[str]]:
             count = sum(each.count for each in stuck)
             some = f"{count:,} of them: " if count < entry.count else ""
             why = some + "; ".join(dict.fromkeys(each.reason.message for each in stuck))
-        yield [f"{entry.count:,}", _KINDS.get(entry.kind, ""), entry.description, why]
+        yield [f"{entry.count:,}", DEMAND_KINDS.get(entry.kind, ""), entry.description, why]
     if len(entries) > MAX_ROWS:
         yield ["", "", f"and {len(entries) - MAX_ROWS:,} more shapes", "see --output json"]

@@ -88,11 +88,9 @@ class Orders:
         }
 
     def prometheus_targets(self):
-        """Ray's service-discovery content, or None without the packages of `ray[default]`."""
-        try:
-            from ray._private.metrics_agent import PrometheusServiceDiscoveryWriter
-        except ModuleNotFoundError:
-            return None
+        """Ray's service-discovery content."""
+        from ray._private.metrics_agent import PrometheusServiceDiscoveryWriter
+
         writer = PrometheusServiceDiscoveryWriter(os.environ["RAY_ADDRESS"], str(self._folder))
         return json.loads(writer.get_file_discovery_content())[0]["targets"]
 

@@ -117,8 +117,7 @@ def test_rays_command_line_exports_rays_metrics_where_ray_looks_for_them(cluster
         lambda: cluster.driver("autoscaler_keys").get("AutoscalerMetricsAddress") == address,
         "the address to be in the GCS",
     )
-    if (targets := cluster.driver("prometheus_targets")) is not None:
-        assert address in targets
+    assert address in cluster.driver("prometheus_targets")
     exposition = wait_until(lambda: fetch(f"http://{address}/metrics"), "the metrics")
     assert rays_own_series() - series(exposition) == set()
 

@@ -182,3 +182,12 @@ def test_cancelling_a_launch_that_has_since_got_its_machine_is_stale():
     world.reconcile()
     with pytest.raises(StaleError):
         world.admit(remove=[stand_in])
+
+
+def test_spending_cap_is_checked_again_and_spares_only_minimums():
+    priced = node_type("gpu", {"GPU": 1}, min_workers=2, price=3)
+    world = World(spec=spec_of(priced, max_price_per_hour=5))
+    with pytest.raises(RefusedError, match=r"9\.00 an hour, above max_price_per_hour of 5\.00"):
+        world.admit({"gpu": 3})
+    world.admit({"gpu": 2})
+    assert world.states() == {"QUEUED": 2}

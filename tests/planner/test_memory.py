@@ -1,8 +1,10 @@
-"""Ray's reports of load and of queues lag each other."""
+"""What the planner learns from round to round."""
+
+import pytest
 
 from heliostat.planner.rounds import Memory, plan_round
 from tests.planner.planning import launched, world_of
-from tests.support.values import NOW, instance, node, node_type, spec_of, tasks
+from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, max_workers=2000, price=0.4)
 
@@ -38,3 +40,55 @@ def test_node_that_has_long_been_full_earns_no_benefit_of_the_doubt():
     rounds = Rounds(spec_of(CPU))
     rounds.plan(node("n", CPU))
     assert launched(rounds.plan(node("n", CPU), tasks(1, {"CPU": 1}), after_s=9)) == {"cpu": 1}
+
+
+FOUR = node_type("four", {"GPU": 4}, price=4)
+FRACTIONS = tasks(2, {"GPU": 0.6})
+
+
+def fragmented(name):
+    """Four devices with 0.4 free on each, which Ray reports as 1.6."""
+    return node(name, FOUR, free={"GPU": 1.6})
+
+
+@pytest.mark.parametrize("demand", [FRACTIONS, gang("PACK", {"GPU": 0.6}, {"GPU": 0.6})])
+def test_demand_that_fits_on_paper_but_stays_pending_gets_a_new_node(demand):
+    rounds = Rounds(spec_of(FOUR, load_lag_s=0, fit_patience_s=30))
+    believing = rounds.plan(fragmented("a"), fragmented("b"), demand)
+    assert (launched(believing), believing.due_s) == ({}, NOW + 30)
+    assert launched(rounds.plan(fragmented("a"), fragmented("b"), demand, after_s=29)) == {}
+    (launch,) = rounds.plan(fragmented("a"), fragmented("b"), demand, after_s=1).launches
+    assert (launch.hosts, "Ray has left it pending" in launch.reason.message) == (1, True)
+    coming = instance("c", FOUR, "STARTING")
+    assert launched(rounds.plan(fragmented("a"), coming, demand, after_s=999)) == {}
+
+
+def test_queue_that_is_moving_is_believed():
+    rounds = Rounds(spec_of(FOUR, load_lag_s=0, fit_patience_s=30))
+    for count in (5, 4, 3, 2):
+        plan = rounds.plan(fragmented("a"), tasks(count, {"GPU": 0.1}), after_s=25)
+        assert launched(plan) == {}
+
+
+def test_work_that_never_starts_does_not_buy_without_end():
+    rounds, nodes = Rounds(spec_of(FOUR, load_lag_s=0)), [fragmented("n0")]
+    for _ in range(20):
+        hosts = launched(rounds.plan(*nodes, FRACTIONS, after_s=31))["four"]
+        # Other work lands on each new node, and ours never does.
+        nodes += [fragmented(f"n{len(nodes)}")] * hosts
+    assert len(nodes) == 2
+
+
+def test_empty_node_is_always_believed():
+    rounds = Rounds(spec_of(FOUR, load_lag_s=0))
+    for _ in range(3):
+        plan = rounds.plan(node("n", FOUR, idle_s=999), FRACTIONS, after_s=100)
+        assert (plan.launches, plan.removals) == ((), ())
+
+
+def test_doubt_ends_with_the_demand():
+    rounds = Rounds(spec_of(FOUR, load_lag_s=0))
+    rounds.plan(fragmented("a"), FRACTIONS)
+    assert launched(rounds.plan(fragmented("a"), FRACTIONS, after_s=30)) == {"four": 1}
+    rounds.plan(fragmented("a"))
+    assert launched(rounds.plan(fragmented("a"), FRACTIONS)) == {}

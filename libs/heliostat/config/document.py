@@ -65,6 +65,8 @@ class Document:
 
     @classmethod
     def parse(cls, text: str, source: str) -> Self:
+        if len(text) > MAX_CONFIG_BYTES:
+            raise InvalidInputError(f"{source} is larger than {MAX_CONFIG_BYTES // 2**20} MiB")
         try:
             found = [(data, root) for data, root in _documents(text) if data is not None]
         except yaml.MarkedYAMLError as error:

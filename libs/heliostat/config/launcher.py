@@ -17,7 +17,7 @@ from heliostat.config.fields import (
     Seconds,
     Section,
 )
-from heliostat.config.policy import PolicyFile
+from heliostat.config.policy import with_policy
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import ClusterSpec, NodeType
 
@@ -77,8 +77,6 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
     embedded = document.part("provider", "heliostat")
     if policy_document is not None and embedded.data:
         warnings.append(f"{embedded.place()} is not used, since {policy_document.source} is given")
-    policy_document = policy_document or embedded
-    policy = policy_document.validate(PolicyFile)
     head = _head_type(document, file)
     node_types = {}
     for name, entry in file.available_node_types.items():
@@ -92,7 +90,6 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
             max_workers=default_max if entry.max_workers is None else entry.max_workers,
             idle_timeout_s=entry.idle_timeout_s,
             priority=entry.priority,
-            price_per_hour=policy.prices.get(name),
         )
         if node_type.min_workers > node_type.max_workers:
             cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
@@ -103,9 +100,6 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
     if least > file.max_workers:
         cause = f"{file.max_workers} is below the sum of the node types' min_workers, {least}"
         raise document.error(cause, "max_workers")
-    for name in sorted(policy.prices.keys() - node_types.keys()):
-        hint = did_you_mean(name, node_types)
-        warnings.append(f"{policy_document.place('prices', name)} is not a node type{hint}")
     spec = ClusterSpec(
         name=file.cluster_name,
         provider_type=file.provider.type,
@@ -114,9 +108,9 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
         max_workers=file.max_workers,
         upscaling_speed=file.upscaling_speed,
         idle_timeout_s=min(file.idle_timeout_minutes * 60, MAX_SECONDS),
-        policy=policy.policy(),
     )
-    return Config(spec, tuple(warnings))
+    spec, about_policy = with_policy(spec, policy_document or embedded)
+    return Config(spec, (*warnings, *about_policy))
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:

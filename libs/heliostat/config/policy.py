@@ -1,11 +1,13 @@
 """The policy document: Heliostat's own settings."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
+from heliostat.config.document import Document, did_you_mean
 from heliostat.config.fields import Count, Name, Price, Seconds, Section
-from heliostat.model.spec import Policy
+from heliostat.model.spec import ClusterSpec, Policy
 
 _DEFAULTS = Policy()
 
@@ -24,5 +26,17 @@ class PolicyFile(Section):
     strict_priority: bool = _DEFAULTS.strict_priority
     max_price_per_hour: Price | None = _DEFAULTS.max_price_per_hour
 
-    def policy(self) -> Policy:
-        return Policy(**self.model_dump(exclude={"prices"}))
+
+def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, list[str]]:
+    """`spec` with this policy and its prices in place of its own, and any warnings."""
+    file = document.validate(PolicyFile)
+    node_types = {
+        name: replace(node_type, price_per_hour=file.prices.get(name))
+        for name, node_type in spec.node_types.items()
+    }
+    warnings = [
+        f"{document.place('prices', name)} is not a node type{did_you_mean(name, node_types)}"
+        for name in sorted(file.prices.keys() - node_types.keys())
+    ]
+    policy = Policy(**file.model_dump(exclude={"prices"}))
+    return replace(spec, node_types=node_types, policy=policy), warnings

@@ -1,18 +1,15 @@
 """What stands in the way of demand that the plan could not place."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from heliostat.model.demand import Bundle, Gang, Strategy, matches
+from heliostat.model.demand import Bundle, Gang, Strategy
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
-    DEVICE_RESOURCES,
-    UNIT,
-    Resources,
     Shape,
     amount_of,
     describe,
@@ -20,11 +17,11 @@ from heliostat.model.resources import (
 )
 from heliostat.model.spec import NodeType
 from heliostat.planner.census import Member, hosts_of, labels_of
+from heliostat.planner.fitting import MANY, fit_by_size, fit_on_node, fit_on_type
 from heliostat.planner.market import Terms
 from heliostat.planner.workload import Workload
 
 MAX_NAMED = 4
-_MANY = 10**18
 _HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
 
 
@@ -59,11 +56,11 @@ class Obstacles:
         if fitting := self._types_for(bundle):
             code, message = self._limits(fitting)
             return Obstacle(Reason(code, message + self._outdated(bundle, fitting)))
-        if any(_holds(bundle, member.total, member.labels) for member in self._live):
+        if any(fit_on_node(bundle, member.total, member.labels) for member in self._live):
             message = "only nodes that the cluster already has can take it, and they are full"
             return Obstacle(Reason(Code.NODES_FULL, message))
         anywhere = Bundle(bundle.shape)
-        if self._types_for(anywhere) or any(_holds(anywhere, m.total, {}) for m in self._live):
+        if self._types_for(anywhere) or any(fit_on_node(anywhere, m.total, {}) for m in self._live):
             return self._labels(bundle)
         return self._resources(bundle.shape)
 
@@ -105,12 +102,12 @@ class Obstacles:
         return self._terms.spending(self._members) + self._added_price
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
-        return [each for each in self._types if _per_host(bundle, each)]
+        return [each for each in self._types if fit_on_type(bundle, each)]
 
     def _outdated(self, bundle: Bundle, fitting: Sequence[NodeType]) -> str:
         names = {each.name for each in fitting}
         for member in self._idle:
-            if member.node_type in names and not _holds(bundle, member.total, member.labels):
+            if member.node_type in names and not fit_on_node(bundle, member.total, member.labels):
                 return f"; {member.id} is idle, but lacks what {member.node_type} now declares"
         return ""
 
@@ -177,7 +174,7 @@ class Obstacles:
         for name, resources in hosts:
             unknown = [r for r, _ in shape if r in BYTE_RESOURCES and r not in resources]
             known = declared + tuple(p for p in shape if p[0] in BYTE_RESOURCES & resources.keys())
-            if unknown and _count(known, resources):
+            if unknown and fit_by_size(known, resources):
                 message = (
                     f"{name} might take it, but does not declare {unknown[0]} in its resources"
                 )
@@ -193,11 +190,11 @@ class Obstacles:
 
     def _most_ever(self, bundles: Sequence[Bundle], one_a_node: bool) -> int:
         """A ceiling on how many of any of `bundles` the cluster could hold with no other work."""
-        top = 1 if one_a_node else _MANY
-        per_host = {t.name: min(max(_per_host(b, t) for b in bundles), top) for t in self._types}
+        top = 1 if one_a_node else MANY
+        per_host = {t.name: min(max(fit_on_type(b, t) for b in bundles), top) for t in self._types}
         fixed = 0
         for member in self._live:
-            held = min(max(_holds(b, member.total, member.labels) for b in bundles), top)
+            held = min(max(fit_on_node(b, member.total, member.labels) for b in bundles), top)
             if member.is_worker and member.node_type in per_host:
                 per_host[member.node_type] = max(per_host[member.node_type], held)
             else:
@@ -213,24 +210,3 @@ def _near(room: int) -> str:
     if room > 0:
         return f"has room for only {counted(room, 'more host')} under its maximum of"
     return "is at its maximum of"
-
-
-def _per_host(bundle: Bundle, node_type: NodeType) -> int:
-    return max(_holds(bundle, kind, labels_of(node_type)) for kind, _ in hosts_of(node_type))
-
-
-def _holds(bundle: Bundle, resources: Resources, labels: Mapping[str, str]) -> int:
-    count = _count(bundle.shape, resources)
-    return count if count and any(matches(each, labels) for each in bundle.selectors) else 0
-
-
-def _count(shape: Shape, resources: Resources) -> int:
-    """How many of `shape` an empty node holds."""
-    count = _MANY
-    for name, units in shape:
-        had = amount_of(resources, name)
-        if name in DEVICE_RESOURCES and units < UNIT:
-            count = min(count, had // UNIT * (UNIT // units) + had % UNIT // units)
-        else:
-            count = min(count, had // units)
-    return count

@@ -4,16 +4,20 @@ from typing import cast
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
+from heliostat.model.plan import DemandKind, Launch, Placement, Plan, Unmet, Verdict
 from heliostat.wire.reason import write_reason
+from heliostat.wire.times import duration, timestamp
 
 
-def write_plan(plan: Plan, *, with_kept: bool = True) -> plan_pb2.Plan:
+def write_plan(plan: Plan, time_s: float, cpu_s: float) -> plan_pb2.Plan:
     return plan_pb2.Plan(
         summary=write_reason(plan.summary),
         launches=map(write_launch, plan.launches),
         removals=map(write_removal, plan.removals),
-        kept=map(_write_kept, plan.kept if with_kept else ()),
+        kept=map(_write_kept, plan.kept),
+        placements=map(_write_placement, plan.placements),
+        create_time=timestamp(time_s),
+        plan_duration=duration(cpu_s),
         unmet=map(_write_unmet, plan.unmet),
         price_per_hour=plan.price_per_hour,
         prices_estimated=plan.prices_estimated,
@@ -50,4 +54,14 @@ def _write_unmet(unmet: Unmet) -> plan_pb2.Unmet:
         description=unmet.description,
         reason=write_reason(unmet.reason),
         infeasible=unmet.infeasible,
+    )
+
+
+def _write_placement(placement: Placement) -> plan_pb2.Placement:
+    return plan_pb2.Placement(
+        instance_id=placement.instance_id or "",
+        node_type=placement.node_type,
+        count=placement.copies,
+        requests=[plan_pb2.PlacedRequest(index=i, count=n) for i, n in placement.requests],
+        gang_bundles=[plan_pb2.PlacedBundle(gang=g, bundle=b) for g, b in placement.gang_bundles],
     )

@@ -10,7 +10,9 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
+from heliostat.api.ray.v1 import autoscaler_pb2 as _autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2 as _state_pb2
+from heliostat.api.telemetry.v1 import telemetry_pb2 as _telemetry_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -167,7 +169,7 @@ class Status(_message.Message):
     def demand(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingDemand]: ...
     @_builtins.property
     def plan(self) -> _plan_pb2.Plan:
-        """The latest plan, without its list of kept nodes."""
+        """The latest plan, without its kept nodes and placements."""
 
     @_builtins.property
     def backoffs(self) -> _containers.RepeatedCompositeFieldContainer[_instances_pb2.Backoff]: ...
@@ -276,3 +278,155 @@ class GetPlanResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetPlanResponse: _TypeAlias = GetPlanResponse  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    """Asks for an explanation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
+    """A node type; or an instance id, a Ray node id (8 hex digits or more) or an IP. Empty means the
+    whole cluster.
+    """
+    def __init__(
+        self,
+        *,
+        subject: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    """The reasons that bear on the subject."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    BACKOFFS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    """Set if the subject is an instance or a node."""
+    node_type: _builtins.str
+    """Set if the subject is a node type, or has one."""
+    @_builtins.property
+    def plan(self) -> _plan_pb2.Plan:
+        """The latest plan, cut down to the subject and without placements. For a node type, `unmet` is
+        the demand that the type could hold.
+        """
+
+    @_builtins.property
+    def instance(self) -> _instances_pb2.Instance:
+        """The instance's record, if the subject has one."""
+
+    @_builtins.property
+    def backoffs(self) -> _containers.RepeatedCompositeFieldContainer[_instances_pb2.Backoff]: ...
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[_telemetry_pb2.Event]:
+        """The latest events, oldest first."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the plan may be out of date, or the history missing."""
+
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        node_type: _builtins.str = ...,
+        plan: _plan_pb2.Plan | None = ...,
+        instance: _instances_pb2.Instance | None = ...,
+        backoffs: _abc.Iterable[_instances_pb2.Backoff] | None = ...,
+        history: _abc.Iterable[_telemetry_pb2.Event] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class WhatIfRequest(_message.Message):
+    """What to change. Whatever is left out is as in the running cluster."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIG_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    EXTRA_REQUESTS_FIELD_NUMBER: _builtins.int
+    EXTRA_GANGS_FIELD_NUMBER: _builtins.int
+    config: _builtins.str
+    """The text of a config file."""
+    policy: _builtins.str
+    """The text of a policy. It replaces the whole policy, prices included."""
+    @_builtins.property
+    def state(self) -> _autoscaler_pb2.ClusterResourceState:
+        """Nodes and demand. With it, every node is taken to be an instance, and none to be on its way."""
+
+    @_builtins.property
+    def extra_requests(self) -> _containers.RepeatedCompositeFieldContainer[_autoscaler_pb2.ResourceRequestByCount]:
+        """Added after the pending requests."""
+
+    @_builtins.property
+    def extra_gangs(self) -> _containers.RepeatedCompositeFieldContainer[_autoscaler_pb2.GangResourceRequest]:
+        """Added after the pending placement groups."""
+
+    def __init__(
+        self,
+        *,
+        config: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        state: _autoscaler_pb2.ClusterResourceState | None = ...,
+        extra_requests: _abc.Iterable[_autoscaler_pb2.ResourceRequestByCount] | None = ...,
+        extra_gangs: _abc.Iterable[_autoscaler_pb2.GangResourceRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "extra_gangs", b"extra_gangs", "extra_requests", b"extra_requests", "policy", b"policy", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WhatIfRequest: _TypeAlias = WhatIfRequest  # noqa: Y015
+
+@_typing.final
+class WhatIfResponse(_message.Message):
+    """What would be done."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plan(self) -> _plan_pb2.Plan: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """About the config and the policy that were given."""
+
+    def __init__(
+        self,
+        *,
+        plan: _plan_pb2.Plan | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WhatIfResponse: _TypeAlias = WhatIfResponse  # noqa: Y015

@@ -46,6 +46,16 @@ class AutoscalerServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/Explain',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.WhatIf = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/WhatIf',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.FromString,
+                _registered_method=True)
 
 
 class AutoscalerServiceServicer(object):
@@ -67,6 +77,21 @@ class AutoscalerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Explains a node, a node type or the whole cluster: the latest plan's reasons, and the events
+        that led there. NOT_FOUND for a name that is neither known nor in the history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WhatIf(self, request, context):
+        """Returns the plan for the cluster with some things changed. Nothing is launched or removed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AutoscalerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -79,6 +104,16 @@ def add_AutoscalerServiceServicer_to_server(servicer, server):
                     servicer.GetPlan,
                     request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.SerializeToString,
+            ),
+            'WhatIf': grpc.unary_unary_rpc_method_handler(
+                    servicer.WhatIf,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -137,6 +172,60 @@ class AutoscalerService(object):
             '/heliostat.api.autoscaler.v1.AutoscalerService/GetPlan',
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanRequest.SerializeToString,
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetPlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/Explain',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WhatIf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/WhatIf',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,12 @@ class AutoscalerServiceStub:
     """Returns the loop's health and the cluster as the latest round saw it."""
     GetPlan: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.GetPlanRequest, _autoscaler_pb2.GetPlanResponse]
     """Returns the latest plan. NOT_FOUND before the first."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]
+    """Explains a node, a node type or the whole cluster: the latest plan's reasons, and the events
+    that led there. NOT_FOUND for a name that is neither known nor in the history.
+    """
+    WhatIf: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]
+    """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
 
 @_typing.type_check_only
 class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
@@ -51,6 +57,12 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     """Returns the loop's health and the cluster as the latest round saw it."""
     GetPlan: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.GetPlanRequest, _autoscaler_pb2.GetPlanResponse]  # type: ignore[assignment]
     """Returns the latest plan. NOT_FOUND before the first."""
+    Explain: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Explains a node, a node type or the whole cluster: the latest plan's reasons, and the events
+    that led there. NOT_FOUND for a name that is neither known nor in the history.
+    """
+    WhatIf: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]  # type: ignore[assignment]
+    """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
 
 class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Plans whenever the snapshot or the fleet changes or a deadline falls due, applies the plan, and
@@ -72,5 +84,23 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_autoscaler_pb2.GetPlanResponse, _abc.Awaitable[_autoscaler_pb2.GetPlanResponse]]:
         """Returns the latest plan. NOT_FOUND before the first."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _autoscaler_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_autoscaler_pb2.ExplainResponse, _abc.Awaitable[_autoscaler_pb2.ExplainResponse]]:
+        """Explains a node, a node type or the whole cluster: the latest plan's reasons, and the events
+        that led there. NOT_FOUND for a name that is neither known nor in the history.
+        """
+
+    @_abc_1.abstractmethod
+    def WhatIf(
+        self,
+        request: _autoscaler_pb2.WhatIfRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_autoscaler_pb2.WhatIfResponse, _abc.Awaitable[_autoscaler_pb2.WhatIfResponse]]:
+        """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
 
 def add_AutoscalerServiceServicer_to_server(servicer: AutoscalerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -118,6 +118,92 @@ class Unmet(_message.Message):
 Global___Unmet: _TypeAlias = Unmet  # noqa: Y015
 
 @_typing.final
+class PlacedRequest(_message.Message):
+    """Some of one entry of the pending requests."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "index", b"index"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlacedRequest: _TypeAlias = PlacedRequest  # noqa: Y015
+
+@_typing.final
+class PlacedBundle(_message.Message):
+    """One bundle of one pending placement group, each by its position."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GANG_FIELD_NUMBER: _builtins.int
+    BUNDLE_FIELD_NUMBER: _builtins.int
+    gang: _builtins.int
+    bundle: _builtins.int
+    def __init__(
+        self,
+        *,
+        gang: _builtins.int = ...,
+        bundle: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "gang", b"gang"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlacedBundle: _TypeAlias = PlacedBundle  # noqa: Y015
+
+@_typing.final
+class Placement(_message.Message):
+    """Proof that demand fits: what one node, or each of several equal new ones, would hold. Ray places
+    work by its own rules, and is not bound by it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    GANG_BUNDLES_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    """Empty for new nodes."""
+    node_type: _builtins.str
+    count: _builtins.int
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlacedRequest]: ...
+    @_builtins.property
+    def gang_bundles(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlacedBundle]: ...
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        node_type: _builtins.str = ...,
+        count: _builtins.int = ...,
+        requests: _abc.Iterable[Global___PlacedRequest] | None = ...,
+        gang_bundles: _abc.Iterable[Global___PlacedBundle] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "gang_bundles", b"gang_bundles", "instance_id", b"instance_id", "node_type", b"node_type", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Placement: _TypeAlias = Placement  # noqa: Y015
+
+@_typing.final
 class Plan(_message.Message):
     """The outcome of one round."""
 
@@ -133,6 +219,7 @@ class Plan(_message.Message):
     PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
     PRICES_ESTIMATED_FIELD_NUMBER: _builtins.int
     PLAN_DURATION_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     """Set if the plan launches or removes anything and was applied."""
     price_per_hour: _builtins.float
@@ -157,6 +244,8 @@ class Plan(_message.Message):
     def plan_duration(self) -> _duration_pb2.Duration:
         """The CPU time that planning took."""
 
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]: ...
     def __init__(
         self,
         *,
@@ -170,10 +259,11 @@ class Plan(_message.Message):
         price_per_hour: _builtins.float = ...,
         prices_estimated: _builtins.bool = ...,
         plan_duration: _duration_pb2.Duration | None = ...,
+        placements: _abc.Iterable[Global___Placement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "plan_duration", b"plan_duration", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "launches", b"launches", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "launches", b"launches", "placements", b"placements", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

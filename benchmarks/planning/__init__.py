@@ -1,0 +1,1 @@
+"""The planner beside Ray's scheduler, with an independent referee for every plan."""

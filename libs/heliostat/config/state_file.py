@@ -1,0 +1,101 @@
+"""A `ClusterResourceState` in proto3 JSON, as `heliostat snapshot` or grpcurl prints it."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.message import Message
+
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.config.document import did_you_mean, read_text
+from heliostat.errors import InvalidInputError
+from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.wire.ray_state import read_snapshot
+
+MAX_STATE_BYTES = 256 * 2**20
+
+# The replies of Ray's calls hold the state under this key.
+_WRAPPERS = ("clusterResourceState", "cluster_resource_state")
+_REFUSALS = (json_format.ParseError, TypeError, ValueError, OverflowError)
+
+
+def load_state(path: Path, time_s: float) -> Snapshot:
+    text = read_text(path, MAX_STATE_BYTES)
+    try:
+        snapshot = read_snapshot(_parse(text), "", time_s)
+        _check_ids(snapshot)
+    except json.JSONDecodeError as error:
+        cause = "the file is empty" if not text.strip() else f"not JSON: {error.msg}"
+        raise InvalidInputError(
+            f"{path}, line {error.lineno}, column {error.colno}: {cause}"
+        ) from None
+    except RecursionError:
+        raise InvalidInputError(f"{path}: nested too deeply") from None
+    except (InvalidInputError, ValueError) as error:
+        raise InvalidInputError(f"{path}: {error}") from None
+    return snapshot
+
+
+def _parse(text: str) -> ray_pb.ClusterResourceState:
+    data = json.loads(text, object_pairs_hook=_without_repeats)
+    if not isinstance(data, dict):
+        raise InvalidInputError("it must hold one JSON object, a ClusterResourceState")
+    data = next((data[key] for key in _WRAPPERS if isinstance(data.get(key), dict)), data)
+    try:
+        return json_format.ParseDict(data, ray_pb.ClusterResourceState())
+    except _REFUSALS:
+        raise InvalidInputError(_fault(data, ray_pb.ClusterResourceState, "")) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data = dict(pairs)
+    if len(data) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidInputError(f"the key {key!r} is given twice in one object")
+    return data
+
+
+def _check_ids(snapshot: Snapshot) -> None:
+    """A plan names nodes, so no two live ones may be without a name of their own."""
+    seen: dict[tuple[str, str], int] = {}
+    for index, node in enumerate(snapshot.nodes):
+        if node.status is NodeStatus.DEAD:
+            continue
+        if not node.instance_id:
+            raise InvalidInputError(f"node_states[{index}] has neither a nodeId nor an instanceId")
+        if (first := seen.setdefault((node.id, node.instance_id), index)) != index:
+            raise InvalidInputError(
+                f"node_states[{index}] has the same ids as node_states[{first}]"
+            )
+
+
+def _fault(data: dict[str, Any], kind: type[Message], place: str) -> str:
+    """Find the deepest field that protobuf refuses, since its own errors often do not say."""
+    descriptor = kind.DESCRIPTOR
+    fields = {name: f for f in descriptor.fields for name in (f.name, f.json_name)}
+    for key, value in data.items():
+        if key not in fields:
+            return f"{place}{key}: unknown field{did_you_mean(key, fields)}"
+        if (error := _error({key: value}, kind)) is None:
+            continue
+        inner = fields[key].message_type
+        if inner is not None and not inner.GetOptions().map_entry:
+            inner_kind = message_factory.GetMessageClass(inner)
+            listed = isinstance(value, list)
+            for index, each in enumerate(value if listed else [value]):
+                if isinstance(each, dict) and _error(each, inner_kind):
+                    return _fault(each, inner_kind, f"{place}{key}{f'[{index}]' * listed}.")
+        return f"{place}{key}: {json.dumps(value)[:80]} is not valid here ({error})"
+    return f"{place}: {_error(data, kind)}"
+
+
+def _error(data: dict[str, Any], kind: type[Message]) -> str | None:
+    try:
+        json_format.ParseDict(data, kind())
+    except _REFUSALS as error:
+        cause = re.sub(r"^(Failed to parse \w+ field: )+", "", " ".join(str(error).split()))
+        return cause.partition(" at ")[0].rstrip(".")[:120]
+    return None

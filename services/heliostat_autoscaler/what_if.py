@@ -1,0 +1,64 @@
+"""The plan for the running cluster with its config, policy, state or demand changed."""
+
+import time
+from dataclasses import replace
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.client.fleets import FleetView
+from heliostat.client.snapshots import Reading
+from heliostat.errors import RefusedError, UnavailableError
+from heliostat.model.snapshot import Snapshot
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.offline import fleet_of_nodes
+from heliostat.planner.plan import make_plan
+from heliostat.wire.plan import write_plan
+from heliostat.wire.ray_state import read_gang, read_request, read_snapshot
+
+
+def what_if(
+    request: autoscaler_pb2.WhatIfRequest,
+    view: FleetView | None,
+    reading: Reading | None,
+    now_s: float,
+) -> autoscaler_pb2.WhatIfResponse:
+    spec, warnings = _spec(request, view)
+    if request.HasField("state"):
+        snapshot = read_snapshot(request.state, "", now_s)
+        fleet = fleet_of_nodes(spec, snapshot)
+    elif view is None or reading is None or reading.snapshot is None or reading.snapshot.stale:
+        raise UnavailableError("there is no fresh snapshot of the cluster; wait, or give `state`")
+    else:
+        snapshot, fleet = reading.snapshot, view.fleet
+    snapshot, began = _with_extras(snapshot, request), time.thread_time()
+    plan = make_plan(spec, fleet, snapshot, now_s)
+    message = write_plan(plan, now_s, time.thread_time() - began)
+    return autoscaler_pb2.WhatIfResponse(plan=message, warnings=warnings)
+
+
+def _spec(
+    request: autoscaler_pb2.WhatIfRequest, view: FleetView | None
+) -> tuple[ClusterSpec, list[str]]:
+    # Imported here so that the service does not hold the config reader unless it is asked to.
+    from heliostat.config.document import Document
+    from heliostat.config.launcher import parse_config
+    from heliostat.config.policy import with_policy
+
+    policy = Document.parse(request.policy, "policy") if request.policy else None
+    if request.config:
+        config = parse_config(Document.parse(request.config, "config"), policy)
+        return config.spec, list(config.warnings)
+    if view is None:
+        raise UnavailableError("the cluster's config is not known yet; wait, or give `config`")
+    if view.spec.read_only:
+        raise RefusedError("this Heliostat has no config, so the request must give `config`")
+    return with_policy(view.spec, policy) if policy else (view.spec, [])
+
+
+def _with_extras(snapshot: Snapshot, request: autoscaler_pb2.WhatIfRequest) -> Snapshot:
+    requests = (
+        read_request(x, f"extra_requests[{n}]") for n, x in enumerate(request.extra_requests)
+    )
+    gangs = (read_gang(each, f"extra_gangs[{n}]") for n, each in enumerate(request.extra_gangs))
+    demand = snapshot.demand
+    demand = replace(demand, requests=(*demand.requests, *requests), gangs=(*demand.gangs, *gangs))
+    return replace(snapshot, demand=demand)

@@ -1,0 +1,30 @@
+"""`heliostat plan`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heliostat_cli.options import Output, OutputOption, PolicyFile
+
+
+def plan(
+    config: Annotated[Path, typer.Option(metavar="FILE", help="A Ray cluster-launcher file.")],
+    state: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="What `heliostat snapshot` printed. - is standard input."
+        ),
+    ],
+    policy: PolicyFile = None,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Make one plan from files. It needs no cluster, and changes nothing.
+
+    \b
+    Example:
+      heliostat plan --config examples/cluster.yaml --state examples/state.json
+    """
+    from heliostat_cli.offline_plan import print_plan
+
+    print_plan(config, policy, Path("/dev/stdin") if str(state) == "-" else state, output)

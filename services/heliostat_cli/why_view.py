@@ -1,0 +1,68 @@
+"""`heliostat why` for people."""
+
+import time
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.model.reason import duration
+from heliostat.wire.times import seconds
+from heliostat_cli.plan_view import notices, plan_sections
+from heliostat_cli.reports import line, table
+
+
+def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
+    return Group(*_sections(answer))
+
+
+def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
+    plan = answer.plan
+    if answer.instance_id:
+        kind = f" ({answer.node_type})" if answer.node_type else ""
+        yield line((answer.instance_id, "bold"), f"{kind} {_standing(answer)}")
+    else:
+        if not answer.node_type:
+            yield line(("Now: ", "bold"), plan.summary.message)
+        elif plan.launches or plan.unmet:
+            yield line((answer.node_type, "bold"), " is wanted by the demand below")
+        else:
+            yield line(
+                (answer.node_type, "bold"), " is not being launched: nothing needs more of it"
+            )
+        yield from plan_sections(plan)
+    if answer.history:
+        yield ""
+        yield table([">Ago", "Event", "Reason", ""], map(_event_row, answer.history))
+    if answer.backoffs or answer.warnings:
+        yield ""
+    yield from notices(answer.backoffs, answer.warnings)
+
+
+def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:
+    instance = answer.instance
+    state = f"is {_state(instance.state)}" if answer.HasField("instance") else "is a node"
+    detail = f"; the provider says: {instance.provider_detail}" if instance.provider_detail else ""
+    if answer.plan.removals:
+        return f"{state}, and is being removed: {answer.plan.removals[0].reason.message}"
+    if answer.plan.kept:
+        return f"{state}, and stays: {answer.plan.kept[0].reason.message}{detail}"
+    if answer.HasField("instance"):
+        return f"{state}: {instance.reason.message}{detail}"
+    return f"is gone: {answer.history[-1].reason.message}"
+
+
+def _event_row(event: telemetry_pb2.Event) -> list[str]:
+    what = f"now {_state(event.to_state)}"
+    if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
+        what = f"launch {event.count:,} x {event.node_type}"
+    elif event.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
+        what = f"remove {event.instance_id}"
+    ago = duration(max(time.time() - seconds(event.time), 0))
+    return [ago, what, event.reason.code, event.reason.message]
+
+
+def _state(state: instances_pb2.InstanceState.ValueType) -> str:
+    return instances_pb2.InstanceState.Name(state).removeprefix("INSTANCE_STATE_")

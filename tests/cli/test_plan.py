@@ -1,0 +1,111 @@
+"""`plan`, `snapshot` and `why`."""
+
+import json
+
+import grpc
+import pytest
+
+from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
+from heliostat.config.state_file import load_state
+from heliostat.errors import InvalidInputError
+from tests.cli.processes import heliostat, server
+from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
+
+CONFIG, STATE = ROOT / "examples" / "cluster.yaml", ROOT / "examples" / "state.json"
+
+
+def test_plan_prints_one_json_document():
+    result = heliostat("plan", "--config", CONFIG, "--state", STATE, "--output", "json")
+    plan = json.loads(result.stdout)
+    assert (result.returncode, plan["launch"], plan["terminate"]) == (0, {"small": 1, "gpu": 1}, [])
+    assert [(each["code"], each["reason"], each["infeasible"]) for each in plan["unmet"]] == [
+        ("TYPE_MAXIMUM", "gpu is at its maximum of 1", False),
+        ("NO_TYPE_FITS", "no node type has 2 GPU; the most is 1 GPU, on gpu", True),
+    ]
+    assert plan["placements"][0]["node"] == "worker-1"
+    assert plan["plan_seconds"] > 0
+
+
+def test_plan_says_when_its_prices_are_estimates(tmp_path):
+    (tmp_path / "policy").write_text("strict_priority: true")
+    result = heliostat(
+        "plan", "--config", CONFIG, "--state", STATE, "--policy", tmp_path / "policy"
+    )
+    assert "Plan: launch 1 x small, 1 x gpu" in result.stdout
+    assert "by prices that are estimated from resources" in result.stdout
+
+
+def test_bad_state_file_exits_2_and_names_the_place(tmp_path):
+    (tmp_path / "s.json").write_text(STATE.read_text().replace('{"GPU": 2}', '{"GPU": -2}'))
+    result = heliostat("plan", "--config", CONFIG, "--state", tmp_path / "s.json", "-o", "json")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert (
+        "s.json: pending_resource_requests[2].request.resources_bundle: 'GPU' is -2"
+        in result.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"count": 4}', '"count": 4', "line 19, column 5: not JSON"),
+        ('"count": 4', '"count": "many"', "pendingResourceRequests[0].count"),
+        ('"count": 4', '"count": -4', "pending_resource_requests[0].count is -4"),
+        ('"count": 4', '"count": 4, "count": 5', "'count' is given twice"),
+        ('{"GPU": 2}', '{"GPU": "NaN"}', "'GPU' is nan"),
+        ('"nodeStates"', '"nodeStats"', "nodeStats: unknown field (did you mean 'nodeStates'?)"),
+        ('"RUNNING"', '"BUSY"', "nodeStates[0].status"),
+        ('"worker-1"', '"head"', "node_states[1] has the same ids as node_states[0]"),
+        ('"instanceId": "head",', "", "node_states[0] has neither"),
+        (STATE.read_text(), "", "the file is empty"),
+        (STATE.read_text(), "[]", "one JSON object"),
+        (STATE.read_text(), "[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_each_fault_in_a_state_file_is_named(tmp_path, old, new, message):
+    (tmp_path / "s.json").write_text(STATE.read_text().replace(old, new))
+    with pytest.raises(InvalidInputError, match=r"s\.json") as caught:
+        load_state(tmp_path / "s.json", 0)
+    assert message in str(caught.value)
+
+
+def test_state_file_is_read_however_it_was_saved(tmp_path):
+    text = STATE.read_text()
+    for saved in (
+        text.replace("\n", "\r\n").encode("utf-16"),
+        text.replace("nodeStates", "node_states").replace('"count": 4', '"count": "4"').encode(),
+        f'{{"clusterResourceState": {text}}}'.encode("utf-8-sig"),
+    ):
+        (tmp_path / "s.json").write_bytes(saved)
+        assert load_state(tmp_path / "s.json", 0) == load_state(STATE, 0)
+
+
+def test_snapshot_of_a_running_cluster_can_be_planned_and_explained(tmp_path):
+    beat = state_pb2.HeartbeatRequest(
+        node_id="n1",
+        node_type="small",
+        total_resources={"CPU": 2},
+        available_resources={"CPU": 2},
+        idle_duration={"seconds": 600},
+        waiting_bundles=[{"resources": {"GPU": 1}}],
+    )
+    with server(tmp_path, "run") as address, grpc.insecure_channel(address) as channel:
+        env = {"HELIOSTAT_ADDRESS": address}
+        assert heliostat("snapshot", env=env).returncode == 1
+        node_id = state_pb2_grpc.StateServiceStub(channel).Heartbeat(beat, timeout=30).node_id
+        (tmp_path / "s.json").write_text(heliostat("snapshot", env=env).stdout)
+        wait_until(lambda: "READ_ONLY" in heliostat("why", env=env).stdout, "an explanation")
+        about_node = heliostat("why", node_id.hex()[:8], env=env).stdout
+        about_type = json.loads(heliostat("why", "small", "-o", "json", env=env).stdout)
+        unknown = heliostat("why", "nobody", env=env)
+    assert "(small) is RUNNING, and stays: without a config" in about_node
+    assert about_type["plan"]["kept"][0]["reason"]["code"] == "READ_ONLY"
+    assert (unknown.returncode, "'nobody' is no node" in unknown.stderr) == (1, True)
+    result = heliostat("plan", "--config", CONFIG, "--state", tmp_path / "s.json", "-o", "json")
+    plan, (listed,) = (
+        json.loads(result.stdout),
+        json.loads((tmp_path / "s.json").read_text())["nodeStates"],
+    )
+    assert (plan["launch"], plan["terminate"]) == ({"gpu": 1}, [listed["nodeId"]])
