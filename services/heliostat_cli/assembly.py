@@ -7,6 +7,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.host import Host, Service
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
+from heliostat_cli.numerics import load_numpy
 from heliostat_cli.settings import Settings
 
 
@@ -53,6 +54,7 @@ def _build(
                 gcs_address=settings.gcs_address,
             )
         )
+    load_numpy()
     from heliostat_autoscaler.service import AutoscalerService
 
     return AutoscalerService(

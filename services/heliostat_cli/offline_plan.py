@@ -35,9 +35,9 @@ def print_plan(
     fleet = fleet_of_nodes(config.spec, snapshot)
     # The modules and the input stay to the end, so the collector need not go through them again.
     gc.freeze()
-    began = time.thread_time()
+    began = time.process_time()
     plan = make_plan(config.spec, fleet, snapshot, NOW_S)
-    cpu_s = time.thread_time() - began
+    cpu_s = time.process_time() - began
     if output is Output.JSON:
         reports.print_json(
             plan_data(plan, snapshot) | {"plan_seconds": cpu_s, "warnings": config.warnings}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from heliostat_cli.numerics import load_numpy
 from heliostat_cli.options import Output, OutputOption, PolicyFile
 
 
@@ -25,6 +26,7 @@ def plan(
     Example:
       heliostat plan --config examples/cluster.yaml --state examples/state.json
     """
+    load_numpy()
     from heliostat_cli.offline_plan import print_plan
 
     print_plan(config, policy, Path("/dev/stdin") if str(state) == "-" else state, output)

@@ -83,7 +83,7 @@ def _fault(data: dict[str, Any], kind: type[Message], place: str) -> str:
             continue
         inner = fields[key].message_type
         if inner is not None and not inner.GetOptions().map_entry:
-            inner_kind = message_factory.GetMessageClass(inner)
+            inner_kind = message_factory.GetMessageClass(inner)  # type: ignore[arg-type]
             listed = isinstance(value, list)
             for index, each in enumerate(value if listed else [value]):
                 if isinstance(each, dict) and _error(each, inner_kind):

@@ -10,6 +10,8 @@ from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.rooms import Floats
 from heliostat.planner.workload import Workload
 
+MAX_STEPS = 31
+
 Pack = Callable[[Layout, Floats, Floats], Layout]
 """Adds what it can of the wanted items to a layout, the required ones first."""
 
@@ -74,13 +76,16 @@ def _admit(
         for gang in kind.gangs[: possible[number]]
     )
 
-    def first(length: int) -> list[int]:
-        numbers = [number for _, number in queue[:length]]
+    # Each trial packs everything anew, so a long queue is tried in steps of several gangs.
+    stride = -(-len(queue) // MAX_STEPS) or 1
+
+    def first(steps: int) -> list[int]:
+        numbers = [number for _, number in queue[: steps * stride]]
         return list(map(int, np.bincount(numbers, minlength=len(possible))))
 
     best = _most(
         Packed(empty.with_quotas(workload.quotas(first(0))), first(0)),
-        len(queue),
+        -(-len(queue) // stride),
         first,
         lambda admitted: attempt(empty, workload, admitted, well),
     )

@@ -10,6 +10,7 @@ from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
+    Resources,
     Shape,
     amount_of,
     describe,
@@ -56,11 +57,11 @@ class Obstacles:
         if fitting := self._types_for(bundle):
             code, message = self._limits(fitting)
             return Obstacle(Reason(code, message + self._outdated(bundle, fitting)))
-        if any(fit_on_node(bundle, member.total, member.labels) for member in self._live):
+        large_enough = self._large_enough(bundle.shape)
+        if any(fit_on_node(bundle, member.total, member.labels) for member in large_enough):
             message = "only nodes that the cluster already has can take it, and they are full"
             return Obstacle(Reason(Code.NODES_FULL, message))
-        anywhere = Bundle(bundle.shape)
-        if self._types_for(anywhere) or any(fit_on_node(anywhere, m.total, {}) for m in self._live):
+        if large_enough or self._types_for(Bundle(bundle.shape)):
             return self._labels(bundle)
         return self._resources(bundle.shape)
 
@@ -100,6 +101,21 @@ class Obstacles:
     @cached_property
     def _spending(self) -> float:
         return self._terms.spending(self._members) + self._added_price
+
+    @cached_property
+    def _largest(self) -> Resources:
+        """The most that any one member has of each resource."""
+        largest: dict[str, int] = {}
+        for member in self._live:
+            largest.update(
+                pair for pair in member.total.items() if pair[1] > largest.get(pair[0], 0)
+            )
+        return largest
+
+    def _large_enough(self, shape: Shape) -> list[Member]:
+        if not fit_by_size(shape, self._largest):
+            return []
+        return [member for member in self._live if fit_by_size(shape, member.total)]
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         return [each for each in self._types if fit_on_type(bundle, each)]

@@ -27,12 +27,14 @@ def steady_purchase(
     terms: Terms, members: list[Member], demand: Demand, buy: Callable[[list[Member]], Purchase]
 ) -> Purchase:
     fresh = buy(members)
-    if not fresh.replicas.any():
+    # At a limit, another packing could free other idle nodes, and so lead to a launch.
+    if not fresh.replicas.any() and not any(fresh.shortfall):
         return fresh
     for cohort in _cohorts(terms, members, demand):
         has_joined = cohort[0].node is not None
         # A repeat of an earlier plan would leave only a remainder to buy.
-        if has_joined and fresh.price_per_hour > terms.spending(cohort):
+        is_remainder = fresh.replicas.any() and fresh.price_per_hour <= terms.spending(cohort)
+        if has_joined and not is_remainder:
             continue
         ids = {member.id for member in cohort}
         earlier = buy([member for member in members if member.id not in ids])

@@ -52,8 +52,11 @@ def whole_part(problem: Problem, mix: Mix, given_back: int) -> Solution:
     return solution
 
 
-def finish(start: Solution, mix: Mix, width: int, to_beat: float) -> Solution | None:
-    """The best completion of `start` that is found, if its objective is below `to_beat`."""
+def finish(start: Solution, mix: Mix, width: int, to_beat: float, enough: float) -> Solution | None:
+    """The best completion of `start` that is found, if its objective is below `to_beat`.
+
+    The search ends early once it is within `enough` of the mix.
+    """
     problem = start.problem
     search = _Search(start, mix, to_beat - mix.objective)
     none = np.zeros(1, dtype=np.intp)
@@ -72,8 +75,8 @@ def finish(start: Solution, mix: Mix, width: int, to_beat: float) -> Solution | 
     fallback = start if start.objective < to_beat else None
     to_beat = min(to_beat, start.objective)
     for _ in range(int(1.5 * nodes) + EXTRA_STEPS):
-        grown = search.grow(plans, to_beat - mix.objective)
-        if grown is None:
+        most_waste = to_beat - mix.objective
+        if most_waste <= enough or (grown := search.grow(plans, most_waste)) is None:
             break
         objectives = problem.objective(grown.bought, grown.left)
         row = int(objectives.argmin())

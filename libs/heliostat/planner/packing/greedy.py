@@ -39,7 +39,7 @@ def lone_costs(problem: Problem) -> Floats:
 def fill(rooms: Rooms, values: Floats, most: Floats | None = None) -> None:
     """Load each row until nothing more fits, for as much value as a greedy choice finds.
 
-    Taking half of what fits, and choosing again, keeps the dimensions in balance.
+    Taking only most of what fits, and choosing again, keeps the dimensions in balance.
     """
     rows = np.arange(len(rooms))
     while True:
@@ -51,7 +51,7 @@ def fill(rooms: Rooms, values: Floats, most: Floats | None = None) -> None:
         counts = fit[rows, best]
         if not counts.any():
             return
-        rooms.put(best, np.ceil(counts / 2))
+        rooms.put(best, np.ceil(counts * 0.65))
 
 
 def _buy(solution: Solution, values: Floats) -> None:

@@ -19,12 +19,14 @@ MAX_ROUNDS = 20
 CLOSE_ENOUGH = 1e-3
 NEW_PER_BIN = 4
 # Rows times items in one round of pricing.
-PRICING_CELLS = 6000
+PRICING_CELLS = 3000
 
 
 @dataclass(frozen=True)
 class Mix:
     objective: float
+    price: float
+    """The part of the objective that is spent on replicas."""
     values: Floats
     """[item]: what placing one more would cost."""
     bin_values: Floats
@@ -62,7 +64,8 @@ def best_mix(problem: Problem, spent: float) -> Mix:
         if turn == MAX_ROUNDS or not _improve(problem, pool, fit, values, hurdles):
             break
     times = optimum.columns[2 * items :]
-    return Mix(optimum.objective, values, bin_values, pool.bins, pool.loads, times)
+    price = float(optimum.replicas @ problem.market.cost)
+    return Mix(optimum.objective, price, values, bin_values, pool.bins, pool.loads, times)
 
 
 class _Pool:

@@ -42,6 +42,15 @@ class Rules:
         return np.flatnonzero(self.spread >= 0)
 
     @cached_property
+    def device_uses(self) -> tuple[Ints, Ints]:
+        """An item for each distinct use of devices, and the use of each of `device_items`."""
+        taken = (self.whole * UNIT + self.share)[:, self.device_items]
+        uses: dict[tuple[float, ...], int] = {}
+        use_of = [uses.setdefault(tuple(column), len(uses)) for column in taken.T.tolist()]
+        firsts = [use_of.index(use) for use in range(len(uses))]
+        return self.device_items[firsts], np.array(use_of, dtype=np.intp)
+
+    @cached_property
     def device_items(self) -> Ints:
         """The items that take devices, largest first."""
         taken = (self.whole * UNIT + self.share).sum(axis=0)
@@ -121,7 +130,8 @@ class Rooms:
         if len(items := rules.spread_items):
             fit[:, items] = np.minimum(fit[:, items], self._quotas_left()[:, rules.spread[items]])
         if len(items := rules.device_items):
-            fit[:, items] = np.minimum(fit[:, items], self._fit_on_devices(items))
+            samples, use_of = rules.device_uses
+            fit[:, items] = np.minimum(fit[:, items], self._fit_on_devices(samples)[:, use_of])
         return np.maximum(fit, 0, out=fit)
 
     def fit_of(self, item: int) -> Floats:
@@ -134,7 +144,7 @@ class Rooms:
         if (group := rules.spread[item]) >= 0:
             held = self.load[:, rules.spread == group].sum(axis=1)
             np.minimum(fit, rules.quotas[self.origin, group] - held, out=fit)
-        if len(rules.device_items):
+        if rules.whole[:, item].any() or rules.share[:, item].any():
             np.minimum(fit, self._fit_on_devices(np.array([item]))[:, 0], out=fit)
         return np.maximum(fit, 0, out=fit)
 

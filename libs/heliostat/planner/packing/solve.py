@@ -1,5 +1,7 @@
 """Chooses how to solve a problem. Effort is bounded by counts of work, never by a clock."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from heliostat.planner.packing.beam import finish, whole_part
@@ -19,28 +21,52 @@ MAX_PATTERN_PAIRS = 3000
 # Each search: the gap to the mix above which it is worth running, the nodes of each pattern that
 # it may choose anew, and how many partial plans it keeps.
 SEARCHES = ((-np.inf, 0, 8), (0.002, 1, 32), (0.01, 3, 48))
+# With more pairs of a bin and an item than this, the searches narrow to keep their work the same.
+FULL_WIDTH_PAIRS = 200
+MIN_WIDTH = 4
+# The share of the slots that a second try holds back for what packing leaves over.
+SPARE_SLOTS = 0.08
+# A search stops as soon as it is this close to the mix.
+CLOSE_ENOUGH = 0.0005
 
 
 def solve(problem: Problem) -> Solution:
-    """The cheapest solution that is found. It is never worse than the greedy one if incomplete."""
+    """The solution with the lowest objective that is found."""
     try:
-        solution = _solve(problem)
+        solution = _continued(Solution(problem))
+        if not solution.is_complete:
+            solution = min(solution, _second_try(solution), key=lambda each: each.objective)
     except SolverFailedError:
-        return greedy(problem)
-    if not solution.is_complete:
-        solution = min(greedy_from(solution), greedy(problem), key=lambda each: each.objective)
+        solution = greedy(problem)
     return merged(solution)
 
 
-def _solve(problem: Problem) -> Solution:
-    solution = Solution(problem)
-    if len(problem.wanted) > MAX_PATTERN_ITEMS:
+def _continued(solution: Solution) -> Solution:
+    problem = solution.problem
+    if np.count_nonzero(solution.left) > MAX_PATTERN_ITEMS:
         pack_until_few(solution, FEW)
     elif problem.rooms.load.size > MAX_PATTERN_PAIRS:
         first_fit(solution)
     if 0 < np.count_nonzero(solution.left) <= MAX_PATTERN_ITEMS:
         solution.solve_rest(lambda rest: _by_patterns(rest, solution.cost))
-    return solution
+    return solution if solution.is_complete else greedy_from(solution)
+
+
+def _second_try(first: Solution) -> Solution:
+    """The relaxations count on perfect packing, and so can use up the last slot too early."""
+    problem, market = first.problem, first.problem.market
+    if len(problem.wanted) <= FEW:
+        return greedy(problem)
+    if (
+        market.after(first.bought).slots >= 1
+        or first.left.sum() > SPARE_SLOTS * problem.wanted.sum()
+    ):
+        return first
+    fewer = replace(market, slots=np.floor(market.slots * (1 - SPARE_SLOTS)))
+    solution = Solution(problem)
+    for cut in _continued(Solution(replace(problem, market=fewer))).cuts:
+        solution.add(*cut)
+    return _continued(solution)
 
 
 def _by_patterns(problem: Problem, spent: float) -> Solution:
@@ -48,8 +74,12 @@ def _by_patterns(problem: Problem, spent: float) -> Solution:
 
     mix = best_mix(problem, spent)
     best = Solution(problem)
-    for gap, given_back, width in SEARCHES:
+    enough = CLOSE_ENOUGH * (spent + mix.price)
+    for gap, given_back, widest in SEARCHES:
         if best.cuts and best.objective - mix.objective <= gap * (spent + best.objective):
             break
-        best = finish(whole_part(problem, mix, given_back), mix, width, best.objective) or best
+        width = max(min(widest, widest * FULL_WIDTH_PAIRS // problem.rooms.load.size), MIN_WIDTH)
+        best = (
+            finish(whole_part(problem, mix, given_back), mix, width, best.objective, enough) or best
+        )
     return best
