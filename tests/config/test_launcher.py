@@ -153,3 +153,8 @@ def test_policy_file_takes_the_place_of_the_embedded_policy(load):
     prices = [config.spec.node_types[name].price_per_hour for name in ("small", "gpu")]
     assert (prices, config.spec.policy.max_concurrent_drains) == ([None, 2], 3)
     assert "provider.heliostat is not used" in config.warnings[0]
+
+
+def test_accelerator_resource_gives_the_label_that_ray_gives(load):
+    spec = load(FILE.replace("GPU: 1}", "GPU: 1, 'accelerator_type:T4': 1}")).spec
+    assert spec.node_types["gpu"].labels == {"ray.io/accelerator-type": "T4"}

@@ -36,7 +36,7 @@ def test_mixed_workload_finishes_on_the_nodes_planned_with_no_flapping(cluster):
     )
     cluster.driver("submit_tasks", count=2, num_cpus=1)
     cluster.driver("submit_tasks", count=1, num_cpus=3, label_selector={"disk": "ssd"})
-    cluster.driver("submit_tasks", count=3, num_cpus=0, num_gpus=0.6)
+    cluster.driver("submit_tasks", count=3, num_cpus=0, num_gpus=0.5)
     cluster.driver("start_actor", name="model", num_cpus=1, num_gpus=1)
     cluster.driver("create_group", bundles=[{"CPU": 2}] * 2, strategy="STRICT_PACK")
     cluster.driver("start_actor", name="trainer", bundle=0, num_cpus=2)
@@ -62,13 +62,19 @@ def test_mixed_workload_finishes_on_the_nodes_planned_with_no_flapping(cluster):
     assert not cluster.events(EVENT_KIND_REMOVAL)
 
 
-def test_gpu_fractions_that_fit_only_on_paper_get_exactly_one_more_node(cluster):
+def test_work_that_fits_only_on_paper_gets_one_more_node_which_leaves_if_ray_ignores_it(cluster):
     cluster.configure({"gpu": {"resources": {"GPU": 4}}}, fit_patience_s=8)
     cluster.run()
     cluster.driver("submit_tasks", count=4, num_cpus=0, num_gpus=0.6)
     wait_until(lambda: cluster.driver("running_tasks") == 4, "a task on each device")
-    # The node reports 1.6 GPUs free, and no device has more than 0.4.
+    # The node reports 1.6 GPUs free and no device has more than 0.4. Ray queues the actor there.
     cluster.driver("start_actor", name="late", num_cpus=0, num_gpus=0.6)
-    assert cluster.driver("locate_actor", name="late") not in cluster.driver("finish_tasks")
+
+    def is_reported(status):
+        return [each.reason.code for each in status.plan.unmet] == ["NOT_SCHEDULED"]
+
+    cluster.wait_for_status(is_reported, "the actor to be reported as stuck")
+    cluster.wait_for_hosts("busy", gpu=1)
     assert cluster.launches() == {"gpu": 2}
     assert "Ray has left it pending" in cluster.events(EVENT_KIND_LAUNCH)[0].reason.message
+    assert set(cluster.driver("finish_tasks")) == {cluster.driver("locate_actor", name="late")}

@@ -1,5 +1,6 @@
 """What the planner prefers, and in which order."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from heliostat.model.demand import Locality, Strategy
 from heliostat.model.fleet import Backoff
 from tests.planner.planning import kept, launched, plan_for, removed, unmet
-from tests.support.values import GIB, NOW, gang, label, node, node_type, spec_of, tasks
+from tests.support.values import GIB, NOW, bundle, gang, label, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, price=0.4)
 GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, price=3)
@@ -75,12 +76,44 @@ def test_plain_work_rides_on_accelerator_nodes_that_are_bought_anyway():
     assert launched(plan) == {"gpu": 1, "cpu": 1}
 
 
-def test_plain_work_spills_past_a_plain_maximum_but_waits_out_a_back_off():
+def test_without_prices_plain_work_waits_for_a_plain_type_and_says_why():
     spec = spec_of(node_type("cpu", {"CPU": 8}, max_workers=1), replace(GPU, price_per_hour=None))
-    assert launched(plan_for(spec, tasks(16, {"CPU": 1}))) == {"cpu": 1, "gpu": 1}
+    plan = plan_for(spec, tasks(9, {"CPU": 1}))
+    assert (launched(plan), unmet(plan)) == ({"cpu": 1}, [(1, "TYPE_MAXIMUM", False)])
+    assert plan.unmet[0].reason.message.endswith("unless every node type has a price")
     resting = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
     plan = plan_for(spec, tasks(1, {"CPU": 1}), backoffs=[resting])
     assert (launched(plan), unmet(plan)) == ({}, [(1, "BACKING_OFF", False)])
+
+
+def test_floor_keeps_the_cheap_idle_nodes_and_lets_the_dear_ones_go():
+    idle = node("dear", GPU, idle_s=100), node("cheap", CPU, idle_s=900)
+    plan = plan_for(spec_of(CPU, GPU), *idle, floor=[tasks(8, {"CPU": 1})])
+    assert (list(removed(plan)), kept(plan)) == (["dear"], {"cheap": "REQUESTED_RESOURCES"})
+
+
+def test_demand_runs_on_the_node_that_the_floor_needs_anyway():
+    one, eight = node_type("one", {"GPU": 1}, price=4), node_type("eight", {"GPU": 8}, price=30)
+    plan = plan_for(spec_of(one, eight), tasks(7, {"GPU": 1}), floor=[tasks(1, {"GPU": 8})])
+    assert launched(plan) == {"eight": 1}
+
+
+@pytest.mark.parametrize("seed", [236, 423, *range(20)])
+def test_dearer_twin_is_bought_only_when_the_cheaper_is_at_its_maximum(seed):
+    rng = random.Random(seed)
+    most, resources = rng.randint(1, 5), {"CPU": rng.choice([16, 64]), "GPU": 4}
+    spec = spec_of(
+        node_type("dear", resources, price=12), node_type("cheap", resources, most, price=9)
+    )
+    demand = [
+        tasks(
+            rng.choice([3, 7, 20, 40]),
+            {"CPU": rng.choice([1, 2, 3, 5]), "GPU": rng.choice([0, 0.25, 1])},
+        )
+        for _ in range(rng.randint(1, 3))
+    ]
+    hosts = launched(plan_for(spec, *demand))
+    assert hosts["cheap"] == min(hosts.total(), most)
 
 
 def test_fallback_selectors_are_used_in_order_whatever_the_price():
@@ -114,6 +147,21 @@ def test_locality_counts_the_nodes_that_a_zone_already_has():
     spec = spec_of(zone("a", 1), zone("b", 2))
     there = [node(name, spec.node_types["b"], idle_s=1) for name in "xy"]
     assert launched(plan_for(spec, *there, located("STRICT_PACK", 3))) == {"b": 1}
+
+
+def test_partly_lost_gang_stays_in_its_zone_or_keeps_out_of_those_it_has():
+    spec = spec_of(zone("a", 1), zone("b", 2), zone("c", 3))
+    for strategy, survivor, expected in (("STRICT_PACK", "b", "b"), ("STRICT_SPREAD", "a", "b")):
+        holder = node("n", spec.node_types[survivor], labels={"_PG_g": ""})
+        assert launched(plan_for(spec, holder, located(strategy, 1))) == {expected: 1}
+
+
+def test_gang_with_a_choice_of_zones_leaves_the_other_gang_its_only_one():
+    spec = spec_of(zone("a", 1, max_workers=2), zone("b", 2, max_workers=2))
+    plain = gang("PACK", *[bundle({"GPU": 1}, label("zone", "a"))] * 2)
+    for bound in (plain, located("STRICT_PACK", 2, label("zone", "a"))):
+        plan = plan_for(spec, located("STRICT_PACK", 2), bound)
+        assert (launched(plan), plan.unmet) == ({"a": 2, "b": 2}, ())
 
 
 def test_gang_that_no_zone_can_hold_buys_nothing():

@@ -77,3 +77,34 @@ def test_strict_pack_keeps_its_gpu_fractions_on_separate_devices():
     two, three = node_type("two", {"GPU": 2}, price=2), node_type("three", {"GPU": 3}, price=3)
     plan = plan_for(spec_of(two, three), gang("STRICT_PACK", *[{"GPU": 0.6}] * 3))
     assert launched(plan) == {"three": 1}
+
+
+def test_gang_is_not_infeasible_while_it_might_fit():
+    two = node_type("two", {"GPU": 2})
+    shares = [{"GPU": share} for share in (0.4, 0.4, 0.3, 0.3, 0.3, 0.3)]
+    assert not any(
+        each.infeasible for each in plan_for(spec_of(two), gang("STRICT_PACK", *shares)).unmet
+    )
+    declared = node_type("declared", {"CPU": 1, "memory": 9}, max_workers=1)
+    plan = plan_for(spec_of(declared, SMALL), gang("PACK", *[{"CPU": 1, "memory": 1}] * 2))
+    assert unmet(plan) == [(1, "GANG_TOO_LARGE", False)]
+    assert plan.unmet[0].reason.message.endswith("does not declare memory in its resources")
+
+
+def test_gang_whose_sum_passes_the_maximums_is_too_large():
+    plan = plan_for(spec_of(BIG), gang("PACK", *[{"GPU": 8}] * 3, *[{"GPU": 4}] * 4))
+    assert unmet(plan) == [(1, "GANG_TOO_LARGE", True)]
+    assert plan.unmet[0].reason.message == "it needs 40 GPU in all, and the maximums allow 32 GPU"
+
+
+def test_reason_names_only_the_limit_that_holds_the_gang_back():
+    spec = spec_of(BIG, SMALL, max_workers=20, max_price_per_hour=110)
+    busy = [node(str(n), BIG) for n in range(4)]
+    (only,) = plan_for(spec, *busy, gang("PACK", {"CPU": 1}, {"GPU": 8})).unmet
+    assert only.reason == ("TYPE_MAXIMUM", "not all of its bundles fit: big is at its maximum of 4")
+
+
+def test_fractions_that_fit_only_in_one_layout_are_placed():
+    shares = [{"GPU": share} for share in (0.4, 0.4, 0.3, 0.3, 0.3, 0.3)]
+    plan = plan_for(spec_of(node_type("two", {"GPU": 2}, max_workers=1)), gang("PACK", *shares))
+    assert (launched(plan), plan.unmet) == ({"two": 1}, ())

@@ -3,7 +3,7 @@
 import pytest
 
 from heliostat.planner.rounds import Memory, plan_round
-from tests.planner.planning import launched, world_of
+from tests.planner.planning import launched, removed, unmet, world_of
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, max_workers=2000, price=0.4)
@@ -77,6 +77,18 @@ def test_work_that_never_starts_does_not_buy_without_end():
         # Other work lands on each new node, and ours never does.
         nodes += [fragmented(f"n{len(nodes)}")] * hosts
     assert len(nodes) == 2
+
+
+def test_node_that_did_not_help_is_let_go_and_the_work_is_reported():
+    rounds = Rounds(spec_of(FOUR, load_lag_s=0))
+    rounds.plan(fragmented("a"), FRACTIONS)
+    assert launched(rounds.plan(fragmented("a"), FRACTIONS, after_s=30)) == {"four": 1}
+    cluster = fragmented("a"), node("new", FOUR, idle_s=999), FRACTIONS
+    assert rounds.plan(*cluster, after_s=100).removals == ()
+    plan = rounds.plan(*cluster, after_s=30)
+    assert (list(removed(plan)), unmet(plan)) == (["new"], [(2, "NOT_SCHEDULED", False)])
+    for _ in range(3):
+        assert launched(rounds.plan(fragmented("a"), FRACTIONS, after_s=100)) == {}
 
 
 def test_empty_node_is_always_believed():

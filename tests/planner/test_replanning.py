@@ -12,7 +12,7 @@ from heliostat.model.provider import Capabilities
 from heliostat.model.resources import amount_of, total
 from heliostat.planner.census import hosts_of, labels_of
 from heliostat.planner.plan import make_plan
-from tests.planner.planning import world_of
+from tests.planner.planning import launched, plan_for, world_of
 from tests.support.values import NOW, bundle, gang, instance, label, node, node_type, spec_of, tasks
 
 
@@ -115,3 +115,20 @@ def test_plan_is_admitted_and_replanning_asks_for_nothing_new(seed):
     again = make_plan(spec, fleet, replace(snapshot, time_s=NOW + 1), NOW + 1)
     check_placements(spec, snapshot, again)
     assert again.launches == ()
+
+
+@pytest.mark.parametrize("shapes", [12, 50])
+def test_nothing_new_is_asked_for_as_the_nodes_join_one_by_one(shapes):
+    rng = random.Random(shapes)
+    sizes = ((8, 64, 1.0), (16, 32, 1.1), (64, 256, 5.3))
+    types = {f"t{c}": node_type(f"t{c}", {"CPU": c, "disk": d}, 1000, price=p) for c, d, p in sizes}
+    spec = spec_of(*types.values())
+    demand = [
+        tasks(rng.randint(5, 60), {"CPU": rng.choice([1, 2, 3, 5]), "disk": rng.randint(1, 20)})
+        for _ in range(shapes)
+    ]
+    hosts = list(enumerate(launched(plan_for(spec, *demand)).elements()))
+    for joined in (1, len(hosts) // 2):
+        nodes = [node(str(n), types[name], idle_s=0.5) for n, name in hosts[:joined]]
+        coming = [instance(str(n), name, "STARTING") for n, name in hosts[joined:]]
+        assert plan_for(spec, *demand, *nodes, *coming).launches == ()

@@ -124,7 +124,7 @@ def test_blocked_by_a_maximum_and_fitting_no_type_are_different_messages():
         (tasks(1, {"GPU": 1, "fast": 1}), "NO_TYPE_FITS", True, "no one node type has all of"),
         (tasks(1, {"memory": GIB}), "NO_TYPE_FITS", False, "does not declare memory"),
         (tasks(1, {"CPU": 1}, label("zone", "b")), "NO_LABEL_MATCH", True, "zone in (b)"),
-        (tasks(1, {"CPU": 1}, label("ray.io/x", "b")), "NO_LABEL_MATCH", False, "add it to its"),
+        (tasks(1, {"CPU": 1}, label("ray.io/x", "b")), "NO_LABEL_MATCH", False, "declare ray.io/x"),
         (tasks(1, {"mine": 1}), "NODES_FULL", False, "they are full"),
         (tasks(1, {"off": 1}), "TYPE_MAXIMUM", False, "off is at its maximum of 0"),
     ],

@@ -18,7 +18,7 @@ from heliostat.config.fields import (
     Section,
 )
 from heliostat.config.policy import with_policy
-from heliostat.model.resources import to_fixed
+from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, to_fixed
 from heliostat.model.spec import ClusterSpec, NodeType
 
 # Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
@@ -85,7 +85,7 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
         node_types[name] = node_type = NodeType(
             name=name,
             resources=to_fixed(entry.resources, part.place("resources")),
-            labels=entry.labels,
+            labels=_accelerator_label(entry) | entry.labels,
             min_workers=entry.min_workers,
             max_workers=default_max if entry.max_workers is None else entry.max_workers,
             idle_timeout_s=entry.idle_timeout_s,
@@ -111,6 +111,16 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
     )
     spec, about_policy = with_policy(spec, policy_document or embedded)
     return Config(spec, (*warnings, *about_policy))
+
+
+def _accelerator_label(entry: _NodeTypeEntry) -> dict[str, str]:
+    """Ray gives a node this label for the same accelerator that gives it the resource."""
+    named = [
+        name
+        for name, amount in entry.resources.items()
+        if amount and name.startswith(ACCELERATOR_PREFIX)
+    ]
+    return {ACCELERATOR_LABEL: named[0].removeprefix(ACCELERATOR_PREFIX)} if len(named) == 1 else {}
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:

@@ -4,7 +4,14 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, belongs_to_group
+from heliostat.model.resources import (
+    ACCELERATOR_LABEL,
+    ACCELERATOR_PREFIX,
+    DEVICE_RESOURCES,
+    UNIT,
+    Resources,
+    belongs_to_group,
+)
 from heliostat.model.spec import ClusterSpec, NodeType
 
 # Rough on-demand prices in dollars an hour. They only have to put node types in a sensible order.
@@ -15,8 +22,6 @@ PER_DEVICE = 1.0
 PER_EXTRA = 0.002
 # Forgives rounding when prices are added up against a cap.
 PRICE_SLACK = 1e-9
-
-ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +49,13 @@ def prices_of(spec: ClusterSpec) -> Prices:
     return Prices(per_host, frozenset(workers) - given.keys(), scale)
 
 
-def has_accelerator(node_type: NodeType) -> bool:
-    return ACCELERATOR_LABEL in node_type.labels or any(
-        name in DEVICE_RESOURCES or name.startswith("accelerator_type:")
+def is_plain(node_type: NodeType) -> bool:
+    """It may be launched, and has no accelerator of any kind."""
+    has_accelerator = ACCELERATOR_LABEL in node_type.labels or any(
+        name in DEVICE_RESOURCES or name.startswith(ACCELERATOR_PREFIX)
         for name in node_type.resources
     )
+    return node_type.max_workers > 0 and not has_accelerator
 
 
 def _estimate(resources: Resources) -> float:

@@ -47,6 +47,7 @@ class Code(StrEnum):
     NO_LOCALITY = auto()
     UPSCALING_SPEED = auto()
     BACKING_OFF = auto()
+    NOT_SCHEDULED = auto()
     NODES_FULL = auto()
     READ_ONLY = auto()
 

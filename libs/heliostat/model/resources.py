@@ -16,6 +16,8 @@ IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
 DEVICE_RESOURCES = frozenset(
     {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "TTNPU", "MBLT"}
 )
+ACCELERATOR_PREFIX = "accelerator_type:"
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
 BYTE_RESOURCES = frozenset({"memory", "object_store_memory"})
 
 _GROUP_RESOURCE = re.compile(r"^bundle_group_|_group_([0-9]+_)?[0-9a-f]{36}$")

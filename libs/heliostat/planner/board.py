@@ -111,7 +111,7 @@ def _alike(
             frozenset([pair for pair in resources.items() if pair[0] in names]),
             # Kept apart so that the order of preference between these holds.
             member.on_the_way,
-            member.idle_since_s is None,
+            member.idle_since_s is not None and member.node_type,
             *map(member.labels.get, keys),
             *[member.id in ids for ids in avoided],
         )

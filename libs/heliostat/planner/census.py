@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance, InstanceState
+from heliostat.model.prices import Prices
 from heliostat.model.resources import Resources, total
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType
@@ -41,7 +42,11 @@ class Member(NamedTuple):
 
 
 def take_census(
-    spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, free: Mapping[str, Resources]
+    spec: ClusterSpec,
+    prices: Prices,
+    fleet: Fleet,
+    snapshot: Snapshot,
+    free: Mapping[str, Resources],
 ) -> list[Member]:
     """The members, in the order in which they should be given work.
 
@@ -83,8 +88,8 @@ def take_census(
             expected.append(instance)
         else:
             others.append(_without_node(instance, False, {}, {}))
-    # Work goes last to the nodes that have been idle longest, so that they can leave.
-    idle.sort(key=lambda member: -(member.idle_since_s or 0))
+    # Work goes last to the dearest idle nodes, and to those idle longest, so that they can leave.
+    idle.sort(key=lambda m: (prices.of(m.node_type, m.total) * m.is_worker, -(m.idle_since_s or 0)))
     return [*busy, *idle, *_expected(spec, expected, busy + idle), *others]
 
 

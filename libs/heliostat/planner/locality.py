@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from heliostat.model.demand import Bundle, Gang, LabelRule, Selector, Strategy
-from heliostat.planner.board import make_board
+from heliostat.planner.board import Board, make_board
 from heliostat.planner.census import Member, labels_of
-from heliostat.planner.gangs import Packed, attempt
+from heliostat.planner.gangs import Pack, Packed, attempt
 from heliostat.planner.market import Terms
 from heliostat.planner.packing.problem import Market
 from heliostat.planner.packing.rooms import Floats
@@ -46,25 +46,39 @@ def locate(
         return Located(located, [])
     declared = [labels_of(each) for each in terms.spec.node_types.values() if each.max_workers]
     places = [*(member.labels for member in members if member.takes_work), *declared]
-    # Each part of each gang, in each domain. Equal ones become one kind, and so share their work.
-    trials: list[Gang] = []
+    domains = {
+        label: list(dict.fromkeys(each[label] for each in places if label in each))
+        for label in {_label(gangs[number]) for number in strict}
+    }
+    # The other gangs, and then each part of each of these in each domain. Equal ones become one
+    # kind, and so share their work.
+    trials = [
+        gang for gang in located if not gang.locality or gang.locality.strategy not in _STRICT
+    ]
+    others = len(trials)
     choices: dict[int, list[dict[str, int]]] = {}
-    domains: dict[str, list[str]] = {}
     for number in strict:
-        label = _label(gangs[number])
-        if label not in domains:
-            domains[label] = list(dict.fromkeys(each[label] for each in places if label in each))
-        choices[number] = []
+        label, choices[number] = _label(gangs[number]), []
+        values = _open_to(gangs[number], domains[label], members)
         for part in _parts(located[number]):
-            choices[number].append(
-                {value: len(trials) + n for n, value in enumerate(domains[label])}
-            )
-            trials += [_narrowed(part, (LabelRule(label, (value,)),)) for value in domains[label]]
-    chooser = _Chooser(terms, members, Workload((), trials, members, doubts), market, ordered)
+            choices[number].append({value: len(trials) + n for n, value in enumerate(values)})
+            trials += [_narrowed(part, (LabelRule(label, (value,)),)) for value in values]
+    workload = Workload((), trials, members, doubts)
+    board = make_board(terms.spec, members, workload, market, ordered)
+
+    def choose(order: list[int]) -> dict[int, list[int] | None]:
+        chooser = _Chooser(board, Packer(terms, board, solve), workload, others)
+        return {number: chooser.choose(choices[number]) for number in order}
+
+    chosen = choose(strict)
+    if any(chosen.values()) and not all(chosen.values()):
+        # A gang that had a choice may have taken the only domain of one that had none.
+        again = choose(sorted(strict, key=lambda number: chosen[number] is not None))
+        chosen = again if all(again[number] for number in strict if chosen[number]) else chosen
     homeless = []
     for number in strict:
-        if (chosen := chooser.choose(choices[number])) is not None:
-            bundles = tuple(bundle for trial in chosen for bundle in trials[trial].bundles)
+        if (parts := chosen[number]) is not None:
+            bundles = tuple(bundle for trial in parts for bundle in trials[trial].bundles)
             located[number] = replace(located[number], bundles=bundles)
         # Where no type declares the label, new nodes learn it as they start. Plan as Ray does.
         elif any(_label(gangs[number]) in labels for labels in declared):
@@ -73,15 +87,25 @@ def locate(
     return Located(located, homeless)
 
 
+def _open_to(gang: Gang, domains: list[str], members: list[Member]) -> list[str]:
+    """A gang that has lost only some bundles must stay in its domain, or keep out of them."""
+    label, marker = _label(gang), gang.marker
+    held = {member.labels.get(label) for member in members if marker in member.labels}
+    stays = gang.locality is not None and gang.locality.strategy is Strategy.STRICT_PACK
+    return [each for each in domains if (each in held) == stays] if held else domains
+
+
 class _Chooser:
-    def __init__(
-        self, terms: Terms, members: list[Member], trials: Workload, market: Market, ordered: Floats
-    ) -> None:
+    def __init__(self, board: Board, pack: Pack, trials: Workload, others: int) -> None:
+        """The first `others` gangs of `trials` have no choice to make, so they get room first."""
         self._trials = trials
+        self._pack = pack
         self._kind_of = {gang: n for n, kind in enumerate(trials.kinds) for gang in kind.gangs}
-        board = make_board(terms.spec, members, trials, market, ordered)
-        self._pack = Packer(terms, board, solve)
-        self._packed = Packed(board.layout, [0] * len(trials.kinds))
+        admitted = [sum(gang < others for gang in kind.gangs) for kind in trials.kinds]
+        layout = attempt(board.layout, trials, admitted, pack)
+        self._packed = (
+            Packed(layout, admitted) if layout else Packed(board.layout, [0] * len(admitted))
+        )
         # What each kind cost when it was last tried. Trying the cheapest first saves most trials.
         self._costs = dict.fromkeys(range(len(trials.kinds)), 0.0)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from heliostat.model.fleet import Backoff
-from heliostat.model.prices import Prices
+from heliostat.model.prices import Prices, is_plain
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat.planner.census import Member, occupants_by_type, strangers_by_type
 from heliostat.planner.packing.problem import Market
@@ -27,6 +27,12 @@ class Terms:
     prices: Prices
     resting: Mapping[str, Backoff]
     """The types that must not be launched yet."""
+
+    @property
+    def spares_accelerators(self) -> bool:
+        """An estimate is too rough to justify an accelerator for work that does not need one."""
+        launchable = [each for each in self.spec.node_types.values() if each.max_workers]
+        return bool(self.prices.estimated) and not all(map(is_plain, launchable))
 
     def spending(self, members: list[Member]) -> float:
         """What the workers among `members` cost an hour."""

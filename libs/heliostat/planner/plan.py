@@ -13,6 +13,7 @@ from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner import account
 from heliostat.planner.census import Member, occupants_by_type, take_census
+from heliostat.planner.limits import Limits
 from heliostat.planner.market import Terms
 from heliostat.planner.obstacles import Obstacles
 from heliostat.planner.purchase import Purchase, purchase
@@ -32,7 +33,7 @@ def make_plan(
     """`snapshot` must be fresh. `free` and `doubts` are what earlier rounds have taught."""
     resting = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
     terms, demand = Terms(spec, prices_of(spec), resting), snapshot.demand
-    everyone = take_census(spec, fleet, snapshot, free or {})
+    everyone = take_census(spec, terms.prices, fleet, snapshot, free or {})
 
     def start_removals() -> Removals:
         return Removals(spec, fleet, everyone, now_s)
@@ -46,18 +47,16 @@ def make_plan(
     members = removals.remaining()
     bought = buy(members)
     needed = account.needed_members(bought)
-    removals.remove_idle(needed)
+    removals.remove_idle(needed, bought.hosts(spec))
     if any(bought.shortfall) and len(removals.remaining()) < len(members):
         bought, needed = _trade(spec, members, removals, buy, bought, needed)
         removals = start_removals()
-        removals.remove_idle(needed)
+        removals.remove_idle(needed, bought.hosts(spec))
 
     members = removals.remaining()
     launches = tuple(account.launches(terms, bought, doubts or {}))
-    workers = occupants_by_type(spec, members)
-    for launch in launches:
-        workers[launch.node_type] += launch.hosts
-    obstacles = Obstacles(terms, members, workers, bought.price_per_hour)
+    workers = occupants_by_type(spec, members) + bought.hosts(spec)
+    obstacles = Obstacles(Limits(terms, members, workers, bought.price_per_hour))
     unmet = tuple(account.unmet(spec, demand, bought, obstacles))
     removed = tuple(removals.removed.values())
     coming = sum(member.on_the_way for member in members)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from heliostat.model.demand import Demand
+from heliostat.model.spec import ClusterSpec
 from heliostat.planner.assignment import Assigned, assign, unplaced
 from heliostat.planner.board import Origin, make_board
 from heliostat.planner.census import Member
@@ -55,6 +56,11 @@ class Purchase:
         """[offer]"""
         return self.minimums + self.demand.bought + self.floor.bought
 
+    def hosts(self, spec: ClusterSpec) -> Counter[str]:
+        """What is launched, by node type."""
+        pairs = zip(spec.node_types.values(), self.replicas.tolist(), strict=True)
+        return Counter({each.name: int(count) * each.hosts_per_replica for each, count in pairs})
+
     @property
     def price_per_hour(self) -> float:
         return float(self.replicas @ self.offer_prices)
@@ -72,13 +78,25 @@ def purchase(terms: Terms, members: list[Member], demand: Demand, doubts: Doubts
     minimums = within_limits(short, market)
     gangs, homeless = locate(terms, members, demand.gangs, doubts, market.after(minimums), minimums)
     pending = Workload(demand.requests, gangs, members, doubts)
-    served = _serve(terms, members, pending, market, minimums, is_floor=False)
-    # The floor is on total capacity, so every node counts towards it, the new ones included.
     floor = Workload(demand.floor, (), members, {})
-    covered = _serve(terms, members, floor, market, minimums + served.bought, is_floor=True)
-    return Purchase(
-        minimums, float((short - minimums).sum()), served, covered, homeless, market.price
-    )
+
+    def serve(workload: Workload, earlier: Served | None) -> Served:
+        ordered = minimums + earlier.bought if earlier else minimums
+        return _serve(terms, members, workload, market, ordered, is_floor=workload is floor)
+
+    def together(served: Served, covered: Served) -> Purchase:
+        below = float((short - minimums).sum())
+        return Purchase(minimums, below, served, covered, homeless, market.price)
+
+    # The floor is on total capacity, so every node counts towards it, the new ones included.
+    served = serve(pending, None)
+    best = together(served, serve(floor, served))
+    if served.bought.any() and best.floor.bought.any():
+        # The nodes that the floor needs anyway may hold the demand too.
+        covered = serve(floor, None)
+        other = together(serve(pending, covered), covered)
+        best = min(best, other, key=lambda each: (each.shortfall, each.price_per_hour))
+    return best
 
 
 def _serve(

@@ -60,8 +60,9 @@ class Removals:
                 if excess and hosts[0].id not in self.removed:
                     self._remove(hosts, Reason(Code.OVER_MAXIMUM, excess))
 
-    def remove_idle(self, needed: Mapping[str, Reason]) -> None:
+    def remove_idle(self, needed: Mapping[str, Reason], launched: Counter[str]) -> None:
         """Remove each replica that is idle past its timeout and has no member in `needed`."""
+        self._serving += launched
         expired = []
         for hosts in self._replicas():
             if any(host.id in needed or host.idle_since_s is None for host in hosts):

@@ -6,7 +6,7 @@ from heliostat.model.fleet import Fleet
 from heliostat.model.plan import Plan
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.doubts import Beliefs, after_plan, before_plan
+from heliostat.planner.doubts import Beliefs, after_plan, before_plan, given_up
 from heliostat.planner.lag import Lag, note_load
 from heliostat.planner.plan import make_plan
 
@@ -27,4 +27,5 @@ def plan_round(
     plan = make_plan(spec, fleet, snapshot, now_s, lag.free(), beliefs.avoided())
     beliefs = after_plan(beliefs, snapshot, plan, now_s + spec.policy.fit_patience_s)
     deadlines = [each for each in (plan.due_s, lag.due_s, beliefs.due_s) if each is not None]
-    return replace(plan, due_s=min(deadlines, default=None)), Memory(lag, beliefs)
+    unmet = (*plan.unmet, *given_up(beliefs, snapshot.demand))
+    return replace(plan, unmet=unmet, due_s=min(deadlines, default=None)), Memory(lag, beliefs)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.prices import has_accelerator
+from heliostat.model.prices import is_plain
 from heliostat.planner.board import Board
 from heliostat.planner.market import Terms
 from heliostat.planner.packing.layout import Layout
@@ -29,9 +29,8 @@ class Packer:
         self._solver = solver
         self._board = board
         node_types = list(terms.spec.node_types.values())
-        self._plain = np.array([not has_accelerator(each) for each in node_types], dtype=bool)
-        self._resting = np.array([each.name in terms.resting for each in node_types], dtype=bool)
-        self._spares = bool(terms.prices.estimated) and not self._plain.all()
+        self._plain = np.array([is_plain(each) for each in node_types], dtype=bool)
+        self._spares = terms.spares_accelerators
         priority = np.array([each.priority for each in node_types])
         ranks = np.unique(priority)[::-1] if terms.spec.policy.strict_priority else ()
         levels, tiers = self._levels(), [priority >= rank for rank in ranks] or [None]
@@ -82,19 +81,14 @@ class Packer:
         if not self._spares:
             yield from (_Stage(*pair) for pair in product(levels, tiers))
             return
-        offer = self._board.layout.offer
+        plain = np.append(self._plain, False)[self._board.layout.offer]
         for level in levels:
             fits = self._fits() if level is None else self._fits() & level
-            limits = self._board.layout.market.limit
-            plain = np.append(self._plain & ((limits > 0) | self._resting), False)[offer]
             suits_plain = fits[plain].any(axis=0)
-            # Work waits for a plain type that is resting. It spills only past a plain maximum.
-            waits = fits[plain & np.append(self._resting, False)[offer]].any(axis=0)
-            anything = np.ones_like(self._plain)
-            for items, offers in (
-                (~suits_plain, anything),
-                (suits_plain, self._plain),
-                (suits_plain & ~waits, anything),
-            ):
-                for tier in tiers:
-                    yield _Stage(fits & items, offers if tier is None else offers & tier)
+            # Plain work comes second, so that it can ride on the nodes that the rest has bought.
+            for tier in tiers:
+                yield _Stage(fits & ~suits_plain, tier)
+            for tier in tiers:
+                yield _Stage(
+                    fits & suits_plain, self._plain if tier is None else self._plain & tier
+                )

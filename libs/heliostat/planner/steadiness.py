@@ -31,7 +31,7 @@ def steady_purchase(
     if not fresh.replicas.any() and not any(fresh.shortfall):
         return fresh
     for cohort in _cohorts(terms, members, demand):
-        has_joined = cohort[0].node is not None
+        has_joined = any(member.node is not None for member in cohort)
         # A repeat of an earlier plan would leave only a remainder to buy.
         is_remainder = fresh.replicas.any() and fresh.price_per_hour <= terms.spending(cohort)
         if has_joined and not is_remainder:
@@ -47,11 +47,15 @@ def steady_purchase(
 
 
 def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[list[Member]]:
-    """Sets of members that are as good as new: the latest of them, and all of them."""
-    candidates = [
-        m for m in members if m.is_worker and (m.on_the_way or m.idle_since_s is not None)
+    """Sets of members that are as good as new, and that one plan may have launched."""
+    types = terms.spec.node_types
+    workers = [each for each in members if each.is_worker and each.node_type in types]
+    empty = [
+        each
+        for each in workers
+        if each.takes_work and _covers(each, types[each.node_type].resources)
     ]
-    if not candidates:
+    if not empty:
         return
     bundles = {request.bundle for request in (*demand.requests, *demand.floor)}
     bundles.update(bundle for gang in demand.gangs for bundle in gang.bundles)
@@ -59,31 +63,38 @@ def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[li
     for locality in (gang.locality for gang in demand.gangs if gang.locality):
         keys |= {locality.label, *(rule.key for rule in locality.selector)}
 
-    def is_as_new(member: Member) -> bool:
-        node_type = terms.spec.node_types.get(member.node_type)
-        if node_type is None or not _covers(member, node_type.resources):
-            return False
-        return all(member.labels.get(key) == labels_of(node_type).get(key) for key in keys)
+    declared = {name: [labels_of(each).get(key) for key in keys] for name, each in types.items()}
+    empty = [m for m in empty if [m.labels.get(key) for key in keys] == declared[m.node_type]]
+    coming = [member for member in empty if member.on_the_way]
+    idle = [member for member in empty if member.idle_since_s is not None]
+    tried: list[list[Member]] = [[]]
+    for cohort in (
+        _latest(empty, _launched_s, 0),
+        _latest(coming, _launched_s, 0),
+        coming,
+        _latest(idle, lambda member: member.idle_since_s or 0, TOGETHER_S) + coming,
+        empty,
+    ):
+        if cohort not in tried:
+            tried.append(cohort)
+            yield cohort
 
-    def began_s(member: Member) -> float:
-        assert member.instance is not None
-        return member.instance.create_time_s if member.on_the_way else member.idle_since_s or 0.0
 
-    for on_the_way, together_s in ((True, 0.0), (False, TOGETHER_S)):
-        if alike := [m for m in candidates if m.on_the_way == on_the_way and is_as_new(m)]:
-            latest_s = max(map(began_s, alike))
-            latest = [member for member in alike if began_s(member) >= latest_s - together_s]
-            yield latest
-            if len(latest) < len(alike):
-                yield alike
+def _latest(
+    members: list[Member], time_s: Callable[[Member], float], within_s: float
+) -> list[Member]:
+    latest_s = max(map(time_s, members), default=0.0)
+    return [member for member in members if time_s(member) >= latest_s - within_s]
+
+
+def _launched_s(member: Member) -> float:
+    return member.instance.create_time_s if member.instance else 0.0
 
 
 def _on(cohort: list[Member], terms: Terms, earlier: Purchase) -> Purchase | None:
     """`earlier` with members of `cohort` in place of all its launches, if there are enough."""
-    have = Counter(member.node_type for member in cohort)
-    for replicas, node_type in zip(earlier.replicas, terms.spec.node_types.values(), strict=True):
-        if replicas * node_type.hosts_per_replica > have[node_type.name]:
-            return None
+    if earlier.hosts(terms.spec) - Counter(member.node_type for member in cohort):
+        return None
     demand, floor = (_moved(each, cohort, terms) for each in (earlier.demand, earlier.floor))
     if demand is None or floor is None:
         return None

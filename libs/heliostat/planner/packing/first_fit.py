@@ -3,22 +3,21 @@
 import numpy as np
 
 from heliostat.planner.packing.problem import Solution
-from heliostat.planner.packing.rooms import Floats, Ints
+from heliostat.planner.packing.rooms import Floats, Ints, Mask
 
 
-def hardest_first(fit: Floats, spare: Floats, left: Floats) -> Ints:
+def _hardest_first(fit: Floats, spare: Floats, left: Floats) -> Ints:
     """The items that can be placed, those with the fewest places first."""
     places = spare @ fit
     usable = np.flatnonzero((places > 0) & (left > 0))
     return usable[np.argsort(places[usable], kind="stable")]
 
 
-def first_fit(solution: Solution, order: Ints | None = None) -> None:
+def first_fit(solution: Solution, only: Mask | bool = True) -> None:
     """Add cuts on the spare bins. Equal bins are handled together, so counts cost nothing."""
-    bins = np.flatnonzero(solution.spare)
+    bins = np.flatnonzero(solution.spare * only)
     rooms, left = solution.problem.rooms, solution.left.copy()
-    if order is None:
-        order = hardest_first(_unbounded_fit(solution)[bins], solution.spare[bins], left)
+    order = _hardest_first(_unbounded_fit(solution)[bins], solution.spare[bins], left)
     if not len(bins) or not len(order):
         return
     # An item splits at most one row, into three: full, partly filled and untouched.

@@ -5,10 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from heliostat.planner.packing.devices import rearrangements
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy
 from heliostat.planner.packing.problem import Market, Problem, Solution, Solver
 from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
+
+MAX_REARRANGEMENTS = 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Layout:
             done = layout.placed - start
             posed = layout._pose(wanted - done, np.maximum(required - done, 0), allowed, offers)
             if posed is None:
-                return layout
+                break
             problem, rows, items = posed
             solution = Solution(problem)
             first_fit(solution)
@@ -62,8 +65,22 @@ class Layout:
             if not solution.cuts:
                 solution = greedy(problem)
             if not solution.cuts:
-                return layout
+                break
             layout = layout._with(solution, rows, items)
+        for _ in range(MAX_REARRANGEMENTS):
+            if (fuller := layout._rearranged(wanted - layout.placed + start, allowed)) is None:
+                break
+            layout = fuller
+        return layout
+
+    def _rearranged(self, wanted: Floats, allowed: Mask | None) -> Self | None:
+        """This layout with more on some equal nodes, whose devices are laid out anew for it."""
+        for row, item, grown in rearrangements(self.rooms, self.copies > 0, wanted):
+            if allowed is None or allowed[self.rooms.origin[row], item]:
+                copies = np.append(self.copies, min(self.copies[row], wanted[item]))
+                copies[row] -= copies[-1]
+                return replace(self, rooms=self.rooms.joined(grown), copies=copies)
+        return None
 
     def _pose(
         self, wanted: Floats, required: Floats, allowed: Mask | None, offers: Mask | None

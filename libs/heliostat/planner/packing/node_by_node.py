@@ -17,11 +17,15 @@ ENDINGS = 12
 SIZE_BIAS = 0.1
 # A dimension that is in surplus now runs short if nodes waste it, so it has some worth too.
 SURPLUS_WORTH = 0.15
+MAX_ALIKE = 16
 
 
 def pack_until_few(solution: Solution, few: int) -> None:
     """Add nodes until at most `few` kinds of item are left, or nothing more can be placed."""
-    first_fit(solution)
+    # Nodes that exist in numbers are packed as tightly as new ones. The odd ones are filled first.
+    alike = np.zeros(len(solution.spare), dtype=bool)
+    alike[np.argsort(-solution.spare, kind="stable")[:MAX_ALIKE]] = True
+    first_fit(solution, ~alike)
     least_values = 1e-3 * lone_costs(solution.problem)
     fits = solution.problem.rooms.fit() > 0
     while (kinds := np.count_nonzero(solution.left)) > few:
@@ -31,12 +35,15 @@ def pack_until_few(solution: Solution, few: int) -> None:
         while np.count_nonzero(solution.left) > max(few, kinds * REFRESH_AT):
             due = (outlook.nodes - used > 1e-6) & (solution.available() > 0)
             due &= fits @ (solution.left > 0)
+            if (due & (solution.spare > 0)).any():
+                due &= solution.spare > 0
             if not due.any():
                 break
             # The bin that is furthest behind its share of the outlook goes next.
             behind = (used + 0.5) / np.maximum(outlook.nodes, 1e-6)
             bin_ = int(np.where(due, behind, np.inf).argmin())
             most = np.ceil((outlook.nodes[bin_] - used[bin_]) / 2)
+            most = min(most, solution.spare[bin_] or most)
             used[bin_] += _add_nodes(solution, outlook, bin_, fits[bin_], most)
         if not used.any():
             return

@@ -8,9 +8,9 @@ from heliostat.planner.packing.beam import finish, whole_part
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy, greedy_from
 from heliostat.planner.packing.linear import SolverFailedError
-from heliostat.planner.packing.merge import merged
 from heliostat.planner.packing.node_by_node import pack_until_few
 from heliostat.planner.packing.patterns import best_mix
+from heliostat.planner.packing.polish import polished
 from heliostat.planner.packing.problem import Problem, Solution
 
 # Up to this many kinds of item are solved by patterns. More are packed node by node, down to FEW.
@@ -38,7 +38,7 @@ def solve(problem: Problem) -> Solution:
             solution = min(solution, _second_try(solution), key=lambda each: each.objective)
     except SolverFailedError:
         solution = greedy(problem)
-    return merged(solution)
+    return polished(solution)
 
 
 def _continued(solution: Solution) -> Solution:

@@ -1,12 +1,47 @@
-"""At no higher price, put several small nodes' loads on one large node."""
+"""Last improvements to a solution: the same loads on cheaper nodes, or on fewer."""
 
 import numpy as np
 
 from heliostat.planner.packing.problem import Cut, Problem, Solution
 
 
-def merged(solution: Solution) -> Solution:
-    """Small sizes go first, so that what they merge into can merge again."""
+def polished(solution: Solution) -> Solution:
+    return _merged(_moved_to_cheaper(solution))
+
+
+def _moved_to_cheaper(solution: Solution) -> Solution:
+    problem, prices = solution.problem, solution.problem.list_prices
+    if not solution.cuts:
+        return solution
+    cuts, added = list(solution.cuts), []
+    used = np.array([cut.load for cut in cuts]) @ problem.rooms.rules.sizes
+    paid = prices[[cut.bin for cut in cuts]]
+    possible = (
+        (used[:, None] <= problem.rooms.free).all(axis=2) & (prices > 0) & (prices < paid[:, None])
+    )
+    bought = solution.bought.copy()
+    for index, bin_ in sorted(np.argwhere(possible).tolist(), key=lambda pair: prices[pair[1]]):
+        cut, offer = cuts[index], problem.offer[bin_]
+        times = min(cut.times, problem.market.limit[offer] - bought[offer])
+        is_single = problem.per_replica[[bin_, cut.bin]].max() == 1
+        if (
+            times > 0
+            and is_single
+            and problem.rooms.take(np.array([bin_])).can_take(cut.load[None])[0]
+        ):
+            bought[offer] += times
+            bought[problem.offer[cut.bin]] -= times
+            cuts[index] = cut._replace(times=cut.times - times)
+            added.append(Cut(bin_, cut.load, times))
+    better = _replayed(problem, [cut for cut in cuts if cut.times] + added) if added else None
+    return better or solution
+
+
+def _merged(solution: Solution) -> Solution:
+    """Put several small nodes' loads on one large node, if that costs no more.
+
+    Small sizes go first, so that what they merge into can merge again.
+    """
     problem = solution.problem
     sold = np.flatnonzero(problem.list_prices)
     sold = sold[np.argsort(problem.list_prices[sold], kind="stable")]
