@@ -36,7 +36,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def verdict_list(verdicts: Iterable[Verdict]) -> str:
     return "\n".join(
         f"- {'Met' if each.met else 'MISSED'}: {each.subject}: {each.measure} is "
-        f"{each.value:.3g}{each.unit} (at {'least' if each.at_least else 'most'} "
+        f"{round(each.value, 2):,g}{each.unit} (at {'least' if each.at_least else 'most'} "
         f"{each.limit:g}{each.unit})"
         for each in verdicts
     )
