@@ -172,6 +172,9 @@ def test_provider_is_never_asked_for_what_it_cannot_do():
     world.capabilities = Capabilities(launch=False)
     with pytest.raises(RefusedError, match="cannot make this change"):
         world.admit({"gpu": 1})
+    world.capabilities = Capabilities(multi_host=False)
+    with pytest.raises(RefusedError, match="cannot launch slice"):
+        world.admit({"slice": 2})
 
 
 def test_cancelling_a_launch_that_has_since_got_its_machine_is_stale():

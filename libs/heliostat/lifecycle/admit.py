@@ -47,6 +47,12 @@ def admit(
     draft = Draft(fleet, now_s)
     if (order.launches and not capabilities.launch) or (order.removals and not capabilities.remove):
         raise RefusedError(f"the {spec.provider_type} provider cannot make this change")
+    for launch in () if capabilities.multi_host else order.launches:
+        if spec.hosts_per_replica(launch.node_type) > 1:
+            raise RefusedError(
+                f"the {spec.provider_type} provider cannot launch {launch.node_type}, "
+                "whose replicas have several hosts"
+            )
     if order.removals:
         nodes = _trusted(snapshot, order).nodes_by_instance()
         for instance_id, reason in dict(order.removals).items():
