@@ -26,9 +26,16 @@ async def with_a_busy_gpu_node(stack, still_waiting=()):
     reply = await stack.beat("gpu-1", ip="10.0.0.2")
     await stack.beat("head", waiting=still_waiting, ip="10.0.0.1")
     await stack.until(lambda: explain(stack, "gpu-1"), lambda a: len(a.history) == 3, "its history")
-    await stack.until(
-        stack.status, lambda s: s.node_types[1].busy or s.node_types[2].busy, "a round"
-    )
+
+    async def latest_plan():
+        request = autoscaler_pb2.GetPlanRequest()
+        return (await stack.peer.call(stack.autoscaler.GetPlan, request)).plan
+
+    def has_seen_both_heartbeats(plan):
+        is_busy = any(each.reason.code == "BUSY" for each in plan.kept)
+        return is_busy and not plan.placements and len(plan.unmet) == len(still_waiting)
+
+    await stack.until(latest_plan, has_seen_both_heartbeats, "a plan with the node at work")
     return reply.node_id.hex()
 
 
