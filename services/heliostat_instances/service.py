@@ -87,6 +87,8 @@ class InstancesService:
     def is_healthy(self) -> bool:
         return self._reconciler.is_healthy()
 
+    is_alive = is_healthy
+
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:

@@ -54,3 +54,5 @@ class StateService:
 
     def is_healthy(self) -> bool:
         return self._source.is_healthy()
+
+    is_alive = is_healthy

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from heliostat.model.provider import Hindrance
 from heliostat.model.reason import Reason
 from heliostat.model.resources import Resources
 
@@ -61,6 +62,8 @@ class Instance:
     traceparent: str = ""
     waiting_for_host: bool = False
     provider_detail: str = ""
+    hindrance: Hindrance = Hindrance.NONE
+    hindrance_time_s: float | None = None
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
 

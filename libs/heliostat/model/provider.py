@@ -6,7 +6,7 @@ should exist, leaving out those that are being deleted.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,21 @@ class Phase(Enum):
     """It is on its way out and no longer counts towards the target."""
 
 
+class Hindrance(IntEnum):
+    """What keeps an instance from being a sound node. The numbers are those of the API."""
+
+    NONE = 0
+    """It is making progress, such as pulling an image, or the provider does not say."""
+    NOT_CREATED = 1
+    UNSCHEDULABLE = 2
+    GATED = 3
+    PROVISIONING = 4
+    IMAGE_PULL = 5
+    CANNOT_START = 6
+    CRASH_LOOP = 7
+    NOT_READY = 8
+
+
 @dataclass(frozen=True, slots=True)
 class ObservedInstance:
     id: str
@@ -42,6 +57,9 @@ class ObservedInstance:
     detail: str = ""
     """The provider's own words on why it waits or why it exited."""
     is_head: bool = False
+    hindrance: Hindrance = Hindrance.NONE
+    revocable: bool = False
+    """It is DELETING, but the deletion has not begun and `GroupChange.keep` can take it back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +69,13 @@ class Observation:
     instances: tuple[ObservedInstance, ...] = ()
     targets: Mapping[str, int] = field(default_factory=dict)
     """Replicas by node type. A type that is left out has a target of 0."""
+    minimums: Mapping[str, int] = field(default_factory=dict)
+    """Replicas by node type that the provider keeps, whatever target it is given."""
+    delays: Mapping[str, str] = field(default_factory=dict)
+    """By node type: why part of the target has no instances."""
+    untidy: frozenset[str] = frozenset()
+    """Groups to include in the next change, so that the provider can clear its own records."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +83,8 @@ class GroupChange:
     target: int
     """Absolute, in replicas, once `remove` is gone. Lowering it alone deletes no instance."""
     remove: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    """Revocable instances that are not to be deleted after all. `target` includes them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from heliostat.model.resources import Resources
 
 READ_ONLY_PROVIDER = "read-only"
+KUBERAY_PROVIDER = "kuberay"
 # Each host gets a record, so a plan's size is bounded even where the config sets no maximum.
 MAX_HOSTS_PER_PLAN = 100_000
 
@@ -51,10 +52,19 @@ class ClusterSpec:
     upscaling_speed: float = 1.0
     idle_timeout_s: float = 300.0
     policy: Policy = field(default_factory=Policy)
+    set_aside: tuple[str, ...] = ()
+    """Node types that the config has, but with a fault. They are not in `node_types`."""
 
     @property
     def read_only(self) -> bool:
         return self.provider_type == READ_ONLY_PROVIDER
+
+    def manages(self, node_type: str) -> bool:
+        """Otherwise its instances are left alone, and count towards no limit.
+
+        KubeRay deletes a pod only through its group, so that group must be there and be sound.
+        """
+        return node_type in self.node_types or self.provider_type != KUBERAY_PROVIDER
 
     def hosts_per_replica(self, node_type: str) -> int:
         known = self.node_types.get(node_type)

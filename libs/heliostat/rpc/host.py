@@ -23,6 +23,7 @@ from heliostat.rpc.security import Security
 log = structlog.get_logger()
 
 HEALTH_INTERVAL_S = 1.0
+LIVENESS = "liveness"
 # Long enough for a unary call to finish. Watches never finish, and are cut off then.
 SHUTDOWN_GRACE_S = 0.5
 
@@ -42,6 +43,9 @@ class Service(Protocol):
         """Do the background work until cancelled. An exception ends the process."""
 
     def is_healthy(self) -> bool: ...
+
+    def is_alive(self) -> bool:
+        """False only when a restart would help, and so not because something else is down."""
 
 
 class Host:
@@ -106,7 +110,8 @@ class Host:
 
     async def _report_health(self, named: dict[str, Service]) -> None:
         verdicts = {name: service.is_healthy() for name, service in named.items()}
-        for name, healthy in (verdicts | {"": all(verdicts.values())}).items():
+        alive = all(service.is_alive() for service in named.values())
+        for name, healthy in (verdicts | {"": all(verdicts.values()), LIVENESS: alive}).items():
             answer = health_pb2.HealthCheckResponse
             await self._health.set(name, answer.SERVING if healthy else answer.NOT_SERVING)
 

@@ -5,9 +5,12 @@ from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.fleet import Backoff, Fleet, Instance, InstanceState
+from heliostat.model.provider import Hindrance
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
+
+_OptionalTime = Literal["allocate_time", "join_time", "keep_until_time", "hindrance_time"]
 
 
 def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
@@ -33,13 +36,15 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         keep_until_time=timestamp(instance.keep_until_s),
         waiting_for_host=instance.waiting_for_host,
         provider_detail=instance.provider_detail,
+        hindrance=cast("instances_pb2.Hindrance.ValueType", instance.hindrance.value),
+        hindrance_time=timestamp(instance.hindrance_time_s),
         resources=to_floats(instance.resources),
         labels=instance.labels,
     )
 
 
 def read_instance(message: instances_pb2.Instance) -> Instance:
-    def if_set(field: Literal["allocate_time", "join_time", "keep_until_time"]) -> float | None:
+    def if_set(field: _OptionalTime) -> float | None:
         return seconds(getattr(message, field)) if message.HasField(field) else None
 
     return Instance(
@@ -60,6 +65,8 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         keep_until_s=if_set("keep_until_time"),
         waiting_for_host=message.waiting_for_host,
         provider_detail=message.provider_detail,
+        hindrance=Hindrance(message.hindrance),
+        hindrance_time_s=if_set("hindrance_time"),
         resources=to_fixed(message.resources, message.id),
         labels=dict(message.labels),
     )

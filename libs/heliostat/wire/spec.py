@@ -16,6 +16,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         upscaling_speed=spec.upscaling_speed,
         idle_timeout=duration(spec.idle_timeout_s),
         policy=_write_policy(spec.policy),
+        set_aside=spec.set_aside,
     )
 
 
@@ -29,6 +30,7 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         upscaling_speed=message.upscaling_speed,
         idle_timeout_s=seconds(message.idle_timeout),
         policy=_read_policy(message.policy),
+        set_aside=tuple(message.set_aside),
     )
 
 

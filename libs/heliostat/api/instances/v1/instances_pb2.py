@@ -27,7 +27,7 @@ from heliostat.api.instances.v1 import spec_pb2 as heliostat_dot_api_dot_instanc
 from heliostat.api.reason.v1 import reason_pb2 as heliostat_dot_api_dot_reason_dot_v1_dot_reason__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/instances/v1/instances.proto\x12\x1aheliostat.api.instances.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%heliostat/api/instances/v1/spec.proto\x1a$heliostat/api/reason/v1/reason.proto\"\x96\x06\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x38\n\x05state\x18\x03 \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x12\n\nreplica_id\x18\x07 \x01(\t\x12\x0f\n\x07is_head\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rallocate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tjoin_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fkeep_until_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10waiting_for_host\x18\x10 \x01(\x08\x12\x17\n\x0fprovider_detail\x18\x11 \x01(\t\x12\x46\n\tresources\x18\x12 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Instance.ResourcesEntry\x12@\n\x06labels\x18\x13 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Instance.LabelsEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdf\x01\n\x07\x42\x61\x63koff\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\x05\x12\r\n\x05hosts\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x30\n\x0crequest_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tfail_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x89\x01\n\x06Totals\x12\x0f\n\x07started\x18\x01 \x01(\x03\x12\x0f\n\x07stopped\x18\x02 \x01(\x03\x12\x17\n\x0f\x66\x61iled_launches\x18\x03 \x01(\x03\x12\x17\n\x0fprovider_errors\x18\x04 \x01(\x03\x12\x14\n\x0c\x64rain_errors\x18\x05 \x01(\x03\x12\x15\n\rconfig_errors\x18\x06 \x01(\x03\"\x84\x03\n\x05\x46leet\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x35\n\x04spec\x18\x04 \x01(\x0b\x32\'.heliostat.api.instances.v1.ClusterSpec\x12\x37\n\tinstances\x18\x05 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x32\n\x06totals\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Totals\x12\x0f\n\x07problem\x18\t \x01(\t\x12;\n\rrecent_losses\x18\n \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\"(\n\x0fGetFleetRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"D\n\x10GetFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\")\n\x11WatchFleetRequest\x12\x14\n\x0cversion_only\x18\x01 \x01(\x08\"F\n\x12WatchFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\"P\n\x14ListInstancesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnode_type\x18\x03 \x01(\t\"i\n\x15ListInstancesResponse\x12\x37\n\tinstances\x18\x01 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"[\n\x06Launch\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"O\n\x07Removal\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xd8\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x12\n\ncluster_id\x18\x04 \x01(\t\x12\x34\n\x08launches\x18\x05 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\"@\n\x11\x41pplyPlanResponse\x12\x19\n\x11instances_version\x18\x01 \x01(\t\x12\x10\n\x08repeated\x18\x02 \x01(\x08*\xe9\x02\n\rInstanceState\x12\x1e\n\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15INSTANCE_STATE_QUEUED\x10\x01\x12\x1c\n\x18INSTANCE_STATE_REQUESTED\x10\x02\x12\x1b\n\x17INSTANCE_STATE_STARTING\x10\x03\x12\x1a\n\x16INSTANCE_STATE_RUNNING\x10\x04\x12\x1a\n\x16INSTANCE_STATE_MISSING\x10\x05\x12\x17\n\x13INSTANCE_STATE_LOST\x10\x06\x12\"\n\x1eINSTANCE_STATE_DRAIN_REQUESTED\x10\x07\x12\x1b\n\x17INSTANCE_STATE_DRAINING\x10\x08\x12\x1a\n\x16INSTANCE_STATE_STOPPED\x10\t\x12\x1b\n\x17INSTANCE_STATE_DELETING\x10\n\x12\x17\n\x13INSTANCE_STATE_GONE\x10\x0b\x32\xc8\x03\n\x10InstancesService\x12\x65\n\x08GetFleet\x12+.heliostat.api.instances.v1.GetFleetRequest\x1a,.heliostat.api.instances.v1.GetFleetResponse\x12m\n\nWatchFleet\x12-.heliostat.api.instances.v1.WatchFleetRequest\x1a..heliostat.api.instances.v1.WatchFleetResponse0\x01\x12t\n\rListInstances\x12\x30.heliostat.api.instances.v1.ListInstancesRequest\x1a\x31.heliostat.api.instances.v1.ListInstancesResponse\x12h\n\tApplyPlan\x12,.heliostat.api.instances.v1.ApplyPlanRequest\x1a-.heliostat.api.instances.v1.ApplyPlanResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/instances/v1/instances.proto\x12\x1aheliostat.api.instances.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%heliostat/api/instances/v1/spec.proto\x1a$heliostat/api/reason/v1/reason.proto\"\x84\x07\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x38\n\x05state\x18\x03 \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x12\n\nreplica_id\x18\x07 \x01(\t\x12\x0f\n\x07is_head\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rallocate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tjoin_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fkeep_until_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10waiting_for_host\x18\x10 \x01(\x08\x12\x17\n\x0fprovider_detail\x18\x11 \x01(\t\x12\x46\n\tresources\x18\x12 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Instance.ResourcesEntry\x12@\n\x06labels\x18\x13 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Instance.LabelsEntry\x12\x38\n\thindrance\x18\x14 \x01(\x0e\x32%.heliostat.api.instances.v1.Hindrance\x12\x32\n\x0ehindrance_time\x18\x15 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdf\x01\n\x07\x42\x61\x63koff\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\x05\x12\r\n\x05hosts\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x30\n\x0crequest_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tfail_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x89\x01\n\x06Totals\x12\x0f\n\x07started\x18\x01 \x01(\x03\x12\x0f\n\x07stopped\x18\x02 \x01(\x03\x12\x17\n\x0f\x66\x61iled_launches\x18\x03 \x01(\x03\x12\x17\n\x0fprovider_errors\x18\x04 \x01(\x03\x12\x14\n\x0c\x64rain_errors\x18\x05 \x01(\x03\x12\x15\n\rconfig_errors\x18\x06 \x01(\x03\"\x84\x03\n\x05\x46leet\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x35\n\x04spec\x18\x04 \x01(\x0b\x32\'.heliostat.api.instances.v1.ClusterSpec\x12\x37\n\tinstances\x18\x05 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x32\n\x06totals\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Totals\x12\x0f\n\x07problem\x18\t \x01(\t\x12;\n\rrecent_losses\x18\n \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\"(\n\x0fGetFleetRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"D\n\x10GetFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\")\n\x11WatchFleetRequest\x12\x14\n\x0cversion_only\x18\x01 \x01(\x08\"F\n\x12WatchFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\"P\n\x14ListInstancesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnode_type\x18\x03 \x01(\t\"i\n\x15ListInstancesResponse\x12\x37\n\tinstances\x18\x01 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"[\n\x06Launch\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"O\n\x07Removal\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xd8\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x12\n\ncluster_id\x18\x04 \x01(\t\x12\x34\n\x08launches\x18\x05 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\"@\n\x11\x41pplyPlanResponse\x12\x19\n\x11instances_version\x18\x01 \x01(\t\x12\x10\n\x08repeated\x18\x02 \x01(\x08*\xe9\x02\n\rInstanceState\x12\x1e\n\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15INSTANCE_STATE_QUEUED\x10\x01\x12\x1c\n\x18INSTANCE_STATE_REQUESTED\x10\x02\x12\x1b\n\x17INSTANCE_STATE_STARTING\x10\x03\x12\x1a\n\x16INSTANCE_STATE_RUNNING\x10\x04\x12\x1a\n\x16INSTANCE_STATE_MISSING\x10\x05\x12\x17\n\x13INSTANCE_STATE_LOST\x10\x06\x12\"\n\x1eINSTANCE_STATE_DRAIN_REQUESTED\x10\x07\x12\x1b\n\x17INSTANCE_STATE_DRAINING\x10\x08\x12\x1a\n\x16INSTANCE_STATE_STOPPED\x10\t\x12\x1b\n\x17INSTANCE_STATE_DELETING\x10\n\x12\x17\n\x13INSTANCE_STATE_GONE\x10\x0b*\xf8\x01\n\tHindrance\x12\x19\n\x15HINDRANCE_UNSPECIFIED\x10\x00\x12\x19\n\x15HINDRANCE_NOT_CREATED\x10\x01\x12\x1b\n\x17HINDRANCE_UNSCHEDULABLE\x10\x02\x12\x13\n\x0fHINDRANCE_GATED\x10\x03\x12\x1a\n\x16HINDRANCE_PROVISIONING\x10\x04\x12\x18\n\x14HINDRANCE_IMAGE_PULL\x10\x05\x12\x1a\n\x16HINDRANCE_CANNOT_START\x10\x06\x12\x18\n\x14HINDRANCE_CRASH_LOOP\x10\x07\x12\x17\n\x13HINDRANCE_NOT_READY\x10\x08\x32\xc8\x03\n\x10InstancesService\x12\x65\n\x08GetFleet\x12+.heliostat.api.instances.v1.GetFleetRequest\x1a,.heliostat.api.instances.v1.GetFleetResponse\x12m\n\nWatchFleet\x12-.heliostat.api.instances.v1.WatchFleetRequest\x1a..heliostat.api.instances.v1.WatchFleetResponse0\x01\x12t\n\rListInstances\x12\x30.heliostat.api.instances.v1.ListInstancesRequest\x1a\x31.heliostat.api.instances.v1.ListInstancesResponse\x12h\n\tApplyPlan\x12,.heliostat.api.instances.v1.ApplyPlanRequest\x1a-.heliostat.api.instances.v1.ApplyPlanResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,40 +38,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INSTANCE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_INSTANCE_LABELSENTRY']._loaded_options = None
   _globals['_INSTANCE_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_INSTANCESTATE']._serialized_start=2610
-  _globals['_INSTANCESTATE']._serialized_end=2971
+  _globals['_INSTANCESTATE']._serialized_start=2720
+  _globals['_INSTANCESTATE']._serialized_end=3081
+  _globals['_HINDRANCE']._serialized_start=3084
+  _globals['_HINDRANCE']._serialized_end=3332
   _globals['_INSTANCE']._serialized_start=185
-  _globals['_INSTANCE']._serialized_end=975
-  _globals['_INSTANCE_RESOURCESENTRY']._serialized_start=880
-  _globals['_INSTANCE_RESOURCESENTRY']._serialized_end=928
-  _globals['_INSTANCE_LABELSENTRY']._serialized_start=930
-  _globals['_INSTANCE_LABELSENTRY']._serialized_end=975
-  _globals['_BACKOFF']._serialized_start=978
-  _globals['_BACKOFF']._serialized_end=1201
-  _globals['_TOTALS']._serialized_start=1204
-  _globals['_TOTALS']._serialized_end=1341
-  _globals['_FLEET']._serialized_start=1344
-  _globals['_FLEET']._serialized_end=1732
-  _globals['_GETFLEETREQUEST']._serialized_start=1734
-  _globals['_GETFLEETREQUEST']._serialized_end=1774
-  _globals['_GETFLEETRESPONSE']._serialized_start=1776
-  _globals['_GETFLEETRESPONSE']._serialized_end=1844
-  _globals['_WATCHFLEETREQUEST']._serialized_start=1846
-  _globals['_WATCHFLEETREQUEST']._serialized_end=1887
-  _globals['_WATCHFLEETRESPONSE']._serialized_start=1889
-  _globals['_WATCHFLEETRESPONSE']._serialized_end=1959
-  _globals['_LISTINSTANCESREQUEST']._serialized_start=1961
-  _globals['_LISTINSTANCESREQUEST']._serialized_end=2041
-  _globals['_LISTINSTANCESRESPONSE']._serialized_start=2043
-  _globals['_LISTINSTANCESRESPONSE']._serialized_end=2148
-  _globals['_LAUNCH']._serialized_start=2150
-  _globals['_LAUNCH']._serialized_end=2241
-  _globals['_REMOVAL']._serialized_start=2243
-  _globals['_REMOVAL']._serialized_end=2322
-  _globals['_APPLYPLANREQUEST']._serialized_start=2325
-  _globals['_APPLYPLANREQUEST']._serialized_end=2541
-  _globals['_APPLYPLANRESPONSE']._serialized_start=2543
-  _globals['_APPLYPLANRESPONSE']._serialized_end=2607
-  _globals['_INSTANCESSERVICE']._serialized_start=2974
-  _globals['_INSTANCESSERVICE']._serialized_end=3430
+  _globals['_INSTANCE']._serialized_end=1085
+  _globals['_INSTANCE_RESOURCESENTRY']._serialized_start=990
+  _globals['_INSTANCE_RESOURCESENTRY']._serialized_end=1038
+  _globals['_INSTANCE_LABELSENTRY']._serialized_start=1040
+  _globals['_INSTANCE_LABELSENTRY']._serialized_end=1085
+  _globals['_BACKOFF']._serialized_start=1088
+  _globals['_BACKOFF']._serialized_end=1311
+  _globals['_TOTALS']._serialized_start=1314
+  _globals['_TOTALS']._serialized_end=1451
+  _globals['_FLEET']._serialized_start=1454
+  _globals['_FLEET']._serialized_end=1842
+  _globals['_GETFLEETREQUEST']._serialized_start=1844
+  _globals['_GETFLEETREQUEST']._serialized_end=1884
+  _globals['_GETFLEETRESPONSE']._serialized_start=1886
+  _globals['_GETFLEETRESPONSE']._serialized_end=1954
+  _globals['_WATCHFLEETREQUEST']._serialized_start=1956
+  _globals['_WATCHFLEETREQUEST']._serialized_end=1997
+  _globals['_WATCHFLEETRESPONSE']._serialized_start=1999
+  _globals['_WATCHFLEETRESPONSE']._serialized_end=2069
+  _globals['_LISTINSTANCESREQUEST']._serialized_start=2071
+  _globals['_LISTINSTANCESREQUEST']._serialized_end=2151
+  _globals['_LISTINSTANCESRESPONSE']._serialized_start=2153
+  _globals['_LISTINSTANCESRESPONSE']._serialized_end=2258
+  _globals['_LAUNCH']._serialized_start=2260
+  _globals['_LAUNCH']._serialized_end=2351
+  _globals['_REMOVAL']._serialized_start=2353
+  _globals['_REMOVAL']._serialized_end=2432
+  _globals['_APPLYPLANREQUEST']._serialized_start=2435
+  _globals['_APPLYPLANREQUEST']._serialized_end=2651
+  _globals['_APPLYPLANRESPONSE']._serialized_start=2653
+  _globals['_APPLYPLANRESPONSE']._serialized_end=2717
+  _globals['_INSTANCESSERVICE']._serialized_start=3335
+  _globals['_INSTANCESSERVICE']._serialized_end=3791
 # @@protoc_insertion_point(module_scope)

@@ -78,6 +78,54 @@ INSTANCE_STATE_GONE: InstanceState.ValueType  # 11
 """Final. It appears only in events."""
 Global___InstanceState: _TypeAlias = InstanceState  # noqa: Y015
 
+class _Hindrance:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HindranceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Hindrance.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HINDRANCE_UNSPECIFIED: _Hindrance.ValueType  # 0
+    """It is making progress, such as pulling an image, or the provider does not say."""
+    HINDRANCE_NOT_CREATED: _Hindrance.ValueType  # 1
+    """The provider has accepted the launch, but has made no machine."""
+    HINDRANCE_UNSCHEDULABLE: _Hindrance.ValueType  # 2
+    """No host has room for it."""
+    HINDRANCE_GATED: _Hindrance.ValueType  # 3
+    """A scheduling gate holds it, as for a quota."""
+    HINDRANCE_PROVISIONING: _Hindrance.ValueType  # 4
+    """A host is being added or cleared for it."""
+    HINDRANCE_IMAGE_PULL: _Hindrance.ValueType  # 5
+    """Its image cannot be pulled."""
+    HINDRANCE_CANNOT_START: _Hindrance.ValueType  # 6
+    """A container cannot be made, as when a Secret is missing."""
+    HINDRANCE_CRASH_LOOP: _Hindrance.ValueType  # 7
+    """Ray, or a container that has to run before it, keeps exiting."""
+    HINDRANCE_NOT_READY: _Hindrance.ValueType  # 8
+    """It runs, but fails the provider's readiness check."""
+
+class Hindrance(_Hindrance, metaclass=_HindranceEnumTypeWrapper):
+    """What keeps an instance from being a sound node."""
+
+HINDRANCE_UNSPECIFIED: Hindrance.ValueType  # 0
+"""It is making progress, such as pulling an image, or the provider does not say."""
+HINDRANCE_NOT_CREATED: Hindrance.ValueType  # 1
+"""The provider has accepted the launch, but has made no machine."""
+HINDRANCE_UNSCHEDULABLE: Hindrance.ValueType  # 2
+"""No host has room for it."""
+HINDRANCE_GATED: Hindrance.ValueType  # 3
+"""A scheduling gate holds it, as for a quota."""
+HINDRANCE_PROVISIONING: Hindrance.ValueType  # 4
+"""A host is being added or cleared for it."""
+HINDRANCE_IMAGE_PULL: Hindrance.ValueType  # 5
+"""Its image cannot be pulled."""
+HINDRANCE_CANNOT_START: Hindrance.ValueType  # 6
+"""A container cannot be made, as when a Secret is missing."""
+HINDRANCE_CRASH_LOOP: Hindrance.ValueType  # 7
+"""Ray, or a container that has to run before it, keeps exiting."""
+HINDRANCE_NOT_READY: Hindrance.ValueType  # 8
+"""It runs, but fails the provider's readiness check."""
+Global___Hindrance: _TypeAlias = Hindrance  # noqa: Y015
+
 @_typing.final
 class Instance(_message.Message):
     """A provider's machine, or a launch that is to become one."""
@@ -143,6 +191,8 @@ class Instance(_message.Message):
     PROVIDER_DETAIL_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    HINDRANCE_FIELD_NUMBER: _builtins.int
+    HINDRANCE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -161,6 +211,7 @@ class Instance(_message.Message):
     """The provider has a machine for it on which nothing runs yet."""
     provider_detail: _builtins.str
     """The provider's own words on why it waits or why it exited."""
+    hindrance: Global___Hindrance.ValueType
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason:
         """Why it is in this state."""
@@ -191,6 +242,10 @@ class Instance(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def hindrance_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when it has had this hindrance."""
+
     def __init__(
         self,
         *,
@@ -213,10 +268,12 @@ class Instance(_message.Message):
         provider_detail: _builtins.str = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        hindrance: Global___Hindrance.ValueType = ...,
+        hindrance_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -203,6 +203,7 @@ class ClusterSpec(_message.Message):
     UPSCALING_SPEED_FIELD_NUMBER: _builtins.int
     IDLE_TIMEOUT_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provider_type: _builtins.str
     """`read-only` when there is no config."""
@@ -215,6 +216,10 @@ class ClusterSpec(_message.Message):
     def idle_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def policy(self) -> Global___Policy: ...
+    @_builtins.property
+    def set_aside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Node types that the config has, but with a fault. They are left alone."""
+
     def __init__(
         self,
         *,
@@ -226,10 +231,11 @@ class ClusterSpec(_message.Message):
         upscaling_speed: _builtins.float = ...,
         idle_timeout: _duration_pb2.Duration | None = ...,
         policy: Global___Policy | None = ...,
+        set_aside: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_timeout", b"idle_timeout", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_timeout", b"idle_timeout", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""Talking to the Kubernetes API. Only this package and the KubeRay provider import lightkube."""

@@ -1,0 +1,90 @@
+"""The connection to the API server, and its failures as our own errors."""
+
+import contextlib
+import os
+import ssl
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx2
+import lightkube
+import msgspec
+import yaml
+from lightkube.config.kubeconfig import KubeConfig
+from lightkube.core.exceptions import ApiError, ConfigError
+from lightkube.generic_resource import create_namespaced_resource
+
+from heliostat.errors import (
+    HeliostatError,
+    InvalidInputError,
+    NotFoundError,
+    RefusedError,
+    StaleError,
+    TimedOutError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+
+FIELD_MANAGER = "heliostat"
+REQUEST_TIMEOUT_S = 20.0
+SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+RayCluster = create_namespaced_resource("ray.io", "v1", "RayCluster", "rayclusters")
+
+_ERRORS: dict[int, type[HeliostatError]] = {
+    400: InvalidInputError,
+    401: UnauthenticatedError,
+    403: RefusedError,
+    404: NotFoundError,
+    409: StaleError,
+    410: StaleError,
+    422: InvalidInputError,
+}
+
+
+def connect() -> lightkube.AsyncClient:
+    """With the pod's service account, or else with `KUBECONFIG` or `~/.kube/config`."""
+    account = Path(os.environ.get("HELIOSTAT_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
+    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and (account / "token").exists()
+    file = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)[0]
+    try:
+        config = (
+            KubeConfig.from_service_account(account) if in_cluster else KubeConfig.from_file(file)
+        )
+        return lightkube.AsyncClient(
+            config,
+            timeout=httpx2.Timeout(REQUEST_TIMEOUT_S),
+            field_manager=FIELD_MANAGER,
+            # A proxy that a pod has for the internet cannot reach the cluster's own address.
+            trust_env=not in_cluster,
+        )
+    # lightkube does not check a kubeconfig's shape, so a wrong one fails in any of these ways.
+    except (
+        ConfigError,
+        OSError,
+        yaml.YAMLError,
+        AssertionError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
+        source = account if in_cluster else f"no service account is mounted, and {file}"
+        raise InvalidInputError(
+            f"no Kubernetes credentials: {source} cannot be used: {error}"
+        ) from error
+
+
+@contextlib.contextmanager
+def translated(what: str) -> Iterator[None]:
+    """`what` completes "cannot ...", as in "list pods"."""
+    try:
+        yield
+    except ApiError as error:
+        kind = _ERRORS.get(error.status.code or 0, UnavailableError)
+        raise kind(f"cannot {what}: {error.status.message}") from error
+    except httpx2.TimeoutException as error:
+        raise TimedOutError(f"cannot {what}: the Kubernetes API did not answer in time") from error
+    except (httpx2.HTTPError, ConfigError, ssl.SSLError, OSError, msgspec.DecodeError) as error:
+        cause = str(error) or type(error).__name__
+        raise UnavailableError(f"cannot {what}: the Kubernetes API is down: {cause}") from error
