@@ -1,0 +1,39 @@
+import secrets
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.processes import free_address
+from tests.kubernetes.api_server import ApiServer
+from tests.support.programs import ROOT, missing, program
+
+CRD = ROOT.parent / "shared/fixtures/kuberay/crd/ray.io_rayclusters.yaml"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.kubernetes)
+
+
+@pytest.fixture(scope="session")
+def api_server(tmp_path_factory):
+    """Shared: a test that stops it must start it again."""
+    if not CRD.exists():
+        missing(f"copy ray-operator/config/crd/bases/{CRD.name} from KubeRay to {CRD.parent}")
+    with ApiServer(
+        tmp_path_factory.mktemp("kubernetes"),
+        etcd=program("etcd"),
+        kube_apiserver=program("kube-apiserver"),
+        crd=CRD,
+        ports=[int(free_address().split(":")[1]) for _ in range(3)],
+    ) as server:
+        yield server
+
+
+@pytest.fixture
+def namespace(api_server):
+    name = f"test-{secrets.token_hex(4)}"
+    api_server.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    return name
