@@ -39,6 +39,8 @@ QUIET_INTERVAL_S = 5.0
 RETRY_S = 1.0
 # Changes that follow each other closely share a round, and planning leaves the CPU to others.
 MIN_PAUSE_S = 0.01
+# Longer than all the deadlines of one round together.
+HUNG_AFTER_S = 180.0
 
 _NO_DATA = Reason(Code.NO_DATA, "no node has sent a heartbeat yet")
 
@@ -64,6 +66,10 @@ class Loop:
         self._alarm = Alarm()
         self._memory = Memory()
         self._troubles = Troubles()
+        self._turned_at = time.monotonic()
+
+    def is_turning(self) -> bool:
+        return time.monotonic() - self._turned_at < HUNG_AFTER_S
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -88,6 +94,7 @@ class Loop:
             return RETRY_S
         finally:
             rounds.count += 1
+            self._turned_at = time.monotonic()
             self._metrics.round_ended(time.monotonic() - began)
         rounds.problem, rounds.last_good_s = None, self._clock()
         self._troubles.report("round", None)

@@ -62,6 +62,9 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     def is_healthy(self) -> bool:
         return not self._rounds.is_stalled(self._clock())
 
+    def is_alive(self) -> bool:
+        return self._loop.is_turning()
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._events.run())

@@ -21,7 +21,9 @@ class Level(StrEnum):
 Listen = Annotated[
     str,
     typer.Option(
-        metavar="HOST:PORT", help="Where to serve. Any address but loopback needs a token or TLS."
+        metavar="HOST:PORT",
+        envvar="HELIOSTAT_LISTEN",
+        help="Where to serve. Any address but loopback needs a token or TLS.",
     ),
 ]
 GcsAddress = Annotated[

@@ -58,6 +58,8 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
         """Always: in `heliostat run`, a failed probe would restart the control loop too."""
         return True
 
+    is_alive = is_healthy
+
     async def RecordEvents(
         self, request: telemetry_pb2.RecordEventsRequest, context: object
     ) -> telemetry_pb2.RecordEventsResponse:
