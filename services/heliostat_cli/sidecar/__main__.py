@@ -1,0 +1,35 @@
+"""What `deploy/image/ray` runs."""
+
+import os
+import sys
+
+from heliostat.errors import InvalidInputError
+from heliostat_cli.sidecar import arguments, pod
+from heliostat_cli.sidecar.output import Output
+from heliostat_cli.sidecar.supervisor import Supervisor
+
+
+def main(words: list[str]) -> None:
+    arguments.parse(words)
+    output = Output(pod.ray_folder() / "session_latest" / "logs")
+    mode = os.environ.get("HELIOSTAT_SIDECAR", "")
+    if mode not in ("", "run", "idle"):
+        raise InvalidInputError(f"HELIOSTAT_SIDECAR is {mode!r}; it must be `run` or `idle`")
+    supervisor = Supervisor(output)
+    if mode == "idle":
+        output.log("info", "sidecar_idle", detail="HELIOSTAT_SIDECAR=idle, so nothing runs here")
+        supervisor.idle()
+        return
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from heliostat_cli.sidecar.liveness import Liveness
+
+    command = [sys.executable, "-P", "-m", "heliostat_cli.sidecar.launch", *words]
+    supervisor.keep_running(command, Liveness.from_environment().answers, pod.memory_limit_bytes)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except InvalidInputError as error:
+        print(f"heliostat: {error}", file=sys.stderr)
+        sys.exit(2)
