@@ -7,6 +7,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+_PACKAGES = {
+    "helm": "kubernetes-helm",
+    "kube-apiserver": "kubernetes-server",
+    "kube-scheduler": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+}
 
 
 def missing(why):
@@ -19,5 +25,7 @@ def missing(why):
 def program(name):
     path = shutil.which(name) or shutil.which(name, path=ROOT / ".tools" / "bin")
     if path is None:
-        missing(f"{name} is not installed: micromamba create -p .tools -c conda-forge {name}")
+        verb = "install" if (ROOT / ".tools" / "conda-meta").exists() else "create"
+        command = f"micromamba {verb} -p ./.tools -c conda-forge {_PACKAGES.get(name, name)}"
+        missing(f"{name} is not installed: {command}")
     return path
