@@ -17,6 +17,7 @@ import httpx2
 import trustme
 import yaml
 
+CRD = Path(__file__).parents[3] / "shared/fixtures/kuberay/crd/ray.io_rayclusters.yaml"
 HOST = "127.0.0.1"
 TIMEOUT_S = 120
 JSON_PATCH = "application/json-patch+json"
@@ -144,6 +145,11 @@ class ApiServer:
         except ApiError as error:
             if error.code != 409:
                 raise
+
+    def new_namespace(self) -> str:
+        name = f"test-{secrets.token_hex(4)}"
+        self.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+        return name
 
     def kubeconfig(self, token: str | None = None) -> Path:
         cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}

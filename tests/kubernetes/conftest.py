@@ -1,13 +1,10 @@
-import secrets
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.processes import free_address
-from tests.kubernetes.api_server import ApiServer
-from tests.support.programs import ROOT, missing, program
-
-CRD = ROOT.parent / "shared/fixtures/kuberay/crd/ray.io_rayclusters.yaml"
+from tests.kubernetes.api_server import CRD, ApiServer
+from tests.support.programs import missing, program
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +31,4 @@ def api_server(tmp_path_factory):
 
 @pytest.fixture
 def namespace(api_server):
-    name = f"test-{secrets.token_hex(4)}"
-    api_server.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
-    return name
+    return api_server.new_namespace()
