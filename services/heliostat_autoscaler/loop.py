@@ -54,6 +54,7 @@ class Loop:
         publisher: Publisher,
         announcer: Announcer,
         metrics: Metrics,
+        leads: Callable[[], bool],
         clock: Callable[[], float],
     ) -> None:
         self._rounds = rounds
@@ -62,19 +63,23 @@ class Loop:
         self._publisher = publisher
         self._announcer = announcer
         self._metrics = metrics
+        self._leads = leads
         self._clock = clock
         self._alarm = Alarm()
         self._memory = Memory()
         self._troubles = Troubles()
         self._turned_at = time.monotonic()
 
+    def wake(self) -> None:
+        self._alarm.ring()
+
     def is_turning(self) -> bool:
         return time.monotonic() - self._turned_at < HUNG_AFTER_S
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._snapshots.watch(self._alarm.ring))
-            group.create_task(self._fleets.watch(self._alarm.ring))
+            group.create_task(self._snapshots.watch(self.wake))
+            group.create_task(self._fleets.watch(self.wake))
             while True:
                 wait_s = await self._guarded_round()
                 await asyncio.sleep(MIN_PAUSE_S)
@@ -118,6 +123,8 @@ class Loop:
             )
         decision = await asyncio.to_thread(self._plan, view, snapshot)
         rounds.decision = decision
+        if not self._leads():
+            return decision.plan.due_s
         if decision.plan.launches or decision.plan.removals:
             try:
                 rounds.decision = await self._apply(decision, view, snapshot, began_s)

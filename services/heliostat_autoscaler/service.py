@@ -15,6 +15,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.peer import Peer
 from heliostat_autoscaler.announcer import Announcer
 from heliostat_autoscaler.explanations import explain
+from heliostat_autoscaler.leadership import Leadership
 from heliostat_autoscaler.loop import Loop
 from heliostat_autoscaler.metrics import Metrics, serving
 from heliostat_autoscaler.publisher import Publisher
@@ -33,6 +34,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         telemetry: Peer,
         *,
         metrics_address: Address | None = None,
+        lease: tuple[str, str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._clock = clock
@@ -52,8 +54,10 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._publisher,
             Announcer(self._events),
             self._metrics,
+            lambda: self._leadership.leads,
             clock,
         )
+        self._leadership: Leadership = Leadership(lease, self._loop.wake)
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         autoscaler_pb2_grpc.add_AutoscalerServiceServicer_to_server(self, server)
@@ -69,6 +73,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._events.run())
             group.create_task(self._loop.run())
+            group.create_task(self._leadership.run())
             if self._metrics_address is not None:
                 group.create_task(self._serve_metrics(self._metrics_address))
 
@@ -89,7 +94,8 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     ) -> autoscaler_pb2.GetStatusResponse:
         troubles = (self._troubles, self._publisher.troubles, self._events.troubles)
         warnings = [message for each in troubles for message in each.messages()]
-        status = status_message(self._rounds, warnings, self._clock())
+        status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
+        status.standby = not self._leadership.leads
         return autoscaler_pb2.GetStatusResponse(status=status)
 
     async def GetPlan(

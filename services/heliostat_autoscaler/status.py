@@ -7,12 +7,15 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.client.fleets import FleetView
 from heliostat.model.demand import Demand
+from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
+from heliostat.model.provider import Hindrance
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import UNIT, belongs_to_group
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.planner.account import describe_gang
 from heliostat.wire import times
+from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
 from heliostat_autoscaler.rounds import Rounds
 from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
@@ -46,6 +49,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
     if (view := rounds.view) is not None:
         status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
         status.node_types.extend(_node_types(view, snapshot))
+        status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)
         status.warnings.extend(view.message.warnings)
         if not view.spec.read_only:
@@ -71,6 +75,22 @@ def _about_instances(view: FleetView, snapshot: Snapshot | None, now_s: float) -
             f"{counted(len(unmanaged), 'node')} of a configured type will never be removed, since "
             f"the provider lists no such instance for cluster_name {view.spec.name!r}: "
             + ", ".join(unmanaged[:MAX_LISTED])
+        )
+
+
+def _waiting(view: FleetView) -> Iterator[autoscaler_pb2.WaitingHosts]:
+    alike: dict[tuple[str, Hindrance], list[Instance]] = {}
+    for instance in view.fleet.instances.values():
+        if instance.hindrance and instance.state in STAYING:
+            alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
+    for (name, hindrance), hosts in sorted(alike.items()):
+        first = min(hosts, key=lambda each: each.hindrance_time_s or 0)
+        yield autoscaler_pb2.WaitingHosts(
+            node_type=name,
+            hindrance=write_hindrance(hindrance),
+            hosts=len(hosts),
+            detail=first.provider_detail,
+            since_time=times.timestamp(first.hindrance_time_s),
         )
 
 

@@ -43,11 +43,11 @@ def _build(
         return files.enter_context(telemetry.open_service(settings.state_folder(), retention))
     if name == "instances":
         from heliostat_instances import service as instances
-        from heliostat_instances.config_files import ConfigFiles
+        from heliostat_instances.providers.catalog import make_source
 
         return files.enter_context(
             instances.open_service(
-                ConfigFiles(settings.config, settings.policy) if settings.config else None,
+                make_source(settings.config, settings.policy, settings.raycluster),
                 settings.state_folder(),
                 peers["state"],
                 peers["telemetry"],
@@ -62,4 +62,5 @@ def _build(
         peers["instances"],
         peers["telemetry"],
         metrics_address=settings.metrics_address(),
+        lease=settings.lease,
     )

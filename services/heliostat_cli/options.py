@@ -42,7 +42,7 @@ ConfigFile = Annotated[
         "--config",
         "--autoscaling-config",
         metavar="FILE",
-        help="A Ray cluster-launcher file, read again when it changes. Without one, only observe.",
+        help="A Ray cluster-launcher file, read again when it changes, or a RayCluster's manifest.",
     ),
 ]
 PolicyFile = Annotated[

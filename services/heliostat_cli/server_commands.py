@@ -8,14 +8,16 @@ from heliostat_cli.server_options import (
     HeartbeatTimeout,
     HistoryDays,
     HistoryEvents,
+    Lease,
     Listen,
     MonitorIp,
     NodesGcsAddress,
     PeerAddress,
     ProcessOptions,
+    RayCluster,
     StateDir,
 )
-from heliostat_cli.settings import Settings
+from heliostat_cli.settings import Settings, object_name
 
 STATE_ADDRESS = "127.0.0.1:7461"
 INSTANCES_ADDRESS = "127.0.0.1:7462"
@@ -29,6 +31,7 @@ def run(
     process: ProcessOptions,
     gcs_address: GcsAddress = None,
     config: ConfigFile = None,
+    raycluster: RayCluster = None,
     policy: PolicyFile = None,
     listen: Listen = DEFAULT_ADDRESS,
     state_dir: StateDir = None,
@@ -40,13 +43,15 @@ def run(
     """Scale a cluster, with all four services in one process. Takes the flags of Ray's monitor.py.
 
     \b
-    Example:
+    Examples:
       heliostat run --gcs-address 127.0.0.1:6379 --config cluster.yaml
+      heliostat run --gcs-address 127.0.0.1:6379 --raycluster default/my-cluster
     """
     settings = Settings(
         listen=listen,
         gcs_address=gcs_address,
         config=config,
+        raycluster=object_name(raycluster, "--raycluster"),
         policy=policy,
         state_dir=state_dir,
         monitor_ip=monitor_ip,
@@ -81,10 +86,12 @@ def serve_autoscaler(
     instances_address: PeerAddress = INSTANCES_ADDRESS,
     telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
     monitor_ip: MonitorIp = None,
+    lease: Lease = None,
 ) -> None:
     """The loop that turns demand into plans."""
     peers = {"state": state_address, "instances": instances_address, "telemetry": telemetry_address}
-    _start(process, Settings(listen, ("autoscaler",), peers, monitor_ip=monitor_ip))
+    named = object_name(lease, "--lease")
+    _start(process, Settings(listen, ("autoscaler",), peers, monitor_ip=monitor_ip, lease=named))
 
 
 @serve.command("instances")
@@ -92,6 +99,7 @@ def serve_autoscaler(
 def serve_instances(
     process: ProcessOptions,
     config: ConfigFile = None,
+    raycluster: RayCluster = None,
     policy: PolicyFile = None,
     gcs_address: NodesGcsAddress = None,
     listen: Listen = INSTANCES_ADDRESS,
@@ -106,6 +114,7 @@ def serve_instances(
         {"state": state_address, "telemetry": telemetry_address},
         gcs_address=gcs_address,
         config=config,
+        raycluster=object_name(raycluster, "--raycluster"),
         policy=policy,
         state_dir=state_dir,
     )

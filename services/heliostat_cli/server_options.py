@@ -35,6 +35,17 @@ GcsAddress = Annotated[
 NodesGcsAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="The GCS that the provider's nodes join.")
 ]
+RayCluster = Annotated[
+    str | None,
+    typer.Option(metavar="NAMESPACE/NAME", help="Scale this RayCluster, which is also the config."),
+]
+Lease = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMESPACE/NAME",
+        help="Act only while holding this Kubernetes Lease; else stand by.",
+    ),
+]
 StateDir = Annotated[
     Path | None,
     typer.Option(

@@ -16,6 +16,15 @@ RAY_METRICS_PORT = "44217"
 _MAX_TIME = 10**9
 
 
+def object_name(text: str | None, flag: str) -> tuple[str, str] | None:
+    """The namespace and the name of a Kubernetes object."""
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([a-z0-9][-a-z0-9]*)/([a-z0-9][-.a-z0-9]*)", text)):
+        raise InvalidInputError(f"{flag} is {text!r}; it must be NAMESPACE/NAME, in lower case")
+    return found[1], found[2]
+
+
 @dataclass(frozen=True)
 class Settings:
     listen: str
@@ -25,6 +34,8 @@ class Settings:
     gcs_address: str | None = None
     config: Path | None = None
     policy: Path | None = None
+    raycluster: tuple[str, str] | None = None
+    lease: tuple[str, str] | None = None
     state_dir: Path | None = None
     monitor_ip: str | None = None
     heartbeat_timeout_s: float = 30.0
@@ -38,8 +49,10 @@ class Settings:
         for name, address in self.peers.items():
             address_of(address, f"--{name}-address")
         self.metrics_address()
-        if self.policy and not self.config:
-            raise InvalidInputError("--policy needs --config")
+        if self.config and self.raycluster:
+            raise InvalidInputError("give --config or --raycluster, not both")
+        if self.policy and not (self.config or self.raycluster):
+            raise InvalidInputError("--policy needs --config or --raycluster")
         times = {
             "--heartbeat-timeout": self.heartbeat_timeout_s,
             "--history-days": self.history_days,

@@ -1,12 +1,16 @@
 """`heliostat status` for people."""
 
+import time
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.model.reason import duration
 from heliostat.model.resources import BYTE_RESOURCES
+from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import DEMAND_KINDS, notices
 from heliostat_cli.reports import line, table
 
@@ -47,9 +51,18 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
     if status.demand:
         yield ""
         yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
+    if status.waiting:
+        yield ""
+        yield table([">Hosts", "Of type", ">For", "Wait because"], map(_waiting, status.waiting))
     if status.backoffs or status.warnings:
         yield ""
     yield from notices(status.backoffs, status.warnings)
+
+
+def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> list[str]:
+    name = instances_pb2.Hindrance.Name(hosts.hindrance).removeprefix("HINDRANCE_")
+    waited = duration(max(round(time.time() - seconds(hosts.since_time)), 0))
+    return [f"{hosts.hosts:,}", hosts.node_type, waited, hosts.detail or name]
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:

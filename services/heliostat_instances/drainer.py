@@ -39,15 +39,24 @@ class Drainer:
                         group.create_task(self._drain_replica(hosts))
 
     async def _drain_replica(self, hosts: list[Instance]) -> None:
-        """One host at a time, so that a refusal spares those that have not been asked."""
+        """One host first, so that its refusal spares the others. Then all of those at once.
+
+        KubeRay deletes a whole replica as soon as one host's Ray exits, so from the first
+        acceptance on, the others must not stay open to new work.
+        """
         async with self._slots:
-            for host in hosts:
-                current = self._registry.fleet.instances.get(host.id)
-                if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
-                    refusal = await self._ask(current)
-                    step = drain_answered(self._registry.fleet, host.id, refusal, self._clock())
-                    self._registry.commit(step)
+            await self.drain(hosts[0].id)
+            async with asyncio.TaskGroup() as group:
+                for host in hosts[1:]:
+                    group.create_task(self.drain(host.id))
         self._under_way.discard(hosts[0].replica)
+
+    async def drain(self, instance_id: str) -> None:
+        current = self._registry.fleet.instances.get(instance_id)
+        if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
+            refusal = await self._ask(current)
+            step = drain_answered(self._registry.fleet, instance_id, refusal, self._clock())
+            self._registry.commit(step)
 
     async def _ask(self, instance: Instance) -> str | None:
         """Return why the node stays, or None if it has agreed to leave."""

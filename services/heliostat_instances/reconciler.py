@@ -11,7 +11,7 @@ from heliostat.errors import HeliostatError, StaleError
 from heliostat.lifecycle.observe import observe, resume
 from heliostat.lifecycle.targets import change_needed
 from heliostat.model.fleet import InstanceState
-from heliostat.model.provider import Change, GroupChange
+from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
 from heliostat.observability import tracing
 from heliostat.rpc.address import Address
@@ -34,6 +34,19 @@ _SETTLED = (InstanceState.RUNNING, InstanceState.LOST)
 
 class _WrongClusterError(Exception):
     """Another cluster's snapshot would show our busy nodes as never having joined."""
+
+
+def _check_same_cluster(observation: Observation, snapshot: Snapshot | None) -> None:
+    head = next((each.id for each in observation.instances if each.is_head), None)
+    if head is None or snapshot is None:
+        return
+    # A node that does not name its instance is listed under its own id.
+    named = {node.instance_id for node in snapshot.nodes if node.instance_id != node.id}
+    if named and named.isdisjoint(each.id for each in observation.instances):
+        raise _WrongClusterError(
+            f"the provider's head is {head}, but the GCS has none of the provider's instances "
+            f"(it has {min(named)}); check that --gcs-address is this cluster's"
+        )
 
 
 class Reconciler:
@@ -89,12 +102,14 @@ class Reconciler:
         async with asyncio.timeout(PROVIDER_TIMEOUT_S):
             observation = await self._provider.observe()
         snapshot = await self._snapshot()
+        _check_same_cluster(observation, snapshot)
         spec, now_s = registry.spec, self._clock()
         refusals, self._refusals = self._refusals, {}
         registry.commit(
             observe(registry.fleet, spec, capabilities, observation, snapshot, refusals, now_s)
         )
         registry.report(PROVIDER_READ, None)
+        registry.set_provider_warnings(observation.warnings)
         if not registry.synced:
             registry.commit(resume(registry.fleet, now_s))
             registry.mark_synced()

@@ -47,6 +47,7 @@ class Registry:
         self._events = events
         self._troubles = Troubles()
         self._config_warnings: tuple[str, ...] = ()
+        self._provider_warnings: tuple[str, ...] = ()
         self.set_config(config)
 
     @property
@@ -62,6 +63,13 @@ class Registry:
             self.spec_version.advance()
         self.spec, self._config_warnings = config.spec, config.warnings
         self.version.advance()
+
+    def set_provider_warnings(self, warnings: tuple[str, ...]) -> None:
+        if warnings != self._provider_warnings:
+            for warning in set(warnings) - set(self._provider_warnings):
+                log.warning("provider_warning", detail=warning)
+            self._provider_warnings = warnings
+            self.version.advance()
 
     def mark_synced(self) -> None:
         self.synced = True
@@ -108,7 +116,7 @@ class Registry:
             spec=write_spec(self.spec),
             instances=map(write_instance, self.fleet.instances.values()),
             backoffs=map(write_backoff, self.fleet.backoffs.values()),
-            warnings=[*self._troubles.messages(), *self._config_warnings],
+            warnings=[*self._troubles.messages(), *self._provider_warnings, *self._config_warnings],
             totals=self._totals,
             problem=self.read_problem or "",
             recent_losses=self._losses,

@@ -19,7 +19,7 @@ from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
 from heliostat.rpc.peer import Peer
 from heliostat.storage import open_database
-from heliostat_instances.config_files import ConfigFiles
+from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
 from heliostat_instances.providers.catalog import make_provider
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 @contextlib.contextmanager
 def open_service(
-    files: ConfigFiles | None,
+    source: ConfigSource | None,
     state_dir: Path,
     state: Peer,
     telemetry: Peer,
@@ -42,11 +42,11 @@ def open_service(
     provider: Provider | None = None,
     clock: Callable[[], float] = time.time,
 ) -> Iterator["InstancesService"]:
-    """With no `files` it only observes. A `provider` takes the place of the one that they name."""
-    config = files.initial if files else Config(ClusterSpec("", READ_ONLY_PROVIDER))
+    """With no `source` it only observes. A `provider` takes the place of the one that it names."""
+    config = source.initial if source else Config(ClusterSpec("", READ_ONLY_PROVIDER))
     snapshots = SnapshotFeed(state, clock, with_demand=False)
     with open_database(state_dir / FILE_NAME, MIGRATIONS) as database:
-        provider = provider or make_provider(config.spec, gcs_address, state_dir, snapshots)
+        provider = provider or make_provider(source, gcs_address, state_dir, snapshots)
         events = EventSink(telemetry)
         registry = Registry(config, Journal(database), events)
         reconciler = Reconciler(registry, provider, snapshots, gcs_address, clock)
@@ -55,14 +55,14 @@ def open_service(
         )
         drainer = Drainer(registry, state, clock)
         yield InstancesService(
-            files, registry, provider, reconciler, drainer, servicer, events, clock
+            source, registry, provider, reconciler, drainer, servicer, events, clock
         )
 
 
 class InstancesService:
     def __init__(
         self,
-        files: ConfigFiles | None,
+        source: ConfigSource | None,
         registry: Registry,
         provider: Provider,
         reconciler: Reconciler,
@@ -71,7 +71,7 @@ class InstancesService:
         events: EventSink,
         clock: Callable[[], float],
     ) -> None:
-        self._files = files
+        self._source = source
         self._registry = registry
         self._provider = provider
         self._events = events
@@ -92,29 +92,34 @@ class InstancesService:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
+                # First, so that it is listening when the provider reads a config.
+                if self._source is not None:
+                    group.create_task(self._source.follow(self._take_config))
                 group.create_task(self._events.run())
                 group.create_task(self._reconciler.run())
                 group.create_task(self._drainer.run())
-                if self._files is not None:
-                    group.create_task(self._follow_config(self._files))
         finally:
             await self._provider.close()
 
-    async def _follow_config(self, files: ConfigFiles) -> None:
-        async for outcome in files.changes():
-            if isinstance(outcome, Config) and _same_cluster(outcome.spec, self._registry.spec):
-                self._registry.set_config(outcome)
-                self._registry.report("config", None)
-                self._reconciler.wake()
-                log.info("config_reloaded")
-                reason = Reason(Code.CONFIG_LOADED, "the config has changed and is in use")
-            else:
-                cause = "cluster_name and provider.type identify the nodes, and cannot change"
-                if isinstance(outcome, InvalidInputError):
-                    cause = str(outcome)
-                reason = Reason(Code.CONFIG_INVALID, f"the last good config stays in use: {cause}")
-                self._registry.report("config", reason.message, counter="config_errors")
-            self._events.emit(telemetry_pb2.EVENT_KIND_CONFIG, reason, self._clock())
+    def _take_config(self, outcome: Config | InvalidInputError) -> None:
+        registry = self._registry
+        if isinstance(outcome, Config) and _same_cluster(outcome.spec, registry.spec):
+            # Each write of our own to a RayCluster comes back here, with the same spec.
+            is_news = outcome.spec != registry.spec
+            registry.set_config(outcome)
+            registry.report("config", None)
+            if not is_news:
+                return
+            self._reconciler.wake()
+            log.info("config_reloaded")
+            reason = Reason(Code.CONFIG_LOADED, "the config has changed and is in use")
+        else:
+            cause = "cluster_name and provider.type identify the nodes, and cannot change"
+            if isinstance(outcome, InvalidInputError):
+                cause = str(outcome)
+            reason = Reason(Code.CONFIG_INVALID, f"the last good config stays in use: {cause}")
+            registry.report("config", reason.message, counter="config_errors")
+        self._events.emit(telemetry_pb2.EVENT_KIND_CONFIG, reason, self._clock())
 
 
 def _same_cluster(one: ClusterSpec, other: ClusterSpec) -> bool:

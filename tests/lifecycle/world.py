@@ -48,21 +48,21 @@ class World:
         step = admit(self.fleet, self.spec, self.capabilities, self.snapshot(), order, self.now_s)
         self.fleet = step.fleet
 
-    def reconcile(self, after_s=0, refusals=None):
+    def reconcile(self, after_s=0, refusals=None, **observed):
         """Observe, and return the change that is needed as {type: (target, ids to remove)}."""
         self.now_s += after_s
         present = [each for each in self.machines.values() if each.phase is not Phase.DELETING]
         replicas = {(m.node_type, m.replica_id or m.id) for m in present if not m.is_head}
         targets = Counter(name for name, _ in replicas)
         targets.update(self.owed)
-        seen = Observation("revision", tuple(self.machines.values()), targets)
+        seen = Observation("revision", tuple(self.machines.values()), targets, **observed)
         snapshot = self.snapshot()
         self.step = observe(
             self.fleet, self.spec, self.capabilities, seen, snapshot, refusals or {}, self.now_s
         )
         self.fleet = self.step.fleet
-        change = change_needed(self.fleet, self.spec, seen, snapshot, self.now_s)
-        groups = change.groups.items() if change else ()
+        self.change = change_needed(self.fleet, self.spec, seen, snapshot, self.now_s)
+        groups = self.change.groups.items() if self.change else ()
         return {name: (group.target, list(group.remove)) for name, group in groups}
 
     def state(self, name):

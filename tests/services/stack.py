@@ -14,7 +14,7 @@ from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import UnavailableError
 from heliostat_autoscaler.service import AutoscalerService
 from heliostat_instances import service as instances_service
-from heliostat_instances.config_files import ConfigFiles
+from heliostat_instances.config_sources import ConfigFiles
 from heliostat_state.service import StateService
 from heliostat_telemetry import service as telemetry_service
 from heliostat_telemetry.history import Retention

@@ -56,7 +56,8 @@ def admit(
     if order.removals:
         nodes = _trusted(snapshot, order).nodes_by_instance()
         for instance_id, reason in dict(order.removals).items():
-            _remove(draft, _removable(draft, instance_id), nodes.get(instance_id), reason, order)
+            instance = _removable(draft, spec, instance_id)
+            _remove(draft, instance, nodes.get(instance_id), reason, order)
     _launch(draft, spec, order)
     step = draft.finish()
     removed = [move.before for move in step.moves if move.before is not None]
@@ -76,8 +77,10 @@ def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
     return snapshot
 
 
-def _removable(draft: Draft, instance_id: str) -> Instance:
+def _removable(draft: Draft, spec: ClusterSpec, instance_id: str) -> Instance:
     instance = draft.instances.get(instance_id)
+    if instance is not None and not instance.is_head and not spec.manages(instance.node_type):
+        raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
     if instance is not None:
         return instance
     if instance_id.startswith(STAND_IN_PREFIX):
@@ -137,7 +140,7 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
     staying = Counter(
         instance.node_type
         for instance in draft.instances.values()
-        if instance.state in STAYING and not instance.is_head
+        if instance.state in STAYING and not instance.is_head and spec.manages(instance.node_type)
     )
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts

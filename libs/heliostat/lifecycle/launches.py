@@ -6,12 +6,14 @@ from itertools import count
 
 from heliostat.lifecycle.step import Draft
 from heliostat.model.fleet import STAND_IN_PREFIX, STAYING, Instance, InstanceState
-from heliostat.model.provider import Observation, Phase
+from heliostat.model.provider import Hindrance, Observation, Phase
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 
 # The order in which launches get a share of what the provider still owes.
 _CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
+# Until then, a refusal that the provider shows may be its answer to an earlier launch.
+REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
 
 def settle_launches(
@@ -28,10 +30,11 @@ def settle_launches(
             launches[instance.node_type].append(instance)
     for name in sorted(launches.keys() | observation.targets.keys()):
         target = observation.targets.get(name, 0) * spec.hosts_per_replica(name)
+        target *= spec.manages(name)
         owed = min(max(target - filled[name], 0), MAX_HOSTS_PER_PLAN)
         waiting = sorted(launches[name], key=lambda i: (_CLAIMS.index(i.state), i.create_time_s))
         for launch in waiting[:owed]:
-            _covered(draft, spec, launch)
+            _covered(draft, spec, observation, launch)
         for launch in waiting[owed:]:
             _uncovered(draft, launch, refusals.get(name))
         _adopt(draft, spec, name, owed - len(waiting))
@@ -50,7 +53,7 @@ def queued_within_limits(counted: Iterable[Instance], spec: ClusterSpec) -> list
     for instance in counted:
         if instance.state is InstanceState.QUEUED:
             replicas[instance.replica].append(instance)
-        elif not instance.is_head:
+        elif not instance.is_head and spec.manages(instance.node_type):
             used[instance.node_type] += 1
     fitting = []
     for (name, _), hosts in replicas.items():
@@ -61,15 +64,29 @@ def queued_within_limits(counted: Iterable[Instance], spec: ClusterSpec) -> list
     return fitting
 
 
-def _covered(draft: Draft, spec: ClusterSpec, launch: Instance) -> None:
-    timeout_s = spec.policy.start_timeout_s
+def _covered(draft: Draft, spec: ClusterSpec, observation: Observation, launch: Instance) -> None:
     if launch.state is InstanceState.QUEUED:
         reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
-        draft.move(launch, InstanceState.REQUESTED, reason)
-    elif launch.state is InstanceState.REQUESTED and draft.now_s - launch.state_time_s > timeout_s:
-        message = f"the provider made no machine within {duration(timeout_s)}"
-        draft.back_off(launch, message)
-        draft.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, message))
+        launch = draft.move(launch, InstanceState.REQUESTED, reason)
+    if launch.state is not InstanceState.REQUESTED:
+        return
+    name, waited_s = launch.node_type, draft.now_s - launch.state_time_s
+    delay, failure = observation.delays.get(name, ""), None
+    if name in observation.refused and waited_s >= REFUSAL_IS_CURRENT_AFTER_S:
+        failure = delay
+    elif waited_s > spec.policy.start_timeout_s:
+        failure = f"the provider made no machine within {duration(spec.policy.start_timeout_s)}"
+    # A launch for the provider's own minimum cannot be taken back.
+    if failure is not None and observation.targets[name] > observation.minimums.get(name, 0):
+        draft.back_off(launch, failure)
+        draft.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, failure))
+    else:
+        draft.update(
+            launch,
+            provider_detail=delay,
+            hindrance=Hindrance.NOT_CREATED,
+            hindrance_time_s=launch.state_time_s,
+        )
 
 
 def _uncovered(draft: Draft, launch: Instance, refusal: str | None) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from heliostat.lifecycle.step import FIRST_BACKOFF_S, MAX_BACKOFF_S, Draft
 from heliostat.model.fleet import Instance, InstanceState
-from heliostat.model.provider import Observation, ObservedInstance, Phase
+from heliostat.model.provider import Hindrance, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason
 
 _AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
+# One wait for a host, however often the provider's account of it changes.
+_FROM_THE_START = (Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING)
 
 
 def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[str, str]) -> None:
@@ -84,9 +86,20 @@ def _follow(
     draft.update(
         instance,
         ip=machine.ip or instance.ip,
+        replica_id=machine.replica_id,
         provider_detail=machine.detail,
         waiting_for_host=machine.phase is Phase.PENDING,
+        hindrance=machine.hindrance,
+        hindrance_time_s=_hindered_since(instance, machine, draft.now_s),
     )
+
+
+def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float) -> float | None:
+    if machine.hindrance is Hindrance.NONE:
+        return None
+    if machine.hindrance in _FROM_THE_START:
+        return instance.allocate_time_s
+    return instance.hindrance_time_s if machine.hindrance is instance.hindrance else now_s
 
 
 def _exited(draft: Draft, instance: Instance, machine: ObservedInstance) -> Instance:

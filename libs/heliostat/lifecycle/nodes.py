@@ -31,7 +31,7 @@ def follow_nodes(
         else:
             _with_live_node(draft, instance, node, snapshot.time_s)
     if capabilities.remove:
-        _release_stopped(draft, nodes)
+        _release_stopped(draft, spec, nodes)
 
 
 def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float) -> None:
@@ -97,7 +97,7 @@ def _lose(draft: Draft, instance: Instance, cause: str) -> None:
     draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
 
 
-def _release_stopped(draft: Draft, nodes: dict[str, Node]) -> None:
+def _release_stopped(draft: Draft, spec: ClusterSpec, nodes: dict[str, Node]) -> None:
     """Deleting one host takes its whole replica along, so all of them must be ready to go."""
 
     def is_ready(instance: Instance) -> bool:
@@ -112,5 +112,5 @@ def _release_stopped(draft: Draft, nodes: dict[str, Node]) -> None:
     if stopped:
         blocked = {each.replica for each in draft.instances.values() if not is_ready(each)}
         for instance in stopped:
-            if instance.replica not in blocked:
+            if instance.replica not in blocked and spec.manages(instance.node_type):
                 draft.move(instance, InstanceState.DELETING, instance.reason)

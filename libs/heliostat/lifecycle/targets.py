@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from heliostat.lifecycle.launches import queued_within_limits
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
+from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
@@ -18,19 +19,24 @@ def change_needed(
 ) -> Change | None:
     """`fleet` must already have taken in `observation` and `snapshot`."""
     present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
-    # The last guard before a deletion: only a fresh snapshot can show that no node is alive there.
-    in_use = present
-    if snapshot is not None and not snapshot.stale:
-        in_use = {node.instance_id for node in snapshot.nodes if node.status is not NodeStatus.DEAD}
+    revocable = {each.id for each in observation.instances if each.revocable}
+    in_use = _replicas_in_use(fleet, snapshot)
     remove: defaultdict[str, list[str]] = defaultdict(list)
+    keep: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
     for instance in fleet.instances.values():
         if instance.state is not InstanceState.DELETING:
             remaining.append(instance)
         elif instance.id in present:
-            if instance.id not in in_use and not instance.is_held(now_s):
-                remove[instance.node_type].append(instance.id)
+            # The last guard: only a fresh snapshot can show that no node is alive there.
+            if in_use is None or instance.replica in in_use or instance.is_held(now_s):
+                remaining.append(instance)
             else:
+                remove[instance.node_type].append(instance.id)
+        elif instance.id in revocable and instance.replica in (in_use or ()):
+            # A node came up on it while the provider was slow to act.
+            if instance.reason.code != Code.DELETED_BY_OTHERS:
+                keep[instance.node_type].append(instance.id)
                 remaining.append(instance)
     # A launch that takes the place of a node that is still draining waits until that one has gone.
     hosts = Counter(launch.node_type for launch in queued_within_limits(remaining, spec))
@@ -40,9 +46,18 @@ def change_needed(
         if instance.state is not InstanceState.QUEUED and not instance.is_head
     )
     groups = {}
-    for name in sorted(hosts.keys() | remove.keys() | observation.targets.keys()):
+    for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):
         target = -(-hosts[name] // spec.hosts_per_replica(name))
+        target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
-        if remove[name] or retarget:
-            groups[name] = GroupChange(target, tuple(sorted(remove[name])))
+        if remove[name] or keep[name] or retarget or name in observation.untidy:
+            groups[name] = GroupChange(target, tuple(sorted(remove[name])), tuple(keep[name]))
     return Change(observation.revision, groups) if groups else None
+
+
+def _replicas_in_use(fleet: Fleet, snapshot: Snapshot | None) -> set[tuple[str, str]] | None:
+    """Those with a live node on any host, since deleting one host takes the others along."""
+    if snapshot is None or snapshot.stale:
+        return None
+    live = (node.instance_id for node in snapshot.nodes if node.status is not NodeStatus.DEAD)
+    return {fleet.instances[each].replica for each in live if each in fleet.instances}

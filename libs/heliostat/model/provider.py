@@ -73,6 +73,8 @@ class Observation:
     """Replicas by node type that the provider keeps, whatever target it is given."""
     delays: Mapping[str, str] = field(default_factory=dict)
     """By node type: why part of the target has no instances."""
+    refused: frozenset[str] = frozenset()
+    """Node types whose delay is a refusal, as for a quota, that came after `apply` had returned."""
     untidy: frozenset[str] = frozenset()
     """Groups to include in the next change, so that the provider can clear its own records."""
     warnings: tuple[str, ...] = ()

@@ -76,6 +76,9 @@ class Reason(NamedTuple):
     message: str
 
 
+ONLY_OBSERVES = Reason(Code.READ_ONLY, "without a config, Heliostat only observes")
+
+
 def counted(number: int, noun: str) -> str:
     """For example `1 node` or `1,200 nodes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -22,7 +22,7 @@ class Member(NamedTuple):
     id: str
     node_type: str
     instance: Instance | None
-    """None for a node that the provider does not have. It can take work, but is never removed."""
+    """None for a node that is not ours to manage. It can take work, but is never removed."""
     node: Node | None
     """None unless it is alive and takes work."""
     on_the_way: bool
@@ -53,6 +53,7 @@ def take_census(
     `free` overrides what some nodes report as available, by node id.
     """
     nodes = snapshot.nodes_by_instance()
+    managed = {i.id: i for i in fleet.instances.values() if i.is_head or spec.manages(i.node_type)}
     busy: list[Member] = []
     idle: list[Member] = []
     expected, others = [], []
@@ -62,7 +63,7 @@ def take_census(
             continue
         # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
         speaks = nodes[node.instance_id] is node
-        own, is_head = instance if speaks else None, node.is_head
+        own, is_head = managed.get(node.instance_id) if speaks else None, node.is_head
         member = Member(
             node.instance_id if speaks else node.id,
             instance.node_type if instance else node.node_type,
@@ -78,7 +79,7 @@ def take_census(
             node.idle_since_s,
         )
         (busy if node.idle_since_s is None else idle).append(member)
-    for instance in fleet.instances.values():
+    for instance in managed.values():
         listed = nodes.get(instance.id)
         if instance.state not in STAYING or (listed and listed.status in _WORKING):
             continue

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heliostat.model.demand import Bundle, Gang, Strategy
 from heliostat.model.prices import is_plain
-from heliostat.model.reason import Code, Reason
+from heliostat.model.reason import ONLY_OBSERVES, Code, Reason
 from heliostat.model.resources import (
     BYTE_RESOURCES,
     Resources,
@@ -52,7 +52,7 @@ class Obstacles:
 
     def for_bundle(self, bundle: Bundle) -> Obstacle:
         if self._spec.read_only:
-            return Obstacle(Reason(Code.READ_ONLY, "without a config, Heliostat only observes"))
+            return Obstacle(ONLY_OBSERVES)
         if fitting := self._types_for(bundle):
             code, message = self._limits.on_one_more(fitting)
             return Obstacle(Reason(code, message + self._notes([bundle], fitting)))
@@ -126,6 +126,8 @@ class Obstacles:
         return [member for member in self._live if fit_by_size(shape, member.total)]
 
     def _hint(self, bundle: Bundle) -> str:
+        if self._spec.set_aside:
+            return f"; {', '.join(self._spec.set_aside)} might take it, but is set aside as faulty"
         for node_type in self._types:
             if what := undeclared(bundle, node_type):
                 return f"; {node_type.name} might take it, but does not declare {what}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from heliostat.model.fleet import BEING_DRAINED, Fleet, InstanceState
 from heliostat.model.plan import Verdict
-from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duration
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.census import Member, workers_by_type
 
@@ -14,7 +14,7 @@ Replica = list[Member]
 
 _HEAD = Reason(Code.HEAD, "it is the head")
 _UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is never removed")
-_READ_ONLY = Reason(Code.READ_ONLY, "without a config, Heliostat only observes")
+_LEFT_ALONE = Reason(Code.UNMANAGED, "its group is faulty or gone, so it is never removed")
 _BUSY = Reason(Code.BUSY, "it holds work")
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
 
@@ -93,9 +93,9 @@ class Removals:
         if member.is_head:
             return _HEAD
         if self._spec.read_only:
-            return _READ_ONLY
+            return ONLY_OBSERVES
         if member.instance is None:
-            return _UNMANAGED
+            return _UNMANAGED if self._spec.manages(member.node_type) else _LEFT_ALONE
         if member.node is not None and member.node.idle_since_s is None:
             if excess := over[member.node_type]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{excess}, but it holds work")

@@ -17,6 +17,10 @@ def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
     return cast("instances_pb2.InstanceState.ValueType", state.value)
 
 
+def write_hindrance(hindrance: Hindrance) -> instances_pb2.Hindrance.ValueType:
+    return cast("instances_pb2.Hindrance.ValueType", hindrance.value)
+
+
 def write_instance(instance: Instance) -> instances_pb2.Instance:
     return instances_pb2.Instance(
         id=instance.id,
@@ -36,7 +40,7 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         keep_until_time=timestamp(instance.keep_until_s),
         waiting_for_host=instance.waiting_for_host,
         provider_detail=instance.provider_detail,
-        hindrance=cast("instances_pb2.Hindrance.ValueType", instance.hindrance.value),
+        hindrance=write_hindrance(instance.hindrance),
         hindrance_time=timestamp(instance.hindrance_time_s),
         resources=to_floats(instance.resources),
         labels=instance.labels,

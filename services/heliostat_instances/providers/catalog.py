@@ -1,27 +1,61 @@
-"""Chooses the provider that a spec names."""
+"""Chooses the source of the config, and the provider that goes with it.
+
+Each provider is imported only when it is used, since it needs an extra or a large client.
+"""
 
 from pathlib import Path
 
+import structlog
+
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import ClusterSpec
+from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat_instances.config_sources import ConfigFiles, ConfigSource
+from heliostat_instances.providers.kuberay.config import RayClusterConfig
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.providers.read_only import ReadOnlyProvider
 
+log = structlog.get_logger()
+
+
+def make_source(
+    config: Path | None, policy: Path | None, raycluster: tuple[str, str] | None
+) -> ConfigSource | None:
+    if config is not None:
+        files = ConfigFiles(config, policy)
+        found = files.initial
+        if found.spec.provider_type != KUBERAY_PROVIDER:
+            return files
+        if found.kind != "RayCluster":
+            raise InvalidInputError(
+                f"{config} holds a {found.kind}, whose RayCluster gets a generated name; "
+                "give --raycluster NAMESPACE/NAME, or run as the cluster's sidecar"
+            )
+        raycluster = found.namespace, found.spec.name
+        log.info("manifest_names_cluster", detail="the live RayCluster is used, not the file")
+    return None if raycluster is None else RayClusterConfig(*raycluster, policy)
+
 
 def make_provider(
-    spec: ClusterSpec, gcs_address: str | None, state_dir: Path, snapshots: SnapshotFeed
+    source: ConfigSource | None, gcs_address: str | None, state_dir: Path, snapshots: SnapshotFeed
 ) -> Provider:
-    if spec.read_only:
+    if source is None:
         return ReadOnlyProvider(snapshots)
+    if isinstance(source, RayClusterConfig):
+        from heliostat.kubernetes.client import connect
+        from heliostat_instances.providers.kuberay.provider import KubeRayProvider
+
+        client = connect()
+        source.namespace = source.namespace or client.namespace
+        return KubeRayProvider(client, source.namespace, source.name, source.see)
+    spec = source.initial.spec
     if spec.provider_type != "process":
         raise InvalidInputError(
-            f"provider.type is {spec.provider_type!r}, and Heliostat can only scale 'process'; "
-            "leave out the config to observe this cluster"
+            f"provider.type is {spec.provider_type!r}, and of launcher files Heliostat can only "
+            "scale 'process'; leave out the config to observe this cluster"
         )
     if gcs_address is None:
         raise InvalidInputError("the process provider needs --gcs-address, for its nodes to join")
-    # Imported here because it needs the `ray` extra.
     from heliostat_instances.providers.process.provider import ProcessProvider
 
     return ProcessProvider(spec.name, gcs_address, state_dir / "nodes")

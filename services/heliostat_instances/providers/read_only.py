@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import UnsupportedError
 from heliostat.model.provider import Capabilities, Change, Observation, ObservedInstance, Phase
+from heliostat.model.reason import ONLY_OBSERVES
 from heliostat.model.snapshot import NodeStatus
 from heliostat.model.spec import ClusterSpec
 
@@ -43,7 +44,7 @@ class ReadOnlyProvider:
         return Observation(reading.header.version, instances, targets)
 
     async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
-        raise UnsupportedError("without a config, Heliostat only observes")
+        raise UnsupportedError(ONLY_OBSERVES.message)
 
     async def wait_for_change(self) -> None:
         await self._snapshots.wait_for_change()

@@ -108,6 +108,41 @@ class PendingDemand(_message.Message):
 Global___PendingDemand: _TypeAlias = PendingDemand  # noqa: Y015
 
 @_typing.final
+class WaitingHosts(_message.Message):
+    """Hosts of one node type that the same thing keeps from being sound nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    HINDRANCE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
+    node_type: _builtins.str
+    hindrance: _instances_pb2.Hindrance.ValueType
+    hosts: _builtins.int
+    detail: _builtins.str
+    """The provider's own words on the one that has waited longest."""
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        node_type: _builtins.str = ...,
+        hindrance: _instances_pb2.Hindrance.ValueType = ...,
+        hosts: _builtins.int = ...,
+        detail: _builtins.str = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "hindrance", b"hindrance", "hosts", b"hosts", "node_type", b"node_type", "since_time", b"since_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitingHosts: _TypeAlias = WaitingHosts  # noqa: Y015
+
+@_typing.final
 class Status(_message.Message):
     """The loop and the cluster."""
 
@@ -148,6 +183,8 @@ class Status(_message.Message):
     PLAN_FIELD_NUMBER: _builtins.int
     BACKOFFS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     """The latest round succeeded, and the loop has not stalled."""
     problem: _builtins.str
@@ -157,6 +194,8 @@ class Status(_message.Message):
     cluster_name: _builtins.str
     provider_type: _builtins.str
     freshness: _state_pb2.Freshness.ValueType
+    standby: _builtins.bool
+    """With a Lease: another autoscaler holds it, so this one plans but does not act."""
     @_builtins.property
     def last_good_round_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -175,6 +214,8 @@ class Status(_message.Message):
     def backoffs(self) -> _containers.RepeatedCompositeFieldContainer[_instances_pb2.Backoff]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingHosts]: ...
     def __init__(
         self,
         *,
@@ -192,10 +233,12 @@ class Status(_message.Message):
         plan: _plan_pb2.Plan | None = ...,
         backoffs: _abc.Iterable[_instances_pb2.Backoff] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        waiting: _abc.Iterable[Global___WaitingHosts] | None = ...,
+        standby: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_good_round_time", b"last_good_round_time", "plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "standby", b"standby", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

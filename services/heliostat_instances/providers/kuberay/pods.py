@@ -1,0 +1,134 @@
+"""What a pod's status says about its instance."""
+
+from typing import NamedTuple
+
+from lightkube.models.core_v1 import ContainerStatus, Pod, PodCondition, PodStatus
+
+from heliostat.model.provider import Hindrance, ObservedInstance, Phase
+
+CLUSTER_LABEL = "ray.io/cluster"
+HEAD_GROUP = "headgroup"
+MAX_DETAIL_CHARS = 500
+
+_OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
+_GKE_REPLICA = "replicaIndex"
+_IMAGE_ERRORS = frozenset(
+    {
+        "ErrImagePull",
+        "ImagePullBackOff",
+        "ErrImageNeverPull",
+        "ImageInspectError",
+        "InvalidImageName",
+        "RegistryUnavailable",
+    }
+)
+_PROGRESS = frozenset({"", "ContainerCreating", "PodInitializing"})
+# One exit may be bad luck.
+_RESTARTS_OF_A_LOOP = 2
+
+
+class Host(NamedTuple):
+    """The little that is kept of a pod."""
+
+    instance: ObservedInstance
+    """Its `replica_id` is whatever its labels say, even in a single-host group."""
+    goes_with_siblings: bool
+    """The operator deletes all the pods of its replica when one is named."""
+
+
+class _Standing(NamedTuple):
+    phase: Phase
+    hindrance: Hindrance = Hindrance.NONE
+    detail: str = ""
+
+
+def read_pod(pod: Pod) -> Host | None:
+    """None for a pod that is not a Ray node, such as the one that cleans up Redis."""
+    meta, status = pod.metadata, pod.status or PodStatus()
+    labels = (meta and meta.labels) or {}
+    role = labels.get("ray.io/node-type")
+    if meta is None or role not in ("head", "worker"):
+        return None
+    phase, hindrance, detail = _standing(pod, status)
+    instance = ObservedInstance(
+        id=meta.name or "",
+        node_type=HEAD_GROUP if role == "head" else labels.get("ray.io/group", ""),
+        phase=phase,
+        create_time_s=meta.creationTimestamp.timestamp() if meta.creationTimestamp else 0.0,
+        replica_id=labels.get(_OPERATORS_REPLICA) or labels.get(_GKE_REPLICA, ""),
+        ip=status.podIP or "",
+        detail=" ".join(detail.split())[:MAX_DETAIL_CHARS],
+        is_head=role == "head",
+        hindrance=hindrance,
+    )
+    return Host(instance, _OPERATORS_REPLICA in labels)
+
+
+def _standing(pod: Pod, status: PodStatus) -> _Standing:
+    if pod.metadata is None or pod.spec is None or pod.metadata.deletionTimestamp:
+        return _Standing(Phase.DELETING, detail="the pod is terminating")
+    # Ray is the first container of the spec. The statuses are sorted by name instead.
+    name = pod.spec.containers[0].name
+    ray = next((each for each in status.containerStatuses or () if each.name == name), None)
+    state = ray.state if ray else None
+    conditions = {each.type: each for each in status.conditions or ()}
+    has_ended = state is not None and state.terminated is not None
+    if status.phase in ("Failed", "Succeeded") or (has_ended and pod.spec.restartPolicy == "Never"):
+        cause = _said(status.reason, status.message) or _last_exit(ray)
+        return _Standing(Phase.EXITED, detail=cause)
+    if ray is not None and state is not None and state.running is not None:
+        ready = conditions.get("Ready")
+        if ready is None or ready.status == "True":
+            return _Standing(Phase.UP)
+        cause = _said("the pod is not Ready", ready.message)
+        return _Standing(Phase.UP, Hindrance.NOT_READY, cause)
+    if status.phase == "Unknown":
+        return _Standing(Phase.UP, Hindrance.NOT_READY, "its kubelet has stopped reporting")
+    if status.phase == "Running" and ray is None:
+        return _Standing(Phase.UP)
+    if not pod.spec.nodeName:
+        gates = [gate.name for gate in pod.spec.schedulingGates or ()]
+        return _unscheduled(status, conditions.get("PodScheduled"), gates)
+    return _starting([*(status.initContainerStatuses or ()), *([ray] if ray else ())])
+
+
+def _unscheduled(status: PodStatus, scheduled: PodCondition | None, gates: list[str]) -> _Standing:
+    if gates:
+        return _Standing(Phase.PENDING, Hindrance.GATED, f"held by the gate {', '.join(gates)}")
+    if status.nominatedNodeName:
+        detail = f"Kubernetes is making room for it on {status.nominatedNodeName}"
+        return _Standing(Phase.PENDING, Hindrance.PROVISIONING, detail)
+    # A gang scheduler may keep a pod in its queue and never give it a condition.
+    cause = _said(scheduled.reason, scheduled.message) if scheduled else ""
+    return _Standing(Phase.PENDING, Hindrance.UNSCHEDULABLE, cause or "it is not scheduled yet")
+
+
+def _starting(containers: list[ContainerStatus]) -> _Standing:
+    for container in containers:
+        waiting = container.state.waiting if container.state else None
+        ended = container.state.terminated if container.state else None
+        reason = (waiting.reason if waiting else None) or ""
+        between_runs = reason == "CrashLoopBackOff" or (ended is not None and ended.exitCode != 0)
+        if between_runs and container.restartCount >= _RESTARTS_OF_A_LOOP:
+            cause = f"{container.name} has restarted {container.restartCount} times"
+            return _Standing(
+                Phase.PENDING, Hindrance.CRASH_LOOP, _said(cause, _last_exit(container))
+            )
+        if between_runs:
+            return _Standing(Phase.PENDING, detail=_last_exit(container))
+        if waiting is not None and reason not in _PROGRESS:
+            hindrance = Hindrance.IMAGE_PULL if reason in _IMAGE_ERRORS else Hindrance.CANNOT_START
+            return _Standing(Phase.PENDING, hindrance, _said(reason, waiting.message))
+    return _Standing(Phase.PENDING, detail="it has a host, and its containers are being made")
+
+
+def _last_exit(container: ContainerStatus | None) -> str:
+    for state in (container.state, container.lastState) if container else ():
+        if container and state and (ended := state.terminated):
+            cause = _said(ended.reason, ended.message)
+            return f"{container.name} exited with code {ended.exitCode} ({cause or 'no reason'})"
+    return ""
+
+
+def _said(reason: str | None, message: str | None) -> str:
+    return ": ".join(filter(None, (reason, message)))

@@ -1,0 +1,163 @@
+"""Reads the RayCluster and its pods, and patches the RayCluster."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import lightkube
+from lightkube.types import PatchType
+
+from heliostat.errors import (
+    HeliostatError,
+    InvalidInputError,
+    RefusedError,
+    StaleError,
+    UnavailableError,
+)
+from heliostat.kubernetes.client import RayCluster, translated
+from heliostat.model.provider import Capabilities, Change, Hindrance, Observation
+from heliostat.model.spec import ClusterSpec
+from heliostat_instances.providers.kuberay.census import observation_of
+from heliostat_instances.providers.kuberay.mirror import PodMirror
+from heliostat_instances.providers.kuberay.patches import patch_for
+from heliostat_instances.providers.kuberay.raycluster import Cluster
+from heliostat_instances.providers.kuberay.rivals import RivalWrites
+from heliostat_instances.providers.kuberay.scale_ups import ScaleUps
+
+POLL_S = 2.0
+# Pods change in bursts, and each observation costs a pass over all of them.
+GATHER_S = 0.05
+
+
+class KubeRayProvider:
+    capabilities = Capabilities(multi_host=True)
+
+    def __init__(
+        self,
+        client: lightkube.AsyncClient,
+        namespace: str,
+        name: str,
+        on_read: Callable[[Mapping[str, Any]], None] = lambda stored: None,
+        *,
+        poll_s: float = POLL_S,
+    ) -> None:
+        """`on_read` sees each RayCluster before an observation is made of it, and may refuse it.
+
+        Reads are `poll_s` apart. One that is out of date is harmless, since a patch tests it.
+        """
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._on_read = on_read
+        self._poll_s = poll_s
+        self._changed = asyncio.Event()
+        self._pods = PodMirror(client, namespace, name, self._changed.set)
+        self._scale_ups = ScaleUps(client, namespace)
+        self._rivals = RivalWrites()
+        self._stored: Mapping[str, Any] = {}
+        self._cluster: Cluster | None = None
+        self._read_at = -math.inf
+        self._wrote_unseen = False
+        self._one_call = asyncio.Lock()
+
+    async def observe(self) -> Observation:
+        try:
+            cluster = await self._current()
+            self._on_read(self._stored)
+            if not cluster.has_autoscaling:
+                raise RefusedError(
+                    f"RayCluster {self._name} needs enableInTreeAutoscaling: true, without which "
+                    "the operator may answer a lower count by deleting busy pods"
+                )
+            return await self._observation(cluster)
+        except HeliostatError as error:
+            # The watch may have lost its connection too, and not know it.
+            await self._pods.stop()
+            raise UnavailableError(str(error)) from error
+
+    async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
+        cluster = await self._current()
+        if cluster.revision != change.revision:
+            raise StaleError("the RayCluster has changed")
+        operations, refusals = patch_for(cluster, await self._observation(cluster), change, spec)
+        try:
+            if operations:
+                await self._patch(operations)
+        except InvalidInputError as error:
+            # A failed test and a refusal by a webhook look alike, so see whether it has changed.
+            if (await self._current()).revision != change.revision:
+                raise StaleError("the RayCluster has changed") from error
+            raise
+        return refusals
+
+    async def wait_for_change(self) -> None:
+        while not self._changed.is_set():
+            try:
+                async with asyncio.timeout(max(self._poll_s, GATHER_S)):
+                    await self._changed.wait()
+            except TimeoutError:
+                try:
+                    await self._current()
+                except HeliostatError:
+                    # `observe` will say why.
+                    return
+        await asyncio.sleep(GATHER_S)
+
+    async def close(self) -> None:
+        await self._pods.stop()
+        await self._client.close()
+
+    async def _observation(self, cluster: Cluster) -> Observation:
+        hosts = await self._pods.current()
+        if any(each.instance.hindrance is Hindrance.UNSCHEDULABLE for each in hosts.values()):
+            await self._scale_ups.refresh()
+        if cluster is self._cluster:
+            self._changed.clear()
+        seen = observation_of(cluster, hosts, self._scale_ups.by_pod)
+        return replace(seen, warnings=(*seen.warnings, *self._rivals.warnings(time.monotonic())))
+
+    async def _current(self) -> Cluster:
+        async with self._one_call:
+            if self._cluster is not None and time.monotonic() - self._read_at < self._poll_s:
+                return self._cluster
+            with translated(f"read RayCluster {self._namespace}/{self._name}"):
+                stored = await self._client.get(RayCluster, self._name, namespace=self._namespace)
+            return self._take(stored)
+
+    async def _patch(self, operations: list[dict[str, Any]]) -> None:
+        async with self._one_call:
+            # Should the reply not arrive, only a new read can tell what took effect.
+            self._read_at, self._wrote_unseen = -math.inf, True
+            try:
+                with translated(f"patch RayCluster {self._namespace}/{self._name}"):
+                    stored = await self._client.patch(
+                        RayCluster,
+                        self._name,
+                        operations,
+                        namespace=self._namespace,
+                        patch_type=PatchType.JSON,
+                    )
+            except InvalidInputError:
+                self._wrote_unseen = False
+                raise
+            self._take(stored)
+
+    def _take(self, stored: Mapping[str, Any]) -> Cluster:
+        before, cluster = self._cluster, Cluster.read(stored)
+        if before is not None and not self._wrote_unseen:
+            self._rivals.note(before, cluster, time.monotonic())
+        if cluster != before or _annotations(stored) != _annotations(self._stored):
+            self._changed.set()
+        elif before is not None:
+            cluster = before
+        self._stored, self._cluster = stored, cluster
+        self._read_at, self._wrote_unseen = time.monotonic(), False
+        return cluster
+
+
+def _annotations(stored: Mapping[str, Any]) -> object:
+    """They hold the policy, and a change to them leaves the generation as it is."""
+    return stored.get("metadata", {}).get("annotations")
