@@ -40,12 +40,12 @@ def _spec(
 ) -> tuple[ClusterSpec, list[str]]:
     # Imported here so that the service does not hold the config reader unless it is asked to.
     from heliostat.config.document import Document
-    from heliostat.config.launcher import parse_config
+    from heliostat.config.loading import parse_config
     from heliostat.config.policy import with_policy
 
     policy = Document.parse(request.policy, "policy") if request.policy else None
     if request.config:
-        config = parse_config(Document.parse(request.config, "config"), policy)
+        config = parse_config(request.config, "config", policy)
         return config.spec, list(config.warnings)
     if view is None:
         raise UnavailableError("the cluster's config is not known yet; wait, or give `config`")

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from heliostat.config.launcher import load_config
+from heliostat.config.loading import load_config
 from heliostat.config.state_file import load_state
 from heliostat.model.plan import Plan, Verdict
 from heliostat.model.reason import Reason

@@ -12,7 +12,7 @@ import structlog
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.client.events import EventSink
-from heliostat.config.launcher import Config
+from heliostat.config.result import Config
 from heliostat.lifecycle.step import Move, Step
 from heliostat.model.fleet import InstanceState
 from heliostat.model.reason import Code

@@ -13,7 +13,7 @@ from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.client.events import EventSink
 from heliostat.client.snapshots import SnapshotFeed
-from heliostat.config.launcher import Config
+from heliostat.config.result import Config
 from heliostat.errors import InvalidInputError
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec

@@ -5,7 +5,7 @@ import pytest
 import ray
 import yaml
 
-from heliostat.config.launcher import load_config
+from heliostat.config.loading import load_config
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import UNIT
 from heliostat.wire.spec import read_spec, write_spec

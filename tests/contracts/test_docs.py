@@ -5,7 +5,7 @@ import re
 import pytest
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.config.launcher import load_config
+from heliostat.config.loading import load_config
 from heliostat.config.policy import PolicyFile
 from heliostat.lifecycle.states import MOVES
 from heliostat.model.fleet import InstanceState

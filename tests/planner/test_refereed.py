@@ -13,7 +13,7 @@ from benchmarks.planning.builder import ACCELERATOR, MARKET, Builder, shape, whe
 from benchmarks.planning.case import load_case
 from benchmarks.planning.machines import AWS
 from benchmarks.planning.referee import verify
-from heliostat.config.launcher import load_config
+from heliostat.config.loading import load_config
 from heliostat.config.state_file import load_state
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.packing import linear

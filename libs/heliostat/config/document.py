@@ -28,30 +28,40 @@ _MARKS = (
 
 
 def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
-    """Read UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from error
+    return decode(raw, str(path), max_bytes)
+
+
+def decode(raw: bytes, source: str, max_bytes: int = MAX_CONFIG_BYTES) -> str:
+    """Read UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
     if len(raw) > max_bytes:
-        raise InvalidInputError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
+        raise InvalidInputError(f"{source} is larger than the limit of {max_bytes // 2**20} MiB")
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(
-            f"{path}, line {line}: not UTF-8; save the file as UTF-8"
+            f"{source}, line {line}: not UTF-8; save the file as UTF-8"
         ) from error
     if "\0" in text:
-        raise InvalidInputError(f"{path} holds NUL bytes; save it as UTF-8 text")
+        raise InvalidInputError(f"{source} holds NUL bytes; save it as UTF-8 text")
     return text
 
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     close = difflib.get_close_matches(str(word), list(known), n=1, cutoff=cutoff)
     return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    kind = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value))
+    return kind or repr(value)[:60]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +75,18 @@ class Document:
 
     @classmethod
     def parse(cls, text: str, source: str) -> Self:
+        found = cls.parse_all(text, source, _Loader)
+        if len(found) > 1:
+            raise InvalidInputError(f"{source} holds {len(found)} documents; it must hold one")
+        return found[0] if found else cls(source, None, None)
+
+    @classmethod
+    def parse_all(cls, text: str, source: str, dialect: type[yaml.SafeLoader]) -> list[Self]:
+        """The documents that are not empty."""
         if len(text) > MAX_CONFIG_BYTES:
             raise InvalidInputError(f"{source} is larger than {MAX_CONFIG_BYTES // 2**20} MiB")
         try:
-            found = [(data, root) for data, root in _documents(text) if data is not None]
+            found = list(_documents(text, dialect))
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
@@ -77,24 +95,35 @@ class Document:
             raise InvalidInputError(f"{source}: {' '.join(str(error).split())}") from error
         except RecursionError as error:
             raise InvalidInputError(f"{source}: nested too deeply") from error
-        if len(found) > 1:
-            raise InvalidInputError(f"{source} holds {len(found)} documents; it must hold one")
-        return cls(source, *found[0]) if found else cls(source, None, None)
+        except (LookupError, AttributeError) as error:
+            # PyYAML does not check that a value suits its tag, as in `!!bool maybe`.
+            raise InvalidInputError(f"{source}: a value does not suit its !! tag") from error
+        return [cls(source, data, root) for data, root in found if data is not None]
 
     def part(self, *keys: Key) -> Self:
         data = self.data
         for key in keys:
-            data = data.get(key) if isinstance(data, dict) else None
+            if isinstance(data, list) and isinstance(key, int):
+                data = data[key] if key < len(data) else None
+            else:
+                data = data.get(key) if isinstance(data, dict) else None
         return replace(self, data=data, keys=(*self.keys, *keys))
 
-    def place(self, *keys: Key) -> str:
-        path = (*self.keys, *keys)
-        line = _line_of(self.root, path)
-        where = self.source if line is None else f"{self.source}, line {line}"
-        return f"{where}: {'.'.join(map(str, path))}" if path else where
+    def line(self, *keys: Key) -> int | None:
+        return _line_of(self.root, (*self.keys, *keys))
 
-    def error(self, cause: str, *keys: Key) -> InvalidInputError:
-        return InvalidInputError(f"{self.place(*keys)}: {cause}")
+    def field(self, *keys: Key) -> str:
+        """For example `spec.workerGroupSpecs[0].minReplicas`."""
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in (*self.keys, *keys))
+        return "".join(steps).removeprefix(".")
+
+    def place(self, *keys: Key) -> str:
+        line, field = self.line(*keys), self.field(*keys)
+        where = self.source if line is None else f"{self.source}, line {line}"
+        return f"{where}: {field}" if field else where
+
+    def error(self, cause: str, *keys: Key) -> "FieldError":
+        return FieldError(self.part(*keys), cause)
 
     def validate(self, model: type[ModelT]) -> ModelT:
         try:
@@ -105,6 +134,14 @@ class Document:
             more = f" (and {len(others)} more)" if others else ""
             cause = _cause(first["type"], first["msg"], first["input"], keys, model)
             raise self.error(cause + more, *keys) from None
+
+
+class FieldError(InvalidInputError):
+    """Keeps its place apart from its cause, for a reader that goes on after it."""
+
+    def __init__(self, at: Document, cause: str) -> None:
+        super().__init__(f"{at.place()}: {cause}")
+        self.at, self.cause = at, cause
 
 
 class _Loader(yaml.SafeLoader):
@@ -121,11 +158,11 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def _documents(text: str) -> Iterable[tuple[Any, yaml.Node | None]]:
-    if text.lstrip().startswith("{") and _is_json(text):
+def _documents(text: str, dialect: type[yaml.SafeLoader]) -> Iterable[tuple[Any, yaml.Node | None]]:
+    if text.lstrip().startswith(("{", "[")) and _is_json(text):
         # JSON is YAML, except that it may be indented with tabs. None can be inside a string.
         text = text.replace("\t", " ")
-    loader = _Loader(text)
+    loader = dialect(text)
     while loader.check_node():
         root = loader.get_node()
         if root is not None:
@@ -144,6 +181,10 @@ def _line_of(node: yaml.Node | None, path: Sequence[Key]) -> int | None:
     """The line of the deepest key of `path` that the file has."""
     line = None
     for key in path:
+        if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
+            item: yaml.Node = node.value[key]
+            line, node = item.start_mark.line + 1, item
+            continue
         pairs = node.value if isinstance(node, yaml.MappingNode) else ()
         found = next((pair for pair in reversed(pairs) if pair[0].value == str(key)), None)
         if found is None:
@@ -159,12 +200,12 @@ def _cause(
         return "this key is required"
     if kind == "extra_forbidden":
         return f"unknown key{did_you_mean(keys[-1], model.model_fields)}"
-    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value))
-    shown = shown or repr(value)[:60]
     if kind in ("model_type", "dict_type"):
-        return f"must be a mapping of keys to values, not {shown}"
+        return f"must be a mapping of keys to values, not {shown(value)}"
+    if kind == "list_type":
+        return f"must be a list, not {shown(value)}"
     if kind == "string_type":
         hint = "" if isinstance(value, dict | list | None) else "; put it in quotes"
-        return f"must be text, not {shown}{hint}"
+        return f"must be text, not {shown(value)}{hint}"
     rule = message.removeprefix("Value error, ").replace("Input should", "must").partition(",")[0]
-    return f"{rule}, not {shown}"
+    return f"{rule}, not {shown(value)}"

@@ -1,12 +1,10 @@
 """Ray's cluster-launcher YAML as a cluster spec, with Ray's defaults."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.document import Document, Key, did_you_mean, read_text
+from heliostat.config.document import Document, Key, did_you_mean
 from heliostat.config.fields import (
     MAX_SECONDS,
     Amount,
@@ -17,8 +15,9 @@ from heliostat.config.fields import (
     Seconds,
     Section,
 )
-from heliostat.config.policy import with_policy
-from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, to_fixed
+from heliostat.config.labels import accelerator_label
+from heliostat.config.result import Code, Config, Declared, Diagnostic
+from heliostat.model.resources import to_fixed
 from heliostat.model.spec import ClusterSpec, NodeType
 
 # Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
@@ -57,26 +56,12 @@ class _LauncherFile(_Open):
     idle_timeout_minutes: Number = 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
-    spec: ClusterSpec
-    warnings: tuple[str, ...] = ()
-
-
-def load_config(path: Path, policy_path: Path | None = None) -> Config:
-    policy = Document.parse(read_text(policy_path), str(policy_path)) if policy_path else None
-    return parse_config(Document.parse(read_text(path), str(path)), policy)
-
-
-def parse_config(document: Document, policy_document: Document | None = None) -> Config:
-    """`policy_document` takes the place of the policy under `provider.heliostat`."""
+def launcher_config(document: Document) -> Config:
+    """The config before any policy."""
     if document.data is None:
         raise document.error("the file is empty")
     file = document.validate(_LauncherFile)
-    warnings = list(_unused_settings(document, file))
-    embedded = document.part("provider", "heliostat")
-    if policy_document is not None and embedded.data:
-        warnings.append(f"{embedded.place()} is not used, since {policy_document.source} is given")
+    diagnostics = list(_unused_settings(document, file))
     head = _head_type(document, file)
     node_types = {}
     for name, entry in file.available_node_types.items():
@@ -85,7 +70,7 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
         node_types[name] = node_type = NodeType(
             name=name,
             resources=to_fixed(entry.resources, part.place("resources")),
-            labels=_accelerator_label(entry) | entry.labels,
+            labels=accelerator_label(entry.resources) | entry.labels,
             min_workers=entry.min_workers,
             max_workers=default_max if entry.max_workers is None else entry.max_workers,
             idle_timeout_s=entry.idle_timeout_s,
@@ -95,7 +80,8 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
             cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
             raise part.error(cause, "min_workers")
         if node_type.max_workers and not node_type.resources:
-            warnings.append(f"{part.place()} declares no resources, so it can take no work")
+            cause = "declares no resources, so it can take no work"
+            diagnostics.append(Diagnostic.at(part, Code.NO_RESOURCES, cause, name))
     least = sum(node_type.min_workers for node_type in node_types.values())
     if least > file.max_workers:
         cause = f"{file.max_workers} is below the sum of the node types' min_workers, {least}"
@@ -109,18 +95,11 @@ def parse_config(document: Document, policy_document: Document | None = None) ->
         upscaling_speed=file.upscaling_speed,
         idle_timeout_s=min(file.idle_timeout_minutes * 60, MAX_SECONDS),
     )
-    spec, about_policy = with_policy(spec, policy_document or embedded)
-    return Config(spec, (*warnings, *about_policy))
-
-
-def _accelerator_label(entry: _NodeTypeEntry) -> dict[str, str]:
-    """Ray gives a node this label for the same accelerator that gives it the resource."""
-    named = [
-        name
-        for name, amount in entry.resources.items()
-        if amount and name.startswith(ACCELERATOR_PREFIX)
-    ]
-    return {ACCELERATOR_LABEL: named[0].removeprefix(ACCELERATOR_PREFIX)} if len(named) == 1 else {}
+    declared = {
+        name: Declared(entry.resources, entry.labels)
+        for name, entry in file.available_node_types.items()
+    }
+    return Config(spec, declared=declared).noting(diagnostics)
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:
@@ -138,7 +117,7 @@ def _head_type(document: Document, file: _LauncherFile) -> str:
     raise document.error("this key is required", "head_node_type")
 
 
-def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[str]:
+def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[Diagnostic]:
     """Name every setting that has a value and that nothing here acts on."""
     sections: list[tuple[tuple[Key, ...], _Open]] = [((), file), (("provider",), file.provider)]
     sections += [(("available_node_types", n), e) for n, e in file.available_node_types.items()]
@@ -152,4 +131,5 @@ def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[str]:
             if value and key not in _FOR_THE_LAUNCHER:
                 unused.append(".".join(map(str, (*keys, key))))
     if unused:
-        yield f"{document.source}: these settings are not honoured: {', '.join(unused)}"
+        cause = f"these settings are not honoured: {', '.join(unused)}"
+        yield Diagnostic.at(document, Code.NOT_HONOURED, cause)

@@ -10,7 +10,7 @@ from pathlib import Path
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
-from heliostat.config.launcher import load_config
+from heliostat.config.loading import load_config
 from heliostat.errors import HeliostatError, TimedOutError
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.paging import MAX_PAGE_SIZE

@@ -1,0 +1,118 @@
+"""One RayCluster, RayJob, RayService or RayCronJob as a cluster spec."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from heliostat.config.document import Document, shown
+from heliostat.config.kuberay.admission import cluster_refusals
+from heliostat.config.kuberay.group import read_group
+from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
+from heliostat.config.kuberay.operator import OperatorRules, variables
+from heliostat.config.kuberay.ray_reading import RAY_FAILS
+from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, Metadata, WorkerGroup
+from heliostat.config.result import Code, Config, Diagnostic
+from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
+
+POLICY_ANNOTATION = "heliostat/policy"
+DEFAULT_IDLE_TIMEOUT_S = 60
+
+# Ray's figure for "no limit", which `upscalingMode` gives unless it is Conservative.
+_UNLIMITED_SPEED = 1000.0
+# The API counts in 64 bits, and the CRD's largest numbers can add up to more.
+_MAX_WORKERS = 2**62
+_RAY_TUNING = ("AUTOSCALER_", "RAY_AUTOSCALER_")
+_HONOURED_VARIABLES = ("AUTOSCALER_METRIC_PORT",)
+
+
+def cluster_config(document: Document) -> Config:
+    """The config before any policy. A fault in a group sets it aside; any other is raised."""
+    if not isinstance(document.data, dict):
+        raise document.error(f"must be a Kubernetes object, not {shown(document.data)}")
+    spec = cluster_spec_of(document)
+    cluster = spec.validate(Cluster)
+    metadata = document.part("metadata").validate(Metadata)
+    name = metadata.name or (metadata.generate_name or "").rstrip("-")
+    if not name:
+        raise document.error("this key is required", "metadata", "name")
+    rules = OperatorRules(spec, cluster)
+    diagnostics = [*cluster_refusals(spec), *rules.about_cluster()]
+    groups = list(_groups(spec, cluster))
+    uses = Counter(group_name for group_name, _, _ in groups)
+    node_types, declared = {}, {}
+    for group_name, part, model in groups:
+        repeated = bool(group_name) and uses[group_name] > 1
+        reading = read_group(part, model, group_name, rules, repeated=repeated)
+        diagnostics += reading.diagnostics
+        if reading.sound:
+            node_types[group_name], declared[group_name] = reading.sound
+    diagnostics += [*_remarks(spec, cluster), *_not_honoured(document, spec)]
+    options = cluster.autoscaler_options
+    idle_s = options.idle_timeout_seconds
+    cluster_spec = ClusterSpec(
+        name=name,
+        provider_type=KUBERAY_PROVIDER,
+        node_types=node_types,
+        head_node_type=HEAD_GROUP,
+        max_workers=min(sum(each.max_workers for each in node_types.values()), _MAX_WORKERS),
+        upscaling_speed=1.0 if options.upscaling_mode == "Conservative" else _UNLIMITED_SPEED,
+        idle_timeout_s=float(DEFAULT_IDLE_TIMEOUT_S if idle_s is None or idle_s < 0 else idle_s),
+        set_aside=tuple(each for each in uses if each and each not in node_types),
+    )
+    config = Config(
+        cluster_spec, kind=kind_of(document), namespace=metadata.namespace, declared=declared
+    )
+    return config.noting(diagnostics)
+
+
+def policy_annotation(document: Document) -> Document:
+    return document.part("metadata", "annotations", POLICY_ANNOTATION)
+
+
+def embedded_policy(document: Document) -> Document | None:
+    annotation = policy_annotation(document)
+    if annotation.data is None:
+        return None
+    if not isinstance(annotation.data, str):
+        cause = f"must be text that holds YAML or JSON, not {shown(annotation.data)}"
+        raise annotation.error(f"{cause}; begin it with |")
+    return Document.parse(annotation.data, annotation.place())
+
+
+def _groups(spec: Document, cluster: Cluster) -> Iterator[tuple[str, Document, type[Group]]]:
+    """A group with no usable name has an empty one."""
+    yield HEAD_GROUP, spec.part("headGroupSpec"), Group
+    for index in range(len(cluster.worker_group_specs or ())):
+        part = spec.part("workerGroupSpecs", index)
+        name = part.part("groupName").data
+        yield name if isinstance(name, str) and name.isprintable() else "", part, WorkerGroup
+
+
+def _remarks(spec: Document, cluster: Cluster) -> Iterator[Diagnostic]:
+    if cluster.suspend:
+        cause = "the cluster is suspended, so it has no pods"
+        yield Diagnostic.at(spec.part("suspend"), Code.SUSPENDED, cause)
+    if not cluster.enable_in_tree_autoscaling:
+        cause = (
+            "it is not true, so the operator starts no autoscaler, "
+            "and deletes surplus pods whether or not they are busy"
+        )
+        yield Diagnostic.at(spec.part("enableInTreeAutoscaling"), Code.AUTOSCALING_OFF, cause)
+    if cluster.worker_group_specs is None:
+        cause = f"{RAY_FAILS}: it needs this key, even if the list is empty"
+        yield Diagnostic.at(spec.part("workerGroupSpecs"), Code.RAY_FAILS, cause)
+
+
+def _not_honoured(document: Document, spec: Document) -> Iterator[Diagnostic]:
+    settings = [
+        (document.part("metadata", "annotations", "ray.io/ippr"), "in-place pod resizing"),
+        (spec.part("idleTerminationOptions"), "ending an idle cluster"),
+        (spec.part("idleSuspend"), "suspending an idle cluster"),
+    ]
+    settings += [
+        (entry, f"{name}, which tunes Ray's autoscaler,")
+        for name, entry in variables(spec.part("autoscalerOptions", "env")).items()
+        if name.startswith(_RAY_TUNING) and name not in _HONOURED_VARIABLES
+    ]
+    for part, what in settings:
+        if part.data:
+            yield Diagnostic.at(part, Code.NOT_HONOURED, f"{what} is not honoured")

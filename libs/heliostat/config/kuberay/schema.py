@@ -1,0 +1,105 @@
+"""The parts of the RayCluster CRD that bear on scaling, with its defaults.
+
+A number of the wrong type, such as `"3"` for 3, is read as it was meant. `admission` says that
+Kubernetes would refuse it.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from heliostat.config.fields import Integer, Name, Section
+
+HEAD_GROUP = "headgroup"
+RAY_CONTAINER = ("template", "spec", "containers", 0)
+MAX_INT32 = 2**31 - 1
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: each for key, each in value.items() if each is not None}
+    return value
+
+
+def _first_only(value: object) -> object:
+    return value[:1] if isinstance(value, list) else value
+
+
+Int32 = Annotated[Integer, Field(ge=-MAX_INT32 - 1, le=MAX_INT32)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Settings = Annotated[dict[Name, Text], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+Labels = Annotated[dict[Name, str], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+
+
+class _Part(Section):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Metadata(_Part):
+    name: Name | None = None
+    generate_name: Name | None = None
+    namespace: str = ""
+
+
+class Requirements(_Part):
+    limits: Settings
+    requests: Settings
+
+
+class Container(_Part):
+    resources: Requirements = Field(default_factory=lambda: Requirements.model_validate({}))
+    command: list[Text] = Field(default_factory=list)
+    args: list[Text] = Field(default_factory=list)
+
+
+class PodSpec(_Part):
+    # Ray runs in the first container, and the others are not ours to judge.
+    containers: Annotated[list[Container], BeforeValidator(_first_only)]
+    node_selector: Settings
+    restart_policy: str = ""
+
+
+class Template(_Part):
+    spec: PodSpec
+
+
+class Group(_Part):
+    template: Template
+    ray_start_params: Settings
+    resources: Settings
+    labels: Labels
+
+    @property
+    def container(self) -> Container:
+        return self.template.spec.containers[0]
+
+
+class WorkerGroup(Group):
+    group_name: Name
+    min_replicas: Int32 = 0
+    max_replicas: Int32 = MAX_INT32
+    num_of_hosts: Int32 = 1
+    idle_timeout_seconds: Int32 | None = None
+    priority: Int32 = 0
+    suspend: bool = False
+
+
+class AutoscalerOptions(_Part):
+    idle_timeout_seconds: Int32 | None = None
+    upscaling_mode: str = "Default"
+    version: str | None = None
+
+
+class Cluster(_Part):
+    """The groups are read one by one, so that a fault in one leaves the others."""
+
+    worker_group_specs: list[Any] | None = None
+    autoscaler_options: AutoscalerOptions = Field(default_factory=AutoscalerOptions)
+    enable_in_tree_autoscaling: bool = False
+    suspend: bool = False
+    ray_version: Text = ""

@@ -1,0 +1,32 @@
+"""Node labels: Kubernetes' syntax for them, and the one that Ray adds for an accelerator."""
+
+import re
+from collections.abc import Mapping
+
+from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX
+
+LABEL_RULE = (
+    "up to 63 letters, digits, '-', '_' and '.' that begin and end with a letter or a digit"
+)
+
+_WORD = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+_DNS_PART = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
+
+
+def is_label_value(text: str) -> bool:
+    return not text or _WORD.fullmatch(text) is not None
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    if slash and not (len(prefix) <= 253 and all(map(_DNS_PART.fullmatch, prefix.split(".")))):
+        return False
+    return _WORD.fullmatch(name) is not None
+
+
+def accelerator_label(resources: Mapping[str, float]) -> dict[str, str]:
+    """Ray gives a node this label for the same accelerator that gives it the resource."""
+    named = [
+        name for name, amount in resources.items() if amount and name.startswith(ACCELERATOR_PREFIX)
+    ]
+    return {ACCELERATOR_LABEL: named[0].removeprefix(ACCELERATOR_PREFIX)} if len(named) == 1 else {}
