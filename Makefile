@@ -8,7 +8,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format generate check-generated breaking bench bench-reaction bench-idle constraints clean
+.PHONY: demo test lint format generate check-generated check-image breaking bench bench-reaction bench-idle bench-kuberay constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -35,6 +35,9 @@ generate: .venv/.dev .venv-protoc/.ready
 check-generated: .venv/.dev .venv-protoc/.ready
 	$(BIN)/python scripts/generate.py --compiler .venv-protoc/bin/python --check
 
+check-image:
+	deploy/image/check
+
 breaking: .venv/.dev
 ifeq ($(strip $(LAST_RELEASE)),)
 	@echo "No release is named in .ci/last-release, so there is no API to compare with."
@@ -50,6 +53,9 @@ bench-reaction: .venv/.dev
 
 bench-idle: .venv/.dev
 	$(BIN)/python -m benchmarks.idle $(ARGS)
+
+bench-kuberay: .venv/.dev
+	$(BIN)/python -m benchmarks.kuberay $(ARGS)
 
 constraints: .venv/.dev
 	$(BIN)/python $(PIP_INSTALL) uv
