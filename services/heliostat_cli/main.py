@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat_cli import client_commands, plan_command, server_commands
+from heliostat_cli import check_command, client_commands, plan_command, server_commands
 from heliostat_cli.text import plain
 
 app = typer.Typer(
@@ -53,6 +53,7 @@ app.add_typer(server_commands.serve, name="serve")
 app.command()(client_commands.status)
 app.command()(client_commands.why)
 app.command()(client_commands.snapshot)
+app.command()(check_command.check)
 app.command()(plan_command.plan)
 
 

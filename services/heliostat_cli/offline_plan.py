@@ -26,9 +26,9 @@ NOW_S = 1e9
 
 
 def print_plan(
-    config_path: Path, policy_path: Path | None, state_path: Path, output: Output
+    config_path: Path, policy_path: Path | None, name: str | None, state_path: Path, output: Output
 ) -> None:
-    config = load_config(config_path, policy_path)
+    config = load_config(config_path, policy_path, name)
     snapshot = load_state(state_path, NOW_S)
     for warning in config.warnings:
         print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from heliostat_cli.check_command import ClusterName
 from heliostat_cli.numerics import load_numpy
 from heliostat_cli.options import Output, OutputOption, PolicyFile
 
 
 def plan(
-    config: Annotated[Path, typer.Option(metavar="FILE", help="A Ray cluster-launcher file.")],
+    config: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="A KubeRay manifest or a Ray cluster-launcher file."),
+    ],
     state: Annotated[
         Path,
         typer.Option(
@@ -18,6 +22,7 @@ def plan(
         ),
     ],
     policy: PolicyFile = None,
+    name: ClusterName = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Make one plan from files. It needs no cluster, and changes nothing.
@@ -29,4 +34,4 @@ def plan(
     load_numpy()
     from heliostat_cli.offline_plan import print_plan
 
-    print_plan(config, policy, Path("/dev/stdin") if str(state) == "-" else state, output)
+    print_plan(config, policy, name, Path("/dev/stdin") if str(state) == "-" else state, output)
