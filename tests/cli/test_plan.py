@@ -9,6 +9,7 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.config.state_file import load_state
 from heliostat.errors import InvalidInputError
 from tests.cli.processes import heliostat, server
+from tests.config.manifests import MANIFEST, edited
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
@@ -34,6 +35,18 @@ def test_plan_says_when_its_prices_are_estimates(tmp_path):
     )
     assert "Plan: launch 1 x small, 1 x gpu" in result.stdout
     assert "by prices that are estimated from resources" in result.stdout
+
+
+def test_plan_goes_on_with_the_sound_groups_of_a_manifest(tmp_path):
+    faulty = edited(("minReplicas: 1", "minReplicas: 9"), ("name: demo", "name: other"))
+    (tmp_path / "m.yaml").write_text(f"{MANIFEST}---\n{faulty}")
+    requests = [{"request": {"resourcesBundle": {name: 1}}, "count": 1} for name in ("GPU", "slot")]
+    (tmp_path / "s.json").write_text(json.dumps({"pendingResourceRequests": requests}))
+    files = ["--config", tmp_path / "m.yaml", "--state", tmp_path / "s.json"]
+    result = heliostat("plan", *files, "--name", "other", "-o", "json")
+    plan = json.loads(result.stdout)
+    assert (result.returncode, plan["launch"], len(plan["unmet"])) == (0, {"gpu": 1}, 1)
+    assert "minReplicas: group 'small' is set aside" in result.stderr
 
 
 def test_bad_state_file_exits_2_and_names_the_place(tmp_path):

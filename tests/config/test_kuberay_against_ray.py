@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from unittest import mock
 
@@ -73,6 +74,12 @@ OPTIONS = {
     "idleTimeoutSeconds": (0.5, [0, 7, 600], []),
     "upscalingMode": (0.6, ["Default", "Aggressive", "Conservative"], []),
 }
+
+# The only faults for which we may refuse a group that Ray accepts.
+FAULTS_THAT_RAY_MISSES = re.compile(
+    "must be 1 or more|CPUs is not known|a label's key"
+    "|is above maxReplicas|to another amount|`ray start` (refuses|takes)|the pod's shell"
+)
 
 
 def draw(rng, choices):
@@ -161,6 +168,9 @@ def test_check_lists_exactly_the_disagreements_with_ray(read_by_ray):
             seen["both refuse" if aside else "only Ray refuses"] += 1
             continue
         assert not says_ray_fails, seed
+        faults = [x["message"] for x in notes if x["code"] == "GROUP_SET_ASIDE"]
+        if not any("another group" in each for each in faults):
+            assert all(map(FAULTS_THAT_RAY_MISSES.search, faults)), seed
         assert rays["available_node_types"].keys() == {*report["node_types"], *aside}, seed
         listed = {(x["group"], *x["difference"].values()) for x in notes if x["difference"]}
         assert set(disagreements(rays, config, report)) == listed, seed

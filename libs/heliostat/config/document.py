@@ -90,7 +90,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-            raise InvalidInputError(f"{source}{place}: {error.problem}") from error
+            hint = _syntax_hint(text, mark.line) if mark else ""
+            raise InvalidInputError(f"{source}{place}: {error.problem}{hint}") from error
         except (yaml.YAMLError, ValueError) as error:
             raise InvalidInputError(f"{source}: {' '.join(str(error).split())}") from error
         except RecursionError as error:
@@ -167,6 +168,20 @@ def _documents(text: str, dialect: type[yaml.SafeLoader]) -> Iterable[tuple[Any,
         root = loader.get_node()
         if root is not None:
             yield loader.construct_document(root), root
+
+
+def _syntax_hint(text: str, line: int) -> str:
+    """Name the usual causes that YAML's own message hides. It may notice them a line late."""
+    near = text.split("\n")[max(line - 1, 0) : line + 1]
+    if any("\xa0" in each for each in near):
+        return "; there is a no-break space here or just above, so type a plain one"
+    if any(each.startswith("```") for each in near):
+        return "; remove the ``` lines around the text"
+    if near and near[-1].lstrip(" ").startswith("\t"):
+        return "; indent with spaces, not tabs"
+    if any(each.lstrip().startswith("//") for each in near):
+        return "; JSON has no comments, and YAML's begin with #"
+    return ""
 
 
 def _is_json(text: str) -> bool:

@@ -19,9 +19,11 @@ def is_label_value(text: str) -> bool:
 
 def is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
-    if slash and not (len(prefix) <= 253 and all(map(_DNS_PART.fullmatch, prefix.split(".")))):
-        return False
-    return _WORD.fullmatch(name) is not None
+    return (not slash or is_dns_name(prefix)) and _WORD.fullmatch(name) is not None
+
+
+def is_dns_name(text: str) -> bool:
+    return len(text) <= 253 and all(map(_DNS_PART.fullmatch, text.split(".")))
 
 
 def accelerator_label(resources: Mapping[str, float]) -> dict[str, str]:

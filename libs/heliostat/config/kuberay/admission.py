@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from heliostat.config.document import Document, did_you_mean, shown
 from heliostat.config.kuberay import schema
+from heliostat.config.labels import is_dns_name
 from heliostat.config.result import Code, Diagnostic
 
 # The CRD's other fields, which are the operator's business.
@@ -41,6 +42,12 @@ def misspelt_keys(part: Document, model: type[BaseModel]) -> Iterator[tuple[Docu
                 yield part.part(key), f"unknown key{hint}"
 
 
+def name_refusals(metadata: Document, name: str) -> Iterator[Diagnostic]:
+    if not is_dns_name(name):
+        cause = f"must be lower-case letters, digits, '-' and '.', not {shown(name)}"
+        yield _refusal(metadata.part("name"), cause)
+
+
 def cluster_refusals(spec: Document) -> Iterator[Diagnostic]:
     options = spec.part("autoscalerOptions")
     for part, model in ((spec, schema.Cluster), (options, schema.AutoscalerOptions)):
@@ -71,7 +78,7 @@ def _section(part: Document, model: type[BaseModel], group: str) -> Iterator[Dia
     misspelt = {key.keys[-1] for key, _ in misspelt_keys(part, model)}
     for key in _unknown_keys(part, model):
         if key not in misspelt:
-            cause = "KubeRay 1.7 has no such field, and it is not honoured"
+            cause = "not honoured; KubeRay 1.7 has no such field, so kubectl refuses it there"
             yield Diagnostic.at(part.part(key), Code.NOT_HONOURED, cause, group)
     for key in _known_keys(model):
         if key in _UNQUOTED and isinstance((value := part.part(key)).data, str):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from heliostat.config.document import Document, shown
-from heliostat.config.kuberay.admission import cluster_refusals
+from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
@@ -35,7 +35,8 @@ def cluster_config(document: Document) -> Config:
     if not name:
         raise document.error("this key is required", "metadata", "name")
     rules = OperatorRules(spec, cluster)
-    diagnostics = [*cluster_refusals(spec), *rules.about_cluster()]
+    diagnostics = [*name_refusals(document.part("metadata"), name), *cluster_refusals(spec)]
+    diagnostics += rules.about_cluster()
     groups = list(_groups(spec, cluster))
     uses = Counter(group_name for group_name, _, _ in groups)
     node_types, declared = {}, {}

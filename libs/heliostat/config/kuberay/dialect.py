@@ -20,7 +20,7 @@ _PLAIN_SCALARS = {
     "merge": "<<",
     "bool": f"{_TRUE}|{_FALSE}",
     "int": r"[-+]?(0x[0-9a-fA-F]{1,16}|0b[01]{1,64}|0o?[0-7]{1,22}|0|[1-9][0-9]{0,19})",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-2]?[0-9]{1,2})?",
 }
 _PATTERNS = {_TAG + tag: re.compile(pattern) for tag, pattern in _PLAIN_SCALARS.items()}
 
