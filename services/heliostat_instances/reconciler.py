@@ -28,6 +28,8 @@ BUSY_INTERVAL_S = 1.0
 QUIET_INTERVAL_S = 10.0
 # A write that has failed for this long is taken as a refusal, so that other types get their turn.
 GIVE_UP_AFTER_S = 30.0
+# A write that lost a race is tried again at once, since after a wait it could be stale again.
+TRIES_WITHOUT_WAIT = 3
 
 _SETTLED = (InstanceState.RUNNING, InstanceState.LOST)
 
@@ -70,6 +72,7 @@ class Reconciler:
         self._refusals: Mapping[str, str] = {}
         self._last_sent: tuple[Mapping[str, GroupChange], float] = ({}, 0.0)
         self._failing_since_s: float | None = None
+        self._races_lost = 0
 
     def wake(self) -> None:
         self._alarm.ring()
@@ -153,6 +156,9 @@ class Reconciler:
                     self._refusals = await self._provider.apply(change, self._registry.spec)
         except StaleError:
             log.info("provider_changed_meanwhile")
+            self._races_lost += 1
+            if self._races_lost % TRIES_WITHOUT_WAIT:
+                self._last_sent = {}, 0.0
         except Exception as error:
             message = self._failed("provider_write", "cannot write to the provider", error)
             if self._failing_since_s is None:
@@ -160,7 +166,7 @@ class Reconciler:
             elif self._clock() - self._failing_since_s > GIVE_UP_AFTER_S:
                 self._refusals = dict.fromkeys(change.groups, message)
         else:
-            self._failing_since_s = None
+            self._failing_since_s, self._races_lost = None, 0
             self._registry.report("provider_write", None)
             for name, cause in self._refusals.items():
                 log.warning("provider_refused", node_type=name, detail=cause)
