@@ -57,6 +57,9 @@ def configure_logging(options: LogOptions) -> None:
     # At debug level these two would log every poll.
     for library in ("asyncio", "grpc"):
         logging.getLogger(library).setLevel(max(logging.root.level, logging.INFO))
+    # These log every request to Kubernetes, one of them at info level.
+    for library in ("httpx2", "httpcore2"):
+        logging.getLogger(library).setLevel(max(logging.root.level, logging.WARNING))
     structlog.configure(
         processors=[
             structlog.stdlib.filter_by_level,
