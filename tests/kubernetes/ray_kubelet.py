@@ -32,8 +32,6 @@ class RayKubelet(PendingKubelet):
         self.head = None
         self.sidecar = None
         self.sidecar_log = folder / "sidecar.log"
-        self.started = []
-        """The names of the worker pods that it has started."""
         self._folder = folder
         self._keepers = {}
         self._head_pod = contextlib.ExitStack()
@@ -55,7 +53,6 @@ class RayKubelet(PendingKubelet):
             self._start_head(api, pod, flags, env)
         else:
             self._keepers[pod["metadata"]["name"]] = self._start_worker(flags, env)
-            self.started.append(pod["metadata"]["name"])
         write_status(api, pod, running_status(pod, HOST))
 
     def _tend(self, api, pod):

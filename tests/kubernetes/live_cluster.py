@@ -1,0 +1,101 @@
+"""A RayCluster with real Ray and Heliostat in it, as its user and as Ray see it."""
+
+import contextlib
+import subprocess
+
+import grpc
+from ray.core.generated import autoscaler_pb2 as ray_pb
+from ray.core.generated.autoscaler_pb2_grpc import AutoscalerStateServiceStub
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
+from tests.e2e.cluster import _call
+from tests.e2e.processes import HELIOSTAT, free_address
+from tests.kubernetes.api_server import ApiError, cluster_path
+from tests.kubernetes.manifests import ray_cluster
+from tests.kubernetes.operator import Operator
+from tests.kubernetes.ray_kubelet import RayKubelet
+from tests.support.waiting import wait_until
+
+NAME = "shop"
+IDLE_TIMEOUT_S = 1
+
+
+class LiveCluster:
+    def __init__(self, api, namespace, folder, groups):
+        self.kubelet = RayKubelet(folder)
+        self.operator = Operator(api, namespace, self.kubelet, before_delete=self._note_if_alive)
+        self.deleted_alive = []
+        """Pods that were deleted while Ray had a live node on them."""
+        self._api, self._path = api, cluster_path(namespace, NAME)
+        self._address = free_address()
+        gcs_port, metrics_port = (free_address().split(":")[1] for _ in range(2))
+        manifest = ray_cluster(NAME, *groups, gcs_port=gcs_port, idle_timeout_s=IDLE_TIMEOUT_S)
+        manifest["spec"]["autoscalerOptions"]["env"] = [
+            {"name": "HELIOSTAT_LISTEN", "value": self._address},
+            {"name": "AUTOSCALER_METRIC_PORT", "value": metrics_port},
+        ]
+        api.request("POST", cluster_path(namespace), manifest)
+
+    def groups(self):
+        """By name, in the spec's order."""
+        listed = self._api.request("GET", self._path)["spec"]["workerGroupSpecs"]
+        return {group["groupName"]: group for group in listed}
+
+    def edit(self, change):
+        """Read, let `change` alter the list of groups, and write, as `kubectl edit` does."""
+        while True:
+            manifest = self._api.request("GET", self._path)
+            change(manifest["spec"]["workerGroupSpecs"])
+            try:
+                return self._api.request("PUT", self._path, manifest)
+            except ApiError as error:
+                if error.code != 409:
+                    raise
+
+    def set_fields(self, name, **fields):
+        self.edit(lambda groups: next(g for g in groups if g["groupName"] == name).update(fields))
+
+    def wait_for_pods(self, name, *pods):
+        """Until the group has only these, asks for no more, and lists none for deletion."""
+
+        def settled():
+            group = self.groups()[name]
+            return (
+                self.operator.pods(name).keys() == set(pods)
+                and group["replicas"] * group["numOfHosts"] <= len(pods)
+                and not group.get("scaleStrategy", {}).get("workersToDelete")
+            )
+
+        wait_until(settled, f"{name} to settle with the pods {pods}")
+
+    def wait_for_status(self, test, what):
+        def passes():
+            request = autoscaler_pb2.GetStatusRequest()
+            with contextlib.suppress(grpc.RpcError):
+                now = _call(self._address, "", AutoscalerServiceStub, "GetStatus", request).status
+                return now.healthy and test(now) and now
+            return False
+
+        return wait_until(passes, what)
+
+    def status_command(self):
+        """What `heliostat status` prints, with its lines joined."""
+        command = [HELIOSTAT, "status", "--address", self._address]
+        done = subprocess.run(
+            command, env={"COLUMNS": "400"}, capture_output=True, text=True, timeout=60
+        )
+        return " ".join((done.stdout + done.stderr).split())
+
+    def live_nodes(self):
+        """By pod name."""
+        head, request = self.kubelet.head, ray_pb.GetClusterStatusRequest()
+        reply = _call(
+            head.address, head.token, AutoscalerStateServiceStub, "GetClusterStatus", request
+        )
+        nodes = reply.cluster_resource_state.node_states
+        return {node.instance_id: node for node in nodes if node.status != ray_pb.DEAD}
+
+    def _note_if_alive(self, deletion):
+        if deletion.name in self.live_nodes():
+            self.deleted_alive.append(deletion)
