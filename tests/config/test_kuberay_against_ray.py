@@ -17,7 +17,7 @@ from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.model.resources import to_floats, total
 from heliostat_cli.check_report import check_data
 
-CLUSTERS = 600
+CLUSTERS = 800
 SELECTOR = "cloud.google.com/gke-tpu-"
 TPUS = ["v4-podslice", "v5-lite-device", "v5-lite-podslice", "v5p-slice", "v6e-slice", "v9"]
 CONTAINER = {

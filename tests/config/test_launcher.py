@@ -124,7 +124,7 @@ def test_file_gives_the_same_spec_however_it_is_saved(load, saved):
         ("cluster_name: demo", "cluster_name:\xa0demo", "there is a no-break space"),
         ("  type: process", "\ttype: process", "indent with spaces, not tabs"),
         (FILE, f"```yaml\n{FILE}```", "remove the ``` lines"),
-        (FILE, '{\n// why\n"a": 1}', "JSON has no comments"),
+        (FILE, '// why\n{\n  "a": 1}', "JSON has no comments"),
         ("max_workers: 4", "max_workers: !!bool maybe", "does not suit its !! tag"),
         (FILE, "", "the file is empty"),
         (FILE, "- 1", "must be a mapping of keys to values, not a list"),

@@ -172,14 +172,15 @@ def _documents(text: str, dialect: type[yaml.SafeLoader]) -> Iterable[tuple[Any,
 
 def _syntax_hint(text: str, line: int) -> str:
     """Name the usual causes that YAML's own message hides. It may notice them a line late."""
-    near = text.split("\n")[max(line - 1, 0) : line + 1]
+    so_far = text.split("\n")[: line + 1]
+    near = so_far[-2:]
     if any("\xa0" in each for each in near):
         return "; there is a no-break space here or just above, so type a plain one"
     if any(each.startswith("```") for each in near):
         return "; remove the ``` lines around the text"
     if near and near[-1].lstrip(" ").startswith("\t"):
         return "; indent with spaces, not tabs"
-    if any(each.lstrip().startswith("//") for each in near):
+    if any(each.lstrip().startswith("//") for each in so_far):
         return "; JSON has no comments, and YAML's begin with #"
     return ""
 

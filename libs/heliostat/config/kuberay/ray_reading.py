@@ -67,6 +67,8 @@ def _resources(part: Document, group: Group) -> dict[str, int]:
                 found[name] = int(params[flag])
             except ValueError:
                 raise part.error("it takes no quotes here", "rayStartParams", flag) from None
+            if found[name] < 0:
+                raise part.error("it reads this negative number", "rayStartParams", flag)
     given = group.container.resources
     for key, text in [*sorted(given.limits.items()), *sorted(given.requests.items())]:
         amount = _rounded_up(text)
