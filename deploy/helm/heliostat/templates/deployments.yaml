@@ -1,0 +1,105 @@
+{{- if hasKey .Values.podLabels "ray.io/cluster" }}
+{{- fail "podLabels must not have ray.io/cluster: the operator deletes pods by that label" }}
+{{- end }}
+{{- $name := include "heliostat.name" . }}
+{{- $repository := required "set image.repository to your build of deploy/image" .Values.image.repository }}
+{{- range $service, $port := include "heliostat.ports" . | fromYaml }}
+{{- $it := list $ $service }}
+{{- $own := get $.Values $service }}
+{{- $files := include "heliostat.files" $it | fromYaml }}
+{{- $callsKubernetes := has $service (list "autoscaler" "instances") }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "heliostat.metadata" $it | nindent 2 }}
+spec:
+  {{- if eq $service "autoscaler" }}
+  replicas: {{ $own.replicas }}
+  {{- else }}
+  # It has no election, so two must not run at once.
+  replicas: 1
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "heliostat.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "heliostat.labels" $it | fromYaml) $.Values.podLabels | toYaml | nindent 8 }}
+      {{- with $.Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- if or $callsKubernetes (and (eq $service "state") $.Values.gcs.kubernetesAuth) }}
+      serviceAccountName: {{ $name }}-{{ $service }}
+      {{- end }}
+      automountServiceAccountToken: {{ $callsKubernetes }}
+      enableServiceLinks: false
+      securityContext: {{- toYaml $.Values.podSecurityContext | nindent 8 }}
+      {{- with $.Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $field := list "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $own $field | default (get $.Values $field) }}
+      {{ $field }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if eq $service "autoscaler" }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "heliostat.selector" $it | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: {{ $service }}
+          image: {{ printf "%s:%s" $repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [heliostat]
+          args: {{- include "heliostat.args" $it | nindent 12 }}
+          env: {{- include "heliostat.env" $it | nindent 12 }}
+          ports:
+            - {name: grpc, containerPort: {{ $port }}}
+            {{- if and (eq $service "autoscaler") $.Values.metrics.enabled }}
+            - {name: metrics, containerPort: {{ $.Values.metrics.port }}}
+            {{- end }}
+          # Readiness asks for `liveness` too: `status` is needed most when scaling is unhealthy.
+          {{- range $probe, $pace := dict "startup" (list 2 60) "readiness" (list 10 3) "liveness" (list 10 6) }}
+          {{ $probe }}Probe:
+            grpc: {port: {{ $port }}, service: liveness}
+            periodSeconds: {{ first $pace }}
+            failureThreshold: {{ last $pace }}
+            timeoutSeconds: 5
+          {{- end }}
+          resources: {{- toYaml $own.resources | nindent 12 }}
+          securityContext: {{- toYaml $.Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if $own.persistence }}
+            - {name: data, mountPath: /var/lib/heliostat}
+            {{- end }}
+            {{- range $volume, $_ := $files }}
+            - {name: {{ $volume }}, mountPath: /etc/heliostat/{{ $volume }}, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- with $own.persistence }}
+        - name: data
+          {{- if .enabled }}
+          persistentVolumeClaim:
+            claimName: {{ .existingClaim | default (printf "%s-%s" $name $service) | quote }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- end }}
+        {{- range $volume, $source := $files }}
+        - name: {{ $volume }}
+          {{- toYaml $source | nindent 10 }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+{{- $name := include "heliostat.name" . }}
+{{- $cluster := include "heliostat.clusterName" . }}
+{{- $services := list "autoscaler" "instances" }}
+{{- if .Values.gcs.kubernetesAuth }}{{ $services = append $services "state" }}{{ end }}
+{{- range $service := $services }}
+{{- $it := list $ $service }}
+{{- $role := include "heliostat.metadata" $it | fromYaml }}
+{{- $namespace := include "heliostat.clusterNamespace" $ }}
+{{- if and (ne $service "autoscaler") (ne $namespace $.Release.Namespace) }}
+{{- /* Releases of one name in two namespaces may each scale a cluster in a third. */}}
+{{- $role = merge (dict "name" (printf "%s-%s" $role.name $.Release.Namespace) "namespace" $namespace) $role }}
+{{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "heliostat.metadata" $it | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- toYaml $role | nindent 2 }}
+rules:
+  {{- if eq $service "autoscaler" }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}-autoscaler]
+    verbs: [get, update]
+  # Kubernetes cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  {{- else if eq $service "instances" }}
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    resourceNames: [{{ quote $cluster }}]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To see that a machine is being added for a pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- else }}
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    resourceNames: [{{ quote $cluster }}]
+    verbs: ["ray:write"]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- toYaml $role | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-{{ $service }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
