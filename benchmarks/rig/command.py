@@ -21,15 +21,15 @@ def parser_for(
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    keys = [contender.key for contender in contenders]
-    parser.add_argument(
-        "--only",
-        nargs="+",
-        choices=keys,
-        default=keys,
-        metavar="NAME",
-        help=f"measure only these, of: {', '.join(keys)}",
-    )
+    if keys := [contender.key for contender in contenders]:
+        parser.add_argument(
+            "--only",
+            nargs="+",
+            choices=keys,
+            default=keys,
+            metavar="NAME",
+            help=f"measure only these, of: {', '.join(keys)}",
+        )
     parser.add_argument("--json", type=_new_file, metavar="FILE", help="also write the raw figures")
     return parser
 

@@ -1,0 +1,1 @@
+"""What the KubeRay sidecar costs on a large RayCluster."""
