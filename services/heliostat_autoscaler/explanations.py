@@ -88,6 +88,8 @@ def _instance_id(subject: str, view: FleetView, snapshot: Snapshot | None) -> st
 
 
 def _could_hold(node_type: NodeType, unmet: Unmet, demand: Demand) -> bool:
+    if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
+        return node_type.name in unmet.reason.message
     if unmet.kind is DemandKind.GANG:
         bundles = set(demand.gangs[unmet.position].bundles)
     else:

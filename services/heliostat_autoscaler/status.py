@@ -17,7 +17,7 @@ from heliostat.planner.account import describe_gang
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
-from heliostat_autoscaler.rounds import Rounds
+from heliostat_autoscaler.rounds import Decision, Rounds
 from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
 
 MAX_LISTED = 10
@@ -43,7 +43,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
         status.freshness = rounds.reading.header.freshness
         status.warnings.extend(f"ignored: {fault}" for fault in rounds.reading.faults[:MAX_LISTED])
     if snapshot is not None:
-        status.demand.extend(_pending(snapshot.demand))
+        status.demand.extend(_pending(snapshot.demand, rounds.decision))
         for name, used, units in usage(snapshot):
             status.usage[name].used, status.usage[name].total = used / UNIT, units / UNIT
     if (view := rounds.view) is not None:
@@ -115,13 +115,16 @@ def _node_types(
         )
 
 
-def _pending(demand: Demand) -> Iterator[autoscaler_pb2.PendingDemand]:
+def _pending(demand: Demand, decision: Decision | None) -> Iterator[autoscaler_pb2.PendingDemand]:
     counts: Counter[tuple[DemandKind, str]] = Counter()
     for kind, requests in ((DemandKind.REQUEST, demand.requests), (DemandKind.FLOOR, demand.floor)):
         for bundle, copies in requests:
             if not any(belongs_to_group(name) for name, _ in bundle.shape):
                 counts[kind, str(bundle)] += copies
     counts.update((DemandKind.GANG, describe_gang(gang)) for gang in demand.gangs if gang.bundles)
+    for unmet in decision.plan.unmet if decision else ():
+        if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
+            counts[unmet.kind, unmet.description] += unmet.copies
     for (kind, description), count in (+counts).most_common():
         yield autoscaler_pb2.PendingDemand(
             kind=write_kind(kind), description=description, count=count

@@ -71,6 +71,7 @@ def plan_data(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
         ],
         "removals": verdicts(plan.removals),
         "kept": verdicts(plan.kept),
+        "notes": list(map(_reason, plan.notes)),
         "unmet": [
             {
                 "kind": each.kind.name.lower(),

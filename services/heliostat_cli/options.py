@@ -47,7 +47,7 @@ ConfigFile = Annotated[
 ]
 PolicyFile = Annotated[
     Path | None,
-    typer.Option("--policy", metavar="FILE", help="A policy, in place of `provider.heliostat`."),
+    typer.Option("--policy", metavar="FILE", help="A policy, in place of the config's own."),
 ]
 TokenFile = Annotated[
     Path | None,

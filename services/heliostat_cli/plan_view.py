@@ -18,6 +18,8 @@ DEMAND_KINDS = {
     plan_pb2.DEMAND_KIND_REQUEST: "tasks and actors",
     plan_pb2.DEMAND_KIND_GANG: "placement groups",
     plan_pb2.DEMAND_KIND_FLOOR: "request_resources",
+    plan_pb2.DEMAND_KIND_SPARE: "spare capacity",
+    plan_pb2.DEMAND_KIND_REPLACEMENT: "work on a draining node",
 }
 
 
@@ -44,6 +46,14 @@ def plan_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     yield from _section(
         [">Unmet", "Demand", "Reason", ""], [[f"{n:,}", *k] for k, n in waiting.items()]
     )
+    yield from notes(plan)
+
+
+def notes(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
+    if plan.notes:
+        yield ""
+    for note in plan.notes[:MAX_ROWS]:
+        yield line(("Note: ", "yellow"), note.message)
 
 
 def notices(
@@ -52,6 +62,8 @@ def notices(
     for backoff in backoffs:
         wait_s = seconds(backoff.retry_time) - time.time()
         retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
+        if wait_s > 0 and backoff.last_resort:
+            retry += ", or at once for work that no other type fits"
         yield line(("Failed: ", "red"), f"{backoff.node_type}: {backoff.message}{retry}")
     for warning in warnings:
         yield line(("Warning: ", "yellow"), warning)

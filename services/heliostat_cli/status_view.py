@@ -11,7 +11,7 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.reason import duration
 from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
-from heliostat_cli.plan_view import DEMAND_KINDS, notices
+from heliostat_cli.plan_view import DEMAND_KINDS, notes, notices
 from heliostat_cli.reports import line, table
 
 MAX_ROWS = 12
@@ -48,12 +48,18 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
     if status.usage:
         yield ""
         yield line("In use: ", ", ".join(_usage(status)))
+    if totals := [each for each in status.plan.kept_totals if each.price_per_hour]:
+        kept = (f"{x.hosts:,} {x.code} at {x.price_per_hour:,.2f}" for x in totals)
+        yield line(
+            "Kept, an hour" + " (estimated)" * status.plan.prices_estimated, ": ", ", ".join(kept)
+        )
     if status.demand:
         yield ""
         yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
     if status.waiting:
         yield ""
         yield table([">Hosts", "Of type", ">For", "Wait because"], map(_waiting, status.waiting))
+    yield from notes(status.plan)
     if status.backoffs or status.warnings:
         yield ""
     yield from notices(status.backoffs, status.warnings)

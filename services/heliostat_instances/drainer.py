@@ -10,7 +10,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.errors import HeliostatError
 from heliostat.lifecycle.drains import drain_answered, drains_due
-from heliostat.model.fleet import Instance, InstanceState
+from heliostat.model.fleet import Drain, Instance, InstanceState
 from heliostat.observability import tracing
 from heliostat.rpc.peer import Peer
 from heliostat_instances.registry import Registry
@@ -62,8 +62,10 @@ class Drainer:
         """Return why the node stays, or None if it has agreed to leave."""
         request = ray_pb.DrainNodeRequest(
             node_id=bytes.fromhex(instance.node_id),
-            # With this reason, and no other, the node itself refuses if it holds work.
-            reason=ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION,
+            # With the first reason, and no other, the node itself refuses if it holds work.
+            reason=ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION
+            if instance.drain is Drain.IDLE
+            else ray_pb.DRAIN_NODE_REASON_PREEMPTION,
             reason_message=f"Heliostat: {instance.reason.message}",
         )
         try:

@@ -1,7 +1,8 @@
 """The SQLite journal. The provider is the truth, so losing this costs only history and timers."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import structlog
 from google.protobuf.message import DecodeError
@@ -10,7 +11,14 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError
 from heliostat.lifecycle.step import Step
 from heliostat.model.fleet import Fleet
-from heliostat.wire.fleet import read_backoff, read_instance, write_backoff, write_instance
+from heliostat.wire.fleet import (
+    read_backoff,
+    read_instance,
+    read_shortfall,
+    write_backoff,
+    write_instance,
+    write_shortfall,
+)
 
 log = structlog.get_logger()
 
@@ -26,7 +34,10 @@ MIGRATIONS = (
         serial INTEGER PRIMARY KEY, request_id TEXT NOT NULL, digest BLOB NOT NULL
     )
     """,
+    "CREATE TABLE shortfalls (node_type TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID",
 )
+
+RecordT = TypeVar("RecordT")
 
 
 class Journal:
@@ -36,18 +47,23 @@ class Journal:
         self._in_step = True
 
     def load(self) -> Fleet:
-        instances, backoffs = {}, {}
-        rows = "SELECT id, body, 1 FROM instances UNION ALL SELECT node_type, body, 0 FROM backoffs"
-        for key, body, is_instance in self._database.execute(rows):
+        return Fleet(
+            self._load("instances", lambda b: read_instance(instances_pb2.Instance.FromString(b))),
+            self._load("backoffs", lambda b: read_backoff(instances_pb2.Backoff.FromString(b))),
+            self._load(
+                "shortfalls", lambda b: read_shortfall(instances_pb2.Shortfall.FromString(b))
+            ),
+        )
+
+    def _load(self, table: str, read: Callable[[bytes], RecordT]) -> dict[str, RecordT]:
+        records = {}
+        for key, body in self._database.execute(f"SELECT * FROM {table}"):
             try:
-                if is_instance:
-                    instances[key] = read_instance(instances_pb2.Instance.FromString(body))
-                else:
-                    backoffs[key] = read_backoff(instances_pb2.Backoff.FromString(body))
+                records[key] = read(body)
             except (DecodeError, InvalidInputError, TypeError, ValueError) as error:
                 log.warning("journal_record_skipped", key=key, error=str(error))
                 self._in_step = False
-        return Fleet(instances, backoffs)
+        return records
 
     def load_plans(self) -> dict[str, bytes]:
         """The digest of each recent plan by its request id, oldest first."""
@@ -69,11 +85,13 @@ class Journal:
                 "INSERT INTO instances VALUES (?, ?)",
                 [(each.id, write_instance(each).SerializeToString()) for each in current],
             )
-            run("DELETE FROM backoffs")
-            run_many(
-                "INSERT INTO backoffs VALUES (?, ?)",
-                [(k, write_backoff(v).SerializeToString()) for k, v in step.fleet.backoffs.items()],
-            )
+            for table, messages in (
+                ("backoffs", map(write_backoff, step.fleet.backoffs.values())),
+                ("shortfalls", map(write_shortfall, step.fleet.shortfalls.values())),
+            ):
+                run(f"DELETE FROM {table}")
+                rows = [(each.node_type, each.SerializeToString()) for each in messages]
+                run_many(f"INSERT INTO {table} VALUES (?, ?)", rows)
             run_many("INSERT INTO plans VALUES (NULL, ?, ?)", plans.items())
             run(
                 "DELETE FROM plans WHERE serial <= (SELECT max(serial) FROM plans) - ?",

@@ -14,12 +14,13 @@ from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.client.events import EventSink
 from heliostat.config.result import Config
 from heliostat.lifecycle.step import Move, Step
-from heliostat.model.fleet import InstanceState
+from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.reason import Code
 from heliostat.observability.troubles import Troubles
 from heliostat.signals import Version
-from heliostat.wire.fleet import write_backoff, write_instance, write_state
+from heliostat.wire.fleet import write_backoff, write_instance, write_shortfall, write_state
 from heliostat.wire.spec import write_spec
+from heliostat.wire.times import timestamp
 from heliostat_instances.journal import REMEMBERED_PLANS, Journal
 
 log = structlog.get_logger()
@@ -29,6 +30,10 @@ REMEMBERED_LOSSES = 10
 
 _LOSSES = (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
 _WORRYING = (*_LOSSES, Code.LAUNCH_FAILED, Code.NODE_MISSING)
+
+
+def _lessons(fleet: Fleet) -> object:
+    return fleet.backoffs, fleet.shortfalls
 
 
 class Registry:
@@ -90,7 +95,7 @@ class Registry:
 
     def commit(self, step: Step, plans: Mapping[str, bytes] | None = None) -> None:
         """Make `step` current. It must have been worked out from the current fleet."""
-        if not step.moves and not plans and step.fleet.backoffs == self.fleet.backoffs:
+        if not step.moves and not plans and _lessons(step.fleet) == _lessons(self.fleet):
             return
         try:
             self._journal.write(step, plans or {})
@@ -120,6 +125,8 @@ class Registry:
             totals=self._totals,
             problem=self.read_problem or "",
             recent_losses=self._losses,
+            shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
+            removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
         )
 
     def _announce(self, move: Move) -> None:

@@ -72,7 +72,7 @@ def test_partly_refused_launch_keeps_what_was_granted_and_rests_the_type():
         world.admit({"gpu": 1})
 
 
-def test_retries_get_further_apart_until_a_later_launch_joins():
+def test_retries_get_further_apart_until_a_later_node_has_lived_a_minute():
     world, waits = World(), []
     for _ in range(8):
         world.admit({"gpu": 1})
@@ -84,6 +84,8 @@ def test_retries_get_further_apart_until_a_later_launch_joins():
     world.machine("m1", "gpu")
     world.nodes = [node("m1", GPU)]
     world.reconcile()
+    assert list(world.fleet.backoffs) == ["gpu"]
+    world.reconcile(after_s=60)
     assert world.fleet.backoffs == {}
 
 

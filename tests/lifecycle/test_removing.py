@@ -162,7 +162,7 @@ def test_unsafe_removals_are_refused_whoever_asks():
         (["booting"], RefusedError, "no node that could be drained"),
         (["last"], RefusedError, "below its minimum of 1"),
         (["a"], RefusedError, "leaves out b"),
-        (["idle1", "idle2"], RefusedError, "max_concurrent_drains is 1"),
+        (["idle1", "idle2"], RefusedError, "allow 1 more"),
         (["nobody"], NotFoundError, "no instance 'nobody'"),
     ]:
         with pytest.raises(error, match=message):

@@ -193,5 +193,5 @@ def test_idle_node_is_not_traded_for_one_of_its_own_type():
     assert (launched(plan), list(removed(plan)), kept(plan)) == (
         {"gpu": 1},
         ["go"],
-        {"keep": "DEMAND"},
+        {"keep": "WAITING_FOR_GANG"},
     )

@@ -46,6 +46,4 @@ class FleetFeed:
 
 
 def _read(message: instances_pb2.Fleet) -> FleetView:
-    return FleetView(
-        message, read_spec(message.spec), read_fleet(message.instances, message.backoffs)
-    )
+    return FleetView(message, read_spec(message.spec), read_fleet(message))

@@ -7,9 +7,11 @@ from pydantic import ConfigDict, Field
 
 from heliostat.config.document import Document, did_you_mean
 from heliostat.config.fields import Count, Name, Price, Seconds, Section
+from heliostat.config.spare import SpareEntry
 from heliostat.model.spec import ClusterSpec, Policy
 
 _DEFAULTS = Policy()
+_Positive = Annotated[Seconds, Field(gt=0)]
 
 
 class PolicyFile(Section):
@@ -18,13 +20,23 @@ class PolicyFile(Section):
     model_config = ConfigDict(extra="forbid")
 
     prices: dict[Name, Price] = Field(default_factory=dict)
-    start_timeout_s: Annotated[Seconds, Field(gt=0)] = _DEFAULTS.start_timeout_s
+    start_timeout_s: _Positive = _DEFAULTS.start_timeout_s
     node_grace_s: Seconds = _DEFAULTS.node_grace_s
     load_lag_s: Seconds = _DEFAULTS.load_lag_s
     max_concurrent_drains: Count | None = _DEFAULTS.max_concurrent_drains
-    fit_patience_s: Annotated[Seconds, Field(gt=0)] = _DEFAULTS.fit_patience_s
+    fit_patience_s: _Positive = _DEFAULTS.fit_patience_s
     strict_priority: bool = _DEFAULTS.strict_priority
     max_price_per_hour: Price | None = _DEFAULTS.max_price_per_hour
+    capacity_deadline_s: _Positive = _DEFAULTS.capacity_deadline_s
+    provisioning_deadline_s: _Positive = _DEFAULTS.provisioning_deadline_s
+    capacity_retry_s: _Positive = _DEFAULTS.capacity_retry_s
+    unneeded_launch_grace_s: Seconds = _DEFAULTS.unneeded_launch_grace_s
+    gang_deadline_s: _Positive | None = _DEFAULTS.gang_deadline_s
+    replace_preempted: bool = _DEFAULTS.replace_preempted
+    not_ready_grace_s: _Positive = _DEFAULTS.not_ready_grace_s
+    over_maximum_deadline_s: Seconds | None = _DEFAULTS.over_maximum_deadline_s
+    max_removals_per_minute: Count | None = _DEFAULTS.max_removals_per_minute
+    spare: Annotated[list[SpareEntry], Field(max_length=100)] = Field(default_factory=list)
 
 
 def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, list[str]]:
@@ -36,7 +48,8 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
     }
     warnings = [
         f"{document.place('prices', name)} is not a node type{did_you_mean(name, node_types)}"
-        for name in sorted(file.prices.keys() - node_types.keys())
+        for name in sorted(file.prices.keys() - node_types.keys() - set(spec.set_aside))
     ]
-    policy = Policy(**file.model_dump(exclude={"prices"}))
+    spare = tuple(entry.spare(document.part("spare", n)) for n, entry in enumerate(file.spare))
+    policy = Policy(**file.model_dump(exclude={"prices", "spare"}), spare=spare)
     return replace(spec, node_types=node_types, policy=policy), warnings

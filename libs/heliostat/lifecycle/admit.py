@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.step import Draft, Step
 from heliostat.model.fleet import (
-    BEING_DRAINED,
     SERVING,
     STAND_IN_PREFIX,
     STAYING,
@@ -57,12 +56,18 @@ def admit(
         nodes = _trusted(snapshot, order).nodes_by_instance()
         for instance_id, reason in dict(order.removals).items():
             instance = _removable(draft, spec, instance_id)
-            _remove(draft, instance, nodes.get(instance_id), reason, order)
+            _remove(draft, spec, instance, nodes.get(instance_id), reason, order)
     _launch(draft, spec, order)
-    step = draft.finish()
-    removed = [move.before for move in step.moves if move.before is not None]
-    _check_removals(step.fleet, spec, removed)
-    return step
+    removed = [move.before for move in draft.moves if move.before is not None]
+    drained = {each.replica for each in removed if each.state is InstanceState.RUNNING}
+    if len(drained) > (allowed := max(fleet.drains_allowed(spec.policy, now_s), 0)):
+        raise RefusedError(
+            f"the plan would drain {counted(len(drained), 'replica')}, and max_concurrent_drains "
+            f"and max_removals_per_minute allow {allowed} more"
+        )
+    draft.removal_times_s += [now_s] * len(drained)
+    _check_removals(draft.fleet(), spec, removed)
+    return draft.finish()
 
 
 def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
@@ -89,7 +94,12 @@ def _removable(draft: Draft, spec: ClusterSpec, instance_id: str) -> Instance:
 
 
 def _remove(
-    draft: Draft, instance: Instance, node: Node | None, reason: Reason, order: Order
+    draft: Draft,
+    spec: ClusterSpec,
+    instance: Instance,
+    node: Node | None,
+    reason: Reason,
+    order: Order,
 ) -> None:
     if instance.is_head or (node is not None and node.is_head):
         raise RefusedError(f"{instance.id} is the head, which is never removed")
@@ -97,6 +107,11 @@ def _remove(
         return
     if instance.can_be_cancelled and node is None:
         state = InstanceState.DELETING
+        if draft.now_s >= instance.stall_time_s(spec.policy):
+            waited = duration(draft.now_s - (instance.hindrance_time_s or draft.now_s))
+            cause = instance.provider_detail or "the provider gives no cause"
+            message = f"withdrawn after {waited}: {cause}"
+            draft.back_off(instance, message, spec.policy.capacity_retry_s)
     elif instance.state is not InstanceState.RUNNING or node is None:
         raise RefusedError(
             f"{instance.id} is {instance.state.name}: Ray may be running on it, but it has no "
@@ -126,14 +141,6 @@ def _check_removals(fleet: Fleet, spec: ClusterSpec, removed: list[Instance]) ->
     for name in sorted({instance.node_type for instance in removed} & spec.node_types.keys()):
         if serving[name] < (least := spec.node_types[name].min_workers):
             raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
-    budget = spec.policy.max_concurrent_drains
-    if budget is not None and any(each.state is InstanceState.RUNNING for each in removed):
-        draining = {instance.replica for instance in workers if instance.state in BEING_DRAINED}
-        if len(draining) > budget:
-            raise RefusedError(
-                f"the plan would have {counted(len(draining), 'replica')} draining at once, "
-                f"and max_concurrent_drains is {budget}"
-            )
 
 
 def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
@@ -194,7 +201,7 @@ def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counte
             f"maximum of {spec.max_workers}"
         )
     backoff = draft.backoffs.get(name)
-    if backoff is not None and draft.now_s < backoff.retry_time_s:
+    if backoff is not None and draft.is_resting(name) and not backoff.last_resort:
         raise RefusedError(
             f"{name} is not launched for another {duration(backoff.retry_time_s - draft.now_s)}: "
             f"{backoff.message}"

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from heliostat.lifecycle.step import Draft
-from heliostat.model.fleet import STAND_IN_PREFIX, STAYING, Instance, InstanceState
+from heliostat.model.fleet import BEING_DRAINED, STAND_IN_PREFIX, STAYING, Instance, InstanceState
 from heliostat.model.provider import Hindrance, Observation, Phase
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 
 # The order in which launches get a share of what the provider still owes.
 _CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
+_LEAVING = BEING_DRAINED | {InstanceState.STOPPED}
+_LEFT = (InstanceState.DELETING, InstanceState.GONE)
 # Until then, a refusal that the provider shows may be its answer to an earlier launch.
 REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
@@ -23,6 +25,12 @@ def settle_launches(
         machine.node_type
         for machine in observation.instances
         if machine.phase is not Phase.DELETING and not machine.is_head
+    )
+    # The provider would replace these, but it was our decision that they should go.
+    released = Counter(
+        after.node_type
+        for before, after in draft.moves
+        if before and before.state in _LEAVING and after.state in _LEFT
     )
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
     for instance in draft.instances.values():
@@ -37,7 +45,12 @@ def settle_launches(
             _covered(draft, spec, observation, launch)
         for launch in waiting[owed:]:
             _uncovered(draft, launch, refusals.get(name))
-        _adopt(draft, spec, name, owed - len(waiting))
+        unclaimed = owed - len(waiting)
+        if draft.is_resting(name):
+            # The target is then lowered, so that the provider stops replacing what keeps failing.
+            spared = target - observation.minimums.get(name, 0) * spec.hosts_per_replica(name)
+            unclaimed -= spared
+        _adopt(draft, spec, name, unclaimed - released[name])
     counted = [each for each in draft.instances.values() if each.state in STAYING]
     possible = {launch.id for launch in queued_within_limits(counted, spec)}
     for launch in counted:

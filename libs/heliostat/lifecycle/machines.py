@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from heliostat.lifecycle.step import FIRST_BACKOFF_S, MAX_BACKOFF_S, Draft
-from heliostat.model.fleet import Instance, InstanceState
-from heliostat.model.provider import Hindrance, Observation, ObservedInstance, Phase
+from heliostat.model.fleet import AWAITING_A_HOST, BEING_DRAINED, STAYING, Instance, InstanceState
+from heliostat.model.provider import Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason
 
 _AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
-# One wait for a host, however often the provider's account of it changes.
-_FROM_THE_START = (Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING)
 
 
 def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[str, str]) -> None:
@@ -32,11 +30,9 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
 
 def _gone(draft: Draft, instance: Instance) -> None:
     reason = instance.reason
-    if instance.state is InstanceState.STARTING and instance.decision_id:
-        reason = Reason(Code.LAUNCH_FAILED, "the machine disappeared before its node joined")
-        draft.back_off(instance, reason.message)
-    elif instance.state not in (InstanceState.DELETING, InstanceState.STOPPED):
+    if instance.state in STAYING:
         reason = Reason(Code.DELETED_BY_OTHERS, "the provider no longer has it")
+        reason = draft.ended(instance, reason)
     draft.move(instance, InstanceState.GONE, reason)
 
 
@@ -72,6 +68,12 @@ def _follow(
     deleting = instance.state is InstanceState.DELETING
     if machine.phase is Phase.DELETING and not deleting:
         reason = Reason(Code.DELETED_BY_OTHERS, "the provider is deleting it")
+        if instance.state in BEING_DRAINED or instance.state is InstanceState.STOPPED:
+            reason = reason if machine.revocable and instance.leaves_slowly else instance.reason
+        elif not machine.revocable:
+            # KubeRay's operator may delete a pod that has crashed before we have seen the crash.
+            detail = f": {machine.detail}" if machine.detail else ""
+            reason = draft.ended(instance, reason._replace(message=reason.message + detail))
         instance = draft.move(instance, InstanceState.DELETING, reason)
     elif machine.phase is Phase.UP and deleting and instance.waiting_for_host:
         reason = Reason(Code.ALLOCATED, "it started before its launch could be cancelled")
@@ -95,9 +97,8 @@ def _follow(
 
 
 def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float) -> float | None:
-    if machine.hindrance is Hindrance.NONE:
-        return None
-    if machine.hindrance in _FROM_THE_START:
+    # It is one wait for a host, however often the provider's account of it changes.
+    if machine.hindrance in AWAITING_A_HOST:
         return instance.allocate_time_s
     return instance.hindrance_time_s if machine.hindrance is instance.hindrance else now_s
 
@@ -106,11 +107,8 @@ def _exited(draft: Draft, instance: Instance, machine: ObservedInstance) -> Inst
     if instance.state is InstanceState.STOPPED:
         return draft.update(instance, keep_until_s=None)
     detail = f": {machine.detail}" if machine.detail else ""
-    if instance.state in (InstanceState.DRAIN_REQUESTED, InstanceState.DRAINING):
+    if instance.state in BEING_DRAINED:
         reason = instance.reason
-    elif instance.state is InstanceState.STARTING and instance.decision_id:
-        reason = Reason(Code.LAUNCH_FAILED, f"Ray exited before its node joined{detail}")
-        draft.back_off(instance, reason.message)
     else:
-        reason = Reason(Code.NODE_DEAD, f"Ray has exited{detail}")
+        reason = draft.ended(instance, Reason(Code.NODE_DEAD, f"Ray has exited{detail}"))
     return draft.move(instance, InstanceState.STOPPED, reason)

@@ -1,7 +1,15 @@
 """Follow Ray's list of nodes, and release machines whose nodes are seen to be dead."""
 
-from heliostat.lifecycle.step import Draft
-from heliostat.model.fleet import BEING_DRAINED, Instance, InstanceState
+from heliostat.lifecycle.sizes import note_size
+from heliostat.lifecycle.step import TRIAL_S, Draft
+from heliostat.model.fleet import (
+    AWAITING_A_HOST,
+    BEING_DRAINED,
+    Backoff,
+    Drain,
+    Instance,
+    InstanceState,
+)
 from heliostat.model.provider import Capabilities, Observation, Phase
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
@@ -37,11 +45,14 @@ def follow_nodes(
 def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float) -> None:
     same_node = instance.node_id == node.id
     backoff = draft.backoffs.get(instance.node_type)
-    if backoff and instance.join_time_s is None and instance.create_time_s > backoff.fail_time_s:
+    if backoff and _has_proved_itself(instance, backoff, draft.now_s):
         del draft.backoffs[instance.node_type]
+    if instance.resources and node.total:
+        note_size(draft, instance, node)
     facts: dict[str, object] = {
         "node_id": node.id,
-        "resources": {},
+        # A node can be listed a moment before its resources are.
+        "resources": {} if node.total else instance.resources,
         "labels": {},
         "ip": instance.ip or node.ip,
         "is_head": instance.is_head or node.is_head,
@@ -50,8 +61,11 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
     state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "its node is alive")
     if node.status is NodeStatus.DRAINING:
         state, reason = InstanceState.DRAINING, instance.reason
+        if instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT:
+            return
         if instance.state not in BEING_DRAINED:
             reason = Reason(Code.DRAINED_BY_OTHERS, "Ray is draining its node")
+            facts["drain"] = Drain.GRACEFUL
     elif instance.state in BEING_DRAINED and same_node:
         awaited = instance.state is InstanceState.DRAIN_REQUESTED
         if awaited or seen_s < instance.state_time_s + DRAIN_SHOWS_WITHIN_S:
@@ -63,16 +77,20 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
         draft.move(instance, state, reason, **facts)
 
 
+def _has_proved_itself(instance: Instance, backoff: Backoff, now_s: float) -> bool:
+    if backoff.last_resort and instance.join_time_s is None:
+        return instance.create_time_s > backoff.fail_time_s
+    joined_s = now_s if instance.join_time_s is None else instance.join_time_s
+    return instance.create_time_s > backoff.fail_time_s and now_s >= joined_s + TRIAL_S
+
+
 def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
     if instance.state in BEING_DRAINED:
         draft.move(instance, InstanceState.STOPPED, instance.reason)
     elif instance.state not in (InstanceState.STOPPED, InstanceState.DELETING):
         # Nobody asked it to stop, so something may be about to start Ray on it again.
         keep_until_s = draft.now_s + spec.policy.node_grace_s
-        reason = Reason(Code.NODE_DEAD, "Ray lists its node as dead")
-        if instance.state is InstanceState.STARTING and instance.decision_id:
-            reason = Reason(Code.LAUNCH_FAILED, "its node died as soon as it had joined")
-            draft.back_off(instance, reason.message)
+        reason = draft.ended(instance, Reason(Code.NODE_DEAD, "Ray lists its node as dead"))
         draft.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
 
 
@@ -83,13 +101,20 @@ def _without_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
         draft.move(instance, InstanceState.MISSING, reason)
     elif instance.state is InstanceState.MISSING and waited_s > spec.policy.node_grace_s:
         _lose(draft, instance, f"Ray has not listed its node for {duration(waited_s)}")
-    elif instance.state is InstanceState.STARTING and waited_s > spec.policy.start_timeout_s:
+    elif instance.state is InstanceState.STARTING and _is_overdue(draft, spec, instance):
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
         if instance.decision_id:
             draft.back_off(instance, message)
             draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
         else:
             _lose(draft, instance, message)
+
+
+def _is_overdue(draft: Draft, spec: ClusterSpec, instance: Instance) -> bool:
+    """Time in a queue for a host does not count, or the instance would lose its place."""
+    since_s = max(instance.state_time_s, instance.hindrance_time_s or 0)
+    is_queued = instance.hindrance in AWAITING_A_HOST
+    return not is_queued and draft.now_s - since_s > spec.policy.start_timeout_s
 
 
 def _lose(draft: Draft, instance: Instance, cause: str) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from heliostat.lifecycle.launches import settle_launches
 from heliostat.lifecycle.machines import follow_machines
 from heliostat.lifecycle.nodes import follow_nodes
+from heliostat.lifecycle.retirement import retire
+from heliostat.lifecycle.sizes import forget_redeclared
 from heliostat.lifecycle.step import Draft, Step
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.provider import Capabilities, Observation
@@ -31,6 +33,9 @@ def observe(
     settle_launches(draft, spec, observation, refusals)
     if snapshot is not None and not snapshot.stale:
         follow_nodes(draft, spec, capabilities, observation, snapshot)
+        if capabilities.remove:
+            retire(draft, spec)
+    forget_redeclared(draft, spec)
     for name, backoff in list(draft.backoffs.items()):
         if name not in spec.node_types or now_s > backoff.retry_time_s + FORGET_BACKOFF_S:
             del draft.backoffs[name]

@@ -2,7 +2,8 @@
 
 Rules for changing it:
 - A machine on which Ray may be running reaches DELETING only through STOPPED, unless it is the
-  provider that reports the deletion. That is what keeps work safe.
+  provider that reports the deletion. That is what keeps work safe. The one exception is an
+  eviction, for which the operator has to set a deadline.
 - Any state can be left for GONE, because the provider is the truth.
 - `docs/architecture.md` repeats the table, and a test holds the two together.
 """
@@ -51,7 +52,7 @@ MOVES: Mapping[S, Mapping[S, str]] = {
         **_NODE_ENDS,
         **_NODE_VANISHES,
         **_BY_PROVIDER,
-        S.DRAIN_REQUESTED: "a plan removes it",
+        S.DRAIN_REQUESTED: "a plan removes it, it stays not ready, or it is evicted",
         S.DRAINING: "someone else drains its node",
     },
     S.MISSING: {
@@ -72,6 +73,7 @@ MOVES: Mapping[S, Mapping[S, str]] = {
         **_NODE_ENDS,
         **_NODE_VANISHES,
         **_BY_PROVIDER,
+        S.DELETING: "the provider reports that it is being deleted, or its eviction falls due",
         S.RUNNING: "its node goes on taking work, or Ray is started on it again",
     },
     S.STOPPED: {

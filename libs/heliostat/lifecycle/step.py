@@ -4,11 +4,22 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from heliostat.lifecycle.states import FIRST, MOVES
-from heliostat.model.fleet import SERVING, Backoff, Fleet, Instance, InstanceState
-from heliostat.model.reason import Reason
+from heliostat.model.fleet import (
+    REMOVAL_WINDOW_S,
+    SERVING,
+    Backoff,
+    Drain,
+    Fleet,
+    Instance,
+    InstanceState,
+)
+from heliostat.model.reason import Code, Reason
 
 FIRST_BACKOFF_S = 5.0
 MAX_BACKOFF_S = 300.0
+MAX_CAPACITY_DOUBLINGS = 3
+# A node that has lived this long shows that its type works.
+TRIAL_S = 60.0
 
 
 class Move(NamedTuple):
@@ -38,6 +49,8 @@ class Draft:
     def __init__(self, fleet: Fleet, now_s: float) -> None:
         self.instances = dict(fleet.instances)
         self.backoffs = dict(fleet.backoffs)
+        self.shortfalls = dict(fleet.shortfalls)
+        self.removal_times_s = [t for t in fleet.removal_times_s if now_s < t + REMOVAL_WINDOW_S]
         self.now_s = now_s
         self._moves: list[Move] = []
 
@@ -52,6 +65,8 @@ class Draft:
         if state not in MOVES[instance.state]:
             raise ValueError(f"{instance.id} cannot go from {instance.state.name} to {state.name}")
         changes = {"keep_until_s": None} | changes
+        if state is InstanceState.RUNNING:
+            changes["drain"] = Drain.IDLE
         moved = replace(instance, state=state, reason=reason, state_time_s=self.now_s, **changes)
         return self._record(instance, moved)
 
@@ -61,14 +76,46 @@ class Draft:
             return instance
         return self._record(instance, replace(instance, **changes))
 
-    def back_off(self, failed: Instance, message: str) -> None:
-        """Note a failed launch. Hosts that were asked for before the last failure share it."""
+    def ended(self, instance: Instance, reason: Reason) -> Reason:
+        """Note an end that nobody asked for, and return the reason to record for it."""
+        if not self._is_on_trial(instance):
+            return reason
+        has_joined = instance.join_time_s is not None
+        when = "within a minute of joining" if has_joined else "before its node had joined"
+        message = f"it ended {when}: {reason.message}"
+        self.back_off(instance, message)
+        return reason if has_joined else Reason(Code.LAUNCH_FAILED, message)
+
+    def _is_on_trial(self, instance: Instance) -> bool:
+        """It is so new that its end would tell against its node type.
+
+        One that we did not launch counts only while its type is failing: it is then the
+        provider's own replacement for one that failed.
+        """
+        if instance.is_head or not (instance.decision_id or instance.node_type in self.backoffs):
+            return False
+        if instance.state is InstanceState.RUNNING and instance.join_time_s is not None:
+            return self.now_s < instance.join_time_s + TRIAL_S
+        return instance.state is InstanceState.STARTING
+
+    def is_resting(self, node_type: str) -> bool:
+        backoff = self.backoffs.get(node_type)
+        return backoff is not None and self.now_s < backoff.retry_time_s
+
+    def back_off(self, failed: Instance, message: str, capacity_retry_s: float = 0) -> None:
+        """Note a failed launch. Hosts that were asked for before the last failure share it.
+
+        With `capacity_retry_s` it only waited too long. Trying again costs another such wait.
+        """
         last = self.backoffs.get(failed.node_type)
-        if last is not None and failed.create_time_s <= last.fail_time_s:
+        is_shared = last is not None and failed.create_time_s <= last.fail_time_s
+        if last is not None and is_shared and self.is_resting(failed.node_type):
             self.backoffs[failed.node_type] = replace(last, hosts=last.hosts + 1, message=message)
             return
         attempts = last.attempts + 1 if last else 1
         wait_s = min(FIRST_BACKOFF_S * 2 ** min(attempts - 1, 16), MAX_BACKOFF_S)
+        if capacity_retry_s:
+            wait_s = capacity_retry_s * 2 ** min(attempts - 1, MAX_CAPACITY_DOUBLINGS)
         self.backoffs[failed.node_type] = Backoff(
             node_type=failed.node_type,
             attempts=attempts,
@@ -77,10 +124,18 @@ class Draft:
             request_time_s=failed.create_time_s,
             fail_time_s=self.now_s,
             retry_time_s=self.now_s + wait_s,
+            last_resort=bool(capacity_retry_s),
         )
 
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return tuple(self._moves)
+
+    def fleet(self) -> Fleet:
+        return Fleet(self.instances, self.backoffs, self.shortfalls, tuple(self.removal_times_s))
+
     def finish(self) -> Step:
-        return Step(Fleet(self.instances, self.backoffs), tuple(self._moves))
+        return Step(self.fleet(), self.moves)
 
     def _record(self, before: Instance | None, after: Instance) -> Instance:
         if before is not None and before.id != after.id:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from heliostat.lifecycle.launches import queued_within_limits
-from heliostat.model.fleet import Fleet, InstanceState
+from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
 from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -33,11 +33,10 @@ def change_needed(
                 remaining.append(instance)
             else:
                 remove[instance.node_type].append(instance.id)
-        elif instance.id in revocable and instance.replica in (in_use or ()):
+        elif instance.id in revocable and _is_ours(instance) and instance.replica in (in_use or ()):
             # A node came up on it while the provider was slow to act.
-            if instance.reason.code != Code.DELETED_BY_OTHERS:
-                keep[instance.node_type].append(instance.id)
-                remaining.append(instance)
+            keep[instance.node_type].append(instance.id)
+            remaining.append(instance)
     # A launch that takes the place of a node that is still draining waits until that one has gone.
     hosts = Counter(launch.node_type for launch in queued_within_limits(remaining, spec))
     hosts.update(
@@ -55,9 +54,18 @@ def change_needed(
     return Change(observation.revision, groups) if groups else None
 
 
+def _is_ours(deleted: Instance) -> bool:
+    return deleted.reason.code != Code.DELETED_BY_OTHERS
+
+
 def _replicas_in_use(fleet: Fleet, snapshot: Snapshot | None) -> set[tuple[str, str]] | None:
     """Those with a live node on any host, since deleting one host takes the others along."""
     if snapshot is None or snapshot.stale:
         return None
-    live = (node.instance_id for node in snapshot.nodes if node.status is not NodeStatus.DEAD)
-    return {fleet.instances[each].replica for each in live if each in fleet.instances}
+    return {
+        instance.replica
+        for node in snapshot.nodes
+        if node.status is not NodeStatus.DEAD
+        and (instance := fleet.instances.get(node.instance_id))
+        if not (instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT)
+    }

@@ -1,5 +1,6 @@
 """The instances of one cluster, as the instances service records them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -7,8 +8,10 @@ from enum import IntEnum
 from heliostat.model.provider import Hindrance
 from heliostat.model.reason import Reason
 from heliostat.model.resources import Resources
+from heliostat.model.spec import Policy
 
 STAND_IN_PREFIX = "launch-"
+REMOVAL_WINDOW_S = 60.0
 
 
 class InstanceState(IntEnum):
@@ -26,6 +29,20 @@ class InstanceState(IntEnum):
     DELETING = 10
     GONE = 11
 
+
+class Drain(IntEnum):
+    """How a node is asked to leave. The numbers are those of the API."""
+
+    IDLE = 0
+    """It refuses if it holds work."""
+    GRACEFUL = 1
+    """It takes no new work, and leaves when its work has ended. That cannot be taken back."""
+    EVICT = 2
+    """The same, but its machine is deleted after `node_grace_s`, with whatever still runs."""
+
+
+AWAITING_A_HOST = frozenset({Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING})
+"""It has a place in someone's queue, which deleting it would give up."""
 
 ON_THE_WAY = frozenset(
     {InstanceState.QUEUED, InstanceState.REQUESTED, InstanceState.STARTING, InstanceState.MISSING}
@@ -64,6 +81,8 @@ class Instance:
     provider_detail: str = ""
     hindrance: Hindrance = Hindrance.NONE
     hindrance_time_s: float | None = None
+    drain: Drain = Drain.IDLE
+    surplus_time_s: float | None = None
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
 
@@ -83,6 +102,24 @@ class Instance:
         """Equal for the hosts that come and go together."""
         return self.node_type, self.replica_id or self.id
 
+    @property
+    def leaves_slowly(self) -> bool:
+        """Its node is draining with work on it, for as long as that takes."""
+        return self.state in BEING_DRAINED and self.drain is Drain.GRACEFUL
+
+    def stall_time_s(self, policy: Policy) -> float:
+        """When to stop counting on a host that is on its way, if nothing changes."""
+        if self.state not in (InstanceState.REQUESTED, InstanceState.STARTING):
+            return math.inf
+        if self.hindrance in (Hindrance.NONE, Hindrance.NOT_READY) or self.hindrance_time_s is None:
+            return math.inf
+        if self.hindrance is Hindrance.CRASH_LOOP:
+            return self.hindrance_time_s
+        if self.hindrance is Hindrance.PROVISIONING:
+            patience_s = max(policy.provisioning_deadline_s, policy.capacity_deadline_s)
+            return self.hindrance_time_s + patience_s
+        return self.hindrance_time_s + policy.capacity_deadline_s
+
     def is_held(self, now_s: float) -> bool:
         return self.keep_until_s is not None and now_s < self.keep_until_s
 
@@ -96,6 +133,22 @@ class Backoff:
     request_time_s: float
     fail_time_s: float
     retry_time_s: float
+    last_resort: bool = False
+    """Its hosts only waited too long, so it may still be launched for what nothing else fits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A node type whose latest node came up with less than it declares."""
+
+    node_type: str
+    declared: Resources
+    observed: Resources
+    """Of the resources that fell short, and likewise `declared`."""
+    attempts: int
+    seen_time_s: float
+    retry_time_s: float
+    """Until then, plans take the type to have what was observed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,3 +156,17 @@ class Fleet:
     instances: Mapping[str, Instance] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     """By node type. An entry outlasts its retry time, until a launch of that type succeeds."""
+    shortfalls: Mapping[str, Shortfall] = field(default_factory=dict)
+    removal_times_s: tuple[float, ...] = ()
+    """When each replica that was drained in the last minute was told to go, oldest first."""
+
+    def drains_allowed(self, policy: Policy, now_s: float) -> float:
+        """How many more replicas the two budgets allow. It is negative once one is overspent."""
+        allowed = math.inf
+        if policy.max_concurrent_drains is not None:
+            draining = {i.replica for i in self.instances.values() if i.state in BEING_DRAINED}
+            allowed = policy.max_concurrent_drains - len(draining)
+        if policy.max_removals_per_minute is not None:
+            recent = sum(now_s < each + REMOVAL_WINDOW_S for each in self.removal_times_s)
+            allowed = min(allowed, policy.max_removals_per_minute - recent)
+        return allowed

@@ -1,6 +1,7 @@
 """What the planner decides."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -21,16 +22,24 @@ class Verdict(NamedTuple):
     reason: Reason
 
 
+class KeptTotal(NamedTuple):
+    code: str
+    hosts: int
+    price_per_hour: float
+
+
 class DemandKind(Enum):
     REQUEST = 1
     GANG = 2
     FLOOR = 3
+    SPARE = 4
+    REPLACEMENT = 5
 
 
 class Unmet(NamedTuple):
     kind: DemandKind
     position: int
-    """Its index in the snapshot's list of that kind."""
+    """Its index in the snapshot's list of that kind, or in the policy's `spare`. Otherwise 0."""
     copies: int
     description: str
     reason: Reason
@@ -51,6 +60,15 @@ class Placement(NamedTuple):
     """Pairs of a gang's index and the index of its bundle."""
 
 
+class PartialGang(NamedTuple):
+    """A placement group for which idle nodes are held, while others have yet to come."""
+
+    gang_id: str
+    idle_ids: frozenset[str]
+    ready: int
+    needed: int
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     summary: Reason
@@ -61,5 +79,11 @@ class Plan:
     placements: tuple[Placement, ...] = ()
     price_per_hour: float = 0.0
     prices_estimated: bool = False
+    notes: tuple[Reason, ...] = ()
+    """What an operator should know, beyond the decisions."""
+    kept_totals: tuple[KeptTotal, ...] = ()
+    partial_gangs: tuple[PartialGang, ...] = ()
+    unneeded: Mapping[str, int] = field(default_factory=dict)
+    """By node type: the replicas on their way that nothing needs, and that could be cancelled."""
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""

@@ -22,16 +22,27 @@ class Code(StrEnum):
     DEMAND = auto()
     MINIMUM = auto()
     REQUESTED_RESOURCES = auto()
+    SPARE = auto()
+    REPLACEMENT = auto()
     REQUESTED_BY_CALLER = auto()
 
     # Removals.
     IDLE_TIMEOUT = auto()
     OVER_MAXIMUM = auto()
+    NOT_NEEDED = auto()
+    STALLED = auto()
+    GANG_DEADLINE = auto()
+    NOT_READY = auto()
+    EVICTED = auto()
 
     # Nodes that are kept.
     HEAD = auto()
     BUSY = auto()
     BUSY_OVER_MAXIMUM = auto()
+    HOLDING_OBJECTS = auto()
+    WAITING_FOR_GANG = auto()
+    KEEPS_ITS_PLACE = auto()
+    WITHIN_GRACE = auto()
     IDLE_WITHIN_TIMEOUT = auto()
     REPLICA_IN_USE = auto()
     DRAIN_BUDGET = auto()
@@ -50,6 +61,10 @@ class Code(StrEnum):
     NOT_SCHEDULED = auto()
     NODES_FULL = auto()
     READ_ONLY = auto()
+
+    # Notes on a plan.
+    ORPHANED = auto()
+    UNDERSIZED = auto()
 
     # An instance's changes of state.
     ACCEPTED = auto()

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from heliostat.model.demand import Request
 from heliostat.model.resources import Resources
+from heliostat.model.schedule import Schedule
 
 READ_ONLY_PROVIDER = "read-only"
 KUBERAY_PROVIDER = "kuberay"
@@ -30,6 +32,14 @@ class NodeType:
 
 
 @dataclass(frozen=True, slots=True)
+class Spare:
+    """Room to keep free, beyond what the work needs."""
+
+    request: Request
+    schedule: Schedule | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     """Heliostat's own settings. `docs/configuration.md` says what each one means."""
 
@@ -40,6 +50,16 @@ class Policy:
     fit_patience_s: float = 30.0
     strict_priority: bool = False
     max_price_per_hour: float | None = None
+    capacity_deadline_s: float = 300.0
+    provisioning_deadline_s: float = 900.0
+    capacity_retry_s: float = 300.0
+    unneeded_launch_grace_s: float = 60.0
+    gang_deadline_s: float | None = None
+    replace_preempted: bool = True
+    not_ready_grace_s: float = 300.0
+    over_maximum_deadline_s: float | None = None
+    max_removals_per_minute: int | None = None
+    spare: tuple[Spare, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

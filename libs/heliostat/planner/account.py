@@ -15,36 +15,57 @@ from heliostat.planner.workload import DemandKey, Doubts
 MAX_NAMED = 3
 
 FOR_DEMAND = Reason(Code.DEMAND, "pending work is to run on it")
-_FOR_FLOOR = Reason(Code.REQUESTED_RESOURCES, "request_resources asks for its capacity")
+_KEPT = {
+    DemandKind.REQUEST: FOR_DEMAND,
+    DemandKind.FLOOR: Reason(Code.REQUESTED_RESOURCES, "request_resources asks for its capacity"),
+    DemandKind.SPARE: Reason(Code.SPARE, "the policy keeps spare capacity on it"),
+    DemandKind.REPLACEMENT: Reason(Code.REPLACEMENT, "it is to take over from a draining node"),
+}
+_ASKERS = {
+    DemandKind.REQUEST: "pending",
+    DemandKind.FLOOR: "requested",
+    DemandKind.SPARE: "spare",
+    DemandKind.REPLACEMENT: "the work on draining nodes,",
+}
 
 
 def describe_gang(gang: Gang) -> str:
     return f"{gang.strategy.name} group of {_some(Counter(gang.bundles))}"
 
 
-def needed_members(purchase: Purchase) -> dict[str, Reason]:
+def hosts_launched(launched: Sequence[Launch]) -> Counter[str]:
+    hosts: Counter[str] = Counter()
+    for launch in launched:
+        hosts[launch.node_type] += launch.hosts
+    return hosts
+
+
+def needed_members(purchase: Purchase, kind: DemandKind) -> dict[str, Reason]:
+    """`kind` is what the purchase's requests stand for."""
     return {
-        node.member.id: reason
-        for served, reason in ((purchase.floor, _FOR_FLOOR), (purchase.demand, FOR_DEMAND))
+        node.member.id: _KEPT[asker]
+        for served, asker in ((purchase.floor, DemandKind.FLOOR), (purchase.demand, kind))
         for node in served.assigned
         if node.member is not None
     }
 
 
-def launches(terms: Terms, purchase: Purchase, doubts: Doubts) -> Iterator[Launch]:
+def launches(
+    terms: Terms, purchase: Purchase, doubts: Doubts, kind: DemandKind
+) -> Iterator[Launch]:
     prices = terms.prices
     for offer, (name, node_type) in enumerate(terms.spec.node_types.items()):
         size = node_type.hosts_per_replica
         if hosts := int(purchase.minimums[offer]) * size:
             message = f"{name} has a minimum of {node_type.min_workers}"
             yield Launch(name, hosts, Reason(Code.MINIMUM, message))
-        for served, code in ((purchase.demand, Code.DEMAND), (purchase.floor, _FOR_FLOOR.code)):
+        for served, asker in ((purchase.demand, kind), (purchase.floor, DemandKind.FLOOR)):
             if hosts := int(served.bought[offer]) * size:
-                asker = "pending" if code == Code.DEMAND else "requested"
+                code = _KEPT[asker].code
                 price = f"{hosts * prices.per_host[name]:,.2f} an hour"
                 estimated = "an estimated " if name in prices.estimated else ""
                 carried, doubted = _carried(served, offer, doubts if code == Code.DEMAND else {})
-                message = f"for {asker} {carried}, at {estimated}{price}"
+                message = f"for {_ASKERS[asker]} {carried}, at {estimated}{price}"
                 if doubted:
                     message += "; Ray has left it pending although it seemed to fit on busy nodes"
                 yield Launch(name, hosts, Reason(code, message))
@@ -62,21 +83,26 @@ def placements(spec: ClusterSpec, served: Served) -> Iterator[Placement]:
         )
 
 
-def unmet(
-    spec: ClusterSpec, demand: Demand, purchase: Purchase, obstacles: Obstacles
+def unplaced(
+    spec: ClusterSpec, kind: DemandKind, served: Served, obstacles: Obstacles
 ) -> Iterator[Unmet]:
     pace = Reason(
         Code.UPSCALING_SPEED,
         f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join",
     )
-    for kind, served in ((DemandKind.REQUEST, purchase.demand), (DemandKind.FLOOR, purchase.floor)):
-        for index, copies in served.unplaced.items():
-            bundle = served.workload.requests[index].bundle
-            yield Unmet(kind, index, copies, str(bundle), *obstacles.for_bundle(bundle))
-        for index, copies in served.held_back.items():
-            yield Unmet(
-                kind, index, copies, str(served.workload.requests[index].bundle), pace, False
-            )
+    requests = served.workload.requests
+    for index, copies in served.unplaced.items():
+        bundle = requests[index].bundle
+        yield Unmet(kind, index, copies, str(bundle), *obstacles.for_bundle(bundle))
+    for index, copies in served.held_back.items():
+        yield Unmet(kind, index, copies, str(requests[index].bundle), pace, False)
+
+
+def unmet(
+    spec: ClusterSpec, demand: Demand, purchase: Purchase, obstacles: Obstacles
+) -> Iterator[Unmet]:
+    yield from unplaced(spec, DemandKind.REQUEST, purchase.demand, obstacles)
+    yield from unplaced(spec, DemandKind.FLOOR, purchase.floor, obstacles)
     by_kind: dict[int, tuple[str, Obstacle]] = {}
     for index, number in purchase.demand.refused_gangs:
         if number not in by_kind:
@@ -94,10 +120,7 @@ def summary(
 ) -> Reason:
     steps = []
     if launched:
-        hosts: Counter[str] = Counter()
-        for launch in launched:
-            hosts[launch.node_type] += launch.hosts
-        steps.append(f"launch {_some(hosts)}")
+        steps.append(f"launch {_some(hosts_launched(launched))}")
     if removed:
         steps.append(f"remove {_some(Counter(each.node_type for each in removed))}")
     if steps:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance, InstanceState
 from heliostat.model.prices import Prices
+from heliostat.model.provider import Hindrance
 from heliostat.model.resources import Resources, total
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType
@@ -39,6 +40,10 @@ class Member(NamedTuple):
     @property
     def takes_work(self) -> bool:
         return self.on_the_way or self.node is not None
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        return self.on_the_way and self.instance is not None and self.instance.can_be_cancelled
 
 
 def take_census(
@@ -81,6 +86,9 @@ def take_census(
         (busy if node.idle_since_s is None else idle).append(member)
     for instance in managed.values():
         listed = nodes.get(instance.id)
+        # It may be there for hours, and a launch in its place would have to wait for it.
+        if instance.leaves_slowly:
+            others.append(without_node(instance, False, {}, {}))
         if instance.state not in STAYING or (listed and listed.status in _WORKING):
             continue
         # The snapshot may be a moment behind a fleet that already has the node as running.
@@ -88,10 +96,15 @@ def take_census(
         if listed is None and awaited:
             expected.append(instance)
         else:
-            others.append(_without_node(instance, False, {}, {}))
+            others.append(without_node(instance, False, {}, {}))
     # Work goes last to the dearest idle nodes, and to those idle longest, so that they can leave.
     idle.sort(key=lambda m: (prices.of(m.node_type, m.total) * m.is_worker, -(m.idle_since_s or 0)))
     return [*busy, *idle, *_expected(spec, expected, busy + idle), *others]
+
+
+def order_of_arrival(instance: Instance) -> tuple[bool, bool, bool, float]:
+    is_hindered = instance.hindrance is not Hindrance.NONE
+    return instance.can_be_cancelled, not instance.has_machine, is_hindered, instance.create_time_s
 
 
 def labels_of(node_type: NodeType) -> Mapping[str, str]:
@@ -124,7 +137,8 @@ def strangers_by_type(spec: ClusterSpec, members: list[Member]) -> Counter[str]:
 
 def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) -> list[Member]:
     by_type: dict[str, list[Instance]] = {name: [] for name in spec.node_types}
-    for instance in sorted(instances, key=lambda each: each.create_time_s):
+    # Work goes first to those that are furthest along, so that the others can be cancelled.
+    for instance in sorted(instances, key=order_of_arrival):
         by_type.setdefault(instance.node_type, []).append(instance)
     members = []
     for name, hosts in by_type.items():
@@ -138,7 +152,7 @@ def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) 
                 resources, labels = instance.resources, {GROUP_LABEL: name, **instance.labels}
             if instance.id in firsts:
                 resources = total([resources, node_type.first_host_resources])
-            members.append(_without_node(instance, True, resources, labels))
+            members.append(without_node(instance, True, resources, labels))
     return members
 
 
@@ -151,7 +165,7 @@ def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[Member])
     return set(list(leaders.values())[: max(replicas - seen, 0)])
 
 
-def _without_node(
+def without_node(
     instance: Instance, on_the_way: bool, resources: Resources, labels: Mapping[str, str]
 ) -> Member:
     return Member(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from heliostat.model.prices import PRICE_SLACK
-from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
 from heliostat.planner.census import Member
 from heliostat.planner.market import Terms
@@ -84,11 +84,8 @@ class Limits:
     def _own(self, node_type: NodeType) -> Reason:
         name = node_type.name
         room = node_type.max_workers - self.workers[name]
-        if room >= node_type.hosts_per_replica and (backoff := self.terms.resting.get(name)):
-            wait = duration(backoff.retry_time_s - backoff.fail_time_s)
-            return Reason(
-                Code.BACKING_OFF, f"{name} failed to launch and rests {wait}: {backoff.message}"
-            )
+        if room >= node_type.hosts_per_replica and name in self.terms.resting:
+            return Reason(Code.BACKING_OFF, self.terms.resting[name])
         return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
 
     def _cluster(self) -> Reason:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat.model.fleet import Backoff
 from heliostat.model.prices import Prices, is_plain
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat.planner.census import Member, occupants_by_type, strangers_by_type
@@ -25,8 +24,10 @@ class Terms:
 
     spec: ClusterSpec
     prices: Prices
-    resting: Mapping[str, Backoff]
-    """The types that must not be launched yet."""
+    resting: Mapping[str, str]
+    """The types that must not be launched yet, each with the cause."""
+    undersized: Mapping[str, str]
+    """The types that `spec` has at less than their declared size, each with the cause."""
 
     @property
     def spares_accelerators(self) -> bool:

@@ -126,6 +126,8 @@ class Obstacles:
         return [member for member in self._live if fit_by_size(shape, member.total)]
 
     def _hint(self, bundle: Bundle) -> str:
+        for cause in self._limits.terms.undersized.values():
+            return f"; {cause}"
         if self._spec.set_aside:
             return f"; {', '.join(self._spec.set_aside)} might take it, but is set aside as faulty"
         for node_type in self._types:

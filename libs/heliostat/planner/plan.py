@@ -2,24 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 
+from heliostat.model.demand import Demand
 from heliostat.model.fleet import Fleet
-from heliostat.model.plan import Plan
+from heliostat.model.plan import DemandKind, Plan, Unmet
 from heliostat.model.prices import prices_of
-from heliostat.model.reason import Reason
-from heliostat.model.resources import Resources
+from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner import account
+from heliostat.planner import account, notes
 from heliostat.planner.census import Member, occupants_by_type, take_census
+from heliostat.planner.hindsight import Hindsight
 from heliostat.planner.limits import Limits
 from heliostat.planner.market import Terms
 from heliostat.planner.obstacles import Obstacles
-from heliostat.planner.purchase import Purchase, purchase
+from heliostat.planner.partial_gangs import find_partial
+from heliostat.planner.procurement import Procurement
+from heliostat.planner.real_sizes import as_observed, describe_shortfall
 from heliostat.planner.removals import Removals
-from heliostat.planner.steadiness import steady_purchase
-from heliostat.planner.workload import Doubts
+from heliostat.planner.reserves import Reserves, reserves_of
+from heliostat.planner.stalls import find_stalls
+
+_SHARED_LIMITS = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
 
 
 def make_plan(
@@ -27,76 +33,128 @@ def make_plan(
     fleet: Fleet,
     snapshot: Snapshot,
     now_s: float,
-    free: Mapping[str, Resources] | None = None,
-    doubts: Doubts | None = None,
+    hindsight: Hindsight | None = None,
 ) -> Plan:
-    """`snapshot` must be fresh. `free` and `doubts` are what earlier rounds have taught."""
-    resting = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
-    terms, demand = Terms(spec, prices_of(spec), resting), snapshot.demand
-    everyone = take_census(spec, terms.prices, fleet, snapshot, free or {})
+    """`snapshot` must be fresh."""
+    planner = _Planner(spec, fleet, snapshot, now_s, hindsight or Hindsight())
+    reserves = reserves_of(spec.policy, fleet, snapshot, now_s)
+    plan = planner.plan(reserves)
+    # Spare capacity gives way to work that waits for the same limit.
+    blocked = [
+        x for x in plan.unmet if x.kind is not DemandKind.SPARE and x.reason.code in _SHARED_LIMITS
+    ]
+    if blocked and any(reason.code == Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
+        plan = planner.plan(replace(reserves, spare=()))
+        reason = blocked[0].reason._replace(
+            message=f"work comes first: {blocked[0].reason.message}"
+        )
+        given_up = (
+            Unmet(DemandKind.SPARE, index, copies, str(bundle), reason, False)
+            for index, (bundle, copies) in enumerate(reserves.spare)
+            if copies
+        )
+        plan = replace(plan, unmet=(*plan.unmet, *given_up))
+    return plan
 
-    def start_removals() -> Removals:
-        return Removals(spec, fleet, everyone, now_s)
 
-    def buy(members: list[Member]) -> Purchase:
-        return steady_purchase(
-            terms, members, demand, lambda some: purchase(terms, some, demand, doubts or {})
+class _Planner:
+    def __init__(
+        self, spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float, past: Hindsight
+    ) -> None:
+        short = {name: each for name, each in fleet.shortfalls.items() if now_s < each.retry_time_s}
+        prices = prices_of(spec)
+        self._spec, self._fleet = as_observed(spec, fleet, short)
+        self._demand: Demand = snapshot.demand
+        self._now_s = now_s
+        self._past = past
+        self._everyone = take_census(self._spec, prices, self._fleet, snapshot, past.free)
+        self._stalls = find_stalls(spec, fleet, self._everyone, now_s)
+        undersized = {name: describe_shortfall(each) for name, each in short.items()}
+        self._terms = Terms(self._spec, prices, self._stalls.resting, undersized)
+        self._due_s = min([self._stalls.due_s, *(each.retry_time_s for each in short.values())])
+
+    def plan(self, reserves: Reserves) -> Plan:
+        removals = self._start_removals()
+        members = removals.remaining()
+        bought = self._procure(members, reserves)
+        needed = bought.needed
+        self._release(removals, needed, bought)
+        if any(bought.main.shortfall) and len(removals.remaining()) < len(members):
+            bought, needed = self._trade(members, removals, reserves, bought)
+            removals = self._start_removals()
+            self._release(removals, needed, bought)
+
+        members, launches = removals.remaining(), tuple(bought.launches)
+        partial = find_partial(bought.served, self._now_s)
+        needed = needed | {each: reason for gang, reason in partial for each in gang.idle_ids}
+        unmet = tuple(self._unmet(members, bought))
+        removed, kept = tuple(removals.removed.values()), tuple(removals.kept(needed))
+        coming = sum(m.on_the_way and m.id not in self._stalls.causes for m in members)
+        due_s = min(removals.due_s, reserves.due_s, self._due_s)
+        return Plan(
+            summary=account.summary(launches, removed, unmet, coming),
+            launches=launches,
+            removals=removed,
+            kept=kept,
+            unmet=unmet,
+            placements=tuple(account.placements(self._spec, bought.main.demand)),
+            price_per_hour=round(bought.price_per_hour, 6),
+            prices_estimated=bool(self._terms.prices.estimated),
+            notes=(
+                *notes.notes(self._spec, self._fleet, members, self._now_s),
+                *dict.fromkeys(reason for _, reason in partial),
+            ),
+            kept_totals=tuple(notes.kept_totals(self._terms.prices, members, kept)),
+            partial_gangs=tuple(gang for gang, _ in partial),
+            unneeded=removals.unneeded,
+            due_s=due_s if due_s < math.inf else None,
         )
 
-    removals = start_removals()
-    members = removals.remaining()
-    bought = buy(members)
-    needed = account.needed_members(bought)
-    removals.remove_idle(needed, bought.hosts(spec))
-    if any(bought.shortfall) and len(removals.remaining()) < len(members):
-        bought, needed = _trade(spec, members, removals, buy, bought, needed)
-        removals = start_removals()
-        removals.remove_idle(needed, bought.hosts(spec))
+    def _start_removals(self) -> Removals:
+        return Removals(self._spec, self._fleet, self._everyone, self._now_s)
 
-    members = removals.remaining()
-    launches = tuple(account.launches(terms, bought, doubts or {}))
-    workers = occupants_by_type(spec, members) + bought.hosts(spec)
-    obstacles = Obstacles(Limits(terms, members, workers, bought.price_per_hour))
-    unmet = tuple(account.unmet(spec, demand, bought, obstacles))
-    removed = tuple(removals.removed.values())
-    coming = sum(member.on_the_way for member in members)
-    due_s = min([removals.due_s, *(each.retry_time_s for each in resting.values())])
-    return Plan(
-        summary=account.summary(launches, removed, unmet, coming),
-        launches=launches,
-        removals=removed,
-        kept=tuple(removals.kept(needed)),
-        unmet=unmet,
-        placements=tuple(account.placements(spec, bought.demand)),
-        price_per_hour=round(bought.price_per_hour, 6),
-        prices_estimated=bool(terms.prices.estimated),
-        due_s=due_s if due_s < math.inf else None,
-    )
+    def _procure(self, members: list[Member], reserves: Reserves) -> Procurement:
+        terms, stalls, doubts = self._terms, self._stalls, self._past.doubts
+        return Procurement(terms, stalls, members, self._demand, reserves, doubts, self._now_s)
 
+    def _release(self, removals: Removals, needed: dict[str, Reason], bought: Procurement) -> None:
+        stalls = self._stalls
+        removals.withdraw({each: stalls.causes[each] for each in stalls.movable - needed.keys()})
+        removals.count_launches(bought.hosts)
+        removals.cancel_unneeded(needed, self._past.overdue)
+        removals.remove_idle(needed, self._past.released)
 
-def _trade(
-    spec: ClusterSpec,
-    members: list[Member],
-    removals: Removals,
-    buy: Callable[[list[Member]], Purchase],
-    first: Purchase,
-    needed: dict[str, Reason],
-) -> tuple[Purchase, dict[str, Reason]]:
-    """Spend the room under the limits that the idle nodes which leave set free."""
-    second = buy(removals.remaining())
-    if second.shortfall >= first.shortfall and not (second.replicas > first.replicas).any():
-        return first, needed
-    # A node of a type that would only be launched again had better stay.
-    wanted = Counter(dict(zip(spec.node_types, second.replicas, strict=True)))
-    staying: dict[tuple[str, str], list[str]] = {}
-    for member in members:
-        if member.id in removals.removed and member.instance is not None:
-            if member.instance.replica not in staying and wanted[member.node_type] > 0:
-                wanted[member.node_type] -= 1
-                staying[member.instance.replica] = []
-            staying.get(member.instance.replica, []).append(member.id)
-    if reprieved := {each for hosts in staying.values() for each in hosts}:
-        third = buy([m for m in members if m.id in reprieved or m.id not in removals.removed])
-        if third.shortfall <= second.shortfall:
-            second, needed = third, dict.fromkeys(reprieved, account.FOR_DEMAND) | needed
-    return second, needed | account.needed_members(second)
+    def _trade(
+        self, members: list[Member], removals: Removals, reserves: Reserves, first: Procurement
+    ) -> tuple[Procurement, dict[str, Reason]]:
+        """Spend the room under the limits that the members which leave set free."""
+        second = self._procure(removals.remaining(), reserves)
+        if second.main.shortfall >= first.main.shortfall and not second.hosts - first.hosts:
+            return first, first.needed
+        # A node of a type that would only be launched again had better stay.
+        wanted, needed = second.hosts, first.needed
+        staying: dict[tuple[str, str], list[str]] = {}
+        for member in members:
+            if member.id in removals.removed and member.instance is not None:
+                if member.instance.replica not in staying and wanted[member.node_type] > 0:
+                    wanted[member.node_type] -= self._spec.hosts_per_replica(member.node_type)
+                    staying[member.instance.replica] = []
+                staying.get(member.instance.replica, []).append(member.id)
+        if reprieved := {each for hosts in staying.values() for each in hosts}:
+            rest = [m for m in members if m.id in reprieved or m.id not in removals.removed]
+            third = self._procure(rest, reserves)
+            if third.main.shortfall <= second.main.shortfall:
+                second, needed = third, dict.fromkeys(reprieved, account.FOR_DEMAND) | needed
+        # The launches were planned in the room of every stalled host that is not needed now.
+        needed = {k: reason for k, reason in needed.items() if k not in self._stalls.movable}
+        return second, needed | second.needed
+
+    def _unmet(self, members: list[Member], bought: Procurement) -> Iterator[Unmet]:
+        counted = [member for member in members if member.id not in self._stalls.movable]
+        workers: Counter[str] = occupants_by_type(self._spec, counted) + bought.hosts
+        obstacles = Obstacles(Limits(self._terms, counted, workers, bought.price_per_hour))
+        yield from account.unmet(self._spec, self._demand, bought.main, obstacles)
+        for kind, served in bought.reserved.items():
+            for unmet in account.unplaced(self._spec, kind, served, obstacles):
+                # Ray knows nothing of this demand, so it must not be told that it is infeasible.
+                yield unmet._replace(infeasible=False)

@@ -1,7 +1,7 @@
 """What to launch, beside a given set of members, for the minimums, the demand and the floor."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -60,6 +60,15 @@ class Purchase:
         """What is launched, by node type."""
         pairs = zip(spec.node_types.values(), self.replicas.tolist(), strict=True)
         return Counter({each.name: int(count) * each.hosts_per_replica for each, count in pairs})
+
+    def without_launches(self) -> "Purchase":
+        """Only what it puts on members."""
+        none = np.zeros_like(self.minimums)
+        demand, floor = (
+            replace(each, bought=none, assigned=[node for node in each.assigned if node.member])
+            for each in (self.demand, self.floor)
+        )
+        return replace(self, minimums=none, demand=demand, floor=floor)
 
     @property
     def price_per_hour(self) -> float:

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
-from heliostat.model.fleet import BEING_DRAINED, Fleet, InstanceState
+from heliostat.model.fleet import REMOVAL_WINDOW_S, Fleet, InstanceState
 from heliostat.model.plan import Verdict
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duration
+from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.census import Member, workers_by_type
+from heliostat.planner.census import Member, order_of_arrival, workers_by_type
 
 Replica = list[Member]
 
@@ -16,6 +17,9 @@ _HEAD = Reason(Code.HEAD, "it is the head")
 _UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is never removed")
 _LEFT_ALONE = Reason(Code.UNMANAGED, "its group is faulty or gone, so it is never removed")
 _BUSY = Reason(Code.BUSY, "it holds work")
+_OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that are in use")
+_STORE = "object_store_memory"
+_GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
 
 
@@ -31,17 +35,19 @@ class Removals:
         self.removed: dict[str, Verdict] = {}
         self.due_s = math.inf
         """When the next of the members that stay may go."""
+        self.unneeded: Counter[str] = Counter()
+        """By node type: the replicas on their way that nothing needs, and that stay for now."""
         self._spec = spec
         self._members = members
         self._now_s = now_s
         self._workers = workers_by_type(members)
         self._serving = Counter([member.node_type for member in members if member.is_serving])
         self._stays: dict[str, Reason] = {}
-        budget = spec.policy.max_concurrent_drains
-        draining = {
-            each.replica for each in fleet.instances.values() if each.state in BEING_DRAINED
-        }
-        self._drains_left = math.inf if budget is None else budget - len(draining)
+        self._drains_left = fleet.drains_allowed(spec.policy, now_s)
+        ends_s = (each + REMOVAL_WINDOW_S for each in fleet.removal_times_s)
+        self._budget_grows_s = min(
+            (s for s in ends_s if s > now_s), default=now_s + REMOVAL_WINDOW_S
+        )
         self._enforce_maximums()
 
     def remaining(self) -> list[Member]:
@@ -60,25 +66,67 @@ class Removals:
                 if excess and hosts[0].id not in self.removed:
                     self._remove(hosts, Reason(Code.OVER_MAXIMUM, excess))
 
-    def remove_idle(self, needed: Mapping[str, Reason], launched: Counter[str]) -> None:
-        """Remove each replica that is idle past its timeout and has no member in `needed`."""
+    def withdraw(self, causes: Mapping[str, str]) -> None:
+        """Cancel these stalled members, which make up whole replicas."""
+        for hosts in self._replicas() if causes else ():
+            if all(host.id in causes for host in hosts):
+                self._remove(hosts, Reason(Code.STALLED, f"it is withdrawn: {causes[hosts[0].id]}"))
+
+    def count_launches(self, launched: Counter[str]) -> None:
         self._serving += launched
+
+    def cancel_unneeded(self, needed: Mapping[str, Reason], overdue: Mapping[str, int]) -> None:
+        """Cancel up to `overdue` replicas of each type, of those that no member of is `needed`."""
+        if not any(member.on_the_way and member.id not in needed for member in self._members):
+            return
+        grace_s, due = self._spec.policy.unneeded_launch_grace_s, Counter(overdue)
+        replicas = [
+            hosts
+            for hosts in self._replicas()
+            if all(host.can_be_cancelled and host.id not in needed for host in hosts)
+        ]
+        for hosts in sorted(replicas, key=_order_of_leaving):
+            name = hosts[0].node_type
+            if due[name] > 0 or not grace_s:
+                due[name] -= 1
+                message = f"nothing has needed it for {duration(grace_s)}"
+                self._remove(hosts, Reason(Code.NOT_NEEDED, message))
+            elif minimum := self._minimum(hosts, self.unneeded[name] * len(hosts)):
+                self._keep(hosts, minimum)
+            else:
+                self.unneeded[name] += 1
+                message = f"nothing needs it, and it is cancelled if that lasts {duration(grace_s)}"
+                self._keep(hosts, Reason(Code.WITHIN_GRACE, message))
+
+    def remove_idle(self, needed: Mapping[str, Reason], released: Set[str]) -> None:
+        """Remove each replica that is idle past its timeout and has no member in `needed`.
+
+        Those in `released` do not wait for the timeout.
+        """
         expired = []
         for hosts in self._replicas():
-            if any(host.id in needed or host.idle_since_s is None for host in hosts):
+            idle_s = [host.idle_since_s for host in hosts if host.idle_since_s is not None]
+            # A replica that only partly came up goes when the hosts that did are idle.
+            waiting = sum(host.can_be_cancelled for host in hosts)
+            if (
+                not idle_s
+                or len(idle_s) + waiting < len(hosts)
+                or any(h.id in needed for h in hosts)
+            ):
                 continue
-            timeout_s = self._spec.idle_timeout_of(hosts[0].node_type)
-            since_s = max(host.idle_since_s or 0.0 for host in hosts)
-            if self._now_s <= since_s + timeout_s:
+            timeout_s, since_s = self._spec.idle_timeout_of(hosts[0].node_type), max(idle_s)
+            is_released = any(host.id in released for host in hosts)
+            if self._now_s <= since_s + timeout_s and not is_released:
                 self.due_s = min(self.due_s, since_s + timeout_s)
                 message = f"it has been idle for less than the timeout of {duration(timeout_s)}"
                 self._keep(hosts, Reason(Code.IDLE_WITHIN_TIMEOUT, message))
             elif all(map(self._can_go, hosts)):
-                expired.append((since_s, timeout_s, hosts))
-        for since_s, timeout_s, hosts in sorted(expired, key=lambda entry: entry[0]):
-            idle = duration(self._now_s - since_s)
-            message = f"idle for {idle}, past the timeout of {duration(timeout_s)}"
-            self._remove(hosts, Reason(Code.IDLE_TIMEOUT, message))
+                idle = duration(self._now_s - since_s)
+                message = f"idle for {idle}, past the timeout of {duration(timeout_s)}"
+                reason = _GANG_DEADLINE if is_released else Reason(Code.IDLE_TIMEOUT, message)
+                expired.append((since_s, reason, hosts))
+        for _, reason, hosts in sorted(expired, key=lambda entry: entry[0]):
+            self._remove(hosts, reason)
 
     def kept(self, needed: Mapping[str, Reason]) -> list[Verdict]:
         over = {name: self._excess(name) for name in self._workers}
@@ -99,6 +147,8 @@ class Removals:
         if member.node is not None and member.node.idle_since_s is None:
             if excess := over[member.node_type]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{excess}, but it holds work")
+            if _holds_only_objects(member.node):
+                return _OBJECTS
             if member.node.activity:
                 return Reason(Code.BUSY, f"it holds work: {' '.join(member.node.activity)}")
             return _BUSY
@@ -122,7 +172,7 @@ class Removals:
         instance = member.instance
         assert instance is not None
         if member.node is None:
-            return member.on_the_way and instance.can_be_cancelled
+            return member.can_be_cancelled
         if instance.keep_until_s is not None and instance.is_held(self._now_s):
             self.due_s = min(self.due_s, instance.keep_until_s)
             return False
@@ -139,16 +189,27 @@ class Removals:
             return f"the cluster has {have} against a maximum of {self._spec.max_workers}"
         return None
 
-    def _remove(self, hosts: Replica, reason: Reason) -> None:
+    def _minimum(self, hosts: Replica, others_going: int = 0) -> Reason | None:
         name = hosts[0].node_type
         least = self._spec.node_types[name].min_workers if name in self._spec.node_types else 0
+        is_needed = self._serving[name] - others_going - len(hosts) < least
+        return Reason(Code.MINIMUM, f"{name} has a minimum of {least}") if is_needed else None
+
+    def _remove(self, hosts: Replica, reason: Reason) -> None:
+        name = hosts[0].node_type
         needs_drain = any(host.node is not None for host in hosts)
-        if self._serving[name] - len(hosts) < least:
-            self._keep(hosts, Reason(Code.MINIMUM, f"{name} has a minimum of {least}"))
+        if minimum := self._minimum(hosts):
+            self._keep(hosts, minimum)
         elif needs_drain and self._drains_left < 1:
-            budget = self._spec.policy.max_concurrent_drains
-            message = f"it waits its turn, since max_concurrent_drains is {budget}"
-            self._keep(hosts, Reason(Code.DRAIN_BUDGET, message))
+            policy = self._spec.policy
+            budgets = {
+                "max_concurrent_drains": policy.max_concurrent_drains,
+                "max_removals_per_minute": policy.max_removals_per_minute,
+            }
+            named = " and ".join(f"{key} is {n}" for key, n in budgets.items() if n is not None)
+            self._keep(hosts, Reason(Code.DRAIN_BUDGET, f"it waits its turn, since {named}"))
+            if policy.max_removals_per_minute:
+                self.due_s = min(self.due_s, self._budget_grows_s)
         else:
             self._drains_left -= needs_drain
             self._serving[name] -= len(hosts)
@@ -159,9 +220,17 @@ class Removals:
         self._stays |= {host.id: reason for host in hosts}
 
 
-def _order_of_leaving(hosts: Replica) -> tuple[int, float]:
-    """Launches with no machine, then machines with no node, newest first; then the longest idle."""
-    instances = [host.instance for host in hosts if host.instance is not None]
+def _order_of_leaving(hosts: Replica) -> tuple[float, ...]:
+    """Hosts on their way, the least advanced first; then the longest idle."""
     if any(host.node is not None for host in hosts):
-        return 2, max(host.idle_since_s or 0.0 for host in hosts)
-    return any(each.has_machine for each in instances), -instances[0].create_time_s
+        return 1, max(host.idle_since_s or 0.0 for host in hosts)
+    furthest = min(order_of_arrival(host.instance) for host in hosts if host.instance is not None)
+    return 0, *(-each for each in furthest)
+
+
+def _holds_only_objects(node: Node) -> bool:
+    if node.activity:
+        return all(_STORE in each for each in node.activity)
+    if node.available.get(_STORE, 0) >= node.total.get(_STORE, 0):
+        return False
+    return all(node.available.get(n, 0) >= units for n, units in node.total.items() if n != _STORE)

@@ -1,16 +1,17 @@
 """Instances and back-offs as messages. The journal stores the same messages."""
 
-from collections.abc import Iterable
 from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.fleet import Backoff, Fleet, Instance, InstanceState
+from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, Shortfall
 from heliostat.model.provider import Hindrance
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
 
-_OptionalTime = Literal["allocate_time", "join_time", "keep_until_time", "hindrance_time"]
+_OptionalTime = Literal[
+    "allocate_time", "join_time", "keep_until_time", "hindrance_time", "surplus_time"
+]
 
 
 def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
@@ -42,6 +43,8 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         provider_detail=instance.provider_detail,
         hindrance=write_hindrance(instance.hindrance),
         hindrance_time=timestamp(instance.hindrance_time_s),
+        drain=cast("instances_pb2.Drain.ValueType", instance.drain.value),
+        surplus_time=timestamp(instance.surplus_time_s),
         resources=to_floats(instance.resources),
         labels=instance.labels,
     )
@@ -71,6 +74,8 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         provider_detail=message.provider_detail,
         hindrance=Hindrance(message.hindrance),
         hindrance_time_s=if_set("hindrance_time"),
+        drain=Drain(message.drain),
+        surplus_time_s=if_set("surplus_time"),
         resources=to_fixed(message.resources, message.id),
         labels=dict(message.labels),
     )
@@ -85,6 +90,7 @@ def write_backoff(backoff: Backoff) -> instances_pb2.Backoff:
         request_time=timestamp(backoff.request_time_s),
         fail_time=timestamp(backoff.fail_time_s),
         retry_time=timestamp(backoff.retry_time_s),
+        last_resort=backoff.last_resort,
     )
 
 
@@ -97,13 +103,36 @@ def read_backoff(message: instances_pb2.Backoff) -> Backoff:
         request_time_s=seconds(message.request_time),
         fail_time_s=seconds(message.fail_time),
         retry_time_s=seconds(message.retry_time),
+        last_resort=message.last_resort,
     )
 
 
-def read_fleet(
-    instances: Iterable[instances_pb2.Instance], backoffs: Iterable[instances_pb2.Backoff]
-) -> Fleet:
+def write_shortfall(shortfall: Shortfall) -> instances_pb2.Shortfall:
+    return instances_pb2.Shortfall(
+        node_type=shortfall.node_type,
+        declared=to_floats(shortfall.declared),
+        observed=to_floats(shortfall.observed),
+        attempts=shortfall.attempts,
+        seen_time=timestamp(shortfall.seen_time_s),
+        retry_time=timestamp(shortfall.retry_time_s),
+    )
+
+
+def read_shortfall(message: instances_pb2.Shortfall) -> Shortfall:
+    return Shortfall(
+        node_type=message.node_type,
+        declared=to_fixed(message.declared, message.node_type),
+        observed=to_fixed(message.observed, message.node_type),
+        attempts=message.attempts,
+        seen_time_s=seconds(message.seen_time),
+        retry_time_s=seconds(message.retry_time),
+    )
+
+
+def read_fleet(message: instances_pb2.Fleet) -> Fleet:
     return Fleet(
-        {each.id: read_instance(each) for each in instances},
-        {each.node_type: read_backoff(each) for each in backoffs},
+        {each.id: read_instance(each) for each in message.instances},
+        {each.node_type: read_backoff(each) for each in message.backoffs},
+        {each.node_type: read_shortfall(each) for each in message.shortfalls},
+        tuple(map(seconds, message.removal_times)),
     )

@@ -21,6 +21,8 @@ def write_plan(plan: Plan, time_s: float, cpu_s: float) -> plan_pb2.Plan:
         unmet=map(_write_unmet, plan.unmet),
         price_per_hour=plan.price_per_hour,
         prices_estimated=plan.prices_estimated,
+        notes=map(write_reason, plan.notes),
+        kept_totals=[plan_pb2.KeptTotal(**each._asdict()) for each in plan.kept_totals],
     )
 
 

@@ -2,7 +2,8 @@
 
 from heliostat.api.instances.v1 import spec_pb2
 from heliostat.model.resources import to_fixed, to_floats
-from heliostat.model.spec import ClusterSpec, NodeType, Policy
+from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.wire.policy import read_policy, write_policy
 from heliostat.wire.times import duration, seconds
 
 
@@ -15,7 +16,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         max_workers=spec.max_workers,
         upscaling_speed=spec.upscaling_speed,
         idle_timeout=duration(spec.idle_timeout_s),
-        policy=_write_policy(spec.policy),
+        policy=write_policy(spec.policy),
         set_aside=spec.set_aside,
     )
 
@@ -29,7 +30,7 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         max_workers=message.max_workers,
         upscaling_speed=message.upscaling_speed,
         idle_timeout_s=seconds(message.idle_timeout),
-        policy=_read_policy(message.policy),
+        policy=read_policy(message.policy),
         set_aside=tuple(message.set_aside),
     )
 
@@ -61,30 +62,4 @@ def _read_node_type(message: spec_pb2.NodeType) -> NodeType:
         price_per_hour=message.price_per_hour if message.HasField("price_per_hour") else None,
         hosts_per_replica=message.hosts_per_replica or 1,
         first_host_resources=to_fixed(message.first_host_resources, message.name),
-    )
-
-
-def _write_policy(policy: Policy) -> spec_pb2.Policy:
-    return spec_pb2.Policy(
-        start_timeout=duration(policy.start_timeout_s),
-        node_grace=duration(policy.node_grace_s),
-        load_lag=duration(policy.load_lag_s),
-        max_concurrent_drains=policy.max_concurrent_drains,
-        fit_patience=duration(policy.fit_patience_s),
-        strict_priority=policy.strict_priority,
-        max_price_per_hour=policy.max_price_per_hour,
-    )
-
-
-def _read_policy(message: spec_pb2.Policy) -> Policy:
-    has_budget = message.HasField("max_concurrent_drains")
-    has_cap = message.HasField("max_price_per_hour")
-    return Policy(
-        start_timeout_s=seconds(message.start_timeout),
-        node_grace_s=seconds(message.node_grace),
-        load_lag_s=seconds(message.load_lag),
-        max_concurrent_drains=message.max_concurrent_drains if has_budget else None,
-        fit_patience_s=seconds(message.fit_patience),
-        strict_priority=message.strict_priority,
-        max_price_per_hour=message.max_price_per_hour if has_cap else None,
     )

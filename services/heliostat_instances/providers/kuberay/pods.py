@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lightkube.models.core_v1 import ContainerStatus, Pod, PodCondition, PodStatus
+from lightkube.models.core_v1 import Container, ContainerStatus, Pod, PodCondition, PodStatus
 
 from heliostat.model.provider import Hindrance, ObservedInstance, Phase
 
@@ -12,6 +12,7 @@ MAX_DETAIL_CHARS = 500
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
 _GKE_REPLICA = "replicaIndex"
+_SERVE_HEALTH = "/-/healthz"
 _IMAGE_ERRORS = frozenset(
     {
         "ErrImagePull",
@@ -65,11 +66,13 @@ def read_pod(pod: Pod) -> Host | None:
 
 
 def _standing(pod: Pod, status: PodStatus) -> _Standing:
-    if pod.metadata is None or pod.spec is None or pod.metadata.deletionTimestamp:
-        return _Standing(Phase.DELETING, detail="the pod is terminating")
+    if pod.metadata is None or pod.spec is None:
+        return _Standing(Phase.UP)
     # Ray is the first container of the spec. The statuses are sorted by name instead.
     name = pod.spec.containers[0].name
     ray = next((each for each in status.containerStatuses or () if each.name == name), None)
+    if pod.metadata.deletionTimestamp:
+        return _Standing(Phase.DELETING, detail=_last_exit(ray) or "the pod is terminating")
     state = ray.state if ray else None
     conditions = {each.type: each for each in status.conditions or ()}
     has_ended = state is not None and state.terminated is not None
@@ -78,7 +81,7 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
         return _Standing(Phase.EXITED, detail=cause)
     if ray is not None and state is not None and state.running is not None:
         ready = conditions.get("Ready")
-        if ready is None or ready.status == "True":
+        if ready is None or ready.status == "True" or _probes_serve(pod.spec.containers[0]):
             return _Standing(Phase.UP)
         cause = _said("the pod is not Ready", ready.message)
         return _Standing(Phase.UP, Hindrance.NOT_READY, cause)
@@ -90,6 +93,14 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
         gates = [gate.name for gate in pod.spec.schedulingGates or ()]
         return _unscheduled(status, conditions.get("PodScheduled"), gates)
     return _starting([*(status.initContainerStatuses or ()), *([ray] if ray else ())])
+
+
+def _probes_serve(container: Container) -> bool:
+    """A RayService's workers are Ready only while they host a Serve proxy, which many never do."""
+    probe = container.readinessProbe
+    command = probe.exec.command if probe and probe.exec else None
+    path = probe.httpGet.path if probe and probe.httpGet else None
+    return any(_SERVE_HEALTH in each for each in (*(command or ()), path or ""))
 
 
 def _unscheduled(status: PodStatus, scheduled: PodCondition | None, gates: list[str]) -> _Standing:

@@ -36,9 +36,13 @@ class _DemandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DemandKind
     """A placement group."""
     DEMAND_KIND_FLOOR: _DemandKind.ValueType  # 3
     """An entry of `request_resources`."""
+    DEMAND_KIND_SPARE: _DemandKind.ValueType  # 4
+    """An entry of the policy's `spare`."""
+    DEMAND_KIND_REPLACEMENT: _DemandKind.ValueType  # 5
+    """The work on a node that is draining, as for a pre-emption."""
 
 class DemandKind(_DemandKind, metaclass=_DemandKindEnumTypeWrapper):
-    """The three lists of demand in Ray's state."""
+    """The three lists of demand in Ray's state, and the two kinds that the policy adds."""
 
 DEMAND_KIND_UNSPECIFIED: DemandKind.ValueType  # 0
 DEMAND_KIND_REQUEST: DemandKind.ValueType  # 1
@@ -47,6 +51,10 @@ DEMAND_KIND_GANG: DemandKind.ValueType  # 2
 """A placement group."""
 DEMAND_KIND_FLOOR: DemandKind.ValueType  # 3
 """An entry of `request_resources`."""
+DEMAND_KIND_SPARE: DemandKind.ValueType  # 4
+"""An entry of the policy's `spare`."""
+DEMAND_KIND_REPLACEMENT: DemandKind.ValueType  # 5
+"""The work on a node that is draining, as for a pre-emption."""
 Global___DemandKind: _TypeAlias = DemandKind  # noqa: Y015
 
 @_typing.final
@@ -204,6 +212,34 @@ class Placement(_message.Message):
 Global___Placement: _TypeAlias = Placement  # noqa: Y015
 
 @_typing.final
+class KeptTotal(_message.Message):
+    """The nodes and instances that stay for one reason."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    hosts: _builtins.int
+    price_per_hour: _builtins.float
+    """Of the workers among them. It may rest on estimates."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        hosts: _builtins.int = ...,
+        price_per_hour: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "hosts", b"hosts", "price_per_hour", b"price_per_hour"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptTotal: _TypeAlias = KeptTotal  # noqa: Y015
+
+@_typing.final
 class Plan(_message.Message):
     """The outcome of one round."""
 
@@ -220,6 +256,8 @@ class Plan(_message.Message):
     PRICES_ESTIMATED_FIELD_NUMBER: _builtins.int
     PLAN_DURATION_FIELD_NUMBER: _builtins.int
     PLACEMENTS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    KEPT_TOTALS_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     """Set if the plan launches or removes anything and was applied."""
     price_per_hour: _builtins.float
@@ -246,6 +284,14 @@ class Plan(_message.Message):
 
     @_builtins.property
     def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedCompositeFieldContainer[_reason_pb2.Reason]:
+        """What an operator should know, beyond the decisions."""
+
+    @_builtins.property
+    def kept_totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptTotal]:
+        """Over the whole cluster, also where `kept` is cut down or left out."""
+
     def __init__(
         self,
         *,
@@ -260,10 +306,12 @@ class Plan(_message.Message):
         prices_estimated: _builtins.bool = ...,
         plan_duration: _duration_pb2.Duration | None = ...,
         placements: _abc.Iterable[Global___Placement] | None = ...,
+        notes: _abc.Iterable[_reason_pb2.Reason] | None = ...,
+        kept_totals: _abc.Iterable[Global___KeptTotal] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "plan_duration", b"plan_duration", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "launches", b"launches", "placements", b"placements", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "kept_totals", b"kept_totals", "launches", b"launches", "notes", b"notes", "placements", b"placements", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

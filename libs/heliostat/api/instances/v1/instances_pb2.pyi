@@ -126,6 +126,30 @@ HINDRANCE_NOT_READY: Hindrance.ValueType  # 8
 """It runs, but fails the provider's readiness check."""
 Global___Hindrance: _TypeAlias = Hindrance  # noqa: Y015
 
+class _Drain:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DrainEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Drain.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DRAIN_UNSPECIFIED: _Drain.ValueType  # 0
+    """By Ray's idle termination, which it refuses if it holds work."""
+    DRAIN_GRACEFUL: _Drain.ValueType  # 1
+    """It takes no new work, and leaves when its work has ended."""
+    DRAIN_EVICT: _Drain.ValueType  # 2
+    """The same, but its machine is deleted after the node grace, with whatever still runs."""
+
+class Drain(_Drain, metaclass=_DrainEnumTypeWrapper):
+    """How a node is asked to leave."""
+
+DRAIN_UNSPECIFIED: Drain.ValueType  # 0
+"""By Ray's idle termination, which it refuses if it holds work."""
+DRAIN_GRACEFUL: Drain.ValueType  # 1
+"""It takes no new work, and leaves when its work has ended."""
+DRAIN_EVICT: Drain.ValueType  # 2
+"""The same, but its machine is deleted after the node grace, with whatever still runs."""
+Global___Drain: _TypeAlias = Drain  # noqa: Y015
+
 @_typing.final
 class Instance(_message.Message):
     """A provider's machine, or a launch that is to become one."""
@@ -193,6 +217,8 @@ class Instance(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     HINDRANCE_FIELD_NUMBER: _builtins.int
     HINDRANCE_TIME_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    SURPLUS_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -212,6 +238,8 @@ class Instance(_message.Message):
     provider_detail: _builtins.str
     """The provider's own words on why it waits or why it exited."""
     hindrance: Global___Hindrance.ValueType
+    drain: Global___Drain.ValueType
+    """While it is being drained."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason:
         """Why it is in this state."""
@@ -244,7 +272,11 @@ class Instance(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def hindrance_time(self) -> _timestamp_pb2.Timestamp:
-        """Since when it has had this hindrance."""
+        """Since when it has had this hindrance, or has been free of the last."""
+
+    @_builtins.property
+    def surplus_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when it has been beyond a maximum. Set only if the policy has a deadline for that."""
 
     def __init__(
         self,
@@ -270,10 +302,12 @@ class Instance(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         hindrance: Global___Hindrance.ValueType = ...,
         hindrance_time: _timestamp_pb2.Timestamp | None = ...,
+        drain: Global___Drain.ValueType = ...,
+        surplus_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,12 +326,15 @@ class Backoff(_message.Message):
     REQUEST_TIME_FIELD_NUMBER: _builtins.int
     FAIL_TIME_FIELD_NUMBER: _builtins.int
     RETRY_TIME_FIELD_NUMBER: _builtins.int
+    LAST_RESORT_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     attempts: _builtins.int
     """Failed attempts in a row."""
     hosts: _builtins.int
     """Hosts lost in the latest attempt."""
     message: _builtins.str
+    last_resort: _builtins.bool
+    """Its hosts only waited too long, so it may still be launched for what no other type fits."""
     @_builtins.property
     def request_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -316,14 +353,100 @@ class Backoff(_message.Message):
         request_time: _timestamp_pb2.Timestamp | None = ...,
         fail_time: _timestamp_pb2.Timestamp | None = ...,
         retry_time: _timestamp_pb2.Timestamp | None = ...,
+        last_resort: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fail_time", b"fail_time", "request_time", b"request_time", "retry_time", b"retry_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "fail_time", b"fail_time", "hosts", b"hosts", "message", b"message", "node_type", b"node_type", "request_time", b"request_time", "retry_time", b"retry_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "fail_time", b"fail_time", "hosts", b"hosts", "last_resort", b"last_resort", "message", b"message", "node_type", b"node_type", "request_time", b"request_time", "retry_time", b"retry_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Backoff: _TypeAlias = Backoff  # noqa: Y015
+
+@_typing.final
+class Shortfall(_message.Message):
+    """A node type whose latest node came up with less than it declares."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class DeclaredEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ObservedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    SEEN_TIME_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
+    node_type: _builtins.str
+    attempts: _builtins.int
+    """Launches in a row that came up short."""
+    @_builtins.property
+    def declared(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Only the resources that fell short."""
+
+    @_builtins.property
+    def observed(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def seen_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp:
+        """Until then, plans take the type to have what was observed."""
+
+    def __init__(
+        self,
+        *,
+        node_type: _builtins.str = ...,
+        declared: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        observed: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        attempts: _builtins.int = ...,
+        seen_time: _timestamp_pb2.Timestamp | None = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["retry_time", b"retry_time", "seen_time", b"seen_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "declared", b"declared", "node_type", b"node_type", "observed", b"observed", "retry_time", b"retry_time", "seen_time", b"seen_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shortfall: _TypeAlias = Shortfall  # noqa: Y015
 
 @_typing.final
 class Totals(_message.Message):
@@ -377,6 +500,8 @@ class Fleet(_message.Message):
     TOTALS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     RECENT_LOSSES_FIELD_NUMBER: _builtins.int
+    SHORTFALLS_FIELD_NUMBER: _builtins.int
+    REMOVAL_TIMES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -403,6 +528,12 @@ class Fleet(_message.Message):
     def recent_losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]:
         """The last 10 instances whose node ended, or whose machine went, without being asked to."""
 
+    @_builtins.property
+    def shortfalls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shortfall]: ...
+    @_builtins.property
+    def removal_times(self) -> _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]:
+        """When each replica that was drained in the last minute was told to go."""
+
     def __init__(
         self,
         *,
@@ -416,10 +547,12 @@ class Fleet(_message.Message):
         totals: Global___Totals | None = ...,
         problem: _builtins.str = ...,
         recent_losses: _abc.Iterable[Global___Instance] | None = ...,
+        shortfalls: _abc.Iterable[Global___Shortfall] | None = ...,
+        removal_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "spec", b"spec", "spec_version", b"spec_version", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

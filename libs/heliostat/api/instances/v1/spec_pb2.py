@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/instances/v1/spec.proto\x12\x1aheliostat.api.instances.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd2\x04\n\x08NodeType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x46\n\tresources\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.NodeType.ResourcesEntry\x12@\n\x06labels\x18\x03 \x03(\x0b\x32\x30.heliostat.api.instances.v1.NodeType.LabelsEntry\x12\x13\n\x0bmin_workers\x18\x04 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12/\n\x0cidle_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x07 \x01(\x03\x12\x1b\n\x0eprice_per_hour\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x11hosts_per_replica\x18\t \x01(\x03\x12Z\n\x14\x66irst_host_resources\x18\n \x03(\x0b\x32<.heliostat.api.instances.v1.NodeType.FirstHostResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x39\n\x17\x46irstHostResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_price_per_hour\"\xd6\x02\n\x06Policy\x12\x30\n\rstart_timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnode_grace\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08load_lag\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\"\n\x15max_concurrent_drains\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0c\x66it_patience\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fstrict_priority\x18\x06 \x01(\x08\x12\x1f\n\x12max_price_per_hour\x18\x07 \x01(\x01H\x01\x88\x01\x01\x42\x18\n\x16_max_concurrent_drainsB\x15\n\x13_max_price_per_hour\"\xaa\x02\n\x0b\x43lusterSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rprovider_type\x18\x02 \x01(\t\x12\x38\n\nnode_types\x18\x03 \x03(\x0b\x32$.heliostat.api.instances.v1.NodeType\x12\x16\n\x0ehead_node_type\x18\x04 \x01(\t\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12\x17\n\x0fupscaling_speed\x18\x06 \x01(\x01\x12/\n\x0cidle_timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x32\n\x06policy\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Policy\x12\x11\n\tset_aside\x18\t \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/instances/v1/spec.proto\x12\x1aheliostat.api.instances.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd2\x04\n\x08NodeType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x46\n\tresources\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.NodeType.ResourcesEntry\x12@\n\x06labels\x18\x03 \x03(\x0b\x32\x30.heliostat.api.instances.v1.NodeType.LabelsEntry\x12\x13\n\x0bmin_workers\x18\x04 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12/\n\x0cidle_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x07 \x01(\x03\x12\x1b\n\x0eprice_per_hour\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x11hosts_per_replica\x18\t \x01(\x03\x12Z\n\x14\x66irst_host_resources\x18\n \x03(\x0b\x32<.heliostat.api.instances.v1.NodeType.FirstHostResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x39\n\x17\x46irstHostResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_price_per_hour\"U\n\x08Schedule\x12\x11\n\ttime_zone\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ys\x18\x02 \x03(\x05\x12\x14\n\x0cstart_minute\x18\x03 \x01(\x05\x12\x12\n\nend_minute\x18\x04 \x01(\x05\"\xb3\x02\n\x05Spare\x12\x43\n\tresources\x18\x01 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Spare.ResourcesEntry\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12=\n\x06labels\x18\x03 \x03(\x0b\x32-.heliostat.api.instances.v1.Spare.LabelsEntry\x12\x36\n\x08schedule\x18\x04 \x01(\x0b\x32$.heliostat.api.instances.v1.Schedule\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe2\x06\n\x06Policy\x12\x30\n\rstart_timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnode_grace\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08load_lag\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\"\n\x15max_concurrent_drains\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0c\x66it_patience\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fstrict_priority\x18\x06 \x01(\x08\x12\x1f\n\x12max_price_per_hour\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x34\n\x11\x63\x61pacity_deadline\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15provisioning_deadline\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0e\x63\x61pacity_retry\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15unneeded_launch_grace\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rgang_deadline\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11replace_preempted\x18\r \x01(\x08\x12\x32\n\x0fnot_ready_grace\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15over_maximum_deadline\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x17max_removals_per_minute\x18\x10 \x01(\x03H\x02\x88\x01\x01\x12\x30\n\x05spare\x18\x11 \x03(\x0b\x32!.heliostat.api.instances.v1.SpareB\x18\n\x16_max_concurrent_drainsB\x15\n\x13_max_price_per_hourB\x1a\n\x18_max_removals_per_minute\"\xaa\x02\n\x0b\x43lusterSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rprovider_type\x18\x02 \x01(\t\x12\x38\n\nnode_types\x18\x03 \x03(\x0b\x32$.heliostat.api.instances.v1.NodeType\x12\x16\n\x0ehead_node_type\x18\x04 \x01(\t\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12\x17\n\x0fupscaling_speed\x18\x06 \x01(\x01\x12/\n\x0cidle_timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x32\n\x06policy\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Policy\x12\x11\n\tset_aside\x18\t \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODETYPE_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._loaded_options = None
   _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_options = b'8\001'
+  _globals['_SPARE_RESOURCESENTRY']._loaded_options = None
+  _globals['_SPARE_RESOURCESENTRY']._serialized_options = b'8\001'
+  _globals['_SPARE_LABELSENTRY']._loaded_options = None
+  _globals['_SPARE_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_NODETYPE']._serialized_start=102
   _globals['_NODETYPE']._serialized_end=696
   _globals['_NODETYPE_RESOURCESENTRY']._serialized_start=523
@@ -46,8 +50,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODETYPE_LABELSENTRY']._serialized_end=618
   _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_start=620
   _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_end=677
-  _globals['_POLICY']._serialized_start=699
-  _globals['_POLICY']._serialized_end=1041
-  _globals['_CLUSTERSPEC']._serialized_start=1044
-  _globals['_CLUSTERSPEC']._serialized_end=1342
+  _globals['_SCHEDULE']._serialized_start=698
+  _globals['_SCHEDULE']._serialized_end=783
+  _globals['_SPARE']._serialized_start=786
+  _globals['_SPARE']._serialized_end=1093
+  _globals['_SPARE_RESOURCESENTRY']._serialized_start=523
+  _globals['_SPARE_RESOURCESENTRY']._serialized_end=571
+  _globals['_SPARE_LABELSENTRY']._serialized_start=573
+  _globals['_SPARE_LABELSENTRY']._serialized_end=618
+  _globals['_POLICY']._serialized_start=1096
+  _globals['_POLICY']._serialized_end=1962
+  _globals['_CLUSTERSPEC']._serialized_start=1965
+  _globals['_CLUSTERSPEC']._serialized_end=2263
 # @@protoc_insertion_point(module_scope)

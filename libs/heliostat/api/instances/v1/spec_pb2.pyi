@@ -140,6 +140,117 @@ class NodeType(_message.Message):
 Global___NodeType: _TypeAlias = NodeType  # noqa: Y015
 
 @_typing.final
+class Schedule(_message.Message):
+    """Times of the week, on the wall clock of a time zone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    START_MINUTE_FIELD_NUMBER: _builtins.int
+    END_MINUTE_FIELD_NUMBER: _builtins.int
+    time_zone: _builtins.str
+    """An IANA name."""
+    start_minute: _builtins.int
+    """Since midnight."""
+    end_minute: _builtins.int
+    """If it is not after the start, the window runs into the next day."""
+    @_builtins.property
+    def days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The days on which a window opens. Monday is 0."""
+
+    def __init__(
+        self,
+        *,
+        time_zone: _builtins.str = ...,
+        days: _abc.Iterable[_builtins.int] | None = ...,
+        start_minute: _builtins.int = ...,
+        end_minute: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["days", b"days", "end_minute", b"end_minute", "start_minute", b"start_minute", "time_zone", b"time_zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class Spare(_message.Message):
+    """Room to keep free: `count` times `resources`, each on one node that has `labels`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def schedule(self) -> Global___Schedule:
+        """Absent means always."""
+
+    def __init__(
+        self,
+        *,
+        resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        count: _builtins.int = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        schedule: Global___Schedule | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "labels", b"labels", "resources", b"resources", "schedule", b"schedule"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spare: _TypeAlias = Spare  # noqa: Y015
+
+@_typing.final
 class Policy(_message.Message):
     """Heliostat's own settings. `docs/configuration.md` describes each."""
 
@@ -152,9 +263,21 @@ class Policy(_message.Message):
     FIT_PATIENCE_FIELD_NUMBER: _builtins.int
     STRICT_PRIORITY_FIELD_NUMBER: _builtins.int
     MAX_PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
+    CAPACITY_DEADLINE_FIELD_NUMBER: _builtins.int
+    PROVISIONING_DEADLINE_FIELD_NUMBER: _builtins.int
+    CAPACITY_RETRY_FIELD_NUMBER: _builtins.int
+    UNNEEDED_LAUNCH_GRACE_FIELD_NUMBER: _builtins.int
+    GANG_DEADLINE_FIELD_NUMBER: _builtins.int
+    REPLACE_PREEMPTED_FIELD_NUMBER: _builtins.int
+    NOT_READY_GRACE_FIELD_NUMBER: _builtins.int
+    OVER_MAXIMUM_DEADLINE_FIELD_NUMBER: _builtins.int
+    MAX_REMOVALS_PER_MINUTE_FIELD_NUMBER: _builtins.int
+    SPARE_FIELD_NUMBER: _builtins.int
     max_concurrent_drains: _builtins.int
     strict_priority: _builtins.bool
     max_price_per_hour: _builtins.float
+    replace_preempted: _builtins.bool
+    max_removals_per_minute: _builtins.int
     @_builtins.property
     def start_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
@@ -163,6 +286,26 @@ class Policy(_message.Message):
     def load_lag(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def fit_patience(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def capacity_deadline(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def provisioning_deadline(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def capacity_retry(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def unneeded_launch_grace(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def gang_deadline(self) -> _duration_pb2.Duration:
+        """Absent means none."""
+
+    @_builtins.property
+    def not_ready_grace(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def over_maximum_deadline(self) -> _duration_pb2.Duration:
+        """Absent means that work is never interrupted."""
+
+    @_builtins.property
+    def spare(self) -> _containers.RepeatedCompositeFieldContainer[Global___Spare]: ...
     def __init__(
         self,
         *,
@@ -173,19 +316,33 @@ class Policy(_message.Message):
         fit_patience: _duration_pb2.Duration | None = ...,
         strict_priority: _builtins.bool = ...,
         max_price_per_hour: _builtins.float | None = ...,
+        capacity_deadline: _duration_pb2.Duration | None = ...,
+        provisioning_deadline: _duration_pb2.Duration | None = ...,
+        capacity_retry: _duration_pb2.Duration | None = ...,
+        unneeded_launch_grace: _duration_pb2.Duration | None = ...,
+        gang_deadline: _duration_pb2.Duration | None = ...,
+        replace_preempted: _builtins.bool = ...,
+        not_ready_grace: _duration_pb2.Duration | None = ...,
+        over_maximum_deadline: _duration_pb2.Duration | None = ...,
+        max_removals_per_minute: _builtins.int | None = ...,
+        spare: _abc.Iterable[Global___Spare] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "fit_patience", b"fit_patience", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "node_grace", b"node_grace", "start_timeout", b"start_timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "start_timeout", b"start_timeout", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "fit_patience", b"fit_patience", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "node_grace", b"node_grace", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "replace_preempted", b"replace_preempted", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_concurrent_drains: _TypeAlias = _typing.Literal["max_concurrent_drains"]  # noqa: Y015
     _WhichOneofArgType__max_concurrent_drains: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains"]  # noqa: Y015
     _WhichOneofReturnType__max_price_per_hour: _TypeAlias = _typing.Literal["max_price_per_hour"]  # noqa: Y015
     _WhichOneofArgType__max_price_per_hour: _TypeAlias = _typing.Literal["_max_price_per_hour", b"_max_price_per_hour"]  # noqa: Y015
+    _WhichOneofReturnType__max_removals_per_minute: _TypeAlias = _typing.Literal["max_removals_per_minute"]  # noqa: Y015
+    _WhichOneofArgType__max_removals_per_minute: _TypeAlias = _typing.Literal["_max_removals_per_minute", b"_max_removals_per_minute"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrent_drains) -> _WhichOneofReturnType__max_concurrent_drains | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_price_per_hour) -> _WhichOneofReturnType__max_price_per_hour | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_removals_per_minute) -> _WhichOneofReturnType__max_removals_per_minute | None: ...
 
 Global___Policy: _TypeAlias = Policy  # noqa: Y015
 

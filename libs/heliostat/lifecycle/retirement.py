@@ -1,0 +1,92 @@
+"""The two cases in which a node that holds work is asked to leave. No plan can ask for either.
+
+A node that stays not ready takes no new work, and goes when its work has ended. A node beyond a
+maximum is deleted with its work, but only if the operator has set a deadline for that.
+"""
+
+from collections import Counter
+
+from heliostat.lifecycle.step import Draft
+from heliostat.model.fleet import STAYING, Drain, Instance, InstanceState
+from heliostat.model.provider import Hindrance
+from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.spec import ClusterSpec
+
+
+def retire(draft: Draft, spec: ClusterSpec) -> None:
+    """The draft must have taken in a fresh snapshot."""
+    for instance in [i for i in draft.instances.values() if i.hindrance is Hindrance.NOT_READY]:
+        _retire_if_unready(draft, spec, draft.instances[instance.id])
+    deadline_s = spec.policy.over_maximum_deadline_s
+    if deadline_s is not None:
+        _evict_surplus(draft, spec, deadline_s)
+        return
+    for instance in [i for i in draft.instances.values() if i.surplus_time_s is not None]:
+        draft.update(instance, surplus_time_s=None)
+
+
+def _retire_if_unready(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+    since_s, joined_s = instance.hindrance_time_s, instance.join_time_s
+    if instance.state is not InstanceState.RUNNING or since_s is None or joined_s is None:
+        return
+    # The idle hosts of a replica would leave at once, and the provider would take the rest along.
+    if instance.replica_id:
+        return
+    # One that has never been ready has a faulty probe, and its replacement would have it too.
+    was_ready = since_s > joined_s
+    if was_ready and draft.now_s >= since_s + spec.policy.not_ready_grace_s:
+        waited = duration(draft.now_s - since_s)
+        message = f"not ready for {waited}, so it takes no new work: {instance.provider_detail}"
+        _drain_replica(draft, spec, instance, Drain.GRACEFUL, Reason(Code.NOT_READY, message))
+
+
+def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
+    workers = [i for i in draft.instances.values() if not i.is_head and spec.manages(i.node_type)]
+    staying = Counter(each.node_type for each in workers if each.state in STAYING)
+    # Hosts that have yet to join are no cause to end work.
+    running = Counter(each.node_type for each in workers if each.state is InstanceState.RUNNING)
+
+    def is_over(counts: Counter[str], name: str, extra: int = 0) -> bool:
+        known = spec.node_types.get(name)
+        if known is not None and counts[name] + extra > known.max_workers:
+            return True
+        has_surplus = known is None or counts[name] + extra > known.min_workers
+        return has_surplus and counts.total() + extra > spec.max_workers
+
+    # The newest has the least work to lose.
+    for worker in sorted(workers, key=lambda each: (-each.create_time_s, each.id)):
+        instance, name = draft.instances[worker.id], worker.node_type
+        if instance.state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
+            if not is_over(staying, name, extra=spec.hosts_per_replica(name)):
+                draft.update(instance, drain=Drain.GRACEFUL)
+            elif draft.now_s >= instance.state_time_s + spec.policy.node_grace_s:
+                draft.move(instance, InstanceState.DELETING, instance.reason)
+        elif instance.state is not InstanceState.RUNNING:
+            continue
+        elif not is_over(running, name):
+            draft.update(instance, surplus_time_s=None)
+        elif instance.surplus_time_s is None:
+            draft.update(instance, surplus_time_s=draft.now_s)
+        elif draft.now_s >= instance.surplus_time_s + deadline_s:
+            message = f"beyond a maximum for over_maximum_deadline_s, {duration(deadline_s)}"
+            reason = Reason(Code.EVICTED, message)
+            hosts = _drain_replica(draft, spec, instance, Drain.EVICT, reason)
+            running[name] -= hosts
+            staying[name] -= hosts
+
+
+def _drain_replica(
+    draft: Draft, spec: ClusterSpec, instance: Instance, drain: Drain, reason: Reason
+) -> int:
+    """Returns the number of hosts that are to be drained: all of the replica's, or none."""
+    hosts = [each for each in draft.instances.values() if each.replica == instance.replica]
+    if instance.is_head or not spec.manages(instance.node_type):
+        return 0
+    if any(each.state is not InstanceState.RUNNING or each.is_held(draft.now_s) for each in hosts):
+        return 0
+    if draft.fleet().drains_allowed(spec.policy, draft.now_s) < 1:
+        return 0
+    draft.removal_times_s.append(draft.now_s)
+    for host in hosts:
+        draft.move(host, InstanceState.DRAIN_REQUESTED, reason, drain=drain, decision_id="")
+    return len(hosts)

@@ -1,0 +1,52 @@
+"""What a plan has to say beyond its decisions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from heliostat.model.fleet import Fleet
+from heliostat.model.plan import KeptTotal, Verdict
+from heliostat.model.prices import Prices
+from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.census import Member, workers_by_type
+from heliostat.planner.real_sizes import describe_shortfall
+
+
+def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) -> Iterator[Reason]:
+    """`members` is who stays."""
+    if spec.read_only:
+        return
+    workers, deadline_s = workers_by_type(members), spec.policy.over_maximum_deadline_s
+    outcome = "the first to finish its work goes"
+    if deadline_s is not None:
+        outcome += f", and after {duration(deadline_s)} work is interrupted"
+    for name, count in sorted(workers.items()):
+        if name not in spec.node_types:
+            message = (
+                f"{counted(count, 'node')} of {name} orphaned, since the config no longer has "
+                "that type; each goes once it is idle"
+            )
+            yield Reason(Code.ORPHANED, message)
+        elif (over := count - spec.node_types[name].max_workers) > 0:
+            message = f"{name} is {counted(over, 'node')} over its maximum; {outcome}"
+            yield Reason(Code.BUSY_OVER_MAXIMUM, message)
+    if (over := workers.total() - spec.max_workers) > 0:
+        message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"
+        yield Reason(Code.BUSY_OVER_MAXIMUM, message)
+    for shortfall in fleet.shortfalls.values():
+        wait_s = shortfall.retry_time_s - now_s
+        planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
+        yield Reason(Code.UNDERSIZED, describe_shortfall(shortfall) + planned)
+
+
+def kept_totals(prices: Prices, members: list[Member], kept: Sequence[Verdict]) -> list[KeptTotal]:
+    """`kept` has a verdict for each of `members`, in order."""
+    each_price: defaultdict[str, list[float]] = defaultdict(list)
+    for member, verdict in zip(members, kept, strict=True):
+        price = prices.of(member.node_type, member.total) if member.is_worker else 0.0
+        each_price[verdict.reason.code].append(price)
+    return [
+        KeptTotal(code, len(found), round(math.fsum(found), 6))
+        for code, found in sorted(each_price.items())
+    ]
