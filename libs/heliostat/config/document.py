@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
 import pydantic
 import yaml
@@ -209,13 +209,26 @@ def _line_of(node: yaml.Node | None, path: Sequence[Key]) -> int | None:
     return line
 
 
+def _model_at(model: type[pydantic.BaseModel], keys: Sequence[Key]) -> type[pydantic.BaseModel]:
+    """The model of the mapping at `keys`, which may lead through lists and mappings of models."""
+    for key in keys:
+        field = model.model_fields.get(str(key))
+        kinds = [field.annotation] if field else []
+        for kind in kinds:
+            if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
+                model = kind
+                break
+            kinds += get_args(kind)
+    return model
+
+
 def _cause(
     kind: str, message: str, value: object, keys: Sequence[Key], model: type[pydantic.BaseModel]
 ) -> str:
     if kind == "missing":
         return "this key is required"
     if kind == "extra_forbidden":
-        return f"unknown key{did_you_mean(keys[-1], model.model_fields)}"
+        return f"unknown key{did_you_mean(keys[-1], _model_at(model, keys[:-1]).model_fields)}"
     if kind in ("model_type", "dict_type"):
         return f"must be a mapping of keys to values, not {shown(value)}"
     if kind == "list_type":

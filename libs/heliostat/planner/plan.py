@@ -25,7 +25,7 @@ from heliostat.planner.removals import Removals
 from heliostat.planner.reserves import Reserves, reserves_of
 from heliostat.planner.stalls import find_stalls
 
-_SHARED_LIMITS = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
+_SHARED = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
 
 
 def make_plan(
@@ -39,22 +39,37 @@ def make_plan(
     planner = _Planner(spec, fleet, snapshot, now_s, hindsight or Hindsight())
     reserves = reserves_of(spec.policy, fleet, snapshot, now_s)
     plan = planner.plan(reserves)
-    # Spare capacity gives way to work that waits for the same limit.
-    blocked = [
-        x for x in plan.unmet if x.kind is not DemandKind.SPARE and x.reason.code in _SHARED_LIMITS
-    ]
-    if blocked and any(reason.code == Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
-        plan = planner.plan(replace(reserves, spare=()))
-        reason = blocked[0].reason._replace(
-            message=f"work comes first: {blocked[0].reason.message}"
-        )
+    blocked = _blocked_work(plan)
+    if not blocked or all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
+        return plan
+    return _with_less_spare(planner, reserves, blocked[0].reason)
+
+
+def _blocked_work(plan: Plan) -> list[Unmet]:
+    """What waits for a limit that spare capacity counts towards too."""
+    return [x for x in plan.unmet if x.kind is not DemandKind.SPARE and x.reason.code in _SHARED]
+
+
+def _with_less_spare(planner: "_Planner", reserves: Reserves, limit: Reason) -> Plan:
+    """Give up about as little spare capacity as lets the work run, or else all of it."""
+
+    def giving_up(most: int) -> Plan:
+        spare = [each._replace(copies=max(each.copies - most, 0)) for each in reserves.spare]
+        plan = planner.plan(replace(reserves, spare=tuple(spare)))
+        reason = limit._replace(message=f"work comes first: {limit.message}")
         given_up = (
-            Unmet(DemandKind.SPARE, index, copies, str(bundle), reason, False)
+            Unmet(DemandKind.SPARE, index, min(copies, most), str(bundle), reason, False)
             for index, (bundle, copies) in enumerate(reserves.spare)
             if copies
         )
-        plan = replace(plan, unmet=(*plan.unmet, *given_up))
-    return plan
+        return replace(plan, unmet=(*plan.unmet, *given_up))
+
+    largest = max(each.copies for each in reserves.spare)
+    without = giving_up(largest)
+    if _blocked_work(without):
+        return without
+    plans = (giving_up(2**power) for power in range((largest - 1).bit_length()))
+    return next((plan for plan in plans if not _blocked_work(plan)), without)
 
 
 class _Planner:
@@ -77,10 +92,10 @@ class _Planner:
         removals = self._start_removals()
         members = removals.remaining()
         bought = self._procure(members, reserves)
-        needed = bought.needed
+        needed = self._needed_without_lag(members, reserves) | bought.needed
         self._release(removals, needed, bought)
         if any(bought.main.shortfall) and len(removals.remaining()) < len(members):
-            bought, needed = self._trade(members, removals, reserves, bought)
+            bought, needed = self._trade(members, removals, reserves, bought, needed)
             removals = self._start_removals()
             self._release(removals, needed, bought)
 
@@ -117,6 +132,23 @@ class _Planner:
         terms, stalls, doubts = self._terms, self._stalls, self._past.doubts
         return Procurement(terms, stalls, members, self._demand, reserves, doubts, self._now_s)
 
+    def _needed_without_lag(self, members: list[Member], reserves: Reserves) -> dict[str, Reason]:
+        """Room that has just been taken still counts as free, which is no ground to cancel.
+
+        While nodes keep joining there is always some, so a few launches would seem unneeded.
+        """
+        is_due = any(self._past.overdue.values()) or not self._spec.policy.unneeded_launch_grace_s
+        cancellable = {member.id for member in members if member.can_be_cancelled} if is_due else ()
+        if not (cancellable and self._past.free):
+            return {}
+        reported = [m._replace(free=m.node.available) if m.node else m for m in members]
+        needed = self._procure(reported, reserves).needed
+        return {
+            key: needed[key]
+            for key in cancellable
+            if key in needed and key not in self._stalls.movable
+        }
+
     def _release(self, removals: Removals, needed: dict[str, Reason], bought: Procurement) -> None:
         stalls = self._stalls
         removals.withdraw({each: stalls.causes[each] for each in stalls.movable - needed.keys()})
@@ -125,14 +157,19 @@ class _Planner:
         removals.remove_idle(needed, self._past.released)
 
     def _trade(
-        self, members: list[Member], removals: Removals, reserves: Reserves, first: Procurement
+        self,
+        members: list[Member],
+        removals: Removals,
+        reserves: Reserves,
+        first: Procurement,
+        needed: dict[str, Reason],
     ) -> tuple[Procurement, dict[str, Reason]]:
         """Spend the room under the limits that the members which leave set free."""
         second = self._procure(removals.remaining(), reserves)
         if second.main.shortfall >= first.main.shortfall and not second.hosts - first.hosts:
-            return first, first.needed
+            return first, needed
         # A node of a type that would only be launched again had better stay.
-        wanted, needed = second.hosts, first.needed
+        wanted = second.hosts
         staying: dict[tuple[str, str], list[str]] = {}
         for member in members:
             if member.id in removals.removed and member.instance is not None:

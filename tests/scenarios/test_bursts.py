@@ -1,0 +1,44 @@
+"""A burst is bought once, and quickly."""
+
+import pytest
+
+from heliostat_sim.chance import Span
+from tests.scenarios.scene import BOOT_S, Scene, kind, running
+from tests.support.values import tasks
+
+NODE = {"CPU": 8}
+TYPE = kind("cpu", NODE, max_workers=2000)
+
+
+@pytest.mark.parametrize("as_groups", [False, True])
+def test_thousand_nodes_are_requested_in_one_call_and_never_again(as_groups):
+    scene = Scene(TYPE, boot=Span(50, 80))
+    # Each join is a round otherwise, and a thousand of those are a benchmark.
+    scene.heliostat.reaction_s = 4.0
+    jobs = [scene.group(1, NODE) for _ in range(1000)] if as_groups else scene.actors(1000, NODE)
+    scene.run_for(10)
+    assert (scene.targets, len(scene.provider.calls)) == ({"cpu": 1000}, 1)
+    scene.until(lambda: running(jobs), 300)
+    scene.settle()
+    assert scene.made == {"cpu": 1000}
+
+
+@pytest.mark.parametrize(("lasts_s", "total"), [(1, 64), (10, 67)])
+def test_lagging_report_is_bought_for_only_if_it_persists(lasts_s, total):
+    scene = Scene(TYPE)
+    scene.provider.set_supply("cpu", capacity=30)
+    scene.actors(64, NODE)
+    scene.until(lambda: len(scene.ray.nodes) == 1 + 30, BOOT_S + 5)
+    scene.ray.misreport([tasks(37, NODE)])
+    scene.run_for(lasts_s)
+    scene.ray.misreport(None)
+    scene.run_for(10)
+    assert scene.made == {"cpu": total}
+
+
+def test_idle_nodes_that_pending_work_fits_are_neither_added_to_nor_removed():
+    scene = Scene(TYPE)
+    scene.provider.add("cpu", 32)
+    scene.ray.misreport([tasks(256, {"CPU": 1})])
+    scene.settle(600)
+    assert (scene.provider.calls, scene.ray.drains) == ([], [])

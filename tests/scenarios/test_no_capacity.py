@@ -1,0 +1,111 @@
+"""The preferred type has no capacity."""
+
+import pytest
+
+from heliostat.model.provider import Hindrance
+from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, running
+
+WORK = {"CPU": 4, "GPU": 1}
+DEADLINE_S = 180
+WHY = "0/9 nodes are available: 9 Insufficient nvidia.com/gpu"
+
+
+def scene_with(hold, *, fallback=True, priorities=(10, 0), **policy):
+    spot = kind("spot", GPU, 32, max_workers=4, priority=priorities[0])
+    other = {"CPU": 16, "GPU": 1} if fallback else {"CPU": 16}
+    ondemand = kind("ondemand", other, 64, max_workers=4, priority=priorities[1])
+    scene = Scene(spot, ondemand, capacity_deadline_s=DEADLINE_S, **policy)
+    scene.provider.set_supply("spot", hold=hold, detail=WHY)
+    jobs = scene.actors(2, WORK)
+    scene.settle()
+    return scene, jobs
+
+
+@pytest.mark.parametrize("hold", ["UNSCHEDULABLE", "GATED", "IMAGE_PULL"])
+def test_work_falls_back_at_the_deadline_and_new_work_returns_to_the_preferred_type(hold):
+    scene, jobs = scene_with(Hindrance[hold])
+    scene.run_for(DEADLINE_S - ROUND_S)
+    assert scene.targets == {"spot": 2}
+    scene.settle()
+    assert scene.targets == {"ondemand": 2}
+    assert {each.node_type for each in scene.workers.values()} == {"ondemand"}
+    backoff = scene.heliostat.fleet.backoffs["spot"]
+    assert WHY in backoff.message
+    scene.until(lambda: running(jobs), BOOT_S)
+
+    scene.provider.set_supply("spot", hold=None)
+    scene.run_until(backoff.retry_time_s)
+    later = scene.actors(1, WORK)
+    scene.settle(600)
+    assert running(jobs + later)
+    assert scene.targets == {"ondemand": 2, "spot": 1}
+
+
+def test_long_image_pull_is_progress():
+    scene, jobs = scene_with(Hindrance.NONE)
+    scene.settle(600)
+    scene.provider.set_supply("spot", hold=None)
+    scene.until(lambda: running(jobs), BOOT_S)
+    assert scene.made == {"spot": 2}
+
+
+def test_host_that_is_being_added_gets_the_longer_deadline():
+    scene, _ = scene_with(Hindrance.PROVISIONING, provisioning_deadline_s=900)
+    scene.run_for(900 - ROUND_S)
+    assert scene.made == {"spot": 2}
+    scene.settle()
+    assert scene.targets == {"ondemand": 2}
+
+
+def test_pods_keep_their_place_when_no_other_type_fits():
+    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, fallback=False, start_timeout_s=300)
+    scene.settle(700)
+    assert (scene.made, scene.kept) == ({"spot": 2}, {"KEEPS_ITS_PLACE": 2})
+    assert WHY in scene.unmet["BACKING_OFF"].reason.message
+    jobs += scene.actors(1, WORK)
+    scene.settle()
+    scene.provider.set_supply("spot", hold=None)
+    scene.until(lambda: running(jobs), BOOT_S)
+    assert scene.made == {"spot": 3}
+
+
+def test_only_the_pods_whose_work_has_moved_are_withdrawn():
+    scene, _ = scene_with(Hindrance.UNSCHEDULABLE)
+    scene.provider.add("ondemand", 3)
+    scene.actors(3 + 2, WORK)
+    scene.settle(DEADLINE_S + 2 * ROUND_S)
+    assert scene.targets == {"ondemand": 4, "spot": 3}
+    assert scene.made["spot"] == 4
+
+
+def test_fall_back_takes_the_stalled_pods_room_under_the_clusters_maximum():
+    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, max_workers=2)
+    scene.until(lambda: running(jobs), DEADLINE_S + BOOT_S + ROUND_S)
+    assert scene.targets == {"ondemand": 2}
+
+
+def test_type_that_rests_is_still_launched_for_work_that_only_it_fits():
+    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, fallback=False)
+    scene.run_for(DEADLINE_S + ROUND_S)
+    scene.ray.end(*jobs)
+    scene.settle()
+    assert scene.targets == {}
+    scene.provider.set_supply("spot", hold=None)
+    later = scene.actors(1, WORK)
+    scene.until(lambda: running(later), BOOT_S + ROUND_S)
+
+
+def test_waits_get_longer_while_both_types_have_no_capacity():
+    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE)
+    scene.provider.set_supply("ondemand", hold=Hindrance.UNSCHEDULABLE)
+    scene.run_for(10 * DEADLINE_S)
+    assert len(scene.workers) == 2
+    assert scene.made.total() <= 2 * 7
+    for name in ("spot", "ondemand"):
+        scene.provider.set_supply(name, hold=None)
+    scene.until(lambda: running(jobs), BOOT_S + ROUND_S)
+
+
+def test_strict_priority_comes_before_a_tighter_fit():
+    scene, _ = scene_with(None, priorities=(0, 10), strict_priority=True)
+    assert scene.targets == {"ondemand": 2}

@@ -1,0 +1,70 @@
+"""Spare capacity, and the reason for every node."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, running
+
+ZONE = "America/New_York"
+TYPE = kind("gpu", GPU, min_workers=1, max_workers=6, price=3.0)
+TWO_GPUS = {"resources": ONE_GPU, "count": 2}
+OFFICE_HOURS = TWO_GPUS | {"days": "mon-fri", "hours": "08:00-18:00", "time_zone": ZONE}
+
+
+def at(day, hour, minute=0):
+    """In March 2026, when the 6th is a Friday and summer time begins on the 8th."""
+    return datetime(2026, 3, day, hour, minute, tzinfo=ZoneInfo(ZONE)).timestamp()
+
+
+def test_working_day_with_a_reason_for_every_node_and_every_wait():
+    scene = Scene(TYPE, spare=[OFFICE_HOURS], start_s=at(6, 7, 50))
+    scene.run_until(at(6, 8) - 1)
+    assert scene.kept == {"MINIMUM": 1}
+    scene.settle(BOOT_S + ROUND_S)
+    assert scene.kept == {"SPARE": 2}
+    actors = scene.actors(3, ONE_GPU)
+    scene.settle(120)
+    assert scene.kept == {"BUSY": 3, "SPARE": 2}
+    actors += scene.actors(2, ONE_GPU)
+    scene.settle(120)
+    assert scene.kept == {"BUSY": 5, "SPARE": 1}
+    (short,) = scene.plan.unmet
+    assert (short.kind.name, short.copies, short.reason.code) == ("SPARE", 1, "TYPE_MAXIMUM")
+
+    actors += scene.actors(2, ONE_GPU) + scene.actors(1, {"GPU": 2})
+    scene.settle(120)
+    waiting = {x.description: x.reason for x in scene.plan.unmet if x.kind.name == "REQUEST"}
+    assert waiting == {
+        "{1 GPU}": ("TYPE_MAXIMUM", "gpu is at its maximum of 6"),
+        "{2 GPU}": ("NO_TYPE_FITS", "no node type has 2 GPU; the most is 1 GPU, on gpu"),
+    }
+    assert scene.made == {"gpu": 6}
+
+    scene.set_controller(None)
+    scene.run_until(at(6, 17, 59))
+    scene.set_controller(scene.heliostat)
+    for name in ("gpu-2", "gpu-5"):
+        scene.ray.hold_objects(name)
+    scene.ray.end(*actors)
+    scene.settle(120)
+    assert list(scene.workers) == ["gpu-2", "gpu-5"]
+    assert ("HOLDING_OBJECTS", 2, 6.0) in scene.plan.kept_totals
+    launches = [x for each in scene.heliostat.decisions for x in each.plan.launches]
+    assert [x.reason.code for x in launches[:2]] == ["MINIMUM", "SPARE"]
+
+
+def test_schedule_skips_the_weekend_and_follows_summer_time():
+    scene = Scene(TYPE, spare=[OFFICE_HOURS], start_s=at(7, 12))
+    scene.run_for(120)
+    assert (scene.made, scene.plan.due_s) == ({"gpu": 1}, at(9, 8))
+    assert at(9, 8) - at(6, 8) == (3 * 24 - 1) * 3600
+
+
+def test_spare_capacity_gives_way_to_work_under_the_clusters_maximum():
+    cpu = kind("cpu", {"CPU": 32})
+    scene = Scene(kind("gpu", GPU), cpu, spare=[TWO_GPUS], max_workers=2)
+    scene.settle(120)
+    work = scene.actors(1, {"CPU": 32})
+    scene.settle(600)
+    assert running(work)
+    assert (scene.targets, scene.made) == ({"gpu": 1, "cpu": 1}, {"gpu": 2, "cpu": 1})
