@@ -18,8 +18,16 @@ class Span(NamedTuple):
     median_s: float
     p95_s: float | None = None
 
+    @property
+    def mean_s(self) -> float:
+        return self.median_s * math.exp(self._sigma**2 / 2)
+
     def draw(self, random: Random) -> float:
+        sigma = self._sigma
+        return self.median_s * random.lognormvariate(0.0, sigma) if sigma else self.median_s
+
+    @property
+    def _sigma(self) -> float:
         if self.p95_s is None or not 0 < self.median_s < self.p95_s:
-            return self.median_s
-        sigma = math.log(self.p95_s / self.median_s) / _Z_95
-        return self.median_s * random.lognormvariate(0.0, sigma)
+            return 0.0
+        return math.log(self.p95_s / self.median_s) / _Z_95

@@ -1,5 +1,6 @@
 """Heliostat as a `Controller`: the real planner and lifecycle, driven as the services do."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from heliostat.lifecycle.step import Move, Step
 from heliostat.lifecycle.targets import change_needed
 from heliostat.model.fleet import Drain, Fleet, InstanceState
 from heliostat.model.plan import Plan
-from heliostat.model.provider import GroupChange
+from heliostat.model.provider import GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
+from heliostat.planner.lag import Lag
 from heliostat.planner.rounds import Memory, plan_round
 from heliostat_sim.engine import Simulation
 
@@ -36,6 +38,8 @@ class HeliostatController:
 
     def __init__(self, fleet: Fleet | None = None) -> None:
         self.reaction_s = REACTION_S
+        self.quiet_interval_s = QUIET_INTERVAL_S
+        """The longest time between two plans. A longer one relies on `Plan.due_s` alone."""
         self.fleet = fleet or Fleet()
         self.plan: Plan | None = None
         """The latest."""
@@ -50,27 +54,38 @@ class HeliostatController:
         self._synced = False
         self._refusals: Mapping[str, str] = {}
         self._last_sent: tuple[Mapping[str, GroupChange], float] = ({}, 0.0)
+        self._passed_on: tuple[object, ...] = ()
+        self._planned_on: tuple[object, ...] = ()
+        self._pass_due_s = self._round_due_s = 0.0
 
     def turn(self, simulation: Simulation) -> float:
         now_s, snapshot = simulation.now_s, simulation.ray.snapshot()
         try:
-            settled = self._reconcile(simulation, snapshot)
+            # As in the services, the load of nodes is no news to the reconciler.
+            news = simulation.ray.roll_version, simulation.provider.version, simulation.spec
+            if now_s >= self._pass_due_s or self._passed_on != (*news, self.fleet):
+                observation = self._observe(simulation, snapshot)
+                self._passed_on = *news, self.fleet
+                # A plan is made once the provider has shown what became of a change.
+                if self._send(simulation, observation, snapshot):
+                    self._pass_due_s = now_s
+                    return now_s + self.reaction_s
         except HeliostatError as error:
             self.errors.append((now_s, str(error)))
+            self._pass_due_s = now_s
             return now_s + BUSY_INTERVAL_S
-        due_s = now_s + (QUIET_INTERVAL_S if settled else BUSY_INTERVAL_S)
-        # A plan is made once the provider has shown what became of a change.
-        if self._last_sent[0] and self._last_sent[1] == now_s:
-            return now_s + self.reaction_s
         fleet = self.fleet
-        if not snapshot.stale:
-            plan = self._round(simulation, snapshot)
-            due_s = min(due_s, plan.due_s or due_s)
+        inputs = simulation.ray.version, simulation.spec, fleet
+        if now_s >= self._round_due_s or inputs != self._planned_on:
+            self._planned_on, self._round_due_s = inputs, now_s + self.quiet_interval_s
+            if not snapshot.stale and (due_s := self._round(simulation, snapshot).due_s):
+                self._round_due_s = min(self._round_due_s, due_s)
         self._drain(simulation)
-        return due_s if self.fleet is fleet else now_s + self.reaction_s
+        if self.fleet is not fleet:
+            return now_s + self.reaction_s
+        return min(self._pass_due_s, self._round_due_s)
 
-    def _reconcile(self, simulation: Simulation, snapshot: Snapshot) -> bool:
-        """Returns whether nothing is left to do or to wait for."""
+    def _observe(self, simulation: Simulation, snapshot: Snapshot) -> Observation:
         spec, provider, now_s = simulation.spec, simulation.provider, simulation.now_s
         observation = provider.observe()
         refusals, self._refusals = self._refusals, {}
@@ -81,18 +96,25 @@ class HeliostatController:
         if not self._synced:
             self._commit(resume(self.fleet, now_s), now_s)
             self._synced = True
+        return observation
+
+    def _send(self, simulation: Simulation, observation: Observation, snapshot: Snapshot) -> bool:
+        """Returns whether the provider was sent a change."""
+        spec, now_s = simulation.spec, simulation.now_s
         change = change_needed(self.fleet, spec, observation, snapshot, now_s)
+        settled = not change and all(i.state in _SETTLED for i in self.fleet.instances.values())
+        self._pass_due_s = now_s + (QUIET_INTERVAL_S if settled else BUSY_INTERVAL_S)
+        groups, sent_s = self._last_sent
         if change is None:
             self._last_sent = {}, now_s
-            return all(each.state in _SETTLED for each in self.fleet.instances.values())
-        groups, sent_s = self._last_sent
-        if change.groups != groups or now_s - sent_s >= BUSY_INTERVAL_S:
-            self._last_sent = change.groups, now_s
-            try:
-                self._refusals = provider.apply(change, spec)
-            except StaleError:
-                self._last_sent = {}, now_s
-        return False
+        if change is None or (change.groups == groups and now_s - sent_s < BUSY_INTERVAL_S):
+            return False
+        self._last_sent = change.groups, now_s
+        try:
+            self._refusals = simulation.provider.apply(change, spec)
+        except StaleError:
+            self._last_sent = {}, now_s
+        return True
 
     def _round(self, simulation: Simulation, snapshot: Snapshot) -> Plan:
         spec, now_s = simulation.spec, simulation.now_s
@@ -138,3 +160,36 @@ class HeliostatController:
         if step.moves or step.fleet != self.fleet:
             self.fleet = step.fleet
             self.moves += [(now_s, move) for move in step.moves if move.changes_state]
+
+
+class PacedController(HeliostatController):
+    """Looks, plans and acts once an interval. That is quicker to simulate, and reacts later."""
+
+    def __init__(self, interval_s: float) -> None:
+        super().__init__()
+        self.reaction_s = math.inf
+        self._interval_s = interval_s
+        self._has_glanced = True
+
+    def turn(self, simulation: Simulation) -> float:
+        now_s, snapshot = simulation.now_s, simulation.ray.snapshot()
+        lag_s = min(simulation.spec.policy.load_lag_s, self._interval_s)
+        if not self._has_glanced:
+            # Otherwise all the room that was taken in a whole interval would count as free.
+            lag = Lag({node.id: node.available for node in snapshot.nodes})
+            self._memory, self._has_glanced = replace(self._memory, lag=lag), True
+            return now_s + lag_s
+        # Ray goes on listing 1,000 dead nodes, of which only those that we know of matter.
+        known = self.fleet.instances.keys() | simulation.provider.machines.keys()
+        nodes = [node for node in snapshot.nodes if node.total or node.instance_id in known]
+        snapshot = replace(snapshot, nodes=tuple(nodes))
+        try:
+            observation = self._observe(simulation, snapshot)
+            if not snapshot.stale:
+                self._round(simulation, snapshot)
+            self._send(simulation, observation, snapshot)
+        except HeliostatError as error:
+            self.errors.append((now_s, str(error)))
+        self._drain(simulation)
+        self._has_glanced = lag_s == self._interval_s
+        return now_s + self._interval_s - (0.0 if self._has_glanced else lag_s)

@@ -3,15 +3,14 @@
 `docs/simulation.md` lists what is simplified.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Iterable
 from random import Random
 
 from heliostat.model.demand import Bundle, Strategy, matches
 from heliostat.model.resources import BYTE_RESOURCES, Shape, amount_of, to_shape, total
 from heliostat_sim.raylet import Raylet
 from heliostat_sim.room import Room
-from heliostat_sim.vacancies import Vacancies
+from heliostat_sim.vacancies import Vacancies, Vacancy
 from heliostat_sim.work import Kind, Work
 
 TOP_K_FRACTION = 0.2
@@ -19,31 +18,20 @@ TOP_K_FRACTION = 0.2
 Layout = dict[int, Raylet]
 """A node for each bundle's index, in the order in which their room is to be taken."""
 
-_RANK = attrgetter("rank")
-
-
-def candidates(vacancies: Vacancies, bundle: Bundle) -> Mapping[Raylet, None]:
-    """The nodes with room that match the first selector for which there are any."""
-    for selector in bundle.selectors:
-        if nodes := vacancies.find(bundle.shape, selector).nodes:
-            return nodes
-    return {}
-
 
 def choose_node(
-    work: Work, nodes: Mapping[Raylet, None], head: Raylet | None, alive: int, random: Random
+    work: Work, vacancy: Vacancy, head: Raylet | None, alive: int, random: Random
 ) -> Raylet:
     """Ray's default policy, for a driver on the head: one of the least used fifth of the nodes."""
-    if len(nodes) == 1:
-        return next(iter(nodes))
-    shape = work.bundles[0].shape
+    shape, ranked = work.bundles[0].shape, vacancy.ranked
     if work.kind is Kind.ACTOR and not shape:
-        return random.choice(list(nodes))
-    plain = [] if "GPU" in dict(shape) else [node for node in nodes if not node.has_gpu]
-    ranked = sorted(plain or nodes, key=_RANK)
-    if head is not None and head in nodes and head.rank[0] <= ranked[0].rank[0] and head in ranked:
+        return random.choice(ranked)[2]
+    avoids_gpus = bool(vacancy.ranked_without_gpu) and "GPU" not in dict(shape)
+    if avoids_gpus:
+        ranked = vacancy.ranked_without_gpu
+    if head in vacancy.nodes and head.score <= ranked[0][0] and not (avoids_gpus and head.has_gpu):
         return head
-    return ranked[random.randrange(min(max(int(alive * TOP_K_FRACTION), 1), len(ranked)))]
+    return ranked[random.randrange(min(max(int(alive * TOP_K_FRACTION), 1), len(ranked)))][2]
 
 
 def lay_out(vacancies: Vacancies, work: Work, placed: Layout) -> Layout | None:
@@ -67,7 +55,7 @@ def lay_out(vacancies: Vacancies, work: Work, placed: Layout) -> Layout | None:
 
     if locality.strategy is Strategy.STRICT_SPREAD:
         return _Trial(vacancies, work, placed, within(None), label).run(wanted)
-    nodes = placed.values() or candidates(vacancies, work.bundles[wanted[0]])
+    nodes = placed.values() or vacancies.for_bundle(work.bundles[wanted[0]]).nodes
     for value in sorted({node.labels[label] for node in nodes if label in node.labels}):
         if layout := _Trial(vacancies, work, placed, within(value)).run(wanted):
             return layout
@@ -122,7 +110,7 @@ class _Trial:
     def _on_one_node(self, wanted: list[int]) -> Layout | None:
         bundles = self._work.bundles
         whole = to_shape(total(dict(bundle.shape) for bundle in bundles))
-        nodes = filter(self._allowed, candidates(self._vacancies, bundles[wanted[0]]))
+        nodes = filter(self._allowed, self._vacancies.for_bundle(bundles[wanted[0]]).nodes)
         for node in reversed(self._by_score(whole, nodes)):
             self._rooms, self._layout = {}, {}
             for index in wanted:
@@ -135,7 +123,7 @@ class _Trial:
 
     def _unused_node(self, bundle: Bundle) -> Raylet | None:
         if bundle not in self._ranked:
-            nodes = filter(self._allowed, candidates(self._vacancies, bundle))
+            nodes = filter(self._allowed, self._vacancies.for_bundle(bundle).nodes)
             self._ranked[bundle] = self._by_score(bundle.shape, nodes)
         ranked, label = self._ranked[bundle], self._apart_by
         taken = {node.labels.get(label) for node in self._rooms} if label else ()

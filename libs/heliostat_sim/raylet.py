@@ -44,7 +44,7 @@ class Raylet:
         self.idle_since_s: float | None = now_s
         self.turns_s: list[float] = []
         """The times at which it turned busy, idle, busy and so on."""
-        self.rank = (0.0, node_id)
+        self.score = 0.0
         """Ray's default scheduling prefers the lowest."""
 
     @property
@@ -64,7 +64,7 @@ class Raylet:
         for name in _CRITICAL:
             if units := self.total.get(name):
                 used = max(used, 1 - self.room.free[name] / units)
-        self.rank = (used if used >= SPREAD_THRESHOLD else 0.0), self.id
+        self.score = used if used >= SPREAD_THRESHOLD else 0.0
 
     def report(self, markers: Mapping[str, str]) -> Node:
         """`markers` are the labels of the placement groups that have a bundle here."""

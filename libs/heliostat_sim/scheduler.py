@@ -7,7 +7,7 @@ from itertools import islice
 from random import Random
 
 from heliostat.model.demand import Bundle, Gang, Request
-from heliostat_sim.placement import Layout, candidates, choose_node, lay_out
+from heliostat_sim.placement import Layout, choose_node, lay_out
 from heliostat_sim.raylet import Raylet
 from heliostat_sim.timeline import Timeline
 from heliostat_sim.vacancies import Vacancies
@@ -105,7 +105,7 @@ class Scheduler:
         fronts = [
             (next(iter(queue)).number, bundle)
             for bundle, queue in self._queues.items()
-            if candidates(self.vacancies, bundle)
+            if self.vacancies.for_bundle(bundle).nodes
         ]
         heapq.heapify(fronts)
         while fronts:
@@ -122,9 +122,9 @@ class Scheduler:
             self._node_changed(node)
 
     def _try_single(self, job: Job) -> bool:
-        nodes = candidates(self.vacancies, job.work.bundles[0])
-        if nodes:
-            node = choose_node(job.work, nodes, self.head, len(self._nodes), self._random)
+        vacancy = self.vacancies.for_bundle(job.work.bundles[0])
+        if vacancy.nodes:
+            node = choose_node(job.work, vacancy, self.head, len(self._nodes), self._random)
             self._start(job, {0: node})
             return True
         return False

@@ -25,7 +25,13 @@ async def assemble(
         }
         if len(settings.services) > 1:
             peers |= dict.fromkeys(settings.services, host.own_peer())
-        yield host, [_build(name, settings, peers, files) for name in settings.services]
+        services = [_build(name, settings, peers, files) for name in settings.services]
+        if settings.record is not None:
+            from heliostat_cli.recorder import open_recorder
+
+            recorder = open_recorder(settings.record, settings.record_mib * 2**20, peers["state"])
+            services.append(files.enter_context(recorder))
+        yield host, services
 
 
 def _build(

@@ -12,6 +12,7 @@ import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat_cli import check_command, client_commands, plan_command, server_commands
+from heliostat_cli.simulate_command import simulate
 from heliostat_cli.text import plain
 
 app = typer.Typer(
@@ -55,6 +56,7 @@ app.command()(client_commands.why)
 app.command()(client_commands.snapshot)
 app.command()(check_command.check)
 app.command()(plan_command.plan)
+app.command()(simulate)
 
 
 def main() -> None:

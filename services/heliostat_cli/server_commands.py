@@ -15,6 +15,8 @@ from heliostat_cli.server_options import (
     PeerAddress,
     ProcessOptions,
     RayCluster,
+    Record,
+    RecordMib,
     StateDir,
 )
 from heliostat_cli.settings import Settings, object_name
@@ -39,6 +41,8 @@ def run(
     heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout_s,
     history_events: HistoryEvents = Settings.history_events,
     history_days: HistoryDays = Settings.history_days,
+    record: Record = None,
+    record_mib: RecordMib = Settings.record_mib,
 ) -> None:
     """Scale a cluster, with all four services in one process. Takes the flags of Ray's monitor.py.
 
@@ -58,6 +62,8 @@ def run(
         heartbeat_timeout_s=heartbeat_timeout,
         history_events=history_events,
         history_days=history_days,
+        record=record,
+        record_mib=record_mib,
     )
     _start(process, settings)
 
@@ -87,11 +93,22 @@ def serve_autoscaler(
     telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
     monitor_ip: MonitorIp = None,
     lease: Lease = None,
+    record: Record = None,
+    record_mib: RecordMib = Settings.record_mib,
 ) -> None:
     """The loop that turns demand into plans."""
     peers = {"state": state_address, "instances": instances_address, "telemetry": telemetry_address}
     named = object_name(lease, "--lease")
-    _start(process, Settings(listen, ("autoscaler",), peers, monitor_ip=monitor_ip, lease=named))
+    settings = Settings(
+        listen,
+        ("autoscaler",),
+        peers,
+        monitor_ip=monitor_ip,
+        lease=named,
+        record=record,
+        record_mib=record_mib,
+    )
+    _start(process, settings)
 
 
 @serve.command("instances")

@@ -62,6 +62,13 @@ HistoryEvents = Annotated[
     int, typer.Option(metavar="COUNT", min=1, max=10**12, help="The most events to keep.")
 ]
 HistoryDays = Annotated[float, typer.Option(metavar="DAYS", help="How long to keep an event.")]
+Record = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Append the cluster's load here, for `heliostat simulate`."),
+]
+RecordMib = Annotated[
+    int, typer.Option(metavar="MIB", min=1, max=10**6, help="Recording stops at this size.")
+]
 MonitorIp = Annotated[
     str | None,
     typer.Option(

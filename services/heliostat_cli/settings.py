@@ -41,6 +41,8 @@ class Settings:
     heartbeat_timeout_s: float = 30.0
     history_events: int = 200_000
     history_days: float = 30.0
+    record: Path | None = None
+    record_mib: int = 256
 
     def __post_init__(self) -> None:
         address_of(self.listen, "--listen")

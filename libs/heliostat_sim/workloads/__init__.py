@@ -1,0 +1,1 @@
+"""Workloads: the work that arrives, and how machines are supplied for it."""

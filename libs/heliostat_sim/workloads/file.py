@@ -1,0 +1,149 @@
+"""A workload from its YAML file."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from heliostat.config.document import Document, read_text, shown
+from heliostat.config.fields import Count, Name, Number, Section
+from heliostat.model.demand import Bundle
+from heliostat_sim.engine import DEFAULT_START_S
+from heliostat_sim.supply import Supply
+from heliostat_sim.workloads.arrivals import REVIEW_S, schedule
+from heliostat_sim.workloads.entries import Batches, Entry, Replicas, read_entry
+from heliostat_sim.workloads.values import Moment, Time, TimeSpan
+from heliostat_sim.workloads.workload import MAX_JOBS, Workload
+
+VERSION = 1
+MAX_ENTRIES = 200
+
+
+class _Closed(Section):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _CapacityChange(_Closed):
+    at: Time
+    capacity: Count | None = None
+
+
+class _SupplyEntry(_Closed):
+    """Only the keys that are given are used."""
+
+    boot: TimeSpan | None = None
+    delete: Time = 0.0
+    capacity: Count | None = None
+    capacity_changes: list[_CapacityChange] = Field(default_factory=list, max_length=10_000)
+    refuses: bool = False
+    preemptions_per_hour: Annotated[Number, Field(le=60)] = 0.0
+    notice: Time = 0.0
+
+    def over(self, supply: Supply) -> Supply:
+        renamed = {"delete": "delete_s", "notice": "notice_s"}
+        given = self.model_fields_set & _SupplyEntry.model_fields.keys()
+        changes: dict[str, Any] = {renamed.get(key, key): getattr(self, key) for key in given}
+        if "capacity_changes" in given:
+            changes["capacity_changes"] = tuple((c.at, c.capacity) for c in self.capacity_changes)
+        return replace(supply, **changes)
+
+
+class _ProviderEntry(_SupplyEntry):
+    node_types: dict[Name, object] = Field(default_factory=dict)
+
+
+class _File(_Closed):
+    version: object
+    name: Name | None = None
+    description: Annotated[str, Field(max_length=2000)] = ""
+    duration: Time
+    start: Moment = DEFAULT_START_S
+    provider: object = None
+    work: Annotated[list[object], Field(min_length=1, max_length=MAX_ENTRIES)]
+
+
+def load_workload(path: Path) -> Workload:
+    return parse_workload(read_text(path), str(path))
+
+
+def parse_workload(text: str, source: str) -> Workload:
+    document = Document.parse(text, source)
+    _check_version(document)
+    file = document.validate(_File)
+    if not file.duration:
+        raise document.error("must be above 0", "duration")
+    entries: dict[str, Entry] = {}
+    for index in range(len(file.work)):
+        entry = read_entry(document.part("work", index), entries, file.duration)
+        entries[entry.name] = entry
+    provider = document.part("provider").validate(_ProviderEntry)
+    default = provider.over(Supply())
+    load_s, jobs = _size(document, entries, file.duration)
+    return Workload(
+        name=file.name or Path(source).stem,
+        description=" ".join(file.description.split()),
+        duration_s=file.duration,
+        start_s=file.start,
+        schedule=partial(schedule, list(entries.values()), file.duration),
+        load_s=load_s,
+        jobs=jobs,
+        default_supply=default,
+        supplies={
+            name: document.part("provider", "node_types", name).validate(_SupplyEntry).over(default)
+            for name in provider.node_types
+        },
+    )
+
+
+def _check_version(document: Document) -> None:
+    if document.data is None:
+        raise document.error("the file is empty")
+    if not isinstance(document.data, dict):
+        return
+    if document.data.keys() & {"available_node_types", "apiVersion"}:
+        raise document.error("this is a cluster's config, not a workload; it goes after --config")
+    version = document.data.get("version")
+    if version is None:
+        raise document.error(f"this key is required; write `version: {VERSION}`", "version")
+    if version is True or version not in (VERSION, str(VERSION)):
+        cause = f"this Heliostat reads version {VERSION}, not {shown(version)}"
+        raise document.error(cause, "version")
+
+
+def _size(
+    document: Document, entries: dict[str, Entry], duration_s: float
+) -> tuple[dict[Bundle, float], float]:
+    """The expected load and jobs, so that the limit is checked before anything is drawn."""
+    load_s: defaultdict[Bundle, float] = defaultdict(float)
+    batches: dict[str, float] = {}
+    jobs: dict[str, float] = {}
+    size = 0.0
+    for index, (name, entry) in enumerate(entries.items()):
+        span_s = min(entry.until, duration_s) - entry.at
+        if isinstance(entry, Replicas):
+            rises = [max(b - a, 0) for a, b in pairwise([*entry.levels, entry.levels[0]])]
+            size += max(entry.levels) + fmean(rises) * span_s / max(entry.every, REVIEW_S)
+            size += fmean(entry.levels) * entry.noise / 5 * span_s / REVIEW_S
+            load_s[entry.bundle()] += fmean(entry.levels) * span_s
+        elif isinstance(entry, Batches):
+            if entry.follows is not None:
+                batches[name] = batches[entry.follows]
+            elif entry.per_hour is not None:
+                batches[name] = entry.per_hour * span_s / 3600
+            else:
+                batches[name] = math.ceil(span_s / (entry.every or span_s))
+            jobs[name] = fmean(entry.count) * jobs.get(entry.after_each or "", batches[name])
+            bundles = jobs[name] * len(entry.template.bundles)
+            size += max(bundles, batches[name])
+            share = fmean(entry.daily) / max(entry.daily) if entry.daily else 1.0
+            load_s[entry.bundle()] += share * bundles * min(entry.runs.mean_s, span_s)
+        if size > MAX_JOBS:
+            cause = f"with this entry there are about {size:,.0f} tasks, actors and bundles"
+            raise document.error(f"{cause}; the limit is {MAX_JOBS:,}", "work", index)
+    return load_s, size
