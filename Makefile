@@ -8,7 +8,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format generate check-generated check-image breaking bench bench-reaction bench-idle bench-kuberay constraints clean
+.PHONY: demo test lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -47,6 +47,13 @@ endif
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.planning $(ARGS)
+	$(BIN)/python -m benchmarks.closed_loop $(ARGS)
+
+bench-planning: .venv/.dev
+	$(BIN)/python -m benchmarks.planning $(ARGS)
+
+bench-closed-loop: .venv/.dev
+	$(BIN)/python -m benchmarks.closed_loop $(ARGS)
 
 bench-reaction: .venv/.dev
 	$(BIN)/python -m benchmarks.reaction $(ARGS)

@@ -1,0 +1,1 @@
+"""Heliostat and Ray's autoscaler, each running the same simulated cluster."""

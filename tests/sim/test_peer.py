@@ -1,0 +1,62 @@
+"""Ray's own autoscaler, as the closed-loop benchmark runs it in the model cluster."""
+
+import pytest
+
+from benchmarks.closed_loop.peer import RayController
+from heliostat.model.demand import Strategy
+from heliostat_sim.chance import Span
+from heliostat_sim.engine import Simulation
+from heliostat_sim.supply import Supply
+from heliostat_sim.work import Kind, Work
+from tests.support.values import bundle, node_type, spec_of
+
+GPU = bundle({"GPU": 1})
+# A node that joined just as a round began would be bought again, as its work is still listed.
+BOOT = Span(22)
+
+
+def started(controller, supplies, **settings):
+    types = [node_type(name, {"CPU": 8, "GPU": 1}, 30) for name in supplies]
+    spec = spec_of(*types, **settings)
+    return Simulation(spec, controller, supplies=supplies)
+
+
+def test_ray_launches_ten_a_round_and_removes_them_after_the_idle_timeout():
+    simulation = started(RayController(), {"gpu": Supply(boot=BOOT)}, idle_timeout_s=30)
+    jobs = [simulation.ray.submit(Work((GPU,), 60)) for _ in range(22)]
+    simulation.run_for(200)
+    calls, (_, *workers) = simulation.provider.calls, simulation.provider.history
+    assert [call.change.groups["gpu"].target for call in calls[:3]] == [10, 20, 22]
+    assert calls[2].time_s - calls[0].time_s == pytest.approx(10)
+    assert all(job.end_s and not job.interruptions for job in jobs)
+    assert len(workers) == 22
+    # One round sends the drain, and the next sees the node dead.
+    assert all(each.gone_s - each.create_s == pytest.approx(120) for each in workers)
+
+
+def test_ray_tries_another_type_once_a_launch_has_waited_an_hour():
+    supplies = {"spot": Supply(capacity=0), "on-demand": Supply(boot=BOOT)}
+    simulation = started(RayController(), supplies)
+    job = simulation.ray.submit(Work((GPU,), 60))
+    simulation.run_for(4000)
+    assert [each.node_type for each in simulation.provider.history] == ["head", *supplies]
+    assert job.waited_s(simulation.now_s) == pytest.approx(3635, abs=10)
+
+
+def test_the_shortcuts_change_none_of_rays_decisions():
+    def run(controller):
+        supplies = {
+            "spot": Supply(boot=Span(20, 40), capacity=3, preemptions_per_hour=15, notice_s=10),
+            "on-demand": Supply(boot=Span(20, 40), capacity=3, refuses=True),
+        }
+        simulation = started(controller, supplies, idle_timeout_s=20)
+        gang = Work((GPU,) * 3, 40, Kind.GROUP, Strategy.STRICT_SPREAD)
+        for after_s, work in [*((n * 7, Work((GPU,), 50)) for n in range(9)), (260, gang)]:
+            simulation.timeline.after(after_s, simulation.ray.submit, work)
+        simulation.run_for(600)
+        assert all(job.end_s for job in simulation.ray.jobs)
+        return simulation.provider.calls, simulation.ray.drains
+
+    quick, literal = RayController(), RayController(literal=True)
+    assert run(quick) == run(literal)
+    assert quick.rounds < literal.rounds
