@@ -1,5 +1,6 @@
 """`heliostat simulate`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -62,5 +63,7 @@ def simulate(
     load_numpy()
     from heliostat_cli import simulate_run
 
+    # A run makes few cycles and keeps many objects, which the collector would scan over and over.
+    gc.set_threshold(200_000, 50, 100)
     inputs = simulate_run.read_inputs(workload, config, policy or [], name, boot)
     simulate_run.compare(inputs, seed, round_interval, html, output)

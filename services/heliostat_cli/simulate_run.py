@@ -104,8 +104,6 @@ def compare(
 def _trials(
     workload: Workload, specs: dict[str, ClusterSpec], seed: int, interval_s: float
 ) -> Iterator[tuple[str, Trial]]:
-    # A run makes few cycles and keeps many objects, which the collector would scan over and over.
-    gc.set_threshold(200_000, 50, 100)
     name = TextColumn("{task.description}", markup=False)
     with Progress(
         *(name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()),

@@ -5,9 +5,11 @@ is ends. A queue that shrinks with no more use anywhere is work that took the pl
 ended; or, if none of its shape runs, work that was withdrawn.
 """
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from heliostat.errors import LimitExceededError
 from heliostat.model.demand import Bundle, Gang, Strategy
@@ -42,7 +44,9 @@ class _Line:
     running: OrderedDict[Guess, None] = field(default_factory=OrderedDict)
     unreported_s: deque[float] = field(default_factory=deque)
     """The times of starts that the queue's length does not show yet."""
-    last_ran_s: float = -1.0
+    last_ran_s: float = -math.inf
+    vanished: deque[Guess] = field(default_factory=deque)
+    """It left the queue, and may yet show on a node."""
 
 
 class Inference:
@@ -54,6 +58,7 @@ class Inference:
         self._queued: dict[Bundle, _Line] = {}
         self._on_node: dict[str, list[Guess]] = {}
         self._groups: dict[str, Guess] = {}
+        self._ended_groups: dict[str, Guess] = {}
 
     def note_work(
         self,
@@ -79,7 +84,12 @@ class Inference:
         self, waiting: Mapping[str, Gang], placed: Mapping[str, Mapping[int, Bundle]]
     ) -> None:
         for name in [name for name in self._groups if name not in waiting and name not in placed]:
-            self._groups.pop(name).end_s = self._now_s
+            ended = self._ended_groups[name] = self._groups.pop(name)
+            ended.end_s = self._now_s
+        # A group leaves the GCS's queue a moment before its nodes show it.
+        for name in [name for name in placed if name in self._ended_groups]:
+            if (ended := self._ended_groups.pop(name)).start_s is None:
+                self._groups[name], ended.end_s = ended, None
         for name, gang in waiting.items():
             if name not in self._groups:
                 bundles = (*placed.get(name, {}).values(), *gang.bundles)
@@ -99,9 +109,11 @@ class Inference:
 
     def _note_queue(self, line: _Line, count: int) -> None:
         line.reported, starts_s = count, line.unreported_s
-        while starts_s and (
-            count < len(line.waiting) + len(starts_s) or starts_s[0] < self._now_s - LAG_S
-        ):
+        while starts_s and starts_s[0] < self._now_s - LAG_S:
+            # The queue never got shorter, so other work joined it as this left.
+            line.waiting.append(self._new(line.work))
+            line.waiting[-1].submit_s = starts_s.popleft()
+        while starts_s and count < len(line.waiting) + len(starts_s):
             starts_s.popleft()
         arrivals = count - len(line.waiting) - len(starts_s)
         self._check_room(arrivals)
@@ -143,10 +155,7 @@ class Inference:
         for bundle, line in sorted(self._queued.items(), key=lambda each: -len(each[0].shape)):
             while line.waiting and _take(extra, bundle.shape):
                 self._start(line, node)
-        recent = [
-            pair
-            for pair, _ in zip(reversed(self._lines.items()), range(SHAPES_TRIED), strict=False)
-        ]
+        recent = islice(reversed(self._lines.items()), SHAPES_TRIED)
         for bundle, line in sorted(recent, key=lambda each: -len(each[0].shape)):
             if copies := _exact_copies(extra, bundle.shape):
                 self._check_room(copies)
@@ -167,8 +176,15 @@ class Inference:
                 job.end_s = self._now_s
                 if line.last_ran_s >= self._now_s - LAG_S:
                     job.start_s = max(self._before_s, self._now_s - LAG_S)
+                line.vanished.append(job)
 
     def _start(self, line: _Line, node: str) -> None:
+        while line.vanished:
+            job = line.vanished.popleft()
+            if (job.end_s or 0.0) >= self._now_s - LAG_S:
+                job.end_s = None
+                self._run(line, job, node)
+                return
         if 0 < len(line.waiting) <= line.reported:
             line.unreported_s.append(self._now_s)
         self._run(line, line.waiting.popleft() if line.waiting else self._new(line.work), node)

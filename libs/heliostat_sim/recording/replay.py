@@ -13,7 +13,7 @@ from heliostat.model.reason import counted, duration
 from heliostat.model.resources import Resources, to_shape
 from heliostat_sim.engine import Simulation
 from heliostat_sim.recording.file import Reader
-from heliostat_sim.recording.inference import Guess, Inference
+from heliostat_sim.recording.inference import LAG_S, Guess, Inference
 from heliostat_sim.recording.records import Counts, Rule, Sample
 from heliostat_sim.work import Kind
 from heliostat_sim.workloads.workload import MAX_DURATION_S, Workload
@@ -58,7 +58,12 @@ def load_recording(path: Path) -> Workload:
             f"Work is taken to go on across a gap of up to {duration(BRIDGED_GAP_S)}, and to end "
             "before a longer one."
         )
-    guesses = replay.inference.guesses
+    # A node shows as busy with nothing in use for a moment whenever a worker starts.
+    guesses = [
+        each
+        for each in replay.inference.guesses
+        if each.work.kind is not Kind.ACTOR or _length_s(each) > LAG_S
+    ]
     load_s: defaultdict[Bundle, float] = defaultdict(float)
     for guess in guesses:
         for bundle in guess.work.bundles if guess.start_s is not None else ():

@@ -1,0 +1,145 @@
+"""`heliostat simulate`."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+import yaml
+
+from heliostat.errors import InvalidInputError
+from heliostat_cli.options import Output
+from heliostat_cli.simulate_run import compare, read_inputs
+from tests.cli.processes import COMMAND, environment, heliostat
+
+MARKUP = '<script>alert("[red]&")</script>'
+TASKS = {"name": "work", "resources": {"CPU": 4}, "count": 2, "runs": "10m"}
+
+
+def write(path, **document):
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+@pytest.fixture
+def workload(tmp_path):
+    return write(tmp_path / "work.yaml", version=1, duration="20m", work=[TASKS])
+
+
+def config(path, idle_minutes=1, worker="cpu"):
+    return write(
+        path,
+        max_workers=5,
+        idle_timeout_minutes=idle_minutes,
+        head_node_type="head",
+        provider={"type": "aws", "heliostat": {"prices": {worker: 30, "head": 3}}},
+        available_node_types={"head": {}, worker: {"resources": {"CPU": 4}}},
+    )
+
+
+def simulated(workload, configs, policies=(), *, boot=None, interval=None, html=None, text=False):
+    inputs = read_inputs(workload, list(configs), list(policies), None, boot)
+    compare(inputs, 0, interval, html, Output.TEXT if text else Output.JSON)
+
+
+def test_configs_are_compared_in_one_json_document(workload, tmp_path):
+    quick, slow = config(tmp_path / "quick.yaml"), config(tmp_path / "slow.yaml", 5)
+    done = heliostat("simulate", workload, "--config", quick, "--config", slow, "-o", "json")
+    assert (done.returncode, done.stderr) == (0, "")
+    runs = json.loads(done.stdout)["runs"]
+    keys = "starting_cost", "busy_cost", "idle_cost", "cost", "head_cost"
+    assert [run["config"] for run in runs] == ["quick", "slow"]
+    assert [runs[0][key] for key in keys] == pytest.approx([1, 10, 1, 12, 1], abs=0.02)
+    assert [runs[1][key] for key in keys] == pytest.approx([1, 10, 5, 16, 1], abs=0.02)
+    assert runs[0]["wait_median_s"] == runs[0]["wait_p95_s"] == pytest.approx(61, abs=0.5)
+    assert max(point["busy"] for point in runs[0]["series"]) == runs[0]["peak_nodes"] == 2
+
+
+def test_each_policy_gets_a_run_and_the_boot_time_can_be_set(workload, tmp_path, capsys):
+    policies = [write(tmp_path / f"at-{n}.yaml", prices={"cpu": n}) for n in (30, 60)]
+    simulated(workload, [config(tmp_path / "c.yaml")], policies, boot="2m")
+    runs = json.loads(capsys.readouterr().out)["runs"]
+    assert {run["config"]: run["starting_cost"] for run in runs} == {"at-30": 2, "at-60": 4}
+
+
+def test_a_kuberay_manifest_is_a_config(workload, capsys):
+    manifests = (Path(__file__).parents[2] / "examples" / "kuberay").glob("*.yaml")
+    manifest = next(path for path in sorted(manifests) if "kind: RayCluster" in path.read_text())
+    write(workload, version=1, duration="5m", work=[TASKS | {"resources": {"CPU": 1}, "count": 4}])
+    simulated(workload, [manifest])
+    assert json.loads(capsys.readouterr().out)["runs"][0]["peak_nodes"] > 0
+
+
+def test_the_table_shows_work_that_never_ran_and_why(workload, tmp_path, capsys):
+    stuck = TASKS | {"resources": {"GPU": 1}}
+    behind = TASKS | {"name": "later", "after_all": "work", "count": 3}
+    write(workload, version=1, duration="20m", work=[stuck, behind])
+    simulated(workload, [config(tmp_path / "c.yaml")], interval="10s", text=True)
+    table = capsys.readouterr().out
+    assert re.search(r"never ran +5\b", table)
+    assert re.search(r"Wait, p95 +20.0 min", table)
+    for note in "2 jobs never ran", "3 jobs stayed behind", "end: {1 GPU}", "only every 10 s":
+        assert note in table
+
+
+def test_the_page_stands_alone_and_names_stay_text(workload, tmp_path, capsys):
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            names.update(name for name, _ in attributes)
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    tags, names, texts = [], set(), []
+    work = [TASKS | {"name": MARKUP}]
+    write(workload, version=1, duration="20m", name=MARKUP, description=MARKUP, work=work)
+    configs = [config(tmp_path / '"><b>.yaml', worker=MARKUP), config(tmp_path / "c.yaml")]
+    simulated(workload, configs, html=tmp_path / "report.html", text=True)
+    page = (tmp_path / "report.html").read_text()
+    Page().feed(page)
+    assert (tags.count("polygon"), tags.count("polyline")) == (6, 4)
+    assert "script" not in tags
+    assert not names & {"src", "href"}
+    assert "url(" not in page
+    assert {MARKUP, '"><b>'} <= set(texts)
+    assert MARKUP in capsys.readouterr().out
+
+
+def test_a_terminal_gets_a_progress_bar(workload, tmp_path):
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "simulate", workload, "--config", config(tmp_path / "mine.yaml")]
+    shown, env = b"", environment({"TERM": "xterm"})
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+            while more := terminal.read(4096):
+                shown += more
+    assert process.returncode == 0
+    assert re.search(rb"mine.*100%", shown)
+
+
+def test_a_supply_for_an_unknown_type_is_warned_of(workload, tmp_path, capsys):
+    provider = {"node_types": {"cpus": {"capacity": 0}}}
+    write(workload, version=1, duration="1m", work=[TASKS], provider=provider)
+    simulated(workload, [config(tmp_path / "c.yaml")])
+    assert "cpus is in no config (did you mean 'cpu'?)" in capsys.readouterr().err
+
+
+def test_bad_flags_are_named_before_anything_runs(workload, tmp_path, capsys):
+    one = [config(tmp_path / "c.yaml")]
+    for configs, options, message in [
+        (one, {"boot": "90"}, "--boot must be a time with a unit"),
+        (one, {"interval": "5ms"}, "at least 1s"),
+        (one, {"html": one[0]}, "one of the inputs"),
+        (one, {"html": tmp_path / "no" / "r.html"}, "a folder that exists"),
+        (one * 9, {}, "up to 8"),
+    ]:
+        with pytest.raises(InvalidInputError, match=message):
+            simulated(workload, configs, **options)
+    assert capsys.readouterr().out == ""
