@@ -4,6 +4,7 @@ Commands import what they need when they run, so that `--help` is quick and each
 process holds only its own code.
 """
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -62,6 +63,8 @@ app.command()(simulate)
 def main() -> None:
     # gRPC's C core would write to standard error what our own messages already say.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="heliostat")
     except HeliostatError as error:
