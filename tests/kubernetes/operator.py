@@ -157,6 +157,8 @@ class Operator:
         units: defaultdict[str, list[Manifest]] = defaultdict(list)
         for pod in pods:
             units[_label(pod, shapes.REPLICA_NAME) if size > 1 else _name(pod)].append(pod)
+        # A multi-host group's pods that name no replica are neither counted nor deleted.
+        units.pop("", None)
 
         def remove(keys: list[str], chosen: Callable[[Manifest], bool], cause: str) -> None:
             for pod in itertools.chain.from_iterable(map(units.pop, keys)):

@@ -76,8 +76,8 @@ class KubeRayHarness(Harness):
         self.api.request("PATCH", self.role, {"rules": rules})
         wait_until(self.may_read, "the Role to be restored")
 
-    def may_read(self):
-        attributes = {"namespace": self.namespace, "verb": "list", "resource": "pods"}
+    def may_read(self, verb="list"):
+        attributes = {"namespace": self.namespace, "verb": verb, "resource": "pods"}
         user = f"system:serviceaccount:{self.namespace}:{NAME}"
         review = {"spec": {"user": user, "resourceAttributes": attributes}}
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

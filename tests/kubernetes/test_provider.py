@@ -7,7 +7,7 @@ import structlog
 
 from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
-from heliostat_instances.providers.kuberay import mirror, scale_ups
+from heliostat_instances.providers.kuberay import census, mirror, scale_ups
 from tests.kubernetes.api_server import core_path
 from tests.kubernetes.kubelets import PendingKubelet
 from tests.kubernetes.provider_rig import NAME, KubeRayHarness
@@ -143,6 +143,43 @@ async def test_host_that_someone_names_takes_its_siblings_out_of_the_count(start
     rig.operator.pause()
     rig.edit(lambda groups: groups[2].update(scaleStrategy={"workersToDelete": [one]}))
     assert workers(await provider.observe()) == set()
+
+
+@pytest.mark.parametrize(("before", "after"), [(4, 2), (1, 2)])
+async def test_pods_of_an_earlier_replica_size_do_not_raise_the_target(start, before, after):
+    rig, provider = await start()
+    rig.edit(lambda groups: groups[2].update(numOfHosts=before, replicas=1))
+    await settled(provider, slice=before)
+    rig.edit(lambda groups: groups[2].update(numOfHosts=after))
+    # The operator cannot see single-host pods any more, and makes a replica in their place.
+    seen = await settled(provider, slice=before + after * (before == 1))
+    counted = [each for each in seen.instances if each.in_target and not each.is_head]
+    assert (len(counted), targets(seen)) == (after, {"slice": 1})
+    assert ["kubectl" in each for each in seen.warnings] == [True] * (before == 1)
+
+
+async def test_pod_that_lingers_after_an_eviction_does_not_hold_up_its_replacement(
+    start, monkeypatch
+):
+    monkeypatch.setattr(census, "LINGERS_AFTER_S", -60)
+    rig, provider = await start()
+    (evicted,) = workers(await populate(rig, provider, small=1))
+    wait_until(lambda: rig.running(evicted), "the pod to run")
+    rig.kubelet.stuck.add(evicted)
+    rig.api.request("DELETE", core_path(rig.namespace, "pods", evicted))
+    assert targets(await settled(provider, small=0)) == {}
+    await change(provider, rig.spec, small=GroupChange(1))
+    assert targets(await settled(provider, small=1)) == {SMALL: 1}
+
+
+async def test_role_without_watch_still_works_and_is_named(start):
+    rig, provider = await start()
+    rules = rig.api.request("GET", rig.role)["rules"]
+    for rule in rules:
+        rule["verbs"] = [verb for verb in rule["verbs"] if verb != "watch"]
+    rig.api.request("PATCH", rig.role, {"rules": rules})
+    wait_until(lambda: not rig.may_read("watch"), "the Role to change")
+    assert "403" in (await populate(rig, provider, small=1)).warnings[0]
 
 
 async def test_target_is_what_the_operator_makes_of_the_count(start):

@@ -71,6 +71,19 @@ def test_launch_for_the_providers_own_minimum_is_awaited_with_its_cause():
     assert [each.provider_detail for each in world.fleet.instances.values()] == ["quota"]
 
 
+def test_machine_that_the_target_leaves_out_does_not_raise_it():
+    world = World()
+    for host in "abc":
+        world.machine(host, "slice", replica_id="r", in_target=host != "c")
+    assert world.reconcile() == {}
+
+
+def test_launch_whose_node_does_not_name_its_instance_is_never_deleted():
+    world = World(instance("a", GPU, "STARTING", decision_id="ours", ip="10.0.0.7"))
+    world.nodes = [replace(node("0f3c", GPU), ip="10.0.0.7")]
+    assert (world.reconcile(after_s=10_000), world.state("a")) == ({}, "LOST")
+
+
 def test_faulty_kuberay_group_is_left_alone_and_uses_up_no_limit():
     spec = replace(spec_of(GPU, max_workers=1), provider_type="kuberay", set_aside=("bad",))
     world = World(instance("idle", "bad"), instance("dead", "bad", "STOPPED"), spec=spec)

@@ -1,5 +1,7 @@
 """A multi-host slice is one unit."""
 
+from dataclasses import replace
+
 import pytest
 
 from heliostat.model.provider import Hindrance
@@ -72,3 +74,12 @@ def test_slice_that_only_partly_came_up_leaves_when_its_work_has_gone():
     assert "3 of 4 nodes" in scene.notes["WAITING_FOR_GANG"]
     scene.ray.end(job)
     scene.until(lambda: not scene.workers, 70)
+
+
+def test_reserved_slice_that_has_lost_a_host_is_made_again():
+    scene = Scene(replace(SLICE, min_workers=4, max_workers=4))
+    scene.settle(120)
+    scene.provider.crash("slice-1-host2")
+    scene.settle(120)
+    assert len(scene.ray.nodes) == 1 + 4
+    assert scene.made == {"slice": 8}

@@ -83,6 +83,11 @@ def translated(what: str) -> Iterator[None]:
     except ApiError as error:
         kind = _ERRORS.get(error.status.code or 0, UnavailableError)
         raise kind(f"cannot {what}: {error.status.message}") from error
+    except httpx2.HTTPStatusError as error:
+        # That of a watch, whose body lightkube does not read.
+        reply = error.response
+        kind = _ERRORS.get(reply.status_code, UnavailableError)
+        raise kind(f"cannot {what}: {reply.status_code} {reply.reason_phrase}") from error
     except httpx2.TimeoutException as error:
         raise TimedOutError(f"cannot {what}: the Kubernetes API did not answer in time") from error
     except (httpx2.HTTPError, ConfigError, ssl.SSLError, OSError, msgspec.DecodeError) as error:

@@ -66,7 +66,7 @@ def admit(
             f"and max_removals_per_minute allow {allowed} more"
         )
     draft.removal_times_s += [now_s] * len(drained)
-    _check_removals(draft.fleet(), spec, removed)
+    _check_removals(draft.fleet(), spec, removed, fleet.broken_replicas(now_s))
     return draft.finish()
 
 
@@ -128,7 +128,9 @@ def _remove(
     )
 
 
-def _check_removals(fleet: Fleet, spec: ClusterSpec, removed: list[Instance]) -> None:
+def _check_removals(
+    fleet: Fleet, spec: ClusterSpec, removed: list[Instance], broken: set[tuple[str, str]]
+) -> None:
     replicas = {instance.replica for instance in removed}
     workers = [instance for instance in fleet.instances.values() if not instance.is_head]
     for instance in workers:
@@ -138,7 +140,7 @@ def _check_removals(fleet: Fleet, spec: ClusterSpec, removed: list[Instance]) ->
                 f"but the plan leaves out {instance.id}"
             )
     serving = Counter(instance.node_type for instance in workers if instance.state in SERVING)
-    for name in sorted({instance.node_type for instance in removed} & spec.node_types.keys()):
+    for name in sorted({name for name, _ in replicas - broken} & spec.node_types.keys()):
         if serving[name] < (least := spec.node_types[name].min_workers):
             raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
 

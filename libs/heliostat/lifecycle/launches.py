@@ -24,7 +24,7 @@ def settle_launches(
     filled = Counter(
         machine.node_type
         for machine in observation.instances
-        if machine.phase is not Phase.DELETING and not machine.is_head
+        if machine.phase is not Phase.DELETING and machine.in_target and not machine.is_head
     )
     # The provider would replace these, but it was our decision that they should go.
     released = Counter(

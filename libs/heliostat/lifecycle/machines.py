@@ -18,7 +18,7 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
         if instance.state in _AWAITING_A_MACHINE:
             launches[instance.node_type].append(instance)
         elif instance.has_machine and instance.id not in listed:
-            _gone(draft, instance)
+            _gone(draft, instance, observation)
     for waiting in launches.values():
         # Popped from the end: accepted launches first, and the oldest of those.
         waiting.sort(key=lambda each: (_AWAITING_A_MACHINE.index(each.state), each.create_time_s))
@@ -28,16 +28,24 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
         _follow(draft, known, machine, refusals.get(machine.node_type))
 
 
-def _gone(draft: Draft, instance: Instance) -> None:
+def _gone(draft: Draft, instance: Instance, observation: Observation) -> None:
     reason = instance.reason
     if instance.state in STAYING:
-        reason = Reason(Code.DELETED_BY_OTHERS, "the provider no longer has it")
-        reason = draft.ended(instance, reason)
+        message = "the provider no longer has it"
+        if instance.join_time_s is None and instance.node_type in observation.refused:
+            # The rest of its replica could not be made.
+            message += f": {observation.delays[instance.node_type]}"
+        reason = draft.ended(instance, Reason(Code.DELETED_BY_OTHERS, message))
     draft.move(instance, InstanceState.GONE, reason)
 
 
 def _new(draft: Draft, machine: ObservedInstance, launches: list[Instance]) -> Instance:
-    if launches and not machine.is_head and machine.phase is not Phase.DELETING:
+    if (
+        launches
+        and machine.in_target
+        and not machine.is_head
+        and machine.phase is not Phase.DELETING
+    ):
         launch = launches.pop()
         return draft.move(
             launch,

@@ -33,7 +33,7 @@ def follow_nodes(
             continue
         instance, node = draft.instances[machine.id], nodes.get(machine.id)
         if node is None:
-            _without_node(draft, spec, instance)
+            _without_node(draft, spec, instance, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
             _with_dead_node(draft, spec, instance)
         else:
@@ -94,7 +94,9 @@ def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None
         draft.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
 
 
-def _without_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+def _without_node(
+    draft: Draft, spec: ClusterSpec, instance: Instance, snapshot: Snapshot, may_remove: bool
+) -> None:
     waited_s = draft.now_s - instance.state_time_s
     if instance.state is InstanceState.RUNNING or instance.state in BEING_DRAINED:
         reason = Reason(Code.NODE_MISSING, "Ray no longer lists its node, which may come back")
@@ -103,11 +105,24 @@ def _without_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
         _lose(draft, instance, f"Ray has not listed its node for {duration(waited_s)}")
     elif instance.state is InstanceState.STARTING and _is_overdue(draft, spec, instance):
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
-        if instance.decision_id:
+        if _may_have_a_nameless_node(draft, instance, snapshot):
+            _lose(draft, instance, "a node at its address lacks RAY_CLOUD_INSTANCE_ID")
+        elif instance.decision_id:
             draft.back_off(instance, message)
-            draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
+            if may_remove or instance.waiting_for_host:
+                draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
+            else:
+                _lose(draft, instance, message)
         else:
             _lose(draft, instance, message)
+
+
+def _may_have_a_nameless_node(draft: Draft, instance: Instance, snapshot: Snapshot) -> bool:
+    return any(
+        node.instance_id not in draft.instances and (not instance.ip or node.ip == instance.ip)
+        for node in snapshot.nodes
+        if node.status is not NodeStatus.DEAD and not node.is_head
+    )
 
 
 def _is_overdue(draft: Draft, spec: ClusterSpec, instance: Instance) -> bool:

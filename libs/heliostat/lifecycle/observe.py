@@ -37,7 +37,9 @@ def observe(
             retire(draft, spec)
     forget_redeclared(draft, spec)
     for name, backoff in list(draft.backoffs.items()):
-        if name not in spec.node_types or now_s > backoff.retry_time_s + FORGET_BACKOFF_S:
+        # The machines of a group that is suspended end too, and that is no failure.
+        is_wanted = name in spec.node_types and spec.node_types[name].max_workers
+        if not is_wanted or now_s > backoff.retry_time_s + FORGET_BACKOFF_S:
             del draft.backoffs[name]
     return draft.finish()
 

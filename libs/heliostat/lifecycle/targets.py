@@ -16,11 +16,17 @@ def change_needed(
     observation: Observation,
     snapshot: Snapshot | None,
     now_s: float,
+    remove_unseen: bool = True,
 ) -> Change | None:
     """`fleet` must already have taken in `observation` and `snapshot`."""
     present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
     revocable = {each.id for each in observation.instances if each.revocable}
+    uncounted = {each.id for each in observation.instances if not each.in_target}
     in_use = _replicas_in_use(fleet, snapshot)
+    if in_use is not None and snapshot is not None and not remove_unseen:
+        dead = {k for k, n in snapshot.nodes_by_instance().items() if n.status is NodeStatus.DEAD}
+        up = {each.id for each in observation.instances if each.phase is Phase.UP}
+        in_use |= {fleet.instances[each].replica for each in up - dead}
     remove: defaultdict[str, list[str]] = defaultdict(list)
     keep: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
@@ -43,6 +49,7 @@ def change_needed(
         instance.node_type
         for instance in remaining
         if instance.state is not InstanceState.QUEUED and not instance.is_head
+        if instance.id not in uncounted
     )
     groups = {}
     for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):

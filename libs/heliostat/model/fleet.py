@@ -160,6 +160,14 @@ class Fleet:
     removal_times_s: tuple[float, ...] = ()
     """When each replica that was drained in the last minute was told to go, oldest first."""
 
+    def broken_replicas(self, now_s: float) -> set[tuple[str, str]]:
+        """Multi-host replicas that have lost a host for good. They serve no minimum."""
+        return {
+            each.replica
+            for each in self.instances.values()
+            if each.replica_id and each.state is InstanceState.STOPPED and not each.is_held(now_s)
+        }
+
     def drains_allowed(self, policy: Policy, now_s: float) -> float:
         """How many more replicas the two budgets allow. It is negative once one is overspent."""
         allowed = math.inf

@@ -16,6 +16,8 @@ class Capabilities:
     launch: bool = True
     remove: bool = True
     multi_host: bool = False
+    remove_unseen: bool = True
+    """It may delete a machine that is up, although no node on it has been seen to end."""
 
 
 class Phase(Enum):
@@ -58,6 +60,8 @@ class ObservedInstance:
     """The provider's own words on why it waits or why it exited."""
     is_head: bool = False
     hindrance: Hindrance = Hindrance.NONE
+    in_target: bool = True
+    """False if its group's target leaves it out, as when it was made for another replica size."""
     revocable: bool = False
     """It is DELETING, but the deletion has not begun and `GroupChange.keep` can take it back."""
 
@@ -78,6 +82,8 @@ class Observation:
     untidy: frozenset[str] = frozenset()
     """Groups to include in the next change, so that the provider can clear its own records."""
     warnings: tuple[str, ...] = ()
+    impairment: str = ""
+    """Why a change would be accepted and then not carried out."""
 
 
 @dataclass(frozen=True, slots=True)

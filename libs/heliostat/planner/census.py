@@ -59,6 +59,7 @@ def take_census(
     """
     nodes = snapshot.nodes_by_instance()
     managed = {i.id: i for i in fleet.instances.values() if i.is_head or spec.manages(i.node_type)}
+    broken = fleet.broken_replicas(snapshot.time_s)
     busy: list[Member] = []
     idle: list[Member] = []
     expected, others = [], []
@@ -80,7 +81,7 @@ def take_census(
             node.labels,
             is_head,
             own is not None and not is_head,
-            own is not None and not is_head and own.state in SERVING,
+            own is not None and not is_head and own.state in SERVING and own.replica not in broken,
             node.idle_since_s,
         )
         (busy if node.idle_since_s is None else idle).append(member)
@@ -98,7 +99,15 @@ def take_census(
         else:
             others.append(without_node(instance, False, {}, {}))
     # Work goes last to the dearest idle nodes, and to those idle longest, so that they can leave.
-    idle.sort(key=lambda m: (prices.of(m.node_type, m.total) * m.is_worker, -(m.idle_since_s or 0)))
+    # One that a minimum keeps costs nothing more, and spare capacity on it lets another leave.
+    serving = Counter([each.node_type for each in managed.values() if each.state in SERVING])
+    bound = {name for name, each in spec.node_types.items() if serving[name] <= each.min_workers}
+
+    def saving(member: Member) -> float:
+        can_leave = member.is_worker and member.node_type not in bound
+        return prices.of(member.node_type, member.total) * can_leave
+
+    idle.sort(key=lambda member: (saving(member), -(member.idle_since_s or 0)))
     return [*busy, *idle, *_expected(spec, expected, busy + idle), *others]
 
 

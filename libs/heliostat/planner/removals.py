@@ -192,7 +192,8 @@ class Removals:
     def _minimum(self, hosts: Replica, others_going: int = 0) -> Reason | None:
         name = hosts[0].node_type
         least = self._spec.node_types[name].min_workers if name in self._spec.node_types else 0
-        is_needed = self._serving[name] - others_going - len(hosts) < least
+        serving = sum(host.is_serving for host in hosts)
+        is_needed = serving and self._serving[name] - others_going - serving < least
         return Reason(Code.MINIMUM, f"{name} has a minimum of {least}") if is_needed else None
 
     def _remove(self, hosts: Replica, reason: Reason) -> None:
@@ -212,7 +213,7 @@ class Removals:
                 self.due_s = min(self.due_s, self._budget_grows_s)
         else:
             self._drains_left -= needs_drain
-            self._serving[name] -= len(hosts)
+            self._serving[name] -= sum(host.is_serving for host in hosts)
             self._workers[name] -= len(hosts)
             self.removed |= {host.id: Verdict(host.id, name, reason) for host in hosts}
 

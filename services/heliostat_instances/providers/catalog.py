@@ -3,6 +3,7 @@
 Each provider is imported only when it is used, since it needs an extra or a large client.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -10,7 +11,9 @@ import structlog
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError
 from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat.rpc.peer import Peer
 from heliostat_instances.config_sources import ConfigFiles, ConfigSource
+from heliostat_instances.providers.derived import DerivedProvider
 from heliostat_instances.providers.kuberay.config import RayClusterConfig
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.providers.read_only import ReadOnlyProvider
@@ -36,6 +39,15 @@ def make_source(
     return None if raycluster is None else RayClusterConfig(*raycluster, policy)
 
 
+def make_shadow_provider(
+    source: ConfigSource | None, state: Peer, snapshots: SnapshotFeed, clock: Callable[[], float]
+) -> Provider | None:
+    """None where the usual one will do. Even to list its nodes, `process` would write a ledger."""
+    if source is None or isinstance(source, RayClusterConfig):
+        return None
+    return DerivedProvider(state, snapshots, clock)
+
+
 def make_provider(
     source: ConfigSource | None, gcs_address: str | None, state_dir: Path, snapshots: SnapshotFeed
 ) -> Provider:
@@ -47,12 +59,13 @@ def make_provider(
 
         client = connect()
         source.namespace = source.namespace or client.namespace
+        source.keep_policy_in(state_dir)
         return KubeRayProvider(client, source.namespace, source.name, source.see)
     spec = source.initial.spec
     if spec.provider_type != "process":
         raise InvalidInputError(
             f"provider.type is {spec.provider_type!r}, and of launcher files Heliostat can only "
-            "scale 'process'; leave out the config to observe this cluster"
+            "scale 'process'; use --mode shadow, or leave out the config to observe this cluster"
         )
     if gcs_address is None:
         raise InvalidInputError("the process provider needs --gcs-address, for its nodes to join")

@@ -8,6 +8,7 @@ from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
+from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.ray_reading import RAY_FAILS
 from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, Metadata, WorkerGroup
 from heliostat.config.result import Code, Config, Diagnostic
@@ -20,7 +21,8 @@ DEFAULT_IDLE_TIMEOUT_S = 60
 _UNLIMITED_SPEED = 1000.0
 # The API counts in 64 bits, and the CRD's largest numbers can add up to more.
 _MAX_WORKERS = 2**62
-_RAY_TUNING = ("AUTOSCALER_", "RAY_AUTOSCALER_")
+_RAY_TUNING = ("AUTOSCALER_", "RAY_AUTOSCALER_", "RAY_KUBERAY_", "KUBERAY_REQUEST_TIMEOUT_S")
+_LEAST_SIDECAR_MIB = 256
 _HONOURED_VARIABLES = ("AUTOSCALER_METRIC_PORT",)
 
 
@@ -98,6 +100,11 @@ def _remarks(spec: Document, cluster: Cluster) -> Iterator[Diagnostic]:
             "and deletes surplus pods whether or not they are busy"
         )
         yield Diagnostic.at(spec.part("enableInTreeAutoscaling"), Code.AUTOSCALING_OFF, cause)
+    memory = spec.part("autoscalerOptions", "resources", "limits", "memory")
+    is_idle = "HELIOSTAT_SIDECAR" in variables(spec.part("autoscalerOptions", "env"))
+    if not is_idle and 0 < (parse_quantity(str(memory.data)) or 0) < _LEAST_SIDECAR_MIB * 2**20:
+        cause = f"the sidecar needs {_LEAST_SIDECAR_MIB}Mi, and is not restarted if it runs out"
+        yield Diagnostic.at(memory, Code.POD_MAY_FAIL, cause)
     if cluster.worker_group_specs is None:
         cause = f"{RAY_FAILS}: it needs this key, even if the list is empty"
         yield Diagnostic.at(spec.part("workerGroupSpecs"), Code.RAY_FAILS, cause)

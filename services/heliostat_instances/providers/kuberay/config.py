@@ -1,19 +1,28 @@
 """The config that a live RayCluster holds."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heliostat.config.document import Document
-from heliostat.config.kuberay.cluster import embedded_policy, policy_annotation
+import structlog
+
+from heliostat.config.document import Document, read_text
+from heliostat.config.fields import MAX_SECONDS
+from heliostat.config.kuberay.cluster import policy_annotation
+from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR
 from heliostat.config.loading import cluster_config_with_policy
 from heliostat.config.policy import PolicyFile
 from heliostat.config.result import Code, Config
 from heliostat.errors import InvalidInputError
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 from heliostat_instances.config_sources import Deliver, FollowedFiles
+
+log = structlog.get_logger()
+
+GOOD_POLICY_FILE = "last-good-policy.yaml"
 
 
 class RayClusterConfig:
@@ -28,9 +37,18 @@ class RayClusterConfig:
         if self._policy_text is not None:
             Document.parse(self._policy_text, str(policy)).validate(PolicyFile)
         self._deliver: Deliver = lambda outcome: None
-        self._stored: Mapping[str, Any] = {}
+        self._stored: Mapping[str, Any] | None = None
         self._seen: object = None
-        self._good_policy: Document | None = None
+        self._impairment = ""
+        self._faults_since: dict[str, int] = {}
+        self._good_text: str | None = None
+        self._good_path: Path | None = None
+
+    def keep_policy_in(self, state_dir: Path) -> None:
+        """Otherwise a typo in the annotation would stop all scaling at the next restart."""
+        self._good_path = state_dir / GOOD_POLICY_FILE
+        with contextlib.suppress(InvalidInputError):
+            self._good_text = read_text(self._good_path)
 
     async def follow(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -42,33 +60,66 @@ class RayClusterConfig:
                 deliver(texts)
                 continue
             self._policy_text, self._seen = texts[0], None
-            if self._good_policy is not None:
+            if self._stored is not None:
                 self.see(self._stored)
 
-    def see(self, stored: Mapping[str, Any]) -> None:
-        """Raises if there has never been a good config, since all demand would seem infeasible."""
+    def see(self, stored: Mapping[str, Any]) -> str:
+        """Returns why the operator will not act on this RayCluster, if it will not.
+
+        Raises if there has never been a good config, since all demand would seem infeasible.
+        """
         document = Document(f"RayCluster {self.namespace}/{self.name}", dict(stored), None)
         meta, annotation = stored["metadata"], policy_annotation(document).data
-        if (key := (meta["uid"], meta["generation"], annotation)) == self._seen:
-            return
+        key = meta["uid"], meta["generation"], annotation, _reconciled(stored)
+        if key == self._seen:
+            return self._impairment
         try:
-            policy = self._policy(document)
-            config = cluster_config_with_policy(document, policy if self._files else None)
+            text, given = self._policy_text, None
+            if text is not None:
+                given = Document.parse(text, str(self._policy_path))
+            self._take(cluster_config_with_policy(document, given), stored)
+            self._remember((annotation or "") if text is None else text)
         except InvalidInputError as error:
-            if self._good_policy is None:
+            if self._good_text is None:
                 raise
             # A mistake in the policy must not keep changes to the groups from being followed.
-            config = cluster_config_with_policy(document, self._good_policy)
-            kept = [each.sentence for each in config.diagnostics if each.code is Code.POLICY]
-            warnings = tuple(each for each in config.warnings if each not in kept)
-            self._deliver(replace(config, warnings=warnings))
+            good = Document.parse(self._good_text, "the last good policy")
+            config = cluster_config_with_policy(document, good)
+            remarks = [each.sentence for each in config.diagnostics if each.code is Code.POLICY]
+            warnings = tuple(each for each in config.warnings if each not in remarks)
+            self._take(replace(config, warnings=warnings), stored)
             self._deliver(error)
-        else:
-            self._good_policy = policy
-            self._deliver(config)
         self._stored, self._seen = stored, key
+        return self._impairment
 
-    def _policy(self, document: Document) -> Document:
-        if self._policy_text is not None:
-            return Document.parse(self._policy_text, str(self._policy_path))
-        return embedded_policy(document) or Document("the default policy", None, None)
+    def _take(self, config: Config, stored: Mapping[str, Any]) -> None:
+        faults = [
+            each.sentence for each in config.diagnostics if STOPS_THE_OPERATOR in each.message
+        ]
+        generation = stored["metadata"]["generation"]
+        self._faults_since = {each: self._faults_since.get(each, generation) for each in faults}
+        # An older operator has fewer rules, and shows that by working on a spec with the fault.
+        faults = [each for each in faults if self._faults_since[each] > _reconciled(stored)]
+        self._impairment = ""
+        if faults:
+            self._impairment = f"no node is drained, since none could be bought back: {faults[0]}"
+            # A pod that does not come then says nothing about its type.
+            policy = replace(
+                config.spec.policy, max_concurrent_drains=0, capacity_deadline_s=MAX_SECONDS
+            )
+            config = replace(config, spec=replace(config.spec, policy=policy))
+        self._deliver(config)
+
+    def _remember(self, text: str) -> None:
+        if text != self._good_text and self._good_path is not None:
+            partial = self._good_path.with_suffix(".partial")
+            try:
+                partial.write_text(text, encoding="utf-8")
+                partial.replace(self._good_path)
+            except OSError as error:
+                log.warning("policy_not_kept", path=str(self._good_path), error=error.strerror)
+        self._good_text = text
+
+
+def _reconciled(stored: Mapping[str, Any]) -> int:
+    return int((stored.get("status") or {}).get("observedGeneration", 0))

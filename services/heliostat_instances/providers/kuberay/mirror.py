@@ -8,7 +8,7 @@ import lightkube
 import structlog
 from lightkube.resources.core_v1 import Pod
 
-from heliostat.errors import HeliostatError, StaleError
+from heliostat.errors import HeliostatError, RefusedError, StaleError
 from heliostat.kubernetes.client import translated
 from heliostat_instances.providers.kuberay.pods import CLUSTER_LABEL, Host, read_pod
 
@@ -32,6 +32,7 @@ class PodMirror:
         cluster: str,
         on_change: Callable[[], None],
     ) -> None:
+        self.warnings: tuple[str, ...] = ()
         self._client = client
         self._namespace = namespace
         self._cluster = cluster
@@ -81,6 +82,8 @@ class PodMirror:
                         await self._take_events()
         except HeliostatError as error:
             log.info("pod_watch_ended", cause=str(error))
+            if isinstance(error, RefusedError):
+                self.warnings = (f"every pod is listed each second, since we {error}",)
             # A watch that is always refused must not turn into listing at full speed.
             if not isinstance(error, StaleError):
                 await asyncio.sleep(1)
@@ -96,6 +99,7 @@ class PodMirror:
             server_timeout=WATCH_S,
         )
         async for kind, pod in events:
+            self.warnings = ()
             if pod.metadata is None or pod.metadata.name is None:
                 continue
             name, host = pod.metadata.name, None if kind == "DELETED" else read_pod(pod)

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from heliostat.model.provider import Change, Observation
+from heliostat.model.provider import Change
 from heliostat.model.spec import ClusterSpec
+from heliostat_instances.providers.kuberay.census import Census
 from heliostat_instances.providers.kuberay.raycluster import Cluster
 
 
@@ -14,7 +15,8 @@ class Patch(NamedTuple):
     refusals: dict[str, str]
 
 
-def patch_for(cluster: Cluster, seen: Observation, change: Change, spec: ClusterSpec) -> Patch:
+def patch_for(cluster: Cluster, census: Census, change: Change, spec: ClusterSpec) -> Patch:
+    seen, lingering = census
     workers = {each.id: each.node_type for each in seen.instances if not each.is_head}
     writes: list[dict[str, Any]] = []
     refusals = {}
@@ -23,10 +25,11 @@ def patch_for(cluster: Cluster, seen: Observation, change: Change, spec: Cluster
         if group is None or name not in spec.node_types:
             refusals[name] = f"the RayCluster has no sound worker group named {name!r}"
             continue
-        if wanted.target > max(group.most, seen.targets[name]):
-            refusals[name] = f"{name} can have at most {group.most} replicas"
+        if wanted.target > max(group.most - lingering[name], seen.targets[name]):
+            cause = f", and {seen.delays[name]}" if lingering[name] else ""
+            refusals[name] = f"{name} can have at most {group.most} replicas{cause}"
         path = f"/spec/workerGroupSpecs/{group.index}"
-        if (replicas := group.clamped(wanted.target)) != group.replicas:
+        if (replicas := group.clamped(wanted.target + lingering[name])) != group.replicas:
             writes.append({"op": "add", "path": f"{path}/replicas", "value": replicas})
         # The operator would delete a pod of any group by this name, so it must be of this one.
         added = [pod for pod in wanted.remove if workers.get(pod) == name]

@@ -35,6 +35,7 @@ class Host(NamedTuple):
     """Its `replica_id` is whatever its labels say, even in a single-host group."""
     goes_with_siblings: bool
     """The operator deletes all the pods of its replica when one is named."""
+    terminating_since_s: float | None
 
 
 class _Standing(NamedTuple):
@@ -62,7 +63,10 @@ def read_pod(pod: Pod) -> Host | None:
         is_head=role == "head",
         hindrance=hindrance,
     )
-    return Host(instance, _OPERATORS_REPLICA in labels)
+    since_s = None
+    if meta.deletionTimestamp is not None:
+        since_s = meta.deletionTimestamp.timestamp() - (meta.deletionGracePeriodSeconds or 0)
+    return Host(instance, _OPERATORS_REPLICA in labels, since_s)
 
 
 def _standing(pod: Pod, status: PodStatus) -> _Standing:

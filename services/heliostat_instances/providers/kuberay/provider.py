@@ -20,7 +20,7 @@ from heliostat.errors import (
 from heliostat.kubernetes.client import RayCluster, translated
 from heliostat.model.provider import Capabilities, Change, Hindrance, Observation
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.kuberay.census import observation_of
+from heliostat_instances.providers.kuberay.census import Census, take_census
 from heliostat_instances.providers.kuberay.mirror import PodMirror
 from heliostat_instances.providers.kuberay.patches import patch_for
 from heliostat_instances.providers.kuberay.raycluster import Cluster
@@ -40,11 +40,12 @@ class KubeRayProvider:
         client: lightkube.AsyncClient,
         namespace: str,
         name: str,
-        on_read: Callable[[Mapping[str, Any]], None] = lambda stored: None,
+        on_read: Callable[[Mapping[str, Any]], str] = lambda stored: "",
         *,
         poll_s: float = POLL_S,
     ) -> None:
         """`on_read` sees each RayCluster before an observation is made of it, and may refuse it.
+        It returns why the operator will not act on it, if it will not.
 
         Reads are `poll_s` apart. One that is out of date is harmless, since a patch tests it.
         """
@@ -66,23 +67,25 @@ class KubeRayProvider:
     async def observe(self) -> Observation:
         try:
             cluster = await self._current()
-            self._on_read(self._stored)
+            impairment = self._on_read(self._stored)
             if not cluster.has_autoscaling:
                 raise RefusedError(
                     f"RayCluster {self._name} needs enableInTreeAutoscaling: true, without which "
                     "the operator may answer a lower count by deleting busy pods"
                 )
-            return await self._observation(cluster)
+            seen = (await self._census(cluster)).observation
         except HeliostatError as error:
             # The watch may have lost its connection too, and not know it.
             await self._pods.stop()
             raise UnavailableError(str(error)) from error
+        warnings = (*seen.warnings, *self._pods.warnings, *self._rivals.warnings(time.monotonic()))
+        return replace(seen, warnings=warnings, impairment=impairment)
 
     async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
         cluster = await self._current()
         if cluster.revision != change.revision:
             raise StaleError("the RayCluster has changed")
-        operations, refusals = patch_for(cluster, await self._observation(cluster), change, spec)
+        operations, refusals = patch_for(cluster, await self._census(cluster), change, spec)
         try:
             if operations:
                 await self._patch(operations)
@@ -110,14 +113,13 @@ class KubeRayProvider:
         await self._pods.stop()
         await self._client.close()
 
-    async def _observation(self, cluster: Cluster) -> Observation:
+    async def _census(self, cluster: Cluster) -> Census:
         hosts = await self._pods.current()
         if any(each.instance.hindrance is Hindrance.UNSCHEDULABLE for each in hosts.values()):
             await self._scale_ups.refresh()
         if cluster is self._cluster:
             self._changed.clear()
-        seen = observation_of(cluster, hosts, self._scale_ups.by_pod)
-        return replace(seen, warnings=(*seen.warnings, *self._rivals.warnings(time.monotonic())))
+        return take_census(cluster, hosts, self._scale_ups.by_pod, time.time())
 
     async def _current(self) -> Cluster:
         async with self._one_call:

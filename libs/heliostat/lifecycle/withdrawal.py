@@ -1,0 +1,38 @@
+"""Take back the decisions that a pause or another writer kept from being carried out."""
+
+from collections.abc import Set
+
+from heliostat.lifecycle.step import Draft, Step
+from heliostat.model.fleet import Drain, Fleet, InstanceState
+from heliostat.model.provider import Observation, Phase
+from heliostat.model.reason import Code, Reason
+
+_RESUMES = "Heliostat stopped acting before it was carried out, so it is decided anew"
+
+
+def withdraw(
+    fleet: Fleet, observation: Observation, being_asked: Set[tuple[str, str]], now_s: float
+) -> Step:
+    """`fleet` must have taken in `observation`, and must do so again to adopt what this drops.
+
+    Ray is being asked to drain the replicas in `being_asked`, so its answer decides those. The
+    deletion of a dead machine stands, since its cause cannot pass.
+    """
+    draft = Draft(fleet, now_s)
+    phases = {machine.id: machine.phase for machine in observation.instances}
+    reason = Reason(Code.WITHDRAWN, _RESUMES)
+    for instance in fleet.instances.values():
+        state, phase = instance.state, phases.get(instance.id)
+        if state is InstanceState.QUEUED:
+            draft.move(instance, InstanceState.GONE, reason)
+        elif state is InstanceState.DRAIN_REQUESTED and instance.replica not in being_asked:
+            draft.move(instance, InstanceState.RUNNING, reason)
+        elif state is not InstanceState.DELETING or instance.reason.code == Code.LAUNCH_FAILED:
+            continue
+        elif not instance.has_machine:
+            draft.move(instance, InstanceState.GONE, reason)
+        elif phase is Phase.PENDING and instance.join_time_s is None:
+            draft.move(instance, InstanceState.STARTING, reason)
+        elif phase is Phase.UP and instance.drain is Drain.EVICT:
+            draft.move(instance, InstanceState.DRAINING, instance.reason)
+    return draft.finish()
