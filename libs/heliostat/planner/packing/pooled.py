@@ -31,7 +31,7 @@ def pooled_outlook(solution: Solution) -> Outlook:
     fits = (fit > 0) & (solution.available() > 0)[:, None]
     scale = np.maximum(problem.rooms.free.max(axis=0), 1)
     free, sizes = problem.rooms.free / scale, problem.rooms.rules.sizes / scale
-    must = np.maximum(solution.left - (problem.wanted - problem.required), 0)
+    must = problem.required_of(solution.left)
     group = _groups(sizes[items], fits[:, items], must[items] > 0)
     groups, (bins, dimensions) = int(group.max()) + 1, free.shape
     members = np.zeros((groups, len(solution.left)))

@@ -98,9 +98,13 @@ class Problem:
         """The same for a required item: more than all the others that it could push off a node."""
         return self.penalty * min(2 * float(self.rooms.fit().sum(axis=1).max()), MAX_DISPLACED)
 
+    def required_of(self, left: Floats) -> Floats:
+        """How many of the items `left` are required, given that those are placed first."""
+        return np.maximum(left - (self.wanted - self.required), 0)
+
     def objective(self, bought: Floats, left: Floats) -> Floats:
         """What is minimised, for one solution or for a row of each."""
-        required_left = np.maximum(left - (self.wanted - self.required), 0).sum(axis=-1)
+        required_left = self.required_of(left).sum(axis=-1)
         shortfall = self.penalty * (left.sum(axis=-1) - required_left)
         total: Floats = (
             bought @ self.market.cost + shortfall + self.required_penalty * required_left
@@ -169,7 +173,7 @@ class Solution:
             per_replica=problem.per_replica[bins],
             market=problem.market.after(self.bought),
             wanted=self.left[items],
-            required=np.maximum(self.left - (problem.wanted - problem.required), 0)[items],
+            required=problem.required_of(self.left)[items],
         )
         for cut in solver(rest).cuts:
             load = np.zeros_like(self.left)
