@@ -81,7 +81,10 @@ class SimulatedGcs:
                     self._status.autoscaling_state.CopyFrom(report.autoscaling_state)
                 case "InternalKVPut":
                     put = gcs_pb2.InternalKVPutRequest.FromString(request)
-                    self._store[put.namespace, put.key] = put.value
+                    added = (put.namespace, put.key) not in self._store
+                    if added or put.overwrite:
+                        self._store[put.namespace, put.key] = put.value
+                    return gcs_pb2.InternalKVPutReply(added=added).SerializeToString()
                 case "InternalKVGet":
                     get = gcs_pb2.InternalKVGetRequest.FromString(request)
                     value = self._store.get((get.namespace, get.key))

@@ -28,7 +28,7 @@ async def explain(subject: str, rounds: Rounds, telemetry: Peer) -> autoscaler_p
     assert view is not None
     plan, snapshot = decision.plan, rounds.reading.snapshot if rounds.reading else None
     verdicts = (*plan.removals, *plan.kept)
-    answer = autoscaler_pb2.ExplainResponse()
+    answer = autoscaler_pb2.ExplainResponse(standing=view.message.standing)
     changes: dict[str, Any] = {}
     if subject and (
         subject in view.spec.node_types or any(v.node_type == subject for v in verdicts)

@@ -30,6 +30,7 @@ from heliostat.wire.plan import write_launch, write_removal
 from heliostat_autoscaler.announcer import Announcer
 from heliostat_autoscaler.metrics import Metrics
 from heliostat_autoscaler.publisher import Publisher
+from heliostat_autoscaler.restraint import explained
 from heliostat_autoscaler.rounds import Decision, Rounds
 
 log = structlog.get_logger()
@@ -67,6 +68,7 @@ class Loop:
         self._clock = clock
         self._alarm = Alarm()
         self._memory = Memory()
+        self._was_held = False
         self._troubles = Troubles()
         self._turned_at = time.monotonic()
 
@@ -121,11 +123,18 @@ class Loop:
             raise UnavailableError(
                 f"no fresh snapshot, so nothing changes: {reading.header.problem}"
             )
+        hold = view.standing.hold
+        if self._was_held and hold is None:
+            # Its deadlines ran while nothing could be done about them.
+            self._memory, self._was_held = Memory(lag=self._memory.lag), False
+        self._was_held |= hold is not None and hold.code != Code.UNCONFIRMED
         decision = await asyncio.to_thread(self._plan, view, snapshot)
         rounds.decision = decision
-        if not self._leads():
+        if hold is not None and hold.code == Code.UNCONFIRMED:
+            raise UnavailableError(f"nothing changes: {hold.message}")
+        if not self._leads() or not view.standing.is_writer:
             return decision.plan.due_s
-        if decision.plan.launches or decision.plan.removals:
+        if hold is None and (decision.plan.launches or decision.plan.removals):
             try:
                 rounds.decision = await self._apply(decision, view, snapshot, began_s)
             except StaleError as error:
@@ -138,6 +147,7 @@ class Loop:
     def _plan(self, view: FleetView, snapshot: Snapshot) -> Decision:
         now_s, began = self._clock(), time.thread_time()
         plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
+        plan = explained(plan, view.standing.mode)
         return Decision(plan, now_s, time.thread_time() - began, snapshot.demand)
 
     async def _apply(

@@ -20,6 +20,7 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.client.fleets import FleetView
 from heliostat.model.fleet import InstanceState
 from heliostat.model.resources import UNIT
+from heliostat.model.standing import Mode
 from heliostat.rpc.address import Address
 from heliostat_autoscaler.rounds import Rounds
 from heliostat_autoscaler.tally import hosts_by_type, usage
@@ -150,6 +151,9 @@ class Metrics(Collector):
             "resource",
             pending,
         )
+        modes = {each.name.lower().replace("_", "-"): each for each in Mode} if view else {}
+        current = {name: bool(view and view.standing.mode is each) for name, each in modes.items()}
+        yield "heliostat_mode", "1 for the mode in force.", "mode", current
 
     def _plain(self) -> Iterator[tuple[str, str, float]]:
         rounds, view = self._rounds, self._rounds.view
@@ -173,6 +177,10 @@ class Metrics(Collector):
             yield f"autoscaler_{name}", meaning, value
         since_s = rounds.since_good_s(self._clock())
         yield "heliostat_seconds_since_good_round", "Time since a round last succeeded.", since_s
+        if view is not None:
+            yield "heliostat_paused", "1 during a pause.", view.standing.pause is not None
+            is_excluded = view.standing.exclusion is not None
+            yield "heliostat_excluded", "1 while it is not the one writer.", is_excluded
 
 
 @contextlib.contextmanager

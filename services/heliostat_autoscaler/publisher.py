@@ -37,7 +37,7 @@ class Publisher:
         try:
             # An observer must not overwrite what the cluster's real autoscaler has published.
             if not view.spec.read_only and (repeat or state != self._published):
-                await self._report(state, reading.state.cluster_resource_state_version)
+                await self._report(state)
             if repeat and self._metrics_address:
                 request = state_pb2.AdvertiseMetricsRequest(address=self._metrics_address)
                 await self._peer.call(self._state.AdvertiseMetrics, request, timeout_s=TIMEOUT_S)
@@ -49,9 +49,9 @@ class Publisher:
         if repeat:
             self._repeat_at = time.monotonic() + REPEAT_S
 
-    async def _report(self, state: ray_pb.AutoscalingState, seen_version: int) -> None:
+    async def _report(self, state: ray_pb.AutoscalingState) -> None:
+        """The version that was last seen stays at zero, which tells our reports from Ray's."""
         request = ray_pb.ReportAutoscalingStateRequest(autoscaling_state=state)
-        request.autoscaling_state.last_seen_cluster_resource_state_version = seen_version
         await self._peer.call(self._ray.ReportAutoscalingState, request, timeout_s=TIMEOUT_S)
 
 

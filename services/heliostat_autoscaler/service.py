@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import grpc
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
+from heliostat.api.instances.v1 import instances_pb2
 from heliostat.client.events import EventSink
 from heliostat.client.fleets import FleetFeed
 from heliostat.client.snapshots import SnapshotFeed
@@ -47,10 +48,11 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._metrics = Metrics(self._rounds, clock)
         self._metrics_address = metrics_address
         self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
+        self._fleets = FleetFeed(instances)
         self._loop = Loop(
             self._rounds,
             SnapshotFeed(state, clock),
-            FleetFeed(instances),
+            self._fleets,
             self._publisher,
             Announcer(self._events),
             self._metrics,
@@ -114,3 +116,21 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         async with self._one_what_if:
             view, reading = self._rounds.view, self._rounds.reading
             return await asyncio.to_thread(what_if, request, view, reading, self._clock())
+
+    async def Pause(
+        self, request: autoscaler_pb2.PauseRequest, context: object
+    ) -> autoscaler_pb2.PauseResponse:
+        duration = request.duration if request.HasField("duration") else None
+        passed_on = instances_pb2.PauseRequest(duration=duration, reason=request.reason)
+        return autoscaler_pb2.PauseResponse(standing=(await self._fleets.pause(passed_on)).standing)
+
+    async def Resume(
+        self, request: autoscaler_pb2.ResumeRequest, context: object
+    ) -> autoscaler_pb2.ResumeResponse:
+        answer = await self._fleets.resume()
+        return autoscaler_pb2.ResumeResponse(standing=answer.standing, was_paused=answer.was_paused)
+
+    async def GetShadowReport(
+        self, request: autoscaler_pb2.GetShadowReportRequest, context: object
+    ) -> autoscaler_pb2.GetShadowReportResponse:
+        return autoscaler_pb2.GetShadowReportResponse()

@@ -48,6 +48,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
             status.usage[name].used, status.usage[name].total = used / UNIT, units / UNIT
     if (view := rounds.view) is not None:
         status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
+        status.standing.CopyFrom(view.message.standing)
         status.node_types.extend(_node_types(view, snapshot))
         status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from heliostat.model.standing import Mode
 from heliostat.rpc.address import Address
 from heliostat.rpc.host import Host, Service
 from heliostat.rpc.peer import Peer
@@ -40,7 +41,8 @@ def _build(
     if name == "state":
         from heliostat_state.service import StateService
 
-        return StateService(settings.gcs_address, settings.heartbeat_timeout_s)
+        read_only = settings.mode is Mode.SHADOW
+        return StateService(settings.gcs_address, settings.heartbeat_timeout_s, read_only=read_only)
     if name == "telemetry":
         from heliostat_telemetry import service as telemetry
         from heliostat_telemetry.history import Retention
@@ -58,6 +60,7 @@ def _build(
                 peers["state"],
                 peers["telemetry"],
                 gcs_address=settings.gcs_address,
+                mode=settings.mode,
             )
         )
     load_numpy()

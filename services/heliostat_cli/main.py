@@ -12,7 +12,13 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat_cli import check_command, client_commands, plan_command, server_commands
+from heliostat_cli import (
+    check_command,
+    client_commands,
+    pause_commands,
+    plan_command,
+    server_commands,
+)
 from heliostat_cli.simulate_command import simulate
 from heliostat_cli.text import plain
 
@@ -55,6 +61,8 @@ app.add_typer(server_commands.serve, name="serve")
 app.command()(client_commands.status)
 app.command()(client_commands.why)
 app.command()(client_commands.snapshot)
+app.command()(pause_commands.pause)
+app.command()(pause_commands.resume)
 app.command()(check_command.check)
 app.command()(plan_command.plan)
 app.command()(simulate)

@@ -9,6 +9,7 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStu
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.rpc.peer import Peer
+from heliostat.wire.times import duration
 from heliostat_cli.options import ClientOptions, address_of
 
 AnswerT = TypeVar("AnswerT")
@@ -32,8 +33,18 @@ async def status(peer: Peer) -> autoscaler_pb2.Status:
 
 
 async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
-    request = autoscaler_pb2.ExplainRequest(subject=subject.encode(errors="replace").decode())
+    request = autoscaler_pb2.ExplainRequest(subject=_sendable(subject))
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
+
+
+async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_pb2.PauseResponse:
+    request = autoscaler_pb2.PauseRequest(duration=duration(length_s), reason=_sendable(reason))
+    return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Pause, request)
+
+
+async def resume(peer: Peer) -> autoscaler_pb2.ResumeResponse:
+    method = AutoscalerServiceStub(peer.channel).Resume
+    return await peer.call_idempotent(method, autoscaler_pb2.ResumeRequest())
 
 
 async def state(peer: Peer) -> ray_pb.ClusterResourceState:
@@ -41,3 +52,8 @@ async def state(peer: Peer) -> ray_pb.ClusterResourceState:
     method = AutoscalerStateServiceStub(peer.channel).GetClusterStatus
     reply = await peer.call_idempotent(method, ray_pb.GetClusterStatusRequest())
     return reply.cluster_resource_state
+
+
+def _sendable(text: str) -> str:
+    """A command line can hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()

@@ -2,6 +2,7 @@
 
 import typer
 
+from heliostat.model.standing import Mode
 from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile, gathered
 from heliostat_cli.server_options import (
     GcsAddress,
@@ -10,6 +11,8 @@ from heliostat_cli.server_options import (
     HistoryEvents,
     Lease,
     Listen,
+    ModeName,
+    ModeOption,
     MonitorIp,
     NodesGcsAddress,
     PeerAddress,
@@ -35,6 +38,7 @@ def run(
     config: ConfigFile = None,
     raycluster: RayCluster = None,
     policy: PolicyFile = None,
+    mode: ModeOption = ModeName.ACTIVE,
     listen: Listen = DEFAULT_ADDRESS,
     state_dir: StateDir = None,
     monitor_ip: MonitorIp = None,
@@ -57,6 +61,7 @@ def run(
         config=config,
         raycluster=object_name(raycluster, "--raycluster"),
         policy=policy,
+        mode=Mode[mode.name],
         state_dir=state_dir,
         monitor_ip=monitor_ip,
         heartbeat_timeout_s=heartbeat_timeout,
@@ -73,12 +78,17 @@ def run(
 def serve_state(
     process: ProcessOptions,
     gcs_address: GcsAddress = None,
+    mode: ModeOption = ModeName.ACTIVE,
     listen: Listen = STATE_ADDRESS,
     heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout_s,
 ) -> None:
-    """The link to Ray's GCS: nodes, demand and drains."""
+    """The link to Ray's GCS: nodes, demand and drains. In shadow mode it refuses every write."""
     settings = Settings(
-        listen, ("state",), gcs_address=gcs_address, heartbeat_timeout_s=heartbeat_timeout
+        listen,
+        ("state",),
+        gcs_address=gcs_address,
+        mode=Mode[mode.name],
+        heartbeat_timeout_s=heartbeat_timeout,
     )
     _start(process, settings)
 
@@ -118,6 +128,7 @@ def serve_instances(
     config: ConfigFile = None,
     raycluster: RayCluster = None,
     policy: PolicyFile = None,
+    mode: ModeOption = ModeName.ACTIVE,
     gcs_address: NodesGcsAddress = None,
     listen: Listen = INSTANCES_ADDRESS,
     state_dir: StateDir = None,
@@ -133,6 +144,7 @@ def serve_instances(
         config=config,
         raycluster=object_name(raycluster, "--raycluster"),
         policy=policy,
+        mode=Mode[mode.name],
         state_dir=state_dir,
     )
     _start(process, settings)

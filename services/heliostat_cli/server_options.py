@@ -18,6 +18,19 @@ class Level(StrEnum):
     CRITICAL = "critical"
 
 
+class ModeName(StrEnum):
+    ACTIVE = "active"
+    SCALE_UP_ONLY = "scale-up-only"
+    SHADOW = "shadow"
+
+
+ModeOption = Annotated[
+    ModeName,
+    typer.Option(
+        envvar="HELIOSTAT_MODE",
+        help="scale-up-only removes no live node. shadow writes nothing, and compares with Ray.",
+    ),
+]
 Listen = Annotated[
     str,
     typer.Option(

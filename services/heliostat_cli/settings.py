@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from heliostat.errors import InvalidInputError
+from heliostat.model.standing import Mode
 from heliostat.rpc.address import Address
 from heliostat_cli.options import address_of
 
@@ -36,6 +37,7 @@ class Settings:
     policy: Path | None = None
     raycluster: tuple[str, str] | None = None
     lease: tuple[str, str] | None = None
+    mode: Mode = Mode.ACTIVE
     state_dir: Path | None = None
     monitor_ip: str | None = None
     heartbeat_timeout_s: float = 30.0
@@ -53,8 +55,11 @@ class Settings:
         self.metrics_address()
         if self.config and self.raycluster:
             raise InvalidInputError("give --config or --raycluster, not both")
-        if self.policy and not (self.config or self.raycluster):
+        has_config = self.config or self.raycluster
+        if self.policy and not has_config:
             raise InvalidInputError("--policy needs --config or --raycluster")
+        if "instances" in self.services and self.mode is Mode.SHADOW and not has_config:
+            raise InvalidInputError("--mode shadow needs --config or --raycluster, to plan with")
         times = {
             "--heartbeat-timeout": self.heartbeat_timeout_s,
             "--history-days": self.history_days,

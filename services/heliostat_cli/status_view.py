@@ -13,6 +13,7 @@ from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import DEMAND_KINDS, notes, notices
 from heliostat_cli.reports import line, table
+from heliostat_cli.standing_view import standing_lines
 
 MAX_ROWS = 12
 
@@ -40,8 +41,10 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
     provider = f" ({status.provider_type} provider)" if status.provider_type else ""
     verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
     yield line((name, "bold"), f"{provider} is ", verdict)
+    yield from standing_lines(status.standing)
     if status.HasField("plan"):
-        yield line("Now: " if status.healthy else "Last plan: ", status.plan.summary.message)
+        label = "If it acted: " if status.standing.HasField("hold") else "Now: "
+        yield line(label if status.healthy else "Last plan: ", status.plan.summary.message)
     if status.node_types:
         yield ""
         yield nodes_table(status)
@@ -87,6 +90,8 @@ def _demand(status: autoscaler_pb2.Status) -> Iterator[list[str]]:
     entries = sorted(status.demand, key=lambda each: (each.kind, each.description) not in unmet)
     for entry in entries[:MAX_ROWS]:
         why = "it fits on nodes that are running or on their way" if status.healthy else "unknown"
+        if status.plan.launches and status.standing.HasField("hold"):
+            why = "it fits on nodes that are running, on their way, or would be launched"
         if stuck := unmet.get((entry.kind, entry.description)):
             count = sum(each.count for each in stuck)
             some = f"{count:,} of them: " if count < entry.count else ""

@@ -12,6 +12,7 @@ from heliostat.model.reason import duration
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import notices, plan_sections
 from heliostat_cli.reports import line, table
+from heliostat_cli.standing_view import standing_lines
 
 
 def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
@@ -20,12 +21,14 @@ def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
 
 def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
     plan = answer.plan
+    yield from standing_lines(answer.standing)
     if answer.instance_id:
         kind = f" ({answer.node_type})" if answer.node_type else ""
         yield line((answer.instance_id, "bold"), f"{kind} {_standing(answer)}")
     else:
         if not answer.node_type:
-            yield line(("Now: ", "bold"), plan.summary.message)
+            label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
+            yield line((label, "bold"), plan.summary.message)
         elif plan.launches or plan.unmet:
             yield line((answer.node_type, "bold"), " is wanted by the demand below")
         else:
@@ -46,7 +49,8 @@ def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:
     state = f"is {_state(instance.state)}" if answer.HasField("instance") else "is a node"
     detail = f"; the provider says: {instance.provider_detail}" if instance.provider_detail else ""
     if answer.plan.removals:
-        return f"{state}, and is being removed: {answer.plan.removals[0].reason.message}"
+        verb = "would be" if answer.standing.HasField("hold") else "is being"
+        return f"{state}, and {verb} removed: {answer.plan.removals[0].reason.message}"
     if answer.plan.kept:
         return f"{state}, and stays: {answer.plan.kept[0].reason.message}{detail}"
     if answer.HasField("instance"):
@@ -60,6 +64,8 @@ def _event_row(event: telemetry_pb2.Event) -> list[str]:
         what = f"launch {event.count:,} x {event.node_type}"
     elif event.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
         what = f"remove {event.instance_id}"
+    elif event.kind == telemetry_pb2.EVENT_KIND_SHADOW:
+        what = "differ from Ray"
     ago = duration(max(time.time() - seconds(event.time), 0))
     return [ago, what, event.reason.code, event.reason.message]
 

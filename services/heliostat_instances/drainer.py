@@ -30,8 +30,8 @@ class Drainer:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             async for _ in self._registry.version.follow():
-                # Until then the records are an earlier run's, and may no longer be wanted.
-                if not self._registry.synced:
+                # After a restart or a hold, the records may no longer be wanted.
+                if not self._registry.authority.may_act:
                     continue
                 for hosts in drains_due(self._registry.fleet):
                     if hosts[0].replica not in self._under_way:
@@ -42,16 +42,23 @@ class Drainer:
         """One host first, so that its refusal spares the others. Then all of those at once.
 
         KubeRay deletes a whole replica as soon as one host's Ray exits, so from the first
-        acceptance on, the others must not stay open to new work.
+        acceptance on, the others must not stay open to new work. Not even a pause stops that.
         """
+        registry, replica = self._registry, hosts[0].replica
         async with self._slots:
-            await self.drain(hosts[0].id)
-            async with asyncio.TaskGroup() as group:
-                for host in hosts[1:]:
-                    group.create_task(self.drain(host.id))
-        self._under_way.discard(hosts[0].replica)
+            first = registry.fleet.instances.get(hosts[0].id)
+            if registry.authority.may_act and first == hosts[0]:
+                registry.being_asked.add(replica)
+                await self._drain(hosts[0].id)
+                async with asyncio.TaskGroup() as group:
+                    for host in hosts[1:]:
+                        group.create_task(self._drain(host.id))
+                registry.being_asked.discard(replica)
+        self._under_way.discard(replica)
+        # It may have been decided anew while it waited for a slot.
+        registry.version.advance()
 
-    async def drain(self, instance_id: str) -> None:
+    async def _drain(self, instance_id: str) -> None:
         current = self._registry.fleet.instances.get(instance_id)
         if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
             refusal = await self._ask(current)

@@ -1,4 +1,4 @@
-"""The SQLite journal. The provider is the truth, so losing this costs only history and timers."""
+"""The SQLite journal. The provider is the truth: losing this costs history, timers and a pause."""
 
 import sqlite3
 from collections.abc import Callable, Mapping
@@ -11,6 +11,7 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError
 from heliostat.lifecycle.step import Step
 from heliostat.model.fleet import Fleet
+from heliostat.model.standing import Pause
 from heliostat.wire.fleet import (
     read_backoff,
     read_instance,
@@ -19,11 +20,13 @@ from heliostat.wire.fleet import (
     write_instance,
     write_shortfall,
 )
+from heliostat.wire.standing import read_pause, write_pause
 
 log = structlog.get_logger()
 
 FILE_NAME = "journal.sqlite"
 REMEMBERED_PLANS = 1000
+REMEMBERED_RUNS = 16
 
 # Each `body` is the API's message, whose compatibility rules then cover the journal too.
 MIGRATIONS = (
@@ -35,6 +38,10 @@ MIGRATIONS = (
     )
     """,
     "CREATE TABLE shortfalls (node_type TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID",
+    """
+    CREATE TABLE pauses (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE runs (serial INTEGER PRIMARY KEY, run_id TEXT NOT NULL)
+    """,
 )
 
 RecordT = TypeVar("RecordT")
@@ -68,6 +75,31 @@ class Journal:
     def load_plans(self) -> dict[str, bytes]:
         """The digest of each recent plan by its request id, oldest first."""
         return dict(self._database.execute("SELECT request_id, digest FROM plans ORDER BY serial"))
+
+    def load_pause(self) -> Pause | None:
+        pauses = self._load("pauses", lambda b: read_pause(instances_pb2.Pause.FromString(b)))
+        return pauses.get("cluster")
+
+    def write_pause(self, pause: Pause | None) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM pauses")
+            if pause is not None:
+                body = write_pause(pause).SerializeToString()
+                self._database.execute("INSERT INTO pauses VALUES ('cluster', ?)", (body,))
+
+    def begin_run(self, run_id: str) -> list[str]:
+        """Returns the latest runs before this one."""
+        run = self._database.execute
+        latest = run("SELECT run_id FROM runs ORDER BY serial DESC LIMIT ?", (REMEMBERED_RUNS,))
+        earlier = [each for (each,) in latest]
+        try:
+            with self._database:
+                serial = run("INSERT INTO runs VALUES (NULL, ?)", (run_id,)).lastrowid
+                run("DELETE FROM runs WHERE serial <= ? - ?", (serial, REMEMBERED_RUNS))
+        except sqlite3.Error as error:
+            # The next run then waits for this one's claim to lapse.
+            log.warning("run_not_recorded", error=str(error))
+        return earlier
 
     def write(self, step: Step, plans: Mapping[str, bytes]) -> None:
         """Store a step, and any plan that caused it, in one transaction."""

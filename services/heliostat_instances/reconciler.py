@@ -10,6 +10,7 @@ from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, StaleError
 from heliostat.lifecycle.observe import observe, resume
 from heliostat.lifecycle.targets import change_needed
+from heliostat.lifecycle.withdrawal import withdraw
 from heliostat.model.fleet import InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
@@ -84,6 +85,7 @@ class Reconciler:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._snapshots.watch(self.wake))
             group.create_task(self._watch_provider())
+            group.create_task(self._watch_standing())
             while True:
                 try:
                     settled = await self.reconcile()
@@ -101,13 +103,14 @@ class Reconciler:
 
     async def reconcile(self) -> bool:
         """Make one pass, and return whether nothing is left to do or to wait for."""
-        registry, capabilities = self._registry, self._provider.capabilities
+        registry, authority = self._registry, self._registry.authority
         async with asyncio.timeout(PROVIDER_TIMEOUT_S):
             observation = await self._provider.observe()
         snapshot = await self._snapshot()
         _check_same_cluster(observation, snapshot)
         spec, now_s = registry.spec, self._clock()
         refusals, self._refusals = self._refusals, {}
+        capabilities = authority.allowed(self._provider.capabilities)
         registry.commit(
             observe(registry.fleet, spec, capabilities, observation, snapshot, refusals, now_s)
         )
@@ -115,10 +118,20 @@ class Reconciler:
         registry.set_provider_warnings(observation.warnings)
         if not registry.synced:
             registry.commit(resume(registry.fleet, now_s))
+        if authority.interrupted:
+            registry.commit(withdraw(registry.fleet, observation, registry.being_asked, now_s))
+            authority.interrupted = False
+            capabilities = authority.allowed(self._provider.capabilities)
+            registry.commit(
+                observe(registry.fleet, spec, capabilities, observation, snapshot, {}, now_s)
+            )
+        if not registry.synced:
             registry.mark_synced()
         change = None
-        if capabilities.launch or capabilities.remove:
-            change = change_needed(registry.fleet, spec, observation, snapshot, now_s)
+        if (capabilities.launch or capabilities.remove) and authority.may_act:
+            change = change_needed(
+                registry.fleet, spec, observation, snapshot, now_s, capabilities.remove_unseen
+            )
         if change is None:
             self._last_sent, self._failing_since_s = ({}, now_s), None
             registry.report("provider_write", None)
@@ -181,6 +194,10 @@ class Reconciler:
         ]
         instances.sort(key=lambda each: -each.state_time_s)
         return list(dict.fromkeys(each.traceparent for each in instances))
+
+    async def _watch_standing(self) -> None:
+        async for _ in self._registry.standing_version.follow():
+            self.wake()
 
     async def _watch_provider(self) -> None:
         while True:

@@ -5,7 +5,7 @@ Every method is synchronous, so on the event loop each change is atomic.
 
 import sqlite3
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 
@@ -16,11 +16,14 @@ from heliostat.config.result import Config
 from heliostat.lifecycle.step import Move, Step
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.reason import Code
+from heliostat.model.standing import Mode
 from heliostat.observability.troubles import Troubles
 from heliostat.signals import Version
 from heliostat.wire.fleet import write_backoff, write_instance, write_shortfall, write_state
 from heliostat.wire.spec import write_spec
+from heliostat.wire.standing import write_standing
 from heliostat.wire.times import timestamp
+from heliostat_instances.authority import Authority
 from heliostat_instances.journal import REMEMBERED_PLANS, Journal
 
 log = structlog.get_logger()
@@ -37,13 +40,32 @@ def _lessons(fleet: Fleet) -> object:
 
 
 class Registry:
-    def __init__(self, config: Config, journal: Journal, events: EventSink) -> None:
+    def __init__(
+        self,
+        config: Config,
+        journal: Journal,
+        events: EventSink,
+        clock: Callable[[], float],
+        mode: Mode = Mode.ACTIVE,
+    ) -> None:
+        self.authority = Authority(
+            mode,
+            journal,
+            events,
+            clock,
+            self._standing_changed,
+            can_write=not config.spec.read_only,
+        )
         self.spec = config.spec
+        """As it is in force."""
         self.fleet = journal.load()
         self.applied_plans = journal.load_plans()
         self.synced = False
         """The provider has been read at least once."""
+        self.being_asked: set[tuple[str, str]] = set()
+        """The replicas whose drain has been sent to Ray, and is not yet answered for all hosts."""
         self.version = Version()
+        self.standing_version = Version()
         self.spec_version = Version()
         self.instances_version = Version()
         self._totals = instances_pb2.Totals()
@@ -60,14 +82,17 @@ class Registry:
         """Why the provider cannot be read, if it cannot."""
         return self._troubles.about(PROVIDER_READ)
 
-    def set_config(self, config: Config) -> None:
+    def set_config(self, config: Config) -> bool:
+        """Returns whether the spec has changed."""
         for warning in config.warnings:
             if warning not in self._config_warnings:
                 log.warning("config_warning", detail=warning)
-        if config.spec != self.spec:
+        spec = self.authority.in_force(config.spec)
+        if is_news := spec != self.spec:
             self.spec_version.advance()
-        self.spec, self._config_warnings = config.spec, config.warnings
+        self.spec, self._config_warnings = spec, config.warnings
         self.version.advance()
+        return is_news
 
     def set_provider_warnings(self, warnings: tuple[str, ...]) -> None:
         if warnings != self._provider_warnings:
@@ -114,6 +139,8 @@ class Registry:
         self.version.advance()
 
     def message(self) -> instances_pb2.Fleet:
+        # First, since it can change the versions.
+        standing = write_standing(self.authority.standing())
         return instances_pb2.Fleet(
             version=str(self.version),
             spec_version=str(self.spec_version),
@@ -127,7 +154,13 @@ class Registry:
             recent_losses=self._losses,
             shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
             removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
+            standing=standing,
         )
+
+    def _standing_changed(self) -> None:
+        self.standing_version.advance()
+        self.instances_version.advance()
+        self.version.advance()
 
     def _announce(self, move: Move) -> None:
         before, after = move
@@ -136,6 +169,9 @@ class Registry:
         self._totals.started += before is not None and after.has_machine > before.has_machine
         self._totals.stopped += after.state is InstanceState.GONE and after.has_machine
         is_news = before is None or before.reason != after.reason
+        # What another autoscaler removes is no loss.
+        hold = self.authority.standing().hold
+        is_news &= hold is None or hold.code not in (Code.SHADOW_MODE, Code.OTHER_WRITER)
         if is_news and after.reason.code in _LOSSES and after.join_time_s is not None:
             self._losses.append(write_instance(after))
         (log.warning if is_news and after.reason.code in _WORRYING else log.info)(

@@ -17,12 +17,14 @@ from heliostat.config.result import Config
 from heliostat.errors import InvalidInputError
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
+from heliostat.model.standing import Mode
 from heliostat.rpc.peer import Peer
 from heliostat.storage import open_database
+from heliostat_instances.claimant import Claimant
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
-from heliostat_instances.providers.catalog import make_provider
+from heliostat_instances.providers.catalog import make_provider, make_shadow_provider
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.reconciler import Reconciler
 from heliostat_instances.registry import Registry
@@ -39,6 +41,7 @@ def open_service(
     telemetry: Peer,
     *,
     gcs_address: str | None = None,
+    mode: Mode = Mode.ACTIVE,
     provider: Provider | None = None,
     clock: Callable[[], float] = time.time,
 ) -> Iterator["InstancesService"]:
@@ -46,16 +49,20 @@ def open_service(
     config = source.initial if source else Config(ClusterSpec("", READ_ONLY_PROVIDER))
     snapshots = SnapshotFeed(state, clock, with_demand=False)
     with open_database(state_dir / FILE_NAME, MIGRATIONS) as database:
+        if provider is None and mode is Mode.SHADOW:
+            provider = make_shadow_provider(source, state, snapshots, clock)
         provider = provider or make_provider(source, gcs_address, state_dir, snapshots)
         events = EventSink(telemetry)
-        registry = Registry(config, Journal(database), events)
+        journal = Journal(database)
+        registry = Registry(config, journal, events, clock, mode)
+        claimant = Claimant(registry, journal, state, clock)
         reconciler = Reconciler(registry, provider, snapshots, gcs_address, clock)
         servicer = InstancesServicer(
             registry, provider.capabilities, snapshots, reconciler.wake, clock
         )
         drainer = Drainer(registry, state, clock)
         yield InstancesService(
-            source, registry, provider, reconciler, drainer, servicer, events, clock
+            source, registry, provider, reconciler, drainer, claimant, servicer, events, clock
         )
 
 
@@ -67,6 +74,7 @@ class InstancesService:
         provider: Provider,
         reconciler: Reconciler,
         drainer: Drainer,
+        claimant: Claimant,
         servicer: InstancesServicer,
         events: EventSink,
         clock: Callable[[], float],
@@ -78,6 +86,7 @@ class InstancesService:
         self._clock = clock
         self._reconciler = reconciler
         self._drainer = drainer
+        self._claimant = claimant
         self._servicer = servicer
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
@@ -96,17 +105,19 @@ class InstancesService:
                 if self._source is not None:
                     group.create_task(self._source.follow(self._take_config))
                 group.create_task(self._events.run())
+                # Before the fleet is shown, so that a cluster that is free is never seen as held.
+                group.create_task(self._claimant.run(await self._claimant.renew()))
                 group.create_task(self._reconciler.run())
                 group.create_task(self._drainer.run())
         finally:
+            await self._claimant.release()
             await self._provider.close()
 
     def _take_config(self, outcome: Config | InvalidInputError) -> None:
         registry = self._registry
         if isinstance(outcome, Config) and _same_cluster(outcome.spec, registry.spec):
             # Each write of our own to a RayCluster comes back here, with the same spec.
-            is_news = outcome.spec != registry.spec
-            registry.set_config(outcome)
+            is_news = registry.set_config(outcome)
             registry.report("config", None)
             if not is_news:
                 return

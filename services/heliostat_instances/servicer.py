@@ -7,17 +7,23 @@ from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.reason.v1 import reason_pb2
 from heliostat.client.events import MAX_MESSAGE_CHARS
 from heliostat.client.snapshots import SnapshotFeed
-from heliostat.errors import InvalidInputError, StaleError, UnavailableError
+from heliostat.errors import InvalidInputError, RefusedError, StaleError, UnavailableError
 from heliostat.lifecycle.admit import Order, admit
+from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import Launch
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
+from heliostat.model.standing import NEVER_DRAINS, Mode, Pause
 from heliostat.observability.tracing import current_traceparent
 from heliostat.rpc.paging import page_size
 from heliostat.wire.fleet import write_instance
+from heliostat.wire.standing import write_standing
+from heliostat.wire.times import seconds
 from heliostat_instances.registry import Registry
 
 MAX_ID_CHARS = 128
+MAX_PAUSE_S = 366 * 86_400
+MAX_NOTE_CHARS = 500
 _PAGE_PREFIX = "after:"
 
 
@@ -40,6 +46,8 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         self, request: instances_pb2.GetFleetRequest, context: object
     ) -> instances_pb2.GetFleetResponse:
         self._require_synced()
+        # A pause or a claim that has run out changes the version.
+        self._registry.authority.standing()
         unchanged = request.known_version == str(self._registry.version)
         return instances_pb2.GetFleetResponse(fleet=self._fleet(version_only=unchanged))
 
@@ -84,6 +92,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         earlier = registry.applied_plans.get(order.decision_id)
         if earlier is None:
             self._require_current(request)
+            self._require_allowed(order)
             step = admit(
                 registry.fleet, registry.spec, self._capabilities, snapshot, order, self._clock()
             )
@@ -95,6 +104,23 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
             )
         return instances_pb2.ApplyPlanResponse(
             instances_version=str(registry.instances_version), repeated=earlier is not None
+        )
+
+    async def Pause(
+        self, request: instances_pb2.PauseRequest, context: object
+    ) -> instances_pb2.PauseResponse:
+        authority = self._registry.authority
+        authority.set_pause(_read_pause(request, self._clock()))
+        return instances_pb2.PauseResponse(standing=write_standing(authority.standing()))
+
+    async def Resume(
+        self, request: instances_pb2.ResumeRequest, context: object
+    ) -> instances_pb2.ResumeResponse:
+        authority = self._registry.authority
+        was_paused = authority.standing().pause is not None
+        authority.set_pause(None)
+        return instances_pb2.ResumeResponse(
+            standing=write_standing(authority.standing()), was_paused=was_paused
         )
 
     def _fleet(self, version_only: bool) -> instances_pb2.Fleet:
@@ -110,9 +136,31 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         self._require_synced()
         if self._registry.read_problem:
             raise UnavailableError(self._registry.read_problem)
+        self._registry.authority.standing()
         for field in ("spec_version", "instances_version"):
             if getattr(request, field) != str(getattr(self._registry, field)):
                 raise StaleError(f"{field} is out of date; call GetFleet and plan again")
+
+    def _require_allowed(self, order: Order) -> None:
+        authority, instances = self._registry.authority, self._registry.fleet.instances
+        if hold := authority.standing().hold:
+            kind = UnavailableError if hold.code == Code.UNCONFIRMED else RefusedError
+            raise kind(f"nothing changes: {hold.message}")
+        if authority.interrupted:
+            raise UnavailableError("the provider has not been read since Heliostat resumed")
+        for instance_id, _ in order.removals if authority.mode is Mode.SCALE_UP_ONLY else ():
+            if instance_id in instances and instances[instance_id].state is InstanceState.RUNNING:
+                raise RefusedError(f"{instance_id} stays: {NEVER_DRAINS.message}")
+
+
+def _read_pause(request: instances_pb2.PauseRequest, now_s: float) -> Pause:
+    if len(request.reason) > MAX_NOTE_CHARS:
+        raise InvalidInputError(f"the reason can have at most {MAX_NOTE_CHARS} characters")
+    if not request.HasField("duration"):
+        return Pause(request.reason, now_s, None)
+    if not 0 < seconds(request.duration) <= MAX_PAUSE_S:
+        raise InvalidInputError("the duration must be above zero and at most a year")
+    return Pause(request.reason, now_s, now_s + seconds(request.duration))
 
 
 def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:

@@ -6,6 +6,7 @@ needs no check: reads are answered from the mirror and never passed on.
 """
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
 from heliostat.model.resources import to_fixed
 from heliostat.wire.ray_state import read_request
@@ -46,6 +47,15 @@ def check_resize(request: ray_pb.ResizeRayletResourceInstancesRequest) -> None:
 def check_floor(request: ray_pb.RequestClusterResourceConstraintRequest) -> None:
     for index, entry in enumerate(request.cluster_resource_constraint.resource_requests):
         read_request(entry, f"cluster_resource_constraint.resource_requests[{index}]")
+
+
+def check_claim(request: state_pb.ClaimClusterRequest) -> None:
+    if not 0 < len(request.claimant_id) <= 128:
+        raise InvalidInputError("claimant_id must have from 1 to 128 characters")
+    if len(request.description) > 256:
+        raise InvalidInputError("description can have at most 256 characters")
+    if len(request.predecessor_ids) > 16:
+        raise InvalidInputError("predecessor_ids can have at most 16 entries")
 
 
 def unknown_node(node_id: bytes) -> NotFoundError:

@@ -14,6 +14,11 @@ V1_STATUS = Key(b"__autoscaling_status")
 AUTOSCALING_ERROR = Key(b"__autoscaling_error")
 RESOURCE_REQUEST = Key(b"autoscaler_resource_request")
 METRICS_ADDRESS = Key(b"AutoscalerMetricsAddress")
+V2_STARTED = Key(b"extra_usage_tag_autoscaler_version", b"usage_stats")
 
 # `GcsStatus.code` for a key that is absent.
 NOT_FOUND = 17
+
+
+def term_key(term: int) -> Key:
+    return Key(b"writer-%d" % term, b"heliostat")

@@ -20,12 +20,15 @@ class StateService:
     Make it inside the event loop that will run it.
     """
 
-    def __init__(self, gcs_address: str | None, heartbeat_timeout_s: float = 30.0) -> None:
+    def __init__(
+        self, gcs_address: str | None, heartbeat_timeout_s: float = 30.0, *, read_only: bool = False
+    ) -> None:
+        """With `read_only` it refuses every call that would write to the GCS."""
         self._gcs_address = gcs_address or ""
         self._source: Source = (
             HeartbeatSource(heartbeat_timeout_s)
             if gcs_address is None
-            else GcsSource(GcsClient(gcs_address))
+            else GcsSource(GcsClient(gcs_address, read_only=read_only))
         )
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:

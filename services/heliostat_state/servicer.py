@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.api.state.v1 import state_pb2_grpc
 from heliostat.rpc.address import Address
+from heliostat_state import guards
 from heliostat_state.source import Source
 from heliostat_state.summary import summarize
 
@@ -50,6 +51,17 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     ) -> state_pb.AdvertiseMetricsResponse:
         await self._source.advertise_metrics(str(Address.parse(request.address)))
         return state_pb.AdvertiseMetricsResponse()
+
+    async def ClaimCluster(
+        self, request: state_pb.ClaimClusterRequest, context: object
+    ) -> state_pb.ClaimClusterResponse:
+        guards.check_claim(request)
+        return await self._source.claim(request)
+
+    async def GetRayLaunches(
+        self, request: state_pb.GetRayLaunchesRequest, context: object
+    ) -> state_pb.GetRayLaunchesResponse:
+        return await self._source.ray_launches()
 
     def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
         """In place, because handing a message to a constructor would copy the state again."""

@@ -11,8 +11,6 @@ from heliostat_state.keys import Key
 # A loop that has not turned for this long is stuck. No wait inside one is half as long.
 STALL_S = 30.0
 
-_MAX_VERSION = 2**63 - 1
-
 
 class Reading(NamedTuple):
     """All about a snapshot but its content."""
@@ -62,9 +60,17 @@ class Source(Protocol):
 
     async def advertise_metrics(self, address: str) -> None: ...
 
+    async def claim(
+        self, request: state_pb.ClaimClusterRequest
+    ) -> state_pb.ClaimClusterResponse: ...
 
-def raise_version(state: ray_pb.AutoscalingState, stored: ray_pb.AutoscalingState) -> None:
-    """Make `state` newer than `stored`, since a GCS discards an older one without a word."""
-    # A GCS also takes an equal version, so one at the top of the range locks nobody out.
-    following = min(stored.autoscaler_state_version + 1, _MAX_VERSION)
-    state.autoscaler_state_version = max(state.autoscaler_state_version, following)
+    async def ray_launches(self) -> state_pb.GetRayLaunchesResponse: ...
+
+
+def match_version(state: ray_pb.AutoscalingState, stored: ray_pb.AutoscalingState) -> None:
+    """Make `state` as new as `stored`, since a GCS discards an older one without a word.
+
+    An equal version is taken. A higher one would hide the reports of Ray's own autoscaler.
+    """
+    versions = state.autoscaler_state_version, stored.autoscaler_state_version
+    state.autoscaler_state_version = max(versions)

@@ -69,7 +69,8 @@ class Cluster:
             steps.callback(lambda: asyncio.run(provider.remove_all()))
             steps.callback(self.driver.close)
             for server in self.servers:
-                server.kill()
+                # A crash would leave the next test to wait for its claim to lapse.
+                server.stop()
                 # pytest shows this if the test has failed.
                 print(f"--- {server.log.name}\n{server.log.read_text()}")
 

@@ -61,6 +61,13 @@ class Server:
         self._process.terminate()
         return self._process.wait(EXIT_TIMEOUT_S)
 
+    def stop(self):
+        if self._process is not None:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(EXIT_TIMEOUT_S)
+        self.kill()
+
     def kill(self):
         if self._process is not None:
             self._process.kill()

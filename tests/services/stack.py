@@ -12,6 +12,7 @@ from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServ
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import UnavailableError
+from heliostat.model.standing import Mode
 from heliostat_autoscaler.service import AutoscalerService
 from heliostat_instances import service as instances_service
 from heliostat_instances.config_sources import ConfigFiles
@@ -48,7 +49,9 @@ class Stack:
         return time.time() + self.skew_s
 
     @contextlib.asynccontextmanager
-    async def running(self, *, autoscaler=True, telemetry=True, gcs_address=None):
+    async def running(
+        self, *, autoscaler=True, telemetry=True, gcs_address=None, mode=Mode.ACTIVE, mirror=None
+    ):
         with contextlib.ExitStack() as files:
 
             def services(peer):
@@ -57,7 +60,7 @@ class Stack:
                     yield files.enter_context(
                         telemetry_service.open_service(state_dir, Retention())
                     )
-                yield StateService(None, heartbeat_timeout_s=600)
+                yield StateService(mirror, heartbeat_timeout_s=600)
                 yield files.enter_context(
                     instances_service.open_service(
                         ConfigFiles(self.folder / "cluster.yaml"),
@@ -65,6 +68,7 @@ class Stack:
                         peer,
                         peer,
                         gcs_address=gcs_address,
+                        mode=mode,
                         provider=FakeProvider(self.cloud),
                         clock=self.clock,
                     )
@@ -118,6 +122,12 @@ class Stack:
             return sorted(names) == sorted(wanted)
 
         await eventually(probe, f"instances {expected}")
+
+    async def pause_instances(self):
+        await self.peer.call(self.instances.Pause, instances_pb2.PauseRequest())
+
+    async def resume_instances(self):
+        await self.peer.call(self.instances.Resume, instances_pb2.ResumeRequest())
 
     async def status(self):
         request = autoscaler_pb2.GetStatusRequest()

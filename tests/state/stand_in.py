@@ -72,8 +72,10 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
 
     async def InternalKVPut(self, request, context):
         await self._write(request, context)
-        self.store[request.key, request.namespace] = request.value
-        return gcs_pb2.InternalKVPutReply()
+        added = (request.key, request.namespace) not in self.store
+        if added or request.overwrite:
+            self.store[request.key, request.namespace] = request.value
+        return gcs_pb2.InternalKVPutReply(added=added)
 
     async def GetClusterStatus(self, request, context):
         await self._admit(context)

@@ -30,6 +30,9 @@ token:
   existingSecret: ""
   key: token
 
+# active, scale-up-only or shadow. In shadow mode, leave Ray's own autoscaler in the sidecar.
+mode: active
+
 # A policy, in place of the RayCluster's `heliostat/policy` annotation. Changes need no restart.
 policy: {}
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.model.fleet import Fleet
 from heliostat.model.spec import ClusterSpec
+from heliostat.model.standing import Standing
 from heliostat.rpc.peer import Peer
 from heliostat.wire.fleet import read_fleet
 from heliostat.wire.spec import read_spec
+from heliostat.wire.standing import read_standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,7 @@ class FleetView:
     message: instances_pb2.Fleet
     spec: ClusterSpec
     fleet: Fleet
+    standing: Standing
 
 
 class FleetFeed:
@@ -44,6 +47,14 @@ class FleetFeed:
         """The request's id is what makes it safe to repeat."""
         await self._peer.call_idempotent(self._stub.ApplyPlan, request)
 
+    async def pause(self, request: instances_pb2.PauseRequest) -> instances_pb2.PauseResponse:
+        return await self._peer.call_idempotent(self._stub.Pause, request)
+
+    async def resume(self) -> instances_pb2.ResumeResponse:
+        return await self._peer.call_idempotent(self._stub.Resume, instances_pb2.ResumeRequest())
+
 
 def _read(message: instances_pb2.Fleet) -> FleetView:
-    return FleetView(message, read_spec(message.spec), read_fleet(message))
+    return FleetView(
+        message, read_spec(message.spec), read_fleet(message), read_standing(message.standing)
+    )

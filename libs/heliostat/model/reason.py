@@ -78,6 +78,22 @@ class Code(StrEnum):
     DRAINED_BY_OTHERS = auto()
     DRAIN_FAILED = auto()
     DELETED_BY_OTHERS = auto()
+    WITHDRAWN = auto()
+
+    # What Heliostat may do.
+    ACTING = auto()
+    SCALE_UP_ONLY = auto()
+    SHADOW_MODE = auto()
+    PAUSED = auto()
+    OTHER_WRITER = auto()
+    UNCONFIRMED = auto()
+
+    # How Heliostat would have differed from Ray's autoscaler.
+    WOULD_LAUNCH_OTHERS = auto()
+    WOULD_LAUNCH = auto()
+    WOULD_NOT_LAUNCH = auto()
+    WOULD_REMOVE = auto()
+    WOULD_KEEP = auto()
 
     # The config and the history.
     CONFIG_LOADED = auto()

@@ -5,6 +5,7 @@ import dataclasses
 import grpc
 
 from heliostat import errors
+from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc.address import Address
 from heliostat.rpc.peer import Peer, RequestT, ResponseT
@@ -27,12 +28,14 @@ _ABORTS: dict[str, type[errors.HeliostatError]] = {
     "NotFound": errors.NotFoundError,
     "TimedOut": errors.TimedOutError,
 }
+_READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest)
 
 
 class GcsClient(Peer):
     """Calls once and never retries: polls repeat anyway, and writers have their own retries."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, read_only: bool = False) -> None:
+        self._read_only = read_only
         self._search = find_token()
         security = Security(self._search.token, find_tls())
         super().__init__("the GCS", str(Address.parse(address)), security)
@@ -51,6 +54,8 @@ class GcsClient(Peer):
     async def send(
         self, method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]", request: RequestT
     ) -> ResponseT:
+        if self._read_only and not isinstance(request, _READS):
+            raise errors.RefusedError("in shadow mode nothing is written to the GCS")
         try:
             if not self.cluster_id:
                 await self.identify()
@@ -68,11 +73,14 @@ class GcsClient(Peer):
         self._check(reply.status)
         return reply.value
 
-    async def put(self, key: keys.Key, value: bytes) -> None:
+    async def put(self, key: keys.Key, value: bytes, *, overwrite: bool = True) -> bool:
+        """Returns whether the key is new."""
         request = gcs_pb2.InternalKVPutRequest(
-            key=key.name, namespace=key.namespace, value=value, overwrite=True
+            key=key.name, namespace=key.namespace, value=value, overwrite=overwrite
         )
-        self._check((await self.send(self._store.InternalKVPut, request)).status)
+        reply = await self.send(self._store.InternalKVPut, request)
+        self._check(reply.status)
+        return reply.added
 
     def translate(self, failure: grpc.aio.AioRpcError) -> errors.HeliostatError:
         code, details, reason = failure.code(), failure.details() or "", _reason(failure)

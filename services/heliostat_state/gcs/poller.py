@@ -15,6 +15,7 @@ from heliostat_state import keys
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
 from heliostat_state.gcs.floor import Floor
 from heliostat_state.gcs.mirror import Mirror
+from heliostat_state.gcs.ray_reports import v2_mark
 from heliostat_state.source import STALL_S, Reading
 
 log = structlog.get_logger()
@@ -35,6 +36,9 @@ class Poller:
         self.mirror = Mirror()
         self.floor = Floor()
         self.autoscaling_state = ray_pb.AutoscalingState()
+        self.v2_mark = ""
+        """Of the last report by Ray's own autoscaler, even if we have since published over it."""
+        self.others_reads = 0
         self.epoch = 0
         """Rises whenever the GCS may have lost what was written to it."""
         self._client = client
@@ -123,6 +127,10 @@ class Poller:
         if with_key:
             self._see_key(value)
         self.floor.apply(state)
+        self.v2_mark = v2_mark(reply.autoscaling_state) or self.v2_mark
+        # The version rises by one at every read, whoever makes it.
+        known = self.mirror.state.cluster_resource_state_version
+        self.others_reads += max(state.cluster_resource_state_version - known - 1, 0)
         if asked_s > self._published_s:
             self.autoscaling_state = reply.autoscaling_state
         changed = self.mirror.update(state, asked_s, self._answered_s)

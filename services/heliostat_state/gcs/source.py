@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import Callable, Mapping
 
 import structlog
@@ -11,9 +12,12 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError
 from heliostat_state import guards, keys
+from heliostat_state.arbiter import Arbiter
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.poller import Poller
-from heliostat_state.source import Reading, raise_version
+from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
+from heliostat_state.gcs.ray_watch import RayWatch, Traces
+from heliostat_state.source import Reading, match_version
 
 log = structlog.get_logger()
 
@@ -31,6 +35,8 @@ class GcsSource:
         self._publishing = asyncio.Lock()
         self._announced_epoch: int | None = None
         self._metrics_address = ""
+        self._arbiter = Arbiter(client, lambda: self._poller.epoch)
+        self._ray_watch = RayWatch()
 
     async def run(self) -> None:
         async with self._client:
@@ -61,7 +67,7 @@ class GcsSource:
             # Not every time: news leads to a publish, so that would undo the polls' back-off.
             if not self._poller.is_in_touch:
                 await self._poller.poll()
-            raise_version(request.autoscaling_state, self._poller.autoscaling_state)
+            match_version(request.autoscaling_state, self._poller.autoscaling_state)
             await self._client.send(self._client.autoscaler.ReportAutoscalingState, request)
             self._poller.note_published(request.autoscaling_state)
             if (epoch := self._poller.epoch) != self._announced_epoch:
@@ -126,6 +132,40 @@ class GcsSource:
     async def advertise_metrics(self, address: str) -> None:
         self._metrics_address = address
         await self._client.put(keys.METRICS_ADDRESS, address.encode())
+
+    async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
+        if request.release:
+            return await self._arbiter.claim(request)
+        traces = await self._traces()
+        finding = self._ray_watch.look(traces, time.monotonic())
+        if finding.rival:
+            return state_pb.ClaimClusterResponse(rival=state_pb.RIVAL_RAY, detail=finding.rival)
+        answer = await self._arbiter.claim(request)
+        if answer.HasField("hold"):
+            answer.warning = finding.warning
+            # Otherwise our own next start would wait for them, and Ray's would go unnoticed.
+            if traces.v2_started:
+                await self._client.put(keys.V2_STARTED, b"")
+            if traces.v1_status and not finding.warning:
+                await self._client.put(keys.V1_STATUS, b"")
+        return answer
+
+    async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
+        if v2_mark(self._poller.autoscaling_state):
+            return v2_launches(self._poller.autoscaling_state)
+        status = await self._client.get(keys.V1_STATUS)
+        return read_v1(status).launches if status else state_pb.GetRayLaunchesResponse()
+
+    async def _traces(self) -> Traces:
+        poller = self._poller
+        if not poller.is_in_touch:
+            await poller.poll()
+        v2_started = bool(await self._client.get(keys.V2_STARTED))
+        v1_status = await self._client.get(keys.V1_STATUS) or b""
+        version = poller.autoscaling_state.autoscaler_state_version
+        return Traces(
+            poller.v2_mark, v2_started, v1_status, version, poller.others_reads, poller.epoch
+        )
 
     async def _look_up(self, node_id: bytes) -> ray_pb.NodeState:
         await self._poller.poll()

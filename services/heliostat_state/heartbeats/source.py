@@ -13,10 +13,12 @@ from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.signals import Version
 from heliostat.wire.times import duration
 from heliostat_state import keys
+from heliostat_state.arbiter import Arbiter, MemoryStore
+from heliostat_state.gcs.ray_reports import v2_launches
 from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
 from heliostat_state.heartbeats.roster import Drain, Roster
-from heliostat_state.source import STALL_S, Reading, raise_version
+from heliostat_state.source import STALL_S, Reading, match_version
 
 log = structlog.get_logger()
 
@@ -40,6 +42,7 @@ class HeartbeatSource:
         self._rendered: ray_pb.ClusterResourceState | None = None
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
+        self._arbiter = Arbiter(MemoryStore())
         self._turned_s = time.monotonic()
 
     async def run(self) -> None:
@@ -99,7 +102,7 @@ class HeartbeatSource:
         return response
 
     async def publish(self, request: ray_pb.ReportAutoscalingStateRequest) -> None:
-        raise_version(request.autoscaling_state, self._autoscaling_state)
+        match_version(request.autoscaling_state, self._autoscaling_state)
         self._autoscaling_state = request.autoscaling_state
 
     async def report_config(self, request: ray_pb.ReportClusterConfigRequest) -> None:
@@ -128,6 +131,12 @@ class HeartbeatSource:
 
     async def advertise_metrics(self, address: str) -> None:
         """Without a GCS there is no service discovery to tell."""
+
+    async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
+        return await self._arbiter.claim(request)
+
+    async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
+        return v2_launches(self._autoscaling_state)
 
     def _announce_roster(self) -> None:
         if self._announced_changes != self._roster.changes:

@@ -38,6 +38,9 @@
 {{- define "heliostat.env" -}}
 {{- $values := (first .).Values }}{{ $service := last . -}}
 - {name: HELIOSTAT_TOKEN_FILE, value: /etc/heliostat/token/token}
+{{- if has $service (list "state" "instances") }}
+- {name: HELIOSTAT_MODE, value: {{ $values.mode }}}
+{{- end }}
 {{- if and (eq $service "autoscaler") $values.metrics.enabled }}
 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
 - {name: AUTOSCALER_METRIC_PORT, value: "{{ $values.metrics.port }}"}

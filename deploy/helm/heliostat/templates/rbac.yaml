@@ -32,7 +32,7 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters]
     resourceNames: [{{ quote $cluster }}]
-    verbs: [get, patch]
+    verbs: [get{{ if ne $.Values.mode "shadow" }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

@@ -5,10 +5,12 @@ The autoscaler service: the loop that turns demand into plans."""
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
+from heliostat.api.autoscaler.v1 import shadow_pb2 as _shadow_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
 from heliostat.api.ray.v1 import autoscaler_pb2 as _autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2 as _state_pb2
@@ -185,6 +187,8 @@ class Status(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     STANDBY_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     """The latest round succeeded, and the loop has not stalled."""
     problem: _builtins.str
@@ -216,6 +220,14 @@ class Status(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingHosts]: ...
+    @_builtins.property
+    def standing(self) -> _instances_pb2.Standing:
+        """With a `hold`, the plan is what would be done."""
+
+    @_builtins.property
+    def shadow(self) -> _shadow_pb2.ShadowTotals:
+        """In shadow mode."""
+
     def __init__(
         self,
         *,
@@ -235,10 +247,12 @@ class Status(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         waiting: _abc.Iterable[Global___WaitingHosts] | None = ...,
         standby: _builtins.bool = ...,
+        standing: _instances_pb2.Standing | None = ...,
+        shadow: _shadow_pb2.ShadowTotals | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["last_good_round_time", b"last_good_round_time", "plan", b"plan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "standby", b"standby", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,6 +373,7 @@ class ExplainResponse(_message.Message):
     BACKOFFS_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """Set if the subject is an instance or a node."""
     node_type: _builtins.str
@@ -383,6 +398,10 @@ class ExplainResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Why the plan may be out of date, or the history missing."""
 
+    @_builtins.property
+    def standing(self) -> _instances_pb2.Standing:
+        """With a `hold`, the plan is what would be done."""
+
     def __init__(
         self,
         *,
@@ -393,10 +412,11 @@ class ExplainResponse(_message.Message):
         backoffs: _abc.Iterable[_instances_pb2.Backoff] | None = ...,
         history: _abc.Iterable[_telemetry_pb2.Event] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        standing: _instances_pb2.Standing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -473,3 +493,134 @@ class WhatIfResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WhatIfResponse: _TypeAlias = WhatIfResponse  # noqa: Y015
+
+@_typing.final
+class PauseRequest(_message.Message):
+    """Asks that nothing change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """Up to 500 characters."""
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """Above zero and at most a year. Without one, the pause lasts until `Resume`."""
+
+    def __init__(
+        self,
+        *,
+        duration: _duration_pb2.Duration | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseRequest: _TypeAlias = PauseRequest  # noqa: Y015
+
+@_typing.final
+class PauseResponse(_message.Message):
+    """The standing with the pause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STANDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def standing(self) -> _instances_pb2.Standing: ...
+    def __init__(
+        self,
+        *,
+        standing: _instances_pb2.Standing | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseResponse: _TypeAlias = PauseResponse  # noqa: Y015
+
+@_typing.final
+class ResumeRequest(_message.Message):
+    """Asks that scaling go on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeRequest: _TypeAlias = ResumeRequest  # noqa: Y015
+
+@_typing.final
+class ResumeResponse(_message.Message):
+    """The standing without the pause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STANDING_FIELD_NUMBER: _builtins.int
+    WAS_PAUSED_FIELD_NUMBER: _builtins.int
+    was_paused: _builtins.bool
+    @_builtins.property
+    def standing(self) -> _instances_pb2.Standing: ...
+    def __init__(
+        self,
+        *,
+        standing: _instances_pb2.Standing | None = ...,
+        was_paused: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing", "was_paused", b"was_paused"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeResponse: _TypeAlias = ResumeResponse  # noqa: Y015
+
+@_typing.final
+class GetShadowReportRequest(_message.Message):
+    """Asks for the comparison."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetShadowReportRequest: _TypeAlias = GetShadowReportRequest  # noqa: Y015
+
+@_typing.final
+class GetShadowReportResponse(_message.Message):
+    """The comparison."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> _shadow_pb2.ShadowReport: ...
+    def __init__(
+        self,
+        *,
+        report: _shadow_pb2.ShadowReport | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetShadowReportResponse: _TypeAlias = GetShadowReportResponse  # noqa: Y015

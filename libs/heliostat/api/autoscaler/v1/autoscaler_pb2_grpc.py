@@ -56,6 +56,21 @@ class AutoscalerServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.FromString,
                 _registered_method=True)
+        self.Pause = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/Pause',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseResponse.FromString,
+                _registered_method=True)
+        self.Resume = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/Resume',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeResponse.FromString,
+                _registered_method=True)
+        self.GetShadowReport = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/GetShadowReport',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.FromString,
+                _registered_method=True)
 
 
 class AutoscalerServiceServicer(object):
@@ -92,6 +107,29 @@ class AutoscalerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Pause(self, request, context):
+        """Stops all launches, drains and deletions, replacing any earlier pause. The instances service
+        keeps it, so it outlasts a restart and holds for a standby.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resume(self, request, context):
+        """Ends the pause, if there is one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetShadowReport(self, request, context):
+        """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
+        outside shadow mode.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AutoscalerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -114,6 +152,21 @@ def add_AutoscalerServiceServicer_to_server(servicer, server):
                     servicer.WhatIf,
                     request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseResponse.SerializeToString,
+            ),
+            'Resume': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resume,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeResponse.SerializeToString,
+            ),
+            'GetShadowReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetShadowReport,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -226,6 +279,87 @@ class AutoscalerService(object):
             '/heliostat.api.autoscaler.v1.AutoscalerService/WhatIf',
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfRequest.SerializeToString,
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.WhatIfResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/Pause',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.PauseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/Resume',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ResumeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetShadowReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/GetShadowReport',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

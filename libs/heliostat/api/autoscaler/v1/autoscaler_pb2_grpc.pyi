@@ -45,6 +45,16 @@ class AutoscalerServiceStub:
     """
     WhatIf: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
+    Pause: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]
+    """Stops all launches, drains and deletions, replacing any earlier pause. The instances service
+    keeps it, so it outlasts a restart and holds for a standby.
+    """
+    Resume: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.ResumeRequest, _autoscaler_pb2.ResumeResponse]
+    """Ends the pause, if there is one."""
+    GetShadowReport: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.GetShadowReportRequest, _autoscaler_pb2.GetShadowReportResponse]
+    """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
+    outside shadow mode.
+    """
 
 @_typing.type_check_only
 class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
@@ -63,6 +73,16 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     """
     WhatIf: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
+    Pause: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]  # type: ignore[assignment]
+    """Stops all launches, drains and deletions, replacing any earlier pause. The instances service
+    keeps it, so it outlasts a restart and holds for a standby.
+    """
+    Resume: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.ResumeRequest, _autoscaler_pb2.ResumeResponse]  # type: ignore[assignment]
+    """Ends the pause, if there is one."""
+    GetShadowReport: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.GetShadowReportRequest, _autoscaler_pb2.GetShadowReportResponse]  # type: ignore[assignment]
+    """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
+    outside shadow mode.
+    """
 
 class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Plans whenever the snapshot or the fleet changes or a deadline falls due, applies the plan, and
@@ -102,5 +122,33 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_autoscaler_pb2.WhatIfResponse, _abc.Awaitable[_autoscaler_pb2.WhatIfResponse]]:
         """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
+
+    @_abc_1.abstractmethod
+    def Pause(
+        self,
+        request: _autoscaler_pb2.PauseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_autoscaler_pb2.PauseResponse, _abc.Awaitable[_autoscaler_pb2.PauseResponse]]:
+        """Stops all launches, drains and deletions, replacing any earlier pause. The instances service
+        keeps it, so it outlasts a restart and holds for a standby.
+        """
+
+    @_abc_1.abstractmethod
+    def Resume(
+        self,
+        request: _autoscaler_pb2.ResumeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_autoscaler_pb2.ResumeResponse, _abc.Awaitable[_autoscaler_pb2.ResumeResponse]]:
+        """Ends the pause, if there is one."""
+
+    @_abc_1.abstractmethod
+    def GetShadowReport(
+        self,
+        request: _autoscaler_pb2.GetShadowReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_autoscaler_pb2.GetShadowReportResponse, _abc.Awaitable[_autoscaler_pb2.GetShadowReportResponse]]:
+        """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
+        outside shadow mode.
+        """
 
 def add_AutoscalerServiceServicer_to_server(servicer: AutoscalerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from heliostat.api.instances.v1 import spec_pb2 as heliostat_dot_api_dot_instances_dot_v1_dot_spec__pb2
 from heliostat.api.reason.v1 import reason_pb2 as heliostat_dot_api_dot_reason_dot_v1_dot_reason__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/instances/v1/instances.proto\x12\x1aheliostat.api.instances.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%heliostat/api/instances/v1/spec.proto\x1a$heliostat/api/reason/v1/reason.proto\"\xe8\x07\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x38\n\x05state\x18\x03 \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x12\n\nreplica_id\x18\x07 \x01(\t\x12\x0f\n\x07is_head\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rallocate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tjoin_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fkeep_until_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10waiting_for_host\x18\x10 \x01(\x08\x12\x17\n\x0fprovider_detail\x18\x11 \x01(\t\x12\x46\n\tresources\x18\x12 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Instance.ResourcesEntry\x12@\n\x06labels\x18\x13 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Instance.LabelsEntry\x12\x38\n\thindrance\x18\x14 \x01(\x0e\x32%.heliostat.api.instances.v1.Hindrance\x12\x32\n\x0ehindrance_time\x18\x15 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x05\x64rain\x18\x16 \x01(\x0e\x32!.heliostat.api.instances.v1.Drain\x12\x30\n\x0csurplus_time\x18\x17 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf4\x01\n\x07\x42\x61\x63koff\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\x05\x12\r\n\x05hosts\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x30\n\x0crequest_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tfail_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_resort\x18\x08 \x01(\x08\"\xff\x02\n\tShortfall\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x45\n\x08\x64\x65\x63lared\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Shortfall.DeclaredEntry\x12\x45\n\x08observed\x18\x03 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Shortfall.ObservedEntry\x12\x10\n\x08\x61ttempts\x18\x04 \x01(\x05\x12-\n\tseen_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a/\n\rDeclaredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rObservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x89\x01\n\x06Totals\x12\x0f\n\x07started\x18\x01 \x01(\x03\x12\x0f\n\x07stopped\x18\x02 \x01(\x03\x12\x17\n\x0f\x66\x61iled_launches\x18\x03 \x01(\x03\x12\x17\n\x0fprovider_errors\x18\x04 \x01(\x03\x12\x14\n\x0c\x64rain_errors\x18\x05 \x01(\x03\x12\x15\n\rconfig_errors\x18\x06 \x01(\x03\"\xf2\x03\n\x05\x46leet\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x35\n\x04spec\x18\x04 \x01(\x0b\x32\'.heliostat.api.instances.v1.ClusterSpec\x12\x37\n\tinstances\x18\x05 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x32\n\x06totals\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Totals\x12\x0f\n\x07problem\x18\t \x01(\t\x12;\n\rrecent_losses\x18\n \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x39\n\nshortfalls\x18\x0b \x03(\x0b\x32%.heliostat.api.instances.v1.Shortfall\x12\x31\n\rremoval_times\x18\x0c \x03(\x0b\x32\x1a.google.protobuf.Timestamp\"(\n\x0fGetFleetRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"D\n\x10GetFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\")\n\x11WatchFleetRequest\x12\x14\n\x0cversion_only\x18\x01 \x01(\x08\"F\n\x12WatchFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\"P\n\x14ListInstancesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnode_type\x18\x03 \x01(\t\"i\n\x15ListInstancesResponse\x12\x37\n\tinstances\x18\x01 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"[\n\x06Launch\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"O\n\x07Removal\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xd8\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x12\n\ncluster_id\x18\x04 \x01(\t\x12\x34\n\x08launches\x18\x05 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\"@\n\x11\x41pplyPlanResponse\x12\x19\n\x11instances_version\x18\x01 \x01(\t\x12\x10\n\x08repeated\x18\x02 \x01(\x08*\xe9\x02\n\rInstanceState\x12\x1e\n\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15INSTANCE_STATE_QUEUED\x10\x01\x12\x1c\n\x18INSTANCE_STATE_REQUESTED\x10\x02\x12\x1b\n\x17INSTANCE_STATE_STARTING\x10\x03\x12\x1a\n\x16INSTANCE_STATE_RUNNING\x10\x04\x12\x1a\n\x16INSTANCE_STATE_MISSING\x10\x05\x12\x17\n\x13INSTANCE_STATE_LOST\x10\x06\x12\"\n\x1eINSTANCE_STATE_DRAIN_REQUESTED\x10\x07\x12\x1b\n\x17INSTANCE_STATE_DRAINING\x10\x08\x12\x1a\n\x16INSTANCE_STATE_STOPPED\x10\t\x12\x1b\n\x17INSTANCE_STATE_DELETING\x10\n\x12\x17\n\x13INSTANCE_STATE_GONE\x10\x0b*\xf8\x01\n\tHindrance\x12\x19\n\x15HINDRANCE_UNSPECIFIED\x10\x00\x12\x19\n\x15HINDRANCE_NOT_CREATED\x10\x01\x12\x1b\n\x17HINDRANCE_UNSCHEDULABLE\x10\x02\x12\x13\n\x0fHINDRANCE_GATED\x10\x03\x12\x1a\n\x16HINDRANCE_PROVISIONING\x10\x04\x12\x18\n\x14HINDRANCE_IMAGE_PULL\x10\x05\x12\x1a\n\x16HINDRANCE_CANNOT_START\x10\x06\x12\x18\n\x14HINDRANCE_CRASH_LOOP\x10\x07\x12\x17\n\x13HINDRANCE_NOT_READY\x10\x08*C\n\x05\x44rain\x12\x15\n\x11\x44RAIN_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44RAIN_GRACEFUL\x10\x01\x12\x0f\n\x0b\x44RAIN_EVICT\x10\x02\x32\xc8\x03\n\x10InstancesService\x12\x65\n\x08GetFleet\x12+.heliostat.api.instances.v1.GetFleetRequest\x1a,.heliostat.api.instances.v1.GetFleetResponse\x12m\n\nWatchFleet\x12-.heliostat.api.instances.v1.WatchFleetRequest\x1a..heliostat.api.instances.v1.WatchFleetResponse0\x01\x12t\n\rListInstances\x12\x30.heliostat.api.instances.v1.ListInstancesRequest\x1a\x31.heliostat.api.instances.v1.ListInstancesResponse\x12h\n\tApplyPlan\x12,.heliostat.api.instances.v1.ApplyPlanRequest\x1a-.heliostat.api.instances.v1.ApplyPlanResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/instances/v1/instances.proto\x12\x1aheliostat.api.instances.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%heliostat/api/instances/v1/spec.proto\x1a$heliostat/api/reason/v1/reason.proto\"\xe8\x07\n\x08Instance\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x38\n\x05state\x18\x03 \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x0f\n\x07node_id\x18\x05 \x01(\t\x12\n\n\x02ip\x18\x06 \x01(\t\x12\x12\n\nreplica_id\x18\x07 \x01(\t\x12\x0f\n\x07is_head\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rallocate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tjoin_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x0fkeep_until_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10waiting_for_host\x18\x10 \x01(\x08\x12\x17\n\x0fprovider_detail\x18\x11 \x01(\t\x12\x46\n\tresources\x18\x12 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Instance.ResourcesEntry\x12@\n\x06labels\x18\x13 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Instance.LabelsEntry\x12\x38\n\thindrance\x18\x14 \x01(\x0e\x32%.heliostat.api.instances.v1.Hindrance\x12\x32\n\x0ehindrance_time\x18\x15 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x05\x64rain\x18\x16 \x01(\x0e\x32!.heliostat.api.instances.v1.Drain\x12\x30\n\x0csurplus_time\x18\x17 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf4\x01\n\x07\x42\x61\x63koff\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x02 \x01(\x05\x12\r\n\x05hosts\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x30\n\x0crequest_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tfail_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_resort\x18\x08 \x01(\x08\"\xff\x02\n\tShortfall\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x45\n\x08\x64\x65\x63lared\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Shortfall.DeclaredEntry\x12\x45\n\x08observed\x18\x03 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Shortfall.ObservedEntry\x12\x10\n\x08\x61ttempts\x18\x04 \x01(\x05\x12-\n\tseen_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a/\n\rDeclaredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rObservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x89\x01\n\x06Totals\x12\x0f\n\x07started\x18\x01 \x01(\x03\x12\x0f\n\x07stopped\x18\x02 \x01(\x03\x12\x17\n\x0f\x66\x61iled_launches\x18\x03 \x01(\x03\x12\x17\n\x0fprovider_errors\x18\x04 \x01(\x03\x12\x14\n\x0c\x64rain_errors\x18\x05 \x01(\x03\x12\x15\n\rconfig_errors\x18\x06 \x01(\x03\"u\n\x05Pause\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xcf\x01\n\x08Standing\x12.\n\x04mode\x18\x01 \x01(\x0e\x32 .heliostat.api.instances.v1.Mode\x12\x30\n\x05pause\x18\x02 \x01(\x0b\x32!.heliostat.api.instances.v1.Pause\x12\x32\n\texclusion\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12-\n\x04hold\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xaa\x04\n\x05\x46leet\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x35\n\x04spec\x18\x04 \x01(\x0b\x32\'.heliostat.api.instances.v1.ClusterSpec\x12\x37\n\tinstances\x18\x05 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x32\n\x06totals\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Totals\x12\x0f\n\x07problem\x18\t \x01(\t\x12;\n\rrecent_losses\x18\n \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x39\n\nshortfalls\x18\x0b \x03(\x0b\x32%.heliostat.api.instances.v1.Shortfall\x12\x31\n\rremoval_times\x18\x0c \x03(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x08standing\x18\r \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\"(\n\x0fGetFleetRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"D\n\x10GetFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\")\n\x11WatchFleetRequest\x12\x14\n\x0cversion_only\x18\x01 \x01(\x08\"F\n\x12WatchFleetResponse\x12\x30\n\x05\x66leet\x18\x01 \x01(\x0b\x32!.heliostat.api.instances.v1.Fleet\"P\n\x14ListInstancesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnode_type\x18\x03 \x01(\t\"i\n\x15ListInstancesResponse\x12\x37\n\tinstances\x18\x01 \x03(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"[\n\x06Launch\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"O\n\x07Removal\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xd8\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x14\n\x0cspec_version\x18\x02 \x01(\t\x12\x19\n\x11instances_version\x18\x03 \x01(\t\x12\x12\n\ncluster_id\x18\x04 \x01(\t\x12\x34\n\x08launches\x18\x05 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x06 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\"@\n\x11\x41pplyPlanResponse\x12\x19\n\x11instances_version\x18\x01 \x01(\t\x12\x10\n\x08repeated\x18\x02 \x01(\x08\"K\n\x0cPauseRequest\x12+\n\x08\x64uration\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\"G\n\rPauseResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\"\x0f\n\rResumeRequest\"\\\n\x0eResumeResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x12\n\nwas_paused\x18\x02 \x01(\x08*\xe9\x02\n\rInstanceState\x12\x1e\n\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15INSTANCE_STATE_QUEUED\x10\x01\x12\x1c\n\x18INSTANCE_STATE_REQUESTED\x10\x02\x12\x1b\n\x17INSTANCE_STATE_STARTING\x10\x03\x12\x1a\n\x16INSTANCE_STATE_RUNNING\x10\x04\x12\x1a\n\x16INSTANCE_STATE_MISSING\x10\x05\x12\x17\n\x13INSTANCE_STATE_LOST\x10\x06\x12\"\n\x1eINSTANCE_STATE_DRAIN_REQUESTED\x10\x07\x12\x1b\n\x17INSTANCE_STATE_DRAINING\x10\x08\x12\x1a\n\x16INSTANCE_STATE_STOPPED\x10\t\x12\x1b\n\x17INSTANCE_STATE_DELETING\x10\n\x12\x17\n\x13INSTANCE_STATE_GONE\x10\x0b*\xf8\x01\n\tHindrance\x12\x19\n\x15HINDRANCE_UNSPECIFIED\x10\x00\x12\x19\n\x15HINDRANCE_NOT_CREATED\x10\x01\x12\x1b\n\x17HINDRANCE_UNSCHEDULABLE\x10\x02\x12\x13\n\x0fHINDRANCE_GATED\x10\x03\x12\x1a\n\x16HINDRANCE_PROVISIONING\x10\x04\x12\x18\n\x14HINDRANCE_IMAGE_PULL\x10\x05\x12\x1a\n\x16HINDRANCE_CANNOT_START\x10\x06\x12\x18\n\x14HINDRANCE_CRASH_LOOP\x10\x07\x12\x17\n\x13HINDRANCE_NOT_READY\x10\x08*C\n\x05\x44rain\x12\x15\n\x11\x44RAIN_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44RAIN_GRACEFUL\x10\x01\x12\x0f\n\x0b\x44RAIN_EVICT\x10\x02*V\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bMODE_ACTIVE\x10\x01\x12\x16\n\x12MODE_SCALE_UP_ONLY\x10\x02\x12\x0f\n\x0bMODE_SHADOW\x10\x03\x32\x87\x05\n\x10InstancesService\x12\x65\n\x08GetFleet\x12+.heliostat.api.instances.v1.GetFleetRequest\x1a,.heliostat.api.instances.v1.GetFleetResponse\x12m\n\nWatchFleet\x12-.heliostat.api.instances.v1.WatchFleetRequest\x1a..heliostat.api.instances.v1.WatchFleetResponse0\x01\x12t\n\rListInstances\x12\x30.heliostat.api.instances.v1.ListInstancesRequest\x1a\x31.heliostat.api.instances.v1.ListInstancesResponse\x12h\n\tApplyPlan\x12,.heliostat.api.instances.v1.ApplyPlanRequest\x1a-.heliostat.api.instances.v1.ApplyPlanResponse\x12\\\n\x05Pause\x12(.heliostat.api.instances.v1.PauseRequest\x1a).heliostat.api.instances.v1.PauseResponse\x12_\n\x06Resume\x12).heliostat.api.instances.v1.ResumeRequest\x1a*.heliostat.api.instances.v1.ResumeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,50 +43,64 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHORTFALL_DECLAREDENTRY']._serialized_options = b'8\001'
   _globals['_SHORTFALL_OBSERVEDENTRY']._loaded_options = None
   _globals['_SHORTFALL_OBSERVEDENTRY']._serialized_options = b'8\001'
-  _globals['_INSTANCESTATE']._serialized_start=3337
-  _globals['_INSTANCESTATE']._serialized_end=3698
-  _globals['_HINDRANCE']._serialized_start=3701
-  _globals['_HINDRANCE']._serialized_end=3949
-  _globals['_DRAIN']._serialized_start=3951
-  _globals['_DRAIN']._serialized_end=4018
-  _globals['_INSTANCE']._serialized_start=185
-  _globals['_INSTANCE']._serialized_end=1185
-  _globals['_INSTANCE_RESOURCESENTRY']._serialized_start=1090
-  _globals['_INSTANCE_RESOURCESENTRY']._serialized_end=1138
-  _globals['_INSTANCE_LABELSENTRY']._serialized_start=1140
-  _globals['_INSTANCE_LABELSENTRY']._serialized_end=1185
-  _globals['_BACKOFF']._serialized_start=1188
-  _globals['_BACKOFF']._serialized_end=1432
-  _globals['_SHORTFALL']._serialized_start=1435
-  _globals['_SHORTFALL']._serialized_end=1818
-  _globals['_SHORTFALL_DECLAREDENTRY']._serialized_start=1722
-  _globals['_SHORTFALL_DECLAREDENTRY']._serialized_end=1769
-  _globals['_SHORTFALL_OBSERVEDENTRY']._serialized_start=1771
-  _globals['_SHORTFALL_OBSERVEDENTRY']._serialized_end=1818
-  _globals['_TOTALS']._serialized_start=1821
-  _globals['_TOTALS']._serialized_end=1958
-  _globals['_FLEET']._serialized_start=1961
-  _globals['_FLEET']._serialized_end=2459
-  _globals['_GETFLEETREQUEST']._serialized_start=2461
-  _globals['_GETFLEETREQUEST']._serialized_end=2501
-  _globals['_GETFLEETRESPONSE']._serialized_start=2503
-  _globals['_GETFLEETRESPONSE']._serialized_end=2571
-  _globals['_WATCHFLEETREQUEST']._serialized_start=2573
-  _globals['_WATCHFLEETREQUEST']._serialized_end=2614
-  _globals['_WATCHFLEETRESPONSE']._serialized_start=2616
-  _globals['_WATCHFLEETRESPONSE']._serialized_end=2686
-  _globals['_LISTINSTANCESREQUEST']._serialized_start=2688
-  _globals['_LISTINSTANCESREQUEST']._serialized_end=2768
-  _globals['_LISTINSTANCESRESPONSE']._serialized_start=2770
-  _globals['_LISTINSTANCESRESPONSE']._serialized_end=2875
-  _globals['_LAUNCH']._serialized_start=2877
-  _globals['_LAUNCH']._serialized_end=2968
-  _globals['_REMOVAL']._serialized_start=2970
-  _globals['_REMOVAL']._serialized_end=3049
-  _globals['_APPLYPLANREQUEST']._serialized_start=3052
-  _globals['_APPLYPLANREQUEST']._serialized_end=3268
-  _globals['_APPLYPLANRESPONSE']._serialized_start=3270
-  _globals['_APPLYPLANRESPONSE']._serialized_end=3334
-  _globals['_INSTANCESSERVICE']._serialized_start=4021
-  _globals['_INSTANCESSERVICE']._serialized_end=4477
+  _globals['_INSTANCESTATE']._serialized_start=4015
+  _globals['_INSTANCESTATE']._serialized_end=4376
+  _globals['_HINDRANCE']._serialized_start=4379
+  _globals['_HINDRANCE']._serialized_end=4627
+  _globals['_DRAIN']._serialized_start=4629
+  _globals['_DRAIN']._serialized_end=4696
+  _globals['_MODE']._serialized_start=4698
+  _globals['_MODE']._serialized_end=4784
+  _globals['_INSTANCE']._serialized_start=217
+  _globals['_INSTANCE']._serialized_end=1217
+  _globals['_INSTANCE_RESOURCESENTRY']._serialized_start=1122
+  _globals['_INSTANCE_RESOURCESENTRY']._serialized_end=1170
+  _globals['_INSTANCE_LABELSENTRY']._serialized_start=1172
+  _globals['_INSTANCE_LABELSENTRY']._serialized_end=1217
+  _globals['_BACKOFF']._serialized_start=1220
+  _globals['_BACKOFF']._serialized_end=1464
+  _globals['_SHORTFALL']._serialized_start=1467
+  _globals['_SHORTFALL']._serialized_end=1850
+  _globals['_SHORTFALL_DECLAREDENTRY']._serialized_start=1754
+  _globals['_SHORTFALL_DECLAREDENTRY']._serialized_end=1801
+  _globals['_SHORTFALL_OBSERVEDENTRY']._serialized_start=1803
+  _globals['_SHORTFALL_OBSERVEDENTRY']._serialized_end=1850
+  _globals['_TOTALS']._serialized_start=1853
+  _globals['_TOTALS']._serialized_end=1990
+  _globals['_PAUSE']._serialized_start=1992
+  _globals['_PAUSE']._serialized_end=2109
+  _globals['_STANDING']._serialized_start=2112
+  _globals['_STANDING']._serialized_end=2319
+  _globals['_FLEET']._serialized_start=2322
+  _globals['_FLEET']._serialized_end=2876
+  _globals['_GETFLEETREQUEST']._serialized_start=2878
+  _globals['_GETFLEETREQUEST']._serialized_end=2918
+  _globals['_GETFLEETRESPONSE']._serialized_start=2920
+  _globals['_GETFLEETRESPONSE']._serialized_end=2988
+  _globals['_WATCHFLEETREQUEST']._serialized_start=2990
+  _globals['_WATCHFLEETREQUEST']._serialized_end=3031
+  _globals['_WATCHFLEETRESPONSE']._serialized_start=3033
+  _globals['_WATCHFLEETRESPONSE']._serialized_end=3103
+  _globals['_LISTINSTANCESREQUEST']._serialized_start=3105
+  _globals['_LISTINSTANCESREQUEST']._serialized_end=3185
+  _globals['_LISTINSTANCESRESPONSE']._serialized_start=3187
+  _globals['_LISTINSTANCESRESPONSE']._serialized_end=3292
+  _globals['_LAUNCH']._serialized_start=3294
+  _globals['_LAUNCH']._serialized_end=3385
+  _globals['_REMOVAL']._serialized_start=3387
+  _globals['_REMOVAL']._serialized_end=3466
+  _globals['_APPLYPLANREQUEST']._serialized_start=3469
+  _globals['_APPLYPLANREQUEST']._serialized_end=3685
+  _globals['_APPLYPLANRESPONSE']._serialized_start=3687
+  _globals['_APPLYPLANRESPONSE']._serialized_end=3751
+  _globals['_PAUSEREQUEST']._serialized_start=3753
+  _globals['_PAUSEREQUEST']._serialized_end=3828
+  _globals['_PAUSERESPONSE']._serialized_start=3830
+  _globals['_PAUSERESPONSE']._serialized_end=3901
+  _globals['_RESUMEREQUEST']._serialized_start=3903
+  _globals['_RESUMEREQUEST']._serialized_end=3918
+  _globals['_RESUMERESPONSE']._serialized_start=3920
+  _globals['_RESUMERESPONSE']._serialized_end=4012
+  _globals['_INSTANCESSERVICE']._serialized_start=4787
+  _globals['_INSTANCESSERVICE']._serialized_end=5434
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ The instances service: the machines, and the only way to add or remove one."""
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -149,6 +150,30 @@ DRAIN_GRACEFUL: Drain.ValueType  # 1
 DRAIN_EVICT: Drain.ValueType  # 2
 """The same, but its machine is deleted after the node grace, with whatever still runs."""
 Global___Drain: _TypeAlias = Drain  # noqa: Y015
+
+class _Mode:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mode.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MODE_UNSPECIFIED: _Mode.ValueType  # 0
+    MODE_ACTIVE: _Mode.ValueType  # 1
+    MODE_SCALE_UP_ONLY: _Mode.ValueType  # 2
+    """No machine on which Ray may be running is drained or deleted."""
+    MODE_SHADOW: _Mode.ValueType  # 3
+    """Nothing is written to the GCS or the provider."""
+
+class Mode(_Mode, metaclass=_ModeEnumTypeWrapper):
+    """How much the service was started to do."""
+
+MODE_UNSPECIFIED: Mode.ValueType  # 0
+MODE_ACTIVE: Mode.ValueType  # 1
+MODE_SCALE_UP_ONLY: Mode.ValueType  # 2
+"""No machine on which Ray may be running is drained or deleted."""
+MODE_SHADOW: Mode.ValueType  # 3
+"""Nothing is written to the GCS or the provider."""
+Global___Mode: _TypeAlias = Mode  # noqa: Y015
 
 @_typing.final
 class Instance(_message.Message):
@@ -485,6 +510,75 @@ class Totals(_message.Message):
 Global___Totals: _TypeAlias = Totals  # noqa: Y015
 
 @_typing.final
+class Pause(_message.Message):
+    """An operator's request that nothing change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """In the operator's words. It may be empty."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Absent if it lasts until `Resume`."""
+
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pause: _TypeAlias = Pause  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """What the service may do at present."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODE_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
+    EXCLUSION_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    mode: Global___Mode.ValueType
+    @_builtins.property
+    def pause(self) -> Global___Pause: ...
+    @_builtins.property
+    def exclusion(self) -> _reason_pb2.Reason:
+        """Why it is not the cluster's one writer. Absent if it is, or has no need to be."""
+
+    @_builtins.property
+    def hold(self) -> _reason_pb2.Reason:
+        """Why it changes nothing: shadow mode, the exclusion or the pause. Absent while it acts."""
+
+    def __init__(
+        self,
+        *,
+        mode: Global___Mode.ValueType = ...,
+        pause: Global___Pause | None = ...,
+        exclusion: _reason_pb2.Reason | None = ...,
+        hold: _reason_pb2.Reason | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exclusion", b"exclusion", "hold", b"hold", "pause", b"pause"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exclusion", b"exclusion", "hold", b"hold", "mode", b"mode", "pause", b"pause"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
 class Fleet(_message.Message):
     """All that a plan depends on, apart from the snapshot."""
 
@@ -502,18 +596,22 @@ class Fleet(_message.Message):
     RECENT_LOSSES_FIELD_NUMBER: _builtins.int
     SHORTFALLS_FIELD_NUMBER: _builtins.int
     REMOVAL_TIMES_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
     """Opaque. It changes with the spec."""
     instances_version: _builtins.str
-    """Opaque. It changes when a plan is applied or capacity appears that no plan asked for, but not
-    while instances merely progress, so a busy cluster does not make every plan stale.
+    """Opaque. It changes with the standing, and when a plan is applied or capacity appears that no
+    plan asked for, but not while instances merely progress, so a busy cluster does not make every
+    plan stale.
     """
     problem: _builtins.str
     """Why the provider cannot be read. While it is set, `instances` is the last that was known."""
     @_builtins.property
-    def spec(self) -> _spec_pb2.ClusterSpec: ...
+    def spec(self) -> _spec_pb2.ClusterSpec:
+        """As it is in force: in scale-up-only mode its policy allows no drain."""
+
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]: ...
     @_builtins.property
@@ -534,6 +632,8 @@ class Fleet(_message.Message):
     def removal_times(self) -> _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]:
         """When each replica that was drained in the last minute was told to go."""
 
+    @_builtins.property
+    def standing(self) -> Global___Standing: ...
     def __init__(
         self,
         *,
@@ -549,10 +649,11 @@ class Fleet(_message.Message):
         recent_losses: _abc.Iterable[Global___Instance] | None = ...,
         shortfalls: _abc.Iterable[Global___Shortfall] | None = ...,
         removal_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
+        standing: Global___Standing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "totals", b"totals"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -822,3 +923,95 @@ class ApplyPlanResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyPlanResponse: _TypeAlias = ApplyPlanResponse  # noqa: Y015
+
+@_typing.final
+class PauseRequest(_message.Message):
+    """Asks that nothing change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """Up to 500 characters."""
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """Above zero and at most a year. Without one, the pause lasts until `Resume`."""
+
+    def __init__(
+        self,
+        *,
+        duration: _duration_pb2.Duration | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseRequest: _TypeAlias = PauseRequest  # noqa: Y015
+
+@_typing.final
+class PauseResponse(_message.Message):
+    """The standing with the pause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STANDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def standing(self) -> Global___Standing: ...
+    def __init__(
+        self,
+        *,
+        standing: Global___Standing | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseResponse: _TypeAlias = PauseResponse  # noqa: Y015
+
+@_typing.final
+class ResumeRequest(_message.Message):
+    """Asks that scaling go on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeRequest: _TypeAlias = ResumeRequest  # noqa: Y015
+
+@_typing.final
+class ResumeResponse(_message.Message):
+    """The standing without the pause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STANDING_FIELD_NUMBER: _builtins.int
+    WAS_PAUSED_FIELD_NUMBER: _builtins.int
+    was_paused: _builtins.bool
+    @_builtins.property
+    def standing(self) -> Global___Standing: ...
+    def __init__(
+        self,
+        *,
+        standing: Global___Standing | None = ...,
+        was_paused: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing", "was_paused", b"was_paused"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeResponse: _TypeAlias = ResumeResponse  # noqa: Y015

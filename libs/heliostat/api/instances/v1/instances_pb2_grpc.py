@@ -55,6 +55,16 @@ class InstancesServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanResponse.FromString,
                 _registered_method=True)
+        self.Pause = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/Pause',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseResponse.FromString,
+                _registered_method=True)
+        self.Resume = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/Resume',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.FromString,
+                _registered_method=True)
 
 
 class InstancesServiceServicer(object):
@@ -87,7 +97,21 @@ class InstancesServiceServicer(object):
     def ApplyPlan(self, request, context):
         """Records launches and removals, all or none, and then carries them out in the background.
         ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
-        safety rule. NOT_FOUND: it names an unknown node type or instance.
+        safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pause(self, request, context):
+        """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resume(self, request, context):
+        """Ends the pause, if there is one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -115,6 +139,16 @@ def add_InstancesServiceServicer_to_server(servicer, server):
                     servicer.ApplyPlan,
                     request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanResponse.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseResponse.SerializeToString,
+            ),
+            'Resume': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resume,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -226,6 +260,60 @@ class InstancesService(object):
             '/heliostat.api.instances.v1.InstancesService/ApplyPlan',
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanRequest.SerializeToString,
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ApplyPlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/Pause',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.PauseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/Resume',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.FromString,
             options,
             channel_credentials,
             insecure,

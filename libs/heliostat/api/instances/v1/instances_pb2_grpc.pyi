@@ -46,8 +46,12 @@ class InstancesServiceStub:
     ApplyPlan: _grpc.UnaryUnaryMultiCallable[_instances_pb2.ApplyPlanRequest, _instances_pb2.ApplyPlanResponse]
     """Records launches and removals, all or none, and then carries them out in the background.
     ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
-    safety rule. NOT_FOUND: it names an unknown node type or instance.
+    safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
     """
+    Pause: _grpc.UnaryUnaryMultiCallable[_instances_pb2.PauseRequest, _instances_pb2.PauseResponse]
+    """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart."""
+    Resume: _grpc.UnaryUnaryMultiCallable[_instances_pb2.ResumeRequest, _instances_pb2.ResumeResponse]
+    """Ends the pause, if there is one."""
 
 @_typing.type_check_only
 class InstancesServiceAsyncStub(InstancesServiceStub):
@@ -67,8 +71,12 @@ class InstancesServiceAsyncStub(InstancesServiceStub):
     ApplyPlan: _aio.UnaryUnaryMultiCallable[_instances_pb2.ApplyPlanRequest, _instances_pb2.ApplyPlanResponse]  # type: ignore[assignment]
     """Records launches and removals, all or none, and then carries them out in the background.
     ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
-    safety rule. NOT_FOUND: it names an unknown node type or instance.
+    safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
     """
+    Pause: _aio.UnaryUnaryMultiCallable[_instances_pb2.PauseRequest, _instances_pb2.PauseResponse]  # type: ignore[assignment]
+    """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart."""
+    Resume: _aio.UnaryUnaryMultiCallable[_instances_pb2.ResumeRequest, _instances_pb2.ResumeResponse]  # type: ignore[assignment]
+    """Ends the pause, if there is one."""
 
 class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
     """Owns the cluster spec and each instance's state, drains nodes and drives the provider."""
@@ -109,7 +117,23 @@ class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_instances_pb2.ApplyPlanResponse, _abc.Awaitable[_instances_pb2.ApplyPlanResponse]]:
         """Records launches and removals, all or none, and then carries them out in the background.
         ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
-        safety rule. NOT_FOUND: it names an unknown node type or instance.
+        safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
         """
+
+    @_abc_1.abstractmethod
+    def Pause(
+        self,
+        request: _instances_pb2.PauseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.PauseResponse, _abc.Awaitable[_instances_pb2.PauseResponse]]:
+        """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart."""
+
+    @_abc_1.abstractmethod
+    def Resume(
+        self,
+        request: _instances_pb2.ResumeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.ResumeResponse, _abc.Awaitable[_instances_pb2.ResumeResponse]]:
+        """Ends the pause, if there is one."""
 
 def add_InstancesServiceServicer_to_server(servicer: InstancesServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

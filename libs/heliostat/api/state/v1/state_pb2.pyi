@@ -64,6 +64,24 @@ SOURCE_GCS: Source.ValueType  # 1
 SOURCE_HEARTBEATS: Source.ValueType  # 2
 Global___Source: _TypeAlias = Source  # noqa: Y015
 
+class _Rival:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RivalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rival.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RIVAL_UNSPECIFIED: _Rival.ValueType  # 0
+    RIVAL_HELIOSTAT: _Rival.ValueType  # 1
+    RIVAL_RAY: _Rival.ValueType  # 2
+
+class Rival(_Rival, metaclass=_RivalEnumTypeWrapper):
+    """What keeps a claimant from the cluster."""
+
+RIVAL_UNSPECIFIED: Rival.ValueType  # 0
+RIVAL_HELIOSTAT: Rival.ValueType  # 1
+RIVAL_RAY: Rival.ValueType  # 2
+Global___Rival: _TypeAlias = Rival  # noqa: Y015
+
 @_typing.final
 class Snapshot(_message.Message):
     """The cluster at one moment."""
@@ -883,3 +901,171 @@ class AdvertiseMetricsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AdvertiseMetricsResponse: _TypeAlias = AdvertiseMetricsResponse  # noqa: Y015
+
+@_typing.final
+class ClaimClusterRequest(_message.Message):
+    """One run of a writer, asking for the cluster."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIMANT_ID_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    PREDECESSOR_IDS_FIELD_NUMBER: _builtins.int
+    SAW_HOLDER_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    claimant_id: _builtins.str
+    """New for each run. Up to 128 characters."""
+    description: _builtins.str
+    """How others are told of it, such as its host. Up to 256 characters."""
+    saw_holder: _builtins.bool
+    """The claimant's last answer named another Heliostat. If the record of that claim has been
+    lost, its holder is given time to make it again.
+    """
+    release: _builtins.bool
+    """Give the claim up."""
+    @_builtins.property
+    def predecessor_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 16 earlier runs that are known to have ended. Their claim is taken over at once."""
+
+    def __init__(
+        self,
+        *,
+        claimant_id: _builtins.str = ...,
+        description: _builtins.str = ...,
+        predecessor_ids: _abc.Iterable[_builtins.str] | None = ...,
+        saw_holder: _builtins.bool = ...,
+        release: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant_id", b"claimant_id", "description", b"description", "predecessor_ids", b"predecessor_ids", "release", b"release", "saw_holder", b"saw_holder"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimClusterRequest: _TypeAlias = ClaimClusterRequest  # noqa: Y015
+
+@_typing.final
+class ClaimClusterResponse(_message.Message):
+    """The outcome of a claim."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOLD_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
+    rival: Global___Rival.ValueType
+    detail: _builtins.str
+    """Who the rival is, as a sentence."""
+    warning: _builtins.str
+    """About a monitor of Ray's that runs but cannot scale."""
+    @_builtins.property
+    def hold(self) -> _duration_pb2.Duration:
+        """Present if it is granted: how long the claimant may write, from when it sent the request."""
+
+    def __init__(
+        self,
+        *,
+        hold: _duration_pb2.Duration | None = ...,
+        rival: Global___Rival.ValueType = ...,
+        detail: _builtins.str = ...,
+        warning: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hold", b"hold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "hold", b"hold", "rival", b"rival", "warning", b"warning"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimClusterResponse: _TypeAlias = ClaimClusterResponse  # noqa: Y015
+
+@_typing.final
+class GetRayLaunchesRequest(_message.Message):
+    """Asks what Ray's own autoscaler is launching."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRayLaunchesRequest: _TypeAlias = GetRayLaunchesRequest  # noqa: Y015
+
+@_typing.final
+class GetRayLaunchesResponse(_message.Message):
+    """From the last report of Ray's own autoscaler. Empty if there is none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class HostsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class NodeTypesByIpEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    NODE_TYPES_BY_IP_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """Opaque. It changes with each report."""
+    @_builtins.property
+    def hosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By node type: hosts that are asked for or starting."""
+
+    @_builtins.property
+    def node_types_by_ip(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Only Ray's v1 autoscaler gives these, and its nodes may not know their own type."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.str = ...,
+        hosts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        node_types_by_ip: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "node_types_by_ip", b"node_types_by_ip", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRayLaunchesResponse: _TypeAlias = GetRayLaunchesResponse  # noqa: Y015

@@ -61,6 +61,16 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsResponse.FromString,
                 _registered_method=True)
+        self.ClaimCluster = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/ClaimCluster',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterResponse.FromString,
+                _registered_method=True)
+        self.GetRayLaunches = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/GetRayLaunches',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -105,6 +115,20 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ClaimCluster(self, request, context):
+        """Takes, renews or gives up the right to be the cluster's one writer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRayLaunches(self, request, context):
+        """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -132,6 +156,16 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.AdvertiseMetrics,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsResponse.SerializeToString,
+            ),
+            'ClaimCluster': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimCluster,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterResponse.SerializeToString,
+            ),
+            'GetRayLaunches': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRayLaunches,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -271,6 +305,60 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/AdvertiseMetrics',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.AdvertiseMetricsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimCluster(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/ClaimCluster',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ClaimClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRayLaunches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/GetRayLaunches',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,10 @@ class StateServiceStub:
     """Returns usage and demand, summed and grouped."""
     AdvertiseMetrics: _grpc.UnaryUnaryMultiCallable[_state_pb2.AdvertiseMetricsRequest, _state_pb2.AdvertiseMetricsResponse]
     """Tells Ray where Prometheus can scrape the autoscaler. Without a GCS it does nothing."""
+    ClaimCluster: _grpc.UnaryUnaryMultiCallable[_state_pb2.ClaimClusterRequest, _state_pb2.ClaimClusterResponse]
+    """Takes, renews or gives up the right to be the cluster's one writer."""
+    GetRayLaunches: _grpc.UnaryUnaryMultiCallable[_state_pb2.GetRayLaunchesRequest, _state_pb2.GetRayLaunchesResponse]
+    """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -71,6 +75,10 @@ class StateServiceAsyncStub(StateServiceStub):
     """Returns usage and demand, summed and grouped."""
     AdvertiseMetrics: _aio.UnaryUnaryMultiCallable[_state_pb2.AdvertiseMetricsRequest, _state_pb2.AdvertiseMetricsResponse]  # type: ignore[assignment]
     """Tells Ray where Prometheus can scrape the autoscaler. Without a GCS it does nothing."""
+    ClaimCluster: _aio.UnaryUnaryMultiCallable[_state_pb2.ClaimClusterRequest, _state_pb2.ClaimClusterResponse]  # type: ignore[assignment]
+    """Takes, renews or gives up the right to be the cluster's one writer."""
+    GetRayLaunches: _aio.UnaryUnaryMultiCallable[_state_pb2.GetRayLaunchesRequest, _state_pb2.GetRayLaunchesResponse]  # type: ignore[assignment]
+    """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     """The only link to Ray's GCS. Without a GCS, heartbeats feed it. The same server also serves
@@ -120,5 +128,21 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_state_pb2.AdvertiseMetricsResponse, _abc.Awaitable[_state_pb2.AdvertiseMetricsResponse]]:
         """Tells Ray where Prometheus can scrape the autoscaler. Without a GCS it does nothing."""
+
+    @_abc_1.abstractmethod
+    def ClaimCluster(
+        self,
+        request: _state_pb2.ClaimClusterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.ClaimClusterResponse, _abc.Awaitable[_state_pb2.ClaimClusterResponse]]:
+        """Takes, renews or gives up the right to be the cluster's one writer."""
+
+    @_abc_1.abstractmethod
+    def GetRayLaunches(
+        self,
+        request: _state_pb2.GetRayLaunchesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.GetRayLaunchesResponse, _abc.Awaitable[_state_pb2.GetRayLaunchesResponse]]:
+        """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

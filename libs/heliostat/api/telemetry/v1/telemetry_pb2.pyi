@@ -41,6 +41,10 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """The config was reloaded, or failed to reload."""
     EVENT_KIND_GAP: _EventKind.ValueType  # 6
     """A sender's queue overflowed, so `count` events are missing before this one."""
+    EVENT_KIND_STANDING: _EventKind.ValueType  # 7
+    """A pause began or ended, another writer came or went, or a mode other than active began."""
+    EVENT_KIND_SHADOW: _EventKind.ValueType  # 8
+    """In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What an event is about."""
@@ -58,6 +62,10 @@ EVENT_KIND_CONFIG: EventKind.ValueType  # 5
 """The config was reloaded, or failed to reload."""
 EVENT_KIND_GAP: EventKind.ValueType  # 6
 """A sender's queue overflowed, so `count` events are missing before this one."""
+EVENT_KIND_STANDING: EventKind.ValueType  # 7
+"""A pause began or ended, another writer came or went, or a mode other than active began."""
+EVENT_KIND_SHADOW: EventKind.ValueType  # 8
+"""In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final

@@ -1,0 +1,59 @@
+"""`heliostat pause` and `heliostat resume`."""
+
+from typing import Annotated
+
+import typer
+
+from heliostat.errors import InvalidInputError
+from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+
+
+@gathered
+def pause(
+    client: ClientOptions,
+    length: Annotated[
+        str | None,
+        typer.Option(
+            "--for", metavar="DURATION", help="Such as 90s, 30m or 2h. By default, until `resume`."
+        ),
+    ] = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Shown in the status and kept in the history.")
+    ] = "",
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Stop launching, draining and deleting. The pause outlasts a restart.
+
+    \b
+    Example:
+      heliostat pause --for 2h --reason "upgrading the GPU driver"
+    """
+    from heliostat_cli import queries, reports
+    from heliostat_cli.standing_view import pause_view
+
+    length_s = None if length is None else _seconds(length)
+    answer = queries.ask(
+        client, "the autoscaler service", lambda peer: queries.pause(peer, length_s, reason)
+    )
+    reports.report(answer, output, pause_view)
+
+
+@gathered
+def resume(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
+    """End a pause. Whatever is then needed is decided anew."""
+    from heliostat_cli import queries, reports
+    from heliostat_cli.standing_view import resume_view
+
+    answer = queries.ask(client, "the autoscaler service", queries.resume)
+    reports.report(answer, output, resume_view)
+
+
+def _seconds(text: str) -> float:
+    from heliostat_sim.workloads.values import seconds_of
+
+    try:
+        if length_s := seconds_of(text):
+            return length_s
+    except ValueError as error:
+        raise InvalidInputError(f"--for {error}, not {text!r}") from None
+    raise InvalidInputError("--for must be above zero; `heliostat resume` ends a pause")
