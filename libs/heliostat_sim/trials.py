@@ -12,12 +12,14 @@ from heliostat_sim.controller import HeliostatController, PacedController
 from heliostat_sim.outcome import Outcome, measure
 from heliostat_sim.workloads.workload import Workload
 
-INTERVALS_S = (2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0)
+INTERVALS_S = (2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0)
 PROGRESS_STEPS = 200
 # A round's effort is counted in nodes, not by a clock, so that every machine picks the same pace.
 _EFFORT_PER_ROUND = 60
-_EFFORT_PER_DAY = 1_500_000
+_EFFORT_PER_DAY = 1_100_000
 _ROUNDS_PER_JOB = 4
+# Nodes are also starting, idle or partly used.
+_NODES_PER_FULL_NODE = 1.4
 
 
 class Trial(NamedTuple):
@@ -83,4 +85,5 @@ def _mean_nodes(workload: Workload, spec: ClusterSpec) -> float:
 
     busy = sum(seconds * share_of_node(bundle) for bundle, seconds in workload.load_s.items())
     most = min(spec.max_workers, sum(each.max_workers for each in types))
-    return max(min(busy / workload.duration_s, most), sum(each.min_workers for each in types))
+    least = sum(each.min_workers for each in types)
+    return max(min(_NODES_PER_FULL_NODE * busy / workload.duration_s, most), least)
