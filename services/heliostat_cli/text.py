@@ -1,4 +1,12 @@
-"""Users' text on a terminal."""
+"""Users' text on a terminal and in a spreadsheet."""
+
+import re
+
+_SURELY_TEXT = re.compile(r"([^\W\d_].*)?")
+# Where the list separator is a semicolon, a cell also begins after each of those.
+_AFTER_SEMICOLON = re.compile(r";(?=[\s\"]*[-=+@])")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_VALUE = re.compile(rf"true|false|{_MONTH}[-./ ]?\d[-./, \d]*", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
@@ -6,3 +14,9 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def as_spreadsheet_text(name: str) -> str:
+    """A leading apostrophe keeps a cell from being read as a formula, a number or a date."""
+    name = _AFTER_SEMICOLON.sub(";'", plain(name))
+    return name if _SURELY_TEXT.fullmatch(name) and not _VALUE.fullmatch(name) else f"'{name}"

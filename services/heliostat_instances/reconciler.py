@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 import structlog
 
 from heliostat.client.snapshots import SnapshotFeed
-from heliostat.errors import HeliostatError, StaleError
+from heliostat.errors import HeliostatError, RefusedError, StaleError, UnauthenticatedError
 from heliostat.lifecycle.observe import observe, resume
+from heliostat.lifecycle.step import MAX_BACKOFF_S
 from heliostat.lifecycle.targets import change_needed
 from heliostat.lifecycle.withdrawal import withdraw
 from heliostat.model.fleet import InstanceState
@@ -29,6 +30,8 @@ BUSY_INTERVAL_S = 1.0
 QUIET_INTERVAL_S = 10.0
 # A write that has failed for this long is taken as a refusal, so that other types get their turn.
 GIVE_UP_AFTER_S = 30.0
+# Longer than the longest rest between two tries of a launch.
+IMPAIRED_S = 2 * MAX_BACKOFF_S
 # A write that lost a race is tried again at once, since after a wait it could be stale again.
 TRIES_WITHOUT_WAIT = 3
 
@@ -74,6 +77,8 @@ class Reconciler:
         self._last_sent: tuple[Mapping[str, GroupChange], float] = ({}, 0.0)
         self._failing_since_s: float | None = None
         self._races_lost = 0
+        self._write_failure = "", 0.0
+        """The last that was no passing one, and its time. It outlasts the launch that met it."""
 
     def wake(self) -> None:
         self._alarm.ring()
@@ -116,6 +121,8 @@ class Reconciler:
         )
         registry.report(PROVIDER_READ, None)
         registry.set_provider_warnings(observation.warnings)
+        failure, failed_s = self._write_failure
+        registry.set_impairment(observation.impairment or failure * (now_s < failed_s + IMPAIRED_S))
         if not registry.synced:
             registry.commit(resume(registry.fleet, now_s))
         if authority.interrupted:
@@ -174,12 +181,15 @@ class Reconciler:
                 self._last_sent = {}, 0.0
         except Exception as error:
             message = self._failed("provider_write", "cannot write to the provider", error)
+            if isinstance(error, RefusedError | UnauthenticatedError):
+                self._write_failure = message, self._clock()
             if self._failing_since_s is None:
                 self._failing_since_s = self._clock()
             elif self._clock() - self._failing_since_s > GIVE_UP_AFTER_S:
                 self._refusals = dict.fromkeys(change.groups, message)
+                self._write_failure = message, self._clock()
         else:
-            self._failing_since_s, self._races_lost = None, 0
+            self._failing_since_s, self._races_lost, self._write_failure = None, 0, ("", 0.0)
             self._registry.report("provider_write", None)
             for name, cause in self._refusals.items():
                 log.warning("provider_refused", node_type=name, detail=cause)

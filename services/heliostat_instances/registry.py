@@ -19,7 +19,13 @@ from heliostat.model.reason import Code
 from heliostat.model.standing import Mode
 from heliostat.observability.troubles import Troubles
 from heliostat.signals import Version
-from heliostat.wire.fleet import write_backoff, write_instance, write_shortfall, write_state
+from heliostat.wire.fleet import (
+    InstanceWriter,
+    write_backoff,
+    write_instance,
+    write_shortfall,
+    write_state,
+)
 from heliostat.wire.spec import write_spec
 from heliostat.wire.standing import write_standing
 from heliostat.wire.times import timestamp
@@ -29,6 +35,7 @@ from heliostat_instances.journal import REMEMBERED_PLANS, Journal
 log = structlog.get_logger()
 
 PROVIDER_READ = "provider_read"
+_IMPAIRMENT = "impairment"
 REMEMBERED_LOSSES = 10
 
 _LOSSES = (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
@@ -73,6 +80,8 @@ class Registry:
         self._journal = journal
         self._events = events
         self._troubles = Troubles()
+        self._impairments = Troubles()
+        self._writer = InstanceWriter()
         self._config_warnings: tuple[str, ...] = ()
         self._provider_warnings: tuple[str, ...] = ()
         self.set_config(config)
@@ -99,6 +108,10 @@ class Registry:
             for warning in set(warnings) - set(self._provider_warnings):
                 log.warning("provider_warning", detail=warning)
             self._provider_warnings = warnings
+            self.version.advance()
+
+    def set_impairment(self, impairment: str) -> None:
+        if self._impairments.report(_IMPAIRMENT, impairment or None):
             self.version.advance()
 
     def mark_synced(self) -> None:
@@ -146,7 +159,7 @@ class Registry:
             spec_version=str(self.spec_version),
             instances_version=str(self.instances_version),
             spec=write_spec(self.spec),
-            instances=map(write_instance, self.fleet.instances.values()),
+            instances=self._writer.write(self.fleet.instances),
             backoffs=map(write_backoff, self.fleet.backoffs.values()),
             warnings=[*self._troubles.messages(), *self._provider_warnings, *self._config_warnings],
             totals=self._totals,
@@ -155,6 +168,7 @@ class Registry:
             shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
             removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
             standing=standing,
+            impairment=self._impairments.about(_IMPAIRMENT) or "",
         )
 
     def _standing_changed(self) -> None:

@@ -9,7 +9,7 @@ from heliostat.model.fleet import Fleet
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.standing import Standing
 from heliostat.rpc.peer import Peer
-from heliostat.wire.fleet import read_fleet
+from heliostat.wire.fleet import FleetReader
 from heliostat.wire.spec import read_spec
 from heliostat.wire.standing import read_standing
 
@@ -28,6 +28,7 @@ class FleetFeed:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._stub = instances_pb2_grpc.InstancesServiceStub(peer.channel)
+        self._reader = FleetReader()
         self._last: FleetView | None = None
 
     async def watch(self, wake: Callable[[], None]) -> None:
@@ -40,7 +41,7 @@ class FleetFeed:
         request = instances_pb2.GetFleetRequest(known_version=last.message.version if last else "")
         message = (await self._peer.call_idempotent(self._stub.GetFleet, request)).fleet
         if last is None or last.message.version != message.version:
-            last = self._last = await asyncio.to_thread(_read, message)
+            last = self._last = await asyncio.to_thread(_read, message, self._reader)
         return last
 
     async def apply(self, request: instances_pb2.ApplyPlanRequest) -> None:
@@ -54,7 +55,7 @@ class FleetFeed:
         return await self._peer.call_idempotent(self._stub.Resume, instances_pb2.ResumeRequest())
 
 
-def _read(message: instances_pb2.Fleet) -> FleetView:
+def _read(message: instances_pb2.Fleet, reader: FleetReader) -> FleetView:
     return FleetView(
-        message, read_spec(message.spec), read_fleet(message), read_standing(message.standing)
+        message, read_spec(message.spec), reader.read(message), read_standing(message.standing)
     )

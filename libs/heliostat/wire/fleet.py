@@ -1,5 +1,6 @@
 """Instances and back-offs as messages. The journal stores the same messages."""
 
+from collections.abc import Mapping
 from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
@@ -129,10 +130,36 @@ def read_shortfall(message: instances_pb2.Shortfall) -> Shortfall:
     )
 
 
-def read_fleet(message: instances_pb2.Fleet) -> Fleet:
-    return Fleet(
-        {each.id: read_instance(each) for each in message.instances},
-        {each.node_type: read_backoff(each) for each in message.backoffs},
-        {each.node_type: read_shortfall(each) for each in message.shortfalls},
-        tuple(map(seconds, message.removal_times)),
-    )
+class InstanceWriter:
+    """Converts only the instances that have changed since the last call, which are few."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[Instance, instances_pb2.Instance]] = {}
+
+    def write(self, instances: Mapping[str, Instance]) -> list[instances_pb2.Instance]:
+        last, self._last = self._last, {}
+        for key, instance in instances.items():
+            pair = last.get(key)
+            is_same = pair is not None and pair[0] is instance
+            self._last[key] = pair if pair and is_same else (instance, write_instance(instance))
+        return [message for _, message in self._last.values()]
+
+
+class FleetReader:
+    """Converts only the instances that have changed since the last call, which are few."""
+
+    def __init__(self) -> None:
+        self._last: dict[bytes, Instance] = {}
+
+    def read(self, message: instances_pb2.Fleet) -> Fleet:
+        last, current = self._last, {}
+        for each in message.instances:
+            key = each.SerializeToString()
+            current[key] = last.get(key) or read_instance(each)
+        self._last = current
+        return Fleet(
+            {each.id: each for each in current.values()},
+            {each.node_type: read_backoff(each) for each in message.backoffs},
+            {each.node_type: read_shortfall(each) for each in message.shortfalls},
+            tuple(map(seconds, message.removal_times)),
+        )

@@ -3,6 +3,10 @@
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from heliostat.errors import InvalidInputError
+
+_YEAR_10000_S = 253_402_300_800
+
 
 def timestamp(time_s: float | None) -> Timestamp | None:
     if time_s is None:
@@ -21,3 +25,10 @@ def duration(length_s: float | None) -> Duration | None:
 
 def seconds(message: Timestamp | Duration) -> float:
     return message.seconds + message.nanos / 1e9
+
+
+def checked_seconds(moment: Timestamp, where: str) -> float:
+    """For a time that a caller gave. `where` names it in the error."""
+    if not (0 <= moment.seconds < _YEAR_10000_S and 0 <= moment.nanos < 10**9):
+        raise InvalidInputError(f"{where} must be a time from 1970 to 9999")
+    return seconds(moment)

@@ -190,7 +190,7 @@ class Status(_message.Message):
     STANDING_FIELD_NUMBER: _builtins.int
     SHADOW_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
-    """The latest round succeeded, and the loop has not stalled."""
+    """The latest round succeeded, the loop has not stalled, and the provider carries out changes."""
     problem: _builtins.str
     """Why it is not healthy."""
     rounds: _builtins.int

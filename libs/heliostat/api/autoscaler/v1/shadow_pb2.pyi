@@ -186,6 +186,9 @@ class ShadowReport(_message.Message):
 
     TOTALS_FIELD_NUMBER: _builtins.int
     DIFFERENCES_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    """Why the latest round failed, and so compared nothing."""
     @_builtins.property
     def totals(self) -> Global___ShadowTotals: ...
     @_builtins.property
@@ -197,10 +200,11 @@ class ShadowReport(_message.Message):
         *,
         totals: Global___ShadowTotals | None = ...,
         differences: _abc.Iterable[Global___Difference] | None = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "totals", b"totals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "problem", b"problem", "totals", b"totals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

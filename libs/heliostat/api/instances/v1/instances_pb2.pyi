@@ -597,6 +597,7 @@ class Fleet(_message.Message):
     SHORTFALLS_FIELD_NUMBER: _builtins.int
     REMOVAL_TIMES_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
+    IMPAIRMENT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -608,6 +609,8 @@ class Fleet(_message.Message):
     """
     problem: _builtins.str
     """Why the provider cannot be read. While it is set, `instances` is the last that was known."""
+    impairment: _builtins.str
+    """Why the provider does not carry out changes, although it can be read."""
     @_builtins.property
     def spec(self) -> _spec_pb2.ClusterSpec:
         """As it is in force: in scale-up-only mode its policy allows no drain."""
@@ -650,10 +653,11 @@ class Fleet(_message.Message):
         shortfalls: _abc.Iterable[Global___Shortfall] | None = ...,
         removal_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
         standing: Global___Standing | None = ...,
+        impairment: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

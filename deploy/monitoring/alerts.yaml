@@ -1,0 +1,37 @@
+# Prometheus rules for Heliostat. `max by` merges an autoscaler with its standby.
+groups:
+  - name: heliostat
+    rules:
+      - alert: HeliostatLoopStalled
+        expr: min by (SessionName) (heliostat_seconds_since_good_round) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No round has succeeded for {{ $value | humanizeDuration }}, so nothing scales
+          description: "`heliostat status` names the cause."
+      - alert: HeliostatMetricsMissing
+        expr: >-
+          max by (job) (max_over_time(heliostat_seconds_since_good_round[1h]))
+          unless max by (job) (heliostat_seconds_since_good_round)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Heliostat has stopped answering scrapes
+          description: Unless its cluster has ended, look for a sidecar that ran out of memory.
+      - alert: HeliostatDemandWaiting
+        expr: >-
+          sum by (SessionName) (
+            max by (SessionName, kind, code) (heliostat_unmet_demand{kind!="spare"})
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} requests have had no node on the way for 15 minutes"
+          description: "`heliostat why` says what is in the way."
+      - alert: HeliostatLaunchesFailing
+        expr: max by (SessionName, NodeType) (heliostat_launch_failures_in_a_row) >= 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.NodeType }} has failed to launch {{ $value }} times in a row"
+          description: "`heliostat status` has the provider's own words."

@@ -1,0 +1,120 @@
+"""Puts every machine that is being paid for on one account."""
+
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+from heliostat.model.fleet import AWAITING_A_HOST, Fleet, Instance, InstanceState
+from heliostat.model.plan import Plan
+from heliostat.model.prices import prices_of
+from heliostat.model.reason import Code
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.spec import ClusterSpec
+
+
+class Activity(IntEnum):
+    """The numbers are those of the API, which describes each."""
+
+    STARTING = 1
+    BUSY = 2
+    HEAD = 3
+    IDLE_MINIMUM = 4
+    IDLE_SPARE = 5
+    IDLE_TIMEOUT = 6
+    IDLE_GANG = 7
+    IDLE_OBJECTS = 8
+    IDLE_REQUESTED = 9
+    IDLE_REPLICA = 10
+    IDLE_LEAVING = 11
+    IDLE_OTHER = 12
+
+    @property
+    def state(self) -> str:
+        """`starting`, `busy`, `idle` or `head`."""
+        return self.name.lower().partition("_")[0]
+
+    @property
+    def cause(self) -> str:
+        """Why it is idle. Empty for the other states."""
+        return self.name.lower().partition("_")[2]
+
+
+class Account(NamedTuple):
+    node_type: str
+    activity: Activity
+    estimated: bool
+    """The policy has no price for the type."""
+
+
+class Amount(NamedTuple):
+    host_seconds: float = 0.0
+    money: float = 0.0
+
+    def plus(self, other: "Amount", times: float = 1.0) -> "Amount":
+        return Amount(
+            self.host_seconds + other.host_seconds * times, self.money + other.money * times
+        )
+
+
+Amounts = Mapping[Account, Amount]
+
+_IDLE_CAUSES: Mapping[str, Activity] = {
+    Code.MINIMUM: Activity.IDLE_MINIMUM,
+    Code.SPARE: Activity.IDLE_SPARE,
+    Code.REPLACEMENT: Activity.IDLE_SPARE,
+    Code.IDLE_WITHIN_TIMEOUT: Activity.IDLE_TIMEOUT,
+    Code.WAITING_FOR_GANG: Activity.IDLE_GANG,
+    Code.REQUESTED_RESOURCES: Activity.IDLE_REQUESTED,
+    Code.REPLICA_IN_USE: Activity.IDLE_REPLICA,
+}
+_LEAVING = (InstanceState.DRAIN_REQUESTED, InstanceState.DRAINING)
+_ENDED = (InstanceState.STOPPED, InstanceState.DELETING)
+
+
+def each_second(spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, plan: Plan) -> Amounts:
+    """What one second costs. `plan` must have been made on the rest."""
+    prices, kept = prices_of(spec), {each.instance_id: each.reason.code for each in plan.kept}
+    amounts: dict[Account, Amount] = {}
+    for key, instance, node in _paid_for(fleet, snapshot):
+        activity = _activity(instance, node, kept.get(key, ""))
+        name = instance.node_type if instance else node.node_type if node else ""
+        if activity is Activity.HEAD:
+            name = name or spec.head_node_type
+        known = spec.node_types.get(name)
+        account = Account(name, activity, known is None or known.price_per_hour is None)
+        resources = node.total if node else instance.resources if instance else {}
+        second = Amount(1.0, prices.of(name, resources) / 3600)
+        amounts[account] = amounts.get(account, Amount()).plus(second)
+    return amounts
+
+
+def _paid_for(
+    fleet: Fleet, snapshot: Snapshot
+) -> Iterator[tuple[str, Instance | None, Node | None]]:
+    """A machine counts from when it has a host until it has gone; a node in any case."""
+    nodes = snapshot.nodes_by_instance()
+    for key in nodes.keys() | fleet.instances.keys():
+        instance, node = fleet.instances.get(key), nodes.get(key)
+        if node is not None and node.status is not NodeStatus.DEAD:
+            yield key, instance, node
+        elif instance and instance.has_machine and instance.hindrance not in AWAITING_A_HOST:
+            yield key, instance, None
+
+
+def _activity(instance: Instance | None, node: Node | None, code: str) -> Activity:
+    if (node and node.is_head) or (instance and instance.is_head):
+        return Activity.HEAD
+    state = instance.state if instance else InstanceState.RUNNING
+    if node is None:
+        if instance and instance.join_time_s is None and state is not InstanceState.LOST:
+            return Activity.STARTING
+        return Activity.IDLE_LEAVING if state in _LEAVING + _ENDED else Activity.IDLE_OTHER
+    if state in _ENDED and node.status is not NodeStatus.DRAINING:
+        return Activity.IDLE_LEAVING
+    if node.status is NodeStatus.RUNNING:
+        return Activity.IDLE_OBJECTS if code == Code.HOLDING_OBJECTS else Activity.BUSY
+    if node.status is NodeStatus.DRAINING:
+        return Activity.BUSY if node.available != node.total else Activity.IDLE_LEAVING
+    return (
+        Activity.IDLE_LEAVING if state in _LEAVING else _IDLE_CAUSES.get(code, Activity.IDLE_OTHER)
+    )

@@ -1,0 +1,56 @@
+"""Adds up what the cluster costs between one round and the next."""
+
+import math
+from typing import NamedTuple
+
+from heliostat.cost.accounts import Account, Amount, Amounts
+
+# Each period lies within one such step of the clock, which is the ledger's finest.
+STEP_S = 60
+# Rounds come at least every 5 s. What happened in a much longer silence is not known.
+MAX_SILENCE_S = 30.0
+
+
+class Period(NamedTuple):
+    start_s: float
+    end_s: float
+    amounts: Amounts
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.totals: dict[Account, Amount] = {}
+        """Since it was made."""
+        self.unmetered_s = 0.0
+        self._each_second: Amounts | None = None
+        self._read_s: float | None = None
+        self._periods: list[Period] = []
+
+    def read(self, now_s: float, each_second: Amounts | None) -> None:
+        """From now on the cluster costs this. None means that it is not known."""
+        since_s, last = self._read_s, self._each_second
+        self._read_s, self._each_second = now_s, each_second
+        if since_s is None or now_s <= since_s:
+            return
+        if last is None or now_s - since_s > MAX_SILENCE_S:
+            self.unmetered_s += now_s - since_s
+            return
+        while since_s < now_s:
+            until_s = min(now_s, (math.floor(since_s / STEP_S) + 1) * STEP_S)
+            self._add(since_s, until_s, last)
+            since_s = until_s
+
+    def take(self) -> list[Period]:
+        """What has been metered since the last call."""
+        taken, self._periods = self._periods, []
+        return taken
+
+    def _add(self, start_s: float, end_s: float, each_second: Amounts) -> None:
+        length_s, amounts = end_s - start_s, {}
+        if self._periods and self._periods[-1].end_s == start_s and start_s % STEP_S:
+            start_s, _, earlier = self._periods.pop()
+            amounts = dict(earlier)
+        for account, second in each_second.items():
+            amounts[account] = amounts.get(account, Amount()).plus(second, length_s)
+            self.totals[account] = self.totals.get(account, Amount()).plus(second, length_s)
+        self._periods.append(Period(start_s, end_s, amounts))

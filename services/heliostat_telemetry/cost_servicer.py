@@ -1,0 +1,64 @@
+"""The RPCs of the cost ledger."""
+
+import heapq
+import math
+
+from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
+from heliostat.errors import InvalidInputError
+from heliostat.wire.cost import MAX_PERIODS, read_period, write_entry, write_range
+from heliostat.wire.times import checked_seconds, duration
+from heliostat_telemetry.disk import Disk
+from heliostat_telemetry.ledger import Ledger
+
+MAX_GAPS = 100
+
+
+class CostServicer(cost_pb2_grpc.CostServiceServicer):
+    def __init__(self, ledger: Ledger, disk: Disk) -> None:
+        self._ledger = ledger
+        self._disk = disk
+
+    async def compact(self, now_s: float) -> None:
+        await self._disk.run(lambda: self._ledger.compact(now_s))
+
+    async def RecordCost(
+        self, request: cost_pb2.RecordCostRequest, context: object
+    ) -> cost_pb2.RecordCostResponse:
+        if len(request.periods) > MAX_PERIODS:
+            raise InvalidInputError(f"one call can record at most {MAX_PERIODS:,} periods")
+        periods = [read_period(each, f"periods[{n}]") for n, each in enumerate(request.periods)]
+        await self._disk.run(lambda: self._ledger.add(periods))
+        return cost_pb2.RecordCostResponse()
+
+    async def GetCost(
+        self, request: cost_pb2.GetCostRequest, context: object
+    ) -> cost_pb2.GetCostResponse:
+        start_s = end_s = None
+        if request.HasField("start_time"):
+            start_s = checked_seconds(request.start_time, "start_time")
+        if request.HasField("end_time"):
+            end_s = checked_seconds(request.end_time, "end_time")
+        if start_s is not None and end_s is not None and end_s <= start_s:
+            raise InvalidInputError("end_time must be after start_time")
+        return await self._disk.run(lambda: self._answer(start_s, end_s, request.node_type))
+
+    def _answer(
+        self, start_s: float | None, end_s: float | None, node_type: str
+    ) -> cost_pb2.GetCostResponse:
+        first_s, last_s = self._ledger.extent() or (None, None)
+        start_s, end_s = first_s if start_s is None else start_s, last_s if end_s is None else end_s
+        if start_s is None or end_s is None or end_s <= start_s:
+            return cost_pb2.GetCostResponse()
+        sums = self._ledger.sums(start_s, end_s, node_type)
+        entries = [write_entry(*each) for each in sorted(sums.amounts.items())]
+        longest = heapq.nlargest(MAX_GAPS, sums.gaps, key=lambda gap: gap[1] - gap[0])
+        return cost_pb2.GetCostResponse(
+            range=write_range(start_s, end_s),
+            entries=entries,
+            node_hours=math.fsum(each.node_hours for each in entries),
+            cost=math.fsum(each.cost for each in entries),
+            estimated_cost=math.fsum(each.cost for each in entries if each.estimated),
+            prorated_cost=sums.prorated_money,
+            unrecorded=duration(math.fsum(to_s - from_s for from_s, to_s in sums.gaps)),
+            gaps=[write_range(*gap) for gap in sorted(longest)],
+        )

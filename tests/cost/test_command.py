@@ -1,0 +1,129 @@
+"""`heliostat cost` and the ledger's RPCs, against running services."""
+
+import asyncio
+import csv
+import json
+import math
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
+from heliostat.errors import InvalidInputError
+from heliostat.wire.cost import write_range
+from heliostat_autoscaler import bookkeeper
+from heliostat_cli.cost_report import read_time
+from heliostat_cli.text import as_spreadsheet_text
+from tests.services.stack import Stack
+
+HOSTILE = '=HYPERLINK("x"),[red]\x1b[2J'
+NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0).timestamp() - 86_400
+
+
+async def record(stack, start_s=NOON, end_s=NOON + 3600, **fields):
+    entry = {"node_type": "gpu", "activity": "ACTIVITY_BUSY", "node_hours": 2, "cost": 6} | fields
+    period = cost_pb2.CostPeriod(range=write_range(start_s, end_s), entries=[entry])
+    stub = cost_pb2_grpc.CostServiceStub(stack.peer.channel)
+    await stack.peer.call(stub.RecordCost, cost_pb2.RecordCostRequest(periods=[period]))
+
+
+async def cost(stack, *arguments):
+    command = [sys.executable, "-m", "heliostat_cli", "cost", "--address", stack.peer.address]
+    done = await asyncio.to_thread(
+        subprocess.run, [*command, *arguments], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+async def test_running_cluster_is_booked_and_the_books_outlive_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr(bookkeeper, "SEND_EVERY_S", 0.05)
+    monkeypatch.setattr(bookkeeper, "READ_EVERY_S", 0.05)
+    stack = Stack(tmp_path)
+
+    async def entries():
+        stub = cost_pb2_grpc.CostServiceStub(stack.peer.channel)
+        answer = await stack.peer.call(stub.GetCost, cost_pb2.GetCostRequest(node_type="gpu"))
+        return {cost_pb2.Activity.Name(each.activity): each for each in answer.entries}
+
+    async with stack.running():
+        await stack.beat("head", waiting=[(1, {"GPU": 1})])
+        await stack.until(entries, lambda found: "ACTIVITY_STARTING" in found, "a starting node")
+        await stack.beat("head")
+        await stack.beat(stack.cloud.of_type("gpu")[0])
+        await stack.until(entries, lambda found: "ACTIVITY_BUSY" in found, "a busy node")
+    async with stack.running(autoscaler=False):
+        busy = (await entries())["ACTIVITY_BUSY"]
+    assert (busy.cost / busy.node_hours, busy.estimated) == (pytest.approx(5), False)
+
+
+async def test_all_three_forms_mark_estimates_and_gaps_and_keep_names_as_text(tmp_path):
+    async with Stack(tmp_path).running(autoscaler=False) as stack:
+        assert "Nothing is on record" in await cost(stack)
+        await record(stack)
+        idle = {"node_type": HOSTILE, "activity": "ACTIVITY_IDLE_SPARE", "estimated": True}
+        await record(stack, NOON + 7200, NOON + 9000, cost=1.5, **idle)
+        text, data, table = await asyncio.gather(
+            *(cost(stack, "--output", form) for form in ("text", "json", "csv"))
+        )
+    assert "\x1b" not in text
+    for words in ("[red]", "*7.50", "spare capacity", "1.50 rests on estimated prices", "Gap: "):
+        assert words in text
+    data = json.loads(data)
+    assert (data["cost"], data["estimated_cost"]) == (pytest.approx(7.5), pytest.approx(1.5))
+    assert [(each["state"], each["cause"]) for each in data["entries"]] == [
+        ("idle", "spare"),
+        ("busy", ""),
+    ]
+    # The second gap runs from the end of the record until now.
+    assert len(data["gaps"]) == 2
+    hostile, _, gap, _ = csv.DictReader(table.splitlines())
+    assert (hostile["node_type"][:2], hostile["cost"], hostile["estimated"]) == (
+        "'=",
+        "1.500000",
+        "true",
+    )
+    assert (gap["state"], gap["cost"], gap["start"][10:]) == ("unrecorded", "", "T13:00:00Z")
+
+
+async def test_faulty_period_is_refused_with_its_field(tmp_path):
+    async with Stack(tmp_path).running(autoscaler=False) as stack:
+        for fault, words in (
+            ({"cost": math.nan}, "cost must be from 0"),
+            ({"node_hours": -1}, "node_hours and cost"),
+            ({"activity": 99}, "activity"),
+            ({"end_s": NOON - 1}, "must run forwards"),
+            ({"start_s": -5}, "start_time must be a time from 1970"),
+        ):
+            with pytest.raises(InvalidInputError, match=words):
+                await record(stack, **fault)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("gpu-a100", "gpu-a100"),
+        ("größe", "größe"),
+        ("+1", "'+1"),
+        ("@x", "'@x"),
+        ("1e3", "'1e3"),
+        ("007", "'007"),
+        ("mar-1", "'mar-1"),
+        ("TRUE", "'TRUE"),
+        ("a;=1+1", "a;'=1+1"),
+        ("\t=1", "'\\t=1"),
+    ],
+)
+def test_name_stays_text_in_a_spreadsheet(name, cell):
+    assert as_spreadsheet_text(name) == cell
+
+
+def test_times_are_read_as_ago_or_as_iso():
+    assert read_time("1h30m", "--since", 10_000) == 4600
+    assert read_time("1970-01-02", "--since", 0) == 86_400
+    assert read_time("1970-01-02T01:00+01:00", "--since", 0) == 86_400
+    for text in ("yesterday", "01/02/2026", "5", "1960-01-01"):
+        with pytest.raises(InvalidInputError, match="--since is"):
+            read_time(text, "--since", 0)
