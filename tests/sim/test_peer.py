@@ -5,6 +5,7 @@ import pytest
 from benchmarks.closed_loop.peer import RayController
 from heliostat.model.demand import Strategy
 from heliostat_sim.chance import Span
+from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
 from heliostat_sim.supply import Supply
 from heliostat_sim.work import Kind, Work
@@ -60,3 +61,23 @@ def test_the_shortcuts_change_none_of_rays_decisions():
     quick, literal = RayController(), RayController(literal=True)
     assert run(quick) == run(literal)
     assert quick.rounds < literal.rounds
+
+
+@pytest.mark.parametrize(
+    ("controller", "pair_price", "priority", "expected"),
+    [
+        (RayController, 2.002, 0, ["pair"]),
+        (HeliostatController, 2.002, 0, ["pair"]),
+        (HeliostatController, 2.02, 0, ["single", "single"]),
+        (HeliostatController, 2.0, 1, ["single", "single"]),
+    ],
+)
+def test_a_pack_group_boots_one_node_as_under_ray_unless_price_or_priority_says_otherwise(
+    controller, pair_price, priority, expected
+):
+    single = node_type("single", {"GPU": 1}, price=1.0, priority=priority)
+    pair = node_type("pair", {"GPU": 2}, price=pair_price)
+    simulation = Simulation(spec_of(single, pair), controller())
+    simulation.ray.submit(Work((GPU, GPU), 60, Kind.GROUP, Strategy.PACK))
+    simulation.run_for(20)
+    assert [each.node_type for each in simulation.provider.history[1:]] == expected

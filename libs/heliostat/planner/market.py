@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from heliostat.model.demand import Gang, Strategy
 from heliostat.model.prices import Prices, is_plain
+from heliostat.model.resources import Resources, Shape, amount_of, to_shape, total
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat.planner.census import Member, occupants_by_type, strangers_by_type
 from heliostat.planner.packing.problem import Market
@@ -16,6 +18,8 @@ from heliostat.planner.packing.rooms import Floats
 # At equal price a higher priority wins, and then fewer nodes. Both are shares of a price.
 PRIORITY_STEP = 1e-5
 PER_HOST = 1e-7
+# The most that keeping a PACK group on fewer nodes may add to a price, as a share of it.
+SPLIT_SURCHARGE = 0.005
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,31 @@ def open_market(terms: Terms, members: list[Member]) -> Market:
         slots=min(max(spec.max_workers - workers.total(), 0), MAX_HOSTS_PER_PLAN),
         budget=math.inf if cap is None else cap - terms.spending(members),
     )
+
+
+def favouring_whole_gangs(market: Market, spec: ClusterSpec, gangs: Sequence[Gang]) -> Market:
+    """Make a type a little dearer, the less of a PACK group one of its hosts holds.
+
+    A group starts when the slowest of its nodes has booted, and the others are billed meanwhile.
+    """
+    groups = {g.bundles for g in gangs if g.strategy is Strategy.PACK and len(g.bundles) > 1}
+    node_types = spec.node_types.values()
+    # The surcharge would outweigh the operator's priorities.
+    if not groups or len({each.priority for each in node_types if each.max_workers}) > 1:
+        return market
+    held = np.ones_like(market.cost)
+    for bundles in groups:
+        shapes = {bundle.shape for bundle in bundles}
+        whole = to_shape(total(dict(bundle.shape) for bundle in bundles))
+        for offer, node_type in enumerate(node_types):
+            if any(_share(node_type.resources, shape) == 1 for shape in shapes):
+                held[offer] = min(held[offer], _share(node_type.resources, whole))
+    return replace(market, cost=market.cost * (1 + SPLIT_SURCHARGE * (1 - held)))
+
+
+def _share(resources: Resources, shape: Shape) -> float:
+    """How much of `shape` they cover, up to 1."""
+    return min([1.0, *(amount_of(resources, name) / units for name, units in shape)])
 
 
 def short_of_minimums(spec: ClusterSpec, members: list[Member]) -> Floats:

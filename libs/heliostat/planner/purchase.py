@@ -12,7 +12,13 @@ from heliostat.planner.board import Origin, make_board
 from heliostat.planner.census import Member
 from heliostat.planner.gangs import place_workload
 from heliostat.planner.locality import locate
-from heliostat.planner.market import Terms, open_market, short_of_minimums, within_limits
+from heliostat.planner.market import (
+    Terms,
+    favouring_whole_gangs,
+    open_market,
+    short_of_minimums,
+    within_limits,
+)
 from heliostat.planner.pace import hold_back
 from heliostat.planner.packing.greedy import greedy
 from heliostat.planner.packing.problem import Market
@@ -82,7 +88,7 @@ class Purchase:
 
 
 def purchase(terms: Terms, members: list[Member], demand: Demand, doubts: Doubts) -> Purchase:
-    market = open_market(terms, members)
+    market = favouring_whole_gangs(open_market(terms, members), terms.spec, demand.gangs)
     short = short_of_minimums(terms.spec, members)
     minimums = within_limits(short, market)
     gangs, homeless = locate(terms, members, demand.gangs, doubts, market.after(minimums), minimums)
