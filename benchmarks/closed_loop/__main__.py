@@ -16,6 +16,7 @@ SAVING_PERCENT = 15
 HEADER = ("Workload", "Cost", "Ratio (range)", "Idle cost", "Median wait", "p95 wait", "Unfinished")
 VARIANTS = (
     (Contender.RAY_RANKED, Contender.HELIOSTAT),
+    (Contender.RAY_UNLAGGED, Contender.HELIOSTAT),
     (Contender.RAY, Contender.HELIOSTAT_UNPRICED),
 )
 
@@ -30,7 +31,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--only", nargs="+", choices=names, metavar="WORKLOAD", default=usual)
     parser.add_argument(
-        "--variants", action="store_true", help="also give Ray priorities, and Heliostat no prices"
+        "--variants",
+        action="store_true",
+        help="also: priorities or no lag for Ray, no prices for us",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run here")
     args = parser.parse_args()

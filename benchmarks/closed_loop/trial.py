@@ -25,6 +25,8 @@ class Contender(StrEnum):
     RAY = "Ray"
     RAY_RANKED = "Ray with priorities"
     """Ray knows no prices, so it is told their order: a cheaper type has a higher `priority`."""
+    RAY_UNLAGGED = "Ray without lag"
+    """Its load reports are never late, so it never buys for work that has just started."""
     HELIOSTAT = "Heliostat"
     HELIOSTAT_UNPRICED = "Heliostat without prices"
     """It estimates them, and is billed the real ones."""
@@ -59,6 +61,8 @@ def run_trial(name: str, seed: int, contender: Contender) -> Run:
     workload = load_workload(WORKLOADS / f"{name}.yaml")
     spec = load_config(WORKLOADS / "configs" / f"{name}.yaml").spec
     simulation, jobs = workload.begin(_as_told(spec, contender), _controller(contender), seed)
+    if contender is Contender.RAY_UNLAGGED:
+        simulation.ray.load_lag_s = 0.0
     simulation.run_for(workload.duration_s)
     outcome, prices = measure(simulation), prices_of(spec).per_host
     hours = [(usage.hours, prices[kind]) for kind, usage in outcome.by_type.items()]
@@ -87,7 +91,7 @@ def score(runs: Sequence[Run]) -> Score:
 
 
 def _controller(contender: Contender) -> Controller:
-    if contender in (Contender.RAY, Contender.RAY_RANKED):
+    if contender not in (Contender.HELIOSTAT, Contender.HELIOSTAT_UNPRICED):
         return RayController()
     controller = HeliostatController()
     # This leaves out only the rounds whose input is unchanged.
