@@ -1,7 +1,7 @@
 """Match launches that have no machine yet with the unfilled part of the provider's targets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import count
 
 from heliostat.lifecycle.step import Draft
@@ -59,15 +59,16 @@ def settle_launches(
             draft.move(launch, InstanceState.GONE, reason)
 
 
-def queued_within_limits(counted: Iterable[Instance], spec: ClusterSpec) -> list[Instance]:
+def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Instance]:
     """The queued launches that fit under the maximums beside the rest, in whole replicas."""
-    used: Counter[str] = Counter()
+    queued = InstanceState.QUEUED
     replicas: defaultdict[tuple[str, str], list[Instance]] = defaultdict(list)
-    for instance in counted:
-        if instance.state is InstanceState.QUEUED:
-            replicas[instance.replica].append(instance)
-        elif not instance.is_head and spec.manages(instance.node_type):
-            used[instance.node_type] += 1
+    for instance in [each for each in counted if each.state is queued]:
+        replicas[instance.replica].append(instance)
+    if not replicas:
+        return []
+    hosts_of = Counter([i.node_type for i in counted if i.state is not queued and not i.is_head])
+    used = Counter({name: hosts for name, hosts in hosts_of.items() if spec.manages(name)})
     fitting = []
     for (name, _), hosts in replicas.items():
         most = spec.node_types[name].max_workers if name in spec.node_types else 0

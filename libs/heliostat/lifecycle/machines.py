@@ -25,7 +25,20 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
         waiting.reverse()
     for machine in observation.instances:
         known = draft.instances.get(machine.id) or _new(draft, machine, launches[machine.node_type])
-        _follow(draft, known, machine, refusals.get(machine.node_type))
+        if not _is_unchanged(known, machine):
+            _follow(draft, known, machine, refusals.get(machine.node_type))
+
+
+def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:
+    """A short cut for nearly every instance of a large cluster."""
+    return (
+        instance.state is InstanceState.RUNNING
+        and machine.phase is Phase.UP
+        and not (instance.hindrance or machine.hindrance or instance.waiting_for_host)
+        and machine.ip in ("", instance.ip)
+        and machine.replica_id == instance.replica_id
+        and machine.detail == instance.provider_detail
+    )
 
 
 def _gone(draft: Draft, instance: Instance, observation: Observation) -> None:

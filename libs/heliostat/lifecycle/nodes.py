@@ -47,6 +47,14 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
     backoff = draft.backoffs.get(instance.node_type)
     if backoff and _has_proved_itself(instance, backoff, draft.now_s):
         del draft.backoffs[instance.node_type]
+    is_known = same_node and instance.is_head >= node.is_head and not instance.resources
+    # Nearly every instance of a large cluster, in nearly every pass.
+    if (
+        is_known
+        and instance.state is InstanceState.RUNNING
+        and node.status is not NodeStatus.DRAINING
+    ):
+        return
     if instance.resources and node.total:
         note_size(draft, instance, node)
     facts: dict[str, object] = {

@@ -22,7 +22,8 @@ def change_needed(
     present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
     revocable = {each.id for each in observation.instances if each.revocable}
     uncounted = {each.id for each in observation.instances if not each.in_target}
-    in_use = _replicas_in_use(fleet, snapshot)
+    deletes = any(each.state is InstanceState.DELETING for each in fleet.instances.values())
+    in_use = _replicas_in_use(fleet, snapshot) if deletes else None
     if in_use is not None and snapshot is not None and not remove_unseen:
         dead = {k for k, n in snapshot.nodes_by_instance().items() if n.status is NodeStatus.DEAD}
         up = {each.id for each in observation.instances if each.phase is Phase.UP}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
+from functools import lru_cache
 
 from heliostat.model.fleet import REMOVAL_WINDOW_S, Fleet, InstanceState
 from heliostat.model.plan import Verdict
@@ -147,11 +148,9 @@ class Removals:
         if member.node is not None and member.node.idle_since_s is None:
             if excess := over[member.node_type]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{excess}, but it holds work")
-            if _holds_only_objects(member.node):
-                return _OBJECTS
             if member.node.activity:
-                return Reason(Code.BUSY, f"it holds work: {' '.join(member.node.activity)}")
-            return _BUSY
+                return _why_active(member.node.activity)
+            return _OBJECTS if _uses_only_its_store(member.node) else _BUSY
         if reason := needed.get(member.id) or self._stays.get(member.id):
             return reason
         if member.node is None or member.instance.is_held(self._now_s):
@@ -229,9 +228,14 @@ def _order_of_leaving(hosts: Replica) -> tuple[float, ...]:
     return 0, *(-each for each in furthest)
 
 
-def _holds_only_objects(node: Node) -> bool:
-    if node.activity:
-        return all(_STORE in each for each in node.activity)
+@lru_cache(maxsize=256)
+def _why_active(activity: tuple[str, ...]) -> Reason:
+    if all(_STORE in each for each in activity):
+        return _OBJECTS
+    return Reason(Code.BUSY, f"it holds work: {' '.join(activity)}")
+
+
+def _uses_only_its_store(node: Node) -> bool:
     if node.available.get(_STORE, 0) >= node.total.get(_STORE, 0):
         return False
     return all(node.available.get(n, 0) >= units for n, units in node.total.items() if n != _STORE)
