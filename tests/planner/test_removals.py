@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
+from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec, Spare
 from tests.planner.planning import kept, launched, plan_for, removed, unmet
 from tests.support.values import NOW, instance, node, node_type, spec_of, tasks
 
@@ -78,3 +78,10 @@ def test_without_a_config_nothing_changes_and_nothing_is_called_infeasible():
     observer = ClusterSpec("", READ_ONLY_PROVIDER)
     plan = plan_for(observer, node("n", GPU, idle_s=9999), tasks(1, {"GPU": 9}))
     assert (plan.launches, plan.removals, unmet(plan)) == ((), (), [(1, "READ_ONLY", False)])
+
+
+def test_spare_capacity_rests_on_the_node_that_a_minimum_keeps_anyway():
+    cheap, dear = replace(GPU, name="cheap", price_per_hour=1), replace(GPU, min_workers=1)
+    spec = spec_of(cheap, dear, spare=(Spare(tasks(1, {"GPU": 1})),))
+    plan = plan_for(spec, node("c", cheap, idle_s=100), node("d", dear, idle_s=100))
+    assert (removed(plan), launched(plan)) == ({"c": "IDLE_TIMEOUT"}, {})
