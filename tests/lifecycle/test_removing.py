@@ -173,3 +173,11 @@ def test_unsafe_removals_are_refused_whoever_asks():
     with pytest.raises(RefusedError, match="no fresh snapshot"):
         world.admit(remove=["idle1"])
     assert world.fleet is before
+
+
+def test_multi_host_type_that_left_the_config_is_still_counted_in_replicas():
+    states = {"r1": "RUNNING", "r2": "STOPPED"}
+    hosts = [instance(r + h, SLICE, states[r], replica_id=r) for r in states for h in "ab"]
+    world = World(*hosts, spec=spec_of(GPU))
+    world.nodes = [node("r1a", SLICE), node("r1b", SLICE)]
+    assert world.reconcile() == {"slice": (1, ["r2a", "r2b"])}

@@ -93,3 +93,13 @@ def test_faulty_kuberay_group_is_left_alone_and_uses_up_no_limit():
         world.admit(remove=["idle"])
     world.admit({"gpu": 1})
     assert world.reconcile() == {"gpu": (1, [])}
+
+
+def test_cancellation_of_a_replica_is_dropped_whole_once_one_host_has_started():
+    hosts = [
+        instance(each, SLICE, "STARTING", replica_id="r", waiting_for_host=True) for each in "ab"
+    ]
+    world = World(*hosts)
+    world.admit(remove="ab")
+    world.machine("b", "slice", Phase.PENDING, replica_id="r")
+    assert (world.reconcile(), world.states()) == ({}, {"STARTING": 2})

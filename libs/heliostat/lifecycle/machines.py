@@ -27,6 +27,19 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
         known = draft.instances.get(machine.id) or _new(draft, machine, launches[machine.node_type])
         if not _is_unchanged(known, machine):
             _follow(draft, known, machine, refusals.get(machine.node_type))
+    _keep_replicas_whole(draft, observation)
+
+
+def _keep_replicas_whole(draft: Draft, observation: Observation) -> None:
+    """Deleting a cancelled host would take along one that stays, and the target would buy both."""
+    waiting = (m for m in observation.instances if m.replica_id and m.phase is Phase.PENDING)
+    hosts = (draft.instances[machine.id] for machine in waiting)
+    if cancelled := [each for each in hosts if each.state is InstanceState.DELETING]:
+        staying = {each.replica for each in draft.instances.values() if each.state in STAYING}
+        reason = Reason(Code.ALLOCATED, "it is not cancelled, since a host of its replica stays")
+        for instance in cancelled:
+            if instance.replica in staying:
+                draft.move(instance, InstanceState.STARTING, reason)
 
 
 def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:

@@ -55,6 +55,10 @@ def change_needed(
     groups = {}
     for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):
         target = -(-hosts[name] // spec.hosts_per_replica(name))
+        if name not in spec.node_types:
+            # The config no longer says how many hosts make a replica.
+            made = (i for i in remaining if i.node_type == name and not i.is_head)
+            target = min(target, len({instance.replica for instance in made}))
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
         if remove[name] or keep[name] or retarget or name in observation.untidy:
