@@ -58,6 +58,11 @@ def check_claim(request: state_pb.ClaimClusterRequest) -> None:
         raise InvalidInputError("predecessor_ids can have at most 16 entries")
 
 
+def check_tags(request: state_pb.WriteUsageTagsRequest) -> None:
+    if request.ByteSize() > 2 * 2**20:
+        raise InvalidInputError("tags can have at most 2 MiB in all")
+
+
 def unknown_node(node_id: bytes) -> NotFoundError:
     return NotFoundError(f"node {node_id.hex()} is not in the cluster")
 

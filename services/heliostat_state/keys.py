@@ -22,3 +22,7 @@ NOT_FOUND = 17
 
 def term_key(term: int) -> Key:
     return Key(b"writer-%d" % term, b"heliostat")
+
+
+def usage_tag_key(name: str) -> Key:
+    return Key(b"extra_usage_tag_" + name.lower().encode(), b"usage_stats")

@@ -63,6 +63,13 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     ) -> state_pb.GetRayLaunchesResponse:
         return await self._source.ray_launches()
 
+    async def WriteUsageTags(
+        self, request: state_pb.WriteUsageTagsRequest, context: object
+    ) -> state_pb.WriteUsageTagsResponse:
+        guards.check_tags(request)
+        stored = await self._source.write_usage_tags(request.tags)
+        return state_pb.WriteUsageTagsResponse(stored=stored)
+
     def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
         """In place, because handing a message to a constructor would copy the state again."""
         reading = self._source.reading()

@@ -65,6 +65,17 @@ class GcsClient(Peer):
             # The channel closes a moment before the server stops taking calls.
             raise errors.UnavailableError("the state service is shutting down") from None
 
+    async def ray_version(self) -> str:
+        # It is in no stub, since our own server would then have to answer it too.
+        method = self.channel.unary_unary(
+            "/ray.rpc.NodeInfoGcsService/CheckAlive",
+            gcs_pb2.CheckAliveRequest.SerializeToString,
+            gcs_pb2.CheckAliveReply.FromString,
+        )
+        reply: gcs_pb2.CheckAliveReply = await self.send(method, gcs_pb2.CheckAliveRequest())
+        self._check(reply.status)
+        return reply.ray_version
+
     async def get(self, key: keys.Key) -> bytes | None:
         request = gcs_pb2.InternalKVGetRequest(key=key.name, namespace=key.namespace)
         reply = await self.send(self._store.InternalKVGet, request)

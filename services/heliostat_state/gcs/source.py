@@ -17,6 +17,7 @@ from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.ray_watch import RayWatch, Traces
+from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import Reading, match_version
 
 log = structlog.get_logger()
@@ -132,6 +133,9 @@ class GcsSource:
     async def advertise_metrics(self, address: str) -> None:
         self._metrics_address = address
         await self._client.put(keys.METRICS_ADDRESS, address.encode())
+
+    async def write_usage_tags(self, tags: Mapping[str, str]) -> list[str]:
+        return await write_tags(self._client, tags)
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:

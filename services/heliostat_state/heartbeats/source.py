@@ -132,6 +132,9 @@ class HeartbeatSource:
     async def advertise_metrics(self, address: str) -> None:
         """Without a GCS there is no service discovery to tell."""
 
+    async def write_usage_tags(self, tags: Mapping[str, str]) -> list[str]:
+        raise RefusedError("there is no GCS to write usage tags to; give --gcs-address")
+
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         return await self._arbiter.claim(request)
 

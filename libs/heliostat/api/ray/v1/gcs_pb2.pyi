@@ -3,8 +3,10 @@
 isort:skip_file
 Wire-compatible copies of the messages with which we reach Ray's cluster id and key-value store."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -83,6 +85,62 @@ class GetClusterIdReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetClusterIdReply: _TypeAlias = GetClusterIdReply  # noqa: Y015
+
+@_typing.final
+class CheckAliveRequest(_message.Message):
+    """Asks whether the GCS is up. We send it empty, since its field differs between versions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        node_ids: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_ids", b"node_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckAliveRequest: _TypeAlias = CheckAliveRequest  # noqa: Y015
+
+@_typing.final
+class CheckAliveReply(_message.Message):
+    """The GCS's version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    RAY_VERSION_FIELD_NUMBER: _builtins.int
+    RAYLET_ALIVE_FIELD_NUMBER: _builtins.int
+    IS_LEADER_FIELD_NUMBER: _builtins.int
+    ray_version: _builtins.str
+    is_leader: _builtins.bool
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def raylet_alive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        ray_version: _builtins.str = ...,
+        raylet_alive: _abc.Iterable[_builtins.bool] | None = ...,
+        is_leader: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_is_leader", b"_is_leader", "is_leader", b"is_leader", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_leader", b"_is_leader", "is_leader", b"is_leader", "ray_version", b"ray_version", "raylet_alive", b"raylet_alive", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__is_leader: _TypeAlias = _typing.Literal["is_leader"]  # noqa: Y015
+    _WhichOneofArgType__is_leader: _TypeAlias = _typing.Literal["_is_leader", b"_is_leader"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__is_leader) -> _WhichOneofReturnType__is_leader | None: ...
+
+Global___CheckAliveReply: _TypeAlias = CheckAliveReply  # noqa: Y015
 
 @_typing.final
 class InternalKVGetRequest(_message.Message):

@@ -71,6 +71,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.FromString,
                 _registered_method=True)
+        self.WriteUsageTags = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/WriteUsageTags',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -129,6 +134,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WriteUsageTags(self, request, context):
+        """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
+        rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -166,6 +179,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.GetRayLaunches,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.SerializeToString,
+            ),
+            'WriteUsageTags': grpc.unary_unary_rpc_method_handler(
+                    servicer.WriteUsageTags,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -359,6 +377,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/GetRayLaunches',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetRayLaunchesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteUsageTags(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/WriteUsageTags',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.FromString,
             options,
             channel_credentials,
             insecure,

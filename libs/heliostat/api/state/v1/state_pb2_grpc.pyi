@@ -53,6 +53,10 @@ class StateServiceStub:
     """Takes, renews or gives up the right to be the cluster's one writer."""
     GetRayLaunches: _grpc.UnaryUnaryMultiCallable[_state_pb2.GetRayLaunchesRequest, _state_pb2.GetRayLaunchesResponse]
     """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
+    WriteUsageTags: _grpc.UnaryUnaryMultiCallable[_state_pb2.WriteUsageTagsRequest, _state_pb2.WriteUsageTagsResponse]
+    """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
+    rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -79,6 +83,10 @@ class StateServiceAsyncStub(StateServiceStub):
     """Takes, renews or gives up the right to be the cluster's one writer."""
     GetRayLaunches: _aio.UnaryUnaryMultiCallable[_state_pb2.GetRayLaunchesRequest, _state_pb2.GetRayLaunchesResponse]  # type: ignore[assignment]
     """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
+    WriteUsageTags: _aio.UnaryUnaryMultiCallable[_state_pb2.WriteUsageTagsRequest, _state_pb2.WriteUsageTagsResponse]  # type: ignore[assignment]
+    """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
+    rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+    """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     """The only link to Ray's GCS. Without a GCS, heartbeats feed it. The same server also serves
@@ -144,5 +152,15 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_state_pb2.GetRayLaunchesResponse, _abc.Awaitable[_state_pb2.GetRayLaunchesResponse]]:
         """Returns the hosts that Ray's own autoscaler last said were on their way. It writes nothing."""
+
+    @_abc_1.abstractmethod
+    def WriteUsageTags(
+        self,
+        request: _state_pb2.WriteUsageTagsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.WriteUsageTagsResponse, _abc.Awaitable[_state_pb2.WriteUsageTagsResponse]]:
+        """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
+        rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+        """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
