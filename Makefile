@@ -8,13 +8,16 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
+.PHONY: demo test faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+faults: .venv/.dev
+	$(BIN)/python -m tests.faults $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,58 @@
+"""What must really happen in a set of seeds for its passing to mean anything."""
+
+from tests.faults.chance import RATES
+from tests.faults.mishaps import MISHAPS
+
+CRASHES = [
+    f"{service} killed during {occasion}"
+    for service in ("state", "instances", "autoscaler")
+    for occasion in ("a provider write", "a plan", "a drain", "no write")
+]
+PATHS = [
+    "a launch reaches a maximum",
+    "a purchase is needed",
+    "a repeated plan is answered",
+    "ApplyPlan fails: StaleError",
+    "provider write is stale",
+    "drain accepted",
+    "drain refused",
+    "infeasible work waits to the end",
+    "the other Heliostat takes over",
+    "a gang is bought",
+    "a multi-host replica is bought",
+    "instance QUEUED: DEMAND",
+    "instance QUEUED: MINIMUM",
+    "instance QUEUED: SPARE",
+    "instance STARTING: ADOPTED",
+    "instance RUNNING: DRAIN_FAILED",
+    "instance MISSING: NODE_MISSING",
+    "instance DRAIN_REQUESTED: IDLE_TIMEOUT",
+    "instance DRAIN_REQUESTED: OVER_MAXIMUM",
+    "instance DRAINING: DRAINED_BY_OTHERS",
+    "instance STOPPED: NODE_DEAD",
+    "instance DELETING: NOT_NEEDED",
+    "instance DELETING: STALLED",
+    "instance GONE: LAUNCH_FAILED",
+    "instance GONE: DELETED_BY_OTHERS",
+]
+RARE_PATHS = [
+    "deletion taken back",
+    "ApplyPlan fails: RefusedError",
+    "instance QUEUED: REPLACEMENT",
+    "instance REQUESTED: ADOPTED",
+    "instance LOST: NODE_MISSING",
+    "instance DRAIN_REQUESTED: NOT_READY",
+    "instance DRAIN_REQUESTED: EVICTED",
+    "instance DRAIN_REQUESTED: GANG_DEADLINE",
+    "instance GONE: LAUNCH_DROPPED",
+    "instance GONE: WITHDRAWN",
+]
+# Fewer seeds than these may miss something by chance.
+ENOUGH_SEEDS = 300
+ENOUGH_FOR_RARE_PATHS = 3000
+
+
+def never_happened(counts, seeds):
+    expected = [*RATES, *MISHAPS, *PATHS] if seeds >= ENOUGH_SEEDS else []
+    expected += [*CRASHES, *RARE_PATHS] if seeds >= ENOUGH_FOR_RARE_PATHS else []
+    return [name for name in expected if not counts[name]]

@@ -1,0 +1,110 @@
+"""Invariants for the end, once faults have stopped: all is done, nothing is left, nothing stirs."""
+
+import asyncio
+from collections import Counter
+
+from heliostat.client.fleets import FleetFeed
+from heliostat.errors import HeliostatError
+from heliostat.model.fleet import InstanceState
+from heliostat.model.provider import Phase
+from tests.faults.clusters import HOSTS, POOLS, RESOURCE, worker_types
+
+# Twice the longest back-off.
+SETTLES_WITHIN_S = 600
+# Longer than any of the services' intervals, and than the idle timeout.
+QUIET_S = 11
+MAX_QUIET_CALLS_A_SECOND = 12
+
+
+class Ending:
+    def __init__(self, world):
+        self._world = world
+        self._calls = Counter()
+        world.network.on_sent.append(lambda call: self._calls.update([call.method]))
+        world.on_write_sent.append(lambda write: self._calls.update(["provider write"]))
+
+    async def check(self):
+        world = self._world
+        deadline_s = world.now_s + SETTLES_WITHIN_S
+        while problem := self._unfinished() or self._leak() or await self._bad_records():
+            if world.now_s > deadline_s:
+                world.trace.violate(*problem)
+                return
+            await asyncio.sleep(1)
+        world.trace.say("all is settled")
+        await asyncio.sleep(1)
+        self._calls.clear()
+        await asyncio.sleep(QUIET_S)
+        writes = {
+            k: n for k in ("provider write", "ApplyPlan", "DrainNode") if (n := self._calls[k])
+        }
+        most = MAX_QUIET_CALLS_A_SECOND * QUIET_S * len(world.deployments)
+        if writes or self._calls.total() > most:
+            world.trace.violate("quiet", f"with nothing to do: {writes or dict(self._calls)}")
+        elif problem := self._leak() or await self._bad_records():
+            world.trace.violate(*problem)
+
+    def _unfinished(self):
+        world = self._world
+        if world.now_s < world.chance.last_arrival_s:
+            return "quiet", "a call is still under way"
+        for job in world.simulation.ray.jobs:
+            [(resource, _)] = job.work.bundles[0].shape
+            if job.end_s is not None:
+                continue
+            if job.is_running or len(job.work.bundles) <= self._room(resource):
+                return "demand", f"job {job.number} is feasible and has not finished"
+            if job.instances:
+                # What is left of a group that the config no longer allows keeps its nodes busy.
+                world.simulation.ray.end(job)
+            world.trace.counts["infeasible work waits to the end"] = 1
+        return None
+
+    def _room(self, resource):
+        """The most hosts with this resource that the config allows, beside the others' minimums."""
+        spec = self._world.simulation.spec
+        ours = [k for k in worker_types(spec).values() if RESOURCE[k.name] == resource]
+        taken = sum(k.min_workers for k in worker_types(spec).values() if k not in ours)
+        size = max((each.hosts_per_replica for each in ours), default=1)
+        return min(sum(each.max_workers for each in ours), spec.max_workers - taken) // size * size
+
+    def _leak(self):
+        world = self._world
+        spec, model, nodes = world.simulation.spec, world.cloud.model, world.simulation.ray.nodes
+        for machine in model.machines.values():
+            node = nodes.get(machine.id)
+            if machine.phase is not Phase.UP or not (node and node.takes_work):
+                return "leak", f"{machine.id} is {machine.phase.name}, with no node that takes work"
+            if machine.id in world.cloud.doomed:
+                return "leak", f"the deletion of {machine.id} is neither done nor taken back"
+        have = Counter(each.node_type for each in model.machines.values())
+        least = Counter({name: kind.min_workers for name, kind in worker_types(spec).items()})
+        for name, size in HOSTS.items():
+            if (target := model.targets.get(name, 0) * size) != have[name]:
+                return "leak", f"{name} has a target of {target} and {have[name]} machines"
+            if have[name] < least[name]:
+                return "demand", f"{name} has {have[name]} against a minimum of {least[name]}"
+        for resource in POOLS:
+            names = [name for name in HOSTS if RESOURCE[name] == resource]
+            spare = min(len(spec.policy.spare), self._room(resource)) * (resource == "CPU")
+            wanted = max(sum(least[name] for name in names), spare)
+            # Spare capacity can need a node beside an undersized one, and keep an orphaned one.
+            odd = {name for name in names if name in world.undersized or name not in least}
+            extra = len(spec.policy.spare) if any(have[name] for name in odd) else 0
+            if not wanted <= (hosts := sum(have[name] for name in names)) <= wanted + extra:
+                return "leak", f"{hosts} {resource} hosts are left where {wanted} should be"
+        return None
+
+    async def _bad_records(self):
+        machines = self._world.cloud.model.machines
+        for deployment in self._world.deployments:
+            if not deployment.is_up("instances"):
+                continue
+            try:
+                fleet = (await FleetFeed(deployment.peer("instances")).fetch()).fleet
+            except HeliostatError as error:
+                return "leak", f"the records cannot be read: {error}"
+            states = {name: each.state for name, each in fleet.instances.items()}
+            if states != dict.fromkeys(machines, InstanceState.RUNNING):
+                return "leak", f"the records are {states}, and the machines {list(machines)}"
+        return None

@@ -1,0 +1,124 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from heliostat.lifecycle import nodes, targets
+from heliostat.model.fleet import InstanceState
+from heliostat.planner import census
+from heliostat_instances import drainer, servicer
+from heliostat_instances.authority import Authority
+from heliostat_state.arbiter import Arbiter
+from tests.faults.coverage import ENOUGH_SEEDS, never_happened
+from tests.faults.mishaps import MISHAPS
+from tests.faults.world import run_seed
+
+MOST_SEEDS_TO_FIND_A_BUG = 100
+
+
+def test_invariants_hold_and_every_fault_and_path_is_met():
+    counts = Counter()
+    for seed in range(ENOUGH_SEEDS):
+        trace = run_seed(seed)
+        assert trace.violations == [], f'see it with: make faults ARGS="--replay {seed}"'
+        counts += trace.counts
+        if not (missing := never_happened(counts, ENOUGH_SEEDS)):
+            break
+    assert missing == []
+
+
+def test_replay_in_another_process_gives_the_same_trace():
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.faults", "--replay", "6"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert replay.stdout == "\n".join(run_seed(6, keep_lines=True).lines) + "\n"
+    assert "provider write takes effect" in replay.stdout
+
+
+def refused_drain_is_taken_for_a_dead_node(patch):
+    answered = drainer.drain_answered
+    patch.setattr(
+        drainer, "drain_answered", lambda fleet, name, _, now_s: answered(fleet, name, None, now_s)
+    )
+    with_live_node = nodes._with_live_node
+
+    def trusting(draft, instance, *rest):
+        if instance.state is InstanceState.DRAINING:
+            draft.move(instance, InstanceState.STOPPED, instance.reason)
+            draft.move(draft.instances[instance.id], InstanceState.DELETING, instance.reason)
+        elif instance.state is not InstanceState.DELETING:
+            with_live_node(draft, instance, *rest)
+
+    patch.setattr(nodes, "_with_live_node", trusting)
+    patch.setattr(targets, "_replicas_in_use", lambda fleet, snapshot: set())
+
+
+def launch_does_not_wait_for_the_node_that_it_replaces(patch):
+    def every_launch(counted, spec):
+        return [each for each in counted if each.state is InstanceState.QUEUED]
+
+    patch.setattr(targets, "queued_within_limits", every_launch)
+
+
+def plans_are_applied_whatever_their_version(patch):
+    patch.setattr(servicer.InstancesServicer, "_require_current", lambda self, request: None)
+
+
+def adopted_machines_are_not_counted_on(patch):
+    expected = census._expected
+
+    def only_ours(spec, instances, live):
+        return expected(spec, [each for each in instances if each.decision_id], live)
+
+    patch.setattr(census, "_expected", only_ours)
+
+
+def dead_machines_are_never_released(patch):
+    patch.setattr(nodes, "_release_stopped", lambda *_: None)
+
+
+def backoff_never_ends(patch):
+    patch.setattr("heliostat.lifecycle.step.FIRST_BACKOFF_S", 1e6)
+    patch.setattr("heliostat.lifecycle.step.MAX_BACKOFF_S", 1e6)
+
+
+def pause_is_forgotten(patch):
+    patch.setattr(Authority, "set_pause", lambda self, pause: None)
+
+
+def claim_lapses_at_once(patch):
+    patch.setattr(Arbiter, "_has_lapsed", lambda self, value: True)
+
+
+@pytest.mark.parametrize(
+    ("plant", "mishap", "invariant"),
+    [
+        (refused_drain_is_taken_for_a_dead_node, "a pre-emption", "busy node"),
+        (launch_does_not_wait_for_the_node_that_it_replaces, "the cluster's maximum", "maximum"),
+        (plans_are_applied_whatever_their_version, "a second loop starts", "bought twice"),
+        (adopted_machines_are_not_counted_on, "the journal is deleted", "bought twice"),
+        (dead_machines_are_never_released, "a node crashes", "leak"),
+        (backoff_never_ends, "launches are refused", "demand"),
+        (pause_is_forgotten, "a pause", "pause"),
+        (claim_lapses_at_once, "a second Heliostat starts", "one writer"),
+    ],
+)
+def test_planted_bug_is_caught(monkeypatch, plant, mishap, invariant):
+    """Only seeds that are sure to have the mishap are tried, which saves time."""
+    monkeypatch.setattr("tests.faults.ending.SETTLES_WITHIN_S", 100)
+    first = next(number for number, name in enumerate(MISHAPS) if mishap in name)
+    seeds = range(first, MOST_SEEDS_TO_FIND_A_BUG * len(MISHAPS), len(MISHAPS))
+    with monkeypatch.context() as patch:
+        plant(patch)
+        caught = (seed for seed in seeds if invariant in dict(run_seed(seed).violations))
+        seed = next(caught, None)
+    assert seed is not None
+    assert run_seed(seed).violations == []
