@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from heliostat.config.document import Document, did_you_mean
 from heliostat.llm import accelerators
+from heliostat.llm.deployment import Deployment
 from heliostat.llm.schema import MAX_DEVICES, ActorOptions, LlmConfig
 from heliostat.model.demand import Strategy
 from heliostat.model.resources import ACCELERATOR_PREFIX, Shape, to_fixed, to_shape, total
@@ -53,6 +54,12 @@ def reservation(document: Document, config: LlmConfig) -> Reservation:
         )
     strategy = Strategy[group.strategy] if group else Strategy.PACK
     return Reservation(accelerator, bundles, strategy, tuple(warnings))
+
+
+def slice_bundles(model: Deployment) -> tuple[Shape, ...]:
+    """A stand-in for the TPU slice of a model that has no bundles: its chips, and its actor."""
+    chip = shape_of({"TPU": 1, f"{ACCELERATOR_PREFIX}{model.gpu_type}": _TOKEN_AMOUNT})
+    return (actor_shape(ActorOptions()), *[chip] * model.devices)
 
 
 def actor_shape(actor: ActorOptions) -> Shape:

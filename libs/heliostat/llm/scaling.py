@@ -53,7 +53,13 @@ def overridden(scaling: Scaling, override: Document, gang_size: int | None = Non
         if given.autoscaling_config is None and scaling.replicas.autoscaling:
             return scaling
         replicas = _bounds(override, given, 1, _AUTO_MAXIMUM if _is_auto(override) else 1)
-        return Scaling(_in_gangs(replicas, gang_size, override), _stuck(override, given, replicas))
+        warning = _stuck(override, given, replicas)
+        if given.autoscaling_config is None and scaling.builder_autoscales:
+            warning = (
+                f"{override.place('num_replicas')}: Serve keeps the builder's bounds of 1 unless "
+                "an autoscaling_config is beside this. It is counted as if one were"
+            )
+        return Scaling(_in_gangs(replicas, gang_size, override), warning)
     if not given.num_replicas:
         return scaling
     fixed = _in_gangs(Replicas.fixed(given.num_replicas), gang_size, override)

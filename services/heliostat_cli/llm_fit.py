@@ -1,0 +1,73 @@
+"""Runs `heliostat llm fit`, and writes its JSON form."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from heliostat.errors import InvalidInputError
+from heliostat.llm.fit import Case, check_fit
+from heliostat.llm.lookups import LocalFiles
+from heliostat.llm.upgrade import upgrade_of
+from heliostat.model.spec import ClusterSpec
+from heliostat_cli import reports
+from heliostat_cli.llm_report import load_models, load_site, model_data, number
+from heliostat_cli.llm_view import fit_view
+from heliostat_cli.options import Output
+
+
+def print_fit(
+    file: Path,
+    config: Path | None,
+    policy: Path | None,
+    name: str | None,
+    gates: Sequence[str],
+    output: Output,
+) -> bool:
+    """Whether every case in `gates` fits."""
+    models = load_models(file, LocalFiles(file.parent), name)
+    if not models.deployments:
+        # Nothing would fit anywhere, and a pipeline would take that for a pass.
+        raise InvalidInputError("; ".join([f"{file} has no LLM deployment", *models.warnings]))
+    site = load_site(models, config, policy, name)
+    if site is None:
+        raise InvalidInputError(f"{file} describes no cluster; give one with --config")
+    fit = check_fit(models.applications, site, upgrade_of(models.service))
+    cases = {"minimum": fit.minimum, "maximum": fit.maximum, "upgrade": fit.upgrade}
+    fits = all(cases[each].fits for each in gates)
+    data = {
+        "fits": fits,
+        "gates": [each for each in cases if each in gates],
+        "cases": {each: _case_data(case, fit.site.spec) for each, case in cases.items()},
+        "models": [model_data(site.with_inferred_type(each)) for each in models.deployments],
+        "assumptions": fit.assumptions,
+        "warnings": [*models.warnings, *fit.warnings, *site.warnings],
+    }
+    if output is Output.JSON:
+        reports.print_json(data)
+    else:
+        reports.console().print(fit_view(data))
+    return fits
+
+
+def _case_data(case: Case, spec: ClusterSpec) -> dict[str, Any]:
+    layout = case.finding.layout
+    return {
+        "fits": case.fits,
+        "gpus": number(case.gpus),
+        "nodes": layout.workers,
+        "price_per_hour": layout.price_per_hour(spec) if case.finding.whole else None,
+        "prices_estimated": any(
+            spec.node_types[each.node_type].price_per_hour is None for each in layout.hosts
+        ),
+        "placements": [
+            {
+                "node_type": each.node_type,
+                "count": each.copies,
+                "head": each.is_head,
+                "bundles": dict(each.holds),
+            }
+            for each in layout.hosts
+        ],
+        "blockers": list(map(asdict, case.finding.blockers)),
+    }
