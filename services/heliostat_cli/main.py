@@ -19,6 +19,7 @@ from heliostat_cli import (
     plan_command,
     server_commands,
 )
+from heliostat_cli.llm_command import llm
 from heliostat_cli.simulate_command import simulate
 from heliostat_cli.text import plain
 
@@ -66,6 +67,7 @@ app.command()(pause_commands.resume)
 app.command()(check_command.check)
 app.command()(plan_command.plan)
 app.command()(simulate)
+app.add_typer(llm, name="llm")
 
 
 def main() -> None:
