@@ -7,7 +7,8 @@ from heliostat.client.fleets import FleetFeed
 from heliostat.errors import HeliostatError
 from heliostat.model.fleet import InstanceState
 from heliostat.model.provider import Phase
-from tests.faults.clusters import HOSTS, POOLS, RESOURCE, worker_types
+from heliostat.model.resources import UNIT
+from tests.faults.clusters import HOSTS, POOLS, RESOURCE, UNITS, worker_types
 
 # Twice the longest back-off.
 SETTLES_WITHIN_S = 600
@@ -88,12 +89,23 @@ class Ending:
             names = [name for name in HOSTS if RESOURCE[name] == resource]
             spare = min(len(spec.policy.spare), self._room(resource)) * (resource == "CPU")
             wanted = max(sum(least[name] for name in names), spare)
-            # Spare capacity can need a node beside an undersized one, and keep an orphaned one.
-            odd = {name for name in names if name in world.undersized or name not in least}
-            extra = len(spec.policy.spare) if any(have[name] for name in odd) else 0
-            if not wanted <= (hosts := sum(have[name] for name in names)) <= wanted + extra:
+            hosts = sum(have[name] for name in names)
+            if hosts != wanted and not (hosts == wanted + 1 and self._may_keep_another(resource)):
                 return "leak", f"{hosts} {resource} hosts are left where {wanted} should be"
         return None
+
+    def _may_keep_another(self, resource):
+        """Spare capacity can keep a node of a removed type, or one beside an undersized node."""
+        world = self._world
+        spec, nodes = world.simulation.spec, world.simulation.ray.nodes.values()
+        nodes = [each for each in nodes if RESOURCE.get(each.node_type) == resource == "CPU"]
+        is_odd = any(
+            each.node_type not in spec.node_types or each.total[resource] < UNITS * UNIT
+            for each in nodes
+        )
+        # Until then it may only be waiting for its timeout, or for the budget of removals.
+        stays = all(world.now_s > (each.idle_since_s or world.now_s) + 80 for each in nodes)
+        return bool(spec.policy.spare) and is_odd and stays
 
     async def _bad_records(self):
         machines = self._world.cloud.model.machines

@@ -26,7 +26,9 @@ class Shortage:
         self._failed_s = defaultdict(lambda: -math.inf)
         self._owed_since_s = {}
         self._resource = {}
+        self._bought = set()
         world.on_change.append(self._sample)
+        world.cloud.after_write.append(self._note_bought)
 
     def give_up(self, machine_id):
         """A plan has asked to remove it."""
@@ -61,6 +63,18 @@ class Shortage:
             if moment.time_s <= since_s:
                 break
         return True
+
+    def _note_bought(self, write, before):
+        self._bought |= self._world.cloud.model.machines.keys() - {m.id for m in before.instances}
+
+    def _replaces_a_failure(self, machine):
+        """The provider made it by itself, after one of its type ended that was not asked to."""
+        world = self._world
+        return machine.id not in self._bought and any(
+            each.detail.startswith("exit") or (each.replica_id or each.id) in world.struck
+            for each in world.cloud.model.history
+            if each.node_type == machine.node_type
+        )
 
     def _sample(self):
         world = self._world
@@ -106,7 +120,7 @@ class Shortage:
         if (node := world.simulation.ray.nodes.get(machine.id)) is not None:
             is_sound = node.takes_work and machine.hindrance is Hindrance.NONE
             return math.inf if is_sound else -math.inf
-        if machine.hindrance is Hindrance.CRASH_LOOP:
+        if machine.hindrance is Hindrance.CRASH_LOOP or self._replaces_a_failure(machine):
             return -math.inf
         timer = "start_timeout_s" if machine.hindrance is Hindrance.NONE else "capacity_deadline_s"
         return machine.create_s + TIMERS[timer]
