@@ -27,6 +27,8 @@ async def assemble(
         if len(settings.services) > 1:
             peers |= dict.fromkeys(settings.services, host.own_peer())
         services = [_build(name, settings, peers, files) for name in settings.services]
+        if "telemetry" in settings.services:
+            services.append(_model_registry(settings, peers["state"], files))
         if settings.record is not None:
             from heliostat_cli.recorder import open_recorder
 
@@ -73,3 +75,16 @@ def _build(
         metrics_address=settings.metrics_address(),
         lease=settings.lease,
     )
+
+
+def _model_registry(settings: Settings, state: Peer, files: contextlib.ExitStack) -> Service:
+    from heliostat_telemetry.models.service import open_registry
+
+    live = None
+    if settings.dashboard_address is not None:
+        from heliostat_state.gcs.credentials import find_token
+        from heliostat_telemetry.models.live import LiveSource
+
+        live = LiveSource(settings.dashboard_url(), lambda: find_token().token)
+    folder, write_tags = settings.state_folder(), settings.write_usage_tags
+    return files.enter_context(open_registry(folder, state, live, write_tags=write_tags))

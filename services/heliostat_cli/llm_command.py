@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from heliostat_cli import llm_registry_commands
 from heliostat_cli.check_command import ClusterName
 from heliostat_cli.numerics import load_numpy
 from heliostat_cli.options import Output, OutputOption, PolicyFile
@@ -95,3 +96,8 @@ def fit(
     gates = [each.value for each in gate or (Gate.MINIMUM, Gate.MAXIMUM)]
     if not print_fit(file, config, policy, name, gates, output):
         raise typer.Exit(1)
+
+
+llm.command("list")(llm_registry_commands.list_models)
+llm.command()(llm_registry_commands.record)
+llm.command()(llm_registry_commands.remove)

@@ -5,6 +5,7 @@ import typer
 from heliostat.model.standing import Mode
 from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile, gathered
 from heliostat_cli.server_options import (
+    DashboardAddress,
     GcsAddress,
     HeartbeatTimeout,
     HistoryDays,
@@ -21,6 +22,7 @@ from heliostat_cli.server_options import (
     Record,
     RecordMib,
     StateDir,
+    WriteUsageTags,
 )
 from heliostat_cli.settings import Settings, object_name
 
@@ -47,6 +49,8 @@ def run(
     history_days: HistoryDays = Settings.history_days,
     record: Record = None,
     record_mib: RecordMib = Settings.record_mib,
+    dashboard_address: DashboardAddress = None,
+    write_usage_tags: WriteUsageTags = False,
 ) -> None:
     """Scale a cluster, with all four services in one process. Takes the flags of Ray's monitor.py.
 
@@ -69,6 +73,8 @@ def run(
         history_days=history_days,
         record=record,
         record_mib=record_mib,
+        dashboard_address=dashboard_address,
+        write_usage_tags=write_usage_tags,
     )
     _start(process, settings)
 
@@ -158,14 +164,20 @@ def serve_telemetry(
     state_dir: StateDir = None,
     history_events: HistoryEvents = Settings.history_events,
     history_days: HistoryDays = Settings.history_days,
+    state_address: PeerAddress = STATE_ADDRESS,
+    dashboard_address: DashboardAddress = None,
+    write_usage_tags: WriteUsageTags = False,
 ) -> None:
     """The history of decisions."""
     settings = Settings(
         listen,
         ("telemetry",),
+        {"state": state_address},
         state_dir=state_dir,
         history_events=history_events,
         history_days=history_days,
+        dashboard_address=dashboard_address,
+        write_usage_tags=write_usage_tags,
     )
     _start(process, settings)
 

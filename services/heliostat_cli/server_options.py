@@ -82,6 +82,17 @@ Record = Annotated[
 RecordMib = Annotated[
     int, typer.Option(metavar="MIB", min=1, max=10**6, help="Recording stops at this size.")
 ]
+DashboardAddress = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Ray's dashboard, to keep the LLM registry up to date from."),
+]
+WriteUsageTags = Annotated[
+    bool,
+    typer.Option(
+        "--write-usage-tags",
+        help="Put the LLM usage tags in the GCS. Ray uploads them if its usage stats are on.",
+    ),
+]
 MonitorIp = Annotated[
     str | None,
     typer.Option(

@@ -45,6 +45,8 @@ class Settings:
     history_days: float = 30.0
     record: Path | None = None
     record_mib: int = 256
+    dashboard_address: str | None = None
+    write_usage_tags: bool = False
 
     def __post_init__(self) -> None:
         address_of(self.listen, "--listen")
@@ -53,6 +55,8 @@ class Settings:
         for name, address in self.peers.items():
             address_of(address, f"--{name}-address")
         self.metrics_address()
+        if self.dashboard_address is not None:
+            self.dashboard_url()
         if self.config and self.raycluster:
             raise InvalidInputError("give --config or --raycluster, not both")
         has_config = self.config or self.raycluster
@@ -75,6 +79,18 @@ class Settings:
         port = os.environ.get("AUTOSCALER_METRIC_PORT", RAY_METRICS_PORT)
         text = f"[{host}]:{port}" if host.count(":") > 1 else f"{host}:{port}"
         return address_of(text, "--monitor-ip with AUTOSCALER_METRIC_PORT")
+
+    def dashboard_url(self) -> str:
+        """The error does not quote the address, which may hold a password."""
+        host, path = r"[a-zA-Z0-9][\w.-]*|\[[0-9a-fA-F:.]+\]", r"(?:/[\w.~%:-]*)*"
+        pattern = rf"(https?://)?(?:{host})(?::([0-9]{{1,5}}))?{path}"
+        found = re.fullmatch(pattern, self.dashboard_address or "", re.ASCII)
+        if not found or not (found[1] or found[2]) or int(found[2] or 0) > 65535:
+            raise InvalidInputError(
+                "--dashboard-address must be an http or https URL with no user, password or "
+                "query, such as http://127.0.0.1:8265"
+            )
+        return found[0] if found[1] else f"http://{found[0]}"
 
     def state_folder(self) -> Path:
         """By default each GCS has its own, whose lock then stops a second Heliostat for it."""
