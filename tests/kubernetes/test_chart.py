@@ -48,6 +48,7 @@ VALUE_SETS = {
         "rayCluster": {"name": "123", "namespace": "default"},
         "image": {"repository": "heliostat", "tag": "1", "pullSecrets": ["pull"]},
         "gcs": {"address": "[::1]:6380", "kubernetesAuth": True, "tlsSecret": "tls"},
+        "llm": {"dashboardAddress": "http://head:8265", "writeUsageTags": True},
         "networkPolicy": {"clients": [{"podSelector": {}}], "scrapers": [{"podSelector": {}}]},
         "instances": {"persistence": {"storageClass": "fast"}, "nodeSelector": {"disk": "ssd"}},
         "telemetry": {"args": ["--history-days", "7"], "env": [{"name": "A", "value": "1"}]},
@@ -156,9 +157,17 @@ def test_network_policies_admit_only_the_services_that_call():
     assert admitted == {
         "autoscaler": [],
         "instances": ["autoscaler"],
-        "state": ["autoscaler", "instances"],
+        "state": ["autoscaler", "instances", "telemetry"],
         "telemetry": ["autoscaler", "instances"],
     }
+
+
+@pytest.mark.parametrize("address", ["", "http://head:8265"])
+def test_telemetry_has_rays_token_only_to_follow_the_dashboard(address):
+    values = LEAST | {"gcs": {"tokenSecret": "rays"}, "llm": {"dashboardAddress": address}}
+    pod = json.dumps(of_kind("Deployment", render(values))["heliostat-telemetry"])
+    signs = ('"rays"', "RAY_AUTH_TOKEN_PATH", f"--dashboard-address={address}")
+    assert [each in pod for each in signs] == [bool(address)] * 3
 
 
 @pytest.mark.parametrize("name", ["sidecar-raycluster.yaml", "chart-raycluster.yaml"])

@@ -36,6 +36,13 @@ mode: active
 # A policy, in place of the RayCluster's `heliostat/policy` annotation. Changes need no restart.
 policy: {}
 
+llm:
+  # Ray's dashboard, such as http://NAME-head-svc.NAMESPACE:8265, for the model registry to follow.
+  # The telemetry service is then given Ray's token too.
+  dashboardAddress: ""
+  # Put the LLM usage tags in the GCS. Ray uploads them if its usage stats are on.
+  writeUsageTags: false
+
 metrics:
   enabled: true
   port: 44217

@@ -16,7 +16,13 @@
 
 {{/* Whom each service calls. Both the flags and the NetworkPolicies come from this. */}}
 {{- define "heliostat.peers" -}}
-{autoscaler: [state, instances, telemetry], instances: [state, telemetry], state: [], telemetry: []}
+{autoscaler: [state, instances, telemetry], instances: [state, telemetry], state: [], telemetry: [state]}
+{{- end -}}
+
+{{/* Whether a service needs Ray's token. It takes the root context and the service's name. */}}
+{{- define "heliostat.callsRay" -}}
+{{- $follows := and (eq (last .) "telemetry") (first .).Values.llm.dashboardAddress -}}
+{{- if or (eq (last .) "state") $follows }}true{{ end -}}
 {{- end -}}
 
 {{- define "heliostat.clusterName" -}}

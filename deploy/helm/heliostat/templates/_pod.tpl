@@ -30,6 +30,14 @@
 - --policy=/etc/heliostat/policy/policy.yaml
 {{- end }}
 {{- end }}
+{{- if eq $service "telemetry" }}
+{{- with $values.llm.dashboardAddress }}
+- {{ printf "--dashboard-address=%s" . | quote }}
+{{- end }}
+{{- if $values.llm.writeUsageTags }}
+- --write-usage-tags
+{{- end }}
+{{- end }}
 {{- range (get $values $service).args }}
 - {{ quote . }}
 {{- end }}
@@ -45,13 +53,13 @@
 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
 - {name: AUTOSCALER_METRIC_PORT, value: "{{ $values.metrics.port }}"}
 {{- end }}
-{{- if eq $service "state" }}
+{{- if include "heliostat.callsRay" . }}
 {{- if and $values.gcs.tokenSecret $values.gcs.kubernetesAuth }}
 {{- fail "set either gcs.tokenSecret or gcs.kubernetesAuth, not both" }}
 {{- else if or $values.gcs.tokenSecret $values.gcs.kubernetesAuth }}
 - {name: RAY_AUTH_TOKEN_PATH, value: /etc/heliostat/gcs-token/token}
 {{- end }}
-{{- if $values.gcs.tlsSecret }}
+{{- if and (eq $service "state") $values.gcs.tlsSecret }}
 - {name: RAY_USE_TLS, value: "1"}
 - {name: RAY_TLS_SERVER_CERT, value: /etc/heliostat/gcs-tls/tls.crt}
 - {name: RAY_TLS_SERVER_KEY, value: /etc/heliostat/gcs-tls/tls.key}
@@ -74,7 +82,7 @@ token:
 policy:
   configMap: {name: {{ include "heliostat.name" $root }}-policy}
 {{- end }}
-{{- if eq $service "state" }}
+{{- if include "heliostat.callsRay" . }}
 {{- if $values.gcs.tokenSecret }}
 gcs-token:
   secret:
@@ -85,7 +93,7 @@ gcs-token:
   projected:
     sources: [{serviceAccountToken: {path: token}}]
 {{- end }}
-{{- if $values.gcs.tlsSecret }}
+{{- if and (eq $service "state") $values.gcs.tlsSecret }}
 gcs-tls:
   secret: {secretName: {{ quote $values.gcs.tlsSecret }}}
 {{- end }}

@@ -29,7 +29,7 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- if or $callsKubernetes (and (eq $service "state") $.Values.gcs.kubernetesAuth) }}
+      {{- if or $callsKubernetes (and (include "heliostat.callsRay" $it) $.Values.gcs.kubernetesAuth) }}
       serviceAccountName: {{ $name }}-{{ $service }}
       {{- end }}
       automountServiceAccountToken: {{ $callsKubernetes }}

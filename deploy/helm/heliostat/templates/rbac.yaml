@@ -1,7 +1,11 @@
 {{- $name := include "heliostat.name" . }}
 {{- $cluster := include "heliostat.clusterName" . }}
 {{- $services := list "autoscaler" "instances" }}
-{{- if .Values.gcs.kubernetesAuth }}{{ $services = append $services "state" }}{{ end }}
+{{- range $service := list "state" "telemetry" }}
+{{- if and $.Values.gcs.kubernetesAuth (include "heliostat.callsRay" (list $ $service)) }}
+{{- $services = append $services $service }}
+{{- end }}
+{{- end }}
 {{- range $service := $services }}
 {{- $it := list $ $service }}
 {{- $role := include "heliostat.metadata" $it | fromYaml }}
