@@ -103,3 +103,8 @@ class KeyValueServicer(gcs_service_pb2_grpc.InternalKVGcsServiceServicer):
         self, request: gcs_pb2.InternalKVPutRequest, context: object
     ) -> gcs_pb2.InternalKVPutReply:
         raise RefusedError("this is not a GCS: keys cannot be written through it")
+
+    async def InternalKVDel(
+        self, request: gcs_pb2.InternalKVDelRequest, context: object
+    ) -> gcs_pb2.InternalKVDelReply:
+        raise RefusedError("this is not a GCS: keys cannot be deleted through it")

@@ -77,6 +77,11 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
             self.store[request.key, request.namespace] = request.value
         return gcs_pb2.InternalKVPutReply(added=added)
 
+    async def InternalKVDel(self, request, context):
+        await self._write(request, context)
+        self.store.pop((request.key, request.namespace), None)
+        return gcs_pb2.InternalKVDelReply()
+
     async def GetClusterStatus(self, request, context):
         await self._admit(context)
         await asyncio.sleep(self.poll_delay_s)

@@ -93,6 +93,10 @@ class GcsClient(Peer):
         self._check(reply.status)
         return reply.added
 
+    async def delete(self, key: keys.Key) -> None:
+        request = gcs_pb2.InternalKVDelRequest(key=key.name, namespace=key.namespace)
+        self._check((await self.send(self._store.InternalKVDel, request)).status)
+
     def translate(self, failure: grpc.aio.AioRpcError) -> errors.HeliostatError:
         code, details, reason = failure.code(), failure.details() or "", _reason(failure)
         where = f"{self.name} at {self.address}"

@@ -27,7 +27,7 @@ _READ_ONLY = "Ray's monitor runs without a config and scales nothing; " + _ADVIC
 class Traces(NamedTuple):
     v2_mark: str = ""
     v2_started: bool = False
-    """The key that a v2 monitor sets as it starts. We empty it when we take over."""
+    """The key that a v2 monitor sets as it starts. We delete it when we take over."""
     v1_status: bytes = b""
     stored_version: int = 0
     """The GCS discards a report with a lower one, as that of a restarted v2 would be."""

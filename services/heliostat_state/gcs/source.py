@@ -149,9 +149,9 @@ class GcsSource:
             answer.warning = finding.warning
             # Otherwise our own next start would wait for them, and Ray's would go unnoticed.
             if traces.v2_started:
-                await self._client.put(keys.V2_STARTED, b"")
+                await self._client.delete(keys.V2_STARTED)
             if traces.v1_status and not finding.warning:
-                await self._client.put(keys.V1_STATUS, b"")
+                await self._client.delete(keys.V1_STATUS)
         return answer
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eheliostat/api/ray/v1/gcs.proto\x12\x14heliostat.api.ray.v1\"*\n\tGcsStatus\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x15\n\x13GetClusterIdRequest\"X\n\x11GetClusterIdReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\x12\n\ncluster_id\x18\x02 \x01(\x0c\"%\n\x11\x43heckAliveRequest\x12\x10\n\x08node_ids\x18\x01 \x03(\x0c\"\x93\x01\n\x0f\x43heckAliveReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\x13\n\x0bray_version\x18\x02 \x01(\t\x12\x14\n\x0craylet_alive\x18\x03 \x03(\x08\x12\x16\n\tis_leader\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_is_leader\"6\n\x14InternalKVGetRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\tnamespace\x18\x02 \x01(\x0c\"T\n\x12InternalKVGetReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\r\n\x05value\x18\x02 \x01(\x0c\"X\n\x14InternalKVPutRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x11\n\tnamespace\x18\x04 \x01(\x0c\"T\n\x12InternalKVPutReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eheliostat/api/ray/v1/gcs.proto\x12\x14heliostat.api.ray.v1\"*\n\tGcsStatus\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x15\n\x13GetClusterIdRequest\"X\n\x11GetClusterIdReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\x12\n\ncluster_id\x18\x02 \x01(\x0c\"%\n\x11\x43heckAliveRequest\x12\x10\n\x08node_ids\x18\x01 \x03(\x0c\"\x93\x01\n\x0f\x43heckAliveReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\x13\n\x0bray_version\x18\x02 \x01(\t\x12\x14\n\x0craylet_alive\x18\x03 \x03(\x08\x12\x16\n\tis_leader\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_is_leader\"6\n\x14InternalKVGetRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\tnamespace\x18\x02 \x01(\x0c\"T\n\x12InternalKVGetReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\r\n\x05value\x18\x02 \x01(\x0c\"X\n\x14InternalKVPutRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x11\n\tnamespace\x18\x04 \x01(\x0c\"T\n\x12InternalKVPutReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\x08\"M\n\x14InternalKVDelRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\tnamespace\x18\x02 \x01(\x0c\x12\x15\n\rdel_by_prefix\x18\x03 \x01(\x08\"Z\n\x12InternalKVDelReply\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.heliostat.api.ray.v1.GcsStatus\x12\x13\n\x0b\x64\x65leted_num\x18\x02 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,4 +49,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INTERNALKVPUTREQUEST']._serialized_end=632
   _globals['_INTERNALKVPUTREPLY']._serialized_start=634
   _globals['_INTERNALKVPUTREPLY']._serialized_end=718
+  _globals['_INTERNALKVDELREQUEST']._serialized_start=720
+  _globals['_INTERNALKVDELREQUEST']._serialized_end=797
+  _globals['_INTERNALKVDELREPLY']._serialized_start=799
+  _globals['_INTERNALKVDELREPLY']._serialized_end=889
 # @@protoc_insertion_point(module_scope)

@@ -246,3 +246,55 @@ class InternalKVPutReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InternalKVPutReply: _TypeAlias = InternalKVPutReply  # noqa: Y015
+
+@_typing.final
+class InternalKVDelRequest(_message.Message):
+    """Deletes one key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    DEL_BY_PREFIX_FIELD_NUMBER: _builtins.int
+    key: _builtins.bytes
+    namespace: _builtins.bytes
+    del_by_prefix: _builtins.bool
+    def __init__(
+        self,
+        *,
+        key: _builtins.bytes = ...,
+        namespace: _builtins.bytes = ...,
+        del_by_prefix: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["del_by_prefix", b"del_by_prefix", "key", b"key", "namespace", b"namespace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InternalKVDelRequest: _TypeAlias = InternalKVDelRequest  # noqa: Y015
+
+@_typing.final
+class InternalKVDelReply(_message.Message):
+    """The outcome of a deletion."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    DELETED_NUM_FIELD_NUMBER: _builtins.int
+    deleted_num: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        deleted_num: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted_num", b"deleted_num", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InternalKVDelReply: _TypeAlias = InternalKVDelReply  # noqa: Y015

@@ -121,6 +121,11 @@ class InternalKVGcsServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutReply.FromString,
                 _registered_method=True)
+        self.InternalKVDel = channel.unary_unary(
+                '/ray.rpc.InternalKVGcsService/InternalKVDel',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelReply.FromString,
+                _registered_method=True)
 
 
 class InternalKVGcsServiceServicer(object):
@@ -141,6 +146,13 @@ class InternalKVGcsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def InternalKVDel(self, request, context):
+        """Deletes a key. The state service refuses it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InternalKVGcsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -153,6 +165,11 @@ def add_InternalKVGcsServiceServicer_to_server(servicer, server):
                     servicer.InternalKVPut,
                     request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutReply.SerializeToString,
+            ),
+            'InternalKVDel': grpc.unary_unary_rpc_method_handler(
+                    servicer.InternalKVDel,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -210,6 +227,33 @@ class InternalKVGcsService(object):
             '/ray.rpc.InternalKVGcsService/InternalKVPut',
             heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutRequest.SerializeToString,
             heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVPutReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InternalKVDel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.InternalKVGcsService/InternalKVDel',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.InternalKVDelReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -68,6 +68,8 @@ class InternalKVGcsServiceStub:
     """Reads a key. The state service answers only for the keys that `ray status` reads."""
     InternalKVPut: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.InternalKVPutRequest, _gcs_pb2.InternalKVPutReply]
     """Writes a key. The state service refuses it."""
+    InternalKVDel: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.InternalKVDelRequest, _gcs_pb2.InternalKVDelReply]
+    """Deletes a key. The state service refuses it."""
 
 @_typing.type_check_only
 class InternalKVGcsServiceAsyncStub(InternalKVGcsServiceStub):
@@ -78,6 +80,8 @@ class InternalKVGcsServiceAsyncStub(InternalKVGcsServiceStub):
     """Reads a key. The state service answers only for the keys that `ray status` reads."""
     InternalKVPut: _aio.UnaryUnaryMultiCallable[_gcs_pb2.InternalKVPutRequest, _gcs_pb2.InternalKVPutReply]  # type: ignore[assignment]
     """Writes a key. The state service refuses it."""
+    InternalKVDel: _aio.UnaryUnaryMultiCallable[_gcs_pb2.InternalKVDelRequest, _gcs_pb2.InternalKVDelReply]  # type: ignore[assignment]
+    """Deletes a key. The state service refuses it."""
 
 class InternalKVGcsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Part of Ray's key-value store."""
@@ -97,5 +101,13 @@ class InternalKVGcsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gcs_pb2.InternalKVPutReply, _abc.Awaitable[_gcs_pb2.InternalKVPutReply]]:
         """Writes a key. The state service refuses it."""
+
+    @_abc_1.abstractmethod
+    def InternalKVDel(
+        self,
+        request: _gcs_pb2.InternalKVDelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.InternalKVDelReply, _abc.Awaitable[_gcs_pb2.InternalKVDelReply]]:
+        """Deletes a key. The state service refuses it."""
 
 def add_InternalKVGcsServiceServicer_to_server(servicer: InternalKVGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
