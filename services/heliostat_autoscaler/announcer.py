@@ -6,6 +6,7 @@ from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.client.events import EventSink
 from heliostat.model.plan import Unmet
 from heliostat.observability.tracing import current_traceparent
+from heliostat.shadow.values import Finding
 from heliostat_autoscaler.rounds import Decision
 
 log = structlog.get_logger()
@@ -27,6 +28,20 @@ class Announcer:
         for instance_id, name, reason in plan.removals:
             fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
             self._events.emit(telemetry_pb2.EVENT_KIND_REMOVAL, reason, decision.time_s, **fields)
+
+    def differs(self, finding: Finding) -> None:
+        assert finding.reason is not None
+        message = f"{finding.reason.message}; {finding.price_per_hour:+,.2f} an hour"
+        log.info("shadow_difference", code=str(finding.reason.code), detail=message)
+        name, hosts = next(iter((finding.ours or finding.theirs).items()))
+        self._events.emit(
+            telemetry_pb2.EVENT_KIND_SHADOW,
+            finding.reason._replace(message=message),
+            finding.time_s,
+            node_type=name,
+            instance_id=finding.instance_id,
+            count=abs(hosts),
+        )
 
     def unmet(self, decision: Decision) -> None:
         """Announce demand when it begins to wait for some cause, and not again while it does."""

@@ -22,9 +22,12 @@ from heliostat.errors import (
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
+from heliostat.model.standing import Mode
 from heliostat.observability import tracing
 from heliostat.observability.troubles import Troubles
 from heliostat.planner.rounds import Memory, plan_round
+from heliostat.shadow.compare import compare
+from heliostat.shadow.values import Round
 from heliostat.signals import Alarm
 from heliostat.wire.plan import write_launch, write_removal
 from heliostat_autoscaler.announcer import Announcer
@@ -132,6 +135,10 @@ class Loop:
         rounds.decision = decision
         if hold is not None and hold.code == Code.UNCONFIRMED:
             raise UnavailableError(f"nothing changes: {hold.message}")
+        if view.standing.mode is Mode.SHADOW:
+            await self._compare(
+                Round(view.spec, view.fleet, snapshot, decision.plan, decision.time_s)
+            )
         if not self._leads() or not view.standing.is_writer:
             return decision.plan.due_s
         if hold is None and (decision.plan.launches or decision.plan.removals):
@@ -149,6 +156,12 @@ class Loop:
         plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
         plan = explained(plan, view.standing.mode)
         return Decision(plan, now_s, time.thread_time() - began, snapshot.demand)
+
+    async def _compare(self, now: Round) -> None:
+        rounds = self._rounds
+        rounds.comparison, differences = await asyncio.to_thread(compare, rounds.comparison, now)
+        for each in differences if self._leads() else ():
+            self._announcer.differs(each)
 
     async def _apply(
         self, decision: Decision, view: FleetView, snapshot: Snapshot, began_s: float

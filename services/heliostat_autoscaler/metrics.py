@@ -181,13 +181,29 @@ class Metrics(Collector):
             yield "heliostat_paused", "1 during a pause.", view.standing.pause is not None
             is_excluded = view.standing.exclusion is not None
             yield "heliostat_excluded", "1 while it is not the one writer.", is_excluded
+        if view is not None and view.standing.mode is Mode.SHADOW:
+            yield from self._shadow()
+
+    def _shadow(self) -> Iterator[tuple[str, str, float]]:
+        totals = self._rounds.comparison.totals
+        for name, meaning, value in (
+            ("agreements_total", "Occasions on which both do the same.", totals.agreements),
+            ("differences_total", "Occasions on which they differ.", totals.differences),
+            ("ray_cost_total", "What the live workers have cost.", totals.their_cost),
+            ("own_cost_total", "An estimate of what ours would have cost.", totals.our_cost),
+            ("launch_lead_seconds", "Mean lead over Ray.", totals.launch_lead_s.value),
+            ("removal_lead_seconds", "Mean lead over Ray.", totals.removal_lead_s.value),
+        ):
+            if value is not None:
+                yield f"heliostat_shadow_{name}", meaning, value
 
 
 @contextlib.contextmanager
-def serving(metrics: Metrics, advertised: Address) -> Iterator[None]:
+def serving(advertised: Address, *collectors: Collector) -> Iterator[None]:
     """Serve on the advertised port. As in Ray, any address but loopback means all interfaces."""
     registry = CollectorRegistry()
-    registry.register(metrics)
+    for collector in collectors:
+        registry.register(collector)
     everywhere = "::" if ":" in advertised.host else "0.0.0.0"
     host = advertised.host if advertised.is_loopback else everywhere
     server, _ = start_http_server(advertised.port, host, registry)

@@ -9,6 +9,7 @@ from heliostat.client.snapshots import Reading
 from heliostat.errors import NotFoundError
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
+from heliostat.shadow.compare import Comparison
 from heliostat.wire.plan import write_plan
 
 # With no good round for this long, the health check fails.
@@ -38,6 +39,8 @@ class Rounds:
     view: FleetView | None = None
     reading: Reading | None = None
     decision: Decision | None = None
+    comparison: Comparison = field(default_factory=Comparison)
+    """With Ray's autoscaler, in shadow mode."""
     count: int = 0
     failed: int = 0
     last_good_s: float | None = None

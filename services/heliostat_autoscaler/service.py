@@ -15,12 +15,15 @@ from heliostat.observability.troubles import Troubles
 from heliostat.rpc.address import Address
 from heliostat.rpc.peer import Peer
 from heliostat_autoscaler.announcer import Announcer
+from heliostat_autoscaler.bookkeeper import Bookkeeper
+from heliostat_autoscaler.cost_metrics import CostMetrics
 from heliostat_autoscaler.explanations import explain
 from heliostat_autoscaler.leadership import Leadership
 from heliostat_autoscaler.loop import Loop
 from heliostat_autoscaler.metrics import Metrics, serving
 from heliostat_autoscaler.publisher import Publisher
 from heliostat_autoscaler.rounds import Rounds
+from heliostat_autoscaler.shadow import shadow_report
 from heliostat_autoscaler.status import status_message
 from heliostat_autoscaler.what_if import what_if
 
@@ -46,6 +49,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
+        self._books = Bookkeeper(self._rounds, telemetry, clock)
         self._metrics_address = metrics_address
         self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
         self._fleets = FleetFeed(instances)
@@ -75,15 +79,17 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._events.run())
             group.create_task(self._loop.run())
+            group.create_task(self._books.run())
             group.create_task(self._leadership.run())
             if self._metrics_address is not None:
                 group.create_task(self._serve_metrics(self._metrics_address))
 
     async def _serve_metrics(self, address: Address) -> None:
         """A port that is taken does not stop scaling. It is tried again until it is free."""
+        costs = CostMetrics(self._rounds, self._books, self._clock)
         while True:
             try:
-                with serving(self._metrics, address):
+                with serving(address, self._metrics, costs):
                     self._troubles.report("metrics", None)
                     await asyncio.Event().wait()
             except OSError as error:
@@ -94,7 +100,12 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def GetStatus(
         self, request: autoscaler_pb2.GetStatusRequest, context: object
     ) -> autoscaler_pb2.GetStatusResponse:
-        troubles = (self._troubles, self._publisher.troubles, self._events.troubles)
+        troubles = (
+            self._troubles,
+            self._publisher.troubles,
+            self._events.troubles,
+            self._books.troubles,
+        )
         warnings = [message for each in troubles for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
         status.standby = not self._leadership.leads
@@ -133,4 +144,4 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def GetShadowReport(
         self, request: autoscaler_pb2.GetShadowReportRequest, context: object
     ) -> autoscaler_pb2.GetShadowReportResponse:
-        return autoscaler_pb2.GetShadowReportResponse()
+        return autoscaler_pb2.GetShadowReportResponse(report=shadow_report(self._rounds))

@@ -13,11 +13,13 @@ from heliostat.model.provider import Hindrance
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import UNIT, belongs_to_group
 from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.standing import Mode
 from heliostat.planner.account import describe_gang
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
 from heliostat_autoscaler.rounds import Decision, Rounds
+from heliostat_autoscaler.shadow import shadow_totals
 from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
 
 MAX_LISTED = 10
@@ -28,6 +30,8 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
     problem = rounds.problem
     if problem is None and rounds.is_stalled(now_s):
         problem = f"no round has finished for {duration(rounds.since_good_s(now_s))}"
+    if problem is None and rounds.view is not None:
+        problem = rounds.view.message.impairment or None
     status = autoscaler_pb2.Status(
         healthy=problem is None,
         problem=problem or "",
@@ -49,6 +53,8 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
     if (view := rounds.view) is not None:
         status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
         status.standing.CopyFrom(view.message.standing)
+        if view.standing.mode is Mode.SHADOW:
+            status.shadow.CopyFrom(shadow_totals(rounds))
         status.node_types.extend(_node_types(view, snapshot))
         status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)

@@ -45,6 +45,17 @@ def why(
 
 
 @gathered
+def shadow(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
+    """Show where a Heliostat in shadow mode would have acted otherwise than Ray's autoscaler."""
+    from heliostat_cli import queries, reports
+    from heliostat_cli.shadow_view import shadow_view
+
+    reports.report(
+        queries.ask(client, "the autoscaler service", queries.shadow), output, shadow_view
+    )
+
+
+@gathered
 def snapshot(
     client: ClientOptions,
     output: Annotated[

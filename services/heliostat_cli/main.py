@@ -19,6 +19,7 @@ from heliostat_cli import (
     plan_command,
     server_commands,
 )
+from heliostat_cli.cost_command import cost
 from heliostat_cli.llm_command import llm
 from heliostat_cli.simulate_command import simulate
 from heliostat_cli.text import plain
@@ -61,7 +62,9 @@ app.command()(server_commands.run)
 app.add_typer(server_commands.serve, name="serve")
 app.command()(client_commands.status)
 app.command()(client_commands.why)
+app.command()(cost)
 app.command()(client_commands.snapshot)
+app.command()(client_commands.shadow)
 app.command()(pause_commands.pause)
 app.command()(pause_commands.resume)
 app.command()(check_command.check)

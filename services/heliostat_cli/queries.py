@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, shadow_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
@@ -45,6 +45,11 @@ async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_p
 async def resume(peer: Peer) -> autoscaler_pb2.ResumeResponse:
     method = AutoscalerServiceStub(peer.channel).Resume
     return await peer.call_idempotent(method, autoscaler_pb2.ResumeRequest())
+
+
+async def shadow(peer: Peer) -> shadow_pb2.ShadowReport:
+    method = AutoscalerServiceStub(peer.channel).GetShadowReport
+    return (await peer.call_idempotent(method, autoscaler_pb2.GetShadowReportRequest())).report
 
 
 async def state(peer: Peer) -> ray_pb.ClusterResourceState:

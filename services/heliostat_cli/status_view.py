@@ -13,6 +13,7 @@ from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import DEMAND_KINDS, notes, notices
 from heliostat_cli.reports import line, table
+from heliostat_cli.shadow_view import totals_lines
 from heliostat_cli.standing_view import standing_lines
 
 MAX_ROWS = 12
@@ -45,6 +46,8 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
     if status.HasField("plan"):
         label = "If it acted: " if status.standing.HasField("hold") else "Now: "
         yield line(label if status.healthy else "Last plan: ", status.plan.summary.message)
+    if status.HasField("shadow"):
+        yield from totals_lines(status.shadow)
     if status.node_types:
         yield ""
         yield nodes_table(status)

@@ -32,6 +32,8 @@ class Stack:
     def __init__(self, folder):
         self.folder = folder
         self.cloud = FakeCloud()
+        self.provider = FakeProvider
+        """None for the one that the config names."""
         self.skew_s = 0.0
         self.config = {
             "max_workers": 10,
@@ -50,7 +52,14 @@ class Stack:
 
     @contextlib.asynccontextmanager
     async def running(
-        self, *, autoscaler=True, telemetry=True, gcs_address=None, mode=Mode.ACTIVE, mirror=None
+        self,
+        *,
+        autoscaler=True,
+        telemetry=True,
+        gcs_address=None,
+        mode=Mode.ACTIVE,
+        mirror=None,
+        metrics_address=None,
     ):
         with contextlib.ExitStack() as files:
 
@@ -69,12 +78,14 @@ class Stack:
                         peer,
                         gcs_address=gcs_address,
                         mode=mode,
-                        provider=FakeProvider(self.cloud),
+                        provider=self.provider and self.provider(self.cloud),
                         clock=self.clock,
                     )
                 )
                 if autoscaler:
-                    yield AutoscalerService(peer, peer, peer, clock=self.clock)
+                    yield AutoscalerService(
+                        peer, peer, peer, metrics_address=metrics_address, clock=self.clock
+                    )
 
             async with hosted(lambda peer: list(services(peer))) as self.peer:
                 self.instances = instances_pb2_grpc.InstancesServiceStub(self.peer.channel)

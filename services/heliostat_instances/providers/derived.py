@@ -35,6 +35,9 @@ class DerivedProvider(ReadOnlyProvider):
     async def observe(self) -> Observation:
         report = await self._report()
         seen = await super().observe()
+        if not seen.instances:
+            self._report_version, self._joined = report.version, None
+            return seen
         instances = [
             replace(each, node_type=each.node_type or report.node_types_by_ip.get(each.ip, ""))
             for each in seen.instances
@@ -43,8 +46,10 @@ class DerivedProvider(ReadOnlyProvider):
         self._owed -= Counter(
             each.node_type for each in workers.values() if each.id not in (self._joined or ())
         )
-        if report.version != self._report_version:
-            self._take(report, workers if self._joined is not None else {})
+        if self._joined is None:
+            self._take(report, {})
+        elif report.version != self._report_version:
+            self._take(report, workers)
         self._joined = workers
         targets = Counter(each.node_type for each in workers.values()) + self._owed
         return Observation(seen.revision, tuple(instances), targets)
