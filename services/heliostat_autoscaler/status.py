@@ -1,5 +1,6 @@
 """The latest round as the message that `GetStatus` returns."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -92,12 +93,14 @@ def _waiting(view: FleetView) -> Iterator[autoscaler_pb2.WaitingHosts]:
             alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
     for (name, hindrance), hosts in sorted(alike.items()):
         first = min(hosts, key=lambda each: each.hindrance_time_s or 0)
+        stall_s = first.stall_time_s(view.spec.policy)
         yield autoscaler_pb2.WaitingHosts(
             node_type=name,
             hindrance=write_hindrance(hindrance),
             hosts=len(hosts),
             detail=first.provider_detail,
             since_time=times.timestamp(first.hindrance_time_s),
+            stall_time=times.timestamp(stall_s if math.isfinite(stall_s) else None),
         )
 
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.model.reason import Code
 from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
 
 
@@ -36,6 +37,8 @@ def pause(
         client, "the autoscaler service", lambda peer: queries.pause(peer, length_s, reason)
     )
     reports.report(answer, output, pause_view)
+    if answer.standing.exclusion.code == Code.OTHER_WRITER:
+        raise RefusedError("this does not pause the other autoscaler, which goes on scaling")
 
 
 @gathered

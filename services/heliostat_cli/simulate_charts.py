@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 HEIGHT = 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 18, 10, 26
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 26, 10, 26
 _TIME_STEPS_S = (1, 5, 15, 30, 60, 300, 600, 1800, 3600, 7200, 14_400, 43_200, 86_400, 604_800)
 
 Curve = tuple[str, str, Sequence[float]]

@@ -42,7 +42,8 @@ polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: rou
 .legend { margin: .3em 0 } .legend span { margin-right: 1.2em; display: inline-block }
 .legend span::before { content: ""; display: inline-block; width: .8em; height: .8em;
   margin-right: .35em; background: var(--c) }
-.busy, .run0, .median { --c: #0072b2 } .idle, .run1 { --c: #e69f00 } .starting, .run7 { --c: #999 }
+.busy { --c: #4b5d8f } .idle { --c: #c9a0dc } .starting, .run7 { --c: #999 }
+.run0, .median { --c: #0072b2 } .run1 { --c: #e69f00 }
 .run2 { --c: #009e73 } .run3 { --c: #cc79a7 } .run4, .p95 { --c: #56b4e9 } .run5 { --c: #d55e00 }
 .run6 { --c: #f0e442 }
 """

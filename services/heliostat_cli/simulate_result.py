@@ -46,7 +46,7 @@ def summary(comparison: Comparison) -> Grid:
     first = trials[0].outcome.cost.total
     measures: dict[str, Callable[[Trial], str]] = {
         "Cost of workers": lambda t: money(t.outcome.cost.total),
-        "  against the first": lambda t: f"{t.outcome.cost.total / first - 1:+.1%}",
+        "  against the first": lambda t: _against(t, trials[0]),
         "  busy": lambda t: money(t.outcome.cost.busy),
         "  idle": lambda t: money(t.outcome.cost.idle),
         "  starting": lambda t: money(t.outcome.cost.starting),
@@ -198,3 +198,12 @@ def _waits(waits: Waits) -> dict[str, float]:
 
 def _rounded(numbers: Mapping[str, float]) -> dict[str, float]:
     return {name: round(number, 6) for name, number in numbers.items()}
+
+
+def _against(trial: Trial, first: Trial) -> str:
+    """A config must not look cheap for leaving work undone."""
+    change = f"{trial.outcome.cost.total / first.outcome.cost.total - 1:+.1%}"
+    done, expected = (t.outcome.waits.jobs - t.outcome.waits.unfinished for t in (trial, first))
+    if abs(done - expected) > 0.01 * max(done, expected):
+        return f"{change}, for {'less' if done < expected else 'more'} work"
+    return change

@@ -1,5 +1,6 @@
 """`heliostat status` for people."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -55,10 +56,12 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
         yield ""
         yield line("In use: ", ", ".join(_usage(status)))
     if totals := [each for each in status.plan.kept_totals if each.price_per_hour]:
-        kept = (f"{x.hosts:,} {x.code} at {x.price_per_hour:,.2f}" for x in totals)
-        yield line(
-            "Kept, an hour" + " (estimated)" * status.plan.prices_estimated, ": ", ", ".join(kept)
+        kept = (
+            f"{x.hosts:,} {x.code.lower().replace('_', ' ')} ({x.price_per_hour:,.2f}/h)"
+            for x in totals
         )
+        label = "Kept, at estimated prices: " if status.plan.prices_estimated else "Kept: "
+        yield line(label, ", ".join(kept))
     if status.demand:
         yield ""
         yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
@@ -74,7 +77,10 @@ def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
 def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> list[str]:
     name = instances_pb2.Hindrance.Name(hosts.hindrance).removeprefix("HINDRANCE_")
     waited = duration(max(round(time.time() - seconds(hosts.since_time)), 0))
-    return [f"{hosts.hosts:,}", hosts.node_type, waited, hosts.detail or name]
+    outlook = ""
+    if (left_s := seconds(hosts.stall_time) - time.time()) > 0:
+        outlook = f"; other types are tried in {duration(math.ceil(left_s))}"
+    return [f"{hosts.hosts:,}", hosts.node_type, waited, (hosts.detail or name) + outlook]
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:

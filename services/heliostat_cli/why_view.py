@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.model.reason import duration
+from heliostat.model.reason import Code, duration
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import notices, plan_sections
 from heliostat_cli.reports import line, table
@@ -29,12 +29,8 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
         if not answer.node_type:
             label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
             yield line((label, "bold"), plan.summary.message)
-        elif plan.launches or plan.unmet:
-            yield line((answer.node_type, "bold"), " is wanted by the demand below")
         else:
-            yield line(
-                (answer.node_type, "bold"), " is not being launched: nothing needs more of it"
-            )
+            yield line((answer.node_type, "bold"), f" {_type_standing(answer)}")
         yield from plan_sections(plan)
     if answer.history:
         yield ""
@@ -42,6 +38,17 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
     if answer.backoffs or answer.warnings:
         yield ""
     yield from notices(answer.backoffs, answer.warnings)
+
+
+def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
+    plan, name = answer.plan, answer.node_type
+    if plan.launches or plan.unmet:
+        return "is wanted by the demand below"
+    if any(seconds(each.retry_time) > time.time() for each in answer.backoffs):
+        return "rests after a failed launch, and other types take its work"
+    if any(x.code == Code.UNDERSIZED and x.message.startswith(f"{name} ") for x in plan.notes):
+        return "came up smaller than it declares, and is bought only for work that still fits it"
+    return "gets no further launch: nothing needs more of it than is running or on its way"
 
 
 def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:

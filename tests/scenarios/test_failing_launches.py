@@ -107,3 +107,21 @@ def test_pod_in_a_crash_loop_is_given_up_at_once():
     scene, _ = scene_with({"hold": Hindrance.CRASH_LOOP, "detail": "OOMKilled"})
     scene.settle()
     assert scene.targets["b"] == 2
+
+
+@pytest.mark.parametrize("hindrance", [Hindrance.CRASH_LOOP, Hindrance.IMAGE_PULL])
+def test_one_bad_pod_does_not_freeze_the_only_type(hindrance):
+    scene = Scene(kind("a", GPU, 32), capacity_deadline_s=180)
+    jobs = scene.actors(2, WORK)
+    scene.run_for(ROUND_S)
+    scene.provider.hold("a-1", hindrance, "a bad host")
+    scene.until(lambda: running(jobs), 180 + BOOT_S + 2 * ROUND_S)
+
+
+def test_node_without_its_gpu_does_not_hold_a_reserved_place_for_ever():
+    scene = Scene(kind("a", GPU, min_workers=2, max_workers=2))
+    scene.provider.set_supply("a", resources=fixed({"CPU": 8}))
+    jobs = scene.actors(2, {"GPU": 1})
+    scene.run_for(BOOT_S + ROUND_S)
+    scene.provider.set_supply("a", resources=None)
+    scene.until(lambda: running(jobs), 120 + BOOT_S + 2 * ROUND_S)

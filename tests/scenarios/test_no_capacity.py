@@ -109,3 +109,20 @@ def test_waits_get_longer_while_both_types_have_no_capacity():
 def test_strict_priority_comes_before_a_tighter_fit():
     scene, _ = scene_with(None, priorities=(0, 10), strict_priority=True)
     assert scene.targets == {"ondemand": 2}
+
+
+def test_each_type_is_tried_once_before_any_is_tried_again():
+    scene = Scene(*(kind(name, GPU, price=1 + n) for n, name in enumerate("abcd")))
+    for name in "abc":
+        scene.provider.set_supply(name, capacity=0)
+    jobs = scene.actors(1, WORK)
+    scene.until(lambda: running(jobs), 3 * 300 + BOOT_S + 2 * ROUND_S)
+    assert scene.made == dict.fromkeys("abcd", 1)
+
+
+def test_stalled_minimum_does_not_use_up_the_spending_cap():
+    spot, other = kind("spot", GPU, price=2, min_workers=2), kind("ondemand", GPU, price=3)
+    scene = Scene(spot, other, max_price_per_hour=6, capacity_deadline_s=60)
+    scene.provider.set_supply("spot", capacity=0)
+    jobs = scene.actors(2, WORK)
+    scene.until(lambda: running(jobs), 60 + BOOT_S + ROUND_S)

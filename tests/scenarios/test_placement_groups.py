@@ -65,3 +65,10 @@ def test_spread_group_that_loses_a_node_gets_exactly_one_more():
     scene.provider.lose("big-1")
     scene.settle(600)
     assert (job.interruptions, job.is_running, scene.made) == (1, True, {"big": 4})
+
+
+def test_two_groups_do_not_pass_the_idle_nodes_between_them_beyond_the_deadline():
+    scene, _ = three_of_four(False, gang_deadline_s=900)
+    scene.group(4, {"GPU": 8})
+    scene.run_for(450 + ROUND_S)
+    assert scene.workers == {}

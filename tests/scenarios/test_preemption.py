@@ -30,15 +30,34 @@ def test_busy_node_is_replaced_once_before_it_goes(obstacle):
     assert actors["spot-1"].waited_s(scene.now_s) < ROUND_S
 
 
-def test_work_that_moves_early_by_itself_is_not_bought_for_twice():
-    """As Serve does: it starts a new replica while the old one still runs."""
-    scene = scene_with()
-    scene.busy_nodes("spot", 1, ONE_GPU)
+def test_unrelated_work_does_not_use_up_the_replacements():
+    scene = scene_with({"max_workers": 10})
+    actors = scene.busy_nodes("spot", 3, ONE_GPU)
     scene.settle()
+    for name in actors:
+        scene.provider.preempt(name, 120)
+    others = scene.actors(3, ONE_GPU)
+    scene.settle(120 + ROUND_S)
+    assert (running([*actors.values(), *others]), scene.made) == (True, {"spot": 9})
+
+
+def test_replacement_has_the_labels_of_the_node_that_goes():
+    types = (kind(name, GPU, price=n + 1, labels={"acc": name}) for n, name in enumerate("xy"))
+    scene = Scene(*types)
+    scene.busy_nodes("y", 1, ONE_GPU)
+    scene.settle()
+    scene.provider.preempt("y-1", 120)
+    scene.settle()
+    assert scene.made == {"y": 2}
+
+
+def test_member_of_a_spread_group_is_replaced_by_a_node_of_its_own():
+    scene = scene_with()
+    scene.group(2, {"CPU": 1}, "STRICT_SPREAD")
+    scene.settle(BOOT_S + ROUND_S)
     scene.provider.preempt("spot-1", 120)
-    successor = scene.actors(1, ONE_GPU)
-    scene.settle(110)
-    assert (running(successor), scene.made) == (True, {"spot": 2})
+    scene.settle()
+    assert scene.made == {"spot": 3}
 
 
 @pytest.mark.parametrize("least", [0, 1])

@@ -91,3 +91,11 @@ def test_node_that_has_never_been_ready_is_not_replaced_by_another_like_it():
     scene.restart(journal=False)
     scene.run_for(900)
     assert scene.ray.drains == []
+
+
+def test_fault_that_most_nodes_share_drains_none_of_them():
+    scene, _ = after_a_restart_of_the_head()
+    for name in list(scene.workers)[:3]:
+        scene.provider.hold(name, Hindrance.NOT_READY, "the probe fails")
+    scene.run_for(900)
+    assert scene.ray.drains == []

@@ -75,6 +75,7 @@ def test_lowered_maximum_takes_launches_and_idle_nodes_and_then_the_first_to_fin
 def test_work_is_interrupted_only_at_the_operators_deadline_and_only_the_surplus():
     scene, actors = lowered_under_three_busy_nodes(over_maximum_deadline_s=600)
     scene.run_for(600 + 50)
+    assert "is deleted with its work in" in scene.notes["EVICTED"]
     scene.may_interrupt = True
     scene.run_for(900)
     assert len(scene.workers) == 2

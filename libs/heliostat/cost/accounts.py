@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from heliostat.model.fleet import AWAITING_A_HOST, Fleet, Instance, InstanceState
+from heliostat.model.fleet import Fleet, Instance, InstanceState
 from heliostat.model.plan import Plan
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code
@@ -97,7 +97,7 @@ def _paid_for(
         instance, node = fleet.instances.get(key), nodes.get(key)
         if node is not None and node.status is not NodeStatus.DEAD:
             yield key, instance, node
-        elif instance and instance.has_machine and instance.hindrance not in AWAITING_A_HOST:
+        elif instance and instance.has_host:
             yield key, instance, None
 
 

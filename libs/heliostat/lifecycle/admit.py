@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.step import Draft, Step
 from heliostat.model.fleet import (
+    ON_THE_WAY,
     SERVING,
     STAND_IN_PREFIX,
     STAYING,
@@ -17,7 +18,7 @@ from heliostat.model.fleet import (
 )
 from heliostat.model.plan import Launch
 from heliostat.model.prices import PRICE_SLACK, prices_of
-from heliostat.model.provider import Capabilities
+from heliostat.model.provider import Capabilities, Hindrance
 from heliostat.model.reason import Reason, counted, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
@@ -111,7 +112,8 @@ def _remove(
             waited = duration(draft.now_s - (instance.hindrance_time_s or draft.now_s))
             cause = instance.provider_detail or "the provider gives no cause"
             message = f"withdrawn after {waited}: {cause}"
-            draft.back_off(instance, message, spec.policy.capacity_retry_s)
+            has_waited = instance.hindrance is not Hindrance.CRASH_LOOP
+            draft.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
     elif instance.state is not InstanceState.RUNNING or node is None:
         raise RefusedError(
             f"{instance.id} is {instance.state.name}: Ray may be running on it, but it has no "
@@ -154,7 +156,7 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts
         _check_launch(draft, spec, launch, staying)
-    _check_spending(spec, order, staying)
+    _check_spending(draft, spec, order, staying)
     if sum(launch.hosts for launch in order.launches) > MAX_HOSTS_PER_PLAN:
         raise InvalidInputError(f"one plan can launch at most {MAX_HOSTS_PER_PLAN:,} hosts")
     digest = hashlib.sha256(order.decision_id.encode()).hexdigest()[:10]
@@ -210,13 +212,24 @@ def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counte
         )
 
 
-def _check_spending(spec: ClusterSpec, order: Order, after: Counter[str]) -> None:
+def _check_spending(draft: Draft, spec: ClusterSpec, order: Order, after: Counter[str]) -> None:
     """Only launches that cost nothing, or do no more than meet a minimum, may pass the cap."""
     cap = spec.policy.max_price_per_hour
     if cap is None:
         return
     per_host = prices_of(spec).per_host
-    spending = math.fsum(per_host.get(name, 0) * hosts for name, hosts in after.items())
+    # A stalled launch for a minimum cannot be withdrawn, and must not use up the fall-back's money.
+    stalled = {
+        each.replica
+        for each in draft.instances.values()
+        if draft.now_s >= each.stall_time_s(spec.policy)
+    }
+    paid = after - Counter(
+        i.node_type
+        for i in draft.instances.values()
+        if i.state in ON_THE_WAY and i.replica in stalled
+    )
+    spending = math.fsum(per_host.get(name, 0) * hosts for name, hosts in paid.items())
     launched = (spec.node_types[launch.node_type] for launch in order.launches)
     if spending > cap + PRICE_SLACK * (2 + cap) and any(
         per_host[each.name] and after[each.name] >= each.min_workers + each.hosts_per_replica

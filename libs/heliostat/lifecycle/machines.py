@@ -119,6 +119,8 @@ def _follow(
             instance = draft.update(instance, keep_until_s=draft.now_s + wait_s)
     elif machine.phase is Phase.EXITED and not deleting:
         instance = _exited(draft, instance, machine)
+    if instance.hindrance in AWAITING_A_HOST and machine.hindrance not in AWAITING_A_HOST:
+        instance = draft.update(instance, state_time_s=draft.now_s)
     draft.update(
         instance,
         ip=machine.ip or instance.ip,

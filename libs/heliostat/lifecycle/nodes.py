@@ -135,9 +135,8 @@ def _may_have_a_nameless_node(draft: Draft, instance: Instance, snapshot: Snapsh
 
 def _is_overdue(draft: Draft, spec: ClusterSpec, instance: Instance) -> bool:
     """Time in a queue for a host does not count, or the instance would lose its place."""
-    since_s = max(instance.state_time_s, instance.hindrance_time_s or 0)
     is_queued = instance.hindrance in AWAITING_A_HOST
-    return not is_queued and draft.now_s - since_s > spec.policy.start_timeout_s
+    return not is_queued and draft.now_s - instance.state_time_s > spec.policy.start_timeout_s
 
 
 def _lose(draft: Draft, instance: Instance, cause: str) -> None:

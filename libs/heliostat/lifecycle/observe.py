@@ -8,7 +8,7 @@ from heliostat.lifecycle.nodes import follow_nodes
 from heliostat.lifecycle.retirement import retire
 from heliostat.lifecycle.sizes import forget_redeclared
 from heliostat.lifecycle.step import Draft, Step
-from heliostat.model.fleet import Fleet, InstanceState
+from heliostat.model.fleet import AWAITING_A_HOST, Fleet, InstanceState
 from heliostat.model.provider import Capabilities, Observation
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
@@ -34,14 +34,20 @@ def observe(
     if snapshot is not None and not snapshot.stale:
         follow_nodes(draft, spec, capabilities, observation, snapshot)
         if capabilities.remove:
-            retire(draft, spec)
+            retire(draft, spec, snapshot)
     forget_redeclared(draft, spec)
     for name, backoff in list(draft.backoffs.items()):
         # The machines of a group that is suspended end too, and that is no failure.
         is_wanted = name in spec.node_types and spec.node_types[name].max_workers
-        if not is_wanted or now_s > backoff.retry_time_s + FORGET_BACKOFF_S:
+        is_old = now_s > backoff.retry_time_s + FORGET_BACKOFF_S
+        # A fall-back that is under way needs to know which types it has tried.
+        if not is_wanted or (is_old and not _any_awaits_a_host(draft)):
             del draft.backoffs[name]
     return draft.finish()
+
+
+def _any_awaits_a_host(draft: Draft) -> bool:
+    return any(each.hindrance in AWAITING_A_HOST for each in draft.instances.values())
 
 
 def resume(fleet: Fleet, now_s: float) -> Step:

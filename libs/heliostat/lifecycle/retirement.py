@@ -1,7 +1,8 @@
-"""The two cases in which a node that holds work is asked to leave. No plan can ask for either.
+"""Drains that no plan asks for.
 
-A node that stays not ready takes no new work, and goes when its work has ended. A node beyond a
-maximum is deleted with its work, but only if the operator has set a deadline for that.
+A node that stays not ready takes no new work, and goes when its work has ended. An idle node that
+came up without its accelerators makes way for another. A node beyond a maximum is deleted with its
+work, but only if the operator has set a deadline for that.
 """
 
 from collections import Counter
@@ -10,13 +11,15 @@ from heliostat.lifecycle.step import Draft
 from heliostat.model.fleet import STAYING, Drain, Instance, InstanceState
 from heliostat.model.provider import Hindrance
 from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.resources import DEVICE_RESOURCES
+from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 
-def retire(draft: Draft, spec: ClusterSpec) -> None:
-    """The draft must have taken in a fresh snapshot."""
-    for instance in [i for i in draft.instances.values() if i.hindrance is Hindrance.NOT_READY]:
-        _retire_if_unready(draft, spec, draft.instances[instance.id])
+def retire(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+    """The draft must have taken in `snapshot`, which must be fresh."""
+    _retire_one_unready(draft, spec, snapshot)
+    _recycle_defective(draft, spec, snapshot)
     deadline_s = spec.policy.over_maximum_deadline_s
     if deadline_s is not None:
         _evict_surplus(draft, spec, deadline_s)
@@ -25,19 +28,48 @@ def retire(draft: Draft, spec: ClusterSpec) -> None:
         draft.update(instance, surplus_time_s=None)
 
 
-def _retire_if_unready(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
-    since_s, joined_s = instance.hindrance_time_s, instance.join_time_s
-    if instance.state is not InstanceState.RUNNING or since_s is None or joined_s is None:
+def _retire_one_unready(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+    """This drain cannot be taken back, so it is never the answer to a fault that many share."""
+    instances = draft.instances.values()
+    unready = [i for i in instances if i.hindrance is Hindrance.NOT_READY and i.join_time_s]
+    if not unready or any(i.leaves_slowly and i.reason.code == Code.NOT_READY for i in instances):
         return
-    # The idle hosts of a replica would leave at once, and the provider would take the rest along.
-    if instance.replica_id:
+    workers = Counter(each.node_type for each in instances if not each.is_head)
+    if len(unready) > max(workers.total() / 2, 1):
         return
-    # One that has never been ready has a faulty probe, and its replacement would have it too.
-    was_ready = since_s > joined_s
-    if was_ready and draft.now_s >= since_s + spec.policy.not_ready_grace_s:
-        waited = duration(draft.now_s - since_s)
-        message = f"not ready for {waited}, so it takes no new work: {instance.provider_detail}"
-        _drain_replica(draft, spec, instance, Drain.GRACEFUL, Reason(Code.NOT_READY, message))
+    idle = {node.instance_id for node in snapshot.nodes if node.status is NodeStatus.IDLE}
+    for instance in unready:
+        since_s, known = instance.hindrance_time_s or 0, spec.node_types.get(instance.node_type)
+        # One that has never been ready has a faulty probe, and its replacement would have it too.
+        was_ready = since_s > (instance.join_time_s or 0)
+        has_room = known and workers[known.name] < known.max_workers
+        is_replaceable = instance.id in idle or (has_room and workers.total() < spec.max_workers)
+        is_due = draft.now_s >= since_s + spec.policy.not_ready_grace_s
+        # The idle hosts of a replica would leave at once, and the provider take the rest along.
+        if was_ready and is_due and is_replaceable and not instance.replica_id:
+            waited = duration(draft.now_s - since_s)
+            message = f"not ready for {waited}, so it takes no new work: {instance.provider_detail}"
+            if _drain_replica(
+                draft, spec, instance, Drain.GRACEFUL, Reason(Code.NOT_READY, message)
+            ):
+                return
+
+
+def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+    """A minimum would otherwise keep it for ever, in the place of one that works."""
+    due = {
+        name: each for name, each in draft.shortfalls.items() if draft.now_s >= each.retry_time_s
+    }
+    for node in snapshot.nodes if due else ():
+        instance = draft.instances.get(node.instance_id)
+        if instance is None or instance.node_type not in due or node.status is not NodeStatus.IDLE:
+            continue
+        shortfall = due[instance.node_type]
+        devices = DEVICE_RESOURCES.intersection(shortfall.declared)
+        is_short = any(node.total.get(name, 0) < shortfall.declared[name] for name in devices)
+        if is_short and not instance.replica_id:
+            reason = Reason(Code.UNDERSIZED, "it came up without all its accelerators")
+            _drain_replica(draft, spec, instance, Drain.IDLE, reason)
 
 
 def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:

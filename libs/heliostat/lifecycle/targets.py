@@ -44,6 +44,9 @@ def change_needed(
             # A node came up on it while the provider was slow to act.
             keep[instance.node_type].append(instance.id)
             remaining.append(instance)
+    # A host takes the rest of its replica along, which the target would otherwise buy again.
+    going = {fleet.instances[each].replica for hosts in remove.values() for each in hosts}
+    remaining = [each for each in remaining if each.replica not in going]
     # A launch that takes the place of a node that is still draining waits until that one has gone.
     hosts = Counter(launch.node_type for launch in queued_within_limits(remaining, spec))
     hosts.update(

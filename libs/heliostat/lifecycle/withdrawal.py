@@ -16,7 +16,8 @@ def withdraw(
     """`fleet` must have taken in `observation`, and must do so again to adopt what this drops.
 
     Ray is being asked to drain the replicas in `being_asked`, so its answer decides those. The
-    deletion of a dead machine stands, since its cause cannot pass.
+    deletion of a dead machine stands, since its cause cannot pass. An eviction begins its
+    grace again.
     """
     draft = Draft(fleet, now_s)
     phases = {machine.id: machine.phase for machine in observation.instances}
@@ -27,6 +28,8 @@ def withdraw(
             draft.move(instance, InstanceState.GONE, reason)
         elif state is InstanceState.DRAIN_REQUESTED and instance.replica not in being_asked:
             draft.move(instance, InstanceState.RUNNING, reason)
+        elif state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
+            draft.update(instance, state_time_s=now_s)
         elif state is not InstanceState.DELETING or instance.reason.code == Code.LAUNCH_FAILED:
             continue
         elif not instance.has_machine:

@@ -91,6 +91,11 @@ class Instance:
         return self.allocate_time_s is not None
 
     @property
+    def has_host(self) -> bool:
+        """From then on it is paid for."""
+        return self.has_machine and self.hindrance not in AWAITING_A_HOST
+
+    @property
     def can_be_cancelled(self) -> bool:
         """Nothing runs on it yet, so it can go without a drain."""
         if self.state is InstanceState.STARTING:
@@ -106,6 +111,12 @@ class Instance:
     def leaves_slowly(self) -> bool:
         """Its node is draining with work on it, for as long as that takes."""
         return self.state in BEING_DRAINED and self.drain is Drain.GRACEFUL
+
+    @property
+    def lingers(self) -> bool:
+        """It is to go, but may keep its place under a maximum for hours."""
+        fails_to_go = self.state is InstanceState.DELETING and self.keep_until_s is not None
+        return self.leaves_slowly or fails_to_go
 
     def stall_time_s(self, policy: Policy) -> float:
         """When to stop counting on a host that is on its way, if nothing changes."""

@@ -70,6 +70,8 @@ def take_census(
         # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
         speaks = nodes[node.instance_id] is node
         own, is_head = managed.get(node.instance_id) if speaks else None, node.is_head
+        # Kept for work, it would hold its dead hosts' places under a maximum for ever.
+        is_leftover = own is not None and own.replica in broken and node.idle_since_s is not None
         member = Member(
             node.instance_id if speaks else node.id,
             instance.node_type if instance else node.node_type,
@@ -77,7 +79,7 @@ def take_census(
             node,
             False,
             node.total,
-            free.get(node.id, node.available),
+            {} if is_leftover else free.get(node.id, node.available),
             node.labels,
             is_head,
             own is not None and not is_head,
@@ -87,8 +89,8 @@ def take_census(
         (busy if node.idle_since_s is None else idle).append(member)
     for instance in managed.values():
         listed = nodes.get(instance.id)
-        # It may be there for hours, and a launch in its place would have to wait for it.
-        if instance.leaves_slowly:
+        # A launch in its place would have to wait for it.
+        if instance.lingers:
             others.append(without_node(instance, False, {}, {}))
         if instance.state not in STAYING or (listed and listed.status in _WORKING):
             continue

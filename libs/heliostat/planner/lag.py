@@ -19,10 +19,13 @@ class Lag:
     earlier: Mapping[str, tuple[tuple[float, Resources], ...]] = field(default_factory=dict)
     """By node id: room that has since been taken, with the time until which it still counts."""
 
-    @property
-    def due_s(self) -> float | None:
-        """When some room stops counting."""
-        return min((entries[0][0] for entries in self.earlier.values()), default=None)
+    def next_look_s(self, snapshot: Snapshot, now_s: float) -> float | None:
+        """When a snapshot may be new enough for some room to stop counting."""
+        if not self.earlier:
+            return None
+        until_s = min(entries[0][0] for entries in self.earlier.values())
+        # While no newer one comes, the looks get further apart.
+        return now_s + max(until_s - snapshot.time_s, now_s - snapshot.time_s)
 
     def free(self) -> dict[str, Resources]:
         """By node id, for the nodes on which more counts as free than they report."""
@@ -35,8 +38,11 @@ class Lag:
         return free
 
 
-def note_load(lag: Lag, snapshot: Snapshot, now_s: float, until_s: float) -> Lag:
-    """Room that `snapshot` shows as taken since the last one counts as free until `until_s`."""
+def note_load(lag: Lag, snapshot: Snapshot, lag_s: float) -> Lag:
+    """Room that `snapshot` shows as taken counts as free until a snapshot that is `lag_s` newer.
+
+    The clock alone would not do: while the GCS is slow to answer, the list of work is not renewed.
+    """
     available, earlier = {}, {}
     for node in snapshot.nodes:
         available[node.id] = node.available
@@ -44,8 +50,8 @@ def note_load(lag: Lag, snapshot: Snapshot, now_s: float, until_s: float) -> Lag
         before = lag.available.get(node.id, node.total)
         entries = lag.earlier.get(node.id, ())
         if before is not node.available and _shrank(before, node.available):
-            entries = (*entries, (until_s, before))
-        if entries := tuple(entry for entry in entries if entry[0] > now_s):
+            entries = (*entries, (snapshot.time_s + lag_s, before))
+        if entries := tuple(entry for entry in entries if entry[0] > snapshot.time_s):
             earlier[node.id] = entries
     return Lag(available, earlier)
 

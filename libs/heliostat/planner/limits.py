@@ -90,6 +90,8 @@ class Limits:
 
     def _cluster(self) -> Reason:
         most = counted(self.terms.spec.max_workers, "worker")
+        if stalled := len(self.terms.unbilled):
+            most += f", of which {stalled:,} cannot get a host and stay for a minimum"
         return Reason(Code.CLUSTER_MAXIMUM, f"the cluster {_near(self._cluster_room)} {most}")
 
     def _cap(self, node_type: NodeType, cap: float) -> Reason:

@@ -10,7 +10,7 @@ import numpy as np
 from heliostat.model.demand import Gang, Strategy
 from heliostat.model.prices import Prices, is_plain
 from heliostat.model.resources import Resources, Shape, amount_of, to_shape, total
-from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec, NodeType
 from heliostat.planner.census import Member, occupants_by_type, strangers_by_type
 from heliostat.planner.packing.problem import Market
 from heliostat.planner.packing.rooms import Floats
@@ -32,6 +32,8 @@ class Terms:
     """The types that must not be launched yet, each with the cause."""
     undersized: Mapping[str, str]
     """The types that `spec` has at less than their declared size, each with the cause."""
+    unbilled: frozenset[str] = frozenset()
+    """Members that stay for a minimum although they are stalled without a host."""
 
     @property
     def spares_accelerators(self) -> bool:
@@ -41,7 +43,11 @@ class Terms:
 
     def spending(self, members: list[Member]) -> float:
         """What the workers among `members` cost an hour."""
-        return math.fsum(self.prices.of(m.node_type, m.total) for m in members if m.is_worker)
+        return math.fsum(
+            self.prices.of(m.node_type, m.total)
+            for m in members
+            if m.is_worker and m.id not in self.unbilled
+        )
 
 
 def open_market(terms: Terms, members: list[Member]) -> Market:
@@ -56,6 +62,7 @@ def open_market(terms: Terms, members: list[Member]) -> Market:
     price = np.array([terms.prices.per_host[each.name] for each in node_types]) * hosts
     priorities = sorted({each.priority for each in node_types if each.max_workers}, reverse=True)
     rank = np.array([sum(other > each.priority for other in priorities) for each in node_types])
+    rank = rank + _twins_before(node_types, price) / max(len(node_types), 1)
     least = min((each for each in price if each > 0), default=1.0)
     cap = spec.policy.max_price_per_hour
     return Market(
@@ -66,6 +73,17 @@ def open_market(terms: Terms, members: list[Member]) -> Market:
         slots=min(max(spec.max_workers - workers.total(), 0), MAX_HOSTS_PER_PLAN),
         budget=math.inf if cap is None else cap - terms.spending(members),
     )
+
+
+def _twins_before(node_types: list[NodeType], price: Floats) -> Floats:
+    """[offer]: how many earlier types have its size and price. The first of such twins wins."""
+    seen: Counter[object] = Counter()
+    before = np.zeros_like(price)
+    for offer, each in enumerate(node_types):
+        key = to_shape(each.resources), price[offer]
+        before[offer] = seen[key]
+        seen[key] += bool(each.max_workers)
+    return before
 
 
 def favouring_whole_gangs(market: Market, spec: ClusterSpec, gangs: Sequence[Gang]) -> Market:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from heliostat.model.fleet import Fleet
+from heliostat.model.fleet import BEING_DRAINED, Drain, Fleet
 from heliostat.model.plan import KeptTotal, Verdict
 from heliostat.model.prices import Prices
 from heliostat.model.reason import Code, Reason, counted, duration
@@ -21,6 +21,15 @@ def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) 
     outcome = "the first to finish its work goes"
     if deadline_s is not None:
         outcome += f", and after {duration(deadline_s)} work is interrupted"
+    if spec.policy.max_concurrent_drains == 0:
+        outcome = "no node is being drained at present"
+    for instance in fleet.instances.values():
+        if instance.drain is Drain.EVICT and instance.state in BEING_DRAINED:
+            left = duration(max(instance.state_time_s + spec.policy.node_grace_s - now_s, 0))
+            message = (
+                f"{instance.id} is deleted with its work in {left}, unless a maximum is raised"
+            )
+            yield Reason(Code.EVICTED, message)
     for name, count in sorted(workers.items()):
         if name not in spec.node_types:
             message = (
@@ -44,9 +53,13 @@ def kept_totals(prices: Prices, members: list[Member], kept: Sequence[Verdict]) 
     """`kept` has a verdict for each of `members`, in order."""
     each_price: defaultdict[str, list[float]] = defaultdict(list)
     for member, verdict in zip(members, kept, strict=True):
-        price = prices.of(member.node_type, member.total) if member.is_worker else 0.0
+        price = prices.of(member.node_type, member.total) if _is_paid_for(member) else 0.0
         each_price[verdict.reason.code].append(price)
     return [
         KeptTotal(code, len(found), round(math.fsum(found), 6))
         for code, found in sorted(each_price.items())
     ]
+
+
+def _is_paid_for(member: Member) -> bool:
+    return member.is_worker and member.instance is not None and member.instance.has_host

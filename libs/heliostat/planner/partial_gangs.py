@@ -73,9 +73,13 @@ def after_plan(
     if policy.gang_deadline_s is None:
         return {}
     current = {key: a if a.shelved else Attempt(a.failures) for key, a in attempts.items()}
+    given_up = released(attempts)
     for partial in partials:
         last = attempts.get(partial.gang_id, Attempt())
         due_s = now_s + policy.gang_deadline_s if last.due_s is None else last.due_s
+        # Otherwise two groups would hand the same idle nodes back and forth.
+        if partial.idle_ids & given_up:
+            due_s = now_s
         current[partial.gang_id] = Attempt(last.failures, partial, due_s)
     return current
 

@@ -37,7 +37,7 @@ def make_plan(
 ) -> Plan:
     """`snapshot` must be fresh."""
     planner = _Planner(spec, fleet, snapshot, now_s, hindsight or Hindsight())
-    reserves = reserves_of(spec.policy, fleet, snapshot, now_s)
+    reserves = reserves_of(spec, fleet, snapshot, now_s)
     plan = planner.plan(reserves)
     blocked = _blocked_work(plan)
     if not blocked or all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
@@ -85,7 +85,8 @@ class _Planner:
         self._everyone = take_census(self._spec, prices, self._fleet, snapshot, past.free)
         self._stalls = find_stalls(spec, fleet, self._everyone, now_s)
         undersized = {name: describe_shortfall(each) for name, each in short.items()}
-        self._terms = Terms(self._spec, prices, self._stalls.resting, undersized)
+        unbilled = self._stalls.queued - self._stalls.movable
+        self._terms = Terms(self._spec, prices, self._stalls.resting, undersized, unbilled)
         self._due_s = min([self._stalls.due_s, *(each.retry_time_s for each in short.values())])
 
     def plan(self, reserves: Reserves) -> Plan:
@@ -171,8 +172,15 @@ class _Planner:
         # A node of a type that would only be launched again had better stay.
         wanted = second.hosts
         staying: dict[tuple[str, str], list[str]] = {}
+        unsound = {
+            m.instance.replica for m in members if m.instance and m.id in self._stalls.causes
+        }
         for member in members:
-            if member.id in removals.removed and member.instance is not None:
+            if (
+                member.id in removals.removed
+                and member.instance
+                and member.instance.replica not in unsound
+            ):
                 if member.instance.replica not in staying and wanted[member.node_type] > 0:
                     wanted[member.node_type] -= self._spec.hosts_per_replica(member.node_type)
                     staying[member.instance.replica] = []

@@ -1,9 +1,9 @@
 """Serves each kind of demand in turn, from the room and the limits that the earlier ones leave.
 
 Each kind is first bought for as if the stalled hosts were not there and their types were resting,
-which is the fall-back. What is then left over is tried on the stalled hosts, with no type resting.
-Whatever that uses is kept: a host keeps its place in a queue, and a placement group keeps the
-nodes that it already has.
+which is the fall-back. Types that have failed before come after the others. What is then left over
+is tried on the stalled hosts, with no type resting. Whatever that uses is kept: a host keeps its
+place in a queue, and a placement group keeps the nodes that it already has.
 """
 
 from collections import Counter
@@ -42,7 +42,7 @@ class Procurement:
         """Every packing that holds members."""
         self.reserved: dict[DemandKind, Served] = {}
         self._terms, self._stalls, self._doubts, self._now_s = terms, stalls, doubts, now_s
-        self._stalled = [m for m in members if m.id in stalls.causes and m.id not in stalls.unasked]
+        self._stalled = [m for m in members if m.id in stalls.queued]
         self._members = [
             member._replace(on_the_way=False) if member.id in stalls.causes else member
             for member in members
@@ -50,7 +50,7 @@ class Procurement:
         ]
         self._unsettled: Purchase | None = None
         self.main = self._serve(DemandKind.REQUEST, demand)
-        self._reserve(DemandKind.REPLACEMENT, reserves.replacements, reserves.notice_time_s)
+        self._reserve(DemandKind.REPLACEMENT, reserves.replacements)
         self._reserve(DemandKind.SPARE, reserves.spare)
 
     @property
@@ -58,30 +58,27 @@ class Procurement:
         """What is launched, by node type."""
         return account.hosts_launched(self.launches)
 
-    def _reserve(
-        self, kind: DemandKind, requests: tuple[Request, ...], whole_since_s: float | None = None
-    ) -> None:
-        """Members launched since `whole_since_s` count with all their room, used or not."""
-        if not any(each.copies for each in requests):
-            return
-        if whole_since_s is not None:
-            self._members = [
-                m._replace(free=m.total)
-                if m.instance and m.instance.create_time_s >= whole_since_s
-                else m
-                for m in self._room()
-            ]
-        self.reserved[kind] = self._serve(kind, Demand(requests)).demand
+    def _reserve(self, kind: DemandKind, requests: tuple[Request, ...]) -> None:
+        if any(each.copies for each in requests):
+            self.reserved[kind] = self._serve(kind, Demand(requests)).demand
 
     def _serve(self, kind: DemandKind, demand: Demand) -> Purchase:
-        terms, doubts = self._terms, self._doubts if kind is DemandKind.REQUEST else {}
+        terms, tried = self._terms, self._stalls.tried
+        first = last = self._buy(kind, demand, replace(terms, resting={**terms.resting, **tried}))
+        if tried and any(first.shortfall):
+            demand = demand_after(demand, first)
+            last = self._buy(kind, demand, terms)
+        if terms.resting and any(last.shortfall):
+            self._try_stalled(kind, demand_after(demand, last))
+        return first
+
+    def _buy(self, kind: DemandKind, demand: Demand, terms: Terms) -> Purchase:
+        doubts = self._doubts if kind is DemandKind.REQUEST else {}
         bought = steady_purchase(
             terms, self._room(), demand, lambda some: purchase(terms, some, demand, doubts)
         )
         self._hold(kind, bought)
         self._launch(kind, bought)
-        if terms.resting and any(bought.shortfall):
-            self._try_stalled(kind, demand_after(demand, bought))
         return bought
 
     def _try_stalled(self, kind: DemandKind, demand: Demand) -> None:

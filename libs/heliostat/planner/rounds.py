@@ -26,7 +26,7 @@ def plan_round(
     memory: Memory, spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float
 ) -> tuple[Plan, Memory]:
     policy, demand = spec.policy, snapshot.demand
-    lag = note_load(memory.lag, snapshot, now_s, now_s + policy.load_lag_s)
+    lag = note_load(memory.lag, snapshot, policy.load_lag_s)
     beliefs = doubts.before_plan(memory.beliefs, snapshot, now_s)
     attempts = partial_gangs.before_plan(memory.attempts, demand, policy, now_s)
     hindsight = Hindsight(
@@ -40,7 +40,8 @@ def plan_round(
     beliefs = doubts.after_plan(beliefs, snapshot, plan, now_s + policy.fit_patience_s)
     grace_ends = unneeded.after_plan(memory.grace_ends, spec, plan, now_s)
     attempts = partial_gangs.after_plan(attempts, plan.partial_gangs, policy, now_s)
-    deadlines = [plan.due_s, lag.due_s, beliefs.due_s, *(each.due_s for each in attempts.values())]
+    deadlines = [plan.due_s, lag.next_look_s(snapshot, now_s), beliefs.due_s]
+    deadlines += (each.due_s for each in attempts.values())
     deadlines += (min((t for t in ends if t > now_s), default=None) for ends in grace_ends.values())
     unmet = (
         *plan.unmet,

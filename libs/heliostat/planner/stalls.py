@@ -21,12 +21,14 @@ class Stalls:
     """By member. One stalled host stalls all those of its replica that are on their way."""
     movable: frozenset[str]
     """Those that can be withdrawn, and so stand in the way of no other launch."""
-    unasked: frozenset[str]
-    """The provider's own replacements for hosts that failed. They have no place to keep."""
+    queued: frozenset[str]
+    """Those that wait in someone's queue, and so have a place to keep. They cost nothing yet."""
     resting: dict[str, str]
     """By node type: why it is not launched for work that another type fits."""
     barred: frozenset[str]
     """The types among those that are not launched for any work."""
+    tried: dict[str, str]
+    """While hosts are stalled: the types whose rest is over, and that have not worked since."""
     due_s: float
 
 
@@ -36,15 +38,17 @@ def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: f
     due_s = min((each.retry_time_s for each in backoffs.values()), default=math.inf)
     by_replica: dict[tuple[str, str], str] = {}
     overdue: defaultdict[str, list[Instance]] = defaultdict(list)
-    unasked = set()
+    broken = set()
     for instance in (m.instance for m in members if m.on_the_way and m.is_worker and m.instance):
         name = instance.node_type
         if name in barred and _replaces_a_failure(instance, backoffs[name].fail_time_s):
-            unasked.add(instance.id)
+            broken.add(instance.replica)
             by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
         elif now_s >= (stall_s := instance.stall_time_s(spec.policy)):
             overdue[name].append(instance)
             by_replica[instance.replica] = _cause(instance)
+            if instance.hindrance not in _QUEUED:
+                broken.add(instance.replica)
         else:
             due_s = min(due_s, stall_s)
     resting = {
@@ -54,8 +58,6 @@ def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: f
     }
     for name, hosts in overdue.items():
         resting[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
-        if any(each.hindrance not in _QUEUED for each in hosts):
-            barred.add(name)
     replicas: defaultdict[tuple[str, str], list[Member]] = defaultdict(list)
     for member in members if by_replica else ():
         if member.instance is not None and member.instance.replica in by_replica:
@@ -64,7 +66,17 @@ def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: f
         m.id: by_replica[key] for key, hosts in replicas.items() for m in hosts if m.on_the_way
     }
     movable = _movable(spec, members, list(replicas.values())) if replicas else frozenset[str]()
-    return Stalls(causes, movable, frozenset(unasked), resting, frozenset(barred), due_s)
+    queued = frozenset(
+        m.id for key, hosts in replicas.items() if key not in broken for m in hosts if m.on_the_way
+    )
+    # Their withdrawal is about to begin a rest.
+    barred.update(name for name, key in broken if replicas[name, key][0].id in movable)
+    tried = {
+        name: f"{name} failed when it was last tried: {each.message}"
+        for name, each in fleet.backoffs.items()
+        if overdue and name not in resting
+    }
+    return Stalls(causes, movable, queued, resting, frozenset(barred), tried, due_s)
 
 
 def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:

@@ -120,6 +120,7 @@ class WaitingHosts(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     SINCE_TIME_FIELD_NUMBER: _builtins.int
+    STALL_TIME_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     hindrance: _instances_pb2.Hindrance.ValueType
     hosts: _builtins.int
@@ -127,6 +128,10 @@ class WaitingHosts(_message.Message):
     """The provider's own words on the one that has waited longest."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def stall_time(self) -> _timestamp_pb2.Timestamp:
+        """From when its work may go to other types. Absent if this hindrance has no deadline."""
+
     def __init__(
         self,
         *,
@@ -135,10 +140,11 @@ class WaitingHosts(_message.Message):
         hosts: _builtins.int = ...,
         detail: _builtins.str = ...,
         since_time: _timestamp_pb2.Timestamp | None = ...,
+        stall_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "stall_time", b"stall_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "hindrance", b"hindrance", "hosts", b"hosts", "node_type", b"node_type", "since_time", b"since_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "hindrance", b"hindrance", "hosts", b"hosts", "node_type", b"node_type", "since_time", b"since_time", "stall_time", b"stall_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

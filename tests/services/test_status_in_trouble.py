@@ -1,0 +1,62 @@
+"""What `status` and `why` print while a type has no capacity, or the provider refuses writes."""
+
+import io
+
+from rich.console import Console
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.errors import RefusedError
+from heliostat.model.provider import Hindrance, Phase
+from heliostat_cli.status_view import status_view
+from heliostat_cli.why_view import why_view
+from tests.support.fake_provider import FakeProvider
+from tests.support.waiting import eventually
+
+WHY = "0/9 nodes are available"
+WORK = [(1, {"CPU": 4})]
+
+
+def printed(view):
+    console = Console(file=io.StringIO(), width=240)
+    console.print(view)
+    return console.file.getvalue()
+
+
+async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
+    async with stack.running():
+        await stack.beat("head", waiting=WORK)
+        (pod,) = await eventually(lambda: stack.cloud.of_type("cpu"), "a machine")
+        stack.cloud.set_phase(pod, Phase.PENDING, WHY, Hindrance.UNSCHEDULABLE)
+        status = await stack.until(stack.status, lambda s: s.waiting, "a waiting host")
+        assert f"{WHY}; other types are tried in 5 min" in printed(status_view(status))
+
+        stack.skew_s = 301
+        await stack.beat("head", waiting=[(2, {"CPU": 2})])
+        status = await stack.until(stack.status, lambda s: s.backoffs, "the fall-back")
+        assert f"cpu: withdrawn after 5 min: {WHY}; it may be tried again in" in printed(
+            status_view(status)
+        )
+
+        async def why(subject):
+            request = autoscaler_pb2.ExplainRequest(subject=subject)
+            return printed(why_view(await stack.peer.call(stack.autoscaler.Explain, request)))
+
+        await stack.until(lambda: why("cpu"), lambda text: "cpu rests after" in text, "its rest")
+        await stack.until(
+            lambda: why("gpu"), lambda text: "while cpu cannot" in text, "the history"
+        )
+
+
+async def test_provider_that_refuses_every_write_is_unhealthy_until_one_succeeds(
+    stack, monkeypatch
+):
+    async def forbidden(*_):
+        raise RefusedError("403")
+
+    async with stack.running():
+        with monkeypatch.context() as patch:
+            patch.setattr(FakeProvider, "apply", forbidden)
+            await stack.beat("head", waiting=WORK)
+            status = await stack.until(stack.status, lambda s: "403" in s.problem, "the refusal")
+        assert not status.healthy
+        await stack.until(stack.status, lambda s: s.healthy, "a write to succeed")
