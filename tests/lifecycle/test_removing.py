@@ -2,10 +2,11 @@ import pytest
 
 from heliostat.errors import NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.drains import drain_answered, drains_due
+from heliostat.model.fleet import Drain
 from heliostat.model.provider import Phase
 from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, SLICE, World
-from tests.support.values import head, instance, node, node_type, spec_of
+from tests.support.values import NOW, head, instance, node, node_type, spec_of
 
 
 def idle_world(*names, kind=GPU, spec=None, **fields):
@@ -181,3 +182,10 @@ def test_multi_host_type_that_left_the_config_is_still_counted_in_replicas():
     world = World(*hosts, spec=spec_of(GPU))
     world.nodes = [node("r1a", SLICE), node("r1b", SLICE)]
     assert world.reconcile() == {"slice": (1, ["r2a", "r2b"])}
+
+
+def test_evicting_the_last_host_of_a_replica_lowers_the_target():
+    evicted = instance("a", SLICE, "DELETING", replica_id="r", drain=Drain.EVICT)
+    world = World(evicted, instance("b", SLICE, "STOPPED", replica_id="r", keep_until_s=NOW + 9))
+    world.nodes = [node("a", SLICE, status=NodeStatus.DRAINING)]
+    assert world.reconcile() == {"slice": (0, ["a"])}

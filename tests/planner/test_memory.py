@@ -1,5 +1,7 @@
 """What the planner learns from round to round."""
 
+from dataclasses import replace
+
 import pytest
 
 from heliostat.planner.rounds import Memory, plan_round
@@ -13,9 +15,10 @@ class Rounds:
     def __init__(self, spec):
         self.spec, self.memory, self.now_s = spec, Memory(), NOW
 
-    def plan(self, *things, after_s=0):
+    def plan(self, *things, after_s=0, age_s=0):
         self.now_s += after_s
         fleet, snapshot = world_of(*things)
+        snapshot = replace(snapshot, time_s=self.now_s - age_s)
         plan, self.memory = plan_round(self.memory, self.spec, fleet, snapshot, self.now_s)
         return plan
 
@@ -28,6 +31,14 @@ def test_work_that_has_landed_but_is_still_listed_is_not_bought_for_again():
     lagging = rounds.plan(*cluster, tasks(37, {"CPU": 8}), after_s=1)
     assert (launched(lagging), lagging.due_s) == ({}, rounds.now_s + 2)
     assert launched(rounds.plan(*cluster, tasks(37, {"CPU": 8}), after_s=2)) == {"cpu": 3}
+
+
+def test_work_that_has_landed_is_not_bought_for_until_a_newer_snapshot_lists_it():
+    rounds, landed = Rounds(spec_of(CPU, load_lag_s=2)), (node("n", CPU), tasks(1, {"CPU": 8}))
+    rounds.plan(*landed)
+    unrenewed = rounds.plan(*landed, after_s=2.5, age_s=2.5)
+    assert (launched(unrenewed), unrenewed.due_s) == ({}, rounds.now_s + 2.5)
+    assert launched(rounds.plan(*landed, after_s=0.5)) == {"cpu": 1}
 
 
 def test_demand_beyond_the_room_just_taken_is_bought_for_at_once():

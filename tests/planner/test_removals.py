@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec, Spare
 from tests.planner.planning import kept, launched, plan_for, removed, unmet
-from tests.support.values import NOW, instance, node, node_type, spec_of, tasks
+from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
 GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, max_workers=6, price=3)
 
@@ -85,3 +85,12 @@ def test_spare_capacity_rests_on_the_node_that_a_minimum_keeps_anyway():
     spec = spec_of(cheap, dear, spare=(Spare(tasks(1, {"GPU": 1})),))
     plan = plan_for(spec, node("c", cheap, idle_s=100), node("d", dear, idle_s=100))
     assert (removed(plan), launched(plan)) == ({"c": "IDLE_TIMEOUT"}, {})
+
+
+def test_idle_remnant_of_a_replica_is_not_kept_for_a_group_that_its_dead_host_would_block():
+    pod = node_type("pod", {"TPU": 4}, max_workers=3, hosts_per_replica=2)
+    hosts = instance("dead", pod, "STOPPED", replica_id="r"), instance("a", pod, replica_id="r")
+    plan = plan_for(
+        spec_of(pod), *hosts, node("a", pod, idle_s=99), gang("PACK", *[{"TPU": 4}] * 3)
+    )
+    assert (removed(plan), launched(plan)) == ({"a": "IDLE_TIMEOUT"}, {})
