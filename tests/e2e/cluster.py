@@ -43,8 +43,9 @@ def _call(address, token, stub, method, request):
 class Cluster:
     """Ray and Heliostat each require a token. Nodes of the head's earlier tests are hidden."""
 
-    def __init__(self, head, folder):
+    def __init__(self, head, folder, gcs_address=None):
         self.head, self.folder = head, folder
+        self.gcs_address = gcs_address or head.address
         self.token = secrets.token_hex(16)
         self.config = folder / "cluster.yaml"
         self.state_dir = folder / "state"
@@ -62,10 +63,13 @@ class Cluster:
         self._earlier = {node.node_id for node in self.ray_state().node_states}
         self.driver = Driver(head.env, folder)
 
-    def close(self):
+    def close(self, nodes_stay=False):
         with contextlib.ExitStack() as steps:
-            steps.callback(wait_until, lambda: not self.live_workers(), "Ray to lose its workers")
-            provider = ProcessProvider(NAME, self.head.address, self.state_dir / "nodes")
+            if not nodes_stay:
+                steps.callback(
+                    wait_until, lambda: not self.live_workers(), "Ray to lose its workers"
+                )
+            provider = ProcessProvider(NAME, self.gcs_address, self.state_dir / "nodes")
             steps.callback(lambda: asyncio.run(provider.remove_all()))
             steps.callback(self.driver.close)
             for server in self.servers:
@@ -98,22 +102,26 @@ class Cluster:
         address = free_address()
         self.addresses = dict.fromkeys(SERVICES, address)
         config = ["--config", self.config] if self.config.exists() else []
-        command = ["run", "--listen", address, "--gcs-address", self.head.address, *config, *flags]
+        command = ["run", "--listen", address, "--gcs-address", self.gcs_address, *config, *flags]
         return self.start("run", address, HELIOSTAT, *command)
 
-    def serve(self, *flags):
-        """One process for each service, by name. Each listens before those that it calls exist."""
+    def serve(self, *flags, state_address=None, link=None):
+        """One process for each service, by name. Each listens before those that it calls exist.
+
+        With `link`, the instances service calls that address in place of the state service.
+        """
         self.addresses = {name: free_address() for name in SERVICES}
+        self.addresses["state"] = state_address or self.addresses["state"]
         state, instances, telemetry = (
             f"--{name}-address={self.addresses[name]}"
             for name in ("state", "instances", "telemetry")
         )
-        gcs = f"--gcs-address={self.head.address}"
+        gcs, linked = f"--gcs-address={self.gcs_address}", link and f"--state-address={link}"
         own_flags = {
             "autoscaler": [state, instances, telemetry],
-            "instances": [state, telemetry, gcs, f"--config={self.config}"],
+            "instances": [linked or state, telemetry, gcs, f"--config={self.config}"],
             "state": [gcs],
-            "telemetry": [],
+            "telemetry": [state],
         }
         servers = {}
         for name, address in self.addresses.items():
@@ -191,7 +199,8 @@ class Cluster:
 
     def workers(self):
         """Every worker node that has ever joined."""
-        return [node for node in self.ray_state().node_states if node.node_id not in self._earlier]
+        nodes = self.ray_state().node_states
+        return [n for n in nodes if n.node_id not in self._earlier and n.instance_id != "head"]
 
     def live_workers(self):
         """By instance id."""

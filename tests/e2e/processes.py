@@ -103,6 +103,10 @@ class Driver:
         assert answer, f"the driver failed in {method}:\n{self._log.read_text()}"
         return json.loads(answer)
 
+    def kill(self):
+        self._process.kill()
+        self.close()
+
     def close(self):
         """Let it end its job, so that Ray drops its demand."""
         with self._process as process:

@@ -24,13 +24,20 @@ TIMEOUT_S = 90
 @ray.remote(max_retries=0)
 def held_task(folder, number):
     Path(folder, f"started-{number}").touch()
-    while not Path(folder, "release").exists():
+    while not Path(folder, f"release-{number}").exists():
         time.sleep(0.05)
     return os.environ["RAY_CLOUD_INSTANCE_ID"]
 
 
 @ray.remote(max_restarts=0)
 class Resident:
+    def __init__(self):
+        self._calls = 0
+
+    def count_call(self):
+        self._calls += 1
+        return self._calls
+
     def instance_id(self):
         return os.environ["RAY_CLOUD_INSTANCE_ID"]
 
@@ -52,7 +59,8 @@ class Orders:
 
     def finish_tasks(self):
         """The instance that each task ran on."""
-        (self._folder / "release").touch()
+        for number in range(len(self._tasks)):
+            (self._folder / f"release-{number}").touch()
         return ray.get(self._tasks, timeout=TIMEOUT_S)
 
     def create_group(self, bundles, strategy):
@@ -70,6 +78,9 @@ class Orders:
 
     def locate_actor(self, name):
         return ray.get(self._actors[name].instance_id.remote(), timeout=TIMEOUT_S)
+
+    def count_call(self, name):
+        return ray.get(self._actors[name].count_call.remote(), timeout=TIMEOUT_S)
 
     def kill_actor(self, name):
         ray.kill(self._actors.pop(name))
