@@ -81,3 +81,12 @@ def test_a_pack_group_boots_one_node_as_under_ray_unless_price_or_priority_says_
     simulation.ray.submit(Work((GPU, GPU), 60, Kind.GROUP, Strategy.PACK))
     simulation.run_for(20)
     assert [each.node_type for each in simulation.provider.history[1:]] == expected
+
+
+@pytest.mark.parametrize("controller", [RayController, HeliostatController])
+@pytest.mark.parametrize("names", [("spot", "on-demand"), ("on-demand", "spot")])
+def test_of_two_equal_types_the_first_in_the_config_is_launched(controller, names):
+    simulation = started(controller(), dict.fromkeys(names, Supply()))
+    simulation.ray.submit(Work((GPU,), 60))
+    simulation.run_for(20)
+    assert simulation.provider.targets == {names[0]: 1}
