@@ -11,12 +11,13 @@ groups:
           description: "`heliostat status` names the cause."
       - alert: HeliostatMetricsMissing
         expr: >-
-          max by (job) (max_over_time(heliostat_seconds_since_good_round[1h]))
-          unless max by (job) (heliostat_seconds_since_good_round)
+          max by (SessionName) (
+            max_over_time(heliostat_seconds_since_good_round{SessionName!=""}[6h])
+          ) unless max by (SessionName) (heliostat_seconds_since_good_round)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Heliostat has stopped answering scrapes
+          summary: The Heliostat of {{ $labels.SessionName }} has stopped answering scrapes
           description: Unless its cluster has ended, look for a sidecar that ran out of memory.
       - alert: HeliostatDemandWaiting
         expr: >-
@@ -28,6 +29,16 @@ groups:
         annotations:
           summary: "{{ $value }} requests have had no node on the way for 15 minutes"
           description: "`heliostat why` says what is in the way."
+      - alert: HeliostatNotActing
+        expr: >-
+          max by (SessionName) (heliostat_planned_hosts) > 0
+          and min by (SessionName) (heliostat_paused + heliostat_excluded) > 0
+          unless max by (SessionName) (heliostat_mode{mode="shadow"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Work has needed {{ $value }} more hosts for 15 minutes, and none is launched
+          description: Heliostat is paused, or another autoscaler holds the cluster.
       - alert: HeliostatLaunchesFailing
         expr: max by (SessionName, NodeType) (heliostat_launch_failures_in_a_row) >= 3
         for: 5m

@@ -71,4 +71,9 @@ class CostMetrics(Collector):
             backoff = view.fleet.backoffs.get(name) if view else None
             is_recent = backoff and self._clock() < backoff.retry_time_s + _RETRY_SHOWS_S
             failures.add_metric([name, session], backoff.attempts if backoff and is_recent else 0)
-        yield from (unmet, failures)
+        planned = GaugeMetricFamily(
+            "heliostat_planned_hosts", "Hosts that the latest plan launches.", labels=[SESSION]
+        )
+        launches = decision.plan.launches if decision else ()
+        planned.add_metric([session], sum(each.hosts for each in launches))
+        yield from (unmet, failures, planned)

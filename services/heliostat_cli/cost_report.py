@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.cost.accounts import Activity
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.model.reason import counted, duration
 from heliostat.rpc.peer import Peer
 from heliostat.wire.times import seconds, timestamp
@@ -47,8 +47,11 @@ def print_cost(
 ) -> None:
     now_s = time.time()
     start_s, end_s = read_time(since, "--since", now_s), read_time(until, "--until", now_s)
-    if start_s is not None and start_s >= (now_s if end_s is None else end_s):
-        raise InvalidInputError(f"--since must be before {'now' if end_s is None else '--until'}")
+    if start_s is not None and end_s is not None and start_s >= end_s:
+        raise InvalidInputError("--since must be before --until")
+    if start_s is not None and start_s >= now_s:
+        raise InvalidInputError("--since must be before now")
+    end_s = None if end_s is None or end_s > now_s else end_s
     request = cost_pb2.GetCostRequest(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
@@ -62,6 +65,10 @@ def print_cost(
         if end_s is None and seconds(answer.range.end_time) < now_s - UP_TO_DATE_S:
             request.end_time.FromMicroseconds(round(now_s * 1e6))
             answer = await peer.call_idempotent(method, request)
+        if request.node_type and not answer.entries:
+            whole = await peer.call_idempotent(method, cost_pb2.GetCostRequest())
+            if names := sorted({each.node_type for each in whole.entries}):
+                _check_known(request.node_type, names)
         return answer
 
     answer = queries.ask(client, "the telemetry service", ask)
@@ -71,6 +78,11 @@ def print_cost(
         _print_csv(answer)
     else:
         reports.console().print(Group(*_sections(answer)))
+
+
+def _check_known(node_type: str, names: list[str]) -> None:
+    if node_type not in names:
+        raise NotFoundError(f"{node_type!r} is not on record; there are: {', '.join(names)}")
 
 
 def read_time(text: str | None, flag: str, now_s: float) -> float | None:
@@ -97,6 +109,8 @@ def cost_data(answer: cost_pb2.GetCostResponse) -> dict[str, Any]:
     data = reports.as_data(answer)
     for entry, shown in zip(answer.entries, data["entries"], strict=True):
         shown |= {"state": Activity(entry.activity).state, "cause": Activity(entry.activity).cause}
+    if _length_s(answer.range) - seconds(answer.unrecorded) < 1e-3:
+        data |= dict.fromkeys(("node_hours", "cost", "estimated_cost", "prorated_cost"))
     return data | {"unrecorded_hours": seconds(answer.unrecorded) / 3600}
 
 
@@ -111,6 +125,10 @@ def _print_csv(answer: cost_pb2.GetCostResponse) -> None:
         amounts = f"{entry.node_hours:.6f}", f"{entry.cost:.6f}", str(entry.estimated).lower()
         writer.writerow([*_ends(answer.range), name, activity.state, activity.cause, *amounts])
     writer.writerows([*_ends(gap), "", "unrecorded", "", "", "", ""] for gap in answer.gaps)
+    if (rest_s := seconds(answer.unrecorded) - sum(map(_length_s, answer.gaps))) >= 1:
+        writer.writerow(
+            ["", "", "", "unrecorded", f"{duration(rest_s)} in shorter gaps", "", "", ""]
+        )
 
 
 def _sections(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
@@ -139,7 +157,7 @@ def _sections(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     if answer.gaps:
         missing = duration(seconds(answer.unrecorded))
         yield line(("Gap: ", "yellow"), f"nothing is counted for {missing} that is not on record:")
-        longest = sorted(answer.gaps, key=lambda x: seconds(x.start_time) - seconds(x.end_time))
+        longest = sorted(answer.gaps, key=_length_s, reverse=True)
         yield from (line("  {} to {}".format(*_ends(gap))) for gap in longest[:MAX_GAPS_SHOWN])
         if more := len(longest[MAX_GAPS_SHOWN:]):
             yield line(f"  and at least {counted(more, 'shorter gap')}")
@@ -160,6 +178,10 @@ def _idle_rows(entries: list[cost_pb2.CostEntry]) -> Iterator[list[str]]:
 def _money(entries: list[cost_pb2.CostEntry]) -> str:
     mark = "*" if any(each.estimated for each in entries) else ""
     return f"{mark}{sum(each.cost for each in entries):,.2f}" if entries else "-"
+
+
+def _length_s(stretch: cost_pb2.TimeRange) -> float:
+    return seconds(stretch.end_time) - seconds(stretch.start_time)
 
 
 def _ends(stretch: cost_pb2.TimeRange) -> tuple[str, str]:

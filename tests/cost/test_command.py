@@ -29,13 +29,13 @@ async def record(stack, start_s=NOON, end_s=NOON + 3600, **fields):
     await stack.peer.call(stub.RecordCost, cost_pb2.RecordCostRequest(periods=[period]))
 
 
-async def cost(stack, *arguments):
+async def cost(stack, *arguments, status=0):
     command = [sys.executable, "-m", "heliostat_cli", "cost", "--address", stack.peer.address]
     done = await asyncio.to_thread(
         subprocess.run, [*command, *arguments], capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    assert (done.returncode, bool(done.stderr)) == (status, bool(status)), done.stderr
+    return done.stdout + done.stderr
 
 
 async def test_running_cluster_is_booked_and_the_books_outlive_a_restart(tmp_path, monkeypatch):
@@ -61,13 +61,14 @@ async def test_running_cluster_is_booked_and_the_books_outlive_a_restart(tmp_pat
 
 async def test_all_three_forms_mark_estimates_and_gaps_and_keep_names_as_text(tmp_path):
     async with Stack(tmp_path).running(autoscaler=False) as stack:
-        assert "Nothing is on record" in await cost(stack)
+        assert json.loads(await cost(stack, "--since", "1h", "-o", "json"))["cost"] is None
         await record(stack)
         idle = {"node_type": HOSTILE, "activity": "ACTIVITY_IDLE_SPARE", "estimated": True}
         await record(stack, NOON + 7200, NOON + 9000, cost=1.5, **idle)
         text, data, table = await asyncio.gather(
             *(cost(stack, "--output", form) for form in ("text", "json", "csv"))
         )
+        assert "'gpo' is not on record" in await cost(stack, "--node-type", "gpo", status=1)
     assert "\x1b" not in text
     for words in ("[red]", "*7.50", "spare capacity", "1.50 rests on estimated prices", "Gap: "):
         assert words in text

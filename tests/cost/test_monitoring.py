@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 import yaml
 
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.rpc.address import Address
 from tests.e2e.processes import free_address
 from tests.services.stack import Stack
@@ -47,12 +48,10 @@ def prometheus(folder, target):
 async def test_every_panel_has_data_and_each_trouble_raises_its_alert(tmp_path):
     stack, metrics = Stack(tmp_path), free_address()
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    queries = {
-        each["title"]: each["targets"][0]["expr"]
-        .replace("$session", ".*")
-        .replace("$__range", "1h")
-        for each in panels
-    }
+    filled_in = {"$session": ".*", "$__range:1m": "1m:1s", "$__range": "1m"}
+    queries = {each["title"]: each["targets"][0]["expr"] for each in panels}
+    for variable, value in filled_in.items():
+        queries = {title: text.replace(variable, value) for title, text in queries.items()}
     with prometheus(tmp_path, metrics) as query:
 
         async def raised():
@@ -79,6 +78,10 @@ async def test_every_panel_has_data_and_each_trouble_raises_its_alert(tmp_path):
                     "a failure",
                 )
             await stack.until(raised, lambda names: "LaunchesFailing" in names, "failing launches")
+
+            await stack.peer.call(stack.autoscaler.Pause, autoscaler_pb2.PauseRequest())
+            stack.skew_s += 21
+            await stack.until(raised, lambda names: "NotActing" in names, "a forgotten pause")
 
             stack.cloud.listing_fails = True
             await stack.until(stack.status, lambda status: not status.healthy, "a failed round")
