@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Test processes. Many tests mostly wait, so this suits two cores.
+JOBS ?= 3
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # The compiler's version sets the oldest protobuf runtime that the wheel works with.
 PROTOC := grpcio-tools==1.71.2
@@ -14,7 +16,7 @@ demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import random
 import socket
 import subprocess
@@ -16,8 +17,9 @@ HELIOSTAT = str(Path(sysconfig.get_path("scripts"), "heliostat"))
 EXIT_TIMEOUT_S = 20
 
 # Above Ray's worker ports and below the system's own, so that nothing takes one by chance while
-# its server is down.
-_ports = itertools.count(random.randrange(20_000, 32_000))
+# its server is down. Each process of a parallel run has its own thousand.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = itertools.count(20_000 + _worker % 12 * 1000 + random.randrange(500))
 
 
 def is_free(port):
