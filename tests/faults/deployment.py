@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 
-from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.config.result import Config
 from heliostat.model.standing import Mode
 from heliostat.rpc.peer import Peer
@@ -13,21 +12,12 @@ from heliostat_autoscaler.service import AutoscalerService
 from heliostat_instances.service import open_service
 from heliostat_state.service import StateService
 from tests.faults import gcs
-from tests.faults.network import Process
+from tests.faults.network import TELEMETRY_ADDRESS, Process
 from tests.faults.provider_link import ProviderLink
 
 SERVICES = ("state", "instances", "autoscaler")
 # Longer than a service takes to stop.
 RESTART_S = 2.5
-TELEMETRY_ADDRESS = "telemetry.invalid:1"
-
-
-class Telemetry(telemetry_pb2_grpc.TelemetryServiceServicer):
-    def register(self, server):
-        telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(self, server)
-
-    async def RecordEvents(self, request, context):
-        return telemetry_pb2.RecordEventsResponse()
 
 
 class ConfigFile:

@@ -11,6 +11,9 @@ from heliostat.rpc.status import code_of
 from tests.faults.chance import SOUND
 from tests.faults.virtual_time import current_process, settle
 
+# Scaling never waits for that service, so its stand-in takes whatever it is sent.
+TELEMETRY_ADDRESS = "telemetry.invalid:1"
+
 _LINKS = {
     "ApplyPlan": "plan",
     "DrainNode": "drain",
@@ -88,6 +91,8 @@ class Network:
     async def call(self, address, path, request, read, timeout_s):
         caller, loop = current_process.get(), asyncio.get_running_loop()
         caller.require_alive()
+        if address == TELEMETRY_ADDRESS:
+            return read(b"")
         method = path.rpartition("/")[2]
         data = request.SerializeToString()
         for listener in self.on_sent:

@@ -16,7 +16,7 @@ from tests.faults import clusters, gcs
 from tests.faults.chance import Chance
 from tests.faults.cloud import Cloud
 from tests.faults.crashes import Crashes
-from tests.faults.deployment import SERVICES, TELEMETRY_ADDRESS, ConfigFile, Deployment, Telemetry
+from tests.faults.deployment import SERVICES, ConfigFile, Deployment
 from tests.faults.ending import Ending
 from tests.faults.knowledge import Knowledge
 from tests.faults.maximums import Maximums
@@ -124,10 +124,8 @@ class World:
     async def _script(self):
         draw, spec, later = self._draw, self.simulation.spec, self.loop.call_later
         self.configure(spec)
-        for address, servicer in ((gcs.ADDRESS, self.gcs), (TELEMETRY_ADDRESS, Telemetry())):
-            self.network.listening[address] = Process(address.partition(".")[0])
-            self.network.nearby.add(address)
-            servicer.register(self.network.listening[address])
+        self.gcs.register(self.network.listening.setdefault(gcs.ADDRESS, Process("gcs")))
+        self.network.nearby.add(gcs.ADDRESS)
         for name, kind in clusters.worker_types(spec).items():
             if draw.random() < 0.4:
                 self._start_with(name, draw.randint(1, kind.max_workers // clusters.HOSTS[name]))
