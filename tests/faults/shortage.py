@@ -40,8 +40,12 @@ class Shortage:
         machines = self._world.cloud.model.machines.values()
 
         def has_failed(machine):
-            was_owed = machine.create_s >= since_s and self._failed_s[machine.node_type] >= since_s
-            return was_owed or self._failed_s[machine.id] >= since_s
+            # No plan could know of one that the provider has made by itself since.
+            is_doubtful = (
+                machine.id not in self._bought or self._failed_s[machine.node_type] >= since_s
+            )
+            is_new = machine.create_s >= since_s
+            return (is_new and is_doubtful) or self._failed_s[machine.id] >= since_s
 
         failed = {m.replica_id or m.id for m in machines if m.is_head or has_failed(m)}
         sound = [m for m in machines if (m.replica_id or m.id) not in failed]

@@ -179,7 +179,9 @@ class World:
             self.simulation.ray.submit(work, on=node.instance_id)
 
     def _notice_changes(self):
-        versions = self.simulation.ray.version, self.cloud.version, id(self.simulation.spec)
+        ray = self.simulation.ray
+        # Work that begins to wait changes no snapshot yet.
+        versions = ray.version, len(ray.jobs), self.cloud.version, id(self.simulation.spec)
         if versions != self._versions:
             self._versions = versions
             self.provider_news.set()
