@@ -78,6 +78,13 @@ def fit(
         list[Gate] | None,
         typer.Option(help="A case that must fit. Repeatable.  [default: minimum, maximum]"),
     ] = None,
+    accelerator: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GROUP=NAME", help="The accelerator that a group has. Repeatable."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also exit with 1 if the fit is unproven.")
+    ] = False,
     policy: PolicyFile = None,
     name: ClusterName = None,
     output: OutputOption = Output.TEXT,
@@ -94,7 +101,8 @@ def fit(
     from heliostat_cli.llm_fit import print_fit
 
     gates = [each.value for each in gate or (Gate.MINIMUM, Gate.MAXIMUM)]
-    if not print_fit(file, config, policy, name, gates, output):
+    verdict = print_fit(file, config, policy, name, gates, accelerator or [], output)
+    if not (verdict.proven if strict else verdict.fits):
         raise typer.Exit(1)
 
 

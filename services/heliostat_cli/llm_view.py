@@ -32,6 +32,8 @@ def report_view(report: Mapping[str, Any]) -> RenderableType:
 
 def fit_view(fit: Mapping[str, Any]) -> RenderableType:
     verdict = ("The models fit", "bold green") if fit["fits"] else ("No fit", "bold red")
+    if fit["unproven"]:
+        verdict = (f"It fits, if {_all_of(fit['unproven'])}", "bold yellow")
     return Group(
         line(verdict, f" (gates: {', '.join(fit['gates'])})."),
         *(part for name, case in fit["cases"].items() for part in _case(name, case)),
@@ -42,6 +44,8 @@ def fit_view(fit: Mapping[str, Any]) -> RenderableType:
 
 def _case(name: str, case: Mapping[str, Any]) -> Iterator[RenderableType]:
     verdict = ("fits", "green") if case["fits"] else ("does not fit", "red")
+    if case["unproven"]:
+        verdict = (f"fits, if {_all_of(case['unproven'])}", "yellow")
     cost = ""
     if case["price_per_hour"] is not None:
         basis = ", with estimated prices" if case["prices_estimated"] else ""
@@ -65,6 +69,10 @@ def _case(name: str, case: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield table([">Nodes", "Node type", "Bundles on each"], rows[:_MAX_ROWS])
     if len(rows) > _MAX_ROWS:
         yield line(f"... and {len(rows) - _MAX_ROWS:,} more rows; --output json has them all")
+
+
+def _all_of(conditions: Sequence[str]) -> str:
+    return ", and if ".join(conditions)
 
 
 def _row(model: Mapping[str, Any]) -> list[str]:

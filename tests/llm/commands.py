@@ -64,3 +64,12 @@ def cluster(folder, head=None, max_workers=100, policy=None, **node_types):
     data = {"cluster_name": "c", "max_workers": max_workers, "head_node_type": "head"}
     data["provider"] = {"type": "process", "heliostat": policy or {}}
     return written(folder / "cluster.yaml", data | {"available_node_types": types})
+
+
+def blockers(found, case="maximum"):
+    listed = found["cases"][case]["blockers"]
+    return [(each["code"], each["node_type"], each["needed"]) for each in listed]
+
+
+def message(found, case="maximum"):
+    return found["cases"][case]["blockers"][0]["message"]

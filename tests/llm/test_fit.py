@@ -3,7 +3,6 @@
 import re
 
 import pytest
-import yaml
 
 from heliostat.errors import InvalidInputError
 from heliostat.llm.blockers import Code
@@ -11,45 +10,15 @@ from tests.cli.processes import heliostat
 from tests.llm.commands import (
     EXAMPLES,
     application,
-    cluster,
+    blockers,
     fit,
+    message,
     model,
     node_type,
     run,
     serve,
-    written,
 )
 from tests.support.programs import ROOT
-
-
-@pytest.fixture
-def check(tmp_path):
-    def fit_on(*models, entry=None, **settings):
-        path = serve(tmp_path, entry or application(*models))
-        return fit(path, "--config", cluster(tmp_path, **settings))
-
-    return fit_on
-
-
-@pytest.fixture
-def service(tmp_path):
-    """Fits the example RayService, after `edit` has had its spec and its worker group."""
-
-    def fit_edited(edit, *flags):
-        data = yaml.safe_load((EXAMPLES / "rayservice.yaml").read_text())
-        edit(data["spec"], data["spec"]["rayClusterConfig"]["workerGroupSpecs"][0])
-        return fit(written(tmp_path / "service.yaml", data), *flags)
-
-    return fit_edited
-
-
-def blockers(found, case="maximum"):
-    listed = found["cases"][case]["blockers"]
-    return [(each["code"], each["node_type"], each["needed"]) for each in listed]
-
-
-def message(found, case="maximum"):
-    return found["cases"][case]["blockers"][0]["message"]
 
 
 def test_example_fits_on_these_nodes_at_this_price():
@@ -150,10 +119,10 @@ def test_model_that_sleeps_needs_nothing_at_its_minimum_and_wakes_in_an_upgrade(
 
 def test_type_of_unknown_accelerator_is_assumed_to_be_one_name_but_never_two(check):
     models = model(accelerator_type="L4"), model("n", tp=8, accelerator_type="H100")
-    big = node_type(2, CPU=8, GPU=8)
-    status, found = check(*models, big=big, small=node_type(1, CPU=8, GPU=1))
+    big, small = (node_type(1, CPU=8, GPU=gpus) | {"min_workers": 1} for gpus in (8, 1))
+    status, found = check(*models, big=big, small=small)
     assert (status, sum("is unknown" in each for each in found["assumptions"])) == (0, 2)
-    assert "until its resources declare accelerator_type:H100" in " ".join(found["warnings"])
+    assert found["unproven"] == ["big has H100", "small has L4"]
     assert blockers(check(*models, big=big)[1]) == [("NO_ACCELERATOR", None, None)]
 
 
@@ -167,7 +136,7 @@ def test_tpu_slice_is_counted_in_chips(check):
 @pytest.mark.parametrize(("product", "status"), [("nvidia-l4", 0), ("nvidia-tesla-t4", 1)])
 def test_node_selector_tells_the_accelerator(service, product, status):
     def edit(_, group):
-        group["rayStartParams"] = {}
+        group.update(rayStartParams={}, minReplicas=2)
         group["template"]["spec"]["nodeSelector"]["cloud.google.com/gke-accelerator"] = product
 
     code, found = service(edit)
@@ -180,7 +149,9 @@ def test_without_autoscaling_a_group_with_no_maximum_has_its_replicas(service):
         group["replicas"] = 1
 
     status, found = service(edit)
-    assert (status, "must grow from 1 to 2 nodes" in found["warnings"][0]) == (0, True)
+    assert (status, blockers(found)) == (1, [("NEVER_ADDED", "l4", 2)])
+    assert "enableInTreeAutoscaling" in message(found)
+    assert found["cases"]["minimum"]["proven"]
     status, found = service(lambda spec, group: (edit(spec, group), group.pop("maxReplicas")))
     assert (status, message(found)) == (1, "l4 has replicas 1; 2 would do")
 

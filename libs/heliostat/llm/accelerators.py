@@ -20,6 +20,7 @@ _FAMILIES = {
     "TPU-": "V2 V3 V4 V5LITEPOD V5P V6E V7X",
 }
 KNOWN = frozenset(prefix + name for prefix, names in _FAMILIES.items() for name in names.split())
+NEVER_DETECTED = frozenset({"A100-40G", "A100-80G"})
 
 
 def canonical(name: str) -> str | None:
@@ -46,7 +47,11 @@ def in_product_name(product: str) -> str | None:
 
     Ray sees no memory size, so an 80 GB A100 is `A100`; and an A10 is `A10`, not `A10G`.
     """
-    words = f"-{re.sub(r'[^A-Z0-9]+', '-', product.upper())}-"
-    detected = (KNOWN | {"A10"}) - {"A100-40G", "A100-80G"}
-    found = [name for name in detected if f"-{name.upper()}-" in words]
+    found = [name for name in KNOWN | {"A10"} if is_named_in(name, product)]
     return max(sorted(found), key=len, default=None)
+
+
+def is_named_in(name: str, product: str) -> bool:
+    """As whole words, since an L40 is no L4."""
+    ours, theirs = (f"-{re.sub(r'[^A-Z0-9]+', '-', each.upper())}-" for each in (name, product))
+    return name not in NEVER_DETECTED and ours in theirs

@@ -5,15 +5,22 @@ types are taken from it: no other value may reach a record, a warning or an erro
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 from heliostat.config.document import Document, FieldError, did_you_mean
-from heliostat.llm.bundles import lone_actor_shape, reservation, shape_of
+from heliostat.llm.bundles import check_actor, lone_actor_shape, reservation, shape_of
 from heliostat.llm.deployment import Deployment, Replicas
 from heliostat.llm.scaling import Scaling, at_capacity, built_scaling, overridden, unread_options
-from heliostat.llm.schema import ActorOptions, ApplicationEntry, LlmConfig, Options, checked
+from heliostat.llm.schema import (
+    ActorOptions,
+    ApplicationEntry,
+    LlmConfig,
+    Options,
+    checked,
+    refuse_near_misses,
+)
 from heliostat.model.demand import Strategy
 from heliostat.model.resources import Shape
 
@@ -52,6 +59,18 @@ class Application:
     warnings: tuple[str, ...] = ()
     complete: bool = True
     """False if it may have models besides `deployments`: in its own code, or in unread files."""
+    conditions: tuple[str, ...] = ()
+    """What was not weighed, and so must be true for a fit to hold. Each reads on from "if"."""
+    full_replicas: Mapping[str, Replicas] = field(default_factory=dict)
+    """By deployment, before `target_capacity`."""
+
+    def at_full_capacity(self) -> Self:
+        full = self.full_replicas
+        return replace(
+            self,
+            deployments=tuple(replace(d, replicas=full[d.deployment]) for d in self.deployments),
+            companions=tuple(replace(c, replicas=full[c.deployment]) for c in self.companions),
+        )
 
 
 def read_application(
@@ -79,9 +98,15 @@ def read_application(
             warning += f". Its args do not suit {builder}: {error}"
         else:
             guess = f"{place}: not one of Ray's LLM builders; its args are read as for {builder}"
-            return replace(found, warnings=(guess, *found.warnings), complete=False)
+            return _in_doubt(found, guess, f"application {entry.name} builds what {builder} would")
     found = _Reader(document, entry, target_capacity, lookups).read(None)
-    return replace(found, warnings=(warning, *found.warnings), complete=False)
+    left_out = f"there is room for the models of application {entry.name}, which were left out"
+    return _in_doubt(found, warning, *[left_out] * bool(builder or "llm" in module.split(".")))
+
+
+def _in_doubt(found: Application, warning: str, *conditions: str) -> Application:
+    warnings, conditions = (warning, *found.warnings), (*conditions, *found.conditions)
+    return replace(found, warnings=warnings, conditions=conditions, complete=False)
 
 
 def read_llm_config(document: Document, lookups: Lookups | None = None) -> Application:
@@ -106,6 +131,8 @@ class _Reader:
         self._models: list[Deployment] = []
         self._companions: list[Companion] = []
         self._warnings: list[str] = []
+        self._conditions: list[str] = []
+        self._full: dict[str, Replicas] = {}
         self._complete = True
         self._minimums: list[int] = []
         self._overrides: dict[str, Document] = {}
@@ -134,12 +161,14 @@ class _Reader:
 
     def result(self) -> Application:
         warnings = tuple(dict.fromkeys(filter(None, self._warnings)))
-        return Application(
+        found = Application(
             self._name, tuple(self._models), tuple(self._companions), warnings, self._complete
         )
+        return replace(found, conditions=tuple(self._conditions), full_replicas=self._full)
 
     def add_model(self, document: Document, builder: str, role: str | None) -> None:
         config = checked(document, LlmConfig)
+        refuse_near_misses(document.part("engine_kwargs"))
         model_id, engine = config.model_loading_config.model_id, config.engine_kwargs
         self._check_model(document, config, builder)
         size = engine.data_parallel_size
@@ -151,13 +180,18 @@ class _Reader:
         scaling = built_scaling(options, gang_size)
         if role != "Prefill":
             self._minimums.append(scaling.replicas.minimum)
-        self._warnings += [*reserved.warnings, *unread_options(options)]
+        self._warnings += reserved.warnings
+        self._note_unread(options)
+        override = self._overrides.get(name)
         replicas, changed = self._final(name, scaling, gang_size)
         if changed.placement_group_bundles:
             bundles = tuple(map(shape_of, changed.placement_group_bundles))
             strategy = strategy or Strategy.PACK
         if bundles and changed.placement_group_strategy:
             strategy = Strategy[changed.placement_group_strategy]
+        if bundles and override:
+            actor = changed.ray_actor_options or config.deployment_config.ray_actor_options
+            check_actor(override, actor or ActorOptions(), bundles[0])
         uri = config.lora_config.dynamic_lora_loading_path if config.lora_config else None
         architecture = adapters = None
         if self._lookups:
@@ -189,7 +223,7 @@ class _Reader:
         sleeps = self._complete and not any(self._minimums)
         own_class = self._args.part("ingress_cls_config", "ingress_cls").data
         name = given.name or _class_name(own_class) or "OpenAiIngress"
-        self._warnings += unread_options(options)
+        self._note_unread(options)
         self._add_companion(name, built_scaling(options, minimum=0 if sleeps else 1), given)
 
     def _add_companion(self, name: str, scaling: Scaling, given: Options) -> None:
@@ -210,9 +244,18 @@ class _Reader:
         changed = Options()
         if (override := self._overrides.pop(name, None)) is not None:
             changed, scaling = checked(override, Options), overridden(scaling, override, gang_size)
-            self._warnings += unread_options(override)
+            self._note_unread(override)
         self._warnings.append(scaling.warning)
+        self._full[name] = scaling.replicas
         return at_capacity(scaling.replicas, self._capacity, gang_size), changed
+
+    def _note_unread(self, options: Document) -> None:
+        for setting, cause in unread_options(options):
+            self._not_weighed(setting, cause)
+
+    def _not_weighed(self, setting: Document, cause: str) -> None:
+        self._warnings.append(f"{setting.place()}: {cause}")
+        self._conditions.append(f"{setting.field()} adds nothing to the need")
 
     def _configs(self, builder: str) -> Iterator[tuple[Document, str | None]]:
         if builder == _DATA_PARALLEL:
@@ -255,10 +298,8 @@ class _Reader:
                 "kv_transfer_config is set here; that does not change what it needs"
             )
         if builder == _PLAIN and engine.data_parallel_size > 1:
-            self._warnings.append(
-                f"{document.place('engine_kwargs', 'data_parallel_size')}: {_PLAIN} reserves "
-                f"nothing for this; {_DATA_PARALLEL} does"
-            )
+            cause = f"{_PLAIN} reserves nothing for this; {_DATA_PARALLEL} does"
+            self._not_weighed(document.part("engine_kwargs", "data_parallel_size"), cause)
 
     def _unique(self, name: str) -> str:
         """Serve numbers a name that is taken, as those of the ids `a.b` and `a_b` would be."""

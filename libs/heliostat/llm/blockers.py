@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 
+from heliostat.llm.accelerators import NEVER_DETECTED
 from heliostat.llm.cluster import Site, accelerators_of
 from heliostat.llm.placing import Layout, Need, place
 from heliostat.model.demand import Strategy
@@ -32,6 +33,8 @@ class Code(StrEnum):
     CLUSTER_MAXIMUM = "CLUSTER_MAXIMUM"
     SPENDING_CAP = "SPENDING_CAP"
     SECOND_CLUSTER = "SECOND_CLUSTER"
+    NEVER_ADDED = "NEVER_ADDED"
+    TOO_FEW_BUNDLES = "TOO_FEW_BUNDLES"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,8 @@ class Finding:
     blockers: tuple[Blocker, ...] = ()
     whole: bool = True
     """Whether the layout holds every replica."""
+    split: tuple[str, ...] = ()
+    """The needs that fit only if a replica spans nodes."""
 
 
 def examine(site: Site, needs: Sequence[Need]) -> Finding:
@@ -166,6 +171,12 @@ def _never(site: Site, need: Need, reason: Reason) -> Blocker:
             if have:
                 near = max(sorted(have), key=partial(_likeness, wanted))
                 message += f"; the nearest name is {near}, on {have[near]}"
+            if wanted in NEVER_DETECTED:
+                message += f"; Ray detects only A100, so ask for that or declare {name}"
+            for each in site.of_unknown_kind():
+                if (products := site.selected.get(each.name)) is not None:
+                    listed = " or ".join(sorted(products)) or "GPUs that rule each other out"
+                    message += f"; {each.name} selects {listed}"
             return Blocker(Code.NO_ACCELERATOR, message + aside, need.name)
     for shape in dict.fromkeys(shapes):
         if lack := _lack(site, shape):

@@ -8,7 +8,14 @@ from heliostat.llm import accelerators
 from heliostat.llm.deployment import Deployment
 from heliostat.llm.schema import MAX_DEVICES, ActorOptions, LlmConfig
 from heliostat.model.demand import Strategy
-from heliostat.model.resources import ACCELERATOR_PREFIX, Shape, to_fixed, to_shape, total
+from heliostat.model.resources import (
+    ACCELERATOR_PREFIX,
+    Shape,
+    describe_amount,
+    to_fixed,
+    to_shape,
+    total,
+)
 
 # What Ray asks of `accelerator_type:NAME`, so that it selects nodes and never runs out.
 _TOKEN_AMOUNT = 0.001
@@ -73,6 +80,18 @@ def lone_actor_shape(actor: ActorOptions) -> Shape:
         return actor_shape(actor)
     selecting = shape_of({ACCELERATOR_PREFIX + actor.accelerator_type: _TOKEN_AMOUNT})
     return to_shape(dict(selecting) | dict(actor_shape(actor)))
+
+
+def check_actor(override: Document, actor: ActorOptions, first: Shape) -> None:
+    """The builder has sized the bundles before Serve applies an override, so they do not grow."""
+    room = dict(first)
+    for name, units in actor_shape(actor):
+        if units > room.get(name, 0):
+            raise override.error(
+                f"the replica's actor asks for {describe_amount(name, units)}, but its first "
+                f"bundle has {describe_amount(name, room.get(name, 0))}, which Ray refuses; set "
+                "ray_actor_options in the LLM config's deployment_config, or enlarge the bundle"
+            )
 
 
 def shape_of(amounts: Mapping[str, float]) -> Shape:

@@ -13,19 +13,12 @@ from heliostat.config.kuberay.manifest import choose_cluster, cluster_spec_of, k
 from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, WorkerGroup
 from heliostat.config.loading import cluster_config_with_policy, parse_config
 from heliostat.config.result import Config
+from heliostat.errors import InvalidInputError
 from heliostat.llm import accelerators
 from heliostat.llm.deployment import Deployment
+from heliostat.llm.selectors import selected_gpus
 from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, UNIT
 from heliostat.model.spec import ClusterSpec, NodeType
-
-_PRODUCT_SELECTORS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "eks.amazonaws.com/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "karpenter.azure.com/sku-gpu-name",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +30,34 @@ class Site:
     """By node type: how we came by an accelerator that its resources do not name."""
     unscaled: Mapping[str, bool] = field(default_factory=dict)
     """The groups that no autoscaler grows: True if only `replicas` bounds the group."""
+    selected: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By type of unknown kind: the products that its pods may land on, where that is limited."""
+
+    def may_have(self, node_type: NodeType, name: str) -> bool:
+        """Whether Ray could detect this accelerator on a type of unknown kind."""
+        if accelerators.is_tpu(name) != (device_of(node_type) == "TPU"):
+            return False
+        products = self.selected.get(node_type.name, [name])
+        return any(accelerators.is_named_in(name, each) for each in products)
+
+    def with_stated(self, node_type: str, name: str) -> Self:
+        """The user's word wins over a label or a selector, but not over a declared resource."""
+        types, flag = self.spec.node_types, f"--accelerator {node_type}={name}"
+        if node_type not in types or not device_of(types[node_type]):
+            known = ", ".join(each.name for each in types.values() if device_of(each)) or "none"
+            raise InvalidInputError(f"{flag}: the groups with a GPU or TPU are: {known}")
+        declared = [] if node_type in self.undeclared else accelerators_of(types[node_type])
+        if name in declared:
+            return self
+        if declared:
+            raise InvalidInputError(f"{flag}: its resources declare {declared[0]}")
+        if name in accelerators.NEVER_DETECTED:
+            raise InvalidInputError(
+                f"{flag}: Ray detects only A100; declare the resource {ACCELERATOR_PREFIX}{name}"
+            )
+        if name != name.upper() and name.upper() in accelerators.KNOWN:
+            raise InvalidInputError(f"{flag}: Ray spells it {name.upper()}")
+        return self.with_accelerator(node_type, name, "from --accelerator")
 
     def of_unknown_kind(self) -> list[NodeType]:
         return [
@@ -47,7 +68,8 @@ class Site:
 
     def with_accelerator(self, node_type: str, name: str, basis: str) -> Self:
         old = self.spec.node_types[node_type]
-        new = replace(old, resources={**old.resources, ACCELERATOR_PREFIX + name: UNIT})
+        rest = {k: v for k, v in old.resources.items() if not k.startswith(ACCELERATOR_PREFIX)}
+        new = replace(old, resources={**rest, ACCELERATOR_PREFIX + name: UNIT})
         spec = replace(self.spec, node_types={**self.spec.node_types, node_type: new})
         return replace(self, spec=spec, undeclared={**self.undeclared, node_type: basis})
 
@@ -89,8 +111,8 @@ def site_of_manifest(document: Document, policy: Document | None) -> Site:
     autoscaled = spec.validate(Cluster).enable_in_tree_autoscaling
     for name, part, group in _sound_groups(spec, site.spec):
         node_type = site.spec.node_types[name]
-        if node_type in site.of_unknown_kind() and (found := _selected(node_type, group)):
-            site = site.with_accelerator(name, found, "from its node selector")
+        if node_type in site.of_unknown_kind():
+            site = _with_selected(site, node_type, group, part.part("template", "spec"))
         if isinstance(group, WorkerGroup) and not autoscaled:
             site = _at_its_replicas(site, name, part)
     return site
@@ -115,18 +137,23 @@ def _sound_groups(manifest: Document, spec: ClusterSpec) -> Iterator[tuple[str, 
             yield name, part, part.validate(WorkerGroup)
 
 
-def _selected(node_type: NodeType, group: Group) -> str | None:
-    selectors = group.template.spec.node_selector
+def _with_selected(site: Site, node_type: NodeType, group: Group, pod: Document) -> Site:
+    selector = group.template.spec.node_selector
     if device_of(node_type) == "TPU":
-        head = tpu.GENERATIONS.get(selectors.get(tpu.ACCELERATOR_SELECTOR, ""))
-        return f"TPU-{head[0].upper()}" if head else None
-    products = (selectors[key] for key in _PRODUCT_SELECTORS if key in selectors)
-    return next(filter(None, map(accelerators.in_product_name, products)), None)
+        head = tpu.GENERATIONS.get(selector.get(tpu.ACCELERATOR_SELECTOR, ""))
+        found = frozenset({f"TPU-{head[0].upper()}"}) if head else None
+    else:
+        found = selected_gpus(selector, pod)
+    if found is None:
+        return site
+    if len(found) == 1 and found <= accelerators.KNOWN | {"A10"}:
+        return site.with_accelerator(node_type.name, min(found), "from its node selector")
+    return replace(site, selected={**site.selected, node_type.name: found})
 
 
 def _at_its_replicas(site: Site, name: str, part: Document) -> Site:
     """With autoscaling off, `replicas` pods run whatever the load, and a missing `maxReplicas` is
-    no promise of more. One that is written still counts, since Heliostat can run beside a cluster.
+    no promise of more. One that is written still says what hardware there is.
     """
     old, replicas = site.spec.node_types[name], part.part("replicas").data
     hosts = replicas * old.hosts_per_replica if isinstance(replicas, int) else 0

@@ -1,24 +1,27 @@
 """Whether a cluster holds a Serve config: at its least, at its most, and during an upgrade."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 
-from heliostat.llm import accelerators
 from heliostat.llm.applications import Application
-from heliostat.llm.blockers import Blocker, Code, Finding, examine, limit_of
+from heliostat.llm.blockers import Blocker, Code, Finding, limit_of
 from heliostat.llm.bundles import slice_bundles
-from heliostat.llm.cluster import Site, accelerators_of, device_of
-from heliostat.llm.deployment import Replicas
-from heliostat.llm.placing import Layout, Need, place
+from heliostat.llm.cluster import Site, accelerators_of
+from heliostat.llm.deployment import Deployment, Replicas
+from heliostat.llm.growth import certain_nodes, judge
+from heliostat.llm.placing import Layout, Need, place, wanted_by
 from heliostat.llm.scaling import at_capacity
 from heliostat.llm.upgrade import Upgrade
 from heliostat.model.demand import Strategy
 from heliostat.model.reason import counted
-from heliostat.model.resources import ACCELERATOR_PREFIX, UNIT
+from heliostat.model.resources import UNIT, Shape
+from heliostat.model.spec import ClusterSpec
 
 _MAX_GUESSES = 32
 _ASSUMED = "assumed"
+_NEW = " (new)"
 
 _Count = Callable[[Replicas, int | None], int]
 """Copies to place, from a deployment's replicas and its gang size."""
@@ -29,10 +32,16 @@ class Case:
     finding: Finding
     gpus: float
     """What the replicas reserve, whether or not they fit."""
+    conditions: tuple[str, ...]
+    """What must also be true if it is to fit. Each reads on from "if"."""
 
     @property
     def fits(self) -> bool:
         return not self.finding.blockers
+
+    @property
+    def proven(self) -> bool:
+        return self.fits and not self.conditions
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,26 +62,72 @@ def check_fit(applications: Sequence[Application], site: Site, upgrade: Upgrade)
         return min(max(scaled.at_start, 1), scaled.maximum)
 
     least = _needs(applications, lambda replicas, _: replicas.minimum)
-    most = _needs(applications, lambda replicas, _: replicas.maximum)
-    fresh = [n._replace(name=f"{n.name} (new)") for n in _needs(applications, at_start)]
+    full = [each.at_full_capacity() for each in applications]
+    most = _needs(full, lambda replicas, _: replicas.maximum)
+    fresh = [n._replace(name=f"{n.name}{_NEW}") for n in _needs(full, at_start)]
     site = _with_guesses(site, most)
-    maximum = examine(site, most)
+    maximum = judge(site, most)
     if upgrade.percent == 0:
         during = maximum
     elif upgrade.second_cluster:
         during = _two_clusters(site, maximum, fresh)
+        if during.blockers and not maximum.blockers and any(each.groupings for each in most):
+            tight = _two_clusters(site, judge(site, most, together=False), fresh)
+            during = during if tight.blockers else tight
     elif not maximum.whole:
         during = maximum
     else:
-        during = examine(site, most + fresh)
+        during = judge(site, most + fresh)
+    cases = {
+        "minimum": _case(applications, site, judge(site, least), least),
+        "maximum": _case(applications, site, maximum, most),
+        "upgrade": _case(applications, site, during, most + fresh),
+    }
     return Fit(
         site,
-        Case(examine(site, least), _gpus(least)),
-        Case(maximum, _gpus(most)),
-        Case(during, _gpus(most + fresh)),
+        cases["minimum"],
+        cases["maximum"],
+        cases["upgrade"],
         (*_assumptions(applications, site, most), upgrade.assumption),
-        (*_wont_scale(site, maximum.layout, most), *_spans(applications, site, maximum.layout)),
+        (*_spans(applications, cases), *_over_cap(site, upgrade, during)),
     )
+
+
+def _case(
+    applications: Sequence[Application], site: Site, found: Finding, needs: Sequence[Need]
+) -> Case:
+    conditions = []
+    naming = {each.name for each in needs if wanted_by([each])}
+    for hosts in found.layout.hosts:
+        if site.undeclared.get(hosts.node_type) == _ASSUMED and naming & dict(hosts.holds).keys():
+            (accelerator,) = accelerators_of(site.spec.node_types[hosts.node_type])
+            conditions.append(f"{hosts.node_type} has {accelerator}")
+    blockers, running = [], {each.name for each in needs}
+    for name, model in _models(applications):
+        if name not in running:
+            continue
+        if model.bundles is None:
+            conditions.append(f"the TPU hosts form the topology of {name}")
+        elif (room := _workers(model.bundles)) < model.devices and (room or model.gpu_type):
+            message = (
+                f"{name} has bundles for {counted(room, 'device')}, but its tensor and pipeline "
+                f"parallelism need {model.devices}"
+            )
+            blockers.append(Blocker(Code.TOO_FEW_BUNDLES, message, name, needed=model.devices))
+    conditions += chain.from_iterable(each.conditions for each in applications)
+    found = replace(found, blockers=(*blockers, *found.blockers))
+    return Case(found, _gpus(needs), () if found.blockers else tuple(dict.fromkeys(conditions)))
+
+
+def _workers(bundles: Sequence[Shape]) -> int:
+    """How many of an engine's workers get a device. A fraction of one will do."""
+    amounts = (units for shape in bundles for name, units in shape if name in ("GPU", "TPU"))
+    return sum(math.ceil(units / UNIT) for units in amounts)
+
+
+def _models(applications: Sequence[Application]) -> Iterator[tuple[str, Deployment]]:
+    for model in chain.from_iterable(each.deployments for each in applications):
+        yield _name(applications, *model.key), model
 
 
 def _name(applications: Sequence[Application], application: str, deployment: str) -> str:
@@ -86,7 +141,9 @@ def _needs(applications: Sequence[Application], count: _Count) -> list[Need]:
             name = _name(applications, *model.key)
             bundles = (model.bundles or slice_bundles(model)) * (model.gang_size or 1)
             copies = count(model.replicas, model.gang_size)
-            needs.append(Need(name, copies, bundles, model.strategy or Strategy.PACK))
+            strategy = model.strategy or Strategy.PACK
+            groupings = _groupings(model) if strategy is Strategy.PACK else ()
+            needs.append(Need(name, copies, bundles, strategy, groupings))
         for other in application.companions:
             name = _name(applications, other.application, other.deployment)
             needs.append(Need(name, count(other.replicas, None), other.bundles, other.strategy))
@@ -97,37 +154,44 @@ def _gpus(needs: Sequence[Need]) -> float:
     return sum(n.copies * dict(shape).get("GPU", 0) for n in needs for shape in n.bundles) / UNIT
 
 
-def _wanted(needs: Sequence[Need]) -> set[str]:
-    names = {name for need in needs for shape in need.bundles for name, _ in shape}
-    return {n.removeprefix(ACCELERATOR_PREFIX) for n in names if n.startswith(ACCELERATOR_PREFIX)}
+def _groupings(model: Deployment) -> tuple[tuple[tuple[Shape, ...], ...], ...]:
+    """A whole replica on a node, or failing that each stage of its pipeline."""
+    bundles, size = model.bundles or (), model.tensor_parallel
+    if len(bundles) < 2 or not model.gpus_per_replica:
+        return ()
+    ways: list[tuple[tuple[Shape, ...], ...]] = [(bundles,)]
+    if model.pipeline_parallel > 1:
+        step = size if len(bundles) == model.devices else 1
+        ways.append(tuple(bundles[at : at + step] for at in range(0, len(bundles), step)))
+    return tuple(each * (model.gang_size or 1) for each in ways)
 
 
 def _with_guesses(site: Site, needs: Sequence[Need]) -> Site:
     """Give types of unknown accelerator the benefit of the doubt, but only one name each."""
-    wanted, unknown = sorted(_wanted(needs)), site.of_unknown_kind()
+    wanted, unknown = sorted(wanted_by(needs)), site.of_unknown_kind()
     if not wanted or not unknown:
         return site
-    choices = [
-        [name for name in wanted if accelerators.is_tpu(name) == (device_of(each) == "TPU")] or [""]
-        for each in unknown
-    ]
+    choices = [[name for name in wanted if site.may_have(each, name)] or [""] for each in unknown]
     # Mixed guesses come early, since with many types the plain product would not reach them.
     rotated = (
         tuple(names[(index + turn) % len(names)] for index, names in enumerate(choices))
         for turn in range(len(wanted))
     )
-    best: tuple[tuple[int, int], Site] | None = None
+    best: tuple[tuple[int, ...], Site] | None = None
     for guess in dict.fromkeys(chain([()], rotated, islice(product(*choices), _MAX_GUESSES))):
         tried = site
         for node_type, name in zip(unknown, guess, strict=False):
             tried = tried.with_accelerator(node_type.name, name, _ASSUMED) if name else tried
         have = {name for each in tried.spec.node_types.values() for name in accelerators_of(each)}
-        left = sum(need.copies for need, _ in place(tried.spec, needs).unmet)
-        if not left:
+        if not (waiting := _left_out(certain_nodes(tried, needs), needs)):
             return tried
-        score = len(set(wanted) - have), left
+        score = len(set(wanted) - have), _left_out(tried.spec, needs), waiting
         best = (score, tried) if best is None or score < best[0] else best
     return best[1] if best else site
+
+
+def _left_out(spec: ClusterSpec, needs: Sequence[Need]) -> int:
+    return sum(need.copies for need, _ in place(spec, needs).unmet)
 
 
 def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
@@ -137,9 +201,9 @@ def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
         name: replace(each, max_workers=max(each.max_workers - used[name], each.min_workers))
         for name, each in spec.node_types.items()
     }
-    new = Finding(place(replace(spec, node_types=spare), fresh))
-    if new.layout.unmet:
-        new = examine(site, fresh)
+    new = judge(replace(site, spec=replace(spec, node_types=spare)), fresh)
+    if new.blockers:
+        new = judge(site, fresh)
     both = Layout((*old.layout.hosts, *new.layout.hosts), ())
     blockers = list(old.blockers)
     for name, hosts in both.workers.items():
@@ -151,18 +215,18 @@ def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
                 f"`{limit_of(site, name)}` stands for"
             )
             blockers.append(Blocker(Code.SECOND_CLUSTER, message, None, name, hosts // size))
-    return Finding(both, tuple(blockers), old.whole and new.whole)
+    return Finding(both, tuple(blockers), old.whole and new.whole, old.split + new.split)
 
 
 def _assumptions(
     applications: Sequence[Application], site: Site, needs: Sequence[Need]
 ) -> Iterator[str]:
-    for name, basis in site.undeclared.items() if _wanted(needs) else ():
+    for name, basis in site.undeclared.items() if wanted_by(needs) else ():
         (accelerator,) = accelerators_of(site.spec.node_types[name])
         if basis == _ASSUMED:
             yield (
                 f"the accelerator of {name} is unknown, since no resource, label or node selector "
-                f"names it; it is assumed to be {accelerator}"
+                f"settles it; it is assumed to be {accelerator}. Say with --accelerator {name}=NAME"
             )
         else:
             yield f"{name} has {accelerator}, judging {basis}"
@@ -174,33 +238,22 @@ def _assumptions(
             )
 
 
-def _wont_scale(site: Site, layout: Layout, needs: Sequence[Need]) -> Iterator[str]:
-    """Room on paper is of no use if nothing would ask for the nodes."""
-    for name, hosts in layout.workers.items():
-        node_type = site.spec.node_types[name]
-        if hosts <= node_type.min_workers or site.unscaled.get(name):
-            continue
-        if name in site.unscaled:
+def _spans(applications: Sequence[Application], cases: Mapping[str, Case]) -> Iterator[str]:
+    for name, model in _models(applications):
+        where = [key for key, case in cases.items() if {name, name + _NEW} & {*case.finding.split}]
+        if where and model.tensor_parallel > 1:
             yield (
-                f"{name} must grow from {node_type.min_workers} to {counted(hosts, 'node')}, but "
-                "enableInTreeAutoscaling is not true; set it, or raise replicas"
+                f"{name} has tensor_parallel_size {model.tensor_parallel}, and was placed only by "
+                f"letting a replica span nodes ({', '.join(where)}), so it would run over the "
+                "network; STRICT_PACK keeps a replica on one node"
             )
-        for accelerator in _wanted(needs).intersection(accelerators_of(node_type)):
-            if name in site.undeclared:
-                yield (
-                    f"no autoscaler will add nodes of {name} for a model that asks for "
-                    f"{accelerator} until its resources declare {ACCELERATOR_PREFIX}{accelerator}"
-                )
 
 
-def _spans(applications: Sequence[Application], site: Site, layout: Layout) -> Iterator[str]:
-    for model in chain.from_iterable(each.deployments for each in applications):
-        name = _name(applications, *model.key)
-        for node_type in dict.fromkeys(h.node_type for h in layout.hosts if name in dict(h.holds)):
-            gpus = site.spec.node_types[node_type].resources.get("GPU", 0) // UNIT
-            if 0 < gpus < min(model.tensor_parallel, model.gpus_per_replica or 0):
-                yield (
-                    f"{name} has tensor_parallel_size {model.tensor_parallel}, but {node_type} has "
-                    f"{counted(gpus, 'GPU')}, so it would run over the network; STRICT_PACK keeps "
-                    "a replica on one node"
-                )
+def _over_cap(site: Site, upgrade: Upgrade, during: Finding) -> Iterator[str]:
+    cap = site.spec.policy.max_price_per_hour
+    price = during.layout.price_per_hour(site.spec, head=False)
+    if upgrade.second_cluster and cap is not None and price > cap:
+        yield (
+            f"during an upgrade the workers of the two clusters cost {price:g} an hour, above "
+            f"max_price_per_hour ({cap:g}), which holds for each cluster alone"
+        )

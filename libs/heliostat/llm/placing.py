@@ -10,7 +10,7 @@ from heliostat.model.demand import Bundle, Demand, Gang, Request, Strategy
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import Reason
-from heliostat.model.resources import HEAD_RESOURCE, UNIT, Shape
+from heliostat.model.resources import ACCELERATOR_PREFIX, HEAD_RESOURCE, UNIT, Shape
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.offline import fleet_of_nodes
@@ -28,6 +28,8 @@ class Need(NamedTuple):
     bundles: tuple[Shape, ...]
     strategy: Strategy | None
     """None for one actor outside any placement group."""
+    groupings: tuple[tuple[tuple[Shape, ...], ...], ...] = ()
+    """Ways to cut the bundles into parts that should each have one node, the best first."""
 
 
 class Hosts(NamedTuple):
@@ -58,6 +60,12 @@ class Layout:
         prices = prices_of(spec).per_host
         paid = (each for each in self.hosts if head or not each.is_head)
         return round(sum(prices[each.node_type] * each.copies for each in paid), 6)
+
+
+def wanted_by(needs: Sequence[Need]) -> set[str]:
+    """The accelerators that they name."""
+    names = {name for need in needs for shape in need.bundles for name, _ in shape}
+    return {n.removeprefix(ACCELERATOR_PREFIX) for n in names if n.startswith(ACCELERATOR_PREFIX)}
 
 
 def place(spec: ClusterSpec, needs: Sequence[Need]) -> Layout:

@@ -94,16 +94,16 @@ def at_capacity(replicas: Replicas, percent: float | None, gang_size: int | None
     )
 
 
-def unread_options(options: Document) -> Iterator[str]:
-    """Warnings for settings that bear on placement but are not weighed, and for misspelt ones."""
+def unread_options(options: Document) -> Iterator[tuple[Document, str]]:
+    """Settings that bear on placement but are not weighed, and misspelt ones, each with why."""
     for keys in _NOT_WEIGHED:
         if options.part(*keys).data:
-            yield f"{options.place(*keys)}: not taken into account, so the need may be greater"
+            yield options.part(*keys), "not taken into account, so the need may be greater"
     for part, model in ((options, Options), (options.part("autoscaling_config"), Autoscaling)):
         for key in part.data if isinstance(part.data, dict) else ():
             hint = did_you_mean(key, model.model_fields, cutoff=0.88)
             if hint and key not in model.model_fields:
-                yield f"{part.place(key)}: unknown key{hint}"
+                yield part.part(key), f"unknown key{hint}"
 
 
 def _is_auto(options: Document) -> bool:

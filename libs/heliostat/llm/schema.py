@@ -1,5 +1,7 @@
 """The parts of a Serve config that bear on capacity. What may hold a secret is `Any`, unread."""
 
+import difflib
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -29,6 +31,19 @@ def checked(document: Document, model: type[ModelT]) -> ModelT:
     elif at.keys[-1:] == ("num_replicas",):
         cause = "must be auto, or a whole number from 1 to 1,000,000"
     raise FieldError(at, cause)
+
+
+def refuse_near_misses(engine: Document) -> None:
+    """The engine's other keys are not ours to judge, but a slip in these would count as 1."""
+    for key in engine.data if isinstance(engine.data, dict) else ():
+        letters = re.sub("[^a-z]", "", str(key).lower())
+        for kind in ("tensor", "pipeline", "data"):
+            meant = f"{kind}_parallel_size"
+            # Below 0.9 come real keys, such as data_parallel_size_local.
+            close = difflib.get_close_matches(letters, [meant.replace("_", "")], cutoff=0.9)
+            short = re.fullmatch(rf"({kind}parallel(ism)?|{kind[0]}p)(size|degree)?", letters)
+            if key != meant and (close or short):
+                raise engine.error(f"unknown key (did you mean {meant!r}?)", key)
 
 
 class _Closed(Section):

@@ -1,7 +1,7 @@
 """A Serve config, a RayService, one application or one bare LLM config, told apart by content."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heliostat.config.document import Document
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects
@@ -23,7 +23,7 @@ class ServeFile:
 
     @property
     def warnings(self) -> list[str]:
-        return [each for application in self.applications for each in application.warnings]
+        return list(dict.fromkeys(each for found in self.applications for each in found.warnings))
 
 
 def parse_serve_file(
@@ -75,4 +75,10 @@ def _applications(document: Document, lookups: Lookups) -> tuple[Application, ..
         read = read_application(entry, target_capacity=config.target_capacity, lookups=lookups)
         if found.setdefault(read.name, read) is not read:
             raise entry.error(f"another application is named {read.name!r}", "name")
-    return tuple(found.values())
+    if config.target_capacity is None or config.target_capacity == 100:
+        return tuple(found.values())
+    note = (
+        f"{document.place('target_capacity')}: replica counts are scaled to "
+        f"{config.target_capacity:g}%; `fit` judges the maximum and an upgrade at full capacity"
+    )
+    return tuple(replace(each, warnings=(*each.warnings, note)) for each in found.values())
