@@ -149,6 +149,26 @@ async def test_partial_poll_adds_but_neither_removes_nor_forgets_bundles(dashboa
     assert not (await registry.usage()).problems
 
 
+@pytest.mark.parametrize(
+    ("change", "gpu_type", "gpus"),
+    [
+        ({"engine_kwargs": {"tensor_parallel_size": 8}}, "L4", 8),
+        ({"accelerator_type": "H100"}, "H100", 1),
+        ({"accelerator_type": None}, "", 1),
+    ],
+)
+async def test_partial_poll_drops_the_bundles_of_a_model_that_changed(
+    dashboard, registry, change, gpu_type, gpus
+):
+    dashboard.broken["groups"] = http("", 500)
+    for settings in ({}, change):
+        config = llm_config("m", accelerator_type="L4") | settings
+        dashboard.applications["app"] = application({"LLMServer:m": running()}, config)
+        await dashboard.polled()
+    record = await registry.only()
+    assert (record.model.gpu_type, record.gpus_at_max) == (gpu_type, gpus)
+
+
 async def test_bad_replies_remove_nothing_and_leak_nothing(
     dashboard, registry, tmp_path, monkeypatch, caplog
 ):

@@ -7,6 +7,7 @@ from heliostat.api.telemetry.v1.models_pb2 import Model, ModelRecord
 from heliostat.llm import accelerators
 from heliostat.wire.models import read_model
 
+_SHAPE = ("tensor_parallel", "pipeline_parallel", "gpu_type")
 _PLACEMENT = ("bundles", "strategy", "gpus_per_replica")
 _GO_WITH_BUNDLES = (*_PLACEMENT, "gang_size", "gpu_type")
 
@@ -17,7 +18,7 @@ def after_report(old: Model | None, new: Model) -> Model:
     outdated: tuple[str, ...] = ()
     if new.bundles:
         outdated = _GO_WITH_BUNDLES
-    elif _differ(old, new, "tensor_parallel", "pipeline_parallel", "gpu_type") or (
+    elif _differ(old, new, *_SHAPE) or (
         new.HasField("gpus_per_replica")
         and new.gpus_per_replica != read_model(old).gpus_per_replica
     ):
@@ -27,7 +28,7 @@ def after_report(old: Model | None, new: Model) -> Model:
 
 def after_poll(old: Model | None, new: Model, *, whole: bool) -> Model:
     """A model at zero replicas has no placement group to show, and a partial poll may miss it."""
-    if old is None or not old.bundles or (new.bundles and whole):
+    if old is None or not old.bundles or (new.bundles and whole) or _reshaped(old, new):
         return new
     seen = Model(bundles=old.bundles, strategy=old.strategy, gpu_type=old.gpu_type)
     return _overlay(new, seen)
@@ -58,6 +59,13 @@ def record_of(reported: Model | None, live: Model | None, hardware: Collection[s
         record.model.gpu_type = found
         record.inferred.append("gpu_type")
     return record
+
+
+def _reshaped(old: Model, new: Model) -> bool:
+    """Where a config was read, no GPU type means that it names none."""
+    if new.HasField("tensor_parallel"):
+        return any(getattr(old, name) != getattr(new, name) for name in _SHAPE)
+    return _differ(old, new, *_SHAPE)
 
 
 def _differ(old: Model, new: Model, *names: str) -> bool:
