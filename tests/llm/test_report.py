@@ -255,3 +255,20 @@ def test_secret_in_any_place_but_a_name_reaches_no_record_or_message():
                 said, refusals = str(error), refusals + 1
             assert last in ("name", "model_id") or "hf_secret" not in said, (path, last)
     assert refusals > 50
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("*hf_secret", r"begins with \* in quotes"),
+        ("!hf_secret", "begins with ! in quotes"),
+        ("!hf_secret!x", "begins with ! in quotes"),
+        ("https://me:hf_secret@example.invalid/m.yaml", "not an address"),
+    ],
+)
+def test_error_quotes_neither_a_password_nor_a_value_that_lacks_its_quotes(tmp_path, value, cause):
+    path = serve(tmp_path, application("VALUE"))
+    path.write_text(path.read_text().replace("VALUE", value))
+    with pytest.raises(InvalidInputError, match=cause) as refusal:
+        report(path)
+    assert "hf_secret" not in str(refusal.value)

@@ -64,6 +64,12 @@ def test_server_that_never_answers_ends_in_false(caplog):
     assert "Deadline" in caplog.text
 
 
+@pytest.mark.parametrize("address", ["http://me:hidden@127.0.0.1:1", "hidden@127.0.0.1:1"])
+def test_password_in_an_address_is_not_logged(address, caplog):
+    assert client.record_model("app", "m", address=address) is False
+    assert ("HOST:PORT" in caplog.text, "hidden" in caplog.text) == (True, False)
+
+
 async def test_nothing_that_it_is_given_makes_it_raise(registry, monkeypatch, caplog):
     class Hostile:
         def __bool__(self):

@@ -148,7 +148,7 @@ def _send(
         raise InvalidInputError(f"timeout_s must be above 0 and at most {_MAX_TIMEOUT_S}")
     deadline_s = time.monotonic() + timeout_s
     given = os.environ.get("HELIOSTAT_ADDRESS", _DEFAULT_ADDRESS) if address is None else address
-    target, security = str(Address.parse(given)), _security(token)
+    target, security = _target(given), _security(token)
     headers = (("authorization", security.authorization),) if security.authorization else ()
     for attempt in tenacity.Retrying(
         retry=tenacity.retry_if_exception(
@@ -162,6 +162,14 @@ def _send(
             call = getattr(models_pb2_grpc.ModelRegistryServiceStub(channel), method)
             left_s = min(deadline_s - time.monotonic(), _ATTEMPT_TIMEOUT_S)
             call(request, timeout=left_s, metadata=headers)
+
+
+def _target(address: str) -> str:
+    """An address that is refused is not quoted, since a URL may hold a password."""
+    if "@" not in address:
+        with contextlib.suppress(InvalidInputError):
+            return str(Address.parse(address))
+    raise InvalidInputError("the address must be HOST:PORT, with no scheme, user or password")
 
 
 def _channel(target: str, security: Security) -> grpc.Channel:

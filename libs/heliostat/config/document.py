@@ -91,7 +91,7 @@ class Document:
             mark = error.problem_mark or error.context_mark
             place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
             hint = _syntax_hint(text, mark.line) if mark else ""
-            raise InvalidInputError(f"{source}{place}: {error.problem}{hint}") from error
+            raise InvalidInputError(f"{source}{place}: {_unquoted(error.problem)}{hint}") from error
         except (yaml.YAMLError, ValueError) as error:
             raise InvalidInputError(f"{source}: {' '.join(str(error).split())}") from error
         except RecursionError as error:
@@ -168,6 +168,23 @@ def _documents(text: str, dialect: type[yaml.SafeLoader]) -> Iterable[tuple[Any,
         root = loader.get_node()
         if root is not None:
             yield loader.construct_document(root), root
+
+
+def _unquoted(problem: str | None) -> str | None:
+    """PyYAML quotes what follows a * or a !, which may be a secret that lacks its quotes."""
+    for start, cause in (
+        (
+            "found undefined alias",
+            "found an undefined alias; put text that begins with * in quotes",
+        ),
+        (
+            ("could not determine a constructor", "found undefined tag handle"),
+            "found an unknown tag; put text that begins with ! in quotes",
+        ),
+    ):
+        if problem and problem.startswith(start):
+            return cause
+    return problem
 
 
 def _syntax_hint(text: str, line: int) -> str:

@@ -20,6 +20,9 @@ class LocalFiles:
 
     def llm_config(self, path: Document) -> Document:
         found = self._find(path.data)
+        if found is None and ("://" in path.data or "@" in path.data):
+            # An address may hold a password or a signature, so it is not quoted.
+            raise path.error("there is no such file; give a local path, not an address")
         if found is None:
             raise path.error(
                 f"there is no file {path.data[:200]!r} in the working directory or in {self.beside}"
