@@ -12,7 +12,9 @@ import trustme
 import yaml
 
 from heliostat.client import models as client
+from heliostat.llm.deployment import Deployment, Replicas
 from heliostat.rpc.security import Security, Tls
+from heliostat.wire.models import write_model
 from tests.cli.processes import COMMAND, environment, free_address, heliostat, server
 from tests.models.registry import need_of, registry_in
 from tests.support.waiting import eventually
@@ -55,6 +57,15 @@ async def test_report_is_retried_until_the_registry_is_up(tmp_path, monkeypatch)
         assert await registry.records()
         assert await client.remove_model_async("app", "m")
         assert not await registry.records()
+
+
+async def test_replicas_of_a_gang_are_counted_as_they_are_listed(registry):
+    gangs = Deployment("app", "m", "m", replicas=Replicas.fixed(2), gang_size=4, stated_gpus=1)
+    await registry.record_all([write_model(gangs)])
+    listed = (await registry.only()).model.fixed_replicas
+    assert await client.record_model_async("app", "m", replicas=8, address=registry.peer.address)
+    assert (listed, need_of(await registry.only())) == (8, (8, 8))
+    assert await registry.tag("NUM_REPLICAS") == "2"
 
 
 def test_server_that_never_answers_ends_in_false(caplog):

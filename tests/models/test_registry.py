@@ -54,7 +54,7 @@ async def test_tags_and_need_cover_every_record_in_first_report_order(registry):
 
 async def test_unknown_need_is_counted_apart_and_not_as_zero(registry):
     await registry.record("vague", fixed_replicas=2)
-    await registry.record("gang", fixed_replicas=2, gang_size=4, bundles=TWO_GPUS)
+    await registry.record("gang", fixed_replicas=8, gang_size=4, bundles=TWO_GPUS)
     assert list(map(need_of, (await registry.records()).values())) == [None, (16, 16)]
     usage = await registry.usage()
     assert (usage.gpus_at_max, usage.models_of_unknown_need) == (16, 1)

@@ -95,7 +95,10 @@ def record_model(
     token: str | None = None,
     timeout_s: float = 10.0,
 ) -> None:
-    """Record a deployment, with `replicas` or with bounds. What is None keeps its earlier value."""
+    """Record a deployment, with `replicas` or with bounds. What is None keeps its earlier value.
+
+    Each member of a gang counts as a replica. If no count was ever given, there is one.
+    """
     bounds = None
     if any(each is not None for each in (min_replicas, max_replicas, initial_replicas)):
         if replicas is not None or min_replicas is None or max_replicas is None:

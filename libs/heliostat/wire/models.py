@@ -1,6 +1,7 @@
 """LLM deployments as the model registry's messages."""
 
 import itertools
+import math
 
 from heliostat.api.telemetry.v1 import models_pb2
 from heliostat.errors import InvalidInputError
@@ -59,13 +60,17 @@ def checked_model(given: models_pb2.Model, where: str) -> models_pb2.Model:
 
 
 def read_model(model: models_pb2.Model) -> Deployment:
+    def gangs(count: int) -> int:
+        """A message counts Serve's replicas, and Serve starts no part of a gang."""
+        return math.ceil(count / (model.gang_size or 1))
+
     replicas = Replicas()
     if model.HasField("fixed_replicas"):
-        replicas = Replicas.fixed(model.fixed_replicas)
+        replicas = Replicas.fixed(gangs(model.fixed_replicas))
     elif model.HasField("autoscaling"):
         bounds = model.autoscaling
-        initial = bounds.initial_replicas if bounds.HasField("initial_replicas") else None
-        replicas = Replicas.between(bounds.min_replicas, bounds.max_replicas, initial)
+        initial = gangs(bounds.initial_replicas) if bounds.HasField("initial_replicas") else None
+        replicas = Replicas.between(gangs(bounds.min_replicas), gangs(bounds.max_replicas), initial)
     bundles: list[Shape] = []
     for run in model.bundles:
         bundles += [to_shape(to_fixed(run.resources, "bundles"))] * (run.count or 1)
@@ -91,9 +96,9 @@ def read_model(model: models_pb2.Model) -> Deployment:
 def write_model(deployment: Deployment) -> models_pb2.Model:
     replicas = deployment.replicas
     bounds = models_pb2.ReplicaBounds(
-        min_replicas=replicas.minimum,
-        max_replicas=replicas.maximum,
-        initial_replicas=replicas.initial,
+        min_replicas=deployment.min_replicas,
+        max_replicas=deployment.max_replicas,
+        initial_replicas=replicas.initial and replicas.initial * (deployment.gang_size or 1),
     )
     model = models_pb2.Model(
         application=deployment.application,
@@ -120,7 +125,7 @@ def write_model(deployment: Deployment) -> models_pb2.Model:
         ),
     )
     if not replicas.autoscaling:
-        model.fixed_replicas = replicas.minimum
+        model.fixed_replicas = deployment.min_replicas
     return model
 
 
