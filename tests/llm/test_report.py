@@ -61,6 +61,11 @@ def test_tags_have_rays_formats():
     assert llama.gpus_at_max is None
 
 
+def test_unknown_architecture_is_not_a_second_one():
+    models = Deployment("a", "l", "l", "Llama"), Deployment("a", "u", "u")
+    assert usage_tags(models, 1)["LLM_SERVE_SERVE_MULTIPLE_MODELS"] == "0"
+
+
 def test_example_has_its_gpus_and_leaves_the_unknown_unknown():
     found = report(EXAMPLES / "serve.yaml")
     assert (found["gpus_at_min"], found["gpus_at_max"], found["warnings"]) == (6, 14, [])

@@ -21,7 +21,7 @@ def usage_tags(deployments: Iterable[Deployment], app_count: int) -> dict[str, s
     lora = [each for each in models if each.uses_lora]
     scaling = [each for each in models if each.replicas.autoscaling]
     values: dict[str, Iterable[str | int | None]] = {
-        "SERVE_MULTIPLE_MODELS": [int(len({each.architecture for each in models}) > 1)],
+        "SERVE_MULTIPLE_MODELS": [int(len({each.architecture for each in models} - {None}) > 1)],
         "SERVE_MULTIPLE_APPS": [int(app_count > 1)],
         "JSON_MODE_MODELS": (each.architecture for each in json_mode),
         "JSON_MODE_NUM_REPLICAS": map(_configured_replicas, json_mode),
