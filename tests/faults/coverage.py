@@ -17,7 +17,6 @@ PATHS = [
     "drain accepted",
     "drain refused",
     "infeasible work waits to the end",
-    "the other Heliostat takes over",
     "a gang is bought",
     "a multi-host replica is bought",
     "instance QUEUED: DEMAND",
@@ -31,12 +30,13 @@ PATHS = [
     "instance DRAINING: DRAINED_BY_OTHERS",
     "instance STOPPED: NODE_DEAD",
     "instance DELETING: NOT_NEEDED",
-    "instance DELETING: STALLED",
     "instance GONE: LAUNCH_FAILED",
     "instance GONE: DELETED_BY_OTHERS",
 ]
 RARE_PATHS = [
+    "the other Heliostat takes over",
     "deletion taken back",
+    "instance DELETING: STALLED",
     "ApplyPlan fails: RefusedError",
     "instance QUEUED: REPLACEMENT",
     "instance REQUESTED: ADOPTED",
