@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.providers.contract", "tests.support")
+pytest.register_assert_rewrite("tests.providers.contract", "tests.support", "tests.e2e.processes")
 
 SLOW_MARKERS = ("ray", "kubernetes", "packaging")
 

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.e2e.cluster", "tests.e2e.demo", "tests.e2e.processes")
+pytest.register_assert_rewrite("tests.e2e.cluster", "tests.e2e.demo")
 
 from heliostat_instances.providers.process.head import LocalHead  # noqa: E402
 from tests.e2e.cluster import Cluster  # noqa: E402

@@ -103,6 +103,7 @@ def test_the_limit_is_never_passed(path):
         (gzip.compress(b"a log\n"), "is not a recording"),
         (gzip.compress(HEADER.replace(b"1", b"2")), "version 2"),
     ],
+    ids=["plain text", "other gzip", "later version"],
 )
 def test_another_file_is_neither_written_to_nor_replayed(path, content, message):
     path.write_bytes(content)
