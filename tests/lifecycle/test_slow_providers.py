@@ -6,6 +6,7 @@ import pytest
 
 from heliostat.errors import RefusedError
 from heliostat.model.provider import Phase
+from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, SLICE, World
 from tests.support.values import instance, node, spec_of
 
@@ -103,3 +104,11 @@ def test_cancellation_of_a_replica_is_dropped_whole_once_one_host_has_started():
     world.admit(remove="ab")
     world.machine("b", "slice", Phase.PENDING, replica_id="r")
     assert (world.reconcile(), world.states()) == ({}, {"STARTING": 2})
+
+
+def test_dead_node_of_an_earlier_start_says_nothing_about_a_node_that_is_not_listed():
+    world = World(instance("a", GPU))
+    world.nodes = [replace(node("a", GPU, status=NodeStatus.DEAD), id="0f3c")]
+    for _ in range(2):
+        assert world.reconcile(after_s=100) == {}
+    assert world.state("a") == "LOST"

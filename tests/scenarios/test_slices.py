@@ -6,6 +6,7 @@ import pytest
 
 from heliostat.model.provider import Hindrance
 from tests.scenarios.scene import BOOT_S, Scene, kind, running
+from tests.support.values import fixed
 
 HEAD = {"TPU-v4-32-head": 1}
 HOST = {"CPU": 100, "TPU": 4}
@@ -91,3 +92,12 @@ def test_slice_with_a_host_that_cannot_start_is_made_again():
     scene.run_for(1)
     scene.provider.hold(max(scene.workers), Hindrance.IMAGE_PULL, "not found")
     scene.until(lambda: job.is_running, 300 + BOOT_S + 10)
+
+
+def test_reserved_slice_that_came_up_without_its_chips_is_made_again():
+    scene = Scene(replace(SLICE, min_workers=4, max_workers=4))
+    scene.provider.set_supply("slice", resources=fixed({"CPU": 100}))
+    job = scene.group(4, {"TPU": 4})
+    scene.run_for(BOOT_S + 5)
+    scene.provider.set_supply("slice", resources=None)
+    scene.until(lambda: job.is_running, 120 + BOOT_S + 10)

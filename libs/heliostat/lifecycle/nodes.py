@@ -32,7 +32,7 @@ def follow_nodes(
         if machine.phase in (Phase.EXITED, Phase.DELETING):
             continue
         instance, node = draft.instances[machine.id], nodes.get(machine.id)
-        if node is None:
+        if node is None or _is_an_earlier_node(node, instance, snapshot):
             _without_node(draft, spec, instance, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
             _with_dead_node(draft, spec, instance)
@@ -40,6 +40,13 @@ def follow_nodes(
             _with_live_node(draft, instance, node, snapshot.time_s)
     if capabilities.remove:
         _release_stopped(draft, spec, nodes)
+
+
+def _is_an_earlier_node(node: Node, instance: Instance, snapshot: Snapshot) -> bool:
+    """After a restart of the head, a machine's dead nodes are listed before its live one is."""
+    if node.status is not NodeStatus.DEAD or instance.node_id in ("", node.id):
+        return False
+    return all(each.id != instance.node_id for each in snapshot.nodes)
 
 
 def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float) -> None:

@@ -60,14 +60,19 @@ def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> N
     due = {
         name: each for name, each in draft.shortfalls.items() if draft.now_s >= each.retry_time_s
     }
-    for node in snapshot.nodes if due else ():
+    nodes = snapshot.nodes if due else ()
+    idle = {node.instance_id for node in nodes if node.status is NodeStatus.IDLE}
+    for node in nodes:
         instance = draft.instances.get(node.instance_id)
-        if instance is None or instance.node_type not in due or node.status is not NodeStatus.IDLE:
+        if instance is None or instance.node_type not in due or instance.id not in idle:
             continue
         shortfall = due[instance.node_type]
         devices = DEVICE_RESOURCES.intersection(shortfall.declared)
-        is_short = any(node.total.get(name, 0) < shortfall.declared[name] for name in devices)
-        if is_short and not instance.replica_id:
+        is_short = node.status is NodeStatus.IDLE and any(
+            node.total.get(name, 0) < shortfall.declared[name] for name in devices
+        )
+        hosts = (i.id for i in draft.instances.values() if i.replica == instance.replica)
+        if is_short and idle.issuperset(hosts):
             reason = Reason(Code.UNDERSIZED, "it came up without all its accelerators")
             _drain_replica(draft, spec, instance, Drain.IDLE, reason)
 
