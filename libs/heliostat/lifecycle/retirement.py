@@ -1,8 +1,8 @@
 """Drains that no plan asks for.
 
 A node that stays not ready takes no new work, and goes when its work has ended. An idle node that
-came up without its accelerators makes way for another. A node beyond a maximum is deleted with its
-work, but only if the operator has set a deadline for that.
+is smaller than its type makes way for another. A node beyond a maximum is deleted with its work,
+but only if the operator has set a deadline for that.
 """
 
 from collections import Counter
@@ -14,6 +14,8 @@ from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
+
+_COUNTED = DEVICE_RESOURCES | {"CPU"}
 
 
 def retire(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
@@ -57,24 +59,23 @@ def _retire_one_unready(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> 
 
 def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
     """A minimum would otherwise keep it for ever, in the place of one that works."""
-    due = {
-        name: each for name, each in draft.shortfalls.items() if draft.now_s >= each.retry_time_s
-    }
-    nodes = snapshot.nodes if due else ()
-    idle = {node.instance_id for node in nodes if node.status is NodeStatus.IDLE}
-    for node in nodes:
-        instance = draft.instances.get(node.instance_id)
-        if instance is None or instance.node_type not in due or instance.id not in idle:
+    idle = {node.instance_id: node for node in snapshot.nodes if node.idle_since_s is not None}
+    for instance_id, node in idle.items():
+        instance = draft.instances.get(instance_id)
+        known = spec.node_types.get(instance.node_type) if instance else None
+        if instance is None or known is None or not (known.min_workers and node.total):
             continue
-        shortfall = due[instance.node_type]
-        devices = DEVICE_RESOURCES.intersection(shortfall.declared)
-        is_short = node.status is NodeStatus.IDLE and any(
-            node.total.get(name, 0) < shortfall.declared[name] for name in devices
-        )
-        hosts = (i.id for i in draft.instances.values() if i.replica == instance.replica)
-        if is_short and idle.issuperset(hosts):
-            reason = Reason(Code.UNDERSIZED, "it came up without all its accelerators")
-            _drain_replica(draft, spec, instance, Drain.IDLE, reason)
+        # Memory is left out, since most machines report a little less than they are sold with.
+        if all(node.total.get(name, 0) >= known.resources.get(name, 0) for name in _COUNTED):
+            continue
+        shortfall = draft.shortfalls.get(known.name)
+        due_s = (node.idle_since_s or 0) + spec.idle_timeout_of(known.name)
+        hosts = (each.id for each in draft.instances.values() if each.replica == instance.replica)
+        if draft.now_s > max(due_s, shortfall.retry_time_s if shortfall else 0) and all(
+            host in idle for host in hosts
+        ):
+            message = f"it is idle, and has fewer CPUs or accelerators than {known.name} declares"
+            _drain_replica(draft, spec, instance, Drain.IDLE, Reason(Code.UNDERSIZED, message))
 
 
 def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
