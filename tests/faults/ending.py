@@ -95,7 +95,9 @@ class Ending:
         have = Counter(each.node_type for each in model.machines.values())
         least = Counter({name: kind.min_workers for name, kind in worker_types(spec).items()})
         for name, size in HOSTS.items():
-            if (target := model.targets.get(name, 0) * size) != have[name]:
+            target = model.targets.get(name, 0) * size
+            # The target of a type that the config no longer has is never raised.
+            if target > have[name] or (target < have[name] and name in spec.node_types):
                 return "leak", f"{name} has a target of {target} and {have[name]} machines"
             if have[name] < least[name]:
                 return "demand", f"{name} has {have[name]} against a minimum of {least[name]}"
