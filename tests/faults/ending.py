@@ -53,11 +53,8 @@ class Ending:
             [(resource, _)] = job.work.bundles[0].shape
             if job.end_s is not None:
                 continue
-            left = self._room(resource) - len(job.work.bundles)
-            if job.is_running or left >= self._undersized_for_minimums(resource):
+            if job.is_running or len(job.work.bundles) <= self._room(resource):
                 return "demand", f"job {job.number} is feasible and has not finished"
-            if left >= 0:
-                world.trace.counts["allowed: a minimum keeps an undersized node in the way"] = 1
             if job.instances:
                 # What is left of a group that the config no longer allows keeps its nodes busy.
                 world.simulation.ray.end(job)
@@ -71,17 +68,6 @@ class Ending:
         taken = sum(k.min_workers for k in worker_types(spec).values() if k not in ours)
         size = max((each.hosts_per_replica for each in ours), default=1)
         return min(sum(each.max_workers for each in ours), spec.max_workers - taken) // size * size
-
-    def _undersized_for_minimums(self, resource):
-        """Nothing replaces such a node, so it takes up room under the maximums for good."""
-        simulation = self._world.simulation
-        small = {
-            node.node_type
-            for node in simulation.ray.nodes.values()
-            if 0 < node.total.get(resource, 0) < UNITS * UNIT
-        }
-        kinds = worker_types(simulation.spec)
-        return sum(kinds[name].min_workers for name in small & kinds.keys())
 
     def _leak(self):
         world = self._world
