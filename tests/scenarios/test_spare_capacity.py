@@ -68,3 +68,11 @@ def test_spare_capacity_gives_way_to_work_under_the_clusters_maximum():
     scene.settle(600)
     assert running(work)
     assert (scene.targets, scene.made) == ({"gpu": 1, "cpu": 1}, {"gpu": 2, "cpu": 1})
+
+
+def test_spare_capacity_does_not_give_way_to_work_that_it_cannot_help():
+    pair = kind("pair", {"TPU": 4}, hosts_per_replica=2)
+    scene = Scene(kind("gpu", GPU), pair, spare=[TWO_GPUS], max_workers=3)
+    scene.group(3, {"TPU": 4})
+    scene.settle(300)
+    assert scene.kept == {"SPARE": 2}

@@ -42,7 +42,9 @@ def make_plan(
     blocked = _blocked_work(plan)
     if not blocked or all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
         return plan
-    return _with_less_spare(planner, reserves, blocked[0].reason)
+    leaner = _with_less_spare(planner, reserves, blocked[0].reason)
+    helps = sum(x.copies for x in _blocked_work(leaner)) < sum(x.copies for x in blocked)
+    return leaner if helps else plan
 
 
 def _blocked_work(plan: Plan) -> list[Unmet]:
