@@ -49,6 +49,8 @@ class Ending:
         world = self._world
         if world.now_s < world.chance.last_arrival_s:
             return "quiet", "a call is still under way"
+        if any(node.stopped for node in world.simulation.ray.nodes.values()):
+            return "quiet", "Ray has yet to notice that a node is gone"
         for job in world.simulation.ray.jobs:
             [(resource, _)] = job.work.bundles[0].shape
             if job.end_s is not None:

@@ -112,3 +112,12 @@ def test_dead_node_of_an_earlier_start_says_nothing_about_a_node_that_is_not_lis
     for _ in range(2):
         assert world.reconcile(after_s=100) == {}
     assert world.state("a") == "LOST"
+
+
+def test_cancelled_host_that_ran_and_exited_unseen_marks_its_replica_as_broken():
+    cancelled_host = instance("b", SLICE, "DELETING", replica_id="r", waiting_for_host=True)
+    world = World(instance("a", SLICE, replica_id="r"), cancelled_host)
+    world.nodes = [node("a", SLICE)]
+    world.machine("b", "slice", Phase.EXITED, replica_id="r")
+    assert world.reconcile() == world.reconcile() == {}
+    assert world.fleet.broken_replicas(world.now_s) == {("slice", "r")}

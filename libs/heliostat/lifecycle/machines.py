@@ -32,9 +32,11 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
 
 def _keep_replicas_whole(draft: Draft, observation: Observation) -> None:
     """Deleting a cancelled host would take along one that stays, and the target would buy both."""
-    waiting = (m for m in observation.instances if m.replica_id and m.phase is Phase.PENDING)
-    hosts = (draft.instances[machine.id] for machine in waiting)
-    if cancelled := [each for each in hosts if each.state is InstanceState.DELETING]:
+    phases = (Phase.PENDING, Phase.EXITED)
+    without_ray = (m for m in observation.instances if m.replica_id and m.phase in phases)
+    hosts = (draft.instances[machine.id] for machine in without_ray)
+    unjoined = (each for each in hosts if each.join_time_s is None)
+    if cancelled := [each for each in unjoined if each.state is InstanceState.DELETING]:
         staying = {each.replica for each in draft.instances.values() if each.state in STAYING}
         reason = Reason(Code.ALLOCATED, "it is not cancelled, since a host of its replica stays")
         for instance in cancelled:
