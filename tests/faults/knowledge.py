@@ -26,8 +26,6 @@ class Told:
 class Knowledge:
     def __init__(self, world):
         self.of = defaultdict(Told)
-        self.nodes_shown = defaultdict(set)
-        """By journal: the ids of the nodes that a service which had it was ever shown."""
         self._timeline = world.simulation.timeline
         world.network.on_served.append(self._served)
         world.network.on_answered.append(self._answered)
@@ -57,6 +55,5 @@ class Knowledge:
                 nodes = snapshot.state.node_states
                 told.live = frozenset(n.instance_id for n in nodes if n.status != ray_pb.DEAD)
                 told.ever_live |= told.live
-                self.nodes_shown[call.caller.journal].update(n.node_id.hex() for n in nodes)
             if told.provider_s > -math.inf and snapshot.freshness == state_pb2.FRESHNESS_FRESH:
                 told.machines_s = min(told.provider_s, told.ray_s)

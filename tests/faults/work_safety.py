@@ -30,8 +30,7 @@ class WorkSafety:
 
     def _sent(self, write):
         told = self._world.knowledge.of[write.sender]
-        node_ids = frozenset(self._world.knowledge.nodes_shown[write.sender.journal])
-        self._listed[write] = told.live, frozenset(told.ever_live), node_ids
+        self._listed[write] = told.live, frozenset(told.ever_live)
         if any("head" in group.remove for group in write.change.groups.values()):
             self._trace.violate(NAME, "the provider was asked to delete the head")
 
@@ -73,23 +72,17 @@ class WorkSafety:
         node = self._ray.nodes.get(machine.id)
         if node is None or not node.is_busy:
             return
-        policy, (live, ever_live, _) = write.spec.policy, self._listed[write]
+        policy, (live, ever_live) = write.spec.policy, self._listed[write]
         shown = {each.id: each.phase for each in write.shown.instances}
         is_overdue = write.time_s > machine.create_s + policy.start_timeout_s
         if shown.get(machine.id) is Phase.PENDING and machine.id not in live:
             self._trace.note("allowed: it started while its cancellation was under way", machine.id)
         elif is_overdue and machine.id not in ever_live:
             self._trace.note("allowed: it joined unseen after the start timeout", machine.id)
-        elif machine.id not in live and self._succeeds_unseen(machine, node, write):
-            self._trace.note("allowed: Ray listed only its earlier, dead node", machine.id)
         elif policy.over_maximum_deadline_s is not None and self._is_evicted(machine, write):
             self._trace.note("allowed: evicted at the operator's deadline", machine.id)
         else:
             self._trace.violate(NAME, f"{machine.id} was deleted while it held work")
-
-    def _succeeds_unseen(self, machine, node, write):
-        shown = self._listed[write][2]
-        return node.id not in shown and any(n.dead and n.id in shown for n in machine.nodes)
 
     def _is_evicted(self, machine, write):
         due_s = self._evicted_s.get(machine.id, math.inf) + write.spec.policy.node_grace_s

@@ -27,6 +27,7 @@ def follow_nodes(
     snapshot: Snapshot,
 ) -> None:
     nodes = snapshot.nodes_by_instance()
+    is_new_head = _has_a_new_head(draft, observation, nodes)
     for machine in observation.instances:
         # Ray takes a while to notice these, and its word must not bring them back.
         if machine.phase in (Phase.EXITED, Phase.DELETING):
@@ -38,8 +39,26 @@ def follow_nodes(
             _with_dead_node(draft, spec, instance)
         else:
             _with_live_node(draft, instance, node, snapshot.time_s)
+        if is_new_head:
+            _await_successor(draft, spec, draft.instances[machine.id])
     if capabilities.remove:
         _release_stopped(draft, spec, nodes)
+
+
+def _has_a_new_head(draft: Draft, observation: Observation, nodes: dict[str, Node]) -> bool:
+    """True in one pass after the head has restarted, and in the first pass without a journal."""
+    return any(
+        node.status is not NodeStatus.DEAD and node.id != draft.instances[machine.id].node_id
+        for machine in observation.instances
+        if machine.phase is Phase.UP and (node := nodes.get(machine.id)) and node.is_head
+    )
+
+
+def _await_successor(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+    """Ray may run on it again, as a node that we never saw and the new head has yet to list."""
+    if instance.state is InstanceState.STOPPED and instance.keep_until_s is not None:
+        until_s = max(instance.keep_until_s, draft.now_s + spec.policy.start_timeout_s)
+        draft.update(instance, keep_until_s=until_s)
 
 
 def _is_an_earlier_node(node: Node, instance: Instance, snapshot: Snapshot) -> bool:
