@@ -88,7 +88,7 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Heliostat, Ray and the development tools into .venv (about a minute, once)"
-	@$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[ray,dev]'
+	@$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[ray,vertex,dev]'
 	@touch $@ .venv/.demo
 
 .venv-protoc/.ready: Makefile

@@ -17,6 +17,10 @@ class NotFoundError(HeliostatError):
     """The named thing does not exist."""
 
 
+class AlreadyExistsError(HeliostatError):
+    """The name is taken."""
+
+
 class StaleError(HeliostatError):
     """The request was built on something that has since changed. Read again and retry."""
 
@@ -26,11 +30,15 @@ class RefusedError(HeliostatError):
 
 
 class LimitExceededError(HeliostatError):
-    """A stated limit on size or count has been reached."""
+    """A stated limit on size or count, or a provider's quota, has been reached."""
 
 
 class UnauthenticatedError(HeliostatError):
     """Credentials are missing or wrong."""
+
+
+class PermissionDeniedError(HeliostatError):
+    """The credentials are sound, but do not allow this."""
 
 
 class UnsupportedError(HeliostatError):

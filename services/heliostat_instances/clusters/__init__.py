@@ -1,0 +1,1 @@
+"""The cluster service: whole clusters, created, resized and deleted through a backend."""
