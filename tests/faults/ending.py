@@ -51,6 +51,10 @@ class Ending:
             return "quiet", "a call is still under way"
         if any(node.stopped for node in world.simulation.ray.nodes.values()):
             return "quiet", "Ray has yet to notice that a node is gone"
+        for node in world.simulation.ray.nodes.values():
+            kind = worker_types(world.simulation.spec).get(node.node_type)
+            if kind and kind.min_workers and node.total[RESOURCE[kind.name]] < UNITS * UNIT:
+                return "leak", f"the undersized {node.instance_id} is not replaced"
         for job in world.simulation.ray.jobs:
             [(resource, _)] = job.work.bundles[0].shape
             if job.end_s is not None:

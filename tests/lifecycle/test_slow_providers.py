@@ -8,7 +8,7 @@ from heliostat.errors import RefusedError
 from heliostat.model.provider import Phase
 from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, SLICE, World
-from tests.support.values import instance, node, spec_of
+from tests.support.values import head, instance, node, spec_of
 
 
 def cancelled(*hosts, kind=GPU, **fields):
@@ -121,3 +121,18 @@ def test_cancelled_host_that_ran_and_exited_unseen_marks_its_replica_as_broken()
     world.machine("b", "slice", Phase.EXITED, replica_id="r")
     assert world.reconcile() == world.reconcile() == {}
     assert world.fleet.broken_replicas(world.now_s) == {("slice", "r")}
+
+
+@pytest.mark.parametrize(("head_restarts", "state"), [(False, "DELETING"), (True, "STOPPED")])
+def test_stopped_machine_is_kept_longer_while_a_new_head_may_not_list_its_successor(
+    head_restarts, state
+):
+    world = World(instance("head", "head", is_head=True), instance("a", GPU))
+    world.machine("head", "head", is_head=True)
+    first_head = head()
+    head_node = replace(first_head, id="0f3c") if head_restarts else first_head
+    world.nodes = [head_node, node("a", GPU, status=NodeStatus.DEAD)]
+    world.reconcile()
+    world.reconcile(after_s=world.spec.policy.node_grace_s + 1)
+    assert world.state("a") == state
+    assert world.reconcile(after_s=world.spec.policy.start_timeout_s) == {"gpu": (0, ["a"])}

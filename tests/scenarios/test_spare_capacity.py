@@ -3,7 +3,7 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, running
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, configured, kind, running
 
 ZONE = "America/New_York"
 TYPE = kind("gpu", GPU, min_workers=1, max_workers=6, price=3.0)
@@ -76,3 +76,13 @@ def test_spare_capacity_does_not_give_way_to_work_that_it_cannot_help():
     scene.group(3, {"TPU": 4})
     scene.settle(300)
     assert scene.kept == {"SPARE": 2}
+
+
+def test_spare_capacity_gives_way_to_a_new_minimum_under_the_clusters_maximum():
+    settings = {"spare": [TWO_GPUS], "max_workers": 3}
+    scene = Scene(kind("gpu", GPU), **settings)
+    scene.settle(300)
+    needed = kind("cpu", {"CPU": 4}, min_workers=2)
+    scene.set_spec(configured(kind("gpu", GPU), needed, **settings))
+    scene.settle(600)
+    assert (scene.targets, scene.made) == ({"gpu": 1, "cpu": 2}, {"gpu": 2, "cpu": 2})

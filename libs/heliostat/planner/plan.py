@@ -26,6 +26,7 @@ from heliostat.planner.reserves import Reserves, reserves_of
 from heliostat.planner.stalls import find_stalls
 
 _SHARED = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
+_FOR_A_MINIMUM = Reason(Code.CLUSTER_MAXIMUM, "a min_workers needs the room under max_workers")
 
 
 def make_plan(
@@ -39,12 +40,24 @@ def make_plan(
     planner = _Planner(spec, fleet, snapshot, now_s, hindsight or Hindsight())
     reserves = reserves_of(spec, fleet, snapshot, now_s)
     plan = planner.plan(reserves)
-    blocked = _blocked_work(plan)
-    if not blocked or all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
+    if all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
         return plan
-    leaner = _with_less_spare(planner, reserves, blocked[0].reason)
-    helps = sum(x.copies for x in _blocked_work(leaner)) < sum(x.copies for x in blocked)
-    return leaner if helps else plan
+    if not (waiting := _waiting(spec, plan)):
+        return plan
+    blocked = _blocked_work(plan)
+    limit = blocked[0].reason if blocked else _FOR_A_MINIMUM
+    leaner = _with_less_spare(spec, planner, reserves, limit)
+    return leaner if _waiting(spec, leaner) < waiting else plan
+
+
+def _waiting(spec: ClusterSpec, plan: Plan) -> int:
+    """The work, and the hosts of minimums, for which the shared limits leave no room."""
+    hosts = Counter(each.node_type for each in plan.kept if each.reason.code != Code.HEAD)
+    for launch in plan.launches:
+        hosts[launch.node_type] += launch.hosts
+    lacking = sum(max(each.min_workers - hosts[name], 0) for name, each in spec.node_types.items())
+    room = max(spec.max_workers - hosts.total(), 0)
+    return sum(each.copies for each in _blocked_work(plan)) + max(lacking - room, 0)
 
 
 def _blocked_work(plan: Plan) -> list[Unmet]:
@@ -52,7 +65,9 @@ def _blocked_work(plan: Plan) -> list[Unmet]:
     return [x for x in plan.unmet if x.kind is not DemandKind.SPARE and x.reason.code in _SHARED]
 
 
-def _with_less_spare(planner: "_Planner", reserves: Reserves, limit: Reason) -> Plan:
+def _with_less_spare(
+    spec: ClusterSpec, planner: "_Planner", reserves: Reserves, limit: Reason
+) -> Plan:
     """Give up about as little spare capacity as lets the work run, or else all of it."""
 
     def giving_up(most: int) -> Plan:
@@ -68,10 +83,10 @@ def _with_less_spare(planner: "_Planner", reserves: Reserves, limit: Reason) -> 
 
     largest = max(each.copies for each in reserves.spare)
     without = giving_up(largest)
-    if _blocked_work(without):
+    if _waiting(spec, without):
         return without
     plans = (giving_up(2**power) for power in range((largest - 1).bit_length()))
-    return next((plan for plan in plans if not _blocked_work(plan)), without)
+    return next((plan for plan in plans if not _waiting(spec, plan)), without)
 
 
 class _Planner:
