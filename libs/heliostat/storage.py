@@ -1,4 +1,4 @@
-"""SQLite files that carry a schema version and have one owner at a time."""
+"""SQLite files that carry a schema version, and as a rule have one owner at a time."""
 
 import contextlib
 import fcntl
@@ -17,11 +17,14 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @contextlib.contextmanager
-def open_database(path: Path, migrations: Sequence[str]) -> Iterator[sqlite3.Connection]:
+def open_database(
+    path: Path, migrations: Sequence[str], *, shared: bool = False
+) -> Iterator[sqlite3.Connection]:
     """Open `path`, bringing it up to date. Its schema version is the number of migrations run.
 
     Released migrations are never edited; a change of schema adds one. A damaged file is renamed
-    and a new one begun, because scaling matters more than history.
+    and a new one begun, because scaling matters more than history. A `shared` file is ours alone
+    only while it is being opened.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -32,7 +35,7 @@ def open_database(path: Path, migrations: Sequence[str]) -> Iterator[sqlite3.Con
         ) from error
     with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if shared else fcntl.LOCK_NB))
         except BlockingIOError:
             raise RefusedError(
                 f"another Heliostat is using {path}; stop it, or if it serves another cluster "
@@ -45,6 +48,8 @@ def open_database(path: Path, migrations: Sequence[str]) -> Iterator[sqlite3.Con
                 raise InvalidInputError(f"cannot open {path}: {error}") from error
             _set_aside(path, error)
             connection = _connect(path, migrations)
+        if shared:
+            fcntl.flock(lock, fcntl.LOCK_UN)
         with contextlib.closing(connection):
             yield connection
 

@@ -9,7 +9,7 @@ from heliostat.rpc.host import Host, Service
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_cli.numerics import load_numpy
-from heliostat_cli.settings import Settings
+from heliostat_cli.settings import Settings, clusters_folder
 
 
 @contextlib.asynccontextmanager
@@ -29,6 +29,10 @@ async def assemble(
         services = [_build(name, settings, peers, files) for name in settings.services]
         if "telemetry" in settings.services:
             services.append(_model_registry(settings, peers["state"], files))
+        if settings.serves_clusters():
+            from heliostat_instances.clusters.service import ClusterService
+
+            services.append(ClusterService(clusters_folder(settings.state_dir)))
         if settings.record is not None:
             from heliostat_cli.recorder import open_recorder
 

@@ -19,6 +19,7 @@ from heliostat_cli import (
     plan_command,
     server_commands,
 )
+from heliostat_cli.cluster.commands import cluster
 from heliostat_cli.cost_command import cost
 from heliostat_cli.llm_command import llm
 from heliostat_cli.simulate_command import simulate
@@ -71,6 +72,7 @@ app.command()(check_command.check)
 app.command()(plan_command.plan)
 app.command()(simulate)
 app.add_typer(llm, name="llm")
+app.add_typer(cluster, name="cluster")
 
 
 def main() -> None:

@@ -81,6 +81,17 @@ def address_of(text: str, flag: str) -> Address:
         raise InvalidInputError(f"{flag}: {error}") from None
 
 
+def seconds_given(text: str, flag: str, if_zero: str = "") -> float:
+    from heliostat_sim.workloads.values import seconds_of
+
+    try:
+        if length_s := seconds_of(text):
+            return length_s
+    except ValueError as error:
+        raise InvalidInputError(f"{flag} {error}, not {text!r}") from None
+    raise InvalidInputError(f"{flag} must be above zero{if_zero}")
+
+
 @dataclass(frozen=True)
 class SecurityOptions:
     token_file: TokenFile = None

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.errors import RefusedError
 from heliostat.model.reason import Code
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered, seconds_given
 
 
 @gathered
@@ -32,7 +32,11 @@ def pause(
     from heliostat_cli import queries, reports
     from heliostat_cli.standing_view import pause_view
 
-    length_s = None if length is None else _seconds(length)
+    length_s = (
+        None
+        if length is None
+        else seconds_given(length, "--for", "; `heliostat resume` ends a pause")
+    )
     answer = queries.ask(
         client, "the autoscaler service", lambda peer: queries.pause(peer, length_s, reason)
     )
@@ -49,14 +53,3 @@ def resume(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
 
     answer = queries.ask(client, "the autoscaler service", queries.resume)
     reports.report(answer, output, resume_view)
-
-
-def _seconds(text: str) -> float:
-    from heliostat_sim.workloads.values import seconds_of
-
-    try:
-        if length_s := seconds_of(text):
-            return length_s
-    except ValueError as error:
-        raise InvalidInputError(f"--for {error}, not {text!r}") from None
-    raise InvalidInputError("--for must be above zero; `heliostat resume` ends a pause")

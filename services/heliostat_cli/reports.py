@@ -8,6 +8,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -33,7 +34,7 @@ def report(message: MessageT, output: Output, view: Callable[[MessageT], Rendera
     if output is Output.JSON:
         print_json(as_data(message))
     else:
-        console().print(view(message))
+        console().print(view(message), crop=False)
 
 
 def print_json(data: object) -> None:
@@ -55,6 +56,11 @@ def line(*parts: str | tuple[str, str]) -> Text:
             for part in parts
         )
     )
+
+
+def unbroken(text: str) -> RenderableType:
+    """A line that is left for the terminal to wrap, so that a command or a URL can be copied."""
+    return Segments([Segment(plain(text)), Segment.line()])
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

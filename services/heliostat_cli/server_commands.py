@@ -21,6 +21,7 @@ from heliostat_cli.server_options import (
     RayCluster,
     Record,
     RecordMib,
+    ServeClusters,
     StateDir,
     WriteUsageTags,
 )
@@ -51,6 +52,7 @@ def run(
     record_mib: RecordMib = Settings.record_mib,
     dashboard_address: DashboardAddress = None,
     write_usage_tags: WriteUsageTags = False,
+    cluster_service: ServeClusters = None,
 ) -> None:
     """Scale a cluster, with all four services in one process. Takes the flags of Ray's monitor.py.
 
@@ -75,6 +77,7 @@ def run(
         record_mib=record_mib,
         dashboard_address=dashboard_address,
         write_usage_tags=write_usage_tags,
+        cluster_service=cluster_service,
     )
     _start(process, settings)
 
@@ -140,8 +143,9 @@ def serve_instances(
     state_dir: StateDir = None,
     state_address: PeerAddress = STATE_ADDRESS,
     telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
+    cluster_service: ServeClusters = None,
 ) -> None:
-    """The config, the instances and the provider."""
+    """The config, the instances and the provider, and the cluster service."""
     settings = Settings(
         listen,
         ("instances",),
@@ -152,6 +156,7 @@ def serve_instances(
         policy=policy,
         mode=Mode[mode.name],
         state_dir=state_dir,
+        cluster_service=cluster_service,
     )
     _start(process, settings)
 

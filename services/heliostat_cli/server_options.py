@@ -93,6 +93,15 @@ WriteUsageTags = Annotated[
         help="Put the LLM usage tags in the GCS. Ray uploads them if its usage stats are on.",
     ),
 ]
+ServeClusters = Annotated[
+    bool | None,
+    typer.Option(
+        "--cluster-service/--no-cluster-service",
+        envvar="HELIOSTAT_CLUSTER_SERVICE",
+        help="Let callers create and delete clusters. On, except with --raycluster or in shadow "
+        "mode.",
+    ),
+]
 MonitorIp = Annotated[
     str | None,
     typer.Option(

@@ -26,6 +26,15 @@ def object_name(text: str | None, flag: str) -> tuple[str, str] | None:
     return found[1], found[2]
 
 
+def _state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "heliostat"
+
+
+def clusters_folder(state_dir: Path | None) -> Path:
+    """By default a server and the command line share it, and so see the same clusters."""
+    return (state_dir or _state_home()) / "clusters"
+
+
 @dataclass(frozen=True)
 class Settings:
     listen: str
@@ -47,6 +56,7 @@ class Settings:
     record_mib: int = 256
     dashboard_address: str | None = None
     write_usage_tags: bool = False
+    cluster_service: bool | None = None
 
     def __post_init__(self) -> None:
         address_of(self.listen, "--listen")
@@ -96,6 +106,12 @@ class Settings:
         """By default each GCS has its own, whose lock then stops a second Heliostat for it."""
         if self.state_dir is not None:
             return self.state_dir
-        home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         gcs = str(Address.parse(self.gcs_address).canonical()) if self.gcs_address else "default"
-        return home / "heliostat" / re.sub(r"[^\w.-]", "_", gcs)
+        return _state_home() / re.sub(r"[^\w.-]", "_", gcs)
+
+    def serves_clusters(self) -> bool:
+        """A RayCluster's process, or one that is to change nothing, must be told to."""
+        if self.cluster_service is not None:
+            return self.cluster_service
+        is_beside_a_cluster = self.raycluster is not None or self.mode is Mode.SHADOW
+        return "instances" in self.services and not is_beside_a_cluster

@@ -12,27 +12,24 @@ import asyncio
 import contextlib
 import functools
 import logging
-import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import ParamSpec
 
 import grpc
 import tenacity
 
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
+from heliostat.client.environment import security_of, target_of
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import Address
-from heliostat.rpc.security import Security, Tls, clean_token, read_token
+from heliostat.rpc.security import Security
 
 __all__ = ["record_model", "record_model_async", "remove_model", "remove_model_async"]
 
 _P = ParamSpec("_P")
 _log = logging.getLogger(__name__)
 
-_DEFAULT_ADDRESS = "127.0.0.1:7460"
 _MAX_TIMEOUT_S = 600
 _ATTEMPT_TIMEOUT_S = 5.0
 _PASSING = (
@@ -150,8 +147,7 @@ def _send(
     if not 0 < timeout_s <= _MAX_TIMEOUT_S:
         raise InvalidInputError(f"timeout_s must be above 0 and at most {_MAX_TIMEOUT_S}")
     deadline_s = time.monotonic() + timeout_s
-    given = os.environ.get("HELIOSTAT_ADDRESS", _DEFAULT_ADDRESS) if address is None else address
-    target, security = _target(given), _security(token)
+    target, security = target_of(address), security_of(token)
     headers = (("authorization", security.authorization),) if security.authorization else ()
     for attempt in tenacity.Retrying(
         retry=tenacity.retry_if_exception(
@@ -167,32 +163,10 @@ def _send(
             call(request, timeout=left_s, metadata=headers)
 
 
-def _target(address: str) -> str:
-    """An address that is refused is not quoted, since a URL may hold a password."""
-    if "@" not in address:
-        with contextlib.suppress(InvalidInputError):
-            return str(Address.parse(address))
-    raise InvalidInputError("the address must be HOST:PORT, with no scheme, user or password")
-
-
 def _channel(target: str, security: Security) -> grpc.Channel:
     if security.tls is None:
         return grpc.insecure_channel(target, _OPTIONS)
     return grpc.secure_channel(target, security.tls.channel_credentials(), _OPTIONS)
-
-
-def _security(token: str | None) -> Security:
-    if token is not None:
-        token = clean_token(token, "the argument")
-    elif path := os.environ.get("HELIOSTAT_TOKEN_FILE"):
-        token = read_token(Path(path))
-    elif text := os.environ.get("HELIOSTAT_TOKEN"):
-        token = clean_token(text, "HELIOSTAT_TOKEN")
-    names = [f"HELIOSTAT_TLS_{part}" for part in ("CERT", "KEY", "CA")]
-    paths = [Path(os.environ[name]) for name in names if os.environ.get(name)]
-    if 0 < len(paths) < len(names):
-        raise InvalidInputError(f"mutual TLS needs all of {', '.join(names)}")
-    return Security(token, Tls.load(*paths) if paths else None)
 
 
 def _warn(error: Exception) -> None:

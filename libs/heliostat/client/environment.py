@@ -1,0 +1,34 @@
+"""Where a client connects and with what, from the variables that the command line reads."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from heliostat.errors import InvalidInputError
+from heliostat.rpc.address import Address
+from heliostat.rpc.security import Security, Tls, clean_token, read_token
+
+DEFAULT_ADDRESS = "127.0.0.1:7460"
+
+
+def target_of(address: str | None, variable: str = "HELIOSTAT_ADDRESS") -> str:
+    """An address that is refused is not quoted, since a URL may hold a password."""
+    given = os.environ.get(variable, DEFAULT_ADDRESS) if address is None else address
+    if "@" not in given:
+        with contextlib.suppress(InvalidInputError):
+            return str(Address.parse(given))
+    raise InvalidInputError("the address must be HOST:PORT, with no scheme, user or password")
+
+
+def security_of(token: str | None) -> Security:
+    if token is not None:
+        token = clean_token(token, "the argument")
+    elif path := os.environ.get("HELIOSTAT_TOKEN_FILE"):
+        token = read_token(Path(path))
+    elif text := os.environ.get("HELIOSTAT_TOKEN"):
+        token = clean_token(text, "HELIOSTAT_TOKEN")
+    names = [f"HELIOSTAT_TLS_{part}" for part in ("CERT", "KEY", "CA")]
+    paths = [Path(os.environ[name]) for name in names if os.environ.get(name)]
+    if 0 < len(paths) < len(names):
+        raise InvalidInputError(f"mutual TLS needs all of {', '.join(names)}")
+    return Security(token, Tls.load(*paths) if paths else None)

@@ -1,0 +1,1 @@
+"""`heliostat cluster`: whole clusters, locally and on Vertex AI."""

@@ -1,0 +1,44 @@
+"""The cluster service that a command talks to: a server's, or one in this process."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator
+
+from heliostat.client.clusters import AsyncClusterClient
+from heliostat.observability.logs import LogOptions, configure_logging
+from heliostat.rpc.address import Address
+from heliostat.rpc.security import Security
+from heliostat_cli.cluster.options import Where
+from heliostat_cli.options import address_of
+from heliostat_cli.settings import clusters_folder
+
+
+@contextlib.asynccontextmanager
+async def connect(where: Where) -> AsyncIterator[AsyncClusterClient]:
+    async with contextlib.AsyncExitStack() as stack:
+        if where.address is None:
+            # The token keeps the machine's other users from acting in our name meanwhile.
+            security = Security(secrets.token_hex(32))
+            address = await stack.enter_async_context(_embedded(where, security))
+        else:
+            address, security = address_of(where.address, "--address"), where.security()
+        yield await stack.enter_async_context(AsyncClusterClient._connected(str(address), security))
+
+
+@contextlib.asynccontextmanager
+async def _embedded(where: Where, security: Security) -> AsyncIterator[Address]:
+    from heliostat.rpc.host import Host
+    from heliostat_instances.clusters.service import ClusterService
+
+    configure_logging(LogOptions(level="error"))
+    stop = asyncio.Event()
+    async with Host(Address("127.0.0.1", 0), security) as host:
+        service = ClusterService(clusters_folder(where.state_dir))
+        serving = asyncio.create_task(host.serve([service], stop))
+        try:
+            await host.own_peer().channel.channel_ready()
+            yield host.address
+        finally:
+            stop.set()
+            await serving
