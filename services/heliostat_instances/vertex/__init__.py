@@ -1,0 +1,1 @@
+"""The link to Vertex AI. No other package imports Google's libraries."""

@@ -1,0 +1,45 @@
+"""Vertex AI's resource names. Their parts come from RPCs and end up in host names and paths."""
+
+import re
+
+from heliostat.config.document import shown
+from heliostat.errors import InvalidInputError
+
+_LOCATION = re.compile(r"[a-z]{2,20}(-[a-z]{1,20}){1,2}[0-9]{1,2}")
+# Old projects of an organisation have its domain before their id.
+_PROJECT = re.compile(r"[0-9]{1,20}|([a-z0-9.-]{1,63}:)?[a-z]([a-z0-9-]{0,28}[a-z0-9])?")
+_ID = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+def check_location(location: str) -> None:
+    if not location:
+        raise InvalidInputError("Vertex AI needs a location: give a region such as us-central1")
+    if not _LOCATION.fullmatch(location):
+        raise InvalidInputError(
+            f"the location {shown(location)} is not a region, such as us-central1"
+        )
+
+
+def check_project(project: str) -> None:
+    if not project:
+        raise InvalidInputError("Vertex AI needs a project: give its id or its number")
+    if not _PROJECT.fullmatch(project):
+        raise InvalidInputError(
+            f"the project {shown(project)} is neither an id, such as my-project, nor a number"
+        )
+
+
+def parent_name(project: str, location: str) -> str:
+    check_project(project)
+    check_location(location)
+    return f"projects/{project}/locations/{location}"
+
+
+def resource_name(project: str, location: str, cluster: str) -> str:
+    parent = parent_name(project, location)
+    if not _ID.fullmatch(cluster):
+        raise InvalidInputError(
+            f"the cluster's name {shown(cluster)} must be up to 63 lower-case letters, digits and "
+            "hyphens, begin with a letter and not end with a hyphen"
+        )
+    return f"{parent}/persistentResources/{cluster}"

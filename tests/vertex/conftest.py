@@ -1,0 +1,23 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _no_credentials(monkeypatch, tmp_path):
+    def refuse(*args, **kwargs):
+        raise AssertionError("a test looked for Google's credentials")
+
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    # In a subprocess, a search ends at this file, which does not exist.
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "no-credentials.json"))
+    monkeypatch.delenv("HELIOSTAT_VERTEX_ENDPOINT", raising=False)
+    monkeypatch.setattr("google.auth.default", refuse)
+
+
+@pytest.fixture
+def vertex(monkeypatch):
+    from tests.vertex.standin import VertexStandIn
+
+    standin = VertexStandIn()
+    monkeypatch.setenv("HELIOSTAT_VERTEX_ENDPOINT", standin.address)
+    yield standin
+    standin.close()
