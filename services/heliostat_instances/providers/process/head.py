@@ -1,4 +1,4 @@
-"""A private Ray head for the demo, tests and benchmarks.
+"""A private Ray head for local clusters, the demo, tests and benchmarks.
 
 It shares nothing with any other Ray on the machine: not its folders, ports, token or settings.
 """
@@ -34,6 +34,8 @@ class LocalHead:
     `autoscaling_config` the head runs Ray's own autoscaler. A head that is stopped and started
     again keeps its address and token, which is what its clients see of a GCS restart.
 
+    `resources` take the place of `num_cpus`. `token` and `folder` are made up unless given.
+
     Worker nodes are not the head's: remove them before stopping it.
     """
 
@@ -42,18 +44,20 @@ class LocalHead:
         *,
         port: int = 0,
         num_cpus: int = 0,
+        node_type: str = "head",
+        resources: Mapping[str, float] | None = None,
+        labels: Mapping[str, str] | None = None,
         token_auth: bool = True,
+        token: str | None = None,
+        folder: Path | None = None,
         autoscaler_v2: bool = True,
         autoscaling_config: Path | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
         children.require_ray("a local Ray head")
-        self.port = port or _claim_port(0)
-        self.token = secrets.token_hex(32) if token_auth else None
-        parent = tempfile.gettempdir()
-        if len(parent) > _MAX_PARENT_FOLDER:
-            parent = "/tmp"
-        self.folder = Path(parent, f"hs{secrets.token_hex(4)}")
+        self.port = port or claim_port(0)
+        self.token = (token or secrets.token_hex(32)) if token_auth else None
+        self.folder = folder or temp_folder(secrets.token_hex(4))
         self.env = self._environment(autoscaler_v2) | dict(env or {})
         """The whole environment for drivers, `ray status` and Heliostat."""
         self._settings = {
@@ -61,8 +65,11 @@ class LocalHead:
             "port": self.port,
             "folder": str(self.folder),
             "num_cpus": num_cpus,
+            "resources": dict(resources or {}),
+            "labels": dict(labels or {}),
             "autoscaling_config": autoscaling_config and str(autoscaling_config.absolute()),
         }
+        self._identity = {"RAY_CLOUD_INSTANCE_ID": "head", "RAY_NODE_TYPE_NAME": node_type}
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -85,7 +92,7 @@ class LocalHead:
         """Return once the head node has joined its GCS."""
         if self._child is not None:
             raise RefusedError(f"the Ray head at {self.address} is already started")
-        _claim_port(self.port)
+        claim_port(self.port)
         self.folder.mkdir(mode=0o700)
         try:
             # Where this file is missing, Ray asks cloud metadata addresses which cloud it is on.
@@ -93,7 +100,9 @@ class LocalHead:
             with (self.folder / "head.log").open("a+b") as log:
                 self._child = subprocess.Popen(
                     children.command("head_main", json.dumps(self._settings)),
-                    env={"RAY_CLOUD_INSTANCE_ID": "head", "RAY_NODE_TYPE_NAME": "head"} | self.env,
+                    env=self._identity | self.env,
+                    # A line that sat in a buffer would be missed by a poll of the pipe.
+                    bufsize=0,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -105,6 +114,14 @@ class LocalHead:
             if self.folder.exists():
                 shutil.rmtree(self.folder)
             raise
+
+    def wait_for_failure(self, timeout_s: float) -> str | None:
+        """Why the head no longer works, or None if it still does. A cause is told only once."""
+        assert self._child is not None
+        line = _next_line(self._child, timeout_s)
+        if line is None:
+            return None
+        return line.decode(errors="replace").strip() or "the process that kept it was ended"
 
     def stop(self) -> None:
         """End the head's processes and delete its folder. Without a start it does nothing."""
@@ -138,7 +155,13 @@ class LocalHead:
         return env
 
 
-def _claim_port(port: int) -> int:
+def temp_folder(tag: str) -> Path:
+    """Where a head can keep its files. `tag` has eight characters."""
+    parent = tempfile.gettempdir()
+    return Path(parent if len(parent) <= _MAX_PARENT_FOLDER else "/tmp", f"hs{tag}")
+
+
+def claim_port(port: int) -> int:
     """Check that a port is free, or with 0 find one that is."""
     try:
         with contextlib.closing(socket.create_server((HOST, port))) as listener:
@@ -147,12 +170,18 @@ def _claim_port(port: int) -> int:
         raise UnavailableError(f"a Ray head cannot listen on {HOST}:{port}: {error}") from error
 
 
-def _wait_until_ready(child: subprocess.Popen[bytes], log_fd: int) -> None:
+def _next_line(child: subprocess.Popen[bytes], timeout_s: float) -> bytes | None:
+    """Empty once the child has ended, and None if it says nothing in time."""
     assert child.stdout is not None
     poller = select.poll()
     poller.register(child.stdout, select.POLLIN)
-    if not poller.poll(START_TIMEOUT_S * 1000):
+    return child.stdout.readline() if poller.poll(timeout_s * 1000) else None
+
+
+def _wait_until_ready(child: subprocess.Popen[bytes], log_fd: int) -> None:
+    line = _next_line(child, START_TIMEOUT_S)
+    if line is None:
         raise TimedOutError(f"the Ray head did not start within {START_TIMEOUT_S:g} s")
-    if not child.stdout.readline():
+    if not line:
         cause = children.last_complaint(log_fd) or "it gave no reason"
         raise UnavailableError(f"the Ray head did not start: {cause}")

@@ -77,21 +77,28 @@ def start_node(marker: Marker, settings: dict[str, Any], report_fd: int) -> None
     # Other files there are named by the node id, and the keeper finds them by this prefix.
     node_id = tag + os.urandom(NODE_ID_DIGITS // 2).hex()[len(tag) :]
     services.ConsolePopen = _raylet_runner(services.ConsolePopen, resources, report_fd)
-    store_bytes = resources.get("object_store_memory", DEFAULT_STORE_BYTES)
     params = RayParams(
         gcs_address=settings["gcs_address"],
         node_ip_address=marker.ip,
-        # Ray starts a worker process ahead of time for each CPU that it is told of here.
-        num_cpus=min(math.ceil(resources.get("CPU", 0)), os.cpu_count() or 1),
-        num_gpus=0,
-        memory=resources.get("memory"),
-        object_store_memory=int(min(max(store_bytes, MIN_STORE_BYTES), MAX_STORE_BYTES)),
+        **real_sizes(resources),
         labels=settings["labels"],
         dashboard_agent_listen_port=0,
         include_log_monitor=False,
         env_vars={"RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_id},
     )
     Node(params, head=False, shutdown_at_exit=False, spawn_reaper=False)
+
+
+def real_sizes(resources: dict[str, float]) -> dict[str, float | None]:
+    """What Ray is to set aside on this machine for a node that declares `resources`."""
+    store_bytes = resources.get("object_store_memory", DEFAULT_STORE_BYTES)
+    return {
+        # Ray starts a worker process ahead of time for each CPU that it is told of here.
+        "num_cpus": min(math.ceil(resources.get("CPU", 0)), os.cpu_count() or 1),
+        "num_gpus": 0,
+        "memory": resources.get("memory"),
+        "object_store_memory": int(min(max(store_bytes, MIN_STORE_BYTES), MAX_STORE_BYTES)),
+    }
 
 
 def _raylet_runner(
@@ -109,6 +116,12 @@ def _raylet_runner(
 
 def raylet_command(command: list[str], resources: dict[str, float]) -> list[str]:
     """Ray's command with the declared amounts, and with the raylet logging to this node's log."""
+    declaring = with_resources(command, resources)
+    return [word for word in declaring if word.partition("=")[0] != "--stdout_filepath"]
+
+
+def with_resources(command: list[str], resources: dict[str, float]) -> list[str]:
+    """A raylet's command with the declared amounts. Any other command stays as it is."""
     edited = []
     for word in command:
         flag, _, value = word.partition("=")
@@ -116,8 +129,7 @@ def raylet_command(command: list[str], resources: dict[str, float]) -> list[str]
             parts = value.split(",")
             amounts = dict(zip(parts[::2], parts[1::2], strict=True)) | resources
             word = f"{flag}=" + ",".join(f"{name},{amount}" for name, amount in amounts.items())
-        if flag != "--stdout_filepath":
-            edited.append(word)
+        edited.append(word)
     return edited
 
 

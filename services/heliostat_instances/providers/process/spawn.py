@@ -50,6 +50,19 @@ def _resources(node_type: NodeType) -> dict[str, int]:
     return {name: node_type.resources.get(name, 0) + extra.get(name, 0) for name in names}
 
 
+def device_lists(env: Mapping[str, str], resources: Mapping[str, float]) -> dict[str, str]:
+    """The variables of `env` that list devices, made long enough for a node with `resources`."""
+    lists = {}
+    for name, variable in _DEVICE_LISTS.items():
+        if variable in env:
+            # Ray looks up each logical device in this list. Ids of devices that do not exist
+            # make up its length, without opening up any that the operator has hidden.
+            devices = [device for device in env[variable].split(",") if device]
+            absent = range(len(devices), int(resources.get(name, 0)))
+            lists[variable] = ",".join(devices + [str(_FIRST_ABSENT_DEVICE + n) for n in absent])
+    return lists
+
+
 class Spawner:
     def __init__(
         self, cluster_key: str, gcs: Address, log_dir: Path, env: Mapping[str, str]
@@ -121,11 +134,4 @@ class Spawner:
         env["RAY_ADDRESS"] = str(self._gcs)
         env["RAY_CLOUD_INSTANCE_ID"] = marker.instance_id
         env["RAY_NODE_TYPE_NAME"] = marker.node_type
-        for name, variable in _DEVICE_LISTS.items():
-            if variable in env:
-                # Ray looks up each logical device in this list. Ids of devices that do not exist
-                # make up its length, without opening up any that the operator has hidden.
-                devices = [device for device in env[variable].split(",") if device]
-                absent = range(len(devices), int(resources.get(name, 0)))
-                env[variable] = ",".join(devices + [str(_FIRST_ABSENT_DEVICE + n) for n in absent])
-        return env
+        return env | device_lists(env, resources)
