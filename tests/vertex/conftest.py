@@ -21,3 +21,12 @@ def vertex(monkeypatch):
     monkeypatch.setenv("HELIOSTAT_VERTEX_ENDPOINT", standin.address)
     yield standin
     standin.close()
+
+
+@pytest.fixture
+async def backend(vertex):
+    from heliostat_instances.clusters.vertex.backend import VertexBackend
+
+    made = VertexBackend()
+    yield made
+    await made.close()

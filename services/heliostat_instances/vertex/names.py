@@ -3,12 +3,10 @@
 import re
 
 from heliostat.config.document import shown
+from heliostat.config.vertex.offers import ID, ID_RULE, PROJECT
 from heliostat.errors import InvalidInputError
 
 _LOCATION = re.compile(r"[a-z]{2,20}(-[a-z]{1,20}){1,2}[0-9]{1,2}")
-# Old projects of an organisation have its domain before their id.
-_PROJECT = re.compile(r"[0-9]{1,20}|([a-z0-9.-]{1,63}:)?[a-z]([a-z0-9-]{0,28}[a-z0-9])?")
-_ID = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 def check_location(location: str) -> None:
@@ -23,7 +21,7 @@ def check_location(location: str) -> None:
 def check_project(project: str) -> None:
     if not project:
         raise InvalidInputError("Vertex AI needs a project: give its id or its number")
-    if not _PROJECT.fullmatch(project):
+    if not PROJECT.fullmatch(project):
         raise InvalidInputError(
             f"the project {shown(project)} is neither an id, such as my-project, nor a number"
         )
@@ -37,9 +35,6 @@ def parent_name(project: str, location: str) -> str:
 
 def resource_name(project: str, location: str, cluster: str) -> str:
     parent = parent_name(project, location)
-    if not _ID.fullmatch(cluster):
-        raise InvalidInputError(
-            f"the cluster's name {shown(cluster)} must be up to 63 lower-case letters, digits and "
-            "hyphens, begin with a letter and not end with a hyphen"
-        )
+    if not ID.fullmatch(cluster):
+        raise InvalidInputError(f"a cluster's name {ID_RULE}, not {shown(cluster)}")
     return f"{parent}/persistentResources/{cluster}"

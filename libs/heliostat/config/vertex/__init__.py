@@ -1,0 +1,1 @@
+"""Ray clusters on Vertex AI, as users describe them. Nothing here imports Google's libraries."""
