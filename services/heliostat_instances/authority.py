@@ -36,7 +36,7 @@ class Authority:
         can_write: bool = True,
     ) -> None:
         self.mode = mode
-        self.needs_claim = can_write and mode is not Mode.SHADOW
+        self.can_write = can_write
         self.interrupted = True
         """There has been a hold, and what was decided before it has yet to be withdrawn."""
         self._journal = journal
@@ -61,6 +61,10 @@ class Authority:
         return current
 
     @property
+    def needs_claim(self) -> bool:
+        return self.can_write and self.mode is not Mode.SHADOW
+
+    @property
     def may_act(self) -> bool:
         return self.standing().hold is None and not self.interrupted
 
@@ -78,7 +82,9 @@ class Authority:
         """What the provider can do, less what it must not be asked to."""
         if self.mode is Mode.SCALE_UP_ONLY:
             capabilities = replace(capabilities, remove_unseen=False)
-        return capabilities if self.may_act else replace(capabilities, launch=False, remove=False)
+        if self.may_act:
+            return capabilities
+        return replace(capabilities, launch=False, remove=False, shrink=False)
 
     def set_pause(self, pause: Pause | None) -> None:
         """It takes effect even if it cannot be stored."""

@@ -31,7 +31,7 @@ class Drainer:
         async with asyncio.TaskGroup() as group:
             async for _ in self._registry.version.follow():
                 # After a restart or a hold, the records may no longer be wanted.
-                if not self._registry.authority.may_act:
+                if not self._registry.authority.may_act or self._registry.spec.shrinks_blindly:
                     continue
                 for hosts in drains_due(self._registry.fleet):
                     if hosts[0].replica not in self._under_way:

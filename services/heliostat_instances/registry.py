@@ -97,6 +97,7 @@ class Registry:
             if warning not in self._config_warnings:
                 log.warning("config_warning", detail=warning)
         spec = self.authority.in_force(config.spec)
+        self.authority.can_write = not spec.read_only
         if is_news := spec != self.spec:
             self.spec_version.advance()
         self.spec, self._config_warnings = spec, config.warnings

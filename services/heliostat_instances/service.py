@@ -134,4 +134,6 @@ class InstancesService:
 
 
 def _same_cluster(one: ClusterSpec, other: ClusterSpec) -> bool:
-    return (one.name, one.provider_type) == (other.name, other.provider_type)
+    # A source may find that another autoscaler owns the cluster, and give up its node types.
+    same_provider = one.provider_type == other.provider_type or one.read_only or other.read_only
+    return one.name == other.name and same_provider

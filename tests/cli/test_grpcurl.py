@@ -68,7 +68,7 @@ def test_client_in_any_language_describes_a_cluster_and_sees_it_in_status(tmp_pa
     assert (data["demand"][0]["count"], data["usage"]["CPU"]) == (6, {"used": 2, "total": 2})
     assert text.returncode == 0
     assert r"[red]a\x1b[2Jb" in text.stdout
-    assert "without a config, Heliostat only observes" in text.stdout
+    assert "with no config to act on, Heliostat only observes" in text.stdout
 
 
 def test_token_guards_every_call_but_the_health_check(tmp_path):

@@ -191,7 +191,7 @@ class VertexStandIn:
         before, after = _counts(resource), _counts(request.persistent_resource)
         if list(request.update_mask.paths) != ["resource_pools.replica_count"]:
             raise _Refusal(Code.INVALID_ARGUMENT, "only replica counts can be updated")
-        if before.keys() != after.keys() or min(after.values()) < 1:
+        if before.keys() != after.keys() or any(after[p] < min(before[p], 1) for p in before):
             raise _Refusal(Code.INVALID_ARGUMENT, "pools cannot be added, removed or emptied")
         if resource.state != State.RUNNING:
             raise _Refusal(Code.FAILED_PRECONDITION, f"{resource.name} is not running")

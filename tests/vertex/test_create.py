@@ -89,9 +89,9 @@ async def test_workers_with_the_heads_shape_join_its_pool(vertex, backend):
     assert (vertex.counts("demo"), order.warnings) == ({"head-node": 4, "worker-pool2": 3}, ())
 
 
-async def test_by_default_there_is_one_worker_like_the_head(vertex, backend):
+async def test_by_default_there_is_one_plain_worker_whatever_the_head(vertex, backend):
     await create(backend, {"head_node_type": T4})
-    assert vertex.counts("demo") == {"head-node": 2}
+    assert vertex.counts("demo") == {"head-node": 1, "worker-pool1": 1}
 
 
 async def test_stock_images_follow_the_region_the_versions_and_the_accelerator(backend):

@@ -18,7 +18,7 @@ from heliostat.config.fields import (
 from heliostat.config.labels import accelerator_label
 from heliostat.config.result import Code, Config, Declared, Diagnostic
 from heliostat.model.resources import to_fixed
-from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.model.spec import VERTEX_PROVIDER, ClusterSpec, NodeType
 
 # Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
 _FOR_THE_LAUNCHER = frozenset(
@@ -44,6 +44,11 @@ class _NodeTypeEntry(_Open):
 class _ProviderEntry(_Open):
     type: Name
     heliostat: object = None
+
+
+class _VertexEntry(_ProviderEntry):
+    project: Name | Count
+    location: Name
 
 
 class _LauncherFile(_Open):
@@ -79,7 +84,8 @@ def launcher_config(document: Document) -> Config:
         if node_type.min_workers > node_type.max_workers:
             cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
             raise part.error(cause, "min_workers")
-        if node_type.max_workers and not node_type.resources:
+        is_filled_in = file.provider.type == VERTEX_PROVIDER
+        if node_type.max_workers and not node_type.resources and not is_filled_in:
             cause = "declares no resources, so it can take no work"
             diagnostics.append(Diagnostic.at(part, Code.NO_RESOURCES, cause, name))
     least = sum(node_type.min_workers for node_type in node_types.values())
@@ -99,7 +105,7 @@ def launcher_config(document: Document) -> Config:
         name: Declared(entry.resources, entry.labels)
         for name, entry in file.available_node_types.items()
     }
-    return Config(spec, declared=declared).noting(diagnostics)
+    return Config(spec, declared=declared, launcher=document.data).noting(diagnostics)
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:
@@ -119,7 +125,10 @@ def _head_type(document: Document, file: _LauncherFile) -> str:
 
 def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[Diagnostic]:
     """Name every setting that has a value and that nothing here acts on."""
-    sections: list[tuple[tuple[Key, ...], _Open]] = [((), file), (("provider",), file.provider)]
+    provider: _Open = file.provider
+    if file.provider.type == VERTEX_PROVIDER:
+        provider = document.part("provider").validate(_VertexEntry)
+    sections: list[tuple[tuple[Key, ...], _Open]] = [((), file), (("provider",), provider)]
     sections += [(("available_node_types", n), e) for n, e in file.available_node_types.items()]
     unused = []
     for keys, section in sections:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from heliostat.config.document import Document
 from heliostat.model.spec import ClusterSpec
@@ -96,6 +96,8 @@ class Config:
     kind: str = LAUNCHER_KIND
     namespace: str = ""
     declared: Mapping[str, Declared] = field(default_factory=dict)
+    launcher: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """A launcher file whole, for its provider. It may hold secrets."""
 
     @property
     def sound(self) -> bool:

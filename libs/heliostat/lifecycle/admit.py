@@ -45,7 +45,8 @@ def admit(
 ) -> Step:
     """Record all of `order`, or raise and record none of it."""
     draft = Draft(fleet, now_s)
-    if (order.launches and not capabilities.launch) or (order.removals and not capabilities.remove):
+    can_remove = capabilities.remove or capabilities.shrink
+    if (order.launches and not capabilities.launch) or (order.removals and not can_remove):
         raise RefusedError(f"the {spec.provider_type} provider cannot make this change")
     for launch in () if capabilities.multi_host else order.launches:
         if spec.hosts_per_replica(launch.node_type) > 1:

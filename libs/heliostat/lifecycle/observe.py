@@ -6,6 +6,7 @@ from heliostat.lifecycle.launches import settle_launches
 from heliostat.lifecycle.machines import follow_machines
 from heliostat.lifecycle.nodes import follow_nodes
 from heliostat.lifecycle.retirement import retire
+from heliostat.lifecycle.shrinking import call_off, follow_choice
 from heliostat.lifecycle.sizes import forget_redeclared
 from heliostat.lifecycle.step import Draft, Step
 from heliostat.model.fleet import AWAITING_A_HOST, Fleet, InstanceState
@@ -29,12 +30,16 @@ def observe(
 ) -> Step:
     """`refusals` is what the provider answered to the last change before `observation`."""
     draft = Draft(fleet, now_s)
+    if spec.shrinks_blindly:
+        follow_choice(draft, observation)
     follow_machines(draft, observation, refusals)
     settle_launches(draft, spec, observation, refusals)
     if snapshot is not None and not snapshot.stale:
         follow_nodes(draft, spec, capabilities, observation, snapshot)
         if capabilities.remove:
             retire(draft, spec, snapshot)
+    if spec.shrinks_blindly:
+        call_off(draft, observation, snapshot)
     forget_redeclared(draft, spec)
     for name, backoff in list(draft.backoffs.items()):
         # The machines of a group that is suspended end too, and that is no failure.

@@ -19,7 +19,10 @@ def change_needed(
     remove_unseen: bool = True,
 ) -> Change | None:
     """`fleet` must already have taken in `observation` and `snapshot`."""
+    if observation.busy:
+        return None
     present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
+    spared = present if spec.shrinks_blindly else ()
     revocable = {each.id for each in observation.instances if each.revocable}
     uncounted = {each.id for each in observation.instances if not each.in_target}
     deletes = any(each.state is InstanceState.DELETING for each in fleet.instances.values())
@@ -30,9 +33,12 @@ def change_needed(
         in_use |= {fleet.instances[each].replica for each in up - dead}
     remove: defaultdict[str, list[str]] = defaultdict(list)
     keep: defaultdict[str, list[str]] = defaultdict(list)
+    release: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
     for instance in fleet.instances.values():
-        if instance.state is not InstanceState.DELETING:
+        if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
+            release[instance.node_type].append(instance.id)
+        elif instance.state is not InstanceState.DELETING or instance.id in spared:
             remaining.append(instance)
         elif instance.id in present:
             # The last guard: only a fresh snapshot can show that no node is alive there.
@@ -65,7 +71,8 @@ def change_needed(
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
         if remove[name] or keep[name] or retarget or name in observation.untidy:
-            groups[name] = GroupChange(target, tuple(sorted(remove[name])), tuple(keep[name]))
+            named = sorted(remove[name]), keep[name], release[name]
+            groups[name] = GroupChange(target, *map(tuple, named))
     return Change(observation.revision, groups) if groups else None
 
 

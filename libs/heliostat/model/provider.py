@@ -18,6 +18,8 @@ class Capabilities:
     multi_host: bool = False
     remove_unseen: bool = True
     """It may delete a machine that is up, although no node on it has been seen to end."""
+    shrink: bool = False
+    """In place of `remove`: it can lower the target of an idle group, and picks what goes."""
 
 
 class Phase(Enum):
@@ -84,6 +86,8 @@ class Observation:
     warnings: tuple[str, ...] = ()
     impairment: str = ""
     """Why a change would be accepted and then not carried out."""
+    busy: bool = False
+    """It takes no change until the one that is under way has ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +97,8 @@ class GroupChange:
     remove: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     """Revocable instances that are not to be deleted after all. `target` includes them."""
+    release: tuple[str, ...] = ()
+    """For `Capabilities.shrink`: this many go, and these count as them until it is known which."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,7 +107,7 @@ class Reason(NamedTuple):
     message: str
 
 
-ONLY_OBSERVES = Reason(Code.READ_ONLY, "without a config, Heliostat only observes")
+ONLY_OBSERVES = Reason(Code.READ_ONLY, "with no config to act on, Heliostat only observes")
 
 
 def counted(number: int, noun: str) -> str:

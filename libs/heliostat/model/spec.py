@@ -9,6 +9,7 @@ from heliostat.model.schedule import Schedule
 
 READ_ONLY_PROVIDER = "read-only"
 KUBERAY_PROVIDER = "kuberay"
+VERTEX_PROVIDER = "vertex"
 # Each host gets a record, so a plan's size is bounded even where the config sets no maximum.
 MAX_HOSTS_PER_PLAN = 100_000
 
@@ -79,12 +80,18 @@ class ClusterSpec:
     def read_only(self) -> bool:
         return self.provider_type == READ_ONLY_PROVIDER
 
+    @property
+    def shrinks_blindly(self) -> bool:
+        """The provider picks which nodes of a type go, so none can until all are idle."""
+        return self.provider_type == VERTEX_PROVIDER
+
     def manages(self, node_type: str) -> bool:
         """Otherwise its instances are left alone, and count towards no limit.
 
-        KubeRay deletes a pod only through its group, so that group must be there and be sound.
+        KubeRay and Vertex AI delete only through a group, so that must be there and be sound.
         """
-        return node_type in self.node_types or self.provider_type != KUBERAY_PROVIDER
+        by_group = self.provider_type in (KUBERAY_PROVIDER, VERTEX_PROVIDER)
+        return node_type in self.node_types or not by_group
 
     def hosts_per_replica(self, node_type: str) -> int:
         known = self.node_types.get(node_type)

@@ -22,6 +22,10 @@ _OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that
 _STORE = "object_store_memory"
 _GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
+_POOL_IN_USE = Reason(
+    Code.REPLICA_IN_USE, "the provider picks which node of its pool goes, and another has to stay"
+)
+_HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shrunk")
 
 
 class Removals:
@@ -44,6 +48,10 @@ class Removals:
         self._workers = workers_by_type(members)
         self._serving = Counter([member.node_type for member in members if member.is_serving])
         self._stays: dict[str, Reason] = {}
+        self._pinned: set[str] = set()
+        """Node types of which none can go, since the provider might pick one that has to stay."""
+        if spec.shrinks_blindly:
+            self._pinned = {each.node_type for each in members if each.idle_since_s is None}
         self._drains_left = fleet.drains_allowed(spec.policy, now_s)
         ends_s = (each + REMOVAL_WINDOW_S for each in fleet.removal_times_s)
         self._budget_grows_s = min(
@@ -105,6 +113,8 @@ class Removals:
         Those in `released` do not wait for the timeout.
         """
         expired = []
+        if self._spec.shrinks_blindly:
+            self._pinned |= {m.node_type for m in self._members if self._expects_work(m, needed)}
         for hosts in self._replicas():
             idle_s = [host.idle_since_s for host in hosts if host.idle_since_s is not None]
             # A replica that only partly came up goes when the hosts that did are idle.
@@ -128,6 +138,16 @@ class Removals:
                 expired.append((since_s, reason, hosts))
         for _, reason, hosts in sorted(expired, key=lambda entry: entry[0]):
             self._remove(hosts, reason)
+
+    def _expects_work(self, member: Member, needed: Mapping[str, Reason]) -> bool:
+        if member.idle_since_s is None:
+            return False
+        if member.id in needed and needed[member.id].code in (Code.DEMAND, Code.WAITING_FOR_GANG):
+            return True
+        due_s = member.idle_since_s + self._spec.idle_timeout_of(member.node_type)
+        if self._now_s <= due_s:
+            self.due_s = min(self.due_s, due_s)
+        return self._now_s <= due_s
 
     def kept(self, needed: Mapping[str, Reason]) -> list[Verdict]:
         over = {name: self._excess(name) for name in self._workers}
@@ -200,6 +220,10 @@ class Removals:
         needs_drain = any(host.node is not None for host in hosts)
         if minimum := self._minimum(hosts):
             self._keep(hosts, minimum)
+        elif needs_drain and self._spec.shrinks_blindly and name == self._spec.head_node_type:
+            self._keep(hosts, _HEADS_POOL)
+        elif needs_drain and name in self._pinned:
+            self._keep(hosts, _POOL_IN_USE)
         elif needs_drain and self._drains_left < 1:
             policy = self._spec.policy
             budgets = {

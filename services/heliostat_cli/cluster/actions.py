@@ -99,9 +99,14 @@ def delete(change: Change, ref: pb.ClusterRef, *, is_sure: bool) -> None:
 
     if not is_sure and sys.stdin is not None and sys.stdin.isatty():
         _run(change, look)
-        if found and not typer.confirm(plain(views.question(found[0])), err=True):
+        if found and not _agrees(views.question(found[0])):
             raise RefusedError("nothing is deleted")
     _run(change, act)
+
+
+def _agrees(question: str) -> bool:
+    print(f"{plain(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _run(where: Where, act: Callable[[AsyncClusterClient], Awaitable[None]]) -> None:

@@ -60,6 +60,8 @@ def changed_cluster(where: Where, name: str, file: Path | None, sizes: Sizes) ->
             raise InvalidInputError(
                 "Vertex AI cannot change a pool's bounds; use --count POOL=N for a fixed pool"
             )
+        if file is not None and sizes.counts:
+            raise InvalidInputError("give the counts in --file or with --count, not both")
         for pool, count in _pairs("--count", sizes.counts):
             cluster.vertex.worker_node_types.add(pool_id=pool, node_count=count)
         return cluster

@@ -10,13 +10,14 @@ import structlog
 
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat.model.spec import KUBERAY_PROVIDER, VERTEX_PROVIDER
 from heliostat.rpc.peer import Peer
 from heliostat_instances.config_sources import ConfigFiles, ConfigSource
 from heliostat_instances.providers.derived import DerivedProvider
 from heliostat_instances.providers.kuberay.config import RayClusterConfig
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.providers.read_only import ReadOnlyProvider
+from heliostat_instances.providers.vertex.config import VertexConfig
 
 log = structlog.get_logger()
 
@@ -27,6 +28,8 @@ def make_source(
     if config is not None:
         files = ConfigFiles(config, policy)
         found = files.initial
+        if found.spec.provider_type == VERTEX_PROVIDER:
+            return VertexConfig(files)
         if found.spec.provider_type != KUBERAY_PROVIDER:
             return files
         if found.kind != "RayCluster":
@@ -43,7 +46,7 @@ def make_shadow_provider(
     source: ConfigSource | None, state: Peer, snapshots: SnapshotFeed, clock: Callable[[], float]
 ) -> Provider | None:
     """None where the usual one will do. Even to list its nodes, `process` would write a ledger."""
-    if source is None or isinstance(source, RayClusterConfig):
+    if source is None or isinstance(source, RayClusterConfig | VertexConfig):
         return None
     return DerivedProvider(state, snapshots, clock)
 
@@ -61,11 +64,15 @@ def make_provider(
         source.namespace = source.namespace or client.namespace
         source.keep_policy_in(state_dir)
         return KubeRayProvider(client, source.namespace, source.name, source.see)
+    if isinstance(source, VertexConfig):
+        from heliostat_instances.providers.vertex.provider import VertexProvider
+
+        return VertexProvider(source, snapshots, state_dir)
     spec = source.initial.spec
     if spec.provider_type != "process":
         raise InvalidInputError(
             f"provider.type is {spec.provider_type!r}, and of launcher files Heliostat can only "
-            "scale 'process'; use --mode shadow, or leave out the config to observe this cluster"
+            "scale 'process' and 'vertex'; use --mode shadow, or leave out the config"
         )
     if gcs_address is None:
         raise InvalidInputError("the process provider needs --gcs-address, for its nodes to join")

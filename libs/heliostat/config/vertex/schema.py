@@ -135,10 +135,10 @@ class VertexSpec(Part):
 
     @property
     def workers(self) -> list[NodeType]:
-        """Those of a new cluster. If the spec is silent, that is one worker like the head."""
+        """Those of a new cluster. If the spec is silent, that is one default worker."""
         if self.head_only or "worker_node_types" in self.model_fields_set:
             return self.worker_node_types
-        return [NodeType(**self.head_node_type.shape._asdict())]
+        return [NodeType()]
 
     @property
     def python(self) -> str:

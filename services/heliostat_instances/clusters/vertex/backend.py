@@ -7,7 +7,12 @@ from heliostat.errors import NotFoundError, RefusedError
 from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
 from heliostat_instances.clusters.vertex import fixed, outcome, peering
 from heliostat_instances.clusters.vertex.creation import create_request, spec_warnings
-from heliostat_instances.clusters.vertex.pools import Resource, is_ray_cluster, resize_request
+from heliostat_instances.clusters.vertex.pools import (
+    Resource,
+    is_ray_cluster,
+    replica_counts,
+    resize_request,
+)
 from heliostat_instances.clusters.vertex.read_back import cluster_of, state_of
 from heliostat_instances.clusters.vertex.resizing import new_replicas
 from heliostat_instances.vertex.gateway import Gateway, OperationStatus
@@ -64,6 +69,11 @@ class VertexBackend:
         warnings = (
             *fixed.unchecked(resource, asked),
             *peering.growth_warnings(resource, request["persistent_resource"]),
+            *(
+                f"Vertex AI picks which nodes of {pool} go, whatever runs on them"
+                for pool, had in replica_counts(resource).items()
+                if replicas.get(pool, had) < had
+            ),
         )
         return Order(Kind.UPDATE, ref, request, warnings, changes_nothing=not replicas)
 

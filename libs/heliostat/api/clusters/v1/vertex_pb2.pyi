@@ -282,7 +282,7 @@ class VertexCluster(_message.Message):
     def head_node_type(self) -> Global___VertexNodeType: ...
     @_builtins.property
     def worker_node_types(self) -> _containers.RepeatedCompositeFieldContainer[Global___VertexNodeType]:
-        """If there are none, the cluster gets one worker like the head, unless `head_only` is set."""
+        """If there are none, the cluster gets one default worker, unless `head_only` is set."""
 
     @_builtins.property
     def custom_images(self) -> Global___VertexImages: ...

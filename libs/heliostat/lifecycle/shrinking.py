@@ -1,0 +1,52 @@
+"""Removals at a provider that is told only how many instances go, and itself picks which.
+
+No drain can steer that choice, so none is sent. A removal stays DRAIN_REQUESTED until the provider
+takes it, and is called off as soon as any node of its group holds work.
+"""
+
+from heliostat.lifecycle.step import Draft
+from heliostat.model.fleet import InstanceState
+from heliostat.model.provider import Observation, Phase
+from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import NodeStatus, Snapshot
+
+RETRY_AFTER_S = 60.0
+
+
+def follow_choice(draft: Draft, observation: Observation) -> None:
+    """Where another instance went than the one that we named, that is no loss."""
+    phases = {machine.id: machine.phase for machine in observation.instances}
+    instances = list(draft.instances.values())
+    spared = [i for i in instances if i.state is InstanceState.DELETING]
+    spared = [each for each in spared if phases.get(each.id) is Phase.UP]
+    for instance in instances:
+        if instance.state is not InstanceState.RUNNING or instance.id in phases:
+            continue
+        if named := next((x for x in spared if x.node_type == instance.node_type), None):
+            spared.remove(named)
+            message = f"the provider took it in place of {named.id}: {named.reason.message}"
+            draft.move(instance, InstanceState.GONE, named.reason._replace(message=message))
+
+
+def call_off(draft: Draft, observation: Observation, snapshot: Snapshot | None) -> None:
+    instances = list(draft.instances.values())
+    going = {each.node_type for each in instances if each.state is InstanceState.DRAIN_REQUESTED}
+    if not going:
+        return
+    nodes = snapshot.nodes if snapshot is not None and not snapshot.stale else ()
+    idle = {node.instance_id for node in nodes if node.status is NodeStatus.IDLE}
+    # A queued launch is not idle either: the group is wanted again.
+    in_use = {each.node_type for each in instances if each.id not in idle}
+    in_use |= {n for n in going if observation.minimums.get(n, 0) >= observation.targets.get(n, 0)}
+    reason = Reason(Code.DRAIN_FAILED, "not all of its pool is idle and free to go")
+    for instance in instances:
+        if instance.node_type not in going & in_use:
+            continue
+        if instance.state is InstanceState.DRAIN_REQUESTED:
+            keep_until_s = draft.now_s + RETRY_AFTER_S
+            draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
+        elif instance.state is InstanceState.QUEUED:
+            dropped = Reason(
+                Code.LAUNCH_DROPPED, "nodes that were to go stay, so it is decided anew"
+            )
+            draft.move(instance, InstanceState.GONE, dropped)

@@ -1,0 +1,1 @@
+"""The `vertex` provider: the resource pools of one Ray cluster on Vertex AI."""

@@ -1,0 +1,135 @@
+"""A launcher file's limits, joined with the pools that the cluster really has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from heliostat.config.document import did_you_mean
+from heliostat.config.labels import accelerator_label
+from heliostat.config.result import Config
+from heliostat.errors import InvalidInputError
+from heliostat.model.resources import Resources, to_fixed
+from heliostat.model.spec import READ_ONLY_PROVIDER, VERTEX_PROVIDER, ClusterSpec, NodeType
+from heliostat_instances.clusters.vertex.pools import Resource, head_pool_id, pools_of
+from heliostat_instances.config_sources import ConfigSource, Deliver
+from heliostat_instances.providers.vertex.machines import are_alike, resources_of
+from heliostat_instances.vertex.names import resource_name
+
+
+def has_native_autoscaling(resource: Resource) -> bool:
+    return any(pool.bounds for pool in pools_of(resource))
+
+
+class VertexConfig:
+    """The provider shows it each reading first, so a spec is never older than an observation."""
+
+    def __init__(self, files: ConfigSource) -> None:
+        self._files, self._file = files, files.initial
+        self.location: str = self._file.launcher["provider"]["location"]
+        self.name = _name_in(self._file)
+        self.initial = Config(ClusterSpec(self._file.spec.name, VERTEX_PROVIDER))
+        self.shapes: Mapping[str, Resources] = {}
+        """Of every pool, managed or not."""
+        self._resource: Resource | None = None
+        self._deliver: Deliver = lambda outcome: None
+
+    @property
+    def most_workers(self) -> int:
+        return self._file.spec.max_workers
+
+    async def follow(self, deliver: Deliver) -> None:
+        self._deliver = deliver
+        await self._files.follow(self._take_file)
+
+    def see(self, resource: Resource) -> None:
+        if self._resource is None or _layout(resource) != _layout(self._resource):
+            self._resource = resource
+            self._join(resource)
+
+    def _take_file(self, outcome: Config | InvalidInputError) -> None:
+        try:
+            if isinstance(outcome, InvalidInputError):
+                raise outcome
+            if outcome.spec.provider_type != VERTEX_PROVIDER or _name_in(outcome) != self.name:
+                raise InvalidInputError(
+                    "cluster_name and provider name the cluster, and cannot change"
+                )
+        except InvalidInputError as error:
+            self._deliver(error)
+            return
+        self._file = outcome
+        if self._resource is not None:
+            self._join(self._resource)
+
+    def _join(self, resource: Resource) -> None:
+        amounts = {}
+        for pool in pools_of(resource):
+            stated = self._file.declared.get(pool.id)
+            amounts[pool.id] = resources_of(pool.shape) | dict(stated.resources if stated else {})
+        self.shapes = {name: to_fixed(each, name) for name, each in amounts.items()}
+        if has_native_autoscaling(resource):
+            warning = "Vertex AI's own autoscaler has this cluster, so Heliostat only observes it"
+            self._deliver(Config(ClusterSpec(self._file.spec.name, READ_ONLY_PROVIDER), (warning,)))
+        else:
+            self._deliver(_joined(self._file, head_pool_id(resource), amounts, self.shapes))
+
+
+def _name_in(config: Config) -> str:
+    provider = config.launcher["provider"]
+    return resource_name(str(provider["project"]), provider["location"], config.spec.name)
+
+
+def _layout(resource: Resource) -> object:
+    return [(each.id, each.shape, each.bounds) for each in pools_of(resource)]
+
+
+def _joined(
+    file: Config,
+    head: str,
+    amounts: Mapping[str, Mapping[str, float]],
+    shapes: Mapping[str, Resources],
+) -> Config:
+    spec, warnings = file.spec, list(file.warnings)
+    node_types: dict[str, NodeType] = {}
+    for name, node_type in spec.node_types.items():
+        if fault := _fault(name, shapes):
+            # Most files list the head's pool only because a launcher file must have a head.
+            if node_type.max_workers or name not in shapes:
+                warnings.append(f"{name} is not scaled: {fault}")
+            continue
+        least = max(node_type.min_workers, int(name != head))
+        if least > node_type.min_workers:
+            warnings.append(f"{name} keeps one node, since Vertex AI cannot empty a pool")
+        node_types[name] = replace(
+            node_type,
+            resources=shapes[name],
+            labels=accelerator_label(amounts[name]) | dict(node_type.labels),
+            min_workers=least,
+            max_workers=max(node_type.max_workers, least),
+        )
+    if unlisted := sorted(shapes.keys() - spec.node_types.keys() - {head}):
+        warnings.append(
+            f"available_node_types lacks these pools, which stay as they are: {', '.join(unlisted)}"
+        )
+    if spec.policy.over_maximum_deadline_s is not None:
+        warnings.append("over_maximum_deadline_s is not honoured: Vertex AI cannot evict one node")
+    # A resize takes many minutes and cannot be withdrawn. If there is no capacity, it fails.
+    patience_s = max(spec.policy.capacity_deadline_s, spec.policy.start_timeout_s)
+    joined = replace(
+        spec,
+        node_types=node_types,
+        head_node_type=head,
+        max_workers=max(spec.max_workers, sum(each.min_workers for each in node_types.values())),
+        policy=replace(spec.policy, capacity_deadline_s=patience_s, over_maximum_deadline_s=None),
+        set_aside=tuple(name for name in spec.node_types if name not in node_types),
+    )
+    return replace(file, spec=joined, warnings=tuple(warnings))
+
+
+def _fault(name: str, shapes: Mapping[str, Resources]) -> str | None:
+    if name not in shapes:
+        return f"there is no such pool{did_you_mean(name, shapes)}; there are: {', '.join(shapes)}"
+    if "CPU" not in shapes[name]:
+        return "its machine type is not known here, so state its `resources`"
+    if twins := [n for n, shape in shapes.items() if n != name and are_alike(shape, shapes[name])]:
+        return f"its nodes cannot be told from those of {twins[0]}"
+    return None

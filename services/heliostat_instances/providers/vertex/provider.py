@@ -1,0 +1,177 @@
+"""Vertex AI takes a count for each pool, lists no nodes, and itself picks which ones go.
+
+So the instances are Ray's nodes, and a count is lowered only while the whole pool is seen idle.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import HeliostatError, StaleError, UnavailableError, UnsupportedError
+from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
+from heliostat.model.spec import ClusterSpec
+from heliostat_instances.clusters.vertex.peering import band_top
+from heliostat_instances.clusters.vertex.pools import head_pool_id
+from heliostat_instances.providers.vertex.census import Census, take_census
+from heliostat_instances.providers.vertex.config import VertexConfig, has_native_autoscaling
+from heliostat_instances.providers.vertex.counts import Pools
+
+# Ray's nodes change many times a second, and Vertex AI has a quota on requests.
+QUIET_POLL_S = 10.0
+_BUSY_POLL_SHARE = 0.2
+_LEAST_WAIT_S = 0.05
+
+
+class VertexProvider:
+    capabilities = Capabilities(remove=False, shrink=True)
+
+    def __init__(self, config: VertexConfig, snapshots: SnapshotFeed, folder: Path) -> None:
+        self._config = config
+        self._snapshots = snapshots
+        self._pools = Pools(config, folder)
+        self._observed = ""
+        self._released: list[str] = self._pools.resize.released if self._pools.resize else []
+        self._first_seen_s: dict[str, float] = {}
+
+    async def observe(self) -> Observation:
+        pools = self._pools
+        if self._until_next_poll_s() <= 0:
+            await pools.refresh()
+        census = await self._census()
+        have = self._workers(pools.counts, census)
+        failed = pools.resize if pools.resize and pools.resize.failure else None
+        owed = self._workers(failed.counts, census) if failed else {}
+        doing = f"Vertex AI is resizing the pool: {pools.progress or 'no word yet'}"
+        delays = dict.fromkeys(have, doing if pools.is_busy else "its node has not joined Ray")
+        # Vertex AI's own autoscaler does not keep the count up to date.
+        if has_native_autoscaling(pools.resource):
+            have = {pool: len(nodes) for pool, nodes in census.workers.items()}
+        self._observed = pools.revision
+        return Observation(
+            self._observed,
+            tuple(census.instances(have, self._released, self._first_seen_s)),
+            have | owed,
+            minimums={pool: self._least(pool, count, census) for pool, count in have.items()},
+            delays=delays | dict.fromkeys(owed, failed.failure if failed else ""),
+            refused=frozenset(owed),
+            warnings=tuple(self._warnings(census)),
+            impairment=self._impairment(),
+            busy=pools.is_busy,
+        )
+
+    async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
+        if any(group.remove for group in change.groups.values()):
+            raise UnsupportedError("Vertex AI cannot be told which node to remove")
+        pools = self._pools
+        await pools.refresh()
+        if has_native_autoscaling(pools.resource):
+            raise UnsupportedError("Vertex AI's own autoscaler has this cluster")
+        if change.revision != pools.revision or pools.is_busy:
+            raise StaleError("the cluster has changed, or is changing")
+        # As late as can be, since work that lands after this is not seen.
+        census = await self._census()
+        have = self._workers(pools.counts, census)
+        refusals = {name: "there is no such pool" for name in change.groups if name not in have}
+        wanted = {
+            name: group.target + (name == census.head_pool)
+            for name, group in change.groups.items()
+            if name in have and self._is_allowed(name, group, have[name], census)
+        }
+        pools.dismiss_failure(change.groups)
+        for batch in self._batches(wanted):
+            released = [each for name in batch for each in change.groups[name].release]
+            try:
+                await pools.send({name: wanted[name] for name in batch}, released)
+            except UnavailableError:
+                self._released = released
+                raise
+            except HeliostatError as error:
+                await pools.refresh()
+                if pools.is_busy:
+                    raise StaleError("someone else has begun to change the cluster") from error
+                if len(batch) == 1:
+                    refusals[batch[0]] = str(error)
+            else:
+                self._released = released or self._released
+                break
+        return refusals
+
+    async def wait_for_change(self) -> None:
+        """The caller watches Ray's nodes itself."""
+        while self._pools.revision == self._observed:
+            await asyncio.sleep(max(self._until_next_poll_s(), _LEAST_WAIT_S))
+            if self._until_next_poll_s() <= 0:
+                await self._pools.refresh()
+
+    async def close(self) -> None:
+        await self._pools.close()
+
+    def _until_next_poll_s(self) -> float:
+        interval_s = QUIET_POLL_S * (_BUSY_POLL_SHARE if self._pools.is_busy else 1)
+        return self._pools.read_at + interval_s - time.monotonic()
+
+    async def _census(self) -> Census:
+        snapshot = (await self._snapshots.fetch()).snapshot
+        if snapshot is None or snapshot.stale:
+            raise UnavailableError(
+                "only Ray lists the nodes of Vertex AI, and its GCS is not heard"
+            )
+        self._first_seen_s = {
+            node.instance_id: self._first_seen_s.get(node.instance_id, snapshot.time_s)
+            for node in snapshot.nodes
+        }
+        return take_census(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
+
+    @staticmethod
+    def _workers(counts: Mapping[str, int], census: Census) -> dict[str, int]:
+        return {name: max(n - (name == census.head_pool), 0) for name, n in counts.items()}
+
+    def _least(self, pool: str, count: int, census: Census) -> int:
+        may_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
+        if may_shrink and census.is_all_idle(pool, count) and not self._other_head(census):
+            return min(count, 1)
+        return count
+
+    def _is_allowed(self, pool: str, group: GroupChange, count: int, census: Census) -> bool:
+        if group.target >= count:
+            return group.target > count
+        is_named = count - group.target <= len(group.release)
+        return is_named and group.target >= self._least(pool, count, census)
+
+    def _batches(self, wanted: Mapping[str, int]) -> Iterator[list[str]]:
+        """What to try until one is accepted. One pool's quota must not fail the others for ever."""
+        by_failure = sorted(wanted, key=self._pools.failed_at)
+        sound = [name for name in by_failure if not self._pools.is_resting(name)]
+        if len(sound) > 1:
+            yield sound
+        yield from ([name] for name in by_failure)
+
+    def _other_head(self, census: Census) -> str | None:
+        """The address of the cluster's head, if the GCS that we watch has another."""
+        uris = self._pools.resource.get("resource_runtime", {}).get("access_uris", {})
+        ip = str(uris.get("RAY_HEAD_NODE_INTERNAL_IP", "")).partition(":")[0]
+        return ip if ip and census.head and census.head.ip not in ("", ip) else None
+
+    def _warnings(self, census: Census) -> Iterator[str]:
+        if ip := self._other_head(census):
+            yield (
+                f"no pool is shrunk: the cluster's head is at {ip}, and the GCS has another; check "
+                "that --gcs-address is this cluster's"
+            )
+        if stranger := census.warning():
+            yield stranger
+        top = band_top(sum(self._pools.counts.values()))
+        if self._pools.resource.get("network") and top <= self._config.most_workers:
+            yield (
+                f"under VPC peering the cluster cannot grow beyond {top} nodes with its head, "
+                "unless it was created larger"
+            )
+
+    def _impairment(self) -> str:
+        resource = self._pools.resource
+        if resource.get("state") not in ("ERROR", "STOPPING"):
+            return ""
+        cause = resource.get("error", {}).get("message", "it gives no cause")
+        return f"Vertex AI has the cluster as {resource['state']}: {cause}"

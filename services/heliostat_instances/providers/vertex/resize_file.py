@@ -1,0 +1,60 @@
+"""The one resize that may be under way, kept in a file so that a restart goes on following it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import structlog
+
+from heliostat.errors import InvalidInputError
+
+log = structlog.get_logger()
+
+FILE_NAME = "vertex-resize.json"
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    cluster: str
+    counts: dict[str, int]
+    """The replica count that each pool is to have."""
+    operation: str = ""
+    """Empty until Vertex AI has answered."""
+    failure: str = ""
+    """Once it has failed, `counts` holds the pools whose launches are yet to be taken back."""
+    released: list[str] = field(default_factory=list)
+
+
+class ResizeFile:
+    """Losing it is safe: a cluster that is not RUNNING takes no change, and counts are absolute."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+
+    def load(self, cluster: str) -> Resize | None:
+        try:
+            stored = json.loads(self._path.read_text(encoding="utf-8"))
+            if (version := stored.pop("version")) > VERSION:
+                raise InvalidInputError(
+                    f"{self._path} has version {version}, and this Heliostat knows up to "
+                    f"{VERSION}; upgrade Heliostat, or move the file away"
+                )
+            resize = Resize(**stored)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            log.warning("resize_not_read", path=str(self._path), error=str(error))
+            return None
+        return resize if resize.cluster == cluster else None
+
+    def store(self, resize: Resize | None) -> None:
+        partial = self._path.with_suffix(".partial")
+        try:
+            if resize is None:
+                self._path.unlink(missing_ok=True)
+            else:
+                partial.write_text(json.dumps({"version": VERSION, **asdict(resize)}), "utf-8")
+                partial.replace(self._path)
+        except OSError as error:
+            log.warning("resize_not_kept", path=str(self._path), error=error.strerror)

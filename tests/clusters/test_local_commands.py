@@ -1,0 +1,73 @@
+"""A local cluster through all five commands, with a real driver."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.e2e.processes import HELIOSTAT, without_own_settings
+from tests.support.programs import ROOT
+
+pytestmark = pytest.mark.ray
+
+DRIVER = """
+import os, ray
+ray.init()
+print(ray.get(ray.remote(num_gpus=1)(lambda: os.environ["RAY_NODE_TYPE_NAME"]).remote()))
+"""
+
+
+def carrying(mark):
+    found = psutil.process_iter(["environ", "status"])
+    live = [each for each in found if each.info["status"] != psutil.STATUS_ZOMBIE]
+    return [each for each in live if (each.info["environ"] or {}).get("TEST_MARK") == mark]
+
+
+def test_five_commands_need_no_cloud_and_leave_no_process(tmp_path):
+    mark = uuid.uuid4().hex
+    env = without_own_settings(os.environ) | {
+        "XDG_STATE_HOME": str(tmp_path / "a state"),
+        "TEST_MARK": mark,
+        "PATH": f"{Path(HELIOSTAT).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+
+    def shell(command, *words, status=0):
+        done = subprocess.run(
+            ["bash", "-ec", command, "bash", *map(str, words)],
+            env=env,
+            cwd=tmp_path,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr * bool(status)
+
+    create = 'heliostat cluster create --file "$1"', ROOT / "examples" / "cluster.yaml"
+    try:
+        connect = shell(*create).splitlines()[-1]
+        assert "exists" in shell(*create, status=1)
+        assert shell(f'{connect}; "$1" -c "$2"', sys.executable, DRIVER).split()[-1] == "gpu"
+
+        shell("heliostat cluster update example --max-workers 9 --max small=7")
+        status = json.loads(shell(f"{connect}; heliostat status --output json"))
+        assert {each["name"]: each["max_workers"] for each in status["node_types"]}["small"] == 7
+        assert json.loads(shell("heliostat cluster get example -o json"))["process"]["limits"] == {
+            "small": {"min_workers": 0, "max_workers": 7},
+            "gpu": {"min_workers": 0, "max_workers": 1},
+        }
+        assert "RUNNING  up to 9 workers" in shell("heliostat cluster list")
+        members = [p for each in carrying(mark) for p in (each, *each.children(recursive=True))]
+        assert sum(each.name() == "raylet" for each in set(members)) == 2
+    finally:
+        deleted = shell("heliostat cluster delete example")
+    assert deleted == "example is deleted.\n"
+    assert [p for p in members if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    assert carrying(mark) == []
+    assert "no clusters" in shell("heliostat cluster list")

@@ -1,0 +1,120 @@
+"""`heliostat cluster` as processes, each with its own embedded service, against the stand-in."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import grpc
+import pytest
+
+from tests.e2e.processes import HELIOSTAT
+from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
+from tests.vertex.standin import DELETE, LOCATION, PARENT, PROJECT, QUOTA, UPDATE
+
+PLACE = ("--project", PROJECT, "--location", LOCATION)
+SPEC = """
+cluster_name: demo
+worker_node_types:
+  - {machine_type: n1-standard-8, node_count: 2, accelerator_type: NVIDIA_TESLA_T4, accelerator_count: 1}
+"""  # noqa: E501
+
+
+@pytest.fixture
+def spec(tmp_path, monkeypatch):
+    monkeypatch.setenv("HELIOSTAT_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.delenv("HELIOSTAT_CLUSTER_ADDRESS", raising=False)
+    (path := tmp_path / "spec.yaml").write_text(SPEC)
+    return path
+
+
+def begin(*words, stdin=subprocess.DEVNULL):
+    command = [HELIOSTAT, "cluster", *map(str, words)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=stdin, stdout=pipe, stderr=pipe, text=True)
+
+
+def cluster(*words, status=0, **options):
+    with begin(*words, **options) as process:
+        out, err = process.communicate(timeout=120)
+    assert process.returncode == status, out + err
+    return out, err
+
+
+def test_dry_run_needs_no_credentials_and_writes_nothing(spec):
+    example = ROOT / "examples" / "vertex" / "cluster.yaml"
+    out, _ = cluster("create", "--provider=vertex", "--file", example, *PLACE, "--dry-run")
+    assert json.loads(out)["parent"] == f"projects/{PROJECT}/locations/{LOCATION}"
+    assert not (spec.parent / "state").exists()
+
+
+def test_creation_that_is_left_is_picked_up_by_a_later_command(vertex, spec):
+    vertex.hold = True
+    with begin("create", "--file", spec, *PLACE) as first:
+        wait_until(lambda: vertex.pending, "the creation")
+        vertex.report("waiting for\x1b[2J machines")
+        while "waiting for" not in (said := first.stderr.readline()):
+            assert said
+        assert "\x1b" not in said
+        first.send_signal(signal.SIGINT)
+        assert first.wait(60) == 130
+        assert "heliostat cluster get demo --wait --project" in first.stderr.read()
+    with begin("get", "demo", "--wait", *PLACE, "-o", "json") as second:
+        assert "Creating demo" in second.stderr.readline()
+        vertex.finish()
+        out, err = second.communicate(timeout=60)
+    assert json.loads(out)["state"] == "CLUSTER_STATE_RUNNING"
+    assert "the cluster has Ray 2.47 and this machine has" in err
+
+    vertex.hold = False
+    edited = json.loads(out)
+    edited["vertex"]["worker_node_types"][0]["node_count"] = 5
+    spec.write_text(json.dumps(edited))
+    out, _ = cluster("update", "--file", spec)
+    assert "1 x NVIDIA_TESLA_T4" in out
+    assert vertex.counts("demo") == {"head-node": 1, "worker-pool1": 5}
+    _, err = cluster("update", "--file", spec, status=1)
+    assert "has changed since that etag" in err
+    assert len(vertex.sent(UPDATE)) == 1
+
+
+def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec):
+    cluster("create", "--file", spec, *PLACE, "--no-wait")
+    ours, theirs = pty.openpty()
+    try:
+        os.write(ours, b"n\n")
+        _, err = cluster("delete", f"{PARENT}/persistentResources/demo", stdin=theirs, status=1)
+        assert "2 workers) and all its work?" in err
+        assert vertex.sent(DELETE) == []
+        vertex.hold = True
+        os.write(ours, b"y\n")
+        with begin("delete", "demo", *PLACE, stdin=theirs) as deletion:
+            wait_until(lambda: vertex.pending, "the deletion")
+            vertex.fail(grpc.StatusCode.RESOURCE_EXHAUSTED, QUOTA)
+            out, err = deletion.communicate(timeout=60)
+    finally:
+        os.close(ours)
+        os.close(theirs)
+    assert (deletion.returncode, out) == (1, "")
+    assert QUOTA in err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["create", "--file", "SPEC"], "for Vertex AI, give --project and --location"),
+        (["list", "--provider", "vertx"], "did you mean 'vertex'"),
+        (["get", "demo", "--project", PROJECT], "needs --project and --location"),
+        (["update", "demo", *PLACE], "say what to change"),
+        (["update", "demo", *PLACE, "--count", "pool"], "a name, = and a whole number"),
+        (["update", "demo", *PLACE, "--max", "pool=3"], "cannot change a pool's bounds"),
+        (["delete", "demo", *PLACE, "--timeout", "soon"], "--timeout"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gives_one_line_and_calls_nobody(vertex, spec, words, cause):
+    _, err = cluster(*(spec if word == "SPEC" else word for word in words), status=2)
+    assert cause in err
+    assert (err.count("\n"), vertex.requests) == (1, [])
