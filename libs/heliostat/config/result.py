@@ -96,7 +96,7 @@ class Config:
     kind: str = LAUNCHER_KIND
     namespace: str = ""
     declared: Mapping[str, Declared] = field(default_factory=dict)
-    launcher: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    launcher: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """A launcher file whole, for its provider. It may hold secrets."""
 
     @property
