@@ -19,6 +19,7 @@ from heliostat.errors import (
     StaleError,
     UnavailableError,
 )
+from heliostat.model.linking import linked
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
@@ -115,10 +116,11 @@ class Loop:
         rounds, began_s = self._rounds, self._clock()
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
-        rounds.reading = reading = await self._snapshots.fetch()
+        reading = await self._snapshots.fetch()
+        snapshot = reading.snapshot and linked(reading.snapshot, view.spec, view.fleet)
+        rounds.reading = replace(reading, snapshot=snapshot)
         if view.message.problem:
             raise UnavailableError(f"nothing changes: {view.message.problem}")
-        snapshot = reading.snapshot
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
             rounds.decision = Decision(Plan(_NO_DATA), began_s, 0.0)
             return None

@@ -18,6 +18,7 @@ from heliostat.model.spec import NodeType
 from heliostat_cli import reports
 from heliostat_cli.options import Output
 from heliostat_cli.reports import line, table
+from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 
 _STANDARD_INPUT = "standard input"
 _HEADINGS = {
@@ -31,9 +32,9 @@ def print_check(path: Path, policy_path: Path | None, name: str | None, output: 
     """Returns whether the config is sound."""
     if str(path) == "-":
         text = decode(sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1), _STANDARD_INPUT)
-        config = parse_config(text, _STANDARD_INPUT, load_policy(policy_path), name)
+        config = parse_config(text, _STANDARD_INPUT, load_policy(policy_path), name, read_launcher)
     else:
-        config = load_config(path, policy_path, name)
+        config = load_config(path, policy_path, name, read_launcher)
     if output is Output.JSON:
         reports.print_json(check_data(config))
     else:

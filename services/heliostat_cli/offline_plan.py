@@ -20,6 +20,7 @@ from heliostat_cli import reports
 from heliostat_cli.options import Output
 from heliostat_cli.plan_view import plan_view
 from heliostat_cli.text import plain
+from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 
 # Only differences between times matter, and a fixed one keeps the output the same on every run.
 NOW_S = 1e9
@@ -28,7 +29,7 @@ NOW_S = 1e9
 def print_plan(
     config_path: Path, policy_path: Path | None, name: str | None, state_path: Path, output: Output
 ) -> None:
-    config = load_config(config_path, policy_path, name)
+    config = load_config(config_path, policy_path, name, read_launcher)
     snapshot = load_state(state_path, NOW_S)
     for warning in config.warnings:
         print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)

@@ -23,6 +23,7 @@ from heliostat_cli.simulate_html import html_report
 from heliostat_cli.simulate_result import Comparison, comparison_data
 from heliostat_cli.simulate_view import comparison_view
 from heliostat_cli.text import plain
+from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from heliostat_sim.chance import Span
 from heliostat_sim.recording.file import is_recording
 from heliostat_sim.recording.replay import load_recording
@@ -51,7 +52,7 @@ def read_inputs(
     if len(pairs) > MAX_RUNS:
         raise InvalidInputError(f"that makes {len(pairs)} runs; one report holds up to {MAX_RUNS}")
     span = None if boot is None else Span(_seconds(boot, "--boot"))
-    loaded = [load_config(config, policy, name) for config, policy in pairs]
+    loaded = [load_config(config, policy, name, read_launcher) for config, policy in pairs]
     recorded = is_recording(path)
     workload = load_recording(path) if recorded else load_workload(path)
     if span is not None:

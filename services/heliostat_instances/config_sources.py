@@ -9,6 +9,7 @@ from heliostat.config.document import Document, read_text
 from heliostat.config.loading import parse_config
 from heliostat.config.result import Config
 from heliostat.errors import InvalidInputError
+from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 
 POLL_S = 0.5
 
@@ -54,7 +55,8 @@ class FollowedFiles:
 
 class ConfigFiles:
     def __init__(self, config: Path, policy: Path | None = None) -> None:
-        self._paths = [config] if policy is None else [config, policy]
+        # A shell leaves the `~` of `--autoscaling-config=~/ray_bootstrap_config.yaml` as it is.
+        self._paths = [path.expanduser() for path in (config, policy) if path is not None]
         self._files = FollowedFiles(self._paths)
         self.initial = self._parse(self._files.first_texts)
 
@@ -70,4 +72,5 @@ class ConfigFiles:
 
     def _parse(self, texts: list[str]) -> Config:
         config, *policy = zip(texts, map(str, self._paths), strict=True)
-        return parse_config(*config, Document.parse(*policy[0]) if policy else None)
+        given = Document.parse(*policy[0]) if policy else None
+        return parse_config(*config, given, read_launcher=read_launcher)

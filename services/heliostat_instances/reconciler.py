@@ -13,6 +13,7 @@ from heliostat.lifecycle.step import MAX_BACKOFF_S
 from heliostat.lifecycle.targets import change_needed
 from heliostat.lifecycle.withdrawal import withdraw
 from heliostat.model.fleet import InstanceState
+from heliostat.model.linking import linked
 from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
 from heliostat.observability import tracing
@@ -163,7 +164,8 @@ class Reconciler:
                 f"nodes would join the GCS at {self._gcs}, but the state service watches "
                 f"{mirrored or 'no GCS'}; give both services the same --gcs-address"
             )
-        return reading.snapshot
+        registry, snapshot = self._registry, reading.snapshot
+        return snapshot and linked(snapshot, registry.spec, registry.fleet)
 
     async def _apply(self, change: Change) -> None:
         first, *others = self._traces_of(change) or [""]

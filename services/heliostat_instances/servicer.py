@@ -10,6 +10,7 @@ from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError, RefusedError, StaleError, UnavailableError
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.model.fleet import InstanceState
+from heliostat.model.linking import linked
 from heliostat.model.plan import Launch
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
@@ -93,6 +94,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         if earlier is None:
             self._require_current(request)
             self._require_allowed(order)
+            snapshot = snapshot and linked(snapshot, registry.spec, registry.fleet)
             step = admit(
                 registry.fleet, registry.spec, self._capabilities, snapshot, order, self._clock()
             )

@@ -16,9 +16,9 @@ CONFIG = "provider: {type: %s}\nhead_node_type: h\navailable_node_types: {h: {}}
         ("run --gcs-address auto", "--gcs-address: 'auto' is not an address"),
         ("serve autoscaler --state-address x:99999", "a port is at most 65535"),
         ("run --config {}/absent.yaml", "absent.yaml: No such file or directory"),
-        ("run --config {}/aws.yaml", "provider.type is 'aws'"),
+        ("run --config {}/asure.yaml", "provider.type is 'asure' (did you mean 'azure'?)"),
         ("run --config {}/process.yaml", "needs --gcs-address"),
-        ("run --policy {}/aws.yaml", "--policy needs --config"),
+        ("run --policy {}/process.yaml", "--policy needs --config"),
         ("run --token-file {}/empty", "is empty"),
         ("run --tls-cert {}/empty", "needs all of --tls-cert"),
         ("run --tls-cert {}/empty --tls-key {}/empty --tls-ca {}/empty", "not a PEM certificate"),
@@ -28,7 +28,7 @@ CONFIG = "provider: {type: %s}\nhead_node_type: h\navailable_node_types: {h: {}}
     ],
 )
 def test_bad_input_exits_2(tmp_path, words, message):
-    for provider in ("aws", "process"):
+    for provider in ("asure", "process"):
         (tmp_path / f"{provider}.yaml").write_text(CONFIG % provider)
     (tmp_path / "empty").touch()
     args = [word.replace("{}", str(tmp_path)) for word in words.split()]

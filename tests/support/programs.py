@@ -12,6 +12,9 @@ _PACKAGES = {
     "kube-apiserver": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
     "kubectl": "kubernetes-client",
+    "ssh": "openssh",
+    "ssh-keygen": "openssh",
+    "sshd": "openssh",
 }
 
 

@@ -18,11 +18,18 @@ from heliostat.config.fields import (
 from heliostat.config.labels import accelerator_label
 from heliostat.config.result import Code, Config, Declared, Diagnostic
 from heliostat.model.resources import to_fixed
-from heliostat.model.spec import VERTEX_PROVIDER, ClusterSpec, NodeType
+from heliostat.model.spec import PLUGIN_PROVIDERS, VERTEX_PROVIDER, ClusterSpec, NodeType
 
 # Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
 _FOR_THE_LAUNCHER = frozenset(
     {"head_setup_commands", "head_start_ray_commands", "metadata", "no_restart"}
+)
+_FOR_NODE_SET_UP = frozenset(
+    {
+        *("auth", "docker", "node_config", "file_mounts", "cluster_synced_files"),
+        *("rsync_exclude", "rsync_filter", "initialization_commands", "setup_commands"),
+        *("worker_setup_commands", "worker_start_ray_commands"),
+    }
 )
 # Old files have it, and Ray drops it.
 _LEGACY_MINIMUM = ("min_workers",)
@@ -84,9 +91,12 @@ def launcher_config(document: Document) -> Config:
         if node_type.min_workers > node_type.max_workers:
             cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
             raise part.error(cause, "min_workers")
-        is_filled_in = file.provider.type == VERTEX_PROVIDER
-        if node_type.max_workers and not node_type.resources and not is_filled_in:
+        if node_type.max_workers and not node_type.resources:
             cause = "declares no resources, so it can take no work"
+            if file.provider.type in (VERTEX_PROVIDER, *PLUGIN_PROVIDERS):
+                cause = (
+                    "declares no resources; `run` fills them in, and offline it can take no work"
+                )
             diagnostics.append(Diagnostic.at(part, Code.NO_RESOURCES, cause, name))
     least = sum(node_type.min_workers for node_type in node_types.values())
     if least > file.max_workers:
@@ -130,14 +140,18 @@ def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[Diagno
         provider = document.part("provider").validate(_VertexEntry)
     sections: list[tuple[tuple[Key, ...], _Open]] = [((), file), (("provider",), provider)]
     sections += [(("available_node_types", n), e) for n, e in file.available_node_types.items()]
-    unused = []
+    unused, used = [], _FOR_THE_LAUNCHER
+    if file.provider.type in PLUGIN_PROVIDERS:
+        # The plugin gets its section whole.
+        del sections[1]
+        used |= _FOR_NODE_SET_UP
     for keys, section in sections:
         for key, value in (section.model_extra or {}).items():
             # A misspelt limit would otherwise fall back to its default, which may be no limit.
             hint = did_you_mean(key, type(section).model_fields, cutoff=0.8)
             if hint and (*keys, key) != _LEGACY_MINIMUM:
                 raise document.error(f"unknown key{hint}", *keys, key)
-            if value and key not in _FOR_THE_LAUNCHER:
+            if value and key not in used:
                 unused.append(".".join(map(str, (*keys, key))))
     if unused:
         cause = f"these settings are not honoured: {', '.join(unused)}"

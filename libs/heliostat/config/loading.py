@@ -1,5 +1,6 @@
 """A config from a file, which its content shows to be a launcher file or a manifest."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,17 @@ from heliostat.config.launcher import launcher_config
 from heliostat.config.policy import with_policy
 from heliostat.config.result import Code, Config, Diagnostic
 
+LauncherReader = Callable[[Document], Config]
+"""Only the instances service has one that knows the defaults of Ray's plugins."""
 
-def load_config(path: Path, policy_path: Path | None = None, name: str | None = None) -> Config:
-    return parse_config(read_text(path), str(path), load_policy(policy_path), name)
+
+def load_config(
+    path: Path,
+    policy_path: Path | None = None,
+    name: str | None = None,
+    read_launcher: LauncherReader = launcher_config,
+) -> Config:
+    return parse_config(read_text(path), str(path), load_policy(policy_path), name, read_launcher)
 
 
 def load_policy(path: Path | None) -> Document | None:
@@ -20,14 +29,18 @@ def load_policy(path: Path | None) -> Document | None:
 
 
 def parse_config(
-    text: str, source: str, policy: Document | None = None, name: str | None = None
+    text: str,
+    source: str,
+    policy: Document | None = None,
+    name: str | None = None,
+    read_launcher: LauncherReader = launcher_config,
 ) -> Config:
     """`policy` takes the place of the file's own. `name` chooses among several clusters."""
     if objects := kubernetes_objects(text, source):
         chosen = choose_cluster(objects, name)
         return cluster_config_with_policy(chosen, policy).noting(repeated_keys(chosen))
     document = Document.parse(text, source)
-    config = launcher_config(document)
+    config = read_launcher(document)
     if name not in (None, config.spec.name):
         raise document.error(f"the cluster is named {config.spec.name!r}, not {name!r}")
     own = document.part("provider", "heliostat")

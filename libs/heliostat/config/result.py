@@ -103,6 +103,15 @@ class Config:
     def sound(self) -> bool:
         return all(each.severity is not Severity.ERROR for each in self.diagnostics)
 
+    def without(self, code: Code) -> Self:
+        gone = [each for each in self.diagnostics if each.code is code]
+        sentences = {each.sentence for each in gone}
+        return replace(
+            self,
+            warnings=tuple(each for each in self.warnings if each not in sentences),
+            diagnostics=tuple(each for each in self.diagnostics if each not in gone),
+        )
+
     def noting(self, diagnostics: Iterable[Diagnostic]) -> Self:
         added = tuple(diagnostics)
         warnings = (each.sentence for each in added if each.severity is not Severity.INFO)

@@ -107,7 +107,7 @@ def _remove(
         raise RefusedError(f"{instance.id} is the head, which is never removed")
     if instance.state not in STAYING:
         return
-    if instance.can_be_cancelled and node is None:
+    if instance.can_be_cancelled and (node is None or node.status is NodeStatus.DEAD):
         state = InstanceState.DELETING
         if draft.now_s >= instance.stall_time_s(spec.policy):
             waited = duration(draft.now_s - (instance.hindrance_time_s or draft.now_s))

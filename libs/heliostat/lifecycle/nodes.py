@@ -10,7 +10,7 @@ from heliostat.model.fleet import (
     Instance,
     InstanceState,
 )
-from heliostat.model.provider import Capabilities, Observation, Phase
+from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
@@ -33,7 +33,7 @@ def follow_nodes(
         if machine.phase in (Phase.EXITED, Phase.DELETING):
             continue
         instance, node = draft.instances[machine.id], nodes.get(machine.id)
-        if node is None or _is_an_earlier_node(node, instance, snapshot):
+        if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
             _without_node(draft, spec, instance, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
             _with_dead_node(draft, spec, instance)
@@ -61,10 +61,14 @@ def _await_successor(draft: Draft, spec: ClusterSpec, instance: Instance) -> Non
         draft.update(instance, keep_until_s=until_s)
 
 
-def _is_an_earlier_node(node: Node, instance: Instance, snapshot: Snapshot) -> bool:
-    """After a restart of the head, a machine's dead nodes are listed before its live one is."""
-    if node.status is not NodeStatus.DEAD or instance.node_id in ("", node.id):
+def _is_an_earlier_node(
+    node: Node, instance: Instance, machine: ObservedInstance, snapshot: Snapshot
+) -> bool:
+    if node.status is not NodeStatus.DEAD or instance.node_id == node.id:
         return False
+    if not instance.node_id:
+        return machine.setting_up
+    # After a restart of the head, a machine's dead nodes are listed before its live one is.
     return all(each.id != instance.node_id for each in snapshot.nodes)
 
 

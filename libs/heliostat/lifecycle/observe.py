@@ -37,7 +37,7 @@ def observe(
     if snapshot is not None and not snapshot.stale:
         follow_nodes(draft, spec, capabilities, observation, snapshot)
         if capabilities.remove:
-            retire(draft, spec, snapshot)
+            retire(draft, spec, observation, snapshot)
     if spec.shrinks_blindly:
         call_off(draft, observation, snapshot)
     forget_redeclared(draft, spec)

@@ -1,27 +1,33 @@
 """Drains that no plan asks for.
 
 A node that stays not ready takes no new work, and goes when its work has ended. An idle node that
-is smaller than its type makes way for another. A node beyond a maximum is deleted with its work,
-but only if the operator has set a deadline for that.
+is smaller than its type, or outdated, makes way for another. A node beyond a maximum is deleted
+with its work, but only if the operator has set a deadline for that.
 """
 
 from collections import Counter
 
 from heliostat.lifecycle.step import Draft
 from heliostat.model.fleet import STAYING, Drain, Instance, InstanceState
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import Hindrance, Observation
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 _COUNTED = DEVICE_RESOURCES | {"CPU"}
+# A gap between two tasks is not yet idleness.
+OUTDATED_IDLE_S = 10.0
+# If machines from the new config do not come up, most of the old ones are still there.
+OUTDATED_ONE_IN = 5
 
 
-def retire(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+def retire(draft: Draft, spec: ClusterSpec, observation: Observation, snapshot: Snapshot) -> None:
     """The draft must have taken in `snapshot`, which must be fresh."""
     _retire_one_unready(draft, spec, snapshot)
     _recycle_defective(draft, spec, snapshot)
+    if outdated := {machine.id for machine in observation.instances if machine.outdated}:
+        _replace_outdated(draft, spec, snapshot, outdated)
     deadline_s = spec.policy.over_maximum_deadline_s
     if deadline_s is not None:
         _evict_surplus(draft, spec, deadline_s)
@@ -76,6 +82,26 @@ def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> N
         ):
             message = f"it is idle, and has fewer CPUs or accelerators than {known.name} declares"
             _drain_replica(draft, spec, instance, Drain.IDLE, Reason(Code.UNDERSIZED, message))
+
+
+def _replace_outdated(
+    draft: Draft, spec: ClusterSpec, snapshot: Snapshot, outdated: set[str]
+) -> None:
+    workers = [each for each in draft.instances.values() if not each.is_head]
+    hosts = Counter(each.node_type for each in workers if each.state is not InstanceState.LOST)
+    running = Counter(each.node_type for each in workers if each.state is InstanceState.RUNNING)
+    reason = Reason(Code.OUTDATED, "it is idle, and its launch config has changed")
+    for instance_id, node in snapshot.nodes_by_instance().items():
+        if instance_id not in outdated or node.idle_since_s is None:
+            continue
+        instance = draft.instances[instance_id]
+        name = instance.node_type
+        if name not in spec.node_types or draft.is_resting(name):
+            continue
+        size = max(hosts[name], spec.node_types[name].min_workers)
+        is_due = draft.now_s > node.idle_since_s + min(OUTDATED_IDLE_S, spec.idle_timeout_of(name))
+        if is_due and (size - running[name]) * OUTDATED_ONE_IN < size:
+            running[name] -= _drain_replica(draft, spec, instance, Drain.IDLE, reason)
 
 
 def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:

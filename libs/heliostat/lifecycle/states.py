@@ -52,7 +52,7 @@ MOVES: Mapping[S, Mapping[S, str]] = {
         **_NODE_ENDS,
         **_NODE_VANISHES,
         **_BY_PROVIDER,
-        S.DRAIN_REQUESTED: "a plan removes it, or it is retired as unready, defective or surplus",
+        S.DRAIN_REQUESTED: "a plan removes it, or it is retired as unsound, outdated or surplus",
         S.DRAINING: "someone else drains its node",
     },
     S.MISSING: {

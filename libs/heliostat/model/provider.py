@@ -66,6 +66,10 @@ class ObservedInstance:
     """False if its group's target leaves it out, as when it was made for another replica size."""
     revocable: bool = False
     """It is DELETING, but the deletion has not begun and `GroupChange.keep` can take it back."""
+    setting_up: bool = False
+    """Ray has yet to start on it, so a dead node with its id is from an earlier use of that id."""
+    outdated: bool = False
+    """It was launched from a config that has since changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +86,7 @@ class Observation:
     refused: frozenset[str] = frozenset()
     """Node types whose delay is a refusal, as for a quota, that came after `apply` had returned."""
     untidy: frozenset[str] = frozenset()
-    """Groups to include in the next change, so that the provider can clear its own records."""
+    """Groups to include in the next change, since the provider has work of its own on them."""
     warnings: tuple[str, ...] = ()
     impairment: str = ""
     """Why a change would be accepted and then not carried out."""

@@ -34,6 +34,7 @@ class Code(StrEnum):
     GANG_DEADLINE = auto()
     NOT_READY = auto()
     EVICTED = auto()
+    OUTDATED = auto()
 
     # Nodes that are kept.
     HEAD = auto()

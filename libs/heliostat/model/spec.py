@@ -10,6 +10,8 @@ from heliostat.model.schedule import Schedule
 READ_ONLY_PROVIDER = "read-only"
 KUBERAY_PROVIDER = "kuberay"
 VERTEX_PROVIDER = "vertex"
+PLUGIN_PROVIDERS = ("aws", "gcp", "azure", "vsphere", "aliyun", "spark", "local", "external")
+"""Those that Ray's own `NodeProvider` plugins serve."""
 # Each host gets a record, so a plan's size is bounded even where the config sets no maximum.
 MAX_HOSTS_PER_PLAN = 100_000
 

@@ -89,6 +89,9 @@ def take_census(
         (busy if node.idle_since_s is None else idle).append(member)
     for instance in managed.values():
         listed = nodes.get(instance.id)
+        # A cloud can start a stopped machine again under its old id.
+        if listed and listed.status is NodeStatus.DEAD and instance.state is InstanceState.STARTING:
+            listed = None
         # A launch in its place would have to wait for it.
         if instance.lingers:
             others.append(without_node(instance, False, {}, {}))

@@ -9,13 +9,15 @@ from pathlib import Path
 import structlog
 
 from heliostat.client.snapshots import SnapshotFeed
+from heliostat.config.document import did_you_mean
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import KUBERAY_PROVIDER, VERTEX_PROVIDER
+from heliostat.model.spec import KUBERAY_PROVIDER, PLUGIN_PROVIDERS, VERTEX_PROVIDER
 from heliostat.rpc.peer import Peer
 from heliostat_instances.config_sources import ConfigFiles, ConfigSource
 from heliostat_instances.providers.derived import DerivedProvider
 from heliostat_instances.providers.kuberay.config import RayClusterConfig
 from heliostat_instances.providers.protocol import Provider
+from heliostat_instances.providers.ray_plugin.config import PluginConfig
 from heliostat_instances.providers.read_only import ReadOnlyProvider
 from heliostat_instances.providers.vertex.config import VertexConfig
 
@@ -30,6 +32,8 @@ def make_source(
         found = files.initial
         if found.spec.provider_type == VERTEX_PROVIDER:
             return VertexConfig(files)
+        if found.spec.provider_type in PLUGIN_PROVIDERS:
+            return PluginConfig(files)
         if found.spec.provider_type != KUBERAY_PROVIDER:
             return files
         if found.kind != "RayCluster":
@@ -68,11 +72,16 @@ def make_provider(
         from heliostat_instances.providers.vertex.provider import VertexProvider
 
         return VertexProvider(source, snapshots, state_dir)
+    if isinstance(source, PluginConfig):
+        from heliostat_instances.providers.ray_plugin.provider import PluginProvider
+
+        return PluginProvider(source, snapshots, state_dir)
     spec = source.initial.spec
     if spec.provider_type != "process":
+        known = ("process", VERTEX_PROVIDER, *PLUGIN_PROVIDERS)
         raise InvalidInputError(
-            f"provider.type is {spec.provider_type!r}, and of launcher files Heliostat can only "
-            "scale 'process' and 'vertex'; use --mode shadow, or leave out the config"
+            f"provider.type is {spec.provider_type!r}{did_you_mean(spec.provider_type, known)}; "
+            f"it must be one of: {', '.join(known)}"
         )
     if gcs_address is None:
         raise InvalidInputError("the process provider needs --gcs-address, for its nodes to join")

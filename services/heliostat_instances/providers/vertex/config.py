@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from heliostat.config.document import did_you_mean
 from heliostat.config.labels import accelerator_label
-from heliostat.config.result import Config
+from heliostat.config.result import Code, Config
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import Resources, to_fixed
 from heliostat.model.spec import READ_ONLY_PROVIDER, VERTEX_PROVIDER, ClusterSpec, NodeType
@@ -88,7 +88,7 @@ def _joined(
     amounts: Mapping[str, Mapping[str, float]],
     shapes: Mapping[str, Resources],
 ) -> Config:
-    spec, warnings = file.spec, list(file.warnings)
+    spec, warnings = file.spec, list(file.without(Code.NO_RESOURCES).warnings)
     node_types: dict[str, NodeType] = {}
     for name, node_type in spec.node_types.items():
         if fault := _fault(name, shapes):

@@ -1,0 +1,140 @@
+"""One of Ray's plugins. Its calls block, and belong in a thread."""
+
+import contextlib
+import copy
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from heliostat.config.result import Config
+from heliostat.errors import HeliostatError, InvalidInputError, UnsupportedError
+from heliostat_instances.providers.ray_plugin import internals as ray
+from heliostat_instances.providers.ray_plugin.config import plugin_section
+
+_NO_ROOM = re.compile(
+    r"quota|capacity|exhausted|stock|AllocationFailed|SkuNotAvailable|LimitExceeded", re.IGNORECASE
+)
+_NO_VERDICT = re.compile(r"Internal|Unavailable|Timeout")
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    id: str
+    node_type: str
+    is_head: bool
+    status: str
+    launch_id: str
+    launch_hash: str
+    ip: str
+
+
+def is_refusal(error: HeliostatError) -> bool:
+    """The cloud has said no. After any other failure a machine may yet appear."""
+    if (category := getattr(error.__cause__, "category", None)) is not None:
+        return not _NO_VERDICT.search(str(category))
+    is_our_file = isinstance(error.__cause__, KeyError | FileNotFoundError)
+    return is_our_file or _NO_ROOM.search(str(error)) is not None
+
+
+def launch_hash(config: Config, node_type: str) -> str:
+    """It reads the SSH keys."""
+    return ray.load().hash_launch(node_config(config, node_type), config.launcher.get("auth", {}))
+
+
+def node_config(config: Config, node_type: str) -> dict[str, Any]:
+    entry = config.launcher["available_node_types"][node_type]
+    return copy.deepcopy(entry.get("node_config") or {})
+
+
+class Cloud:
+    def __init__(self, config: Config) -> None:
+        """Loads the plugin's code, but leaves it to the first call to contact the cloud."""
+        self._name, self._section = config.spec.name, plugin_section(config)
+        internals = ray.load()
+        try:
+            self._kind = internals.plugin_class(self._section)
+        except Exception as error:
+            cause = ray.words_of(error)
+            raise InvalidInputError(f"cannot load the {self._type} plugin: {cause}") from error
+        if any(base.__name__ == "BatchingNodeProvider" for base in self._kind.__mro__):
+            raise UnsupportedError("a plugin that is a BatchingNodeProvider cannot be used")
+        self._plugin: Any = None
+        self._making = threading.Lock()
+        # With this switch a plugin says that it cannot be called from several threads.
+        alone = self._section.get("foreground_node_launch")
+        self._turn = threading.RLock() if alone else contextlib.nullcontext()
+
+    @property
+    def _type(self) -> str:
+        return str(self._section["type"])
+
+    @property
+    def plugin(self) -> Any:
+        with self._making:
+            if self._plugin is None:
+                made = self._kind(self._section, self._name)
+                if self._type == "local" and "coordinator_address" not in self._section:
+                    ray.load().record_local_head(made)
+                self._plugin = made
+        return self._plugin
+
+    def list(self, known: Mapping[str, Machine]) -> tuple[dict[str, Machine], list[str], bool]:
+        """The machines, what was wrong with any of them, and whether the plugin is busy."""
+        machines, faults = {}, []
+        with self._turn:
+            for machine_id in self.plugin.non_terminated_nodes({}):
+                try:
+                    machine = self._describe(machine_id)
+                except Exception as error:
+                    # One that was left out would be taken for gone, and be bought again.
+                    machine = known.get(machine_id)
+                    faults.append(f"cannot read the machine {machine_id}: {ray.words_of(error)}")
+                if machine is not None:
+                    machines[machine.id] = machine
+            return machines, faults, not self.plugin.safe_to_scale()
+
+    def create(self, config: Config, node_type: str, count: int, launch_id: str) -> Sequence[str]:
+        """Returns the new machines' ids, or none if the plugin does not say."""
+        tags = {
+            ray.NAME_TAG: f"ray-{self._name}-worker",
+            ray.KIND_TAG: ray.WORKER,
+            ray.TYPE_TAG: node_type,
+            ray.STATUS_TAG: ray.UNINITIALIZED,
+            ray.LAUNCH_CONFIG_TAG: launch_hash(config, node_type),
+            ray.LAUNCH_TAG: launch_id,
+        }
+        resources, labels = config.declared[node_type]
+        whole = {name: x if x % 1 else int(x) for name, x in resources.items()}
+        with self._turn:
+            made = self.plugin.create_node_with_resources_and_labels(
+                node_config(config, node_type), tags, count, whole, dict(labels)
+            )
+            self.plugin.post_process()
+        return [str(each) for each in made] if isinstance(made, Mapping) else []
+
+    def terminate(self, machine_ids: Sequence[str]) -> None:
+        with self._turn:
+            self.plugin.terminate_nodes([*machine_ids])
+            self.plugin.post_process()
+
+    def _describe(self, machine_id: str) -> Machine | None:
+        tags = self.plugin.node_tags(machine_id)
+        if tags.get(ray.KIND_TAG) not in (ray.HEAD, ray.WORKER):
+            return None
+        return Machine(
+            id=machine_id,
+            node_type=tags.get(ray.TYPE_TAG, ""),
+            is_head=tags[ray.KIND_TAG] == ray.HEAD,
+            status=tags.get(ray.STATUS_TAG, ray.UNINITIALIZED),
+            launch_id=tags.get(ray.LAUNCH_TAG, ""),
+            launch_hash=tags.get(ray.LAUNCH_CONFIG_TAG, ""),
+            ip=self._ip(machine_id),
+        )
+
+    def _ip(self, machine_id: str) -> str:
+        # A new machine may have no network interface yet.
+        with contextlib.suppress(Exception):
+            return str(self.plugin.internal_ip(machine_id) or "")
+        return ""

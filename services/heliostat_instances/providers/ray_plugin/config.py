@@ -1,0 +1,149 @@
+"""A VM cluster's config, with the resources that its file leaves out."""
+
+import asyncio
+import copy
+from collections.abc import Mapping
+from concurrent.futures import wait
+from dataclasses import replace
+from typing import Any
+
+from heliostat.config.labels import accelerator_label
+from heliostat.config.result import Code, Config, Declared
+from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.model.resources import Resources, belongs_to_group, to_fixed, to_floats
+from heliostat_instances.config_sources import ConfigSource, Deliver
+from heliostat_instances.providers.ray_plugin import internals, threads
+
+FILL_TIMEOUT_S = 60.0
+FILL_RETRY_S = 60.0
+
+Amounts = dict[str, Mapping[str, float]]
+
+
+def plugin_section(config: Config) -> dict[str, Any]:
+    given = config.launcher["provider"]
+    return {key: copy.deepcopy(value) for key, value in given.items() if key != "heliostat"}
+
+
+class PluginConfig:
+    def __init__(self, files: ConfigSource) -> None:
+        self._files, self._file = files, files.initial
+        self._deliver: Deliver = lambda outcome: None
+        self._learnt: dict[str, tuple[Resources, bool]] = {}
+        """What a node of each type has, and whether that node is the head."""
+        self._filled, self._problem = _fill(self._file)
+        self.initial = self.current = self._joined()
+
+    async def follow(self, deliver: Deliver) -> None:
+        self._deliver = deliver
+        arrivals: asyncio.Queue[Config | InvalidInputError] = asyncio.Queue()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._files.follow(arrivals.put_nowait))
+            while True:
+                try:
+                    async with asyncio.timeout(FILL_RETRY_S if self._problem else None):
+                        outcome = await arrivals.get()
+                except TimeoutError:
+                    outcome = self._file
+                await self._take(outcome)
+
+    def learn(self, node_type: str, total: Resources, is_head: bool) -> None:
+        """For a type of unknown size, as bare hosts are. A worker's word beats the head's."""
+        known = self._learnt.get(node_type)
+        is_news = known is None or known[1] > is_head
+        if is_news and node_type in self.current.declared:
+            own = (name for name in total if name.startswith("node:") or belongs_to_group(name))
+            left_out = {*own, "object_store_memory"}
+            self._learnt[node_type] = {k: v for k, v in total.items() if k not in left_out}, is_head
+            self._announce()
+
+    async def _take(self, outcome: Config | InvalidInputError) -> None:
+        if isinstance(outcome, Config) and _identity(outcome) != _identity(self._file):
+            outcome = InvalidInputError("a change of cluster_name or provider needs a restart")
+        if isinstance(outcome, InvalidInputError):
+            self._deliver(outcome)
+            return
+        filling = threads.begin(lambda: _fill(outcome))
+        await threads.ends_within(filling, None)
+        filled, self._problem = filling.result()
+        # While the cloud cannot be asked, what it said of an unchanged type still holds.
+        kept = {
+            k: v for k, v in self._filled.items() if _entry(outcome, k) == _entry(self._file, k)
+        }
+        self._file, self._filled = outcome, kept | filled
+        self._announce()
+
+    def _announce(self) -> None:
+        self.current = self._joined()
+        self._deliver(self.current)
+
+    def _joined(self) -> Config:
+        """`declared` is what a new node is told that it has, so it leaves out what was learnt."""
+        file = self._file.without(Code.NO_RESOURCES)
+        node_types, declared, unknown = {}, {}, []
+        for name, node_type in file.spec.node_types.items():
+            stated = file.declared[name]
+            amounts = {**self._filled.get(name, {}), **stated.resources}
+            declared[name] = Declared(amounts, stated.labels)
+            if "CPU" not in amounts and name in self._learnt:
+                amounts = to_floats(self._learnt[name][0]) | amounts
+            if node_type.max_workers and not amounts:
+                unknown.append(f"{name} takes no work until a node has shown its resources")
+            labels = accelerator_label(amounts) | dict(node_type.labels)
+            node_types[name] = replace(node_type, resources=to_fixed(amounts, name), labels=labels)
+        warnings = (*file.warnings, *filter(None, [self._problem]), *unknown)
+        spec = replace(file.spec, node_types=node_types)
+        return replace(file, spec=spec, declared=declared, warnings=warnings)
+
+
+def _identity(config: Config) -> object:
+    return config.spec.name, config.launcher and plugin_section(config)
+
+
+def _entry(config: Config, node_type: str) -> object:
+    return config.launcher["available_node_types"].get(node_type, {}).get("node_config")
+
+
+def _fill(config: Config) -> tuple[Amounts, str]:
+    """Blocks. `ray up` has already filled in the file that it gives the head."""
+    lacking = [
+        name
+        for name, node_type in config.spec.node_types.items()
+        if node_type.max_workers and not {"CPU", "memory"} <= config.declared[name].resources.keys()
+    ]
+    filled: Amounts = {}
+    problems: list[str] = []
+
+    def ask() -> None:
+        try:
+            filled.update(_ask_plugin(config, lacking))
+        except ValueError:
+            # One unknown instance type fails them all.
+            for name in lacking:
+                try:
+                    filled.update(_ask_plugin(config, [name]))
+                except ValueError as error:
+                    problems.append(internals.words_of(error))
+
+    if lacking:
+        asking = threads.begin(ask)
+        try:
+            wait([asking], FILL_TIMEOUT_S)
+            asking.result(0)
+        except TimeoutError:
+            problems.append(f"no answer within {FILL_TIMEOUT_S:g} s")
+        except HeliostatError as error:
+            problems.append(str(error))
+    problem = f"resources are not filled in from the plugin: {problems[0]}" if problems else ""
+    return dict(filled), problem
+
+
+def _ask_plugin(config: Config, names: list[str]) -> Amounts:
+    whole = copy.deepcopy(dict(config.launcher)) | {"provider": plugin_section(config)}
+    entries = whole["available_node_types"]
+    whole["available_node_types"] = {
+        name: {"node_config": {}, **entries[name], "resources": {}} for name in names
+    }
+    plugin = internals.load().plugin_class(whole["provider"])
+    answer = plugin.fillout_available_node_types_resources(whole)["available_node_types"]
+    return {name: answer[name]["resources"] for name in names}

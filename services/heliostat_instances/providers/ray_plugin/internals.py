@@ -1,0 +1,88 @@
+"""All that we use of Ray's private autoscaler modules. It is loaded on first use."""
+
+import functools
+import importlib
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from heliostat.errors import UnsupportedError
+
+_PRIVATE = "ray.autoscaler._private"
+_PLACES = {
+    "prepare_config": "util.prepare_config",
+    "validate_config": "util.validate_config",
+    "hash_launch": "util.hash_launch_conf",
+    "hash_runtime": "util.hash_runtime_conf",
+    "plugin_class": "providers._get_node_provider_cls",
+    "updater": "updater.NodeUpdater",
+    "record_local_head": "local.node_provider.record_local_head_state_if_needed",
+}
+_UPDATER_TAKES = {"node_labels", "process_runner", "use_internal_ip", "docker_config"}
+
+# These are written on machines that outlive any version of Ray, and so cannot change.
+NAME_TAG = "ray-node-name"
+KIND_TAG = "ray-node-type"
+TYPE_TAG = "ray-user-node-type"
+STATUS_TAG = "ray-node-status"
+LAUNCH_CONFIG_TAG = "ray-launch-config"
+RUNTIME_CONFIG_TAG = "ray-runtime-config"
+LAUNCH_TAG = "ray-launch-request"
+HEAD, WORKER = "head", "worker"
+UNINITIALIZED, WAITING_FOR_SSH = "uninitialized", "waiting-for-ssh"
+UP_TO_DATE, UPDATE_FAILED = "up-to-date", "update-failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Internals:
+    prepare_config: Callable[..., dict[str, Any]]
+    validate_config: Callable[..., None]
+    hash_launch: Callable[..., str]
+    hash_runtime: Callable[..., tuple[str, str | None]]
+    plugin_class: Callable[..., Any]
+    updater: Callable[..., Any]
+    record_local_head: Callable[..., None]
+
+
+@functools.cache
+def load() -> Internals:
+    try:
+        version = metadata.version("ray")
+    except metadata.PackageNotFoundError:
+        raise UnsupportedError(
+            "a VM cluster needs Ray's plugins: install the `ray` extra, heliostat[ray]"
+        ) from None
+    try:
+        found = Internals(**{name: _find(place) for name, place in _PLACES.items()})
+        if lacking := _UPDATER_TAKES - inspect.signature(found.updater).parameters.keys():
+            raise AttributeError(f"its NodeUpdater takes no {min(lacking)}")
+        # Ray prints its progress for `ray up`. Failures reach us as exceptions.
+        _find("cli_logger.cli_logger")._print = lambda *_, **__: None
+    except (ImportError, AttributeError) as error:
+        raise UnsupportedError(
+            f"Ray {version} lacks a private part that VM clusters need ({error}); use a version "
+            "that Heliostat's docs list, or Ray's own autoscaler"
+        ) from error
+    logging.getLogger("ray.autoscaler").setLevel(logging.ERROR)
+    return found
+
+
+def _find(place: str) -> Any:
+    module, _, name = place.rpartition(".")
+    return getattr(importlib.import_module(f"{_PRIVATE}.{module}"), name)
+
+
+def words_of(error: BaseException) -> str:
+    """The cloud's own, which Ray may have wrapped in an exception that says nothing."""
+    if hasattr(error, "category") and hasattr(error, "description"):
+        return f"{error.category}: {error.description}"
+    text = str(error)
+    is_empty = not text or "cli_logger.abort" in text or isinstance(error, SystemExit)
+    if is_empty and (inner := error.__cause__ or error.__context__):
+        return words_of(inner)
+    if isinstance(error, KeyError):
+        return f"{text} is missing"
+    return " ".join(text.split())[:500] or type(error).__name__

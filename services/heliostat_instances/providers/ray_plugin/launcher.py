@@ -1,0 +1,102 @@
+"""A launcher file as Ray reads it: with its plugin's defaults, and with old forms translated."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from heliostat.config.document import Document
+from heliostat.config.fields import Count, Section
+from heliostat.config.launcher import launcher_config
+from heliostat.config.result import Code, Config, Diagnostic
+from heliostat.errors import InvalidInputError, UnsupportedError
+from heliostat.model.spec import PLUGIN_PROVIDERS
+from heliostat_instances.providers.ray_plugin import internals
+
+_LEGACY = ("head_node", "worker_nodes")
+# Ray has no defaults for an external plugin, and fails without these.
+_FOR_EXTERNAL = {
+    "cluster_name": "default",
+    "max_workers": 2,
+    "setup_commands": [],
+    "head_setup_commands": [],
+    "worker_setup_commands": [],
+    "cluster_synced_files": [],
+}
+_NO_HOSTS = {"type": "local", "head_ip": "", "worker_ips": []}
+
+
+class _Limits(Section):
+    """Ray compares these before we have read them, and they may be in quotes."""
+
+    min_workers: Count = 0
+    max_workers: Count = 0
+
+
+def read_launcher(document: Document) -> Config:
+    """It contacts no cloud and loads no plugin."""
+    notes = []
+    if _is_rays_local_defaults(document):
+        document = replace(document, data=document.data | {"provider": _NO_HOSTS})
+        cause = "these are Ray's defaults for the provider `local`, and name no hosts"
+        notes.append(Diagnostic.at(document, Code.NO_RESOURCES, cause))
+    if document.part("provider", "type").data not in PLUGIN_PROVIDERS:
+        return launcher_config(document)
+    try:
+        ray = internals.load()
+    except UnsupportedError as error:
+        cause = f"the plugin's defaults are not applied, since {error}"
+        try:
+            config = launcher_config(document)
+        except InvalidInputError as fault:
+            raise InvalidInputError(f"{fault}; {cause}") from None
+        return config.noting([Diagnostic.at(document, Code.NOT_HONOURED, cause)])
+    whole = replace(document, data=_prepared(ray, document))
+    return launcher_config(whole).noting([*notes, *_refusals(ray, whole)])
+
+
+def _is_rays_local_defaults(document: Document) -> bool:
+    """Alone among the plugins' defaults, they do not say whose they are."""
+    is_named_so = PurePath(document.source).parts[-2:] == ("local", "defaults.yaml")
+    return is_named_so and isinstance(document.data, dict) and "provider" not in document.data
+
+
+def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
+    given: dict[str, Any] = {
+        # A default here would run commands that the file has blanked out.
+        key: [] if value is None else copy.deepcopy(value)
+        for key, value in document.data.items()
+        if value is not None or str(key).endswith("_commands")
+    }
+    given |= document.validate(_Limits).model_dump(exclude_unset=True)
+    if given["provider"]["type"] == "external":
+        given = _FOR_EXTERNAL | given
+    is_legacy = "available_node_types" not in given and any(key in given for key in _LEGACY)
+    if is_legacy:
+        given = {key: {} for key in _LEGACY} | given
+    try:
+        whole = ray.prepare_config(given)
+    except Exception as error:
+        if "available_node_types" in given and given["provider"]["type"] != "local":
+            # Our own reading can name the place.
+            launcher_config(document)
+        raise document.error(f"Ray cannot read it: {internals.words_of(error)}") from error
+    if is_legacy:
+        return {key: value for key, value in whole.items() if key not in _LEGACY}
+    if given.get("min_workers") and given["provider"]["type"] != "local":
+        # Ray drops it in silence. Left in, it is named as not honoured.
+        whole["min_workers"] = given["min_workers"]
+    return whole
+
+
+def _refusals(ray: internals.Internals, whole: Document) -> Iterator[Diagnostic]:
+    try:
+        ray.validate_config({key: v for key, v in whole.data.items() if key != "min_workers"})
+    except Exception as error:
+        place = whole.part(*getattr(error, "absolute_path", ()))
+        rule = getattr(error, "validator", None)
+        # Other messages of the schema quote the value, which may be a secret.
+        is_safe = rule in (None, "required", "additionalProperties")
+        cause = getattr(error, "message", str(error)) if is_safe else f"it breaks the rule {rule!r}"
+        yield Diagnostic.at(place, Code.RAY_FAILS, f"Ray's own autoscaler would refuse it: {cause}")

@@ -1,0 +1,71 @@
+"""The plugin's list of machines, asked for at a bounded rate and one call at a time."""
+
+import math
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from heliostat.config.result import Config
+from heliostat.errors import TimedOutError
+from heliostat_instances.providers.ray_plugin import internals, threads
+from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, launch_hash
+
+QUIET_POLL_S = 5.0
+BUSY_POLL_SHARE = 0.2
+CALL_TIMEOUT_S = 50.0
+# Some plugins hold one lock for all calls, so that a listing waits for a launch.
+BESIDE_A_CALL_S = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    as_of: float = -math.inf
+    """When its call began."""
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """By node type: the launch hash that a new machine would get."""
+    faults: tuple[str, ...] = ()
+    busy: bool = False
+
+
+class Lister:
+    def __init__(self, cloud: Cloud) -> None:
+        self.latest = Listing()
+        self._cloud = cloud
+        self._call: Future[Listing] | None = None
+        self._outdated_at = 0.0
+        self._ended_at = -math.inf
+
+    def outdate(self) -> None:
+        self._outdated_at = time.monotonic()
+
+    def due_in_s(self, is_busy: bool) -> float:
+        if self.latest.as_of < self._outdated_at:
+            return 0
+        interval_s = QUIET_POLL_S * (BUSY_POLL_SHARE if is_busy else 1)
+        return self._ended_at + interval_s - time.monotonic()
+
+    async def refresh(self, config: Config, *, beside_a_call: bool) -> None:
+        if self._call is None:
+            self._call = threads.begin(lambda: self._list(config))
+        call, can_wait = self._call, not beside_a_call or self.latest.as_of == -math.inf
+        if await threads.ends_within(call, CALL_TIMEOUT_S if can_wait else BESIDE_A_CALL_S):
+            if self._call is call:
+                self._call = None
+            self.latest, self._ended_at = call.result(), time.monotonic()
+        elif can_wait:
+            # It may hang for good, and the next one work.
+            self._call = None
+            raise TimedOutError(f"the plugin has not listed its machines in {CALL_TIMEOUT_S:g} s")
+
+    def _list(self, config: Config) -> Listing:
+        as_of = time.monotonic()
+        machines, faults, busy = self._cloud.list(self.latest.machines)
+        hashes = {}
+        if not config.launcher["provider"].get("disable_launch_config_check"):
+            try:
+                hashes = {name: launch_hash(config, name) for name in config.declared}
+            except (OSError, ValueError, TypeError) as error:
+                faults.append(f"no machine can be launched: {internals.words_of(error)}")
+        return Listing(as_of, machines, hashes, tuple(faults[:3]), busy)

@@ -1,0 +1,127 @@
+"""Ray's own set-up of one machine: file mounts, Docker, set-up commands and start commands."""
+
+import copy
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from heliostat.config.result import Config
+from heliostat.errors import HeliostatError
+from heliostat_instances.providers.ray_plugin import internals as ray
+from heliostat_instances.providers.ray_plugin.cloud import Machine, node_config
+from heliostat_instances.providers.ray_plugin.commands import Commands
+from heliostat_instances.providers.ray_plugin.config import plugin_section
+
+# The host's process table has those of its containers too. One that has ended has state Z.
+_COUNT_RAYLETS = "echo raylets=$(cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(raylet) [^Z]')"
+
+
+class _Gated:
+    """A command runner that asks before each command."""
+
+    def __init__(self, runner: Any, before: Callable[[object], None]) -> None:
+        self._runner, self._before = runner, before
+
+    def run(self, cmd: object = None, *args: Any, **kwargs: Any) -> Any:
+        self._before(cmd)
+        return self._runner.run(cmd, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runner, name)
+
+
+class Updater:
+    """Making it and each of its methods block."""
+
+    def __init__(
+        self,
+        plugin: Any,
+        config: Config,
+        machine: Machine,
+        head_ip: str,
+        commands: Commands,
+        before_start: Callable[[], None],
+    ) -> None:
+        """`before_start` is called before the start commands, and can raise to prevent them."""
+        file, name = copy.deepcopy(dict(config.launcher)), machine.node_type
+        own = file["available_node_types"][name]
+        self._plugin, self._id, self._commands = plugin, machine.id, commands
+
+        def listed(key: str) -> list[str]:
+            return list(own[key] if own.get(key) is not None else file.get(key, []))
+
+        head = {"RAY_HEAD_IP": head_ip}
+        identity = head | {
+            "RAY_CLOUD_INSTANCE_ID": machine.id,
+            "RAY_NODE_TYPE_NAME": name,
+            "RAY_CLOUD_INSTANCE_TYPE_NAME": _instance_type(node_config(config, name)),
+        }
+        start = _exporting(identity, file.get("worker_start_ray_commands", []))
+        mounts, synced = file.get("file_mounts", {}), file.get("cluster_synced_files", [])
+        hashed = [file.get("worker_setup_commands", []), file.get("worker_start_ray_commands", [])]
+        self._runtime_hash, contents_hash = ray.load().hash_runtime(mounts, synced, hashed, True)
+        resources, labels = config.declared[name]
+        self._updater = ray.load().updater(
+            node_id=machine.id,
+            provider_config=plugin_section(config),
+            provider=plugin,
+            auth_config=file.get("auth", {}),
+            cluster_name=config.spec.name,
+            file_mounts=mounts,
+            initialization_commands=_exporting(head, listed("initialization_commands")),
+            setup_commands=_exporting(head, listed("worker_setup_commands")),
+            ray_start_commands=start,
+            runtime_hash=self._runtime_hash,
+            file_mounts_contents_hash=contents_hash,
+            is_head_node=False,
+            node_resources={key: x if x % 1 else int(x) for key, x in resources.items()},
+            node_labels=dict(labels),
+            cluster_synced_files=synced,
+            rsync_options={key: file.get(key) for key in ("rsync_exclude", "rsync_filter")},
+            process_runner=commands,
+            use_internal_ip=True,
+            docker_config={**file.get("docker", {}), **(own.get("docker") or {})},
+        )
+        waiting = start[:1]
+
+        def before(command: object) -> None:
+            commands.go_on()
+            if command in waiting:
+                waiting.clear()
+                before_start()
+
+        self._updater.cmd_runner = _Gated(self._updater.cmd_runner, before)
+
+    def run(self) -> None:
+        try:
+            self._updater.run()
+        except Exception as error:
+            cause = "; ".join(filter(None, [ray.words_of(error), self._commands.failure]))
+            raise HeliostatError(cause) from error
+        # Ray hides the failure of a command, and shows it only in a tag.
+        if getattr(self._updater, "exitcode", None) != 0:
+            raise HeliostatError(self._commands.failure or "a command failed")
+
+    def mark_done(self) -> None:
+        """Otherwise Ray's v1 autoscaler, should it come back, would restart Ray there."""
+        tags = {ray.STATUS_TAG: ray.UP_TO_DATE, ray.RUNTIME_CONFIG_TAG: self._runtime_hash}
+        self._plugin.set_node_tags(self._id, tags)
+
+    def has_raylet(self) -> bool:
+        """True unless the machine clearly says that it has none."""
+        runner = self._updater.cmd_runner
+        try:
+            answer = runner.run(_COUNT_RAYLETS, timeout=10, with_output=True, run_env="host")
+        except Exception as error:
+            raise HeliostatError(self._commands.failure or ray.words_of(error)) from error
+        return b"raylets=0" not in answer.split()
+
+
+def _exporting(variables: dict[str, str], commands: list[str]) -> list[str]:
+    exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in variables.items())
+    return [exports + command for command in commands]
+
+
+def _instance_type(node: dict[str, Any]) -> str:
+    azure = node.get("azure_arm_parameters") or {}
+    return str(node.get("InstanceType") or node.get("machineType") or azure.get("vmSize") or "")
