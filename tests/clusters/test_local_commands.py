@@ -62,7 +62,10 @@ def test_five_commands_need_no_cloud_and_leave_no_process(tmp_path):
             "small": {"min_workers": 0, "max_workers": 7},
             "gpu": {"min_workers": 0, "max_workers": 1},
         }
-        assert "RUNNING  up to 9 workers" in shell("heliostat cluster list")
+        printed = shell("heliostat cluster get example -o json")
+        (tmp_path / "edited.json").write_text(printed.replace("max_workers: 9", "max_workers: 8"))
+        shell("heliostat cluster update --file edited.json")
+        assert "RUNNING  up to 8 workers" in shell("heliostat cluster list")
         members = [p for each in carrying(mark) for p in (each, *each.children(recursive=True))]
         assert sum(each.name() == "raylet" for each in set(members)) == 2
     finally:

@@ -214,7 +214,7 @@ async def test_overrides_change_only_what_they_name(backend):
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
-        ({}, "needs a config"),
+        ({}, "needs a launcher file"),
         ({"config": ""}, "the file is empty"),
         ({"config": CONFIG.replace("type: process", "type: external")}, "must be 'process'"),
         ({"config": CONFIG.replace("CPU: 1", "GPU: 0.5")}, "'small'.*only whole GPUs"),

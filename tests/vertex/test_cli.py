@@ -12,6 +12,7 @@ import pytest
 from tests.e2e.processes import HELIOSTAT
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
+from tests.vertex.site import HEAD, pool, resource
 from tests.vertex.standin import DELETE, LOCATION, PARENT, PROJECT, QUOTA, UPDATE
 
 PLACE = ("--project", PROJECT, "--location", LOCATION)
@@ -101,10 +102,23 @@ def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec):
     assert QUOTA in err
 
 
+def test_wait_ends_as_an_operation_that_is_already_over(vertex, spec):
+    vertex.store(resource(pool(HEAD, "n1-standard-16", 1)))
+    vertex.hold = True
+    cluster("update", "demo", "--count", f"{HEAD}=2", *PLACE, "--no-wait")
+    vertex.fail(grpc.StatusCode.RESOURCE_EXHAUSTED, QUOTA)
+    assert QUOTA in cluster("get", "demo", "--wait", *PLACE, status=1)[1]
+    cluster("delete", "demo", *PLACE, "--no-wait")
+    vertex.finish()
+    assert cluster("get", "demo", "--wait", *PLACE)[0] == "demo is deleted.\n"
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["create", "--file", "SPEC"], "for Vertex AI, give --project and --location"),
+        (["create", "--file", os.devnull, *PLACE], "the file is empty"),
+        (["delete", f"{PARENT}/persistentResources/a", "--project", "7"], "but --project is 7"),
         (["list", "--provider", "vertx"], "did you mean 'vertex'"),
         (["get", "demo", "--project", PROJECT], "needs --project and --location"),
         (["update", "demo", *PLACE], "say what to change"),

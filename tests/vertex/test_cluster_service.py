@@ -170,6 +170,52 @@ async def test_request_that_never_arrived_is_not_sent_by_a_read(vertex, server, 
     await client.wait(await client.create(new()))
 
 
+async def test_repeated_resize_leaves_a_pool_that_another_has_resized_meanwhile(vertex, client):
+    def store(heads):
+        pools = pool(HEAD, "n1-standard-16", heads), pool(POOL, "n1-standard-8", 2)
+        vertex.store(resource(*pools))
+
+    store(heads=1)
+    for _ in range(9):
+        vertex.lose_request()
+    with pytest.raises(errors.UnavailableError):
+        await client.update(resized(4))
+    store(heads=6)
+    await client.wait(await client.update(resized(4)))
+    assert vertex.counts("demo") == {HEAD: 6, POOL: 4}
+
+
+async def test_repeat_of_an_unanswered_creation_gets_the_same_generated_name(vertex, client):
+    vertex.on_counts = lambda *_: setattr(vertex, "outage", True)
+    vertex.lose_reply()
+    with pytest.raises(errors.UnavailableError, match="the request for ray-cluster-"):
+        await client.create(new(""))
+    vertex.outage = False
+    await client.wait(await client.create(new("")))
+    assert len(vertex.resources) == 1
+
+
+@pytest.mark.parametrize("code", ["RESOURCE_EXHAUSTED", "PERMISSION_DENIED"])
+async def test_failure_to_poll_is_not_the_operations_failure(vertex, client, code):
+    vertex.hold = True
+    operation = await client.create(new())
+    vertex.refuse(grpc.StatusCode[code], "no", ["GetOperation"])
+    assert not (await client.operation(operation.id)).done
+    vertex.finish()
+    await client.wait(operation)
+
+
+async def test_deletion_that_is_repeated_after_its_deadline_is_followed(vertex, server, client):
+    await client.wait(await client.create(new()))
+    vertex.hold = True
+    await client.delete(ref(), timeout_s=1)
+    server.ahead_s = 2
+    again = await client.delete(ref())
+    vertex.finish()
+    await client.wait(again)
+    assert (len(vertex.sent(DELETE)), vertex.resources) == (1, {})
+
+
 async def test_errors_keep_their_meaning(vertex, client):
     vertex.quota_nodes = 2
     with pytest.raises(errors.LimitExceededError, match=QUOTA):

@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToJson
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.config.vertex.schema import Shape
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.model.resources import to_fixed
 from heliostat.model.snapshot import Node, NodeStatus
 from heliostat.model.standing import Mode
@@ -47,7 +47,7 @@ class Site:
         self.vertex, self._folder, self.nodes = vertex, folder, None
         self._running = contextlib.AsyncExitStack()
 
-    async def start(self, node_types=LIMITS, mode=Mode.ACTIVE, busy=()):
+    async def start(self, node_types=LIMITS, mode=Mode.ACTIVE, busy=(), syncs=True):
         config = write_config(self._folder / "cluster.yaml", node_types)
         (policy := self._folder / "policy.yaml").write_text(f"prices: {PRICES}\nload_lag_s: 0")
         settings = Settings(
@@ -68,7 +68,8 @@ class Site:
             await asyncio.wait([beating, serving])
 
         self._running.push_async_callback(end)
-        await eventually(self._is_synced, "the first plan")
+        if syncs:
+            await eventually(self._is_synced, "the first plan")
 
     async def stop(self):
         await self._running.aclose()
@@ -85,7 +86,9 @@ class Site:
 
     async def says(self, words):
         async def probe():
-            answers = await self.status(), await queries.explain(self.peer, "")
+            answers = [await self.status()]
+            with contextlib.suppress(NotFoundError):
+                answers.append(await queries.explain(self.peer, ""))
             return any(words in MessageToJson(each) for each in answers)
 
         await eventually(probe, f"Heliostat to say {words!r}")
@@ -245,12 +248,13 @@ async def test_modes_that_remove_nothing_shrink_nothing(site, mode):
     assert site.vertex.sent(UPDATE) == []
 
 
-async def test_gcs_of_another_cluster_shrinks_nothing(site):
+async def test_gcs_of_another_cluster_changes_nothing(site):
     uris = {"access_uris": {"RAY_HEAD_NODE_INTERNAL_IP": "10.9.9.9:10001"}}
     site.vertex.store(resource(*pools(t4=3), resource_runtime=uris))
-    await site.start()
+    await site.start(syncs=False)
+    site.nodes.want(9, GPU=1)
     await site.says("check that --gcs-address")
-    await site.says("not all of its pool is idle and free to go")
+    await site.polls()
     assert site.vertex.sent(UPDATE) == []
 
 
@@ -269,6 +273,33 @@ async def test_pools_that_cannot_be_scaled_are_named_and_the_rest_go_on(site):
         "cannot grow beyond 8 nodes",
     ):
         assert words in warnings
+
+
+async def test_pool_with_a_machine_that_never_joins_is_named_and_not_shrunk(site, monkeypatch):
+    monkeypatch.setattr(provider, "JOINS_WITHIN_S", 0)
+    site.vertex.store(resource(*pools(t4=4)))
+    monkeypatch.setattr(site.vertex, "counts", lambda _: {HEAD: 1, T4: 3, L4: 1})
+    await site.start()
+    await site.says("is paid for with a count of 4, and Ray shows 3")
+    await site.polls(15)
+    assert site.vertex.sent(UPDATE) == []
+
+
+@pytest.mark.parametrize(
+    ("other", "is_scaled"),
+    [("n2d-standard-16", False), ("z9-large", False), ("c3-highmem-8", True)],
+)
+async def test_pool_is_scaled_beside_a_like_head_but_not_beside_a_pool_that_may_be_like_it(
+    vertex, tmp_path, other, is_scaled
+):
+    source = make_source(write_config(tmp_path / "c.yaml", {"plain": {}}), None, None)
+    delivered = []
+    following = asyncio.create_task(source.follow(delivered.append))
+    await asyncio.sleep(0)
+    head, plain = pool(HEAD, "n1-standard-16", 1), pool("plain", "n2-standard-16", 1)
+    source.see(resource(head, plain, pool("other", other, 1)))
+    following.cancel()
+    assert ("plain" in delivered[-1].spec.node_types) is is_scaled
 
 
 def test_config_without_a_location_is_refused(tmp_path):

@@ -145,8 +145,13 @@ class AsyncClusterClient:
         answer = await self._call(method, kind(cluster=cluster, validate_only=True))
         return json.loads(answer.provider_request), [*answer.operation.warnings]
 
-    async def operation(self, operation_id: str) -> Operation:
-        request = pb.GetOperationRequest(id=operation_id)
+    async def operation(self, which: str | ClusterRef) -> Operation:
+        """By its id, or the latest on a cluster."""
+        request = (
+            pb.GetOperationRequest(id=which)
+            if isinstance(which, str)
+            else pb.GetOperationRequest(ref=which)
+        )
         answer: pb.GetOperationResponse = await self._call("GetOperation", request)
         return answer.operation
 

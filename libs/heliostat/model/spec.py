@@ -8,6 +8,7 @@ from heliostat.model.resources import Resources
 from heliostat.model.schedule import Schedule
 
 READ_ONLY_PROVIDER = "read-only"
+PROCESS_PROVIDER = "process"
 KUBERAY_PROVIDER = "kuberay"
 VERTEX_PROVIDER = "vertex"
 PLUGIN_PROVIDERS = ("aws", "gcp", "azure", "vsphere", "aliyun", "spark", "local", "external")

@@ -26,6 +26,8 @@ def submit(change: Change, cluster: pb.Cluster, *, dry_run: bool, update: bool =
     timeout_s = seconds_given(change.timeout, "--timeout")
 
     async def act(client: AsyncClusterClient) -> None:
+        if cluster.etag and cluster.HasField("process"):
+            _keep_only_edits(cluster.process, (await client.get(cluster.ref)).process)
         if dry_run:
             request, warnings = await client.dry_run(cluster, update=update)
             _warn([*warnings, *views.version_warnings(cluster)])
@@ -34,6 +36,7 @@ def submit(change: Change, cluster: pb.Cluster, *, dry_run: bool, update: bool =
         send = client.update if update else client.create
         operation = await send(cluster, request_id=change.request_id, timeout_s=timeout_s)
         _warn(operation.warnings)
+        _say_if_over(operation)
         if not change.wait:
             _report_operation(change, operation)
             return
@@ -45,13 +48,10 @@ def submit(change: Change, cluster: pb.Cluster, *, dry_run: bool, update: bool =
 
 def get(where: Where, ref: pb.ClusterRef, *, wait: bool, env: bool) -> None:
     async def act(client: AsyncClusterClient) -> None:
+        if wait and (deletion := await _pick_up(where, client, ref)):
+            _report_operation(where, deletion)
+            return
         cluster = await client.get(ref)
-        if wait and cluster.HasField("operation") and not cluster.operation.done:
-            operation = await _follow(where, client, cluster.operation)
-            if operation.kind == pb.OPERATION_KIND_DELETE:
-                _report_operation(where, operation)
-                return
-            cluster = await client.get(ref)
         if wait and cluster.reconciling:
             _say(f"{ref.name} is {views.state_of(cluster)}, and no operation here says until when")
         while wait and cluster.reconciling:
@@ -93,6 +93,7 @@ def delete(change: Change, ref: pb.ClusterRef, *, is_sure: bool) -> None:
 
     async def act(client: AsyncClusterClient) -> None:
         operation = await client.delete(ref, request_id=change.request_id, timeout_s=timeout_s)
+        _say_if_over(operation)
         if change.wait:
             operation = await _follow(change, client, operation)
         _report_operation(change, operation)
@@ -102,6 +103,38 @@ def delete(change: Change, ref: pb.ClusterRef, *, is_sure: bool) -> None:
         if found and not _agrees(views.question(found[0])):
             raise RefusedError("nothing is deleted")
     _run(change, act)
+
+
+async def _pick_up(
+    where: Where, client: AsyncClusterClient, ref: pb.ClusterRef
+) -> pb.Operation | None:
+    """End as the latest operation did, even if that was a while ago. Returns it if it deleted."""
+    try:
+        latest = await client.operation(ref)
+    except NotFoundError:
+        return None
+    if latest.done:
+        with contextlib.suppress(NotFoundError):
+            made_ns = (await client.get(ref)).create_time.ToNanoseconds()
+            is_later = made_ns > latest.start_time.ToNanoseconds()
+            is_another = is_later and latest.kind != pb.OPERATION_KIND_CREATE
+            # Past its deadline, only the cluster itself can say how it went.
+            if is_another or latest.error.code in ("", "DEADLINE_EXCEEDED"):
+                return None
+    latest = await _follow(where, client, latest)
+    return latest if latest.kind == pb.OPERATION_KIND_DELETE else None
+
+
+def _keep_only_edits(edited: pb.ProcessCluster, current: pb.ProcessCluster) -> None:
+    """`get` prints the limits twice, and the copy that was not edited must not win."""
+    if edited.max_workers == current.max_workers:
+        edited.ClearField("max_workers")
+    for name in edited.limits.keys() & current.limits.keys():
+        for field in ("min_workers", "max_workers"):
+            if getattr(edited.limits[name], field) == getattr(current.limits[name], field):
+                edited.limits[name].ClearField(field)
+        if not edited.limits[name].ListFields():
+            del edited.limits[name]
 
 
 def _agrees(question: str) -> bool:
@@ -144,6 +177,12 @@ def _report_cluster(where: Where, cluster: pb.Cluster, said: Iterable[str] = ())
 
 def _report_operation(where: Where, operation: pb.Operation) -> None:
     reports.report(operation, where.output, lambda each: views.operation_view(where, each))
+
+
+def _say_if_over(operation: pb.Operation) -> None:
+    if operation.done:
+        began = operation.start_time.ToDatetime().strftime("%Y-%m-%d %H:%M:%S UTC")
+        _say(f"Nothing is sent: {operation.progress or 'it is done'} (the request of {began})")
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -8,12 +8,12 @@ from google.protobuf import json_format
 
 from heliostat.api.clusters.v1.clusters_pb2 import Cluster, ClusterRef
 from heliostat.config.document import Document, did_you_mean, read_text
+from heliostat.config.vertex.spec import RESOURCE_NAME, read_changes, read_spec
 from heliostat.errors import InvalidInputError
+from heliostat.model.spec import PROCESS_PROVIDER as PROCESS
+from heliostat.model.spec import VERTEX_PROVIDER as VERTEX
 from heliostat_cli.cluster.options import Where
 
-PROCESS, VERTEX = "process", "vertex"
-
-_RESOURCE_NAME = re.compile(r"projects/([^/]+)/locations/([^/]+)/persistentResources/([^/]+)")
 _MOST = 2**31 - 1
 
 
@@ -28,9 +28,12 @@ def ref_of(where: Where, name: str) -> ClusterRef:
     project, location = where.project, where.location
     if not all(text.isprintable() for text in (name, project, location, where.provider or "")):
         raise InvalidInputError("a name, project or location must be printable text")
-    if full := _RESOURCE_NAME.fullmatch(name):
+    if full := RESOURCE_NAME.fullmatch(name):
         if location not in ("", full[2]):
             raise InvalidInputError(f"the cluster is in {full[2]}, but --location is {location}")
+        # An id and a number may be the same project.
+        if project not in ("", full[1]) and project.isdigit() == full[1].isdigit():
+            raise InvalidInputError(f"the cluster is in {full[1]}, but --project is {project}")
         project, location, name = full.groups()
     provider = where.provider or (VERTEX if project or location else PROCESS)
     if provider not in (PROCESS, VERTEX):
@@ -79,13 +82,13 @@ def changed_cluster(where: Where, name: str, file: Path | None, sizes: Sizes) ->
 def _from_file(where: Where, name: str, file: Path, *, is_new: bool = False) -> Cluster:
     text = read_text(file)
     document = Document.parse(text, str(file))
+    if document.data is None:
+        raise document.error("the file is empty")
     keys = document.data if isinstance(document.data, dict) else {}
     if "ref" in keys and (PROCESS in keys or VERTEX in keys):
         return _as_printed(where, name, document)
     full_name = str(keys.get("cluster_resource_name") or "")
     if ref_of(where, name or full_name).provider == VERTEX:
-        from heliostat.config.vertex.spec import read_changes, read_spec
-
         if "available_node_types" in keys:
             raise document.error("this is a launcher file, and Vertex AI needs a spec of its own")
         spec = read_spec(document) if is_new else read_changes(document)

@@ -66,6 +66,8 @@ class Order:
     """JSON data: what the provider is sent, and what a dry run prints. Empty for a deletion."""
     warnings: tuple[str, ...] = ()
     changes_nothing: bool = False
+    changes: Mapping[str, int] = field(default_factory=dict)
+    """The part of `request` that was asked for. The rest may be out of date when it is sent."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,8 +52,8 @@ class Manager:
 
     async def create(self, request: Request) -> Operation:
         backend = self._backend(request.ref)
-        # From the request's id, so that a repeat finds the cluster even if its operation is lost.
-        name = request.ref.name or backend.name_for(request.spec, _digest(request.id)[:10])
+        digest = _digest(Kind.CREATE, request.ref, request.spec)
+        name = request.ref.name or self._name_for(backend, request, digest)
         ref = request.ref._replace(name=name)
 
         async def plan() -> Order:
@@ -62,7 +62,7 @@ class Manager:
                 raise AlreadyExistsError(f"there is already a cluster named {name!r}")
             return order
 
-        return await self._submit(Kind.CREATE, replace(request, ref=ref), plan)
+        return await self._submit(Kind.CREATE, replace(request, ref=ref), plan, digest)
 
     async def update(self, request: Request) -> Operation:
         async def plan() -> Order:
@@ -113,16 +113,25 @@ class Manager:
             raise NotFoundError(f"there is no operation {operation_id!r}")
         return await self._refreshed(stored)
 
+    async def latest_operation(self, ref: Ref) -> Operation:
+        if (stored := self._operations.latest(ref)) is None:
+            raise NotFoundError(f"there is no operation on {ref.name!r}")
+        return await self._refreshed(stored)
+
     async def close(self) -> None:
         for backend in self._backends.values():
             await backend.close()
         self._operations.close()
 
     async def _submit(
-        self, kind: Kind, request: Request, plan: Callable[[], Awaitable[Order]]
+        self,
+        kind: Kind,
+        request: Request,
+        plan: Callable[[], Awaitable[Order]],
+        digest: str = "",
     ) -> Operation:
         backend, store = self._backend(request.ref), self._operations
-        digest = _digest(kind, request.ref, request.spec)
+        digest = digest or _digest(kind, request.ref, request.spec)
         if request.validate_only:
             return Operation("", await plan(), digest, 0, 0, done=True)
         async with store.lock(request.ref):
@@ -135,7 +144,10 @@ class Manager:
                 return earlier
             latest = earlier or store.latest(request.ref)
             current = latest and await self._tracker.advance(backend, latest)
-            if current and (earlier or not current.done) and current.digest == digest:
+            # Its sender never heard that it had worked.
+            was_unconfirmed = latest is not None and latest.handle is None and not latest.done
+            is_news = was_unconfirmed and current is not None and not current.error_code
+            if current and (earlier or is_news or not current.done) and current.digest == digest:
                 store.save(current, request.id)
                 if current.done or current.handle is not None:
                     return current
@@ -151,6 +163,14 @@ class Manager:
             if current and not current.done:
                 self._tracker.fail(current, StaleError("the cluster was deleted meanwhile"))
             return sent
+
+    def _name_for(self, backend: Backend, request: Request, digest: str) -> str:
+        """Whoever repeats a request that got no answer cannot know the name that it was given."""
+        earlier = self._operations.by_request(request.id) or self._operations.unconfirmed(digest)
+        if earlier is not None and earlier.digest == digest:
+            return earlier.order.ref.name
+        # From the request's id, so that a repeat finds the cluster even if its operation is lost.
+        return backend.name_for(request.spec, _digest(request.id)[:10])
 
     async def _refreshed(self, operation: Operation) -> Operation:
         if operation.done:
@@ -189,6 +209,8 @@ class Manager:
 def _refuse_beside(current: Operation, kind: Kind) -> None:
     doing = {Kind.CREATE: "created", Kind.UPDATE: "updated", Kind.DELETE: "deleted"}
     message = f"{current.order.ref.name} is still being {doing[current.order.kind]}"
+    if current.handle is None:
+        message += ", by a request that the provider has not confirmed"
     if kind is Kind.CREATE:
         raise AlreadyExistsError(f"the name is taken: {message}")
     raise RefusedError(f"{message}; wait for that, as with `heliostat cluster get --wait`")

@@ -22,7 +22,7 @@ MIGRATIONS = (
     """
     CREATE TABLE operations (
         id TEXT PRIMARY KEY, cluster TEXT NOT NULL, kind INTEGER NOT NULL, digest TEXT NOT NULL,
-        request TEXT NOT NULL, warnings TEXT NOT NULL, start_s REAL NOT NULL,
+        request TEXT NOT NULL, changes TEXT NOT NULL, warnings TEXT NOT NULL, start_s REAL NOT NULL,
         deadline_s REAL NOT NULL, handle TEXT, progress TEXT NOT NULL, done INTEGER NOT NULL,
         error_code TEXT NOT NULL, error_message TEXT NOT NULL
     );
@@ -72,11 +72,15 @@ class Operations:
     def latest(self, ref: Ref) -> Operation | None:
         return self._first("cluster = ?", json.dumps(ref))
 
+    def unconfirmed(self, digest: str) -> Operation | None:
+        return self._first("digest = ? AND handle IS NULL AND NOT done", digest)
+
     def save(self, operation: Operation, request_id: str = "") -> Operation:
         order = operation.order
         row = (
             *(operation.id, json.dumps(order.ref), order.kind, operation.digest),
-            *(json.dumps(order.request), json.dumps(order.warnings), operation.start_s),
+            *map(json.dumps, (order.request, order.changes, order.warnings)),
+            operation.start_s,
             *(operation.deadline_s, operation.handle, operation.progress, operation.done),
             *(operation.error_code, operation.error_message),
         )
@@ -121,10 +125,14 @@ class Operations:
             row = database.execute(query, (value,)).fetchone()
         if row is None:
             return None
-        key, ref, kind, digest, request, warnings, start_s, deadline_s, *outcome = row
+        key, ref, kind, digest, request, changes, warnings, start_s, deadline_s, *outcome = row
         handle, progress, done, code, message = outcome
         order = Order(
-            Kind(kind), Ref(*json.loads(ref)), json.loads(request), tuple(json.loads(warnings))
+            Kind(kind),
+            Ref(*json.loads(ref)),
+            json.loads(request),
+            tuple(json.loads(warnings)),
+            changes=json.loads(changes),
         )
         return Operation(
             key, order, digest, start_s, deadline_s, handle, progress, bool(done), code, message

@@ -9,13 +9,13 @@ from google.protobuf.duration_pb2 import Duration
 from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.api.clusters.v1 import clusters_pb2_grpc
 from heliostat.errors import InvalidInputError
+from heliostat.model.spec import PROCESS_PROVIDER
 from heliostat.rpc.paging import page_size
 from heliostat.wire.times import seconds, timestamp
 from heliostat_instances.clusters.backend import Cluster, Ref, Spec, State
 from heliostat_instances.clusters.manager import Manager, Request, etag_of
 from heliostat_instances.clusters.operations import Operation
 
-DEFAULT_PROVIDER = "process"
 DEFAULT_TIMEOUT_S = 3600
 MAX_TIMEOUT_S = 86_400
 MAX_ID_CHARS = 128
@@ -45,7 +45,7 @@ class ClusterServicer(clusters_pb2_grpc.ClusterServiceServicer):
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: object
     ) -> pb.ListClustersResponse:
-        scope = Ref(request.provider or DEFAULT_PROVIDER, request.project, request.location, "")
+        scope = Ref(request.provider or PROCESS_PROVIDER, request.project, request.location, "")
         size = page_size(request.page_size)
         found, token = await self._manager.list(scope, size, request.page_token)
         return pb.ListClustersResponse(
@@ -71,7 +71,12 @@ class ClusterServicer(clusters_pb2_grpc.ClusterServiceServicer):
     async def GetOperation(
         self, request: pb.GetOperationRequest, context: object
     ) -> pb.GetOperationResponse:
-        operation = await self._manager.operation(_read_id(request.id) if request.id else "")
+        if request.HasField("ref") == bool(request.id):
+            raise InvalidInputError("give either id or ref")
+        if request.id:
+            operation = await self._manager.operation(_read_id(request.id))
+        else:
+            operation = await self._manager.latest_operation(_read_ref(request.ref))
         return pb.GetOperationResponse(operation=_write_operation(operation))
 
 
@@ -112,7 +117,7 @@ def _masked(request: pb.UpdateClusterRequest) -> pb.Cluster:
 
 
 def _read_ref(ref: pb.ClusterRef, provider: str | None = None) -> Ref:
-    return Ref(ref.provider or provider or DEFAULT_PROVIDER, ref.project, ref.location, ref.name)
+    return Ref(ref.provider or provider or PROCESS_PROVIDER, ref.project, ref.location, ref.name)
 
 
 def _read_id(given: str) -> str:

@@ -38,7 +38,8 @@ class Tracker:
                 if (wait_s := next(waits_s, None)) is None:
                     self._operations.save(replace(operation, progress=f"{_UNCONFIRMED}: {error}"))
                     raise type(error)(
-                        f"{error}; it may have taken effect, and is safe to repeat"
+                        f"{error}; the request for {operation.order.ref.name} may have taken "
+                        "effect, and is safe to repeat"
                     ) from error
                 is_repeat = True
                 await asyncio.sleep(wait_s)
@@ -76,7 +77,7 @@ class Tracker:
                 progress = Progress(error=lost)
             else:
                 progress = Progress(operation.progress or _UNCONFIRMED)
-        except UnavailableError as error:
+        except HeliostatError as error:
             progress = Progress(f"its progress cannot be read: {error}")
         error_now = progress.error
         if not progress.done and error_now is None and now_s > operation.deadline_s:

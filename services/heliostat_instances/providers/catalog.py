@@ -11,7 +11,12 @@ import structlog
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.config.document import did_you_mean
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import KUBERAY_PROVIDER, PLUGIN_PROVIDERS, VERTEX_PROVIDER
+from heliostat.model.spec import (
+    KUBERAY_PROVIDER,
+    PLUGIN_PROVIDERS,
+    PROCESS_PROVIDER,
+    VERTEX_PROVIDER,
+)
 from heliostat.rpc.peer import Peer
 from heliostat_instances.config_sources import ConfigFiles, ConfigSource
 from heliostat_instances.providers.derived import DerivedProvider
@@ -77,8 +82,8 @@ def make_provider(
 
         return PluginProvider(source, snapshots, state_dir)
     spec = source.initial.spec
-    if spec.provider_type != "process":
-        known = ("process", VERTEX_PROVIDER, *PLUGIN_PROVIDERS)
+    if spec.provider_type != PROCESS_PROVIDER:
+        known = (PROCESS_PROVIDER, VERTEX_PROVIDER, *PLUGIN_PROVIDERS)
         raise InvalidInputError(
             f"provider.type is {spec.provider_type!r}{did_you_mean(spec.provider_type, known)}; "
             f"it must be one of: {', '.join(known)}"

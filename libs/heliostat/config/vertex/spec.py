@@ -6,9 +6,9 @@ from heliostat.config.document import Document, shown
 from heliostat.config.vertex.rules import check_network, check_new_cluster
 from heliostat.config.vertex.schema import VertexChanges, VertexSpec
 
-__all__ = ["VertexChanges", "VertexSpec", "read_changes", "read_spec"]
+__all__ = ["RESOURCE_NAME", "VertexChanges", "VertexSpec", "read_changes", "read_spec"]
 
-_RESOURCE_NAME = re.compile(r"projects/[^/]+/locations/[^/]+/persistentResources/([^/]+)")
+RESOURCE_NAME = re.compile(r"projects/([^/]+)/locations/([^/]+)/persistentResources/([^/]+)")
 
 
 def read_spec(document: Document) -> VertexSpec:
@@ -21,14 +21,14 @@ def read_changes(document: Document) -> VertexChanges:
     """Most of it can be checked only against the cluster."""
     changes = document.validate(VertexChanges)
     if full := changes.cluster_resource_name:
-        if not (found := _RESOURCE_NAME.fullmatch(full)):
+        if not (found := RESOURCE_NAME.fullmatch(full)):
             raise document.error(
                 "must be projects/PROJECT/locations/REGION/persistentResources/NAME, "
                 f"not {shown(full)}",
                 "cluster_resource_name",
             )
-        if changes.cluster_name not in ("", found[1]):
-            raise document.error(f"cluster_resource_name names {shown(found[1])}", "cluster_name")
+        if changes.cluster_name not in ("", found[3]):
+            raise document.error(f"cluster_resource_name names {shown(found[3])}", "cluster_name")
     for index, workers in enumerate(changes.worker_node_types):
         if workers.node_count < 0:
             cause = f"must not be negative, and is {workers.node_count}"

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from heliostat.config.document import read_text, shown
 from heliostat.errors import HeliostatError, InvalidInputError, NotFoundError, StaleError
+from heliostat.model.spec import PROCESS_PROVIDER
 from heliostat.rpc.paging import page_size
 from heliostat.rpc.security import read_token
 from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
 from heliostat_instances.clusters.process import changes, launcher_file, probe, view
 from heliostat_instances.clusters.process.folder import ClusterFolder
-from heliostat_instances.clusters.process.launcher_file import PROVIDER
 from heliostat_instances.clusters.process.record import Phase, Record
 
 ResultT = TypeVar("ResultT")
@@ -97,8 +97,10 @@ async def _in_thread(work: Callable[..., ResultT], *arguments: object) -> Result
 
 
 def _check_scope(ref: Ref) -> None:
-    if ref.provider != PROVIDER:
-        raise InvalidInputError(f"a local cluster's provider is {PROVIDER!r}, not {ref.provider!r}")
+    if ref.provider != PROCESS_PROVIDER:
+        raise InvalidInputError(
+            f"a local cluster's provider is {PROCESS_PROVIDER!r}, not {ref.provider!r}"
+        )
     if ref.project or ref.location:
         raise InvalidInputError(
             "a local cluster has no project or location; leave them out, or choose the provider "

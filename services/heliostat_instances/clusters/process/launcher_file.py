@@ -10,12 +10,11 @@ from heliostat.config.loading import parse_config
 from heliostat.config.result import LAUNCHER_KIND, Config
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.model.resources import to_floats
-from heliostat.model.spec import ClusterSpec
+from heliostat.model.spec import PROCESS_PROVIDER, ClusterSpec
 from heliostat_instances.clusters.backend import Spec
 from heliostat_instances.clusters.process.record import Head, Record
 from heliostat_instances.providers.process import children
 
-PROVIDER = "process"
 _SOURCE = "config"
 
 
@@ -48,13 +47,13 @@ def parse(text: str) -> LauncherFile:
     if config.kind != LAUNCHER_KIND:
         raise InvalidInputError(
             f"the config is a {config.kind}; a local cluster needs a launcher file whose "
-            f"provider.type is {PROVIDER!r}"
+            f"provider.type is {PROCESS_PROVIDER!r}"
         )
     # Other providers load code or run commands, and this text may have come over the network.
-    if config.spec.provider_type != PROVIDER:
+    if config.spec.provider_type != PROCESS_PROVIDER:
         raise InvalidInputError(
             f"the config's provider.type is {config.spec.provider_type!r}; for a local cluster it "
-            f"must be {PROVIDER!r}"
+            f"must be {PROCESS_PROVIDER!r}"
         )
     return LauncherFile(text, config)
 
@@ -62,7 +61,7 @@ def parse(text: str) -> LauncherFile:
 def given_in(spec: Spec) -> LauncherFile:
     if "config" not in spec:
         raise InvalidInputError(
-            f"a local cluster needs a config: a launcher file whose provider.type is {PROVIDER!r}"
+            f"a local cluster needs a launcher file whose provider.type is {PROCESS_PROVIDER!r}"
         )
     return parse(spec["config"])
 

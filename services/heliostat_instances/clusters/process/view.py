@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from heliostat.config.document import read_text
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
+from heliostat.model.spec import PROCESS_PROVIDER
 from heliostat_instances.clusters.backend import Cluster, Ref, Spec, State
 from heliostat_instances.clusters.process import launcher_file
 from heliostat_instances.clusters.process.folder import ClusterFolder
@@ -61,7 +62,7 @@ def running_record(folder: ClusterFolder) -> Record:
 
 
 def ref_of(folder: ClusterFolder) -> Ref:
-    return Ref(launcher_file.PROVIDER, "", "", folder.name)
+    return Ref(PROCESS_PROVIDER, "", "", folder.name)
 
 
 def describe(folder: ClusterFolder) -> Cluster:

@@ -3,7 +3,7 @@
 from heliostat.config.document import Document
 from heliostat.config.vertex.offers import NETWORK
 from heliostat.config.vertex.spec import read_changes, read_spec
-from heliostat.errors import NotFoundError, RefusedError
+from heliostat.errors import NotFoundError, PermissionDeniedError, RefusedError
 from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
 from heliostat_instances.clusters.vertex import fixed, outcome, peering
 from heliostat_instances.clusters.vertex.creation import create_request, spec_warnings
@@ -62,9 +62,7 @@ class VertexBackend:
             asked = asked.model_copy(update={"network": network})
         replicas = new_replicas(resource, asked, document)
         fixed.check_cluster(resource, ref.location, asked, document)
-        # In any other state the counts that were read, and would be sent back, may be out of date.
-        if (state := state_of(resource)) is not State.RUNNING:
-            raise RefusedError(f"{ref.name} is {state.name}, and can be resized only when RUNNING")
+        _require_running(ref, resource)
         request = resize_request(resource, replicas)
         warnings = (
             *fixed.unchecked(resource, asked),
@@ -75,15 +73,23 @@ class VertexBackend:
                 if replicas.get(pool, had) < had
             ),
         )
-        return Order(Kind.UPDATE, ref, request, warnings, changes_nothing=not replicas)
+        return Order(Kind.UPDATE, ref, request, warnings, not replicas, replicas)
 
     async def start(self, order: Order) -> str:
         name, gateway = _name(order.ref), self._gateway(order.ref)
         if order.kind is Kind.CREATE:
             return await gateway.create(order.request)
-        if order.kind is Kind.UPDATE:
-            return await gateway.update(order.request)
-        return await gateway.delete(name)
+        if order.kind is Kind.DELETE:
+            try:
+                return await gateway.delete(name)
+            except RefusedError:
+                if await self.has_arrived(order):
+                    return ""
+                raise
+        resource = await self._resource(order.ref)
+        # An update carries every pool's count, and someone else may have changed the others'.
+        _require_running(order.ref, resource)
+        return await gateway.update(resize_request(resource, order.changes))
 
     async def has_arrived(self, order: Order) -> bool:
         return outcome.shows(order, await self._resource_if_any(order.ref))
@@ -124,10 +130,10 @@ class VertexBackend:
             return None
 
     async def _status(self, ref: Ref, handle: str) -> OperationStatus | None:
-        """None if its name was lost, or Vertex AI has forgotten it."""
+        """None if its name was lost, or Vertex AI has forgotten it or does not let us read it."""
         try:
             return await self._gateway(ref).poll(handle) if handle else None
-        except NotFoundError:
+        except (NotFoundError, PermissionDeniedError):
             return None
 
     async def _network(self, ref: Ref, network: str, *, offline: bool) -> str:
@@ -143,6 +149,12 @@ class VertexBackend:
 def _name(ref: Ref) -> str:
     """It also checks `ref`."""
     return resource_name(ref.project, ref.location, ref.name)
+
+
+def _require_running(ref: Ref, resource: Resource) -> None:
+    """In any other state the counts that were read, and would be sent back, may be out of date."""
+    if (state := state_of(resource)) is not State.RUNNING:
+        raise RefusedError(f"{ref.name} is {state.name}, and can be resized only when RUNNING")
 
 
 def _document(spec: Spec) -> Document:

@@ -61,7 +61,7 @@ def _failed(error: HeliostatError) -> Progress:
 
 
 def _has_counts(order: Order, resource: Resource) -> bool:
-    return replica_counts(resource) == replica_counts(order.request["persistent_resource"])
+    return order.changes.items() <= replica_counts(resource).items()
 
 
 def _identity(resource: Resource, location: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class VertexConfig:
         self.name = _name_in(self._file)
         self.initial = Config(ClusterSpec(self._file.spec.name, VERTEX_PROVIDER))
         self.shapes: Mapping[str, Resources] = {}
-        """Of every pool, managed or not."""
+        """Of every pool that can have workers, managed or not."""
         self._resource: Resource | None = None
         self._deliver: Deliver = lambda outcome: None
 
@@ -63,6 +63,10 @@ class VertexConfig:
     def _join(self, resource: Resource) -> None:
         amounts = {}
         for pool in pools_of(resource):
+            limits = self._file.spec.node_types.get(pool.id)
+            # The head is known without its shape.
+            if pool.has_head and not pool.workers and not (limits and limits.max_workers):
+                continue
             stated = self._file.declared.get(pool.id)
             amounts[pool.id] = resources_of(pool.shape) | dict(stated.resources if stated else {})
         self.shapes = {name: to_fixed(each, name) for name, each in amounts.items()}
@@ -79,7 +83,7 @@ def _name_in(config: Config) -> str:
 
 
 def _layout(resource: Resource) -> object:
-    return [(each.id, each.shape, each.bounds) for each in pools_of(resource)]
+    return [(each.id, each.shape, each.bounds, not each.workers) for each in pools_of(resource)]
 
 
 def _joined(
@@ -93,7 +97,7 @@ def _joined(
     for name, node_type in spec.node_types.items():
         if fault := _fault(name, shapes):
             # Most files list the head's pool only because a launcher file must have a head.
-            if node_type.max_workers or name not in shapes:
+            if node_type.max_workers or name not in (*shapes, head):
                 warnings.append(f"{name} is not scaled: {fault}")
             continue
         least = max(node_type.min_workers, int(name != head))
@@ -131,5 +135,6 @@ def _fault(name: str, shapes: Mapping[str, Resources]) -> str | None:
     if "CPU" not in shapes[name]:
         return "its machine type is not known here, so state its `resources`"
     if twins := [n for n, shape in shapes.items() if n != name and are_alike(shape, shapes[name])]:
-        return f"its nodes cannot be told from those of {twins[0]}"
+        cure = "" if "memory" in shapes[twins[0]] else ", whose `resources` could be stated"
+        return f"its nodes cannot be told from those of {twins[0]}{cure}"
     return None

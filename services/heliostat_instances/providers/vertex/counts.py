@@ -11,7 +11,13 @@ from pathlib import Path
 
 import structlog
 
-from heliostat.errors import HeliostatError, NotFoundError, RefusedError, UnavailableError
+from heliostat.errors import (
+    HeliostatError,
+    NotFoundError,
+    PermissionDeniedError,
+    RefusedError,
+    UnavailableError,
+)
 from heliostat_instances.clusters.vertex.pools import (
     Resource,
     is_ray_cluster,
@@ -113,7 +119,7 @@ class Pools:
             return True, ""
         try:
             status = await self._gateway.poll(self.resize.operation)
-        except NotFoundError:
+        except (NotFoundError, PermissionDeniedError):
             return True, ""
         self.progress = status.progress
         return status.done, str(status.error or "")

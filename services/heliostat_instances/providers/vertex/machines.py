@@ -35,7 +35,7 @@ _GPU_MODEL = re.compile(r"NVIDIA_(?:TESLA_)?([A-Z]{1,2}[0-9]+)(?:_.*)?")
 
 
 def resources_of(shape: Shape) -> dict[str, float]:
-    """As much as is known. For a machine type that the tables lack, there is no CPU count."""
+    """As much as is known. For a machine type that the tables lack, that may be very little."""
     resources: dict[str, float] = {}
     machine, accelerator, count = shape
     if found := _MACHINE.fullmatch(machine):
@@ -45,7 +45,9 @@ def resources_of(shape: Shape) -> dict[str, float]:
             resources = {"CPU": cpus * size, "memory": gigabytes * size}
         elif not counts_gpus and family in _GB_PER_CPU:
             resources = {"CPU": size, "memory": _GB_PER_CPU[family] * size}
-    if resources:
+        elif not counts_gpus and family.endswith(("-standard", "-highmem", "-highcpu")):
+            resources = {"CPU": size}
+    if "memory" in resources:
         resources["memory"] = int(resources["memory"] * 2**30 * MEMORY_SHARE)
     if count:
         resources["TPU" if accelerator.startswith("TPU") else "GPU"] = count
@@ -61,7 +63,7 @@ def pool_of(node: Node, shapes: Mapping[str, Resources]) -> str | None:
     alike = sorted(
         (_memory_ratio(node.total, shape), name)
         for name, shape in shapes.items()
-        if _same_devices(node.total, shape)
+        if _same_devices({"CPU": 0, **node.total}, shape)
     )
     if not alike or any(are_alike(shapes[alike[0][1]], shapes[name]) for _, name in alike[1:]):
         return None
@@ -76,7 +78,10 @@ def _same_devices(one: Resources, other: Resources) -> bool:
     models = [{key for key in each if key.startswith(ACCELERATOR_PREFIX)} for each in (one, other)]
     if all(models) and models[0] != models[1]:
         return False
-    return all(one.get(name, 0) == other.get(name, 0) for name in ("CPU", "GPU", "TPU"))
+    # An unknown count of CPUs could be any.
+    if "CPU" in one and "CPU" in other and one["CPU"] != other["CPU"]:
+        return False
+    return all(one.get(name, 0) == other.get(name, 0) for name in ("GPU", "TPU"))
 
 
 def _memory_ratio(one: Resources, other: Resources) -> float:

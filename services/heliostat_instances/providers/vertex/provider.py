@@ -9,7 +9,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from heliostat.client.snapshots import SnapshotFeed
-from heliostat.errors import HeliostatError, StaleError, UnavailableError, UnsupportedError
+from heliostat.errors import (
+    HeliostatError,
+    RefusedError,
+    StaleError,
+    UnavailableError,
+    UnsupportedError,
+)
 from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
 from heliostat.model.spec import ClusterSpec
 from heliostat_instances.clusters.vertex.peering import band_top
@@ -20,6 +26,7 @@ from heliostat_instances.providers.vertex.counts import Pools
 
 # Ray's nodes change many times a second, and Vertex AI has a quota on requests.
 QUIET_POLL_S = 10.0
+JOINS_WITHIN_S = 300.0
 _BUSY_POLL_SHARE = 0.2
 _LEAST_WAIT_S = 0.05
 
@@ -34,6 +41,7 @@ class VertexProvider:
         self._observed = ""
         self._released: list[str] = self._pools.resize.released if self._pools.resize else []
         self._first_seen_s: dict[str, float] = {}
+        self._short_since: dict[str, float] = {}
 
     async def observe(self) -> Observation:
         pools = self._pools
@@ -56,7 +64,7 @@ class VertexProvider:
             minimums={pool: self._least(pool, count, census) for pool, count in have.items()},
             delays=delays | dict.fromkeys(owed, failed.failure if failed else ""),
             refused=frozenset(owed),
-            warnings=tuple(self._warnings(census)),
+            warnings=tuple(self._warnings(census, have)),
             impairment=self._impairment(),
             busy=pools.is_busy,
         )
@@ -122,7 +130,9 @@ class VertexProvider:
             node.instance_id: self._first_seen_s.get(node.instance_id, snapshot.time_s)
             for node in snapshot.nodes
         }
-        return take_census(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
+        census = take_census(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
+        self._check_same_head(census)
+        return census
 
     @staticmethod
     def _workers(counts: Mapping[str, int], census: Census) -> dict[str, int]:
@@ -130,7 +140,7 @@ class VertexProvider:
 
     def _least(self, pool: str, count: int, census: Census) -> int:
         may_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
-        if may_shrink and census.is_all_idle(pool, count) and not self._other_head(census):
+        if may_shrink and census.is_all_idle(pool, count):
             return min(count, 1)
         return count
 
@@ -148,17 +158,23 @@ class VertexProvider:
             yield sound
         yield from ([name] for name in by_failure)
 
-    def _other_head(self, census: Census) -> str | None:
-        """The address of the cluster's head, if the GCS that we watch has another."""
+    def _check_same_head(self, census: Census) -> None:
         uris = self._pools.resource.get("resource_runtime", {}).get("access_uris", {})
         ip = str(uris.get("RAY_HEAD_NODE_INTERNAL_IP", "")).partition(":")[0]
-        return ip if ip and census.head and census.head.ip not in ("", ip) else None
-
-    def _warnings(self, census: Census) -> Iterator[str]:
-        if ip := self._other_head(census):
-            yield (
-                f"no pool is shrunk: the cluster's head is at {ip}, and the GCS has another; check "
+        if ip and census.head and census.head.ip not in ("", ip):
+            raise RefusedError(
+                f"the cluster's head is at {ip}, and the GCS has one at {census.head.ip}; check "
                 "that --gcs-address is this cluster's"
+            )
+
+    def _warnings(self, census: Census, have: Mapping[str, int]) -> Iterator[str]:
+        now, seen = time.monotonic(), {pool: len(census.workers.get(pool, ())) for pool in have}
+        short = [] if self._pools.is_busy else [pool for pool in have if seen[pool] < have[pool]]
+        self._short_since = {pool: self._short_since.get(pool, now) for pool in short}
+        for pool in (each for each in short if now >= self._short_since[each] + JOINS_WITHIN_S):
+            yield (
+                f"{pool} is paid for with a count of {have[pool]}, and Ray shows {seen[pool]} of "
+                "them; it is not shrunk, except by `heliostat cluster update`"
             )
         if stranger := census.warning():
             yield stranger
