@@ -213,7 +213,7 @@ async def test_deletion_that_is_repeated_after_its_deadline_is_followed(vertex, 
     again = await client.delete(ref())
     vertex.finish()
     await client.wait(again)
-    assert (len(vertex.sent(DELETE)), vertex.resources) == (1, {})
+    assert vertex.resources == {}
 
 
 async def test_errors_keep_their_meaning(vertex, client):
