@@ -6,7 +6,7 @@ FROM ${BASE} AS build
 # For a private package index.
 ARG PIP_INDEX_URL
 ARG PIP_CERT
-COPY README.md constraints.txt pyproject.toml /source/
+COPY LICENSE README.md constraints.txt pyproject.toml /source/
 COPY libs /source/libs
 COPY services /source/services
 RUN python3 -m venv /opt/heliostat \
