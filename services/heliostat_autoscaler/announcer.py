@@ -1,4 +1,4 @@
-"""Puts each decision in the log and sends it to the telemetry service."""
+"""Puts each decision in the log, and sends it to the telemetry service and to Ray's drivers."""
 
 import structlog
 
@@ -7,18 +7,21 @@ from heliostat.client.events import EventSink
 from heliostat.model.plan import Unmet
 from heliostat.observability.tracing import current_traceparent
 from heliostat.shadow.values import Finding
+from heliostat_autoscaler.driver_lines import DriverLines
 from heliostat_autoscaler.rounds import Decision
 
 log = structlog.get_logger()
 
 
 class Announcer:
-    def __init__(self, events: EventSink) -> None:
+    def __init__(self, events: EventSink, drivers: DriverLines) -> None:
         self._events = events
+        self._drivers = drivers
         self._waiting: set[tuple[str, str]] = set()
 
     def applied(self, decision: Decision) -> None:
         plan = decision.plan
+        self._drivers.applied(plan)
         log.info("plan_applied", decision_id=decision.id, summary=plan.summary.message)
         shared = {"decision_id": decision.id, "traceparent": current_traceparent()}
         for name, hosts, reason in plan.launches:
@@ -58,3 +61,4 @@ class Announcer:
                 kind = telemetry_pb2.EVENT_KIND_UNMET
                 self._events.emit(kind, reason, decision.time_s, count=count)
         self._waiting = set(waiting)
+        self._drivers.round_ended()

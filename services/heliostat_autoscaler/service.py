@@ -17,6 +17,7 @@ from heliostat.rpc.peer import Peer
 from heliostat_autoscaler.announcer import Announcer
 from heliostat_autoscaler.bookkeeper import Bookkeeper
 from heliostat_autoscaler.cost_metrics import CostMetrics
+from heliostat_autoscaler.driver_lines import DriverLines
 from heliostat_autoscaler.explanations import explain
 from heliostat_autoscaler.leadership import Leadership
 from heliostat_autoscaler.loop import Loop
@@ -53,12 +54,13 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._metrics_address = metrics_address
         self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
         self._fleets = FleetFeed(instances)
+        self._drivers = DriverLines(self._rounds, state, lambda: self._leadership.leads, clock)
         self._loop = Loop(
             self._rounds,
             SnapshotFeed(state, clock),
             self._fleets,
             self._publisher,
-            Announcer(self._events),
+            Announcer(self._events, self._drivers),
             self._metrics,
             lambda: self._leadership.leads,
             clock,
@@ -80,6 +82,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             group.create_task(self._events.run())
             group.create_task(self._loop.run())
             group.create_task(self._books.run())
+            group.create_task(self._drivers.run())
             group.create_task(self._leadership.run())
             if self._metrics_address is not None:
                 group.create_task(self._serve_metrics(self._metrics_address))

@@ -63,6 +63,13 @@ def check_tags(request: state_pb.WriteUsageTagsRequest) -> None:
         raise InvalidInputError("tags can have at most 2 MiB in all")
 
 
+def check_lines(request: state_pb.TellDriversRequest) -> None:
+    if not 0 < len(request.lines) <= 100:
+        raise InvalidInputError("lines must have from 1 to 100 entries")
+    if any(len(line) > 1000 for line in request.lines):
+        raise InvalidInputError("each of lines can have at most 1,000 characters")
+
+
 def unknown_node(node_id: bytes) -> NotFoundError:
     return NotFoundError(f"node {node_id.hex()} is not in the cluster")
 

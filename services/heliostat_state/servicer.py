@@ -70,6 +70,13 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         stored = await self._source.write_usage_tags(request.tags)
         return state_pb.WriteUsageTagsResponse(stored=stored)
 
+    async def TellDrivers(
+        self, request: state_pb.TellDriversRequest, context: object
+    ) -> state_pb.TellDriversResponse:
+        guards.check_lines(request)
+        await self._source.tell_drivers(request.lines)
+        return state_pb.TellDriversResponse()
+
     def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
         """In place, because handing a message to a constructor would copy the state again."""
         reading = self._source.reading()

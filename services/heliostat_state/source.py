@@ -1,6 +1,6 @@
 """What the servicers need from the place that snapshots come from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
@@ -61,6 +61,8 @@ class Source(Protocol):
     async def advertise_metrics(self, address: str) -> None: ...
 
     async def write_usage_tags(self, tags: Mapping[str, str]) -> list[str]: ...
+
+    async def tell_drivers(self, lines: Sequence[str]) -> None: ...
 
     async def claim(
         self, request: state_pb.ClaimClusterRequest

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 _MAX_LINE_BYTES = 2**20
-# The log events that drivers are told of, with the field that holds the sentence.
-_FOR_DRIVERS = {"plan_applied": "summary", "demand_unmet": "detail"}
+# The log events that go to Ray's event log too, with the field that holds the sentence.
+_RAY_EVENTS = {"plan_applied": "summary", "demand_unmet": "detail"}
 
 
 class Output:
@@ -43,7 +43,7 @@ class Output:
             with contextlib.suppress(OSError, UnicodeError):
                 print(line, file=stream, flush=True)
             self._monitor_log.append(line)
-            if (key := _FOR_DRIVERS.get(str(fields.get("event")))) and key in fields:
+            if (key := _RAY_EVENTS.get(str(fields.get("event")))) and key in fields:
                 self._event_log.append(_ray_event(str(fields[key])))
 
 
@@ -92,7 +92,8 @@ def _ray_event(message: str) -> str:
         "source_type": "AUTOSCALER",
         "source_hostname": socket.gethostname(),
         "source_pid": os.getpid(),
-        "severity": "INFO",
+        # Drivers do not print this level. They get their lines through the GCS.
+        "severity": "DEBUG",
         "label": "",
         "message": message,
         "timestamp": str(int(time.time())),

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import structlog
 
@@ -14,6 +14,7 @@ from heliostat.errors import HeliostatError, RefusedError
 from heliostat_state import guards, keys
 from heliostat_state.arbiter import Arbiter
 from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.driver_lines import publish_lines
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.ray_watch import RayWatch, Traces
@@ -136,6 +137,9 @@ class GcsSource:
 
     async def write_usage_tags(self, tags: Mapping[str, str]) -> list[str]:
         return await write_tags(self._client, tags)
+
+    async def tell_drivers(self, lines: Sequence[str]) -> None:
+        await publish_lines(self._client, lines)
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:

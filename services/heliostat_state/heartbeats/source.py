@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import structlog
 
@@ -134,6 +134,9 @@ class HeartbeatSource:
 
     async def write_usage_tags(self, tags: Mapping[str, str]) -> list[str]:
         raise RefusedError("there is no GCS to write usage tags to; give --gcs-address")
+
+    async def tell_drivers(self, lines: Sequence[str]) -> None:
+        """Without a GCS there are no drivers."""
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         return await self._arbiter.claim(request)

@@ -76,6 +76,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.FromString,
                 _registered_method=True)
+        self.TellDrivers = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/TellDrivers',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -142,6 +147,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TellDrivers(self, request, context):
+        """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
+        FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -184,6 +197,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.WriteUsageTags,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.SerializeToString,
+            ),
+            'TellDrivers': grpc.unary_unary_rpc_method_handler(
+                    servicer.TellDrivers,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -404,6 +422,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/WriteUsageTags',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.WriteUsageTagsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TellDrivers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/TellDrivers',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,10 @@ class StateServiceStub:
     """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
     rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
     """
+    TellDrivers: _grpc.UnaryUnaryMultiCallable[_state_pb2.TellDriversRequest, _state_pb2.TellDriversResponse]
+    """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
+    FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -86,6 +90,10 @@ class StateServiceAsyncStub(StateServiceStub):
     WriteUsageTags: _aio.UnaryUnaryMultiCallable[_state_pb2.WriteUsageTagsRequest, _state_pb2.WriteUsageTagsResponse]  # type: ignore[assignment]
     """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
     rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+    """
+    TellDrivers: _aio.UnaryUnaryMultiCallable[_state_pb2.TellDriversRequest, _state_pb2.TellDriversResponse]  # type: ignore[assignment]
+    """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
+    FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -161,6 +169,16 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_state_pb2.WriteUsageTagsResponse, _abc.Awaitable[_state_pb2.WriteUsageTagsResponse]]:
         """Stores in the GCS those `LLM_SERVE_*` usage tags that its version of Ray knows, and skips the
         rest. FAILED_PRECONDITION in shadow mode, without a GCS, and for a version that we do not know.
+        """
+
+    @_abc_1.abstractmethod
+    def TellDrivers(
+        self,
+        request: _state_pb2.TellDriversRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.TellDriversResponse, _abc.Awaitable[_state_pb2.TellDriversResponse]]:
+        """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
+        FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,112 @@
+"""What Ray's drivers have yet to be told, as a few lines however much has happened."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from heliostat.model.fleet import Fleet
+from heliostat.model.plan import Plan
+from heliostat.model.reason import counted, duration
+from heliostat.model.resources import DEVICE_RESOURCES, describe_amount
+from heliostat.model.snapshot import NodeStatus, Snapshot
+
+MAX_LINES_OF_A_KIND = 4
+# Drivers that have connected since then have not seen it.
+REPEAT_INFEASIBLE_S = 300.0
+
+
+class Changes:
+    """Hosts that plans have added or removed, summed by node type, with the first reason."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb = verb
+        self._hosts: Counter[str] = Counter()
+        self._reasons: dict[str, str] = {}
+
+    def add(self, node_type: str, hosts: int, reason: str) -> None:
+        self._hosts[node_type] += hosts
+        if self._reasons.setdefault(node_type, reason) != reason:
+            first = self._reasons[node_type].removesuffix(", among others")
+            self._reasons[node_type] = f"{first}, among others"
+
+    def take(self) -> list[str]:
+        lines = [
+            f"{self._verb} {counted(hosts, 'node')} of type {name}: {self._reasons[name]}."
+            for name, hosts in self._hosts.most_common()
+        ]
+        self._hosts, self._reasons = Counter(), {}
+        return _few(lines, f"{self._verb} nodes of", "more type")
+
+
+class Decided:
+    def __init__(self) -> None:
+        self._added, self._removed = Changes("Adding"), Changes("Removing")
+
+    def add(self, plan: Plan) -> None:
+        for name, hosts, reason in plan.launches:
+            self._added.add(name, hosts, reason.message)
+        for _, name, reason in plan.removals:
+            self._removed.add(name, 1, reason.message)
+
+    def take(self) -> list[str]:
+        return self._added.take() + self._removed.take()
+
+
+class Observed:
+    """Remembers what was said of the cluster, so that only news is said."""
+
+    def __init__(self) -> None:
+        self._size: str | None = None
+        self._failures_s: dict[str, float] | None = None
+        self._infeasible_told_s: dict[tuple[str, str], float] = {}
+
+    def news(self, fleet: Fleet, snapshot: Snapshot, plan: Plan, now_s: float) -> list[str]:
+        return [
+            *self._resized(snapshot),
+            *_few(list(self._failures(fleet, now_s)), "Warning: launches fail for", "more type"),
+            *_few(list(self._infeasible(plan, now_s)), "Error: nothing can run", "more shape"),
+        ]
+
+    def _resized(self, snapshot: Snapshot) -> list[str]:
+        nodes = [node for node in snapshot.nodes if node.status is not NodeStatus.DEAD]
+        totals = Counter({"CPU": 0})
+        for node in nodes:
+            for name, units in node.total.items():
+                if name == "CPU" or name in DEVICE_RESOURCES:
+                    totals[name] += units
+        amounts = ", ".join(describe_amount(*each) for each in sorted(totals.items()))
+        before, self._size = self._size, f"{counted(len(nodes), 'node')}: {amounts}"
+        return [] if before in (None, self._size) else [f"Resized to {self._size}."]
+
+    def _failures(self, fleet: Fleet, now_s: float) -> Iterator[str]:
+        told_s = self._failures_s
+        self._failures_s = {name: each.fail_time_s for name, each in fleet.backoffs.items()}
+        for name, backoff in fleet.backoffs.items():
+            rest_s = backoff.retry_time_s - now_s
+            # A back-off outlasts its rest, so one that a new run finds may be long over.
+            if rest_s > 0 if told_s is None else told_s.get(name) != backoff.fail_time_s:
+                then = f" The type rests for {duration(math.ceil(rest_s))}." if rest_s > 0 else ""
+                yield (
+                    f"Warning: failed to launch {counted(backoff.hosts, 'node')} of type {name}: "
+                    f"{backoff.message.rstrip('. ')}.{then}"
+                )
+
+    def _infeasible(self, plan: Plan, now_s: float) -> Iterator[str]:
+        copies: Counter[tuple[str, str]] = Counter()
+        for each in plan.unmet:
+            if each.infeasible:
+                copies[each.description, each.reason.message] += each.copies
+        told_s, self._infeasible_told_s = self._infeasible_told_s, {}
+        for key, count in copies.items():
+            last_s = told_s.get(key, -math.inf)
+            if now_s >= last_s + REPEAT_INFEASIBLE_S:
+                last_s = now_s
+                yield f"Error: {counted(count, 'request')} for {key[0]} can never run: {key[1]}."
+            self._infeasible_told_s[key] = last_s
+
+
+def _few(lines: Sequence[str], opening: str, noun: str) -> list[str]:
+    if len(lines) <= MAX_LINES_OF_A_KIND:
+        return list(lines)
+    shown = lines[: MAX_LINES_OF_A_KIND - 1]
+    return [*shown, f"{opening} {counted(len(lines) - len(shown), noun)}; see `heliostat status`."]
