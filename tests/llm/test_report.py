@@ -159,7 +159,7 @@ def test_architecture_and_adapters_come_from_folders(tmp_path):
     with pytest.raises(InvalidInputError, match="no model with a LoRA path has the id 'c'"):
         report(path, f"--lora-dir=c={tmp_path}/lora")
     (tmp_path / "weights/config.json").write_text("{")
-    assert "is not JSON" in report(path)["warnings"][0]
+    assert "not JSON" in report(path)["warnings"][0]
 
 
 def test_bucket_is_listed_only_when_asked_and_a_failure_is_not_zero(tmp_path, monkeypatch):

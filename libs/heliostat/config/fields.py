@@ -8,6 +8,10 @@ from heliostat.model.resources import MAX_AMOUNT
 
 # A century: "never" in practice, and still a valid protobuf duration.
 MAX_SECONDS = 100 * 365 * 86_400.0
+MAX_NAME_CHARS = 512
+MAX_NODE_TYPES = 1000
+MAX_RESOURCES = 256
+MAX_LABELS = 256
 
 
 def _not_boolean(value: object) -> object:
@@ -19,6 +23,8 @@ def _not_boolean(value: object) -> object:
 def _printable(text: str) -> str:
     if not text or not text.isprintable():
         raise ValueError("must be printable text on one line")
+    if len(text) > MAX_NAME_CHARS:
+        raise ValueError(f"must have at most {MAX_NAME_CHARS} characters")
     return text
 
 
@@ -31,6 +37,8 @@ Number = Annotated[float, _Numeric, Field(ge=0, allow_inf_nan=False)]
 Amount = Annotated[float, _Numeric, Field(ge=0, le=MAX_AMOUNT, allow_inf_nan=False)]
 Price = Annotated[float, _Numeric, Field(ge=0, le=10**9, allow_inf_nan=False)]
 Seconds = Annotated[Number, AfterValidator(lambda seconds: min(seconds, MAX_SECONDS))]
+Amounts = Annotated[dict[Name, Amount], Field(max_length=MAX_RESOURCES)]
+Labels = Annotated[dict[Name, str], Field(max_length=MAX_LABELS)]
 
 
 class Section(BaseModel):

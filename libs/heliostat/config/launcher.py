@@ -6,10 +6,12 @@ from pydantic import ConfigDict, Field
 
 from heliostat.config.document import Document, Key, did_you_mean
 from heliostat.config.fields import (
+    MAX_NODE_TYPES,
     MAX_SECONDS,
-    Amount,
+    Amounts,
     Count,
     Integer,
+    Labels,
     Name,
     Number,
     Seconds,
@@ -40,8 +42,8 @@ class _Open(Section):
 
 
 class _NodeTypeEntry(_Open):
-    resources: dict[Name, Amount] = Field(default_factory=dict)
-    labels: dict[Name, str] = Field(default_factory=dict)
+    resources: Amounts = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
     min_workers: Count = 0
     max_workers: Count | None = None
     idle_timeout_s: Seconds | None = None
@@ -61,7 +63,7 @@ class _VertexEntry(_ProviderEntry):
 class _LauncherFile(_Open):
     cluster_name: Name = "default"
     provider: _ProviderEntry
-    available_node_types: dict[Name, _NodeTypeEntry]
+    available_node_types: dict[Name, _NodeTypeEntry] = Field(max_length=MAX_NODE_TYPES)
     head_node_type: Name | None = None
     max_workers: Count = 2
     upscaling_speed: Number = 1.0

@@ -6,9 +6,11 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from heliostat.config.document import Document, did_you_mean
-from heliostat.config.fields import Count, Name, Price, Seconds, Section
+from heliostat.config.fields import MAX_NODE_TYPES, Count, Name, Price, Seconds, Section
 from heliostat.config.spare import SpareEntry
 from heliostat.model.spec import ClusterSpec, Policy
+
+MAX_SPARE_ENTRIES = 100
 
 _DEFAULTS = Policy()
 _Positive = Annotated[Seconds, Field(gt=0)]
@@ -19,7 +21,7 @@ class PolicyFile(Section):
 
     model_config = ConfigDict(extra="forbid")
 
-    prices: dict[Name, Price] = Field(default_factory=dict)
+    prices: dict[Name, Price] = Field(default_factory=dict, max_length=MAX_NODE_TYPES)
     start_timeout_s: _Positive = _DEFAULTS.start_timeout_s
     node_grace_s: Seconds = _DEFAULTS.node_grace_s
     load_lag_s: Seconds = _DEFAULTS.load_lag_s
@@ -36,7 +38,9 @@ class PolicyFile(Section):
     not_ready_grace_s: _Positive = _DEFAULTS.not_ready_grace_s
     over_maximum_deadline_s: Seconds | None = _DEFAULTS.over_maximum_deadline_s
     max_removals_per_minute: Count | None = _DEFAULTS.max_removals_per_minute
-    spare: Annotated[list[SpareEntry], Field(max_length=100)] = Field(default_factory=list)
+    spare: Annotated[list[SpareEntry], Field(max_length=MAX_SPARE_ENTRIES)] = Field(
+        default_factory=list
+    )
 
 
 def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, list[str]]:

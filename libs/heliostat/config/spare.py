@@ -1,5 +1,6 @@
 """One entry of the policy's `spare`."""
 
+import functools
 import re
 import zoneinfo
 from typing import Annotated
@@ -7,14 +8,14 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from heliostat.config.document import Document, did_you_mean
-from heliostat.config.fields import Amount, Count, Name, Section
+from heliostat.config.fields import Amounts, Count, Labels, Name, Section
 from heliostat.model.demand import Bundle, LabelRule, Request
 from heliostat.model.resources import to_fixed, to_shape
 from heliostat.model.schedule import DAYS, MINUTES_PER_DAY, Schedule
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, Spare
 
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*-\s*(\d\d?):([0-5]\d)\s*")
+_HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*-\s*(\d\d?):([0-5]\d)\s*", re.ASCII)
 
 
 def _days(value: object) -> tuple[int, ...]:
@@ -43,12 +44,18 @@ def _hours(value: object) -> tuple[int, int]:
     raise ValueError("must be two different times such as 08:00-18:00")
 
 
+@functools.cache
+def _time_zones() -> set[str]:
+    """Listing them opens hundreds of files."""
+    return zoneinfo.available_timezones() - {"localtime"}
+
+
 class SpareEntry(Section):
     model_config = ConfigDict(extra="forbid")
 
-    resources: dict[Name, Amount]
+    resources: Amounts
     count: Annotated[Count, Field(le=100 * MAX_HOSTS_PER_PLAN)] = 1
-    labels: dict[Name, str] = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
     days: Annotated[tuple[int, ...] | None, BeforeValidator(_days)] = None
     hours: Annotated[tuple[int, int] | None, BeforeValidator(_hours)] = None
     time_zone: Name | None = None
@@ -65,7 +72,7 @@ class SpareEntry(Section):
             return None
         if self.time_zone is None:
             raise part.error("days and hours need a time_zone, such as Europe/Berlin or UTC")
-        if self.time_zone not in (known := zoneinfo.available_timezones() - {"localtime"}):
+        if self.time_zone not in (known := _time_zones()):
             hint = did_you_mean(self.time_zone, known) or " (such as Europe/Berlin or UTC)"
             raise part.error(f"{self.time_zone!r} is no time zone{hint}", "time_zone")
         hours = self.hours or (0, MINUTES_PER_DAY)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.message import Message
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.config.document import did_you_mean, read_text
+from heliostat.config.document import did_you_mean
+from heliostat.config.json_reader import load_json
 from heliostat.errors import InvalidInputError
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.wire.ray_state import read_snapshot
@@ -23,15 +23,10 @@ _REFUSALS = (json_format.ParseError, TypeError, ValueError, OverflowError)
 
 
 def load_state(path: Path, time_s: float) -> Snapshot:
-    text = read_text(path, MAX_STATE_BYTES)
+    data = load_json(path, MAX_STATE_BYTES)
     try:
-        snapshot = read_snapshot(_parse(text), "", time_s)
+        snapshot = read_snapshot(_parse(data), "", time_s)
         _check_ids(snapshot)
-    except json.JSONDecodeError as error:
-        cause = "the file is empty" if not text.strip() else f"not JSON: {error.msg}"
-        raise InvalidInputError(
-            f"{path}, line {error.lineno}, column {error.colno}: {cause}"
-        ) from None
     except RecursionError:
         raise InvalidInputError(f"{path}: nested too deeply") from None
     except (InvalidInputError, ValueError) as error:
@@ -39,8 +34,7 @@ def load_state(path: Path, time_s: float) -> Snapshot:
     return snapshot
 
 
-def _parse(text: str) -> ray_pb.ClusterResourceState:
-    data = json.loads(text, object_pairs_hook=_without_repeats)
+def _parse(data: Any) -> ray_pb.ClusterResourceState:
     if not isinstance(data, dict):
         raise InvalidInputError("it must hold one JSON object, a ClusterResourceState")
     data = next((data[key] for key in _WRAPPERS if isinstance(data.get(key), dict)), data)
@@ -48,14 +42,6 @@ def _parse(text: str) -> ray_pb.ClusterResourceState:
         return json_format.ParseDict(data, ray_pb.ClusterResourceState())
     except _REFUSALS:
         raise InvalidInputError(_fault(data, ray_pb.ClusterResourceState, "")) from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    data = dict(pairs)
-    if len(data) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InvalidInputError(f"the key {key!r} is given twice in one object")
-    return data
 
 
 def _check_ids(snapshot: Snapshot) -> None:

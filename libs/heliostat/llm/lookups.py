@@ -1,11 +1,11 @@
 """What a Serve config only points to: LLM configs by path, architectures and LoRA adapters."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from heliostat.config.document import Document, did_you_mean, read_text
+from heliostat.config.json_reader import load_json
 from heliostat.errors import InvalidInputError
 
 
@@ -76,10 +76,7 @@ class LocalFiles:
 
 
 def _architecture(path: Path) -> str:
-    try:
-        config = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{path} is not JSON: {error}") from error
+    config = load_json(path, strict=False)
     names = config.get("architectures") if isinstance(config, dict) else None
     if not (isinstance(names, list) and names and isinstance(names[0], str) and names[0]):
         raise InvalidInputError(f"{path} lists no `architectures`")

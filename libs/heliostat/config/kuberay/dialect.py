@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 
+from heliostat.config.yaml_reader import BoundedLoader
+
 _TAG = "tag:yaml.org,2002:"
 _TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
 _FALSE = "n|N|no|No|NO|false|False|FALSE|off|Off|OFF"
@@ -25,7 +27,7 @@ _PLAIN_SCALARS = {
 _PATTERNS = {_TAG + tag: re.compile(pattern) for tag, pattern in _PLAIN_SCALARS.items()}
 
 
-class KubernetesLoader(yaml.SafeLoader):
+class KubernetesLoader(BoundedLoader):
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> Any:
         if kind is not yaml.ScalarNode or not implicit[0]:
             return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]

@@ -9,7 +9,14 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from heliostat.config.fields import Integer, Name, Section
+from heliostat.config.fields import (
+    MAX_LABELS,
+    MAX_NODE_TYPES,
+    MAX_RESOURCES,
+    Integer,
+    Name,
+    Section,
+)
 
 HEAD_GROUP = "headgroup"
 RAY_CONTAINER = ("template", "spec", "containers", 0)
@@ -32,8 +39,18 @@ def _first_only(value: object) -> object:
 
 Int32 = Annotated[Integer, Field(ge=-MAX_INT32 - 1, le=MAX_INT32)]
 Text = Annotated[str, BeforeValidator(_as_text)]
-Settings = Annotated[dict[Name, Text], BeforeValidator(_without_nulls), Field(default_factory=dict)]
-Labels = Annotated[dict[Name, str], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+Settings = Annotated[
+    dict[Name, Text],
+    Field(max_length=MAX_RESOURCES),
+    BeforeValidator(_without_nulls),
+    Field(default_factory=dict),
+]
+Labels = Annotated[
+    dict[Name, str],
+    Field(max_length=MAX_LABELS),
+    BeforeValidator(_without_nulls),
+    Field(default_factory=dict),
+]
 
 
 class _Part(Section):
@@ -98,7 +115,7 @@ class AutoscalerOptions(_Part):
 class Cluster(_Part):
     """The groups are read one by one, so that a fault in one leaves the others."""
 
-    worker_group_specs: list[Any] | None = None
+    worker_group_specs: Annotated[list[Any], Field(max_length=MAX_NODE_TYPES)] | None = None
     autoscaler_options: AutoscalerOptions = Field(default_factory=AutoscalerOptions)
     enable_in_tree_autoscaling: bool = False
     suspend: bool = False

@@ -4,7 +4,9 @@ import json
 import shlex
 
 from heliostat.config.document import Document, shown
+from heliostat.config.fields import MAX_RESOURCES
 
+_MAX_WORD_CHARS = 2**16
 _RESOURCES_FORM = r"""write it as '"{\"name\": 1}"'"""
 
 
@@ -25,6 +27,8 @@ def custom_resources(param: Document, text: str) -> dict[str, float]:
         raise param.error(
             f"must be a JSON object in quotes that the pod's shell takes off; {_RESOURCES_FORM}"
         )
+    if len(resources) > MAX_RESOURCES:
+        raise param.error(f"has {len(resources):,} entries; the limit is {MAX_RESOURCES}")
     for name, amount in resources.items():
         if not name or not name.isprintable():
             raise param.error(f"a name must be printable text on one line, not {shown(name)}")
@@ -34,5 +38,8 @@ def custom_resources(param: Document, text: str) -> dict[str, float]:
 
 
 def _shell_word(text: str) -> str:
+    # shlex takes quadratic time over one long word.
+    if len(text) > _MAX_WORD_CHARS:
+        raise ValueError
     (word,) = shlex.split(f"={text}")
     return word[1:]

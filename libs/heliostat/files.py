@@ -1,0 +1,47 @@
+"""A file's text, as editors and shells save it, up to a limit."""
+
+import codecs
+from pathlib import Path
+
+from heliostat.errors import InvalidInputError
+
+# UTF-32's marks begin with UTF-16's, so they come first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: Path, max_bytes: int, what: str = "") -> bytes:
+    """Never reads past the limit, since the path may be a pipe or a device with no end."""
+    source = f"the {what} {path}" if what else str(path)
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {source}: {error.strerror}") from error
+    check_size(len(raw), source, max_bytes)
+    return raw
+
+
+def check_size(size: int, source: str, max_bytes: int) -> None:
+    if size > max_bytes:
+        limit = f"{max_bytes // 2**20} MiB" if max_bytes >= 2**20 else f"{max_bytes // 2**10} KiB"
+        raise InvalidInputError(f"{source} is larger than the limit of {limit}")
+
+
+def text_of(raw: bytes, source: str) -> str:
+    """Read UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InvalidInputError(
+            f"{source}, line {line}: not UTF-8; save the file as UTF-8"
+        ) from error
+    if "\0" in text:
+        raise InvalidInputError(f"{source} holds NUL bytes; save it as UTF-8 text")
+    return text
