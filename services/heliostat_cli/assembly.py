@@ -21,7 +21,9 @@ async def assemble(
         files = stack.enter_context(contextlib.ExitStack())
         host = await stack.enter_async_context(Host(Address.parse(settings.listen), security))
         peers = {
-            name: await stack.enter_async_context(Peer(f"the {name} service", address, security))
+            name: await stack.enter_async_context(
+                Peer(f"the {name} service", address, security, of_service=True)
+            )
             for name, address in settings.peers.items()
         }
         if len(settings.services) > 1:

@@ -1,9 +1,13 @@
 """`host:port` addresses."""
 
 import ipaddress
+import re
 from typing import NamedTuple, Self
 
 from heliostat.errors import InvalidInputError
+
+# Dots part labels of up to 63 characters. Python's resolver raises on any other name.
+_HOST = re.compile(r"(?=.{1,254}$)([\w:%-]{1,63}(\.|$))+", re.ASCII)
 
 
 class Address(NamedTuple):
@@ -15,7 +19,7 @@ class Address(NamedTuple):
         host, _, port = text.rpartition(":")
         bracketed = host.startswith("[") and host.endswith("]")
         name = host[1:-1] if bracketed else host
-        well_formed = name and not set(name) & set("/ \t\n" if bracketed else ":/ \t\n")
+        well_formed = _HOST.fullmatch(name) and (bracketed or ":" not in name)
         if not (well_formed and port.isascii() and port.isdigit() and len(port) <= 5):
             raise InvalidInputError(
                 f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:6379 or [::1]:6379"

@@ -1,5 +1,6 @@
-"""What happens around every incoming call: the token check, the trace and the error's status."""
+"""Around every incoming call: the token, the limits, the trace and the error's status."""
 
+import asyncio
 import contextlib
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,8 +9,10 @@ from typing import Any
 import grpc
 import structlog
 
-from heliostat.errors import HeliostatError
+from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.observability import tracing
+from heliostat.rpc.quotas import SERVICE_HEADER, SMALL_UPDATE_BYTES, Quota, Quotas
+from heliostat.rpc.requests import parse_request
 from heliostat.rpc.security import Security
 from heliostat.rpc.status import code_of
 
@@ -19,11 +22,14 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 # gRPC drops a status whose headers are too large, and a message may quote the caller's text.
 _MAX_DETAILS_CHARS = 600
+# A call that never sends its request must not keep its place.
+_SEND_TIMEOUT_S = 30.0
 
 
 class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, security: Security) -> None:
         self._authorization = security.authorization
+        self._quotas = Quotas()
 
     async def intercept_service(
         self,
@@ -32,35 +38,79 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         method = handler_call_details.method
         # A kubelet's gRPC probe cannot send a token.
-        if method.startswith("/grpc.health.v1."):
-            return await continuation(handler_call_details)
+        is_health = method.startswith("/grpc.health.v1.")
         headers = dict(handler_call_details.invocation_metadata)
-        if not self._admits(headers.get("authorization", "")):
+        if not is_health and not self._admits(headers.get("authorization", "")):
             return grpc.stream_stream_rpc_method_handler(_refuse)
         handler = await continuation(handler_call_details)
         if handler is None or handler.request_streaming:
             return handler
-        traceparent = str(headers.get("traceparent", ""))
-        coding = handler.request_deserializer, handler.response_serializer
-
-        async def unary(request: object, context: Context) -> object:
-            async with _reporting(method, context):
-                with tracing.continued(method.lstrip("/"), traceparent, serving=True):
-                    return await handler.unary_unary(request, context)
-
-        async def stream(request: object, context: Context) -> AsyncIterator[object]:
-            async with _reporting(method, context):
-                async for response in handler.unary_stream(request, context):
-                    yield response
-
+        quotas = self._quotas
+        if is_health:
+            return _health_watch(method, handler, quotas) if handler.response_streaming else handler
         if handler.response_streaming:
-            return grpc.unary_stream_rpc_method_handler(stream, *coding)
-        return grpc.unary_unary_rpc_method_handler(unary, *coding)
+            watchers = quotas.service_watchers if SERVICE_HEADER in headers else quotas.watchers
+            return _watch(method, handler, watchers, quotas.unread)
+        quota = quotas.by_method.get(method.rpartition("/")[2])
+        return _unary(method, handler, quota, str(headers.get("traceparent", "")))
 
     def _admits(self, offered: str | bytes) -> bool:
         if self._authorization is None:
             return True
         return hmac.compare_digest(str(offered).encode(), self._authorization.encode())
+
+
+def _unary(method: str, handler: Any, quota: Quota | None, traceparent: str) -> Any:
+    async def answer(raw: bytes, context: Context) -> object:
+        async with _reporting(method, context):
+            with tracing.continued(method.lstrip("/"), traceparent, serving=True):
+                request = await parse_request(raw, handler.request_deserializer)
+                return await handler.unary_unary(request, context)
+
+    if quota is None:
+        return grpc.unary_unary_rpc_method_handler(answer, None, handler.response_serializer)
+
+    async def answer_if_room(_: object, context: Context) -> object:
+        async with _reporting(method, context):
+            with quota.holding():
+                return await answer(await _received(context), context)
+
+    # The same on the wire, but as a stream the request is not taken in until there is room.
+    return grpc.stream_unary_rpc_method_handler(answer_if_room, None, handler.response_serializer)
+
+
+async def _received(context: Context) -> bytes:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_SEND_TIMEOUT_S):
+            if isinstance(raw := await context.read(), bytes):
+                return raw
+    raise InvalidInputError("no request came with the call")
+
+
+def _watch(method: str, handler: Any, watchers: Quota, unread: Quota) -> Any:
+    async def follow(raw: bytes, context: Context) -> None:
+        async with _reporting(method, context):
+            with watchers.holding():
+                request = await parse_request(raw, handler.request_deserializer)
+                async with contextlib.aclosing(handler.unary_stream(request, context)) as updates:
+                    async for update in updates:
+                        # Only the bytes are kept while a slow reader is waited for.
+                        update = handler.response_serializer(update)
+                        with unread.holding(len(update) * (len(update) > SMALL_UPDATE_BYTES)):
+                            await context.write(update)
+                        del update
+
+    return grpc.unary_stream_rpc_method_handler(follow)
+
+
+def _health_watch(method: str, handler: Any, quotas: Quotas) -> Any:
+    async def follow(request: object, context: Context) -> None:
+        async with _reporting(method, context):
+            with quotas.health_watchers.holding():
+                await handler.unary_stream(request, context)
+
+    coding = handler.request_deserializer, handler.response_serializer
+    return grpc.unary_stream_rpc_method_handler(follow, *coding)
 
 
 async def _refuse(_: object, context: Context) -> None:
@@ -77,7 +127,8 @@ async def _reporting(method: str, context: Context) -> AsyncIterator[None]:
         yield
     except HeliostatError as error:
         await context.abort(code_of(error), str(error)[:_MAX_DETAILS_CHARS])
-    except grpc.aio.AbortError:
+    except (grpc.aio.AbortError, grpc.aio.InternalError):
+        # The second is a write to a caller who has gone.
         raise
     except Exception:
         log.exception("rpc_failed", method=method)

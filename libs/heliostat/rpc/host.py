@@ -17,7 +17,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.rpc.address import Address
 from heliostat.rpc.gate import Gate
+from heliostat.rpc.health import Health
 from heliostat.rpc.peer import MAX_MESSAGE_BYTES, Peer
+from heliostat.rpc.requests import MAX_REQUEST_BYTES
 from heliostat.rpc.security import Security
 
 log = structlog.get_logger()
@@ -28,7 +30,7 @@ LIVENESS = "liveness"
 SHUTDOWN_GRACE_S = 0.5
 
 _OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     # Otherwise a second Heliostat on the same port would silently take half of the calls.
     ("grpc.so_reuseport", 0),
@@ -60,7 +62,7 @@ class Host:
         self._security = security
         self._cleanup = contextlib.AsyncExitStack()
         self._server = grpc.aio.server(interceptors=[Gate(security)], options=_OPTIONS)
-        self._health = health.aio.HealthServicer()
+        self._health = Health()
         self.address = Address(listen.host, self._bind(listen))
 
     async def __aenter__(self) -> Self:
@@ -81,7 +83,7 @@ class Host:
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="heliostat-"))
             target = f"unix:{folder}/rpc"
             self._server.add_insecure_port(target)
-        peer = Peer("Heliostat", target, Security(self._security.token))
+        peer = Peer("Heliostat", target, Security(self._security.token), of_service=True)
         self._cleanup.push_async_exit(peer)
         return peer
 

@@ -8,6 +8,7 @@ import tenacity
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.observability.tracing import current_traceparent
+from heliostat.rpc.quotas import SERVICE_HEADER
 from heliostat.rpc.security import Security
 from heliostat.rpc.status import error_of
 
@@ -36,8 +37,14 @@ _OPTIONS = (
 class Peer:
     """A channel to one server. Calls raise `HeliostatError`, never `grpc.RpcError`."""
 
-    def __init__(self, name: str, address: str, security: Security) -> None:
-        """`name` is how errors refer to the server, such as "the state service"."""
+    def __init__(
+        self, name: str, address: str, security: Security, *, of_service: bool = False
+    ) -> None:
+        """`name` is how errors refer to the server, such as "the state service".
+
+        The watches of a peer `of_service` have room on the server that clients cannot use up.
+        """
+        self._watch_metadata = ((SERVICE_HEADER, "1"),) if of_service else ()
         self.name = name
         self.address = address
         self.security = security
@@ -92,7 +99,8 @@ class Peer:
         """Follow a latest-value stream for ever. Each break is yielded, and then mended."""
         pause = tenacity.wait_random(0.1, 0.5)
         async for attempt in tenacity.AsyncRetrying(wait=pause):
-            stream = method(request, timeout=WATCH_TIMEOUT_S, metadata=self._metadata(()))
+            metadata = self._metadata(self._watch_metadata)
+            stream = method(request, timeout=WATCH_TIMEOUT_S, metadata=metadata)
             try:
                 async for response in stream:
                     yield response

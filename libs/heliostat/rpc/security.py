@@ -8,6 +8,11 @@ from typing import Self
 import grpc
 
 from heliostat.errors import InvalidInputError
+from heliostat.files import read_bytes, text_of
+
+MAX_SECRET_BYTES = 2**20
+# gRPC begins to refuse calls whose headers come to 8 KiB.
+MAX_TOKEN_CHARS = 7000
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +26,9 @@ class Tls:
     @classmethod
     def load(cls, certificate: Path, key: Path, ca: Path) -> Self:
         loaded = cls(
-            read_file(certificate, "TLS certificate"),
-            read_file(key, "TLS key"),
-            read_file(ca, "TLS CA certificate"),
+            _read_pem(certificate, "TLS certificate"),
+            _read_pem(key, "TLS key"),
+            _read_pem(ca, "TLS CA certificate"),
         )
         # gRPC would report a bad file only as a failure to bind or to connect.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -59,11 +64,8 @@ class Security:
         return None if self.token is None else f"Bearer {self.token}"
 
 
-def read_file(path: Path, what: str) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InvalidInputError(f"cannot read the {what} {path}: {error.strerror}") from error
+def _read_pem(path: Path, what: str) -> bytes:
+    return read_bytes(path, MAX_SECRET_BYTES, what)
 
 
 def clean_token(text: str, source: str) -> str:
@@ -73,8 +75,14 @@ def clean_token(text: str, source: str) -> str:
         raise InvalidInputError(f"the token in {source} is empty")
     if not (token.isascii() and token.isprintable()):
         raise InvalidInputError(f"the token in {source} must be one line of printable ASCII")
+    if len(token) > MAX_TOKEN_CHARS:
+        raise InvalidInputError(
+            f"the token in {source} is longer than the limit of {MAX_TOKEN_CHARS:,} characters"
+        )
     return token
 
 
 def read_token(path: Path) -> str:
-    return clean_token(read_file(path, "token file").decode("utf-8-sig", "replace"), str(path))
+    return clean_token(
+        text_of(read_bytes(path, MAX_SECRET_BYTES, "token file"), str(path)), str(path)
+    )
