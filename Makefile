@@ -10,13 +10,17 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
+.PHONY: demo test test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray
+test-oldest-ray: .venv-oldest/.ready
+	.venv-oldest/bin/pytest $(FILES:%=tests/e2e/test_%.py) $(ARGS)
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)
@@ -75,7 +79,7 @@ constraints: .venv/.dev
 		--no-annotate --custom-compile-command 'make constraints' --output-file constraints.txt $(ARGS)
 
 clean:
-	rm -rf .venv .venv-protoc .tools dist
+	rm -rf .venv .venv-oldest .venv-protoc .tools dist
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Heliostat needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
@@ -90,6 +94,14 @@ $(BIN)/pip:
 	@echo "Installing Heliostat, Ray and the development tools into .venv (about a minute, once)"
 	@$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[ray,vertex,dev]'
 	@touch $@ .venv/.demo
+
+# The command line of this Ray does not load with a later click.
+.venv-oldest/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-oldest
+	grep -vE '^(ray|click)==' constraints.txt > .venv-oldest/constraints.txt
+	.venv-oldest/bin/python $(PIP_INSTALL) --no-compile --constraint .venv-oldest/constraints.txt \
+		--editable '.[ray]' ray==2.47.1 'click<8.3' opencensus pytest pytest-asyncio pytest-timeout
+	@touch $@
 
 .venv-protoc/.ready: Makefile
 	$(PYTHON) -m venv .venv-protoc
