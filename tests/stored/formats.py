@@ -1,0 +1,163 @@
+"""Each stored format, with how the product's own code writes and reads a file of it."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
+from heliostat.cost.meter import Period
+from heliostat.lifecycle.step import Move, Step
+from heliostat.storage import open_database
+from heliostat_instances import journal
+from heliostat_instances.clusters import operations
+from heliostat_instances.clusters.process import record
+from heliostat_instances.clusters.process.folder import ClusterFolder
+from heliostat_instances.providers.ray_plugin import ledger as launches
+from heliostat_instances.providers.vertex import resize_file
+from heliostat_sim.recording import file as recording
+from heliostat_sim.recording import records
+from heliostat_telemetry import history, ledger
+from heliostat_telemetry.models import store
+from tests.stored import contents
+
+FILES = Path(__file__).with_name("files")
+
+
+class Format(NamedTuple):
+    file_name: str
+    version: int
+    """The one that is written today."""
+    write: Callable[[Path, Any], None]
+    read: Callable[[Path], Any]
+    contents: dict[int, Any]
+    """By version: what reading its kept file must give."""
+
+    def kept(self, version):
+        return FILES / f"v{version}-{self.file_name}"
+
+
+def write_journal(path, content):
+    with open_database(path, journal.MIGRATIONS) as database:
+        opened, fleet = journal.Journal(database), content["fleet"]
+        moves = tuple(Move(None, each) for each in fleet.instances.values())
+        opened.write(Step(fleet, moves), dict(content["plans"]))
+        opened.write_pause(content["pause"])
+        for run_id in reversed(content["runs"]):
+            opened.begin_run(run_id)
+
+
+def read_journal(path):
+    with open_database(path, journal.MIGRATIONS) as database:
+        opened = journal.Journal(database)
+        return {
+            "fleet": opened.load(),
+            "plans": list(opened.load_plans().items()),
+            "pause": opened.load_pause(),
+            "runs": opened.begin_run("this run"),
+        }
+
+
+def write_history(path, events):
+    with open_database(path, history.MIGRATIONS) as database:
+        history.History(database, history.Retention()).add(events, contents.NOW)
+
+
+def read_history(path):
+    with open_database(path, history.MIGRATIONS) as database:
+        page = history.History(database, history.Retention()).page(ListEventsRequest(), 1000)
+        return list(reversed(page.events))
+
+
+def write_ledger(path, stretches):
+    with open_database(path, ledger.MIGRATIONS) as database:
+        opened = ledger.Ledger(database)
+        opened.add(Period(*stretch, amounts) for stretch, amounts in stretches.items())
+        opened.compact(contents.NOW)
+
+
+def read_ledger(path):
+    """The costs of each stretch of time that it covers."""
+    with open_database(path, ledger.MIGRATIONS) as database:
+        opened = ledger.Ledger(database)
+        start_s, end_s = opened.extent()
+        edges = [start_s, *(s for gap in opened.sums(start_s, end_s).gaps for s in gap), end_s]
+        stretches = zip(edges[::2], edges[1::2], strict=True)
+        return {stretch: opened.sums(*stretch).amounts for stretch in stretches}
+
+
+def write_models(path, pairs):
+    with open_database(path, store.MIGRATIONS) as database:
+        opened = store.Store(database)
+        opened.record([reported for reported, _ in pairs if reported], ())
+        opened.follow(store.Survey(models=[live for _, live in pairs if live]))
+
+
+def read_models(path):
+    with open_database(path, store.MIGRATIONS) as database:
+        return [(row.reported, row.live) for row in store.Store(database).rows()]
+
+
+def write_operations(path, by_request):
+    with contextlib.closing(operations.Operations(path.parent)) as opened:
+        for request_id, operation in by_request.items():
+            opened.save(operation, request_id)
+
+
+def read_operations(path):
+    with contextlib.closing(operations.Operations(path.parent)) as opened:
+        return {request_id: opened.by_request(request_id) for request_id in contents.OPERATIONS}
+
+
+def write_recording(path, samples):
+    with contextlib.closing(recording.Writer(path, 2**20)) as writer:
+        for sample in samples:
+            writer.append(records.line_of(sample))
+
+
+def read_recording(path):
+    with path.open("rb") as file:
+        return list(recording.Reader(file, path.name).samples())
+
+
+def write_launches(path, content):
+    with launches.Ledger(path.parent).editing() as edited:
+        edited.revision, edited.launches = content
+
+
+def read_launches(path):
+    with launches.Ledger(path.parent).editing() as content:
+        return content.revision, content.launches
+
+
+def _sqlite(module, write, read, by_version):
+    return Format(module.FILE_NAME, len(module.MIGRATIONS), write, read, by_version)
+
+
+FORMATS = (
+    _sqlite(journal, write_journal, read_journal, {3: contents.JOURNAL}),
+    _sqlite(history, write_history, read_history, {1: contents.HISTORY}),
+    _sqlite(ledger, write_ledger, read_ledger, {1: contents.LEDGER}),
+    _sqlite(store, write_models, read_models, {1: contents.MODELS}),
+    _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
+    Format(
+        "recording.gz", records.VERSION, write_recording, read_recording, {1: contents.RECORDING}
+    ),
+    Format(
+        "record.json",
+        record.FORMAT,
+        lambda path, content: ClusterFolder(path.parent).write_record(content),
+        lambda path: ClusterFolder(path.parent).read_record(),
+        {1: contents.RECORD},
+    ),
+    Format(
+        launches.FILE_NAME, launches.VERSION, write_launches, read_launches, {1: contents.LAUNCHES}
+    ),
+    Format(
+        resize_file.FILE_NAME,
+        resize_file.VERSION,
+        lambda path, content: resize_file.ResizeFile(path.parent).store(content),
+        lambda path: resize_file.ResizeFile(path.parent).load(contents.VERTEX_CLUSTER),
+        {1: contents.RESIZE},
+    ),
+)

@@ -1,0 +1,43 @@
+"""Files that earlier versions wrote open whole with today's code."""
+
+import re
+import shutil
+
+import pytest
+
+from tests.stored.formats import FILES, FORMATS
+from tests.support.programs import ROOT
+
+KEPT = {each.kept(version): (each, version) for each in FORMATS for version in each.contents}
+every_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda each: each.file_name)
+
+
+@pytest.mark.parametrize("kept", KEPT, ids=lambda path: path.name)
+def test_kept_file_opens_whole(kept, tmp_path):
+    stored, version = KEPT[kept]
+    copy = shutil.copyfile(kept, tmp_path / stored.file_name)
+    assert stored.read(copy) == stored.contents[version]
+    assert not list(tmp_path.glob("*.damaged-*"))
+
+
+@every_format
+def test_current_version_has_a_kept_file(stored):
+    assert stored.kept(stored.version).exists(), "see Stored files in docs/compatibility.md"
+
+
+@every_format
+def test_file_written_today_gives_the_same_content(stored, tmp_path):
+    content = stored.contents[stored.version]
+    stored.write(tmp_path / stored.file_name, content)
+    assert stored.read(tmp_path / stored.file_name) == content
+
+
+def test_no_kept_file_goes_unread():
+    assert set(FILES.iterdir()) == set(KEPT)
+
+
+def test_every_file_that_the_docs_name_is_among_the_formats():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    section = page.partition("## Stored formats\n")[2].partition("\n## ")[0]
+    named = set(re.findall(r"([\w-]+\.(?:sqlite|json))`", section))
+    assert named | {"recording.gz"} == {each.file_name for each in FORMATS}
