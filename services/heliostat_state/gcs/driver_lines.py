@@ -29,9 +29,10 @@ _V1_MARK = ":event_summary:"
 _MARKS = re.compile(r"(?<=:event)_(?=summary:)|(?<=:info)_(?=message:)|(?<=__ray_tqdm)_")
 
 
-async def publish_lines(client: GcsClient, lines: Sequence[str]) -> None:
+async def publish_lines(client: GcsClient, lines: Sequence[str], head_ip: str) -> None:
+    """A driver names the IP in its prefix unless it is its own, as with Ray's autoscaler."""
     service, method = _log_method(await _descriptors(client))
-    batch = {"pid": "autoscaler", "lines": [as_event(line) for line in lines]}
+    batch = {"ip": head_ip, "pid": "autoscaler", "lines": [as_event(line) for line in lines]}
     content = {"pub_messages": [{"channel_type": "RAY_LOG_CHANNEL", "log_batch_message": batch}]}
     request_type = message_factory.GetMessageClass(method.input_type)
     reply_type = message_factory.GetMessageClass(method.output_type)

@@ -139,7 +139,10 @@ class GcsSource:
         return await write_tags(self._client, tags)
 
     async def tell_drivers(self, lines: Sequence[str]) -> None:
-        await publish_lines(self._client, lines)
+        mirror = self._poller.mirror
+        heads = [mirror.nodes[each] for each in mirror.heads if each in mirror.nodes]
+        head_ip = next((head.node_ip_address for head in heads if head.status != ray_pb.DEAD), "")
+        await publish_lines(self._client, lines, head_ip)
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:

@@ -1,0 +1,175 @@
+"""Which lines Ray's drivers are sent, and by whom. `tests/e2e` shows them printed."""
+
+import asyncio
+import itertools
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from google.protobuf import descriptor_pb2
+
+from heliostat.api.state.v1.state_pb2 import TellDriversRequest
+from heliostat.client.fleets import FleetView
+from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
+from heliostat.model.fleet import Backoff
+from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
+from heliostat.model.reason import Reason
+from heliostat.model.spec import READ_ONLY_PROVIDER
+from heliostat.model.standing import Mode, Standing
+from heliostat_autoscaler.driver_lines import DriverLines
+from heliostat_autoscaler.driver_news import Decided, Observed
+from heliostat_autoscaler.rounds import Decision, Rounds
+from heliostat_state.gcs.driver_lines import publish_lines
+from tests.state.caller import state_service
+from tests.support.values import NOW, fleet_of, node, node_type, snapshot_of, spec_of
+
+GPU = node_type("gpu", {"CPU": 4, "GPU": 1, "memory": 2**30})
+WHY = Reason("DEMAND", "for pending work")
+STEADY = Plan(WHY)
+
+
+class HastyLoop(asyncio.SelectorEventLoop):
+    """Its clock jumps to the next timer, and it runs a thread's work at once."""
+
+    def __init__(self):
+        super().__init__()
+        self._now_s = 0.0
+        self._selector.select = self._skip
+
+    def _skip(self, timeout_s):
+        self._now_s += timeout_s
+        return ()
+
+    def time(self):
+        return self._now_s
+
+    def run_in_executor(self, executor, function, *arguments):
+        done = self.create_future()
+        done.set_result(function(*arguments))
+        return done
+
+
+def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None):
+    """The messages, while 1,000 nodes are launched one by one and join over 100 s."""
+    messages, rounds = [], Rounds(NOW, decision=Decision(STEADY, NOW, 0))
+    spec = replace(spec_of(GPU), provider_type=READ_ONLY_PROVIDER if read_only else "fake")
+    rounds.view = FleetView(None, spec, fleet_of(), standing or Standing())
+
+    async def call(method, request):
+        messages.append(list(request.lines))
+        if failure:
+            raise failure
+
+    async def burst():
+        peer = SimpleNamespace(channel=SimpleNamespace(), call=call)
+        peer.channel.unary_unary = peer.channel.unary_stream = lambda *_, **__: None
+        drivers = DriverLines(rounds, peer, lambda: leads, lambda: NOW)
+        sending, joined = asyncio.create_task(drivers.run()), node("a", GPU)
+        for count in range(1, 1001):
+            rounds.reading = SimpleNamespace(
+                snapshot=replace(snapshot_of(), nodes=(joined,) * count)
+            )
+            drivers.applied(Plan(WHY, (Launch("gpu", 1, WHY),)))
+            drivers.round_ended()
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(60)
+        assert not sending.done()
+
+    with asyncio.Runner(loop_factory=HastyLoop) as runner:
+        runner.run(burst())
+    return messages
+
+
+def test_burst_of_a_thousand_nodes_makes_a_few_lines_that_count_them_all():
+    lines = list(itertools.chain(*sent_in_a_burst()))
+    assert len(lines) < 20
+    assert sum(int(line.split()[1]) for line in lines if line.startswith("Adding")) == 1000
+    assert lines[-1] == "Resized to 1,000 nodes: 4000 CPU, 1000 GPU."
+
+
+@pytest.mark.parametrize(
+    "role",
+    [
+        {"leads": False},
+        {"read_only": True},
+        {"standing": Standing(Mode.SHADOW)},
+        {"standing": Standing(exclusion=Reason("OTHER_WRITER", "another has the cluster"))},
+    ],
+    ids=["standby", "observer", "shadow", "another writer"],
+)
+def test_only_the_acting_writer_sends_lines(role):
+    assert not sent_in_a_burst(**role)
+
+
+@pytest.mark.parametrize("failure", [UnavailableError("no GCS"), KeyError("a bug")], ids=repr)
+def test_lines_that_fail_are_not_sent_again_and_later_ones_still_are(failure):
+    assert sent_in_a_burst(failure=failure) == sent_in_a_burst()
+
+
+def test_many_types_and_reasons_are_summed_up():
+    decided = Decided()
+    launches = tuple(Launch(f"t{n}", n, WHY) for n in range(1, 51))
+    removals = tuple(Verdict(str(n), "gpu", Reason("IDLE", f"idle for {n} s")) for n in range(1000))
+    decided.add(Plan(WHY, launches, removals))
+    assert decided.take() == [
+        *(f"Adding {n} nodes of type t{n}: for pending work." for n in (50, 49, 48)),
+        "Adding nodes of 47 more types; see `heliostat status`.",
+        "Removing 1,000 nodes of type gpu: idle for 0 s, among others.",
+    ]
+    assert not decided.take()
+
+
+def test_each_failure_is_told_once_and_one_from_an_earlier_run_is_not():
+    def news(backoff):
+        return observed.news(fleet_of(backoffs=[backoff]), snapshot_of(), STEADY, NOW)
+
+    observed, old = Observed(), Backoff("gpu", 1, 2, "quota.", NOW - 99, NOW - 90, NOW - 85)
+    assert not news(old)
+    again = replace(old, fail_time_s=NOW, retry_time_s=NOW + 10)
+    assert news(again) == [
+        "Warning: failed to launch 2 nodes of type gpu: quota. The type rests for 10 s."
+    ]
+    assert not news(again)
+
+
+def test_demand_that_can_never_run_is_told_at_once_and_every_five_minutes():
+    never = Unmet(DemandKind.REQUEST, 0, 3, "{64 CPU}", Reason("NO", "no type fits"), True)
+    plan = Plan(WHY, unmet=(never, never._replace(description="{1 CPU}", infeasible=False)))
+    observed, line = Observed(), "Error: 3 requests for {64 CPU} can never run: no type fits."
+    told = [observed.news(fleet_of(), snapshot_of(), plan, NOW + s) for s in (0, 299, 300)]
+    assert told == [[line], [], [line]]
+
+
+@pytest.mark.parametrize("lines", [[], ["x"] * 101, ["x" * 1001]], ids=["none", "many", "long"])
+async def test_state_service_refuses_lines_beyond_its_limits(lines):
+    async with state_service() as state:
+        with pytest.raises(InvalidInputError, match="lines"):
+            await state.call(state.ours.TellDrivers, TellDriversRequest(lines=lines))
+
+
+@pytest.mark.parametrize(
+    "services",
+    [None, ["NewPubSubService", "ObservabilityPubSubService"], ["InternalPubSubGcsService"]],
+    ids=["no descriptors", "other services", "other messages"],
+)
+async def test_nothing_is_published_to_a_gcs_whose_descriptors_are_unfamiliar(services):
+    request = ".ray.rpc.GcsPublishRequest"
+    method = {"name": "GcsPublish", "input_type": request, "output_type": request}
+    file = descriptor_pb2.FileDescriptorProto(
+        name="gcs_service.proto",
+        package="ray.rpc",
+        message_type=[{"name": "GcsPublishRequest"}],
+        service=[{"name": name, "method": [method]} for name in services or ()],
+    )
+    called, files = [], [file.SerializeToString()] if services else []
+
+    async def send(path, request):
+        called.append(path.rpartition("/")[2])
+        return SimpleNamespace(
+            file_descriptor_response=SimpleNamespace(file_descriptor_proto=files)
+        )
+
+    client = SimpleNamespace(channel=SimpleNamespace(unary_unary=lambda path, *_: path), send=send)
+    with pytest.raises(RefusedError, match="upgrade Heliostat"):
+        await publish_lines(client, ["a line"], "")
+    assert called == ["ServerReflectionInfo"]
