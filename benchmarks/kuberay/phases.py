@@ -11,8 +11,8 @@ from pathlib import Path
 
 import grpc
 
-from benchmarks.kuberay.meter import Usage, metered
 from benchmarks.kuberay.stage import GROUP, NAME, NAMESPACE, Stage
+from benchmarks.rig.meter import Usage, metered
 from benchmarks.rig.programs import events, free_ports
 from benchmarks.rig.waiting import pause, wait_for
 from heliostat.api.autoscaler.v1 import autoscaler_pb2

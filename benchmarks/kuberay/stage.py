@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.kuberay.gcs import NODE_CPUS, NODE_MEMORY_BYTES, SimulatedGcs, simulated_gcs
+from benchmarks.rig.gcs import NODE_CPUS, NODE_MEMORY_BYTES, SimulatedGcs, serving
 from benchmarks.rig.programs import free_ports
 from benchmarks.rig.waiting import pause
 from heliostat.errors import UnavailableError
@@ -17,6 +17,7 @@ from tests.kubernetes import manifests
 from tests.kubernetes.api_server import ApiServer, cluster_path
 from tests.kubernetes.kubelets import MarkingKubelet
 from tests.kubernetes.operator import Operator
+from tests.kubernetes.pods import HEAD_GROUP
 
 NAME, NAMESPACE, GROUP = "bench", "default", "workers"
 JOINING_TOGETHER = 50
@@ -48,7 +49,7 @@ class Stage:
         self._operator.reconcile()
         (self.head_pod,) = self._operator.pods().values()
         self._kubelet.sync(api, [self.head_pod])
-        gcs.add_head(self.head_pod["metadata"]["name"])
+        gcs.add_head(self.head_pod["metadata"]["name"], HEAD_GROUP)
         self.in_cluster = api.in_cluster_env(
             folder / "account", NAMESPACE, api.token(NAMESPACE, NAME)
         )
@@ -96,7 +97,7 @@ def staged(crd: Path, nodes: int) -> Iterator[Stage]:
             ports=free_ports(3),
             flags=["--audit-policy-file=audit.json", "--audit-log-path=audit.log"],
         )
-        with server, simulated_gcs() as gcs:
+        with server, serving(SimulatedGcs()) as gcs:
             yield Stage(server, gcs, folder, nodes)
 
 

@@ -16,6 +16,9 @@ from heliostat.wire.cost import write_period
 from heliostat_autoscaler.rounds import Decision, Rounds
 
 READ_EVERY_S = 0.5
+# A reading goes through every host, so a large cluster is read less often.
+HOSTS_A_SECOND = 2000
+SLOWEST_S = 5.0
 SEND_EVERY_S = 10.0
 # While the ledger is away there are two periods to a step. Beyond a day the oldest become a gap.
 MAX_UNSENT = 2 * 86_400 // STEP_S
@@ -43,7 +46,8 @@ class Bookkeeper:
                 group.create_task(self._keep_sending())
                 while True:
                     await self._read()
-                    await asyncio.sleep(READ_EVERY_S)
+                    hosts = len(self._rounds.view.fleet.instances) if self._rounds.view else 0
+                    await asyncio.sleep(min(max(READ_EVERY_S, hosts / HOSTS_A_SECOND), SLOWEST_S))
         except asyncio.CancelledError:
             self.meter.read(self._clock(), None)
             with contextlib.suppress(HeliostatError, TimeoutError):

@@ -1,8 +1,10 @@
 """The life of a server process: logs, traces, services, and a clean end on a signal."""
 
 import asyncio
+import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import structlog
@@ -16,6 +18,9 @@ from heliostat_cli.server_options import ProcessOptions
 from heliostat_cli.settings import Settings
 
 log = structlog.get_logger()
+
+GC_AFTER_OBJECTS = 30_000
+SWITCH_AFTER_S = 0.001
 
 
 def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
@@ -48,6 +53,11 @@ def stop_on_signals() -> asyncio.Event:
 async def _serve(settings: Settings, security: Security) -> None:
     stop = stop_on_signals()
     async with assemble(settings, security) as (host, services):
+        # With the default, a large cluster's records are searched for cycles many times a round.
+        gc.freeze()
+        gc.set_threshold(GC_AFTER_OBJECTS)
+        # A plan is made in a thread, and each step of a call would wait 5 ms for it to let go.
+        sys.setswitchinterval(SWITCH_AFTER_S)
         log.info("starting", pid=os.getpid(), gcs_address=settings.gcs_address)
         await host.serve(services, stop)
 

@@ -10,7 +10,7 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
 from heliostat.model.snapshot import Snapshot
 from heliostat.rpc.peer import Peer
-from heliostat.wire.ray_state import read_snapshot
+from heliostat.wire.ray_state import NodeReader, read_snapshot
 from heliostat.wire.times import seconds
 
 
@@ -37,6 +37,7 @@ class SnapshotFeed:
         self._clock = clock
         self._with_demand = with_demand
         self._last: Reading | None = None
+        self._nodes = NodeReader()
 
     async def watch(self, wake: Callable[[], None]) -> None:
         request = state_pb2.WatchSnapshotRequest(omit_state=True)
@@ -72,6 +73,6 @@ class SnapshotFeed:
             header.state.ClearField("pending_gang_resource_requests")
             header.state.ClearField("cluster_resource_constraints")
         faults: list[str] = []
-        snapshot = read_snapshot(header.state, header.cluster_id, time_s, faults)
+        snapshot = read_snapshot(header.state, header.cluster_id, time_s, faults, self._nodes)
         stale = header.freshness != state_pb2.FRESHNESS_FRESH
         return Reading(header, header.state, replace(snapshot, stale=stale), tuple(faults))

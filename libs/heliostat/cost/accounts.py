@@ -1,5 +1,6 @@
 """Puts every machine that is being paid for on one account."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
@@ -74,17 +75,19 @@ _ENDED = (InstanceState.STOPPED, InstanceState.DELETING)
 def each_second(spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, plan: Plan) -> Amounts:
     """What one second costs. `plan` must have been made on the rest."""
     prices, kept = prices_of(spec), {each.instance_id: each.reason.code for each in plan.kept}
-    amounts: dict[Account, Amount] = {}
+    hosts: Counter[tuple[str, Activity, float]] = Counter()
     for key, instance, node in _paid_for(fleet, snapshot):
         activity = _activity(instance, node, kept.get(key, ""))
         name = instance.node_type if instance else node.node_type if node else ""
-        if activity is Activity.HEAD:
-            name = name or spec.head_node_type
+        if not name and activity is Activity.HEAD:
+            name = spec.head_node_type
+        resources = node.total if node else instance.resources if instance else {}
+        hosts[name, activity, prices.of(name, resources)] += 1
+    amounts: dict[Account, Amount] = {}
+    for (name, activity, price), count in hosts.items():
         known = spec.node_types.get(name)
         account = Account(name, activity, known is None or known.price_per_hour is None)
-        resources = node.total if node else instance.resources if instance else {}
-        second = Amount(1.0, prices.of(name, resources) / 3600)
-        amounts[account] = amounts.get(account, Amount()).plus(second)
+        amounts[account] = amounts.get(account, Amount()).plus(Amount(1.0, price / 3600), count)
     return amounts
 
 

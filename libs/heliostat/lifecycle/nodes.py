@@ -1,5 +1,7 @@
 """Follow Ray's list of nodes, and release machines whose nodes are seen to be dead."""
 
+from collections.abc import Mapping
+
 from heliostat.lifecycle.sizes import note_size
 from heliostat.lifecycle.step import TRIAL_S, Draft
 from heliostat.model.fleet import (
@@ -12,11 +14,16 @@ from heliostat.model.fleet import (
 )
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.resources import HEAD_RESOURCE
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 # A snapshot can lag an accepted drain by this long before we conclude that it did not take.
 DRAIN_SHOWS_WITHIN_S = 10.0
+
+# Looking up a member of an enum is slow.
+_RUNNING = InstanceState.RUNNING
+_WORKING = (NodeStatus.RUNNING, NodeStatus.IDLE)
 
 
 def follow_nodes(
@@ -33,6 +40,8 @@ def follow_nodes(
         if machine.phase in (Phase.EXITED, Phase.DELETING):
             continue
         instance, node = draft.instances[machine.id], nodes.get(machine.id)
+        if _is_settled(instance, node) and instance.node_type not in draft.backoffs:
+            continue
         if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
             _without_node(draft, spec, instance, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
@@ -45,12 +54,24 @@ def follow_nodes(
         _release_stopped(draft, spec, nodes)
 
 
-def _has_a_new_head(draft: Draft, observation: Observation, nodes: dict[str, Node]) -> bool:
+def _is_settled(instance: Instance, node: Node | None) -> bool:
+    """True of nearly every instance of a large cluster, in nearly every pass."""
+    return (
+        instance.state is _RUNNING
+        and node is not None
+        and node.status in _WORKING
+        and instance.node_id == node.id
+        and not instance.resources
+        and (instance.is_head or HEAD_RESOURCE not in node.total)
+    )
+
+
+def _has_a_new_head(draft: Draft, observation: Observation, nodes: Mapping[str, Node]) -> bool:
     """True in one pass after the head has restarted, and in the first pass without a journal."""
     return any(
         node.status is not NodeStatus.DEAD and node.id != draft.instances[machine.id].node_id
         for machine in observation.instances
-        if machine.phase is Phase.UP and (node := nodes.get(machine.id)) and node.is_head
+        if machine.is_head and machine.phase is Phase.UP and (node := nodes.get(machine.id))
     )
 
 
@@ -77,13 +98,7 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
     backoff = draft.backoffs.get(instance.node_type)
     if backoff and _has_proved_itself(instance, backoff, draft.now_s):
         del draft.backoffs[instance.node_type]
-    is_known = same_node and instance.is_head >= node.is_head and not instance.resources
-    # Nearly every instance of a large cluster, in nearly every pass.
-    if (
-        is_known
-        and instance.state is InstanceState.RUNNING
-        and node.status is not NodeStatus.DRAINING
-    ):
+    if _is_settled(instance, node):
         return
     if instance.resources and node.total:
         note_size(draft, instance, node)
@@ -174,7 +189,7 @@ def _lose(draft: Draft, instance: Instance, cause: str) -> None:
     draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
 
 
-def _release_stopped(draft: Draft, spec: ClusterSpec, nodes: dict[str, Node]) -> None:
+def _release_stopped(draft: Draft, spec: ClusterSpec, nodes: Mapping[str, Node]) -> None:
     """Deleting one host takes its whole replica along, so all of them must be ready to go."""
 
     def is_ready(instance: Instance) -> bool:

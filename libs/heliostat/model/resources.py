@@ -1,6 +1,7 @@
 """Resource amounts as exact integers of 1/10,000, which is the raylet's own resolution."""
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 
 from heliostat.errors import InvalidInputError
@@ -36,7 +37,8 @@ def to_fixed(amounts: Mapping[str, float], where: str) -> dict[str, int]:
                 f"{where}: {name!r} is {amount}; an amount must be from 0 to {MAX_AMOUNT:g}"
             )
         if (units := round(amount * UNIT)) or name.startswith(IMPLICIT_PREFIX):
-            fixed[name] = units
+            # Thousands of nodes then share one copy of each name.
+            fixed[sys.intern(name)] = units
     return fixed
 
 

@@ -44,17 +44,25 @@ class Snapshot:
     nodes: tuple[Node, ...] = ()
     demand: Demand = field(default_factory=Demand)
     stale: bool = False
+    _indexed: list[tuple[tuple[Node, ...], Mapping[str, Node]]] = field(
+        default_factory=list, compare=False, repr=False
+    )
+    """The last answer of `nodes_by_instance` with its nodes, since `replace` passes it on."""
 
-    def nodes_by_instance(self) -> dict[str, Node]:
+    def nodes_by_instance(self) -> Mapping[str, Node]:
         """The node that speaks for each instance: the one that is furthest from gone.
 
         An instance has several when Ray was restarted on it, or started on it twice.
         """
+        for nodes, index in self._indexed:
+            if nodes is self.nodes:
+                return index
         found: dict[str, Node] = {}
         for node in self.nodes:
             other = found.get(node.instance_id)
             if other is None or _liveliness(node) > _liveliness(other):
                 found[node.instance_id] = node
+        self._indexed[:] = [(self.nodes, found)]
         return found
 
 

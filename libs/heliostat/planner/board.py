@@ -21,6 +21,8 @@ from heliostat.planner.workload import Item, Workload
 MAX_DEVICES = 256
 # Doubles are exact well beyond this. Larger amounts are rounded, on the safe side.
 _MAX_EXACT = 2**48
+# Up to this many, looking each up in a node's resources is quicker than going through those.
+_FEW_NAMES = 16
 _ALWAYS_DIMENSIONS = DEVICE_RESOURCES | {"CPU", "memory"}
 
 
@@ -103,17 +105,20 @@ def _alike(
     keys = sorted({rule.key for selector in selectors for rule in selector})
     avoided = list({item.avoid for item in items if item.avoid})
     origins: dict[Hashable, Origin] = {}
+    are_few = len(names) <= _FEW_NAMES
     for member in members:
-        if not member.takes_work:
+        if member.node is None and not member.on_the_way:
             continue
         resources = member.total if by_total else member.free
         key = (
-            frozenset([pair for pair in resources.items() if pair[0] in names]),
+            tuple(map(resources.get, names))
+            if are_few
+            else frozenset([pair for pair in resources.items() if pair[0] in names]),
             # Kept apart so that the order of preference between these holds.
             member.on_the_way,
             member.idle_since_s is not None and member.node_type,
-            *map(member.labels.get, keys),
-            *[member.id in ids for ids in avoided],
+            tuple(map(member.labels.get, keys)) if keys else None,
+            tuple([member.id in ids for ids in avoided]) if avoided else None,
         )
         origin = origins.get(key)
         if origin is None:

@@ -49,6 +49,8 @@ def note_load(lag: Lag, snapshot: Snapshot, lag_s: float) -> Lag:
         # A node that we have not seen before may have been empty a moment ago.
         before = lag.available.get(node.id, node.total)
         entries = lag.earlier.get(node.id, ())
+        if before is node.available and not entries:
+            continue
         if before is not node.available and _shrank(before, node.available):
             entries = (*entries, (snapshot.time_s + lag_s, before))
         if entries := tuple(entry for entry in entries if entry[0] > snapshot.time_s):

@@ -49,11 +49,11 @@ def steady_purchase(
 def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[list[Member]]:
     """Sets of members that are as good as new, and that one plan may have launched."""
     types = terms.spec.node_types
-    workers = [each for each in members if each.is_worker and each.node_type in types]
     empty = [
         each
-        for each in workers
-        if each.takes_work and _covers(each, types[each.node_type].resources)
+        for each in members
+        if each.is_worker and each.node_type in types
+        if _covers(each, types[each.node_type].resources) and each.takes_work
     ]
     if not empty:
         return
@@ -125,4 +125,9 @@ def _moved(served: Served, cohort: list[Member], terms: Terms) -> Served | None:
 
 
 def _covers(member: Member, resources: Resources) -> bool:
-    return all(member.free.get(name, 0) >= units for name, units in resources.items())
+    free = member.free
+    # A generator would take twice as long, for every node of the cluster.
+    for name, units in resources.items():  # noqa: SIM110
+        if free.get(name, 0) < units:
+            return False
+    return True

@@ -37,7 +37,7 @@ class Round:
         return {each.id: each for each in instances if each.state in STAYING and not each.is_head}
 
     @cached_property
-    def nodes(self) -> dict[str, Node]:
+    def nodes(self) -> Mapping[str, Node]:
         return self.snapshot.nodes_by_instance()
 
     @cached_property

@@ -1,6 +1,8 @@
 """Ray's `ClusterResourceState` as a snapshot. Errors name the field that is wrong."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import InvalidInputError
@@ -29,6 +31,7 @@ def read_snapshot(
     cluster_id: str,
     time_s: float,
     faults: list[str] | None = None,
+    reader: "NodeReader | None" = None,
 ) -> Snapshot:
     """Convert `state`, whose idle times are as of `time_s`.
 
@@ -52,9 +55,10 @@ def read_snapshot(
         return tuple(found)
 
     nodes, gangs = [], []
+    read_node = reader.begin() if reader else _read_node
     for index, node in enumerate(state.node_states):
         try:
-            nodes.append(_read_node(node, time_s, f"node_states[{index}]"))
+            nodes.append(read_node(node, time_s, index))
         except InvalidInputError as error:
             report(error)
             nodes.append(_busy_node(node))
@@ -144,7 +148,35 @@ def _read_locality(requirement: ray_pb.LocalityRequirement, where: str) -> Local
     )
 
 
-def _read_node(node: ray_pb.NodeState, time_s: float, where: str) -> Node:
+class NodeReader:
+    """Converts only the nodes that have changed since the last state, which are few.
+
+    It clears `node_state_version`, which Ray raises at every read.
+    """
+
+    def __init__(self) -> None:
+        self._current: dict[bytes, Node] = {}
+
+    def begin(self) -> Callable[[ray_pb.NodeState, float, int], Node]:
+        last, self._current = self._current, {}
+        current = self._current
+
+        def read(node: ray_pb.NodeState, time_s: float, index: int) -> Node:
+            idle_ms, node.idle_duration_ms, node.node_state_version = node.idle_duration_ms, 0, 0
+            key = node.SerializeToString(deterministic=True)
+            node.idle_duration_ms = idle_ms
+            if (known := last.get(key)) is None:
+                known = _read_node(node, time_s, index)
+            elif known.idle_since_s is not None:
+                known = replace(known, idle_since_s=time_s - max(idle_ms, 0) / 1000)
+            current[key] = known
+            return known
+
+        return read
+
+
+def _read_node(node: ray_pb.NodeState, time_s: float, index: int) -> Node:
+    where = f"node_states[{index}]"
     # A status that we do not know counts as busy, which keeps the node.
     status = _STATUSES.get(node.status, NodeStatus.RUNNING)
     node_id = node.node_id.hex()
@@ -152,14 +184,14 @@ def _read_node(node: ray_pb.NodeState, time_s: float, where: str) -> Node:
     return Node(
         id=node_id,
         instance_id=node.instance_id or node_id,
-        node_type=node.ray_node_type_name,
+        node_type=sys.intern(node.ray_node_type_name),
         status=status,
         total=to_fixed(node.total_resources, f"{where}.total_resources"),
         available=to_fixed(node.available_resources, f"{where}.available_resources"),
         labels={**node.labels, **node.dynamic_labels},
         ip=node.node_ip_address,
         idle_since_s=time_s - idle_s if status is NodeStatus.IDLE else None,
-        activity=tuple(node.node_activity),
+        activity=tuple(map(sys.intern, node.node_activity)),
     )
 
 

@@ -4,7 +4,7 @@ Two replies about an unchanged cluster never have equal bytes: versions and idle
 most lists come out of hash tables.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 from google.protobuf.message import Message
 
@@ -29,39 +29,40 @@ class Mirror:
         self.heads: set[bytes] = set()
         """Every node that was ever seen to be a head."""
         self._content: Hashable = None
+        self._by_content: dict[bytes, ray_pb.NodeState] = {}
         self._idle_since_s: dict[bytes, float] = {}
 
     def update(self, state: ray_pb.ClusterResourceState, asked_s: float, answered_s: float) -> bool:
         """Take a state that was read between the two times, and return whether it is news."""
-        content = _content(state)
-        if content == self._content and not self._idle_time_restarted(state, asked_s):
+        nodes, idle_ms = {}, {}
+        for node in state.node_states:
+            nodes[_node_content(node)] = node
+            if node.status == ray_pb.IDLE:
+                idle_ms[node.node_id] = node.idle_duration_ms
+        content = _content_beside_nodes(state)
+        is_same = content == self._content and nodes.keys() == self._by_content.keys()
+        if is_same and not self._idle_time_restarted(idle_ms, asked_s):
             # Readers refer to entries by index, so the lists that they were given must stay.
             self.state.cluster_resource_state_version = state.cluster_resource_state_version
             self.state.last_seen_autoscaler_state_version = state.last_seen_autoscaler_state_version
-            for node in state.node_states:
-                held = self.nodes[node.node_id]
+            for key, node in nodes.items():
+                held = self._by_content[key]
                 held.idle_duration_ms = node.idle_duration_ms
                 held.node_state_version = node.node_state_version
             return False
-        self.state, self._content = state, content
-        self.nodes = {node.node_id: node for node in state.node_states}
-        self.heads.update(
-            node.node_id for node in state.node_states if HEAD_RESOURCE in node.total_resources
-        )
-        self._idle_since_s = {
-            node.node_id: answered_s - node.idle_duration_ms / 1000
-            for node in state.node_states
-            if node.status == ray_pb.IDLE
-        }
+        changed = (nodes[key] for key in nodes.keys() - self._by_content.keys())
+        self.heads.update(each.node_id for each in changed if HEAD_RESOURCE in each.total_resources)
+        self.state, self._content, self._by_content = state, content, nodes
+        self.nodes = {node.node_id: node for node in nodes.values()}
+        self._idle_since_s = {key: answered_s - ms / 1000 for key, ms in idle_ms.items()}
         return True
 
-    def _idle_time_restarted(self, state: ray_pb.ClusterResourceState, asked_s: float) -> bool:
+    def _idle_time_restarted(self, idle_ms: Mapping[bytes, int], asked_s: float) -> bool:
         # Measured from the last news rather than the last poll, so that small restarts add up.
         return any(
-            asked_s - node.idle_duration_ms / 1000 > since_s + IDLE_JITTER_S
-            and node.idle_duration_ms != self.nodes[node.node_id].idle_duration_ms
-            for node in state.node_states
-            if (since_s := self._idle_since_s.get(node.node_id)) is not None
+            asked_s - ms / 1000 > self._idle_since_s[key] + IDLE_JITTER_S
+            and ms != self.nodes[key].idle_duration_ms
+            for key, ms in idle_ms.items()
         )
 
 
@@ -73,13 +74,20 @@ def floor_content(state: ray_pb.ClusterResourceState) -> Hashable:
     return tuple(_counted(each.resource_requests) for each in copies.cluster_resource_constraints)
 
 
-def _content(original: ray_pb.ClusterResourceState) -> Hashable:
-    """Built from bytes, so that a change in a field that we do not declare counts too."""
+def _node_content(node: ray_pb.NodeState) -> bytes:
+    """Bytes, so that a change in a field that we do not declare counts too. It sorts in place."""
+    version, idle_ms = node.node_state_version, node.idle_duration_ms
+    node.node_state_version = node.idle_duration_ms = 0
+    if len(activity := node.node_activity) > 1:
+        activity.sort()
+    content = node.SerializeToString(deterministic=True)
+    node.node_state_version, node.idle_duration_ms = version, idle_ms
+    return content
+
+
+def _content_beside_nodes(original: ray_pb.ClusterResourceState) -> Hashable:
     state = ray_pb.ClusterResourceState()
     state.CopyFrom(original)
-    for node in state.node_states:
-        node.node_state_version = node.idle_duration_ms = 0
-        node.node_activity.sort()
     for gang in state.pending_gang_resource_requests:
         _sort_labels(gang.requests)
         for selector in gang.bundle_selectors:
@@ -87,7 +95,6 @@ def _content(original: ray_pb.ClusterResourceState) -> Hashable:
             if selector.HasField("locality_requirement"):
                 _sort_selector(selector.locality_requirement.label_selector)
     lists = (
-        _unordered(state.node_states),
         _counted(state.pending_resource_requests),
         _unordered(state.pending_gang_resource_requests),
         floor_content(state),

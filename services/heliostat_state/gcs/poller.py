@@ -22,8 +22,9 @@ log = structlog.get_logger()
 
 MIN_PAUSE_S = 0.1
 MAX_PAUSE_S = 2.0
-# Polling then takes at most a tenth of the time, ours and the GCS's together.
-PAUSE_PER_COST = 9
+# Polling then takes at most a tenth of the GCS's time, and a third of ours.
+PAUSE_PER_WAIT = 9
+PAUSE_PER_WORK = 2
 RETRY_PAUSE_S = 0.25
 KEY_INTERVAL_S = 1.0
 STALE_AFTER_S = 3.0
@@ -47,7 +48,7 @@ class Poller:
         self._cluster_id = b""
         self._failure: HeliostatError | None = None
         self._stale_timer: asyncio.TimerHandle | None = None
-        self._costs_s: deque[float] = deque(maxlen=5)
+        self._pauses_s: deque[float] = deque(maxlen=5)
         self._observe_time_s = 0.0
         # These are on the monotonic clock.
         self._asked_s = self._answered_s = self._key_read_s = self._published_s = -math.inf
@@ -137,7 +138,8 @@ class Poller:
         if changed or replaced or self._freshness != state_pb.FRESHNESS_FRESH:
             self.version.advance()
         self._note_success()
-        self._costs_s.append(time.monotonic() - asked_s)
+        wait_s, work_s = self._answered_s - asked_s, time.monotonic() - self._answered_s
+        self._pauses_s.append(max(wait_s * PAUSE_PER_WAIT, work_s * PAUSE_PER_WORK))
 
     def _note_identity(self, state: ray_pb.ClusterResourceState) -> bool:
         """Return whether `state` is of another cluster than the last."""
@@ -188,4 +190,4 @@ class Poller:
 
     def _pause_s(self) -> float:
         # A large cluster makes every poll slow. A busy moment makes only some of them so.
-        return min(max(min(self._costs_s) * PAUSE_PER_COST, MIN_PAUSE_S), MAX_PAUSE_S)
+        return min(max(min(self._pauses_s), MIN_PAUSE_S), MAX_PAUSE_S)

@@ -5,14 +5,13 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.model.resources import HEAD_RESOURCE
-from tests.kubernetes.pods import HEAD_GROUP
 
 NODE_CPUS = 4
 NODE_MEMORY_BYTES = 16 * 2**30
@@ -30,9 +29,9 @@ class SimulatedGcs:
         self._state = self._status.cluster_resource_state
         self._store: dict[tuple[bytes, bytes], bytes] = {}
 
-    def add_head(self, pod: str) -> None:
+    def add_head(self, pod: str, group: str) -> None:
         with self._lock:
-            self._add_node(pod, HEAD_GROUP, "127.0.0.1", {HEAD_RESOURCE: 1})
+            self._add_node(pod, group, "127.0.0.1", {HEAD_RESOURCE: 1})
 
     def submit(self, tasks: int) -> None:
         with self._lock:
@@ -95,6 +94,9 @@ class SimulatedGcs:
         return b""
 
 
+GcsT = TypeVar("GcsT", bound=SimulatedGcs)
+
+
 class _Handler(grpc.GenericRpcHandler):
     def __init__(self, gcs: SimulatedGcs) -> None:
         self._gcs = gcs
@@ -105,8 +107,7 @@ class _Handler(grpc.GenericRpcHandler):
 
 
 @contextlib.contextmanager
-def simulated_gcs() -> Iterator[SimulatedGcs]:
-    gcs = SimulatedGcs()
+def serving(gcs: GcsT) -> Iterator[GcsT]:
     server = grpc.server(ThreadPoolExecutor(2), [_Handler(gcs)])
     gcs.port = server.add_insecure_port("127.0.0.1:0")
     server.start()

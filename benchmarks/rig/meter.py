@@ -28,7 +28,7 @@ class Usage:
 
 
 @contextlib.contextmanager
-def metered(pid: int) -> Iterator[Usage]:
+def metered(pid: int, sample_s: float = SAMPLE_S) -> Iterator[Usage]:
     """The usage is complete once the block has ended. The process must outlive it."""
     root, usage, done = psutil.Process(pid), Usage(), threading.Event()
 
@@ -40,7 +40,7 @@ def metered(pid: int) -> Iterator[Usage]:
             usage.peak_pss_mb = max(usage.peak_pss_mb, pss / 1e6)
 
     def keep_sampling() -> None:
-        while not done.wait(SAMPLE_S):
+        while not done.wait(sample_s):
             sample()
 
     began_s, before_s = time.monotonic(), _cpu_s(root)

@@ -1,0 +1,1 @@
+"""The four services on a large simulated cluster."""

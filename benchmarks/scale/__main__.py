@@ -1,0 +1,160 @@
+"""Measure `heliostat run` on simulated clusters of up to 10,000 nodes and a million tasks.
+
+The four services are real, and talk over gRPC. The GCS, in this process, and the provider are
+simulated. Ray's scheduler is no peer here: it takes over a minute for one such plan.
+"""
+
+import argparse
+import itertools
+import math
+import random
+import statistics
+import sys
+import time
+from dataclasses import asdict, dataclass
+
+import psutil
+
+from benchmarks import report
+from benchmarks.rig import command
+from benchmarks.rig.meter import metered
+from benchmarks.rig.waiting import pause
+from benchmarks.scale.stage import staged
+
+SEED = 11
+P99_LIMITS_MS = {1000: 250, 10_000: 1500}
+MAX_MEMORY_MB = 512
+# A start adopts every machine, and records that.
+WARM_UP_S = 10.0
+CHURN_NODES, CHURN_BURST = 1000, 10
+MAX_GROWTH_PERCENT = 5
+
+
+@dataclass
+class Size:
+    nodes: int
+    times_ms: list[float]
+    cpu_percent: float
+    peak_rss_mb: float
+
+    def percentile(self, share: float) -> float:
+        return sorted(self.times_ms)[math.ceil(share * len(self.times_ms)) - 1]
+
+
+@dataclass
+class Minute:
+    launched: int
+    rss_mb: float
+    journal_mb: float
+
+
+def measure_size(nodes: int, samples: int) -> Size:
+    chance, times_ms = random.Random(SEED), []
+    with staged(nodes, SEED) as stage:
+        stage.buy(1)
+        pause(WARM_UP_S)
+        with metered(stage.process.pid, sample_s=5) as usage:
+            for _ in range(samples):
+                pause(chance.uniform(0.5, 1.5))
+                times_ms.append(1000 * stage.buy(1))
+                stage.gcs.free_oldest(keep=5)
+    return Size(nodes, times_ms, usage.cpu_percent, usage.peak_rss_mb)
+
+
+def measure_churn(minutes: int) -> list[Minute]:
+    found, launched = [], 0
+    with staged(CHURN_NODES, SEED) as stage:
+        began_s, process = time.monotonic(), psutil.Process(stage.process.pid)
+        for minute in range(1, minutes + 1):
+            while time.monotonic() < began_s + 60 * minute:
+                stage.buy(CHURN_BURST)
+                launched += CHURN_BURST
+                stage.gcs.free_oldest(keep=5 * CHURN_BURST)
+                pause(1)
+            found.append(
+                Minute(launched, process.memory_info().rss / 1e6, stage.journal_bytes() / 1e6)
+            )
+            command.progress(f"minute {minute}: {found[-1]}")
+    return found
+
+
+def judge(sizes: list[Size], churn: list[Minute]) -> list[report.Verdict]:
+    verdicts = []
+    for size in sizes:
+        subject = f"{size.nodes:,} nodes"
+        if limit := P99_LIMITS_MS.get(size.nodes):
+            verdicts.append(report.Verdict(subject, "p99", size.percentile(0.99), limit, " ms"))
+        verdicts.append(report.Verdict(subject, "peak RSS", size.peak_rss_mb, MAX_MEMORY_MB, " MB"))
+    for small, large in itertools.pairwise(sizes):
+        subject, ratio = f"{small.nodes:,} to {large.nodes:,} nodes", large.nodes / small.nodes
+        for measure, growth in (
+            ("the median's growth", large.percentile(0.5) / small.percentile(0.5)),
+            ("CPU's growth", large.cpu_percent / small.cpu_percent),
+            ("memory's growth", large.peak_rss_mb / small.peak_rss_mb),
+        ):
+            verdicts.append(report.Verdict(subject, measure, growth, ratio, "x"))
+    if quarter := len(churn) // 4:
+        # In the first quarter Ray's list of dead nodes and the journal's plan ids still fill up.
+        for measure, field in (("memory", "rss_mb"), ("the journal", "journal_mb")):
+            early, late = (
+                statistics.mean(getattr(each, field) for each in part)
+                for part in (churn[quarter : 2 * quarter], churn[-quarter:])
+            )
+            what = f"the growth of {measure} from the second quarter to the last"
+            growth = 100 * (late / early - 1)
+            verdicts.append(report.Verdict("Churn", what, growth, MAX_GROWTH_PERCENT, "%"))
+    return verdicts
+
+
+def measure(options: argparse.Namespace) -> None:
+    setting, sizes = report.setting(), []
+    for nodes in options.nodes:
+        command.progress(f"{nodes:,} nodes")
+        sizes.append(measure_size(nodes, options.samples))
+    churn = measure_churn(options.churn) if options.churn else []
+    rows = (
+        [
+            f"{each.nodes:,}",
+            *(f"{each.percentile(share):,.0f} ms" for share in (0.5, 0.99, 1)),
+            *(f"{each.cpu_percent:.0f}%", f"{each.peak_rss_mb:.0f} MB"),
+        ]
+        for each in sizes
+    )
+    parts = [
+        report.table(["Nodes", "Median", "p99", "Worst", "CPU, of one core", "Peak RSS"], rows)
+    ]
+    if churn:
+        minutes = (
+            [
+                str(number),
+                f"{each.launched:,}",
+                f"{each.rss_mb:.0f} MB",
+                f"{each.journal_mb:.1f} MB",
+            ]
+            for number, each in enumerate(churn, start=1)
+        )
+        parts.append(report.table(["Minute", "Nodes launched", "RSS", "Journal"], minutes))
+    verdicts = judge(sizes, churn)
+    print("\n\n".join([*parts, setting, report.verdict_list(verdicts)]))
+    document = {
+        "setting": setting,
+        "sizes": [asdict(each) for each in sizes],
+        "churn": [asdict(each) for each in churn],
+        "verdicts": [verdict.as_json() for verdict in verdicts],
+    }
+    command.write_json(options.json, document)
+
+
+def main() -> None:
+    parser = command.parser_for("scale", __doc__, ())
+    add = parser.add_argument
+    add("--nodes", type=command.positive, nargs="*", default=[100, 1000, 10_000], help="the sizes")
+    add("--samples", type=command.positive, default=100, help="for each size (default: 100)")
+    add("--churn", type=int, default=20, metavar="MINUTES", help="0 leaves it out (default: 20)")
+    options = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("only Linux reports a process's peak memory")
+    command.run(lambda: measure(options))
+
+
+main()

@@ -1,0 +1,82 @@
+"""One Heliostat process beside one simulated cluster."""
+
+import contextlib
+import itertools
+import json
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.rig.gcs import serving
+from benchmarks.scale.cluster import PROBES, BusyGcs, config_of
+from heliostat.errors import HeliostatError, TimedOutError
+
+LOAD_REPORT_S = 1.0
+CALL_TIMEOUT_S = 120.0
+
+
+class Stage:
+    def __init__(self, gcs: BusyGcs, process: "subprocess.Popen[str]", folder: Path) -> None:
+        self.gcs, self.process, self.folder = gcs, process, folder
+        self._launches: queue.Queue[tuple[float, dict[str, str]]] = queue.Queue()
+        self._probes = itertools.cycle(PROBES)
+        threading.Thread(target=self._read_calls, daemon=True).start()
+
+    def buy(self, nodes: int) -> float:
+        """Ask for work that needs this many more nodes. Returns the time to the provider's call."""
+        asked_s, first_s = time.monotonic(), None
+        self.gcs.ask(probe := next(self._probes), nodes)
+        while nodes > 0:
+            try:
+                called_s, made = self._launches.get(timeout=CALL_TIMEOUT_S)
+            except queue.Empty:
+                log = (self.folder / "log").read_text()[-2000:]
+                raise TimedOutError(f"the provider was not called; the log ends: {log}") from None
+            if set(made.values()) != {probe} or len(made) > nodes:
+                raise HeliostatError(f"nodes were bought that nothing had asked for: {made}")
+            first_s = first_s or called_s
+            self.gcs.run_on(made)
+            nodes -= len(made)
+        return (first_s or asked_s) - asked_s
+
+    def journal_bytes(self) -> int:
+        return sum(each.stat().st_size for each in (self.folder / "state").glob("journal.sqlite*"))
+
+    def _read_calls(self) -> None:
+        assert self.process.stdout is not None
+        for call in map(json.loads, self.process.stdout):
+            if call["made"]:
+                self._launches.put((call["called_s"], call["made"]))
+
+
+@contextlib.contextmanager
+def staged(nodes: int, seed: int) -> Iterator[Stage]:
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        gcs = stack.enter_context(serving(BusyGcs(nodes, seed)))
+        (folder / "cluster.yaml").write_text(config_of(nodes))
+        (folder / "machines.json").write_text(json.dumps(gcs.machines))
+        command = [
+            *(sys.executable, "-m", "benchmarks.scale.heliostat_main"),
+            *(f"{folder}/machines.json", "run", "--listen=127.0.0.1:0"),
+            f"--gcs-address=127.0.0.1:{gcs.port}",
+            *(f"--config={folder}/cluster.yaml", f"--state-dir={folder}/state"),
+        ]
+        log = stack.enter_context((folder / "log").open("w"))
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        stack.callback(process.wait)
+        stack.callback(process.terminate)
+        done = threading.Event()
+
+        def keep_reporting() -> None:
+            while not done.wait(LOAD_REPORT_S):
+                gcs.report_load()
+
+        threading.Thread(target=keep_reporting, daemon=True).start()
+        stack.callback(done.set)
+        yield Stage(gcs, process, folder)
