@@ -6,6 +6,6 @@
 | `launcher`, `config` | The file as Ray reads it, and the resources that it leaves out |
 | `cloud`, `threads`, `listing` | The plugin's blocking calls |
 | `launches`, `ledger`, `removals` | What has been asked for and is not yet listed, or still is |
-| `setups`, `sightings`, `updater`, `commands` | Starting Ray on a machine |
+| `setups`, `attempt`, `sightings`, `updater`, `commands` | Starting Ray on a machine |
 | `provider` | All of those as one declarative provider |
 """

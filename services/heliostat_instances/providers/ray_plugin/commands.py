@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -26,10 +27,14 @@ class Stopped(BaseException):
 class Commands:
     DEVNULL = subprocess.DEVNULL
 
-    def __init__(self, log: Path) -> None:
+    def __init__(self, log: Path, before_each: Callable[[], None]) -> None:
+        """`before_each` can wait, or raise to prevent a command."""
         self.log = log
         self.failure = ""
         """How the last command failed, with the end of its output. Empty if it did not."""
+        self._before_each = before_each
+        self._last_began = 0
+        """Where in the log."""
         self._lock = threading.Lock()
         self._is_stopped = False
         self._child: subprocess.Popen[bytes] | None = None
@@ -56,9 +61,17 @@ class Commands:
         if self._is_stopped:
             raise Stopped
 
+    def last_output(self) -> str:
+        """The end of what the latest command has written, on one line."""
+        with contextlib.suppress(OSError), self.log.open("rb") as log:
+            log.seek(max(self._last_began, log.seek(0, os.SEEK_END) - _READ_BYTES))
+            return _tail(log.read())
+        return _tail(b"")
+
     def _run(self, command: list[str], output: IO[bytes] | None) -> None:
-        with self.log.open("a+b") as log:
-            start = log.tell()
+        self._before_each()
+        with self.log.open("ab") as log:
+            self._last_began = log.tell()
             with self._lock:
                 self.go_on()
                 self._child = child = subprocess.Popen(
@@ -72,8 +85,7 @@ class Commands:
             self.go_on()
             self.failure = ""
             if status:
-                log.seek(max(start, log.seek(0, os.SEEK_END) - _READ_BYTES))
-                self.failure = f"a command exited with {status}: {_tail(log.read())}"
+                self.failure = f"a command exited with {status}: {self.last_output()}"
                 # The command itself may hold a secret.
                 raise subprocess.CalledProcessError(status, command[0])
 

@@ -1,8 +1,4 @@
-"""Which machines need Ray started on them, and how far each has come.
-
-Start commands usually begin with `ray stop`. So they are run only while a fresh snapshot shows no
-live node on the machine, and never once its removal has been accepted.
-"""
+"""Which machines need Ray started on them, and how far each has come."""
 
 import asyncio
 import contextlib
@@ -10,8 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 
 import structlog
@@ -19,43 +13,20 @@ import structlog
 from heliostat.config.result import Config
 from heliostat.errors import HeliostatError
 from heliostat.model.provider import Phase
+from heliostat_instances.providers.ray_plugin import attempt, threads
 from heliostat_instances.providers.ray_plugin import internals as ray
-from heliostat_instances.providers.ray_plugin import threads
+from heliostat_instances.providers.ray_plugin.attempt import Attempt, Kind, Progress, Stage
 from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine
-from heliostat_instances.providers.ray_plugin.commands import Commands, Stopped
+from heliostat_instances.providers.ray_plugin.commands import Stopped
 from heliostat_instances.providers.ray_plugin.sightings import Sightings
-from heliostat_instances.providers.ray_plugin.updater import Updater
 
 log = structlog.get_logger()
 
 MAX_AT_ONCE = 64
 KEPT_LOGS = 50
-# From the end of a start command until a snapshot surely shows the node that it started.
-SHOWS_WITHIN_S = 10.0
-_SNAPSHOT_POLL_S = 0.2
-
-
-class Stage(Enum):
-    PREPARING = auto()
-    STARTING = auto()
-    DONE = auto()
-    FAILED = auto()
-
-
-@dataclass(slots=True)
-class Setup:
-    commands: Commands
-    is_first: bool
-    """Ray has not run on the machine since its launch, as far as is known."""
-    stage: Stage = Stage.PREPARING
-    started_in: str | None = None
-    """The cluster for which the start commands were last run."""
-    ended_at: float = 0.0
-    detail: str = ""
-
-
-class _HasNodeError(BaseException):
-    """Ray is running there after all."""
+# A set-up gives up this long before its launch would, since only it can say where it hung.
+GIVES_UP_EARLY_S = 5.0
+_OVERTIME_POLL_S = 1.0
 
 
 class Setups:
@@ -68,157 +39,104 @@ class Setups:
         self._sightings = sightings
         self._folder = folder
         self._on_change = on_change
-        self._all: dict[str, Setup] = {}
+        self._latest: dict[str, Attempt] = {}
         self._launched: set[str] = set()
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def take_in(self, listed: Collection[str], launched: Collection[str]) -> None:
-        for machine_id in [each for each in self._all if each not in listed or each in launched]:
-            self._all.pop(machine_id).commands.stop()
+        for machine_id in [each for each in self._latest if each not in listed or each in launched]:
+            self._latest.pop(machine_id).commands.stop()
         self._launched = {each for each in (*self._launched, *launched) if each in listed}
 
     def was_launched(self, machine: Machine) -> bool:
         return machine.id in self._launched
 
     def is_due(self, machine: Machine, config: Config) -> bool:
-        is_known = machine.node_type in config.declared
-        if (
-            machine.is_head
-            or not is_known
-            or not _is_enabled(config)
-            or not self._sightings.is_fresh
-        ):
+        is_ours = _gets_set_up(machine, config) and machine.node_type in config.declared
+        if not is_ours or not self._sightings.is_fresh:
             return False
-        setup = self._all.get(machine.id)
-        if setup is None and self._needs_first(machine):
-            return True
-        if (setup is None and machine.status != ray.UP_TO_DATE) or (
-            setup is not None and setup.stage is not Stage.DONE
-        ):
-            return False
-        # After a restart of the head, the machines are there and their nodes are not.
-        since = max(self._sightings.unlisted_since(machine), setup.ended_at if setup else 0)
-        return time.monotonic() > since + max(config.spec.policy.node_grace_s, SHOWS_WITHIN_S)
+        return self._next_kind(machine) is not Kind.CHECK or self._lacks_its_node(machine, config)
 
-    def describe(self, machine: Machine, config: Config) -> tuple[Phase, str, bool]:
-        """The phase, the detail, and whether Ray has yet to start."""
-        setup, is_new = self._all.get(machine.id), self.was_launched(machine)
-        if machine.is_head or not _is_enabled(config):
-            return Phase.UP, "", is_new
-        may_hold_work = not self._sightings.is_fresh or self._sightings.is_live(machine)
-        if setup is None and self._needs_first(machine):
-            is_untouched = is_new or machine.status in (ray.UNINITIALIZED, ray.WAITING_FOR_SSH)
-            is_cancellable = is_untouched and not self._sightings.is_live(machine)
-            return Phase.PENDING if is_cancellable else Phase.UP, "its set-up has not begun", True
-        if setup is None:
-            if machine.status == ray.UPDATE_FAILED and not may_hold_work:
-                return Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}", False
-            return Phase.UP, "", False
-        if setup.stage in (Stage.PREPARING, Stage.STARTING):
-            is_cancellable = setup.is_first and setup.stage is Stage.PREPARING
-            detail = f"its set-up is at {machine.status}" if setup.is_first else setup.detail
-            return Phase.PENDING if is_cancellable else Phase.UP, detail, True
-        may_show = (
-            time.monotonic() < setup.ended_at + SHOWS_WITHIN_S and setup.started_in is not None
-        )
-        if setup.stage is Stage.FAILED and not (may_hold_work or may_show):
-            return Phase.EXITED, setup.detail, False
-        is_stale = setup.stage is Stage.DONE and self._sightings.is_live(machine)
-        return Phase.UP, "" if is_stale else setup.detail, may_show
+    def describe(self, machine: Machine, config: Config) -> Progress:
+        if not _gets_set_up(machine, config):
+            return Progress(Phase.UP, setting_up=self.was_launched(machine))
+        if latest := self._latest.get(machine.id):
+            return latest.progress(machine)
+        if (kind := self._next_kind(machine)) is not Kind.CHECK:
+            phase = Phase.PENDING if kind is Kind.FIRST else Phase.UP
+            return Progress(phase, "its set-up has not begun", setting_up=True)
+        if machine.status == ray.UPDATE_FAILED and not self._sightings.may_hold_work(machine):
+            return Progress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
+        return Progress(Phase.UP)
 
     def begin(self, machines: Mapping[str, Machine], config: Config, head_ip: str) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._prune_logs()
         for machine in machines.values():
-            earlier = self._all.get(machine.id)
-            is_check = earlier is not None or not self._needs_first(machine)
-            is_first = not is_check and self.describe(machine, config)[0] is Phase.PENDING
+            kind, earlier = self._next_kind(machine), self._latest.get(machine.id)
             path = self._folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', machine.id)}.log"
-            setup = self._all[machine.id] = Setup(Commands(path), is_first)
-            if earlier is not None:
-                setup.started_in, setup.detail = earlier.started_in, earlier.detail
-            task = asyncio.create_task(self._follow(setup, machine, config, head_ip, is_check))
+            begun = Attempt(kind, machine, self._sightings, self.lock, path, earlier)
+            self._latest[machine.id] = begun
+            task = asyncio.create_task(self._follow(begun, machine, config, head_ip))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
     def stop(self, machine_id: str) -> None:
-        if setup := self._all.get(machine_id):
-            setup.commands.stop()
+        if latest := self._latest.get(machine_id):
+            latest.commands.stop()
 
     def close(self) -> None:
-        for setup in self._all.values():
-            setup.commands.stop()
+        for latest in self._latest.values():
+            latest.commands.stop()
         for task in self._tasks:
             task.cancel()
 
-    def _needs_first(self, machine: Machine) -> bool:
-        is_finished = machine.status in (ray.UP_TO_DATE, ray.UPDATE_FAILED)
-        return self.was_launched(machine) or not is_finished
+    def _next_kind(self, machine: Machine) -> Kind:
+        is_new = self.was_launched(machine)
+        is_finished = not is_new and machine.status in (ray.UP_TO_DATE, ray.UPDATE_FAILED)
+        if is_finished or machine.id in self._latest:
+            return Kind.CHECK
+        is_untouched = is_new or machine.status in (ray.UNINITIALIZED, ray.WAITING_FOR_SSH)
+        return Kind.FIRST if is_untouched and not self._sightings.is_live(machine) else Kind.RESUMED
 
-    async def _follow(
-        self, setup: Setup, machine: Machine, config: Config, head_ip: str, is_check: bool
-    ) -> None:
+    def _lacks_its_node(self, machine: Machine, config: Config) -> bool:
+        """It was set up, and Ray has long listed no node for it, as after a restart of the head."""
+        latest = self._latest.get(machine.id)
+        is_set_up = latest.stage is Stage.DONE if latest else machine.status == ray.UP_TO_DATE
+        since = max(self._sightings.unlisted_since(machine), latest.ended_at if latest else 0)
+        grace_s = max(config.spec.policy.node_grace_s, attempt.SHOWS_WITHIN_S)
+        return is_set_up and time.monotonic() > since + grace_s
+
+    async def _follow(self, begun: Attempt, machine: Machine, config: Config, head_ip: str) -> None:
+        timeout_s = config.spec.policy.start_timeout_s
         async with self._slots:
-            call = threads.begin(lambda: self._run(setup, machine, config, head_ip, is_check))
-            in_time = await threads.ends_within(call, config.spec.policy.start_timeout_s)
+            call = threads.begin(lambda: begun.run(self._cloud.plugin, config, head_ip))
+            await threads.ends_within(call, max(timeout_s - GIVES_UP_EARLY_S, timeout_s / 2))
+        # Hanging up on a start command could end the node that it has started.
+        while not call.done() and self._sightings.may_hold_work(machine):
+            await threads.ends_within(call, _OVERTIME_POLL_S)
+        failure, is_stopped = "", False
         try:
-            setup.detail, stage = call.result(0), Stage.DONE
-        except (HeliostatError, TimeoutError) as error:
-            setup.commands.stop()
-            cause = str(error) if in_time else "it took longer than start_timeout_s"
-            setup.detail, stage = f"its set-up failed: {cause}", Stage.FAILED
-            if not isinstance(error.__cause__, Stopped):
-                path = str(setup.commands.log)
-                log.warning("set_up_failed", instance_id=machine.id, detail=cause, log=path)
-        setup.stage, setup.ended_at = stage, time.monotonic()
+            call.result(0)
+        except TimeoutError:
+            failure = f"it did not end within start_timeout_s: {begun.commands.last_output()}"
+        except HeliostatError as error:
+            is_stopped = isinstance(error.__cause__, Stopped)
+            failure = "it was stopped" if is_stopped else str(error)
+        begun.end(failure)
+        if begun.failure and not is_stopped:
+            path = str(begun.commands.log)
+            log.warning("set_up_failed", instance_id=machine.id, detail=begun.failure, log=path)
         self._on_change()
 
-    def _run(
-        self, setup: Setup, machine: Machine, config: Config, head_ip: str, is_check: bool
-    ) -> str:
-        """Blocks. Returns what there is to say if the node does not show."""
-
-        def refuse_if_live() -> None:
-            while not self._sightings.is_fresh:
-                setup.commands.go_on()
-                time.sleep(_SNAPSHOT_POLL_S)
-            if self._sightings.is_live(machine):
-                raise _HasNodeError
-
-        def before_start() -> None:
-            refuse_if_live()
-            with self.lock:
-                setup.commands.go_on()
-                setup.stage, setup.started_in = Stage.STARTING, self._sightings.cluster_id
-
-        updater = Updater(
-            self._cloud.plugin, config, machine, head_ip, setup.commands, before_start
-        )
-        if is_check:
-            try:
-                if updater.has_raylet():
-                    return "Ray runs on it, but its node is not in this cluster"
-            except HeliostatError as error:
-                return f"cannot ask it whether Ray runs: {error}"
-            if setup.started_in == self._sightings.cluster_id:
-                raise HeliostatError(
-                    f"Ray did not stay up after its start; see {setup.commands.log}"
-                )
-        try:
-            refuse_if_live()
-            updater.run()
-        except _HasNodeError:
-            updater.mark_done()
-        return "its start commands have run"
-
     def _prune_logs(self) -> None:
-        in_use = {each.commands.log for each in self._all.values()}
+        in_use = {each.commands.log for each in self._latest.values()}
         others = sorted(set(self._folder.iterdir()) - in_use, key=lambda path: path.stat().st_mtime)
         for path in others[:-KEPT_LOGS]:
             path.unlink()
 
 
-def _is_enabled(config: Config) -> bool:
-    return not config.launcher["provider"].get("disable_node_updaters")
+def _gets_set_up(machine: Machine, config: Config) -> bool:
+    return not machine.is_head and not config.launcher["provider"].get("disable_node_updaters")

@@ -27,6 +27,9 @@ class Sightings:
     def is_live(self, machine: Machine) -> bool:
         return machine.id in self.live
 
+    def may_hold_work(self, machine: Machine) -> bool:
+        return not self.is_fresh or self.is_live(machine)
+
     def unlisted_since(self, machine: Machine) -> float:
         """Since when Ray has listed no node for it, live or dead."""
         return self._unlisted_since.get(machine.id, math.inf)

@@ -13,7 +13,11 @@ from heliostat_instances.providers.ray_plugin.commands import Commands
 from heliostat_instances.providers.ray_plugin.config import plugin_section
 
 # The host's process table has those of its containers too. One that has ended has state Z.
-_COUNT_RAYLETS = "echo raylets=$(cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(raylet) [^Z]')"
+# Where there is no /proc, as on macOS, there is no answer.
+_COUNT_RAYLETS = (
+    "cat /proc/self/stat >/dev/null && "
+    "echo raylets=$(cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(raylet) [^Z]')"
+)
 
 
 class _Gated:
@@ -80,7 +84,7 @@ class Updater:
             rsync_options={key: file.get(key) for key in ("rsync_exclude", "rsync_filter")},
             process_runner=commands,
             use_internal_ip=True,
-            docker_config={**file.get("docker", {}), **(own.get("docker") or {})},
+            docker_config=_docker(config, machine),
         )
         waiting = start[:1]
 
@@ -107,14 +111,23 @@ class Updater:
         tags = {ray.STATUS_TAG: ray.UP_TO_DATE, ray.RUNTIME_CONFIG_TAG: self._runtime_hash}
         self._plugin.set_node_tags(self._id, tags)
 
-    def has_raylet(self) -> bool:
-        """True unless the machine clearly says that it has none."""
-        runner = self._updater.cmd_runner
-        try:
-            answer = runner.run(_COUNT_RAYLETS, timeout=10, with_output=True, run_env="host")
-        except Exception as error:
-            raise HeliostatError(self._commands.failure or ray.words_of(error)) from error
-        return b"raylets=0" not in answer.split()
+
+def has_raylet(plugin: Any, config: Config, machine: Machine, commands: Commands) -> bool:
+    """Blocks. True unless the machine clearly says that it has none."""
+    auth = copy.deepcopy(config.launcher.get("auth", {}))
+    runner = plugin.get_command_runner(
+        "", machine.id, auth, config.spec.name, commands, True, _docker(config, machine)
+    )
+    try:
+        answer = runner.run(_COUNT_RAYLETS, timeout=10, with_output=True, run_env="host")
+    except Exception as error:
+        raise HeliostatError(commands.failure or ray.words_of(error)) from error
+    return b"raylets=0" not in answer.split()
+
+
+def _docker(config: Config, machine: Machine) -> dict[str, Any]:
+    own = config.launcher["available_node_types"][machine.node_type]
+    return copy.deepcopy({**config.launcher.get("docker", {}), **(own.get("docker") or {})})
 
 
 def _exporting(variables: dict[str, str], commands: list[str]) -> list[str]:

@@ -1,0 +1,170 @@
+"""Ray's `local` plugin and real Ray nodes, over a real sshd."""
+
+import contextlib
+import re
+import shlex
+from pathlib import Path
+
+import grpc
+import pytest
+import yaml
+
+from heliostat_instances.providers.process.head import LocalHead
+from tests.e2e.cluster import Cluster
+from tests.e2e.processes import free_address
+from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
+from tests.vm.sshd import HOSTS, NO_COMMANDS, Sshd
+
+pytestmark = pytest.mark.ray
+
+HEAD, HOST = HOSTS[:2]
+TYPE = "local.cluster.node"
+
+
+@pytest.fixture(scope="module")
+def head():
+    """Like one from the documented commands, it names neither its machine nor its type."""
+    with LocalHead(num_cpus=1, env={"RAY_CLOUD_INSTANCE_ID": "", "RAY_NODE_TYPE_NAME": ""}) as it:
+        yield it
+
+
+@pytest.fixture
+def cluster(head, tmp_path):
+    opened = Cluster(head, tmp_path)
+    yield opened
+    opened.close(nodes_stay=True)
+
+
+@pytest.fixture
+def sshd(cluster, tmp_path):
+    cluster.addresses = dict.fromkeys(("autoscaler", "instances"), free_address())
+    names = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "HELIOSTAT_TOKEN")
+    env = {name: cluster.env[name] for name in names}
+    env["HELIOSTAT_LISTEN"] = cluster.addresses["autoscaler"]
+    with Sshd(tmp_path / "sshd", env) as opened:
+        yield opened
+
+
+def launcher_file(sshd, **settings):
+    policy = {"node_grace_s": 1, "load_lag_s": 0.5}
+    document = NO_COMMANDS | {
+        "cluster_name": "bare",
+        "provider": {"type": "local", "head_ip": HEAD, "worker_ips": [HOST], "heliostat": policy},
+        "auth": sshd.auth,
+        "min_workers": 0,
+        "idle_timeout_minutes": 0.02,
+    }
+    return yaml.safe_dump(document | settings)
+
+
+def documented_command(gcs_address):
+    page = (ROOT / "docs" / "vm-clusters.md").read_text()
+    block = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    command = block["head_start_ray_commands"][-1]
+    assert "127.0.0.1:6379" in command
+    assert not re.search(r"\bray (stop|start)", command)
+    return command.replace("127.0.0.1:6379", gcs_address)
+
+
+def test_documented_command_keeps_one_heliostat_running(cluster, sshd, monkeypatch):
+    monkeypatch.setenv("PATH", sshd.client_path)
+    (sshd.home / "ray_bootstrap_config.yaml").write_text(launcher_file(sshd))
+
+    def only_heliostat():
+        def is_healthy():
+            with contextlib.suppress(grpc.RpcError):
+                return cluster.status().healthy
+
+        wait_until(is_healthy, "Heliostat to answer")
+        (process,) = sshd.processes("heliostat")
+        return process
+
+    sshd.run(documented_command(cluster.gcs_address))
+    first = only_heliostat()
+    assert cluster.status().provider_type == "local"
+    assert [each.name for each in (sshd.home / "heliostat").iterdir()]
+    assert not sshd.processes("bash")
+
+    sshd.run(documented_command(cluster.gcs_address))
+    wait_until(lambda: not sshd.processes("setsid"), "the second command to start")
+    wait_until(lambda: len(sshd.processes("flock")) == 1, "the second command to give up")
+    assert only_heliostat() == first
+    # The way back ends whatever has the lock file open.
+    lock = str(sshd.home / "heliostat.lock")
+    for process in (first, first.parent()):
+        assert lock in [each.path for each in process.open_files()]
+
+    first.kill()
+    wait_until(lambda: not first.is_running(), "Heliostat to end")
+    second = only_heliostat()
+    assert second != first
+    # Killed, it would leave the next test to wait for its claim to lapse.
+    second.terminate()
+    wait_until(lambda: not second.is_running(), "Heliostat to end")
+
+
+def test_host_is_set_up_removed_used_again_and_outlives_its_head(head, cluster, sshd, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    for path in (code / "job.py", code / "job.tmp", sshd.twin / "weights", sshd.twin / "a.tmp"):
+        path.write_text(path.name)
+    script = shlex.quote(str(Path(__file__).with_name("sshd_node.py")))
+    start = (
+        f"setsid -w python {script} $RAY_HEAD_IP:{head.port} {HOST} 2 </dev/null >~/node.log 2>&1"
+    )
+    cluster.config.write_text(
+        launcher_file(
+            sshd,
+            file_mounts={"~/app": str(code)},
+            cluster_synced_files=[str(sshd.twin)],
+            rsync_exclude=["*.tmp"],
+            initialization_commands=["echo init $RAY_HEAD_IP $(ls ~/app) >> ~/trace"],
+            setup_commands=["echo set-up $RAY_HEAD_IP >> ~/trace"],
+            worker_setup_commands=["echo worker set-up >> ~/trace"],
+            worker_start_ray_commands=[
+                "echo start $RAY_HEAD_IP $RAY_CLOUD_INSTANCE_ID $RAY_NODE_TYPE_NAME >> ~/trace",
+                start,
+                "echo started >> ~/trace",
+            ],
+        )
+    )
+    started = [f"start {HEAD} {HOST} {TYPE}", "started"]
+    whole = [f"init {HEAD} job.py", f"set-up {HEAD}", "worker set-up", *started]
+
+    def traces(lines):
+        wait_until(lambda: len(sshd.lines("trace")) >= len(lines), "the commands to end")
+        assert sshd.lines("trace") == lines
+
+    # The plugin keeps its state under RAY_TMPDIR, and the head's folder goes with the head.
+    cluster.env |= {"PATH": sshd.client_path, "RAY_TMPDIR": str(tmp_path), "HOME": str(sshd.home)}
+    cluster.run()
+
+    cluster.driver("start_actor", name="on the head", num_cpus=1)
+    cluster.driver("count_call", name="on the head")
+    cluster.driver("submit_tasks", count=1, num_cpus=1)
+    traces(whole)
+    assert cluster.driver("finish_tasks") == [HOST]
+    assert [each.name for each in sshd.twin_inside.iterdir()] == ["weights"]
+    assert (tmp_path / "ray" / "cluster-bare.state").exists()
+    wait_until(lambda: not cluster.instances(), "the idle host to be given back")
+    wait_until(lambda: not sshd.processes("raylet"), "its raylet to end")
+
+    # Only the first worker can have shown that a host is larger than the head.
+    cluster.driver("submit_tasks", count=1, num_cpus=2)
+    cluster.wait_for_tasks(2)
+    traces(whole * 2)
+    assert cluster.joined()[TYPE] == 2
+    wait_until(lambda: cluster.instances()[HOST].node_id, "the second node to be seen")
+    assert not cluster.status().backoffs
+
+    # Stopped, a raylet cannot notice that its GCS has gone, and end.
+    (raylet,) = sshd.processes("raylet")
+    raylet.suspend()
+    cluster.driver.kill()
+    head.stop()
+    head.start()
+    wait_until(lambda: "Ray runs on it" in cluster.instances()[HOST].provider_detail, "the check")
+    assert sshd.lines("trace") == whole * 2
+    raylet.kill()
+    wait_until(lambda: cluster.joined()[TYPE], "the host to join the new head")
+    assert sshd.lines("trace")[len(whole * 2)] == started[0]
