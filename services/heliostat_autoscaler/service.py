@@ -129,7 +129,14 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     ) -> autoscaler_pb2.WhatIfResponse:
         async with self._one_what_if:
             view, reading = self._rounds.view, self._rounds.reading
-            return await asyncio.to_thread(what_if, request, view, reading, self._clock())
+            work = asyncio.get_running_loop().run_in_executor(
+                None, what_if, request, view, reading, self._clock()
+            )
+            try:
+                return await asyncio.shield(work)
+            finally:
+                # A caller who gives up does not stop the thread, so the lock is kept to its end.
+                await asyncio.wait([work])
 
     async def Pause(
         self, request: autoscaler_pb2.PauseRequest, context: object

@@ -11,8 +11,14 @@ from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
+from heliostat.rpc.counts import check_count
 from heliostat.wire.plan import write_plan
-from heliostat.wire.ray_state import read_gang, read_request, read_snapshot
+from heliostat.wire.ray_state import floor_entries, read_gang, read_request, read_snapshot
+
+MAX_TEXT_CHARS = 2**20
+MAX_NODES = 20_000
+MAX_SHAPES = 10_000
+MAX_BUNDLES = 100_000
 
 
 def what_if(
@@ -21,6 +27,7 @@ def what_if(
     reading: Reading | None,
     now_s: float,
 ) -> autoscaler_pb2.WhatIfResponse:
+    _check_size(request)
     spec, warnings = _spec(request, view)
     if request.HasField("state"):
         snapshot = read_snapshot(request.state, "", now_s)
@@ -33,6 +40,21 @@ def what_if(
     plan = make_plan(spec, fleet, snapshot, now_s)
     message = write_plan(plan, now_s, time.thread_time() - began)
     return autoscaler_pb2.WhatIfResponse(plan=message, warnings=warnings)
+
+
+def _check_size(request: autoscaler_pb2.WhatIfRequest) -> None:
+    """It is planned in the loop's own process."""
+    state = request.state
+    check_count(len(request.config) + len(request.policy), MAX_TEXT_CHARS, "characters of config")
+    check_count(len(state.node_states), MAX_NODES, "nodes")
+    gangs = [*state.pending_gang_resource_requests, *request.extra_gangs]
+    shapes = (state.pending_resource_requests, floor_entries(state), request.extra_requests, gangs)
+    check_count(sum(map(len, shapes)), MAX_SHAPES, "shapes and placement groups")
+    bundles = (
+        each.bundle_selectors[0].resource_requests if each.bundle_selectors else each.requests
+        for each in gangs
+    )
+    check_count(sum(map(len, bundles)), MAX_BUNDLES, "bundles in placement groups")
 
 
 def _spec(

@@ -9,17 +9,21 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
 from heliostat.model.resources import to_fixed
-from heliostat.wire.ray_state import read_request
+from heliostat.rpc.counts import check_count
+from heliostat.wire.ray_state import read_gang, read_request
 
 NODE_ID_BYTES = 28
 # The end of the year 9999, which is as far as a `Timestamp` goes.
 MAX_DEADLINE_MS = 253_402_300_799_999
+MAX_REASON_CHARS = 10_000
+MAX_FLOOR_SHAPES = 10_000
 
 _REASONS = (ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION, ray_pb.DRAIN_NODE_REASON_PREEMPTION)
 
 
 def check_drain(request: ray_pb.DrainNodeRequest) -> None:
     _check_node_id(request.node_id)
+    check_count(len(request.reason_message), MAX_REASON_CHARS, "characters in reason_message")
     if request.reason not in _REASONS:
         names = " or ".join(map(ray_pb.DrainNodeReason.Name, _REASONS))
         raise InvalidInputError(f"reason is {request.reason}; it must be {names}")
@@ -45,8 +49,36 @@ def check_resize(request: ray_pb.ResizeRayletResourceInstancesRequest) -> None:
 
 
 def check_floor(request: ray_pb.RequestClusterResourceConstraintRequest) -> None:
-    for index, entry in enumerate(request.cluster_resource_constraint.resource_requests):
-        read_request(entry, f"cluster_resource_constraint.resource_requests[{index}]")
+    _check_constraint(request.cluster_resource_constraint, "cluster_resource_constraint")
+
+
+def check_report(state: ray_pb.AutoscalingState) -> None:
+    """`ray status` and the dashboard add these up as they are."""
+    for index, request in enumerate(state.infeasible_resource_requests):
+        to_fixed(request.resources_bundle, f"infeasible_resource_requests[{index}]")
+    for index, gang in enumerate(state.infeasible_gang_resource_requests):
+        read_gang(gang, f"infeasible_gang_resource_requests[{index}]")
+    for index, constraint in enumerate(state.infeasible_cluster_resource_constraints):
+        _check_constraint(constraint, f"infeasible_cluster_resource_constraints[{index}]")
+    for name in ("pending_instance_requests", "failed_instance_requests"):
+        for index, launch in enumerate(getattr(state, name)):
+            if launch.count < 0:
+                raise InvalidInputError(f"{name}[{index}].count must not be negative")
+
+
+def check_config(config: ray_pb.ClusterConfig) -> None:
+    for index, group in enumerate(config.node_group_configs):
+        if group.max_count < -1:
+            raise InvalidInputError(
+                f"node_group_configs[{index}].max_count must be 0 or more, or -1 for no limit"
+            )
+
+
+def _check_constraint(constraint: ray_pb.ClusterResourceConstraint, where: str) -> None:
+    at = f"{where}.resource_requests"
+    check_count(len(constraint.resource_requests), MAX_FLOOR_SHAPES, f"entries in {at}")
+    for index, entry in enumerate(constraint.resource_requests):
+        read_request(entry, f"{at}[{index}]")
 
 
 def check_claim(request: state_pb.ClaimClusterRequest) -> None:

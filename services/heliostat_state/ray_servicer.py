@@ -33,12 +33,14 @@ class AutoscalerStateServicer(autoscaler_service_pb2_grpc.AutoscalerStateService
     async def ReportAutoscalingState(
         self, request: ray_pb.ReportAutoscalingStateRequest, context: object
     ) -> ray_pb.ReportAutoscalingStateReply:
+        guards.check_report(request.autoscaling_state)
         await self._source.publish(request)
         return ray_pb.ReportAutoscalingStateReply()
 
     async def ReportClusterConfig(
         self, request: ray_pb.ReportClusterConfigRequest, context: object
     ) -> ray_pb.ReportClusterConfigReply:
+        guards.check_config(request.cluster_config)
         await self._source.report_config(request)
         return ray_pb.ReportClusterConfigReply()
 

@@ -27,9 +27,8 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         self, request: state_pb.WatchSnapshotRequest, context: object
     ) -> AsyncIterator[state_pb.WatchSnapshotResponse]:
         async for _ in self._source.version.follow():
-            response = state_pb.WatchSnapshotResponse()
-            self._fill(response.snapshot, with_state=not request.omit_state)
-            yield response
+            # With no name here, the message is freed while a slow reader is waited for.
+            yield self._update(with_state=not request.omit_state)
 
     async def Heartbeat(
         self, request: state_pb.HeartbeatRequest, context: object
@@ -76,6 +75,11 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         guards.check_lines(request)
         await self._source.tell_drivers(request.lines)
         return state_pb.TellDriversResponse()
+
+    def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
+        response = state_pb.WatchSnapshotResponse()
+        self._fill(response.snapshot, with_state=with_state)
+        return response
 
     def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
         """In place, because handing a message to a constructor would copy the state again."""

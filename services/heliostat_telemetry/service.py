@@ -89,5 +89,7 @@ def _check_event(event: telemetry_pb2.Event, where: str) -> None:
     if not event.HasField("time"):
         raise InvalidInputError(f"{where}.time is required")
     checked_seconds(event.time, f"{where}.time")
+    if event.count < 0:
+        raise InvalidInputError(f"{where}.count must not be negative")
     if event.ByteSize() > MAX_EVENT_BYTES:
         raise InvalidInputError(f"{where} is larger than {MAX_EVENT_BYTES // 2**10} KiB")

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.model.demand import Bundle, Request, Strategy
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, Resources, to_fixed, to_shape
+from heliostat.rpc.counts import check_count
 from heliostat.wire.ray_state import MAX_COUNT, read_selector
 from heliostat.wire.times import seconds
 from heliostat_state.guards import NODE_ID_BYTES
@@ -20,6 +21,9 @@ from heliostat_state.guards import NODE_ID_BYTES
 MAX_HEARTBEAT_BYTES = 2**20
 # Ray's form lists a group's bundles one by one, so a few bytes here become many there.
 MAX_GROUP_BUNDLES = 10_000
+# Each placement group that a node holds gives it a few resources.
+MAX_ENTRIES = 10_000
+MAX_NAME_CHARS = 512
 MAX_IDLE_S = 100 * 365 * 86_400
 
 _GROUP_ID_BYTES = 18
@@ -52,6 +56,7 @@ class Report:
     groups: tuple[Group, ...]
     stopped: bool
     idle_s: float = field(compare=False)
+    size_bytes: int = field(default=0, compare=False)
 
     @property
     def is_head(self) -> bool:
@@ -72,6 +77,9 @@ def read_report(request: state_pb.HeartbeatRequest) -> Report:
             f"the heartbeat is {size:,} bytes and the limit is {MAX_HEARTBEAT_BYTES:,}; "
             "give equal bundles once, with a count"
         )
+    # A small heartbeat, as nearly all are, can pass neither limit.
+    if size > MAX_NAME_CHARS:
+        _check_lengths(request)
     if not request.node_id.strip():
         raise InvalidInputError("node_id is empty; give any text that identifies the node")
     node_id = _derive_id(request.node_id, NODE_ID_BYTES)
@@ -103,7 +111,16 @@ def read_report(request: state_pb.HeartbeatRequest) -> Report:
         groups=_read_groups(request.pending_placement_groups, node_id),
         stopped=request.stopped,
         idle_s=_read_idle_s(request.idle_duration),
+        size_bytes=size,
     )
+
+
+def _check_lengths(request: state_pb.HeartbeatRequest) -> None:
+    for described, value in request.ListFields():
+        if isinstance(value, str):
+            check_count(len(value), MAX_NAME_CHARS, f"characters in {described.name}")
+        elif isinstance(value, Sized):
+            check_count(len(value), MAX_ENTRIES, f"entries in {described.name}")
 
 
 def _derive_id(text: str, size: int) -> bytes:

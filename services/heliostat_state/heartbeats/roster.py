@@ -17,6 +17,7 @@ MAX_LIVE_NODES = 10_000
 MAX_DEAD_NODES = 1000
 MAX_HEADS = 1000
 MAX_GROUP_BYTES = 16 * 2**20
+MAX_ROSTER_BYTES = 32 * 2**20
 # Idle times are measured by the node and dated by us, so they wobble by the network's delay.
 IDLE_JITTER_S = 0.5
 
@@ -59,6 +60,7 @@ class Roster:
         self._heads: OrderedDict[bytes, None] = OrderedDict()
         self._reporters: Counter[Group] = Counter()
         self._group_bytes = 0
+        self._report_bytes = 0
 
     def hear(self, report: Report, now_s: float) -> Drain | None:
         """Take a heartbeat, and return the drain that its reply delivers."""
@@ -73,7 +75,14 @@ class Roster:
             return None
         if old is None and len(self.live) >= MAX_LIVE_NODES:
             raise LimitExceededError(f"there are already {MAX_LIVE_NODES:,} nodes, the limit")
+        size = self._report_bytes + report.size_bytes - (old.report.size_bytes if old else 0)
+        if size > MAX_ROSTER_BYTES:
+            raise LimitExceededError(
+                f"the latest heartbeats of all nodes would take {size:,} bytes, and the limit is "
+                f"{MAX_ROSTER_BYTES:,}"
+            )
         self._swap_groups(old.report.groups if old else (), report.groups)
+        self._report_bytes = size
         self._note_head(report)
         earlier = old or self.dead.pop(node_id, None)
         if earlier is not None and self._drain_stands(earlier, report):
@@ -136,6 +145,7 @@ class Roster:
     def _remove(self, member: Member) -> None:
         del self.live[member.report.node_id]
         self._swap_groups(member.report.groups, ())
+        self._report_bytes -= member.report.size_bytes
         self.changes += 1
 
     def _bury(self, member: Member) -> None:
