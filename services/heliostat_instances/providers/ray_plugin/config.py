@@ -97,7 +97,10 @@ class PluginConfig:
 
 
 def _identity(config: Config) -> object:
-    return config.spec.name, config.launcher and plugin_section(config)
+    section = plugin_section(config) if config.launcher else {}
+    # `ray up` names this after a hash of the whole file, so that any edit changes it.
+    section.pop("_config_cache_path", None)
+    return config.spec.name, section
 
 
 def _entry(config: Config, node_type: str) -> object:
@@ -117,13 +120,13 @@ def _fill(config: Config) -> tuple[Amounts, str]:
     def ask() -> None:
         try:
             filled.update(_ask_plugin(config, lacking))
-        except ValueError:
-            # One unknown instance type fails them all.
+        except (ValueError, KeyError):
+            # One instance type that is unknown, or left to a launch template, fails them all.
             for name in lacking:
                 try:
                     filled.update(_ask_plugin(config, [name]))
-                except ValueError as error:
-                    problems.append(internals.words_of(error))
+                except (ValueError, KeyError) as error:
+                    problems.append(f"{name}: {internals.words_of(error)}")
 
     if lacking:
         asking = threads.begin(ask)
@@ -134,8 +137,8 @@ def _fill(config: Config) -> tuple[Amounts, str]:
             problems.append(f"no answer within {FILL_TIMEOUT_S:g} s")
         except HeliostatError as error:
             problems.append(str(error))
-    problem = f"resources are not filled in from the plugin: {problems[0]}" if problems else ""
-    return dict(filled), problem
+    causes = "; ".join(problems[:3])
+    return dict(filled), causes and f"resources are not filled in from the plugin: {causes}"
 
 
 def _ask_plugin(config: Config, names: list[str]) -> Amounts:

@@ -83,6 +83,8 @@ def words_of(error: BaseException) -> str:
     is_empty = not text or "cli_logger.abort" in text or isinstance(error, SystemExit)
     if is_empty and (inner := error.__cause__ or error.__context__):
         return words_of(inner)
+    if isinstance(error, SystemExit):
+        return f"the plugin tried to exit, with {error.code!r}"
     if isinstance(error, KeyError):
         return f"{text} is missing"
     return " ".join(text.split())[:500] or type(error).__name__

@@ -16,7 +16,7 @@ from heliostat_instances.providers.ray_plugin import internals
 
 _LEGACY = ("head_node", "worker_nodes")
 # Ray has no defaults for an external plugin, and fails without these.
-_FOR_EXTERNAL = {
+_FOR_EXTERNAL: dict[str, Any] = {
     "cluster_name": "default",
     "max_workers": 2,
     "setup_commands": [],
@@ -24,6 +24,8 @@ _FOR_EXTERNAL = {
     "worker_setup_commands": [],
     "cluster_synced_files": [],
 }
+# Only the copy that `ray up` gives the head has this key.
+_MARK_OF_RAY_UP = "no_restart"
 _NO_HOSTS = {"type": "local", "head_ip": "", "worker_ips": []}
 
 
@@ -70,6 +72,11 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
         if value is not None or str(key).endswith("_commands")
     }
     given |= document.validate(_Limits).model_dump(exclude_unset=True)
+    for key, value in given.items():
+        if str(key).endswith("_commands") and not isinstance(value, list):
+            raise document.error("must be a list of commands", key)
+    if _MARK_OF_RAY_UP in given:
+        given = _before_ray_up(given)
     if given["provider"]["type"] == "external":
         given = _FOR_EXTERNAL | given
     is_legacy = "available_node_types" not in given and any(key in given for key in _LEGACY)
@@ -83,11 +90,27 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
             launcher_config(document)
         raise document.error(f"Ray cannot read it: {internals.words_of(error)}") from error
     if is_legacy:
-        return {key: value for key, value in whole.items() if key not in _LEGACY}
-    if given.get("min_workers") and given["provider"]["type"] != "local":
+        whole = {key: value for key, value in whole.items() if key not in _LEGACY}
+    has_a_place = given["provider"]["type"] == "local" or (is_legacy and given["worker_nodes"])
+    if given.get("min_workers") and not has_a_place:
         # Ray drops it in silence. Left in, it is named as not honoured.
         whole["min_workers"] = given["min_workers"]
     return whole
+
+
+def _before_ray_up(given: dict[str, Any]) -> dict[str, Any]:
+    """Preparing it a second time would have `setup_commands` run twice on each machine."""
+    # Ray knows a prepared file of bare hosts, and leaves it as it is.
+    if given["provider"]["type"] == "local" or "available_node_types" not in given:
+        return given
+    shared = given.get("setup_commands", [])
+    own = {
+        key: given[key][len(shared) :]
+        for key in ("head_setup_commands", "worker_setup_commands")
+        if key in given and given[key][: len(shared)] == shared
+    }
+    # The old fields are left over from the translation, or hold the head's role.
+    return {key: value for key, value in given.items() if key not in _LEGACY} | own
 
 
 def _refusals(ray: internals.Internals, whole: Document) -> Iterator[Diagnostic]:

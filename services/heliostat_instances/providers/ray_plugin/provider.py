@@ -205,7 +205,7 @@ class PluginProvider:
         config = self._config.current
         yield self._ledger.problem
         yield from self._lister.latest.faults
-        yield next(iter(self._removals.failures.values()), "")
+        yield next(filter(None, map(self._removals.failures.get, self._machines)), "")
         if not any(machine.is_head for machine in self._machines.values()):
             yield "the plugin lists no head; check cluster_name and provider"
         launchable = (name for name, each in config.spec.node_types.items() if each.max_workers)
