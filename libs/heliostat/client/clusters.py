@@ -13,7 +13,7 @@ import builtins
 import json
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import grpc
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -22,10 +22,10 @@ from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.api.clusters.v1.clusters_pb2 import Cluster, ClusterRef, Operation
 from heliostat.api.clusters.v1.clusters_pb2_grpc import ClusterServiceStub
 from heliostat.client.blocking import Blocking, blocking
-from heliostat.client.environment import security_of, target_of
+from heliostat.client.environment import TlsFiles, security_of, target_of
+from heliostat.client.link import OUTAGE_S, Link
 from heliostat.errors import HeliostatError, InvalidInputError, UnavailableError, UnsupportedError
 from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
 from heliostat.rpc.status import error_of
 from heliostat.wire.times import duration
 
@@ -34,8 +34,6 @@ __all__ = ["AsyncClusterClient", "Cluster", "ClusterClient", "ClusterRef", "Oper
 # The service may have to call a provider several times.
 _CALL_TIMEOUT_S = 180.0
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.1, 5.0
-# A wait outlasts a restart of the service.
-_OUTAGE_S = 120.0
 _MAX_TIMEOUT_S = 86_400
 
 
@@ -57,21 +55,21 @@ class _ClusterPeer(Peer):
 class AsyncClusterClient:
     """By default the address is in HELIOSTAT_CLUSTER_ADDRESS, else that of `heliostat run`.
 
-    The token and the TLS files come from the variables that the command line reads. A change
-    returns once it is accepted. It is retried under one request id, so it takes effect once; give
-    your own `request_id` to repeat it later. `timeout_s` is the operation's deadline.
+    The token and the TLS files default to the variables that the command line reads, and
+    `tls=False` turns TLS off. A change returns once it is accepted. It is retried under one request
+    id, so it takes effect once; give your own `request_id` to repeat it later. `timeout_s` is the
+    operation's deadline.
     """
 
-    def __init__(self, address: str | None = None, *, token: str | None = None) -> None:
-        self._target = target_of(address, "HELIOSTAT_CLUSTER_ADDRESS")
-        self._security = security_of(token)
-        self._peer: Peer | None = None
-
-    @classmethod
-    def _connected(cls, target: str, security: Security) -> Self:
-        client = cls.__new__(cls)
-        client._target, client._security, client._peer = target, security, None
-        return client
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: TlsFiles | Literal[False] | None = None,
+    ) -> None:
+        target, security = target_of(address, "HELIOSTAT_CLUSTER_ADDRESS"), security_of(token, tls)
+        self._link = Link("the cluster service", target, security, _CALL_TIMEOUT_S, _ClusterPeer)
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,9 +78,7 @@ class AsyncClusterClient:
         await self.close()
 
     async def close(self) -> None:
-        peer, self._peer = self._peer, None
-        if peer is not None:
-            await peer.channel.close()
+        await self._link.close()
 
     async def create(
         self, cluster: Cluster, *, request_id: str = "", timeout_s: float | None = None
@@ -169,7 +165,7 @@ class AsyncClusterClient:
             try:
                 operation, answered_s = await self.operation(operation.id), clock()
             except UnavailableError:
-                if clock() > answered_s + _OUTAGE_S:
+                if clock() > answered_s + OUTAGE_S:
                     raise
         if operation.HasField("error"):
             code = getattr(grpc.StatusCode, operation.error.code, grpc.StatusCode.UNKNOWN)
@@ -177,18 +173,21 @@ class AsyncClusterClient:
         return operation
 
     async def _call(self, method: str, request: object) -> Any:
-        # A channel belongs to the loop on which it is made.
-        if self._peer is None:
-            self._peer = _ClusterPeer("the cluster service", self._target, self._security)
-        call = getattr(ClusterServiceStub(self._peer.channel), method)
-        return await self._peer.call_idempotent(call, request, timeout_s=_CALL_TIMEOUT_S)
+        call = getattr(ClusterServiceStub(self._link.channel), method)
+        return await self._link.call(call, request)
 
 
 class ClusterClient(Blocking[AsyncClusterClient]):
     """`AsyncClusterClient` with methods that block."""
 
-    def __init__(self, address: str | None = None, *, token: str | None = None) -> None:
-        client = AsyncClusterClient(address, token=token)
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: TlsFiles | Literal[False] | None = None,
+    ) -> None:
+        client = AsyncClusterClient(address, token=token, tls=tls)
         super().__init__(client, client.close)
 
     create = blocking(AsyncClusterClient.create)

@@ -3,12 +3,21 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import Address
 from heliostat.rpc.security import Security, Tls, clean_token, read_token
 
 DEFAULT_ADDRESS = "127.0.0.1:7460"
+
+
+class TlsFiles(NamedTuple):
+    """PEM files for mutual TLS: our certificate, its key, and the CA that signed the server's."""
+
+    cert: str | os.PathLike[str]
+    key: str | os.PathLike[str]
+    ca: str | os.PathLike[str]
 
 
 def target_of(address: str | None, variable: str = "HELIOSTAT_ADDRESS") -> str:
@@ -20,15 +29,21 @@ def target_of(address: str | None, variable: str = "HELIOSTAT_ADDRESS") -> str:
     raise InvalidInputError("the address must be HOST:PORT, with no scheme, user or password")
 
 
-def security_of(token: str | None) -> Security:
+def security_of(token: str | None, tls: TlsFiles | Literal[False] | None = None) -> Security:
+    """What is None comes from the variables."""
     if token is not None:
         token = clean_token(token, "the argument")
     elif path := os.environ.get("HELIOSTAT_TOKEN_FILE"):
         token = read_token(Path(path))
     elif text := os.environ.get("HELIOSTAT_TOKEN"):
         token = clean_token(text, "HELIOSTAT_TOKEN")
+    files = _tls_variables() if tls is None else tls
+    return Security(token, Tls.load(*map(Path, files)) if files else None)
+
+
+def _tls_variables() -> TlsFiles | None:
     names = [f"HELIOSTAT_TLS_{part}" for part in ("CERT", "KEY", "CA")]
-    paths = [Path(os.environ[name]) for name in names if os.environ.get(name)]
+    paths = [os.environ[name] for name in names if os.environ.get(name)]
     if 0 < len(paths) < len(names):
         raise InvalidInputError(f"mutual TLS needs all of {', '.join(names)}")
-    return Security(token, Tls.load(*paths) if paths else None)
+    return TlsFiles(*paths) if paths else None

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator
+from typing import Literal
 
-from heliostat.client.clusters import AsyncClusterClient
+from heliostat.client import AsyncClusterClient, TlsFiles
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.address import Address
 from heliostat.rpc.security import Security
@@ -19,11 +20,15 @@ async def connect(where: Where) -> AsyncIterator[AsyncClusterClient]:
     async with contextlib.AsyncExitStack() as stack:
         if where.address is None:
             # The token keeps the machine's other users from acting in our name meanwhile.
-            security = Security(secrets.token_hex(32))
-            address = await stack.enter_async_context(_embedded(where, security))
+            token = secrets.token_hex(32)
+            address = await stack.enter_async_context(_embedded(where, Security(token)))
+            client = AsyncClusterClient(str(address), token=token, tls=False)
         else:
             address, security = address_of(where.address, "--address"), where.security()
-        yield await stack.enter_async_context(AsyncClusterClient._connected(str(address), security))
+            files = [path for path in (where.tls_cert, where.tls_key, where.tls_ca) if path]
+            tls: TlsFiles | Literal[False] = TlsFiles(*files) if files else False
+            client = AsyncClusterClient(str(address), token=security.token, tls=tls)
+        yield await stack.enter_async_context(client)
 
 
 @contextlib.asynccontextmanager
