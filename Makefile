@@ -10,7 +10,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay constraints clean
+.PHONY: demo test test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -39,10 +39,10 @@ format: .venv/.dev
 	$(BIN)/buf format --write
 
 generate: .venv/.dev .venv-protoc/.ready
-	$(BIN)/python scripts/generate.py --compiler .venv-protoc/bin/python
+	$(BIN)/python -m scripts.generate --compiler .venv-protoc/bin/python
 
 check-generated: .venv/.dev .venv-protoc/.ready
-	$(BIN)/python scripts/generate.py --compiler .venv-protoc/bin/python --check
+	$(BIN)/python -m scripts.generate --compiler .venv-protoc/bin/python --check
 
 check-image:
 	deploy/image/check
@@ -72,6 +72,9 @@ bench-idle: .venv/.dev
 
 bench-kuberay: .venv/.dev
 	$(BIN)/python -m benchmarks.kuberay $(ARGS)
+
+bench-scale: .venv/.dev
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 constraints: .venv/.dev
 	$(BIN)/python $(PIP_INSTALL) uv

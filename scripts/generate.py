@@ -1,4 +1,4 @@
-"""Rewrite `libs/heliostat/api` from `protos/`, or check that it is up to date."""
+"""Rewrite the API's code and reference and the policy's schema, or check that they are current."""
 
 import argparse
 import shutil
@@ -7,9 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+from scripts import api_reference, policy_schema
+
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
 API = ROOT / "libs" / "heliostat" / "api"
+DOCS = ROOT / "docs"
+
+
+def compile_protos(compiler: Path, *flags: str) -> None:
+    sources = sorted(str(path.relative_to(PROTOS)) for path in PROTOS.rglob("*.proto"))
+    command = [str(compiler), "-m", "grpc_tools.protoc", f"--proto_path={PROTOS}"]
+    subprocess.run([*command, *flags, *sources], check=True)
 
 
 def generate(compiler: Path, out: Path) -> Path:
@@ -17,23 +28,16 @@ def generate(compiler: Path, out: Path) -> Path:
     api = out / "heliostat" / "api"
     api.mkdir(parents=True)
     plugins = Path(sys.executable).parent
-    subprocess.run(
-        [
-            compiler,
-            "-m",
-            "grpc_tools.protoc",
-            f"--proto_path={PROTOS}",
-            f"--plugin=protoc-gen-mypy={plugins / 'protoc-gen-mypy'}",
-            f"--plugin=protoc-gen-mypy_grpc={plugins / 'protoc-gen-mypy_grpc'}",
-            f"--python_out={out}",
-            f"--grpc_python_out={out}",
-            f"--mypy_out=quiet:{out}",
-            f"--mypy_grpc_out=quiet:{out}",
-            f"--descriptor_set_out={api / 'descriptors.binpb'}",
-            "--include_imports",
-            *sorted(str(path.relative_to(PROTOS)) for path in PROTOS.rglob("*.proto")),
-        ],
-        check=True,
+    compile_protos(
+        compiler,
+        f"--plugin=protoc-gen-mypy={plugins / 'protoc-gen-mypy'}",
+        f"--plugin=protoc-gen-mypy_grpc={plugins / 'protoc-gen-mypy_grpc'}",
+        f"--python_out={out}",
+        f"--grpc_python_out={out}",
+        f"--mypy_out=quiet:{out}",
+        f"--mypy_grpc_out=quiet:{out}",
+        f"--descriptor_set_out={api / 'descriptors.binpb'}",
+        "--include_imports",
     )
     # Only the stubs of Ray's services are kept. Their `_pb2` modules would put `ray.*` names in
     # the default descriptor pool, where they clash with Ray's own.
@@ -46,6 +50,18 @@ def generate(compiler: Path, out: Path) -> Path:
     for folder in [api, *(path for path in api.rglob("*") if path.is_dir())]:
         (folder / "__init__.py").write_text('"""Generated from `protos/` by `make generate`."""\n')
     return api
+
+
+def pages(compiler: Path, scratch: Path) -> dict[Path, str]:
+    # The descriptors that are shipped leave the comments out.
+    commented = scratch / "commented.binpb"
+    compile_protos(compiler, f"--descriptor_set_out={commented}", "--include_source_info")
+    files = FileDescriptorSet.FromString(commented.read_bytes()).file
+    manual = (DOCS / "configuration.md").read_text()
+    return {
+        DOCS / "api-reference.md": api_reference.render(files),
+        DOCS / "policy.schema.json": policy_schema.render(manual),
+    }
 
 
 def contents(folder: Path) -> dict[Path, bytes]:
@@ -70,6 +86,11 @@ def main() -> None:
         elif differing := contents(fresh).items() ^ contents(API).items():
             names = ", ".join(sorted({str(path) for path, _ in differing}))
             sys.exit(f"Generated code is stale ({names}). Run: make generate")
+        for path, text in pages(args.compiler, Path(scratch)).items():
+            if not args.check:
+                path.write_text(text)
+            elif not path.exists() or path.read_text() != text:
+                sys.exit(f"{path.relative_to(ROOT)} is stale. Run: make generate")
 
 
 if __name__ == "__main__":
