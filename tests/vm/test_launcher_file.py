@@ -12,6 +12,7 @@ import yaml
 
 from heliostat.config.loading import parse_config
 from heliostat.errors import InvalidInputError, UnsupportedError
+from heliostat.model.resources import UNIT
 from heliostat_instances.providers.catalog import make_provider, make_source
 from heliostat_instances.providers.ray_plugin import internals
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
@@ -201,3 +202,15 @@ def test_without_rays_code_a_whole_file_is_checked_but_not_run(cause, tmp_path):
 def test_without_rays_code_a_file_that_leans_on_it_says_so(cause):
     with pytest.raises(InvalidInputError, match=cause):
         read(AWS + LEGACY)
+
+
+def test_bare_hosts_can_be_launched_before_any_has_shown_its_size(tmp_path):
+    provider = {"type": "local", "head_ip": "127.0.0.1", "worker_ips": ["127.0.0.2"]}
+    (path := tmp_path / "hosts.yaml").write_text(json.dumps({"provider": provider}))
+    source = make_source(path, None, None)
+    (name,) = source.current.spec.node_types
+    source.learn(name, {"memory": UNIT}, is_head=True)
+    assert source.current.spec.node_types[name].resources["CPU"] == UNIT
+    source.learn(name, {"CPU": 8 * UNIT}, is_head=False)
+    assert source.current.spec.node_types[name].resources == {"CPU": 8 * UNIT}
+    assert source.current.warnings == ()

@@ -85,10 +85,13 @@ class PluginConfig:
             stated = file.declared[name]
             amounts = {**self._filled.get(name, {}), **stated.resources}
             declared[name] = Declared(amounts, stated.labels)
-            if "CPU" not in amounts and name in self._learnt:
-                amounts = to_floats(self._learnt[name][0]) | amounts
-            if node_type.max_workers and not amounts:
-                unknown.append(f"{name} takes no work until a node has shown its resources")
+            learnt, is_guess = self._learnt.get(name, ({}, True))
+            if "CPU" not in amounts:
+                amounts = to_floats(learnt) | amounts
+            # Otherwise none would ever be launched, and so none would show what it has.
+            if "CPU" not in amounts and is_guess and node_type.max_workers:
+                amounts["CPU"] = 1
+                unknown.append(f"{name} is taken to have 1 CPU until a worker has shown its own")
             labels = accelerator_label(amounts) | dict(node_type.labels)
             node_types[name] = replace(node_type, resources=to_fixed(amounts, name), labels=labels)
         warnings = (*file.warnings, *filter(None, [self._problem]), *unknown)
