@@ -88,10 +88,13 @@ class PluginConfig:
             learnt, is_guess = self._learnt.get(name, ({}, True))
             if "CPU" not in amounts:
                 amounts = to_floats(learnt) | amounts
-            # Otherwise none would ever be launched, and so none would show what it has.
-            if "CPU" not in amounts and is_guess and node_type.max_workers:
+            # Otherwise none would ever be taken. On a cloud, the guess would seem cheapest.
+            is_bare = file.spec.provider_type == "local"
+            if is_bare and "CPU" not in amounts and is_guess and node_type.max_workers:
                 amounts["CPU"] = 1
                 unknown.append(f"{name} is taken to have 1 CPU until a worker has shown its own")
+            elif node_type.max_workers and not amounts:
+                unknown.append(f"{name} takes no work until a node has shown its resources")
             labels = accelerator_label(amounts) | dict(node_type.labels)
             node_types[name] = replace(node_type, resources=to_fixed(amounts, name), labels=labels)
         warnings = (*file.warnings, *filter(None, [self._problem]), *unknown)
