@@ -1,12 +1,13 @@
 """The latest round as the message that `GetStatus` returns."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.client.fleets import FleetView
+from heliostat.cost.accounts import Account, Amounts, each_second
 from heliostat.model.demand import Demand
 from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
@@ -56,7 +57,11 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
         status.standing.CopyFrom(view.message.standing)
         if view.standing.mode is Mode.SHADOW:
             status.shadow.CopyFrom(shadow_totals(rounds))
-        status.node_types.extend(_node_types(view, snapshot))
+        amounts: Amounts = {}
+        if snapshot is not None and rounds.decision is not None:
+            amounts = each_second(view.spec, view.fleet, snapshot, rounds.decision.plan)
+            status.cost.CopyFrom(_cost_rate(amounts))
+        status.node_types.extend(_node_types(view, snapshot, amounts))
         status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)
         status.warnings.extend(view.message.warnings)
@@ -104,11 +109,29 @@ def _waiting(view: FleetView) -> Iterator[autoscaler_pb2.WaitingHosts]:
         )
 
 
+def _per_hour(amounts: Amounts, counts: Callable[[Account], bool]) -> float:
+    return round(sum(each.money for key, each in amounts.items() if counts(key)) * 3600, 6)
+
+
+def _cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
+    total = _per_hour(amounts, lambda _: True)
+    idle = _per_hour(amounts, lambda account: account.activity.state == "idle")
+    return autoscaler_pb2.CostRate(
+        per_hour=total,
+        idle_per_hour=idle,
+        idle_share=idle / total if total else 0,
+        estimated_per_hour=_per_hour(amounts, lambda account: account.estimated),
+    )
+
+
 def _node_types(
-    view: FleetView, snapshot: Snapshot | None
+    view: FleetView, snapshot: Snapshot | None, amounts: Amounts
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
     hosts = hosts_by_type(view, snapshot)
     configured = view.spec.node_types
+    each_hour: defaultdict[str, float] = defaultdict(float)
+    for account, amount in amounts.items():
+        each_hour[account.node_type] += amount.money * 3600
     for name in [*configured, *sorted({name for name, _ in hosts} - configured.keys())]:
         node_type = configured.get(name)
         yield autoscaler_pb2.NodeTypeStatus(
@@ -122,6 +145,8 @@ def _node_types(
             min_workers=node_type.min_workers if node_type else 0,
             max_workers=node_type.max_workers if node_type else 0,
             price_per_hour=node_type.price_per_hour if node_type else None,
+            cost_per_hour=round(each_hour[name], 6),
+            cost_estimated=node_type is None or node_type.price_per_hour is None,
         )
 
 

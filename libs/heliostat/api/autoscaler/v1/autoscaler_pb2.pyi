@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from heliostat.api.autoscaler.v1 import chain_pb2 as _chain_pb2
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
 from heliostat.api.autoscaler.v1 import shadow_pb2 as _shadow_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
@@ -42,6 +43,8 @@ class NodeTypeStatus(_message.Message):
     MAX_WORKERS_FIELD_NUMBER: _builtins.int
     CONFIGURED_FIELD_NUMBER: _builtins.int
     PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
+    COST_PER_HOUR_FIELD_NUMBER: _builtins.int
+    COST_ESTIMATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     busy: _builtins.int
     """Live nodes, the head included, that hold work."""
@@ -58,6 +61,11 @@ class NodeTypeStatus(_message.Message):
     configured: _builtins.bool
     """False for a type that the config does not have."""
     price_per_hour: _builtins.float
+    """Of one host, if the policy gives it."""
+    cost_per_hour: _builtins.float
+    """Of all its hosts that are being paid for."""
+    cost_estimated: _builtins.bool
+    """The policy has no price for the type, so `cost_per_hour` is an estimate."""
     def __init__(
         self,
         *,
@@ -71,16 +79,52 @@ class NodeTypeStatus(_message.Message):
         max_workers: _builtins.int = ...,
         configured: _builtins.bool = ...,
         price_per_hour: _builtins.float | None = ...,
+        cost_per_hour: _builtins.float = ...,
+        cost_estimated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "price_per_hour", b"price_per_hour"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "cost_estimated", b"cost_estimated", "cost_per_hour", b"cost_per_hour", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__price_per_hour: _TypeAlias = _typing.Literal["price_per_hour"]  # noqa: Y015
     _WhichOneofArgType__price_per_hour: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__price_per_hour) -> _WhichOneofReturnType__price_per_hour | None: ...
 
 Global___NodeTypeStatus: _TypeAlias = NodeTypeStatus  # noqa: Y015
+
+@_typing.final
+class CostRate(_message.Message):
+    """What the machines cost now, the head included, counted as the ledger counts it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PER_HOUR_FIELD_NUMBER: _builtins.int
+    IDLE_PER_HOUR_FIELD_NUMBER: _builtins.int
+    IDLE_SHARE_FIELD_NUMBER: _builtins.int
+    ESTIMATED_PER_HOUR_FIELD_NUMBER: _builtins.int
+    per_hour: _builtins.float
+    """The total, in the currency of the policy's prices."""
+    idle_per_hour: _builtins.float
+    """The part for workers that run nothing."""
+    idle_share: _builtins.float
+    """That part's share of the total, from 0 to 1."""
+    estimated_per_hour: _builtins.float
+    """The part that rests on estimated prices."""
+    def __init__(
+        self,
+        *,
+        per_hour: _builtins.float = ...,
+        idle_per_hour: _builtins.float = ...,
+        idle_share: _builtins.float = ...,
+        estimated_per_hour: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimated_per_hour", b"estimated_per_hour", "idle_per_hour", b"idle_per_hour", "idle_share", b"idle_share", "per_hour", b"per_hour"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CostRate: _TypeAlias = CostRate  # noqa: Y015
 
 @_typing.final
 class PendingDemand(_message.Message):
@@ -195,6 +239,7 @@ class Status(_message.Message):
     STANDBY_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
     SHADOW_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     """The latest round succeeded, the loop has not stalled, and the provider carries out changes."""
     problem: _builtins.str
@@ -234,6 +279,10 @@ class Status(_message.Message):
     def shadow(self) -> _shadow_pb2.ShadowTotals:
         """In shadow mode."""
 
+    @_builtins.property
+    def cost(self) -> Global___CostRate:
+        """Absent until there is a plan on a snapshot."""
+
     def __init__(
         self,
         *,
@@ -255,10 +304,11 @@ class Status(_message.Message):
         standby: _builtins.bool = ...,
         standing: _instances_pb2.Standing | None = ...,
         shadow: _shadow_pb2.ShadowTotals | None = ...,
+        cost: Global___CostRate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "cost", b"cost", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -350,8 +400,8 @@ class ExplainRequest(_message.Message):
 
     SUBJECT_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """A node type; or an instance id, a Ray node id (8 hex digits or more) or an IP. Empty means the
-    whole cluster.
+    """A node type; an instance id, a Ray node id (8 hex digits or more) or an IP; or a decision id
+    (4 hex digits or more). Empty means the whole cluster.
     """
     def __init__(
         self,
@@ -380,10 +430,17 @@ class ExplainResponse(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    CHAINS_FIELD_NUMBER: _builtins.int
+    CHAINS_OMITTED_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """Set if the subject is an instance or a node."""
     node_type: _builtins.str
     """Set if the subject is a node type, or has one."""
+    decision_id: _builtins.str
+    """The whole id, if the subject is a decision."""
+    chains_omitted: _builtins.int
+    """How many more there are."""
     @_builtins.property
     def plan(self) -> _plan_pb2.Plan:
         """The latest plan, cut down to the subject and without placements. For a node type, `unmet` is
@@ -408,6 +465,12 @@ class ExplainResponse(_message.Message):
     def standing(self) -> _instances_pb2.Standing:
         """With a `hold`, the plan is what would be done."""
 
+    @_builtins.property
+    def chains(self) -> _containers.RepeatedCompositeFieldContainer[_chain_pb2.Chain]:
+        """One for an instance or a decision. Otherwise one for each thing that waits, those that are
+        stuck first, and at most 100.
+        """
+
     def __init__(
         self,
         *,
@@ -419,10 +482,13 @@ class ExplainResponse(_message.Message):
         history: _abc.Iterable[_telemetry_pb2.Event] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         standing: _instances_pb2.Standing | None = ...,
+        decision_id: _builtins.str = ...,
+        chains: _abc.Iterable[_chain_pb2.Chain] | None = ...,
+        chains_omitted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

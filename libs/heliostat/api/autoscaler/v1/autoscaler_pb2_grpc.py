@@ -93,8 +93,8 @@ class AutoscalerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Explain(self, request, context):
-        """Explains a node, a node type or the whole cluster: the latest plan's reasons, and the events
-        that led there. NOT_FOUND for a name that is neither known nor in the history.
+        """Explains a node, a node type, a decision or the whole cluster: the latest plan's reasons, and
+        the events that led there. NOT_FOUND for a name that is neither known nor in the history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
