@@ -1,20 +1,37 @@
 """The commands that ask a running Heliostat."""
 
+import re
+import time
 from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat.errors import InvalidInputError
+from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered, seconds_given
 
 
 @gathered
-def status(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
-    """Show whether scaling is healthy, what runs, and what waits and why. Exits 1 if unhealthy."""
+def status(
+    client: ClientOptions,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="Cut nothing to fit the screen.")
+    ] = False,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Show health, what runs, what waits and why, and the cost. Exits with 1 if unhealthy.
+
+    \b
+    Examples:
+      heliostat status
+      heliostat status --output json | jq .cost.per_hour
+    """
     from heliostat_cli import queries, reports
-    from heliostat_cli.status_view import status_view
+    from heliostat_cli.status_view import HEIGHT, status_view
 
     answer = queries.ask(client, "the autoscaler service", queries.status)
-    reports.report(answer, output, status_view)
+    terminal = reports.console()
+    height = max(terminal.height - 1, HEIGHT) if terminal.is_terminal else HEIGHT
+    reports.report(answer, output, lambda each: status_view(each, None if everything else height))
     raise typer.Exit(0 if answer.healthy else 1)
 
 
@@ -25,28 +42,101 @@ def why(
         str,
         typer.Argument(
             metavar="[SUBJECT]",
-            help="A node type, instance id, Ray node id or IP. Without one, the whole cluster.",
+            help="A node type; an instance id, Ray node id or IP; or the start of a decision id. "
+            "Without one, the whole cluster.",
         ),
     ] = "",
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="List what happened from then on: a time ago such as 90m, a time of day "
+            "such as 03:20, or an ISO time.",
+        ),
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="List what led up to then.")
+    ] = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Explain why nodes are launched, kept or removed, and why demand waits.
+    """Follow the chain from Ray's request to the provider's answer and what happens next.
+
+    Times are UTC. With --since or --at it asks the telemetry service.
 
     \b
     Examples:
       heliostat why
       heliostat why gpu
+      heliostat why 3f9a1c2e
+      heliostat why --at 03:20
     """
     from heliostat_cli import queries, reports
-    from heliostat_cli.why_view import why_view
+    from heliostat_cli.why_view import LINES_BEFORE_A_TIME, past_view, why_view
 
-    answer = queries.ask(client, "the autoscaler service", lambda p: queries.explain(p, subject))
-    reports.report(answer, output, why_view)
+    if since is None and at is None:
+        answer = queries.ask(
+            client, "the autoscaler service", lambda p: queries.explain(p, subject)
+        )
+        reports.report(answer, output, why_view)
+        return
+    times = _range(since, at)
+    page = queries.ask(client, "the telemetry service", lambda p: queries.past(p, subject, *times))
+    most = LINES_BEFORE_A_TIME if since is None else None
+    reports.report(page, output, lambda each: past_view(each, most))
+
+
+def _moment(text: str | None, flag: str, now_s: float) -> float | None:
+    """A time of day, as the views print it, is the last time that the clock showed it."""
+    from heliostat_cli.cost_report import read_time
+
+    if found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text or ""):
+        hours, minutes, seconds = map(int, found.groups("0"))
+        return round(now_s - (now_s - hours * 3600 - minutes * 60 - seconds) % 86_400)
+    return read_time(text, flag, now_s)
+
+
+def _range(since: str | None, at: str | None) -> tuple[float | None, float | None]:
+    now_s = time.time()
+    start_s, end_s = _moment(since, "--since", now_s), _moment(at, "--at", now_s)
+    if start_s is not None and start_s > (now_s if end_s is None else end_s):
+        raise InvalidInputError(f"--since must be before {'now' if end_s is None else '--at'}")
+    # Times are shown to the second, and one that is copied must include its event.
+    return start_s, None if end_s is None or end_s > now_s else end_s + 1
+
+
+@gathered
+def top(
+    client: ClientOptions,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How far back the charts go.  [default: 10m]"),
+    ] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Print one frame, as when the output is no terminal.")
+    ] = False,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Watch the cluster live: health, cost, nodes, demand and the latest events. q quits.
+
+    \b
+    Examples:
+      heliostat top
+      heliostat top --window 1h --once
+    """
+    from heliostat_cli.top.run import WINDOW_S, run_top
+
+    window_s = WINDOW_S if window is None else seconds_given(window, "--window")
+    run_top(client, window_s, once, output)
 
 
 @gathered
 def shadow(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
-    """Show where a Heliostat in shadow mode would have acted otherwise than Ray's autoscaler."""
+    """Show where a Heliostat in shadow mode would have acted otherwise than Ray's autoscaler.
+
+    \b
+    Example:
+      heliostat shadow --address 127.0.0.1:7460
+    """
     from heliostat_cli import queries, reports
     from heliostat_cli.shadow_view import shadow_view
 

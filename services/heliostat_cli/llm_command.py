@@ -12,7 +12,12 @@ from heliostat_cli.numerics import load_numpy
 from heliostat_cli.options import Output, OutputOption, PolicyFile
 
 llm = typer.Typer(
-    help="What Serve LLM deployments need, and whether a cluster can hold them.",
+    help="""What Serve LLM deployments need, and whether a cluster can hold them.
+
+    \b
+    Example:
+      heliostat llm report examples/llm/serve.yaml
+    """,
     no_args_is_help=True,
     rich_markup_mode=None,
 )

@@ -11,7 +11,12 @@ from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
 
 @gathered
 def list_models(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
-    """Show the registry's models, the GPUs that they need and Ray's usage tags."""
+    """Show the registry's models, the GPUs that they need and Ray's usage tags.
+
+    \b
+    Example:
+      heliostat llm list --output json
+    """
     from heliostat_cli.llm_registry import print_models
 
     print_models(client, output)
@@ -38,7 +43,12 @@ def record(
     name: ClusterName = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Put a file's models in the registry, in place of earlier ones of the same applications."""
+    """Put a file's models in the registry, in place of earlier ones of the same applications.
+
+    \b
+    Example:
+      heliostat llm record examples/llm/serve.yaml
+    """
     from heliostat_cli.llm_registry import record_file
     from heliostat_cli.llm_report import local_files
 
@@ -56,7 +66,12 @@ def remove(
     ] = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Take models out of the registry. Exits with 1 if there are none of that name."""
+    """Take models out of the registry. Exits with 1 if there are none of that name.
+
+    \b
+    Example:
+      heliostat llm remove my-app
+    """
     from heliostat_cli.llm_registry import remove_models
 
     remove_models(client, application, deployment, output)

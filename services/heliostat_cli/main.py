@@ -26,7 +26,14 @@ from heliostat_cli.simulate_command import simulate
 from heliostat_cli.text import plain
 
 app = typer.Typer(
-    help="A replacement for Ray's cluster autoscaler.",
+    help="""A replacement for Ray's cluster autoscaler.
+
+    \b
+    Examples:
+      heliostat run --gcs-address 127.0.0.1:6379 --config cluster.yaml
+      heliostat status
+      heliostat why --help
+    """,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -53,7 +60,12 @@ def _root(
 
 @app.command()
 def demo() -> None:
-    """Watch a private Ray cluster grow for real work and shrink again. Needs the `ray` extra."""
+    """Watch a private Ray cluster grow for real work and shrink again. Needs the `ray` extra.
+
+    \b
+    Example:
+      heliostat demo
+    """
     from heliostat_cli.demo.run import run_demo
 
     raise typer.Exit(run_demo())
@@ -63,6 +75,7 @@ app.command()(server_commands.run)
 app.add_typer(server_commands.serve, name="serve")
 app.command()(client_commands.status)
 app.command()(client_commands.why)
+app.command()(client_commands.top)
 app.command()(cost)
 app.command()(client_commands.snapshot)
 app.command()(client_commands.shadow)
@@ -81,7 +94,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="heliostat")
+        try:
+            app(prog_name="heliostat")
+        finally:
+            # Left to the interpreter's exit, a closed pipe would be reported on standard error.
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except HeliostatError as error:
         print(f"heliostat: {plain(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)

@@ -47,7 +47,12 @@ def pause(
 
 @gathered
 def resume(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
-    """End a pause. Whatever is then needed is decided anew."""
+    """End a pause. Whatever is then needed is decided anew.
+
+    \b
+    Example:
+      heliostat resume
+    """
     from heliostat_cli import queries, reports
     from heliostat_cli.standing_view import resume_view
 

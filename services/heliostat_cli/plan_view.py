@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
@@ -24,10 +25,10 @@ DEMAND_KINDS = {
 
 
 def plan_view(plan: plan_pb2.Plan) -> RenderableType:
-    return Group(line(("Plan: ", "bold"), plan.summary.message), *plan_sections(plan))
+    return Group(line(("Plan: ", "bold"), plan.summary.message), *_sections(plan))
 
 
-def plan_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
+def _sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     launches = [
         [f"{x.hosts:,}", x.node_type, x.reason.code, x.reason.message] for x in plan.launches
     ]
@@ -35,8 +36,7 @@ def plan_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     if launches:
         basis = ", by prices that are estimated from resources" if plan.prices_estimated else ""
         yield line(f"The launches cost {plan.price_per_hour:,.2f} an hour{basis}.")
-    yield from _section([">Remove", "Instances", "Reason", ""], _by_reason(plan.removals))
-    yield from _section([">Keep", "Instances", "Reason", ""], _by_reason(plan.kept))
+    yield from verdict_sections(plan)
     waiting: dict[tuple[str, ...], int] = {}
     for each in plan.unmet:
         never = " (it can never be placed)" if each.infeasible else ""
@@ -46,19 +46,22 @@ def plan_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     yield from _section(
         [">Unmet", "Demand", "Reason", ""], [[f"{n:,}", *k] for k, n in waiting.items()]
     )
+    if plan.notes:
+        yield ""
     yield from notes(plan)
 
 
-def notes(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
-    if plan.notes:
-        yield ""
+def verdict_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
+    yield from _section([">Remove", "Instances", "Reason", ""], _by_reason(plan.removals))
+    yield from _section([">Keep", "Instances", "Reason", ""], _by_reason(plan.kept))
+
+
+def notes(plan: plan_pb2.Plan) -> Iterator[Text]:
     for note in plan.notes[:MAX_ROWS]:
         yield line(("Note: ", "yellow"), note.message)
 
 
-def notices(
-    backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str]
-) -> Iterator[RenderableType]:
+def notices(backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str]) -> Iterator[Text]:
     for backoff in backoffs:
         wait_s = seconds(backoff.retry_time) - time.time()
         retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
@@ -72,7 +75,10 @@ def notices(
 def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
     if rows:
         yield ""
-        yield table(headings, rows[:MAX_ROWS])
+        grid = table(headings, rows[:MAX_ROWS])
+        # A narrow terminal must not break the count or the code.
+        grid.columns[0].no_wrap = grid.columns[2].no_wrap = True
+        yield grid
     if len(rows) > MAX_ROWS:
         yield line(f"... and {len(rows) - MAX_ROWS:,} more rows; --output json has them all")
 

@@ -2,17 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, shadow_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
+from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
+from heliostat.errors import NotFoundError
 from heliostat.rpc.peer import Peer
-from heliostat.wire.times import duration
+from heliostat.wire.times import duration, timestamp
 from heliostat_cli.options import ClientOptions, address_of
 
 AnswerT = TypeVar("AnswerT")
+
+EVENTS_BEFORE_A_TIME = 1000
+EVENTS_IN_A_RANGE = 20_000
 
 
 def ask(
@@ -35,6 +41,36 @@ async def status(peer: Peer) -> autoscaler_pb2.Status:
 async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
     request = autoscaler_pb2.ExplainRequest(subject=_sendable(subject))
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
+
+
+async def events(peer: Peer, most: int, **filters: Any) -> telemetry_pb2.ListEventsResponse:
+    """Newest first, from as many pages as it takes."""
+    method = TelemetryServiceStub(peer.channel).ListEvents
+    found = telemetry_pb2.ListEventsResponse()
+    while True:
+        request = telemetry_pb2.ListEventsRequest(
+            page_size=most - len(found.events), page_token=found.next_page_token, **filters
+        )
+        page = await peer.call_idempotent(method, request)
+        found.events.extend(page.events)
+        found.next_page_token = page.next_page_token
+        if len(found.events) >= most or not page.next_page_token:
+            return found
+
+
+async def past(
+    peer: Peer, subject: str, start_s: float | None, end_s: float | None
+) -> telemetry_pb2.ListEventsResponse:
+    """The last events of a range, about a node type, instance or whole decision id if given."""
+    most = EVENTS_BEFORE_A_TIME if start_s is None else EVENTS_IN_A_RANGE
+    times = {"start_time": timestamp(start_s), "end_time": timestamp(end_s)}
+    if not subject:
+        return await events(peer, most, **times)
+    for field in ("node_type", "instance_id", "decision_id"):
+        about = {field: _sendable(subject)}
+        if (await events(peer, 1, **about)).events:
+            return await events(peer, most, **about, **times)
+    raise NotFoundError(f"the history has no node type, instance or whole decision id {subject!r}")
 
 
 async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_pb2.PauseResponse:

@@ -58,6 +58,13 @@ def line(*parts: str | tuple[str, str]) -> Text:
     )
 
 
+def one_line(*parts: str | tuple[str, str]) -> Text:
+    """A `line` that is clipped where it would wrap."""
+    text = line(*parts)
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
+
+
 def unbroken(text: str) -> RenderableType:
     """A line that is left for the terminal to wrap, so that a command or a URL can be copied."""
     return Segments([Segment(plain(text)), Segment.line()])

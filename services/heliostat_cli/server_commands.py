@@ -31,7 +31,15 @@ STATE_ADDRESS = "127.0.0.1:7461"
 INSTANCES_ADDRESS = "127.0.0.1:7462"
 TELEMETRY_ADDRESS = "127.0.0.1:7463"
 
-serve = typer.Typer(help="Run one service. They can start in any order.", no_args_is_help=True)
+serve = typer.Typer(
+    help="""Run one service. They can start in any order.
+
+    \b
+    Example:
+      heliostat serve state --gcs-address 127.0.0.1:6379
+    """,
+    no_args_is_help=True,
+)
 
 
 @gathered
@@ -91,7 +99,12 @@ def serve_state(
     listen: Listen = STATE_ADDRESS,
     heartbeat_timeout: HeartbeatTimeout = Settings.heartbeat_timeout_s,
 ) -> None:
-    """The link to Ray's GCS: nodes, demand and drains. In shadow mode it refuses every write."""
+    """The link to Ray's GCS: nodes, demand and drains. In shadow mode it refuses every write.
+
+    \b
+    Example:
+      heliostat serve state --gcs-address 127.0.0.1:6379
+    """
     settings = Settings(
         listen,
         ("state",),
@@ -115,7 +128,12 @@ def serve_autoscaler(
     record: Record = None,
     record_mib: RecordMib = Settings.record_mib,
 ) -> None:
-    """The loop that turns demand into plans."""
+    """The loop that turns demand into plans.
+
+    \b
+    Example:
+      heliostat serve autoscaler --state-address 127.0.0.1:7461
+    """
     peers = {"state": state_address, "instances": instances_address, "telemetry": telemetry_address}
     named = object_name(lease, "--lease")
     settings = Settings(
@@ -145,7 +163,12 @@ def serve_instances(
     telemetry_address: PeerAddress = TELEMETRY_ADDRESS,
     cluster_service: ServeClusters = None,
 ) -> None:
-    """The config, the instances and the provider, and the cluster service."""
+    """The config, the instances and the provider, and the cluster service.
+
+    \b
+    Example:
+      heliostat serve instances --config cluster.yaml --gcs-address 127.0.0.1:6379
+    """
     settings = Settings(
         listen,
         ("instances",),
@@ -173,7 +196,12 @@ def serve_telemetry(
     dashboard_address: DashboardAddress = None,
     write_usage_tags: WriteUsageTags = False,
 ) -> None:
-    """The history of decisions."""
+    """The history of decisions.
+
+    \b
+    Example:
+      heliostat serve telemetry --history-days 90
+    """
     settings = Settings(
         listen,
         ("telemetry",),

@@ -1,11 +1,12 @@
-"""`heliostat status` for people."""
+"""`heliostat status` for people. `top` shows the same sections."""
 
 import math
 import time
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
@@ -13,91 +14,129 @@ from heliostat.model.reason import duration
 from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import DEMAND_KINDS, notes, notices
-from heliostat_cli.reports import line, table
+from heliostat_cli.reports import line, one_line, table
+from heliostat_cli.screen import Screen, Section
 from heliostat_cli.shadow_view import totals_lines
 from heliostat_cli.standing_view import standing_lines
 
-MAX_ROWS = 12
+# A terminal of 24 lines keeps one for the prompt.
+HEIGHT = 23
+# Beside a longer name, 80 columns have no room for the price of one host.
+MAX_SHORT_NAME = 16
+
+_STANDINGS = ("busy", "idle", "starting", "leaving", "lost")
+_FIRST_RESOURCES = ("CPU", "GPU", "TPU", "memory")
 
 
-def status_view(status: autoscaler_pb2.Status) -> RenderableType:
-    return Group(*_sections(status))
+def status_view(status: autoscaler_pb2.Status, height: int | None = HEIGHT) -> RenderableType:
+    """With no `height`, nothing is cut."""
+    sections = [
+        *summary_sections(status),
+        Section(nodes_table(status, whole_names=height is None), "node types"),
+        *trouble_sections(status),
+    ]
+    return Screen(sections, height, "--all shows them.")
 
 
-def nodes_table(status: autoscaler_pb2.Status) -> Table:
-    headings = ["Node type", ">Busy", ">Idle", ">Starting", ">Leaving", ">Lost", ">Min", ">Max"]
-    rows = (
-        [
-            each.name or "(none)",
-            *map(str, (each.busy, each.idle, each.starting, each.leaving, each.lost)),
-            *(map(str, (each.min_workers, each.max_workers)) if each.configured else "--"),
-            f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-",
-        ]
-        for each in status.node_types
-    )
-    return table([*headings, ">Price/h"], rows)
+def summary_sections(status: autoscaler_pb2.Status) -> list[Section]:
+    return [
+        Section(list(_verdict(status)), gap=False, can_be_cut=False),
+        Section(list(_totals(status)), row_lines=1, gap=False, can_be_cut=False),
+    ]
 
 
-def _sections(status: autoscaler_pb2.Status) -> Iterator[RenderableType]:
+def trouble_sections(status: autoscaler_pb2.Status) -> list[Section]:
+    hosts = sorted(status.waiting, key=lambda each: -each.hosts)
+    remarks = [*notices(status.backoffs, status.warnings), *notes(status.plan)]
+    return [
+        Section(list(_demand(status)), "pending shapes", line(("Pending", "bold")), row_lines=2),
+        Section([_waiting(each) for each in hosts], "hold-ups", gap=not status.demand),
+        Section(remarks, "warnings"),
+    ]
+
+
+def nodes_table(status: autoscaler_pb2.Status, *, whole_names: bool = False) -> Table:
+    """The types that cost most come first, and so are the last to be cut."""
+    types = sorted(status.node_types, key=lambda each: (-each.cost_per_hour, -_hosts(each)))
+    standings = [x for x in _STANDINGS if x != "lost" or any(each.lost for each in types)]
+    priced = whole_names or all(len(each.name) <= MAX_SHORT_NAME for each in types)
+    headings = [*map(str.capitalize, standings), "Min-max", *["Price/h"] * priced, "Cost/h"]
+    grid = table(["Node type", *(f">{heading}" for heading in headings)], [])
+    for column in grid.columns[1:]:
+        column.no_wrap = True
+    for each in types:
+        price = f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-"
+        mark = "*" if each.cost_estimated and each.cost_per_hour else ""
+        grid.add_row(
+            (line if whole_names else one_line)(each.name or "(none)"),
+            *(f"{getattr(each, standing):,}" for standing in standings),
+            f"{each.min_workers}-{each.max_workers}" if each.configured else "-",
+            *[price] * priced,
+            f"{mark}{each.cost_per_hour:,.2f}",
+        )
+    return grid
+
+
+def _hosts(node_type: autoscaler_pb2.NodeTypeStatus) -> int:
+    return sum(getattr(node_type, standing) for standing in _STANDINGS)
+
+
+def _verdict(status: autoscaler_pb2.Status) -> Iterator[Text]:
     name = status.cluster_name or "The cluster"
     provider = f" ({status.provider_type} provider)" if status.provider_type else ""
     verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
     yield line((name, "bold"), f"{provider} is ", verdict)
-    yield from standing_lines(status.standing)
+    standing = [*standing_lines(status.standing)]
     if status.HasField("plan"):
         label = "If it acted: " if status.standing.HasField("hold") else "Now: "
-        yield line(label if status.healthy else "Last plan: ", status.plan.summary.message)
+        label = label if status.healthy else "Last plan: "
+        standing.append(line(label, status.plan.summary.message))
     if status.HasField("shadow"):
-        yield from totals_lines(status.shadow)
-    if status.node_types:
-        yield ""
-        yield nodes_table(status)
+        standing += totals_lines(status.shadow)
+    yield from (each for each in standing if isinstance(each, Text))
+
+
+def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
+    counts = {x: sum(getattr(each, x) for each in status.node_types) for x in _STANDINGS}
+    if any(counts.values()):
+        yield line("Nodes: ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n))
     if status.usage:
-        yield ""
         yield line("In use: ", ", ".join(_usage(status)))
-    if totals := [each for each in status.plan.kept_totals if each.price_per_hour]:
-        kept = (
-            f"{x.hosts:,} {x.code.lower().replace('_', ' ')} ({x.price_per_hour:,.2f}/h)"
-            for x in totals
-        )
-        label = "Kept, at estimated prices: " if status.plan.prices_estimated else "Kept: "
-        yield line(label, ", ".join(kept))
-    if status.demand:
-        yield ""
-        yield table([">Count", "Pending", "Shape", "Why it waits"], _demand(status))
-    if status.waiting:
-        yield ""
-        yield table([">Hosts", "Of type", ">For", "Wait because"], map(_waiting, status.waiting))
-    yield from notes(status.plan)
-    if status.backoffs or status.warnings:
-        yield ""
-    yield from notices(status.backoffs, status.warnings)
+    if status.HasField("cost"):
+        cost, estimated = status.cost, ""
+        if cost.estimated_per_hour:
+            is_all = cost.estimated_per_hour >= cost.per_hour
+            estimated = f"; *{'all' if is_all else f'{cost.estimated_per_hour:,.2f}'} estimated"
+        idle = f", of which {cost.idle_share:.0%} ({cost.idle_per_hour:,.2f}) is idle"
+        yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated)
 
 
-def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> list[str]:
+def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> Text:
     name = instances_pb2.Hindrance.Name(hosts.hindrance).removeprefix("HINDRANCE_")
     waited = duration(max(round(time.time() - seconds(hosts.since_time)), 0))
     outlook = ""
     if (left_s := seconds(hosts.stall_time) - time.time()) > 0:
         outlook = f"; other types are tried in {duration(math.ceil(left_s))}"
-    return [f"{hosts.hosts:,}", hosts.node_type, waited, (hosts.detail or name) + outlook]
+    held = f"{hosts.hosts:,} x {hosts.node_type} held up for {waited}: "
+    return line((held, "yellow"), hosts.detail or name, outlook)
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
-    for name, usage in sorted(status.usage.items()):
+    first = [name for name in _FIRST_RESOURCES if name in status.usage]
+    for name in [*first, *sorted(set(status.usage) - set(first))]:
+        usage = status.usage[name]
         if name in BYTE_RESOURCES:
             yield f"{usage.used / 2**30:.1f}/{usage.total / 2**30:.1f} GiB {name}"
         else:
             yield f"{usage.used:.12g}/{usage.total:.12g} {name}"
 
 
-def _demand(status: autoscaler_pb2.Status) -> Iterator[list[str]]:
+def _demand(status: autoscaler_pb2.Status) -> Iterator[Text]:
     unmet: dict[tuple[int, str], list[plan_pb2.Unmet]] = {}
     for each in status.plan.unmet:
         unmet.setdefault((each.kind, each.description), []).append(each)
-    # What is stuck matters most, so it is never among the rows that are cut.
-    entries = sorted(status.demand, key=lambda each: (each.kind, each.description) not in unmet)
-    for entry in entries[:MAX_ROWS]:
+    # What is stuck matters most, so it is the last to be cut.
+    for entry in sorted(status.demand, key=lambda each: (each.kind, each.description) not in unmet):
         why = "it fits on nodes that are running or on their way" if status.healthy else "unknown"
         if status.plan.launches and status.standing.HasField("hold"):
             why = "it fits on nodes that are running, on their way, or would be launched"
@@ -105,6 +144,7 @@ def _demand(status: autoscaler_pb2.Status) -> Iterator[list[str]]:
             count = sum(each.count for each in stuck)
             some = f"{count:,} of them: " if count < entry.count else ""
             why = some + "; ".join(dict.fromkeys(each.reason.message for each in stuck))
-        yield [f"{entry.count:,}", DEMAND_KINDS.get(entry.kind, ""), entry.description, why]
-    if len(entries) > MAX_ROWS:
-        yield ["", "", f"and {len(entries) - MAX_ROWS:,} more shapes", "see --output json"]
+        is_plain = entry.kind in (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
+        kind = "" if is_plain else f" ({DEMAND_KINDS.get(entry.kind, '')})"
+        what = f"{entry.count:,} x {entry.description}{kind}: "
+        yield line((what, "yellow" if stuck else "cyan"), why)

@@ -4,40 +4,100 @@ import time
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
+from rich.table import Table
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2
-from heliostat.api.instances.v1 import instances_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.model.reason import Code, duration
+from heliostat.model.reason import Code, counted, duration
 from heliostat.wire.times import seconds
-from heliostat_cli.plan_view import notices, plan_sections
-from heliostat_cli.reports import line, table
+from heliostat_cli.event_view import ID_DIGITS, clock, event_table, state_name
+from heliostat_cli.plan_view import notes, notices, verdict_sections
+from heliostat_cli.reports import line
 from heliostat_cli.standing_view import standing_lines
+
+MAX_CHAINS = 5
+MAX_DECISIONS = 5
+LINES_BEFORE_A_TIME = 20
+
+_STAGES = {
+    chain_pb2.STAGE_RAY: ("Ray", "cyan"),
+    chain_pb2.STAGE_HELIOSTAT: ("Heliostat", "green"),
+    chain_pb2.STAGE_PROVIDER: ("Provider", "magenta"),
+    chain_pb2.STAGE_NEXT: ("Next", "bold"),
+}
 
 
 def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
     return Group(*_sections(answer))
 
 
+def past_view(page: telemetry_pb2.ListEventsResponse, most: int | None = None) -> RenderableType:
+    if not page.events:
+        return line("Nothing is on record for that time.")
+    grid = event_table(reversed(page.events), most)
+    is_cut = page.next_page_token or grid.row_count == most
+    hint = "For earlier events, give --at an earlier time. " if is_cut else ""
+    return Group(grid, line((f"{hint}`heliostat why DECISION` follows one.", "dim")))
+
+
 def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
-    plan = answer.plan
     yield from standing_lines(answer.standing)
+    yield _headline(answer)
+    for chain in answer.chains[:MAX_CHAINS]:
+        yield ""
+        yield _chain(chain)
+    if more := len(answer.chains[MAX_CHAINS:]) + answer.chains_omitted:
+        cut = f"... {counted(more, 'more chain')} cut; name a node type, or see --output json"
+        yield line((cut, "dim"))
+    remarks = [*notices(answer.backoffs, answer.warnings)]
+    if not (answer.instance_id or answer.decision_id):
+        yield from verdict_sections(answer.plan)
+        remarks += notes(answer.plan)
+        if answer.history:
+            yield ""
+            yield event_table(answer.history, MAX_DECISIONS)
+    if remarks:
+        yield ""
+        yield from remarks
+
+
+def _headline(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
+    if answer.decision_id:
+        return line((f"Decision {answer.decision_id}", "bold"))
     if answer.instance_id:
         kind = f" ({answer.node_type})" if answer.node_type else ""
-        yield line((answer.instance_id, "bold"), f"{kind} {_standing(answer)}")
-    else:
-        if not answer.node_type:
-            label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
-            yield line((label, "bold"), plan.summary.message)
-        else:
-            yield line((answer.node_type, "bold"), f" {_type_standing(answer)}")
-        yield from plan_sections(plan)
-    if answer.history:
-        yield ""
-        yield table([">Ago", "Event", "Reason", ""], map(_event_row, answer.history))
-    if answer.backoffs or answer.warnings:
-        yield ""
-    yield from notices(answer.backoffs, answer.warnings)
+        return line((answer.instance_id, "bold"), f"{kind} {_standing(answer)}")
+    if answer.node_type:
+        return line((answer.node_type, "bold"), f" {_type_standing(answer)}")
+    label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
+    return line((label, "bold"), answer.plan.summary.message)
+
+
+def _chain(chain: chain_pb2.Chain) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for number, step in enumerate(chain.steps):
+        name, style = _STAGES.get(step.stage, ("", ""))
+        grid.add_row(
+            line("-> " if number else "   ", (name, style)),
+            line((clock(seconds(step.time)) if step.HasField("time") else "", "dim")),
+            line(step.reason.message, (_aside(step), "dim")),
+        )
+    return grid
+
+
+def _aside(step: chain_pb2.Step) -> str:
+    facts = []
+    if step.stage == chain_pb2.STAGE_HELIOSTAT and step.reason.code:
+        facts.append(step.reason.code)
+    if step.decision_id:
+        facts.append(f"decision {step.decision_id[:ID_DIGITS]}")
+    if step.HasField("time") and (step.decision_id or step.stage == chain_pb2.STAGE_NEXT):
+        ahead_s = round(seconds(step.time) - time.time())
+        facts.append(f"in {duration(ahead_s)}" if ahead_s > 0 else f"{duration(-ahead_s)} ago")
+    return f" ({', '.join(facts)})" if facts else ""
 
 
 def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
@@ -53,29 +113,12 @@ def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
 
 def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:
     instance = answer.instance
-    state = f"is {_state(instance.state)}" if answer.HasField("instance") else "is a node"
-    detail = f"; the provider says: {instance.provider_detail}" if instance.provider_detail else ""
+    state = f"is {state_name(instance.state)}" if answer.HasField("instance") else "is a node"
     if answer.plan.removals:
         verb = "would be" if answer.standing.HasField("hold") else "is being"
         return f"{state}, and {verb} removed: {answer.plan.removals[0].reason.message}"
     if answer.plan.kept:
-        return f"{state}, and stays: {answer.plan.kept[0].reason.message}{detail}"
+        return f"{state}, and stays: {answer.plan.kept[0].reason.message}"
     if answer.HasField("instance"):
-        return f"{state}: {instance.reason.message}{detail}"
+        return f"{state}: {instance.reason.message}"
     return f"is gone: {answer.history[-1].reason.message}"
-
-
-def _event_row(event: telemetry_pb2.Event) -> list[str]:
-    what = f"now {_state(event.to_state)}"
-    if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
-        what = f"launch {event.count:,} x {event.node_type}"
-    elif event.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
-        what = f"remove {event.instance_id}"
-    elif event.kind == telemetry_pb2.EVENT_KIND_SHADOW:
-        what = "differ from Ray"
-    ago = duration(max(time.time() - seconds(event.time), 0))
-    return [ago, what, event.reason.code, event.reason.message]
-
-
-def _state(state: instances_pb2.InstanceState.ValueType) -> str:
-    return instances_pb2.InstanceState.Name(state).removeprefix("INSTANCE_STATE_")

@@ -9,7 +9,13 @@ from heliostat_cli.cluster.options import Change, Where
 from heliostat_cli.options import gathered
 
 cluster = typer.Typer(
-    help="Create, read, resize and delete clusters, locally and on Vertex AI.", no_args_is_help=True
+    help="""Create, read, resize and delete clusters, locally and on Vertex AI.
+
+    \b
+    Example:
+      heliostat cluster create --file examples/cluster.yaml
+    """,
+    no_args_is_help=True,
 )
 
 Name = Annotated[

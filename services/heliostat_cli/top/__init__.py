@@ -1,0 +1,1 @@
+"""`heliostat top`: the live view."""
