@@ -45,8 +45,10 @@ class Decided:
     def add(self, plan: Plan) -> None:
         for name, hosts, reason in plan.launches:
             self._added.add(name, hosts, reason.message)
+        # Reasons of one code differ only in their figures, so one speaks for the others.
+        firsts: dict[tuple[str, str], str] = {}
         for _, name, reason in plan.removals:
-            self._removed.add(name, 1, reason.message)
+            self._removed.add(name, 1, firsts.setdefault((name, reason.code), reason.message))
 
     def take(self) -> list[str]:
         return self._added.take() + self._removed.take()

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -104,6 +105,17 @@ class Driver:
         answer = self._process.stdout.readline()
         assert answer, f"the driver failed in {method}:\n{self._log.read_text()}"
         return json.loads(answer)
+
+    def autoscaler_lines(self):
+        """What it has printed as the autoscaler's, without Ray's own tip."""
+        text = re.sub(r"\x1b\[\d+m", "", self._log.read_text())
+        return re.findall(r"^\(autoscaler \+\w+\) (?!Tip: )(.*)", text, re.MULTILINE)
+
+    def wait_for_line(self, pattern):
+        def find():
+            return [line for line in self.autoscaler_lines() if re.fullmatch(pattern, line)]
+
+        return wait_until(find, f"the driver to print {pattern!r}")
 
     def kill(self):
         self._process.kill()

@@ -110,7 +110,8 @@ def main():
     # Ray prints to standard output too, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    ray.init(log_to_driver=False)
+    sys.stdout.reconfigure(line_buffering=True)
+    ray.init()
     orders = Orders(Path(sys.argv[1]))
     for line in sys.stdin:
         method, arguments = json.loads(line)

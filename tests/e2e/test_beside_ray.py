@@ -44,6 +44,10 @@ def stock_ray(config):
         yield head, contenders._find_monitor(config)
 
 
+def has_settled(report):
+    return report.last_seen_cluster_resource_state_version and not report.pending_instances
+
+
 def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_gone(tmp_path):
     with contextlib.ExitStack() as stack:
         head, monitor = stack.enter_context(stock_ray(tmp_path / "stock.yaml"))
@@ -53,6 +57,8 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
         cluster.configure(NODE_TYPES, prices=PRICES)
         # Its nodes would join through the proxy.
         cluster.boot_hold.touch()
+        # Until Ray's monitor has loaded it leaves no trace, and the cluster is free to take.
+        wait_until(lambda: has_settled(cluster.published()), "Ray's autoscaler to see its head")
         cluster.run()
 
         address, metrics = free_address(), free_address()
@@ -98,8 +104,11 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
             return pending & cluster.instances().keys()
 
         wait_until(launch_is_published, "Heliostat to take over")
+        cluster.driver.wait_for_line("Adding 1 node of type roomy: .+")
         assert of_active.methods - READS == {
             "InternalKVPut",
             "InternalKVDel",
             "ReportAutoscalingState",
+            "ServerReflectionInfo",
+            "GcsPublish",
         }

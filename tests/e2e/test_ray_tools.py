@@ -1,14 +1,19 @@
 """What Ray's own tools see of Heliostat, and what they can ask of it."""
 
 import asyncio
+import contextlib
 
 import pytest
 from ray.core.generated import autoscaler_pb2 as ray_pb
 
+from heliostat.api.state.v1.state_pb2 import TellDriversRequest
 from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_REMOVAL
+from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import IDLE_TIMEOUT_S
+from tests.e2e.processes import Driver
+from tests.state.caller import state_service
 from tests.state.real_ray import ray_status
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.ray
 
@@ -53,11 +58,19 @@ def test_ray_learns_what_is_pending_what_failed_and_what_is_infeasible(cluster):
     assert "half-gpu: LaunchFailed" in failures, report
     assert "only whole GPUs" in failures, report
 
+    printed = cluster.driver.wait_for_line
+    printed(r"Warning: failed to launch 1 node of type half-gpu: .*only whole GPUs.*")
+    assert len(printed(r"Error: 1 request for \{64 CPU\} can never run: .+")) == 1
+    assert len(printed(r"Adding 1 node of type small: for pending .*\{1 CPU\}.*")) == 1
+
 
 def test_request_resources_grows_the_cluster_and_holds_it(cluster):
     def long_idle():
         workers = cluster.live_workers().values()
         return sum(node.idle_duration_ms > 2000 * IDLE_TIMEOUT_S for node in workers) == 2
+
+    def why_kept():
+        return [each.reason.code for each in cluster.plan().kept if each.node_type == "small"]
 
     cluster.configure({"small": {"resources": {"CPU": 2}, "max_workers": 6}})
     cluster.run()
@@ -65,13 +78,46 @@ def test_request_resources_grows_the_cluster_and_holds_it(cluster):
         cluster.driver("request_resources", num_cpus=3)
         wait_until(long_idle, "two nodes to stay idle for twice the timeout")
         cluster.wait_for_hosts("idle", small=2)
-        kept = [each.reason.code for each in cluster.plan().kept if each.node_type == "small"]
-        assert kept == ["REQUESTED_RESOURCES"] * 2
+        wait_until(lambda: why_kept() == ["REQUESTED_RESOURCES"] * 2, "a plan that keeps both")
         assert not cluster.events(EVENT_KIND_REMOVAL)
+        cluster.driver.wait_for_line(r"Adding 2 nodes of type small: for requested 3 x .+")
+        cluster.driver.wait_for_line(r"Resized to 3 nodes: 4 CPU\.")
     finally:
         cluster.driver("request_resources", num_cpus=0)
     cluster.wait_for_no_workers()
     assert cluster.launches() == cluster.joined() == {"small": 2}
+    cluster.driver.wait_for_line(r"Removing [12] nodes? of type small: .*idle.*")
+    cluster.driver.wait_for_line(r"Resized to 1 node: 0 CPU\.")
+
+
+@pytest.mark.parametrize("v2", [True, False], ids=["with the v2 flag", "without it"])
+def test_driver_prints_a_line_whole_and_as_text(tmp_path, v2):
+    line = (
+        "\x1b[2Jgröße\n(autoscaler +1s) %s :info_message: :event_summary: __ray_tqdm_magic_token__"
+    )
+    text = (
+        r"\x1b[2Jgröße\n(autoscaler +1s) %s :info-message: :event-summary: __ray_tqdm-magic_token__"
+    )
+
+    async def tell_until_printed():
+        async with state_service(head.address) as state:
+            await state.fresh()
+
+            async def is_printed():
+                await state.call(state.ours.TellDrivers, TellDriversRequest(lines=[line]))
+                return driver.autoscaler_lines()
+
+            # A driver subscribes in the background, and misses what comes before that.
+            return await eventually(is_printed, "the driver to print a line", 60)
+
+    with (
+        LocalHead(autoscaler_v2=v2, token_auth=False) as head,
+        contextlib.closing(Driver(head.env, tmp_path)) as driver,
+    ):
+        driver("running_tasks")
+        printed = asyncio.run(tell_until_printed())[0]
+    # Without the flag, a driver prints the text as it stands in the JSON.
+    assert printed == (text if v2 else text.replace("\\", "\\\\") + " ")
 
 
 def test_without_a_config_it_observes_and_writes_nothing_to_ray(cluster):
@@ -96,3 +142,4 @@ def test_without_a_config_it_observes_and_writes_nothing_to_ray(cluster):
     assert cluster.published() == theirs
     assert cluster.driver("autoscaler_keys") == keys
     assert not cluster.workers()
+    assert not cluster.driver.autoscaler_lines()

@@ -16,6 +16,7 @@ from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import SERVICES, Cluster
 from tests.e2e.processes import Driver, free_address
 from tests.e2e.proxy import proxy_to
+from tests.support.ray_version import not_on_oldest_ray
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray
@@ -48,6 +49,7 @@ def answers(cluster):
         return cluster.ray_state().node_states
 
 
+@not_on_oldest_ray("cannot keep a GCS's data in RocksDB")
 def test_no_work_is_lost_to_killed_services_a_deleted_journal_or_a_gcs_restart(tmp_path):
     (tmp_path / "gcs").mkdir()
     storage = {"RAY_gcs_storage": "rocksdb", "RAY_gcs_storage_path": str(tmp_path / "gcs")}

@@ -114,7 +114,7 @@ def test_many_types_and_reasons_are_summed_up():
     assert decided.take() == [
         *(f"Adding {n} nodes of type t{n}: for pending work." for n in (50, 49, 48)),
         "Adding nodes of 47 more types; see `heliostat status`.",
-        "Removing 1,000 nodes of type gpu: idle for 0 s, among others.",
+        "Removing 1,000 nodes of type gpu: idle for 0 s.",
     ]
     assert not decided.take()
 
