@@ -48,8 +48,9 @@ def _check_size(request: autoscaler_pb2.WhatIfRequest) -> None:
     check_count(len(request.config) + len(request.policy), MAX_TEXT_CHARS, "characters of config")
     check_count(len(state.node_states), MAX_NODES, "nodes")
     gangs = [*state.pending_gang_resource_requests, *request.extra_gangs]
-    shapes = (state.pending_resource_requests, floor_entries(state), request.extra_requests, gangs)
-    check_count(sum(map(len, shapes)), MAX_SHAPES, "shapes and placement groups")
+    shapes = len(state.pending_resource_requests) + len(request.extra_requests)
+    shapes += len(floor_entries(state)) + len(gangs)
+    check_count(shapes, MAX_SHAPES, "shapes and placement groups")
     bundles = (
         each.bundle_selectors[0].resource_requests if each.bundle_selectors else each.requests
         for each in gangs

@@ -30,8 +30,9 @@ def decode(raw: bytes, source: str) -> str:
 
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
-    close = difflib.get_close_matches(str(word), list(known), n=1, cutoff=cutoff)
-    return f" (did you mean {close[0]!r}?)" if close else ""
+    names = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(str(word)[:200].casefold(), names, n=1, cutoff=cutoff)
+    return f" (did you mean {names[close[0]]!r}?)" if close else ""
 
 
 def shown(value: object) -> str:

@@ -12,6 +12,7 @@ MAX_DEPTH = 100
 MAX_VALUES = 200_000
 MAX_CHARS = 8 * 2**20
 MAX_DOCUMENTS = 1000
+TOO_DEEP = f"nested too deeply; the limit is {MAX_DEPTH} levels"
 
 
 class ExtentError(yaml.MarkedYAMLError):
@@ -64,7 +65,7 @@ class Gauge:
             parent = self._open[-1][1]
             parent.depth = max(parent.depth, extent.depth + 1)
         if len(self._open) + extent.depth > MAX_DEPTH:
-            raise ExtentError(f"nested too deeply; the limit is {MAX_DEPTH} levels", event)
+            raise ExtentError(TOO_DEEP, event)
         if self._values > MAX_VALUES:
             raise self._too_many(f"{MAX_VALUES:,} keys and values", event)
         if self._chars > MAX_CHARS:

@@ -1,6 +1,7 @@
 """A file that must be JSON, and may be too large for the YAML reader."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from heliostat.errors import InvalidInputError
 
 MAX_JSON_VALUES = 4_000_000
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
 
 def load_json(path: Path, max_bytes: int = MAX_CONFIG_BYTES, *, strict: bool = True) -> Any:
     """With `strict`, a key that is given twice is an error."""
@@ -20,16 +23,34 @@ def load_json(path: Path, max_bytes: int = MAX_CONFIG_BYTES, *, strict: bool = T
         raise InvalidInputError(f"{path} has more than the limit of {MAX_JSON_VALUES:,} values")
     try:
         pairs = _without_repeats if strict else None
-        return json.loads(text, object_pairs_hook=pairs, parse_int=_integer)
+        data = json.loads(text, object_pairs_hook=pairs, parse_int=_integer)
+        if _SURROGATE.search(text):
+            # Python reads half of a pair without complaint, and protobuf then fails on it.
+            json.dumps(data, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        half = ord(error.object[error.start])
+        raise InvalidInputError(f"{path}: \\u{half:x} is only half of a character") from None
     except json.JSONDecodeError as error:
-        cause = "the file is empty" if not text.strip() else f"not JSON: {error.msg}"
         raise InvalidInputError(
-            f"{path}, line {error.lineno}, column {error.colno}: {cause}"
+            f"{path}, line {error.lineno}, column {error.colno}: {_cause(text, error)}"
         ) from None
     except RecursionError:
         raise InvalidInputError(f"{path}: nested too deeply") from None
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
+    return data
+
+
+def _cause(text: str, error: json.JSONDecodeError) -> str:
+    if not text.strip():
+        return "the file is empty"
+    if text.startswith("```", error.pos):
+        return "not JSON: remove the ``` lines around the text"
+    if text.startswith(("//", "/*", "#"), error.pos):
+        return "not JSON, which has no comments"
+    if text.startswith(("}", "]"), error.pos) and text[: error.pos].rstrip().endswith(","):
+        return "not JSON: remove the comma before this bracket"
+    return f"not JSON: {error.msg}"
 
 
 def _integer(digits: str) -> int:

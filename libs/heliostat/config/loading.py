@@ -62,4 +62,7 @@ def _apply(config: Config, policy: Document, displaced: Document | None) -> Conf
         notice = Diagnostic(Code.POLICY, message, line=displaced.line(), field=displaced.field())
         config = config.noting([notice])
     spec, warnings = with_policy(config.spec, policy)
+    if policy.data is None and displaced is not None:
+        # A failed export leaves such a file, which would lift every budget in silence.
+        warnings.append(f"{policy.source} is empty, so the default policy applies")
     return replace(config, spec=spec).noting(Diagnostic(Code.POLICY, each) for each in warnings)

@@ -12,6 +12,7 @@ from heliostat.model.spec import ClusterSpec, Policy
 
 MAX_SPARE_ENTRIES = 100
 
+_MAX_NAMED = 20
 _DEFAULTS = Policy()
 _Positive = Annotated[Seconds, Field(gt=0)]
 
@@ -50,10 +51,13 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
         name: replace(node_type, price_per_hour=file.prices.get(name))
         for name, node_type in spec.node_types.items()
     }
+    strays = sorted(file.prices.keys() - node_types.keys() - set(spec.set_aside))
     warnings = [
         f"{document.place('prices', name)} is not a node type{did_you_mean(name, node_types)}"
-        for name in sorted(file.prices.keys() - node_types.keys() - set(spec.set_aside))
+        for name in strays[:_MAX_NAMED]
     ]
+    if more := len(strays[_MAX_NAMED:]):
+        warnings.append(f"{document.place('prices')} has {more} more that are not node types")
     spare = tuple(entry.spare(document.part("spare", n)) for n, entry in enumerate(file.spare))
     policy = Policy(**file.model_dump(exclude={"prices", "spare"}), spare=spare)
     return replace(spec, node_types=node_types, policy=policy), warnings

@@ -9,7 +9,7 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.message import Message
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.config.document import did_you_mean
+from heliostat.config.document import did_you_mean, shown
 from heliostat.config.json_reader import load_json
 from heliostat.errors import InvalidInputError
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -74,6 +74,12 @@ def _fault(data: dict[str, Any], kind: type[Message], place: str) -> str:
             for index, each in enumerate(value if listed else [value]):
                 if isinstance(each, dict) and _error(each, inner_kind):
                     return _fault(each, inner_kind, f"{place}{key}{f'[{index}]' * listed}.")
+        if inner is not None and inner.GetOptions().map_entry and isinstance(value, dict):
+            is_text = inner.fields[1].type == inner.fields[1].TYPE_STRING
+            for name, each in value.items():
+                if _error({key: {name: each}}, kind):
+                    rule = "text" if is_text else "a finite number"
+                    return f"{place}{key}: {shown(name)} must be {rule}, not {shown(each)}"
         return f"{place}{key}: {json.dumps(value)[:80]} is not valid here ({error})"
     return f"{place}: {_error(data, kind)}"
 

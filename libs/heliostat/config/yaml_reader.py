@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from heliostat.config.extent import ExtentError, Gauge
+from heliostat.config.extent import MAX_DEPTH, TOO_DEEP, ExtentError, Gauge
 from heliostat.errors import InvalidInputError
 
 MAX_NUMBER_CHARS = 100
@@ -24,6 +24,12 @@ class BoundedLoader(yaml.SafeLoader):
         event = super().get_event()  # type: ignore[no-untyped-call]
         self._gauge.take(event)
         return event
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        """The scanner runs far ahead of the events, and takes quadratic time over brackets."""
+        if self.flow_level >= MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem=TOO_DEEP, problem_mark=self.get_mark())
+        super().fetch_flow_collection_start(token)
 
     def compose_scalar_node(self, anchor: dict[Any, yaml.Node]) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)

@@ -127,9 +127,11 @@ async def _reporting(method: str, context: Context) -> AsyncIterator[None]:
         yield
     except HeliostatError as error:
         await context.abort(code_of(error), str(error)[:_MAX_DETAILS_CHARS])
-    except (grpc.aio.AbortError, grpc.aio.InternalError):
-        # The second is a write to a caller who has gone.
+    except grpc.aio.AbortError:
         raise
+    except grpc.aio.InternalError:
+        # A write to a caller who has gone. gRPC would log it with a traceback.
+        raise asyncio.CancelledError from None
     except Exception:
         log.exception("rpc_failed", method=method)
         await context.abort(grpc.StatusCode.INTERNAL, "internal error; the server's log has more")

@@ -13,8 +13,10 @@ from pydantic import ConfigDict, Field
 
 from heliostat.config.document import Document, read_text, shown
 from heliostat.config.fields import Count, Name, Number, Section
+from heliostat.errors import InvalidInputError
 from heliostat.model.demand import Bundle
 from heliostat_sim.engine import DEFAULT_START_S
+from heliostat_sim.recording.records import FORMAT
 from heliostat_sim.supply import Supply
 from heliostat_sim.workloads.arrivals import REVIEW_S, schedule
 from heliostat_sim.workloads.entries import Batches, Entry, Replicas, read_entry
@@ -73,6 +75,8 @@ def load_workload(path: Path) -> Workload:
 
 
 def parse_workload(text: str, source: str) -> Workload:
+    if FORMAT in text[:100].partition("\n")[0] and text.startswith("{"):
+        raise InvalidInputError(f"{source} is a recording that was unpacked; gzip it again")
     document = Document.parse(text, source)
     _check_version(document)
     file = document.validate(_File)
