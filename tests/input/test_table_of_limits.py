@@ -1,0 +1,79 @@
+"""docs/limits.md gives the values of the constants."""
+
+import pkgutil
+import re
+
+from tests.support.programs import ROOT
+
+CONFIG, RPC, SIM = "heliostat.config.", "heliostat.rpc.", "heliostat_sim."
+BEATS, WHAT_IF = "heliostat_state.heartbeats.", "heliostat_autoscaler.what_if:"
+UNITS = {"KiB": 2**10, "MiB": 2**20, "days": 86_400}
+CONSTANTS = {
+    "Size of a file, but for the next two": CONFIG + "document:MAX_CONFIG_BYTES",
+    "Size of a state file": CONFIG + "state_file:MAX_STATE_BYTES",
+    "Size of a token or TLS file": RPC + "security:MAX_SECRET_BYTES",
+    "Characters in a token": RPC + "security:MAX_TOKEN_CHARS",
+    "YAML: keys and values, with aliases written out": CONFIG + "extent:MAX_VALUES",
+    "YAML: text, with aliases written out": CONFIG + "extent:MAX_CHARS",
+    "YAML: levels of nesting": CONFIG + "extent:MAX_DEPTH",
+    "YAML: documents": CONFIG + "extent:MAX_DOCUMENTS",
+    "Values in a state file or a `config.json`": CONFIG + "json_reader:MAX_JSON_VALUES",
+    "Characters in a number": CONFIG + "yaml_reader:MAX_NUMBER_CHARS",
+    "Characters in a name": CONFIG + "fields:MAX_NAME_CHARS",
+    "Node types, worker groups or prices": CONFIG + "fields:MAX_NODE_TYPES",
+    "Resources of a node type": CONFIG + "fields:MAX_RESOURCES",
+    "Labels of a node type": CONFIG + "fields:MAX_LABELS",
+    "Entries of `spare`": CONFIG + "policy:MAX_SPARE_ENTRIES",
+    "Entries of a workload": SIM + "workloads.file:MAX_ENTRIES",
+    "Tasks, actors and bundles of a workload": SIM + "workloads.workload:MAX_JOBS",
+    "Length of a workload": SIM + "workloads.workload:MAX_DURATION_S",
+    "One write of a recording, unpacked": SIM + "recording.file:MAX_MEMBER_BYTES",
+    "Parallel degree or bundles of an LLM replica": "heliostat.llm.schema:MAX_DEVICES",
+    "Size of a request": RPC + "requests:MAX_REQUEST_BYTES",
+    "Fields in a request, at all depths": RPC + "requests:MAX_REQUEST_FIELDS",
+    "Size of a reply, the GCS's too": RPC + "peer:MAX_MESSAGE_BYTES",
+    "An amount, in files too": "heliostat.model.resources:MAX_AMOUNT",
+    "Copies of a bundle": "heliostat.wire.ray_state:MAX_COUNT",
+    "Entries on a page": RPC + "paging:MAX_PAGE_SIZE",
+    "Watches by clients": RPC + "quotas:MAX_WATCHERS",
+    "Watches by Heliostat's services": RPC + "quotas:MAX_SERVICE_WATCHERS",
+    "Watches of health": RPC + "quotas:MAX_HEALTH_WATCHERS",
+    "Large updates that watchers have yet to read": RPC + "quotas:MAX_UNREAD_BYTES",
+    "Size of an update that is always sent": RPC + "quotas:SMALL_UPDATE_BYTES",
+    "`WhatIf` calls, of which one runs": RPC + "quotas:MAX_WHAT_IFS",
+    "Calls that create or update a cluster": RPC + "quotas:MAX_CLUSTER_CHANGES",
+    "Queries of costs, events, models and clusters": RPC + "quotas:MAX_QUERIES",
+    "Size of a heartbeat": BEATS + "report:MAX_HEARTBEAT_BYTES",
+    "The latest heartbeats of all nodes": BEATS + "roster:MAX_ROSTER_BYTES",
+    "Entries in a heartbeat's list or map": BEATS + "report:MAX_ENTRIES",
+    "Characters in a node's id, type or address": BEATS + "report:MAX_NAME_CHARS",
+    "Live nodes": BEATS + "roster:MAX_LIVE_NODES",
+    "Dead nodes": BEATS + "roster:MAX_DEAD_NODES",
+    "Bundles in a placement group": BEATS + "report:MAX_GROUP_BUNDLES",
+    "All pending groups, listed bundle by bundle": BEATS + "roster:MAX_GROUP_BYTES",
+    "`WhatIf`: config and policy": WHAT_IF + "MAX_TEXT_CHARS",
+    "`WhatIf`: nodes": WHAT_IF + "MAX_NODES",
+    "`WhatIf`: shapes and placement groups": WHAT_IF + "MAX_SHAPES",
+    "`WhatIf`: bundles in placement groups": WHAT_IF + "MAX_BUNDLES",
+    "Shapes in `request_resources`": "heliostat_state.guards:MAX_FLOOR_SHAPES",
+    "Characters in a drain's reason": "heliostat_state.guards:MAX_REASON_CHARS",
+    "Hosts that one plan launches": "heliostat.model.spec:MAX_HOSTS_PER_PLAN",
+    "Length of a timed pause": "heliostat_instances.servicer:MAX_PAUSE_S",
+    "Size of a request for a cluster": "heliostat_instances.clusters.servicer:MAX_REQUEST_BYTES",
+    "Events in one call": "heliostat.client.events:MAX_BATCH",
+    "Size of an event": "heliostat_telemetry.service:MAX_EVENT_BYTES",
+    "Cost periods in one call": "heliostat.wire.cost:MAX_PERIODS",
+    "Entries in a cost period": "heliostat.wire.cost:MAX_ENTRIES",
+    "Models in the registry": "heliostat_telemetry.models.store:MAX_RECORDS",
+    "Size of a model's record": "heliostat.wire.models:MAX_MODEL_BYTES",
+    "Characters in a model's name": "heliostat.wire.models:MAX_TEXT_CHARS",
+}
+
+
+def test_table_of_limits_has_the_values_of_the_constants():
+    text = (ROOT / "docs" / "limits.md").read_text()
+    rows = re.findall(r"^\| (.+?) \| ([0-9,e]+) ?(\w*) \| .+ \|$", text, re.M)
+    stated = {
+        what: float(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows
+    }
+    assert stated == {what: pkgutil.resolve_name(name) for what, name in CONSTANTS.items()}
