@@ -100,24 +100,13 @@ class Layout:
         rows = np.flatnonzero((self.copies > 0) | (offer >= 0))
         # Origins are in order of preference. Within one, fill the nodes that have been begun.
         rows = rows[np.lexsort((-rows, rooms.origin[rows]))]
-        fits = rooms.take(rows).narrowed(items, wanted[items]).fit() > 0
+        per_replica = self.per_replica[rooms.origin]
+        whole = Problem(rooms, self.copies, offer, per_replica, market, wanted, required)
+        fits = whole.part(rows, items).rooms.fit() > 0
         rows, items = rows[fits.any(axis=1)], items[fits.any(axis=0)]
-        if not len(items):
-            return None
-        problem = Problem(
-            rooms=rooms.take(rows).narrowed(items, wanted[items]),
-            copies=self.copies[rows],
-            offer=offer[rows],
-            per_replica=self.per_replica[rooms.origin[rows]],
-            market=market,
-            wanted=wanted[items],
-            required=required[items],
-        )
-        return problem, rows, items
+        return (whole.part(rows, items), rows, items) if len(items) else None
 
     def _with(self, solution: Solution, rows: Ints, items: Ints) -> Self:
-        if not solution.cuts:
-            return self
         bins, narrow_loads, times = (
             np.array(column) for column in zip(*solution.cuts, strict=True)
         )

@@ -60,7 +60,7 @@ class Problem:
     """Every item is wanted. Bins are in order of preference."""
 
     rooms: Rooms
-    """One unloaded row for each bin."""
+    """One row for each bin. A solver needs them unloaded, which is how `part` leaves them."""
     copies: Floats
     """[bin]: how many are there already, and free of charge."""
     offer: Ints
@@ -97,6 +97,18 @@ class Problem:
     def required_penalty(self) -> float:
         """The same for a required item: more than all the others that it could push off a node."""
         return self.penalty * min(2 * float(self.rooms.fit().sum(axis=1).max()), MAX_DISPLACED)
+
+    def part(self, bins: Ints, items: Ints) -> "Problem":
+        """The smaller problem that has only these bins and items."""
+        return Problem(
+            rooms=self.rooms.take(bins).narrowed(items, self.wanted[items]),
+            copies=self.copies[bins],
+            offer=self.offer[bins],
+            per_replica=self.per_replica[bins],
+            market=self.market,
+            wanted=self.wanted[items],
+            required=self.required[items],
+        )
 
     def required_of(self, left: Floats) -> Floats:
         """How many of the items `left` are required, given that those are placed first."""
@@ -160,22 +172,18 @@ class Solution:
     def solve_rest(self, solver: "Solver") -> None:
         """Pose what is left as a smaller problem, and add the solver's answer to it."""
         problem = self.problem
-        items, bins = np.flatnonzero(self.left), np.flatnonzero(self.available())
-        rooms = problem.rooms.take(bins).narrowed(items, self.left[items])
-        useful = rooms.fit().any(axis=1)
-        if not useful.any():
-            return
-        bins = bins[useful]
-        rest = Problem(
-            rooms=problem.rooms.take(bins).narrowed(items, self.left[items]),
-            copies=self.spare[bins],
-            offer=problem.offer[bins],
-            per_replica=problem.per_replica[bins],
+        rest = replace(
+            problem,
+            copies=self.spare,
             market=problem.market.after(self.bought),
-            wanted=self.left[items],
-            required=problem.required_of(self.left)[items],
+            wanted=self.left,
+            required=problem.required_of(self.left),
         )
-        for cut in solver(rest).cuts:
+        items, bins = np.flatnonzero(self.left), np.flatnonzero(self.available())
+        bins = bins[rest.part(bins, items).rooms.fit().any(axis=1)]
+        if not len(bins):
+            return
+        for cut in solver(rest.part(bins, items)).cuts:
             load = np.zeros_like(self.left)
             load[items] = cut.load
             self.add(int(bins[cut.bin]), load, cut.times)
