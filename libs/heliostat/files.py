@@ -1,4 +1,4 @@
-"""A file's text, as editors and shells save it, up to a limit."""
+"""Whole files: read up to a limit, as editors and shells save them, and replaced in one step."""
 
 import codecs
 from pathlib import Path
@@ -24,6 +24,13 @@ def read_bytes(path: Path, max_bytes: int, what: str = "") -> bytes:
         raise InvalidInputError(f"cannot read {source}: {error.strerror}") from error
     check_size(len(raw), source, max_bytes)
     return raw
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """For a file with one writer, whose crash then leaves the old content or the new."""
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(content)
+    partial.replace(path)
 
 
 def check_size(size: int, source: str, max_bytes: int) -> None:

@@ -2,12 +2,12 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.cost.meter import STEP_S, Period
+from heliostat.cost.meter import STEP_S, Period, in_steps
 
 FILE_NAME = "ledger.sqlite"
 
@@ -59,7 +59,8 @@ class Ledger:
         """Of each period, only the share that falls on time which is not covered yet."""
         with self._database:
             for start_s, end_s, amounts in periods:
-                for from_s, to_s in _in_steps(self._gaps(start_s, end_s)):
+                gaps = self._gaps(start_s, end_s)
+                for from_s, to_s in (piece for gap in gaps for piece in in_steps(*gap)):
                     step_start_s, share = (
                         from_s // STEP_S * STEP_S,
                         (to_s - from_s) / (end_s - start_s),
@@ -181,11 +182,3 @@ class Ledger:
         return (
             sum(min(to_us, end_us) - max(from_us, start_us) for from_us, to_us in stretches) / _US
         )
-
-
-def _in_steps(stretches: Iterable[Stretch]) -> Iterator[Stretch]:
-    for from_s, end_s in stretches:
-        while from_s < end_s:
-            to_s = min(end_s, (from_s // STEP_S + 1) * STEP_S)
-            yield from_s, to_s
-            from_s = to_s

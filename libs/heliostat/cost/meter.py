@@ -1,6 +1,6 @@
 """Adds up what the cluster costs between one round and the next."""
 
-import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from heliostat.cost.accounts import Account, Amount, Amounts
@@ -15,6 +15,14 @@ class Period(NamedTuple):
     start_s: float
     end_s: float
     amounts: Amounts
+
+
+def in_steps(start_s: float, end_s: float) -> Iterator[tuple[float, float]]:
+    """A stretch of time, cut wherever a step of the clock ends."""
+    while start_s < end_s:
+        until_s = min(end_s, (start_s // STEP_S + 1) * STEP_S)
+        yield start_s, until_s
+        start_s = until_s
 
 
 class Meter:
@@ -35,10 +43,8 @@ class Meter:
         if last is None or now_s - since_s > MAX_SILENCE_S:
             self.unmetered_s += now_s - since_s
             return
-        while since_s < now_s:
-            until_s = min(now_s, (math.floor(since_s / STEP_S) + 1) * STEP_S)
-            self._add(since_s, until_s, last)
-            since_s = until_s
+        for start_s, end_s in in_steps(since_s, now_s):
+            self._add(start_s, end_s, last)
 
     def take(self) -> list[Period]:
         """What has been metered since the last call."""

@@ -17,6 +17,7 @@ from heliostat.config.loading import cluster_config_with_policy
 from heliostat.config.policy import PolicyFile
 from heliostat.config.result import Code, Config
 from heliostat.errors import InvalidInputError
+from heliostat.files import replace_file
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 from heliostat_instances.config_sources import Deliver, FollowedFiles
 
@@ -112,10 +113,8 @@ class RayClusterConfig:
 
     def _remember(self, text: str) -> None:
         if text != self._good_text and self._good_path is not None:
-            partial = self._good_path.with_suffix(".partial")
             try:
-                partial.write_text(text, encoding="utf-8")
-                partial.replace(self._good_path)
+                replace_file(self._good_path, text.encode())
             except OSError as error:
                 log.warning("policy_not_kept", path=str(self._good_path), error=error.strerror)
         self._good_text = text

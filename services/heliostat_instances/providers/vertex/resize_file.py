@@ -7,6 +7,7 @@ from pathlib import Path
 import structlog
 
 from heliostat.errors import InvalidInputError
+from heliostat.files import replace_file
 
 log = structlog.get_logger()
 
@@ -49,12 +50,11 @@ class ResizeFile:
         return resize if resize.cluster == cluster else None
 
     def store(self, resize: Resize | None) -> None:
-        partial = self._path.with_suffix(".partial")
         try:
             if resize is None:
                 self._path.unlink(missing_ok=True)
             else:
-                partial.write_text(json.dumps({"version": VERSION, **asdict(resize)}), "utf-8")
-                partial.replace(self._path)
+                text = json.dumps({"version": VERSION, **asdict(resize)})
+                replace_file(self._path, text.encode())
         except OSError as error:
             log.warning("resize_not_kept", path=str(self._path), error=error.strerror)
