@@ -1,1 +1,1 @@
-"""The telemetry service: the history of decisions, and costs. It is never in the control path."""
+"""The telemetry service: decisions, costs and LLM deployments. It is never in the control path."""

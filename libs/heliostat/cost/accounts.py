@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from heliostat.model.fleet import Fleet, Instance, InstanceState
+from heliostat.model.fleet import BEING_DRAINED, Fleet, Instance, InstanceState
 from heliostat.model.plan import Plan
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code
@@ -68,8 +68,7 @@ _IDLE_CAUSES: Mapping[str, Activity] = {
     Code.REQUESTED_RESOURCES: Activity.IDLE_REQUESTED,
     Code.REPLICA_IN_USE: Activity.IDLE_REPLICA,
 }
-_LEAVING = (InstanceState.DRAIN_REQUESTED, InstanceState.DRAINING)
-_ENDED = (InstanceState.STOPPED, InstanceState.DELETING)
+_ENDED = frozenset({InstanceState.STOPPED, InstanceState.DELETING})
 
 
 def each_second(spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, plan: Plan) -> Amounts:
@@ -111,13 +110,13 @@ def _activity(instance: Instance | None, node: Node | None, code: str) -> Activi
     if node is None:
         if instance and instance.join_time_s is None and state is not InstanceState.LOST:
             return Activity.STARTING
-        return Activity.IDLE_LEAVING if state in _LEAVING + _ENDED else Activity.IDLE_OTHER
+        return Activity.IDLE_LEAVING if state in BEING_DRAINED | _ENDED else Activity.IDLE_OTHER
     if state in _ENDED and node.status is not NodeStatus.DRAINING:
         return Activity.IDLE_LEAVING
     if node.status is NodeStatus.RUNNING:
         return Activity.IDLE_OBJECTS if code == Code.HOLDING_OBJECTS else Activity.BUSY
     if node.status is NodeStatus.DRAINING:
         return Activity.BUSY if node.available != node.total else Activity.IDLE_LEAVING
-    return (
-        Activity.IDLE_LEAVING if state in _LEAVING else _IDLE_CAUSES.get(code, Activity.IDLE_OTHER)
-    )
+    if state in BEING_DRAINED:
+        return Activity.IDLE_LEAVING
+    return _IDLE_CAUSES.get(code, Activity.IDLE_OTHER)

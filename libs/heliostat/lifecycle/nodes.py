@@ -15,7 +15,7 @@ from heliostat.model.fleet import (
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import HEAD_RESOURCE
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 # A snapshot can lag an accepted drain by this long before we conclude that it did not take.
@@ -23,7 +23,6 @@ DRAIN_SHOWS_WITHIN_S = 10.0
 
 # Looking up a member of an enum is slow.
 _RUNNING = InstanceState.RUNNING
-_WORKING = (NodeStatus.RUNNING, NodeStatus.IDLE)
 
 
 def follow_nodes(
@@ -59,7 +58,7 @@ def _is_settled(instance: Instance, node: Node | None) -> bool:
     return (
         instance.state is _RUNNING
         and node is not None
-        and node.status in _WORKING
+        and node.status in WORKING
         and instance.node_id == node.id
         and not instance.resources
         and (instance.is_head or HEAD_RESOURCE not in node.total)

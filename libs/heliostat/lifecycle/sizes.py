@@ -6,6 +6,7 @@ them can take. So the type is taken at its real size for a while, and then given
 
 from heliostat.lifecycle.step import Draft
 from heliostat.model.fleet import Instance, Shortfall
+from heliostat.model.resources import OBJECT_STORE
 from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec
 
@@ -19,8 +20,7 @@ def note_size(draft: Draft, instance: Instance, node: Node) -> None:
     declared = {
         resource: units
         for resource, units in instance.resources.items()
-        # No work can ask for room in the object store.
-        if node.total.get(resource, 0) < units and resource != "object_store_memory"
+        if node.total.get(resource, 0) < units and resource != OBJECT_STORE
     }
     last = draft.shortfalls.get(name)
     is_retry = last is None or instance.create_time_s > last.seen_time_s

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from heliostat.model.resources import Shape, describe
 
+GANG_MARKER_PREFIX = "_PG_"
+
 
 class LabelRule(NamedTuple):
     """A node's label must be one of `values` or, when negated, none of them."""
@@ -73,7 +75,7 @@ class Gang:
     @property
     def marker(self) -> str:
         """The label that Ray puts on each node that holds one of the group's bundles."""
-        return f"_PG_{self.id}"
+        return GANG_MARKER_PREFIX + self.id
 
 
 @dataclass(frozen=True, slots=True)

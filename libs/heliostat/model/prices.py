@@ -10,7 +10,7 @@ from heliostat.model.resources import (
     DEVICE_RESOURCES,
     UNIT,
     Resources,
-    belongs_to_group,
+    is_rays_own,
 )
 from heliostat.model.spec import ClusterSpec, NodeType
 
@@ -67,6 +67,6 @@ def _estimate(resources: Resources) -> float:
             price += PER_GIB * units / UNIT / 2**30
         elif name in DEVICE_RESOURCES:
             price += PER_DEVICE * units / UNIT
-        elif not (name.startswith(("node:", "object_store_memory")) or belongs_to_group(name)):
+        elif not is_rays_own(name):
             price += PER_EXTRA
     return price or PER_EXTRA

@@ -19,7 +19,9 @@ DEVICE_RESOURCES = frozenset(
 )
 ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
-BYTE_RESOURCES = frozenset({"memory", "object_store_memory"})
+# No work can ask for room in it.
+OBJECT_STORE = "object_store_memory"
+BYTE_RESOURCES = frozenset({"memory", OBJECT_STORE})
 
 _GROUP_RESOURCE = re.compile(r"^bundle_group_|_group_([0-9]+_)?[0-9a-f]{36}$")
 
@@ -57,6 +59,11 @@ def amount_of(resources: Resources, name: str) -> int:
 def belongs_to_group(name: str) -> bool:
     """Whether Ray made this resource for a placement group's reservation."""
     return "_group_" in name and _GROUP_RESOURCE.search(name) is not None
+
+
+def is_rays_own(name: str) -> bool:
+    """Whether Ray adds this resource for its own ends, so that it says nothing of a node's type."""
+    return name.startswith(("node:", OBJECT_STORE)) or belongs_to_group(name)
 
 
 def total(parts: Iterable[Resources]) -> dict[str, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from heliostat.model.demand import Demand
-from heliostat.model.resources import HEAD_RESOURCE, Resources
+from heliostat.model.resources import HEAD_RESOURCE, OBJECT_STORE, Resources
 
 
 class NodeStatus(Enum):
@@ -13,6 +13,10 @@ class NodeStatus(Enum):
     DEAD = 2
     IDLE = 3
     DRAINING = 4
+
+
+WORKING = (NodeStatus.RUNNING, NodeStatus.IDLE)
+"""The node takes work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,15 @@ class Node:
     @property
     def is_head(self) -> bool:
         return HEAD_RESOURCE in self.total
+
+    @property
+    def has_room_in_use(self) -> bool:
+        """Objects in its store take no room from tasks."""
+        return any(
+            self.available.get(name, 0) < units
+            for name, units in self.total.items()
+            if name != OBJECT_STORE
+        )
 
 
 @dataclass(frozen=True, slots=True)

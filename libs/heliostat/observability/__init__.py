@@ -1,1 +1,1 @@
-"""Logs, traces and events. None of them can hold up or fail a decision."""
+"""Logs, traces and lasting troubles. None of them can hold up or fail a decision."""

@@ -8,13 +8,11 @@ from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance,
 from heliostat.model.prices import Prices
 from heliostat.model.provider import Hindrance
 from heliostat.model.resources import Resources, total
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType
 
 # Ray gives every node this label, with the name of its node type.
 GROUP_LABEL = "ray.io/node-group"
-
-_WORKING = (NodeStatus.RUNNING, NodeStatus.IDLE)
 
 
 class Member(NamedTuple):
@@ -65,7 +63,7 @@ def take_census(
     expected, others = [], []
     for node in snapshot.nodes:
         instance = fleet.instances.get(node.instance_id)
-        if node.status not in _WORKING or (instance and instance.state not in STAYING):
+        if node.status not in WORKING or (instance and instance.state not in STAYING):
             continue
         # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
         speaks = nodes[node.instance_id] is node
@@ -95,7 +93,7 @@ def take_census(
         # A launch in its place would have to wait for it.
         if instance.lingers:
             others.append(without_node(instance, False, {}, {}))
-        if instance.state not in STAYING or (listed and listed.status in _WORKING):
+        if instance.state not in STAYING or (listed and listed.status in WORKING):
             continue
         # The snapshot may be a moment behind a fleet that already has the node as running.
         awaited = instance.state in ON_THE_WAY or instance.state is InstanceState.RUNNING

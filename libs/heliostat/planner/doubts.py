@@ -122,9 +122,4 @@ def _pending(demand: Demand) -> Counter[DemandKey]:
 
 
 def _is_partly_used(node: Node) -> bool:
-    """Objects in a node's store take no room from tasks."""
-    return node.status is NodeStatus.RUNNING and any(
-        node.available.get(name, 0) < units
-        for name, units in node.total.items()
-        if name != "object_store_memory"
-    )
+    return node.status is NodeStatus.RUNNING and node.has_room_in_use

@@ -53,8 +53,7 @@ def make_plan(
 def _waiting(spec: ClusterSpec, plan: Plan) -> int:
     """The work, and the hosts of minimums, for which the shared limits leave no room."""
     hosts = Counter(each.node_type for each in plan.kept if each.reason.code != Code.HEAD)
-    for launch in plan.launches:
-        hosts[launch.node_type] += launch.hosts
+    hosts += account.hosts_launched(plan.launches)
     lacking = sum(max(each.min_workers - hosts[name], 0) for name, each in spec.node_types.items())
     room = max(spec.max_workers - hosts.total(), 0)
     return sum(each.copies for each in _blocked_work(plan)) + max(lacking - room, 0)

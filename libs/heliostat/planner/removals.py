@@ -8,6 +8,7 @@ from functools import lru_cache
 from heliostat.model.fleet import REMOVAL_WINDOW_S, Fleet, InstanceState
 from heliostat.model.plan import Verdict
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duration
+from heliostat.model.resources import OBJECT_STORE
 from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.census import Member, order_of_arrival, workers_by_type
@@ -19,7 +20,6 @@ _UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is nev
 _LEFT_ALONE = Reason(Code.UNMANAGED, "its group is faulty or gone, so it is never removed")
 _BUSY = Reason(Code.BUSY, "it holds work")
 _OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that are in use")
-_STORE = "object_store_memory"
 _GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
 _POOL_IN_USE = Reason(
@@ -254,12 +254,11 @@ def _order_of_leaving(hosts: Replica) -> tuple[float, ...]:
 
 @lru_cache(maxsize=256)
 def _why_active(activity: tuple[str, ...]) -> Reason:
-    if all(_STORE in each for each in activity):
+    if all(OBJECT_STORE in each for each in activity):
         return _OBJECTS
     return Reason(Code.BUSY, f"it holds work: {' '.join(activity)}")
 
 
 def _uses_only_its_store(node: Node) -> bool:
-    if node.available.get(_STORE, 0) >= node.total.get(_STORE, 0):
-        return False
-    return all(node.available.get(n, 0) >= units for n, units in node.total.items() if n != _STORE)
+    holds_objects = node.available.get(OBJECT_STORE, 0) < node.total.get(OBJECT_STORE, 0)
+    return holds_objects and not node.has_room_in_use

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from heliostat.model.demand import Bundle, LabelRule, Request, Selector
+from heliostat.model.demand import GANG_MARKER_PREFIX, Bundle, LabelRule, Request, Selector
 from heliostat.model.fleet import Fleet
-from heliostat.model.resources import ACCELERATOR_LABEL, Shape, belongs_to_group, to_shape
+from heliostat.model.resources import ACCELERATOR_LABEL, Shape, is_rays_own, to_shape
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType
 
@@ -43,7 +43,9 @@ def _like(node: Node, node_type: NodeType | None) -> tuple[Selector, ...]:
     same = {key: LabelRule(key, (value,)) for key, value in sorted(declared.items())}
     # Its group may have to stay spread, so no node with another of its bundles will do.
     apart = [
-        LabelRule(k, (v,), True) for k, v in sorted(node.labels.items()) if k.startswith("_PG_")
+        LabelRule(k, (v,), True)
+        for k, v in sorted(node.labels.items())
+        if k.startswith(GANG_MARKER_PREFIX)
     ]
     needed = [same[ACCELERATOR_LABEL]] if ACCELERATOR_LABEL in same else []
     return tuple(dict.fromkeys([(*same.values(), *apart), (*needed, *apart)]))
@@ -53,6 +55,6 @@ def _used(node: Node) -> Shape:
     used = {
         name: max(units - node.available.get(name, 0), 0)
         for name, units in node.total.items()
-        if not (name.startswith(("node:", "object_store_memory")) or belongs_to_group(name))
+        if not is_rays_own(name)
     }
     return to_shape(used)

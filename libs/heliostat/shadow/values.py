@@ -9,7 +9,7 @@ from heliostat.model.fleet import STAYING, Fleet, Instance
 from heliostat.model.plan import Plan
 from heliostat.model.prices import Prices, prices_of
 from heliostat.model.reason import Reason
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import WORKING, Node, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 # Ray's loop takes 5 s by default. What it has not done after six turns, it does not mean to do.
@@ -43,8 +43,7 @@ class Round:
     @cached_property
     def live(self) -> dict[str, Node]:
         """The workers' nodes that take work."""
-        working = (NodeStatus.RUNNING, NodeStatus.IDLE)
-        return {k: n for k, n in self.nodes.items() if k in self.workers and n.status in working}
+        return {k: n for k, n in self.nodes.items() if k in self.workers and n.status in WORKING}
 
     def price_of(self, hosts: Mapping[str, int]) -> float:
         return sum(self.prices.of(name, {}) * count for name, count in hosts.items())

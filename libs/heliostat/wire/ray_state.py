@@ -7,6 +7,7 @@ from dataclasses import replace
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import (
+    GANG_MARKER_PREFIX,
     Bundle,
     Demand,
     Gang,
@@ -109,7 +110,7 @@ def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> Gang:
             strategy, marker = Strategy.STRICT_SPREAD, constraint.anti_affinity.label_name
         else:
             continue
-        group_id = marker.removeprefix("_PG_")
+        group_id = marker.removeprefix(GANG_MARKER_PREFIX)
     bundles = tuple(_read_bundle(each, f"{at}[{index}]") for index, each in enumerate(requests))
     return Gang(group_id, strategy, bundles, locality)
 

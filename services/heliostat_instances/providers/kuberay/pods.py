@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from lightkube.models.core_v1 import Container, ContainerStatus, Pod, PodCondition, PodStatus
 
+from heliostat.config.kuberay.schema import HEAD_GROUP
 from heliostat.model.provider import Hindrance, ObservedInstance, Phase
 
 CLUSTER_LABEL = "ray.io/cluster"
-HEAD_GROUP = "headgroup"
 MAX_DETAIL_CHARS = 500
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-_NO_MAXIMUM = 2**31 - 1
+from heliostat.config.kuberay.schema import MAX_INT32
+
 _POD_STEM_CHARS = 50
 
 
@@ -75,7 +76,7 @@ def _group(index: int, entry: Mapping[str, Any], stopped: bool) -> Group:
         index=index,
         replicas=entry.get("replicas", 0),
         least=max(entry.get("minReplicas", 0), 0) * has_pods,
-        most=max(entry.get("maxReplicas", _NO_MAXIMUM), 0) * has_pods,
+        most=max(entry.get("maxReplicas", MAX_INT32), 0) * has_pods,
         hosts=max(entry.get("numOfHosts", 1), 1),
         doomed=tuple((entry.get("scaleStrategy") or {}).get("workersToDelete") or ()),
     )
