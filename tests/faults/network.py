@@ -91,7 +91,7 @@ class Network:
     async def call(self, address, path, request, read, timeout_s):
         caller, loop = current_process.get(), asyncio.get_running_loop()
         caller.require_alive()
-        if address == TELEMETRY_ADDRESS or path.endswith("/TellDrivers"):
+        if address == TELEMETRY_ADDRESS:
             return read(b"")
         method = path.rpartition("/")[2]
         data = request.SerializeToString()

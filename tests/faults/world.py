@@ -51,6 +51,8 @@ def run_seed(seed, keep_lines=False):
                 find_tls=lambda: None,
             ),
             mock.patch("heliostat_state.gcs.poller.MIN_PAUSE_S", world.poll_pause_s),
+            # The model has no drivers to tell.
+            mock.patch("heliostat_autoscaler.driver_lines.DriverLines.round_ended", lambda _: None),
         ):
             world.run()
     return world.trace
