@@ -52,7 +52,7 @@ def run_seed(seed, keep_lines=False):
             ),
             mock.patch("heliostat_state.gcs.poller.MIN_PAUSE_S", world.poll_pause_s),
             # The model has no drivers to tell.
-            mock.patch("heliostat_autoscaler.driver_lines.DriverLines.round_ended", lambda _: None),
+            mock.patch("heliostat_autoscaler.driver_lines.DriverLines.round_ended"),
         ):
             world.run()
     return world.trace
