@@ -9,7 +9,7 @@ from google.protobuf import json_format
 
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat_instances.clusters.backend import State
-from heliostat_instances.clusters.vertex.peering import band_top
+from heliostat_instances.vertex.peering import band_top
 from tests.support.programs import ROOT
 from tests.vertex.orders import (
     CPU,

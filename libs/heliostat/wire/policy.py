@@ -27,7 +27,7 @@ def read_policy(message: spec_pb2.Policy) -> Policy:
     for name in _SIMPLE:
         field: Any = name.removesuffix("_s")
         value = getattr(message, field)
-        if isinstance(value, bool) or message.HasField(field):
+        if message.HasField(field):
             fields[name] = seconds(value) if name.endswith("_s") else value
     return Policy(**fields, spare=tuple(map(_read_spare, message.spare)))
 

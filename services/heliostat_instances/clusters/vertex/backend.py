@@ -5,18 +5,19 @@ from heliostat.config.vertex.offers import NETWORK
 from heliostat.config.vertex.spec import read_changes, read_spec
 from heliostat.errors import NotFoundError, PermissionDeniedError, RefusedError
 from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
-from heliostat_instances.clusters.vertex import fixed, outcome, peering
+from heliostat_instances.clusters.vertex import fixed, outcome
 from heliostat_instances.clusters.vertex.creation import create_request, spec_warnings
-from heliostat_instances.clusters.vertex.pools import (
+from heliostat_instances.clusters.vertex.read_back import cluster_of, state_of
+from heliostat_instances.clusters.vertex.resizing import new_replicas
+from heliostat_instances.vertex import peering
+from heliostat_instances.vertex.gateway import Gateway, OperationStatus
+from heliostat_instances.vertex.names import parent_name, resource_name
+from heliostat_instances.vertex.pools import (
     Resource,
     is_ray_cluster,
     replica_counts,
     resize_request,
 )
-from heliostat_instances.clusters.vertex.read_back import cluster_of, state_of
-from heliostat_instances.clusters.vertex.resizing import new_replicas
-from heliostat_instances.vertex.gateway import Gateway, OperationStatus
-from heliostat_instances.vertex.names import parent_name, resource_name
 
 
 class VertexBackend:

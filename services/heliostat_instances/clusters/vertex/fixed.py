@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from heliostat.config.document import Document
 from heliostat.config.vertex.schema import NodeType, VertexChanges
 from heliostat_instances.clusters.vertex.images import versions_of
-from heliostat_instances.clusters.vertex.pools import Pool, Resource, pools_of
 from heliostat_instances.clusters.vertex.read_back import spec_of
+from heliostat_instances.vertex.pools import Pool, Resource, pools_of
 
 _VERSIONS = ("ray_version", "python_version")
 _SETTINGS = (

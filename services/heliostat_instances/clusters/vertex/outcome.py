@@ -7,9 +7,9 @@ from typing import Any
 
 from heliostat.errors import HeliostatError, NotFoundError, StaleError
 from heliostat_instances.clusters.backend import Kind, Order, Progress, State
-from heliostat_instances.clusters.vertex.pools import Resource, replica_counts
 from heliostat_instances.clusters.vertex.read_back import spec_of, state_of
 from heliostat_instances.vertex.failures import status_error
+from heliostat_instances.vertex.pools import Resource, replica_counts
 
 _HAS_RUN = (State.RUNNING, State.UPDATING, State.REBOOTING)
 

@@ -11,7 +11,7 @@ from heliostat_instances.clusters.vertex.images import (
     stock_image,
     versions_of,
 )
-from heliostat_instances.clusters.vertex.pools import Pool, Resource, pools_of, ray_spec_of
+from heliostat_instances.vertex.pools import Pool, Resource, pools_of, ray_spec_of
 
 _ENDPOINTS = {
     "dashboard": "RAY_DASHBOARD_URI",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from heliostat.config.document import Document, did_you_mean, shown
 from heliostat.config.vertex.schema import NodeType, Shape, VertexChanges
 from heliostat_instances.clusters.vertex import fixed
-from heliostat_instances.clusters.vertex.pools import Pool, Resource, pools_of
+from heliostat_instances.vertex.pools import Pool, Resource, pools_of
 
 
 def new_replicas(resource: Resource, changes: VertexChanges, at: Document) -> dict[str, int]:

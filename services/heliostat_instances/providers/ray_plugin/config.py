@@ -10,7 +10,7 @@ from typing import Any
 from heliostat.config.labels import accelerator_label
 from heliostat.config.result import Code, Config, Declared
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat.model.resources import Resources, belongs_to_group, to_fixed, to_floats
+from heliostat.model.resources import Resources, is_rays_own, to_fixed, to_floats
 from heliostat_instances.config_sources import ConfigSource, Deliver
 from heliostat_instances.providers.ray_plugin import internals, threads
 
@@ -52,9 +52,10 @@ class PluginConfig:
         known = self._learnt.get(node_type)
         is_news = known is None or known[1] > is_head
         if is_news and node_type in self.current.declared:
-            own = (name for name in total if name.startswith("node:") or belongs_to_group(name))
-            left_out = {*own, "object_store_memory"}
-            self._learnt[node_type] = {k: v for k, v in total.items() if k not in left_out}, is_head
+            self._learnt[node_type] = (
+                {k: v for k, v in total.items() if not is_rays_own(k)},
+                is_head,
+            )
             self._announce()
 
     async def _take(self, outcome: Config | InvalidInputError) -> None:

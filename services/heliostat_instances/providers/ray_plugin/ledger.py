@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from heliostat.errors import InvalidInputError
+from heliostat.files import replace_file
 
 FILE_NAME = "launches.json"
 VERSION = 1
@@ -59,10 +60,8 @@ class Ledger:
             return Content()
 
     def _write(self, content: Content, encoded: bytes) -> None:
-        partial = self._path.with_suffix(".partial")
         try:
-            partial.write_bytes(encoded)
-            partial.replace(self._path)
+            replace_file(self._path, encoded)
             self._unwritten, self.problem = None, ""
         except OSError as error:
             self._unwritten = content

@@ -18,11 +18,11 @@ from heliostat.errors import (
 )
 from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.clusters.vertex.peering import band_top
-from heliostat_instances.clusters.vertex.pools import head_pool_id
 from heliostat_instances.providers.vertex.census import Census, take_census
 from heliostat_instances.providers.vertex.config import VertexConfig, has_native_autoscaling
 from heliostat_instances.providers.vertex.counts import Pools
+from heliostat_instances.vertex.peering import band_top
+from heliostat_instances.vertex.pools import head_pool_id
 
 # Ray's nodes change many times a second, and Vertex AI has a quota on requests.
 QUIET_POLL_S = 10.0

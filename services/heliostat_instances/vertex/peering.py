@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from heliostat_instances.clusters.vertex.pools import Resource, pools_of
+from heliostat_instances.vertex.pools import Resource, pools_of
 
 # Above 32 nodes, another band ends this far below each power of two.
 _STEP = 16
