@@ -5,16 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import Output, OutputOption, PolicyFile
-
-ClusterName = Annotated[
-    str | None,
-    typer.Option(
-        "--name",
-        metavar="[NAMESPACE/][KIND/]NAME",
-        help="The cluster to read, if the manifest holds several.",
-    ),
-]
+from heliostat_cli.options import ClusterName, Output, OutputOption, PolicyFile
 
 
 def check(

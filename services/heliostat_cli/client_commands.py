@@ -1,13 +1,11 @@
 """The commands that ask a running Heliostat."""
 
-import re
-import time
 from typing import Annotated
 
 import typer
 
-from heliostat.errors import InvalidInputError
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered, seconds_given
+from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.times import read_range, seconds_given
 
 
 @gathered
@@ -79,29 +77,10 @@ def why(
         )
         reports.report(answer, output, why_view)
         return
-    times = _range(since, at)
+    times = read_range(since, at)
     page = queries.ask(client, "the telemetry service", lambda p: queries.past(p, subject, *times))
     most = LINES_BEFORE_A_TIME if since is None else None
     reports.report(page, output, lambda each: past_view(each, most))
-
-
-def _moment(text: str | None, flag: str, now_s: float) -> float | None:
-    """A time of day, as the views print it, is the last time that the clock showed it."""
-    from heliostat_cli.cost_report import read_time
-
-    if found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text or ""):
-        hours, minutes, seconds = map(int, found.groups("0"))
-        return round(now_s - (now_s - hours * 3600 - minutes * 60 - seconds) % 86_400)
-    return read_time(text, flag, now_s)
-
-
-def _range(since: str | None, at: str | None) -> tuple[float | None, float | None]:
-    now_s = time.time()
-    start_s, end_s = _moment(since, "--since", now_s), _moment(at, "--at", now_s)
-    if start_s is not None and start_s > (now_s if end_s is None else end_s):
-        raise InvalidInputError(f"--since must be before {'now' if end_s is None else '--at'}")
-    # Times are shown to the second, and one that is copied must include its event.
-    return start_s, None if end_s is None or end_s > now_s else end_s + 1
 
 
 @gathered

@@ -1,11 +1,9 @@
 """Asks for the cost of a range of time, and prints it in one of three forms."""
 
 import csv
-import re
 import sys
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -21,13 +19,13 @@ from heliostat_cli import queries, reports
 from heliostat_cli.cost_command import CostOutput
 from heliostat_cli.options import ClientOptions
 from heliostat_cli.reports import line, table
-from heliostat_cli.text import as_spreadsheet_text
+from heliostat_cli.text import as_spreadsheet_text, sendable
+from heliostat_cli.times import read_time
 
 MAX_GAPS_SHOWN = 5
 # The autoscaler sends its figures every 10 s.
 UP_TO_DATE_S = 30
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _STATES = ("starting", "busy", "idle", "head")
 _CAUSES = {
     "minimum": "min_workers",
@@ -55,7 +53,7 @@ def print_cost(
     request = cost_pb2.GetCostRequest(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
-        node_type=node_type.encode(errors="replace").decode(),
+        node_type=sendable(node_type),
     )
 
     async def ask(peer: Peer) -> cost_pb2.GetCostResponse:
@@ -83,25 +81,6 @@ def print_cost(
 def _check_known(node_type: str, names: list[str]) -> None:
     if node_type not in names:
         raise NotFoundError(f"{node_type!r} is not on record; there are: {', '.join(names)}")
-
-
-def read_time(text: str | None, flag: str, now_s: float) -> float | None:
-    if text is None:
-        return None
-    if re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text := text.strip()):
-        parts = re.findall(r"([\d.]+)(\D)", text)
-        return max(now_s - sum(float(number) * _UNITS_S[unit] for number, unit in parts), 0)
-    try:
-        moment = datetime.fromisoformat(text)
-        time_s = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
-        time_s = -1
-    if time_s < 0:
-        raise InvalidInputError(
-            f"{flag} is {text!r}; give a time ago such as 90m or 7d, or a time since 1970 such as "
-            "2026-11-01 or 2026-11-01T08:00+01:00"
-        )
-    return time_s
 
 
 def cost_data(answer: cost_pb2.GetCostResponse) -> dict[str, Any]:

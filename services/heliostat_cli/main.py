@@ -12,17 +12,12 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat_cli import (
-    check_command,
-    client_commands,
-    pause_commands,
-    plan_command,
-    server_commands,
-)
+from heliostat_cli import check_command, client_commands, pause_commands, plan_command
 from heliostat_cli.cluster.commands import cluster
 from heliostat_cli.cost_command import cost
-from heliostat_cli.llm_command import llm
-from heliostat_cli.simulate_command import simulate
+from heliostat_cli.llm.commands import llm
+from heliostat_cli.server.commands import run, serve
+from heliostat_cli.simulate.command import simulate
 from heliostat_cli.text import plain
 
 app = typer.Typer(
@@ -71,8 +66,8 @@ def demo() -> None:
     raise typer.Exit(run_demo())
 
 
-app.command()(server_commands.run)
-app.add_typer(server_commands.serve, name="serve")
+app.command()(run)
+app.add_typer(serve, name="serve")
 app.command()(client_commands.status)
 app.command()(client_commands.why)
 app.command()(client_commands.top)

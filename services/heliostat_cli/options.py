@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import DEFAULT_ADDRESS, Address
 
 if TYPE_CHECKING:
     from heliostat.rpc.security import Security
-
-# `run` and `serve autoscaler` share a port, so that clients find either without being told.
-DEFAULT_ADDRESS = "127.0.0.1:7460"
 
 
 class Output(StrEnum):
@@ -48,6 +45,14 @@ ConfigFile = Annotated[
 PolicyFile = Annotated[
     Path | None,
     typer.Option("--policy", metavar="FILE", help="A policy, in place of the config's own."),
+]
+ClusterName = Annotated[
+    str | None,
+    typer.Option(
+        "--name",
+        metavar="[NAMESPACE/][KIND/]NAME",
+        help="The cluster to read, if the manifest holds several.",
+    ),
 ]
 TokenFile = Annotated[
     Path | None,
@@ -79,17 +84,6 @@ def address_of(text: str, flag: str) -> Address:
         return Address.parse(text)
     except InvalidInputError as error:
         raise InvalidInputError(f"{flag}: {error}") from None
-
-
-def seconds_given(text: str, flag: str, if_zero: str = "") -> float:
-    from heliostat_sim.workloads.values import seconds_of
-
-    try:
-        if length_s := seconds_of(text):
-            return length_s
-    except ValueError as error:
-        raise InvalidInputError(f"{flag} {error}, not {text!r}") from None
-    raise InvalidInputError(f"{flag} must be above zero{if_zero}")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import typer
 
 from heliostat.errors import RefusedError
 from heliostat.model.reason import Code
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered, seconds_given
+from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.times import seconds_given
 
 
 @gathered

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.check_command import ClusterName
 from heliostat_cli.numerics import load_numpy
-from heliostat_cli.options import Output, OutputOption, PolicyFile
+from heliostat_cli.options import ClusterName, Output, OutputOption, PolicyFile
 
 
 def plan(

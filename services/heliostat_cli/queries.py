@@ -14,6 +14,7 @@ from heliostat.errors import NotFoundError
 from heliostat.rpc.peer import Peer
 from heliostat.wire.times import duration, timestamp
 from heliostat_cli.options import ClientOptions, address_of
+from heliostat_cli.text import sendable
 
 AnswerT = TypeVar("AnswerT")
 
@@ -39,7 +40,7 @@ async def status(peer: Peer) -> autoscaler_pb2.Status:
 
 
 async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
-    request = autoscaler_pb2.ExplainRequest(subject=_sendable(subject))
+    request = autoscaler_pb2.ExplainRequest(subject=sendable(subject))
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
 
 
@@ -67,14 +68,14 @@ async def past(
     if not subject:
         return await events(peer, most, **times)
     for field in ("node_type", "instance_id", "decision_id"):
-        about = {field: _sendable(subject)}
+        about = {field: sendable(subject)}
         if (await events(peer, 1, **about)).events:
             return await events(peer, most, **about, **times)
     raise NotFoundError(f"the history has no node type, instance or whole decision id {subject!r}")
 
 
 async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_pb2.PauseResponse:
-    request = autoscaler_pb2.PauseRequest(duration=duration(length_s), reason=_sendable(reason))
+    request = autoscaler_pb2.PauseRequest(duration=duration(length_s), reason=sendable(reason))
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Pause, request)
 
 
@@ -93,8 +94,3 @@ async def state(peer: Peer) -> ray_pb.ClusterResourceState:
     method = AutoscalerStateServiceStub(peer.channel).GetClusterStatus
     reply = await peer.call_idempotent(method, ray_pb.GetClusterStatusRequest())
     return reply.cluster_resource_state
-
-
-def _sendable(text: str) -> str:
-    """A command line can hold bytes that are not UTF-8."""
-    return text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""Users' text on a terminal and in a spreadsheet."""
+"""Users' text on a terminal, in a spreadsheet and in a request."""
 
 import re
 
@@ -20,3 +20,8 @@ def as_spreadsheet_text(name: str) -> str:
     """A leading apostrophe keeps a cell from being read as a formula, a number or a date."""
     name = _AFTER_SEMICOLON.sub(";'", plain(name))
     return name if _SURELY_TEXT.fullmatch(name) and not _VALUE.fullmatch(name) else f"'{name}"
+
+
+def sendable(text: str) -> str:
+    """A command line can hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()

@@ -14,7 +14,7 @@ import yaml
 
 from heliostat.errors import InvalidInputError
 from heliostat_cli.options import Output
-from heliostat_cli.simulate_run import compare, read_inputs
+from heliostat_cli.simulate.run import compare, read_inputs
 from tests.cli.processes import COMMAND, environment, heliostat
 
 MARKUP = '<script>alert("[red]&")</script>'

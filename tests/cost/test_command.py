@@ -14,8 +14,8 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import write_range
 from heliostat_autoscaler import bookkeeper
-from heliostat_cli.cost_report import read_time
 from heliostat_cli.text import as_spreadsheet_text
+from heliostat_cli.times import read_time
 from tests.services.stack import Stack
 
 HOSTILE = '=HYPERLINK("x"),[red]\x1b[2J'

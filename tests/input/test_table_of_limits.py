@@ -26,7 +26,7 @@ CONSTANTS = {
     "Entries of `spare`": CONFIG + "policy:MAX_SPARE_ENTRIES",
     "Entries of a workload": SIM + "workloads.file:MAX_ENTRIES",
     "Tasks, actors and bundles of a workload": SIM + "workloads.workload:MAX_JOBS",
-    "Length of a workload": SIM + "workloads.workload:MAX_DURATION_S",
+    "Length of a workload": CONFIG + "durations:MAX_DURATION_S",
     "One write of a recording, unpacked": SIM + "recording.file:MAX_MEMBER_BYTES",
     "Parallel degree or bundles of an LLM replica": "heliostat.llm.schema:MAX_DEVICES",
     "Size of a request": RPC + "requests:MAX_REQUEST_BYTES",

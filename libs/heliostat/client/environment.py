@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import DEFAULT_ADDRESS, Address
 from heliostat.rpc.security import Security, Tls, clean_token, read_token
-
-DEFAULT_ADDRESS = "127.0.0.1:7460"
 
 
 class TlsFiles(NamedTuple):

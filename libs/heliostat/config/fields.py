@@ -20,6 +20,12 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: each for key, each in value.items() if each is not None}
+    return value
+
+
 def _printable(text: str) -> str:
     if not text or not text.isprintable():
         raise ValueError("must be printable text on one line")
@@ -47,6 +53,4 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None}
-        return data
+        return without_nulls(data)

@@ -1,8 +1,9 @@
-"""Node labels: Kubernetes' syntax for them, and the one that Ray adds for an accelerator."""
+"""Node labels: their syntax, that of Ray's selectors, and Ray's label for an accelerator."""
 
 import re
 from collections.abc import Mapping
 
+from heliostat.model.demand import LabelRule
 from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX
 
 LABEL_RULE = (
@@ -32,3 +33,10 @@ def accelerator_label(resources: Mapping[str, float]) -> dict[str, str]:
         name for name, amount in resources.items() if amount and name.startswith(ACCELERATOR_PREFIX)
     ]
     return {ACCELERATOR_LABEL: named[0].removeprefix(ACCELERATOR_PREFIX)} if len(named) == 1 else {}
+
+
+def label_rule(key: str, text: str) -> LabelRule:
+    """From Ray's syntax: `a`, `!a`, `in(a,b)` or `!in(a,b)`."""
+    body = text.removeprefix("!")
+    values = body[3:-1].split(",") if body.startswith("in(") and body.endswith(")") else [body]
+    return LabelRule(key, tuple(sorted({value.strip() for value in values})), negated=body != text)

@@ -5,13 +5,13 @@ types are taken from it: no other value may reach a record, a warning or an erro
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
 
 from heliostat.config.document import Document, FieldError, did_you_mean
 from heliostat.llm.bundles import check_actor, lone_actor_shape, reservation, shape_of
-from heliostat.llm.deployment import Deployment, Replicas
+from heliostat.llm.deployment import Application, Companion, Deployment, Replicas
 from heliostat.llm.scaling import Scaling, at_capacity, built_scaling, overridden, unread_options
 from heliostat.llm.schema import (
     ActorOptions,
@@ -22,7 +22,6 @@ from heliostat.llm.schema import (
     refuse_near_misses,
 )
 from heliostat.model.demand import Strategy
-from heliostat.model.resources import Shape
 
 _PLAIN, _DATA_PARALLEL, _SPLIT = "build_openai_app", "build_dp_openai_app", "build_pd_openai_app"
 _BUILDER_OF_ARG = {"llm_configs": _PLAIN, "llm_config": _DATA_PARALLEL, "prefill_config": _SPLIT}
@@ -37,40 +36,6 @@ class Lookups(Protocol):
     def architecture(self, model_id: str, source: str | None) -> str | None: ...
 
     def adapters(self, model_id: str, uri: str) -> int | None: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Companion:
-    """A deployment that serves no model, such as the ingress, but takes room."""
-
-    application: str
-    deployment: str
-    replicas: Replicas
-    bundles: tuple[Shape, ...]
-    strategy: Strategy | None = None
-    """None if a replica is one actor, with no placement group."""
-
-
-@dataclass(frozen=True, slots=True)
-class Application:
-    name: str
-    deployments: tuple[Deployment, ...] = ()
-    companions: tuple[Companion, ...] = ()
-    warnings: tuple[str, ...] = ()
-    complete: bool = True
-    """False if it may have models besides `deployments`: in its own code, or in unread files."""
-    conditions: tuple[str, ...] = ()
-    """What was not weighed, and so must be true for a fit to hold. Each reads on from "if"."""
-    full_replicas: Mapping[str, Replicas] = field(default_factory=dict)
-    """By deployment, before `target_capacity`."""
-
-    def at_full_capacity(self) -> Self:
-        full = self.full_replicas
-        return replace(
-            self,
-            deployments=tuple(replace(d, replicas=full[d.deployment]) for d in self.deployments),
-            companions=tuple(replace(c, replicas=full[c.deployment]) for c in self.companions),
-        )
 
 
 def read_application(

@@ -1,6 +1,10 @@
-"""One LLM deployment, as far as capacity and usage tags go. None is unknown, which is not zero."""
+"""Deployments and their application, as far as capacity and usage tags go.
 
-from dataclasses import dataclass
+None is unknown, which is not zero.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from heliostat.llm.accelerators import is_tpu
@@ -95,3 +99,37 @@ class Deployment:
         else:
             return None
         return units * replicas / UNIT
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    """A deployment that serves no model, such as the ingress, but takes room."""
+
+    application: str
+    deployment: str
+    replicas: Replicas
+    bundles: tuple[Shape, ...]
+    strategy: Strategy | None = None
+    """None if a replica is one actor, with no placement group."""
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    name: str
+    deployments: tuple[Deployment, ...] = ()
+    companions: tuple[Companion, ...] = ()
+    warnings: tuple[str, ...] = ()
+    complete: bool = True
+    """False if it may have models besides `deployments`: in its own code, or in unread files."""
+    conditions: tuple[str, ...] = ()
+    """What was not weighed, and so must be true for a fit to hold. Each reads on from "if"."""
+    full_replicas: Mapping[str, Replicas] = field(default_factory=dict)
+    """By deployment, before `target_capacity`."""
+
+    def at_full_capacity(self) -> Self:
+        full = self.full_replicas
+        return replace(
+            self,
+            deployments=tuple(replace(d, replicas=full[d.deployment]) for d in self.deployments),
+            companions=tuple(replace(c, replicas=full[c.deployment]) for c in self.companions),
+        )

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 
-from heliostat.llm.applications import Application
 from heliostat.llm.blockers import Blocker, Code, Finding, limit_of
 from heliostat.llm.bundles import slice_bundles
 from heliostat.llm.cluster import Site, accelerators_of
-from heliostat.llm.deployment import Deployment, Replicas
+from heliostat.llm.deployment import Application, Deployment, Replicas
 from heliostat.llm.growth import certain_nodes, judge
 from heliostat.llm.placing import Layout, Need, place, wanted_by
 from heliostat.llm.scaling import at_capacity

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from heliostat.config.document import Document
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects
 from heliostat.errors import InvalidInputError
-from heliostat.llm.applications import Application, Lookups, read_application, read_llm_config
-from heliostat.llm.deployment import Deployment
+from heliostat.llm.applications import Lookups, read_application, read_llm_config
+from heliostat.llm.deployment import Application, Deployment
 from heliostat.llm.schema import ServeConfig, checked
 
 

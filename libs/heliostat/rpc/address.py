@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 from heliostat.errors import InvalidInputError
 
+# `run` and `serve autoscaler` share a port, so that clients find either without being told.
+DEFAULT_ADDRESS = "127.0.0.1:7460"
 # Dots part labels of up to 63 characters. Python's resolver raises on any other name.
 _HOST = re.compile(r"(?=.{1,254}$)([\w:%-]{1,63}(\.|$))+", re.ASCII)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from heliostat.config.durations import MAX_DURATION_S
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.model.demand import Bundle, Gang, LabelRule, Locality, Request, Selector, Strategy
 from heliostat.model.reason import counted, duration
@@ -16,7 +17,7 @@ from heliostat_sim.recording.file import Reader
 from heliostat_sim.recording.inference import LAG_S, Guess, Inference
 from heliostat_sim.recording.records import Counts, Rule, Sample
 from heliostat_sim.work import Kind
-from heliostat_sim.workloads.workload import MAX_DURATION_S, Workload
+from heliostat_sim.workloads.workload import Workload
 
 # Samples come at least once a minute, so a longer silence is a time that was not recorded.
 GAP_S = 90.0

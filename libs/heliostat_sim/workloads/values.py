@@ -7,27 +7,11 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator
 
+from heliostat.config.durations import seconds_of
 from heliostat.config.fields import Amount
 from heliostat.config.kuberay.quantity import parse_quantity
-from heliostat.model.demand import LabelRule
 from heliostat_sim.chance import Span
-from heliostat_sim.workloads.workload import MAX_DURATION_S, MAX_JOBS
-
-_UNITS_S = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
-_PART = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(ms|s|min|m|h|d)\s*")
-_LIST = re.compile(r"in\((.*)\)")
-
-
-def seconds_of(value: object) -> float:
-    """A unit is required, because YAML reads `8:00` as the number 480."""
-    if value in (0, "0") and value is not False:
-        return 0.0
-    if not isinstance(value, str) or not value or _PART.sub("", value[:100]) or value[100:]:
-        raise ValueError("must be a time with a unit such as 90s or 5m or 1h30m")
-    seconds = sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(value))
-    if seconds > MAX_DURATION_S:
-        raise ValueError(f"must be at most {MAX_DURATION_S / 86_400:.0f}d")
-    return seconds
+from heliostat_sim.workloads.workload import MAX_JOBS
 
 
 def _span(value: object) -> Span:
@@ -67,14 +51,6 @@ def _moment(value: object) -> float:
     if moment is None or not 1971 <= moment.year <= 2200:
         raise ValueError("must be a date and time such as 2026-01-05T08:00:00+01:00")
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def label_rule(key: str, text: str) -> LabelRule:
-    """Ray's syntax: `a`, `!a`, `in(a,b)` or `!in(a,b)`."""
-    wanted = text.removeprefix("!")
-    listed = _LIST.fullmatch(wanted)
-    values = {each.strip() for each in listed[1].split(",")} if listed else {wanted}
-    return LabelRule(key, tuple(sorted(values)), text.startswith("!"))
 
 
 Time = Annotated[float, PlainValidator(seconds_of)]

@@ -8,7 +8,6 @@ from heliostat.model.spec import ClusterSpec
 from heliostat_sim.engine import DEFAULT_START_S, Controller, Simulation
 from heliostat_sim.supply import Supply
 
-MAX_DURATION_S = 92 * 86_400.0
 MAX_JOBS = 2_000_000
 
 

@@ -9,10 +9,10 @@ from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.fleet import STAND_IN_PREFIX
+from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.rpc.peer import Peer
 
 MAX_RECENT = 20
-PAGE_SIZE = 1000
 MAX_STORY_EVENTS = 5000
 # The history finds only a whole id, so a prefix is looked for among this many of each kind.
 MAX_SEARCHED = 20_000
@@ -32,7 +32,7 @@ class History:
         self._has_failed = False
 
     async def latest(self, most: int, **filters: Any) -> list[Event]:
-        request = telemetry_pb2.ListEventsRequest(page_size=min(most, PAGE_SIZE), **filters)
+        request = telemetry_pb2.ListEventsRequest(page_size=min(most, MAX_PAGE_SIZE), **filters)
         events: list[Event] = []
         while len(events) < most and not self._has_failed:
             try:
@@ -55,7 +55,7 @@ class History:
 
     async def of_instance(self, instance_id: str, launched_by: str, node_type: str) -> list[Event]:
         """`launched_by` and `node_type` are for a launch that has no event of its own yet."""
-        events = await self.latest(PAGE_SIZE, instance_id=instance_id)
+        events = await self.latest(MAX_PAGE_SIZE, instance_id=instance_id)
         if events:
             first, node_type = events[0], events[0].node_type
             is_birth = 0 < first.to_state <= instances_pb2.INSTANCE_STATE_STARTING

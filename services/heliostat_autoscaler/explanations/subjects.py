@@ -9,11 +9,12 @@ from heliostat.client.fleets import FleetView
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.rpc.peer import Peer
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explanations import outlook
-from heliostat_autoscaler.explanations.history import MAX_RECENT, PAGE_SIZE, History
+from heliostat_autoscaler.explanations.history import MAX_RECENT, History
 from heliostat_autoscaler.explanations.past import some_of, step, told
 from heliostat_autoscaler.explanations.waiting import Waiting, could_hold
 from heliostat_autoscaler.rounds import Decision, Rounds
@@ -75,9 +76,9 @@ class _Inquiry:
         )
         answer.backoffs.extend(b for b in view.message.backoffs if name in ("", b.node_type))
         answer.history.extend((await history.decisions(MAX_RECENT, node_type=name))[-MAX_RECENT:])
-        events = await history.latest(PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
+        events = await history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
         if unmet:
-            events += await history.latest(PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_UNMET)
+            events += await history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_UNMET)
         chains = Waiting(view, decision, events, decision.time_s).chains(name, unmet)
         answer.chains.extend(chain_pb2.Chain(steps=each) for each in chains[:MAX_CHAINS])
         answer.chains_omitted = len(chains[MAX_CHAINS:])

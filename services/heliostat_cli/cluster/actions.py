@@ -15,8 +15,9 @@ from heliostat_cli import reports
 from heliostat_cli.cluster import views
 from heliostat_cli.cluster.connection import connect
 from heliostat_cli.cluster.options import Change, Where
-from heliostat_cli.options import Output, seconds_given
+from heliostat_cli.options import Output
 from heliostat_cli.text import plain
+from heliostat_cli.times import seconds_given
 
 INTERRUPTED = 130
 OTHERS_POLL_S = 2.0

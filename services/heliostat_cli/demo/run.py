@@ -19,7 +19,7 @@ from heliostat.rpc.security import Security
 from heliostat_cli import queries
 from heliostat_cli.assembly import assemble
 from heliostat_cli.demo.display import Display
-from heliostat_cli.server_process import stop_on_signals
+from heliostat_cli.server.process import stop_on_signals
 from heliostat_cli.settings import Settings
 from heliostat_instances.providers.process.head import LocalHead
 

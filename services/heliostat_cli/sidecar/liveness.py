@@ -9,18 +9,17 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import DEFAULT_ADDRESS, Address
 from heliostat.rpc.security import Tls
 from heliostat_cli.sidecar.certificates import names_in
 from heliostat_cli.sidecar.pod import LOOPBACK
 
 TIMEOUT_S = 5.0
-_DEFAULT_LISTEN = "127.0.0.1:7460"
 
 
 def listen_address() -> Address:
     try:
-        address = Address.parse(os.environ.get("HELIOSTAT_LISTEN") or _DEFAULT_LISTEN)
+        address = Address.parse(os.environ.get("HELIOSTAT_LISTEN") or DEFAULT_ADDRESS)
     except InvalidInputError as error:
         raise InvalidInputError(f"HELIOSTAT_LISTEN: {error}") from None
     if not address.port:

@@ -10,8 +10,9 @@ from collections.abc import Hashable
 from types import UnionType
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.config.labels import label_rule
 from heliostat.errors import InvalidInputError
-from heliostat.model.demand import Bundle, LabelRule
+from heliostat.model.demand import Bundle
 from heliostat.model.resources import to_fixed, to_shape
 from heliostat_state.bundles import write_requests
 from heliostat_state.gcs.mirror import floor_content
@@ -68,16 +69,9 @@ def _read_bundle(entry: object) -> Bundle:
         raise InvalidInputError("an entry is not a map from resources to amounts")
     if not (isinstance(selector, dict) and _all_are(selector, str)):
         raise InvalidInputError("a label_selector is not a map from labels to text")
-    rules = tuple(sorted(_read_rule(key, text) for key, text in selector.items()))
+    rules = tuple(sorted(label_rule(key, text) for key, text in selector.items()))
     return Bundle(to_shape(to_fixed(amounts, "an entry")), (rules,))
 
 
 def _all_are(values: dict[str, object], kind: type | UnionType) -> bool:
     return all(isinstance(value, kind) for value in values.values())
-
-
-def _read_rule(key: str, text: str) -> LabelRule:
-    """From `a`, `!a`, `in(a,b)` or `!in(a,b)`."""
-    body = text.removeprefix("!")
-    values = body[3:-1].split(",") if body.startswith("in(") and body.endswith(")") else [body]
-    return LabelRule(key, tuple(sorted({value.strip() for value in values})), negated=body != text)

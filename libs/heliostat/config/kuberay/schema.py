@@ -16,6 +16,7 @@ from heliostat.config.fields import (
     Integer,
     Name,
     Section,
+    without_nulls,
 )
 
 HEAD_GROUP = "headgroup"
@@ -27,12 +28,6 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: each for key, each in value.items() if each is not None}
-    return value
-
-
 def _first_only(value: object) -> object:
     return value[:1] if isinstance(value, list) else value
 
@@ -42,13 +37,13 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 Settings = Annotated[
     dict[Name, Text],
     Field(max_length=MAX_RESOURCES),
-    BeforeValidator(_without_nulls),
+    BeforeValidator(without_nulls),
     Field(default_factory=dict),
 ]
 Labels = Annotated[
     dict[Name, str],
     Field(max_length=MAX_LABELS),
-    BeforeValidator(_without_nulls),
+    BeforeValidator(without_nulls),
     Field(default_factory=dict),
 ]
 

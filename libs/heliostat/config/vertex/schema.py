@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from heliostat.config.fields import Integer, Section
+from heliostat.config.fields import Integer, Section, without_nulls
 from heliostat.config.vertex.offers import DEFAULT_RAY, PYTHONS_BY_RAY
 
 
@@ -29,12 +29,6 @@ def _version_text(value: object) -> object:
     if isinstance(value, float):
         return "3.10" if value == 3.1 else str(value)
     return value
-
-
-def _without_nulls(labels: object) -> object:
-    if isinstance(labels, dict):
-        return {key: value for key, value in labels.items() if value is not None}
-    return labels
 
 
 Text = Annotated[str, Field(strict=True), AfterValidator(_one_line)]
@@ -112,7 +106,7 @@ class VertexSpec(Part):
     psc_interface_config: PscInterface | None = None
     service_account: Text = ""
     nfs_mounts: list[NfsMount] = Field(default_factory=list)
-    labels: Annotated[dict[Text, Text], BeforeValidator(_without_nulls)] = Field(
+    labels: Annotated[dict[Text, Text], BeforeValidator(without_nulls)] = Field(
         default_factory=dict
     )
     enable_metrics_collection: bool = True

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from heliostat.errors import InvalidInputError
-from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats
+from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats, total
 from heliostat.model.spec import NodeType
 from heliostat.rpc.address import Address
 from heliostat_instances.providers.process import children, node_files, table
@@ -45,9 +45,7 @@ def check_launchable(node_type: NodeType) -> None:
 
 
 def _resources(node_type: NodeType) -> dict[str, int]:
-    extra = node_type.first_host_resources
-    names = {**node_type.resources, **extra}
-    return {name: node_type.resources.get(name, 0) + extra.get(name, 0) for name in names}
+    return total([node_type.resources, node_type.first_host_resources])
 
 
 def device_lists(env: Mapping[str, str], resources: Mapping[str, float]) -> dict[str, str]:

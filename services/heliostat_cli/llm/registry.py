@@ -12,8 +12,8 @@ from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.rpc.peer import Peer
 from heliostat.wire.models import read_model, write_model
 from heliostat_cli import queries, reports
-from heliostat_cli.llm_report import load_models, model_data, number
-from heliostat_cli.llm_view import report_view
+from heliostat_cli.llm.report import load_models, model_data, number
+from heliostat_cli.llm.views import report_view
 from heliostat_cli.options import ClientOptions, Output
 
 _SERVICE = "the telemetry service"

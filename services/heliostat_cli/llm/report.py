@@ -7,15 +7,14 @@ from typing import Any
 from heliostat.config.document import read_text
 from heliostat.config.loading import load_policy
 from heliostat.errors import InvalidInputError
-from heliostat.llm.applications import Companion
 from heliostat.llm.cluster import Site, parse_site, site_of_manifest
-from heliostat.llm.deployment import Deployment
+from heliostat.llm.deployment import Companion, Deployment
 from heliostat.llm.lookups import LocalFiles
 from heliostat.llm.serve_file import ServeFile, parse_serve_file
 from heliostat.llm.tags import usage_tags
 from heliostat.model.resources import UNIT, Shape
 from heliostat_cli import reports
-from heliostat_cli.llm_view import report_view
+from heliostat_cli.llm.views import report_view
 from heliostat_cli.options import Output
 
 

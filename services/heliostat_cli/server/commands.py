@@ -3,8 +3,9 @@
 import typer
 
 from heliostat.model.standing import Mode
-from heliostat_cli.options import DEFAULT_ADDRESS, ConfigFile, PolicyFile, gathered
-from heliostat_cli.server_options import (
+from heliostat.rpc.address import DEFAULT_ADDRESS
+from heliostat_cli.options import ConfigFile, PolicyFile, gathered
+from heliostat_cli.server.options import (
     DashboardAddress,
     GcsAddress,
     HeartbeatTimeout,
@@ -216,6 +217,6 @@ def serve_telemetry(
 
 
 def _start(process: ProcessOptions, settings: Settings) -> None:
-    from heliostat_cli.server_process import run_until_signalled
+    from heliostat_cli.server.process import run_until_signalled
 
     run_until_signalled(process, settings)

@@ -11,8 +11,8 @@ from heliostat.llm.lookups import LocalFiles
 from heliostat.llm.upgrade import upgrade_of
 from heliostat.model.spec import ClusterSpec
 from heliostat_cli import reports
-from heliostat_cli.llm_report import load_models, load_site, model_data, number
-from heliostat_cli.llm_view import fit_view
+from heliostat_cli.llm.report import load_models, load_site, model_data, number
+from heliostat_cli.llm.views import fit_view
 from heliostat_cli.options import Output
 
 

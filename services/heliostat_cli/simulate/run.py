@@ -19,17 +19,17 @@ from heliostat.errors import InvalidInputError
 from heliostat.model.spec import ClusterSpec
 from heliostat_cli import reports
 from heliostat_cli.options import Output
-from heliostat_cli.simulate_html import html_report
-from heliostat_cli.simulate_result import Comparison, comparison_data
-from heliostat_cli.simulate_view import comparison_view
+from heliostat_cli.simulate.page import html_report
+from heliostat_cli.simulate.result import Comparison, comparison_data
+from heliostat_cli.simulate.view import comparison_view
 from heliostat_cli.text import plain
+from heliostat_cli.times import read_length
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from heliostat_sim.chance import Span
 from heliostat_sim.recording.file import is_recording
 from heliostat_sim.recording.replay import load_recording
 from heliostat_sim.trials import Trial, fitting_interval_s, run_trial
 from heliostat_sim.workloads.file import load_workload
-from heliostat_sim.workloads.values import seconds_of
 from heliostat_sim.workloads.workload import Workload
 
 MAX_RUNS = 8
@@ -51,7 +51,7 @@ def read_inputs(
     pairs = list(product(configs, choices))
     if len(pairs) > MAX_RUNS:
         raise InvalidInputError(f"that makes {len(pairs)} runs; one report holds up to {MAX_RUNS}")
-    span = None if boot is None else Span(_seconds(boot, "--boot"))
+    span = None if boot is None else Span(read_length(boot, "--boot"))
     loaded = [load_config(config, policy, name, read_launcher) for config, policy in pairs]
     recorded = is_recording(path)
     workload = load_recording(path) if recorded else load_workload(path)
@@ -83,7 +83,7 @@ def compare(
     workload, specs = inputs.workload, inputs.specs
     if interval is None:
         interval_s = fitting_interval_s(workload, list(specs.values()))
-    elif 0 < (interval_s := _seconds(interval, "--round-interval")) < MIN_INTERVAL_S:
+    elif 0 < (interval_s := read_length(interval, "--round-interval")) < MIN_INTERVAL_S:
         raise InvalidInputError("--round-interval must be 0, or at least 1s")
     if html is not None:
         _check_writable(html, inputs.paths)
@@ -138,13 +138,6 @@ def _labels(configs: Sequence[Path], policies: Sequence[Path]) -> Iterator[str]:
     for label in labels:
         seen[label] += 1
         yield label if seen[label] == 1 else f"{label} ({seen[label]})"
-
-
-def _seconds(text: str, flag: str) -> float:
-    try:
-        return seconds_of(text)
-    except ValueError as error:
-        raise InvalidInputError(f"{flag} {error}, not {text!r}") from None
 
 
 def _check_writable(html: Path, inputs: Sequence[Path]) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from xml.etree.ElementTree import Element, tostring
 
-from heliostat_cli.simulate_charts import TimeChart, add, bar
-from heliostat_cli.simulate_result import (
+from heliostat_cli.simulate.charts import TimeChart, add, bar
+from heliostat_cli.simulate.result import (
     Comparison,
     Grid,
     by_type,

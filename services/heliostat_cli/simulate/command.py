@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.check_command import ClusterName
 from heliostat_cli.numerics import load_numpy
-from heliostat_cli.options import Output, OutputOption
+from heliostat_cli.options import ClusterName, Output, OutputOption
 
 
 def simulate(
@@ -61,9 +60,9 @@ def simulate(
         --config examples/workloads/configs/spot-shortage.yaml --html report.html
     """
     load_numpy()
-    from heliostat_cli import simulate_run
+    from heliostat_cli.simulate.run import compare, read_inputs
 
     # A run makes few cycles and keeps many objects, which the collector would scan over and over.
     gc.set_threshold(200_000, 50, 100)
-    inputs = simulate_run.read_inputs(workload, config, policy or [], name, boot)
-    simulate_run.compare(inputs, seed, round_interval, html, output)
+    inputs = read_inputs(workload, config, policy or [], name, boot)
+    compare(inputs, seed, round_interval, html, output)

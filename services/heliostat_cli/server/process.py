@@ -14,7 +14,7 @@ from heliostat.observability import tracing
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
-from heliostat_cli.server_options import ProcessOptions
+from heliostat_cli.server.options import ProcessOptions
 from heliostat_cli.settings import Settings
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from statistics import fmean
 from rich.console import Group, RenderableType
 
 from heliostat_cli.reports import line, table
-from heliostat_cli.simulate_result import (
+from heliostat_cli.simulate.result import (
     Comparison,
     by_type,
     by_work,

@@ -1,4 +1,4 @@
-"""`heliostat llm`."""
+"""The group of commands, and the two that need no server."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli import llm_registry_commands
-from heliostat_cli.check_command import ClusterName
+from heliostat_cli.llm import registry_commands
 from heliostat_cli.numerics import load_numpy
-from heliostat_cli.options import Output, OutputOption, PolicyFile
+from heliostat_cli.options import ClusterName, Output, OutputOption, PolicyFile
 
 llm = typer.Typer(
     help="""What Serve LLM deployments need, and whether a cluster can hold them.
@@ -69,7 +68,7 @@ def report(
     Example:
       heliostat llm report examples/llm/serve.yaml --config examples/llm/cluster.yaml
     """
-    from heliostat_cli.llm_report import local_files, print_report
+    from heliostat_cli.llm.report import local_files, print_report
 
     files = local_files(file, model_dir or [], lora_dir or [], list_buckets)
     print_report(file, files, config, name, output)
@@ -103,7 +102,7 @@ def fit(
       heliostat llm fit examples/llm/serve.yaml --config examples/llm/cluster.yaml
     """
     load_numpy()
-    from heliostat_cli.llm_fit import print_fit
+    from heliostat_cli.llm.fit import print_fit
 
     gates = [each.value for each in gate or (Gate.MINIMUM, Gate.MAXIMUM)]
     verdict = print_fit(file, config, policy, name, gates, accelerator or [], output)
@@ -111,6 +110,6 @@ def fit(
         raise typer.Exit(1)
 
 
-llm.command("list")(llm_registry_commands.list_models)
-llm.command()(llm_registry_commands.record)
-llm.command()(llm_registry_commands.remove)
+llm.command("list")(registry_commands.list_models)
+llm.command()(registry_commands.record)
+llm.command()(registry_commands.remove)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.check_command import ClusterName
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.options import ClientOptions, ClusterName, Output, OutputOption, gathered
 
 
 @gathered
@@ -17,7 +16,7 @@ def list_models(client: ClientOptions, output: OutputOption = Output.TEXT) -> No
     Example:
       heliostat llm list --output json
     """
-    from heliostat_cli.llm_registry import print_models
+    from heliostat_cli.llm.registry import print_models
 
     print_models(client, output)
 
@@ -49,8 +48,8 @@ def record(
     Example:
       heliostat llm record examples/llm/serve.yaml
     """
-    from heliostat_cli.llm_registry import record_file
-    from heliostat_cli.llm_report import local_files
+    from heliostat_cli.llm.registry import record_file
+    from heliostat_cli.llm.report import local_files
 
     files = local_files(file, model_dir or [], lora_dir or [], list_buckets)
     record_file(client, file, files, name, output)
@@ -72,6 +71,6 @@ def remove(
     Example:
       heliostat llm remove my-app
     """
-    from heliostat_cli.llm_registry import remove_models
+    from heliostat_cli.llm.registry import remove_models
 
     remove_models(client, application, deployment, output)

@@ -1,0 +1,1 @@
+"""`heliostat llm`: what models need, whether they fit, and the registry."""

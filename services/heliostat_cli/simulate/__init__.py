@@ -1,0 +1,1 @@
+"""`heliostat simulate`: its runs, and their results in each form."""
