@@ -113,7 +113,7 @@ def test_snapshot_of_a_running_cluster_can_be_planned_and_explained(tmp_path):
         about_node = heliostat("why", node_id.hex()[:8], env=env).stdout
         about_type = json.loads(heliostat("why", "small", "-o", "json", env=env).stdout)
         unknown = heliostat("why", "nobody", env=env)
-    assert "(small) is RUNNING, and stays: without a config" in about_node
+    assert "(small) is RUNNING, and stays: with no config" in about_node
     assert about_type["plan"]["kept"][0]["reason"]["code"] == "READ_ONLY"
     assert (unknown.returncode, "'nobody' is no node" in unknown.stderr) == (1, True)
     result = heliostat("plan", "--config", CONFIG, "--state", tmp_path / "s.json", "-o", "json")
