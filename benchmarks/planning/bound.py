@@ -23,24 +23,22 @@ class Item(NamedTuple):
     spread: int = 0  # For STRICT_SPREAD: how many of these its gang has.
 
 
-def gang_items(gang: Sequence[Bundle]) -> Iterator[tuple[Item, list[int]]]:
-    """A gang's items, each with the indexes of the bundles it stands for."""
+def gang_items(gang: Sequence[Bundle]) -> Iterator[Item]:
     alike = Counter(gang)
     packs = defaultdict(list)
-    for b, bundle in enumerate(gang):
+    for bundle in gang:
         if bundle.together:
-            packs[bundle.together].append(b)
+            packs[bundle.together].append(bundle._replace(together=None))
         else:
-            yield Item((bundle._replace(apart=None),), alike[bundle] if bundle.apart else 0), [b]
+            yield Item((bundle._replace(apart=None),), alike[bundle] if bundle.apart else 0)
     for members in packs.values():
-        yield Item(tuple(gang[b]._replace(together=None) for b in members)), members
+        yield Item(tuple(members))
 
 
 @dataclass
 class Packing:
     """A relaxation of the case as vector bin packing. Node types come first among the bins."""
 
-    items: list[Item]
     demand: Array  # [item]
     size: Array  # [item, dimension]
     room: Array  # [bin, dimension]
@@ -50,7 +48,6 @@ class Packing:
     high: Array
     is_new: Array  # [bin]
     budget: int  # Limit on all new nodes together.
-    members: list[list[str]]  # [bin]: the type's name, or the live nodes in the class.
 
 
 def device_weight(share: int, k: int) -> float:
@@ -98,7 +95,6 @@ def relax(case: Case, demand: Mapping[Item, int]) -> Packing:
     free = [0.0] * len(classes)
     scale = np.maximum(room.max(axis=0), 1.0) / 100
     return Packing(
-        items=items,
         demand=counts,
         size=size / scale,
         room=room / scale,
@@ -111,7 +107,6 @@ def relax(case: Case, demand: Mapping[Item, int]) -> Packing:
         ),
         is_new=np.array([1.0] * len(case.types) + free),
         budget=max(0, case.max_workers - fixed.total()),
-        members=[[name] for name in case.types] + list(classes.values()),
     )
 
 
@@ -204,11 +199,7 @@ def lower_bound(case: Case, demand: Mapping[Item, int], seconds: float = 30) -> 
     if fractional.status != 0:
         return {"dollars_per_hour": None, "reason": f"solver failed: {fractional.message}"}
     bound = max(fractional.fun, integral.mip_dual_bound or 0.0)
-    return {
-        "dollars_per_hour": math.floor(bound * 1e4 + 1e-3) / 1e4,
-        "lp_dollars_per_hour": round(fractional.fun, 4),
-        "pattern_cuts": len(cuts),
-    }
+    return {"dollars_per_hour": math.floor(bound * 1e4 + 1e-3) / 1e4}
 
 
 def demand_of(case: Case) -> Counter[Item]:
@@ -216,5 +207,5 @@ def demand_of(case: Case) -> Counter[Item]:
     for bundle, n in case.requests:
         demand[Item((bundle,))] += n
     for gang in case.gangs:
-        demand.update(item for item, _ in gang_items(gang))
+        demand.update(gang_items(gang))
     return demand

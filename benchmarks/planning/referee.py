@@ -5,7 +5,7 @@ split over devices, so it is taken to be whole devices plus at most one partly u
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -169,24 +169,16 @@ def verify(case: Case, plan: Json) -> Json:
     except (Malformed, KeyError, TypeError, AttributeError) as error:
         return {"valid": False, "faults": [f"format: {error!r}"]}
     faults = [*placement_faults(case, reading), *count_faults(case, reading)]
-    placed: Counter[str] = Counter()
-    for _, _, copies, load in reading.loads:
-        for bundle, n in load.items():
-            placed.update({name: amount * n * copies for name, amount in bundle.needs})
     requests = [reading.requests.total(), sum(n for _, n in case.requests)]
     gangs = [len(reading.gangs), sum(map(bool, case.gangs))]
-    price = defaultdict(float, {name: spec.price for name, spec in case.types.items()})
+    price = sum(case.types[name].price * n for name, n in reading.launch.items())
     return {
         "valid": not faults,
         "faults": faults,
         "complete": requests[0] == requests[1] and gangs[0] == gangs[1],
-        "dollars_per_hour": round(sum(price[k] * n for k, n in reading.launch.items()), 4),
-        "terminated_dollars_per_hour": round(
-            sum(price[case.nodes[node].kind] for node in reading.terminate), 4
-        ),
+        "dollars_per_hour": round(price, 4),
         "nodes_launched": reading.launch.total(),
         "requests_placed_of": requests,
         "gangs_placed_of": gangs,
-        "resources_placed": {name: amount / UNIT for name, amount in sorted(placed.items())},
         "neglected_requests": 0 if faults else neglected(case, reading),
     }

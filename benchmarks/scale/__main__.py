@@ -157,4 +157,5 @@ def main() -> None:
     command.run(lambda: measure(options))
 
 
-main()
+if __name__ == "__main__":
+    main()
