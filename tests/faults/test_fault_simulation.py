@@ -113,9 +113,9 @@ def claim_lapses_at_once(patch):
 )
 def test_planted_bug_is_caught(monkeypatch, plant, invariant, likely_seed):
     """The likely seed saves time. After it come the others that are sure of the same mishap."""
-    monkeypatch.setattr("tests.faults.ending.SETTLES_WITHIN_S", 100)
     seeds = (likely_seed + tries * len(MISHAPS) for tries in range(MOST_SEEDS_TO_FIND_A_BUG))
     with monkeypatch.context() as patch:
+        patch.setattr("tests.faults.ending.SETTLES_WITHIN_S", 200)
         plant(patch)
         caught = (seed for seed in seeds if invariant in dict(run_seed(seed).violations))
         seed = next(caught, None)

@@ -1,11 +1,11 @@
 """Ray's `local` plugin and real Ray nodes, over a real sshd."""
 
 import contextlib
-import re
 import shlex
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 import yaml
 
@@ -41,7 +41,7 @@ def sshd(cluster, tmp_path):
     cluster.addresses = dict.fromkeys(("autoscaler", "instances"), free_address())
     names = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "HELIOSTAT_TOKEN")
     env = {name: cluster.env[name] for name in names}
-    env["HELIOSTAT_LISTEN"] = cluster.addresses["autoscaler"]
+    env["HELIOSTAT_LISTEN"] = env["HELIOSTAT_ADDRESS"] = cluster.addresses["autoscaler"]
     with Sshd(tmp_path / "sshd", env) as opened:
         yield opened
 
@@ -58,13 +58,14 @@ def launcher_file(sshd, **settings):
     return yaml.safe_dump(document | settings)
 
 
-def documented_command(gcs_address):
+def run_recipe(sshd, gcs_address):
+    """Only the commands for Heliostat."""
     page = (ROOT / "docs" / "vm-clusters.md").read_text()
-    block = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    command = block["head_start_ray_commands"][-1]
-    assert "127.0.0.1:6379" in command
-    assert not re.search(r"\bray (stop|start)", command)
-    return command.replace("127.0.0.1:6379", gcs_address)
+    commands = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])
+    stop, _, _, start, check = commands["head_start_ray_commands"]
+    for command in (stop, start.replace("127.0.0.1:6379", gcs_address), check):
+        assert "ray st" not in command
+        sshd.run(command)
 
 
 def test_documented_command_keeps_one_heliostat_running(cluster, sshd, monkeypatch):
@@ -80,20 +81,15 @@ def test_documented_command_keeps_one_heliostat_running(cluster, sshd, monkeypat
         (process,) = sshd.processes("heliostat")
         return process
 
-    sshd.run(documented_command(cluster.gcs_address))
+    run_recipe(sshd, cluster.gcs_address)
     first = only_heliostat()
     assert cluster.status().provider_type == "local"
     assert [each.name for each in (sshd.home / "heliostat").iterdir()]
     assert not sshd.processes("bash")
 
-    sshd.run(documented_command(cluster.gcs_address))
-    wait_until(lambda: not sshd.processes("setsid"), "the second command to start")
-    wait_until(lambda: len(sshd.processes("flock")) == 1, "the second command to give up")
-    assert only_heliostat() == first
-    # The way back ends whatever has the lock file open.
-    lock = str(sshd.home / "heliostat.lock")
-    for process in (first, first.parent()):
-        assert lock in [each.path for each in process.open_files()]
+    run_recipe(sshd, cluster.gcs_address)
+    assert not first.is_running() or first.status() == psutil.STATUS_ZOMBIE
+    first = only_heliostat()
 
     first.kill()
     wait_until(lambda: not first.is_running(), "Heliostat to end")

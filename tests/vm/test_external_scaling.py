@@ -3,7 +3,9 @@
 import pytest
 
 from heliostat.lifecycle import launches, retirement
+from heliostat_instances.providers.ray_plugin import launches as plugin_launches
 from tests.support.waiting import eventually
+from tests.vm.plugin import Plugin
 
 NEW = {"node_config": {"image": "new"}}
 
@@ -125,3 +127,19 @@ async def test_change_of_provider_is_refused_and_the_next_good_file_is_taken(vm_
     vm_site.configure(small={"min_workers": 1})
     await vm_site.has(small=1)
     assert fake.launches == [("small", 1)]
+
+
+async def test_machine_that_is_listed_for_a_refused_launch_is_released(vm_site, fake, monkeypatch):
+    monkeypatch.setattr(plugin_launches, "LISTED_WITHIN_S", 0.2)
+    vm_site.nodes.boot, fake.lost_answer = False, RuntimeError("(AllocationFailed) no capacity")
+    await vm_site.start(small={})
+    vm_site.nodes.want(1, CPU=1)
+    await vm_site.status_says("AllocationFailed")
+    assert await vm_site.is_resting("small")
+    await eventually(lambda: fake.deletions, "the release")
+
+
+async def test_plugin_that_holds_all_scaling_shows_in_the_status(vm_site, monkeypatch):
+    monkeypatch.setattr(Plugin, "safe_to_scale", lambda _: False)
+    await vm_site.start(small={"min_workers": 1})
+    await vm_site.status_says("not safe to scale")

@@ -150,7 +150,7 @@ async def test_foreground_launch_makes_one_call_at_a_time(fake, state_peer, tmp_
         await ask(provider, small=21)
         await eventually(lambda: fake.launches, "the first call")
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(listing, "BESIDE_A_CALL_S", 0.05)
+            patch.setattr(listing, "PATIENCE_S", 0.05)
             for _ in range(5):
                 assert targets(await provider.observe()) == {"small": 21}
         assert len(fake.launches) == 1
@@ -162,6 +162,7 @@ async def test_hung_listing_is_an_error_and_the_next_one_works(fake, vm_provider
     fake.add("small")
     fake.held.add("list")
     with monkeypatch.context() as patch:
+        patch.setattr(listing, "FIRST_PATIENCE_S", 0.2)
         patch.setattr(listing, "CALL_TIMEOUT_S", 0.1)
         with pytest.raises(TimedOutError, match="has not listed its machines"):
             await vm_provider.observe()
@@ -169,6 +170,20 @@ async def test_hung_listing_is_an_error_and_the_next_one_works(fake, vm_provider
     # Without a notice, so that the first call stays hung.
     fake.held.clear()
     assert targets(await vm_provider.observe()) == {"small": 1}
+
+
+async def test_slow_listing_is_taken_when_it_comes(fake, vm_provider, monkeypatch):
+    monkeypatch.setattr(listing, "PATIENCE_S", 0.01)
+    await vm_provider.observe()
+    fake.held.add("list")
+    fake.add("small")
+    asked = fake.listings + 1
+    await observe_until(vm_provider, lambda _: fake.listings == asked, "the slow call")
+    for _ in range(5):
+        assert targets(await vm_provider.observe()) == {}
+    assert fake.listings == asked
+    fake.release()
+    await settled(vm_provider, small=1)
 
 
 async def test_machine_that_is_reused_with_its_old_tags_fills_the_launch(fake, vm_provider):

@@ -196,6 +196,26 @@ async def test_set_up_that_a_restart_cut_short_is_run_again(site):
     assert list(site.tags) == ["head", "m1"]
 
 
+async def test_worker_of_a_new_head_is_set_up_with_the_new_files_and_not_bought_again(site):
+    (needs := site.folder / "needs.txt").write_text("old")
+    site.configure(
+        {"small": {"min_workers": 1, "max_workers": 4}},
+        policy={"node_grace_s": 0.5},
+        file_mounts={"~/needs.txt": str(needs)},
+        setup_commands=[note("install $(cat ~/needs.txt)")],
+    )
+    await site.start()
+    await site.runs()
+    await site.is_tagged("up-to-date")
+    await site.stop()
+    (site.nodes / "m1").unlink()
+    needs.write_text("new")
+    await site.start()
+    await eventually(lambda: "install new" in site.trace, "the second set-up")
+    await site.runs()
+    assert (list(site.tags), site.released) == (["head", "m1"], [])
+
+
 async def test_machine_whose_node_is_alive_after_a_restart_is_only_tagged(site):
     await launch(site, worker_start_ray_commands=[JOIN, held("start")])
     await site.traces("set up", "start")

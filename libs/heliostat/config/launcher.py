@@ -95,10 +95,10 @@ def launcher_config(document: Document) -> Config:
             raise part.error(cause, "min_workers")
         if node_type.max_workers and not node_type.resources:
             cause = "declares no resources, so it can take no work"
-            if file.provider.type in (VERTEX_PROVIDER, *PLUGIN_PROVIDERS):
-                cause = (
-                    "declares no resources; `run` fills them in, and offline it can take no work"
-                )
+            if file.provider.type in (VERTEX_PROVIDER, "aws", "local"):
+                cause += " offline; `run` fills them in"
+            elif file.provider.type in PLUGIN_PROVIDERS:
+                cause += " until one of its nodes has shown what it has"
             diagnostics.append(Diagnostic.at(part, Code.NO_RESOURCES, cause, name))
     least = sum(node_type.min_workers for node_type in node_types.values())
     if least > file.max_workers:

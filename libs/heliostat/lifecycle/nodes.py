@@ -42,7 +42,7 @@ def follow_nodes(
         if _is_settled(instance, node) and instance.node_type not in draft.backoffs:
             continue
         if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
-            _without_node(draft, spec, instance, snapshot, capabilities.remove_unseen)
+            _without_node(draft, spec, instance, machine, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
             _with_dead_node(draft, spec, instance)
         else:
@@ -147,13 +147,20 @@ def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None
 
 
 def _without_node(
-    draft: Draft, spec: ClusterSpec, instance: Instance, snapshot: Snapshot, may_remove: bool
+    draft: Draft,
+    spec: ClusterSpec,
+    instance: Instance,
+    machine: ObservedInstance,
+    snapshot: Snapshot,
+    may_remove: bool,
 ) -> None:
     waited_s = draft.now_s - instance.state_time_s
+    # Taken for lost, it would be bought again while Ray is being started on it.
+    grace_s = spec.policy.start_timeout_s if machine.setting_up else spec.policy.node_grace_s
     if instance.state is InstanceState.RUNNING or instance.state in BEING_DRAINED:
         reason = Reason(Code.NODE_MISSING, "Ray no longer lists its node, which may come back")
         draft.move(instance, InstanceState.MISSING, reason)
-    elif instance.state is InstanceState.MISSING and waited_s > spec.policy.node_grace_s:
+    elif instance.state is InstanceState.MISSING and waited_s > grace_s:
         _lose(draft, instance, f"Ray has not listed its node for {duration(waited_s)}")
     elif instance.state is InstanceState.STARTING and _is_overdue(draft, spec, instance):
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"

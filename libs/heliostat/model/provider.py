@@ -67,7 +67,7 @@ class ObservedInstance:
     revocable: bool = False
     """It is DELETING, but the deletion has not begun and `GroupChange.keep` can take it back."""
     setting_up: bool = False
-    """Ray has yet to start on it, so a dead node with its id is from an earlier use of that id."""
+    """Ray is yet to be started on it, or again. A dead node with its id is from an earlier use."""
     outdated: bool = False
     """It was launched from a config that has since changed."""
 

@@ -1,5 +1,6 @@
 """A chain for each thing that waits now: demand with no place, and launches on their way."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -38,7 +39,11 @@ _WANTS = {
 
 def could_hold(node_type: NodeType, unmet: Unmet, demand: Demand) -> bool:
     if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
-        return node_type.name in unmet.reason.message
+        return bool(
+            re.search(
+                rf"(?<![\w.-]){re.escape(node_type.name)}(?![\w-]|\.\w)", unmet.reason.message
+            )
+        )
     if unmet.kind is DemandKind.GANG:
         bundles = set(demand.gangs[unmet.position].bundles)
     else:

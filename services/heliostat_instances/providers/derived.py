@@ -48,6 +48,8 @@ class DerivedProvider(ReadOnlyProvider):
         )
         if self._joined is None:
             self._take(report, {})
+            # Ray's first reports count the head as on its way.
+            self._owed -= Counter(each.node_type for each in instances if each.is_head)
         elif report.version != self._report_version:
             self._take(report, workers)
         self._joined = workers

@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import logging
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -17,6 +18,7 @@ _PLACES = {
     "validate_config": "util.validate_config",
     "hash_launch": "util.hash_launch_conf",
     "hash_runtime": "util.hash_runtime_conf",
+    "runtime_hashes": "util._hash_cache",
     "plugin_class": "providers._get_node_provider_cls",
     "updater": "updater.NodeUpdater",
     "record_local_head": "local.node_provider.record_local_head_state_if_needed",
@@ -35,6 +37,8 @@ HEAD, WORKER = "head", "worker"
 UNINITIALIZED, WAITING_FOR_SSH = "uninitialized", "waiting-for-ssh"
 UP_TO_DATE, UPDATE_FAILED = "up-to-date", "update-failed"
 
+_hashing = threading.Lock()
+
 
 @dataclass(frozen=True, slots=True)
 class Internals:
@@ -42,6 +46,7 @@ class Internals:
     validate_config: Callable[..., None]
     hash_launch: Callable[..., str]
     hash_runtime: Callable[..., tuple[str, str | None]]
+    runtime_hashes: dict[bytes, str]
     plugin_class: Callable[..., Any]
     updater: Callable[..., Any]
     record_local_head: Callable[..., None]
@@ -68,6 +73,13 @@ def load() -> Internals:
         ) from error
     logging.getLogger("ray.autoscaler").setLevel(logging.ERROR)
     return found
+
+
+def hash_runtime(*parts: object) -> tuple[str, str | None]:
+    """Ray keeps a hash for the life of its process, even if a mounted file changes meanwhile."""
+    with _hashing:
+        load().runtime_hashes.clear()
+        return load().hash_runtime(*parts, True)
 
 
 def _find(place: str) -> Any:

@@ -5,6 +5,7 @@ id as a tag, and one whose outcome is not known is waited for, never repeated.
 """
 
 import asyncio
+import math
 import secrets
 import time
 from collections import Counter
@@ -46,6 +47,7 @@ class Launch:
     until: float = 0.0
     """A listing that began after this, and lacks its machines, is the last word."""
     failure: str = ""
+    is_refused: bool = False
     is_ours: bool = True
 
     @property
@@ -58,6 +60,7 @@ class Launches:
         self._cloud = cloud
         self._on_change = on_change
         self._open: dict[str, Launch] = {}
+        self._doubted: dict[str, tuple[float, str]] = {}
         self._hung: Counter[str] = Counter()
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -81,6 +84,11 @@ class Launches:
         launches = sorted(self._open.values(), key=lambda each: bool(each.failure))
         return {each.node_type: each.failure or "the cloud has been asked" for each in launches}
 
+    def refusal_of(self, machine_id: str) -> str:
+        """A cloud can list a machine that it could not start. A sound one gets time to show."""
+        until, failure = self._doubted.get(machine_id, (math.inf, ""))
+        return failure if time.monotonic() > until else ""
+
     def take_in(
         self, stored: Content, machines: Mapping[str, Machine], as_of: float
     ) -> dict[str, bool]:
@@ -94,7 +102,10 @@ class Launches:
             if launch is not None and machine.id not in launch.seen:
                 launch.seen.append(machine.id)
                 new[machine.id] = machine.launch_id in self._open
+        self._doubted = {key: each for key, each in self._doubted.items() if key in machines}
         for launch_id, launch in list(self._open.items()):
+            for key in launch.seen if launch.is_refused else ():
+                self._doubted.setdefault(key, (as_of + LISTED_WITHIN_S, launch.failure))
             is_over = launch.stage is Stage.AWAITED and as_of > launch.until
             if (not launch.owed and launch.stage is not Stage.CALLING) or (
                 is_over and not launch.is_ours
@@ -193,7 +204,7 @@ class Launches:
         except HeliostatError as error:
             launch.failure = str(error)
             if is_refusal(error):
-                launch.until = time.monotonic()
+                launch.until, launch.is_refused = time.monotonic(), True
         if launch.failure:
             log.warning("launch_call_failed", node_type=name, detail=launch.failure)
         self._on_change()

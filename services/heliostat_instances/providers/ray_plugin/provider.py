@@ -26,7 +26,7 @@ from heliostat.model.provider import (
 )
 from heliostat.model.spec import ClusterSpec
 from heliostat.signals import Alarm
-from heliostat_instances.providers.ray_plugin import launches
+from heliostat_instances.providers.ray_plugin import internals, launches
 from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, node_config
 from heliostat_instances.providers.ray_plugin.config import PluginConfig
 from heliostat_instances.providers.ray_plugin.launches import Launches, Stage
@@ -37,6 +37,7 @@ from heliostat_instances.providers.ray_plugin.setups import Setups
 from heliostat_instances.providers.ray_plugin.sightings import Sightings
 
 _LEAST_WAIT_S = 0.05
+_HELD = "the plugin says that it is not safe to scale, as it may while any machine is not running"
 
 
 class PluginProvider:
@@ -102,8 +103,7 @@ class PluginProvider:
 
     async def _look(self) -> None:
         if self._lister.due_in_s(self._is_busy()) <= 0:
-            in_a_call = bool(self._removals or self._launches.types_in(Stage.CALLING))
-            await self._lister.refresh(self._config.current, beside_a_call=in_a_call)
+            await self._lister.refresh(self._config.current)
         snapshot = None
         with contextlib.suppress(HeliostatError):
             snapshot = (await self._snapshots.fetch()).snapshot
@@ -133,6 +133,7 @@ class PluginProvider:
             refused=frozenset(self._launches.refused()),
             untidy=frozenset(machine.node_type for machine in due),
             warnings=tuple(filter(None, self._warnings())),
+            impairment=_HELD if listing.busy else "",
             busy=listing.busy,
         )
 
@@ -157,6 +158,10 @@ class PluginProvider:
 
     def _describe(self, machine: Machine) -> ObservedInstance:
         phase, detail, setting_up = self._setups.describe(machine, self._config.current)
+        refusal = self._launches.refusal_of(machine.id)
+        is_unreached = machine.status in (internals.UNINITIALIZED, internals.WAITING_FOR_SSH)
+        if refusal and is_unreached and not self._sightings.may_hold_work(machine):
+            phase, detail = Phase.EXITED, refusal
         wanted = self._lister.latest.hashes.get(machine.node_type)
         described = ObservedInstance(
             machine.id,
@@ -206,6 +211,12 @@ class PluginProvider:
         yield self._ledger.problem
         yield from self._lister.latest.faults
         yield next(filter(None, map(self._removals.failures.get, self._machines)), "")
+        for key, wanted in self._as_good_as.items():
+            if wanted and self._machines[key].launch_hash not in ("", wanted):
+                yield (
+                    f"the plugin has started the stopped {key} again, whose launch config is old; "
+                    "delete it at the cloud once it has stopped"
+                )
         if not any(machine.is_head for machine in self._machines.values()):
             yield "the plugin lists no head; check cluster_name and provider"
         launchable = (name for name, each in config.spec.node_types.items() if each.max_workers)

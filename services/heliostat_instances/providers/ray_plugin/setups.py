@@ -26,6 +26,8 @@ MAX_AT_ONCE = 64
 KEPT_LOGS = 50
 # A set-up gives up this long before its launch would, since only it can say where it hung.
 GIVES_UP_EARLY_S = 5.0
+# A raylet outlives its GCS by a minute, so the first check may still find it.
+CHECKS_AWAITED = 3
 _OVERTIME_POLL_S = 1.0
 
 
@@ -61,14 +63,17 @@ class Setups:
     def describe(self, machine: Machine, config: Config) -> Progress:
         if not _gets_set_up(machine, config):
             return Progress(Phase.UP, setting_up=self.was_launched(machine))
+        since = self._sightings.unlisted_since(machine)
+        may_be_revived = since <= time.monotonic() < since + CHECKS_AWAITED * _grace_s(config)
         if latest := self._latest.get(machine.id):
-            return latest.progress(machine)
+            progress = latest.progress(machine)
+            return progress._replace(setting_up=progress.setting_up or may_be_revived)
         if (kind := self._next_kind(machine)) is not Kind.CHECK:
             phase = Phase.PENDING if kind is Kind.FIRST else Phase.UP
             return Progress(phase, "its set-up has not begun", setting_up=True)
         if machine.status == ray.UPDATE_FAILED and not self._sightings.may_hold_work(machine):
             return Progress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
-        return Progress(Phase.UP)
+        return Progress(Phase.UP, setting_up=may_be_revived)
 
     def begin(self, machines: Mapping[str, Machine], config: Config, head_ip: str) -> None:
         with contextlib.suppress(OSError):
@@ -106,8 +111,7 @@ class Setups:
         latest = self._latest.get(machine.id)
         is_set_up = latest.stage is Stage.DONE if latest else machine.status == ray.UP_TO_DATE
         since = max(self._sightings.unlisted_since(machine), latest.ended_at if latest else 0)
-        grace_s = max(config.spec.policy.node_grace_s, attempt.SHOWS_WITHIN_S)
-        return is_set_up and time.monotonic() > since + grace_s
+        return is_set_up and time.monotonic() > since + _grace_s(config)
 
     async def _follow(self, begun: Attempt, machine: Machine, config: Config, head_ip: str) -> None:
         timeout_s = config.spec.policy.start_timeout_s
@@ -136,6 +140,10 @@ class Setups:
         others = sorted(set(self._folder.iterdir()) - in_use, key=lambda path: path.stat().st_mtime)
         for path in others[:-KEPT_LOGS]:
             path.unlink()
+
+
+def _grace_s(config: Config) -> float:
+    return max(config.spec.policy.node_grace_s, attempt.SHOWS_WITHIN_S)
 
 
 def _gets_set_up(machine: Machine, config: Config) -> bool:

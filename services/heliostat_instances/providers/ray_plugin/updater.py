@@ -63,7 +63,7 @@ class Updater:
         start = _exporting(identity, file.get("worker_start_ray_commands", []))
         mounts, synced = file.get("file_mounts", {}), file.get("cluster_synced_files", [])
         hashed = [file.get("worker_setup_commands", []), file.get("worker_start_ray_commands", [])]
-        self._runtime_hash, contents_hash = ray.load().hash_runtime(mounts, synced, hashed, True)
+        self._runtime_hash, contents_hash = ray.hash_runtime(mounts, synced, hashed)
         resources, labels = config.declared[name]
         self._updater = ray.load().updater(
             node_id=machine.id,
