@@ -5,6 +5,9 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator
 
+REST_PER_HOST_S = 1e-4
+SHORTEST_REST_S, LONGEST_REST_S = 0.02, 1.0
+
 
 class Version:
     """An opaque version that tasks can follow. Values are never reused, even after a restart."""
@@ -35,9 +38,20 @@ class Alarm:
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
 
     def ring(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         self._rung.set()
+
+    def ring_unhurried(self, hosts: int) -> None:
+        """A large cluster always has news, and a turn for each would hold up what is urgent."""
+        if (rest_s := min(hosts * REST_PER_HOST_S, LONGEST_REST_S)) < SHORTEST_REST_S:
+            self.ring()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(rest_s, self.ring)
 
     async def wait(self, at_most_s: float) -> None:
         with contextlib.suppress(TimeoutError):

@@ -79,13 +79,17 @@ class Loop:
     def wake(self) -> None:
         self._alarm.ring()
 
+    def _wake_soon(self) -> None:
+        view = self._rounds.view
+        self._alarm.ring_unhurried(len(view.fleet.instances) if view else 0)
+
     def is_turning(self) -> bool:
         return time.monotonic() - self._turned_at < HUNG_AFTER_S
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._snapshots.watch(self.wake))
-            group.create_task(self._fleets.watch(self.wake))
+            group.create_task(self._fleets.watch(self._wake_soon))
             while True:
                 wait_s = await self._guarded_round()
                 await asyncio.sleep(MIN_PAUSE_S)

@@ -29,8 +29,6 @@ STALLED_AFTER_S = 3 * PROVIDER_TIMEOUT_S
 # While an instance is between states its timers are checked this often, and failures are retried.
 BUSY_INTERVAL_S = 1.0
 QUIET_INTERVAL_S = 10.0
-REST_PER_INSTANCE_S = 1e-4
-LEAST_REST_S = 0.02
 # A write that has failed for this long is taken as a refusal, so that other types get their turn.
 GIVE_UP_AFTER_S = 30.0
 # Longer than the longest rest between two tries of a launch.
@@ -74,7 +72,6 @@ class Reconciler:
         self._snapshots = snapshots
         self._clock = clock
         self._alarm = Alarm()
-        self._timer: asyncio.TimerHandle | None = None
         self._pass_ended = asyncio.Event()
         self._turned_at = time.monotonic()
         self._refusals: Mapping[str, str] = {}
@@ -85,19 +82,10 @@ class Reconciler:
         """The last that was no passing one, and its time. It outlasts the launch that met it."""
 
     def wake(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
         self._alarm.ring()
 
     def _wake_soon(self) -> None:
-        """On a large cluster Ray always has news, and a pass for each would hold up the plans."""
-        if (rest_s := len(self._registry.fleet.instances) * REST_PER_INSTANCE_S) < LEAST_REST_S:
-            self.wake()
-        elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(
-                min(rest_s, BUSY_INTERVAL_S), self.wake
-            )
+        self._alarm.ring_unhurried(len(self._registry.fleet.instances))
 
     def is_healthy(self) -> bool:
         return time.monotonic() - self._turned_at < STALLED_AFTER_S

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 from ray.autoscaler._private.command_runner import SSHCommandRunner
@@ -90,8 +91,8 @@ class Sshd:
 
     def run(self, command):
         """As Ray's updater would. It needs `client_path` as the PATH."""
-        runner = SSHCommandRunner("", "", None, self.auth, "tests", subprocess, True)
-        runner.ssh_ip = HOSTS[0]
+        plugin = SimpleNamespace(internal_ip=lambda _: HOSTS[0])
+        runner = SSHCommandRunner("", "", plugin, self.auth, "tests", subprocess, True)
         return runner.run(command, with_output=True)
 
     def lines(self, name):

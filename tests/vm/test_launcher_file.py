@@ -17,6 +17,7 @@ from heliostat_instances.providers.catalog import make_provider, make_source
 from heliostat_instances.providers.ray_plugin import internals
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from tests.cli.processes import environment
+from tests.support.ray_version import IS_OLDEST
 
 RAY = Path(importlib.util.find_spec("ray").origin).parent
 DEFAULTS = sorted(RAY.glob("autoscaler/*/defaults.yaml"))
@@ -79,6 +80,8 @@ def test_rays_defaults_are_found():
 
 @pytest.mark.parametrize("path", DEFAULTS, ids=lambda path: path.parent.name)
 def test_defaults_that_ray_ships_are_sound(path):
+    if IS_OLDEST and path.parent.name == "spark":
+        pytest.skip("this Ray ships these defaults, but does not read them itself")
     report = check_offline(path)
     types = yaml.safe_load(path.read_text()).get("available_node_types", ["local.cluster.node"])
     assert (report["sound"], set(report["node_types"])) == (True, set(types))

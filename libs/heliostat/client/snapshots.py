@@ -19,6 +19,7 @@ class Reading:
     header: state_pb2.Snapshot
     """The latest answer. Its `state` may be left out."""
     state: ray_pb.ClusterResourceState
+    """Empty from a feed without demand."""
     snapshot: Snapshot | None
     """None while the state service has no data."""
     faults: tuple[str, ...]
@@ -75,4 +76,8 @@ class SnapshotFeed:
         faults: list[str] = []
         snapshot = read_snapshot(header.state, header.cluster_id, time_s, faults, self._nodes)
         stale = header.freshness != state_pb2.FRESHNESS_FRESH
+        if not self._with_demand:
+            # A message's memory is freed only whole, and a large cluster's is tens of megabytes.
+            header.ClearField("state")
+            header = state_pb2.Snapshot.FromString(header.SerializeToString())
         return Reading(header, header.state, replace(snapshot, stale=stale), tuple(faults))

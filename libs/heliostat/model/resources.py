@@ -1,7 +1,6 @@
 """Resource amounts as exact integers of 1/10,000, which is the raylet's own resolution."""
 
 import re
-import sys
 from collections.abc import Iterable, Mapping
 
 from heliostat.errors import InvalidInputError
@@ -23,6 +22,8 @@ ACCELERATOR_LABEL = "ray.io/accelerator-type"
 OBJECT_STORE = "object_store_memory"
 BYTE_RESOURCES = frozenset({"memory", OBJECT_STORE})
 
+# Thousands of nodes then share one copy of each, which is also quicker to look up.
+_SHARED_NAMES = {name: name for name in ("CPU", "GPU", "TPU", *BYTE_RESOURCES)}
 _GROUP_RESOURCE = re.compile(r"^bundle_group_|_group_([0-9]+_)?[0-9a-f]{36}$")
 
 Resources = Mapping[str, int]
@@ -39,8 +40,7 @@ def to_fixed(amounts: Mapping[str, float], where: str) -> dict[str, int]:
                 f"{where}: {name!r} is {amount}; an amount must be from 0 to {MAX_AMOUNT:g}"
             )
         if (units := round(amount * UNIT)) or name.startswith(IMPLICIT_PREFIX):
-            # Thousands of nodes then share one copy of each name.
-            fixed[sys.intern(name)] = units
+            fixed[_SHARED_NAMES.get(name, name)] = units
     return fixed
 
 

@@ -60,7 +60,7 @@ def take_census(
     broken = fleet.broken_replicas(snapshot.time_s)
     busy: list[Member] = []
     idle: list[Member] = []
-    expected, others = [], []
+    expected, others, unmatched = [], [], dict(managed)
     for node in snapshot.nodes:
         instance = fleet.instances.get(node.instance_id)
         if node.status not in WORKING or (instance and instance.state not in STAYING):
@@ -69,7 +69,8 @@ def take_census(
         speaks = nodes[node.instance_id] is node
         own, is_head = managed.get(node.instance_id) if speaks else None, node.is_head
         # Kept for work, it would hold its dead hosts' places under a maximum for ever.
-        is_leftover = own is not None and own.replica in broken and node.idle_since_s is not None
+        is_broken = bool(broken) and own is not None and own.replica in broken
+        is_leftover = is_broken and node.idle_since_s is not None
         member = Member(
             node.instance_id if speaks else node.id,
             instance.node_type if instance else node.node_type,
@@ -81,11 +82,13 @@ def take_census(
             node.labels,
             is_head,
             own is not None and not is_head,
-            own is not None and not is_head and own.state in SERVING and own.replica not in broken,
+            own is not None and not is_head and own.state in SERVING and not is_broken,
             node.idle_since_s,
         )
         (busy if node.idle_since_s is None else idle).append(member)
-    for instance in managed.values():
+        if own is not None:
+            del unmatched[own.id]
+    for instance in unmatched.values():
         listed = nodes.get(instance.id)
         # A cloud can start a stopped machine again under its old id.
         if listed and listed.status is NodeStatus.DEAD and instance.state is InstanceState.STARTING:

@@ -60,6 +60,8 @@ class Removals:
         self._enforce_maximums()
 
     def remaining(self) -> list[Member]:
+        if not self.removed:
+            return self._members
         return [member for member in self._members if member.id not in self.removed]
 
     def _enforce_maximums(self) -> None:

@@ -1,6 +1,5 @@
 """Ray's `ClusterResourceState` as a snapshot. Errors name the field that is wrong."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -185,14 +184,14 @@ def _read_node(node: ray_pb.NodeState, time_s: float, index: int) -> Node:
     return Node(
         id=node_id,
         instance_id=node.instance_id or node_id,
-        node_type=sys.intern(node.ray_node_type_name),
+        node_type=node.ray_node_type_name,
         status=status,
         total=to_fixed(node.total_resources, f"{where}.total_resources"),
         available=to_fixed(node.available_resources, f"{where}.available_resources"),
         labels={**node.labels, **node.dynamic_labels},
         ip=node.node_ip_address,
         idle_since_s=time_s - idle_s if status is NodeStatus.IDLE else None,
-        activity=tuple(map(sys.intern, node.node_activity)),
+        activity=tuple(node.node_activity),
     )
 
 

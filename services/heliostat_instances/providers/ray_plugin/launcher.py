@@ -83,7 +83,9 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
     if is_legacy:
         given = {key: {} for key in _LEGACY} | given
     try:
-        whole = ray.prepare_config(given)
+        # Ray 2.47 refuses a file of bare hosts that it has prepared itself.
+        is_prepared = given["provider"]["type"] == "local" and _MARK_OF_RAY_UP in given
+        whole = given if is_prepared else ray.prepare_config(given)
     except Exception as error:
         if "available_node_types" in given and given["provider"]["type"] != "local":
             # Our own reading can name the place.
@@ -100,7 +102,6 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
 
 def _before_ray_up(given: dict[str, Any]) -> dict[str, Any]:
     """Preparing it a second time would have `setup_commands` run twice on each machine."""
-    # Ray knows a prepared file of bare hosts, and leaves it as it is.
     if given["provider"]["type"] == "local" or "available_node_types" not in given:
         return given
     shared = given.get("setup_commands", [])
