@@ -1,10 +1,8 @@
 """The life of a server process: logs, traces, services, and a clean end on a signal."""
 
 import asyncio
-import gc
 import os
 import signal
-import sys
 from pathlib import Path
 
 import structlog
@@ -14,16 +12,15 @@ from heliostat.observability import tracing
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
+from heliostat_cli.server import tuning
 from heliostat_cli.server.options import ProcessOptions
 from heliostat_cli.settings import Settings
 
 log = structlog.get_logger()
 
-GC_AFTER_OBJECTS = 30_000
-SWITCH_AFTER_S = 0.001
-
 
 def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
+    tuning.share_one_heap()
     logs = _log_options(options)
     configure_logging(logs)
     alone = len(settings.services) == 1
@@ -53,11 +50,7 @@ def stop_on_signals() -> asyncio.Event:
 async def _serve(settings: Settings, security: Security) -> None:
     stop = stop_on_signals()
     async with assemble(settings, security) as (host, services):
-        # With the default, a large cluster's records are searched for cycles many times a round.
-        gc.freeze()
-        gc.set_threshold(GC_AFTER_OBJECTS)
-        # A plan is made in a thread, and each step of a call would wait 5 ms for it to let go.
-        sys.setswitchinterval(SWITCH_AFTER_S)
+        tuning.settle()
         log.info("starting", pid=os.getpid(), gcs_address=settings.gcs_address)
         await host.serve(services, stop)
 
