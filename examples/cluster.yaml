@@ -6,7 +6,7 @@ head_node_type: head
 provider:
   type: process
   heliostat:
-    prices: {small: 0.10, gpu: 1.20}
+    prices: {head: 0, small: 0.10, gpu: 1.20}
 available_node_types:
   head:
     resources: {CPU: 0}

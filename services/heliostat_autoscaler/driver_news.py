@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from heliostat.model.fleet import Fleet
-from heliostat.model.plan import Plan
-from heliostat.model.reason import counted, duration
+from heliostat.model.plan import DemandKind, Plan
+from heliostat.model.reason import Code, counted, duration
 from heliostat.model.resources import DEVICE_RESOURCES, describe_amount
 from heliostat.model.snapshot import NodeStatus, Snapshot
 
 MAX_LINES_OF_A_KIND = 4
 # Drivers that have connected since then have not seen it.
-REPEAT_INFEASIBLE_S = 300.0
+REPEAT_S = 300.0
+
+_LIMITS = (Code.TYPE_MAXIMUM, Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
 
 
 class Changes:
@@ -61,12 +63,14 @@ class Observed:
         self._size: str | None = None
         self._failures_s: dict[str, float] | None = None
         self._infeasible_told_s: dict[tuple[str, str], float] = {}
+        self._limits_told_s: dict[str, float] = {}
 
     def news(self, fleet: Fleet, snapshot: Snapshot, plan: Plan, now_s: float) -> list[str]:
         return [
             *self._resized(snapshot),
             *_few(list(self._failures(fleet, now_s)), "Warning: launches fail for", "more type"),
             *_few(list(self._infeasible(plan, now_s)), "Error: nothing can run", "more shape"),
+            *_few(list(self._at_a_limit(plan, now_s)), "Warning: a limit holds up", "more shape"),
         ]
 
     def _resized(self, snapshot: Snapshot) -> list[str]:
@@ -101,10 +105,20 @@ class Observed:
         told_s, self._infeasible_told_s = self._infeasible_told_s, {}
         for key, count in copies.items():
             last_s = told_s.get(key, -math.inf)
-            if now_s >= last_s + REPEAT_INFEASIBLE_S:
+            if now_s >= last_s + REPEAT_S:
                 last_s = now_s
                 yield f"Error: {counted(count, 'request')} for {key[0]} can never run: {key[1]}."
             self._infeasible_told_s[key] = last_s
+
+    def _at_a_limit(self, plan: Plan, now_s: float) -> Iterator[str]:
+        """A shape stays told when it stops waiting, since a full cluster's queue comes and goes."""
+        told_s = {k: s for k, s in self._limits_told_s.items() if now_s < s + REPEAT_S}
+        self._limits_told_s = told_s
+        for each in plan.unmet:
+            is_rays = each.kind in (DemandKind.REQUEST, DemandKind.GANG) and not each.infeasible
+            if is_rays and each.reason.code in _LIMITS and each.description not in told_s:
+                told_s[each.description] = now_s
+                yield f"Warning: work that needs {each.description} waits: {each.reason.message}."
 
 
 def _few(lines: Sequence[str], opening: str, noun: str) -> list[str]:

@@ -62,7 +62,7 @@ async def events(peer: Peer, most: int, **filters: Any) -> telemetry_pb2.ListEve
 async def past(
     peer: Peer, subject: str, start_s: float | None, end_s: float | None
 ) -> telemetry_pb2.ListEventsResponse:
-    """The last events of a range, about a node type, instance or whole decision id if given."""
+    """The last events of a range, about a node type, instance or decision if one is given."""
     most = EVENTS_BEFORE_A_TIME if start_s is None else EVENTS_IN_A_RANGE
     times = {"start_time": timestamp(start_s), "end_time": timestamp(end_s)}
     if not subject:
@@ -71,7 +71,11 @@ async def past(
         about = {field: sendable(subject)}
         if (await events(peer, 1, **about)).events:
             return await events(peer, most, **about, **times)
-    raise NotFoundError(f"the history has no node type, instance or whole decision id {subject!r}")
+    recent = (await events(peer, EVENTS_IN_A_RANGE, **times)).events
+    begun = {each.decision_id for each in recent if each.decision_id.startswith(subject.lower())}
+    if len(begun) == 1:
+        return await events(peer, most, decision_id=begun.pop(), **times)
+    raise NotFoundError(f"{subject!r} is no node type or instance, nor one decision of that time")
 
 
 async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_pb2.PauseResponse:

@@ -99,7 +99,9 @@ def _verdict(status: autoscaler_pb2.Status) -> Iterator[Text]:
 def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
     counts = {x: sum(getattr(each, x) for each in status.node_types) for x in _STANDINGS}
     if any(counts.values()):
-        yield line("Nodes: ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n))
+        yield line(
+            "Nodes, with the head: ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
+        )
     if status.usage:
         yield line("In use: ", ", ".join(_usage(status)))
     if status.HasField("cost"):

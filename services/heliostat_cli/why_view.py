@@ -33,7 +33,9 @@ def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
 
 def past_view(page: telemetry_pb2.ListEventsResponse, most: int | None = None) -> RenderableType:
     if not page.events:
-        return line("Nothing is on record for that time.")
+        return line(
+            "Nothing is on record for that time. A time of day means the last that has passed."
+        )
     grid = event_table(reversed(page.events), most)
     is_cut = page.next_page_token or grid.row_count == most
     hint = "For earlier events, give --at an earlier time. " if is_cut else ""

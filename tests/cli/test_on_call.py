@@ -173,7 +173,8 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
         await stack.beat("gpu-1", idle_s=90, stopped=True)
         answer = await explained(stack, "gpu-1", "it is gone")
         bought, removed = (x.decision_id for x in answer.chains[0].steps if x.decision_id)
-        launch = await queries.explain(stack.peer, bought[:6].upper())
+        launch = await explained(stack, bought[:6].upper(), "gpu-1: it has gone since")
+        assert (await queries.past(stack.peer, bought[:8], 0, None)).events
         removal = await queries.explain(stack.peer, removed)
 
         words = ("why", "gpu", "--since", "1h", "--at", clock(stack.clock())[-8:])

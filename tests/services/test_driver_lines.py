@@ -140,6 +140,15 @@ def test_demand_that_can_never_run_is_told_at_once_and_every_five_minutes():
     assert told == [[line], [], [line]]
 
 
+def test_work_that_waits_at_a_maximum_is_told_once_however_often_it_comes_and_goes():
+    full = Reason("TYPE_MAXIMUM", "gpu is at its maximum of 1")
+    plan = Plan(WHY, unmet=(Unmet(DemandKind.REQUEST, 0, 2, "{1 GPU}", full, False),))
+    observed, rounds = Observed(), ((plan, 0), (Plan(WHY), 1), (plan, 2), (plan, 300))
+    told = [observed.news(fleet_of(), snapshot_of(), each, NOW + s) for each, s in rounds]
+    line = "Warning: work that needs {1 GPU} waits: gpu is at its maximum of 1."
+    assert told == [[line], [], [], [line]]
+
+
 @pytest.mark.parametrize("lines", [[], ["x"] * 101, ["x" * 1001]], ids=["none", "many", "long"])
 async def test_state_service_refuses_lines_beyond_its_limits(lines):
     async with state_service() as state:

@@ -131,7 +131,17 @@ class _Inquiry:
             for link in links[:1]:
                 link.reason.message = f"{some_of([h.id for h in hosts])}: {link.reason.message}"
             chain.steps.extend(links)
+        # Events reach the history a moment before the round that has seen them.
+        seen = [each for each in last.values() if seconds(each.time) < self._decision.time_s]
+        chain.steps.extend(self._since_joining(seen))
         return True
+
+    def _since_joining(self, events: list[telemetry_pb2.Event]) -> Iterator[chain_pb2.Step]:
+        """A machine's later events belong to the decision that removed it."""
+        joined = [x.instance_id for x in events if x.to_state == InstanceState.RUNNING.value]
+        if gone := [each for each in joined if each not in self._view.fleet.instances]:
+            message = f"{some_of(gone)}: it has gone since; `heliostat why` with its id says how"
+            yield step(chain_pb2.STAGE_PROVIDER, message)
 
     def _outlook(self, instance_id: str) -> Iterator[chain_pb2.Step]:
         view, instance = self._view, self._view.fleet.instances.get(instance_id)
