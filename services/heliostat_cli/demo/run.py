@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.config.loading import load_config
@@ -105,8 +106,10 @@ async def _follow(peer: Peer, display: Display, program: asyncio.Task[None]) -> 
     list_events = TelemetryServiceStub(peer.channel).ListEvents
     request = telemetry_pb2.ListEventsRequest(page_size=MAX_PAGE_SIZE)
     told: set[str] = set()
+    # Events reach the history later than the status changes, so the story waits for the last.
+    running: set[str] = set()
     finished = False
-    while not finished:
+    while running or not finished:
         status = await queries.status(peer)
         display.show_status(status)
         for backoff in status.backoffs:
@@ -120,6 +123,10 @@ async def _follow(peer: Peer, display: Display, program: asyncio.Task[None]) -> 
             if event.id not in told:
                 told.add(event.id)
                 display.show_event(event)
+                if event.to_state == instances_pb2.INSTANCE_STATE_RUNNING:
+                    running.add(event.instance_id)
+                elif event.to_state == instances_pb2.INSTANCE_STATE_GONE:
+                    running.discard(event.instance_id)
 
 
 def _workers(status: autoscaler_pb2.Status) -> int:
