@@ -1,8 +1,16 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.providers.contract", "tests.support", "tests.e2e.processes")
 
 SLOW_MARKERS = ("ray", "kubernetes", "packaging")
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(trylast=True)

@@ -57,9 +57,11 @@ class Nodes:
             await asyncio.sleep(0.05)
 
     async def beat(self):
+        # As of one moment, or busy new nodes could be shown beside the demand that they took.
+        counts = self._counts
         await self._send("head", {}, is_head=True, infeasible_bundles=self.waiting)
         for name, nodes in self.by_pool.items():
-            count = self._counts.get(name, 0) - (name == HEAD)
+            count = counts.get(name, 0) - (name == HEAD)
             while len(nodes) > count:
                 await self._send(nodes.pop(), self._shapes[name], stopped=True)
             nodes += [f"{name}-{next(self._serials)}" for _ in range(count - len(nodes))]

@@ -124,9 +124,12 @@ def everything(*names):
 async def test_pool_grows_for_demand_and_shrinks_to_one_node_once_all_of_it_is_idle(site):
     site.vertex.store(resource(*pools()))
     await site.start(busy=everything(T4, L4))
+    site.vertex.hold = True
     site.nodes.want(3, GPU=1)
-    await eventually(lambda: site.vertex.sent(UPDATE), "a resize")
+    await eventually(lambda: site.vertex.pending, "a resize")
     site.nodes.want(0)
+    site.vertex.hold = False
+    site.vertex.finish()
     await site.has(t4=4)
     site.nodes.busy = {site.nodes.by_pool[T4][-1]}
     await site.says("the provider picks which node of its pool goes")
