@@ -209,9 +209,9 @@ async def test_worker_of_a_new_head_is_set_up_with_the_new_files_and_not_bought_
     await site.is_tagged("up-to-date")
     await site.stop()
     (site.nodes / "m1").unlink()
-    needs.write_text("new")
+    needs.write_text("newer")  # Within one second, rsync notices only a change of size.
     await site.start()
-    await eventually(lambda: "install new" in site.trace, "the second set-up")
+    await eventually(lambda: "install newer" in site.trace, "the second set-up")
     await site.runs()
     assert (list(site.tags), site.released) == (["head", "m1"], [])
 
