@@ -144,6 +144,10 @@ class Stack:
         request = autoscaler_pb2.GetStatusRequest()
         return (await self.peer.call(self.autoscaler.GetStatus, request)).status
 
+    async def explain(self, subject):
+        request = autoscaler_pb2.ExplainRequest(subject=subject)
+        return await self.peer.call(self.autoscaler.Explain, request)
+
     async def until(self, fetch, holds, what):
         async def probe():
             answer = await fetch()
@@ -160,3 +164,19 @@ class Stack:
         method = telemetry_pb2_grpc.TelemetryServiceStub(self.peer.channel).ListEvents
         request = telemetry_pb2.ListEventsRequest(page_size=1000, **filters)
         return list(reversed((await self.peer.call(method, request)).events))
+
+
+async def plan(stack, request_id, cpu=0, remove=(), **fields):
+    fleet = await stack.fleet()
+    return instances_pb2.ApplyPlanRequest(
+        request_id=request_id,
+        spec_version=fleet.spec_version,
+        instances_version=fleet.instances_version,
+        launches=[{"node_type": "cpu", "hosts": cpu}] if cpu else [],
+        removals=[{"instance_id": name} for name in remove],
+        **fields,
+    )
+
+
+async def apply(stack, request):
+    return await stack.peer.call(stack.instances.ApplyPlan, request)

@@ -9,11 +9,6 @@ from heliostat.errors import InvalidInputError, NotFoundError
 GPUS = {"request": {"resources_bundle": {"GPU": 1}}, "count": 3}
 
 
-async def explain(stack, subject):
-    request = autoscaler_pb2.ExplainRequest(subject=subject)
-    return await stack.peer.call(stack.autoscaler.Explain, request)
-
-
 async def what_if(stack, **fields):
     request = autoscaler_pb2.WhatIfRequest(**fields)
     plan = (await stack.peer.call(stack.autoscaler.WhatIf, request)).plan
@@ -25,7 +20,7 @@ async def with_a_busy_gpu_node(stack, still_waiting=()):
     await stack.until_states(STARTING=1)
     reply = await stack.beat("gpu-1", ip="10.0.0.2")
     await stack.beat("head", waiting=still_waiting, ip="10.0.0.1")
-    await stack.until(lambda: explain(stack, "gpu-1"), lambda a: len(a.history) == 3, "its history")
+    await stack.until(lambda: stack.explain("gpu-1"), lambda a: len(a.history) == 3, "its history")
 
     async def latest_plan():
         request = autoscaler_pb2.GetPlanRequest()
@@ -43,19 +38,17 @@ async def test_node_is_explained_from_its_launch_to_after_it_has_gone(stack):
     async with stack.running():
         node_id = await with_a_busy_gpu_node(stack)
         for subject in ("gpu-1", "10.0.0.2", node_id[:8]):
-            answer = await explain(stack, subject)
+            answer = await stack.explain(subject)
             assert (answer.instance_id, answer.plan.kept[0].reason.code) == ("gpu-1", "BUSY")
         assert answer.history[0].reason.message == "for pending 1 x {1 GPU}, at 5.00 an hour"
-        assert (await explain(stack, "10.0.0.1")).plan.kept[0].reason.code == "HEAD"
+        assert (await stack.explain("10.0.0.1")).plan.kept[0].reason.code == "HEAD"
         del stack.cloud.machines["gpu-1"]
         stack.cloud.targets["gpu"] = 0
         await stack.beat("gpu-1", stopped=True)
-        gone = await stack.until(
-            lambda: explain(stack, "gpu-1"), lambda a: a.history[3:], "its end"
-        )
+        gone = await stack.until(lambda: stack.explain("gpu-1"), lambda a: a.history[3:], "its end")
         assert gone.history[-1].reason.code == "DELETED_BY_OTHERS"
         with pytest.raises(NotFoundError, match="the types are: cpu, gpu, head"):
-            await explain(stack, "gpus")
+            await stack.explain("gpus")
 
 
 async def test_node_type_is_explained_with_only_the_demand_that_it_could_hold(stack):
@@ -64,9 +57,9 @@ async def test_node_type_is_explained_with_only_the_demand_that_it_could_hold(st
     stack.write_config()
     async with stack.running():
         await with_a_busy_gpu_node(stack, [(2, {"GPU": 1}), (1, {"TPU": 1})])
-        whole = await stack.until(lambda: explain(stack, ""), lambda a: a.plan.unmet[1:], "a plan")
+        whole = await stack.until(lambda: stack.explain(""), lambda a: a.plan.unmet[1:], "a plan")
         assert [each.reason.code for each in whole.history] == ["DEMAND"]
-        gpu, cpu = await explain(stack, "gpu"), await explain(stack, "cpu")
+        gpu, cpu = await stack.explain("gpu"), await stack.explain("cpu")
     assert [(each.count, each.reason.code) for each in gpu.plan.unmet] == [(2, "TYPE_MAXIMUM")]
     assert (len(gpu.plan.kept), len(gpu.history)) == (1, 1)
     assert [*cpu.plan.unmet, *cpu.plan.kept, *cpu.history] == []

@@ -9,23 +9,8 @@ import pytest
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError, RefusedError, StaleError, UnavailableError
 from heliostat_instances.journal import Journal
+from tests.services.stack import apply, plan
 from tests.support.waiting import eventually
-
-
-async def plan(stack, request_id, cpu=0, remove=(), **fields):
-    fleet = await stack.fleet()
-    return instances_pb2.ApplyPlanRequest(
-        request_id=request_id,
-        spec_version=fleet.spec_version,
-        instances_version=fleet.instances_version,
-        launches=[{"node_type": "cpu", "hosts": cpu}] if cpu else [],
-        removals=[{"instance_id": name} for name in remove],
-        **fields,
-    )
-
-
-async def apply(stack, request):
-    return await stack.peer.call(stack.instances.ApplyPlan, request)
 
 
 async def test_repeated_request_is_applied_once_even_after_a_restart(stack):

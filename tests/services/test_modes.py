@@ -14,7 +14,7 @@ from heliostat.model.provider import Hindrance, Phase
 from heliostat.model.standing import Mode
 from heliostat_instances.journal import Journal
 from heliostat_state.heartbeats.source import HeartbeatSource
-from tests.services.test_instances_api import apply, plan
+from tests.services.stack import apply, plan
 from tests.support.fake_provider import FakeProvider
 from tests.support.waiting import eventually
 
@@ -36,11 +36,6 @@ async def with_a_busy_node(stack):
     await stack.beat("head")
     await stack.beat("cpu-1")
     await stack.until_states(RUNNING=1)
-
-
-async def why(stack, subject):
-    request = autoscaler_pb2.ExplainRequest(subject=subject)
-    return await stack.peer.call(stack.autoscaler.Explain, request)
 
 
 def set_hindrance(cloud, name, hindrance, **fields):
@@ -175,7 +170,7 @@ async def test_scale_up_only_keeps_an_idle_node_and_does_not_count_on_its_room(s
         await stack.beat("head", waiting=[(1, {"GPU": 1})])
         status = await stack.until(stack.status, lambda s: s.plan.unmet, "the demand to wait")
         assert status.plan.unmet[0].reason.code == "CLUSTER_MAXIMUM"
-        assert (await why(stack, "cpu-1")).plan.kept[0].reason.code == "SCALE_UP_ONLY"
+        assert (await stack.explain("cpu-1")).plan.kept[0].reason.code == "SCALE_UP_ONLY"
         request = await plan(stack, "mine", remove=["cpu-1"], cluster_id=await stack.cluster_id())
         with pytest.raises(RefusedError, match="scale-up-only"):
             await apply(stack, request)

@@ -13,9 +13,8 @@ from heliostat.errors import RefusedError
 from heliostat_instances import claimant
 from heliostat_state import arbiter, keys
 from heliostat_state.gcs import ray_watch
-from tests.services.stack import Stack
-from tests.services.test_instances_api import apply, plan
-from tests.state.test_ray_watch import v1_status
+from tests.services.stack import Stack, apply, plan
+from tests.state.stand_in import v1_status, want_cpus
 from tests.support.waiting import eventually
 
 
@@ -33,11 +32,6 @@ def other(stack, tmp_path):
     second = Stack(tmp_path / "other")
     second.cloud = stack.cloud
     return second
-
-
-def want_cpus(gcs, count):
-    gcs.state.ClearField("pending_resource_requests")
-    gcs.state.pending_resource_requests.add(count=count).request.resources_bundle["CPU"] = 4
 
 
 async def until_hold(stack, code):

@@ -14,11 +14,9 @@ from heliostat.model.standing import Mode
 from heliostat.shadow import launches
 from heliostat_state import keys
 from tests.cli.processes import heliostat
-from tests.services.test_instances_api import apply, plan
-from tests.services.test_one_writer import want_cpus
+from tests.services.stack import apply, plan
 from tests.state.caller import state_service
-from tests.state.stand_in import WORKER, node
-from tests.state.test_ray_watch import v1_status
+from tests.state.stand_in import WORKER, node, v1_status, want_cpus
 
 
 def report_launches(gcs, version, turn, hosts):

@@ -4,7 +4,6 @@ import io
 
 from rich.console import Console
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.errors import RefusedError
 from heliostat.model.provider import Hindrance, Phase
 from heliostat_cli.status_view import status_view
@@ -38,8 +37,7 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
         )
 
         async def why(subject):
-            request = autoscaler_pb2.ExplainRequest(subject=subject)
-            return printed(why_view(await stack.peer.call(stack.autoscaler.Explain, request)))
+            return printed(why_view(await stack.explain(subject)))
 
         await stack.until(lambda: why("cpu"), lambda text: "cpu rests after" in text, "its rest")
         await stack.until(

@@ -1,7 +1,5 @@
 """The short cuts that make a run quick."""
 
-from pathlib import Path
-
 import pytest
 
 from heliostat.config.loading import load_config
@@ -9,9 +7,10 @@ from heliostat_sim.controller import HeliostatController
 from heliostat_sim.outcome import measure
 from heliostat_sim.trials import fitting_interval_s, run_trial
 from heliostat_sim.workloads.file import load_workload, parse_workload
+from tests.support.programs import ROOT
 from tests.support.values import node_type, spec_of
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "workloads"
+EXAMPLES = ROOT / "examples" / "workloads"
 SPEC = spec_of(node_type("spot", {"CPU": 4}, price=1), node_type("dear", {"CPU": 4}, price=3))
 WORKLOAD = parse_workload(
     """

@@ -1,7 +1,5 @@
 """Workload files, and the work that they give."""
 
-from pathlib import Path
-
 import pytest
 
 from heliostat.config.loading import load_config
@@ -9,9 +7,10 @@ from heliostat.errors import InvalidInputError
 from heliostat.model.demand import matches
 from heliostat_sim.chance import Span
 from heliostat_sim.workloads.file import load_workload, parse_workload
+from tests.support.programs import ROOT
 from tests.support.values import GIB, bundle, label, node_type, spec_of, tasks
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "workloads"
+EXAMPLES = ROOT / "examples" / "workloads"
 SPEC = spec_of(node_type("cpu", {"CPU": 10}))
 ONE = "name: a, resources: {CPU: 1}"
 

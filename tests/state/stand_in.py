@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 
 import grpc
@@ -18,6 +19,16 @@ def node(node_id, status=ray_pb.RUNNING, **resources):
     return ray_pb.NodeState(
         node_id=node_id, status=status, total_resources=resources, available_resources=resources
     )
+
+
+def v1_status(node_type, time_s, **report):
+    empty = {"active_nodes": {node_type: 1}, "pending_nodes": [], "pending_launches": {}}
+    return json.dumps({"time": time_s, "autoscaler_report": empty | report}).encode()
+
+
+def want_cpus(gcs, count):
+    gcs.state.ClearField("pending_resource_requests")
+    gcs.state.pending_resource_requests.add(count=count).request.resources_bundle["CPU"] = 4
 
 
 class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):

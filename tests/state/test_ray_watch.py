@@ -1,16 +1,10 @@
 """Telling whether Ray's own autoscaler runs."""
 
-import json
-
 import pytest
 
 from heliostat_state.gcs.ray_reports import read_v1
 from heliostat_state.gcs.ray_watch import MIN_SILENCE_S, RayWatch, Traces
-
-
-def v1_status(node_type, time_s, **report):
-    empty = {"active_nodes": {node_type: 1}, "pending_nodes": [], "pending_launches": {}}
-    return json.dumps({"time": time_s, "autoscaler_report": empty | report}).encode()
+from tests.state.stand_in import v1_status
 
 
 def held(traces_at, until_s):

@@ -113,8 +113,8 @@ async def site(vertex, tmp_path, monkeypatch):
     monkeypatch.setattr(provider, "QUIET_POLL_S", 0.1)
     opened = Site(vertex, tmp_path)
     yield opened
-    assert not opened.nodes.drained, "a drain would leave a machine without Ray"
     await opened.stop()
+    assert not opened.nodes.drained, "a drain would leave a machine without Ray"
 
 
 def everything(*names):

@@ -38,7 +38,7 @@ async def test_replacement_waits_for_the_machine_whose_place_it_takes(fake, vm_p
     assert not fake.launches
     fake.release()
     await gone(vm_provider, old)
-    await eventually(lambda: fake.launches, "the replacement", timeout_s=5)
+    await eventually(lambda: fake.launches, "the replacement")
 
 
 async def test_hung_deletion_is_a_failure(fake, vm_provider, monkeypatch):
