@@ -12,8 +12,7 @@ import typer
 
 from heliostat_cli import main
 from tests.cli.processes import COMMAND, environment, free_address, heliostat
-
-ROOT = Path(__file__).parents[2]
+from tests.support.programs import ROOT
 
 
 def tree(command, words=()):

@@ -1,6 +1,5 @@
 """The `ray` shim and its supervisor, with no Kubernetes. `test_image.py` adds the API server."""
 
-import contextlib
 import io
 import json
 import os
@@ -19,10 +18,9 @@ from heliostat_cli.sidecar import launch, pod
 from heliostat_cli.sidecar.liveness import Liveness
 from heliostat_cli.sidecar.output import Output
 from tests.cli.processes import environment, free_address, server
-from tests.support.programs import ROOT
+from tests.cli.sidecars import PATH, running
 from tests.support.waiting import wait_until
 
-PATH = f"{ROOT / 'deploy' / 'image'}{os.pathsep}{Path(sys.executable).parent}"
 STOCK = "ray kuberay-autoscaler --cluster-name demo --cluster-namespace team"
 SUPERVISE = """
 import os, sys
@@ -39,44 +37,6 @@ Supervisor(Output(Path("logs")), pace).keep_running(
 )
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-
-
-class Running:
-    def __init__(self, process, output):
-        self.process, self._output = process, output
-
-    def text(self):
-        return self._output.read_text()
-
-    def events(self, name):
-        lines = [line for line in self.text().split("\n")[:-1] if line.startswith("{")]
-        return [event for event in map(json.loads, lines) if event["event"] == name]
-
-    def await_events(self, name, count=1):
-        wait_until(lambda: len(self.events(name)) >= count, f"{count} of {name}")
-        return self.events(name)
-
-    def await_text(self, text):
-        wait_until(lambda: text in self.text(), repr(text))
-
-    def stop(self):
-        self.process.terminate()
-        return self.process.wait(60)
-
-
-@contextlib.contextmanager
-def running(folder, command, env=None):
-    with (
-        (folder / "output").open("wb") as output,
-        subprocess.Popen(
-            command, stdout=output, stderr=output, cwd=folder, env=env, start_new_session=True
-        ) as process,
-    ):
-        try:
-            yield Running(process, folder / "output")
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def supervising(folder, child, grace_s=60):

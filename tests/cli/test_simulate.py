@@ -7,7 +7,6 @@ import pty
 import re
 import subprocess
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,6 +15,7 @@ from heliostat.errors import InvalidInputError
 from heliostat_cli.options import Output
 from heliostat_cli.simulate.run import compare, read_inputs
 from tests.cli.processes import COMMAND, environment, heliostat
+from tests.support.programs import ROOT
 
 MARKUP = '<script>alert("[red]&")</script>'
 TASKS = {"name": "work", "resources": {"CPU": 4}, "count": 2, "runs": "10m"}
@@ -68,7 +68,7 @@ def test_each_policy_gets_a_run_and_the_boot_time_can_be_set(workload, tmp_path,
 
 
 def test_a_kuberay_manifest_is_a_config(workload, capsys):
-    manifests = (Path(__file__).parents[2] / "examples" / "kuberay").glob("*.yaml")
+    manifests = (ROOT / "examples" / "kuberay").glob("*.yaml")
     manifest = next(path for path in sorted(manifests) if "kind: RayCluster" in path.read_text())
     write(workload, version=1, duration="5m", work=[TASKS | {"resources": {"CPU": 1}, "count": 4}])
     simulated(workload, [manifest])

@@ -7,7 +7,6 @@ import pty
 import re
 import signal
 import termios
-from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -19,6 +18,7 @@ from heliostat_state.service import StateService
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.services import stack as stacks
 from tests.support.hosting import hosted
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
 HOME, CURSOR_BACK, SCREEN_BACK = "\x1b[H", "\x1b[?25h", "\x1b[?1049l"
@@ -146,5 +146,5 @@ def test_chart_keeps_a_short_peak_and_tells_zero_from_unknown():
 
 
 def test_picture_of_top_fetches_nothing():
-    picture = (Path(__file__).parents[2] / "docs" / "top.svg").read_text()
+    picture = (ROOT / "docs" / "top.svg").read_text()
     assert re.findall(r"\w+://[^\"]*", picture) == ["http://www.w3.org/2000/svg"]

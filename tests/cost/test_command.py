@@ -4,8 +4,6 @@ import asyncio
 import csv
 import json
 import math
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -16,6 +14,7 @@ from heliostat.wire.cost import write_range
 from heliostat_autoscaler import bookkeeper
 from heliostat_cli.text import as_spreadsheet_text
 from heliostat_cli.times import read_time
+from tests.cli.processes import heliostat
 from tests.services.stack import Stack
 
 HOSTILE = '=HYPERLINK("x"),[red]\x1b[2J'
@@ -30,10 +29,7 @@ async def record(stack, start_s=NOON, end_s=NOON + 3600, **fields):
 
 
 async def cost(stack, *arguments, status=0):
-    command = [sys.executable, "-m", "heliostat_cli", "cost", "--address", stack.peer.address]
-    done = await asyncio.to_thread(
-        subprocess.run, [*command, *arguments], capture_output=True, text=True
-    )
+    done = await asyncio.to_thread(heliostat, "cost", "--address", stack.peer.address, *arguments)
     assert (done.returncode, bool(done.stderr)) == (status, bool(status)), done.stderr
     return done.stdout + done.stderr
 

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import urllib.request
 from pathlib import Path
 
 from tests.support.waiting import wait_until
@@ -31,6 +32,14 @@ def is_free(port):
 
 def free_address():
     return f"127.0.0.1:{next(filter(is_free, _ports))}"
+
+
+def fetch(url):
+    """The body, or nothing while the server is not ready."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with contextlib.suppress(OSError), direct.open(url, timeout=30) as reply:
+        return reply.read().decode()
+    return ""
 
 
 def without_own_settings(env):

@@ -9,9 +9,8 @@ import yaml
 
 from benchmarks.rig import contenders
 from tests.e2e.cluster import Cluster
-from tests.e2e.processes import HELIOSTAT, free_address
+from tests.e2e.processes import HELIOSTAT, fetch, free_address
 from tests.e2e.proxy import proxy_to
-from tests.e2e.test_monitor import fetch
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray

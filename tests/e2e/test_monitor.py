@@ -1,12 +1,10 @@
 """`heliostat run` in the place of Ray's `monitor.py`: its command line and its metrics."""
 
 import ast
-import contextlib
 import json
 import re
 import subprocess
 import urllib.parse
-import urllib.request
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +16,7 @@ from ray._private import services
 from ray.autoscaler._private.prom_metrics import AutoscalerPrometheusMetrics
 
 from tests.e2e.cluster import SERVICES
-from tests.e2e.processes import HELIOSTAT, free_address, is_free
+from tests.e2e.processes import HELIOSTAT, fetch, free_address, is_free
 from tests.support.programs import program
 from tests.support.waiting import wait_until
 
@@ -56,14 +54,6 @@ def run_with_metrics(cluster, workers):
         autoscaler_v2=True,
     )
     return address
-
-
-def fetch(url):
-    """The body, or nothing while the server is not ready."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with contextlib.suppress(OSError), direct.open(url, timeout=30) as reply:
-        return reply.read().decode()
-    return ""
 
 
 def series(exposition):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.cli.processes import environment, free_address, heliostat
-from tests.cli.test_sidecar import PATH, running
+from tests.cli.sidecars import PATH, running
 from tests.kubernetes.api_server import cluster_path
 from tests.kubernetes.conftest import api_server, namespace
 from tests.state.stand_in import stand_in_gcs

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +14,7 @@ from heliostat_state.arbiter import Arbiter
 from tests.faults.coverage import ENOUGH_SEEDS, never_happened
 from tests.faults.mishaps import MISHAPS
 from tests.faults.world import run_seed
+from tests.support.programs import ROOT
 
 MOST_SEEDS_TO_FIND_A_BUG = 100
 
@@ -33,7 +33,7 @@ def test_invariants_hold_and_every_fault_and_path_is_met():
 def test_replay_in_another_process_gives_the_same_trace():
     replay = subprocess.run(
         [sys.executable, "-m", "tests.faults", "--replay", "6"],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env=os.environ | {"PYTHONHASHSEED": "1"},
         capture_output=True,
         text=True,

@@ -74,12 +74,13 @@ def test_spellings_of_a_quantity_agree(number):
 @seeded(100)
 @given(made_of(*"[]:.%a1", "::1", "localhost", "x" * 64), st.sampled_from(["", ":80", ":65536"]))
 def test_address_that_is_read_can_be_written_and_looked_up(host, port):
-    with refusable():
+    try:
         address = Address.parse(host + port)
-        assert address.host.encode("idna")
-        assert address.port <= 65535
-    with refusable():
-        assert Address.parse(str(address := Address.parse(host + port))) == address
+    except InvalidInputError:
+        return
+    assert address.host.encode("idna")
+    assert address.port <= 65535
+    assert Address.parse(str(address)) == address
 
 
 @seeded(100)

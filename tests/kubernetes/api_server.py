@@ -9,7 +9,7 @@ import secrets
 import ssl
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -193,25 +193,9 @@ class ApiServer:
         self._await_status(core_path(namespace, "pods?limit=1"), 200, token)
         return token
 
-    def token(self, namespace: str, account: str, **spec: object) -> str:
+    def token(self, namespace: str, account: str) -> str:
         path = core_path(namespace, "serviceaccounts", account, "token")
-        return str(self.request("POST", path, {"spec": spec})["status"]["token"])
-
-    def revocable_token(self, namespace: str, account: str) -> tuple[str, Callable[[], None]]:
-        """A token of an existing account, and a function that returns once it gets 401.
-
-        That takes up to 10 s, for which the server remembers a good token.
-        """
-        name = f"token-{secrets.token_hex(4)}"
-        self.request("POST", core_path(namespace, "secrets"), {"metadata": {"name": name}})
-        secret = {"apiVersion": "v1", "kind": "Secret", "name": name}
-        token = self.token(namespace, account, boundObjectRef=secret)
-
-        def revoke() -> None:
-            self.request("DELETE", core_path(namespace, "secrets", name))
-            self._await_status("/api", 401, token)
-
-        return token, revoke
+        return str(self.request("POST", path, {"spec": {}})["status"]["token"])
 
     def _write_credentials(self) -> None:
         authority = trustme.CA()

@@ -46,16 +46,14 @@ class Operator:
         kubelet: PendingKubelet | None = None,
         *,
         indexing: bool = True,
-        random_pod_delete: bool = False,
         before_delete: Callable[[Deletion], None] = lambda _: None,
     ) -> None:
         self.kubelet = kubelet or MarkingKubelet()
         self.deletions: list[Deletion] = []
         self.warnings: set[str] = set()
         """Why a spec was not reconciled."""
-        self.passes = 0
         self._api, self._namespace, self._before_delete = api, namespace, before_delete
-        self._indexing, self._random_pod_delete = indexing, random_pod_delete
+        self._indexing = indexing
         self._awaited: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         self._pods: dict[str, Manifest] = {}
         self._paused = False
@@ -102,7 +100,6 @@ class Operator:
                     self._write_status(cluster, end.failure)
                 else:
                     self._write_status(cluster, None)
-        self.passes += 1
 
     def _run(self) -> None:
         while not self._done.is_set():
@@ -179,7 +176,7 @@ class Operator:
         free = (index for index in map(str, itertools.count()) if index not in taken)
         for _ in range(target - len(units)):
             self._create_unit(cluster, group, next(free), size)
-        if self._random_pod_delete or not cluster["spec"].get("enableInTreeAutoscaling"):
+        if not cluster["spec"].get("enableInTreeAutoscaling"):
             remove(list(units)[: max(0, len(units) - target)], lambda _: True, "surplus")
 
     def _create_unit(self, cluster: Manifest, group: Manifest, index: str, size: int) -> None:

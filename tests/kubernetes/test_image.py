@@ -7,7 +7,7 @@ import httpx2
 import yaml
 
 from tests.cli.processes import environment, free_address
-from tests.cli.test_sidecar import PATH, running
+from tests.cli.sidecars import PATH, running
 from tests.kubernetes.api_server import cluster_path
 from tests.state.stand_in import stand_in_gcs
 from tests.support.programs import ROOT
