@@ -38,7 +38,8 @@ async def test_replacement_waits_for_the_machine_whose_place_it_takes(fake, vm_p
     assert not fake.launches
     fake.release()
     await gone(vm_provider, old)
-    await eventually(lambda: fake.launches, "the replacement")
+    # Sooner than LAUNCH_WAITS_S, after which it would be sent in any case.
+    await eventually(lambda: fake.launches, "the replacement", timeout_s=5)
 
 
 async def test_hung_deletion_is_a_failure(fake, vm_provider, monkeypatch):
