@@ -87,7 +87,7 @@ class ApiServer:
             self._start_api_server()
             crd = yaml.load(self._crd.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
             self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
-            self._await_status(cluster_path("default"), 200)
+            self._await_status(cluster_path("default"))
             on_failure.pop_all()
         return self
 
@@ -104,7 +104,7 @@ class ApiServer:
         """Start it again, on the same port. Does nothing if it is running."""
         if "kube-apiserver" not in self._processes:
             self._start_api_server()
-            self._await_status(cluster_path("default"), 200)
+            self._await_status(cluster_path("default"))
 
     def compact(self) -> None:
         """Expire every version handed out so far. Watches that are open are not broken."""
@@ -190,7 +190,7 @@ class ApiServer:
         self.ensure(f"{rbac}/roles", {**named, "rules": DEFAULT_ROLE})
         self.ensure(f"{rbac}/rolebindings", {**named, **binding})
         token = self.token(namespace, cluster)
-        self._await_status(core_path(namespace, "pods?limit=1"), 200, token)
+        self._await_status(core_path(namespace, "pods?limit=1"), token)
         return token
 
     def token(self, namespace: str, account: str) -> str:
@@ -227,7 +227,7 @@ class ApiServer:
             "--watch-cache=false",
             *self._flags,
         )
-        self._await_status("/readyz", 200)
+        self._await_status("/readyz")
 
     def _spawn(self, name: str, *arguments: str) -> None:
         with (self._folder / f"{name}.log").open("ab") as log:
@@ -250,7 +250,7 @@ class ApiServer:
         reply = self._http.post(f"{self._etcd_url}/v3/kv/{call}", json=request)
         return reply.raise_for_status().json()
 
-    def _await_status(self, path: str, code: int, token: str | None = None) -> None:
+    def _await_status(self, path: str, token: str | None = None) -> None:
         headers = {"Authorization": f"Bearer {token or self.admin_token}"}
         deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline:
@@ -259,7 +259,7 @@ class ApiServer:
                     log = (self._folder / f"{name}.log").read_text()
                     raise RuntimeError(f"{name} has ended:\n{log[-2000:]}")
             with contextlib.suppress(httpx2.TransportError):
-                if self._http.get(self.url + path, headers=headers).status_code == code:
+                if self._http.get(self.url + path, headers=headers).status_code == 200:
                     return
             time.sleep(0.05)
-        raise TimeoutError(f"{path} did not answer {code} within {TIMEOUT_S} s")
+        raise TimeoutError(f"{path} did not answer 200 within {TIMEOUT_S} s")
