@@ -8,9 +8,10 @@ from typing import NamedTuple
 from heliostat.errors import HeliostatError, NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.drains import drain_answered, drains_due
-from heliostat.lifecycle.observe import observe, resume
+from heliostat.lifecycle.observe import observe
 from heliostat.lifecycle.step import Move, Step
 from heliostat.lifecycle.targets import change_needed
+from heliostat.lifecycle.withdrawal import resume
 from heliostat.model.fleet import Drain, Fleet, InstanceState
 from heliostat.model.plan import Plan
 from heliostat.model.provider import GroupChange, Observation

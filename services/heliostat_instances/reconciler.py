@@ -8,10 +8,10 @@ import structlog
 
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, RefusedError, StaleError, UnauthenticatedError
-from heliostat.lifecycle.observe import observe, resume
+from heliostat.lifecycle.observe import observe
 from heliostat.lifecycle.step import MAX_BACKOFF_S
 from heliostat.lifecycle.targets import change_needed
-from heliostat.lifecycle.withdrawal import withdraw
+from heliostat.lifecycle.withdrawal import resume, withdraw
 from heliostat.model.fleet import InstanceState
 from heliostat.model.linking import linked
 from heliostat.model.provider import Change, GroupChange, Observation

@@ -9,9 +9,8 @@ from heliostat.lifecycle.retirement import retire
 from heliostat.lifecycle.shrinking import call_off, follow_choice
 from heliostat.lifecycle.sizes import forget_redeclared
 from heliostat.lifecycle.step import Draft, Step
-from heliostat.model.fleet import AWAITING_A_HOST, Fleet, InstanceState
+from heliostat.model.fleet import AWAITING_A_HOST, Fleet
 from heliostat.model.provider import Capabilities, Observation
-from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 
@@ -53,18 +52,3 @@ def observe(
 
 def _any_awaits_a_host(draft: Draft) -> bool:
     return any(each.hindrance in AWAITING_A_HOST for each in draft.instances.values())
-
-
-def resume(fleet: Fleet, now_s: float) -> Step:
-    """Drop what an earlier run decided but never carried out, since its cause may have passed.
-
-    This comes after the first observation, which has shown what the provider did accept.
-    """
-    draft = Draft(fleet, now_s)
-    message = "Heliostat restarted before it was carried out, so it is decided anew"
-    for instance in fleet.instances.values():
-        if instance.state is InstanceState.QUEUED:
-            draft.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
-        elif instance.state is InstanceState.DRAIN_REQUESTED:
-            draft.move(instance, InstanceState.RUNNING, Reason(Code.DRAIN_FAILED, message))
-    return draft.finish()

@@ -1,4 +1,4 @@
-"""Take back the decisions that a pause or another writer kept from being carried out."""
+"""Take back the decisions that a pause, a restart or another writer kept from being carried out."""
 
 from collections.abc import Set
 
@@ -38,4 +38,19 @@ def withdraw(
             draft.move(instance, InstanceState.STARTING, reason)
         elif phase is Phase.UP and instance.drain is Drain.EVICT:
             draft.move(instance, InstanceState.DRAINING, instance.reason)
+    return draft.finish()
+
+
+def resume(fleet: Fleet, now_s: float) -> Step:
+    """Drop what an earlier run decided but never carried out, since its cause may have passed.
+
+    This comes after the first observation, which has shown what the provider did accept.
+    """
+    draft = Draft(fleet, now_s)
+    message = "Heliostat restarted before it was carried out, so it is decided anew"
+    for instance in fleet.instances.values():
+        if instance.state is InstanceState.QUEUED:
+            draft.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
+        elif instance.state is InstanceState.DRAIN_REQUESTED:
+            draft.move(instance, InstanceState.RUNNING, Reason(Code.DRAIN_FAILED, message))
     return draft.finish()
