@@ -5,6 +5,7 @@ import contextlib
 import json
 
 import pytest
+from structlog.testing import capture_logs
 
 from heliostat.errors import InvalidInputError, TimedOutError, UnsupportedError
 from heliostat.model.provider import GroupChange
@@ -234,9 +235,16 @@ async def test_ledger_of_a_newer_version_is_refused_and_left_as_it_is(vm_provide
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"version": 1, "launches": 3}'])
-async def test_damaged_ledger_does_not_stop_launches(vm_provider, tmp_path, text):
+async def test_damaged_ledger_is_a_warning_that_outlasts_the_next_launch(
+    vm_provider, tmp_path, text
+):
     (tmp_path / ledger.FILE_NAME).write_text(text)
-    assert targets(await populate(Harness, vm_provider, small=1)) == {"small": 1}
+    with capture_logs() as logs:
+        seen = await populate(Harness, vm_provider, small=1)
+    assert targets(seen) == {"small": 1}
+    assert json.loads((tmp_path / ledger.FILE_NAME).read_text())["revision"]
+    assert "launches.json is damaged" in " ".join(seen.warnings)
+    assert [log["event"] for log in logs].count("launches_not_read") == 1
 
 
 async def test_ledger_that_cannot_be_written_is_a_warning(vm_provider, tmp_path):

@@ -2,17 +2,22 @@
 
 import contextlib
 import fcntl
-import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+import structlog
 
-from heliostat.errors import InvalidInputError
 from heliostat.files import replace_file
+from heliostat_instances.providers.kept_file import UnreadableError, read_kept
+
+log = structlog.get_logger()
 
 FILE_NAME = "launches.json"
 VERSION = 1
+# The next launch replaces a damaged file, and that is when the warning matters.
+DAMAGE_SHOWN_S = 3600.0
 
 
 class Entry(msgspec.Struct):
@@ -32,7 +37,12 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         self._unwritten: Content | None = None
-        self.problem = ""
+        self._write_problem = ""
+        self._damage, self._damage_shown_until = "", 0.0
+
+    def problems(self) -> list[str]:
+        damage = self._damage if time.monotonic() < self._damage_shown_until else ""
+        return [each for each in (damage, self._write_problem) if each]
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[Content]:
@@ -49,23 +59,21 @@ class Ledger:
 
     def _read(self) -> Content:
         try:
-            stored = json.loads(self._path.read_bytes())
-            if stored["version"] > VERSION:
-                raise InvalidInputError(
-                    f"{self._path} has version {stored['version']}, and this Heliostat knows up "
-                    f"to {VERSION}; upgrade Heliostat, or move the file away"
-                )
-            return msgspec.convert(stored, Content)
-        except (OSError, ValueError, TypeError, KeyError, msgspec.ValidationError):
+            return read_kept(self._path, Content, VERSION) or Content()
+        except UnreadableError as error:
+            damage = f"{error}, so a launch that was under way at the last stop could buy twice"
+            if damage != self._damage:
+                log.warning("launches_not_read", detail=damage)
+            self._damage, self._damage_shown_until = damage, time.monotonic() + DAMAGE_SHOWN_S
             return Content()
 
     def _write(self, content: Content, encoded: bytes) -> None:
         try:
             replace_file(self._path, encoded)
-            self._unwritten, self.problem = None, ""
+            self._unwritten, self._write_problem = None, ""
         except OSError as error:
             self._unwritten = content
-            self.problem = (
+            self._write_problem = (
                 f"cannot write {self._path} ({error.strerror}), so a crash in the middle of a "
                 "launch could buy twice"
             )

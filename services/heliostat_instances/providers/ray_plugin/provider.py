@@ -208,7 +208,7 @@ class PluginProvider:
 
     def _warnings(self) -> Iterator[str]:
         config = self._config.current
-        yield self._ledger.problem
+        yield from self._ledger.problems()
         yield from self._lister.latest.faults
         yield next(filter(None, map(self._removals.failures.get, self._machines)), "")
         for key, wanted in self._as_good_as.items():

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import structlog
 
-from heliostat.errors import InvalidInputError
 from heliostat.files import replace_file
+from heliostat_instances.providers.kept_file import UnreadableError, read_kept
 
 log = structlog.get_logger()
 
@@ -35,19 +35,11 @@ class ResizeFile:
 
     def load(self, cluster: str) -> Resize | None:
         try:
-            stored = json.loads(self._path.read_text(encoding="utf-8"))
-            if (version := stored.pop("version")) > VERSION:
-                raise InvalidInputError(
-                    f"{self._path} has version {version}, and this Heliostat knows up to "
-                    f"{VERSION}; upgrade Heliostat, or move the file away"
-                )
-            resize = Resize(**stored)
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            resize = read_kept(self._path, Resize, VERSION)
+        except UnreadableError as error:
             log.warning("resize_not_read", path=str(self._path), error=str(error))
             return None
-        return resize if resize.cluster == cluster else None
+        return resize if resize and resize.cluster == cluster else None
 
     def store(self, resize: Resize | None) -> None:
         try:
