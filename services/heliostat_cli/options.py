@@ -93,13 +93,14 @@ class SecurityOptions:
     tls_key: TlsKey = None
     tls_ca: TlsCa = None
 
-    def security(self) -> "Security":
+    def security(self, *, to_serve: bool = False) -> "Security":
+        """To a client, an empty variable is none. A server would then stand open by mistake."""
         from heliostat.rpc.security import Security, Tls, clean_token, read_token
 
         token = None
         if self.token_file is not None:
             token = read_token(self.token_file)
-        elif (given := os.environ.get("HELIOSTAT_TOKEN")) is not None:
+        elif (given := os.environ.get("HELIOSTAT_TOKEN")) or (to_serve and given is not None):
             token = clean_token(given, "HELIOSTAT_TOKEN")
         if self.tls_cert and self.tls_key and self.tls_ca:
             return Security(token, Tls.load(self.tls_cert, self.tls_key, self.tls_ca))

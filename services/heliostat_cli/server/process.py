@@ -25,7 +25,7 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     configure_logging(logs)
     alone = len(settings.services) == 1
     try:
-        security = options.security()
+        security = options.security(to_serve=True)
         with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
             asyncio.run(_serve(settings, security))
     except HeliostatError as error:
