@@ -6,14 +6,10 @@ import socket
 import subprocess
 import sys
 
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 COMMAND = [sys.executable, "-m", "heliostat_cli"]
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def environment(extra=None):

@@ -1,8 +1,11 @@
 """Bad input is one line that names the cause, and the right exit status."""
 
+import json
+
 import pytest
 
-from tests.cli.processes import free_address, heliostat, server
+from tests.cli.processes import heliostat, server
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 CONFIG = "provider: {type: %s}\nhead_node_type: h\navailable_node_types: {h: {}}\n"
@@ -37,6 +40,15 @@ def test_bad_input_exits_2(tmp_path, words, message):
     assert (result.returncode, result.stdout) == (2, "")
     (line,) = result.stderr.splitlines()
     assert message in line
+
+
+def test_empty_token_variable_stops_a_server_and_not_a_client(tmp_path):
+    env = {"HELIOSTAT_TOKEN": ""}
+    refused = heliostat("run", "--listen", "127.0.0.1:0", "--state-dir", tmp_path / "no", env=env)
+    assert (refused.returncode, "HELIOSTAT_TOKEN is empty" in refused.stderr) == (2, True)
+    with server(tmp_path, "run") as address:
+        status = heliostat("status", "--address", address, "--output", "json", env=env)
+    assert "freshness" in json.loads(status.stdout)
 
 
 def test_unreachable_server_is_one_line():

@@ -11,7 +11,8 @@ import pytest
 import typer
 
 from heliostat_cli import main
-from tests.cli.processes import COMMAND, environment, free_address, heliostat
+from tests.cli.processes import COMMAND, environment, heliostat
+from tests.support.ports import free_address
 from tests.support.programs import ROOT
 
 

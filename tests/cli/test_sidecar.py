@@ -17,8 +17,9 @@ from heliostat.rpc.address import Address
 from heliostat_cli.sidecar import launch, pod
 from heliostat_cli.sidecar.liveness import Liveness
 from heliostat_cli.sidecar.output import Output
-from tests.cli.processes import environment, free_address, server
+from tests.cli.processes import environment, server
 from tests.cli.sidecars import PATH, running
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 STOCK = "ray kuberay-autoscaler --cluster-name demo --cluster-namespace team"

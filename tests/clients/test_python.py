@@ -16,9 +16,10 @@ from heliostat.client import AsyncClient, AsyncClusterClient, Client, TlsFiles
 from heliostat.rpc import peer as peer_module
 from heliostat.rpc.security import Security, Tls
 from heliostat_state.service import StateService
-from tests.cli.processes import free_address, server
+from tests.cli.processes import server
 from tests.services.stack import Stack
 from tests.support.hosting import hosted
+from tests.support.ports import free_address
 from tests.support.waiting import eventually, wait_until
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

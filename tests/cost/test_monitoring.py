@@ -12,8 +12,8 @@ import yaml
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.rpc.address import Address
-from tests.e2e.processes import free_address
 from tests.services.stack import Stack
+from tests.support.ports import free_address
 from tests.support.programs import ROOT, program
 from tests.support.waiting import eventually
 

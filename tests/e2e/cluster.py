@@ -21,7 +21,8 @@ from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat_instances.providers.process.provider import ProcessProvider
-from tests.e2e.processes import HELIOSTAT, Driver, Server, free_address, without_own_settings
+from tests.e2e.processes import HELIOSTAT, Driver, Server, without_own_settings
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 NAME = "e2e"

@@ -1,10 +1,7 @@
 """The programs that a user starts: Heliostat's servers and a Ray driver."""
 
 import contextlib
-import itertools
 import json
-import os
-import random
 import re
 import socket
 import subprocess
@@ -17,21 +14,6 @@ from tests.support.waiting import wait_until
 
 HELIOSTAT = str(Path(sysconfig.get_path("scripts"), "heliostat"))
 EXIT_TIMEOUT_S = 20
-
-# Above Ray's worker ports and below the system's own, so that nothing takes one by chance while
-# its server is down. Each process of a parallel run has its own thousand.
-_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_ports = itertools.count(20_000 + _worker % 12 * 1000 + random.randrange(500))
-
-
-def is_free(port):
-    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
-
-
-def free_address():
-    return f"127.0.0.1:{next(filter(is_free, _ports))}"
 
 
 def fetch(url):

@@ -9,8 +9,9 @@ import yaml
 
 from benchmarks.rig import contenders
 from tests.e2e.cluster import Cluster
-from tests.e2e.processes import HELIOSTAT, fetch, free_address
+from tests.e2e.processes import HELIOSTAT, fetch
 from tests.e2e.proxy import proxy_to
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray

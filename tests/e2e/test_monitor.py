@@ -16,7 +16,8 @@ from ray._private import services
 from ray.autoscaler._private.prom_metrics import AutoscalerPrometheusMetrics
 
 from tests.e2e.cluster import SERVICES
-from tests.e2e.processes import HELIOSTAT, fetch, free_address, is_free
+from tests.e2e.processes import HELIOSTAT, fetch
+from tests.support.ports import free_address, is_free
 from tests.support.programs import program
 from tests.support.waiting import wait_until
 

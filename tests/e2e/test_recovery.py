@@ -14,8 +14,9 @@ from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
 from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_INSTANCE, EVENT_KIND_REMOVAL
 from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import SERVICES, Cluster
-from tests.e2e.processes import Driver, free_address
+from tests.e2e.processes import Driver
 from tests.e2e.proxy import proxy_to
+from tests.support.ports import free_address
 from tests.support.ray_version import not_on_oldest_ray
 from tests.support.waiting import wait_until
 

@@ -6,11 +6,12 @@ import json
 import pytest
 import yaml
 
-from tests.cli.processes import environment, free_address, heliostat
+from tests.cli.processes import environment, heliostat
 from tests.cli.sidecars import PATH, running
 from tests.kubernetes.api_server import cluster_path
 from tests.kubernetes.conftest import api_server, namespace
 from tests.state.stand_in import stand_in_gcs
+from tests.support.ports import free_address
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 

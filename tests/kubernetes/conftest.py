@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.processes import free_address
 from tests.kubernetes.api_server import CRD, ApiServer
+from tests.support.ports import free_address
 from tests.support.programs import missing, program
 
 

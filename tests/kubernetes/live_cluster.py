@@ -10,11 +10,12 @@ from ray.core.generated.autoscaler_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from tests.e2e.cluster import _call
-from tests.e2e.processes import HELIOSTAT, free_address
+from tests.e2e.processes import HELIOSTAT
 from tests.kubernetes.api_server import ApiError, cluster_path
 from tests.kubernetes.manifests import ray_cluster
 from tests.kubernetes.operator import Operator
 from tests.kubernetes.ray_kubelet import RayKubelet
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 NAME = "shop"

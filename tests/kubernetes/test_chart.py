@@ -20,9 +20,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_cli import queries
-from tests.cli.processes import COMMAND, environment, free_address
+from tests.cli.processes import COMMAND, environment
 from tests.kubernetes.api_server import ApiError, cluster_path, core_path
 from tests.state.stand_in import stand_in_gcs
+from tests.support.ports import free_address
 from tests.support.programs import ROOT, program
 from tests.support.waiting import eventually, wait_until
 

@@ -6,10 +6,11 @@ import signal
 import httpx2
 import yaml
 
-from tests.cli.processes import environment, free_address
+from tests.cli.processes import environment
 from tests.cli.sidecars import PATH, running
 from tests.kubernetes.api_server import cluster_path
 from tests.state.stand_in import stand_in_gcs
+from tests.support.ports import free_address
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 

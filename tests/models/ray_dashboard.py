@@ -12,7 +12,7 @@ import httpx2
 import ray
 
 from heliostat_instances.providers.process.head import LocalHead
-from tests.cli.processes import free_address
+from tests.support.ports import free_address
 from tests.support.waiting import wait_until
 
 APPLICATIONS = "/api/serve/applications/"

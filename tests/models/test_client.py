@@ -15,8 +15,9 @@ from heliostat.client import models as client
 from heliostat.llm.deployment import Deployment, Replicas
 from heliostat.rpc.security import Security, Tls
 from heliostat.wire.models import write_model
-from tests.cli.processes import COMMAND, environment, free_address, heliostat, server
+from tests.cli.processes import COMMAND, environment, heliostat, server
 from tests.models.registry import need_of, registry_in
+from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
 

@@ -1,7 +1,6 @@
 """A hosted state service, as a caller sees it."""
 
 import contextlib
-import socket
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
@@ -100,8 +99,3 @@ def floor_of(snapshot):
 
 def pending_types(autoscaling_state):
     return [each.ray_node_type_name for each in autoscaling_state.pending_instance_requests]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

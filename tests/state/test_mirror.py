@@ -13,8 +13,9 @@ from heliostat_state import keys
 from heliostat_state.gcs import credentials
 from heliostat_state.gcs.mirror import Mirror
 from heliostat_state.service import StateService
-from tests.state.caller import free_port, state_service
+from tests.state.caller import state_service
 from tests.state.stand_in import HEAD, WORKER, node, stand_in_gcs
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 # Field 99, a varint, which no message of ours declares.

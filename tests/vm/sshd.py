@@ -13,7 +13,7 @@ import psutil
 from ray.autoscaler._private.command_runner import SSHCommandRunner
 
 from heliostat_instances.providers.process.children import OFFLINE_SWITCHES
-from tests.e2e.processes import free_address, is_free
+from tests.support.ports import free_address, is_free
 from tests.support.programs import missing, program
 from tests.support.waiting import wait_until
 

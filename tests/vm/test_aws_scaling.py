@@ -7,7 +7,8 @@ import pytest
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_instances.providers.catalog import make_source
-from tests.e2e.processes import HELIOSTAT, Server, free_address, without_own_settings
+from tests.e2e.processes import HELIOSTAT, Server, without_own_settings
+from tests.support.ports import free_address
 from tests.support.waiting import eventually
 from tests.vm.site import write_config
 

@@ -11,7 +11,7 @@ import yaml
 
 from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import Cluster
-from tests.e2e.processes import free_address
+from tests.support.ports import free_address
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 from tests.vm.sshd import HOSTS, NO_COMMANDS, Sshd

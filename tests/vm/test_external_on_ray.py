@@ -10,7 +10,8 @@ import yaml
 from heliostat_instances.providers.process import tree
 from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import SERVICES, Cluster
-from tests.e2e.processes import HELIOSTAT, free_address
+from tests.e2e.processes import HELIOSTAT
+from tests.support.ports import free_address
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 

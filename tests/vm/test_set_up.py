@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 
 import psutil
 import pytest
@@ -137,12 +136,19 @@ async def test_start_command_that_fails_releases_nothing_while_a_raylet_runs(sit
     assert site.released == []
 
 
-async def test_start_command_that_blocks_is_left_running_while_its_node_lives(site):
+async def test_start_command_that_blocks_is_left_running_while_its_node_lives(site, monkeypatch):
+    ended, ends_within = [], setups.threads.ends_within
+
+    async def noting(call, timeout_s):
+        has_ended = await ends_within(call, timeout_s)
+        ended.append(has_ended)
+        return has_ended
+
+    monkeypatch.setattr(setups.threads, "ends_within", noting)
     commands = [f"{JOIN}; {held('start')}; {note('end')}"]
     await launch(site, worker_start_ray_commands=commands, policy={"start_timeout_s": 4})
     await site.runs()
-    overdue_at = time.monotonic() + 3
-    await eventually(lambda: time.monotonic() > overdue_at, "the timeout to pass")
+    await eventually(lambda: False in ended, "the timeout to pass")
     site.release("start")
     await site.traces("set up", "start", "end")
 
