@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import grpc
 import structlog
@@ -28,6 +28,8 @@ HEALTH_INTERVAL_S = 1.0
 LIVENESS = "liveness"
 # Long enough for a unary call to finish. Watches never finish, and are cut off then.
 SHUTDOWN_GRACE_S = 0.5
+# How long a call that was cut off may take to tidy up.
+CALLS_END_S = 1.0
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -50,6 +52,30 @@ class Service(Protocol):
         """False only when a restart would help, and so not because something else is down."""
 
 
+class _Calls(grpc.aio.ServerInterceptor):
+    """The calls in progress, since gRPC's `stop` returns without waiting for their handlers.
+
+    A handler left behind could meet closed files, and gRPC prints a traceback for it at exit.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    async def intercept_service(
+        self,
+        continuation: "Callable[[grpc.HandlerCallDetails], Awaitable[Any]]",
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return await continuation(handler_call_details)
+
+    async def ended(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=CALLS_END_S)
+
+
 class Host:
     """Binds when it is made, so that services can be given its address before it serves."""
 
@@ -61,7 +87,8 @@ class Host:
             )
         self._security = security
         self._cleanup = contextlib.AsyncExitStack()
-        self._server = grpc.aio.server(interceptors=[Gate(security)], options=_OPTIONS)
+        self._calls = _Calls()
+        self._server = grpc.aio.server(interceptors=[self._calls, Gate(security)], options=_OPTIONS)
         self._health = Health()
         self.address = Address(listen.host, self._bind(listen))
 
@@ -70,6 +97,7 @@ class Host:
 
     async def __aexit__(self, *_: object) -> None:
         await self._server.stop(None)
+        await self._calls.ended()
         await self._cleanup.aclose()
 
     def own_peer(self) -> Peer:
