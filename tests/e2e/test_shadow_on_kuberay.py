@@ -11,7 +11,7 @@ from tests.cli.sidecars import PATH, running
 from tests.kubernetes.api_server import cluster_path
 from tests.kubernetes.conftest import api_server, namespace
 from tests.state.stand_in import stand_in_gcs
-from tests.support.ports import free_address
+from tests.support.ports import free_address, free_port
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
@@ -27,7 +27,7 @@ async def test_raycluster_is_compared_and_never_written(api_server, namespace, t
         "RAY_TMPDIR": str(tmp_path),
         "HELIOSTAT_MODE": "shadow",
         "HELIOSTAT_LISTEN": address,
-        "AUTOSCALER_METRIC_PORT": free_address().split(":")[1],
+        "AUTOSCALER_METRIC_PORT": str(free_port()),
     }
     manifest = yaml.safe_load((ROOT / "examples/kuberay/sidecar-raycluster.yaml").read_text())
     small, large = groups = manifest["spec"]["workerGroupSpecs"]

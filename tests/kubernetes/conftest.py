@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.kubernetes.api_server import CRD, ApiServer
-from tests.support.ports import free_address
+from tests.support.ports import free_port
 from tests.support.programs import missing, program
 
 
@@ -24,7 +24,7 @@ def api_server(tmp_path_factory):
         etcd=program("etcd"),
         kube_apiserver=program("kube-apiserver"),
         crd=CRD,
-        ports=[int(free_address().split(":")[1]) for _ in range(3)],
+        ports=[free_port() for _ in range(3)],
     ) as server:
         yield server
 

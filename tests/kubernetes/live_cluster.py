@@ -15,7 +15,7 @@ from tests.kubernetes.api_server import ApiError, cluster_path
 from tests.kubernetes.manifests import ray_cluster
 from tests.kubernetes.operator import Operator
 from tests.kubernetes.ray_kubelet import RayKubelet
-from tests.support.ports import free_address
+from tests.support.ports import free_address, free_port
 from tests.support.waiting import wait_until
 
 NAME = "shop"
@@ -30,7 +30,7 @@ class LiveCluster:
         """Pods that were deleted while Ray had a live node on them."""
         self._api, self._path = api, cluster_path(namespace, NAME)
         self._address = free_address()
-        gcs_port, metrics_port = (free_address().split(":")[1] for _ in range(2))
+        gcs_port, metrics_port = (str(free_port()) for _ in range(2))
         manifest = ray_cluster(NAME, *groups, gcs_port=gcs_port, idle_timeout_s=IDLE_TIMEOUT_S)
         manifest["spec"]["autoscalerOptions"]["env"] = [
             {"name": "HELIOSTAT_LISTEN", "value": self._address},

@@ -23,7 +23,7 @@ from heliostat_cli import queries
 from tests.cli.processes import COMMAND, environment
 from tests.kubernetes.api_server import ApiError, cluster_path, core_path
 from tests.state.stand_in import stand_in_gcs
-from tests.support.ports import free_address
+from tests.support.ports import free_address, free_port
 from tests.support.programs import ROOT, program
 from tests.support.waiting import eventually, wait_until
 
@@ -224,7 +224,7 @@ class LocalPods:
             for each in container["env"]
         }
         if "AUTOSCALER_METRIC_PORT" in env:
-            env["AUTOSCALER_METRIC_PORT"] = free_address().split(":")[1]
+            env["AUTOSCALER_METRIC_PORT"] = str(free_port())
         env["KUBECONFIG"] = str(root / "absent")
         if spec["automountServiceAccountToken"]:
             token = self._api.token(self._namespace, spec["serviceAccountName"])

@@ -12,7 +12,7 @@ import httpx2
 import ray
 
 from heliostat_instances.providers.process.head import LocalHead
-from tests.support.ports import free_address
+from tests.support.ports import free_address, free_port
 from tests.support.waiting import wait_until
 
 APPLICATIONS = "/api/serve/applications/"
@@ -60,7 +60,7 @@ def dashboard(head, cluster_id):
     program = Path(ray.__file__).parent / "dashboard" / "dashboard.py"
     command = [sys.executable, program]
     command += [f"--{name}={value}" for name, value in flags.items()]
-    env = head.env | {"DASHBOARD_METRIC_PORT": free_address().split(":")[1]}
+    env = head.env | {"DASHBOARD_METRIC_PORT": str(free_port())}
     headers = {"authorization": f"Bearer {head.token}"}
     with (
         subprocess.Popen(command, env=env, start_new_session=True) as process,

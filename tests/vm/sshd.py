@@ -13,7 +13,7 @@ import psutil
 from ray.autoscaler._private.command_runner import SSHCommandRunner
 
 from heliostat_instances.providers.process.children import OFFLINE_SWITCHES
-from tests.support.ports import free_address, is_free
+from tests.support.ports import free_port, is_free
 from tests.support.programs import missing, program
 from tests.support.waiting import wait_until
 
@@ -49,7 +49,7 @@ class Sshd:
         self.auth = {"ssh_user": USER, "ssh_private_key": str(self.key)}
         self.client_path = f"{folder / 'client'}{os.pathsep}{os.environ['PATH']}"
         """A PATH whose `ssh` knows the port, for which Ray has no setting."""
-        self._port = int(free_address().rpartition(":")[2])
+        self._port = free_port()
         self._env = OFFLINE_SWITCHES | dict(env or {})
 
     def __enter__(self):
