@@ -4,7 +4,7 @@ kind: RayCluster
 metadata:
   name: demo
 spec:
-  rayVersion: "2.60.0"
+  rayVersion: "2.61.0"
   authOptions:
     mode: token
   # With this off, the operator would delete pods of its own choice when `replicas` falls.
@@ -22,7 +22,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: rayproject/ray:2.60.0
+            image: rayproject/ray:2.61.0
             resources:
               limits: {cpu: "2", memory: 4Gi}
   workerGroupSpecs:
@@ -34,6 +34,6 @@ spec:
         spec:
           containers:
             - name: ray-worker
-              image: rayproject/ray:2.60.0
+              image: rayproject/ray:2.61.0
               resources:
                 limits: {cpu: "2", memory: 4Gi}

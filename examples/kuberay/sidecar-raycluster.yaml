@@ -9,7 +9,7 @@ metadata:
       prices: {small: 0.10, large: 0.32}
       start_timeout_s: 900
 spec:
-  rayVersion: "2.60.0"
+  rayVersion: "2.61.0"
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
@@ -21,7 +21,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: rayproject/ray:2.60.0
+            image: rayproject/ray:2.61.0
             resources:
               limits: {cpu: "2", memory: 4Gi}
   workerGroupSpecs:
@@ -33,7 +33,7 @@ spec:
         spec:
           containers:
             - name: ray-worker
-              image: rayproject/ray:2.60.0
+              image: rayproject/ray:2.61.0
               resources:
                 limits: {cpu: "2", memory: 4Gi}
     - groupName: large
@@ -44,6 +44,6 @@ spec:
         spec:
           containers:
             - name: ray-worker
-              image: rayproject/ray:2.60.0
+              image: rayproject/ray:2.61.0
               resources:
                 limits: {cpu: "8", memory: 16Gi}
