@@ -38,10 +38,14 @@ class _Entry:
     """A service, message or enum."""
 
     def __init__(
-        self, file: FileDescriptorProto, proto: _Declaration, comments: dict[tuple[int, ...], str]
+        self,
+        file: FileDescriptorProto,
+        scope: str,
+        proto: _Declaration,
+        comments: dict[tuple[int, ...], str],
     ) -> None:
         """The paths in `comments` start at the declaration."""
-        self.proto, self.file, self.name = proto, file.name, f".{file.package}.{proto.name}"
+        self.proto, self.file, self.name = proto, file.name, f"{scope}.{proto.name}"
         # `heliostat.api.state.v1` is listed as `state`, and Ray's services beside their messages.
         self.group = file.package.removeprefix("heliostat.api.").partition(".")[0]
         self.comment = comments.get((), "")
@@ -49,6 +53,20 @@ class _Entry:
 
     def comment_on(self, member: int) -> str:
         return self._comments.get((_MEMBER, member), "")
+
+    def nested(self, file: FileDescriptorProto) -> Iterator["_Entry"]:
+        """The messages and enums that a message declares inside itself."""
+        if not isinstance(self.proto, DescriptorProto):
+            return
+        kinds: dict[int, Iterable[_Declaration]] = {
+            DescriptorProto.NESTED_TYPE_FIELD_NUMBER: self.proto.nested_type,
+            DescriptorProto.ENUM_TYPE_FIELD_NUMBER: self.proto.enum_type,
+        }
+        for kind, declarations in kinds.items():
+            for position, proto in enumerate(declarations):
+                own = {k[2:]: v for k, v in self._comments.items() if k[:2] == (kind, position)}
+                if not (isinstance(proto, DescriptorProto) and proto.options.map_entry):
+                    yield _Entry(file, self.name, proto, own)
 
 
 class _Page:
@@ -162,7 +180,8 @@ def _entries(file: FileDescriptorProto) -> Iterator[_Entry]:
     }
     for kind, declarations in kinds.items():
         for position, proto in enumerate(declarations):
-            yield _Entry(file, proto, comments[kind, position])
+            entry = _Entry(file, f".{file.package}", proto, comments[kind, position])
+            yield from (entry, *entry.nested(file))
 
 
 def _link(text: str, heading: str) -> str:

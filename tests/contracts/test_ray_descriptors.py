@@ -13,7 +13,8 @@ from heliostat.api.ray.v1 import autoscaler_pb2, gcs_pb2
 
 OUR_FILES = (autoscaler_pb2.DESCRIPTOR, gcs_pb2.DESCRIPTOR)
 MESSAGES = [each for file in OUR_FILES for each in file.message_types_by_name.values()]
-ENUMS = [each for file in OUR_FILES for each in file.enum_types_by_name.values()]
+MESSAGES += [x for each in MESSAGES for x in each.nested_types if not x.GetOptions().map_entry]
+ENUMS = [x for each in (*OUR_FILES, *MESSAGES) for x in each.enum_types_by_name.values()]
 COMPILED = resources.files("heliostat.api").joinpath("descriptors.binpb").read_bytes()
 METHODS = {
     f"{file.package}.{service.name}.{method.name}": method
@@ -25,7 +26,8 @@ METHODS = {
 POOL = descriptor_pool.Default()
 
 
-def rays(find, name):
+def rays(find, ours):
+    name = ours.full_name.removeprefix(f"{ours.file.package}.")
     for package in (ray_autoscaler.DESCRIPTOR.package, ray_gcs.DESCRIPTOR.package):
         try:
             return find(f"{package}.{name}")
@@ -54,12 +56,12 @@ def fields(message):
 
 @pytest.mark.parametrize("ours", MESSAGES, ids=lambda message: message.name)
 def test_message_has_exactly_the_fields_of_rays(ours):
-    assert fields(ours) == fields(rays(POOL.FindMessageTypeByName, ours.name))
+    assert fields(ours) == fields(rays(POOL.FindMessageTypeByName, ours))
 
 
 @pytest.mark.parametrize("ours", ENUMS, ids=lambda enum: enum.name)
 def test_enum_has_exactly_the_values_of_rays(ours):
-    theirs = rays(POOL.FindEnumTypeByName, ours.name)
+    theirs = rays(POOL.FindEnumTypeByName, ours)
     assert {v.name: v.number for v in ours.values} == {v.name: v.number for v in theirs.values}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 
 import grpc
 import pytest
@@ -17,6 +18,7 @@ from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat.rpc.security import Security
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
+from heliostat_state.gcs.mirror import Mirror
 from tests.state.caller import PREEMPTION, floor_of, pending_types, state_service
 from tests.state.real_ray import ray_status, read_directly, request_resources
 from tests.support.waiting import eventually
@@ -135,6 +137,52 @@ async def test_calls_that_would_crash_ray_leave_it_running(head, caller, worker)
 async def test_request_resources_with_the_v2_flag_on_is_the_constraint(head, caller):
     await request_resources(head, "bundles=[{'GPU': 1}] * 2")
     await caller.until(lambda s: floor_of(s) == [({"GPU": 1}, 2)], "the request")
+
+
+WAITING_GROUPS = """
+import ray, ray.util, sys
+ray.init()
+ray.get(ray.util.placement_group([{"memory": ray.cluster_resources()["memory"]}]).ready())
+ray.util.placement_group([{"memory": 2**20}])
+ray.util.placement_group([{"GPU": 1}] * 2, "STRICT_SPREAD")
+sys.stdin.read()
+"""
+
+
+async def test_waiting_placement_groups_are_all_gangs_and_their_retries_wake_no_watcher(
+    head, caller
+):
+    def attempts(state):
+        groups = state.placement_group_load.placement_group_data
+        return sum(group.stats.scheduling_attempt for group in groups)
+
+    async def has_retried():
+        return attempts((await read_directly(head)).cluster_resource_state) > attempts(first.state)
+
+    def is_settled(snapshot):
+        is_full = not head_of(snapshot.state).available_resources.get("memory")
+        return is_full and len(snapshot.state.pending_gang_resource_requests) == 2
+
+    driver = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", WAITING_GROUPS, env=head.env, stdin=asyncio.subprocess.PIPE
+    )
+    try:
+        first = await caller.until(is_settled, "both placement groups to wait")
+        groups = first.state.placement_group_load.placement_group_data
+        gangs = first.state.pending_gang_resource_requests
+        assert {each.placement_group_id.hex(): len(each.bundles) for each in groups} == {
+            each.details.partition(":")[0]: len(each.requests) for each in gangs
+        }
+        await eventually(has_retried, "the GCS to try a group again")
+        later = (await read_directly(head)).cluster_resource_state
+        # The driver's own workers come and go.
+        later.ClearField("node_states")
+        first.state.ClearField("node_states")
+        mirror = Mirror()
+        assert [mirror.update(state, 0, 0) for state in (first.state, later)] == [True, False]
+    finally:
+        await driver.communicate(b"")
+    await caller.until(lambda s: not s.state.pending_gang_resource_requests, "the groups to go")
 
 
 async def test_rays_own_stub_calls_us_in_the_same_process(caller):

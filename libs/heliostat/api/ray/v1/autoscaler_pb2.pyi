@@ -596,6 +596,322 @@ class NodeState(_message.Message):
 Global___NodeState: _TypeAlias = NodeState  # noqa: Y015
 
 @_typing.final
+class Bundle(_message.Message):
+    """One bundle of a placement group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class BundleIdentifier(_message.Message):
+        """The group, and the bundle's position in it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PLACEMENT_GROUP_ID_FIELD_NUMBER: _builtins.int
+        BUNDLE_INDEX_FIELD_NUMBER: _builtins.int
+        placement_group_id: _builtins.bytes
+        bundle_index: _builtins.int
+        def __init__(
+            self,
+            *,
+            placement_group_id: _builtins.bytes = ...,
+            bundle_index: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_index", b"bundle_index", "placement_group_id", b"placement_group_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class UnitResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LabelSelectorEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BUNDLE_ID_FIELD_NUMBER: _builtins.int
+    UNIT_RESOURCES_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.bytes
+    """Empty until the bundle is placed."""
+    @_builtins.property
+    def bundle_id(self) -> Global___Bundle.BundleIdentifier: ...
+    @_builtins.property
+    def unit_resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def label_selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        bundle_id: Global___Bundle.BundleIdentifier | None = ...,
+        unit_resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        node_id: _builtins.bytes = ...,
+        label_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bundle_id", b"bundle_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_id", b"bundle_id", "label_selector", b"label_selector", "node_id", b"node_id", "unit_resources", b"unit_resources"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bundle: _TypeAlias = Bundle  # noqa: Y015
+
+@_typing.final
+class PlacementGroupStats(_message.Message):
+    """How the GCS's attempts to place a placement group have gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _SchedulingState:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _SchedulingStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[PlacementGroupStats._SchedulingState.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        QUEUED: PlacementGroupStats._SchedulingState.ValueType  # 0
+        REMOVED: PlacementGroupStats._SchedulingState.ValueType  # 1
+        SCHEDULING_STARTED: PlacementGroupStats._SchedulingState.ValueType  # 2
+        NO_RESOURCES: PlacementGroupStats._SchedulingState.ValueType  # 3
+        INFEASIBLE: PlacementGroupStats._SchedulingState.ValueType  # 4
+        FAILED_TO_COMMIT_RESOURCES: PlacementGroupStats._SchedulingState.ValueType  # 5
+        FINISHED: PlacementGroupStats._SchedulingState.ValueType  # 6
+
+    class SchedulingState(_SchedulingState, metaclass=_SchedulingStateEnumTypeWrapper):
+        """The outcome of the latest attempt."""
+
+    QUEUED: PlacementGroupStats.SchedulingState.ValueType  # 0
+    REMOVED: PlacementGroupStats.SchedulingState.ValueType  # 1
+    SCHEDULING_STARTED: PlacementGroupStats.SchedulingState.ValueType  # 2
+    NO_RESOURCES: PlacementGroupStats.SchedulingState.ValueType  # 3
+    INFEASIBLE: PlacementGroupStats.SchedulingState.ValueType  # 4
+    FAILED_TO_COMMIT_RESOURCES: PlacementGroupStats.SchedulingState.ValueType  # 5
+    FINISHED: PlacementGroupStats.SchedulingState.ValueType  # 6
+
+    CREATION_REQUEST_RECEIVED_NS_FIELD_NUMBER: _builtins.int
+    SCHEDULING_STARTED_TIME_NS_FIELD_NUMBER: _builtins.int
+    SCHEDULING_LATENCY_US_FIELD_NUMBER: _builtins.int
+    END_TO_END_CREATION_LATENCY_US_FIELD_NUMBER: _builtins.int
+    SCHEDULING_ATTEMPT_FIELD_NUMBER: _builtins.int
+    HIGHEST_RETRY_DELAY_MS_FIELD_NUMBER: _builtins.int
+    SCHEDULING_STATE_FIELD_NUMBER: _builtins.int
+    creation_request_received_ns: _builtins.int
+    scheduling_started_time_ns: _builtins.int
+    scheduling_latency_us: _builtins.int
+    end_to_end_creation_latency_us: _builtins.int
+    scheduling_attempt: _builtins.int
+    highest_retry_delay_ms: _builtins.float
+    scheduling_state: Global___PlacementGroupStats.SchedulingState.ValueType
+    def __init__(
+        self,
+        *,
+        creation_request_received_ns: _builtins.int = ...,
+        scheduling_started_time_ns: _builtins.int = ...,
+        scheduling_latency_us: _builtins.int = ...,
+        end_to_end_creation_latency_us: _builtins.int = ...,
+        scheduling_attempt: _builtins.int = ...,
+        highest_retry_delay_ms: _builtins.float = ...,
+        scheduling_state: Global___PlacementGroupStats.SchedulingState.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["creation_request_received_ns", b"creation_request_received_ns", "end_to_end_creation_latency_us", b"end_to_end_creation_latency_us", "highest_retry_delay_ms", b"highest_retry_delay_ms", "scheduling_attempt", b"scheduling_attempt", "scheduling_latency_us", b"scheduling_latency_us", "scheduling_started_time_ns", b"scheduling_started_time_ns", "scheduling_state", b"scheduling_state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlacementGroupStats: _TypeAlias = PlacementGroupStats  # noqa: Y015
+
+@_typing.final
+class PlacementGroupTableData(_message.Message):
+    """The GCS's record of one placement group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _PlacementGroupState:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _PlacementGroupStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[PlacementGroupTableData._PlacementGroupState.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        PENDING: PlacementGroupTableData._PlacementGroupState.ValueType  # 0
+        PREPARED: PlacementGroupTableData._PlacementGroupState.ValueType  # 1
+        CREATED: PlacementGroupTableData._PlacementGroupState.ValueType  # 2
+        REMOVED: PlacementGroupTableData._PlacementGroupState.ValueType  # 3
+        RESCHEDULING: PlacementGroupTableData._PlacementGroupState.ValueType  # 4
+
+    class PlacementGroupState(_PlacementGroupState, metaclass=_PlacementGroupStateEnumTypeWrapper):
+        """Where the group is in its life."""
+
+    PENDING: PlacementGroupTableData.PlacementGroupState.ValueType  # 0
+    PREPARED: PlacementGroupTableData.PlacementGroupState.ValueType  # 1
+    CREATED: PlacementGroupTableData.PlacementGroupState.ValueType  # 2
+    REMOVED: PlacementGroupTableData.PlacementGroupState.ValueType  # 3
+    RESCHEDULING: PlacementGroupTableData.PlacementGroupState.ValueType  # 4
+
+    @_typing.final
+    class TopologyAssignmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class TopologyStrategyEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: Global___PlacementStrategy.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___PlacementStrategy.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PLACEMENT_GROUP_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    BUNDLES_FIELD_NUMBER: _builtins.int
+    STRATEGY_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CREATOR_JOB_ID_FIELD_NUMBER: _builtins.int
+    CREATOR_ACTOR_ID_FIELD_NUMBER: _builtins.int
+    CREATOR_JOB_DEAD_FIELD_NUMBER: _builtins.int
+    CREATOR_ACTOR_DEAD_FIELD_NUMBER: _builtins.int
+    IS_DETACHED_FIELD_NUMBER: _builtins.int
+    RAY_NAMESPACE_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    SOFT_TARGET_NODE_ID_FIELD_NUMBER: _builtins.int
+    PLACEMENT_GROUP_CREATION_TIMESTAMP_MS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_GROUP_FINAL_BUNDLE_PLACEMENT_TIMESTAMP_MS_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_STRATEGY_FIELD_NUMBER: _builtins.int
+    placement_group_id: _builtins.bytes
+    name: _builtins.str
+    strategy: Global___PlacementStrategy.ValueType
+    state: Global___PlacementGroupTableData.PlacementGroupState.ValueType
+    creator_job_id: _builtins.bytes
+    creator_actor_id: _builtins.bytes
+    creator_job_dead: _builtins.bool
+    creator_actor_dead: _builtins.bool
+    is_detached: _builtins.bool
+    ray_namespace: _builtins.str
+    soft_target_node_id: _builtins.bytes
+    placement_group_creation_timestamp_ms: _builtins.int
+    placement_group_final_bundle_placement_timestamp_ms: _builtins.int
+    @_builtins.property
+    def bundles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bundle]: ...
+    @_builtins.property
+    def stats(self) -> Global___PlacementGroupStats: ...
+    @_builtins.property
+    def topology_assignments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def topology_strategy(self) -> _containers.ScalarMap[_builtins.str, Global___PlacementStrategy.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        placement_group_id: _builtins.bytes = ...,
+        name: _builtins.str = ...,
+        bundles: _abc.Iterable[Global___Bundle] | None = ...,
+        strategy: Global___PlacementStrategy.ValueType = ...,
+        state: Global___PlacementGroupTableData.PlacementGroupState.ValueType = ...,
+        creator_job_id: _builtins.bytes = ...,
+        creator_actor_id: _builtins.bytes = ...,
+        creator_job_dead: _builtins.bool = ...,
+        creator_actor_dead: _builtins.bool = ...,
+        is_detached: _builtins.bool = ...,
+        ray_namespace: _builtins.str = ...,
+        stats: Global___PlacementGroupStats | None = ...,
+        soft_target_node_id: _builtins.bytes = ...,
+        placement_group_creation_timestamp_ms: _builtins.int = ...,
+        placement_group_final_bundle_placement_timestamp_ms: _builtins.int = ...,
+        topology_assignments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        topology_strategy: _abc.Mapping[_builtins.str, Global___PlacementStrategy.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundles", b"bundles", "creator_actor_dead", b"creator_actor_dead", "creator_actor_id", b"creator_actor_id", "creator_job_dead", b"creator_job_dead", "creator_job_id", b"creator_job_id", "is_detached", b"is_detached", "name", b"name", "placement_group_creation_timestamp_ms", b"placement_group_creation_timestamp_ms", "placement_group_final_bundle_placement_timestamp_ms", b"placement_group_final_bundle_placement_timestamp_ms", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "soft_target_node_id", b"soft_target_node_id", "state", b"state", "stats", b"stats", "strategy", b"strategy", "topology_assignments", b"topology_assignments", "topology_strategy", b"topology_strategy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlacementGroupTableData: _TypeAlias = PlacementGroupTableData  # noqa: Y015
+
+@_typing.final
+class PlacementGroupLoad(_message.Message):
+    """The placement groups that wait, in the form that Ray's v1 autoscaler reads."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLACEMENT_GROUP_DATA_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def placement_group_data(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlacementGroupTableData]: ...
+    def __init__(
+        self,
+        *,
+        placement_group_data: _abc.Iterable[Global___PlacementGroupTableData] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["placement_group_data", b"placement_group_data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlacementGroupLoad: _TypeAlias = PlacementGroupLoad  # noqa: Y015
+
+@_typing.final
 class ClusterResourceState(_message.Message):
     """The nodes and all pending demand."""
 
@@ -608,6 +924,7 @@ class ClusterResourceState(_message.Message):
     PENDING_GANG_RESOURCE_REQUESTS_FIELD_NUMBER: _builtins.int
     CLUSTER_RESOURCE_CONSTRAINTS_FIELD_NUMBER: _builtins.int
     CLUSTER_SESSION_NAME_FIELD_NUMBER: _builtins.int
+    PLACEMENT_GROUP_LOAD_FIELD_NUMBER: _builtins.int
     cluster_resource_state_version: _builtins.int
     """Rises on every read of a GCS, so it does not signal change."""
     last_seen_autoscaler_state_version: _builtins.int
@@ -622,6 +939,10 @@ class ClusterResourceState(_message.Message):
     def pending_gang_resource_requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___GangResourceRequest]: ...
     @_builtins.property
     def cluster_resource_constraints(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClusterResourceConstraint]: ...
+    @_builtins.property
+    def placement_group_load(self) -> Global___PlacementGroupLoad:
+        """From Ray 2.61. It repeats `pending_gang_resource_requests`, so Heliostat does not plan from it."""
+
     def __init__(
         self,
         *,
@@ -632,10 +953,11 @@ class ClusterResourceState(_message.Message):
         pending_gang_resource_requests: _abc.Iterable[Global___GangResourceRequest] | None = ...,
         cluster_resource_constraints: _abc.Iterable[Global___ClusterResourceConstraint] | None = ...,
         cluster_session_name: _builtins.str = ...,
+        placement_group_load: Global___PlacementGroupLoad | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["placement_group_load", b"placement_group_load"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_resource_constraints", b"cluster_resource_constraints", "cluster_resource_state_version", b"cluster_resource_state_version", "cluster_session_name", b"cluster_session_name", "last_seen_autoscaler_state_version", b"last_seen_autoscaler_state_version", "node_states", b"node_states", "pending_gang_resource_requests", b"pending_gang_resource_requests", "pending_resource_requests", b"pending_resource_requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_resource_constraints", b"cluster_resource_constraints", "cluster_resource_state_version", b"cluster_resource_state_version", "cluster_session_name", b"cluster_session_name", "last_seen_autoscaler_state_version", b"last_seen_autoscaler_state_version", "node_states", b"node_states", "pending_gang_resource_requests", b"pending_gang_resource_requests", "pending_resource_requests", b"pending_resource_requests", "placement_group_load", b"placement_group_load"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
