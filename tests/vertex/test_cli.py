@@ -16,6 +16,7 @@ from tests.vertex.site import HEAD, pool, resource
 from tests.vertex.standin import DELETE, LOCATION, PARENT, PROJECT, QUOTA, UPDATE
 
 PLACE = ("--project", PROJECT, "--location", LOCATION)
+POOL = "worker-pool1"
 SPEC = """
 cluster_name: demo
 worker_node_types:
@@ -29,6 +30,19 @@ def spec(tmp_path, monkeypatch):
     monkeypatch.delenv("HELIOSTAT_CLUSTER_ADDRESS", raising=False)
     (path := tmp_path / "spec.yaml").write_text(SPEC)
     return path
+
+
+@pytest.fixture
+def terminal():
+    """The end that the test types into, and the end that is a command's standard input."""
+    ours, theirs = pty.openpty()
+    yield ours, theirs
+    os.close(ours)
+    os.close(theirs)
+
+
+def store(vertex, head, workers):
+    vertex.store(resource(pool(HEAD, "n1-standard-16", head), pool(POOL, "n1-standard-8", workers)))
 
 
 def begin(*words, stdin=subprocess.DEVNULL):
@@ -81,25 +95,67 @@ def test_creation_that_is_left_is_picked_up_by_a_later_command(vertex, spec):
     assert len(vertex.sent(UPDATE)) == 1
 
 
-def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec):
+def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec, terminal):
     cluster("create", "--file", spec, *PLACE, "--no-wait")
-    ours, theirs = pty.openpty()
-    try:
-        os.write(ours, b"n\n")
-        _, err = cluster("delete", f"{PARENT}/persistentResources/demo", stdin=theirs, status=1)
-        assert "2 workers) and all its work?" in err
-        assert vertex.sent(DELETE) == []
-        vertex.hold = True
-        os.write(ours, b"y\n")
-        with begin("delete", "demo", *PLACE, stdin=theirs) as deletion:
-            wait_until(lambda: vertex.pending, "the deletion")
-            vertex.fail(grpc.StatusCode.RESOURCE_EXHAUSTED, QUOTA)
-            out, err = deletion.communicate(timeout=60)
-    finally:
-        os.close(ours)
-        os.close(theirs)
+    ours, theirs = terminal
+    os.write(ours, b"n\n")
+    _, err = cluster("delete", f"{PARENT}/persistentResources/demo", stdin=theirs, status=1)
+    assert "2 workers) and all its work?" in err
+    assert vertex.sent(DELETE) == []
+    vertex.hold = True
+    os.write(ours, b"y\n")
+    with begin("delete", "demo", *PLACE, stdin=theirs) as deletion:
+        wait_until(lambda: vertex.pending, "the deletion")
+        vertex.fail(grpc.StatusCode.RESOURCE_EXHAUSTED, QUOTA)
+        out, err = deletion.communicate(timeout=60)
     assert (deletion.returncode, out) == (1, "")
     assert QUOTA in err
+
+
+def test_update_asks_on_a_terminal_before_it_lowers_a_count(vertex, spec, terminal):
+    ours, theirs = terminal
+    store(vertex, head=3, workers=5)
+    spec.write_text(
+        "worker_node_types: [{machine_type: n1-standard-8, node_count: 4}, {node_count: 0}]"
+    )
+    os.write(ours, b"\n")
+    _, err = cluster("update", "demo", "--file", spec, *PLACE, stdin=theirs, status=1)
+    assert f"{POOL} goes from 5 to 4 workers" in err
+    assert f"{HEAD} goes from 2 to 0 workers" in err
+    assert vertex.sent(UPDATE) == []
+
+    vertex.hold = True
+    lower = "update", "demo", "--count", f"{POOL}=2", *PLACE, "--no-wait"
+    os.write(ours, b"y\n")
+    assert "[y/N]" in cluster(*lower, stdin=theirs)[1]
+    assert "[y/N]" not in cluster(*lower, stdin=theirs)[1], "a repeat joins the first"
+    vertex.finish()
+    assert (vertex.counts("demo"), len(vertex.sent(UPDATE))) == ({HEAD: 3, POOL: 2}, 1)
+
+
+def test_update_does_not_ask_with_yes_or_with_no_terminal_or_for_growth(vertex, spec, terminal):
+    store(vertex, head=1, workers=5)
+    for count, flags, stdin in (
+        (6, [], terminal[1]),
+        (4, ["--yes"], terminal[1]),
+        (3, [], subprocess.DEVNULL),
+    ):
+        _, err = cluster("update", "demo", f"--count={POOL}={count}", *flags, *PLACE, stdin=stdin)
+        assert "[y/N]" not in err
+        assert vertex.counts("demo")[POOL] == count
+
+
+def test_pool_that_grows_while_the_question_is_open_is_not_lowered(vertex, spec, terminal):
+    ours, theirs = terminal
+    store(vertex, head=1, workers=3)
+    with begin("update", "demo", "--count", f"{POOL}=2", *PLACE, stdin=theirs) as update:
+        while "from 3 to 2" not in (said := update.stderr.readline()):
+            assert said
+        store(vertex, head=1, workers=9)
+        os.write(ours, b"y\n")
+        assert update.wait(60) == 1
+        assert "run the command again" in update.stderr.read()
+    assert vertex.sent(UPDATE) == []
 
 
 def test_wait_ends_as_an_operation_that_is_already_over(vertex, spec):

@@ -185,6 +185,27 @@ async def test_repeated_resize_leaves_a_pool_that_another_has_resized_meanwhile(
     assert vertex.counts("demo") == {HEAD: 6, POOL: 4}
 
 
+async def test_resize_is_not_sent_again_once_its_etag_is_out_of_date(vertex, client, monkeypatch):
+    def store(workers):
+        pools = pool(HEAD, "n1-standard-16", 1), pool(POOL, "n1-standard-8", workers)
+        vertex.store(resource(*pools))
+
+    def waits_in_which_another_grows_the_pool():
+        store(workers=6)
+        yield 0
+
+    store(workers=2)
+    growth = resized(4)
+    growth.etag = (await client.get(ref())).etag
+    monkeypatch.setattr(
+        tracker, "WAITS_BEFORE_RESENDING_S", waits_in_which_another_grows_the_pool()
+    )
+    vertex.lose_request()
+    with pytest.raises(errors.StaleError):
+        await client.update(growth)
+    assert vertex.counts("demo")[POOL] == 6
+
+
 async def test_repeat_of_an_unanswered_creation_gets_the_same_generated_name(vertex, client):
     vertex.on_counts = lambda *_: setattr(vertex, "outage", True)
     vertex.lose_reply()

@@ -3,47 +3,70 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
 
 from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.client.clusters import AsyncClusterClient
-from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
+from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
 from heliostat_cli import reports
 from heliostat_cli.cluster import views
 from heliostat_cli.cluster.connection import connect
 from heliostat_cli.cluster.options import Change, Where
+from heliostat_cli.cluster.reductions import question_about
 from heliostat_cli.options import Output
 from heliostat_cli.text import plain
 from heliostat_cli.times import seconds_given
 
+T = TypeVar("T")
+
 INTERRUPTED = 130
 OTHERS_POLL_S = 2.0
+# A request with this etag can join an earlier operation, but cannot begin one.
+MATCHES_NO_CLUSTER = "unconfirmed"
 
 
-def submit(change: Change, cluster: pb.Cluster, *, dry_run: bool, update: bool = False) -> None:
+def create(change: Change, cluster: pb.Cluster, *, dry_run: bool) -> None:
     timeout_s = seconds_given(change.timeout, "--timeout")
 
     async def act(client: AsyncClusterClient) -> None:
-        if cluster.etag and cluster.HasField("process"):
-            _keep_only_edits(cluster.process, (await client.get(cluster.ref)).process)
         if dry_run:
-            request, warnings = await client.dry_run(cluster, update=update)
-            _warn([*warnings, *views.version_warnings(cluster)])
-            reports.print_json(request)
-            return
-        send = client.update if update else client.create
-        operation = await send(cluster, request_id=change.request_id, timeout_s=timeout_s)
-        _warn(operation.warnings)
-        _say_if_over(operation)
-        if not change.wait:
-            _report_operation(change, operation)
-            return
-        operation = await _follow(change, client, operation)
-        _report_cluster(change, await client.get(operation.ref), operation.warnings)
+            _report_dry_run(cluster, *await client.dry_run(cluster))
+        else:
+            begun = await client.create(cluster, request_id=change.request_id, timeout_s=timeout_s)
+            await _report_change(change, client, begun)
 
+    _run(change, act)
+
+
+def update(change: Change, cluster: pb.Cluster, *, dry_run: bool, is_sure: bool) -> None:
+    timeout_s = seconds_given(change.timeout, "--timeout")
+
+    async def keep_only_edits(client: AsyncClusterClient) -> None:
+        _keep_only_edits(cluster.process, (await client.get(cluster.ref)).process)
+
+    async def look(client: AsyncClusterClient) -> tuple[str | None, str]:
+        current = await client.get(cluster.ref)
+        cluster.etag = cluster.etag or current.etag
+        request, _ = await client.dry_run(cluster, update=True)
+        return question_about(current, request), cluster.etag
+
+    async def act(client: AsyncClusterClient) -> None:
+        if dry_run:
+            _report_dry_run(cluster, *await client.dry_run(cluster, update=True))
+            return
+        with _explaining_stale_etag(cluster.ref, is_ours=not has_own_etag):
+            begun = await client.update(cluster, request_id=change.request_id, timeout_s=timeout_s)
+        await _report_change(change, client, begun)
+
+    has_own_etag = bool(cluster.etag)
+    if has_own_etag and cluster.HasField("process"):
+        _run(change, keep_only_edits)
+    if not (is_sure or dry_run):
+        cluster.etag = _confirm(change, look, "nothing is changed") or cluster.etag
     _run(change, act)
 
 
@@ -85,25 +108,60 @@ def list_all(where: Where, scope: pb.ClusterRef) -> None:
 
 def delete(change: Change, ref: pb.ClusterRef, *, is_sure: bool) -> None:
     timeout_s = seconds_given(change.timeout, "--timeout")
-    found: list[pb.Cluster] = []
 
-    async def look(client: AsyncClusterClient) -> None:
-        # The deletion says so too, unless it repeats one that has been carried out.
-        with contextlib.suppress(NotFoundError):
-            found.append(await client.get(ref))
+    async def look(client: AsyncClusterClient) -> tuple[str, str]:
+        current = await client.get(ref)
+        return plain(views.question(current)), current.etag
 
     async def act(client: AsyncClusterClient) -> None:
-        operation = await client.delete(ref, request_id=change.request_id, timeout_s=timeout_s)
+        with _explaining_stale_etag(ref, is_ours=True):
+            operation = await client.delete(
+                ref, etag=etag, request_id=change.request_id, timeout_s=timeout_s
+            )
         _say_if_over(operation)
         if change.wait:
             operation = await _follow(change, client, operation)
         _report_operation(change, operation)
 
-    if not is_sure and sys.stdin is not None and sys.stdin.isatty():
-        _run(change, look)
-        if found and not _agrees(views.question(found[0])):
-            raise RefusedError("nothing is deleted")
+    etag = "" if is_sure else _confirm(change, look, "nothing is deleted")
     _run(change, act)
+
+
+def _confirm(
+    where: Where,
+    look: Callable[[AsyncClusterClient], Awaitable[tuple[str | None, str]]],
+    refusal: str,
+) -> str:
+    """Ask on a terminal, and return the etag that the answer holds for. Empty with no terminal.
+
+    `look` returns the question, if there is one to ask, and the etag of the cluster that it read.
+    """
+    if sys.stdin is None or not sys.stdin.isatty():
+        return ""
+    try:
+        question, etag = _run(where, look)
+    except (InvalidInputError, NotFoundError, RefusedError, StaleError):
+        # The real request gets the same error, unless it repeats an earlier one and joins that.
+        return MATCHES_NO_CLUSTER
+    if question is not None:
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RefusedError(refusal)
+    return etag
+
+
+@contextlib.contextmanager
+def _explaining_stale_etag(ref: pb.ClusterRef, *, is_ours: bool) -> Iterator[None]:
+    """The service's message speaks of an etag, which a user who gave none has never seen."""
+    try:
+        yield
+    except StaleError as error:
+        if not is_ours or "etag" not in str(error):
+            raise
+        raise StaleError(
+            f"{ref.name} has changed since this command read it, so the request is not carried "
+            "out; run the command again"
+        ) from None
 
 
 async def _pick_up(
@@ -138,18 +196,13 @@ def _keep_only_edits(edited: pb.ProcessCluster, current: pb.ProcessCluster) -> N
             del edited.limits[name]
 
 
-def _agrees(question: str) -> bool:
-    print(f"{plain(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _run(where: Where, act: Callable[[AsyncClusterClient], Awaitable[None]]) -> None:
-    async def connected() -> None:
+def _run(where: Where, act: Callable[[AsyncClusterClient], Awaitable[T]]) -> T:
+    async def connected() -> T:
         async with connect(where) as client:
-            await act(client)
+            return await act(client)
 
     try:
-        asyncio.run(connected())
+        return asyncio.run(connected())
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
 
@@ -168,6 +221,21 @@ async def _follow(where: Where, client: AsyncClusterClient, begun: pb.Operation)
     except asyncio.CancelledError:
         _say(views.how_to_follow(where, begun))
         raise
+
+
+def _report_dry_run(cluster: pb.Cluster, request: dict[str, Any], warnings: list[str]) -> None:
+    _warn([*warnings, *views.version_warnings(cluster)])
+    reports.print_json(request)
+
+
+async def _report_change(change: Change, client: AsyncClusterClient, begun: pb.Operation) -> None:
+    _warn(begun.warnings)
+    _say_if_over(begun)
+    if change.wait:
+        operation = await _follow(change, client, begun)
+        _report_cluster(change, await client.get(operation.ref), operation.warnings)
+    else:
+        _report_operation(change, begun)
 
 
 def _report_cluster(where: Where, cluster: pb.Cluster, said: Iterable[str] = ()) -> None:

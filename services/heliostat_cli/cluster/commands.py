@@ -28,6 +28,7 @@ NameOrFiles = Annotated[
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print what the provider would be sent, as JSON.")
 ]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal.")]
 _FILE_FLAGS = ("--file", "-f", "--config")
 
 
@@ -51,7 +52,7 @@ def create(
     """
     from heliostat_cli.cluster import actions, inputs
 
-    actions.submit(change, inputs.new_cluster(change, name, file), dry_run=dry_run)
+    actions.create(change, inputs.new_cluster(change, name, file), dry_run=dry_run)
 
 
 @cluster.command()
@@ -118,8 +119,11 @@ def update(
         typer.Option(metavar="N", min=0, max=2**31 - 1, help="Local: the cluster's maximum."),
     ] = None,
     dry_run: DryRun = False,
+    yes: Yes = False,
 ) -> None:
     """Resize a cluster on Vertex AI, or change a local one's limits.
+
+    On a terminal it asks before it lowers a count or a limit.
 
     \b
     Examples:
@@ -130,16 +134,12 @@ def update(
 
     sizes = inputs.Sizes(count or [], least or [], most or [], max_workers)
     changed = inputs.changed_cluster(change, name, file, sizes)
-    actions.submit(change, changed, dry_run=dry_run, update=True)
+    actions.update(change, changed, dry_run=dry_run, is_sure=yes)
 
 
 @cluster.command()
 @gathered
-def delete(
-    change: Change,
-    name: Name,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal.")] = False,
-) -> None:
+def delete(change: Change, name: Name, yes: Yes = False) -> None:
     """Delete a cluster, with all that runs on it.
 
     \b

@@ -132,6 +132,12 @@ class Manager:
     ) -> Operation:
         backend, store = self._backend(request.ref), self._operations
         digest = digest or _digest(kind, request.ref, request.spec)
+
+        async def check_etag() -> None:
+            # The cluster can change while an order whose answer was lost waits to be sent again.
+            if request.etag and kind is not Kind.CREATE:
+                await self._require_current(request)
+
         if request.validate_only:
             return Operation("", await plan(), digest, 0, 0, done=True)
         async with store.lock(request.ref):
@@ -151,7 +157,7 @@ class Manager:
                 store.save(current, request.id)
                 if current.done or current.handle is not None:
                     return current
-                return await self._tracker.send(backend, current, is_repeat=True)
+                return await self._tracker.send(backend, current, check_etag, is_repeat=True)
             if current and not current.done and kind is not Kind.DELETE:
                 _refuse_beside(current, kind)
             order, now_s = await plan(), self._clock()
@@ -159,7 +165,8 @@ class Manager:
             if order.changes_nothing:
                 done = replace(new, done=True, progress="it is already as asked")
                 return store.save(done, request.id)
-            sent = await self._tracker.send(backend, store.save(new, request.id), is_repeat=False)
+            stored = store.save(new, request.id)
+            sent = await self._tracker.send(backend, stored, check_etag, is_repeat=False)
             if current and not current.done:
                 self._tracker.fail(current, StaleError("the cluster was deleted meanwhile"))
             return sent

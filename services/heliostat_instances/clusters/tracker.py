@@ -6,7 +6,7 @@ repeated request does.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
@@ -20,6 +20,9 @@ WAITS_BEFORE_RESENDING_S = (0.5, 2.0)
 ARRIVES_WITHIN_S = 300.0
 _UNCONFIRMED = "the provider has not confirmed the request"
 
+Check = Callable[[], Awaitable[None]]
+"""Called before each attempt to send an order. It raises if the order no longer applies."""
+
 
 class Tracker:
     """Its caller holds the cluster's lock."""
@@ -28,12 +31,14 @@ class Tracker:
         self._operations = operations
         self._clock = clock
 
-    async def send(self, backend: Backend, operation: Operation, *, is_repeat: bool) -> Operation:
-        """`operation` is stored. If the provider refuses it, it is forgotten."""
+    async def send(
+        self, backend: Backend, operation: Operation, check: Check, *, is_repeat: bool
+    ) -> Operation:
+        """`operation` is stored. If the provider or `check` refuses it, it is forgotten."""
         waits_s = iter(WAITS_BEFORE_RESENDING_S)
         while True:
             try:
-                handle = await self._send_once(backend, operation, is_repeat)
+                handle = await self._send_once(backend, operation, check, is_repeat)
             except UnavailableError as error:
                 if (wait_s := next(waits_s, None)) is None:
                     self._operations.save(replace(operation, progress=f"{_UNCONFIRMED}: {error}"))
@@ -49,11 +54,14 @@ class Tracker:
             else:
                 return self._operations.save(replace(operation, handle=handle, progress=""))
 
-    async def _send_once(self, backend: Backend, operation: Operation, is_repeat: bool) -> str:
+    async def _send_once(
+        self, backend: Backend, operation: Operation, check: Check, is_repeat: bool
+    ) -> str:
         order = operation.order
         if is_repeat and await backend.has_arrived(order):
             return ""
         try:
+            await check()
             return await backend.start(order)
         except UnavailableError:
             raise
