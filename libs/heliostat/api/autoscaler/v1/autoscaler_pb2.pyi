@@ -574,8 +574,11 @@ class PauseRequest(_message.Message):
 
     DURATION_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    REQUESTED_BY_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Up to 500 characters."""
+    requested_by: _builtins.str
+    """Who asks, such as `alice@laptop`. Up to 200 characters. The server adds the caller's address."""
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
         """Above zero and at most a year. Without one, the pause lasts until `Resume`."""
@@ -585,10 +588,11 @@ class PauseRequest(_message.Message):
         *,
         duration: _duration_pb2.Duration | None = ...,
         reason: _builtins.str = ...,
+        requested_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "reason", b"reason", "requested_by", b"requested_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

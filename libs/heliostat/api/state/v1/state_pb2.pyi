@@ -1176,3 +1176,55 @@ class TellDriversResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TellDriversResponse: _TypeAlias = TellDriversResponse  # noqa: Y015
+
+@_typing.final
+class GetGcsAccessRequest(_message.Message):
+    """Asks who may call the GCS."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    """A token to try on a GCS that wants one. It may be empty."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGcsAccessRequest: _TypeAlias = GetGcsAccessRequest  # noqa: Y015
+
+@_typing.final
+class GetGcsAccessResponse(_message.Message):
+    """Without a GCS, every field is false."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_OPEN_FIELD_NUMBER: _builtins.int
+    WANTS_TOKEN_FIELD_NUMBER: _builtins.int
+    TAKES_TOKEN_FIELD_NUMBER: _builtins.int
+    is_open: _builtins.bool
+    """The GCS takes calls with neither a token nor a certificate."""
+    wants_token: _builtins.bool
+    """The GCS has Ray's token authentication on."""
+    takes_token: _builtins.bool
+    """It wants a token, and took the one in the request."""
+    def __init__(
+        self,
+        *,
+        is_open: _builtins.bool = ...,
+        wants_token: _builtins.bool = ...,
+        takes_token: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_open", b"is_open", "takes_token", b"takes_token", "wants_token", b"wants_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetGcsAccessResponse: _TypeAlias = GetGcsAccessResponse  # noqa: Y015

@@ -81,6 +81,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.FromString,
                 _registered_method=True)
+        self.GetGcsAccess = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/GetGcsAccess',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -155,6 +160,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetGcsAccess(self, request, context):
+        """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
+        answered once, and whenever it cannot be asked about the token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -202,6 +215,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.TellDrivers,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.SerializeToString,
+            ),
+            'GetGcsAccess': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGcsAccess,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -449,6 +467,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/TellDrivers',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.TellDriversResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGcsAccess(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/GetGcsAccess',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -61,6 +61,10 @@ class StateServiceStub:
     """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
     FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
     """
+    GetGcsAccess: _grpc.UnaryUnaryMultiCallable[_state_pb2.GetGcsAccessRequest, _state_pb2.GetGcsAccessResponse]
+    """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
+    answered once, and whenever it cannot be asked about the token.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -94,6 +98,10 @@ class StateServiceAsyncStub(StateServiceStub):
     TellDrivers: _aio.UnaryUnaryMultiCallable[_state_pb2.TellDriversRequest, _state_pb2.TellDriversResponse]  # type: ignore[assignment]
     """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
     FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
+    """
+    GetGcsAccess: _aio.UnaryUnaryMultiCallable[_state_pb2.GetGcsAccessRequest, _state_pb2.GetGcsAccessResponse]  # type: ignore[assignment]
+    """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
+    answered once, and whenever it cannot be asked about the token.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -179,6 +187,16 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_state_pb2.TellDriversResponse, _abc.Awaitable[_state_pb2.TellDriversResponse]]:
         """Has every connected Ray driver print lines as the autoscaler's. Without a GCS it does nothing.
         FAILED_PRECONDITION in shadow mode, and if the GCS takes log lines in a way that we do not know.
+        """
+
+    @_abc_1.abstractmethod
+    def GetGcsAccess(
+        self,
+        request: _state_pb2.GetGcsAccessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.GetGcsAccessResponse, _abc.Awaitable[_state_pb2.GetGcsAccessResponse]]:
+        """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
+        answered once, and whenever it cannot be asked about the token.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
