@@ -18,6 +18,8 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     async def GetSnapshot(
         self, request: state_pb.GetSnapshotRequest, context: object
     ) -> state_pb.GetSnapshotResponse:
+        if request.refresh:
+            await self._source.refresh()
         response = state_pb.GetSnapshotResponse()
         known = request.known_version == str(self._source.version)
         self._fill(response.snapshot, with_state=not known)

@@ -32,6 +32,9 @@ class Source(Protocol):
 
     def is_healthy(self) -> bool: ...
 
+    async def refresh(self) -> None:
+        """Return once the content is no older than this call."""
+
     def reading(self) -> Reading: ...
 
     def state(self) -> ray_pb.ClusterResourceState:

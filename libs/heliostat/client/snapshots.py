@@ -54,9 +54,11 @@ class SnapshotFeed:
                 if not isinstance(item, HeliostatError) and item.snapshot.version != known:
                     return
 
-    async def fetch(self) -> Reading:
+    async def fetch(self, *, refresh: bool = False) -> Reading:
+        """With `refresh`, the state service reads the GCS before it answers."""
         last = self._last
-        request = state_pb2.GetSnapshotRequest(known_version=last.header.version if last else "")
+        known = last.header.version if last else ""
+        request = state_pb2.GetSnapshotRequest(known_version=known, refresh=refresh)
         header = (await self._peer.call_idempotent(self._stub.GetSnapshot, request)).snapshot
         time_s = self._clock() - seconds(header.age)
         if header.freshness == state_pb2.FRESHNESS_NO_DATA:

@@ -38,7 +38,7 @@ class Drain(IntEnum):
     GRACEFUL = 1
     """It takes no new work, and leaves when its work has ended. That cannot be taken back."""
     EVICT = 2
-    """The same, but its machine is deleted after `node_grace_s`, with whatever still runs."""
+    """The same, but its machine is deleted at `evict_time_s`, with whatever still runs."""
 
 
 AWAITING_A_HOST = frozenset({Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING})
@@ -83,6 +83,7 @@ class Instance:
     hindrance_time_s: float | None = None
     drain: Drain = Drain.IDLE
     surplus_time_s: float | None = None
+    evict_time_s: float | None = None
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
 

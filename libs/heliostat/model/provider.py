@@ -70,6 +70,11 @@ class ObservedInstance:
     """Ray is yet to be started on it, or again. A dead node with its id is from an earlier use."""
     outdated: bool = False
     """It was launched from a config that has since changed."""
+    restartable: bool = False
+    """The provider would end its whole replica some time after its node has died, unless
+    `GroupChange.restart` starts Ray on it again."""
+    restarted_after: str = ""
+    """The id of the dead node for which it was last restarted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +108,13 @@ class GroupChange:
     """Revocable instances that are not to be deleted after all. `target` includes them."""
     release: tuple[str, ...] = ()
     """For `Capabilities.shrink`: this many go, and these count as them until it is known which."""
+    unjoined: Mapping[str, Phase] = field(default_factory=dict)
+    """Those of `remove` on which Ray may yet start or join, each with its observed phase.
+
+    If one has left that phase, the change is stale. Otherwise Ray is kept from starting there
+    before `apply` returns, however long the deletion itself then takes."""
+    restart: Mapping[str, str] = field(default_factory=dict)
+    """Restartable instances on which Ray is to start again, each with the id of its dead node."""
 
 
 @dataclass(frozen=True, slots=True)

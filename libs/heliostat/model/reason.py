@@ -76,6 +76,7 @@ class Code(StrEnum):
     LAUNCH_DROPPED = auto()
     NODE_MISSING = auto()
     NODE_DEAD = auto()
+    RESTARTING = auto()
     DRAINED_BY_OTHERS = auto()
     DRAIN_FAILED = auto()
     DELETED_BY_OTHERS = auto()

@@ -11,7 +11,7 @@ from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
 
 _OptionalTime = Literal[
-    "allocate_time", "join_time", "keep_until_time", "hindrance_time", "surplus_time"
+    "allocate_time", "join_time", "keep_until_time", "hindrance_time", "surplus_time", "evict_time"
 ]
 
 
@@ -46,6 +46,7 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         hindrance_time=timestamp(instance.hindrance_time_s),
         drain=cast("instances_pb2.Drain.ValueType", instance.drain.value),
         surplus_time=timestamp(instance.surplus_time_s),
+        evict_time=timestamp(instance.evict_time_s),
         resources=to_floats(instance.resources),
         labels=instance.labels,
     )
@@ -77,6 +78,7 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         hindrance_time_s=if_set("hindrance_time"),
         drain=Drain(message.drain),
         surplus_time_s=if_set("surplus_time"),
+        evict_time_s=if_set("evict_time"),
         resources=to_fixed(message.resources, message.id),
         labels=dict(message.labels),
     )

@@ -47,6 +47,9 @@ class GcsSource:
     def is_healthy(self) -> bool:
         return self._poller.is_healthy()
 
+    async def refresh(self) -> None:
+        await self._poller.poll()
+
     def reading(self) -> Reading:
         return self._poller.reading()
 

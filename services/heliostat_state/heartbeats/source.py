@@ -61,6 +61,9 @@ class HeartbeatSource:
     def is_healthy(self) -> bool:
         return time.monotonic() - self._turned_s < STALL_S
 
+    async def refresh(self) -> None:
+        """Each heartbeat is taken in as it arrives, so there is nothing to read."""
+
     def reading(self) -> Reading:
         if not self._roster.changes:
             problem = "no node has sent a heartbeat yet"

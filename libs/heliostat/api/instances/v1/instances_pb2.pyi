@@ -138,7 +138,7 @@ class _DrainEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Drain.ValueType
     DRAIN_GRACEFUL: _Drain.ValueType  # 1
     """It takes no new work, and leaves when its work has ended."""
     DRAIN_EVICT: _Drain.ValueType  # 2
-    """The same, but its machine is deleted after the node grace, with whatever still runs."""
+    """The same, but its machine is deleted at `evict_time`, with whatever still runs."""
 
 class Drain(_Drain, metaclass=_DrainEnumTypeWrapper):
     """How a node is asked to leave."""
@@ -148,7 +148,7 @@ DRAIN_UNSPECIFIED: Drain.ValueType  # 0
 DRAIN_GRACEFUL: Drain.ValueType  # 1
 """It takes no new work, and leaves when its work has ended."""
 DRAIN_EVICT: Drain.ValueType  # 2
-"""The same, but its machine is deleted after the node grace, with whatever still runs."""
+"""The same, but its machine is deleted at `evict_time`, with whatever still runs."""
 Global___Drain: _TypeAlias = Drain  # noqa: Y015
 
 class _Mode:
@@ -244,6 +244,7 @@ class Instance(_message.Message):
     HINDRANCE_TIME_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     SURPLUS_TIME_FIELD_NUMBER: _builtins.int
+    EVICT_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -303,6 +304,10 @@ class Instance(_message.Message):
     def surplus_time(self) -> _timestamp_pb2.Timestamp:
         """Since when it has been beyond a maximum. Set only if the policy has a deadline for that."""
 
+    @_builtins.property
+    def evict_time(self) -> _timestamp_pb2.Timestamp:
+        """The deadline that Ray was given for its eviction. Its machine is deleted at that time."""
+
     def __init__(
         self,
         *,
@@ -329,10 +334,11 @@ class Instance(_message.Message):
         hindrance_time: _timestamp_pb2.Timestamp | None = ...,
         drain: Global___Drain.ValueType = ...,
         surplus_time: _timestamp_pb2.Timestamp | None = ...,
+        evict_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
