@@ -3,9 +3,6 @@ apiVersion: ray.io/v1
 kind: RayService
 metadata:
   name: summary
-  annotations:
-    heliostat/policy: |
-      prices: {headgroup: 0.20, l4: 1.60}
 spec:
   serveConfigV2: |
     applications:
@@ -20,7 +17,12 @@ spec:
                 autoscaling_config: {min_replicas: 1, max_replicas: 4, target_ongoing_requests: 16}
   rayClusterConfig:
     enableInTreeAutoscaling: true
-    autoscalerOptions: {version: v2}
+    autoscalerOptions:
+      version: v2
+      env:
+        - name: HELIOSTAT_POLICY
+          value: |
+            prices: {headgroup: 0.20, l4: 1.60}
     headGroupSpec:
       rayStartParams: {}
       template:

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 
 from heliostat.config.document import MAX_CONFIG_BYTES, decode
 from heliostat.config.kuberay.schema import MAX_INT32
-from heliostat.config.loading import load_config, load_policy, parse_config
+from heliostat.config.loading import load_config, load_policy, parse_config, policy_variable
 from heliostat.config.result import LAUNCHER_KIND, Config, Diagnostic, Severity
 from heliostat.model.reason import duration
 from heliostat.model.resources import describe_amount
@@ -32,7 +32,8 @@ def print_check(path: Path, policy_path: Path | None, name: str | None, output: 
     """Returns whether the config is sound."""
     if str(path) == "-":
         text = decode(sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1), _STANDARD_INPUT)
-        config = parse_config(text, _STANDARD_INPUT, load_policy(policy_path), name, read_launcher)
+        policy, variable = load_policy(policy_path), policy_variable()
+        config = parse_config(text, _STANDARD_INPUT, policy, name, read_launcher, variable)
     else:
         config = load_config(path, policy_path, name, read_launcher)
     if output is Output.JSON:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from heliostat.config.document import Document, read_text
-from heliostat.config.loading import parse_config
+from heliostat.config.loading import parse_config, policy_variable
 from heliostat.config.result import Config
 from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
@@ -73,4 +73,4 @@ class ConfigFiles:
     def _parse(self, texts: list[str]) -> Config:
         config, *policy = zip(texts, map(str, self._paths), strict=True)
         given = Document.parse(*policy[0]) if policy else None
-        return parse_config(*config, given, read_launcher=read_launcher)
+        return parse_config(*config, given, read_launcher=read_launcher, variable=policy_variable())

@@ -67,3 +67,48 @@ async def test_operator_that_works_on_despite_a_fault_is_believed(started):
     assert source.see(faulty)
     status = {"status": {"observedGeneration": faulty["metadata"]["generation"]}}
     assert source.see(stored(*faulty["spec"]["workerGroupSpecs"]) | status) == ""
+
+
+def with_variable(**entry):
+    manifest = stored(group("a"))
+    env = [{"name": "HELIOSTAT_POLICY", **entry}]
+    manifest["spec"]["autoscalerOptions"] = {"env": env}
+    return manifest
+
+
+def price(config):
+    return config.spec.node_types["a"].price_per_hour
+
+
+async def test_edit_of_the_variable_applies_without_a_new_pod(started, monkeypatch):
+    monkeypatch.setenv("HELIOSTAT_POLICY", "prices: {a: 3}")
+    source, delivered = await started()
+    for value in ("prices: {a: 3}", "prices: {a: 4}", "prizes: {}"):
+        source.see(with_variable(value=value))
+    assert [price(each) for each in delivered[:3]] == [3, 4, 4]
+    assert "heliostat/policy is not used" in delivered[0].warnings[0]
+
+
+async def test_variable_from_a_config_map_is_read_from_the_pods_environment(started, monkeypatch):
+    manifest = with_variable(valueFrom={"configMapKeyRef": {"name": "m", "key": "policy"}})
+    older_pod, before = await started()
+    older_pod.see(manifest)
+    assert (price(before[0]), "this process does not have it" in before[0].warnings[0]) == (2, True)
+    monkeypatch.setenv("HELIOSTAT_POLICY", "prices: {a: 3}")
+    source, delivered = await started()
+    source.see(manifest)
+    assert price(delivered[0]) == 3
+
+
+async def test_annotations_that_are_lost_are_named_as_they_are_added(started):
+    source, delivered = await started()
+    source.see(
+        stored(group("a"))
+        | {"metadata": (metadata := {"uid": "1", "generation": 1, "name": "ray"})}
+    )
+    metadata["annotations"] = {"heliostat.io/policy": "{}", "heliostat/policy": "{}"}
+    metadata["labels"] = {"ray.io/originated-from-crd": "RayService"}
+    source.see(stored(group("a")) | {"metadata": metadata})
+    misspelt, of_a_service = delivered[1].warnings
+    assert "did you mean 'heliostat/policy'" in misspelt
+    assert "a later edit" in of_a_service

@@ -18,6 +18,7 @@ from heliostat.config.fields import (
     Section,
 )
 from heliostat.config.labels import accelerator_label
+from heliostat.config.resource_mistakes import amounts_at, resource_mistakes
 from heliostat.config.result import Code, Config, Declared, Diagnostic
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import PLUGIN_PROVIDERS, VERTEX_PROVIDER, ClusterSpec, NodeType
@@ -35,6 +36,9 @@ _FOR_NODE_SET_UP = frozenset(
 )
 # Old files have it, and Ray drops it.
 _LEGACY_MINIMUM = ("min_workers",)
+_DEFAULT_MAX_WORKERS = 2
+# Only the copy that `ray up` gives the head has this key. That copy has every default filled in.
+MARK_OF_RAY_UP = "no_restart"
 
 
 class _Open(Section):
@@ -65,7 +69,7 @@ class _LauncherFile(_Open):
     provider: _ProviderEntry
     available_node_types: dict[Name, _NodeTypeEntry] = Field(max_length=MAX_NODE_TYPES)
     head_node_type: Name | None = None
-    max_workers: Count = 2
+    max_workers: Count = _DEFAULT_MAX_WORKERS
     upscaling_speed: Number = 1.0
     idle_timeout_minutes: Number = 5.0
 
@@ -90,6 +94,7 @@ def launcher_config(document: Document) -> Config:
             idle_timeout_s=entry.idle_timeout_s,
             priority=entry.priority,
         )
+        diagnostics += resource_mistakes(amounts_at(part.part("resources"), entry.resources), name)
         if node_type.min_workers > node_type.max_workers:
             cause = f"{node_type.min_workers} is above its max_workers of {node_type.max_workers}"
             raise part.error(cause, "min_workers")
@@ -118,6 +123,30 @@ def launcher_config(document: Document) -> Config:
         for name, entry in file.available_node_types.items()
     }
     return Config(spec, declared=declared, launcher=document.data).noting(diagnostics)
+
+
+def hidden_maximum(document: Document, spec: ClusterSpec) -> Iterator[Diagnostic]:
+    """Warn if a default `max_workers` caps the node types. `document` is the file as written."""
+    stated = {
+        name: node_type.max_workers
+        for name, node_type in spec.node_types.items()
+        if document.part("available_node_types", name, "max_workers").data is not None
+    }
+    if document.part("max_workers").data is None:
+        wanted = sum(stated.values())
+    elif MARK_OF_RAY_UP in document.data and spec.max_workers == _DEFAULT_MAX_WORKERS:
+        wanted = max(stated.values(), default=0)
+    else:
+        return
+    if wanted > spec.max_workers:
+        largest = sorted(stated, key=lambda name: -stated[name])[:3]
+        maxima = ", ".join(f"{name}: {stated[name]}" for name in largest if stated[name])
+        cause = (
+            f"the whole cluster is capped at the default of {spec.max_workers} workers, although "
+            f"its node types' max_workers allow more ({maxima}); set max_workers at the top of "
+            "the file"
+        )
+        yield Diagnostic.at(document.part("max_workers"), Code.DEFAULT_MAXIMUM, cause)
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:

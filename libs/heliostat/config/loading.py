@@ -1,14 +1,23 @@
 """A config from a file, which its content shows to be a launcher file or a manifest."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from heliostat.config.document import Document, read_text
-from heliostat.config.kuberay.cluster import cluster_config, embedded_policy, policy_annotation
+from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects, repeated_keys
-from heliostat.config.launcher import launcher_config
+from heliostat.config.kuberay.policy import manifest_policies
+from heliostat.config.launcher import hidden_maximum, launcher_config
+from heliostat.config.misplaced import misplaced_in_launcher_file, misplaced_in_manifest
 from heliostat.config.policy import with_policy
+from heliostat.config.policy_places import (
+    POLICY_VARIABLE,
+    from_own_environment,
+    not_used,
+    overridden,
+)
 from heliostat.config.result import Code, Config, Diagnostic
 
 LauncherReader = Callable[[Document], Config]
@@ -21,11 +30,16 @@ def load_config(
     name: str | None = None,
     read_launcher: LauncherReader = launcher_config,
 ) -> Config:
-    return parse_config(read_text(path), str(path), load_policy(policy_path), name, read_launcher)
+    text, policy = read_text(path), load_policy(policy_path)
+    return parse_config(text, str(path), policy, name, read_launcher, policy_variable())
 
 
 def load_policy(path: Path | None) -> Document | None:
     return Document.parse(read_text(path), str(path)) if path else None
+
+
+def policy_variable() -> str | None:
+    return os.environ.get(POLICY_VARIABLE)
 
 
 def parse_config(
@@ -34,35 +48,56 @@ def parse_config(
     policy: Document | None = None,
     name: str | None = None,
     read_launcher: LauncherReader = launcher_config,
+    variable: str | None = None,
 ) -> Config:
-    """`policy` takes the place of the file's own. `name` chooses among several clusters."""
+    """`policy`, or else `variable`, takes the place of the file's own policy.
+
+    `name` chooses among several clusters.
+    """
     if objects := kubernetes_objects(text, source):
         chosen = choose_cluster(objects, name)
-        return cluster_config_with_policy(chosen, policy).noting(repeated_keys(chosen))
+        return cluster_config_with_policy(chosen, policy, variable).noting(repeated_keys(chosen))
     document = Document.parse(text, source)
     config = read_launcher(document)
     if name not in (None, config.spec.name):
         raise document.error(f"the cluster is named {config.spec.name!r}, not {name!r}")
-    own = document.part("provider", "heliostat")
-    return _apply(config, policy or own, own if policy else None)
+    config = config.noting(hidden_maximum(document, config.spec))
+    config = config.noting(misplaced_in_launcher_file(document))
+    own, others = document.part("provider", "heliostat"), from_own_environment(variable)
+    if policy is None and others:
+        policy = others.pop().parse()
+    if policy is None:
+        return _apply(config, own)
+    config = config.noting(overridden(others, policy))
+    if own.data and own.data != policy.data:
+        config = config.noting([not_used(own, policy)])
+    return _apply(config, policy).noting(_if_empty(policy))
 
 
-def cluster_config_with_policy(document: Document, policy: Document | None = None) -> Config:
-    """One Kubernetes object, under `policy` or else under that of its annotation."""
-    config = cluster_config(document)
-    if policy is not None:
-        return _apply(config, policy, policy_annotation(document))
-    own = embedded_policy(document)
-    return config if own is None else _apply(config, own, None)
+def cluster_config_with_policy(
+    document: Document, policy: Document | None = None, variable: str | None = None
+) -> Config:
+    """One Kubernetes object, under `policy` or else under the first of its own."""
+    config = cluster_config(document).noting(misplaced_in_manifest(document))
+    own, notes = manifest_policies(document, variable)
+    if policy is None:
+        config = config.noting(notes)
+        if not own:
+            return config
+        policy = own.pop(0).parse()
+    else:
+        config = config.noting(
+            [*_if_empty(policy), *(n for n in notes if n.code is Code.MISPLACED)]
+        )
+    return _apply(config.noting(overridden(own, policy)), policy)
 
 
-def _apply(config: Config, policy: Document, displaced: Document | None) -> Config:
-    if displaced is not None and displaced.data:
-        message = f"{displaced.place()} is not used, since {policy.source} is given"
-        notice = Diagnostic(Code.POLICY, message, line=displaced.line(), field=displaced.field())
-        config = config.noting([notice])
+def _apply(config: Config, policy: Document) -> Config:
     spec, warnings = with_policy(config.spec, policy)
-    if policy.data is None and displaced is not None:
-        # A failed export leaves such a file, which would lift every budget in silence.
-        warnings.append(f"{policy.source} is empty, so the default policy applies")
     return replace(config, spec=spec).noting(Diagnostic(Code.POLICY, each) for each in warnings)
+
+
+def _if_empty(policy: Document) -> list[Diagnostic]:
+    """A failed export leaves such a file, which would lift every budget in silence."""
+    message = f"{policy.source} is empty, so the default policy applies"
+    return [Diagnostic(Code.POLICY, message)] if policy.data is None else []

@@ -7,6 +7,12 @@ from pydantic import ConfigDict, Field
 
 from heliostat.config.document import Document, did_you_mean
 from heliostat.config.fields import MAX_NODE_TYPES, Count, Name, Price, Seconds, Section
+from heliostat.config.resource_mistakes import (
+    LEAST_REQUEST_BYTES,
+    amounts_at,
+    predefined_name,
+    resource_mistakes,
+)
 from heliostat.config.spare import SpareEntry
 from heliostat.model.spec import ClusterSpec, Policy
 
@@ -58,6 +64,17 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
     ]
     if more := len(strays[_MAX_NAMED:]):
         warnings.append(f"{document.place('prices')} has {more} more that are not node types")
+    for n, entry in enumerate(file.spare):
+        amounts = amounts_at(document.part("spare", n, "resources"), entry.resources)
+        # A custom resource that a node type has is no mistake, whatever its name.
+        suspects = {
+            name: amount
+            for name, amount in amounts.items()
+            if predefined_name(name) == name
+            or not any(name in each.resources for each in node_types.values())
+        }
+        mistakes = resource_mistakes(suspects, least_bytes=LEAST_REQUEST_BYTES)
+        warnings += [each.sentence for each in mistakes]
     spare = tuple(entry.spare(document.part("spare", n)) for n, entry in enumerate(file.spare))
     policy = Policy(**file.model_dump(exclude={"prices", "spare"}), spare=spare)
     return replace(spec, node_types=node_types, policy=policy), warnings

@@ -33,6 +33,10 @@ class Code(StrEnum):
     NO_TPU_HEAD = "NO_TPU_HEAD"
     NO_RESOURCES = "NO_RESOURCES"
     POLICY = "POLICY"
+    MISPLACED = "MISPLACED"
+    SUSPECT_RESOURCE = "SUSPECT_RESOURCE"
+    DEFAULT_MAXIMUM = "DEFAULT_MAXIMUM"
+    POLICY_UNSEEN = "POLICY_UNSEEN"
     MEMORY_ASSUMED = "MEMORY_ASSUMED"
     RAY_DIFFERS = "RAY_DIFFERS"
     RAY_FAILS = "RAY_FAILS"
@@ -41,7 +45,7 @@ class Code(StrEnum):
     def severity(self) -> Severity:
         if self in (Code.GROUP_SET_ASIDE, Code.OPERATOR_REJECTS, Code.API_SERVER_REJECTS):
             return Severity.ERROR
-        if self in (Code.MEMORY_ASSUMED, Code.RAY_DIFFERS, Code.RAY_FAILS):
+        if self in (Code.POLICY_UNSEEN, Code.MEMORY_ASSUMED, Code.RAY_DIFFERS, Code.RAY_FAILS):
             return Severity.INFO
         return Severity.WARNING
 

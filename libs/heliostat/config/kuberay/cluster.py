@@ -14,7 +14,6 @@ from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, Metadata
 from heliostat.config.result import Code, Config, Diagnostic
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 
-POLICY_ANNOTATION = "heliostat/policy"
 DEFAULT_IDLE_TIMEOUT_S = 60
 
 # Ray's figure for "no limit", which `upscalingMode` gives unless it is Conservative.
@@ -65,20 +64,6 @@ def cluster_config(document: Document) -> Config:
         cluster_spec, kind=kind_of(document), namespace=metadata.namespace, declared=declared
     )
     return config.noting(diagnostics)
-
-
-def policy_annotation(document: Document) -> Document:
-    return document.part("metadata", "annotations", POLICY_ANNOTATION)
-
-
-def embedded_policy(document: Document) -> Document | None:
-    annotation = policy_annotation(document)
-    if annotation.data is None:
-        return None
-    if not isinstance(annotation.data, str):
-        cause = f"must be text that holds YAML or JSON, not {shown(annotation.data)}"
-        raise annotation.error(f"{cause}; begin it with |")
-    return Document.parse(annotation.data, annotation.place())
 
 
 def _groups(spec: Document, cluster: Cluster) -> Iterator[tuple[str, Document, type[Group]]]:

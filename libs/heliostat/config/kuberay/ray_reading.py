@@ -12,8 +12,9 @@ from dataclasses import replace
 from heliostat.config.document import Document, FieldError
 from heliostat.config.kuberay import tpu
 from heliostat.config.kuberay.quantity import parse_quantity
-from heliostat.config.kuberay.resources import FLAGS, TPU_KEY, Amount
+from heliostat.config.kuberay.resources import FLAGS, TPU_KEY
 from heliostat.config.kuberay.schema import Group, WorkerGroup
+from heliostat.config.resource_mistakes import Amount
 from heliostat.config.result import Code, Declared, Diagnostic, Difference
 from heliostat.model.spec import NodeType
 

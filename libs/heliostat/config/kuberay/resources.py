@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
 
 from heliostat.config.document import Document, shown
 from heliostat.config.kuberay import start_params
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.schema import RAY_CONTAINER, Group
+from heliostat.config.resource_mistakes import Amount, predefined_name, resource_mistakes
 from heliostat.config.result import Code, Diagnostic
-from heliostat.model.resources import MAX_AMOUNT
+from heliostat.model.resources import MAX_AMOUNT, OBJECT_STORE
 
 FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
 TPU_KEY = "google.com/tpu"
@@ -25,17 +25,12 @@ _CONTAINER_KEYS = {
 }
 
 
-class Amount(NamedTuple):
-    value: float
-    origin: Document
-
-
 def node_resources(
     part: Document, group: Group, name: str
 ) -> tuple[dict[str, Amount], list[Diagnostic]]:
     """Each resource comes from the first of: `resources`, `rayStartParams`, limits, requests."""
     amounts = _from_group(part.part("resources"), group)
-    notes = []
+    notes = list(_unread_params(part.part("rayStartParams"), group, name))
     for resource, amount in _from_params(part.part("rayStartParams"), group):
         if group.resources and (resource in amounts or resource not in FLAGS):
             cause = f"{resource} is not read from here, since the group's `resources` comes first"
@@ -51,6 +46,7 @@ def node_resources(
             if (resource, section) == ("memory", "requests"):
                 cause = "the request is assumed, but with no limit Ray takes what memory it detects"
                 notes.append(Diagnostic.at(amount.origin, Code.MEMORY_ASSUMED, cause, name))
+        notes += _unread_keys(requirements.part(section), quantities, name)
     if "CPU" not in amounts:
         raise requirements.error(
             "the number of CPUs is not known; set a cpu limit or request above 0, "
@@ -62,7 +58,33 @@ def node_resources(
         if value % 1:
             cause = f"{resource} is {value:g}, and `ray start` in Ray 2.60 refuses a fraction"
             notes.append(Diagnostic.at(origin, Code.POD_MAY_FAIL, cause, name))
+    notes += resource_mistakes(amounts | _object_store(part, group), name)
     return amounts, notes
+
+
+def _object_store(part: Document, group: Group) -> dict[str, Amount]:
+    """No work asks for room in it, so it is read only to check its unit."""
+    digits = group.ray_start_params.get("object-store-memory", "").strip("'\" ")
+    origin = part.part("rayStartParams", "object-store-memory")
+    is_number = re.fullmatch("[0-9]{1,18}", digits)
+    return {OBJECT_STORE: Amount(int(digits), origin)} if is_number else {}
+
+
+def _unread_keys(part: Document, quantities: dict[str, str], group: str) -> Iterator[Diagnostic]:
+    """Such as `Memory` or `nvidia.com/GPU`, with which no pod can start."""
+    for key in quantities:
+        meant = key.lower().removesuffix("s")
+        if not _ray_name(key) and _ray_name(meant):
+            cause = f"Kubernetes has no such resource; {meant!r} was probably meant"
+            yield Diagnostic.at(part.part(key), Code.SUSPECT_RESOURCE, cause, group)
+
+
+def _unread_params(part: Document, group: Group, name: str) -> Iterator[Diagnostic]:
+    """Such as `num_gpus`, with which `ray start` fails."""
+    for key in group.ray_start_params:
+        if (flag := FLAGS.get(predefined_name(key), key)) != key:
+            cause = f"`ray start` has no such flag; {flag!r} was probably meant"
+            yield Diagnostic.at(part.part(key), Code.SUSPECT_RESOURCE, cause, name)
 
 
 def _from_group(part: Document, group: Group) -> dict[str, Amount]:

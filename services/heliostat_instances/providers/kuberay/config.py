@@ -11,9 +11,9 @@ import structlog
 
 from heliostat.config.document import Document, read_text
 from heliostat.config.fields import MAX_SECONDS
-from heliostat.config.kuberay.cluster import policy_annotation
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR
-from heliostat.config.loading import cluster_config_with_policy
+from heliostat.config.kuberay.policy import manifest_policies
+from heliostat.config.loading import cluster_config_with_policy, policy_variable
 from heliostat.config.policy import PolicyFile
 from heliostat.config.result import Code, Config
 from heliostat.errors import InvalidInputError
@@ -33,6 +33,7 @@ class RayClusterConfig:
         self.namespace, self.name = namespace, name
         self.initial = Config(ClusterSpec(name, KUBERAY_PROVIDER))
         self._policy_path = policy
+        self._variable = policy_variable()
         self._files = FollowedFiles([policy]) if policy else None
         self._policy_text = self._files.first_texts[0] if self._files else None
         if self._policy_text is not None:
@@ -46,7 +47,7 @@ class RayClusterConfig:
         self._good_path: Path | None = None
 
     def keep_policy_in(self, state_dir: Path) -> None:
-        """Otherwise a typo in the annotation would stop all scaling at the next restart."""
+        """Otherwise a typo in the policy would stop all scaling at the next restart."""
         self._good_path = state_dir / GOOD_POLICY_FILE
         with contextlib.suppress(InvalidInputError):
             self._good_text = read_text(self._good_path)
@@ -70,16 +71,20 @@ class RayClusterConfig:
         Raises if there has never been a good config, since all demand would seem infeasible.
         """
         document = Document(f"RayCluster {self.namespace}/{self.name}", dict(stored), None)
-        meta, annotation = stored["metadata"], policy_annotation(document).data
-        key = meta["uid"], meta["generation"], annotation, _reconciled(stored)
+        # An edit of the annotations or labels does not change the generation.
+        fields = ("uid", "generation", "annotations", "labels")
+        key = *map(stored["metadata"].get, fields), _reconciled(stored)
         if key == self._seen:
             return self._impairment
         try:
             text, given = self._policy_text, None
             if text is not None:
                 given = Document.parse(text, str(self._policy_path))
-            self._take(cluster_config_with_policy(document, given), stored)
-            self._remember((annotation or "") if text is None else text)
+            self._take(cluster_config_with_policy(document, given, self._variable), stored)
+            if text is None:
+                own, _ = manifest_policies(document, self._variable)
+                text = own[0].at.data if own else ""
+            self._remember(text)
         except InvalidInputError as error:
             if self._good_text is None:
                 raise

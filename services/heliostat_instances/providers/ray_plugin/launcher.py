@@ -8,7 +8,7 @@ from typing import Any
 
 from heliostat.config.document import Document
 from heliostat.config.fields import Count, Section
-from heliostat.config.launcher import launcher_config
+from heliostat.config.launcher import MARK_OF_RAY_UP, launcher_config
 from heliostat.config.result import Code, Config, Diagnostic
 from heliostat.errors import InvalidInputError, UnsupportedError
 from heliostat.model.spec import PLUGIN_PROVIDERS
@@ -24,8 +24,6 @@ _FOR_EXTERNAL: dict[str, Any] = {
     "worker_setup_commands": [],
     "cluster_synced_files": [],
 }
-# Only the copy that `ray up` gives the head has this key.
-_MARK_OF_RAY_UP = "no_restart"
 _NO_HOSTS = {"type": "local", "head_ip": "", "worker_ips": []}
 
 
@@ -75,7 +73,7 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
     for key, value in given.items():
         if str(key).endswith("_commands") and not isinstance(value, list):
             raise document.error("must be a list of commands", key)
-    if _MARK_OF_RAY_UP in given:
+    if MARK_OF_RAY_UP in given:
         given = _before_ray_up(given)
     if given["provider"]["type"] == "external":
         given = _FOR_EXTERNAL | given
@@ -84,7 +82,7 @@ def _prepared(ray: internals.Internals, document: Document) -> dict[str, Any]:
         given = {key: {} for key in _LEGACY} | given
     try:
         # Ray 2.47 refuses a file of bare hosts that it has prepared itself.
-        is_prepared = given["provider"]["type"] == "local" and _MARK_OF_RAY_UP in given
+        is_prepared = given["provider"]["type"] == "local" and MARK_OF_RAY_UP in given
         whole = given if is_prepared else ray.prepare_config(given)
     except Exception as error:
         if "available_node_types" in given and given["provider"]["type"] != "local":
@@ -114,9 +112,22 @@ def _before_ray_up(given: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key not in _LEGACY} | own
 
 
+def _as_ray_up_validates(whole: dict[str, Any]) -> dict[str, Any]:
+    """`ray up` first lets the plugin fill in resources. AWS's does, and an external one may."""
+    provider, entries = whole["provider"]["type"], whole["available_node_types"]
+    checked = {key: value for key, value in whole.items() if key != "min_workers"}
+    node_configs = [entry.get("node_config") for entry in entries.values()]
+    has_instance_types = all(
+        isinstance(each, dict) and "InstanceType" in each for each in node_configs
+    )
+    if provider == "external" or (provider == "aws" and has_instance_types):
+        checked["available_node_types"] = {k: {"resources": {}} | v for k, v in entries.items()}
+    return checked
+
+
 def _refusals(ray: internals.Internals, whole: Document) -> Iterator[Diagnostic]:
     try:
-        ray.validate_config({key: v for key, v in whole.data.items() if key != "min_workers"})
+        ray.validate_config(_as_ray_up_validates(whole.data))
     except Exception as error:
         place = whole.part(*getattr(error, "absolute_path", ()))
         rule = getattr(error, "validator", None)
