@@ -27,6 +27,11 @@ class Leadership:
     def leads(self) -> bool:
         return self._lease is None or self._lease.held
 
+    @property
+    def problem(self) -> str | None:
+        """Why it can neither lead nor tell whether another autoscaler does."""
+        return None if self._lease is None or self._lease.held else self._lease.problem
+
     def warnings(self) -> list[str]:
         if self._lease is None or self._lease.held:
             return []

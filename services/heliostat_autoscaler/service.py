@@ -72,7 +72,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         return [autoscaler_pb2.DESCRIPTOR.services_by_name["AutoscalerService"].full_name]
 
     def is_healthy(self) -> bool:
-        return not self._rounds.is_stalled(self._clock())
+        return not (self._rounds.is_stalled(self._clock()) or self._leadership.problem)
 
     def is_alive(self) -> bool:
         return self._loop.is_turning()
@@ -112,6 +112,8 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         warnings = [message for each in troubles for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
         status.standby = not self._leadership.leads
+        if status.healthy and (problem := self._leadership.problem):
+            status.healthy, status.problem = False, problem
         return autoscaler_pb2.GetStatusResponse(status=status)
 
     async def GetPlan(

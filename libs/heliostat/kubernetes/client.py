@@ -26,7 +26,12 @@ from heliostat.errors import (
 )
 
 FIELD_MANAGER = "heliostat"
-REQUEST_TIMEOUT_S = 20.0
+# A connection that is silent for this long is closed, and the next request makes a new one.
+READ_TIMEOUT_S = 10.0
+# An admission webhook that is down holds a write up for 10 s by default, and may then allow it.
+WRITE_TIMEOUT_S = 15.0
+# The server ends a healthy watch after `timeoutSeconds`. One that is this late has died.
+WATCH_GRACE_S = 5.0
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 RayCluster = create_namespaced_resource("ray.io", "v1", "RayCluster", "rayclusters")
@@ -51,9 +56,9 @@ def connect() -> lightkube.AsyncClient:
         config = (
             KubeConfig.from_service_account(account) if in_cluster else KubeConfig.from_file(file)
         )
-        return lightkube.AsyncClient(
+        client = lightkube.AsyncClient(
             config,
-            timeout=httpx2.Timeout(REQUEST_TIMEOUT_S),
+            timeout=httpx2.Timeout(READ_TIMEOUT_S),
             field_manager=FIELD_MANAGER,
             # A proxy that a pod has for the internet cannot reach the cluster's own address.
             trust_env=not in_cluster,
@@ -73,6 +78,16 @@ def connect() -> lightkube.AsyncClient:
         raise InvalidInputError(
             f"no Kubernetes credentials: {source} cannot be used: {error}"
         ) from error
+    # lightkube gives a watch no read timeout, and has no public way to set one.
+    client._client._client.event_hooks["request"].append(_limit_silence)
+    return client
+
+
+async def _limit_silence(request: httpx2.Request) -> None:
+    silence_s = READ_TIMEOUT_S if request.method == "GET" else WRITE_TIMEOUT_S
+    if watch_s := request.url.params.get("timeoutSeconds"):
+        silence_s = int(watch_s) + WATCH_GRACE_S
+    request.extensions["timeout"] = httpx2.Timeout(READ_TIMEOUT_S, read=silence_s).as_dict()
 
 
 @contextlib.contextmanager

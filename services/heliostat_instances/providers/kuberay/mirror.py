@@ -1,7 +1,6 @@
 """The cluster's pods, listed once and then kept up to date by a watch."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Mapping
 
 import lightkube
@@ -15,8 +14,9 @@ from heliostat_instances.providers.kuberay.pods import CLUSTER_LABEL, Host, read
 log = structlog.get_logger()
 
 PAGE_SIZE = 250
-# A watch has no read timeout, so one whose connection died in silence ends only by this.
-WATCH_S = 60
+# The server ends each watch after this long, and lightkube opens the next where it left off.
+# That end is the only sign of life on a quiet watch.
+WATCH_S = 10
 
 
 class PodMirror:
@@ -76,10 +76,8 @@ class PodMirror:
 
     async def _follow(self) -> None:
         try:
-            while True:
-                with translated("watch pods"), contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(WATCH_S):
-                        await self._take_events()
+            with translated("watch pods"):
+                await self._take_events()
         except HeliostatError as error:
             log.info("pod_watch_ended", cause=str(error))
             if isinstance(error, RefusedError):
@@ -103,7 +101,6 @@ class PodMirror:
             if pod.metadata is None or pod.metadata.name is None:
                 continue
             name, host = pod.metadata.name, None if kind == "DELETED" else read_pod(pod)
-            self._version = pod.metadata.resourceVersion or self._version
             if host == self._hosts.get(name):
                 continue
             if host is None:
