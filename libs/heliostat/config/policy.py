@@ -45,6 +45,7 @@ class PolicyFile(Section):
     not_ready_grace_s: _Positive = _DEFAULTS.not_ready_grace_s
     over_maximum_deadline_s: Seconds | None = _DEFAULTS.over_maximum_deadline_s
     max_removals_per_minute: Count | None = _DEFAULTS.max_removals_per_minute
+    shrink_without_drain: bool = _DEFAULTS.shrink_without_drain
     spare: Annotated[list[SpareEntry], Field(max_length=MAX_SPARE_ENTRIES)] = Field(
         default_factory=list
     )

@@ -63,6 +63,7 @@ class Policy:
     not_ready_grace_s: float = 300.0
     over_maximum_deadline_s: float | None = None
     max_removals_per_minute: int | None = None
+    shrink_without_drain: bool = False
     spare: tuple[Spare, ...] = ()
 
 
@@ -87,6 +88,11 @@ class ClusterSpec:
     def shrinks_blindly(self) -> bool:
         """The provider picks which nodes of a type go, so none can until all are idle."""
         return self.provider_type == VERTEX_PROVIDER
+
+    @property
+    def may_remove_nodes(self) -> bool:
+        """Where the provider picks, no drain can protect work, so the policy must accept that."""
+        return not self.shrinks_blindly or self.policy.shrink_without_drain
 
     def manages(self, node_type: str) -> bool:
         """Otherwise its instances are left alone, and count towards no limit.

@@ -127,6 +127,56 @@ class CostRate(_message.Message):
 Global___CostRate: _TypeAlias = CostRate  # noqa: Y015
 
 @_typing.final
+class IdlePool(_message.Message):
+    """A pool with idle nodes that nothing needs, and that stay because Vertex AI chooses which node a
+    shrink removes.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    IDLE_NODES_FIELD_NUMBER: _builtins.int
+    REMOVABLE_NODES_FIELD_NUMBER: _builtins.int
+    COST_PER_HOUR_FIELD_NUMBER: _builtins.int
+    SAVING_PER_HOUR_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    node_type: _builtins.str
+    idle_nodes: _builtins.int
+    """All of its idle workers."""
+    removable_nodes: _builtins.int
+    """Those that would be removed if Heliostat could name them. Minimums are left out."""
+    cost_per_hour: _builtins.float
+    """Of `idle_nodes`. Absent if the policy has no price for the pool: this is never an estimate."""
+    saving_per_hour: _builtins.float
+    """Of `removable_nodes`, and absent likewise."""
+    advice: _builtins.str
+    """What the operator can do about it."""
+    def __init__(
+        self,
+        *,
+        node_type: _builtins.str = ...,
+        idle_nodes: _builtins.int = ...,
+        removable_nodes: _builtins.int = ...,
+        cost_per_hour: _builtins.float | None = ...,
+        saving_per_hour: _builtins.float | None = ...,
+        advice: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour", "_saving_per_hour", b"_saving_per_hour", "cost_per_hour", b"cost_per_hour", "saving_per_hour", b"saving_per_hour"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour", "_saving_per_hour", b"_saving_per_hour", "advice", b"advice", "cost_per_hour", b"cost_per_hour", "idle_nodes", b"idle_nodes", "node_type", b"node_type", "removable_nodes", b"removable_nodes", "saving_per_hour", b"saving_per_hour"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cost_per_hour: _TypeAlias = _typing.Literal["cost_per_hour"]  # noqa: Y015
+    _WhichOneofArgType__cost_per_hour: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour"]  # noqa: Y015
+    _WhichOneofReturnType__saving_per_hour: _TypeAlias = _typing.Literal["saving_per_hour"]  # noqa: Y015
+    _WhichOneofArgType__saving_per_hour: _TypeAlias = _typing.Literal["_saving_per_hour", b"_saving_per_hour"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_per_hour) -> _WhichOneofReturnType__cost_per_hour | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saving_per_hour) -> _WhichOneofReturnType__saving_per_hour | None: ...
+
+Global___IdlePool: _TypeAlias = IdlePool  # noqa: Y015
+
+@_typing.final
 class PendingDemand(_message.Message):
     """Pending demand of one kind and shape."""
 
@@ -240,6 +290,7 @@ class Status(_message.Message):
     STANDING_FIELD_NUMBER: _builtins.int
     SHADOW_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    IDLE_POOLS_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     """The latest round succeeded, the loop has not stalled, and the provider carries out changes."""
     problem: _builtins.str
@@ -283,6 +334,10 @@ class Status(_message.Message):
     def cost(self) -> Global___CostRate:
         """Absent until there is a plan on a snapshot."""
 
+    @_builtins.property
+    def idle_pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___IdlePool]:
+        """On Vertex AI. Those with the largest saving come first."""
+
     def __init__(
         self,
         *,
@@ -305,10 +360,11 @@ class Status(_message.Message):
         standing: _instances_pb2.Standing | None = ...,
         shadow: _shadow_pb2.ShadowTotals | None = ...,
         cost: Global___CostRate | None = ...,
+        idle_pools: _abc.Iterable[Global___IdlePool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "cost", b"cost", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "cost", b"cost", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "idle_pools", b"idle_pools", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
