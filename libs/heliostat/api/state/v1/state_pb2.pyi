@@ -1049,8 +1049,13 @@ class GetRayLaunchesResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     NODE_TYPES_BY_IP_FIELD_NUMBER: _builtins.int
+    AUTOSCALER_ABSENCE_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes with each report."""
+    autoscaler_absence: _builtins.str
+    """For a caller in shadow mode: why it seems that no autoscaler scales the cluster. Empty while
+    Ray's own or an active Heliostat does, and for the first 30 s of asking.
+    """
     @_builtins.property
     def hosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By node type: hosts that are asked for or starting."""
@@ -1065,10 +1070,11 @@ class GetRayLaunchesResponse(_message.Message):
         version: _builtins.str = ...,
         hosts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         node_types_by_ip: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        autoscaler_absence: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "node_types_by_ip", b"node_types_by_ip", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["autoscaler_absence", b"autoscaler_absence", "hosts", b"hosts", "node_types_by_ip", b"node_types_by_ip", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
