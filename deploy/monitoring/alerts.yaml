@@ -19,6 +19,13 @@ groups:
         annotations:
           summary: The Heliostat of {{ $labels.SessionName }} has stopped answering scrapes
           description: Unless its cluster has ended, look for a sidecar that ran out of memory.
+      - alert: HeliostatNothingScaling
+        expr: max by (SessionName) (heliostat_shadow_other_autoscaler_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing scales {{ $labels.SessionName }}
+          description: Heliostat is in shadow mode, and no other autoscaler is reporting.
       - alert: HeliostatDemandWaiting
         expr: >-
           sum by (SessionName) (

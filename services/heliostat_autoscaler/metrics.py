@@ -186,7 +186,9 @@ class Metrics(Collector):
 
     def _shadow(self) -> Iterator[tuple[str, str, float]]:
         totals = self._rounds.comparison.totals
+        is_up = self._rounds.nothing_scales is None
         for name, meaning, value in (
+            ("other_autoscaler_up", "0 while no autoscaler scales the cluster.", is_up),
             ("agreements_total", "Occasions on which both do the same.", totals.agreements),
             ("differences_total", "Occasions on which they differ.", totals.differences),
             ("ray_cost_total", "What the live workers have cost.", totals.their_cost),

@@ -41,6 +41,8 @@ class Rounds:
     decision: Decision | None = None
     comparison: Comparison = field(default_factory=Comparison)
     """With Ray's autoscaler, in shadow mode."""
+    nothing_scales: str | None = None
+    """In shadow mode, what to tell the user while no other autoscaler scales the cluster."""
     count: int = 0
     failed: int = 0
     last_good_s: float | None = None

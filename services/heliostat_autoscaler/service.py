@@ -24,7 +24,7 @@ from heliostat_autoscaler.loop import Loop
 from heliostat_autoscaler.metrics import Metrics, serving
 from heliostat_autoscaler.publisher import Publisher
 from heliostat_autoscaler.rounds import Rounds
-from heliostat_autoscaler.shadow import shadow_report
+from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
 from heliostat_autoscaler.status import status_message
 from heliostat_autoscaler.what_if import what_if
 
@@ -45,7 +45,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._clock = clock
         self._rounds = Rounds(clock())
         self._troubles = Troubles()
-        self._telemetry = telemetry
+        self._state, self._telemetry = state, telemetry
         # However many callers ask, the loop shares the processor with one of them at most.
         self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
@@ -72,7 +72,11 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         return [autoscaler_pb2.DESCRIPTOR.services_by_name["AutoscalerService"].full_name]
 
     def is_healthy(self) -> bool:
-        return not (self._rounds.is_stalled(self._clock()) or self._leadership.problem)
+        return not (self._rounds.is_stalled(self._clock()) or self._why_nothing_scales())
+
+    def _why_nothing_scales(self) -> str | None:
+        """A cause that does not make rounds fail."""
+        return self._leadership.problem or self._rounds.nothing_scales
 
     def is_alive(self) -> bool:
         return self._loop.is_turning()
@@ -83,6 +87,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             group.create_task(self._loop.run())
             group.create_task(self._books.run())
             group.create_task(self._drivers.run())
+            group.create_task(watch_other_autoscaler(self._rounds, self._state))
             group.create_task(self._leadership.run())
             if self._metrics_address is not None:
                 group.create_task(self._serve_metrics(self._metrics_address))
@@ -112,7 +117,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         warnings = [message for each in troubles for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
         status.standby = not self._leadership.leads
-        if status.healthy and (problem := self._leadership.problem):
+        if status.healthy and (problem := self._why_nothing_scales()):
             status.healthy, status.problem = False, problem
         return autoscaler_pb2.GetStatusResponse(status=status)
 

@@ -1,12 +1,44 @@
-"""The comparison with Ray's autoscaler, as the messages that the RPCs return."""
+"""Shadow mode: whether another autoscaler scales, and the comparison with it as messages."""
+
+import asyncio
+import contextlib
 
 from heliostat.api.autoscaler.v1 import shadow_pb2
-from heliostat.errors import RefusedError, UnavailableError
+from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
+from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat.model.standing import Mode
+from heliostat.observability.troubles import Troubles
+from heliostat.rpc.peer import Peer
 from heliostat.shadow.values import Finding
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import duration, timestamp
 from heliostat_autoscaler.rounds import Rounds
+
+POLL_S = 1.0
+
+
+async def watch_other_autoscaler(rounds: Rounds, state: Peer) -> None:
+    """Keep `rounds.nothing_scales` up to date, until cancelled."""
+    ask, troubles = state_pb2_grpc.StateServiceStub(state.channel).GetRayLaunches, Troubles()
+    while True:
+        if rounds.view is None or rounds.view.standing.mode is not Mode.SHADOW:
+            rounds.nothing_scales = None
+        else:
+            # The loop reports a state service or a GCS that is down.
+            with contextlib.suppress(HeliostatError):
+                answer = await state.call(ask, state_pb2.GetRayLaunchesRequest())
+                rounds.nothing_scales = _nothing_scales(answer.autoscaler_absence)
+        troubles.report("shadow", rounds.nothing_scales)
+        await asyncio.sleep(POLL_S)
+
+
+def _nothing_scales(absence: str) -> str | None:
+    if not absence:
+        return None
+    return (
+        f"nothing is scaling this cluster: Heliostat is in shadow mode, and {absence}. "
+        "Start Ray's autoscaler, or run Heliostat in active mode"
+    )
 
 
 def shadow_report(rounds: Rounds) -> shadow_pb2.ShadowReport:
@@ -19,8 +51,9 @@ def shadow_report(rounds: Rounds) -> shadow_pb2.ShadowReport:
     differences = [_difference(each) for each in settled]
     if unsettled := comparison.open_difference():
         differences.insert(0, _difference(unsettled, is_open=True))
+    problem = rounds.problem or rounds.nothing_scales or ""
     return shadow_pb2.ShadowReport(
-        totals=shadow_totals(rounds), differences=differences, problem=rounds.problem or ""
+        totals=shadow_totals(rounds), differences=differences, problem=problem
     )
 
 

@@ -79,6 +79,11 @@ class Arbiter:
                 raise UnavailableError("the GCS restarted while the claim was being made")
             return answer
 
+    async def latest_record(self) -> bytes | None:
+        """It changes every few seconds while a Heliostat holds the cluster. Nothing is written."""
+        async with self._lock:
+            return await self._latest()
+
     async def _decide(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         value = await self._latest()
         has_lapsed, record = self._has_lapsed(value), _read(value)

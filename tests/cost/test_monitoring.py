@@ -11,8 +11,10 @@ import pytest
 import yaml
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.model.standing import Mode
 from heliostat.rpc.address import Address
 from tests.services.stack import Stack
+from tests.state.stand_in import stand_in_gcs
 from tests.support.ports import free_address
 from tests.support.programs import ROOT, program
 from tests.support.waiting import eventually
@@ -88,3 +90,16 @@ async def test_every_panel_has_data_and_each_trouble_raises_its_alert(tmp_path):
             stack.skew_s += 61
             await stack.until(raised, lambda names: "LoopStalled" in names, "a stalled loop")
         await stack.until(raised, lambda names: names == {"MetricsMissing"}, "missing metrics")
+
+
+async def test_shadow_mode_with_no_other_autoscaler_raises_an_alert(tmp_path, monkeypatch):
+    for name in ("MIN_SILENCE_S", "GRACE_S"):
+        monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0)
+    stack, metrics = Stack(tmp_path), Address.parse(free_address())
+    with prometheus(tmp_path, str(metrics)) as query:
+        async with (
+            stand_in_gcs() as gcs,
+            stack.running(mirror=gcs.address, mode=Mode.SHADOW, metrics_address=metrics),
+        ):
+            (alert,) = await eventually(lambda: query("ALERTS"), "an alert", timeout_s=60)
+    assert alert["metric"]["alertname"] == "HeliostatNothingScaling"

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
@@ -83,6 +84,27 @@ async def test_shadow_mode_leaves_the_provider_alone_whoever_asks(gcs, stack):
     assert "If it acted: launch 1 x" in text
     assert "beside Ray's autoscaler: 0 agreements" in text
     assert (stack.cloud.changes, gcs.writes) == ([], [])
+
+
+async def test_it_is_unhealthy_but_alive_until_another_autoscaler_reports(monkeypatch, gcs, stack):
+    for name in ("MIN_SILENCE_S", "GRACE_S"):
+        monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0.1)
+
+    async def serves(name):
+        check = health_pb2_grpc.HealthStub(stack.peer.channel).Check
+        reply = await stack.peer.call(check, health_pb2.HealthCheckRequest(service=name))
+        return reply.status == reply.SERVING
+
+    async with stack.running(mirror=gcs.address, mode=Mode.SHADOW):
+        await stack.until(stack.status, lambda s: "shadow mode" in s.problem, "the alarm")
+        await stack.until(lambda: serves(""), lambda is_serving: not is_serving, "bad health")
+        assert await serves("liveness")
+        done = await command(stack, "status")
+        assert done.returncode == 1
+        assert "unhealthy: nothing is scaling this cluster" in done.stdout
+        report_launches(gcs, "v2", 1, hosts=0)
+        await stack.until(stack.status, lambda s: s.healthy, "the alarm to end")
+    assert gcs.writes == []
 
 
 async def test_state_service_in_shadow_mode_refuses_every_write(gcs):

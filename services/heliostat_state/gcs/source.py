@@ -15,6 +15,7 @@ from heliostat_state import guards, keys
 from heliostat_state.arbiter import Arbiter
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.driver_lines import publish_lines
+from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.ray_watch import RayWatch, Traces
@@ -39,6 +40,7 @@ class GcsSource:
         self._metrics_address = ""
         self._arbiter = Arbiter(client, lambda: self._poller.epoch)
         self._ray_watch = RayWatch()
+        self._other_autoscaler = OtherAutoscaler()
 
     async def run(self) -> None:
         async with self._client:
@@ -165,10 +167,17 @@ class GcsSource:
         return answer
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
+        claim, traces = await self._arbiter.latest_record(), await self._traces()
+        answer, mirror = state_pb.GetRayLaunchesResponse(), self._poller.mirror
         if v2_mark(self._poller.autoscaling_state):
-            return v2_launches(self._poller.autoscaling_state)
-        status = await self._client.get(keys.V1_STATUS)
-        return read_v1(status).launches if status else state_pb.GetRayLaunchesResponse()
+            answer.CopyFrom(v2_launches(self._poller.autoscaling_state))
+        elif traces.v1_status:
+            answer.CopyFrom(read_v1(traces.v1_status).launches)
+        has_id = any(mirror.nodes[each].instance_id for each in mirror.heads & mirror.nodes.keys())
+        answer.autoscaler_absence = self._other_autoscaler.absence(
+            traces, claim, time.monotonic(), head_has_instance_id=has_id
+        )
+        return answer
 
     async def _traces(self) -> Traces:
         poller = self._poller

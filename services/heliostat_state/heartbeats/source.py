@@ -14,7 +14,9 @@ from heliostat.signals import Version
 from heliostat.wire.times import duration
 from heliostat_state import keys
 from heliostat_state.arbiter import Arbiter, MemoryStore
+from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.ray_reports import v2_launches
+from heliostat_state.gcs.ray_watch import Traces
 from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
 from heliostat_state.heartbeats.roster import Drain, Roster
@@ -43,6 +45,7 @@ class HeartbeatSource:
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
         self._arbiter = Arbiter(MemoryStore())
+        self._other_autoscaler = OtherAutoscaler()
         self._turned_s = time.monotonic()
 
     async def run(self) -> None:
@@ -145,7 +148,11 @@ class HeartbeatSource:
         return await self._arbiter.claim(request)
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
-        return v2_launches(self._autoscaling_state)
+        answer, claim = v2_launches(self._autoscaling_state), await self._arbiter.latest_record()
+        answer.autoscaler_absence = self._other_autoscaler.absence(
+            Traces(v2_mark=answer.version), claim, time.monotonic()
+        )
+        return answer
 
     def _announce_roster(self) -> None:
         if self._announced_changes != self._roster.changes:
