@@ -1,13 +1,10 @@
 """Prometheus metrics: Ray's `autoscaler_*` under their own names, and the loop's own."""
 
-import contextlib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
-import structlog
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -21,11 +18,8 @@ from heliostat.client.fleets import FleetView
 from heliostat.model.fleet import InstanceState
 from heliostat.model.resources import UNIT
 from heliostat.model.standing import Mode
-from heliostat.rpc.address import Address
 from heliostat_autoscaler.rounds import Rounds
 from heliostat_autoscaler.tally import hosts_by_type, usage
-
-log = structlog.get_logger()
 
 SESSION = "SessionName"
 # Ray's buckets, so that queries which name one keep working.
@@ -198,20 +192,3 @@ class Metrics(Collector):
         ):
             if value is not None:
                 yield f"heliostat_shadow_{name}", meaning, value
-
-
-@contextlib.contextmanager
-def serving(advertised: Address, *collectors: Collector) -> Iterator[None]:
-    """Serve on the advertised port. As in Ray, any address but loopback means all interfaces."""
-    registry = CollectorRegistry()
-    for collector in collectors:
-        registry.register(collector)
-    everywhere = "::" if ":" in advertised.host else "0.0.0.0"
-    host = advertised.host if advertised.is_loopback else everywhere
-    server, _ = start_http_server(advertised.port, host, registry)
-    log.info("serving_metrics", address=str(advertised))
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()

@@ -1,8 +1,10 @@
 """Wires the parts of the autoscaler service together, and answers its RPCs."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import grpc
 
@@ -10,9 +12,11 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.client.events import EventSink
 from heliostat.client.fleets import FleetFeed
+from heliostat.client.gcs_access import GcsAccess
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.observability.troubles import Troubles
 from heliostat.rpc.address import Address
+from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.peer import Peer
 from heliostat_autoscaler.announcer import Announcer
 from heliostat_autoscaler.bookkeeper import Bookkeeper
@@ -21,7 +25,8 @@ from heliostat_autoscaler.driver_lines import DriverLines
 from heliostat_autoscaler.explanations import explain
 from heliostat_autoscaler.leadership import Leadership
 from heliostat_autoscaler.loop import Loop
-from heliostat_autoscaler.metrics import Metrics, serving
+from heliostat_autoscaler.metrics import Metrics
+from heliostat_autoscaler.metrics_server import MetricsGuard, serving
 from heliostat_autoscaler.publisher import Publisher
 from heliostat_autoscaler.rounds import Rounds
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
@@ -39,6 +44,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         telemetry: Peer,
         *,
         metrics_address: Address | None = None,
+        metrics_tokens: Callable[[], Sequence[str | None]] = tuple,
         lease: tuple[str, str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -52,6 +58,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._metrics = Metrics(self._rounds, clock)
         self._books = Bookkeeper(self._rounds, telemetry, clock)
         self._metrics_address = metrics_address
+        self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
         self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
         self._fleets = FleetFeed(instances)
         self._drivers = DriverLines(self._rounds, state, lambda: self._leadership.leads, clock)
@@ -97,11 +104,12 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         costs = CostMetrics(self._rounds, self._books, self._clock)
         while True:
             try:
-                with serving(address, self._metrics, costs):
+                async with serving(address, self._metrics_guard, self._metrics, costs):
                     self._troubles.report("metrics", None)
                     await asyncio.Event().wait()
             except OSError as error:
-                message = f"metrics are not served on port {address.port}: {error.strerror}"
+                cause = os.strerror(error.errno or 0)
+                message = f"metrics are not served on port {address.port}: {cause}"
                 self._troubles.report("metrics", message)
                 await asyncio.sleep(METRICS_RETRY_S)
 
@@ -146,10 +154,14 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
                 await asyncio.wait([work])
 
     async def Pause(
-        self, request: autoscaler_pb2.PauseRequest, context: object
+        self, request: autoscaler_pb2.PauseRequest, context: "grpc.aio.ServicerContext[Any, Any]"
     ) -> autoscaler_pb2.PauseResponse:
         duration = request.duration if request.HasField("duration") else None
-        passed_on = instances_pb2.PauseRequest(duration=duration, reason=request.reason)
+        passed_on = instances_pb2.PauseRequest(
+            duration=duration,
+            reason=request.reason,
+            requested_by=describe_caller(request.requested_by, context),
+        )
         return autoscaler_pb2.PauseResponse(standing=(await self._fleets.pause(passed_on)).standing)
 
     async def Resume(

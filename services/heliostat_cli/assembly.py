@@ -3,9 +3,11 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from heliostat.client.gcs_access import GcsAccess
 from heliostat.model.standing import Mode
 from heliostat.rpc.address import Address
 from heliostat.rpc.host import Host, Service
+from heliostat.rpc.listener import MAX_CONNECTIONS
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_cli.numerics import load_numpy
@@ -14,21 +16,28 @@ from heliostat_cli.settings import Settings, clusters_folder
 
 @contextlib.asynccontextmanager
 async def assemble(
-    settings: Settings, security: Security
+    settings: Settings, security: Security, health_listen: Address | None = None
 ) -> AsyncIterator[tuple[Host, list[Service]]]:
     async with contextlib.AsyncExitStack() as stack:
         # Entered before the host, so that files stay open until the last call has been answered.
         files = stack.enter_context(contextlib.ExitStack())
-        host = await stack.enter_async_context(Host(Address.parse(settings.listen), security))
+        host = Host(
+            Address.parse(settings.listen),
+            security,
+            health_listen=health_listen,
+            max_connections=_max_connections(settings),
+        )
+        await stack.enter_async_context(host)
         peers = {
             name: await stack.enter_async_context(
                 Peer(f"the {name} service", address, security, of_service=True)
             )
             for name, address in settings.peers.items()
         }
-        if len(settings.services) > 1:
+        if "state" in settings.services:
             peers |= dict.fromkeys(settings.services, host.own_peer())
-        services = [_build(name, settings, peers, files) for name in settings.services]
+        host.access.is_gcs_open = GcsAccess(peers["state"]).is_open
+        services = [_build(name, settings, security, peers, files) for name in settings.services]
         if "telemetry" in settings.services:
             services.append(_model_registry(settings, peers["state"], files))
         if settings.serves_clusters():
@@ -43,8 +52,21 @@ async def assemble(
         yield host, services
 
 
+def _max_connections(settings: Settings) -> int:
+    if "state" not in settings.services or settings.gcs_address is not None:
+        return MAX_CONNECTIONS
+    from heliostat_state.heartbeats.roster import MAX_LIVE_NODES
+
+    # Each node sends its heartbeats over a connection of its own.
+    return MAX_CONNECTIONS + MAX_LIVE_NODES
+
+
 def _build(
-    name: str, settings: Settings, peers: dict[str, Peer], files: contextlib.ExitStack
+    name: str,
+    settings: Settings,
+    security: Security,
+    peers: dict[str, Peer],
+    files: contextlib.ExitStack,
 ) -> Service:
     if name == "state":
         from heliostat_state.service import StateService
@@ -73,12 +95,14 @@ def _build(
         )
     load_numpy()
     from heliostat_autoscaler.service import AutoscalerService
+    from heliostat_state.gcs.credentials import find_token
 
     return AutoscalerService(
         peers["state"],
         peers["instances"],
         peers["telemetry"],
         metrics_address=settings.metrics_address(),
+        metrics_tokens=lambda: (security.token, security.read_token, find_token().token),
         lease=settings.lease,
     )
 

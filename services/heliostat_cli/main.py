@@ -19,6 +19,7 @@ from heliostat_cli.llm.commands import llm
 from heliostat_cli.server.commands import run, serve
 from heliostat_cli.simulate.command import simulate
 from heliostat_cli.text import plain
+from heliostat_cli.token_command import token
 
 app = typer.Typer(
     help="""A replacement for Ray's cluster autoscaler.
@@ -76,6 +77,7 @@ app.command()(client_commands.snapshot)
 app.command()(client_commands.shadow)
 app.command()(pause_commands.pause)
 app.command()(pause_commands.resume)
+app.command()(token)
 app.command()(check_command.check)
 app.command()(plan_command.plan)
 app.command()(simulate)

@@ -59,7 +59,16 @@ TokenFile = Annotated[
     typer.Option(
         metavar="FILE",
         envvar="HELIOSTAT_TOKEN_FILE",
-        help="Holds the token that every call must carry. HELIOSTAT_TOKEN can give it directly.",
+        help="Holds the token; HELIOSTAT_TOKEN can give it directly. By default a server makes "
+        "one, which the same user's clients find.",
+    ),
+]
+ReadTokenFile = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        envvar="HELIOSTAT_READ_TOKEN_FILE",
+        help="Holds a token that may only read. HELIOSTAT_READ_TOKEN can give it directly.",
     ),
 ]
 TlsCert = Annotated[
@@ -86,6 +95,17 @@ def address_of(text: str, flag: str) -> Address:
         raise InvalidInputError(f"{flag}: {error}") from None
 
 
+def given_token(file: Path | None, variable: str, *, to_serve: bool = False) -> str | None:
+    """To a client, an empty variable is none. To a server it is a secret that failed to arrive."""
+    from heliostat.rpc.security import clean_token, read_token
+
+    if file is not None:
+        return read_token(file)
+    if (text := os.environ.get(variable)) or (to_serve and text is not None):
+        return clean_token(text, variable)
+    return None
+
+
 @dataclass(frozen=True)
 class SecurityOptions:
     token_file: TokenFile = None
@@ -94,19 +114,14 @@ class SecurityOptions:
     tls_ca: TlsCa = None
 
     def security(self, *, to_serve: bool = False) -> "Security":
-        """To a client, an empty variable is none. A server would then stand open by mistake."""
-        from heliostat.rpc.security import Security, Tls, clean_token, read_token
+        from heliostat.rpc.security import Security, Tls
 
-        token = None
-        if self.token_file is not None:
-            token = read_token(self.token_file)
-        elif (given := os.environ.get("HELIOSTAT_TOKEN")) or (to_serve and given is not None):
-            token = clean_token(given, "HELIOSTAT_TOKEN")
+        token = given_token(self.token_file, "HELIOSTAT_TOKEN", to_serve=to_serve)
         if self.tls_cert and self.tls_key and self.tls_ca:
             return Security(token, Tls.load(self.tls_cert, self.tls_key, self.tls_ca))
         if self.tls_cert or self.tls_key or self.tls_ca:
             raise InvalidInputError("mutual TLS needs all of --tls-cert, --tls-key and --tls-ca")
-        return Security(token)
+        return Security(token, is_default=token is None)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServ
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.errors import NotFoundError
+from heliostat.rpc.caller import own_name
 from heliostat.rpc.peer import Peer
 from heliostat.wire.times import duration, timestamp
 from heliostat_cli.options import ClientOptions, address_of
@@ -79,7 +80,9 @@ async def past(
 
 
 async def pause(peer: Peer, length_s: float | None, reason: str) -> autoscaler_pb2.PauseResponse:
-    request = autoscaler_pb2.PauseRequest(duration=duration(length_s), reason=sendable(reason))
+    request = autoscaler_pb2.PauseRequest(
+        duration=duration(length_s), reason=sendable(reason), requested_by=own_name()
+    )
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Pause, request)
 
 

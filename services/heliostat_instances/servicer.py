@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import grpc
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.reason.v1 import reason_pb2
@@ -16,6 +19,7 @@ from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
 from heliostat.model.standing import NEVER_DRAINS, Mode, Pause
 from heliostat.observability.tracing import current_traceparent
+from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.paging import page_size
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.standing import write_standing
@@ -109,10 +113,11 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         )
 
     async def Pause(
-        self, request: instances_pb2.PauseRequest, context: object
+        self, request: instances_pb2.PauseRequest, context: "grpc.aio.ServicerContext[Any, Any]"
     ) -> instances_pb2.PauseResponse:
         authority = self._registry.authority
-        authority.set_pause(_read_pause(request, self._clock()))
+        who = request.requested_by or describe_caller("", context)
+        authority.set_pause(_read_pause(request, who, self._clock()))
         return instances_pb2.PauseResponse(standing=write_standing(authority.standing()))
 
     async def Resume(
@@ -155,14 +160,16 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
                 raise RefusedError(f"{instance_id} stays: {NEVER_DRAINS.message}")
 
 
-def _read_pause(request: instances_pb2.PauseRequest, now_s: float) -> Pause:
+def _read_pause(request: instances_pb2.PauseRequest, who: str, now_s: float) -> Pause:
     if len(request.reason) > MAX_NOTE_CHARS:
         raise InvalidInputError(f"the reason can have at most {MAX_NOTE_CHARS} characters")
+    if len(who) > MAX_NOTE_CHARS:
+        raise InvalidInputError(f"requested_by can have at most {MAX_NOTE_CHARS} characters")
     if not request.HasField("duration"):
-        return Pause(request.reason, now_s, None)
+        return Pause(request.reason, now_s, None, who)
     if not 0 < seconds(request.duration) <= MAX_PAUSE_S:
         raise InvalidInputError("the duration must be above zero and at most a year")
-    return Pause(request.reason, now_s, now_s + seconds(request.duration))
+    return Pause(request.reason, now_s, now_s + seconds(request.duration), who)
 
 
 def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:

@@ -58,4 +58,5 @@ class StateService:
     def is_healthy(self) -> bool:
         return self._source.is_healthy()
 
-    is_alive = is_healthy
+    def is_alive(self) -> bool:
+        return self._source.is_alive()

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.api.state.v1 import state_pb2_grpc
 from heliostat.rpc.address import Address
+from heliostat.rpc.security import clean_token
 from heliostat_state import guards
 from heliostat_state.source import Source
 from heliostat_state.summary import summarize
@@ -77,6 +78,13 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         guards.check_lines(request)
         await self._source.tell_drivers(request.lines)
         return state_pb.TellDriversResponse()
+
+    async def GetGcsAccess(
+        self, request: state_pb.GetGcsAccessRequest, context: object
+    ) -> state_pb.GetGcsAccessResponse:
+        return await self._source.access(
+            request.token and clean_token(request.token, "the request")
+        )
 
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()

@@ -35,6 +35,10 @@ class Source(Protocol):
     async def refresh(self) -> None:
         """Return once the content is no older than this call."""
 
+    def is_alive(self) -> bool: ...
+
+    async def access(self, token: str) -> state_pb.GetGcsAccessResponse: ...
+
     def reading(self) -> Reading: ...
 
     def state(self) -> ray_pb.ClusterResourceState:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import grpc
 
@@ -24,6 +25,7 @@ _LINKS = {
     "InternalKVGet": "gcs read",
     "InternalKVPut": "gcs write",
 }
+_CONTEXT = SimpleNamespace(peer=lambda: "ipv4:127.0.0.1:1", peer_identities=tuple)
 _NEVER_AT_ONCE = ("GetClusterStatus", "DrainNode")
 
 
@@ -123,7 +125,7 @@ class Network:
 
     async def _call_at_once(self, handler, data):
         try:
-            return await handler.unary_unary(handler.request_deserializer(data), None)
+            return await handler.unary_unary(handler.request_deserializer(data), _CONTEXT)
         except HeliostatError as error:
             raise _failure(code_of(error), str(error)) from None
 
@@ -140,7 +142,7 @@ class Network:
 
     async def _serve(self, handler, call, answer, fate):
         try:
-            call.response, outcome = await handler.unary_unary(call.request, None), call
+            call.response, outcome = await handler.unary_unary(call.request, _CONTEXT), call
         except HeliostatError as error:
             outcome = _failure(code_of(error), str(error))
             if call.method in ("ApplyPlan", "DrainNode"):
@@ -179,6 +181,9 @@ class _Channel:
         return lambda request, timeout, metadata: self._network.stream(
             self._address, path, request, timeout
         )
+
+    def get_state(self):
+        return grpc.ChannelConnectivity.READY
 
     async def close(self):
         pass

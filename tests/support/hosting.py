@@ -5,6 +5,7 @@ import contextlib
 
 from heliostat.rpc.address import Address
 from heliostat.rpc.host import Host
+from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 
 
@@ -12,8 +13,11 @@ from heliostat.rpc.security import Security
 async def hosted(make_services, security=None, port=0):
     """Serve `make_services(peer)`, and yield that peer. `peer.address` is the server's."""
     stop = asyncio.Event()
-    async with Host(Address("127.0.0.1", port), security or Security()) as host:
-        peer = host.own_peer()
+    security = security or Security()
+    async with (
+        Host(Address("127.0.0.1", port), security) as host,
+        Peer("Heliostat", str(host.address), security, of_service=True) as peer,
+    ):
         serving = asyncio.create_task(host.serve(make_services(peer), stop))
         try:
             await asyncio.wait_for(peer.channel.channel_ready(), 30)

@@ -28,7 +28,7 @@ def target_of(address: str | None, variable: str = "HELIOSTAT_ADDRESS") -> str:
 
 
 def security_of(token: str | None, tls: TlsFiles | Literal[False] | None = None) -> Security:
-    """What is None comes from the variables."""
+    """What is None comes from the variables. With neither token nor TLS, the default token."""
     if token is not None:
         token = clean_token(token, "the argument")
     elif path := os.environ.get("HELIOSTAT_TOKEN_FILE"):
@@ -36,7 +36,9 @@ def security_of(token: str | None, tls: TlsFiles | Literal[False] | None = None)
     elif text := os.environ.get("HELIOSTAT_TOKEN"):
         token = clean_token(text, "HELIOSTAT_TOKEN")
     files = _tls_variables() if tls is None else tls
-    return Security(token, Tls.load(*map(Path, files)) if files else None)
+    if files:
+        return Security(token, Tls.load(*map(Path, files)))
+    return Security(token, is_default=token is None)
 
 
 def _tls_variables() -> TlsFiles | None:

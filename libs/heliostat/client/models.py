@@ -148,7 +148,6 @@ def _send(
         raise InvalidInputError(f"timeout_s must be above 0 and at most {_MAX_TIMEOUT_S}")
     deadline_s = time.monotonic() + timeout_s
     target, security = target_of(address), security_of(token)
-    headers = (("authorization", security.authorization),) if security.authorization else ()
     for attempt in tenacity.Retrying(
         retry=tenacity.retry_if_exception(
             lambda error: isinstance(error, grpc.RpcError) and error.code() in _PASSING
@@ -160,6 +159,8 @@ def _send(
         with attempt, _channel(target, security) as channel:
             call = getattr(models_pb2_grpc.ModelRegistryServiceStub(channel), method)
             left_s = min(deadline_s - time.monotonic(), _ATTEMPT_TIMEOUT_S)
+            authorization = security.authorization(target)
+            headers = (("authorization", authorization),) if authorization else ()
             call(request, timeout=left_s, metadata=headers)
 
 

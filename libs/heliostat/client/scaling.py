@@ -30,6 +30,7 @@ from heliostat.client.blocking import Blocking, blocking, blocking_iterator
 from heliostat.client.environment import TlsFiles, security_of, target_of
 from heliostat.client.link import OUTAGE_S, Link
 from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.rpc.caller import own_name
 from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.wire.times import duration, timestamp
 
@@ -130,7 +131,9 @@ class AsyncClient:
         if duration_s is not None and not 0 < duration_s < math.inf:
             raise InvalidInputError(f"duration_s is {duration_s}; it must be above zero, or None")
         with _arguments():
-            request = autoscaler_pb2.PauseRequest(duration=duration(duration_s), reason=reason)
+            request = autoscaler_pb2.PauseRequest(
+                duration=duration(duration_s), reason=reason, requested_by=own_name()
+            )
         method = AutoscalerServiceStub(self._autoscaler.channel).Pause
         return await self._autoscaler.call(method, request)
 

@@ -25,6 +25,7 @@ class Pause(NamedTuple):
     note: str
     start_s: float
     end_s: float | None
+    requested_by: str = ""
 
     @property
     def reason(self) -> Reason:
@@ -32,7 +33,8 @@ class Pause(NamedTuple):
         if self.end_s is not None:
             until = f"{datetime.fromtimestamp(self.end_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
         note = f": {self.note}" if self.note else ""
-        return Reason(Code.PAUSED, f"scaling is paused until {until}{note}")
+        who = f", at the request of {self.requested_by}" if self.requested_by else ""
+        return Reason(Code.PAUSED, f"scaling is paused until {until}{who}{note}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,18 +2,17 @@
 
 import asyncio
 import contextlib
-import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
 import structlog
 
-from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.errors import HeliostatError, InvalidInputError, LimitExceededError
 from heliostat.observability import tracing
+from heliostat.rpc.access import Access
 from heliostat.rpc.quotas import SERVICE_HEADER, SMALL_UPDATE_BYTES, Quota, Quotas
 from heliostat.rpc.requests import parse_request
-from heliostat.rpc.security import Security
 from heliostat.rpc.status import code_of
 
 log = structlog.get_logger()
@@ -24,11 +23,13 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _MAX_DETAILS_CHARS = 600
 # A call that never sends its request must not keep its place.
 _SEND_TIMEOUT_S = 30.0
+_HEALTH_SEND_TIMEOUT_S = 2.0
+MAX_HEALTH_REQUEST_BYTES = 2**10
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, security: Security) -> None:
-        self._authorization = security.authorization
+    def __init__(self, access: Access) -> None:
+        self._access = access
         self._quotas = Quotas()
 
     async def intercept_service(
@@ -40,24 +41,22 @@ class Gate(grpc.aio.ServerInterceptor):
         # A kubelet's gRPC probe cannot send a token.
         is_health = method.startswith("/grpc.health.v1.")
         headers = dict(handler_call_details.invocation_metadata)
-        if not is_health and not self._admits(headers.get("authorization", "")):
-            return grpc.stream_stream_rpc_method_handler(_refuse)
+        try:
+            if not is_health:
+                await self._access.check(method, str(headers.get("authorization", "")))
+        except HeliostatError as error:
+            return _refusal(error)
         handler = await continuation(handler_call_details)
         if handler is None or handler.request_streaming:
             return handler
         quotas = self._quotas
         if is_health:
-            return _health_watch(method, handler, quotas) if handler.response_streaming else handler
+            return _health(method, handler, quotas)
         if handler.response_streaming:
             watchers = quotas.service_watchers if SERVICE_HEADER in headers else quotas.watchers
             return _watch(method, handler, watchers, quotas.unread)
         quota = quotas.by_method.get(method.rpartition("/")[2])
         return _unary(method, handler, quota, str(headers.get("traceparent", "")))
-
-    def _admits(self, offered: str | bytes) -> bool:
-        if self._authorization is None:
-            return True
-        return hmac.compare_digest(str(offered).encode(), self._authorization.encode())
 
 
 def _unary(method: str, handler: Any, quota: Quota | None, traceparent: str) -> Any:
@@ -73,15 +72,15 @@ def _unary(method: str, handler: Any, quota: Quota | None, traceparent: str) -> 
     async def answer_if_room(_: object, context: Context) -> object:
         async with _reporting(method, context):
             with quota.holding():
-                return await answer(await _received(context), context)
+                return await answer(await _received(context, _SEND_TIMEOUT_S), context)
 
     # The same on the wire, but as a stream the request is not taken in until there is room.
     return grpc.stream_unary_rpc_method_handler(answer_if_room, None, handler.response_serializer)
 
 
-async def _received(context: Context) -> bytes:
+async def _received(context: Context, timeout_s: float) -> bytes:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_SEND_TIMEOUT_S):
+        async with asyncio.timeout(timeout_s):
             if isinstance(raw := await context.read(), bytes):
                 return raw
     raise InvalidInputError("no request came with the call")
@@ -103,22 +102,39 @@ def _watch(method: str, handler: Any, watchers: Quota, unread: Quota) -> Any:
     return grpc.unary_stream_rpc_method_handler(follow)
 
 
-def _health_watch(method: str, handler: Any, quotas: Quotas) -> Any:
-    async def follow(request: object, context: Context) -> None:
+def _health(method: str, handler: Any, quotas: Quotas) -> Any:
+    """Anyone may call it, and gRPC tells a request's size only after taking all of it in."""
+
+    async def answer(_: object, context: Context) -> None:
         async with _reporting(method, context):
-            with quotas.health_watchers.holding():
-                await handler.unary_stream(request, context)
+            with quotas.health_requests.holding():
+                async with quotas.health_reads:
+                    request = await _health_request(context, handler.request_deserializer)
+            if handler.response_streaming:
+                with quotas.health_watchers.holding():
+                    await handler.unary_stream(request, context)
+            else:
+                await context.write(await handler.unary_unary(request, context))
 
-    coding = handler.request_deserializer, handler.response_serializer
-    return grpc.unary_stream_rpc_method_handler(follow, *coding)
+    return grpc.stream_stream_rpc_method_handler(answer, None, handler.response_serializer)
 
 
-async def _refuse(_: object, context: Context) -> None:
-    await context.abort(
-        grpc.StatusCode.UNAUTHENTICATED,
-        "the token is missing or wrong: send the header `authorization: Bearer TOKEN`, "
-        "or set HELIOSTAT_TOKEN",
-    )
+async def _health_request(context: Context, parse: Any) -> object:
+    raw = await _received(context, _HEALTH_SEND_TIMEOUT_S)
+    if len(raw) <= MAX_HEALTH_REQUEST_BYTES:
+        return await parse_request(raw, parse)
+    # The error's traceback would keep the bytes until the caller has been told.
+    del raw
+    raise LimitExceededError(f"a health check can have at most {MAX_HEALTH_REQUEST_BYTES:,} bytes")
+
+
+def _refusal(error: HeliostatError) -> Any:
+    """As a stream, it answers without reading the request."""
+
+    async def refuse(_: object, context: Context) -> None:
+        await context.abort(code_of(error), str(error))
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 @contextlib.asynccontextmanager

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-import socket
-import tempfile
+import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
 from typing import Any, Protocol, Self
@@ -14,11 +13,13 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.errors import InvalidInputError
+from heliostat.rpc.access import Access
 from heliostat.rpc.address import Address
-from heliostat.rpc.gate import Gate
+from heliostat.rpc.gate import MAX_HEALTH_REQUEST_BYTES, Gate
 from heliostat.rpc.health import Health
-from heliostat.rpc.peer import MAX_MESSAGE_BYTES, Peer
+from heliostat.rpc.listener import MAX_CONNECTIONS, MAX_HEALTH_CONNECTIONS, Listener
+from heliostat.rpc.peer import Peer
 from heliostat.rpc.requests import MAX_REQUEST_BYTES
 from heliostat.rpc.security import Security
 
@@ -30,13 +31,6 @@ LIVENESS = "liveness"
 SHUTDOWN_GRACE_S = 0.5
 # How long a call that was cut off may take to tidy up.
 CALLS_END_S = 1.0
-
-_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-    # Otherwise a second Heliostat on the same port would silently take half of the calls.
-    ("grpc.so_reuseport", 0),
-)
 
 
 class Service(Protocol):
@@ -79,50 +73,86 @@ class _Calls(grpc.aio.ServerInterceptor):
 class Host:
     """Binds when it is made, so that services can be given its address before it serves."""
 
-    def __init__(self, listen: Address, security: Security) -> None:
-        if not listen.is_loopback and security.token is None and security.tls is None:
+    def __init__(
+        self,
+        listen: Address,
+        security: Security,
+        *,
+        health_listen: Address | None = None,
+        max_connections: int = MAX_CONNECTIONS,
+    ) -> None:
+        is_chosen = security.tls is not None or (security.token and not security.is_default)
+        if not listen.is_loopback and not is_chosen:
             raise InvalidInputError(
                 f"listening on {listen} needs a token (HELIOSTAT_TOKEN or --token-file) or mutual "
-                "TLS (--tls-cert, --tls-key, --tls-ca); only loopback may be left open"
+                "TLS (--tls-cert, --tls-key, --tls-ca); the default token is for loopback only"
             )
-        self._security = security
         self._cleanup = contextlib.AsyncExitStack()
         self._calls = _Calls()
-        self._server = grpc.aio.server(interceptors=[self._calls, Gate(security)], options=_OPTIONS)
         self._health = Health()
-        self.address = Address(listen.host, self._bind(listen))
+        self.access = Access(security)
+        public = Listener(
+            listen,
+            security.tls,
+            [self._calls, Gate(self.access)],
+            max_connections=max_connections,
+            max_request_bytes=MAX_REQUEST_BYTES,
+        )
+        self.address = public.address
+        self._with_services = [public]
+        self._health_only: list[Listener] = []
+        if health_listen is not None:
+            probes = Listener(
+                health_listen,
+                None,
+                [self._calls, Gate(Access(Security()))],
+                max_connections=MAX_HEALTH_CONNECTIONS,
+                max_request_bytes=MAX_HEALTH_REQUEST_BYTES,
+            )
+            self._health_only.append(probes)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._server.stop(None)
+        await self._stop(None)
         await self._calls.ended()
         await self._cleanup.aclose()
 
     def own_peer(self) -> Peer:
-        """A connection to this server, for the services in it to call each other."""
-        if self._security.tls is None:
-            wildcards = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1"}
-            host = wildcards.get(self.address.host, self.address.host)
-            target = str(Address(host, self.address.port))
-        else:
-            # The certificate need not name loopback, so use a socket that only this user can open.
-            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="heliostat-"))
-            target = f"unix:{folder}/rpc"
-            self._server.add_insecure_port(target)
-        peer = Peer("Heliostat", target, Security(self._security.token), of_service=True)
+        """A connection for the services in this process to call each other. Call it before `serve`.
+
+        It has a port of its own, so that they go on scaling when callers have filled the public
+        one. That port takes only a token that never leaves the process.
+        """
+        security = Security(secrets.token_hex(32))
+        private = Listener(
+            Address("127.0.0.1", 0),
+            None,
+            [self._calls, Gate(Access(security))],
+            max_connections=MAX_HEALTH_CONNECTIONS,
+            max_request_bytes=MAX_REQUEST_BYTES,
+            closes_idle=False,
+        )
+        self._with_services.append(private)
+        peer = Peer("Heliostat", str(private.address), security, of_service=True)
         self._cleanup.push_async_exit(peer)
         return peer
 
     async def serve(self, services: Sequence[Service], stop: asyncio.Event) -> None:
         """Serve until `stop` is set or a service fails."""
-        named = {name: service for service in services for name in service.register(self._server)}
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        public, *private = (each.server for each in self._with_services)
+        named = {name: service for service in services for name in service.register(public)}
+        for server in private:
+            for service in services:
+                service.register(server)
         listed = [*named, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(listed, self._server, _descriptors())
+        reflection.enable_server_reflection(listed, public, _descriptors())
+        for server in (public, *(each.server for each in self._health_only)):
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         await self._report_health(named)
-        await self._server.start()
+        for each in (*self._with_services, *self._health_only):
+            await each.server.start()
         log.info("listening", address=str(self.address), services=sorted(named))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(service.run()) for service in services]
@@ -135,7 +165,7 @@ class Host:
             for task in reversed(tasks):
                 task.cancel()
                 await asyncio.wait([task])
-        await self._server.stop(SHUTDOWN_GRACE_S)
+        await self._stop(SHUTDOWN_GRACE_S)
         log.info("stopped")
 
     async def _report_health(self, named: dict[str, Service]) -> None:
@@ -145,18 +175,9 @@ class Host:
             answer = health_pb2.HealthCheckResponse
             await self._health.set(name, answer.SERVING if healthy else answer.NOT_SERVING)
 
-    def _bind(self, listen: Address) -> int:
-        try:
-            # gRPC does not say why it cannot bind, so ask the system first.
-            family, *_, where = socket.getaddrinfo(*listen, type=socket.SOCK_STREAM)[0]
-            socket.create_server(where, family=family).close()
-            if self._security.tls is None:
-                return self._server.add_insecure_port(str(listen))
-            credentials = self._security.tls.server_credentials()
-            return self._server.add_secure_port(str(listen), credentials)
-        except (OSError, RuntimeError) as error:
-            cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-            raise RefusedError(f"cannot listen on {listen}: {cause}") from error
+    async def _stop(self, grace_s: float | None) -> None:
+        listeners = (*self._with_services, *self._health_only)
+        await asyncio.gather(*(each.server.stop(grace_s) for each in listeners))
 
 
 def _descriptors() -> descriptor_pool.DescriptorPool:

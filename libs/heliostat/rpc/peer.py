@@ -1,13 +1,14 @@
 """The client side of a connection: the one layer that sets deadlines and retries."""
 
 from collections.abc import AsyncGenerator, Sequence
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar, cast
 
 import grpc
 import tenacity
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.observability.tracing import current_traceparent
+from heliostat.rpc.connection import Connection
 from heliostat.rpc.quotas import SERVICE_HEADER
 from heliostat.rpc.security import Security
 from heliostat.rpc.status import error_of
@@ -19,7 +20,7 @@ Metadata = Sequence[tuple[str, str]]
 # Ray's own limit. A large cluster's state passes gRPC's default of 4 MiB.
 MAX_MESSAGE_BYTES = 512 * 2**20
 DEFAULT_TIMEOUT_S = 10.0
-# A watch has a deadline like any call, which also ends one whose connection died in silence.
+# A watch has a deadline like any call, and is then renewed.
 WATCH_TIMEOUT_S = 60.0
 ATTEMPTS = 3
 
@@ -31,11 +32,23 @@ _OPTIONS = (
     # gRPC's default would leave a peer that started late unnoticed for up to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Despite its name, this is how long an attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 10_000),
+    # Otherwise a new channel would share the dead connection of the one that it replaces.
+    ("grpc.use_local_subchannel_pool", 1),
 )
 
 
 class Peer:
     """A channel to one server. Calls raise `HeliostatError`, never `grpc.RpcError`."""
+
+    keepalive: ClassVar[Sequence[tuple[str, int]]] = (
+        ("grpc.keepalive_time_ms", 5_000),
+        ("grpc.keepalive_timeout_ms", 10_000),
+        ("grpc.http2.ping_timeout_ms", 10_000),
+        ("grpc.http2.max_pings_without_data", 0),
+    )
+    """Only pings tell a quiet watch from one whose connection has died."""
 
     def __init__(
         self, name: str, address: str, security: Security, *, of_service: bool = False
@@ -48,11 +61,8 @@ class Peer:
         self.name = name
         self.address = address
         self.security = security
-        if security.tls is None:
-            self.channel = grpc.aio.insecure_channel(address, _OPTIONS)
-        else:
-            credentials = security.tls.channel_credentials()
-            self.channel = grpc.aio.secure_channel(address, credentials, _OPTIONS)
+        self._connection = Connection(self._open_channel)
+        self.channel = cast("grpc.aio.Channel", self._connection)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,10 +79,18 @@ class Peer:
         metadata: Metadata = (),
     ) -> ResponseT:
         """Call once."""
-        try:
-            return await method(request, timeout=timeout_s, metadata=self._metadata(metadata))
-        except grpc.aio.AioRpcError as failure:
-            raise self.translate(failure) from None
+        async with self._connection.in_use() as replace_channel:
+            try:
+                return await method(request, timeout=timeout_s, metadata=self._metadata(metadata))
+            except grpc.aio.AioRpcError as failure:
+                if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    replace_channel()
+                raise self.translate(failure) from None
+
+    async def reconnect(self) -> None:
+        """For a caller that gives up on a call before its deadline."""
+        async with self._connection.in_use() as replace_channel:
+            replace_channel()
 
     async def call_idempotent(
         self,
@@ -96,20 +114,21 @@ class Peer:
         method: "grpc.aio.UnaryStreamMultiCallable[RequestT, ResponseT]",
         request: RequestT,
     ) -> AsyncGenerator[ResponseT | HeliostatError]:
-        """Follow a latest-value stream for ever. Each break is yielded, and then mended."""
+        """Follow a latest-value stream for ever. Each break is yielded, and then retried."""
         pause = tenacity.wait_random(0.1, 0.5)
         async for attempt in tenacity.AsyncRetrying(wait=pause):
             metadata = self._metadata(self._watch_metadata)
-            stream = method(request, timeout=WATCH_TIMEOUT_S, metadata=metadata)
-            try:
-                async for response in stream:
-                    yield response
-            except grpc.aio.AioRpcError as failure:
-                error = self.translate(failure)
-                if not isinstance(error, TimedOutError):
-                    yield error
-            finally:
-                stream.cancel()
+            async with self._connection.in_use():
+                stream = method(request, timeout=WATCH_TIMEOUT_S, metadata=metadata)
+                try:
+                    async for response in stream:
+                        yield response
+                except grpc.aio.AioRpcError as failure:
+                    error = self.translate(failure)
+                    if not isinstance(error, TimedOutError):
+                        yield error
+                finally:
+                    stream.cancel()
             with attempt:
                 raise tenacity.TryAgain
 
@@ -126,9 +145,16 @@ class Peer:
             return error_of(code, f"{self.address} is not {self.name}: it lacks the method called")
         return error_of(code, f"{where}: {details}")
 
+    def _open_channel(self) -> grpc.aio.Channel:
+        options = (*_OPTIONS, *self.keepalive)
+        if self.security.tls is None:
+            return grpc.aio.insecure_channel(self.address, options)
+        credentials = self.security.tls.renewed().channel_credentials()
+        return grpc.aio.secure_channel(self.address, credentials, options)
+
     def _metadata(self, extra: Metadata) -> tuple[tuple[str, str], ...]:
         headers = {
-            "authorization": self.security.authorization,
+            "authorization": self.security.authorization(self.address),
             "traceparent": current_traceparent(),
         }
         return (*((key, value) for key, value in headers.items() if value), *extra)

@@ -1,5 +1,6 @@
 """How much of a server its callers may hold at once. Each kind of call has a share of its own."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from heliostat.errors import LimitExceededError
 MAX_WATCHERS = 64
 MAX_SERVICE_WATCHERS = 64
 MAX_HEALTH_WATCHERS = 64
+MAX_HEALTH_REQUESTS = 256
 MAX_UNREAD_BYTES = 64 * 2**20
 # A smaller update is always sent. The services' own are, since they carry only a version.
 SMALL_UPDATE_BYTES = 64 * 2**10
@@ -15,7 +17,7 @@ MAX_WHAT_IFS = 4
 MAX_CLUSTER_CHANGES = 16
 MAX_QUERIES = 32
 
-# It shares out room and grants nothing: whoever may send it may also pause the cluster.
+# It shares out room, and grants no access.
 SERVICE_HEADER = "heliostat-service"
 
 
@@ -44,6 +46,9 @@ class Quotas:
         self.watchers = Quota(MAX_WATCHERS, "watchers")
         self.service_watchers = Quota(MAX_SERVICE_WATCHERS, "watches by Heliostat's services")
         self.health_watchers = Quota(MAX_HEALTH_WATCHERS, "watchers of its health")
+        self.health_requests = Quota(MAX_HEALTH_REQUESTS, "health checks at once")
+        self.health_reads = asyncio.Semaphore(2)
+        """The others wait with their requests unread, so that large ones cannot add up."""
         self.unread = Quota(MAX_UNREAD_BYTES, "bytes that watchers have yet to read")
         changes = Quota(MAX_CLUSTER_CHANGES, "calls at once that create or update a cluster")
         queries = Quota(MAX_QUERIES, "queries at once")

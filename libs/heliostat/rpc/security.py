@@ -1,5 +1,6 @@
 """Tokens and mutual TLS, the same for a server and for its clients."""
 
+import contextlib
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,8 @@ import grpc
 
 from heliostat.errors import InvalidInputError
 from heliostat.files import read_bytes, text_of
+from heliostat.rpc.address import Address
+from heliostat.rpc.default_token import find_token
 
 MAX_SECRET_BYTES = 2**20
 # gRPC begins to refuse calls whose headers come to 8 KiB.
@@ -22,6 +25,7 @@ class Tls:
     certificate: bytes
     key: bytes = field(repr=False)
     ca: bytes
+    files: tuple[Path, Path, Path]
 
     @classmethod
     def load(cls, certificate: Path, key: Path, ca: Path) -> Self:
@@ -29,6 +33,7 @@ class Tls:
             _read_pem(certificate, "TLS certificate"),
             _read_pem(key, "TLS key"),
             _read_pem(ca, "TLS CA certificate"),
+            (certificate, key, ca),
         )
         # gRPC would report a bad file only as a failure to bind or to connect.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -44,10 +49,26 @@ class Tls:
             raise InvalidInputError(f"{ca} is not a PEM certificate") from error
         return loaded
 
+    def renewed(self) -> Self:
+        """What the files hold now, or these if a renewal has replaced only some of them so far."""
+        with contextlib.suppress(InvalidInputError, OSError):
+            return self.load(*self.files)
+        return self
+
     def server_credentials(self) -> grpc.ServerCredentials:
-        return grpc.ssl_server_credentials(
-            [(self.key, self.certificate)], self.ca, require_client_auth=True
-        )
+        """Each new connection gets the certificate that the files then hold."""
+        served = self
+
+        def configuration() -> grpc.ServerCertificateConfiguration:
+            pair = served.key, served.certificate
+            return grpc.ssl_server_certificate_configuration([pair], served.ca)
+
+        def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal served
+            before, served = served, served.renewed()
+            return None if served == before else configuration()
+
+        return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed, True)  # type: ignore[arg-type]
 
     def channel_credentials(self) -> grpc.ChannelCredentials:
         return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
@@ -57,11 +78,18 @@ class Tls:
 class Security:
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None
+    read_token: str | None = field(default=None, repr=False)
+    """A server lets a caller with this token read, and change nothing."""
+    is_default: bool = False
+    """No token was given, so the user's default token applies."""
 
-    @property
-    def authorization(self) -> str | None:
-        """The value of the `authorization` header."""
-        return None if self.token is None else f"Bearer {self.token}"
+    def authorization(self, address: str) -> str | None:
+        """The `authorization` header for a server. The default token stays on this machine."""
+        token = self.token
+        if self.is_default:
+            # A client looks each time, since the server that makes it may start later.
+            token = (token or find_token()) if Address.parse(address).is_loopback else None
+        return None if token is None else f"Bearer {token}"
 
 
 def _read_pem(path: Path, what: str) -> bytes:

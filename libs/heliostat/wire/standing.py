@@ -10,13 +10,16 @@ from heliostat.wire.times import seconds, timestamp
 
 def write_pause(pause: Pause) -> instances_pb2.Pause:
     return instances_pb2.Pause(
-        reason=pause.note, start_time=timestamp(pause.start_s), end_time=timestamp(pause.end_s)
+        reason=pause.note,
+        start_time=timestamp(pause.start_s),
+        end_time=timestamp(pause.end_s),
+        requested_by=pause.requested_by,
     )
 
 
 def read_pause(message: instances_pb2.Pause) -> Pause:
     end_s = seconds(message.end_time) if message.HasField("end_time") else None
-    return Pause(message.reason, seconds(message.start_time), end_s)
+    return Pause(message.reason, seconds(message.start_time), end_s, message.requested_by)
 
 
 def write_standing(standing: Standing) -> instances_pb2.Standing:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import SecurityOptions
+from heliostat_cli.options import ReadTokenFile, SecurityOptions
 
 
 class Level(StrEnum):
@@ -117,6 +117,15 @@ PeerAddress = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where that 
 class ProcessOptions(SecurityOptions):
     """What every server process takes."""
 
+    read_token_file: ReadTokenFile = None
+    health_listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="HELIOSTAT_HEALTH_LISTEN",
+            help="Also serve health checks here, and nothing else, with no token or TLS.",
+        ),
+    ] = None
     logging_level: Annotated[
         Level,
         typer.Option(envvar="RAY_LOGGER_LEVEL", case_sensitive=False, help="The least to log."),

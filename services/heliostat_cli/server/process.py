@@ -3,15 +3,19 @@
 import asyncio
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
 
-from heliostat.errors import HeliostatError
+from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.observability import tracing
 from heliostat.observability.logs import LogOptions, configure_logging
+from heliostat.rpc.address import Address
+from heliostat.rpc.default_token import make_token, read_only_token
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
+from heliostat_cli.options import address_of, given_token
 from heliostat_cli.server import tuning
 from heliostat_cli.server.options import ProcessOptions
 from heliostat_cli.settings import Settings
@@ -21,13 +25,17 @@ log = structlog.get_logger()
 
 def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     tuning.share_one_heap()
+    tuning.allow_many_files()
     logs = _log_options(options)
     configure_logging(logs)
     alone = len(settings.services) == 1
     try:
-        security = options.security(to_serve=True)
+        security = _security(options)
+        health = (
+            address_of(options.health_listen, "--health-listen") if options.health_listen else None
+        )
         with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
-            asyncio.run(_serve(settings, security))
+            asyncio.run(_serve(settings, security, health))
     except HeliostatError as error:
         # It also goes to standard error, which may be all that anyone reads.
         if logs.file is not None:
@@ -47,9 +55,23 @@ def stop_on_signals() -> asyncio.Event:
     return stop
 
 
-async def _serve(settings: Settings, security: Security) -> None:
+def _security(options: ProcessOptions) -> Security:
+    security = options.security(to_serve=True)
+    read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
+    if security.is_default:
+        token = make_token()
+        return replace(security, token=token, read_token=read_token or read_only_token(token))
+    if read_token and security.token in (None, read_token):
+        raise InvalidInputError(
+            "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
+            "--token-file); otherwise whoever holds it could change things too"
+        )
+    return replace(security, read_token=read_token)
+
+
+async def _serve(settings: Settings, security: Security, health: Address | None) -> None:
     stop = stop_on_signals()
-    async with assemble(settings, security) as (host, services):
+    async with assemble(settings, security, health) as (host, services):
         tuning.settle()
         log.info("starting", pid=os.getpid(), gcs_address=settings.gcs_address)
         await host.serve(services, stop)

@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import gc
+import resource
 import sys
 
 GC_AFTER_OBJECTS = 30_000
 SWITCH_AFTER_S = 0.001
+OPEN_FILES = 65_536
 _M_ARENA_MAX = -8
 
 
@@ -15,6 +17,13 @@ def share_one_heap() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def allow_many_files() -> None:
+    """Each connection is an open file, and many systems start a process with a limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 def settle() -> None:

@@ -8,7 +8,7 @@ from heliostat import errors
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc.address import Address
-from heliostat.rpc.peer import Peer, RequestT, ResponseT
+from heliostat.rpc.peer import DEFAULT_TIMEOUT_S, Peer, RequestT, ResponseT
 from heliostat.rpc.security import Security
 from heliostat_state import keys
 from heliostat_state.gcs.credentials import find_tls, find_token
@@ -33,6 +33,9 @@ _READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest)
 
 class GcsClient(Peer):
     """Calls once and never retries: polls repeat anyway, and writers have their own retries."""
+
+    # A GCS hangs up on a client that pings while it is busy. Polls find a dead connection anyway.
+    keepalive = ()
 
     def __init__(self, address: str, *, read_only: bool = False) -> None:
         self._read_only = read_only
@@ -64,6 +67,23 @@ class GcsClient(Peer):
         except grpc.aio.UsageError:
             # The channel closes a moment before the server stops taking calls.
             raise errors.UnavailableError("the state service is shutting down") from None
+
+    async def takes(self, token: str) -> bool:
+        """Whether the GCS answers a caller with this token, or with none if it is empty."""
+        headers = [("ray_cluster_id", self.cluster_id.hex())]
+        if token:
+            headers.append(("authorization", f"Bearer {token}"))
+        request = gcs_pb2.InternalKVGetRequest(key=keys.AUTOSCALER_V2.name)
+        async with self._connection.in_use():
+            try:
+                await self._store.InternalKVGet(
+                    request, metadata=headers, timeout=DEFAULT_TIMEOUT_S
+                )
+            except grpc.aio.AioRpcError as failure:
+                if failure.code() is grpc.StatusCode.UNAUTHENTICATED:
+                    return False
+                raise self.translate(failure) from None
+        return True
 
     async def ray_version(self) -> str:
         # It is in no stub, since our own server would then have to answer it too.

@@ -1,6 +1,7 @@
 """Reads a GCS over and over, since it has no watch call, and knows how fresh the result is."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, InvalidInputError, TimedOutError
 from heliostat.signals import Version
 from heliostat_state import keys
-from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
+from heliostat_state.gcs.client import ClusterReplacedError, GcsClient, TokenRefusedError
 from heliostat_state.gcs.floor import Floor
 from heliostat_state.gcs.mirror import Mirror
 from heliostat_state.gcs.ray_reports import v2_mark
@@ -28,6 +29,7 @@ PAUSE_PER_WORK = 2
 RETRY_PAUSE_S = 0.25
 KEY_INTERVAL_S = 1.0
 STALE_AFTER_S = 3.0
+UNHEALTHY_AFTER_S = 10.0
 POLL_TIMEOUT_S = 10.0
 
 
@@ -42,6 +44,9 @@ class Poller:
         self.others_reads = 0
         self.epoch = 0
         """Rises whenever the GCS may have lost what was written to it."""
+        self.wants_token: bool | None = None
+        """None until the GCS has answered."""
+        self._token_epoch = -1
         self._client = client
         self._lock = asyncio.Lock()
         self._freshness = state_pb.FRESHNESS_NO_DATA
@@ -52,7 +57,7 @@ class Poller:
         self._observe_time_s = 0.0
         # These are on the monotonic clock.
         self._asked_s = self._answered_s = self._key_read_s = self._published_s = -math.inf
-        self._turned_s = time.monotonic()
+        self._turned_s = self._started_s = time.monotonic()
 
     async def run(self) -> None:
         try:
@@ -67,8 +72,11 @@ class Poller:
         finally:
             self._stop_stale_timer()
 
-    def is_healthy(self) -> bool:
+    def is_alive(self) -> bool:
         return time.monotonic() - self._turned_s < STALL_S
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - max(self._answered_s, self._started_s) < UNHEALTHY_AFTER_S
 
     @property
     def is_in_touch(self) -> bool:
@@ -96,9 +104,11 @@ class Poller:
                 # Callers that queue up behind one read share the next.
                 if with_key or self._asked_s <= wanted_s:
                     await self._read_any_cluster(with_key)
+                    await self._learn_token_need()
         except TimeoutError:
             error = TimedOutError(f"the GCS at {self._client.address} did not answer in time")
             self._note_failure(error)
+            await self._client.reconnect()
             raise error from None
         except HeliostatError as error:
             self._note_failure(error)
@@ -110,6 +120,14 @@ class Poller:
         except ClusterReplacedError:
             await self._client.identify()
             await self._read(with_key)
+
+    async def _learn_token_need(self) -> None:
+        """That we have a token does not show that the GCS wants it, so try without."""
+        if (epoch := self.epoch) != self._token_epoch:
+            with contextlib.suppress(HeliostatError):
+                has_token = self._client.security.token is not None
+                self.wants_token = has_token and not await self._client.takes("")
+                self._token_epoch = epoch
 
     async def _read(self, with_key: bool) -> None:
         client = self._client
@@ -175,6 +193,8 @@ class Poller:
         if type(error) is not type(self._failure):
             log.warning("gcs_problem_started", address=self._client.address, problem=str(error))
         self._failure = error
+        if isinstance(error, TokenRefusedError):
+            self.wants_token = True
 
     def _turn_stale(self) -> None:
         if self._failure is None:

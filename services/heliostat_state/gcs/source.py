@@ -10,7 +10,7 @@ import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.errors import HeliostatError, RefusedError
+from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import guards, keys
 from heliostat_state.arbiter import Arbiter
 from heliostat_state.gcs.client import GcsClient
@@ -51,6 +51,18 @@ class GcsSource:
 
     async def refresh(self) -> None:
         await self._poller.poll()
+
+    def is_alive(self) -> bool:
+        return self._poller.is_alive()
+
+    async def access(self, token: str) -> state_pb.GetGcsAccessResponse:
+        if (wants_token := self._poller.wants_token) is None:
+            raise UnavailableError(f"the GCS at {self._client.address} has not answered yet")
+        return state_pb.GetGcsAccessResponse(
+            is_open=not wants_token and self._client.security.tls is None,
+            wants_token=wants_token,
+            takes_token=wants_token and bool(token) and await self._client.takes(token),
+        )
 
     def reading(self) -> Reading:
         return self._poller.reading()

@@ -67,6 +67,11 @@ class HeartbeatSource:
     async def refresh(self) -> None:
         """Each heartbeat is taken in as it arrives, so there is nothing to read."""
 
+    is_alive = is_healthy
+
+    async def access(self, token: str) -> state_pb.GetGcsAccessResponse:
+        return state_pb.GetGcsAccessResponse()
+
     def reading(self) -> Reading:
         if not self._roster.changes:
             problem = "no node has sent a heartbeat yet"

@@ -1,0 +1,96 @@
+"""The token that a server makes when it is given none, and that the same user's clients find.
+
+It is kept in `~/.local/state/heliostat/token`, and never in the state folder, which other
+containers of a pod may share. A pod often has no home that can be written, and a disk may be
+full. So a server also holds the token in a file in memory, which Linux shows under `/proc` to the
+same user only.
+"""
+
+import contextlib
+import hashlib
+import hmac
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+_TOKEN_BYTES = 32
+
+
+def token_path() -> Path:
+    # Unlike `pathlib`, `os.path` does not raise for a user who has no home.
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return Path(home, "heliostat", "token")
+
+
+def find_token() -> str | None:
+    return _read(token_path()) or _find_in_memory()
+
+
+def make_token() -> str:
+    """Servers of one user share a token, even if they start at the same moment."""
+    token = find_token() or secrets.token_hex(_TOKEN_BYTES)
+    with contextlib.suppress(OSError):
+        _store(token_path(), token)
+    held = _hold_in_memory(token)
+    agreed = find_token() or token
+    if agreed != token and held is not None:
+        os.pwrite(held, agreed.encode(), 0)
+    return agreed
+
+
+def read_only_token(token: str) -> str:
+    """The full token cannot be worked out from it, since that is random."""
+    return hmac.new(token.encode(), b"read-only", hashlib.sha256).hexdigest()
+
+
+def _read(path: Path) -> str | None:
+    """None for a file that is damaged, or that another user could have read or written."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        secret = bytes.fromhex(file.read(4 * _TOKEN_BYTES).decode())
+        is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+        if is_private and len(secret) == _TOKEN_BYTES:
+            return secret.hex()
+    return None
+
+
+def _store(path: Path, token: str) -> None:
+    if not path.is_absolute():
+        return
+    if path.exists() and _read(path) is None:
+        path.unlink()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as file:
+        print(token, file=file, flush=True)
+        # Unlike a rename, a link fails if another server has stored its token meanwhile.
+        os.link(file.name, path)
+
+
+def _memory_name() -> str:
+    return f"heliostat-token-{hashlib.sha256(bytes(token_path())).hexdigest()[:16]}"
+
+
+def _hold_in_memory(token: str) -> int | None:
+    """The file stays open until the process ends."""
+    with contextlib.suppress(OSError, AttributeError):
+        held = os.memfd_create(_memory_name())
+        os.fchmod(held, 0o600)
+        os.write(held, token.encode())
+        return held
+    return None
+
+
+def _find_in_memory() -> str | None:
+    """The oldest token that a running server of this user holds."""
+    link, found = f"/memfd:{_memory_name()} (deleted)", []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            # A Ray head has hundreds of other processes, with many open files each.
+            if b"heliostat" not in (process / "cmdline").read_bytes():
+                continue
+            for path in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if str(path.readlink()) == link and (token := _read(path)):
+                        found.append((path.stat().st_ino, token))
+    return min(found)[1] if found else None
