@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import trustme
 
+from heliostat.rpc.default_token import find_token
 from tests.cli.processes import heliostat, server
 from tests.support.programs import program
 from tests.support.waiting import wait_until
@@ -20,7 +21,8 @@ RAYS = "ray.rpc.autoscaler.AutoscalerStateService"
 HEALTH = "grpc.health.v1.Health/Check"
 
 
-def grpcurl(address, *words, flags=("-plaintext",), body=None):
+def grpcurl(address, *words, flags=None, body=None):
+    flags = flags or ("-plaintext", "-H", f"authorization: Bearer {find_token()}")
     data = ["-d", json.dumps(body)] if body is not None else []
     command = [
         program("grpcurl"),

@@ -8,6 +8,7 @@ import pytest
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.config.state_file import load_state
 from heliostat.errors import InvalidInputError
+from heliostat.rpc.default_token import find_token
 from tests.cli.processes import heliostat, server
 from tests.config.manifests import MANIFEST, edited
 from tests.support.programs import ROOT
@@ -107,7 +108,9 @@ def test_snapshot_of_a_running_cluster_can_be_planned_and_explained(tmp_path):
     with server(tmp_path, "run") as address, grpc.insecure_channel(address) as channel:
         env = {"HELIOSTAT_ADDRESS": address}
         assert heliostat("snapshot", env=env).returncode == 1
-        node_id = state_pb2_grpc.StateServiceStub(channel).Heartbeat(beat, timeout=30).node_id
+        token = [("authorization", f"Bearer {find_token()}")]
+        stub = state_pb2_grpc.StateServiceStub(channel)
+        node_id = stub.Heartbeat(beat, timeout=30, metadata=token).node_id
         (tmp_path / "s.json").write_text(heliostat("snapshot", env=env).stdout)
         wait_until(lambda: "READ_ONLY" in heliostat("why", env=env).stdout, "an explanation")
         about_node = heliostat("why", node_id.hex()[:8], env=env).stdout

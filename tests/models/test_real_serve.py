@@ -72,7 +72,7 @@ async def until_written(head, name, value):
 async def check_what_a_real_process_makes_of_it(head, address, folder):
     flags = ["--gcs-address", head.address, "--dashboard-address", address, "--write-usage-tags"]
     with server(folder, "run", *flags, "--logging-level=debug") as listen:
-        async with Peer("Heliostat", listen, Security()) as peer:
+        async with Peer("Heliostat", listen, Security(is_default=True)) as peer:
             registry = Registry(peer)
 
             def all_known(records):
