@@ -110,14 +110,14 @@ async def test_crash_in_mid_launch_buys_nothing_twice(vm_site, ec2, tmp_path):
     ec2.lists_workers = vm_site.nodes.boot = False
     try:
         server.start()
-        async with Peer("Heliostat", address, Security()) as peer:
+        async with Peer("Heliostat", address, Security(is_default=True)) as peer:
             await vm_site.join(peer)
             await eventually(lambda: len(ec2.running()) == 3, "EC2 to make the machines")
             await vm_site.stop()
         server.kill()
         ec2.answers_launches.set()
         server.start()
-        async with Peer("Heliostat", address, Security()) as peer:
+        async with Peer("Heliostat", address, Security(is_default=True)) as peer:
             await vm_site.join(peer)
             await vm_site.polls(2)
             assert len(await vm_site.workers("REQUESTED")) == 2
