@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from heliostat.config.vertex.limits import with_vertex_limits
 from heliostat.model.spec import ClusterSpec
 from heliostat_sim.provider import ModelProvider
 from heliostat_sim.ray_model import ModelRay
@@ -55,6 +56,7 @@ class Simulation:
         start_s: float = DEFAULT_START_S,
     ) -> None:
         """`supplies` are by node type. With no controller, the caller does the autoscaling."""
+        spec = with_vertex_limits(spec)
         self.seed = seed
         self.timeline = Timeline(start_s)
         self.ray = ModelRay(self.timeline, seed)
@@ -82,8 +84,8 @@ class Simulation:
 
     def set_spec(self, spec: ClusterSpec) -> None:
         """Change the config. Machines that exist keep their resources and their price."""
-        self._spec, self._seen = spec, (-1, -1)
-        self.provider.learn(spec)
+        self._spec, self._seen = with_vertex_limits(spec), (-1, -1)
+        self.provider.learn(self._spec)
 
     def set_controller(self, controller: Controller | None) -> None:
         """Stop the autoscaler, and start this one in its place."""

@@ -23,6 +23,9 @@ from heliostat_sim.timeline import Timeline
 # How long KubeRay's operator is taken to need to notice a pod that has exited.
 OPERATOR_DELAY_S = 2.0
 
+_BY_NAME = Capabilities(multi_host=True)
+_LIKE_VERTEX = Capabilities(remove=False, shrink=True)
+
 
 class Call(NamedTuple):
     """One `apply`."""
@@ -35,8 +38,6 @@ class Call(NamedTuple):
 
 class ModelProvider:
     """The head is the machine `head`. Others are `TYPE-N`, or `TYPE-N-hostM` in a replica."""
-
-    capabilities = Capabilities(multi_host=True)
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class ModelProvider:
         self._targets: dict[str, int] = {}
         self._revision = 0
         self._kinds: dict[str, tuple[NodeType, float]] = {}
+        self.capabilities = _BY_NAME
         self._spec: ClusterSpec | None = None
         self.learn(spec)
         ray.on_exit = self._exited
@@ -101,7 +103,7 @@ class ModelProvider:
         if not self.reachable:
             raise UnavailableError("the provider cannot be reached")
         listed = tuple(self._machines.listing.values())
-        return Observation(str(self._revision), listed, dict(self._targets))
+        return Observation(str(self._revision), listed, dict(self._targets), self._minimums())
 
     def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
         now_s = self._timeline.now_s
@@ -121,6 +123,7 @@ class ModelProvider:
         """Make new machines by this spec, and bill them at its prices."""
         if spec is not self._spec:
             self._spec, prices = spec, prices_of(spec).per_host
+            self.capabilities = _LIKE_VERTEX if spec.shrinks_blindly else _BY_NAME
             self._kinds |= {name: (kind, prices[name]) for name, kind in spec.node_types.items()}
 
     # Scripting.
@@ -189,10 +192,22 @@ class ModelProvider:
                 else:
                     self.set_target(machine.node_type, max(target - 1, 0))
 
+    def _minimums(self) -> dict[str, int]:
+        """As on Vertex AI, a count can fall only with the opt-in, once all nodes have joined."""
+        if self._spec is None or not self._spec.shrinks_blindly:
+            return {}
+        least = dict(self._targets)
+        for name in least if self._spec.may_remove_nodes else ():
+            if all(hosts[0].join_s for hosts in self._machines.replicas[name].values()):
+                least[name] = min(least[name], 1)
+        return least
+
     def _change(self, name: str, group: GroupChange) -> str | None:
         supply, machines = self.supply(name), self._machines
         refusal, kept = None, set()
-        for machine in filter(None, map(self.machines.get, group.remove)):
+        # Only a pool that is all idle is shrunk, so it does not matter here which nodes go.
+        released = group.release[: max(self._targets.get(name, 0) - group.target, 0)]
+        for machine in filter(None, map(self.machines.get, (*group.remove, *released))):
             if machine.phase is Phase.DELETING or machine.is_head:
                 continue
             hosts = {host.id for host in machines.replica_of(machine)}
@@ -202,9 +217,10 @@ class ModelProvider:
             else:
                 machines.delete(machine)
         target, have = group.target + len(kept), len(machines.replicas[name])
+        refuses = supply.refuses or self.capabilities is _LIKE_VERTEX
         if target > have and name not in self._kinds:
             target, refusal = have, f"there is no node type {name}"
-        elif target > have and supply.refuses and supply.capacity is not None:
+        elif target > have and refuses and supply.capacity is not None:
             size = self._kinds[name][0].hosts_per_replica
             most = have + max(supply.capacity - machines.hosted[name], 0) // size
             if target > most:

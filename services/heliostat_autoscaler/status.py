@@ -20,6 +20,7 @@ from heliostat.planner.account import describe_gang
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
+from heliostat_autoscaler.idle_pools import idle_pools
 from heliostat_autoscaler.rounds import Decision, Rounds
 from heliostat_autoscaler.shadow import shadow_totals
 from heliostat_autoscaler.tally import WITHOUT_NODE, hosts_by_type, usage
@@ -61,6 +62,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
         if snapshot is not None and rounds.decision is not None:
             amounts = each_second(view.spec, view.fleet, snapshot, rounds.decision.plan)
             status.cost.CopyFrom(_cost_rate(amounts))
+            status.idle_pools.extend(idle_pools(view.spec, snapshot, rounds.decision.plan))
         status.node_types.extend(_node_types(view, snapshot, amounts))
         status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)

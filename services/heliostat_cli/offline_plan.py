@@ -10,6 +10,7 @@ from typing import Any
 
 from heliostat.config.loading import load_config
 from heliostat.config.state_file import load_state
+from heliostat.config.vertex.limits import with_vertex_limits
 from heliostat.model.plan import Plan, Verdict
 from heliostat.model.reason import Reason
 from heliostat.model.snapshot import Snapshot
@@ -33,11 +34,12 @@ def print_plan(
     snapshot = load_state(state_path, NOW_S)
     for warning in config.warnings:
         print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
-    fleet = fleet_of_nodes(config.spec, snapshot)
+    spec = with_vertex_limits(config.spec)
+    fleet = fleet_of_nodes(spec, snapshot)
     # The modules and the input stay to the end, so the collector need not go through them again.
     gc.freeze()
     began = time.process_time()
-    plan = make_plan(config.spec, fleet, snapshot, NOW_S)
+    plan = make_plan(spec, fleet, snapshot, NOW_S)
     cpu_s = time.process_time() - began
     if output is Output.JSON:
         reports.print_json(

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.reason import duration
+from heliostat.model.reason import counted, duration
 from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
 from heliostat_cli.plan_view import DEMAND_KINDS, notes, notices
@@ -51,6 +51,7 @@ def trouble_sections(status: autoscaler_pb2.Status) -> list[Section]:
     return [
         Section(list(_demand(status)), "pending shapes", line(("Pending", "bold")), row_lines=2),
         Section([_waiting(each) for each in hosts], "hold-ups", gap=not status.demand),
+        Section([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
         Section(remarks, "warnings"),
     ]
 
@@ -121,6 +122,18 @@ def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> Text:
         outlook = f"; other types are tried in {duration(math.ceil(left_s))}"
     held = f"{hosts.hosts:,} x {hosts.node_type} held up for {waited}: "
     return line((held, "yellow"), hosts.detail or name, outlook)
+
+
+def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
+    has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}"
+    saving = (
+        f"{counted(pool.removable_nodes, 'node-hour')} an hour (the policy has no price for it)"
+    )
+    if pool.HasField("cost_per_hour"):
+        has += f", at {pool.cost_per_hour:,.2f} an hour"
+        saving = f"{pool.saving_per_hour:,.2f} an hour"
+    removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"
+    return line(("Idle: ", "yellow"), f"{has}. {removing}. {pool.advice}")
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:

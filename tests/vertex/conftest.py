@@ -30,3 +30,15 @@ async def backend(vertex):
     made = VertexBackend()
     yield made
     await made.close()
+
+
+@pytest.fixture
+async def site(vertex, tmp_path, monkeypatch):
+    from heliostat_instances.providers.vertex import provider
+    from tests.vertex.scaling import Site
+
+    monkeypatch.setattr(provider, "QUIET_POLL_S", 0.1)
+    opened = Site(vertex, tmp_path)
+    yield opened
+    await opened.stop()
+    assert not opened.nodes.drained, "a drain would leave a machine without Ray"

@@ -10,6 +10,7 @@ from heliostat.wire.times import duration
 from tests.vertex.standin import LOCATION, PROJECT
 
 NAME, HEAD = "demo", "head-node"
+PROVIDER = {"type": "vertex", "project": PROJECT, "location": LOCATION}
 
 
 def pool(name, machine, count, accelerator=None, **fields):
@@ -27,7 +28,7 @@ def resource(*pools, **fields):
 def write_config(path, node_types, **settings):
     document = {
         "cluster_name": NAME,
-        "provider": {"type": "vertex", "project": PROJECT, "location": LOCATION},
+        "provider": PROVIDER,
         "max_workers": 20,
         "idle_timeout_minutes": 0.01,
         "head_node_type": HEAD,

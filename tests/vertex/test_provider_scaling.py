@@ -1,129 +1,28 @@
 """All four services scale a cluster on the stand-in."""
 
 import asyncio
-import contextlib
 
 import grpc
 import pytest
-from google.protobuf.json_format import MessageToJson
 
-from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
+from heliostat.api.instances.v1 import instances_pb2
 from heliostat.config.vertex.schema import Shape
-from heliostat.errors import InvalidInputError, NotFoundError
+from heliostat.errors import InvalidInputError
 from heliostat.model.resources import to_fixed
 from heliostat.model.snapshot import Node, NodeStatus
 from heliostat.model.standing import Mode
-from heliostat.rpc.security import Security
-from heliostat_cli import queries
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
 from heliostat_instances.providers.catalog import make_source
 from heliostat_instances.providers.vertex import provider
 from heliostat_instances.providers.vertex.machines import pool_of, resources_of
 from tests.support.waiting import eventually
-from tests.vertex.site import HEAD, NAME, Nodes, pool, resource, write_config
-from tests.vertex.standin import GET, QUOTA, UPDATE
-
-T4, L4 = "worker-pool1", "worker-pool2"
-SHAPES = {
-    HEAD: {"CPU": 16},
-    T4: {"CPU": 8, "GPU": 1, "accelerator_type:T4": 1},
-    L4: {"CPU": 4, "GPU": 1, "accelerator_type:L4": 1},
-}
-LIMITS = {T4: {"min_workers": 1, "max_workers": 5}, L4: {"min_workers": 1, "max_workers": 5}}
-PRICES = {HEAD: 1, T4: 1, L4: 2}
+from tests.vertex.scaling import L4, LIMITS, OPT_IN, T4, everything, pools
+from tests.vertex.site import HEAD, NAME, pool, resource, write_config
+from tests.vertex.standin import QUOTA, UPDATE
 
 
-def pools(head=1, t4=1, l4=1, **of_t4):
-    return (
-        pool(HEAD, "n1-standard-16", head),
-        pool(T4, "n1-standard-8", t4, "NVIDIA_TESLA_T4", **of_t4),
-        pool(L4, "g2-standard-4", l4, "NVIDIA_L4"),
-    )
-
-
-class Site:
-    def __init__(self, vertex, folder):
-        self.vertex, self._folder, self.nodes = vertex, folder, None
-        self._running = contextlib.AsyncExitStack()
-
-    async def start(self, node_types=LIMITS, mode=Mode.ACTIVE, busy=(), syncs=True):
-        config = write_config(self._folder / "cluster.yaml", node_types)
-        (policy := self._folder / "policy.yaml").write_text(f"prices: {PRICES}\nload_lag_s: 0")
-        settings = Settings(
-            "127.0.0.1:0", config=config, policy=policy, state_dir=self._folder, mode=mode
-        )
-        host, services = await self._running.enter_async_context(assemble(settings, Security()))
-        self.peer, stop = host.own_peer(), asyncio.Event()
-        serving = asyncio.create_task(host.serve(services, stop))
-        await self.peer.channel.channel_ready()
-        self.nodes = Nodes(self.peer, self.vertex, SHAPES)
-        self.nodes.busy.update(busy)
-        await self.nodes.beat()
-        beating = asyncio.create_task(self.nodes.run())
-
-        async def end():
-            beating.cancel()
-            stop.set()
-            await asyncio.wait([beating, serving])
-
-        self._running.push_async_callback(end)
-        if syncs:
-            await eventually(self._is_synced, "the first plan")
-
-    async def stop(self):
-        await self._running.aclose()
-
-    async def _is_synced(self):
-        return bool((await self.status()).provider_type)
-
-    async def status(self):
-        return await queries.status(self.peer)
-
-    async def fleet(self):
-        get = instances_pb2_grpc.InstancesServiceStub(self.peer.channel).GetFleet
-        return (await self.peer.call(get, instances_pb2.GetFleetRequest())).fleet
-
-    async def says(self, words):
-        async def probe():
-            answers = [await self.status()]
-            with contextlib.suppress(NotFoundError):
-                answers.append(await queries.explain(self.peer, ""))
-            return any(words in MessageToJson(each) for each in answers)
-
-        await eventually(probe, f"Heliostat to say {words!r}")
-
-    async def has(self, **counts):
-        wanted = {HEAD: counts.get("head", 1), T4: counts.get("t4", 1), L4: counts.get("l4", 1)}
-
-        async def probe():
-            states = [each.state for each in (await self.fleet()).instances]
-            running = [instances_pb2.INSTANCE_STATE_RUNNING] * sum(wanted.values())
-            return self.vertex.counts(NAME) == wanted and states == running
-
-        await eventually(probe, f"the counts {wanted}")
-
-    async def polls(self, count=5):
-        enough = len(self.vertex.sent(GET)) + count
-        await eventually(lambda: len(self.vertex.sent(GET)) >= enough, "more readings")
-
-
-@pytest.fixture
-async def site(vertex, tmp_path, monkeypatch):
-    monkeypatch.setattr(provider, "QUIET_POLL_S", 0.1)
-    opened = Site(vertex, tmp_path)
-    yield opened
-    await opened.stop()
-    assert not opened.nodes.drained, "a drain would leave a machine without Ray"
-
-
-def everything(*names):
-    return [f"{name}-{serial}" for name in names for serial in range(30)]
-
-
-async def test_pool_grows_for_demand_and_shrinks_to_one_node_once_all_of_it_is_idle(site):
+async def test_pool_grows_for_demand_and_with_the_opt_in_shrinks_once_all_of_it_is_idle(site):
     site.vertex.store(resource(*pools()))
-    await site.start(busy=everything(T4, L4))
+    await site.start(busy=everything(T4, L4), **OPT_IN)
     site.vertex.hold = True
     site.nodes.want(3, GPU=1)
     await eventually(lambda: site.vertex.pending, "a resize")
@@ -132,7 +31,7 @@ async def test_pool_grows_for_demand_and_shrinks_to_one_node_once_all_of_it_is_i
     site.vertex.finish()
     await site.has(t4=4)
     site.nodes.busy = {site.nodes.by_pool[T4][-1]}
-    await site.says("the provider picks which node of its pool goes")
+    await site.says("another node of the pool has to stay")
     assert site.vertex.counts(NAME)[T4] == 4
     site.nodes.busy.clear()
     await site.has(t4=1)
@@ -141,7 +40,7 @@ async def test_pool_grows_for_demand_and_shrinks_to_one_node_once_all_of_it_is_i
 
 async def test_workers_in_the_heads_pool_are_never_shrunk(site):
     site.vertex.store(resource(*pools(head=3)))
-    await site.start(LIMITS | {HEAD: {"max_workers": 4}})
+    await site.start(LIMITS | {HEAD: {"max_workers": 4}}, **OPT_IN)
     await site.says("it is in the head's pool")
     site.nodes.want(3, CPU=16)
     await site.has(head=4)
@@ -171,17 +70,24 @@ async def test_one_resize_at_a_time_even_across_a_restart(site, counts_show_earl
     assert len(vertex.sent(UPDATE)) == 2
 
 
-async def test_work_that_lands_while_a_shrink_waits_its_turn_calls_it_off(site):
+@pytest.mark.parametrize("news", ["work lands", "the opt-in is withdrawn", "a restart without it"])
+async def test_shrink_that_waits_its_turn_is_called_off(site, news):
     vertex = site.vertex
     vertex.store(resource(*pools(t4=3), state="UPDATING"))
-    await site.start()
+    await site.start(**OPT_IN)
     waiting = instances_pb2.INSTANCE_STATE_DRAIN_REQUESTED
 
     async def removals():
         return sum(each.state == waiting for each in (await site.fleet()).instances)
 
     await eventually(removals, "a removal")
-    site.nodes.busy.update(site.nodes.by_pool[T4][:1])
+    if news == "work lands":
+        site.nodes.busy.update(site.nodes.by_pool[T4][:1])
+    elif news == "the opt-in is withdrawn":
+        site.configure()
+    else:
+        await site.stop()
+        await site.start()
     await site.has(t4=3)
     vertex.store(resource(*pools(t4=3)))
     await site.polls()
@@ -246,7 +152,7 @@ async def test_cluster_with_native_autoscaling_is_only_observed(site):
 @pytest.mark.parametrize("mode", [Mode.SHADOW, Mode.SCALE_UP_ONLY], ids=lambda mode: mode.name)
 async def test_modes_that_remove_nothing_shrink_nothing(site, mode):
     site.vertex.store(resource(*pools(t4=3)))
-    await site.start(mode=mode)
+    await site.start(mode=mode, **OPT_IN)
     await site.polls(15)
     assert site.vertex.sent(UPDATE) == []
 
@@ -254,7 +160,7 @@ async def test_modes_that_remove_nothing_shrink_nothing(site, mode):
 async def test_gcs_of_another_cluster_changes_nothing(site):
     uris = {"access_uris": {"RAY_HEAD_NODE_INTERNAL_IP": "10.9.9.9:10001"}}
     site.vertex.store(resource(*pools(t4=3), resource_runtime=uris))
-    await site.start(syncs=False)
+    await site.start(syncs=False, **OPT_IN)
     site.nodes.want(9, GPU=1)
     await site.says("check that --gcs-address")
     await site.polls()
@@ -282,7 +188,7 @@ async def test_pool_with_a_machine_that_never_joins_is_named_and_not_shrunk(site
     monkeypatch.setattr(provider, "JOINS_WITHIN_S", 0)
     site.vertex.store(resource(*pools(t4=4)))
     monkeypatch.setattr(site.vertex, "counts", lambda _: {HEAD: 1, T4: 3, L4: 1})
-    await site.start()
+    await site.start(**OPT_IN)
     await site.says("is paid for with a count of 4, and Ray shows 3")
     await site.polls(15)
     assert site.vertex.sent(UPDATE) == []

@@ -122,6 +122,11 @@ def _remove(
         )
     elif node.status is not NodeStatus.IDLE:
         raise RefusedError(f"{instance.id} is not idle")
+    elif not spec.may_remove_nodes:
+        raise RefusedError(
+            f"{instance.id} stays: the provider chooses which node goes, and the policy does not "
+            "set shrink_without_drain"
+        )
     elif instance.is_held(draft.now_s):
         raise RefusedError(f"{instance.id} is left alone for now: {instance.reason.message}")
     else:

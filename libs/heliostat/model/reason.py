@@ -46,6 +46,7 @@ class Code(StrEnum):
     WITHIN_GRACE = auto()
     IDLE_WITHIN_TIMEOUT = auto()
     REPLICA_IN_USE = auto()
+    SHRINK_NOT_ALLOWED = auto()
     DRAIN_BUDGET = auto()
     UNMANAGED = auto()
 

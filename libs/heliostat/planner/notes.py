@@ -21,6 +21,8 @@ def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) 
     outcome = "the first to finish its work goes"
     if deadline_s is not None:
         outcome += f", and after {duration(deadline_s)} work is interrupted"
+    if spec.shrinks_blindly:
+        outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
     if spec.policy.max_concurrent_drains == 0:
         outcome = "no node is being drained at present"
     for instance in fleet.instances.values():

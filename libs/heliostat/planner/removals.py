@@ -1,7 +1,7 @@
 """Which members go, and why each of the others stays. A node that holds work never goes."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 from functools import lru_cache
 
@@ -23,9 +23,16 @@ _OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that
 _GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
 _POOL_IN_USE = Reason(
-    Code.REPLICA_IN_USE, "the provider picks which node of its pool goes, and another has to stay"
+    Code.REPLICA_IN_USE,
+    "Vertex AI chooses which node a shrink removes, and another node of the pool has to stay; "
+    "a pool is shrunk only when all of it is idle and the policy sets shrink_without_drain",
 )
-_HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shrunk")
+_SHRINK_NOT_ALLOWED = Reason(
+    Code.SHRINK_NOT_ALLOWED,
+    "Vertex AI chooses which node a shrink removes, so work that starts meanwhile could be lost; "
+    "to accept that risk, set shrink_without_drain in the policy",
+)
+HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shrunk")
 
 
 class Removals:
@@ -50,6 +57,8 @@ class Removals:
         self._stays: dict[str, Reason] = {}
         self._pinned: set[str] = set()
         """Node types of which none can go, since the provider might pick one that has to stay."""
+        self._surplus: defaultdict[str, set[str]] = defaultdict(set)
+        """By node type: nodes that stay only because the provider cannot be told to take them."""
         if spec.shrinks_blindly:
             self._pinned = {each.node_type for each in members if each.idle_since_s is None}
         self._drains_left = fleet.drains_allowed(spec.policy, now_s)
@@ -94,7 +103,7 @@ class Removals:
         replicas = [
             hosts
             for hosts in self._replicas()
-            if all(host.can_be_cancelled and host.id not in needed for host in hosts)
+            if all(self._can_cancel(host) and host.id not in needed for host in hosts)
         ]
         for hosts in sorted(replicas, key=_order_of_leaving):
             name = hosts[0].node_type
@@ -193,11 +202,23 @@ class Removals:
         instance = member.instance
         assert instance is not None
         if member.node is None:
-            return member.can_be_cancelled
+            return self._can_cancel(member)
         if instance.keep_until_s is not None and instance.is_held(self._now_s):
             self.due_s = min(self.due_s, instance.keep_until_s)
             return False
         return instance.state is InstanceState.RUNNING and member.idle_since_s is not None
+
+    def _can_cancel(self, member: Member) -> bool:
+        """Where the provider picks what goes, lowering a count could take a node that works."""
+        is_unsent = member.instance is not None and member.instance.state is InstanceState.QUEUED
+        return member.can_be_cancelled and (is_unsent or not self._spec.shrinks_blindly)
+
+    def _why_pool_stays(self, name: str) -> Reason | None:
+        if self._spec.shrinks_blindly and name == self._spec.head_node_type:
+            return HEADS_POOL
+        if name in self._pinned:
+            return _POOL_IN_USE
+        return None if self._spec.may_remove_nodes else _SHRINK_NOT_ALLOWED
 
     def _excess(self, name: str, cluster_too: bool = True) -> str | None:
         """The maximum that a worker of this type is beyond, as a sentence."""
@@ -222,10 +243,14 @@ class Removals:
         needs_drain = any(host.node is not None for host in hosts)
         if minimum := self._minimum(hosts):
             self._keep(hosts, minimum)
-        elif needs_drain and self._spec.shrinks_blindly and name == self._spec.head_node_type:
-            self._keep(hosts, _HEADS_POOL)
-        elif needs_drain and name in self._pinned:
-            self._keep(hosts, _POOL_IN_USE)
+        elif needs_drain and (stays := self._why_pool_stays(name)):
+            # Those that the minimum would keep anyway must not be reported as a saving.
+            surplus, ids = self._surplus[name], {host.id for host in hosts}
+            if minimum := self._minimum(hosts, len(surplus) - len(ids & surplus)):
+                self._keep(hosts, minimum)
+            else:
+                surplus |= ids
+                self._keep(hosts, stays)
         elif needs_drain and self._drains_left < 1:
             policy = self._spec.policy
             budgets = {

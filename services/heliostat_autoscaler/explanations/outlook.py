@@ -31,6 +31,9 @@ _BY_CODE: dict[str, str] = {
     Code.HOLDING_OBJECTS: "it stays until those objects go out of scope",
     Code.MINIMUM: "it stays unless min_workers is lowered",
     Code.REQUESTED_RESOURCES: "it stays until request_resources is called with less",
+    Code.SHRINK_NOT_ALLOWED: (
+        "it stays until shrink_without_drain is set, or `heliostat cluster update` lowers the count"
+    ),
     Code.DRAIN_BUDGET: "it is drained when its turn comes",
     Code.NO_TYPE_FITS: "it waits until the config has a node type with these resources",
     Code.NO_LABEL_MATCH: "it waits until a node type with these resources has these labels",
@@ -87,6 +90,8 @@ def of_host(
         yield step(STAGE_PROVIDER, instance.provider_detail, instance.hindrance_time_s)
     if instance and instance.state in _BY_STATE:
         message = _BY_STATE[instance.state]
+        if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
+            message = "its pool's count is lowered, unless work starts on the pool first"
         if instance.state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
             message = "its machine is deleted after node_grace_s, with whatever still runs"
         is_put_off = instance.state in (InstanceState.STOPPED, InstanceState.DELETING)
@@ -96,6 +101,8 @@ def of_host(
         if kept.code == Code.IDLE_WITHIN_TIMEOUT and node and node.idle_since_s is not None:
             timeout_s = spec.idle_timeout_of(node.node_type)
             message = f"it is drained, if it has then been idle for {duration(timeout_s)}"
+            if spec.shrinks_blindly:
+                message = "its pool is shrunk, if all of it is idle and shrink_without_drain is set"
             # A timeout that stands for "never" gives a time that no clock can show.
             due_s = node.idle_since_s + timeout_s if timeout_s < 10**9 else None
             yield step(STAGE_NEXT, message, due_s)

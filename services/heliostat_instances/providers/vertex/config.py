@@ -6,6 +6,7 @@ from dataclasses import replace
 from heliostat.config.document import did_you_mean
 from heliostat.config.labels import accelerator_label
 from heliostat.config.result import Code, Config
+from heliostat.config.vertex.limits import with_vertex_limits
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import Resources, to_fixed
 from heliostat.model.spec import READ_ONLY_PROVIDER, VERTEX_PROVIDER, ClusterSpec, NodeType
@@ -35,6 +36,10 @@ class VertexConfig:
     @property
     def most_workers(self) -> int:
         return self._file.spec.max_workers
+
+    @property
+    def may_shrink(self) -> bool:
+        return self._file.spec.may_remove_nodes
 
     async def follow(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -100,15 +105,12 @@ def _joined(
             if node_type.max_workers or name not in (*shapes, head):
                 warnings.append(f"{name} is not scaled: {fault}")
             continue
-        least = max(node_type.min_workers, int(name != head))
-        if least > node_type.min_workers:
+        if name != head and not node_type.min_workers:
             warnings.append(f"{name} keeps one node, since Vertex AI cannot empty a pool")
         node_types[name] = replace(
             node_type,
             resources=shapes[name],
             labels=accelerator_label(amounts[name]) | dict(node_type.labels),
-            min_workers=least,
-            max_workers=max(node_type.max_workers, least),
         )
     if unlisted := sorted(shapes.keys() - spec.node_types.keys() - {head}):
         warnings.append(
@@ -116,17 +118,13 @@ def _joined(
         )
     if spec.policy.over_maximum_deadline_s is not None:
         warnings.append("over_maximum_deadline_s is not honoured: Vertex AI cannot evict one node")
-    # A resize takes many minutes and cannot be withdrawn. If there is no capacity, it fails.
-    patience_s = max(spec.policy.capacity_deadline_s, spec.policy.start_timeout_s)
     joined = replace(
         spec,
         node_types=node_types,
         head_node_type=head,
-        max_workers=max(spec.max_workers, sum(each.min_workers for each in node_types.values())),
-        policy=replace(spec.policy, capacity_deadline_s=patience_s, over_maximum_deadline_s=None),
         set_aside=tuple(name for name in spec.node_types if name not in node_types),
     )
-    return replace(file, spec=joined, warnings=tuple(warnings))
+    return replace(file, spec=with_vertex_limits(joined), warnings=tuple(warnings))
 
 
 def _fault(name: str, shapes: Mapping[str, Resources]) -> str | None:

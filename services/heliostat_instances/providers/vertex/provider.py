@@ -1,6 +1,12 @@
 """Vertex AI takes a count for each pool, lists no nodes, and itself picks which ones go.
 
-So the instances are Ray's nodes, and a count is lowered only while the whole pool is seen idle.
+So the instances are Ray's nodes. By default no count is ever lowered, since work can start on a
+node during the minutes that a resize takes. With `shrink_without_drain` in the policy, a count is
+lowered while the whole pool is seen idle.
+
+Draining the whole pool first would not make that safe. A raylet exits as soon as it is drained and
+idle, and a pool keeps at least one machine. Google does not say whether Ray is then started again:
+if so, the machines take work during the resize, and if not, the one that stays is useless.
 """
 
 import asyncio
@@ -76,11 +82,12 @@ class VertexProvider:
         await pools.refresh()
         if has_native_autoscaling(pools.resource):
             raise UnsupportedError("Vertex AI's own autoscaler has this cluster")
-        if change.revision != pools.revision or pools.is_busy:
-            raise StaleError("the cluster has changed, or is changing")
         # As late as can be, since work that lands after this is not seen.
         census = await self._census()
-        have = self._workers(pools.counts, census)
+        if change.revision != pools.revision or pools.is_busy:
+            raise StaleError("the cluster has changed, or is changing")
+        counts = pools.counts
+        have = self._workers(counts, census)
         refusals = {name: "there is no such pool" for name in change.groups if name not in have}
         wanted = {
             name: group.target + (name == census.head_pool)
@@ -97,8 +104,9 @@ class VertexProvider:
                 raise
             except HeliostatError as error:
                 await pools.refresh()
-                if pools.is_busy:
-                    raise StaleError("someone else has begun to change the cluster") from error
+                # After someone else's growth, our next try could lower the count.
+                if pools.is_busy or pools.counts != counts:
+                    raise StaleError("someone else has changed the cluster") from error
                 if len(batch) == 1:
                     refusals[batch[0]] = str(error)
             else:
@@ -139,8 +147,8 @@ class VertexProvider:
         return {name: max(n - (name == census.head_pool), 0) for name, n in counts.items()}
 
     def _least(self, pool: str, count: int, census: Census) -> int:
-        may_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
-        if may_shrink and census.is_all_idle(pool, count):
+        can_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
+        if self._config.may_shrink and can_shrink and census.is_all_idle(pool, count):
             return min(count, 1)
         return count
 

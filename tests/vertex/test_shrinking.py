@@ -1,0 +1,195 @@
+"""By default no pool's count falls, and `status` and `why` say what that costs."""
+
+import io
+import time
+from dataclasses import replace
+
+import grpc
+import pytest
+from rich.console import Console
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.client.snapshots import SnapshotFeed
+from heliostat.errors import RefusedError, StaleError
+from heliostat.lifecycle.admit import Order, admit
+from heliostat.model.provider import Change, GroupChange
+from heliostat.model.reason import Code, Reason
+from heliostat_cli import queries, reports
+from heliostat_cli.status_view import status_view
+from heliostat_cli.why_view import why_view
+from heliostat_instances.providers.catalog import make_provider, make_source
+from heliostat_instances.providers.vertex.provider import VertexProvider
+from heliostat_state.service import StateService
+from tests.support.hosting import hosted
+from tests.support.values import NOW, fleet_of, instance, node, node_type, snapshot_of, spec_of
+from tests.support.waiting import eventually
+from tests.vertex.scaling import L4, LIMITS, OPT_IN, SHAPES, T4, everything, pools
+from tests.vertex.site import HEAD, NAME, Nodes, resource, write_config
+from tests.vertex.standin import QUOTA, UPDATE
+
+
+def shown(view):
+    console = Console(file=io.StringIO(), width=1000)
+    console.print(view)
+    return console.file.getvalue()
+
+
+async def idle_pools(site, count, removable):
+    async def probe():
+        found = (await site.status()).idle_pools
+        return (len(found), sum(each.removable_nodes for each in found)) == (count, removable)
+
+    await eventually(probe, "status to list the idle pools")
+    return await site.status()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"node_types": LIMITS | {T4: {"max_workers": 2}}},
+        {"node_types": LIMITS | {T4: {"max_workers": 0}}, "over_maximum_deadline_s": 0},
+        {"node_types": {L4: LIMITS[L4]}},
+    ],
+    ids=["past the timeout", "over a maximum", "past an eviction deadline", "not in the config"],
+)
+async def test_idle_pool_keeps_its_count(site, settings):
+    site.vertex.store(resource(*pools(t4=4)))
+    await site.start(**settings)
+    await site.polls(15)
+    assert site.vertex.sent(UPDATE) == []
+    await site.has(t4=4)
+    assert "first to finish its work goes" not in str(await site.status())
+
+
+async def test_pool_whose_nodes_die_or_never_join_keeps_its_count(site, monkeypatch):
+    site.vertex.store(resource(*pools(t4=4)))
+    with monkeypatch.context() as patch:
+        patch.setattr(site.vertex, "counts", lambda _: {HEAD: 1, T4: 2, L4: 1})
+        await site.start(start_timeout_s=0.1, capacity_deadline_s=0.1, node_grace_s=0)
+    await site.polls(10)
+    site.vertex.on_counts(NAME, {HEAD: 1, T4: 0, L4: 1})
+    await site.polls(15)
+    assert site.vertex.sent(UPDATE) == []
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_growth_that_is_no_longer_needed_is_not_taken_back(site, restarts):
+    vertex = site.vertex
+    vertex.store(resource(*pools()))
+    vertex.hold = True
+    await site.start(busy=[f"{T4}-0", f"{L4}-1"], unneeded_launch_grace_s=0)
+    site.nodes.want(2, GPU=1)
+    await eventually(lambda: vertex.pending, "a resize")
+    site.nodes.want(0)
+    site.nodes.busy.clear()
+    if restarts:
+        await site.stop()
+        await site.start(unneeded_launch_grace_s=0)
+    await site.polls(40)
+    states = [each.state for each in (await site.fleet()).instances]
+    assert states.count(instances_pb2.INSTANCE_STATE_REQUESTED) == 2, "it cannot be cancelled"
+    vertex.finish()
+    await idle_pools(site, 1, removable=2)
+    assert (vertex.counts(NAME)[T4], len(vertex.sent(UPDATE))) == (3, 1)
+
+
+async def test_status_and_why_give_the_cost_and_both_ways_out(site):
+    site.vertex.store(resource(*pools(l4=4)))
+    await site.start(LIMITS | {L4: {"min_workers": 1, "max_workers": 5}})
+    status = await idle_pools(site, 1, removable=3)
+    (data,) = reports.as_data(status)["idle_pools"]
+    advice = data.pop("advice")
+    assert data == {
+        "node_type": L4,
+        "idle_nodes": 4,
+        "removable_nodes": 3,
+        "cost_per_hour": 8,
+        "saving_per_hour": 6,
+    }
+    assert f"heliostat cluster update demo --count {L4}=1" in advice
+    assert "shrink_without_drain: true" in advice
+    assert f"{L4} has 4 idle nodes, at 8.00 an hour" in shown(status_view(status))
+    assert f"3 nodes would save 6.00 an hour. {advice}" in shown(status_view(status))
+
+    kept = (await queries.explain(site.peer, L4)).plan.kept
+    assert sorted(each.reason.code for each in kept) == ["MINIMUM", *["SHRINK_NOT_ALLOWED"] * 3]
+    held = next(each for each in kept if each.reason.code == "SHRINK_NOT_ALLOWED")
+    why = shown(why_view(await queries.explain(site.peer, held.instance_id)))
+    assert "Vertex AI chooses which node" in why
+    assert "shrink_without_drain" in why
+
+    site.configure(**OPT_IN)
+    await site.has(l4=1)
+    await idle_pools(site, 0, removable=0)
+
+
+async def test_idle_pool_without_a_price_is_counted_in_nodes_and_not_in_money(site):
+    site.vertex.store(resource(*pools(t4=3)))
+    await site.start(prices={L4: 2})
+    status = await idle_pools(site, 1, removable=2)
+    (data,) = reports.as_data(status)["idle_pools"]
+    assert not data.keys() & {"cost_per_hour", "saving_per_hour"}
+    (said,) = (each for each in shown(status_view(status)).splitlines() if "Idle:" in each)
+    assert "save 2 node-hours an hour (the policy has no price for it)" in said
+
+
+async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):
+    site.vertex.store(resource(*pools(head=3, t4=3)))
+    await site.start(LIMITS | {HEAD: {"max_workers": 4}}, busy=everything(T4)[2:3])
+    status = await idle_pools(site, 2, removable=4)
+    advice = {each.node_type: each.advice for each in status.idle_pools}
+    assert "--count" not in advice[T4]
+    assert "shrink_without_drain" in advice[T4]
+    assert f"--count {HEAD}=0" in advice[HEAD]
+    assert "shrink_without_drain" not in advice[HEAD]
+
+
+def test_another_callers_plan_cannot_shrink_a_pool():
+    kind = node_type(T4, {"CPU": 8})
+    spec = replace(spec_of(kind), provider_type="vertex")
+    snapshot = snapshot_of(node("a", kind, idle_s=999), node("b", kind, idle_s=999))
+    order = Order("d", snapshot.cluster_id, removals=(("a", Reason(Code.IDLE_TIMEOUT, "")),))
+    fleet = fleet_of(instance("a", kind), instance("b", kind))
+    with pytest.raises(RefusedError, match="shrink_without_drain"):
+        admit(fleet, spec, VertexProvider.capabilities, snapshot, order, NOW)
+
+
+@pytest.fixture
+async def provider(vertex, tmp_path):
+    """The provider alone, on a cluster whose T4 pool has three idle nodes."""
+    vertex.store(resource(*pools(t4=3)))
+    async with hosted(lambda _: [StateService(None)]) as peer:
+        await Nodes(peer, vertex, SHAPES).beat()
+        source = make_source(write_config(tmp_path / "c.yaml", LIMITS), None, None)
+        made = make_provider(source, None, tmp_path, SnapshotFeed(peer, time.time))
+        yield made
+        await made.close()
+
+
+async def test_provider_lowers_no_count_whatever_it_is_asked(vertex, provider):
+    seen = await provider.observe()
+    going = tuple(each.id for each in seen.instances if each.node_type == T4)[:2]
+    groups = {T4: GroupChange(1, release=going), L4: GroupChange(2)}
+    await provider.apply(Change(seen.revision, groups), spec_of())
+    assert vertex.counts(NAME) == {HEAD: 1, T4: 3, L4: 2}
+
+
+async def test_second_try_at_growth_does_not_undo_anothers_larger_growth(
+    vertex, provider, monkeypatch
+):
+    serve = vertex._serve
+
+    def serve_and_grow(rpc, *call):
+        try:
+            return serve(rpc, *call)
+        finally:
+            if rpc == UPDATE and len(vertex.sent(UPDATE)) == 1:
+                vertex.store(resource(*pools(t4=9)))
+
+    monkeypatch.setattr(vertex, "_serve", serve_and_grow)
+    vertex.refuse(grpc.StatusCode.RESOURCE_EXHAUSTED, QUOTA)
+    change = Change((await provider.observe()).revision, {T4: GroupChange(4), L4: GroupChange(2)})
+    with pytest.raises(StaleError):
+        await provider.apply(change, spec_of())
+    assert vertex.counts(NAME)[T4] == 9
