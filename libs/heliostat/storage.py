@@ -4,77 +4,207 @@ import contextlib
 import fcntl
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import TracebackType
+from typing import Any
 
 import structlog
 
-from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
+from heliostat.files import disk_is_full
 
 log = structlog.get_logger()
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# Another process may hold a lock only for a moment, in `is_in_use`.
+_LOCK_TRIES, _LOCK_RETRY_S = 10, 0.02
 
 
 @contextlib.contextmanager
 def open_database(
     path: Path, migrations: Sequence[str], *, shared: bool = False
-) -> Iterator[sqlite3.Connection]:
+) -> Iterator["Database"]:
     """Open `path`, bringing it up to date. Its schema version is the number of migrations run.
 
     Released migrations are never edited; a change of schema adds one. A damaged file is renamed
     and a new one begun, because scaling matters more than history. A `shared` file is ours alone
     only while it is being opened.
     """
+    with contextlib.closing(Database(path, migrations, shared)) as database:
+        database.open()
+        yield database
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a Heliostat has the database open."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        lock = path.with_suffix(".lock").open("w")
+        with path.with_suffix(".lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        raise InvalidInputError(
-            f"cannot write to {path.parent}: {error.strerror}; choose another --state-dir"
-        ) from error
-    with lock:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    """What is stored, for which no space on the disk is needed. It is empty if there is no file."""
+    if not (path.exists() and path.stat().st_size):
+        return sqlite3.connect(":memory:", check_same_thread=False)
+    if any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-journal")):
+        # The last commits are in that file. In this mode SQLite indexes them in memory.
+        connection = sqlite3.connect(path, check_same_thread=False)
+        if not is_in_use(path):
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return connection
+    uri = f"{path.absolute().as_uri()}?immutable=1"
+    return sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+
+class Database:
+    """A connection that can be opened on a full disk. `with database:` is a transaction.
+
+    SQLite needs space even to open a file. Until there is some, reads give what was stored and
+    writes fail, as they do when the disk fills later. Each transaction looks for space again.
+    """
+
+    def __init__(self, path: Path, migrations: Sequence[str], shared: bool) -> None:
+        self._path = path
+        self._migrations = migrations
+        self._shared = shared
+        self._files = contextlib.ExitStack()
+        self._connection: sqlite3.Connection
+        self._read_only_cause: str | None = None
+
+    def open(self) -> None:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if shared else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise RefusedError(
-                f"another Heliostat is using {path}; stop it, or if it serves another cluster "
-                "choose another --state-dir"
-            ) from None
-        try:
-            connection = _connect(path, migrations)
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode & 0xFF not in _DAMAGED:
-                raise InvalidInputError(f"cannot open {path}: {error}") from error
-            _set_aside(path, error)
-            connection = _connect(path, migrations)
-        if shared:
-            fcntl.flock(lock, fcntl.LOCK_UN)
-        with contextlib.closing(connection):
-            yield connection
+            self._open_for_writing()
+        except (OSError, sqlite3.Error) as error:
+            if disk_is_full(self._path.parent):
+                self._open_read_only(f"the disk that holds {self._path.parent} is full")
+                log.warning("disk_full", path=str(self._path), detail="writes wait for space")
+            elif isinstance(error, OSError):
+                raise InvalidInputError(
+                    f"cannot write to {self._path.parent}: {error.strerror}; "
+                    "choose another --state-dir"
+                ) from error
+            else:
+                raise InvalidInputError(f"cannot open {self._path}: {error}") from error
+
+    def close(self) -> None:
+        self._files.close()
+
+    def execute(self, statement: str, values: Any = ()) -> sqlite3.Cursor:
+        return self._connection.execute(statement, values)
+
+    def executemany(self, statement: str, rows: Iterable[Any]) -> sqlite3.Cursor:
+        return self._connection.executemany(statement, rows)
+
+    def __enter__(self) -> None:
+        if self._read_only_cause and not disk_is_full(self._path.parent):
+            try:
+                self._open_for_writing()
+                log.info("disk_has_space", path=str(self._path))
+            except (OSError, sqlite3.Error, HeliostatError) as error:
+                self._open_read_only(str(error))
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._connection.__exit__(kind, error, traceback)
+        if self._read_only_cause and isinstance(error, sqlite3.OperationalError):
+            raise sqlite3.OperationalError(self._read_only_cause) from error
+
+    def _open_for_writing(self) -> None:
+        path = self._path
+        self.close()
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with contextlib.ExitStack() as files:
+            files.enter_context(self._locked())
+            try:
+                connection = _connect(path, self._migrations)
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                    raise
+                _set_aside(path, error)
+                connection = _connect(path, self._migrations)
+            if not self._shared:
+                self._files = files.pop_all()
+        self._files.callback(connection.close)
+        self._connection, self._read_only_cause = connection, None
+
+    def _open_read_only(self, cause: str) -> None:
+        stored = sqlite3.connect(":memory:", check_same_thread=False)
+        # A damaged file reads as empty, and is set aside once there is space.
+        with contextlib.suppress(sqlite3.Error), contextlib.ExitStack() as on_failure:
+            on_disk = on_failure.enter_context(contextlib.closing(open_for_reading(self._path)))
+            version = _checked_version(on_disk, self._path, self._migrations)
+            # The file itself cannot be migrated, and must not be kept from those who share it.
+            if version < len(self._migrations) or self._shared:
+                on_disk.backup(stored)
+            else:
+                on_failure.pop_all()
+                stored.close()
+                stored = on_disk
+        _migrate(stored, self._migrations)
+        stored.execute("PRAGMA query_only = ON")
+        if not self._shared:
+            # The lock's file may be one of those that cannot be made.
+            with contextlib.suppress(OSError, RefusedError):
+                self._files.enter_context(self._locked())
+        self._files.callback(stored.close)
+        self._connection, self._read_only_cause = stored, cause
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._path.with_suffix(".lock").open("w") as lock:
+            for _ in range(_LOCK_TRIES):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | (0 if self._shared else fcntl.LOCK_NB))
+                    break
+                time.sleep(_LOCK_RETRY_S)
+            else:
+                raise RefusedError(
+                    f"another Heliostat is using {self._path}; stop it, or choose another "
+                    "--state-dir"
+                )
+            yield
 
 
 def _connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
     with contextlib.ExitStack() as on_failure:
         connection = sqlite3.connect(path, check_same_thread=False)
         on_failure.callback(connection.close)
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > len(migrations):
-            raise InvalidInputError(
-                f"{path} has schema version {version}, and this Heliostat knows up to "
-                f"{len(migrations)}; upgrade Heliostat, or move the file away"
-            )
-        if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-            damage = sqlite3.DatabaseError("it fails SQLite's integrity check")
-            damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-            raise damage
+        _checked_version(connection, path, migrations)
         # A commit then survives the death of the process without waiting for the disk.
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")
-        for number, script in enumerate(migrations[version:], start=version + 1):
-            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        connection.execute("PRAGMA foreign_keys = ON")
+        _migrate(connection, migrations)
         on_failure.pop_all()
         return connection
+
+
+def _checked_version(connection: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> int:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > len(migrations):
+        raise InvalidInputError(
+            f"{path} has schema version {version}, and this Heliostat knows up to "
+            f"{len(migrations)}; upgrade Heliostat, or move the file away"
+        )
+    if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        damage = sqlite3.DatabaseError("it fails SQLite's integrity check")
+        damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise damage
+    return int(version)
+
+
+def _migrate(connection: sqlite3.Connection, migrations: Sequence[str]) -> None:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    for number, script in enumerate(migrations[version:], start=version + 1):
+        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
 
 
 def _set_aside(path: Path, error: sqlite3.Error) -> None:

@@ -1,7 +1,9 @@
 """The SQLite journal. The provider is the truth: losing this costs history, timers and a pause."""
 
+import contextlib
 import sqlite3
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import TypeVar
 
 import structlog
@@ -12,6 +14,7 @@ from heliostat.errors import InvalidInputError
 from heliostat.lifecycle.step import Step
 from heliostat.model.fleet import Fleet
 from heliostat.model.standing import Pause
+from heliostat.storage import Database
 from heliostat.wire.fleet import (
     read_backoff,
     read_instance,
@@ -42,16 +45,26 @@ MIGRATIONS = (
     CREATE TABLE pauses (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE runs (serial INTEGER PRIMARY KEY, run_id TEXT NOT NULL)
     """,
+    "CREATE TABLE ray_cluster (id TEXT NOT NULL)",
 )
 
 RecordT = TypeVar("RecordT")
+Statement = tuple[str, tuple[object, ...]]
 
 
 class Journal:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
         # After a failed write or an unreadable row, the next write replaces everything.
         self._in_step = True
+        # What is yet to be stored, which each write tries again.
+        self._unwritten_plans: dict[str, bytes] = {}
+        self._unwritten: dict[str, list[Statement]] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a write is due even if nothing has changed."""
+        return not self._in_step or bool(self._unwritten)
 
     def load(self) -> Fleet:
         return Fleet(
@@ -80,32 +93,54 @@ class Journal:
         pauses = self._load("pauses", lambda b: read_pause(instances_pb2.Pause.FromString(b)))
         return pauses.get("cluster")
 
+    def load_ray_cluster_id(self) -> str:
+        """Of the Ray cluster in which the back-offs and shortfalls arose. Empty if not known."""
+        return next((each for (each,) in self._database.execute("SELECT id FROM ray_cluster")), "")
+
+    def set_ray_cluster_id(self, cluster_id: str) -> None:
+        """It is stored with the next step."""
+        self._unwritten["ray_cluster"] = [
+            ("DELETE FROM ray_cluster", ()),
+            ("INSERT INTO ray_cluster VALUES (?)", (cluster_id,)),
+        ]
+
     def write_pause(self, pause: Pause | None) -> None:
-        with self._database:
-            self._database.execute("DELETE FROM pauses")
-            if pause is not None:
-                body = write_pause(pause).SerializeToString()
-                self._database.execute("INSERT INTO pauses VALUES ('cluster', ?)", (body,))
+        statements: list[Statement] = [("DELETE FROM pauses", ())]
+        if pause is not None:
+            body = write_pause(pause).SerializeToString()
+            statements.append(("INSERT INTO pauses VALUES ('cluster', ?)", (body,)))
+        self._write_now("pauses", statements)
 
     def begin_run(self, run_id: str) -> list[str]:
         """Returns the latest runs before this one."""
-        run = self._database.execute
-        latest = run("SELECT run_id FROM runs ORDER BY serial DESC LIMIT ?", (REMEMBERED_RUNS,))
-        earlier = [each for (each,) in latest]
-        try:
-            with self._database:
-                serial = run("INSERT INTO runs VALUES (NULL, ?)", (run_id,)).lastrowid
-                run("DELETE FROM runs WHERE serial <= ? - ?", (serial, REMEMBERED_RUNS))
-        except sqlite3.Error as error:
-            # The next run then waits for this one's claim to lapse.
-            log.warning("run_not_recorded", error=str(error))
+        latest = "SELECT run_id FROM runs ORDER BY serial DESC LIMIT ?"
+        earlier = [each for (each,) in self._database.execute(latest, (REMEMBERED_RUNS,))]
+        statements: list[Statement] = [
+            ("INSERT INTO runs VALUES (NULL, ?)", (run_id,)),
+            ("DELETE FROM runs WHERE serial <= last_insert_rowid() - ?", (REMEMBERED_RUNS,)),
+        ]
+        # Until it is stored, a next run would wait for this one's claim to lapse.
+        with contextlib.suppress(sqlite3.Error):
+            self._write_now("runs", statements)
         return earlier
+
+    def _write_now(self, table: str, statements: list[Statement]) -> None:
+        self._unwritten[table] = statements
+        with self._database:
+            for statement in statements:
+                self._database.execute(*statement)
+        del self._unwritten[table]
 
     def write(self, step: Step, plans: Mapping[str, bytes]) -> None:
         """Store a step, and any plan that caused it, in one transaction."""
         run, run_many = self._database.execute, self._database.executemany
         was_in_step, self._in_step = self._in_step, False
+        if plans:
+            unwritten = self._unwritten_plans | dict(plans)
+            self._unwritten_plans = dict(list(unwritten.items())[-REMEMBERED_PLANS:])
         with self._database:
+            for statement in chain.from_iterable(self._unwritten.values()):
+                run(*statement)
             if was_in_step:
                 ids = {each.id for move in step.moves for each in move if each is not None}
                 run_many("DELETE FROM instances WHERE id = ?", [(each,) for each in ids])
@@ -124,9 +159,9 @@ class Journal:
                 run(f"DELETE FROM {table}")
                 rows = [(each.node_type, each.SerializeToString()) for each in messages]
                 run_many(f"INSERT INTO {table} VALUES (?, ?)", rows)
-            run_many("INSERT INTO plans VALUES (NULL, ?, ?)", plans.items())
+            run_many("INSERT INTO plans VALUES (NULL, ?, ?)", self._unwritten_plans.items())
             run(
                 "DELETE FROM plans WHERE serial <= (SELECT max(serial) FROM plans) - ?",
                 (REMEMBERED_PLANS,),
             )
-        self._in_step = True
+        self._in_step, self._unwritten, self._unwritten_plans = True, {}, {}

@@ -168,6 +168,8 @@ class Reconciler:
                 f"{mirrored or 'no GCS'}; give both services the same --gcs-address"
             )
         registry, snapshot = self._registry, reading.snapshot
+        if mirrored and snapshot is not None:
+            registry.follow_ray_cluster(snapshot.cluster_id)
         return snapshot and linked(snapshot, registry.spec, registry.fleet)
 
     async def _apply(self, change: Change) -> None:

@@ -6,6 +6,7 @@ Every method is synchronous, so on the event loop each change is atomic.
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import structlog
 
@@ -67,6 +68,7 @@ class Registry:
         """As it is in force."""
         self.fleet = journal.load()
         self.applied_plans = journal.load_plans()
+        self._ray_cluster_id = journal.load_ray_cluster_id()
         self.synced = False
         """The provider has been read at least once."""
         self.being_asked: set[tuple[str, str]] = set()
@@ -132,15 +134,26 @@ class Registry:
         setattr(self._totals, counter, getattr(self._totals, counter) + 1)
         self.version.advance()
 
+    def follow_ray_cluster(self, cluster_id: str) -> None:
+        """Forget the back-offs and the measured node sizes of any other Ray cluster."""
+        if cluster_id != self._ray_cluster_id:
+            was_another, self._ray_cluster_id = bool(self._ray_cluster_id), cluster_id
+            self._journal.set_ray_cluster_id(cluster_id)
+            if was_another:
+                self.commit(Step(replace(self.fleet, backoffs={}, shortfalls={}), ()))
+
     def commit(self, step: Step, plans: Mapping[str, bytes] | None = None) -> None:
         """Make `step` current. It must have been worked out from the current fleet."""
-        if not step.moves and not plans and _lessons(step.fleet) == _lessons(self.fleet):
+        is_news = step.moves or plans or _lessons(step.fleet) != _lessons(self.fleet)
+        if not (is_news or self._journal.is_behind):
             return
         try:
             self._journal.write(step, plans or {})
             self.report("journal", None)
         except sqlite3.Error as error:
             self.report("journal", f"the journal cannot be written; scaling goes on: {error}")
+        if not is_news:
+            return
         self.fleet = step.fleet
         self.applied_plans.update(plans or {})
         if len(self.applied_plans) > REMEMBERED_PLANS:

@@ -1,12 +1,12 @@
 """Events in SQLite, kept within a limit on their number and their age."""
 
 import re
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError
+from heliostat.storage import Database
 
 FILE_NAME = "history.sqlite"
 
@@ -41,7 +41,7 @@ class Retention:
 class History:
     """Not safe for use from two threads at once."""
 
-    def __init__(self, database: sqlite3.Connection, retention: Retention) -> None:
+    def __init__(self, database: Database, retention: Retention) -> None:
         self._database = database
         self._retention = retention
 

@@ -1,13 +1,13 @@
 """Costs in SQLite, in steps that grow with their age, and the stretches of time that they cover."""
 
 import math
-import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.meter import STEP_S, Period, in_steps
+from heliostat.storage import Database
 
 FILE_NAME = "ledger.sqlite"
 
@@ -52,7 +52,7 @@ class Sums:
 class Ledger:
     """Not safe for use from two threads at once."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, periods: Iterable[Period]) -> None:

@@ -54,6 +54,8 @@ class Cluster:
         """While this file exists, new instances stay in their start."""
         self.addresses = {}
         self.servers = []
+        self.prefix = []
+        """What each server's command line begins with."""
         search_path = [str(Path(__file__).with_name("slow_boot")), os.environ.get("PYTHONPATH")]
         self.env = without_own_settings(head.env) | {
             "HELIOSTAT_TOKEN": self.token,
@@ -93,7 +95,7 @@ class Cluster:
         self.config.write_text(yaml.safe_dump(document))
 
     def start(self, name, address, *command):
-        server = Server(command, address, self.env, self.folder / f"{name}.log")
+        server = Server([*self.prefix, *command], address, self.env, self.folder / f"{name}.log")
         self.servers.append(server)
         server.start()
         return server

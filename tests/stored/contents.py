@@ -69,7 +69,9 @@ JOURNAL = {
     "plans": [("d-1", bytes(range(32))), ("d-2", bytes(range(32, 64)))],
     "pause": Pause("upgrading the GPU driver", NOW - 1, NOW + 7200),
     "runs": ["run-2", "run-1"],
+    "ray_cluster_id": "",
 }
+JOURNAL_4 = JOURNAL | {"ray_cluster_id": "c1" * 28}
 
 
 def _event(number, kind, code, **fields):

@@ -41,6 +41,7 @@ def write_journal(path, content):
     with open_database(path, journal.MIGRATIONS) as database:
         opened, fleet = journal.Journal(database), content["fleet"]
         moves = tuple(Move(None, each) for each in fleet.instances.values())
+        opened.set_ray_cluster_id(content["ray_cluster_id"])
         opened.write(Step(fleet, moves), dict(content["plans"]))
         opened.write_pause(content["pause"])
         for run_id in reversed(content["runs"]):
@@ -55,6 +56,7 @@ def read_journal(path):
             "plans": list(opened.load_plans().items()),
             "pause": opened.load_pause(),
             "runs": opened.begin_run("this run"),
+            "ray_cluster_id": opened.load_ray_cluster_id(),
         }
 
 
@@ -135,7 +137,7 @@ def _sqlite(module, write, read, by_version):
 
 
 FORMATS = (
-    _sqlite(journal, write_journal, read_journal, {3: contents.JOURNAL}),
+    _sqlite(journal, write_journal, read_journal, {3: contents.JOURNAL, 4: contents.JOURNAL_4}),
     _sqlite(history, write_history, read_history, {1: contents.HISTORY}),
     _sqlite(ledger, write_ledger, read_ledger, {1: contents.LEDGER}),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),

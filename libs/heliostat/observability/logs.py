@@ -1,5 +1,7 @@
 """Log set-up. The options mean what the flags of Ray's `monitor.py` mean."""
 
+import contextlib
+import io
 import logging
 import logging.handlers
 import os
@@ -13,6 +15,7 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from heliostat.errors import InvalidInputError
+from heliostat.files import NO_SPACE
 from heliostat.observability.tracing import current_traceparent
 
 REDIRECT_CHECK_S = 1.0
@@ -33,7 +36,7 @@ class LogOptions:
 def configure_logging(options: LogOptions) -> None:
     layout = _layout(options.format)
     _redirect(options)
-    handler = _rotating(options.file, options) if options.file else logging.StreamHandler()
+    handler = _LogFile(options.file, options) if options.file else logging.StreamHandler()
     renderers: list[Processor]
     if layout is not None:
         renderers = [_as_message]
@@ -93,18 +96,34 @@ def _as_message(logger: WrappedLogger, method: str, event: EventDict) -> str:
     return f"{line}\n{traceback}" if traceback else line
 
 
-def _rotating(path: Path, options: LogOptions) -> logging.handlers.RotatingFileHandler:
-    try:
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        return logging.handlers.RotatingFileHandler(
-            path,
-            maxBytes=options.rotate_bytes,
-            backupCount=options.rotate_backups,
-            encoding="utf-8",
-        )
-    except OSError as error:
-        raise InvalidInputError(f"cannot write the log {path}: {error.strerror}") from error
+class _LogFile(logging.handlers.RotatingFileHandler):
+    """While its disk is full, lines go to standard error."""
+
+    def __init__(self, path: Path, options: LogOptions) -> None:
+        size, count = options.rotate_bytes, options.rotate_backups
+        super().__init__(path, maxBytes=size, backupCount=count, encoding="utf-8", delay=True)
+        try:
+            self.ensure_open()
+        except OSError as error:
+            if error.errno not in NO_SPACE:
+                raise InvalidInputError(f"cannot write the log {path}: {error.strerror}") from error
+
+    def ensure_open(self) -> int:
+        """Returns the file's descriptor."""
+        self.stream = self.stream or self._open()
+        return self.stream.fileno()
+
+    def _open(self) -> io.TextIOWrapper:
+        if not (folder := Path(self.baseFilename).parent).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+        return super()._open()
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if getattr(sys.exception(), "errno", None) not in NO_SPACE:
+            super().handleError(record)
+            return
+        with contextlib.suppress(OSError):
+            os.write(2, f"{self.format(record)}\n".encode(errors="replace"))
 
 
 def _redirect(options: LogOptions) -> None:
@@ -114,21 +133,22 @@ def _redirect(options: LogOptions) -> None:
         if path is not None:
             files.setdefault(path.resolve(), []).append(descriptor)
     for path, descriptors in files.items():
-        handler = _rotating(path, options)
-        _point(handler, descriptors)
-        if options.rotate_bytes and options.rotate_backups:
-            threading.Thread(target=_rotate, args=(handler, descriptors), daemon=True).start()
+        file = _LogFile(path, options)
+        _point(file, descriptors)
+        threading.Thread(target=_rotate, args=(file, descriptors), daemon=True).start()
 
 
-def _point(handler: logging.FileHandler, descriptors: list[int]) -> None:
-    assert handler.stream is not None
-    for descriptor in descriptors:
-        os.dup2(handler.stream.fileno(), descriptor)
+def _point(file: _LogFile, descriptors: list[int]) -> None:
+    """If a full disk keeps the file from being made, they stay as they are until the next try."""
+    with contextlib.suppress(OSError):
+        for descriptor in descriptors:
+            os.dup2(file.ensure_open(), descriptor)
 
 
-def _rotate(handler: logging.handlers.RotatingFileHandler, descriptors: list[int]) -> None:
+def _rotate(file: _LogFile, descriptors: list[int]) -> None:
     while True:
         time.sleep(REDIRECT_CHECK_S)
-        if os.fstat(descriptors[0]).st_size >= int(handler.maxBytes):
-            handler.doRollover()
-            _point(handler, descriptors)
+        with contextlib.suppress(OSError):
+            if file.backupCount and 0 < int(file.maxBytes) <= os.fstat(file.ensure_open()).st_size:
+                file.doRollover()
+        _point(file, descriptors)

@@ -16,6 +16,7 @@ from typing import BinaryIO
 import msgspec
 
 from heliostat.errors import InvalidInputError, LimitExceededError, RefusedError
+from heliostat.files import NO_SPACE
 from heliostat_sim.recording.records import FORMAT, VERSION, Header, Sample, line_of
 
 MAX_MEMBER_BYTES = 64 * 2**20
@@ -104,10 +105,17 @@ class Writer:
         self._path = path
         self._max_bytes = max_bytes
         self._size: int | None = None
+        self._is_open = False
         try:
-            self._file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+            self._open()
         except OSError as error:
-            raise InvalidInputError(f"cannot record to {path}: {error.strerror}") from error
+            # On a full disk, `append` tries again.
+            if error.errno not in NO_SPACE:
+                raise InvalidInputError(f"cannot record to {path}: {error.strerror}") from error
+
+    def _open(self) -> None:
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._file, self._is_open = os.fdopen(descriptor, "r+b", buffering=0), True
         try:
             self._claim()
         except BaseException:
@@ -116,6 +124,8 @@ class Writer:
 
     def append(self, lines: bytes) -> None:
         """Raises `LimitExceededError` at the size limit. An `OSError` does no lasting harm."""
+        if not self._is_open:
+            self._open()
         if self._size is None:
             self._size = self._whole_bytes()
         data = (b"" if self._size else _HEADER) + gzip.compress(lines, mtime=0)
@@ -130,7 +140,9 @@ class Writer:
         self._size += len(data)
 
     def close(self) -> None:
-        self._file.close()
+        if self._is_open:
+            self._is_open = False
+            self._file.close()
 
     def _claim(self) -> None:
         if not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode):

@@ -1,6 +1,6 @@
 """What can be learned about the pod from inside it, without sending anything."""
 
-import contextlib
+import errno
 import ipaddress
 import os
 import socket
@@ -38,10 +38,14 @@ def state_folder(namespace: str, name: str) -> Path:
     parents = [ray_folder(), Path(os.environ.get("TMPDIR") or "/tmp"), Path("/dev/shm")]
     for parent in parents:
         folder = parent / f"heliostat_{namespace}_{name}"[:255]
-        with contextlib.suppress(OSError):
+        try:
             folder.mkdir(mode=0o700, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
-            return folder
+        except OSError as error:
+            # A full disk is waited for. Another folder would lack what is stored in this one.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                continue
+        return folder
     raise RefusedError(
         f"none of {', '.join(map(str, parents))} can be written; mount a volume and name it in "
         "HELIOSTAT_STATE_DIR"

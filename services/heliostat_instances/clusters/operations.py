@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from heliostat.errors import UnavailableError
-from heliostat.storage import open_database
+from heliostat.storage import Database, open_database
 from heliostat_instances.clusters.backend import Kind, Order, Ref
 
 FILE_NAME = "operations.sqlite"
@@ -61,7 +61,7 @@ class Operations:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         self._files = contextlib.ExitStack()
-        self._database: sqlite3.Connection | None = None
+        self._database: Database | None = None
 
     def by_id(self, operation_id: str) -> Operation | None:
         return self._first("id = ?", operation_id)
@@ -139,12 +139,11 @@ class Operations:
         )
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def _opened(self) -> Iterator[Database]:
         try:
             if self._database is None:
                 opening = open_database(self._path, MIGRATIONS, shared=True)
                 self._database = self._files.enter_context(opening)
-                self._database.execute("PRAGMA foreign_keys = ON")
             with self._database:
                 yield self._database
         except (sqlite3.Error, OSError) as error:

@@ -1,12 +1,12 @@
 """The records in SQLite. Each keeps what was reported apart from what the dashboard showed."""
 
-import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.errors import LimitExceededError
+from heliostat.storage import Database
 from heliostat_telemetry.models.merging import after_poll, after_report
 
 FILE_NAME = "models.sqlite"
@@ -57,7 +57,7 @@ class Survey:
 class Store:
     """Not safe for use from two threads at once."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def rows(self, after: int = 0, limit: int = -1) -> list[Row]:

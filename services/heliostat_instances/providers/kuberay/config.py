@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import structlog
 
 from heliostat.config.document import Document, read_text
 from heliostat.config.fields import MAX_SECONDS
@@ -17,11 +15,9 @@ from heliostat.config.loading import cluster_config_with_policy, policy_variable
 from heliostat.config.policy import PolicyFile
 from heliostat.config.result import Code, Config
 from heliostat.errors import InvalidInputError
-from heliostat.files import replace_file
+from heliostat.files import StateFile
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 from heliostat_instances.config_sources import Deliver, FollowedFiles
-
-log = structlog.get_logger()
 
 GOOD_POLICY_FILE = "last-good-policy.yaml"
 
@@ -32,6 +28,8 @@ class RayClusterConfig:
     def __init__(self, namespace: str, name: str, policy: Path | None = None) -> None:
         self.namespace, self.name = namespace, name
         self.initial = Config(ClusterSpec(name, KUBERAY_PROVIDER))
+        self.check_uid: Callable[[str], None] = lambda uid: None
+        """It sees the uid of each RayCluster first, and raises if that is another cluster's."""
         self._policy_path = policy
         self._variable = policy_variable()
         self._files = FollowedFiles([policy]) if policy else None
@@ -44,13 +42,13 @@ class RayClusterConfig:
         self._impairment = ""
         self._faults_since: dict[str, int] = {}
         self._good_text: str | None = None
-        self._good_path: Path | None = None
+        self._good_file: StateFile | None = None
 
     def keep_policy_in(self, state_dir: Path) -> None:
         """Otherwise a typo in the policy would stop all scaling at the next restart."""
-        self._good_path = state_dir / GOOD_POLICY_FILE
+        self._good_file = StateFile(state_dir / GOOD_POLICY_FILE)
         with contextlib.suppress(InvalidInputError):
-            self._good_text = read_text(self._good_path)
+            self._good_text = read_text(self._good_file.path)
 
     async def follow(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -70,6 +68,7 @@ class RayClusterConfig:
 
         Raises if there has never been a good config, since all demand would seem infeasible.
         """
+        self.check_uid(stored["metadata"]["uid"])
         document = Document(f"RayCluster {self.namespace}/{self.name}", dict(stored), None)
         # An edit of the annotations or labels does not change the generation.
         fields = ("uid", "generation", "annotations", "labels")
@@ -117,11 +116,8 @@ class RayClusterConfig:
         self._deliver(config)
 
     def _remember(self, text: str) -> None:
-        if text != self._good_text and self._good_path is not None:
-            try:
-                replace_file(self._good_path, text.encode())
-            except OSError as error:
-                log.warning("policy_not_kept", path=str(self._good_path), error=error.strerror)
+        if text != self._good_text and self._good_file is not None:
+            self._good_file.store(text.encode())
         self._good_text = text
 
 

@@ -15,9 +15,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from heliostat.errors import UnavailableError
+from heliostat.files import NO_SPACE
 
 LOCK_TIMEOUT_S = 10.0
 KEPT_REMOVALS = 1000
+
+# By path, the content for which the disk had no space. Only this process sees it until it has.
+_unwritten: dict[Path, bytes] = {}
 
 
 class Ledger:
@@ -26,9 +30,12 @@ class Ledger:
     def __init__(self, path: Path, fd: int) -> None:
         self._path = path
         self.fd = fd
+        if path in _unwritten:
+            self._write(_unwritten[path])
         try:
-            generation, *removed = json.loads(os.pread(fd, os.fstat(fd).st_size, 0))
-        except (ValueError, TypeError):
+            content = _unwritten.get(path) or os.pread(fd, os.fstat(fd).st_size, 0)
+            generation, *removed = json.loads(content)
+        except (ValueError, TypeError, IsADirectoryError):
             generation, removed = "", []
         self.generation = str(generation)
         """New for every change, so that a revision never comes round again."""
@@ -40,11 +47,17 @@ class Ledger:
     def record_change(self, removed: Iterable[str]) -> None:
         self.generation = secrets.token_hex(8)
         self.removed = dict.fromkeys([*list(self.removed)[-KEPT_REMOVALS:], *removed])
-        content = json.dumps([self.generation, *self.removed]).encode()
-        os.pwrite(self.fd, content, 0)
-        os.ftruncate(self.fd, len(content))
+        self._write(json.dumps([self.generation, *self.removed]).encode())
+
+    def _write(self, content: bytes) -> None:
+        _unwritten[self._path] = content
+        with contextlib.suppress(OSError):
+            if os.pwrite(self.fd, content, 0) == len(content):
+                os.ftruncate(self.fd, len(content))
+                del _unwritten[self._path]
 
     def delete(self) -> None:
+        _unwritten.pop(self._path, None)
         self._path.unlink(missing_ok=True)
 
 
@@ -72,12 +85,24 @@ def locked(path: Path) -> Iterator[Ledger]:
         os.close(fd)
 
 
+def _open(path: Path) -> int:
+    try:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        if error.errno not in NO_SPACE:
+            raise
+        # No other provider can make the file either, so all of them lock its folder.
+        return os.open(path.parent, os.O_RDONLY)
+    if os.fstat(fd).st_uid != os.geteuid():
+        os.close(fd)
+        raise UnavailableError(f"{path} belongs to another user; have it deleted")
+    return fd
+
+
 def _try_lock(path: Path) -> int | None:
     with contextlib.ExitStack() as on_failure:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        fd = _open(path)
         on_failure.callback(os.close, fd)
-        if os.fstat(fd).st_uid != os.geteuid():
-            raise UnavailableError(f"{path} belongs to another user; have it deleted")
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,6 +1,7 @@
 """Turn a node type into a running keeper."""
 
 import json
+import os
 import secrets
 import socket
 import subprocess
@@ -8,10 +9,12 @@ import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
 from heliostat.errors import InvalidInputError
+from heliostat.files import disk_is_full
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats, total
 from heliostat.model.spec import NodeType
 from heliostat.rpc.address import Address
@@ -96,8 +99,7 @@ class Spawner:
             "resources": resources,
             "labels": dict(node_type.labels),
         }
-        self._log_dir.mkdir(parents=True, exist_ok=True)
-        with node_files.log_path(marker).open("a+b") as log:
+        with self._open_log(marker) as log:
             keeper = subprocess.Popen(
                 children.command("keeper", json.dumps(settings), str(lock_fd)),
                 env=self._environment(marker, resources),
@@ -118,6 +120,13 @@ class Spawner:
         # A thread reaps it even after the provider has closed, and never holds up an exit.
         threading.Thread(target=keeper.wait, name=marker.instance_id, daemon=True).start()
         return marker
+
+    def _open_log(self, marker: Marker) -> BinaryIO:
+        """On a full disk the output is dropped, since a write that fails could end the node."""
+        if disk_is_full(self._log_dir):
+            return Path(os.devnull).open("a+b")
+        self._log_dir.mkdir(parents=True, exist_ok=True)
+        return node_files.log_path(marker).open("a+b")
 
     def _node_ip(self) -> str:
         """The address from which this machine reaches the GCS. No packet is sent."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from heliostat.files import replace_file
+from heliostat.files import StateFile
 from heliostat_instances.providers.kept_file import UnreadableError, read_kept
 
 log = structlog.get_logger()
@@ -32,6 +32,7 @@ class ResizeFile:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
+        self._file = StateFile(self._path)
 
     def load(self, cluster: str) -> Resize | None:
         try:
@@ -42,11 +43,4 @@ class ResizeFile:
         return resize if resize and resize.cluster == cluster else None
 
     def store(self, resize: Resize | None) -> None:
-        try:
-            if resize is None:
-                self._path.unlink(missing_ok=True)
-            else:
-                text = json.dumps({"version": VERSION, **asdict(resize)})
-                replace_file(self._path, text.encode())
-        except OSError as error:
-            log.warning("resize_not_kept", path=str(self._path), error=error.strerror)
+        self._file.store(resize and json.dumps({"version": VERSION, **asdict(resize)}).encode())

@@ -1,0 +1,112 @@
+"""Stored files on a file system that is really full."""
+
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.stored.formats import FILES, FORMATS
+from tests.support.disk import small_disk
+
+every_way = pytest.mark.parametrize("inodes", [False, True], ids=["no blocks", "no inodes"])
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with small_disk(tmp_path / "disk") as mounted:
+        yield mounted
+
+
+def run_on(disk, program):
+    prelude = f"from pathlib import Path\nfolder = Path({str(disk.path)!r})\n"
+    command = [*disk.prefix, sys.executable, "-c", prelude + textwrap.dedent(program)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@every_way
+def test_every_kept_file_is_read_whole_and_left_unharmed(disk, inodes):
+    for stored in FORMATS:
+        shutil.copyfile(stored.kept(min(stored.contents)), disk.outside / stored.file_name)
+    read_all = """
+        from tests.stored.formats import FORMATS
+        for each in FORMATS:
+            assert each.read(folder / each.file_name) == each.contents[min(each.contents)], each
+    """
+    disk.fill(inodes=inodes)
+    run_on(disk, read_all)
+    journal = (disk.outside / "journal.sqlite").read_bytes()
+    assert journal == (FILES / "v3-journal.sqlite").read_bytes()
+    disk.free()
+    run_on(disk, read_all)
+    assert not list(disk.outside.glob("*.damaged-*"))
+
+
+@every_way
+def test_commits_of_a_process_that_crashed_are_read_and_kept(disk, inodes):
+    opening = """
+        import os, shutil, sqlite3, pytest
+        from heliostat.storage import open_database
+        with open_database(folder / "db", ["CREATE TABLE t (a)"]) as database:
+    """
+    crash = """
+            with database:
+                database.execute("INSERT INTO t VALUES (1)")
+            os._exit(0)
+    """
+    run_on(disk, opening + crash)
+    # SQLite could reuse this file's space, unless another writer were to take it first.
+    (disk.outside / "db-shm").unlink()
+    disk.fill(inodes=inodes)
+    recover = """
+            assert database.execute("SELECT * FROM t").fetchall() == [(1,)]
+            with pytest.raises(sqlite3.OperationalError, match="is full"), database:
+                database.execute("INSERT INTO t VALUES (2)")
+            shutil.rmtree(folder / "filler")
+            with database:
+                database.execute("INSERT INTO t VALUES (3)")
+        assert sqlite3.connect(folder / "db").execute("SELECT * FROM t").fetchall() == [(1,), (3,)]
+    """
+    run_on(disk, opening + recover)
+
+
+@every_way
+def test_small_files_are_written_once_there_is_space(disk, inodes):
+    disk.fill(inodes=inodes)
+    program = """
+        import asyncio, shutil
+        from heliostat import files
+        from heliostat_instances.providers.process.ledger import locked
+        from heliostat_instances.providers.ray_plugin.ledger import Ledger
+        from heliostat_instances.providers.vertex.resize_file import ResizeFile
+        from heliostat_sim.recording.file import Writer
+        from heliostat_sim.recording.records import line_of
+        from tests.stored import contents, formats
+        from tests.support.waiting import eventually
+
+        async def main():
+            files.RETRY_S = 0.01
+            ResizeFile(folder).store(contents.RESIZE)
+            launches = Ledger(folder)
+            with launches.editing() as edited:
+                edited.revision, edited.launches = contents.LAUNCHES
+            with locked(folder / "nodes.lock") as nodes:
+                nodes.record_change(["node-1"])
+            with locked(folder / "nodes.lock") as again:
+                assert (again.generation, list(again.removed)) == (nodes.generation, ["node-1"])
+            recording = Writer(folder / "recording", 2**20)
+
+            shutil.rmtree(folder / "filler")
+            await eventually(lambda: ResizeFile(folder).load(contents.VERTEX_CLUSTER), "a retry")
+            with launches.editing(), locked(folder / "nodes.lock"):
+                assert "node-1" in (folder / "nodes.lock").read_text()
+            assert formats.read_launches(folder / "launches.json") == contents.LAUNCHES
+            recording.append(line_of(contents.RECORDING[0]))
+            assert formats.read_recording(folder / "recording") == contents.RECORDING[:1]
+
+        asyncio.run(main())
+    """
+    run_on(disk, program)
