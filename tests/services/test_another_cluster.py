@@ -6,7 +6,7 @@ from tests.state.stand_in import stand_in_gcs, want_cpus
 
 
 async def back_off(stack, gcs):
-    stack.cloud.refusals["cpu"] = stack.cloud.refusals["gpu"] = "no capacity"
+    stack.cloud.quotas = {"cpu": 0, "gpu": 0}
     want_cpus(gcs, 1)
     await stack.until(stack.fleet, lambda fleet: fleet.backoffs, "a back-off")
     await stack.pause_instances()
