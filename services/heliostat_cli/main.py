@@ -13,6 +13,7 @@ import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat_cli import check_command, client_commands, pause_commands, plan_command
+from heliostat_cli.chart_secrets.command import fill_secrets
 from heliostat_cli.cluster.commands import cluster
 from heliostat_cli.cost_command import cost
 from heliostat_cli.llm.commands import llm
@@ -83,6 +84,7 @@ app.command()(plan_command.plan)
 app.command()(simulate)
 app.add_typer(llm, name="llm")
 app.add_typer(cluster, name="cluster")
+app.command()(fill_secrets)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""`heliostat fill-secrets`, which the Helm chart runs to make its tokens and certificates."""
