@@ -13,7 +13,6 @@ import pytest
 import trustme
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import Address
 from heliostat_cli.sidecar import launch, pod
 from heliostat_cli.sidecar.liveness import Liveness
 from heliostat_cli.sidecar.output import Output
@@ -57,7 +56,7 @@ def supervising(folder, child, grace_s=60):
         (f"{STOCK}/x", {}, "'team/x' is not a Kubernetes name"),
         (f"{STOCK} --gcs-address head", {}, "HOST:PORT"),
         (STOCK, {"HELIOSTAT_SIDECAR": "off"}, "HELIOSTAT_SIDECAR is 'off'"),
-        (STOCK, {"HELIOSTAT_LISTEN": "127.0.0.1:0"}, "fixed port"),
+        (STOCK, {"HELIOSTAT_HEALTH_LISTEN": "127.0.0.1:0"}, "fixed port"),
     ],
 )
 def test_bad_command_is_refused_with_its_cause(line, env, complaint):
@@ -164,12 +163,14 @@ def test_orphans_are_reaped(tmp_path):
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_liveness_holds_with_a_token_or_tls_while_the_gcs_is_down(tmp_path, tls):
+def test_liveness_holds_with_a_token_or_tls_while_the_gcs_is_down(tmp_path, monkeypatch, tls):
+    monkeypatch.setenv("HELIOSTAT_HEALTH_LISTEN", "")
+    liveness = Liveness()
     files = certificate(tmp_path, "*.team.svc") if tls else ()
     env = dict(zip([f"HELIOSTAT_TLS_{p}" for p in ("CERT", "KEY", "CA")], files, strict=False))
     env["HELIOSTAT_TOKEN"] = "secret"
-    with server(tmp_path, "serve", "state", "--gcs-address", free_address(), env=env) as address:
-        liveness = Liveness(Address.parse(address), files)
+    env["HELIOSTAT_HEALTH_LISTEN"] = os.environ["HELIOSTAT_HEALTH_LISTEN"]
+    with server(tmp_path, "serve", "state", "--gcs-address", free_address(), env=env):
         wait_until(liveness.answers, "the liveness check to pass")
     assert not liveness.answers()
 

@@ -24,7 +24,7 @@ def main(words: list[str]) -> None:
     from heliostat_cli.sidecar.liveness import Liveness
 
     command = [sys.executable, "-P", "-m", "heliostat_cli.sidecar.launch", *words]
-    supervisor.keep_running(command, Liveness.from_environment().answers, pod.memory_limit_bytes)
+    supervisor.keep_running(command, Liveness().answers, pod.memory_limit_bytes)
 
 
 if __name__ == "__main__":
