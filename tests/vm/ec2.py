@@ -94,7 +94,7 @@ class Ec2:
         self._moto, moto.cluster = moto, self
         self.name, self.calls = f"cluster-{next(moto.serials)}", []
         self.errors = {}
-        """By action or instance type: EC2's code and message."""
+        """By action, instance type or machine to be tagged: EC2's code and message."""
         self.most_a_call, self.lists_workers = None, True
         self.answers_launches = threading.Event()
         self.answers_launches.set()
@@ -145,7 +145,9 @@ class Ec2:
     def answer(self, query, environ):
         self.calls.append(query)
         action = query["Action"]
-        if error := self.errors.get(action) or self.errors.get(query.get("InstanceType")):
+        named = [value for key, value in query.items() if key.startswith("ResourceId.")]
+        keys = (action, query.get("InstanceType"), *named)
+        if error := next(filter(None, map(self.errors.get, keys)), None):
             return Response(_ERROR.format(*error), 500 if "Capacity" in error[0] else 400)
         if action == "RunInstances":
             # EC2 makes as many as it can, and moto only the minimum.

@@ -1,5 +1,6 @@
 """An `external` plugin whose cloud is a test's own object, and misbehaves on request."""
 
+import contextlib
 import itertools
 import threading
 
@@ -18,7 +19,7 @@ class FakeCloud:
         self.machines, self.stopped, self.ips = {}, {}, {}
         self.launches, self.deletions, self.retags, self.listings = [], [], [], 0
         self.hidden, self.unreadable, self.undeletable = set(), set(), set()
-        self.lists_late = self.reuses = self.makes_nothing = False
+        self.lists_late = self.reuses = self.makes_nothing = self.locks = False
         self.refusal = self.lost_answer = None
         self.held = set()
         """Calls wait while this has their node type, or `list` or `delete`."""
@@ -57,10 +58,12 @@ class Plugin(NodeProvider):
     def __init__(self, provider_config, cluster_name):
         super().__init__(provider_config, cluster_name)
         self._cloud = CLOUDS[cluster_name]
+        self._lock = threading.Lock() if self._cloud.locks else contextlib.nullcontext()
 
     def non_terminated_nodes(self, tag_filters):
         self._cloud.listings += 1
-        self._cloud.pass_gate("list")
+        with self._lock:
+            self._cloud.pass_gate("list")
         return [key for key in self._cloud.machines.copy() if key not in self._cloud.hidden]
 
     def node_tags(self, node_id):
@@ -77,7 +80,8 @@ class Plugin(NodeProvider):
     def create_node(self, node_config, tags, count):
         cloud, kind = self._cloud, tags["ray-user-node-type"]
         cloud.launches.append((kind, count))
-        cloud.pass_gate(kind)
+        with self._lock:
+            cloud.pass_gate(kind)
         if cloud.refusal:
             raise cloud.refusal
         if cloud.makes_nothing:

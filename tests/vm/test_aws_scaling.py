@@ -7,6 +7,9 @@ import pytest
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_instances.providers.catalog import make_source
+from heliostat_instances.providers.ray_plugin import threads
+from heliostat_instances.providers.ray_plugin.cloud import Cloud
+from heliostat_instances.providers.ray_plugin.internals import STATUS_TAG
 from tests.e2e.processes import HELIOSTAT, Server, without_own_settings
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
@@ -99,6 +102,28 @@ async def test_stopped_machine_is_used_again_although_ray_lists_its_dead_node(vm
     assert await vm_site.has(small=1) == set(nodes.drained)
     actions = ("RunInstances", "StopInstances", "StartInstances")
     assert [len(ec2.sent(action)) for action in actions] == [1, 1, 1]
+
+
+def test_refused_tags_fail_only_their_own_machine_and_block_no_later_call(ec2, tmp_path):
+    def tag(machine, status):
+        return threads.begin(lambda: cloud.plugin.set_node_tags(machine, {STATUS_TAG: status}))
+
+    def statuses(source):
+        machines, _, _ = threads.begin(lambda: source.list({})).result(20)
+        return [machines[each].status for each in (refused, sound)]
+
+    config = make_source(write_config(ec2, tmp_path, small={}), None, None).initial
+    cloud = Cloud(config)
+    refused, sound = cloud.create(config, "small", 2, "launch")
+    statuses(cloud)
+    ec2.errors[refused] = "InvalidInstanceID.NotFound", "It does not exist."
+    failing, passing = tag(refused, "setting-up"), tag(sound, "setting-up")
+    assert "It does not exist" in str(failing.exception(20))
+    passing.result(20)
+    assert statuses(Cloud(config)) == ["uninitialized", "setting-up"]
+    ec2.errors.clear()
+    tag(refused, "up-to-date").result(20)
+    assert statuses(cloud) == statuses(Cloud(config)) == ["up-to-date", "setting-up"]
 
 
 async def test_crash_in_mid_launch_buys_nothing_twice(vm_site, ec2, tmp_path):

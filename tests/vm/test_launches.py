@@ -173,6 +173,32 @@ async def test_hung_listing_is_an_error_and_the_next_one_works(fake, vm_provider
     assert targets(await vm_provider.observe()) == {"small": 1}
 
 
+@pytest.mark.parametrize("alone", [False, True], ids=["threads", "foreground"])
+async def test_plugin_object_that_is_stuck_is_made_again(
+    fake, state_peer, tmp_path, monkeypatch, alone
+):
+    monkeypatch.setattr(listing, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(launches, "CALL_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(launches, "LISTED_WITHIN_S", 0.1)
+    fake.locks = True
+    config = write_config(fake, tmp_path, provider={"foreground_node_launch": alone}, small={})
+    async with contextlib.AsyncExitStack() as stack:
+        provider = connect(config, state_peer)
+        stack.push_async_callback(provider.close)
+        fake.held.add("small")
+        await ask(provider, small=1)
+        await eventually(lambda: fake.launches, "the call that takes the lock and hangs")
+        # Without a notice, so that this call stays hung.
+        fake.held.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(listing, "CALL_TIMEOUT_S", 0.3)
+            with pytest.raises(TimedOutError, match="has not listed"):
+                await observe_until(provider, lambda _: False, "the listing to be given up")
+        assert "has not returned" in await refusal(provider)
+        await ask(provider, small=0)
+        assert targets(await populate(Harness, provider, small=1)) == {"small": 1}
+
+
 async def test_slow_listing_is_taken_when_it_comes(fake, vm_provider, monkeypatch):
     monkeypatch.setattr(listing, "PATIENCE_S", 0.01)
     await vm_provider.observe()

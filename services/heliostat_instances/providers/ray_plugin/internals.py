@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import logging
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +37,14 @@ LAUNCH_TAG = "ray-launch-request"
 HEAD, WORKER = "head", "worker"
 UNINITIALIZED, WAITING_FOR_SSH = "uninitialized", "waiting-for-ssh"
 UP_TO_DATE, UPDATE_FAILED = "up-to-date", "update-failed"
+
+# How the clouds say that they have no capacity, or that a quota is used up.
+NO_ROOM = re.compile(
+    r"quota|capacity|exhausted|stock|AllocationFailed|Overconstrained|SkuNotAvailable"
+    r"|LimitExceeded",
+    re.IGNORECASE,
+)
+_OPENING_CHARS, _TELLING_CHARS = 80, 400
 
 _hashing = threading.Lock()
 
@@ -88,15 +97,30 @@ def _find(place: str) -> Any:
 
 
 def words_of(error: BaseException) -> str:
+    """Short enough to show. Azure nests the cause inside several general errors, so a long text
+    keeps its opening, and then the part that names a lack of capacity, or else its end."""
+    text = whole_text(error)
+    if len(text) <= _OPENING_CHARS + _TELLING_CHARS:
+        return text
+    start = len(text) - _TELLING_CHARS
+    if found := NO_ROOM.search(text):
+        start = max(text.rfind(" ", 0, found.start()) + 1, found.start() - _OPENING_CHARS)
+    if start <= _OPENING_CHARS:
+        return f"{text[: _OPENING_CHARS + _TELLING_CHARS]}..."
+    end = start + _TELLING_CHARS
+    return f"{text[:_OPENING_CHARS]}... {text[start:end]}{'...' * (end < len(text))}"
+
+
+def whole_text(error: BaseException) -> str:
     """The cloud's own, which Ray may have wrapped in an exception that says nothing."""
     if hasattr(error, "category") and hasattr(error, "description"):
         return f"{error.category}: {error.description}"
     text = str(error)
     is_empty = not text or "cli_logger.abort" in text or isinstance(error, SystemExit)
     if is_empty and (inner := error.__cause__ or error.__context__):
-        return words_of(inner)
+        return whole_text(inner)
     if isinstance(error, SystemExit):
         return f"the plugin tried to exit, with {error.code!r}"
     if isinstance(error, KeyError):
         return f"{text} is missing"
-    return " ".join(text.split())[:500] or type(error).__name__
+    return " ".join(text.split()) or type(error).__name__

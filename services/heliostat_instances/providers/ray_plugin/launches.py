@@ -61,7 +61,8 @@ class Launches:
         self._on_change = on_change
         self._open: dict[str, Launch] = {}
         self._doubted: dict[str, tuple[float, str]] = {}
-        self._hung: Counter[str] = Counter()
+        self._hung: Counter[tuple[str, int]] = Counter()
+        """Calls that have not returned, by node type and by generation of the plugin object."""
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -180,7 +181,8 @@ class Launches:
         name = launch.node_type
         async with self._slots:
             failures = (x.failure for x in self._open.values() if x.node_type == name and x.failure)
-            if self._hung[name]:
+            place = name, self._cloud.generation
+            if self._hung[place]:
                 launch.stage, launch.failure = Stage.FAILED, "an earlier launch call still hangs"
             elif earlier := next(failures, ""):
                 launch.stage, launch.failure = Stage.FAILED, earlier
@@ -189,7 +191,12 @@ class Launches:
                 return
             launch.stage = Stage.CALLING
             call = threads.begin(lambda: self._cloud.create(config, name, launch.count, launch_id))
-            has_ended = await threads.ends_within(call, CALL_TIMEOUT_S)
+            timeout_s = CALL_TIMEOUT_S + self._cloud.launch_wait_s
+            # Azure's plugin starts stopped VMs one by one. While they appear, it is not hung.
+            has_ended, appeared = False, -1
+            while not has_ended and appeared < len(launch.seen):
+                appeared = len(launch.seen)
+                has_ended = await threads.ends_within(call, timeout_s)
         launch.stage, launch.until = Stage.AWAITED, time.monotonic() + LISTED_WITHIN_S
         try:
             launch.returned = call.result(0)
@@ -200,7 +207,7 @@ class Launches:
                 self._open[secrets.token_hex(16)] = Launch(name, short, Stage.FAILED, failure=made)
                 launch.count -= short
         except TimeoutError:
-            launch.failure = f"the launch call has not returned in {duration(CALL_TIMEOUT_S)}"
+            launch.failure = f"the launch call has not returned in {duration(timeout_s)}"
         except HeliostatError as error:
             launch.failure = str(error)
             if is_refusal(error):
@@ -209,6 +216,6 @@ class Launches:
             log.warning("launch_call_failed", node_type=name, detail=launch.failure)
         self._on_change()
         if not has_ended:
-            self._hung[name] += 1
+            self._hung[place] += 1
             await threads.ends_within(call, None)
-            self._hung[name] -= 1
+            self._hung[place] -= 1

@@ -68,8 +68,9 @@ class Lister:
         elif self._is_overdue():
             waited_s = time.monotonic() - self._began_at
             if waited_s > CALL_TIMEOUT_S:
-                # It may hang for good, and the next one work.
+                # It may hang for good, with a lock that every later call would wait for.
                 self._call = None
+                self._cloud.replace_plugin()
             raise TimedOutError(f"the plugin has not listed its machines in {duration(waited_s)}")
 
     def _is_overdue(self) -> bool:
