@@ -7,6 +7,7 @@ import errno
 import os
 import tempfile
 from pathlib import Path
+from typing import IO
 
 import structlog
 
@@ -90,6 +91,15 @@ def disk_is_full(folder: Path) -> bool:
     except OSError as error:
         return error.errno in NO_SPACE
     return False
+
+
+def open_private_log(path: Path) -> IO[bytes]:
+    """For a child process's output, which can hold secrets. Only the file's owner can read it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    # The file may be older, and some file systems have no modes.
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, 0o600)
+    return os.fdopen(descriptor, "a+b", buffering=0)
 
 
 def check_size(size: int, source: str, max_bytes: int) -> None:

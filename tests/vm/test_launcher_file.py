@@ -161,8 +161,9 @@ def test_blank_setting_takes_the_default_but_blank_commands_stay_blank():
         (AWS + "max_workers: many", "max_workers"),
         (AWS + TYPES + "  broken: 3", "available_node_types.broken"),
         (AWS + TYPES + "setup_commands: one", "setup_commands"),
+        (AWS + TYPES + "auth_mode: tokn", "auth_mode.*must be token or disabled"),
     ],
-    ids=["no-hosts", "typed-hosts", "limit", "entry", "commands"],
+    ids=["no-hosts", "typed-hosts", "limit", "entry", "commands", "auth-mode"],
 )
 def test_fault_is_named(text, words):
     with pytest.raises(InvalidInputError, match=words):

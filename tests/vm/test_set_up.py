@@ -2,9 +2,12 @@
 
 import json
 import shutil
+import stat
 
 import psutil
 import pytest
+from ray.autoscaler._private.command_runner import SSHCommandRunner
+from structlog.testing import capture_logs
 
 from heliostat.api.state.v1 import state_pb2
 from heliostat_cli import queries
@@ -15,6 +18,7 @@ from tests.support.waiting import eventually
 from tests.vm.sshd import Sshd, write_program
 from tests.vm.sshd_site import JOIN, STATUS, Plugin, Site, held, note
 
+SECRET = "hf_s3cret"
 DOCKER = """#!/bin/sh
 echo "$*" >> ~/docker-calls
 case "$1 $3" in
@@ -77,19 +81,88 @@ def start_raylet(site):
     )
 
 
-async def test_failed_command_is_reported_its_machine_released_and_its_type_rested(site):
-    failing = "seq 2000; printf '\\033[31mno wheel for %s\\033[0m\\n' torch >&2; KEY=s3cret exit 3"
-    await launch(site, setup_commands=[failing, note("set up")])
+async def test_failed_command_is_reported_its_machine_released_and_its_type_backed_off(site):
+    await launch(site, setup_commands=["true", "seq 2000; exit 3", note("set up")])
+    log = site.folder / "set-ups" / "m1.log"
     for answer in (site.status, site.why):
-        await site.shows(answer, "1999 | 2000 | no wheel for torch")
-        assert "exited with 3" in await answer()
-        assert "s3cret" not in await answer()
+        await site.shows(answer, f"set-up command 2 of 3 ended with exit code 3; see {log}")
     await eventually(lambda: "m1" in site.released, "the release")
     await site.polls()
     assert [each.node_type for each in (await site.fleet()).backoffs] == ["small"]
     assert list(site.tags) == ["head", "m1"]
     assert site.trace == []
-    assert "\n1\n2\n3\n" in (site.folder / "set-ups" / "m1.log").read_text()
+    assert "\n1\n2\n3\n" in log.read_text().partition("set-up command 2 of 3")[2]
+
+
+@pytest.mark.parametrize(
+    ("key", "ending", "words"),
+    [
+        ("initialization_commands", "exit 3", "initialization command 1 of 1 ended with"),
+        ("worker_start_ray_commands", "exit 3", "start command 1 of 1 ended with"),
+        ("setup_commands", "sleep 600", "set-up command 1 of 1 did not end within"),
+    ],
+    ids=["initialization", "start", "hang"],
+)
+async def test_secret_in_a_command_and_its_output_reaches_only_the_owners_log(
+    site, capfd, key, ending, words
+):
+    with capture_logs() as logs:
+        settings = {key: [f"echo {SECRET}; {ending}"], "policy": {"start_timeout_s": 4}}
+        await launch(site, **settings)
+        await eventually(lambda: "m1" in site.released, "the release")
+        await assert_kept_secret(site, words, logs, capfd)
+    await eventually(lambda: not site.sshd.processes("sleep"), "the command to end")
+
+
+async def test_exception_that_quotes_a_command_reaches_only_the_owners_log(
+    site, capfd, monkeypatch
+):
+    run = SSHCommandRunner.run
+
+    def quoting(runner, cmd, **options):
+        if SECRET in cmd:
+            raise RuntimeError(f"cannot run {cmd}")
+        return run(runner, cmd, **options)
+
+    monkeypatch.setattr(SSHCommandRunner, "run", quoting)
+    with capture_logs() as logs:
+        await launch(site, setup_commands=[f"login {SECRET}"])
+        await eventually(lambda: "m1" in site.released, "the release")
+        await assert_kept_secret(site, "RuntimeError during or after set-up command 1", logs, capfd)
+
+
+async def assert_kept_secret(site, words, logs, capfd):
+    """`words` say what failed, and are wherever the secret would have been."""
+    await site.polls()
+    answers = [await site.status(), await site.why(), await site.why("m1"), await site.fleet()]
+    await site.stop()
+    log = site.folder / "set-ups" / "m1.log"
+    files = {path for path in site.folder.rglob("*") if site.sshd.folder not in path.parents}
+    files -= {log, site.folder / "cluster.yaml"}
+    stored = b"".join(path.read_bytes() for path in files if path.is_file())
+    for text in map(str, (answers, logs, stored)):
+        assert SECRET not in text
+        assert words in text
+    assert SECRET not in str(capfd.readouterr())
+    assert SECRET in log.read_text()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (log, log.parent)] == [0o600, 0o700]
+
+
+async def test_machine_is_set_up_although_its_log_cannot_be_written(site):
+    (site.folder / "set-ups").write_text("in the way")
+    await launch(site, worker_start_ray_commands=[JOIN, "false"])
+    await site.runs()
+    await site.shows(site.fleet, "the output was not kept")
+
+
+@pytest.mark.parametrize("mode", ["token", "disabled", None])
+async def test_auth_mode_is_set_for_the_start_commands_alone(site, mode):
+    show = note("${RAY_AUTH_MODE:-unset}")
+    given = {"auth_mode": mode} if mode else {}
+    await launch(site, setup_commands=[show], worker_start_ray_commands=[show, show, JOIN], **given)
+    await site.runs()
+    assert site.trace == ["unset", mode or "unset", mode or "unset"]
+    assert "not honoured" not in await site.status()
 
 
 async def test_file_mount_that_the_head_lacks_is_named(site):
@@ -100,20 +173,13 @@ async def test_file_mount_that_the_head_lacks_is_named(site):
 
 async def test_refused_key_is_shown_while_the_set_up_waits_for_ssh(site):
     await launch(site, auth=site.sshd.auth | {"ssh_user": "nobody-here"})
-    await site.shows(site.fleet, "Permission denied")
-
-
-async def test_command_that_hangs_is_ended_and_reported_with_its_output(site):
-    hanging = f"echo waiting for the lock; {held('install')}"
-    await launch(site, setup_commands=[hanging], policy={"start_timeout_s": 4})
-    await site.shows(site.status, "waiting for the lock")
-    await eventually(lambda: "m1" in site.released, "the release")
-    await eventually(lambda: not site.sshd.processes("bash"), "the command to end")
+    await site.shows(site.fleet, "the SSH connection ended with exit code 255")
+    assert "Permission denied" in (site.folder / "set-ups" / "m1.log").read_text()
 
 
 async def test_start_command_that_fails_after_the_node_came_alive_releases_nothing(site):
-    await launch(site, worker_start_ray_commands=[JOIN, "echo no exporter; false"])
-    await site.shows(site.fleet, "no exporter")
+    await launch(site, worker_start_ray_commands=[JOIN, "false"])
+    await site.shows(site.fleet, "start command 2 of 2 ended with exit code 1")
     await site.polls(12)
     await site.runs()
     await site.stop()
@@ -125,9 +191,9 @@ async def test_start_command_that_fails_after_the_node_came_alive_releases_nothi
 
 
 async def test_start_command_that_fails_with_no_node_releases_the_machine(site):
-    await launch(site, worker_start_ray_commands=["echo no ray here; false", JOIN])
+    await launch(site, worker_start_ray_commands=["false", JOIN])
     await eventually(lambda: "m1" in site.released, "the release")
-    await site.shows(site.why, "no ray here")
+    await site.shows(site.why, "start command 1 of 2 ended with exit code 1")
 
 
 async def test_start_command_that_fails_releases_nothing_while_a_raylet_runs(site):

@@ -31,7 +31,7 @@ _FOR_NODE_SET_UP = frozenset(
     {
         *("auth", "docker", "node_config", "file_mounts", "cluster_synced_files"),
         *("rsync_exclude", "rsync_filter", "initialization_commands", "setup_commands"),
-        *("worker_setup_commands", "worker_start_ray_commands"),
+        *("worker_setup_commands", "worker_start_ray_commands", "auth_mode"),
     }
 )
 # Old files have it, and Ray drops it.
@@ -80,6 +80,9 @@ def launcher_config(document: Document) -> Config:
         raise document.error("the file is empty")
     file = document.validate(_LauncherFile)
     diagnostics = list(_unused_settings(document, file))
+    # A misspelt mode could start workers with no authentication.
+    if (file.model_extra or {}).get("auth_mode") not in (None, "token", "disabled"):
+        raise document.error("must be token or disabled", "auth_mode")
     head = _head_type(document, file)
     node_types = {}
     for name, entry in file.available_node_types.items():

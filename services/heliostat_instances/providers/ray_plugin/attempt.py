@@ -95,9 +95,7 @@ class Attempt:
                 return
             self.stage = Stage.PREPARING
             if self._started_in == self._sightings.cluster_id:
-                raise HeliostatError(
-                    f"Ray did not stay up after its start; see {self.commands.log}"
-                )
+                raise HeliostatError(self.commands.with_log("Ray did not stay up after its start"))
         updater = Updater(plugin, config, self._machine, head_ip, self.commands, self._before_start)
         try:
             self._refuse_if_live()

@@ -1,8 +1,11 @@
-"""What Ray's updater is given in place of `subprocess`: it keeps the output, and can be stopped."""
+"""What Ray's updater is given in place of `subprocess`: it keeps the output, and can be stopped.
+
+A command's text and its output can hold secrets, so they go only to the log file, which only its
+owner can read. Everything else is told the step, the exit code and the file's path.
+"""
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -11,13 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-TAIL_CHARS = 400
-_READ_BYTES = 8192
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_NOISE = re.compile(
-    r"Warning: Permanently added|(Shared c|C)onnection to \S+ closed\.|bash: no job control"
-    r"|bash: cannot set terminal process group|logout$"
-)
+from heliostat.errors import HeliostatError
+from heliostat.files import disk_is_full, open_private_log
+from heliostat_instances.providers.ray_plugin.internals import whole_text
+
+_SSH_FAILED = 255
 
 
 class Stopped(BaseException):
@@ -29,12 +30,13 @@ class Commands:
 
     def __init__(self, log: Path, before_each: Callable[[], None]) -> None:
         """`before_each` can wait, or raise to prevent a command."""
-        self.log = log
+        self.step = "the set-up"
+        """What the commands are now doing, such as `start command 1 of 2`."""
         self.failure = ""
-        """How the last command failed, with the end of its output. Empty if it did not."""
+        """How the last command failed. Empty if it did not."""
+        self.log = log
+        self._is_logged = True
         self._before_each = before_each
-        self._last_began = 0
-        """Where in the log."""
         self._lock = threading.Lock()
         self._is_stopped = False
         self._child: subprocess.Popen[bytes] | None = None
@@ -61,38 +63,48 @@ class Commands:
         if self._is_stopped:
             raise Stopped
 
-    def last_output(self) -> str:
-        """The end of what the latest command has written, on one line."""
-        with contextlib.suppress(OSError), self.log.open("rb") as log:
-            log.seek(max(self._last_began, log.seek(0, os.SEEK_END) - _READ_BYTES))
-            return _tail(log.read())
-        return _tail(b"")
+    def with_log(self, outcome: str) -> str:
+        if self._is_logged:
+            return f"{outcome}; see {self.log}"
+        return f"{outcome}; the output was not kept, since {self.log} cannot be written"
+
+    def without_secrets(self, error: Exception) -> HeliostatError:
+        """An exception from a command runner may quote the command, so only the log gets it."""
+        kind = type(error).__name__
+        self._open_log(f"{kind}: {whole_text(error)}").close()
+        return HeliostatError(
+            self.failure or self.with_log(f"Ray raised {kind} during or after {self.step}")
+        )
+
+    def _open_log(self, heading: str) -> IO[bytes]:
+        """ssh hangs up on a command whose output it cannot write, so a full disk gets none."""
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            self.log.parent.mkdir(mode=0o700, exist_ok=True)
+            if not disk_is_full(self.log.parent):
+                log = stack.enter_context(open_private_log(self.log))
+                log.write(f"==> {heading}\n".encode(errors="replace"))
+                stack.pop_all()
+                self._is_logged = True
+                return log
+        self._is_logged = False
+        return Path(os.devnull).open("wb")
 
     def _run(self, command: list[str], output: IO[bytes] | None) -> None:
         self._before_each()
-        with self.log.open("ab") as log:
-            self._last_began = log.tell()
-            with self._lock:
-                self.go_on()
-                self._child = child = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output or log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            status = child.wait()
+        with self._open_log(self.step) as log, self._lock:
             self.go_on()
+            self._child = child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output or log,
+                stderr=log,
+                start_new_session=True,
+            )
+        status = child.wait()
+        self.go_on()
+        if not status:
             self.failure = ""
-            if status:
-                self.failure = f"a command exited with {status}: {self.last_output()}"
-                # The command itself may hold a secret.
-                raise subprocess.CalledProcessError(status, command[0])
-
-
-def _tail(output: bytes) -> str:
-    lines = (
-        line.strip() for line in _ESCAPES.sub("", output.decode(errors="replace")).splitlines()
-    )
-    text = " | ".join(line for line in lines if line and not _NOISE.match(line))
-    return f"...{text[-TAIL_CHARS:]}" if len(text) > TAIL_CHARS else text or "it gave no output"
+            return
+        hint = ", which ssh gives when it cannot connect or log in" * (status == _SSH_FAILED)
+        self.failure = self.with_log(f"{self.step} ended with exit code {status}{hint}")
+        raise subprocess.CalledProcessError(status, command[0])

@@ -77,7 +77,7 @@ class Setups:
 
     def begin(self, machines: Mapping[str, Machine], config: Config, head_ip: str) -> None:
         with contextlib.suppress(OSError):
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._folder.chmod(0o700)
             self._prune_logs()
         for machine in machines.values():
             kind, earlier = self._next_kind(machine), self._latest.get(machine.id)
@@ -125,7 +125,8 @@ class Setups:
         try:
             call.result(0)
         except TimeoutError:
-            failure = f"it did not end within start_timeout_s: {begun.commands.last_output()}"
+            commands = begun.commands
+            failure = commands.with_log(f"{commands.step} did not end within start_timeout_s")
         except HeliostatError as error:
             is_stopped = isinstance(error.__cause__, Stopped)
             failure = "it was stopped" if is_stopped else str(error)

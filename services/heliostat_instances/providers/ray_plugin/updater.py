@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from heliostat.config.result import Config
@@ -18,17 +18,50 @@ _COUNT_RAYLETS = (
     "cat /proc/self/stat >/dev/null && "
     "echo raylets=$(cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(raylet) [^Z]')"
 )
+_SSH_PROBE = "uptime"
+_COPYING = "copying files"
 
 
-class _Gated:
-    """A command runner that asks before each command."""
+class _Steps:
+    """Wraps a command runner, to name each step and to ask before Ray is started."""
 
-    def __init__(self, runner: Any, before: Callable[[object], None]) -> None:
-        self._runner, self._before = runner, before
+    def __init__(
+        self,
+        runner: Any,
+        commands: Commands,
+        lists: Mapping[str, Sequence[str]],
+        before_start: Callable[[], None],
+    ) -> None:
+        """`lists` has the file's commands by kind, in the order in which Ray runs them."""
+        self._runner, self._commands, self._before_start = runner, commands, before_start
+        self._ahead = [
+            (command, kind, f"{kind} command {number} of {len(listed)}")
+            for kind, listed in lists.items()
+            for number, command in enumerate(listed, 1)
+        ]
+        self._has_started = False
 
     def run(self, cmd: object = None, *args: Any, **kwargs: Any) -> Any:
-        self._before(cmd)
+        self._commands.go_on()
+        if found := next((each for each in self._ahead if each[0] == cmd), None):
+            self._ahead.remove(found)
+            _, kind, self._commands.step = found
+            if kind == "start" and not self._has_started:
+                self._has_started = True
+                self._before_start()
+        elif cmd != _SSH_PROBE:
+            self._commands.step = _COPYING
         return self._runner.run(cmd, *args, **kwargs)
+
+    def run_rsync_up(self, *args: Any, **kwargs: Any) -> Any:
+        self._commands.step = _COPYING
+        return self._runner.run_rsync_up(*args, **kwargs)
+
+    def run_init(self, *args: Any, **kwargs: Any) -> Any:
+        earlier, self._commands.step = self._commands.step, "starting the Docker container"
+        outcome = self._runner.run_init(*args, **kwargs)
+        self._commands.step = earlier
+        return outcome
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
@@ -50,6 +83,7 @@ class Updater:
         file, name = copy.deepcopy(dict(config.launcher)), machine.node_type
         own = file["available_node_types"][name]
         self._plugin, self._id, self._commands = plugin, machine.id, commands
+        commands.step = "the SSH connection"
 
         def listed(key: str) -> list[str]:
             return list(own[key] if own.get(key) is not None else file.get(key, []))
@@ -60,7 +94,14 @@ class Updater:
             "RAY_NODE_TYPE_NAME": name,
             "RAY_CLOUD_INSTANCE_TYPE_NAME": _instance_type(node_config(config, name)),
         }
-        start = _exporting(identity, file.get("worker_start_ray_commands", []))
+        # This is all that Ray 2.61's updater does with its `auth_mode`, which older ones do not
+        # take. The token itself is one of the `file_mounts` that `ray up` gives the head.
+        auth = {"RAY_AUTH_MODE": file["auth_mode"]} if file.get("auth_mode") else {}
+        lists = {
+            "initialization": _exporting(head, listed("initialization_commands")),
+            "set-up": _exporting(head, listed("worker_setup_commands")),
+            "start": _exporting(auth | identity, file.get("worker_start_ray_commands", [])),
+        }
         mounts, synced = file.get("file_mounts", {}), file.get("cluster_synced_files", [])
         hashed = [file.get("worker_setup_commands", []), file.get("worker_start_ray_commands", [])]
         self._runtime_hash, contents_hash = ray.hash_runtime(mounts, synced, hashed)
@@ -72,9 +113,9 @@ class Updater:
             auth_config=file.get("auth", {}),
             cluster_name=config.spec.name,
             file_mounts=mounts,
-            initialization_commands=_exporting(head, listed("initialization_commands")),
-            setup_commands=_exporting(head, listed("worker_setup_commands")),
-            ray_start_commands=start,
+            initialization_commands=lists["initialization"],
+            setup_commands=lists["set-up"],
+            ray_start_commands=lists["start"],
             runtime_hash=self._runtime_hash,
             file_mounts_contents_hash=contents_hash,
             is_head_node=False,
@@ -86,25 +127,17 @@ class Updater:
             use_internal_ip=True,
             docker_config=_docker(config, machine),
         )
-        waiting = start[:1]
-
-        def before(command: object) -> None:
-            commands.go_on()
-            if command in waiting:
-                waiting.clear()
-                before_start()
-
-        self._updater.cmd_runner = _Gated(self._updater.cmd_runner, before)
+        self._updater.cmd_runner = _Steps(self._updater.cmd_runner, commands, lists, before_start)
 
     def run(self) -> None:
         try:
             self._updater.run()
         except Exception as error:
-            cause = "; ".join(filter(None, [ray.words_of(error), self._commands.failure]))
-            raise HeliostatError(cause) from error
+            raise self._commands.without_secrets(error) from None
         # Ray hides the failure of a command, and shows it only in a tag.
         if getattr(self._updater, "exitcode", None) != 0:
-            raise HeliostatError(self._commands.failure or "a command failed")
+            commands = self._commands
+            raise HeliostatError(commands.failure or commands.with_log(f"{commands.step} failed"))
 
     def mark_done(self) -> None:
         """Otherwise Ray's v1 autoscaler, should it come back, would restart Ray there."""
@@ -118,10 +151,11 @@ def has_raylet(plugin: Any, config: Config, machine: Machine, commands: Commands
     runner = plugin.get_command_runner(
         "", machine.id, auth, config.spec.name, commands, True, _docker(config, machine)
     )
+    commands.step = "the check for a raylet"
     try:
         answer = runner.run(_COUNT_RAYLETS, timeout=10, with_output=True, run_env="host")
     except Exception as error:
-        raise HeliostatError(commands.failure or ray.words_of(error)) from error
+        raise commands.without_secrets(error) from None
     return b"raylets=0" not in answer.split()
 
 
