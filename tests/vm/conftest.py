@@ -75,3 +75,14 @@ async def vm_provider(fake, state_peer, tmp_path):
     opened = connect(write_config(fake, tmp_path, small={}, large={}), state_peer)
     yield opened
     await opened.close()
+
+
+@pytest.fixture
+async def cloud_provider(cloud, state_peer, tmp_path):
+    """On the `cloud` that the test's module chooses."""
+    opened = connect(write_config(cloud, tmp_path, small={}, large={}), state_peer)
+    yield opened
+    await opened.close()
+    if release := getattr(cloud, "release", None):
+        release()
+    _join_plugin_calls()
