@@ -44,14 +44,17 @@ class _WrongClusterError(Exception):
 
 
 def _check_same_cluster(observation: Observation, snapshot: Snapshot | None) -> None:
-    head = next((each.id for each in observation.instances if each.is_head), None)
+    head = next((each for each in observation.instances if each.is_head), None)
     if head is None or snapshot is None:
+        return
+    # A VM cluster's head may not name its instance, and Ray still lists workers that have gone.
+    if any(n.is_head and n.instance_id == n.id and n.ip == head.ip != "" for n in snapshot.nodes):
         return
     # A node that does not name its instance is listed under its own id.
     named = {node.instance_id for node in snapshot.nodes if node.instance_id != node.id}
     if named and named.isdisjoint(each.id for each in observation.instances):
         raise _WrongClusterError(
-            f"the provider's head is {head}, but the GCS has none of the provider's instances "
+            f"the provider's head is {head.id}, but the GCS has none of the provider's instances "
             f"(it has {min(named)}); check that --gcs-address is this cluster's"
         )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import shutil
 from pathlib import Path
 
 import grpc
@@ -13,6 +14,7 @@ from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import Cluster
 from tests.support.ports import free_address
 from tests.support.programs import ROOT
+from tests.support.ray_version import not_on_oldest_ray
 from tests.support.waiting import wait_until
 from tests.vm.sshd import HOSTS, NO_COMMANDS, Sshd
 
@@ -58,6 +60,12 @@ def launcher_file(sshd, **settings):
     return yaml.safe_dump(document | settings)
 
 
+def start_command(head):
+    script = shlex.quote(str(Path(__file__).with_name("sshd_node.py")))
+    address = f"$RAY_HEAD_IP:{head.port}"
+    return f"setsid -w python {script} {address} {HOST} 2 </dev/null >~/node.log 2>&1"
+
+
 def run_recipe(sshd, gcs_address):
     """Only the commands for Heliostat."""
     page = (ROOT / "docs" / "vm-clusters.md").read_text()
@@ -100,14 +108,50 @@ def test_documented_command_keeps_one_heliostat_running(cluster, sshd, monkeypat
     wait_until(lambda: not second.is_running(), "Heliostat to end")
 
 
+@not_on_oldest_ray("has no token auth")
+def test_worker_gets_the_token_and_auth_mode_and_joins_a_guarded_head(head, cluster, tmp_path):
+    """As `ray up` leaves it: the token is a file on the head, and one of the `file_mounts`."""
+    token = tmp_path / "head-home" / ".ray" / "auth_token"
+    token.parent.mkdir(parents=True)
+    token.touch(0o600)
+    token.write_text(head.token)
+    # The worker's image has no token, and turns token auth off.
+    with Sshd(tmp_path / "sshd", {"RAY_AUTH_MODE": "disabled"}) as sshd:
+        document = launcher_file(
+            sshd,
+            auth_mode="token",
+            file_mounts={"~/.ray/auth_token": "~/.ray/auth_token"},
+            worker_start_ray_commands=["cat ~/.ray/auth_token", start_command(head)],
+        )
+        cluster.config.write_text(document)
+        home = str(token.parents[1])
+        cluster.env |= {"PATH": sshd.client_path, "RAY_TMPDIR": str(tmp_path), "HOME": home}
+        del cluster.env["RAY_AUTH_TOKEN"]
+        server = cluster.run()
+        cluster.driver("submit_tasks", count=2, num_cpus=1)
+        wait_until(lambda: cluster.joined()[TYPE], "the worker to join")
+        cluster.driver("finish_tasks")
+        wait_until(lambda: not cluster.instances(), "the idle host to be given back")
+        status = cluster.status()
+        server.stop()
+    assert not status.backoffs
+    assert "auth_mode" not in str(status.warnings)
+    assert head.token not in str(status)
+    files = [server.log, *(path for path in cluster.state_dir.rglob("*") if path.is_file())]
+    assert [path.name for path in files if head.token.encode() in path.read_bytes()] == [
+        f"{HOST}.log"
+    ]
+
+    # The only node that names its machine is now one whose machine has gone.
+    shutil.rmtree(cluster.state_dir)
+    cluster.run()
+    cluster.wait_for_status(lambda now: now.provider_type, "a new Heliostat to accept the cluster")
+
+
 def test_host_is_set_up_removed_used_again_and_outlives_its_head(head, cluster, sshd, tmp_path):
     (code := tmp_path / "code").mkdir()
     for path in (code / "job.py", code / "job.tmp", sshd.twin / "weights", sshd.twin / "a.tmp"):
         path.write_text(path.name)
-    script = shlex.quote(str(Path(__file__).with_name("sshd_node.py")))
-    start = (
-        f"setsid -w python {script} $RAY_HEAD_IP:{head.port} {HOST} 2 </dev/null >~/node.log 2>&1"
-    )
     cluster.config.write_text(
         launcher_file(
             sshd,
@@ -119,7 +163,7 @@ def test_host_is_set_up_removed_used_again_and_outlives_its_head(head, cluster, 
             worker_setup_commands=["echo worker set-up >> ~/trace"],
             worker_start_ray_commands=[
                 "echo start $RAY_HEAD_IP $RAY_CLOUD_INSTANCE_ID $RAY_NODE_TYPE_NAME >> ~/trace",
-                start,
+                start_command(head),
                 "echo started >> ~/trace",
             ],
         )
