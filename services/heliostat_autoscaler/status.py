@@ -17,6 +17,7 @@ from heliostat.model.resources import UNIT, belongs_to_group
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.standing import Mode
 from heliostat.planner.account import describe_gang
+from heliostat.ray_versions import untested_warning
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
@@ -48,6 +49,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
     snapshot = rounds.reading.snapshot if rounds.reading else None
     if rounds.reading is not None:
         status.freshness = rounds.reading.header.freshness
+        status.warnings.extend(filter(None, [untested_warning(rounds.reading.header.ray_version)]))
         status.warnings.extend(f"ignored: {fault}" for fault in rounds.reading.faults[:MAX_LISTED])
     if snapshot is not None:
         status.demand.extend(_pending(snapshot.demand, rounds.decision))

@@ -100,6 +100,7 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         snapshot.gcs_address = self._gcs_address
         snapshot.cluster_id = reading.cluster_id.hex()
         snapshot.problem = reading.problem
+        snapshot.ray_version = reading.ray_version
         if reading.freshness == state_pb.FRESHNESS_NO_DATA:
             return
         snapshot.observe_time.FromNanoseconds(round(reading.observe_time_s * 1e9))

@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     observe_time_s: float = 0.0
     age_s: float = 0.0
     problem: str = ""
+    ray_version: str = ""
 
 
 class Source(Protocol):

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray
 
-READS = {"GetClusterId", "GetClusterStatus", "InternalKVGet"}
+READS = {"CheckAlive", "GetClusterId", "GetClusterStatus", "InternalKVGet"}
 # Ray takes the type that one task fills. The other is cheaper.
 PRICES = {"snug": 1.0, "roomy": 0.25}
 NODE_TYPES = {

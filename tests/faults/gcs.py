@@ -1,5 +1,7 @@
 """The model of Ray behind the GCS's own RPCs, for the real state service to poll."""
 
+import grpc
+
 from benchmarks.closed_loop.gcs import ModelGcs
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc as autoscaler_grpc
@@ -32,6 +34,12 @@ class Gcs(
         autoscaler_grpc.add_AutoscalerStateServiceServicer_to_server(self, server)
         gcs_grpc.add_NodeInfoGcsServiceServicer_to_server(self, server)
         gcs_grpc.add_InternalKVGcsServiceServicer_to_server(self, server)
+        alive = grpc.unary_unary_rpc_method_handler(
+            self.CheckAlive,
+            gcs_pb2.CheckAliveRequest.FromString,
+            gcs_pb2.CheckAliveReply.SerializeToString,
+        )
+        server.add_registered_method_handlers("ray.rpc.NodeInfoGcsService", {"CheckAlive": alive})
 
     def restart(self, keeps_keys):
         self._published, self._reads = ray_pb.AutoscalingState(), 0
@@ -42,6 +50,10 @@ class Gcs(
     async def GetClusterId(self, request, context):
         self._require_up()
         return gcs_pb2.GetClusterIdReply(cluster_id=b"simulated")
+
+    async def CheckAlive(self, request, context):
+        self._require_up()
+        return gcs_pb2.CheckAliveReply(ray_version="2.61.0")
 
     async def GetClusterStatus(self, request, context):
         self._require_up()

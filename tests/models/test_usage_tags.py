@@ -36,7 +36,7 @@ def test_tags_known_for_the_installed_ray_are_those_of_ours_that_it_has():
 
 
 def test_no_tag_is_known_outside_the_releases_that_were_checked():
-    counts = {"2.43.0": 0, "2.44.0": 14, "2.55.1": 14, "2.56.0": 12, "2.61.0": 0}
+    counts = {"2.43.0": 0, "2.44.0": 14, "2.55.1": 14, "2.56.0": 12, "2.61.0": 12, "2.999.0": 0}
     counts |= dict.fromkeys(["3.0.0.dev0", "2.56.0rc0", ""], 0)
     assert {version: len(known_tags(version)) for version in counts} == counts
 

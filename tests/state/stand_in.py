@@ -43,6 +43,7 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.writes = []
         self.polls = 0
         self.token = None
+        self.ray_version = "2.47.1"
         self.like_ray_2_47 = False
         self.drain_failure = None
         self.poll_delay_s = 0
@@ -74,6 +75,10 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
     async def GetClusterId(self, request, context):
         await self._admit(context)
         return gcs_pb2.GetClusterIdReply(cluster_id=self.cluster_id)
+
+    async def CheckAlive(self, request, context):
+        await self._admit(context)
+        return gcs_pb2.CheckAliveReply(ray_version=self.ray_version).SerializeToString()
 
     async def InternalKVGet(self, request, context):
         await self._admit(context)
@@ -144,6 +149,9 @@ async def stand_in_gcs(port=0):
     autoscaler_service_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(gcs, server)
+    extra = {"CheckAlive": grpc.unary_unary_rpc_method_handler(gcs.CheckAlive)}
+    handler = grpc.method_handlers_generic_handler("ray.rpc.NodeInfoGcsService", extra)
+    server.add_generic_rpc_handlers([handler])
     gcs.address = f"127.0.0.1:{server.add_insecure_port(f'127.0.0.1:{port}')}"
     await server.start()
     try:

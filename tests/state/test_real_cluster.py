@@ -3,6 +3,7 @@
 import asyncio
 import math
 import sys
+from importlib import metadata
 
 import grpc
 import pytest
@@ -183,6 +184,10 @@ async def test_waiting_placement_groups_are_all_gangs_and_their_retries_wake_no_
     finally:
         await driver.communicate(b"")
     await caller.until(lambda s: not s.state.pending_gang_resource_requests, "the groups to go")
+
+
+async def test_snapshot_has_the_version_that_the_gcs_reports(caller):
+    await caller.until(lambda s: s.ray_version == metadata.version("ray"), "Ray's version")
 
 
 async def test_rays_own_stub_calls_us_in_the_same_process(caller):

@@ -28,7 +28,7 @@ _ABORTS: dict[str, type[errors.HeliostatError]] = {
     "NotFound": errors.NotFoundError,
     "TimedOut": errors.TimedOutError,
 }
-_READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest)
+_READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest, gcs_pb2.CheckAliveRequest)
 
 
 class GcsClient(Peer):
@@ -89,8 +89,8 @@ class GcsClient(Peer):
         # It is in no stub, since our own server would then have to answer it too.
         method = self.channel.unary_unary(
             "/ray.rpc.NodeInfoGcsService/CheckAlive",
-            gcs_pb2.CheckAliveRequest.SerializeToString,
-            gcs_pb2.CheckAliveReply.FromString,
+            request_serializer=gcs_pb2.CheckAliveRequest.SerializeToString,
+            response_deserializer=gcs_pb2.CheckAliveReply.FromString,
         )
         reply: gcs_pb2.CheckAliveReply = await self.send(method, gcs_pb2.CheckAliveRequest())
         self._check(reply.status)

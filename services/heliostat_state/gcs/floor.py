@@ -62,7 +62,7 @@ def _parse(value: bytes) -> ray_pb.ClusterResourceConstraint:
 def _read_bundle(entry: object) -> Bundle:
     amounts = entry
     selector: object = {}
-    # Ray 2.47 and 2.60 write bare amounts. Some versions in between wrap them with a selector.
+    # Ray 2.47 and 2.61 write bare amounts. Some versions in between wrap them with a selector.
     if isinstance(entry, dict) and isinstance(entry.get("resources"), dict):
         amounts, selector = entry["resources"], entry.get("label_selector") or {}
     if not (isinstance(amounts, dict) and _all_are(amounts, int | float)):

@@ -10,7 +10,8 @@ import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.errors import HeliostatError, InvalidInputError, TimedOutError
+from heliostat.errors import HeliostatError, InvalidInputError, TimedOutError, UnsupportedError
+from heliostat.ray_versions import untested_warning
 from heliostat.signals import Version
 from heliostat_state import keys
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient, TokenRefusedError
@@ -46,7 +47,8 @@ class Poller:
         """Rises whenever the GCS may have lost what was written to it."""
         self.wants_token: bool | None = None
         """None until the GCS has answered."""
-        self._token_epoch = -1
+        self._token_epoch = self._version_epoch = -1
+        self._ray_version = ""
         self._client = client
         self._lock = asyncio.Lock()
         self._freshness = state_pb.FRESHNESS_NO_DATA
@@ -87,7 +89,14 @@ class Poller:
         if self._freshness != state_pb.FRESHNESS_FRESH:
             problem = str(self._failure or f"the GCS at {self._client.address} has not answered")
         age_s = time.monotonic() - self._answered_s
-        return Reading(self._freshness, self._cluster_id, self._observe_time_s, age_s, problem)
+        return Reading(
+            self._freshness,
+            self._cluster_id,
+            self._observe_time_s,
+            age_s,
+            problem,
+            self._ray_version,
+        )
 
     def note_published(self, state: ray_pb.AutoscalingState) -> None:
         """Show a write at once, without the cost of a poll."""
@@ -105,6 +114,7 @@ class Poller:
                 if with_key or self._asked_s <= wanted_s:
                     await self._read_any_cluster(with_key)
                     await self._learn_token_need()
+                    await self._learn_ray_version()
         except TimeoutError:
             error = TimedOutError(f"the GCS at {self._client.address} did not answer in time")
             self._note_failure(error)
@@ -128,6 +138,19 @@ class Poller:
                 has_token = self._client.security.token is not None
                 self.wants_token = has_token and not await self._client.takes("")
                 self._token_epoch = epoch
+
+    async def _learn_ray_version(self) -> None:
+        """A GCS that has restarted may be of another version. Scaling does not depend on it."""
+        if (epoch := self.epoch) != self._version_epoch:
+            try:
+                known, self._ray_version = self._ray_version, await self._client.ray_version()
+            except HeliostatError as error:
+                if isinstance(error, UnsupportedError):
+                    self._version_epoch = epoch
+                return
+            self._version_epoch = epoch
+            if known != self._ray_version and (warning := untested_warning(self._ray_version)):
+                log.warning("ray_not_tested", detail=warning)
 
     async def _read(self, with_key: bool) -> None:
         client = self._client

@@ -9,11 +9,12 @@ import re
 from collections.abc import Mapping
 
 from heliostat.errors import RefusedError
+from heliostat.ray_versions import NEWEST_TESTED
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
 from heliostat_state.keys import usage_tag_key
 
-# Minor releases of Ray 2. Raise the last once its `TagKey` has been checked.
-FIRST_RELEASE, LAST_WITH_JSON_MODE, LAST_RELEASE = 44, 55, 60
+# Minor releases of Ray 2. A test compares the last one's tags with its `TagKey`.
+FIRST_RELEASE, LAST_WITH_JSON_MODE, LAST_RELEASE = 44, 55, NEWEST_TESTED[1]
 
 _JSON_MODE = ("JSON_MODE_MODELS", "JSON_MODE_NUM_REPLICAS")
 _LASTING = (

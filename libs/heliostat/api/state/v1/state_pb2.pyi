@@ -97,6 +97,7 @@ class Snapshot(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     GCS_ADDRESS_FIELD_NUMBER: _builtins.int
+    RAY_VERSION_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque, and never reused after a restart. It changes with the content, the cluster id or the
     freshness, but not because idle times grow.
@@ -109,6 +110,8 @@ class Snapshot(_message.Message):
     """Why the snapshot is not fresh."""
     gcs_address: _builtins.str
     """The GCS that is mirrored, as `host:port`. Empty with heartbeats."""
+    ray_version: _builtins.str
+    """The version of Ray that the GCS reports. Empty until it has, and with heartbeats."""
     @_builtins.property
     def observe_time(self) -> _timestamp_pb2.Timestamp:
         """When the content was last confirmed. Idle times in `state` are as of then."""
@@ -131,10 +134,11 @@ class Snapshot(_message.Message):
         problem: _builtins.str = ...,
         state: _autoscaler_pb2.ClusterResourceState | None = ...,
         gcs_address: _builtins.str = ...,
+        ray_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "observe_time", b"observe_time", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "cluster_id", b"cluster_id", "freshness", b"freshness", "gcs_address", b"gcs_address", "observe_time", b"observe_time", "problem", b"problem", "source", b"source", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "cluster_id", b"cluster_id", "freshness", b"freshness", "gcs_address", b"gcs_address", "observe_time", b"observe_time", "problem", b"problem", "ray_version", b"ray_version", "source", b"source", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
