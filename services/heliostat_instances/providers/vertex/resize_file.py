@@ -43,4 +43,7 @@ class ResizeFile:
         return resize if resize and resize.cluster == cluster else None
 
     def store(self, resize: Resize | None) -> None:
-        self._file.store(resize and json.dumps({"version": VERSION, **asdict(resize)}).encode())
+        if resize is None:
+            self._file.store(None)
+        else:
+            self._file.store(json.dumps({"version": VERSION, **asdict(resize)}).encode())
