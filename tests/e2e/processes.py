@@ -16,9 +16,10 @@ HELIOSTAT = str(Path(sysconfig.get_path("scripts"), "heliostat"))
 EXIT_TIMEOUT_S = 20
 
 
-def fetch(url):
+def fetch(url, token=None):
     """The body, or nothing while the server is not ready."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.addheaders = [("Authorization", f"Bearer {token}")] if token else []
     with contextlib.suppress(OSError), direct.open(url, timeout=30) as reply:
         return reply.read().decode()
     return ""

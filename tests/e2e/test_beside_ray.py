@@ -8,11 +8,13 @@ import pytest
 import yaml
 
 from benchmarks.rig import contenders
+from heliostat.api.state.v1 import state_pb2
 from tests.e2e.cluster import Cluster
 from tests.e2e.processes import HELIOSTAT, fetch
 from tests.e2e.proxy import proxy_to
+from tests.state.caller import state_service
 from tests.support.ports import free_address
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.ray
 
@@ -30,10 +32,10 @@ NODE_TYPES = {
 
 
 @contextlib.contextmanager
-def stock_ray(config):
+def stock_ray(config, **env):
     """Yields the head and its monitor. Heliostat's policy is in the same file."""
     scenario = contenders.Scenario(max_workers=4, idle_timeout_s=600, nodes_join=True)
-    head = contenders._head(config, {"RAY_FAKE_CLUSTER": "1"})
+    head = contenders._head(config, {"RAY_FAKE_CLUSTER": "1", **env})
     calls = config.with_name("calls.log")
     document = contenders._config(scenario) | contenders._stock_settings(scenario, head, calls)
     del document["available_node_types"]["worker"]
@@ -68,11 +70,14 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
         flags += ["--mode=shadow", "--monitor-ip=127.0.0.1"]
         shadow = cluster.start("shadow", address, HELIOSTAT, "run", *flags)
 
+        def scrape():
+            return fetch(f"http://{metrics}/metrics", head.token)
+
         def report():
             command = [HELIOSTAT, "shadow", "--address", address, "--output=json"]
             return json.loads(subprocess.check_output(command, env=cluster.env, timeout=60))
 
-        wait_until(lambda: "heliostat_shadow" in fetch(f"http://{metrics}/metrics"), "a round")
+        wait_until(lambda: "heliostat_shadow" in scrape(), "a round")
         cluster.driver("submit_tasks", count=1, num_cpus=1)
         status = cluster.wait_for_status(lambda s: s.plan.launches, "a plan")
         assert "Ray's own autoscaler (v2)" in status.standing.hold.message
@@ -93,7 +98,7 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
         totals = found["totals"]
         assert totals["heliostat_cost"] == pytest.approx(totals["ray_cost"] / 4)
         assert totals["ray_cost"] > 0
-        assert "heliostat_shadow_differences_total" in fetch(f"http://{metrics}/metrics")
+        assert "heliostat_shadow_differences_total" in scrape()
         assert shadow.terminate() == 0
         assert of_shadow.methods == READS
 
@@ -112,3 +117,32 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
             "ServerReflectionInfo",
             "GcsPublish",
         }
+
+
+@pytest.mark.parametrize("is_v2", ["0", "1"], ids=["v1", "v2"])
+async def test_shadow_knows_whether_rays_autoscaler_is_at_work(tmp_path, monkeypatch, is_v2):
+    for name in ("ray_watch.MIN_SILENCE_S", "other_autoscaler.MIN_SILENCE_S"):
+        monkeypatch.setattr(f"heliostat_state.gcs.{name}", 1)
+    monkeypatch.setattr("heliostat_state.gcs.other_autoscaler.GRACE_S", 0.1)
+    settings = {"RAY_enable_autoscaler_v2": is_v2, "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    with stock_ray(tmp_path / "stock.yaml", **settings) as (head, monitor):
+        monkeypatch.setenv("RAY_AUTH_TOKEN", head.token)
+        async with state_service(head.address, read_only=True) as caller:
+
+            async def ask():
+                await caller.fresh()
+                request = state_pb2.GetRayLaunchesRequest()
+                return await caller.call(caller.ours.GetRayLaunches, request)
+
+            async def is_absent():
+                return (await ask()).autoscaler_absence
+
+            async def is_at_work():
+                answer = await ask()
+                return answer.version and not answer.autoscaler_absence
+
+            await eventually(is_at_work, "Ray's first report", 60)
+            monitor.suspend()
+            assert "is reporting" in await eventually(is_absent, "the silence to be noticed", 60)
+            monitor.resume()
+            await eventually(is_at_work, "Ray to report again", 60)

@@ -30,6 +30,9 @@ async def test_raycluster_is_compared_and_never_written(api_server, namespace, t
         "AUTOSCALER_METRIC_PORT": str(free_port()),
     }
     manifest = yaml.safe_load((ROOT / "examples/kuberay/sidecar-raycluster.yaml").read_text())
+    # As in a cluster that a RayCronJob has made, there is no annotation.
+    policy = manifest["metadata"].pop("annotations")["heliostat/policy"]
+    manifest["spec"]["autoscalerOptions"]["env"] = [{"name": "HELIOSTAT_POLICY", "value": policy}]
     small, large = groups = manifest["spec"]["workerGroupSpecs"]
     # In any other mode, a name whose pod has gone would be cleared.
     small["scaleStrategy"] = {"workersToDelete": ["gone"]}
@@ -58,4 +61,5 @@ async def test_raycluster_is_compared_and_never_written(api_server, namespace, t
             (found,) = await eventually(differences, "a difference", 60)
             assert sidecar.stop() == 0
     assert (found["ray_hosts"], found["heliostat_hosts"]) == ({"large": 1}, {"small": 1})
+    assert found["price_per_hour"] == pytest.approx(0.10 - 0.32)
     assert (api_server.request("GET", path), gcs.writes) == (by_ray, [])
