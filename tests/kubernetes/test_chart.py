@@ -1,30 +1,27 @@
 """The Helm chart against the real API server. There is no kubelet: pods run as local processes."""
 
 import asyncio
-import base64
 import contextlib
-import dataclasses
 import functools
 import json
 import re
 import subprocess
 import tomllib
-from pathlib import Path
 
-import grpc
 import httpx2
 import pytest
 import yaml
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from cryptography import x509
 
+from heliostat.errors import UnavailableError
 from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_cli import queries
-from tests.cli.processes import COMMAND, environment
+from tests.cli.processes import heliostat
 from tests.kubernetes.api_server import ApiError, cluster_path, core_path
+from tests.kubernetes.chart_pods import LocalPods, run_jobs, secret_data, write_files
 from tests.state.stand_in import stand_in_gcs
-from tests.support.ports import free_address, free_port
-from tests.support.programs import ROOT, program
+from tests.support.programs import ROOT, missing, program
 from tests.support.waiting import eventually, wait_until
 
 CHART = ROOT / "deploy" / "helm" / "heliostat"
@@ -38,6 +35,8 @@ VALUE_SETS = {
     "all off": LEAST
     | {
         "token": {"existingSecret": "mine", "key": "value"},
+        "readToken": {"existingSecret": "mine", "key": "viewer"},
+        "tls": {"enabled": False},
         "metrics": {"enabled": False},
         "networkPolicy": {"enabled": False},
         "autoscaler": {"replicas": 1},
@@ -49,6 +48,8 @@ VALUE_SETS = {
         "rayCluster": {"name": "123", "namespace": "default"},
         "image": {"repository": "heliostat", "tag": "1", "pullSecrets": ["pull"]},
         "gcs": {"address": "[::1]:6380", "kubernetesAuth": True, "tlsSecret": "tls"},
+        "tls": {"existingSecret": "from-cert-manager"},
+        "metrics": {"port": 7459},
         "llm": {"dashboardAddress": "http://head:8265", "writeUsageTags": True},
         "networkPolicy": {"clients": [{"podSelector": {}}], "scrapers": [{"podSelector": {}}]},
         "instances": {"persistence": {"storageClass": "fast"}, "nodeSelector": {"disk": "ssd"}},
@@ -92,14 +93,36 @@ def try_out(api_server, manifest):
     api_server.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", manifest)
 
 
-def install(api_server, namespace, values):
-    where = ["--kubeconfig", api_server.kubeconfig(), "--namespace", namespace]
-    return succeeded(helm("upgrade", "--install", "heliostat", CHART, *where, values=values))
+def reaching(api_server, namespace):
+    return ["--kubeconfig", api_server.kubeconfig(), "--namespace", namespace]
 
 
-def stored_token(api_server, namespace):
-    secret = api_server.request("GET", core_path(namespace, "secrets", "heliostat-token"))
-    return base64.b64decode(secret["data"]["token"]).decode()
+def install(api_server, namespace, values, *flags, chart=CHART):
+    where = reaching(api_server, namespace)
+    return succeeded(
+        helm("upgrade", "--install", "heliostat", chart, *where, *flags, values=values)
+    )
+
+
+def stored_secrets(api_server, namespace):
+    """The data of each of the chart's Secrets, by the end of its name."""
+    listed = api_server.request("GET", core_path(namespace, "secrets"))["items"]
+    names = (each["metadata"]["name"] for each in listed)
+    return {
+        name.removeprefix("heliostat-"): secret_data(api_server, namespace, name)
+        for name in names
+        if name.startswith("heliostat-")
+    }
+
+
+@pytest.fixture
+def first_released_chart(tmp_path):
+    """It rendered its token, and knew nothing of TLS."""
+    archive = subprocess.run(["git", "archive", "82c3320", CHART], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        missing("the commit of the first release is not in this checkout")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    return tmp_path / CHART.relative_to(ROOT)
 
 
 def test_chart_passes_lint_and_has_the_projects_version():
@@ -117,8 +140,12 @@ def test_server_accepts_the_chart_and_its_pods_as_restricted(api_server, namespa
         try_out(api_server, each)
     deployments = of_kind("Deployment", objects)
     assert len(deployments) == 4
-    for deployment in deployments.values():
-        template = deployment["spec"]["template"]
+    for workload in (*deployments.values(), *of_kind("Job", objects).values()):
+        template = workload["spec"]["template"]
+        ports = [
+            each["containerPort"] for each in template["spec"]["containers"][0].get("ports", [])
+        ]
+        assert len(set(ports)) == len(ports)
         assert "ray.io/cluster" not in template["metadata"]["labels"]
         assert template["spec"]["containers"][0]["resources"]["limits"].keys() == {"cpu", "memory"}
         metadata = template["metadata"] | {"name": "pod", "namespace": namespace}
@@ -137,6 +164,7 @@ def test_server_accepts_the_chart_and_its_pods_as_restricted(api_server, namespa
         ({"podLabels": {"ray.io/cluster": "demo"}}, "deletes pods by that label"),
         ({"gcs": {"tokenSecret": "demo", "kubernetesAuth": True}}, "not both"),
         ({"gcs": {"address": "head"}}, "address"),
+        ({"tls": {"enabled": False, "existingSecret": "mine"}}, "needs tls.enabled"),
         ({"instances": {"replicas": 2}}, "replicas"),
     ],
 )
@@ -178,111 +206,109 @@ def test_server_accepts_the_example_cluster(api_server, namespace, name):
     try_out(api_server, cluster)
 
 
-def test_token_is_kept_across_upgrades(api_server, namespace):
+def test_renders_are_identical_and_hold_no_secret():
+    objects = render(EXAMPLE)
+    assert render(EXAMPLE) == objects
+    secrets = of_kind("Secret", objects).values()
+    assert [each.keys() & {"data", "stringData"} for each in secrets] == [set()] * 5
+
+
+def test_own_secrets_are_not_made_or_touched():
+    objects = render(VALUE_SETS["all off"] | {"tls": {"existingSecret": "from-cert-manager"}})
+    assert not {"Secret", "Job", "CronJob"} & {each["kind"] for each in objects}
+    for deployment in of_kind("Deployment", objects).values():
+        volumes = deployment["spec"]["template"]["spec"]["volumes"]
+        mounted = {each["secret"]["secretName"] for each in volumes if "secret" in each}
+        assert mounted == {"mine", "from-cert-manager"}
+
+
+def test_secrets_are_made_once_and_last_until_the_release_is_uninstalled(
+    api_server, namespace, tmp_path
+):
     assert "heliostat status" in install(api_server, namespace, LEAST)
-    token = stored_token(api_server, namespace)
+    run_jobs(api_server, namespace, tmp_path)
+    made = stored_secrets(api_server, namespace)
+    tokens = {made[each]["token"] for each in ("token", "read-token")}
+    assert [len(each) for each in tokens] == [64, 64]
+    called = set(re.findall(r"-address=(heliostat-\w+)", json.dumps(render(LEAST))))
+    names = x509.load_pem_x509_certificate(
+        made["tls"]["tls.crt"]
+    ).extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    assert len(called & set(names.value.get_values_for_type(x509.DNSName))) == 3
+
+    # A Job's image cannot be changed, so this upgrade needs a new Job.
     install(api_server, namespace, EXAMPLE)
-    assert stored_token(api_server, namespace) == token
-    assert len(token) >= 32
+    run_jobs(api_server, namespace, tmp_path)
+    where = reaching(api_server, namespace)
+    subprocess.run([program("helm"), "rollback", "heliostat", "1", *where], check=True)
+    assert stored_secrets(api_server, namespace) == made
+    subprocess.run([program("helm"), "uninstall", "heliostat", *where], check=True)
+    assert stored_secrets(api_server, namespace) == {}
 
 
-class LocalPods:
-    """Does a kubelet's part for stored Deployments, with folders for mounts and loopback ports."""
+@pytest.mark.parametrize("side", ["--server-side=false", "--server-side=true"])
+def test_applying_a_render_again_keeps_the_secrets(api_server, namespace, tmp_path, side):
+    """As Argo CD does it."""
 
-    def __init__(self, api_server, namespace, folder, stack):
-        self._api, self._namespace, self._folder, self._stack = api_server, namespace, folder, stack
-        services = api_server.request("GET", core_path(namespace, "services"))["items"]
-        self._addresses = {
-            f"{each['metadata']['name']}:{each['spec']['ports'][0]['port']}": free_address()
-            for each in services
-        }
+    def apply():
+        command = [program("kubectl"), "apply", side, *reaching(api_server, namespace), "-f", "-"]
+        text = yaml.safe_dump_all(render(LEAST, namespace))
+        succeeded(subprocess.run(command, input=text, capture_output=True, text=True, timeout=120))
 
-    async def start(self, service, replica=0):
-        name = f"heliostat-{service}"
-        path = f"/apis/apps/v1/namespaces/{self._namespace}/deployments/{name}"
-        spec = self._api.request("GET", path)["spec"]["template"]["spec"]
-        (container,) = spec["containers"]
-        root = self._folder / f"{service}-{replica}"
-        port = container["readinessProbe"]["grpc"]["port"]
-        address = free_address() if replica else self._addresses[f"{name}:{port}"]
-        moves = self._addresses | {f"0.0.0.0:{port}": address}
-        volumes = {each["name"]: each for each in spec["volumes"]}
-        for mount in container["volumeMounts"]:
-            moves[mount["mountPath"]] = str(folder := root / mount["name"])
-            folder.mkdir(parents=True)
-            for file, content in self._files(volumes[mount["name"]]).items():
-                (folder / file).write_bytes(content)
-
-        def moved(text):
-            return re.sub("|".join(map(re.escape, moves)), lambda found: moves[found[0]], text)
-
-        known = {"status.podIP": "127.0.0.1"}
-        env = {
-            each["name"]: moved(
-                each.get("value") or known[each["valueFrom"]["fieldRef"]["fieldPath"]]
-            )
-            for each in container["env"]
-        }
-        if "AUTOSCALER_METRIC_PORT" in env:
-            env["AUTOSCALER_METRIC_PORT"] = str(free_port())
-        env["KUBECONFIG"] = str(root / "absent")
-        if spec["automountServiceAccountToken"]:
-            token = self._api.token(self._namespace, spec["serviceAccountName"])
-            env |= self._api.in_cluster_env(root / "account", self._namespace, token)
-        args = [re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], moved(a)) for a in container["args"]]
-        assert container["command"] == ["heliostat"]
-        with (root / "output").open("wb") as output:
-            process = await asyncio.create_subprocess_exec(
-                *COMMAND, *args, env=environment(env), stdout=output, stderr=output
-            )
-        security = Security((root / "token" / "token").read_text())
-        peer = await self._stack.enter_async_context(Peer(name, address, security))
-        pod = LocalPod(process, peer, container, env, root)
-        self._stack.push_async_callback(pod.kill)
-        return pod
-
-    def _files(self, volume):
-        if source := volume.get("secret"):
-            path = core_path(self._namespace, "secrets", source["secretName"])
-            data = self._api.request("GET", path)["data"]
-            return {item["path"]: base64.b64decode(data[item["key"]]) for item in source["items"]}
-        if source := volume.get("configMap"):
-            path = core_path(self._namespace, "configmaps", source["name"])
-            return {k: v.encode() for k, v in self._api.request("GET", path)["data"].items()}
-        return {}
+    apply()
+    run_jobs(api_server, namespace, tmp_path)
+    made = stored_secrets(api_server, namespace)
+    apply()
+    assert all(made.values())
+    assert stored_secrets(api_server, namespace) == made
 
 
-@dataclasses.dataclass
-class LocalPod:
-    process: asyncio.subprocess.Process
-    peer: Peer
-    container: dict
-    env: dict
-    root: Path
+def test_upgrade_from_the_first_release_keeps_the_token_and_turns_tls_on(
+    api_server, namespace, tmp_path, first_released_chart
+):
+    install(api_server, namespace, EXAMPLE | {"token": {"key": "own"}}, chart=first_released_chart)
+    token = stored_secrets(api_server, namespace)["token"]
+    for _ in range(2):
+        install(api_server, namespace, {}, "--reuse-values")
+        run_jobs(api_server, namespace, tmp_path)
+        stored = stored_secrets(api_server, namespace)
+        assert (stored["token"], "tls.key" in stored["tls"]) == (token, True)
+    assert len(token["own"]) == 48
 
-    def output(self):
-        return (self.root / "output").read_text()
 
-    async def passes_probes(self):
-        assert self.process.returncode is None, self.output()
-        check = health_pb2_grpc.HealthStub(self.peer.channel).Check
-        for kind in ("startup", "readiness", "liveness"):
-            service = self.container[f"{kind}Probe"]["grpc"]["service"]
-            try:
-                reply = await check(health_pb2.HealthCheckRequest(service=service), timeout=5)
-            except grpc.aio.AioRpcError:
-                return False
-            if reply.status != health_pb2.HealthCheckResponse.SERVING:
-                return False
-        return True
+@pytest.mark.parametrize("mode", ["active", "shadow"])
+def test_notes_say_what_the_sidecar_must_be_in_each_mode(api_server, namespace, mode):
+    notes = install(api_server, namespace, LEAST | {"mode": mode}, "--dry-run=server")
+    notes = notes.partition("NOTES:")[2]
+    said = "value: idle" in notes, "Leave Ray's own autoscaler running" in notes
+    assert said == (mode == "active", mode == "shadow")
 
-    async def status(self):
-        return await queries.status(self.peer)
 
-    async def kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            self.process.kill()
-        await self.process.wait()
+async def check_who_may_call(pod, secrets, folder):
+    """`pod` is the autoscaler's, and listens on loopback as it would through a port-forward."""
+
+    async def run(*words, env):
+        address = {"HELIOSTAT_ADDRESS": pod.peer.address}
+        return await asyncio.to_thread(heliostat, *words, env=env | address)
+
+    assert (await run("status", env=pod.env)).returncode == 0
+    write_files(folder, secrets["client-tls"] | secrets["read-token"])
+    files = {"TOKEN_FILE": "token", "TLS_CERT": "tls.crt", "TLS_KEY": "tls.key", "TLS_CA": "ca.crt"}
+    viewer = {f"HELIOSTAT_{name}": str(folder / file) for name, file in files.items()}
+    assert (await run("status", env=viewer)).returncode == 0
+    refused = await run("pause", env=viewer)
+    assert (refused.returncode, "read-only" in refused.stderr) == (1, True), refused.stderr
+
+    token = pod.peer.security.token
+    async with Peer("no certificate", pod.peer.address, Security(token)) as peer:
+        with pytest.raises(UnavailableError):
+            await queries.status(peer)
+
+    url = f"http://127.0.0.1:{pod.env['AUTOSCALER_METRIC_PORT']}/metrics"
+    bearer = {"Authorization": f"Bearer {secrets['read-token']['token'].decode()}"}
+    async with httpx2.AsyncClient(trust_env=False) as http:
+        assert (await http.get(url)).status_code == 401
+        assert "heliostat_round_seconds" in (await http.get(url, headers=bearer)).text
 
 
 def may(api_server, namespace, service, verb, resource, name=""):
@@ -307,7 +333,10 @@ def test_accounts_may_do_no_more_than_their_jobs(api_server, namespace):
     assert not allowed("autoscaler", "update", "leases", "other")
     accounts = api_server.request("GET", core_path(namespace, "serviceaccounts"))["items"]
     names = [each["metadata"]["name"] for each in accounts]
-    assert names == ["heliostat-autoscaler", "heliostat-instances"]
+    assert names == ["heliostat-autoscaler", "heliostat-instances", "heliostat-secrets"]
+    wait_until(lambda: allowed("secrets", "patch", "secrets", "heliostat-ca"), "its Role to hold")
+    for verb, name in (("get", "other"), ("list", ""), ("create", ""), ("delete", "heliostat-ca")):
+        assert not allowed("secrets", verb, "secrets", name)
 
 
 async def test_workloads_scale_the_cluster_and_the_standby_takes_over(
@@ -327,6 +356,7 @@ async def test_workloads_scale_the_cluster_and_the_standby_takes_over(
         gcs.token = "for-ray"
         del gcs.state.node_states[1:]
         install(api_server, namespace, EXAMPLE | {"gcs": EXAMPLE["gcs"] | {"address": gcs.address}})
+        await asyncio.to_thread(run_jobs, api_server, namespace, tmp_path)
         pods = LocalPods(api_server, namespace, tmp_path, stack)
 
         leader = await pods.start("autoscaler")
@@ -349,12 +379,18 @@ async def test_workloads_scale_the_cluster_and_the_standby_takes_over(
         await eventually(lambda: replicas() == 1, "the leader to scale")
         status = await leader.status()
         assert {each.name: each.price_per_hour for each in status.node_types}["small"] == 0.10
-        async with httpx2.AsyncClient(trust_env=False) as http:
-            page = await http.get(
-                f"http://127.0.0.1:{leader.env['AUTOSCALER_METRIC_PORT']}/metrics"
-            )
-        assert "heliostat_round_seconds" in page.text
+        await check_who_may_call(leader, stored_secrets(api_server, namespace), tmp_path / "viewer")
         assert "plan_applied" not in standby.output()
+
+        # Under a new CA, every old certificate is as useless as one that has expired.
+        api_server.request("PATCH", core_path(namespace, "secrets", "heliostat-ca"), {"data": None})
+        await asyncio.to_thread(run_jobs, api_server, namespace, tmp_path, "cronjobs")
+        for pod in (leader, standby, *others):
+            pod.refresh_mounts()
+        await others[0].kill()
+        others[0] = await pods.start("state")
+        demand.count = 2
+        await eventually(lambda: replicas() == 2, "scaling under the new certificate", 60)
 
         await leader.kill()
         # The standby waits as long as the Lease says. Spare the test most of those 15 s.
@@ -362,7 +398,7 @@ async def test_workloads_scale_the_cluster_and_the_standby_takes_over(
         api_server.request("PATCH", lease, {"spec": {"leaseDurationSeconds": 1}})
         demand.count = 3
         await eventually(lambda: replicas() == 3, "the standby to scale")
-        assert await acts(standby)
+        await eventually(functools.partial(acts, standby), "the standby to say so")
         for pod in (*others, standby):
             assert "forbidden" not in pod.output()
         assert (others[1].root / "data" / "journal.sqlite").exists()

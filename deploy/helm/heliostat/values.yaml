@@ -1,5 +1,6 @@
 rayCluster:
-  # Required. Its own sidecar must be idle: see examples/kuberay/chart-raycluster.yaml.
+  # Required. Except in shadow mode, its own sidecar must be idle: see
+  # examples/kuberay/chart-raycluster.yaml.
   name: ""
   # By default the release's.
   namespace: ""
@@ -23,17 +24,30 @@ gcs:
   # With TLS: a Secret with tls.crt, tls.key and ca.crt, from the CA that Ray trusts.
   tlsSecret: ""
 
-# The token that every call to a service must carry.
+# The token for callers that may act, such as pausing scaling or draining a node.
 token:
-  # By default one is generated and kept across upgrades. Tools that render with `helm template`
-  # cannot read it back and would make a new one each time, so with those name your own.
+  # By default a Job makes one in the cluster, once, and it is kept across upgrades.
   existingSecret: ""
   key: token
+
+# The token for people and for Prometheus, who may look but not act.
+readToken:
+  # By default a Job makes this one too.
+  existingSecret: ""
+  key: token
+
+# Mutual TLS between the services. Other clients then need a certificate as well as a token.
+tls:
+  # Turn it off only if something else encrypts the traffic, such as a service mesh.
+  enabled: true
+  # By default the chart has its own CA, and renews the certificate. To use yours, name a Secret
+  # with tls.crt, tls.key and ca.crt: see examples/kuberay/chart-certificate.yaml.
+  existingSecret: ""
 
 # active, scale-up-only or shadow. In shadow mode, leave Ray's own autoscaler in the sidecar.
 mode: active
 
-# A policy, in place of the RayCluster's `heliostat/policy` annotation. Changes need no restart.
+# A policy, in place of any that the RayCluster has. Changes need no restart.
 policy: {}
 
 llm:
@@ -43,6 +57,7 @@ llm:
   # Put the LLM usage tags in the GCS. Ray uploads them if its usage stats are on.
   writeUsageTags: false
 
+# With gcs.tokenSecret or gcs.kubernetesAuth, Prometheus must send the read-only token.
 metrics:
   enabled: true
   port: 44217
@@ -93,6 +108,8 @@ telemetry:
 # For all four services.
 logLevel: info
 env: []
+
+# For the services and for the Job that fills the Secrets.
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""

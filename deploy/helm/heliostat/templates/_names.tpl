@@ -33,8 +33,9 @@
 {{- .Values.rayCluster.namespace | default .Release.Namespace -}}
 {{- end -}}
 
-{{- define "heliostat.tokenSecret" -}}
-{{- .Values.token.existingSecret | default (printf "%s-token" (include "heliostat.name" .)) -}}
+{{/* It serves only health checks, with no TLS, which a kubelet's gRPC probe cannot speak. */}}
+{{- define "heliostat.healthPort" -}}
+{{- if eq (int .Values.metrics.port) 7459 }}7458{{ else }}7459{{ end -}}
 {{- end -}}
 
 {{/* These three take a list: the root context, and a service or another part's name. */}}

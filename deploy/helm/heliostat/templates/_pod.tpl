@@ -1,5 +1,42 @@
 {{/* Each takes a list: the root context, and a service's name. */}}
 
+{{- define "heliostat.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels: {{- merge (include "heliostat.labels" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{- define "heliostat.podSettings" -}}
+{{- $values := (first .).Values }}{{ $own := get $values (last .) | default dict -}}
+enableServiceLinks: false
+securityContext: {{- toYaml $values.podSecurityContext | nindent 2 }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field := list "nodeSelector" "tolerations" "affinity" }}
+{{- with get $own $field | default (get $values $field) }}
+{{ $field }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* This one takes only the root context. */}}
+{{- define "heliostat.containerSettings" -}}
+{{- $repository := required "set image.repository to your build of deploy/image" .Values.image.repository -}}
+image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+command: [heliostat]
+{{- end -}}
+
 {{- define "heliostat.args" -}}
 {{- $root := first . }}{{ $service := last . }}{{ $values := $root.Values }}
 {{- $name := include "heliostat.name" $root }}
@@ -9,6 +46,7 @@
 - serve
 - {{ $service }}
 - --listen=0.0.0.0:{{ get $ports $service }}
+- --health-listen=0.0.0.0:{{ include "heliostat.healthPort" $root }}
 - --logging-level={{ $values.logLevel }}
 {{- range get (include "heliostat.peers" $root | fromYaml) $service }}
 - --{{ . }}-address={{ $name }}-{{ . }}:{{ get $ports . }}
@@ -46,12 +84,22 @@
 {{- define "heliostat.env" -}}
 {{- $values := (first .).Values }}{{ $service := last . -}}
 - {name: HELIOSTAT_TOKEN_FILE, value: /etc/heliostat/token/token}
+- {name: HELIOSTAT_READ_TOKEN_FILE, value: /etc/heliostat/read-token/token}
+{{- if include "heliostat.tlsSecret" (first .) }}
+- {name: HELIOSTAT_TLS_CERT, value: /etc/heliostat/tls/tls.crt}
+- {name: HELIOSTAT_TLS_KEY, value: /etc/heliostat/tls/tls.key}
+- {name: HELIOSTAT_TLS_CA, value: /etc/heliostat/tls/ca.crt}
+{{- end }}
 {{- if has $service (list "state" "instances") }}
 - {name: HELIOSTAT_MODE, value: {{ $values.mode }}}
 {{- end }}
 {{- if and (eq $service "autoscaler") $values.metrics.enabled }}
 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
 - {name: AUTOSCALER_METRIC_PORT, value: "{{ $values.metrics.port }}"}
+{{- if or $values.gcs.tokenSecret $values.gcs.kubernetesAuth }}
+{{- /* Ray guards its metrics, so ours need a token too. */}}
+- {name: RAY_AUTH_MODE, value: token}
+{{- end }}
 {{- end }}
 {{- if include "heliostat.callsRay" . }}
 {{- if and $values.gcs.tokenSecret $values.gcs.kubernetesAuth }}
@@ -71,13 +119,26 @@
 {{- end }}
 {{- end -}}
 
-{{/* The read-only volumes by name. Each is mounted whole, so that changes reach the pod. */}}
+{{/*
+The read-only volumes by name. Each is mounted whole, so that changes reach the pod. A kubelet does
+not start a pod until a Secret has all of its `items`, which makes the pods wait for the Job.
+*/}}
 {{- define "heliostat.files" -}}
 {{- $root := first . }}{{ $service := last . }}{{ $values := $root.Values -}}
 token:
   secret:
     secretName: {{ include "heliostat.tokenSecret" $root | quote }}
     items: [{key: {{ quote $values.token.key }}, path: token}]
+read-token:
+  secret:
+    secretName: {{ include "heliostat.readTokenSecret" $root | quote }}
+    items: [{key: {{ include "heliostat.readTokenKey" $root | quote }}, path: token}]
+{{- with include "heliostat.tlsSecret" $root }}
+tls:
+  secret:
+    secretName: {{ quote . }}
+    items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
+{{- end }}
 {{- if and (eq $service "instances") $values.policy }}
 policy:
   configMap: {name: {{ include "heliostat.name" $root }}-policy}

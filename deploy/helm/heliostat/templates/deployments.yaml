@@ -2,7 +2,7 @@
 {{- fail "podLabels must not have ray.io/cluster: the operator deletes pods by that label" }}
 {{- end }}
 {{- $name := include "heliostat.name" . }}
-{{- $repository := required "set image.repository to your build of deploy/image" .Values.image.repository }}
+{{- $healthPort := include "heliostat.healthPort" . }}
 {{- range $service, $port := include "heliostat.ports" . | fromYaml }}
 {{- $it := list $ $service }}
 {{- $own := get $.Values $service }}
@@ -23,32 +23,13 @@ spec:
   selector:
     matchLabels: {{- include "heliostat.selector" $it | nindent 6 }}
   template:
-    metadata:
-      labels: {{- merge (include "heliostat.labels" $it | fromYaml) $.Values.podLabels | toYaml | nindent 8 }}
-      {{- with $.Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+    metadata: {{- include "heliostat.podMetadata" $it | nindent 6 }}
     spec:
       {{- if or $callsKubernetes (and (include "heliostat.callsRay" $it) $.Values.gcs.kubernetesAuth) }}
       serviceAccountName: {{ $name }}-{{ $service }}
       {{- end }}
       automountServiceAccountToken: {{ $callsKubernetes }}
-      enableServiceLinks: false
-      securityContext: {{- toYaml $.Values.podSecurityContext | nindent 8 }}
-      {{- with $.Values.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      {{- with $.Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $own $field | default (get $.Values $field) }}
-      {{ $field }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "heliostat.podSettings" $it | nindent 6 }}
       {{- if eq $service "autoscaler" }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -59,26 +40,24 @@ spec:
       {{- end }}
       containers:
         - name: {{ $service }}
-          image: {{ printf "%s:%s" $repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
-          command: [heliostat]
+          {{- include "heliostat.containerSettings" $ | nindent 10 }}
           args: {{- include "heliostat.args" $it | nindent 12 }}
           env: {{- include "heliostat.env" $it | nindent 12 }}
           ports:
             - {name: grpc, containerPort: {{ $port }}}
+            - {name: health, containerPort: {{ $healthPort }}}
             {{- if and (eq $service "autoscaler") $.Values.metrics.enabled }}
             - {name: metrics, containerPort: {{ $.Values.metrics.port }}}
             {{- end }}
           # Readiness asks for `liveness` too: `status` is needed most when scaling is unhealthy.
           {{- range $probe, $pace := dict "startup" (list 2 60) "readiness" (list 10 3) "liveness" (list 10 6) }}
           {{ $probe }}Probe:
-            grpc: {port: {{ $port }}, service: liveness}
+            grpc: {port: {{ $healthPort }}, service: liveness}
             periodSeconds: {{ first $pace }}
             failureThreshold: {{ last $pace }}
             timeoutSeconds: 5
           {{- end }}
           resources: {{- toYaml $own.resources | nindent 12 }}
-          securityContext: {{- toYaml $.Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- if $own.persistence }}
