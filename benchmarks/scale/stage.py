@@ -45,7 +45,7 @@ class Stage:
         return (first_s or asked_s) - asked_s
 
     def journal_bytes(self) -> int:
-        return sum(each.stat().st_size for each in (self.folder / "state").glob("journal.sqlite*"))
+        return sum(each.stat().st_size for each in self.folder.glob("state/*/journal.sqlite*"))
 
     def _read_calls(self) -> None:
         assert self.process.stdout is not None

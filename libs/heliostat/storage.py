@@ -11,8 +11,8 @@ from typing import Any
 
 import structlog
 
+from heliostat.disk import disk_is_full
 from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
-from heliostat.files import disk_is_full
 
 log = structlog.get_logger()
 

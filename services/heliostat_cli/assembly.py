@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from heliostat.client.gcs_access import GcsAccess
 from heliostat.model.standing import Mode
@@ -12,11 +14,26 @@ from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security
 from heliostat_cli.numerics import load_numpy
 from heliostat_cli.settings import Settings, clusters_folder
+from heliostat_cli.state_folder.follower import FolderAnnouncer, FolderFollower
+
+if TYPE_CHECKING:
+    from heliostat_instances.config_sources import ConfigSource
+
+
+class _State(NamedTuple):
+    """Where the services store things, and the config that decided it."""
+
+    folder: Path
+    source: "ConfigSource | None"
+    follower: FolderFollower
 
 
 @contextlib.asynccontextmanager
 async def assemble(
-    settings: Settings, security: Security, health_listen: Address | None = None
+    settings: Settings,
+    security: Security,
+    health_listen: Address | None = None,
+    follower: FolderFollower | None = None,
 ) -> AsyncIterator[tuple[Host, list[Service]]]:
     async with contextlib.AsyncExitStack() as stack:
         # Entered before the host, so that files stay open until the last call has been answered.
@@ -37,9 +54,14 @@ async def assemble(
         if "state" in settings.services:
             peers |= dict.fromkeys(settings.services, host.own_peer())
         host.access.is_gcs_open = GcsAccess(peers["state"]).is_open
-        services = [_build(name, settings, security, peers, files) for name in settings.services]
+        state = await _state(settings, follower or FolderFollower(settings))
+        services = [
+            _build(name, settings, security, state, peers, files) for name in settings.services
+        ]
         if "telemetry" in settings.services:
-            services.append(_model_registry(settings, peers["state"], files))
+            services.append(_model_registry(settings, state.folder, peers["state"], files))
+        elif "instances" in settings.services:
+            services.insert(0, FolderAnnouncer(state.follower, peers["telemetry"]))
         if settings.serves_clusters():
             from heliostat_instances.clusters.service import ClusterService
 
@@ -50,6 +72,17 @@ async def assemble(
             recorder = open_recorder(settings.record, settings.record_mib * 2**20, peers["state"])
             services.append(files.enter_context(recorder))
         yield host, services
+
+
+async def _state(settings: Settings, follower: FolderFollower) -> _State:
+    source = None
+    if "instances" in settings.services:
+        from heliostat_instances.providers.catalog import make_source
+
+        source = make_source(settings.config, settings.policy, settings.raycluster)
+    elif "telemetry" not in settings.services:
+        return _State(Path(), None, follower)
+    return _State(await follower.choose(source), source, follower)
 
 
 def _max_connections(settings: Settings) -> int:
@@ -65,6 +98,7 @@ def _build(
     name: str,
     settings: Settings,
     security: Security,
+    state: _State,
     peers: dict[str, Peer],
     files: contextlib.ExitStack,
 ) -> Service:
@@ -78,15 +112,16 @@ def _build(
         from heliostat_telemetry.history import Retention
 
         retention = Retention(settings.history_events, settings.history_days * 86_400)
-        return files.enter_context(telemetry.open_service(settings.state_folder(), retention))
+        return files.enter_context(
+            telemetry.open_service(state.folder, retention, state.follower.told)
+        )
     if name == "instances":
         from heliostat_instances import service as instances
-        from heliostat_instances.providers.catalog import make_source
 
         return files.enter_context(
             instances.open_service(
-                make_source(settings.config, settings.policy, settings.raycluster),
-                settings.state_folder(),
+                state.source,
+                state.folder,
                 peers["state"],
                 peers["telemetry"],
                 gcs_address=settings.gcs_address,
@@ -107,7 +142,9 @@ def _build(
     )
 
 
-def _model_registry(settings: Settings, state: Peer, files: contextlib.ExitStack) -> Service:
+def _model_registry(
+    settings: Settings, folder: Path, state: Peer, files: contextlib.ExitStack
+) -> Service:
     from heliostat_telemetry.models.service import open_registry
 
     live = None
@@ -116,5 +153,5 @@ def _model_registry(settings: Settings, state: Peer, files: contextlib.ExitStack
         from heliostat_telemetry.models.live import LiveSource
 
         live = LiveSource(settings.dashboard_url(), lambda: find_token().token)
-    folder, write_tags = settings.state_folder(), settings.write_usage_tags
+    write_tags = settings.write_usage_tags
     return files.enter_context(open_registry(folder, state, live, write_tags=write_tags))

@@ -103,7 +103,7 @@ class Settings:
         return found[0] if found[1] else f"http://{found[0]}"
 
     def state_folder(self) -> Path:
-        """By default each GCS has its own, whose lock then stops a second Heliostat for it."""
+        """The folder in which each cluster has a subfolder."""
         if self.state_dir is not None:
             return self.state_dir
         gcs = str(Address.parse(self.gcs_address).canonical()) if self.gcs_address else "default"

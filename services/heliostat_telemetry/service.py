@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,18 +26,26 @@ PRUNE_INTERVAL_S = 600.0
 
 
 @contextlib.contextmanager
-def open_service(state_dir: Path, retention: Retention) -> Iterator["TelemetryService"]:
+def open_service(
+    state_dir: Path, retention: Retention, on_cluster: Callable[[str], None] = lambda name: None
+) -> Iterator["TelemetryService"]:
+    """`on_cluster` gets the name of the cluster's subfolder, each time that a caller gives it."""
     with (
         open_database(state_dir / FILE_NAME, MIGRATIONS) as database,
         open_database(state_dir / ledger.FILE_NAME, ledger.MIGRATIONS) as costs,
         ThreadPoolExecutor(max_workers=1, thread_name_prefix="history") as thread,
     ):
         servicer = CostServicer(ledger.Ledger(costs), Disk("ledger", thread))
-        yield TelemetryService(History(database, retention), Disk("history", thread), servicer)
+        yield TelemetryService(
+            History(database, retention), Disk("history", thread), servicer, on_cluster
+        )
 
 
 class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
-    def __init__(self, history: History, disk: Disk, costs: CostServicer) -> None:
+    def __init__(
+        self, history: History, disk: Disk, costs: CostServicer, on_cluster: Callable[[str], None]
+    ) -> None:
+        self._on_cluster = on_cluster
         self._history = history
         self._disk = disk
         self._costs = costs
@@ -71,6 +79,10 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
             raise InvalidInputError(f"one call can record at most {MAX_BATCH:,} events")
         for index, event in enumerate(request.events):
             _check_event(event, f"events[{index}]")
+        if request.cluster_folder:
+            self._on_cluster(request.cluster_folder)
+        if not request.events:
+            return telemetry_pb2.RecordEventsResponse()
         stored = await self._disk.run(lambda: self._history.add(request.events, time.time()))
         return telemetry_pb2.RecordEventsResponse(stored=stored)
 

@@ -90,7 +90,7 @@ def test_no_work_is_lost_to_killed_services_a_deleted_journal_or_a_gcs_restart(t
         check_it_runs()
 
         servers["instances"].kill()
-        for path in cluster.state_dir.glob("journal.*"):
+        for path in cluster.state_dir.glob("*/journal.*"):
             path.unlink()
         add_work()
         servers["instances"].start()

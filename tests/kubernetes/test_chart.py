@@ -401,5 +401,5 @@ async def test_workloads_scale_the_cluster_and_the_standby_takes_over(
         await eventually(functools.partial(acts, standby), "the standby to say so")
         for pod in (*others, standby):
             assert "forbidden" not in pod.output()
-        assert (others[1].root / "data" / "journal.sqlite").exists()
-        assert (others[2].root / "data" / "history.sqlite").exists()
+        assert any(others[1].root.glob("data/kuberay_*/journal.sqlite"))
+        assert any(others[2].root.glob("data/kuberay_*/history.sqlite"))

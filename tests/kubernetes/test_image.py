@@ -61,4 +61,4 @@ async def test_sidecar_waits_for_its_cluster_scales_it_and_outlives_a_kill(
             assert sidecar.stop() == 0
     assert sidecar.events("stopped")
     assert (logs / "monitor.log").read_text() == sidecar.text()
-    assert (tmp_path / "ray" / f"heliostat_{namespace}_demo" / "journal.sqlite").exists()
+    assert any(tmp_path.glob(f"ray/heliostat_{namespace}_demo/*/journal.sqlite"))

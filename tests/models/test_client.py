@@ -13,10 +13,12 @@ import yaml
 
 from heliostat.client import models as client
 from heliostat.llm.deployment import Deployment, Replicas
+from heliostat.rpc.default_token import find_token
+from heliostat.rpc.peer import Peer
 from heliostat.rpc.security import Security, Tls
 from heliostat.wire.models import write_model
 from tests.cli.processes import COMMAND, environment, heliostat, server
-from tests.models.registry import need_of, registry_in
+from tests.models.registry import Registry, need_of, registry_in
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
@@ -39,8 +41,9 @@ async def test_hundred_racing_reports_leave_one_record_that_survives_a_kill(tmp_
         process.kill()
         await process.wait()
     assert done == [True] * 100
-    async with registry_in(tmp_path) as registry:
-        record = await registry.only()
+    with server(tmp_path, "serve", "telemetry", nobody) as address:
+        async with Peer("telemetry", address, Security(find_token())) as peer:
+            record = await Registry(peer).only()
     assert (record.model.architecture, need_of(record)) == ("Llama", (6, 6))
 
 

@@ -78,7 +78,7 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
     disk.fill(inodes=inodes)
     program = """
         import asyncio, shutil
-        from heliostat import files
+        from heliostat import disk
         from heliostat_instances.providers.process.ledger import locked
         from heliostat_instances.providers.ray_plugin.ledger import Ledger
         from heliostat_instances.providers.vertex.resize_file import ResizeFile
@@ -88,7 +88,7 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
         from tests.support.waiting import eventually
 
         async def main():
-            files.RETRY_S = 0.01
+            disk.RETRY_S = 0.01
             ResizeFile(folder).store(contents.RESIZE)
             launches = Ledger(folder)
             with launches.editing() as edited:

@@ -15,6 +15,7 @@ from heliostat.rpc.security import Security
 from heliostat_cli import queries
 from heliostat_cli.assembly import assemble
 from heliostat_cli.settings import Settings
+from heliostat_cli.state_folder.follower import FolderFollower
 from tests.support.waiting import eventually
 from tests.vm.sshd import HOSTS, NO_COMMANDS
 
@@ -104,7 +105,10 @@ class Site:
         settings = Settings(
             "127.0.0.1:0", config=self.folder / "cluster.yaml", state_dir=self.folder
         )
-        host, services = await self._running.enter_async_context(assemble(settings, Security()))
+        follower = FolderFollower(settings)
+        assembly = assemble(settings, Security(), follower=follower)
+        host, services = await self._running.enter_async_context(assembly)
+        self.set_up_logs = follower.folder / "set-ups"
         self.peer, stop = host.own_peer(), asyncio.Event()
         serving = asyncio.create_task(host.serve(services, stop))
         await self.peer.channel.channel_ready()

@@ -83,7 +83,7 @@ def start_raylet(site):
 
 async def test_failed_command_is_reported_its_machine_released_and_its_type_backed_off(site):
     await launch(site, setup_commands=["true", "seq 2000; exit 3", note("set up")])
-    log = site.folder / "set-ups" / "m1.log"
+    log = site.set_up_logs / "m1.log"
     for answer in (site.status, site.why):
         await site.shows(answer, f"set-up command 2 of 3 ended with exit code 3; see {log}")
     await eventually(lambda: "m1" in site.released, "the release")
@@ -136,7 +136,7 @@ async def assert_kept_secret(site, words, logs, capfd):
     await site.polls()
     answers = [await site.status(), await site.why(), await site.why("m1"), await site.fleet()]
     await site.stop()
-    log = site.folder / "set-ups" / "m1.log"
+    log = site.set_up_logs / "m1.log"
     files = {path for path in site.folder.rglob("*") if site.sshd.folder not in path.parents}
     files -= {log, site.folder / "cluster.yaml"}
     stored = b"".join(path.read_bytes() for path in files if path.is_file())
@@ -149,8 +149,10 @@ async def assert_kept_secret(site, words, logs, capfd):
 
 
 async def test_machine_is_set_up_although_its_log_cannot_be_written(site):
-    (site.folder / "set-ups").write_text("in the way")
-    await launch(site, worker_start_ray_commands=[JOIN, "false"])
+    site.configure(worker_start_ray_commands=[JOIN, "false"])
+    await site.start()
+    site.set_up_logs.write_text("in the way")
+    site.want(CPU=1)
     await site.runs()
     await site.shows(site.fleet, "the output was not kept")
 
@@ -174,7 +176,7 @@ async def test_file_mount_that_the_head_lacks_is_named(site):
 async def test_refused_key_is_shown_while_the_set_up_waits_for_ssh(site):
     await launch(site, auth=site.sshd.auth | {"ssh_user": "nobody-here"})
     await site.shows(site.fleet, "the SSH connection ended with exit code 255")
-    assert "Permission denied" in (site.folder / "set-ups" / "m1.log").read_text()
+    assert "Permission denied" in (site.set_up_logs / "m1.log").read_text()
 
 
 async def test_start_command_that_fails_after_the_node_came_alive_releases_nothing(site):
@@ -319,7 +321,7 @@ async def test_no_set_up_begins_while_paused(site):
     site.add({STATUS: "up-to-date"})
     await site.shows(site.fleet, "its set-up has not begun")
     await site.polls(12)
-    assert not (site.folder / "set-ups").exists()
+    assert not site.set_up_logs.exists()
     await queries.resume(site.peer)
     await site.runs("m2")
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from heliostat.disk import NO_SPACE
 from heliostat.errors import InvalidInputError
-from heliostat.files import NO_SPACE
 from heliostat.observability.tracing import current_traceparent
 
 REDIRECT_CHECK_S = 1.0

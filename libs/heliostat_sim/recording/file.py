@@ -15,8 +15,8 @@ from typing import BinaryIO
 
 import msgspec
 
+from heliostat.disk import NO_SPACE
 from heliostat.errors import InvalidInputError, LimitExceededError, RefusedError
-from heliostat.files import NO_SPACE
 from heliostat_sim.recording.records import FORMAT, VERSION, Header, Sample, line_of
 
 MAX_MEMBER_BYTES = 64 * 2**20

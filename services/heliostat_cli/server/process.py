@@ -19,6 +19,7 @@ from heliostat_cli.options import address_of, given_token
 from heliostat_cli.server import tuning
 from heliostat_cli.server.options import ProcessOptions
 from heliostat_cli.settings import Settings
+from heliostat_cli.state_folder.follower import FolderFollower
 
 log = structlog.get_logger()
 
@@ -70,11 +71,20 @@ def _security(options: ProcessOptions) -> Security:
 
 
 async def _serve(settings: Settings, security: Security, health: Address | None) -> None:
-    stop = stop_on_signals()
-    async with assemble(settings, security, health) as (host, services):
-        tuning.settle()
-        log.info("starting", pid=os.getpid(), gcs_address=settings.gcs_address)
-        await host.serve(services, stop)
+    """The services start again, in another state folder, when their cluster is replaced."""
+    signalled, stop = stop_on_signals(), asyncio.Event()
+    follower = FolderFollower(settings, on_move=stop.set)
+    waiting = asyncio.create_task(signalled.wait())
+    waiting.add_done_callback(lambda _: stop.set())
+    while not signalled.is_set():
+        stop.clear()
+        async with assemble(settings, security, health, follower) as (host, services):
+            tuning.settle()
+            folder = follower.folder and str(follower.folder)
+            log.info(
+                "starting", pid=os.getpid(), gcs_address=settings.gcs_address, state_folder=folder
+            )
+            await host.serve(services, stop)
 
 
 def _log_options(options: ProcessOptions) -> LogOptions:

@@ -14,8 +14,8 @@ from heliostat.config.kuberay.policy import manifest_policies
 from heliostat.config.loading import cluster_config_with_policy, policy_variable
 from heliostat.config.policy import PolicyFile
 from heliostat.config.result import Code, Config
+from heliostat.disk import StateFile
 from heliostat.errors import InvalidInputError
-from heliostat.files import StateFile
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 from heliostat_instances.config_sources import Deliver, FollowedFiles
 

@@ -14,8 +14,8 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from heliostat.disk import NO_SPACE
 from heliostat.errors import UnavailableError
-from heliostat.files import NO_SPACE
 
 LOCK_TIMEOUT_S = 10.0
 KEPT_REMOVALS = 1000

@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 import psutil
 
+from heliostat.disk import disk_is_full
 from heliostat.errors import InvalidInputError
-from heliostat.files import disk_is_full
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats, total
 from heliostat.model.spec import NodeType
 from heliostat.rpc.address import Address

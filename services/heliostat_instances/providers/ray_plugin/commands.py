@@ -14,8 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from heliostat.disk import disk_is_full
 from heliostat.errors import HeliostatError
-from heliostat.files import disk_is_full, open_private_log
+from heliostat.files import open_private_log
 from heliostat_instances.providers.ray_plugin.internals import whole_text
 
 _SSH_FAILED = 255

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from heliostat.files import StateFile
+from heliostat.disk import StateFile
 from heliostat_instances.providers.kept_file import UnreadableError, read_kept
 
 log = structlog.get_logger()
