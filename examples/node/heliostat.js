@@ -1,4 +1,5 @@
 // Clients of one `heliostat run`, found by the variables that the command line reads.
+// For a server that made its own token, set HELIOSTAT_TOKEN=$(heliostat token).
 import { readFileSync } from "node:fs";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";

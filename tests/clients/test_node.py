@@ -10,11 +10,10 @@ import pytest
 
 from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
 from heliostat.client import Client
-from tests.cli.processes import environment
+from tests.cli.processes import environment, heliostat
 from tests.clients.played import EXAMPLE, played_server
 from tests.support.programs import ROOT, missing
 
-TOKEN = "s3cret-value"
 PATH = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
 
 
@@ -41,9 +40,10 @@ def example(tmp_path):
 
 
 def test_generated_client_drives_a_scale_up_and_watches_it(example, tmp_path):
-    with played_server(tmp_path, TOKEN) as address, Client(address, token=TOKEN) as client:
+    with played_server(tmp_path) as address, Client(address) as client:
+        token = heliostat("token").stdout
         refused = run(example, "node", "scale-up.js", HELIOSTAT_ADDRESS=address)
-        done = run(example, "node", "scale-up.js", HELIOSTAT_ADDRESS=address, HELIOSTAT_TOKEN=TOKEN)
+        done = run(example, "node", "scale-up.js", HELIOSTAT_ADDRESS=address, HELIOSTAT_TOKEN=token)
         # Had it lingered, its nodes would have been dropped by now.
         workers, status = client.instances("small"), client.status()
     assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)

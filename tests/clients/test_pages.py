@@ -49,15 +49,15 @@ def agrees(done, shown):
 
 
 def test_every_command_gets_the_answer_that_is_shown(tmp_path):
-    set_up, start = blocks("grpcurl.md", "sh")
+    start, set_up = blocks("grpcurl.md", "sh")
     folder = EXAMPLE.relative_to(ROOT)
     assert start.startswith(f"PYTHONPATH={folder} heliostat run --config {folder}/cluster.yaml ")
     commands = list(exchanges())
     assert len(commands) == "".join(blocks("grpcurl.md", "console")).count("$ ") > 15
     [heartbeat] = (command for command, _ in commands if "/Heartbeat" in command)
-    [token] = re.findall(r"HELIOSTAT_TOKEN=(\S+)", set_up)
-    path = os.pathsep.join([str(Path(program("grpcurl")).parent), os.environ["PATH"]])
-    with played_server(tmp_path, token) as address:
+    folders = [str(Path(each).parent) for each in (sys.executable, program("grpcurl"))]
+    path = os.pathsep.join([*folders, os.environ["PATH"]])
+    with played_server(tmp_path) as address:
 
         def run(command):
             script = ["bash", "-c", set_up.replace(ADDRESS, address) + command]
@@ -77,7 +77,7 @@ def test_every_command_gets_the_answer_that_is_shown(tmp_path):
 
         [sample] = blocks("api.md", "python")
         run(heartbeat)
-        env = environment({"HELIOSTAT_ADDRESS": address, "HELIOSTAT_TOKEN": token})
+        env = environment({"HELIOSTAT_ADDRESS": address})
         printed = subprocess.check_output([sys.executable, "-c", sample], env=env, text=True)
     assert printed.splitlines()[1:] == ["1.2", "3 instances"]
 

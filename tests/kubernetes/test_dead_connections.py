@@ -11,9 +11,9 @@ from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.settings import Settings
 from tests.kubernetes.provider_rig import NAME, KubeRayHarness
-from tests.kubernetes.relay import Relay
 from tests.providers.contract import SMALL
 from tests.state.stand_in import stand_in_gcs
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
 PROMISED_S = 30

@@ -11,7 +11,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.peer import MAX_MESSAGE_BYTES
 from heliostat.rpc.security import Tls
 
-MAX_CONNECTIONS = 1_000
+MAX_CONNECTIONS = 2_000
 MAX_HEALTH_CONNECTIONS = 128
 MAX_CALLS_PER_CONNECTION = 256
 # A connection is closed if it sends nothing at first, or later makes no call, for this long.

@@ -1,6 +1,7 @@
 """Calls to a GCS, with its credentials, its cluster id and its own forms of error."""
 
 import dataclasses
+import functools
 
 import grpc
 
@@ -8,10 +9,10 @@ from heliostat import errors
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc.address import Address
-from heliostat.rpc.peer import DEFAULT_TIMEOUT_S, Peer, RequestT, ResponseT
+from heliostat.rpc.peer import DEFAULT_TIMEOUT_S, Metadata, Peer, RequestT, ResponseT
 from heliostat.rpc.security import Security
 from heliostat_state import keys
-from heliostat_state.gcs.credentials import find_tls, find_token
+from heliostat_state.gcs.credentials import find_tls, find_token, is_token_mode
 
 
 class ClusterReplacedError(errors.UnavailableError):
@@ -32,7 +33,7 @@ _READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest, gcs_pb2.
 
 
 class GcsClient(Peer):
-    """Calls once and never retries: polls repeat anyway, and writers have their own retries."""
+    """It retries nothing but a refused token: polls repeat anyway, and writers have their own retries."""
 
     # A GCS hangs up on a client that pings while it is busy. Polls find a dead connection anyway.
     keepalive = ()
@@ -40,12 +41,39 @@ class GcsClient(Peer):
     def __init__(self, address: str, *, read_only: bool = False) -> None:
         self._read_only = read_only
         self._search = find_token()
-        security = Security(self._search.token, find_tls())
+        security = Security(self._search.token if is_token_mode() else None, find_tls())
         super().__init__("the GCS", str(Address.parse(address)), security)
         self.autoscaler = autoscaler_service_pb2_grpc.AutoscalerStateServiceStub(self.channel)
         self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel)
         self._store = gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel)
         self.cluster_id = b""
+        self.wants_token: bool | None = None
+        """None until the GCS has answered."""
+
+    async def call(
+        self,
+        method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        metadata: Metadata = (),
+    ) -> ResponseT:
+        """After a refusal it tries once more: with the token as it is now, or else without.
+
+        The token's file may have been rotated, or written since we looked. And a GCS with
+        authentication off refuses every token, such as one that another cluster left behind.
+        """
+        once = functools.partial(super().call, method, timeout_s=timeout_s, metadata=metadata)
+        sent = self.security.token
+        try:
+            reply = await once(request)
+        except TokenRefusedError:
+            self.wants_token, self._search = True, find_token()
+            sent = None if self._search.token == sent else self._search.token
+            self.security = dataclasses.replace(self.security, token=sent)
+            reply = await once(request)
+        self.wants_token = sent is not None
+        return reply
 
     async def identify(self) -> None:
         """Learn the cluster id, which every later call carries."""
@@ -69,10 +97,8 @@ class GcsClient(Peer):
             raise errors.UnavailableError("the state service is shutting down") from None
 
     async def takes(self, token: str) -> bool:
-        """Whether the GCS answers a caller with this token, or with none if it is empty."""
-        headers = [("ray_cluster_id", self.cluster_id.hex())]
-        if token:
-            headers.append(("authorization", f"Bearer {token}"))
+        """Whether the GCS answers a caller with this token."""
+        headers = [("ray_cluster_id", self.cluster_id.hex()), ("authorization", f"Bearer {token}")]
         request = gcs_pb2.InternalKVGetRequest(key=keys.AUTOSCALER_V2.name)
         async with self._connection.in_use():
             try:
@@ -124,10 +150,7 @@ class GcsClient(Peer):
         if "WrongClusterID" in details + reason:
             return ClusterReplacedError(f"{where} now belongs to another cluster")
         if code is grpc.StatusCode.UNAUTHENTICATED:
-            refused, self._search = self._search, find_token()
-            # The file may have been rotated, or written since we looked.
-            self.security = dataclasses.replace(self.security, token=self._search.token)
-            return TokenRefusedError(f"{where} wants the cluster's token; {refused.account}")
+            return TokenRefusedError(f"{where} wants the cluster's token; {self._search.account}")
         if code is grpc.StatusCode.ABORTED:
             # ABORTED is how a GCS reports any failure, including that of a call to a raylet.
             return _ABORTS.get(details, errors.UnavailableError)(f"{where}: {reason or details}")

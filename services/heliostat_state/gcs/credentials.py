@@ -38,6 +38,10 @@ def find_token() -> TokenSearch:
     return TokenSearch(None, f"we found none in {places}")
 
 
+def is_token_mode() -> bool:
+    return os.environ.get("RAY_AUTH_MODE", "").lower() == "token"
+
+
 def find_tls() -> Tls | None:
     if not _is_on("RAY_USE_TLS"):
         return None

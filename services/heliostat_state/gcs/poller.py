@@ -1,7 +1,6 @@
 """Reads a GCS over and over, since it has no watch call, and knows how fresh the result is."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections import deque
@@ -14,7 +13,7 @@ from heliostat.errors import HeliostatError, InvalidInputError, TimedOutError, U
 from heliostat.ray_versions import untested_warning
 from heliostat.signals import Version
 from heliostat_state import keys
-from heliostat_state.gcs.client import ClusterReplacedError, GcsClient, TokenRefusedError
+from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
 from heliostat_state.gcs.floor import Floor
 from heliostat_state.gcs.mirror import Mirror
 from heliostat_state.gcs.ray_reports import v2_mark
@@ -45,9 +44,7 @@ class Poller:
         self.others_reads = 0
         self.epoch = 0
         """Rises whenever the GCS may have lost what was written to it."""
-        self.wants_token: bool | None = None
-        """None until the GCS has answered."""
-        self._token_epoch = self._version_epoch = -1
+        self._version_epoch = -1
         self._ray_version = ""
         self._client = client
         self._lock = asyncio.Lock()
@@ -113,7 +110,6 @@ class Poller:
                 # Callers that queue up behind one read share the next.
                 if with_key or self._asked_s <= wanted_s:
                     await self._read_any_cluster(with_key)
-                    await self._learn_token_need()
                     await self._learn_ray_version()
         except TimeoutError:
             error = TimedOutError(f"the GCS at {self._client.address} did not answer in time")
@@ -130,14 +126,6 @@ class Poller:
         except ClusterReplacedError:
             await self._client.identify()
             await self._read(with_key)
-
-    async def _learn_token_need(self) -> None:
-        """That we have a token does not show that the GCS wants it, so try without."""
-        if (epoch := self.epoch) != self._token_epoch:
-            with contextlib.suppress(HeliostatError):
-                has_token = self._client.security.token is not None
-                self.wants_token = has_token and not await self._client.takes("")
-                self._token_epoch = epoch
 
     async def _learn_ray_version(self) -> None:
         """A GCS that has restarted may be of another version. Scaling does not depend on it."""
@@ -216,8 +204,6 @@ class Poller:
         if type(error) is not type(self._failure):
             log.warning("gcs_problem_started", address=self._client.address, problem=str(error))
         self._failure = error
-        if isinstance(error, TokenRefusedError):
-            self.wants_token = True
 
     def _turn_stale(self) -> None:
         if self._failure is None:

@@ -56,7 +56,7 @@ class GcsSource:
         return self._poller.is_alive()
 
     async def access(self, token: str) -> state_pb.GetGcsAccessResponse:
-        if (wants_token := self._poller.wants_token) is None:
+        if (wants_token := self._client.wants_token) is None:
             raise UnavailableError(f"the GCS at {self._client.address} has not answered yet")
         return state_pb.GetGcsAccessResponse(
             is_open=not wants_token and self._client.security.tls is None,
