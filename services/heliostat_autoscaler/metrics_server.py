@@ -21,7 +21,7 @@ from heliostat.rpc.address import Address
 
 log = structlog.get_logger()
 
-MAX_METRICS_CONNECTIONS = 64
+MAX_CONNECTIONS = 64
 _REQUEST_TIMEOUT_S = 30.0
 
 _Answer = tuple[int, list[tuple[str, str]], bytes]
@@ -64,7 +64,7 @@ async def serving(
         (host, advertised.port), family=family, dualstack_ipv6=host == "::"
     )
     scrapes = _Scrapes(guard, collectors)
-    server = await asyncio.start_server(scrapes.accept, sock=bound, backlog=MAX_METRICS_CONNECTIONS)
+    server = await asyncio.start_server(scrapes.accept, sock=bound, backlog=MAX_CONNECTIONS)
     log.info("serving_metrics", address=str(advertised))
     try:
         yield
@@ -85,7 +85,7 @@ class _Scrapes:
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The oldest connection makes room, so idle ones cannot keep Prometheus out."""
-        if len(self._open) >= MAX_METRICS_CONNECTIONS:
+        if len(self._open) >= MAX_CONNECTIONS:
             oldest = next(iter(self._open))
             del self._open[oldest]
             oldest.cancel()

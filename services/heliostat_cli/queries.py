@@ -1,6 +1,7 @@
 """The calls that the command line makes to a running Heliostat."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -10,9 +11,10 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
-from heliostat.errors import NotFoundError
+from heliostat.errors import NotFoundError, UnauthenticatedError
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.peer import Peer
+from heliostat.rpc.security import Security
 from heliostat.wire.times import duration, timestamp
 from heliostat_cli.options import ClientOptions, address_of
 from heliostat_cli.text import sendable
@@ -99,5 +101,11 @@ async def shadow(peer: Peer) -> shadow_pb2.ShadowReport:
 async def state(peer: Peer) -> ray_pb.ClusterResourceState:
     """By Ray's own call, which a GCS answers too, and which is refused if the state is stale."""
     method = AutoscalerStateServiceStub(peer.channel).GetClusterStatus
-    reply = await peer.call_idempotent(method, ray_pb.GetClusterStatusRequest())
-    return reply.cluster_resource_state
+    request, security = ray_pb.GetClusterStatusRequest(), peer.security
+    if security.is_default:
+        # A GCS with authentication off refuses any token, so first try without ours.
+        peer.security = Security()
+        with contextlib.suppress(UnauthenticatedError):
+            return (await peer.call_idempotent(method, request)).cluster_resource_state
+        peer.security = security
+    return (await peer.call_idempotent(method, request)).cluster_resource_state

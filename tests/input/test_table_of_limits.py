@@ -9,7 +9,7 @@ CONFIG, RPC, SIM = "heliostat.config.", "heliostat.rpc.", "heliostat_sim."
 BEATS, WHAT_IF = "heliostat_state.heartbeats.", "heliostat_autoscaler.what_if:"
 UNITS = {"KiB": 2**10, "MiB": 2**20, "days": 86_400}
 CONSTANTS = {
-    "Size of a file, but for the next two": CONFIG + "document:MAX_CONFIG_BYTES",
+    "Size of a config, policy or workload file": CONFIG + "document:MAX_CONFIG_BYTES",
     "Size of a state file": CONFIG + "state_file:MAX_STATE_BYTES",
     "Size of a token or TLS file": RPC + "security:MAX_SECRET_BYTES",
     "Characters in a token": RPC + "security:MAX_TOKEN_CHARS",
@@ -35,6 +35,15 @@ CONSTANTS = {
     "An amount, in files too": "heliostat.model.resources:MAX_AMOUNT",
     "Copies of a bundle": "heliostat.wire.ray_state:MAX_COUNT",
     "Entries on a page": RPC + "paging:MAX_PAGE_SIZE",
+    "Size of a health check": RPC + "gate:MAX_HEALTH_REQUEST_BYTES",
+    "Connections to a server": RPC + "listener:MAX_CONNECTIONS",
+    "Connections to the health-only port": RPC + "listener:MAX_HEALTH_CONNECTIONS",
+    "Connections to the metrics port": "heliostat_autoscaler.metrics_server:MAX_CONNECTIONS",
+    "Time until a new connection speaks gRPC": RPC + "listener:HANDSHAKE_TIMEOUT_S",
+    "Time for which a connection has no call": RPC + "listener:IDLE_TIMEOUT_S",
+    "Calls at once on one connection": RPC + "listener:MAX_CALLS_PER_CONNECTION",
+    "Health checks whose request is still unread": RPC + "quotas:MAX_HEALTH_REQUESTS",
+    "Characters in the name of who asks for a pause": RPC + "caller:MAX_NAME_CHARS",
     "Watches by clients": RPC + "quotas:MAX_WATCHERS",
     "Watches by Heliostat's services": RPC + "quotas:MAX_SERVICE_WATCHERS",
     "Watches of health": RPC + "quotas:MAX_HEALTH_WATCHERS",

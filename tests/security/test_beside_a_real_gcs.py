@@ -7,7 +7,7 @@ import pytest
 from heliostat.api.state.v1 import state_pb2
 from heliostat.rpc.default_token import find_token, read_only_token
 from heliostat_instances.providers.process.head import LocalHead
-from tests.cli.processes import server
+from tests.cli.processes import heliostat, server
 from tests.security.calls import code_of_call, scrape
 from tests.state.caller import state_service
 from tests.support.ports import free_address, free_port
@@ -65,6 +65,8 @@ def test_open_gcs_opens_reads_and_metrics_but_no_change(tmp_path, open_head):
         wait_until(lambda: code_of_call(address, STATUS) == "OK", "reads to open")
         assert code_of_call(address, PAUSE) == "UNAUTHENTICATED"
         assert "autoscaler_active_nodes" in scrape(port)[1]
+    # The default token now exists, and this GCS would refuse it.
+    assert "nodeStates" in heliostat("snapshot", "--address", open_head.address).stdout
 
 
 async def test_connection_that_dies_is_replaced_and_blindness_is_not_health(open_head):

@@ -73,8 +73,8 @@ async def test_idle_connections_stop_neither_scaling_nor_probes_and_are_closed(t
             60,
         )
         for where, greeting in (
-            (address, b""),
             (address, HTTP2_GREETING),
+            (address, b""),
             (f"127.0.0.1:{metrics}", b""),
         ):
             await asyncio.to_thread(stack.enter_context, idle_connections(where, 1200, greeting))

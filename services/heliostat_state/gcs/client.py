@@ -33,7 +33,7 @@ _READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest, gcs_pb2.
 
 
 class GcsClient(Peer):
-    """It retries nothing but a refused token: polls repeat anyway, and writers have their own retries."""
+    """It retries only a refused token: polls repeat anyway, and writers have their own retries."""
 
     # A GCS hangs up on a client that pings while it is busy. Polls find a dead connection anyway.
     keepalive = ()
