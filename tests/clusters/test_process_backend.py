@@ -359,14 +359,16 @@ async def test_poll_finishes_an_interrupted_delete_and_spares_a_namesake(backend
     assert (await backend.get(LAB)).state is State.RUNNING
 
 
-async def test_failed_start_is_an_error_with_its_cause(backend, root, tmp_path, monkeypatch):
+async def test_failed_start_is_an_error_that_names_its_log(backend, root, tmp_path, monkeypatch):
     (tmp_path / "ray.py").write_text("raise ImportError('this Ray is broken')")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", ".")
     error = (await create(backend)).error
-    cause = "the Ray head did not start: ImportError: this Ray is broken"
-    assert str(error) == await failure(backend, LAB) == cause
     folder = ClusterFolder(root / "lab")
+    log = folder.logs / "head.log"
+    assert str(error) == await failure(backend, LAB) == f"the Ray head did not start; see {log}"
+    assert "ImportError: this Ray is broken" in log.read_text()
+    assert log.stat().st_mode & 0o777 == 0o600
     assert members.find(folder.mark()) == []
     assert not folder.ray_link.readlink().exists()
     await delete(backend)
@@ -452,7 +454,8 @@ async def test_end_of_the_head_is_recorded_and_ends_the_workers(backend, root):
     await eventually(lambda: any(folder.state.glob("nodes/node-*.log")), "a worker")
     started = members.find(folder.mark())
     member(folder, "gcs_server").kill()
-    assert await failure(backend, LAB) == "the Ray head ended: its GCS was killed by signal 9"
+    cause = "the Ray head ended: its GCS was killed by signal 9; see "
+    assert (await failure(backend, LAB)).startswith(cause)
     assert members.find(folder.mark()) == []
     await eventually(lambda: not alive(started), "the supervisor to finish its exit")
     assert not folder.ray_link.readlink().exists()

@@ -7,7 +7,7 @@ from heliostat.model.provider import Hindrance, Phase
 from heliostat_instances.providers.kuberay.pods import read_pod
 
 RUNNING = {"running": {}}
-CRASHED = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+CRASHED = {"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "KEY=s3cret"}}
 SCHEDULED = {"nodeName": "node-1"}
 
 
@@ -68,6 +68,7 @@ def test_waiting_pod_says_why(spec, status, hindrance, words):
     instance = read(spec, status).instance
     assert (instance.phase, instance.hindrance) == (Phase.PENDING, Hindrance[hindrance])
     assert words in instance.detail
+    assert "s3cret" not in instance.detail
 
 
 def test_ray_container_is_judged_and_not_the_sidecar_that_is_listed_first():

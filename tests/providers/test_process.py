@@ -354,10 +354,32 @@ async def test_crash_wakes_the_waiter_and_leaves_a_cause_but_no_process(cluster)
 
 async def test_failed_start_reports_its_cause(cluster):
     provider = cluster.provider(RAY_AUTH_TOKEN="wrong")
-    await one_node(cluster, provider)
+    log = cluster.log_dir / f"{await one_node(cluster, provider)}.log"
     detail = (await exited(provider)).detail
-    assert "exited with code 1" in detail
-    assert "InvalidAuthToken" in detail
+    assert detail.endswith(f"code 77, since it has no token that the GCS accepts; see {log}")
+    assert "InvalidAuthToken" in log.read_text()
+
+
+async def test_what_a_failed_node_printed_stays_in_its_owners_log(cluster, tmp_path):
+    (tmp_path / "ray.py").write_text("raise ImportError('KEY=s3cret')")
+    provider = cluster.provider(PYTHONPATH=str(tmp_path))
+    log = cluster.log_dir / f"{await one_node(cluster, provider)}.log"
+    detail = (await exited(provider)).detail
+    assert detail == f"Ray did not start: its launcher exited with code 1; see {log}"
+    assert "s3cret" in log.read_text()
+    assert log.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("token_auth", [False, True], ids=["open", "guarded"])
+async def test_node_takes_its_heads_auth_mode_where_none_is_set(tmp_path, token_auth):
+    with LocalHead(token_auth=token_auth) as head:
+        del head.env["RAY_AUTH_MODE"]
+        cluster = Cluster(head, tmp_path)
+        provider = cluster.provider()
+        try:
+            await cluster.whole_node(await one_node(cluster, provider))
+        finally:
+            await provider.remove_all()
 
 
 async def test_node_whose_keeper_is_killed_stays_up_and_can_be_removed(cluster):
@@ -416,12 +438,13 @@ def test_missing_ray_is_named_with_the_extra_that_has_it(monkeypatch, tmp_path):
         ProcessProvider("any", "127.0.0.1:1", tmp_path)
 
 
-def test_launcher_gives_up_on_a_gcs_that_does_not_listen(monkeypatch):
+def test_launcher_gives_up_on_a_gcs_that_does_not_listen(monkeypatch, capsys):
     monkeypatch.setattr(launcher, "CONNECT_TIMEOUT_S", 0.1)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(SystemExit, match="cannot reach the GCS"):
+        with pytest.raises(SystemExit, match=str(children.NO_GCS)):
             launcher.wait_for_gcs(*unused.getsockname())
+    assert "cannot reach the GCS" in capsys.readouterr().err
 
 
 def test_native_crash_is_explained_by_its_message_not_its_stack(tmp_path):

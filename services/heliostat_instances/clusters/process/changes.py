@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from heliostat.errors import HeliostatError
+from heliostat.files import open_private_log
 from heliostat_instances.clusters.process import launcher_file, view
 from heliostat_instances.clusters.process.folder import ClusterFolder
 from heliostat_instances.clusters.process.record import DamagedRecordError, Record
@@ -64,7 +65,7 @@ def _start_supervisor(folder: ClusterFolder, lock_fd: int) -> None:
         entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
         env["PYTHONPATH"] = os.pathsep.join(entries)
     home = env.get("HOME", "")
-    with (folder.logs / "supervisor.log").open("a+b") as log:
+    with open_private_log(folder.logs / "supervisor.log") as log:
         first = subprocess.run(
             [sys.executable, "-P", "-m", f"{__package__}.supervisor", str(folder.path)],
             env=env,
@@ -78,5 +79,6 @@ def _start_supervisor(folder: ClusterFolder, lock_fd: int) -> None:
             timeout=DETACH_TIMEOUT_S,
         )
         if first.returncode:
-            outcome = f"it {children.describe_exit(first.returncode)}"
-            raise HeliostatError(children.last_complaint(log.fileno()) or outcome)
+            # The cluster's folder is about to be deleted, so the cause goes to our standard error.
+            print(children.last_complaint(log.fileno()), file=sys.stderr)
+            raise HeliostatError(f"it {children.describe_exit(first.returncode)}")

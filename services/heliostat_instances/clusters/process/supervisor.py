@@ -19,6 +19,7 @@ import msgspec
 import structlog
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
+from heliostat.files import open_private_log
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.security import read_token
 from heliostat_instances.clusters.process import members, probe
@@ -55,6 +56,7 @@ class Supervisor:
             labels=head.labels,
             token=self._token,
             folder=folder.ray_link.readlink(),
+            log=folder.logs / "head.log",
             env=device_lists(os.environ, head.resources) | {members.MARK_VARIABLE: self._mark},
         )
 
@@ -67,9 +69,10 @@ class Supervisor:
             self._keep_running(asyncio.run(self._first_start()))
         except HeliostatError as error:
             self._note(phase=Phase.FAILED, detail=str(error))
-        except Exception as error:
+        except Exception:
             log.exception("crashed")
-            self._note(phase=Phase.FAILED, detail=f"the cluster's supervisor failed: {error!r}")
+            failed = f"the cluster's supervisor failed; see {self._folder.logs / 'supervisor.log'}"
+            self._note(phase=Phase.FAILED, detail=failed)
         finally:
             members.end(self._mark)
             self._head.stop()
@@ -147,7 +150,7 @@ class Supervisor:
             "--logging-rotate-bytes": LOG_BYTES,
         }
         command = [sys.executable, "-P", "-m", "heliostat_cli", "run", "--no-cluster-service"]
-        with self._errors.open("wb") as errors:
+        with open_private_log(self._errors) as errors:
             return subprocess.Popen(
                 [*command, *(str(word) for pair in flags.items() for word in pair)],
                 env=os.environ | folder.ray_environment(self._head.address),
@@ -157,11 +160,7 @@ class Supervisor:
 
     def _explain(self, ended: subprocess.Popen[bytes]) -> str:
         outcome = children.describe_exit(ended.returncode)
-        if ended.returncode > 0:
-            with contextlib.suppress(OSError), self._errors.open("rb") as errors:
-                if complaint := children.last_complaint(errors.fileno()):
-                    return f"{outcome}: {complaint}"
-        return outcome
+        return f"{outcome} (see {self._errors})" if ended.returncode > 0 else outcome
 
     def _note(self, **changes: str) -> None:
         """A full disk is no reason to end running jobs, but a start has to be seen."""

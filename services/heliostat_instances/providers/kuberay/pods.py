@@ -140,8 +140,9 @@ def _starting(containers: list[ContainerStatus]) -> _Standing:
 def _last_exit(container: ContainerStatus | None) -> str:
     for state in (container.state, container.lastState) if container else ():
         if container and state and (ended := state.terminated):
-            cause = _said(ended.reason, ended.message)
-            return f"{container.name} exited with code {ended.exitCode} ({cause or 'no reason'})"
+            # Not its message, which can be the end of the container's log or quote its command.
+            cause = ended.reason or "no reason"
+            return f"{container.name} exited with code {ended.exitCode} ({cause})"
     return ""
 
 

@@ -14,6 +14,9 @@ OFFLINE_SWITCHES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 
+# Exit codes by which a node's launcher says why Ray did not start, since its output is not shown.
+NO_GCS, TOKEN_REFUSED = os.EX_UNAVAILABLE, os.EX_NOPERM
+
 _TAIL_BYTES = 64 * 1024
 _MAX_LINE = 400
 # Ray's C++ processes start a line with `[date time LEVEL pid tid] (name) file.cc:line:`.
@@ -44,7 +47,10 @@ def describe_exit(returncode: int) -> str:
 
 
 def last_complaint(log_fd: int) -> str:
-    """The line near the end of a log that best says why its writer failed, if any does."""
+    """The line near the end of a log that best says why its writer failed, if any does.
+
+    It may hold a secret, so it is only for the log's owner, and never for a status or an API.
+    """
     start = max(0, os.fstat(log_fd).st_size - _TAIL_BYTES)
     lines = os.pread(log_fd, _TAIL_BYTES, start).decode(errors="replace").splitlines()
     complaint = ""

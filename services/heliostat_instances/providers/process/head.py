@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Self
 
 from heliostat.errors import RefusedError, TimedOutError, UnavailableError
+from heliostat.files import open_private_log
 from heliostat_instances.providers.process import children
 
 HOST = "127.0.0.1"
@@ -35,6 +36,8 @@ class LocalHead:
     again keeps its address and token, which is what its clients see of a GCS restart.
 
     `resources` take the place of `num_cpus`. `token` and `folder` are made up unless given.
+    With `log`, the head's output goes to that file, and errors name it. Otherwise a failed start
+    quotes the output, which is deleted with the folder.
 
     Worker nodes are not the head's: remove them before stopping it.
     """
@@ -50,6 +53,7 @@ class LocalHead:
         token_auth: bool = True,
         token: str | None = None,
         folder: Path | None = None,
+        log: Path | None = None,
         autoscaler_v2: bool = True,
         autoscaling_config: Path | None = None,
         env: Mapping[str, str] | None = None,
@@ -70,6 +74,7 @@ class LocalHead:
             "autoscaling_config": autoscaling_config and str(autoscaling_config.absolute()),
         }
         self._identity = {"RAY_CLOUD_INSTANCE_ID": "head", "RAY_NODE_TYPE_NAME": node_type}
+        self._log = log
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -97,7 +102,7 @@ class LocalHead:
         try:
             # Where this file is missing, Ray asks cloud metadata addresses which cloud it is on.
             (self.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-            with (self.folder / "head.log").open("a+b") as log:
+            with open_private_log(self._log or self.folder / "head.log") as log:
                 self._child = subprocess.Popen(
                     children.command("head_main", json.dumps(self._settings)),
                     env=self._identity | self.env,
@@ -108,7 +113,7 @@ class LocalHead:
                     stderr=log,
                     start_new_session=True,
                 )
-                _wait_until_ready(self._child, log.fileno())
+                _wait_until_ready(self._child, log.fileno(), self._log)
         except BaseException:
             self.stop()
             if self.folder.exists():
@@ -121,7 +126,8 @@ class LocalHead:
         line = _next_line(self._child, timeout_s)
         if line is None:
             return None
-        return line.decode(errors="replace").strip() or "the process that kept it was ended"
+        cause = line.decode(errors="replace").strip() or "the process that kept it was ended"
+        return f"{cause}; see {self._log}" if self._log else cause
 
     def stop(self) -> None:
         """End the head's processes and delete its folder. Without a start it does nothing."""
@@ -178,10 +184,12 @@ def _next_line(child: subprocess.Popen[bytes], timeout_s: float) -> bytes | None
     return child.stdout.readline() if poller.poll(timeout_s * 1000) else None
 
 
-def _wait_until_ready(child: subprocess.Popen[bytes], log_fd: int) -> None:
+def _wait_until_ready(child: subprocess.Popen[bytes], log_fd: int, kept_at: Path | None) -> None:
     line = _next_line(child, START_TIMEOUT_S)
     if line is None:
         raise TimedOutError(f"the Ray head did not start within {START_TIMEOUT_S:g} s")
+    if not line and kept_at:
+        raise UnavailableError(f"the Ray head did not start; see {kept_at}")
     if not line:
         cause = children.last_complaint(log_fd) or "it gave no reason"
         raise UnavailableError(f"the Ray head did not start: {cause}")

@@ -70,10 +70,10 @@ def wait_for_failure(node: Any) -> str:
             outcome = f"its {name} {children.describe_exit(returncode)}"
             # What a log says just before an outside signal is not the cause.
             if returncode not in (0, -signal.SIGKILL, -signal.SIGTERM):
+                # Ray's logs are about to be deleted, so the cause is copied to this process's.
                 path = Path(node.get_logs_dir_path(), f"{program}.err")
                 with contextlib.suppress(OSError), path.open("rb") as log:
-                    if complaint := children.last_complaint(log.fileno()):
-                        return f"{outcome}: {complaint}"
+                    print(f"{outcome}: {children.last_complaint(log.fileno())}", file=sys.stderr)
             return outcome
 
 

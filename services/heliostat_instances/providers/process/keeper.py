@@ -16,6 +16,10 @@ from heliostat_instances.providers.process.marker import MARKER_VARIABLE, Marker
 
 GRACE_S = 5.0
 """How long a raylet has between SIGTERM and SIGKILL."""
+_CAUSES = {
+    children.NO_GCS: "it cannot reach the GCS",
+    children.TOKEN_REFUSED: "it has no token that the GCS accepts",
+}
 
 
 class Keeper:
@@ -41,7 +45,7 @@ class Keeper:
             session_dir = report.read()
         returncode = self._reap_until(self._child)
         tree.kill_own_tree()
-        node_files.write_exit(marker, _explain(returncode, reached_raylet=bool(session_dir)))
+        node_files.write_exit(marker, _explain(marker, returncode, bool(session_dir)))
         if session_dir:
             _delete_session_files(Path(session_dir), marker)
 
@@ -68,14 +72,16 @@ class Keeper:
         return child.wait()
 
 
-def _explain(returncode: int, reached_raylet: bool) -> str:
+def _explain(marker: Marker, returncode: int, reached_raylet: bool) -> str:
+    """It never quotes the log, where a raylet may have written a job's environment."""
     subject = "the raylet" if reached_raylet else "Ray did not start: its launcher"
     outcome = f"{subject} {children.describe_exit(returncode)}"
     # What a log says just before an outside signal is not the cause.
     if returncode in (0, -signal.SIGKILL, -signal.SIGTERM):
         return outcome
-    complaint = children.last_complaint(sys.stderr.fileno())
-    return f"{outcome}: {complaint}" if complaint else outcome
+    if not reached_raylet and returncode in _CAUSES:
+        outcome += f", since {_CAUSES[returncode]}"
+    return f"{outcome}; see {node_files.log_path(marker)}"
 
 
 def _delete_session_files(session_dir: Path, marker: Marker) -> None:

@@ -13,10 +13,12 @@ import signal
 import socket
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from heliostat_instances.providers.process import children
 from heliostat_instances.providers.process.marker import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
@@ -40,20 +42,25 @@ def wait_for_gcs(host: str, port: int) -> None:
             return
         except OSError as error:
             if time.monotonic() > deadline:
-                sys.exit(f"ConnectionError: cannot reach the GCS at {host}:{port}: {error}")
+                print(f"cannot reach the GCS at {host}:{port}: {error}", file=sys.stderr)
+                sys.exit(children.NO_GCS)
             time.sleep(0.25)
 
 
 def check_access(gcs_address: str) -> None:
     """Fail at once on a refused token, which `Node` would retry."""
+    # A worker must be in its head's mode, and Ray's default is `token` only from 2.61. So unless
+    # the environment says which it is, try without a token and then with one.
+    is_stated = "RAY_AUTH_MODE" in os.environ
+    os.environ.setdefault("RAY_AUTH_MODE", "disabled")
     import ray
 
     try:
         ray._raylet.GcsClient(address=gcs_address)
     except getattr(ray.exceptions, "AuthenticationError", ()):
-        if "RAY_AUTH_MODE" in os.environ:
-            raise
-        # A head that finds a token turns auth on by itself; a worker has to be told.
+        if is_stated:
+            traceback.print_exc()
+            sys.exit(children.TOKEN_REFUSED)
         os.execve(sys.executable, sys.orig_argv, os.environ | {"RAY_AUTH_MODE": "token"})
 
 
@@ -149,13 +156,8 @@ def main() -> None:
     marker = Marker.decode(os.environ[MARKER_VARIABLE])
     assert marker is not None
     wait_for_gcs(settings["gcs_host"], settings["gcs_port"])
-    try:
-        check_access(settings["gcs_address"])
-        start_node(marker, settings, int(sys.argv[2]))
-    except Exception as error:
-        # Ray's messages run over many lines, and the keeper reports only the log's last one.
-        sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())}")
+    check_access(settings["gcs_address"])
+    start_node(marker, settings, int(sys.argv[2]))
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import psutil
 
 from heliostat.disk import disk_is_full
 from heliostat.errors import InvalidInputError
+from heliostat.files import open_private_log
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats, total
 from heliostat.model.spec import NodeType
 from heliostat.rpc.address import Address
@@ -121,12 +122,12 @@ class Spawner:
         threading.Thread(target=keeper.wait, name=marker.instance_id, daemon=True).start()
         return marker
 
-    def _open_log(self, marker: Marker) -> BinaryIO:
+    def _open_log(self, marker: Marker) -> IO[bytes]:
         """On a full disk the output is dropped, since a write that fails could end the node."""
         if disk_is_full(self._log_dir):
             return Path(os.devnull).open("a+b")
-        self._log_dir.mkdir(parents=True, exist_ok=True)
-        return node_files.log_path(marker).open("a+b")
+        self._log_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return open_private_log(node_files.log_path(marker))
 
     def _node_ip(self) -> str:
         """The address from which this machine reaches the GCS. No packet is sent."""
