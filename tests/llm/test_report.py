@@ -277,3 +277,16 @@ def test_error_quotes_neither_a_password_nor_a_value_that_lacks_its_quotes(tmp_p
     with pytest.raises(InvalidInputError, match=cause) as refusal:
         report(path)
     assert "hf_secret" not in str(refusal.value)
+
+
+def test_router_application_does_not_count_the_models_that_it_routes_to(tmp_path):
+    router = application(
+        model(tp=4),
+        name="router",
+        import_path="ray.llm._internal.serve.core.ingress.builder:build_openai_router_app",
+    )
+    router["args"]["model_applications"] = {"m": "app"}
+    found = report(serve(tmp_path, application(model(tp=4)), router))
+    assert len(found["models"]) == 1
+    assert "RouterApplication" in [each["deployment"] for each in found["other_deployments"]]
+    assert found["warnings"] == []

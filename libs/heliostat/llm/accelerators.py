@@ -1,4 +1,4 @@
-"""The accelerator names that Ray 2.60 accepts in an LLM config, and which one a cluster has."""
+"""The accelerator names that Ray 2.61 accepts in an LLM config, and which one a cluster has."""
 
 import re
 from collections.abc import Iterable

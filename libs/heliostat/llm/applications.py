@@ -25,6 +25,8 @@ from heliostat.model.demand import Strategy
 
 _PLAIN, _DATA_PARALLEL, _SPLIT = "build_openai_app", "build_dp_openai_app", "build_pd_openai_app"
 _BUILDER_OF_ARG = {"llm_configs": _PLAIN, "llm_config": _DATA_PARALLEL, "prefill_config": _SPLIT}
+# Ray 2.61's router takes `llm_configs` too, but other applications run those models.
+_ROUTER = "build_openai_router_app"
 _BUCKETS = ("s3://", "gs://", "abfss://", "azure://")
 
 
@@ -50,6 +52,8 @@ def read_application(
     module, _, function = entry.import_path.replace(":", ".").rpartition(".")
     if module.startswith("ray.") and function in _BUILDER_OF_ARG.values():
         return _Reader(document, entry, target_capacity, lookups).read(function)
+    if module.startswith("ray.") and function == _ROUTER:
+        return _Reader(document, entry, target_capacity, lookups).read(_ROUTER)
     place = document.place("import_path")
     warning = (
         f"{place}: not one of Ray's LLM builders{did_you_mean(function, _BUILDER_OF_ARG.values())}"
@@ -110,7 +114,9 @@ class _Reader:
             self._overrides[name] = override
 
     def read(self, builder: str | None) -> Application:
-        if builder:
+        if builder == _ROUTER:
+            self._add_companion("RouterApplication", Scaling(Replicas.between(1, 10, 2)), Options())
+        elif builder:
             for given, role in self._configs(builder):
                 if (config := self._resolved(given)) is not None:
                     self.add_model(config, builder, role)
@@ -259,7 +265,7 @@ class _Reader:
             raise document.error(cause, "lora_config", "dynamic_lora_loading_path")
         if builder == _SPLIT and engine.kv_transfer_config is None:
             self._warnings.append(
-                f"{document.place('engine_kwargs')}: Ray 2.60 refuses this application until "
+                f"{document.place('engine_kwargs')}: Ray 2.61 refuses this application until "
                 "kv_transfer_config is set here; that does not change what it needs"
             )
         if builder == _PLAIN and engine.data_parallel_size > 1:

@@ -1,4 +1,4 @@
-"""The placement group that Ray 2.60 reserves for one replica of an LLM config."""
+"""The placement group that Ray 2.61 reserves for one replica of an LLM config."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -14,7 +14,7 @@ HEAD_RESOURCE = "node:__internal_head__"
 IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
 # Accelerators. Ray hands these out by the device, so a fraction must fit on one of them.
 DEVICE_RESOURCES = frozenset(
-    {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "TTNPU", "MBLT"}
+    {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "TTNPU", "MBLT", "MLU"}
 )
 ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"

@@ -1,4 +1,4 @@
-"""Where the autoscaler of Ray 2.60 reads a sound group otherwise. It is only ever reported.
+"""Where the autoscaler of Ray 2.61 reads a sound group otherwise. It is only ever reported.
 
 The core never imports Ray, so its rules are restated here, and a differential test holds them to
 the installed Ray.

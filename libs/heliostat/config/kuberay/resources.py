@@ -56,7 +56,7 @@ def node_resources(
         if not 0 <= value <= MAX_AMOUNT:
             raise origin.error(f"{resource} must be from 0 to {MAX_AMOUNT:g}, not {shown(value)}")
         if value % 1:
-            cause = f"{resource} is {value:g}, and `ray start` in Ray 2.60 refuses a fraction"
+            cause = f"{resource} is {value:g}, and `ray start` in Ray 2.61 refuses a fraction"
             notes.append(Diagnostic.at(origin, Code.POD_MAY_FAIL, cause, name))
     notes += resource_mistakes(amounts | _object_store(part, group), name)
     return amounts, notes
