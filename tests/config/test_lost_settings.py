@@ -222,6 +222,7 @@ def test_setting_in_the_wrong_section_of_a_launcher_file_is_named(path, added, a
         ({"Memory": 2**34}, "'memory' was probably meant"),
         ({"memory_gb": 16}, "'memory' was probably meant"),
         ({"accelerator-type:L4": 1}, "'accelerator_type:L4' was probably meant"),
+        ({"accelerator_type:h100": 1}, "'accelerator_type:H100' was probably meant"),
         ({"memory": 16}, "memory is in bytes"),
         ({"memory": 16_384}, "memory is in bytes"),
         ({"object_store_memory": 2}, "object_store_memory is in bytes"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from heliostat.config.document import Document
 from heliostat.config.result import Code, Diagnostic
+from heliostat.llm import accelerators
 from heliostat.model.reason import counted
 from heliostat.model.resources import ACCELERATOR_PREFIX, BYTE_RESOURCES, DEVICE_RESOURCES
 
@@ -32,13 +33,14 @@ _PREDEFINED = {_stem(name): name for name in ("CPU", *BYTE_RESOURCES, *DEVICE_RE
     "mem": "memory",
     "ram": "memory",
 }
+_MODELS = {name.casefold(): name for name in accelerators.KNOWN}
 
 
 def predefined_name(name: str) -> str:
     """The name of Ray's own that `name` is a spelling of, or else `name`."""
     prefix, colon, model = name.partition(":")
     if colon and _stem(prefix) == _stem(ACCELERATOR_PREFIX):
-        return ACCELERATOR_PREFIX + model
+        return ACCELERATOR_PREFIX + _MODELS.get(model.casefold(), model)
     return _PREDEFINED.get(_stem(name), name)
 
 
