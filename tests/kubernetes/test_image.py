@@ -50,7 +50,8 @@ async def test_sidecar_waits_for_its_cluster_scales_it_and_outlives_a_kill(
             await eventually(lambda: replicas() == {"small": 1, "large": 0}, "a small worker", 60)
 
             await eventually(lambda: metrics.encode() in gcs.store.values(), "the metrics' address")
-            async with httpx2.AsyncClient(trust_env=False) as http:
+            bearer = {"Authorization": "Bearer for-ray"}
+            async with httpx2.AsyncClient(trust_env=False, headers=bearer) as http:
                 assert "autoscaler_active_nodes" in (await http.get(f"http://{metrics}/")).text
             events = logs / "events" / "event_AUTOSCALER.log"
             await eventually(lambda: events.exists() and "small" in events.read_text(), "an event")

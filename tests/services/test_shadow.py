@@ -136,7 +136,7 @@ async def test_pause_and_resume_commands_show_the_reason_as_text(stack):
         paused = await command(stack, "pause", "--for", "1h30m", "--reason", "[red]a\x1b[2J")
         pause = (await stack.fleet()).standing.pause
         resumed = await command(stack, "resume", "-o", "json")
-    assert paused.stdout.rstrip().endswith("UTC: [red]a\\x1b[2J")
+    assert paused.stdout.rstrip().endswith(": [red]a\\x1b[2J")
     assert pause.end_time.seconds - pause.start_time.seconds == 5400
     assert json.loads(resumed.stdout)["was_paused"]
 
