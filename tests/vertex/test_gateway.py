@@ -8,8 +8,11 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import DefaultCredentialsError
 
 from heliostat import errors
+from heliostat.rpc.address import Address
+from heliostat_instances.vertex import clients
 from heliostat_instances.vertex import gateway as gateway_module
 from heliostat_instances.vertex.gateway import Gateway
+from tests.support.relay import Relay
 from tests.vertex.standin import CREATE, GET, LOCATION, NUMBER, PARENT, PROJECT, QUOTA, UPDATE, Code
 
 NAME = f"{PARENT}/persistentResources/demo"
@@ -153,6 +156,19 @@ async def test_credentials_are_never_sent_in_the_clear(vertex, gateway, monkeypa
     with pytest.raises(errors.UnavailableError, match=r"(?i)handshake|ssl|tls"):
         await gateway.create(REQUEST)
     assert not vertex.requests
+
+
+async def test_connection_that_dies_with_no_reset_is_replaced(vertex, monkeypatch):
+    monkeypatch.setattr(clients, "KEEPALIVE", [(name, 1000) for name, _ in clients.KEEPALIVE])
+    async with Relay(*Address.parse(vertex.address)) as relay:
+        monkeypatch.setenv("HELIOSTAT_VERTEX_ENDPOINT", f"127.0.0.1:{relay.port}")
+        gateway = Gateway(LOCATION)
+        try:
+            await gateway.create(REQUEST)
+            relay.forget_connections()
+            assert (await gateway.get(NAME))["resource_pools"] == POOLS["resource_pools"]
+        finally:
+            await gateway.close()
 
 
 async def test_without_the_extra_the_error_names_it(gateway, monkeypatch):

@@ -1,6 +1,6 @@
 """Google's generated clients, in JSON data and our errors. Importing this takes seconds."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import google.auth
@@ -17,6 +17,12 @@ from heliostat_instances.vertex.failures import SIGN_IN, call_error, status_erro
 
 T = TypeVar("T")
 
+# A call that has heard nothing for this long pings, so a connection that has died is replaced.
+KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+)
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 _RESOURCE_MANAGER = Address("cloudresourcemanager.googleapis.com", 443)
 _WITH_PROGRESS = (
@@ -91,10 +97,16 @@ class Clients:
 
 def _client(kind: Any, address: Address, credentials: object | None) -> Any:
     transport = kind.get_transport_class("grpc_asyncio")
+
+    def open_channel(host: str, *, options: Sequence[tuple[str, int]], **rest: Any) -> Any:
+        return transport.create_channel(host, options=[*options, *KEEPALIVE], **rest)
+
     if credentials is not None:
-        return kind(transport=transport(host=str(address), credentials=credentials))
+        return kind(
+            transport=transport(host=str(address), credentials=credentials, channel=open_channel)
+        )
     # Given only an address, the transport would speak TLS and look for credentials.
-    channel = grpc.aio.insecure_channel(str(address), options=[("grpc.enable_http_proxy", 0)])
+    channel = grpc.aio.insecure_channel(str(address), [("grpc.enable_http_proxy", 0), *KEEPALIVE])
     return kind(transport=transport(channel=channel))
 
 
