@@ -14,6 +14,7 @@ V1_STATUS = Key(b"__autoscaling_status")
 AUTOSCALING_ERROR = Key(b"__autoscaling_error")
 RESOURCE_REQUEST = Key(b"autoscaler_resource_request")
 METRICS_ADDRESS = Key(b"AutoscalerMetricsAddress")
+SESSION_DIR = Key(b"session_dir", b"session")
 V2_STARTED = Key(b"extra_usage_tag_autoscaler_version", b"usage_stats")
 
 # `GcsStatus.code` for a key that is absent.

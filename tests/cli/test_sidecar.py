@@ -1,6 +1,5 @@
 """The `ray` shim and its supervisor, with no Kubernetes. `test_image.py` adds the API server."""
 
-import io
 import json
 import os
 import signal
@@ -33,7 +32,7 @@ if sys.platform == "linux":  # Inherit orphans, as PID 1 does.
     ctypes.CDLL(None).prctl(36, 1)
 pace = Pace(first_pause_s=0.01, longest_pause_s=0.04, probe_interval_s=0.01, stop_grace_s={grace_s})
 Supervisor(Output(Path("logs")), pace).keep_running(
-    {command!r}, lambda: not os.path.exists("hung"), lambda: 100 * 2**20
+    {command!r}, lambda: not os.path.exists("hung")
 )
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -116,10 +115,58 @@ def test_child_that_hangs_is_replaced(tmp_path):
             os.kill(first["pid"], 0)
 
 
+LIMITED = """
+    import asyncio, logging, threading, structlog
+    from heliostat.observability.logs import LogOptions, configure_logging
+    from heliostat.observability.troubles import Troubles
+    from heliostat_cli.server import memory_limit
+    from heliostat_cli.sidecar.pod import WORKER_MEMORY_VARIABLE
+
+    os.environ[WORKER_MEMORY_VARIABLE] = str(100 * 2**20)
+    configure_logging(LogOptions())
+    memory_limit.apply()
+
+    def allocate():
+        return b"x" * (100 * 2**20)
+"""
+
+
 @linux_only
-def test_child_is_replaced_before_it_reaches_the_memory_limit(tmp_path):
-    with supervising(tmp_path, "held = b'x' * (85 * 2**20); time.sleep(600)") as supervisor:
-        assert "container's 100 MiB" in supervisor.await_events("sidecar_restarting")[0]["cause"]
+@pytest.mark.parametrize(
+    ("attempt", "on_error"),
+    [
+        ("allocate()", "structlog.get_logger().debug('too quiet to be logged')"),
+        ("allocate()", "Troubles().report('a problem that is no news', None)"),
+        ("allocate()", "logging.getLogger('grpc').exception('a library says so')"),
+        ("threading.Thread(target=allocate).start()", "pass"),
+        (
+            "[threading.Thread(target=time.sleep, args=[600]).start() for _ in range(200)]",
+            "Troubles().report('threads', 'no more')",
+        ),
+    ],
+)
+def test_child_that_catches_a_failed_allocation_ends_all_the_same(tmp_path, attempt, on_error):
+    child = f"""{LIMITED}
+    try:
+        {attempt}
+    except Exception:
+        {on_error}
+    time.sleep(600)
+    """
+    with supervising(tmp_path, child) as supervisor:
+        assert "ran out of memory" in supervisor.await_events("sidecar_restarting")[0]["cause"]
+
+
+@linux_only
+def test_stacks_and_numpys_buffers_leave_a_child_its_memory(tmp_path):
+    child = f"""{LIMITED}
+    import numpy
+    for _ in range(50):
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+    numpy.ones((300, 300)) @ numpy.ones((300, 300))
+    """
+    with supervising(tmp_path, child.replace("str(100", "str(128")) as supervisor:
+        assert "status 0" in supervisor.await_events("sidecar_restarting")[0]["cause"]
 
 
 def test_signals_reach_the_child_and_its_last_words_are_kept(tmp_path):
@@ -189,17 +236,6 @@ def test_logs_follow_rays_folder_and_never_make_it(tmp_path, capsys):
     printed = capsys.readouterr()
     assert [json.loads(line)["event"] for line in printed.out.splitlines()] == ["early"]
     assert [json.loads(line)["event"] for line in printed.err.splitlines()] == ["first", "second"]
-
-
-def test_decisions_are_written_as_events_that_ray_can_read(tmp_path):
-    from google.protobuf.json_format import Parse
-    from ray.core.generated.event_pb2 import Event
-
-    (tmp_path / "events").mkdir()
-    lines = [b"[1]", b"\xff", b'{"event": "plan_applied", "summary": "launch 2 of 100%s"}']
-    Output(tmp_path).relay(io.BytesIO(b"\n".join(lines)))
-    event = Parse((tmp_path / "events" / "event_AUTOSCALER.log").read_text(), Event())
-    assert (event.message, event.source_type) == ("launch 2 of 100%s", Event.AUTOSCALER)
 
 
 def test_state_goes_to_rays_volume_or_else_the_temporary_folder(tmp_path, monkeypatch):

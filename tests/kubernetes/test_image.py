@@ -18,8 +18,9 @@ from tests.support.waiting import eventually
 async def test_sidecar_waits_for_its_cluster_scales_it_and_outlives_a_kill(
     api_server, namespace, tmp_path
 ):
-    logs = tmp_path / "ray" / "session_latest" / "logs"
+    logs = tmp_path / "ray" / "session_1" / "logs"
     (logs / "events").mkdir(parents=True)
+    (tmp_path / "ray" / "session_latest").symlink_to("session_1")
     metrics = free_address()
     token = api_server.default_role_account(namespace, "demo")
     env = api_server.in_cluster_env(tmp_path / "account", namespace, token) | {
@@ -36,7 +37,7 @@ async def test_sidecar_waits_for_its_cluster_scales_it_and_outlives_a_kill(
         return {each["groupName"]: each["replicas"] for each in stored["spec"]["workerGroupSpecs"]}
 
     async with stand_in_gcs() as gcs:
-        gcs.token = "for-ray"
+        gcs.token, gcs.state.cluster_session_name = "for-ray", "session_1"
         del gcs.state.node_states[1:]
         demand = gcs.state.pending_resource_requests.add(count=1)
         demand.request.resources_bundle["CPU"] = 2

@@ -39,8 +39,8 @@ def run_driver(head, program):
 
 
 @contextlib.contextmanager
-def dashboard(head, cluster_id):
-    """Yield an HTTP client of Ray's dashboard, which runs only the two modules that we read."""
+def dashboard(head, cluster_id, modules="ServeHead,StateHead"):
+    """Yield an HTTP client of Ray's dashboard, which runs only these modules."""
     address, session = free_address(), head.logs_dir.parent.resolve()
     host, port = address.split(":")
     flags = {
@@ -55,7 +55,7 @@ def dashboard(head, cluster_id):
         "log-dir": head.logs_dir,
         "logging-rotate-bytes": 0,
         "logging-rotate-backup-count": 0,
-        "modules-to-load": "ServeHead,StateHead",
+        "modules-to-load": modules,
     }
     program = Path(ray.__file__).parent / "dashboard" / "dashboard.py"
     command = [sys.executable, program]

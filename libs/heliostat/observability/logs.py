@@ -16,6 +16,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from heliostat.disk import NO_SPACE
 from heliostat.errors import InvalidInputError
+from heliostat.observability import out_of_memory
 from heliostat.observability.tracing import current_traceparent
 
 REDIRECT_CHECK_S = 1.0
@@ -65,6 +66,7 @@ def configure_logging(options: LogOptions) -> None:
         logging.getLogger(library).setLevel(max(logging.root.level, logging.WARNING))
     structlog.configure(
         processors=[
+            _check_memory,
             structlog.stdlib.filter_by_level,
             _add_trace_id,
             structlog.stdlib.ProcessorFormatter.wrap_for_formatter,
@@ -81,6 +83,11 @@ def _layout(text: str | None) -> str | None:
         except (ValueError, TypeError) as error:
             raise InvalidInputError(f"--logging-format {text!r}: {error}") from error
     return text or None
+
+
+def _check_memory(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    out_of_memory.check()
+    return event
 
 
 def _add_trace_id(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

@@ -2,6 +2,8 @@
 
 import structlog
 
+from heliostat.observability import out_of_memory
+
 log = structlog.get_logger()
 
 
@@ -17,6 +19,7 @@ class Troubles:
 
     def report(self, subject: str, message: str | None) -> bool:
         """Note the state of `subject`, where None means well. Returns whether that is news."""
+        out_of_memory.check()
         if self._open.get(subject) == message:
             return False
         if message is None:

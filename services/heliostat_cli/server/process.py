@@ -9,14 +9,14 @@ from pathlib import Path
 import structlog
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat.observability import tracing
+from heliostat.observability import out_of_memory, tracing
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.address import Address
 from heliostat.rpc.default_token import make_token, read_only_token
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.options import address_of, given_token
-from heliostat_cli.server import tuning
+from heliostat_cli.server import memory_limit, tuning
 from heliostat_cli.server.options import ProcessOptions
 from heliostat_cli.settings import Settings
 from heliostat_cli.state_folder.follower import FolderFollower
@@ -29,6 +29,7 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     tuning.allow_many_files()
     logs = _log_options(options)
     configure_logging(logs)
+    memory_limit.apply()
     alone = len(settings.services) == 1
     try:
         security = _security(options)
@@ -38,6 +39,7 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
         with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
             asyncio.run(_serve(settings, security, health))
     except HeliostatError as error:
+        out_of_memory.check()
         # It also goes to standard error, which may be all that anyone reads.
         if logs.file is not None:
             log.error("cannot_start", error=str(error))

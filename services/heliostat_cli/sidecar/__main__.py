@@ -4,14 +4,15 @@ import os
 import sys
 
 from heliostat.errors import InvalidInputError
-from heliostat_cli.sidecar import arguments, pod
+from heliostat.observability.ray_logs import ray_folder
+from heliostat_cli.sidecar import arguments
 from heliostat_cli.sidecar.output import Output
 from heliostat_cli.sidecar.supervisor import Supervisor
 
 
 def main(words: list[str]) -> None:
     arguments.parse(words)
-    output = Output(pod.ray_folder() / "session_latest" / "logs")
+    output = Output(ray_folder() / "session_latest" / "logs")
     mode = os.environ.get("HELIOSTAT_SIDECAR", "")
     if mode not in ("", "run", "idle"):
         raise InvalidInputError(f"HELIOSTAT_SIDECAR is {mode!r}; it must be `run` or `idle`")
@@ -24,7 +25,7 @@ def main(words: list[str]) -> None:
     from heliostat_cli.sidecar.liveness import Liveness
 
     command = [sys.executable, "-P", "-m", "heliostat_cli.sidecar.launch", *words]
-    supervisor.keep_running(command, Liveness().answers, pod.memory_limit_bytes)
+    supervisor.keep_running(command, Liveness().answers)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from heliostat_cli.sidecar import arguments, pod
 from heliostat_cli.sidecar.certificates import names_in
 
 DEFAULT_GCS_PORT = 6379
+# The rest of the container's memory is for the supervisor, the kernel and `kubectl exec`.
+MEMORY_SHARE = 0.85
 
 
 def gcs_port(raycluster: Mapping[str, Any]) -> int:
@@ -68,4 +70,6 @@ if __name__ == "__main__":
     except (HeliostatError, OSError) as error:
         print(f"heliostat: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+    if limit_bytes := pod.memory_limit_bytes():
+        os.environ[pod.WORKER_MEMORY_VARIABLE] = str(int(MEMORY_SHARE * limit_bytes))
     os.execv(sys.executable, [sys.executable, "-P", "-m", "heliostat_cli", "run", *flags])

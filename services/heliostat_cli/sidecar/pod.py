@@ -1,5 +1,6 @@
 """What can be learned about the pod from inside it, without sending anything."""
 
+import contextlib
 import errno
 import ipaddress
 import os
@@ -8,8 +9,11 @@ import tempfile
 from pathlib import Path
 
 from heliostat.errors import RefusedError
+from heliostat.observability.ray_logs import ray_folder
 
 LOOPBACK = "127.0.0.1"
+# How `launch` tells `heliostat run` the bytes that it may use.
+WORKER_MEMORY_VARIABLE = "HELIOSTAT_WORKER_MEMORY_BYTES"
 
 
 def own_ip() -> str:
@@ -26,11 +30,6 @@ def own_ip() -> str:
         # Connecting a datagram socket only looks the route up.
         s.connect((host, 443))
         return str(s.getsockname()[0])
-
-
-def ray_folder() -> Path:
-    """The volume that the operator shares between this container and Ray's."""
-    return Path(os.environ.get("RAY_TMPDIR") or "/tmp", "ray")
 
 
 def state_folder(namespace: str, name: str) -> Path:
@@ -54,7 +53,12 @@ def state_folder(namespace: str, name: str) -> Path:
 
 def memory_limit_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
     """The container's limit under cgroup v2. Under v1 the kernel spares the entry process."""
-    try:
-        return int((cgroup / "memory.max").read_text())
-    except (OSError, ValueError):
-        return None
+    folders = [cgroup]
+    # A privileged container sees the host's whole tree, in which its own cgroup is further down.
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        folders += [cgroup / line.removeprefix("0::/") for line in lines if line.startswith("0::/")]
+    for folder in folders:
+        with contextlib.suppress(OSError, ValueError):
+            return int((folder / "memory.max").read_text())
+    return None

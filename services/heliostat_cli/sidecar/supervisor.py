@@ -9,12 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from heliostat.observability import out_of_memory
 from heliostat_cli.sidecar.output import Output
 
-# Under cgroup v2 the kernel's OOM kill takes the whole container, so the child must go first.
-MEMORY_SHARE = 0.85
 TICK_S = 0.25
 _ENDING = (signal.SIGTERM, signal.SIGINT)
 _PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -49,18 +47,13 @@ class Supervisor:
         while self._ending_at is None and (left_s := until - time.monotonic()) > 0:
             self._turn(min(left_s, TICK_S))
 
-    def keep_running(
-        self,
-        command: Sequence[str],
-        is_alive: Callable[[], bool],
-        memory_limit_bytes: Callable[[], int | None],
-    ) -> None:
+    def keep_running(self, command: Sequence[str], is_alive: Callable[[], bool]) -> None:
         """Return only after SIGTERM or SIGINT."""
         pause_s = self._pace.first_pause_s
         while self._ending_at is None:
             began = time.monotonic()
             try:
-                cause = self._run_once(command, is_alive, memory_limit_bytes)
+                cause = self._run_once(command, is_alive)
             except (OSError, RuntimeError) as error:
                 cause = f"it could not be started: {error}"
             if time.monotonic() - began >= self._pace.steady_s:
@@ -70,12 +63,7 @@ class Supervisor:
             self.idle(pause_s)
             pause_s = min(2 * pause_s, self._pace.longest_pause_s)
 
-    def _run_once(
-        self,
-        command: Sequence[str],
-        is_alive: Callable[[], bool],
-        memory_limit_bytes: Callable[[], int | None],
-    ) -> str:
+    def _run_once(self, command: Sequence[str], is_alive: Callable[[], bool]) -> str:
         """Returns why the child ended."""
         child = self._child = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -88,7 +76,7 @@ class Supervisor:
             relay.start()
             threading.Thread(target=self._probe, args=(is_alive, over, hung), daemon=True).start()
             while child.returncode is None and verdict is None:
-                verdict = self._verdict(child.pid, hung.is_set(), memory_limit_bytes())
+                verdict = self._verdict(hung.is_set())
                 if verdict is None:
                     self._turn(TICK_S)
         finally:
@@ -100,17 +88,12 @@ class Supervisor:
         relay.join(1)
         return verdict or _describe(child.returncode)
 
-    def _verdict(self, pid: int, hung: bool, limit_bytes: int | None) -> str | None:
+    def _verdict(self, hung: bool) -> str | None:
         """Why the child must be killed now, if it must."""
         if self._ending_at is not None and time.monotonic() > self._ending_at:
             return "it did not stop when asked"
         if hung:
             return f"it failed {self._pace.missed_probes} liveness checks in a row"
-        if limit_bytes and (used := _private_bytes(pid)) > MEMORY_SHARE * limit_bytes:
-            return (
-                f"it held {used >> 20} MiB of the container's {limit_bytes >> 20} MiB; raise the "
-                "memory limit in autoscalerOptions.resources"
-            )
         return None
 
     def _probe(
@@ -136,17 +119,12 @@ class Supervisor:
                     self._child.returncode = os.waitstatus_to_exitcode(ended[1])
 
 
-def _private_bytes(pid: int) -> int:
-    """Resident memory without mapped files, which the kernel can drop."""
-    try:
-        _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-    except (OSError, ValueError):
-        return 0
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
-
-
 def _describe(code: int) -> str:
+    if code == out_of_memory.EXIT_STATUS:
+        return "it ran out of memory; raise the memory limit in autoscalerOptions.resources"
     if code >= 0:
         return f"it exited with status {code}"
-    hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+    # The kernel's OOM kill is the first. C and C++ code meets a failed allocation with the others.
+    is_like_oom = -code in (signal.SIGKILL, signal.SIGABRT, signal.SIGSEGV)
+    hint = ", perhaps for lack of memory" if is_like_oom else ""
     return f"it was ended by signal {-code}{hint}"

@@ -71,12 +71,14 @@ async def _pods(cluster: Cluster) -> dict[str, float]:
     from heliostat_instances.providers.kuberay.pods import CLUSTER_LABEL, read_pod
 
     client = connect()
-    labels = {CLUSTER_LABEL: cluster.name}
     try:
         with translated("list pods"):
             async with asyncio.timeout(READ_TIMEOUT_S):
                 pods = client.list(
-                    Pod, namespace=cluster.namespace, labels=labels, chunk_size=PAGE_SIZE
+                    Pod,
+                    namespace=cluster.namespace,
+                    labels={CLUSTER_LABEL: cluster.name},
+                    chunk_size=PAGE_SIZE,
                 )
                 hosts = [host.instance async for pod in pods if (host := read_pod(pod))]
         return {each.id: each.create_time_s for each in hosts if each.create_time_s}

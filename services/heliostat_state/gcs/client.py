@@ -39,7 +39,7 @@ class GcsClient(Peer):
     keepalive = ()
 
     def __init__(self, address: str, *, read_only: bool = False) -> None:
-        self._read_only = read_only
+        self.read_only = read_only
         self._search = find_token()
         security = Security(self._search.token if is_token_mode() else None, find_tls())
         super().__init__("the GCS", str(Address.parse(address)), security)
@@ -85,7 +85,7 @@ class GcsClient(Peer):
     async def send(
         self, method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]", request: RequestT
     ) -> ResponseT:
-        if self._read_only and not isinstance(request, _READS):
+        if self.read_only and not isinstance(request, _READS):
             raise errors.RefusedError("in shadow mode nothing is written to the GCS")
         try:
             if not self.cluster_id:

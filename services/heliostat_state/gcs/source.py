@@ -15,6 +15,7 @@ from heliostat_state import guards, keys
 from heliostat_state.arbiter import Arbiter
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.driver_lines import publish_lines
+from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
@@ -40,6 +41,7 @@ class GcsSource:
         self._metrics_address = ""
         self._arbiter = Arbiter(client, lambda: self._poller.epoch)
         self._ray_watch = RayWatch()
+        self._event_log = EventLog(client)
         self._other_autoscaler = OtherAutoscaler()
 
     async def run(self) -> None:
@@ -158,8 +160,12 @@ class GcsSource:
     async def tell_drivers(self, lines: Sequence[str]) -> None:
         mirror = self._poller.mirror
         heads = [mirror.nodes[each] for each in mirror.heads if each in mirror.nodes]
-        head_ip = next((head.node_ip_address for head in heads if head.status != ray_pb.DEAD), "")
-        await publish_lines(self._client, lines, head_ip)
+        head = next((each for each in heads if each.status != ray_pb.DEAD), ray_pb.NodeState())
+        try:
+            await publish_lines(self._client, lines, head.node_ip_address)
+        finally:
+            if not self._client.read_only:
+                await self._event_log.write(lines, mirror.state.cluster_session_name, head.node_id)
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:

@@ -14,6 +14,7 @@ from typing import Self
 import httpx2
 
 from heliostat.errors import HeliostatError, LimitExceededError, TimedOutError, UnavailableError
+from heliostat.observability import out_of_memory
 from heliostat_telemetry.models.replies import Groups, read_groups, read_survey
 from heliostat_telemetry.models.store import Survey
 
@@ -68,6 +69,7 @@ class LiveSource:
         except HeliostatError as error:
             failure = error
         except Exception as error:
+            out_of_memory.check()
             failure = UnavailableError(f"its reply cannot be read ({type(error).__name__})")
         else:
             self._empty_polls = 0 if survey.applications else self._empty_polls + 1
