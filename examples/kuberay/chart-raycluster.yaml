@@ -11,7 +11,7 @@ spec:
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
-    image: registry.example.com/heliostat:0.1.0 # Your build of deploy/image.
+    image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
     env:
       - {name: HELIOSTAT_SIDECAR, value: idle}
     resources:

@@ -14,7 +14,7 @@ spec:
   autoscalerOptions:
     version: v2
     idleTimeoutSeconds: 60
-    image: registry.example.com/heliostat:0.1.0 # Your build of deploy/image.
+    image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}
     template:

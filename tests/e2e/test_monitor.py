@@ -109,7 +109,8 @@ def test_rays_command_line_exports_rays_metrics_where_ray_looks_for_them(cluster
         "the address to be in the GCS",
     )
     assert address in cluster.driver("prometheus_targets")
-    exposition = wait_until(lambda: fetch(f"http://{address}/metrics"), "the metrics")
+    url = f"http://{address}/metrics"
+    exposition = wait_until(lambda: fetch(url, cluster.head.token), "the metrics")
     assert rays_own_series() - series(exposition) == set()
 
     logs = cluster.folder / "logs"
@@ -121,6 +122,7 @@ def test_rays_command_line_exports_rays_metrics_where_ray_looks_for_them(cluster
 def test_prometheus_counts_the_nodes(cluster):
     prometheus = program("prometheus")
     job = {"job_name": "ray", "static_configs": [{"targets": [run_with_metrics(cluster, 2)]}]}
+    job["authorization"] = {"credentials": cluster.head.token}
     config = cluster.folder / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
     address = free_address()
