@@ -209,3 +209,19 @@ async def test_folder_of_the_release_opens_in_place_only_for_its_own_cluster(dem
     kept = await own.ask("telemetry", AsyncClient.events)
     assert events
     assert all(each in kept for each in events)
+
+
+async def test_cluster_that_is_made_after_heliostat_starts_gets_no_earlier_costs(demo):
+    cluster = await demo()
+    first = cluster.run()
+    await cluster.is_up()
+    await cluster.spend(5)
+    await stop(first)
+
+    cluster.api.request("DELETE", cluster_path(cluster.namespace, "demo"))
+    cluster.run()
+    # While there is no such RayCluster, the last one's costs can still be read.
+    await cluster.has_spent(5)
+    cluster.create()
+    await cluster.is_up()
+    await cluster.has_spent(0)

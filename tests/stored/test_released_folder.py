@@ -15,9 +15,12 @@ from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.state.v1.state_pb2 import HeartbeatRequest
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
 from heliostat.client import AsyncClient
+from heliostat.errors import RefusedError
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.settings import Settings
+from tests.cli.processes import server as server_process
+from tests.state.stand_in import stand_in_gcs
 from tests.stored import contents, release
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
@@ -136,6 +139,22 @@ async def test_another_cluster_gets_none_of_it_whether_it_comes_first_or_second(
         await assert_nothing_is_inherited(configure("cpu", "gpu"))
     await assert_nothing_is_inherited(configure("cpu", "gpu"))
     assert len(list(state.glob("*/journal.sqlite"))) == 3
+
+
+async def test_files_in_use_by_the_release_are_never_claimed_by_a_lookalike(tmp_path, configure):
+    state, old = tmp_path / "state", release.check_out(tmp_path / "release")
+    config = configure("cpu")
+    async with stand_in_gcs() as own, stand_in_gcs() as other:
+        own_config = tmp_path / "process.yaml"
+        own_config.write_text(config.read_text().replace("type: external", "type: process"))
+        words = ["run", f"--config={own_config}", f"--gcs-address={own.address}"]
+        with server_process(tmp_path, *words, env=old):
+            await eventually(lambda: any(b"holding" in x for x in own.store.values()), "its claim")
+            async with serving(state, config=config, gcs_address=other.address):
+                assert any(state.glob("*/journal.sqlite"))
+            with pytest.raises(RefusedError, match="another Heliostat is using"):
+                await serving(state, config=own_config, gcs_address=own.address).__aenter__()
+    assert not (state / "owner").exists()
 
 
 async def test_reading_it_with_no_cluster_leaves_it_to_its_cluster(state, configure):

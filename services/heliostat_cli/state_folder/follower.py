@@ -76,11 +76,11 @@ class FolderFollower:
         if layout.is_up_for_claim(top, name):
             if cause := await why_not_written_by(cluster, top):
                 log.info("state_of_another_cluster", path=str(top), detail=cause)
-            elif source is not None:
-                return layout.claim(top, name)
-            # Without a config it may only be looking at the files, and so does not claim them.
-            elif not is_in_use(top / "journal.sqlite"):
+            # With no config it may only be looking. Files in use are about to be refused to it.
+            elif source is None or is_in_use(top / "journal.sqlite"):
                 return top
+            else:
+                return layout.claim(top, name)
         for provisional in {cluster.stem, unnamed.stem} - {name}:
             layout.take_over(top / provisional, layout.folder_of(top, name))
         return layout.folder_of(top, name)

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from heliostat.api.instances.v1.instances_pb2 import Instance
 from heliostat.cost.accounts import Activity
 from heliostat.errors import HeliostatError
-from heliostat.storage import open_for_reading
+from heliostat.storage import is_in_use, open_for_reading
 from heliostat_cli.state_folder.identity import READ_TIMEOUT_S, Cluster
 
 # Beyond this length, KubeRay shortens a cluster's name in the names of its pods.
@@ -33,6 +33,8 @@ async def why_not_written_by(cluster: Cluster, top: Path) -> str | None:
         ips = {each.ip for each in heads if _is_private_ip(each.ip)}
         if ips and cluster.gcs.host not in ips:
             return f"their head was at {min(ips)}"
+    if is_in_use(top / "journal.sqlite") and await _has_another_writer(cluster, top):
+        return "the Heliostat that is using them does not scale this cluster"
     query = f"SELECT DISTINCT node_type FROM costs WHERE activity != {int(Activity.HEAD)}"
     types = {each.node_type for each in instances if not each.is_head}
     types.update(_column(top / "ledger.sqlite", query))
@@ -60,6 +62,22 @@ async def _why_not_this_raycluster(
             if create_time_s + 1 < max(times_s):
                 return f"they do not know the pod {name}, which is older than they are"
     return None
+
+
+async def _has_another_writer(cluster: Cluster, top: Path) -> bool:
+    """Whether the GCS shows that no run in the journal holds the cluster. False if it is away."""
+    from heliostat_state.arbiter import Arbiter
+    from heliostat_state.gcs.client import GcsClient
+
+    if cluster.gcs is None:
+        return False
+    try:
+        async with GcsClient(str(cluster.gcs), read_only=True) as client:
+            claim = await asyncio.wait_for(Arbiter(client).latest_record(), READ_TIMEOUT_S) or b""
+    except (HeliostatError, TimeoutError):
+        return False
+    runs = _column(top / "journal.sqlite", "SELECT run_id FROM runs")
+    return not any(str(run).encode() in claim for run in runs)
 
 
 async def _pods(cluster: Cluster) -> dict[str, float]:
