@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ class FolderFollower:
         self.folder: Path | None = None
         self._settings = settings
         self._on_move = on_move
+        self._seen_uid = ""
 
     async def choose(self, source: "ConfigSource | None") -> Path:
         services, top = self._settings.services, self._settings.state_folder()
@@ -65,12 +67,14 @@ class FolderFollower:
         unnamed = cluster = identity.unnamed(gcs)
         if isinstance(source, RayClusterConfig):
             cluster = await identity.of_raycluster(source.namespace, source.name, gcs)
+            # Otherwise an API server that is too slow for that read would cause endless moves.
+            cluster = replace(cluster, uid=cluster.uid or self._seen_uid)
         elif source is not None:
             cluster = identity.of_launcher_file(source.initial, gcs)
         name = cluster.folder_name if cluster.is_certain else layout.latest_name(top, cluster.stem)
         self.name = name if cluster.is_certain else ""
         if isinstance(source, RayClusterConfig):
-            source.check_uid = lambda uid: self._check(name, f"{cluster.stem}_{uid}")
+            source.check_uid = lambda uid: self._check(name, replace(cluster, uid=uid))
         if not cluster.is_certain:
             return layout.folder_of(top, name)
         if layout.is_up_for_claim(top, name):
@@ -85,11 +89,12 @@ class FolderFollower:
             layout.take_over(top / provisional, layout.folder_of(top, name))
         return layout.folder_of(top, name)
 
-    def _check(self, in_use: str, current: str) -> None:
-        if current != in_use:
+    def _check(self, in_use: str, current: identity.Cluster) -> None:
+        self._seen_uid = current.uid
+        if current.folder_name != in_use:
             self._move()
             raise UnavailableError("this is a new RayCluster, and its state is being opened")
-        self.name = current
+        self.name = in_use
 
     def _of_telemetry(self, top: Path) -> Path:
         last_told = self._last_told(top)
