@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from heliostat.errors import HeliostatError, NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.lifecycle.drains import drain_answered, drains_due
+from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
 from heliostat.lifecycle.observe import observe
 from heliostat.lifecycle.step import Move, Step
 from heliostat.lifecycle.targets import change_needed
@@ -151,6 +151,9 @@ class HeliostatController:
                 # A refusal by one host keeps the others of its replica.
                 if self.fleet.instances[host.id].state is not InstanceState.DRAIN_REQUESTED:
                     continue
+                self._commit(
+                    drain_begins(self.fleet, host.id, simulation.spec.policy, now_s), now_s
+                )
                 try:
                     refusal = simulation.ray.drain(host.id, preemption=host.drain is not Drain.IDLE)
                 except HeliostatError as error:

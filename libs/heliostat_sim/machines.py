@@ -31,6 +31,8 @@ class Machines:
         freed: Callable[[str], None],
     ) -> None:
         """`reclaim` gets a machine whose notice has run out, `freed` a type that has lost one."""
+        self.are_restartable = False
+        """Of the hosts of multi-host replicas that are made from now on."""
         self.present: dict[str, Machine] = {}
         self.history: list[Machine] = []
         self.listing: dict[str, ObservedInstance] = {}
@@ -59,6 +61,7 @@ class Machines:
             ip = str(_FIRST_IP + len(self.history))
             now_s = self._timeline.now_s
             machine = Machine(ids[0], kind, price, now_s, ip, ids[1], host == 0, is_head)
+            machine.restartable = self.are_restartable and size > 1
             self.present[machine.id] = machine
             self.history.append(machine)
             self.publish(machine)
@@ -108,7 +111,7 @@ class Machines:
 
     def hold(self, machine: Machine, hindrance: Hindrance, detail: str) -> None:
         machine.held, machine.hindrance, machine.detail = True, hindrance, detail
-        machine.booting = False
+        machine.booting &= machine.join_s is not None
         if hindrance in (Hindrance.CRASH_LOOP, Hindrance.NOT_READY) and _is_coming(machine):
             machine.phase = Phase.UP
         self.publish(machine)
@@ -135,6 +138,15 @@ class Machines:
         machine.nodes.append(node)
         if machine.preempted:
             self._ray.give_notice(machine.id)
+
+    def restart(self, machine: Machine, dead_node: str) -> None:
+        """Restart Ray's container, once for each dead node. A node that is alive there ends."""
+        if machine.phase is Phase.UP and machine.restarted_after != dead_node:
+            machine.restarted_after, machine.booting = dead_node, True
+            machine.boots += 1
+            self.publish(machine)
+            self._ray.kill(machine.id)
+            self._timeline.after(RAY_START_S, self._join, machine, machine.boots)
 
     def exit(self, machine: Machine, detail: str = "") -> None:
         if machine.phase in (Phase.PENDING, Phase.UP):

@@ -53,6 +53,7 @@ class ModelProvider:
 
         Otherwise an exited machine stays until it is removed, and a lost one lowers the target.
         """
+        self._probe_fails_after_s = 0.0
         self.reachable = True
         """While False, `observe` and `apply` raise `UnavailableError`."""
         self.undeletable: set[str] = set()
@@ -107,7 +108,7 @@ class ModelProvider:
 
     def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
         now_s = self._timeline.now_s
-        if not self.reachable or change.revision != str(self._revision):
+        if not self.reachable or change.revision != str(self._revision) or self.has_started(change):
             stale = StaleError("the provider has changed since it was observed")
             error = stale if self.reachable else UnavailableError("the provider cannot be reached")
             self.calls.append(Call(now_s, change, {}, str(error)))
@@ -118,6 +119,16 @@ class ModelProvider:
         refusals = {name: cause for name, cause in answers.items() if cause is not None}
         self.calls.append(Call(now_s, change, refusals))
         return refusals
+
+    def has_started(self, change: Change) -> bool:
+        """Whether Ray has begun to start on a machine that `change` cancels as pending."""
+        return any(
+            phase is Phase.PENDING
+            and name in self.machines
+            and self.machines[name].phase is Phase.UP
+            for group in change.groups.values()
+            for name, phase in group.unjoined.items()
+        )
 
     def learn(self, spec: ClusterSpec) -> None:
         """Make new machines by this spec, and bill them at its prices."""
@@ -138,6 +149,16 @@ class ModelProvider:
             if machine.node_type == node_type and machine.held and machine.join_s is None:
                 self.hold(machine.id, supply.hold, supply.detail)
         self._settle(node_type)
+
+    def keep_drained_pods(self, probe_fails_after_s: float) -> None:
+        """As on KubeRay: a pod outlives its drained node, until its liveness probe has failed."""
+        self._probe_fails_after_s = probe_fails_after_s
+        self._machines.are_restartable = True
+
+    def cancel(self, machine_id: str) -> None:
+        """End Ray's container, or keep it from starting. The machine stays until it is removed."""
+        self._machines.exit(self.machines[machine_id], "cancelled")
+        self._ray.kill(machine_id)
 
     def add(self, node_type: str, replicas: int = 1) -> list[str]:
         """Raise the target by replicas whose nodes join at once, and return the machines' ids."""
@@ -205,6 +226,9 @@ class ModelProvider:
     def _change(self, name: str, group: GroupChange) -> str | None:
         supply, machines = self.supply(name), self._machines
         refusal, kept = None, set()
+        for machine_id, dead_node in group.restart.items():
+            if machine_id in self.machines:
+                machines.restart(self.machines[machine_id], dead_node)
         # Only a pool that is all idle is shrunk, so it does not matter here which nodes go.
         released = group.release[: max(self._targets.get(name, 0) - group.target, 0)]
         for machine in filter(None, map(self.machines.get, (*group.remove, *released))):
@@ -243,10 +267,22 @@ class ModelProvider:
 
     def _exited(self, machine_id: str) -> None:
         machine = self.machines.get(machine_id)
-        if machine is not None:
-            self._machines.exit(machine)
-            if self.replaces_lost and not machine.is_head:
-                self._timeline.after(OPERATOR_DELAY_S, self._replace, machine)
+        if machine is None or machine.booting:
+            return
+        if self._probe_fails_after_s and machine.phase is Phase.UP and machine.nodes[-1].draining:
+            life = machine.boots, len(machine.nodes)
+            self._timeline.after(self._probe_fails_after_s, self._probe_failed, machine, life)
+        else:
+            self._end(machine)
+
+    def _probe_failed(self, machine: Machine, life: tuple[int, int]) -> None:
+        if machine.phase is Phase.UP and life == (machine.boots, len(machine.nodes)):
+            self._end(machine)
+
+    def _end(self, machine: Machine) -> None:
+        self._machines.exit(machine)
+        if self.replaces_lost and not machine.is_head:
+            self._timeline.after(OPERATOR_DELAY_S, self._replace, machine)
 
     def _replace(self, machine: Machine) -> None:
         if machine.phase is Phase.EXITED and machine.id not in self.undeletable:

@@ -67,6 +67,8 @@ class Machine:
     join_s: float | None = None
     gone_s: float | None = None
     preempted: bool = False
+    restartable: bool = False
+    restarted_after: str = ""
     nodes: list[Raylet] = field(default_factory=list)
     """Each node that has run on it."""
 
@@ -85,4 +87,6 @@ class Machine:
             self.detail,
             self.is_head,
             self.hindrance,
+            restartable=self.restartable and self.phase is Phase.UP,
+            restarted_after=self.restarted_after,
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.errors import HeliostatError
-from heliostat.lifecycle.drains import drain_answered, drains_due
+from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
 from heliostat.model.fleet import Drain, Instance, InstanceState
 from heliostat.observability import tracing
 from heliostat.rpc.peer import Peer
@@ -41,8 +41,8 @@ class Drainer:
     async def _drain_replica(self, hosts: list[Instance]) -> None:
         """One host first, so that its refusal spares the others. Then all of those at once.
 
-        KubeRay deletes a whole replica as soon as one host's Ray exits, so from the first
-        acceptance on, the others must not stay open to new work. Not even a pause stops that.
+        A host that accepts exits at once, and has to be restarted if another then refuses. So from
+        the first acceptance on, the others must not stay open to new work, not even in a pause.
         """
         registry, replica = self._registry, hosts[0].replica
         async with self._slots:
@@ -59,11 +59,13 @@ class Drainer:
         registry.version.advance()
 
     async def _drain(self, instance_id: str) -> None:
-        current = self._registry.fleet.instances.get(instance_id)
+        registry = self._registry
+        current = registry.fleet.instances.get(instance_id)
         if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
-            refusal = await self._ask(current)
-            step = drain_answered(self._registry.fleet, instance_id, refusal, self._clock())
-            self._registry.commit(step)
+            policy = registry.spec.policy
+            registry.commit(drain_begins(registry.fleet, instance_id, policy, self._clock()))
+            refusal = await self._ask(registry.fleet.instances[instance_id])
+            registry.commit(drain_answered(registry.fleet, instance_id, refusal, self._clock()))
 
     async def _ask(self, instance: Instance) -> str | None:
         """Return why the node stays, or None if it has agreed to leave."""
@@ -75,6 +77,9 @@ class Drainer:
             else ray_pb.DRAIN_NODE_REASON_PREEMPTION,
             reason_message=f"Heliostat: {instance.reason.message}",
         )
+        # No deadline is right for the other drains: we never end a node that is still working.
+        if instance.drain is Drain.EVICT and instance.evict_time_s is not None:
+            request.deadline_timestamp_ms = round(instance.evict_time_s * 1000)
         try:
             with tracing.continued("drain", instance.traceparent, {"instance.id": instance.id}):
                 reply = await self._peer.call(self._stub.DrainNode, request)

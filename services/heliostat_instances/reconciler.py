@@ -10,7 +10,7 @@ from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, RefusedError, StaleError, UnauthenticatedError
 from heliostat.lifecycle.observe import observe
 from heliostat.lifecycle.step import MAX_BACKOFF_S
-from heliostat.lifecycle.targets import change_needed
+from heliostat.lifecycle.targets import change_needed, may_end_a_node
 from heliostat.lifecycle.withdrawal import resume, withdraw
 from heliostat.model.fleet import InstanceState
 from heliostat.model.linking import linked
@@ -141,11 +141,7 @@ class Reconciler:
             )
         if not registry.synced:
             registry.mark_synced()
-        change = None
-        if (capabilities.launch or capabilities.remove) and authority.may_act:
-            change = change_needed(
-                registry.fleet, spec, observation, snapshot, now_s, capabilities.remove_unseen
-            )
+        change = self._change_needed(observation, snapshot)
         if change is None:
             self._last_sent, self._failing_since_s = ({}, now_s), None
             registry.report("provider_write", None)
@@ -153,14 +149,26 @@ class Reconciler:
         groups, sent_s = self._last_sent
         if change.groups != groups or not 0 <= now_s - sent_s < BUSY_INTERVAL_S:
             self._last_sent = change.groups, now_s
-            await self._apply(change)
+            if may_end_a_node(change, observation):
+                # A node may have joined since the last poll, which can be seconds old.
+                change = self._change_needed(observation, await self._snapshot(refresh=True))
+            if change is not None:
+                await self._apply(change)
             # Whatever the outcome, only an observation can say what took effect.
             self.wake()
         return False
 
-    async def _snapshot(self) -> Snapshot | None:
+    def _change_needed(self, observation: Observation, snapshot: Snapshot | None) -> Change | None:
+        registry = self._registry
+        allowed = registry.authority.allowed(self._provider.capabilities)
+        if not (allowed.launch or allowed.remove):
+            return None
+        fleet, spec, now_s = registry.fleet, registry.spec, self._clock()
+        return change_needed(fleet, spec, observation, snapshot, now_s, allowed.remove_unseen)
+
+    async def _snapshot(self, *, refresh: bool = False) -> Snapshot | None:
         try:
-            reading = await self._snapshots.fetch()
+            reading = await self._snapshots.fetch(refresh=refresh)
         except HeliostatError as error:
             log.debug("snapshot_unavailable", error=str(error))
             return None

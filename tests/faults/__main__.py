@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.faults.coverage import never_happened
+from tests.faults.coverage import above_ceiling, never_happened
 from tests.faults.world import run_seed
 
 
@@ -41,13 +41,15 @@ def run(seeds):
         print(f"{count:>9,}  {name}")
     for name in (missing := never_happened(counts, len(seeds))):
         print(f"never happened: {name}")
+    for line in (excess := above_ceiling(counts, len(seeds))):
+        print(f"too often: {line}")
     print(
         f"{failed:,} of {len(seeds):,} seeds failed, in {simulated_s / 3600:,.1f} simulated hours "
         f"and {time.process_time() / len(seeds):.2f} s of CPU each"
     )
     if failed:
         print('To see one: make faults ARGS="--replay SEED"')
-    return bool(failed or missing)
+    return bool(failed or missing or excess)
 
 
 def _positive(text):

@@ -25,6 +25,7 @@ LINKS = {
 RATES = {f"{link}: {kind}": rate for link, (rate, kinds) in LINKS.items() for kind in kinds} | {
     "provider write: half applied": 0.4,
     "drain: work lands first": 0.4,
+    "cancellation: the machine starts first": 0.6,
     "watch: silent": 0.2,
 }
 

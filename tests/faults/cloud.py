@@ -6,6 +6,9 @@ from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Change, GroupChange, Phase
 from heliostat.model.spec import KUBERAY_PROVIDER
 
+# KubeRay's default is ten minutes. This outlasts the longest time for which a seed stops Heliostat.
+PROBE_FAILS_AFTER_S = 120
+
 
 class Cloud:
     """As KubeRay, a deletion is only noted at first, and lost machines are replaced."""
@@ -22,6 +25,8 @@ class Cloud:
         self.model = simulation.provider
         self.has_operator = simulation.spec.provider_type == KUBERAY_PROVIDER
         self.model.replaces_lost = self.has_operator
+        if self.has_operator:
+            self.model.keep_drained_pods(PROBE_FAILS_AFTER_S)
         self._simulation = simulation
         self._trace = trace
         self._own_writes = 0
@@ -61,13 +66,17 @@ class Cloud:
         if write.change.revision != before.revision:
             self._trace.note("provider write is stale", write.sender.name)
             raise StaleError("the provider has changed since it was observed")
+        if self.model.has_started(write.change):
+            self._trace.note("a cancellation is refused, since its machine has started")
+            raise StaleError("a machine has started")
         self._trace.note("provider write takes effect", write.sender.name, groups)
         for call in self.before_write:
             call(write, groups)
         if self.has_operator:
             for group in groups.values():
+                self._patch_pods(write, group)
                 self._note(write, group)
-            groups = {name: GroupChange(group.target) for name, group in groups.items()}
+            groups = {n: GroupChange(g.target, restart=g.restart) for n, g in groups.items()}
         for name, group in groups.items():
             for machine in () if self.model.supply(name).fails_deletions else group.remove:
                 self._announce(machine, write)
@@ -84,6 +93,18 @@ class Cloud:
         if not machine.replica_id:
             return [machine]
         return [m for m in self.model.machines.values() if m.replica_id == machine.replica_id]
+
+    def _patch_pods(self, write, group):
+        """Unlike a deletion, these take effect with the write."""
+        machines = self.model.machines
+        for machine in filter(None, map(machines.get, group.restart)):
+            if machine.restarted_after != group.restart[machine.id]:
+                for call in self.before_delete:
+                    call(machine, write)
+        for machine in filter(None, map(machines.get, group.unjoined)):
+            for call in self.before_delete:
+                call(machine, write)
+            self.model.cancel(machine.id)
 
     def _note(self, write, group):
         for host in (host for each in group.keep for host in self.hosts_with(each)):

@@ -1,7 +1,10 @@
-"""What must really happen in a set of seeds for its passing to mean anything."""
+"""What must happen in a set of seeds for its passing to mean anything, and what must stay rare."""
+
+import math
 
 from tests.faults.chance import RATES
 from tests.faults.mishaps import MISHAPS
+from tests.faults.work_safety import LATE_JOIN
 
 CRASHES = [
     f"{service} killed during {occasion}"
@@ -28,6 +31,7 @@ PATHS = [
     "instance DRAIN_REQUESTED: IDLE_TIMEOUT",
     "instance DRAIN_REQUESTED: OVER_MAXIMUM",
     "instance DRAINING: DRAINED_BY_OTHERS",
+    "instance STARTING: RESTARTING",
     "instance STOPPED: NODE_DEAD",
     "instance DELETING: NOT_NEEDED",
     "instance GONE: LAUNCH_FAILED",
@@ -35,6 +39,8 @@ PATHS = [
 ]
 RARE_PATHS = [
     "the other Heliostat takes over",
+    "a cancellation is refused, since its machine has started",
+    "allowed: evicted at the deadline that Ray was given",
     "deletion taken back",
     "instance DELETING: STALLED",
     "ApplyPlan fails: RefusedError",
@@ -47,6 +53,8 @@ RARE_PATHS = [
     "instance GONE: LAUNCH_DROPPED",
     "instance GONE: WITHDRAWN",
 ]
+# For each 1,000 seeds: how often a race that cannot be closed may end work.
+CEILINGS = {LATE_JOIN: 2}
 # Fewer seeds than these may miss something by chance.
 ENOUGH_SEEDS = 300
 ENOUGH_FOR_RARE_PATHS = 3000
@@ -56,3 +64,12 @@ def never_happened(counts, seeds):
     expected = [*RATES, *MISHAPS, *PATHS] if seeds >= ENOUGH_SEEDS else []
     expected += [*CRASHES, *RARE_PATHS] if seeds >= ENOUGH_FOR_RARE_PATHS else []
     return [name for name in expected if not counts[name]]
+
+
+def above_ceiling(counts, seeds):
+    most = {name: math.ceil(ceiling * seeds / 1000) for name, ceiling in CEILINGS.items()}
+    return [
+        f"{name}: {counts[name]} times, against a ceiling of {most[name]}"
+        for name in most
+        if counts[name] > most[name]
+    ]

@@ -21,7 +21,7 @@ class Gcs(
     def __init__(self, simulation, trace):
         self.outages = self.key_losses = 0
         self.before_drain = []
-        """Called with the node, and whether it is free to refuse."""
+        """Called with the node, whether it is free to refuse, and the deadline or 0."""
         self._simulation = simulation
         self._trace = trace
         self._model = ModelGcs(simulation)
@@ -89,7 +89,7 @@ class Gcs(
             raise UnavailableError("the raylet cannot be reached")
         may_refuse = request.reason == ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION
         for call in self.before_drain:
-            call(node, may_refuse)
+            call(node, may_refuse, request.deadline_timestamp_ms / 1000)
         refusal = ray.drain(node.instance_id, preemption=not may_refuse)
         self._trace.note("drain refused" if refusal else "drain accepted", node.instance_id)
         return ray_pb.DrainNodeReply(is_accepted=not refusal, rejection_reason_message=refusal)

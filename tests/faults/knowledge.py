@@ -5,9 +5,8 @@ No autoscaler can act on what it has not been told yet. The invariants allow for
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2
 
 
@@ -18,9 +17,6 @@ class Told:
     provider_s: float = -math.inf
     machines_s: float = -math.inf
     """The earlier of the two, for the latest pair that an instances service had together."""
-    live: frozenset = frozenset()
-    """The machines with a live node in that snapshot."""
-    ever_live: set = field(default_factory=set)
 
 
 class Knowledge:
@@ -51,9 +47,5 @@ class Knowledge:
         elif call.method == "GetSnapshot":
             snapshot = call.response.snapshot
             told.ray_s = call.as_of_s
-            if snapshot.HasField("state"):
-                nodes = snapshot.state.node_states
-                told.live = frozenset(n.instance_id for n in nodes if n.status != ray_pb.DEAD)
-                told.ever_live |= told.live
             if told.provider_s > -math.inf and snapshot.freshness == state_pb2.FRESHNESS_FRESH:
                 told.machines_s = min(told.provider_s, told.ray_s)

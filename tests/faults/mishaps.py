@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from heliostat.model.provider import Hindrance, Phase
+from heliostat_sim.chance import Span
 from heliostat_sim.supply import Supply
 from tests.faults import clusters
 from tests.faults.service_mishaps import SERVICE_MISHAPS
@@ -79,6 +80,14 @@ def _(world):
         each for each in Hindrance if each not in (Hindrance.NOT_CREATED, Hindrance.NOT_READY)
     ]
     return _supply(world, hold=world.random.choice(causes))
+
+
+@mishap("nodes join at about the start timeout")
+def _(world):
+    name, model = _some_type(world), world.cloud.model
+    timeout_s, usual = clusters.TIMERS["start_timeout_s"], model.supply(name).boot
+    _supply(world, name, boot=Span(timeout_s - 1, timeout_s + 2))
+    return lambda: model.set_supply(name, boot=usual)
 
 
 @mishap("a type crashes")

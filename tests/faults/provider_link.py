@@ -1,10 +1,10 @@
 """The `Provider` that the instances service is given: the cloud, at the end of a bad link."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heliostat.errors import HeliostatError, UnavailableError
-from heliostat.model.provider import Change, GroupChange, Observation
+from heliostat.model.provider import Change, Observation
 from heliostat.model.spec import ClusterSpec
 from heliostat_instances.reconciler import PROVIDER_TIMEOUT_S
 from tests.faults.network import Process
@@ -73,7 +73,7 @@ class ProviderLink:
             if random.random() < 0.7:
                 ends = sorted((self._shown.targets.get(name, 0), group.target))
                 removed = tuple(each for each in group.remove if random.random() < 0.5)
-                groups[name] = GroupChange(random.randint(*ends), removed, group.keep)
+                groups[name] = replace(group, target=random.randint(*ends), remove=removed)
         return groups
 
     async def _call(self, link, effect):

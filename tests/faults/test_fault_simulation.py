@@ -11,7 +11,7 @@ from heliostat.planner import census
 from heliostat_instances import drainer, servicer
 from heliostat_instances.authority import Authority
 from heliostat_state.arbiter import Arbiter
-from tests.faults.coverage import ENOUGH_SEEDS, never_happened
+from tests.faults.coverage import ENOUGH_SEEDS, above_ceiling, never_happened
 from tests.faults.mishaps import MISHAPS
 from tests.faults.world import run_seed
 from tests.support.programs import ROOT
@@ -28,6 +28,7 @@ def test_invariants_hold_and_every_fault_and_path_is_met():
         if not (missing := never_happened(counts, ENOUGH_SEEDS)):
             break
     assert missing == []
+    assert above_ceiling(counts, seed + 1) == []
 
 
 def test_replay_in_another_process_gives_the_same_trace():

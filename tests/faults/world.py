@@ -4,9 +4,13 @@ import asyncio
 import contextlib
 import os
 import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
+from heliostat.model.provider import Phase
+from heliostat.model.spec import ClusterSpec
 from heliostat_sim.chance import Span, stream
 from heliostat_sim.engine import Simulation
 from heliostat_sim.supply import Supply
@@ -14,7 +18,7 @@ from heliostat_sim.work import Kind, Work
 from heliostat_state.gcs.credentials import TokenSearch
 from tests.faults import clusters, gcs
 from tests.faults.chance import Chance
-from tests.faults.cloud import Cloud
+from tests.faults.cloud import PROBE_FAILS_AFTER_S, Cloud
 from tests.faults.crashes import Crashes
 from tests.faults.deployment import SERVICES, ConfigFile, Deployment
 from tests.faults.ending import Ending
@@ -36,10 +40,18 @@ POLL_PAUSES_S = (0.3, 1.0, 1.0, 2.0, 2.0, 2.0, 2.0, 2.0)
 _MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
-def run_seed(seed, keep_lines=False):
-    """Returns the run's `Trace`. It ends at the first violation."""
+class Scene(NamedTuple):
+    spec: ClusterSpec
+    play: Callable[["World"], Awaitable[None]]
+
+
+def run_seed(seed, keep_lines=False, scene=None):
+    """Returns the run's `Trace`. It ends at the first violation.
+
+    A `Scene` takes the place of the seed's config, work and faults.
+    """
     with tempfile.TemporaryDirectory(prefix="heliostat-faults-", dir=_MEMORY) as folder:
-        world = World(seed, Path(folder), keep_lines)
+        world = World(seed, Path(folder), keep_lines, scene)
         with (
             contextlib.closing(world.loop),
             repeatable(world.loop, seed),
@@ -59,8 +71,9 @@ def run_seed(seed, keep_lines=False):
 
 
 class World:
-    def __init__(self, seed, folder, keep_lines):
+    def __init__(self, seed, folder, keep_lines, scene):
         self.folder = folder
+        self._scene = scene
         self.random = stream(seed, "faults")
         self.struck = set()
         """Replicas that a fault has hit."""
@@ -72,6 +85,8 @@ class World:
         boot = draw.choice((Span(6, 10), Span(7, 9), Span(8, 10), Span(20, 22)))
         supply = Supply(boot=boot, delete_s=draw.choice((0, 0, 2)))
         spec = clusters.draw_spec(draw)
+        if scene:
+            spec, supply, self.poll_pause_s = scene.spec, Supply(Span(8)), max(POLL_PAUSES_S)
         self.simulation = Simulation(spec, None, default_supply=supply, seed=seed)
         timeline = self.simulation.timeline
         self.loop = VirtualLoop(self.simulation)
@@ -87,6 +102,7 @@ class World:
         self.operator = Process("world")
         self.deployments = [Deployment(self, "a")]
         self.gcs.before_drain.append(self._race_the_drain)
+        self.on_write_sent.append(self._race_the_cancellation)
         for invariant in (WorkSafety, Maximums, Purchases, Restraint):
             invariant(self)
         self._ending = Ending(self)
@@ -113,6 +129,10 @@ class World:
             assert self.trace.violations
         except SpinningError:
             self.trace.violate("quiet", "the services spin without waiting")
+        finally:
+            self._tear_down()
+
+    def _tear_down(self):
         self.trace.close()
         self.loop.between_turns.clear()
         for deployment in self.deployments:
@@ -128,6 +148,12 @@ class World:
         self.configure(spec)
         self.gcs.register(self.network.listening.setdefault(gcs.ADDRESS, Process("gcs")))
         self.network.nearby.add(gcs.ADDRESS)
+        if self._scene:
+            self.chance.active = False
+            self.deployments[0].start(*SERVICES)
+            await self._scene.play(self)
+            await self._ending.check()
+            return
         for name, kind in clusters.worker_types(spec).items():
             if draw.random() < 0.4:
                 self._start_with(name, draw.randint(1, kind.max_workers // clusters.HOSTS[name]))
@@ -175,9 +201,33 @@ class World:
             self.trace.say("ends:", name)
             cure()
 
-    def _race_the_drain(self, node, may_refuse):
+    def _race_the_drain(self, node, may_refuse, deadline_s):
         if node.takes_work and not node.is_busy and self.chance.strikes("drain: work lands first"):
-            work = Work((bundle({clusters.RESOURCE[node.node_type]: 1}),), 5)
+            # Only work that outlasts a drained host's probe shows whether its replica is spared.
+            is_at_risk = self.cloud.model.machines[node.instance_id].restartable
+            self._land_work(node, PROBE_FAILS_AFTER_S + 10 if is_at_risk else 5)
+
+    def _race_the_cancellation(self, write):
+        """Ray starts, joins and takes work just before or after the write takes effect."""
+        model = self.cloud.model
+
+        def start(machine):
+            if machine.phase is Phase.PENDING and machine.host_s is not None:
+                model.hold(machine.id, None)
+                model.restart_ray(machine.id)
+                if not (node := self.simulation.ray.nodes[machine.id]).is_busy:
+                    self._land_work(node, 5)
+
+        removed = (each for group in write.change.groups.values() for each in group.remove)
+        for machine in filter(None, map(model.machines.get, removed)):
+            if machine.phase is Phase.PENDING and self.chance.strikes(
+                "cancellation: the machine starts first"
+            ):
+                self.simulation.timeline.after(self.random.choice((0.001, 0.1)), start, machine)
+
+    def _land_work(self, node, duration_s):
+        if node.takes_work:
+            work = Work((bundle({clusters.RESOURCE[node.node_type]: 1}),), duration_s)
             self.simulation.ray.submit(work, on=node.instance_id)
 
     def _notice_changes(self):

@@ -1,11 +1,14 @@
-"""What Ray's answer to a drain means for an instance."""
+"""What a drain, and Ray's answer to it, mean for an instance."""
 
 from heliostat.lifecycle.step import Draft, Step
-from heliostat.model.fleet import Fleet, Instance, InstanceState
+from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.reason import Code, Reason
+from heliostat.model.spec import Policy
 
 # The snapshot that showed the node idle has been replaced long before this is over.
 RETRY_DRAIN_AFTER_S = 10.0
+
+_MAY_HOLD_THE_DEADLINE = (InstanceState.DRAINING, InstanceState.STOPPED)
 
 
 def drains_due(fleet: Fleet) -> list[list[Instance]]:
@@ -15,6 +18,27 @@ def drains_due(fleet: Fleet) -> list[list[Instance]]:
         if instance.state is InstanceState.DRAIN_REQUESTED:
             replicas.setdefault(instance.replica, []).append(instance)
     return list(replicas.values())
+
+
+def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -> Step:
+    """Record an eviction's deadline before Ray is told, so that it outlasts a restart.
+
+    A node keeps the first deadline that it is given, so ours never moves once it drains. The hosts
+    of a replica are deleted together, and so share one.
+    """
+    draft, asked = Draft(fleet, now_s), fleet.instances[instance_id]
+    if asked.drain is not Drain.EVICT:
+        return draft.finish()
+    promised = (
+        each.evict_time_s or 0.0
+        for each in fleet.instances.values()
+        if each.replica == asked.replica and each.state in _MAY_HOLD_THE_DEADLINE
+    )
+    if (deadline_s := max(promised, default=0.0)) <= now_s:
+        # Ray takes whole milliseconds.
+        deadline_s = round(now_s + policy.node_grace_s, 3)
+    draft.update(asked, evict_time_s=deadline_s)
+    return draft.finish()
 
 
 def drain_answered(fleet: Fleet, instance_id: str, refusal: str | None, now_s: float) -> Step:

@@ -7,6 +7,7 @@ from heliostat.lifecycle.step import TRIAL_S, Draft
 from heliostat.model.fleet import (
     AWAITING_A_HOST,
     BEING_DRAINED,
+    STAYING,
     Backoff,
     Drain,
     Instance,
@@ -33,7 +34,7 @@ def follow_nodes(
     snapshot: Snapshot,
 ) -> None:
     nodes = snapshot.nodes_by_instance()
-    is_new_head = _has_a_new_head(draft, observation, nodes)
+    is_new_head = has_a_new_head(draft.instances, observation, nodes)
     for machine in observation.instances:
         # Ray takes a while to notice these, and its word must not bring them back.
         if machine.phase in (Phase.EXITED, Phase.DELETING):
@@ -48,7 +49,9 @@ def follow_nodes(
         else:
             _with_live_node(draft, instance, node, snapshot.time_s)
         if is_new_head:
-            _await_successor(draft, spec, draft.instances[machine.id])
+            _await_unlisted_node(draft, spec, draft.instances[machine.id], machine)
+    if capabilities.launch:
+        _restart_stopped_hosts(draft, observation, nodes)
     if capabilities.remove:
         _release_stopped(draft, spec, nodes)
 
@@ -61,31 +64,44 @@ def _is_settled(instance: Instance, node: Node | None) -> bool:
         and node.status in WORKING
         and instance.node_id == node.id
         and not instance.resources
+        and instance.evict_time_s is None
         and (instance.is_head or HEAD_RESOURCE not in node.total)
     )
 
 
-def _has_a_new_head(draft: Draft, observation: Observation, nodes: Mapping[str, Node]) -> bool:
+def has_a_new_head(
+    instances: Mapping[str, Instance], observation: Observation, nodes: Mapping[str, Node]
+) -> bool:
     """True in one pass after the head has restarted, and in the first pass without a journal."""
     return any(
-        node.status is not NodeStatus.DEAD and node.id != draft.instances[machine.id].node_id
+        node.status is not NodeStatus.DEAD and node.id != instances[machine.id].node_id
         for machine in observation.instances
         if machine.is_head and machine.phase is Phase.UP and (node := nodes.get(machine.id))
     )
 
 
-def _await_successor(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
-    """Ray may run on it again, as a node that we never saw and the new head has yet to list."""
-    if instance.state is InstanceState.STOPPED and instance.keep_until_s is not None:
-        until_s = max(instance.keep_until_s, draft.now_s + spec.policy.start_timeout_s)
+def _await_unlisted_node(
+    draft: Draft, spec: ClusterSpec, instance: Instance, machine: ObservedInstance
+) -> None:
+    """Ray may run on it, as a node that we never saw and the new head has yet to list."""
+    may_have_restarted = (
+        instance.state is InstanceState.STOPPED and instance.keep_until_s is not None
+    )
+    may_have_joined = machine.phase is Phase.UP and (
+        instance.join_time_s is None or instance.is_restarting
+    )
+    if may_have_restarted or may_have_joined:
+        until_s = max(instance.keep_until_s or 0.0, draft.now_s + spec.policy.start_timeout_s)
         draft.update(instance, keep_until_s=until_s)
 
 
 def _is_an_earlier_node(
     node: Node, instance: Instance, machine: ObservedInstance, snapshot: Snapshot
 ) -> bool:
-    if node.status is not NodeStatus.DEAD or instance.node_id == node.id:
+    if node.status is not NodeStatus.DEAD:
         return False
+    if instance.is_restarting or instance.node_id == node.id:
+        return instance.is_restarting
     if not instance.node_id:
         return machine.setting_up
     # After a restart of the head, a machine's dead nodes are listed before its live one is.
@@ -111,11 +127,16 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
         "join_time_s": draft.now_s if instance.join_time_s is None else instance.join_time_s,
     }
     state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "its node is alive")
+    if not same_node:
+        facts["evict_time_s"] = None
     if node.status is NodeStatus.DRAINING:
         state, reason = InstanceState.DRAINING, instance.reason
         if instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT:
             return
-        if instance.state not in BEING_DRAINED:
+        if instance.state not in BEING_DRAINED and same_node and instance.evict_time_s is not None:
+            reason = Reason(Code.EVICTED, "Ray is draining its node for the eviction sent earlier")
+            facts["drain"] = Drain.EVICT
+        elif instance.state not in BEING_DRAINED or _is_eviction_unsent(instance):
             reason = Reason(Code.DRAINED_BY_OTHERS, "Ray is draining its node")
             facts["drain"] = Drain.GRACEFUL
     elif instance.state in BEING_DRAINED and same_node:
@@ -123,10 +144,18 @@ def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float)
         if awaited or seen_s < instance.state_time_s + DRAIN_SHOWS_WITHIN_S:
             return
         reason = Reason(Code.DRAIN_FAILED, "its node accepted the drain but did not leave")
+    if state is InstanceState.RUNNING and not instance.is_held(seen_s):
+        # If an eviction was sent, it has not reached this node.
+        facts["evict_time_s"] = None
     if instance.state is state:
         draft.update(instance, **facts)
     else:
         draft.move(instance, state, reason, **facts)
+
+
+def _is_eviction_unsent(instance: Instance) -> bool:
+    is_asked_for = instance.state is InstanceState.DRAIN_REQUESTED and instance.drain is Drain.EVICT
+    return is_asked_for and instance.evict_time_s is None
 
 
 def _has_proved_itself(instance: Instance, backoff: Backoff, now_s: float) -> bool:
@@ -166,7 +195,7 @@ def _without_node(
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
         if _may_have_a_nameless_node(draft, instance, snapshot):
             _lose(draft, instance, "a node at its address lacks RAY_CLOUD_INSTANCE_ID")
-        elif instance.decision_id:
+        elif instance.decision_id or instance.is_restarting:
             draft.back_off(instance, message)
             if may_remove or instance.waiting_for_host:
                 draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
@@ -186,13 +215,43 @@ def _may_have_a_nameless_node(draft: Draft, instance: Instance, snapshot: Snapsh
 
 def _is_overdue(draft: Draft, spec: ClusterSpec, instance: Instance) -> bool:
     """Time in a queue for a host does not count, or the instance would lose its place."""
-    is_queued = instance.hindrance in AWAITING_A_HOST
-    return not is_queued and draft.now_s - instance.state_time_s > spec.policy.start_timeout_s
+    if instance.hindrance in AWAITING_A_HOST or instance.is_held(draft.now_s):
+        return False
+    return draft.now_s - instance.state_time_s > spec.policy.start_timeout_s
 
 
 def _lose(draft: Draft, instance: Instance, cause: str) -> None:
     message = f"{cause}; it is kept in case it holds work, so delete it at the provider if not"
     draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
+
+
+def _restart_stopped_hosts(
+    draft: Draft, observation: Observation, nodes: Mapping[str, Node]
+) -> None:
+    """Make a replica whole again when one host has accepted a drain and another has refused.
+
+    Ray cannot take a drain back. Left stopped, the host would fail its liveness probe, and
+    KubeRay's operator would then delete the whole replica with the work on it.
+    """
+    hosts = (draft.instances[each.id] for each in observation.instances if each.restartable)
+    stopped = [each for each in hosts if each.state is InstanceState.STOPPED]
+    if not stopped:
+        return
+    staying = {
+        each.replica
+        for each in draft.instances.values()
+        # The second is a host whose eviction was called off, and which may finish its work.
+        if each.state in STAYING or (each.leaves_slowly and each.reason.code == Code.EVICTED)
+    }
+    reason = Reason(Code.RESTARTING, "its node has ended, but another host of its replica stays")
+    for instance in stopped:
+        node = nodes.get(instance.id)
+        has_failed = instance.reason.code == Code.LAUNCH_FAILED
+        if node is not None and instance.replica in staying and not has_failed:
+            dead_node = instance.node_id or node.id
+            draft.move(
+                instance, InstanceState.STARTING, reason, node_id=dead_node, drain=Drain.IDLE
+            )
 
 
 def _release_stopped(draft: Draft, spec: ClusterSpec, nodes: Mapping[str, Node]) -> None:

@@ -15,6 +15,7 @@ from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
+_EVICTING = (InstanceState.DRAINING, InstanceState.DELETING)
 _COUNTED = DEVICE_RESOURCES | {"CPU"}
 # A gap between two tasks is not yet idleness.
 OUTDATED_IDLE_S = 10.0
@@ -106,9 +107,12 @@ def _replace_outdated(
 
 def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
     workers = [i for i in draft.instances.values() if not i.is_head and spec.manages(i.node_type)]
-    staying = Counter(each.node_type for each in workers if each.state in STAYING)
+    # A drain that failed can leave some hosts of these running.
+    evicted = {i.replica: i for i in workers if i.drain is Drain.EVICT and i.state in _EVICTING}
+    spared = [each for each in workers if each.replica not in evicted]
+    staying = Counter(each.node_type for each in spared if each.state in STAYING)
     # Hosts that have yet to join are no cause to end work.
-    running = Counter(each.node_type for each in workers if each.state is InstanceState.RUNNING)
+    running = Counter(each.node_type for each in spared if each.state is InstanceState.RUNNING)
 
     def is_over(counts: Counter[str], name: str, extra: int = 0) -> bool:
         known = spec.node_types.get(name)
@@ -122,11 +126,16 @@ def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
         instance, name = draft.instances[worker.id], worker.node_type
         if instance.state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
             if not is_over(staying, name, extra=spec.hosts_per_replica(name)):
-                draft.update(instance, drain=Drain.GRACEFUL)
-            elif draft.now_s >= instance.state_time_s + spec.policy.node_grace_s:
+                draft.update(instance, drain=Drain.GRACEFUL, evict_time_s=None)
+            elif draft.now_s >= instance.eviction_due_s(spec.policy):
                 draft.move(instance, InstanceState.DELETING, instance.reason)
         elif instance.state is not InstanceState.RUNNING:
             continue
+        elif instance.replica in evicted:
+            is_wanted = is_over(staying, name, extra=spec.hosts_per_replica(name))
+            if is_wanted and not instance.is_held(draft.now_s):
+                reason = evicted[instance.replica].reason
+                draft.move(instance, InstanceState.DRAIN_REQUESTED, reason, drain=Drain.EVICT)
         elif not is_over(running, name):
             draft.update(instance, surplus_time_s=None)
         elif instance.surplus_time_s is None:

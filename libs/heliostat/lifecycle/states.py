@@ -79,6 +79,7 @@ MOVES: Mapping[S, Mapping[S, str]] = {
     S.STOPPED: {
         **_NODE_APPEARS,
         **_BY_PROVIDER,
+        S.STARTING: "another host of its replica stays, so Ray is started on it again",
         S.DELETING: "a fresh snapshot shows no live node on its replica, and any grace has passed",
     },
     S.DELETING: {

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from heliostat.lifecycle.launches import queued_within_limits
+from heliostat.lifecycle.nodes import has_a_new_head
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
 from heliostat.model.reason import Code
@@ -18,10 +19,13 @@ def change_needed(
     now_s: float,
     remove_unseen: bool = True,
 ) -> Change | None:
-    """`fleet` must already have taken in `observation` and `snapshot`."""
+    """`fleet` must already have taken in `observation`, and `snapshot` or an earlier one."""
     if observation.busy:
         return None
-    present = {each.id for each in observation.instances if each.phase is not Phase.DELETING}
+    if snapshot and has_a_new_head(fleet.instances, observation, snapshot.nodes_by_instance()):
+        # It may not list every node yet.
+        snapshot = None
+    present = {m.id: m.phase for m in observation.instances if m.phase is not Phase.DELETING}
     spared = present if spec.shrinks_blindly else ()
     revocable = {each.id for each in observation.instances if each.revocable}
     uncounted = {each.id for each in observation.instances if not each.in_target}
@@ -61,7 +65,7 @@ def change_needed(
         if instance.state is not InstanceState.QUEUED and not instance.is_head
         if instance.id not in uncounted
     )
-    groups = {}
+    groups, restarts = {}, _restarts(fleet, observation, snapshot)
     for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):
         target = -(-hosts[name] // spec.hosts_per_replica(name))
         if name not in spec.node_types:
@@ -70,10 +74,45 @@ def change_needed(
             target = min(target, len({instance.replica for instance in made}))
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
-        if remove[name] or keep[name] or retarget or name in observation.untidy:
-            named = sorted(remove[name]), keep[name], release[name]
-            groups[name] = GroupChange(target, *map(tuple, named))
+        if remove[name] or keep[name] or restarts[name] or retarget or name in observation.untidy:
+            groups[name] = GroupChange(
+                target,
+                remove=tuple(sorted(remove[name])),
+                keep=tuple(keep[name]),
+                release=tuple(release[name]),
+                unjoined={
+                    each: present[each]
+                    for each in remove[name]
+                    if _may_yet_join(fleet.instances[each], present[each])
+                },
+                restart=restarts[name],
+            )
     return Change(observation.revision, groups) if groups else None
+
+
+def may_end_a_node(change: Change, observation: Observation) -> bool:
+    """Whether `change` ends Ray on a machine where a node could have joined since the snapshot."""
+    ended = {each for group in change.groups.values() for each in (*group.remove, *group.restart)}
+    return any(m.id in ended and m.phase is not Phase.EXITED for m in observation.instances)
+
+
+def _may_yet_join(instance: Instance, phase: Phase) -> bool:
+    is_late = instance.join_time_s is None or instance.reason.code == Code.LAUNCH_FAILED
+    return phase is Phase.PENDING or (phase is Phase.UP and is_late)
+
+
+def _restarts(
+    fleet: Fleet, observation: Observation, snapshot: Snapshot | None
+) -> defaultdict[str, dict[str, str]]:
+    """By node type: the hosts on which Ray has yet to be started again, with their dead nodes."""
+    restarts: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    nodes = snapshot.nodes_by_instance() if snapshot and not snapshot.stale else {}
+    for machine in (each for each in observation.instances if each.restartable):
+        instance, node = fleet.instances[machine.id], nodes.get(machine.id)
+        is_dead = node is not None and node.status is NodeStatus.DEAD
+        if is_dead and instance.is_restarting and machine.restarted_after != instance.node_id:
+            restarts[machine.node_type][machine.id] = instance.node_id
+    return restarts
 
 
 def _is_ours(deleted: Instance) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Set
 
+from heliostat.lifecycle.drains import RETRY_DRAIN_AFTER_S
 from heliostat.lifecycle.step import Draft, Step
-from heliostat.model.fleet import Drain, Fleet, InstanceState
+from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
 from heliostat.model.reason import Code, Reason
 
@@ -16,8 +17,8 @@ def withdraw(
     """`fleet` must have taken in `observation`, and must do so again to adopt what this drops.
 
     Ray is being asked to drain the replicas in `being_asked`, so its answer decides those. The
-    deletion of a dead machine stands, since its cause cannot pass. An eviction begins its
-    grace again.
+    deletion of a dead machine stands, since its cause cannot pass. So does the deadline of an
+    eviction, which Ray already has.
     """
     draft = Draft(fleet, now_s)
     phases = {machine.id: machine.phase for machine in observation.instances}
@@ -27,9 +28,7 @@ def withdraw(
         if state is InstanceState.QUEUED:
             draft.move(instance, InstanceState.GONE, reason)
         elif state is InstanceState.DRAIN_REQUESTED and instance.replica not in being_asked:
-            draft.move(instance, InstanceState.RUNNING, reason)
-        elif state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
-            draft.update(instance, state_time_s=now_s)
+            _drop_drain(draft, instance, reason)
         elif state is not InstanceState.DELETING or instance.reason.code == Code.LAUNCH_FAILED:
             continue
         elif not instance.has_machine:
@@ -52,5 +51,11 @@ def resume(fleet: Fleet, now_s: float) -> Step:
         if instance.state is InstanceState.QUEUED:
             draft.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
         elif instance.state is InstanceState.DRAIN_REQUESTED:
-            draft.move(instance, InstanceState.RUNNING, Reason(Code.DRAIN_FAILED, message))
+            _drop_drain(draft, instance, Reason(Code.DRAIN_FAILED, message))
     return draft.finish()
+
+
+def _drop_drain(draft: Draft, instance: Instance, reason: Reason) -> None:
+    """An eviction may have reached Ray. No second deadline is set until a snapshot has shown it."""
+    keep_until_s = None if instance.evict_time_s is None else draft.now_s + RETRY_DRAIN_AFTER_S
+    draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from heliostat.model.provider import Hindrance
-from heliostat.model.reason import Reason
+from heliostat.model.reason import Code, Reason
 from heliostat.model.resources import Resources
 from heliostat.model.spec import Policy
 
@@ -118,6 +118,15 @@ class Instance:
         """It is to go, but may keep its place under a maximum for hours."""
         fails_to_go = self.state is InstanceState.DELETING and self.keep_until_s is not None
         return self.leaves_slowly or fails_to_go
+
+    @property
+    def is_restarting(self) -> bool:
+        """Ray is being started on it again. Until then, `node_id` is that of its dead node."""
+        return self.state is InstanceState.STARTING and self.reason.code == Code.RESTARTING
+
+    def eviction_due_s(self, policy: Policy) -> float:
+        """When its machine is deleted. The fallback is for a drain that carried no deadline."""
+        return self.evict_time_s or self.state_time_s + policy.node_grace_s
 
     def stall_time_s(self, policy: Policy) -> float:
         """When to stop counting on a host that is on its way, if nothing changes."""

@@ -111,8 +111,8 @@ class GroupChange:
     unjoined: Mapping[str, Phase] = field(default_factory=dict)
     """Those of `remove` on which Ray may yet start or join, each with its observed phase.
 
-    If one has left that phase, the change is stale. Otherwise Ray is kept from starting there
-    before `apply` returns, however long the deletion itself then takes."""
+    If a PENDING one has started since, the change is stale. Otherwise Ray never starts on it once
+    `apply` has returned, however long the deletion itself then takes."""
     restart: Mapping[str, str] = field(default_factory=dict)
     """Restartable instances on which Ray is to start again, each with the id of its dead node."""
 

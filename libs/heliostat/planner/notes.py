@@ -27,7 +27,7 @@ def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) 
         outcome = "no node is being drained at present"
     for instance in fleet.instances.values():
         if instance.drain is Drain.EVICT and instance.state in BEING_DRAINED:
-            left = duration(max(instance.state_time_s + spec.policy.node_grace_s - now_s, 0))
+            left = duration(max(instance.eviction_due_s(spec.policy) - now_s, 0))
             message = (
                 f"{instance.id} is deleted with its work in {left}, unless a maximum is raised"
             )

@@ -92,10 +92,12 @@ def of_host(
         message = _BY_STATE[instance.state]
         if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
             message = "its pool's count is lowered, unless work starts on the pool first"
-        if instance.state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
-            message = "its machine is deleted after node_grace_s, with whatever still runs"
         is_put_off = instance.state in (InstanceState.STOPPED, InstanceState.DELETING)
-        yield step(STAGE_NEXT, message, instance.keep_until_s if is_put_off else None)
+        next_s = instance.keep_until_s if is_put_off else None
+        if instance.state is InstanceState.DRAINING and instance.drain is Drain.EVICT:
+            message = "its machine is deleted, with whatever still runs"
+            next_s = instance.eviction_due_s(spec.policy)
+        yield step(STAGE_NEXT, message, next_s)
     elif kept:
         yield step(STAGE_HELIOSTAT, f"keeps it: {kept.message}", code=kept.code)
         if kept.code == Code.IDLE_WITHIN_TIMEOUT and node and node.idle_since_s is not None:

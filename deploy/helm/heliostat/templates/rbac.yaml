@@ -37,9 +37,10 @@ rules:
     resources: [rayclusters]
     resourceNames: [{{ quote $cluster }}]
     verbs: [get{{ if ne $.Values.mode "shadow" }}, patch{{ end }}]
+  # As in KubeRay's default Role. A patch keeps a cancelled pod from starting Ray.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch{{ if ne $.Values.mode "shadow" }}, get, patch{{ end }}]
   # To see that a machine is being added for a pod.
   - apiGroups: [""]
     resources: [events]

@@ -9,6 +9,9 @@ from heliostat.model.provider import Hindrance, ObservedInstance, Phase
 
 CLUSTER_LABEL = "ray.io/cluster"
 MAX_DETAIL_CHARS = 500
+# An image name cannot hold a "+", so the kubelet neither pulls nor starts a container with this.
+CANCELLED_SUFFIX = "+cancelled-by-heliostat"
+RESTARTED_AFTER = "heliostat/restarted-after-node"
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
 _GKE_REPLICA = "replicaIndex"
@@ -52,6 +55,8 @@ def read_pod(pod: Pod) -> Host | None:
     if meta is None or role not in ("head", "worker"):
         return None
     phase, hindrance, detail = _standing(pod, status)
+    # Under another policy the kubelet restarts the container, and the operator spares the replica.
+    ends_for_good = pod.spec is not None and pod.spec.restartPolicy == "Never"
     instance = ObservedInstance(
         id=meta.name or "",
         node_type=HEAD_GROUP if role == "head" else labels.get("ray.io/group", ""),
@@ -62,6 +67,8 @@ def read_pod(pod: Pod) -> Host | None:
         detail=" ".join(detail.split())[:MAX_DETAIL_CHARS],
         is_head=role == "head",
         hindrance=hindrance,
+        restartable=phase is Phase.UP and ends_for_good and _OPERATORS_REPLICA in labels,
+        restarted_after=(meta.annotations or {}).get(RESTARTED_AFTER, ""),
     )
     since_s = None
     if meta.deletionTimestamp is not None:
@@ -69,14 +76,21 @@ def read_pod(pod: Pod) -> Host | None:
     return Host(instance, _OPERATORS_REPLICA in labels, since_s)
 
 
+def ray_status(pod: Pod) -> ContainerStatus | None:
+    """Ray is the first container of the spec. The statuses are sorted by name instead."""
+    name = pod.spec.containers[0].name if pod.spec else ""
+    statuses = pod.status.containerStatuses if pod.status else None
+    return next((each for each in statuses or () if each.name == name), None)
+
+
 def _standing(pod: Pod, status: PodStatus) -> _Standing:
     if pod.metadata is None or pod.spec is None:
         return _Standing(Phase.UP)
-    # Ray is the first container of the spec. The statuses are sorted by name instead.
-    name = pod.spec.containers[0].name
-    ray = next((each for each in status.containerStatuses or () if each.name == name), None)
+    ray = ray_status(pod)
     if pod.metadata.deletionTimestamp:
         return _Standing(Phase.DELETING, detail=_last_exit(ray) or "the pod is terminating")
+    if (pod.spec.containers[0].image or "").endswith(CANCELLED_SUFFIX):
+        return _Standing(Phase.EXITED, detail="Heliostat has cancelled it")
     state = ray.state if ray else None
     conditions = {each.type: each for each in status.conditions or ()}
     has_ended = state is not None and state.terminated is not None

@@ -1,4 +1,4 @@
-"""Reads the RayCluster and its pods, and patches the RayCluster."""
+"""Reads the RayCluster and its pods, and patches them."""
 
 import asyncio
 import math
@@ -18,11 +18,12 @@ from heliostat.errors import (
     UnavailableError,
 )
 from heliostat.kubernetes.client import RayCluster, translated
-from heliostat.model.provider import Capabilities, Change, Hindrance, Observation
+from heliostat.model.provider import Capabilities, Change, Hindrance, Observation, Phase
 from heliostat.model.spec import ClusterSpec
 from heliostat_instances.providers.kuberay.census import Census, take_census
 from heliostat_instances.providers.kuberay.mirror import PodMirror
 from heliostat_instances.providers.kuberay.patches import patch_for
+from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.raycluster import Cluster
 from heliostat_instances.providers.kuberay.rivals import RivalWrites
 from heliostat_instances.providers.kuberay.scale_ups import ScaleUps
@@ -56,6 +57,7 @@ class KubeRayProvider:
         self._poll_s = poll_s
         self._changed = asyncio.Event()
         self._pods = PodMirror(client, namespace, name, self._changed.set)
+        self._pod_patcher = PodPatcher(client, namespace)
         self._scale_ups = ScaleUps(client, namespace)
         self._rivals = RivalWrites()
         self._stored: Mapping[str, Any] = {}
@@ -78,14 +80,21 @@ class KubeRayProvider:
             # The watch may have lost its connection too, and not know it.
             await self._pods.stop()
             raise UnavailableError(str(error)) from error
-        warnings = (*seen.warnings, *self._pods.warnings, *self._rivals.warnings(time.monotonic()))
+        warnings = (
+            *seen.warnings,
+            *self._pods.warnings,
+            *self._pod_patcher.warnings,
+            *self._rivals.warnings(time.monotonic()),
+        )
         return replace(seen, warnings=warnings, impairment=impairment)
 
     async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
         cluster = await self._current()
         if cluster.revision != change.revision:
             raise StaleError("the RayCluster has changed")
-        operations, refusals = patch_for(cluster, await self._census(cluster), change, spec)
+        census = await self._census(cluster)
+        operations, refusals = patch_for(cluster, census, change, spec)
+        await self._patch_pods(census.observation, change)
         try:
             if operations:
                 await self._patch(operations)
@@ -112,6 +121,24 @@ class KubeRayProvider:
     async def close(self) -> None:
         await self._pods.stop()
         await self._client.close()
+
+    async def _patch_pods(self, seen: Observation, change: Change) -> None:
+        """This comes first, so that a pod which the operator is told to delete cannot start Ray."""
+        workers = {(each.node_type, each.id): each for each in seen.instances if not each.is_head}
+        unjoined, restart, keep = {}, {}, []
+        for name, group in change.groups.items():
+            for pod, phase in group.unjoined.items():
+                if (now := workers.get((name, pod))) is None:
+                    continue
+                # Before any is patched, since that would break the replica of one that has started.
+                if (phase, now.phase) == (Phase.PENDING, Phase.UP):
+                    raise StaleError(f"{pod} has started")
+                unjoined[pod] = phase
+            restart |= {pod: node for pod, node in group.restart.items() if (name, pod) in workers}
+            keep += [pod for pod in group.keep if (name, pod) in workers]
+        await self._pod_patcher.restart(restart)
+        await self._pod_patcher.undo_cancel(keep)
+        await self._pod_patcher.cancel(unjoined)
 
     async def _census(self, cluster: Cluster) -> Census:
         hosts = await self._pods.current()

@@ -1,0 +1,119 @@
+"""Keeps a pod's Ray container from starting, or restarts it, by patching the container's image.
+
+The operator deletes a pod in `workersToDelete` whenever it gets to it, whatever the pod has started
+meanwhile, and the default Role cannot delete pods. It can patch them, a patch can require that the
+pod is unchanged, and the image is the one field of a container that may change. A kubelet never
+starts a container whose image name is invalid. It restarts a running one whose image has changed,
+even under `restartPolicy: Never`, and does not report it as ended in between.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import lightkube
+import structlog
+from lightkube.resources.core_v1 import Pod
+from lightkube.types import PatchType
+
+from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
+from heliostat.kubernetes.client import translated
+from heliostat.model.provider import Phase
+from heliostat_instances.providers.kuberay.pods import (
+    CANCELLED_SUFFIX,
+    RESTARTED_AFTER,
+    ray_status,
+    read_pod,
+)
+
+log = structlog.get_logger()
+
+MAX_CALLS_AT_ONCE = 16
+
+_NewImage = Callable[[str, Pod, str], str]
+"""From a pod's name, the pod and its Ray image, to the image that it should have."""
+
+
+class PodPatcher:
+    def __init__(self, client: lightkube.AsyncClient, namespace: str) -> None:
+        self.warnings: tuple[str, ...] = ()
+        self._client = client
+        self._namespace = namespace
+        self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
+
+    async def cancel(self, observed: Mapping[str, Phase]) -> None:
+        """Raises `StaleError` if a pod that was observed as pending has started."""
+
+        def cancelled(name: str, pod: Pod, image: str) -> str:
+            host = read_pod(pod)
+            if host is None or host.instance.phase not in (Phase.PENDING, Phase.UP):
+                return image
+            if (observed[name], host.instance.phase) == (Phase.PENDING, Phase.UP):
+                raise StaleError(f"{name} has started")
+            return image + CANCELLED_SUFFIX
+
+        await self._patch_all(observed, cancelled)
+
+    async def undo_cancel(self, names: Iterable[str]) -> None:
+        await self._patch_all(names, lambda name, pod, image: image.removesuffix(CANCELLED_SUFFIX))
+
+    async def restart(self, dead_nodes: Mapping[str, str]) -> None:
+        """Each pod is restarted once for its dead node, however often this is called."""
+
+        def same_by_another_name(name: str, pod: Pod, image: str) -> str:
+            host, ray = read_pod(pod), ray_status(pod)
+            if host is None or ray is None or not host.instance.restartable:
+                return image
+            if host.instance.restarted_after == dead_nodes[name]:
+                return image
+            repository, _, digest = ray.imageID.removeprefix("docker-pullable://").partition("@")
+            if not digest:
+                raise RefusedError(f"cannot restart pod {name}: its status has no image digest")
+            # A tag is ignored beside a digest.
+            pinned = f"{repository}@{digest}"
+            return pinned if image != pinned else f"{repository}:restarted@{digest}"
+
+        await self._patch_all(dead_nodes, same_by_another_name, dead_nodes)
+
+    async def _patch_all(
+        self, names: Iterable[str], new_image: _NewImage, notes: Mapping[str, str] | None = None
+    ) -> None:
+        """One pod's failure does not stop the others, so that each try gets further."""
+        calls = (self._patch(name, new_image, (notes or {}).get(name)) for name in names)
+        outcomes = await asyncio.gather(*calls, return_exceptions=True)
+        errors = [each for each in outcomes if each and not isinstance(each, NotFoundError)]
+        refusals = [each for each in errors if isinstance(each, RefusedError | InvalidInputError)]
+        if refusals:
+            # Never to cancel a pod would leak it, so scaling goes on without this safeguard.
+            self.warnings = (
+                "a pod that starts while it is cancelled, or takes work while its multi-host "
+                "replica is drained, can lose that work; allow Heliostat to get and patch pods "
+                f"({refusals[0]})",
+            )
+        elif outcomes and not errors:
+            self.warnings = ()
+        if others := [each for each in errors if each not in refusals]:
+            raise others[0]
+
+    async def _patch(self, name: str, new_image: _NewImage, restarted_after: str | None) -> None:
+        async with self._slots:
+            with translated(f"read pod {name}"):
+                pod = await self._client.get(Pod, name, namespace=self._namespace)
+            if pod.metadata is None or pod.spec is None:
+                return
+            ray = pod.spec.containers[0]
+            if (image := new_image(name, pod, ray.image or "")) == ray.image:
+                return
+            # With this, the API server refuses the patch if the pod has changed since the read.
+            metadata: dict[str, Any] = {"resourceVersion": pod.metadata.resourceVersion}
+            if restarted_after:
+                metadata["annotations"] = {RESTARTED_AFTER: restarted_after}
+            patch = {
+                "metadata": metadata,
+                "spec": {"containers": [{"name": ray.name, "image": image}]},
+            }
+            with translated(f"patch pod {name}"):
+                await self._client.patch(
+                    Pod, name, patch, namespace=self._namespace, patch_type=PatchType.STRATEGIC
+                )
+            log.info("pod_image_patched", pod=name, image=image)
