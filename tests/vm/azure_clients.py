@@ -87,9 +87,9 @@ class Azure:
         )
         for kind in ("Compute", "Network", "Resource"):
             monkeypatch.setattr(self.module, f"{kind}ManagementClient", lambda *_: clients)
-        monkeypatch.setattr(self.module, "get_deployments_client", lambda *_: clients)
+        monkeypatch.setattr(self.module, "get_deployments_client", lambda *_: clients, False)
         # The real one asks metadata addresses.
-        monkeypatch.setattr(self.module, "get_cloud_from_metadata_requests", lambda: "azure")
+        monkeypatch.setattr(self.module, "get_cloud_from_metadata_requests", lambda: "azure", False)
 
     def entry(self, name):
         parameters = {"vmSize": "Standard_D2s_v3"}
