@@ -125,7 +125,9 @@ class KubeRayProvider:
     async def _patch_pods(self, seen: Observation, change: Change) -> None:
         """This comes first, so that a pod which the operator is told to delete cannot start Ray."""
         workers = {(each.node_type, each.id): each for each in seen.instances if not each.is_head}
-        unjoined, restart, keep = {}, {}, []
+        unjoined: dict[str, Phase] = {}
+        restart: dict[str, str] = {}
+        keep: list[str] = []
         for name, group in change.groups.items():
             for pod, phase in group.unjoined.items():
                 if (now := workers.get((name, pod))) is None:
