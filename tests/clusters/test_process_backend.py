@@ -451,7 +451,7 @@ async def test_end_of_the_head_is_recorded_and_ends_the_workers(backend, root):
     order = await backend.plan_create(LAB, spec, offline=False)
     assert (await carry_out(backend, order)).error is None
     folder = ClusterFolder(root / "lab")
-    await eventually(lambda: any(folder.state.glob("nodes/node-*.log")), "a worker")
+    await eventually(lambda: any(folder.state.glob("*/nodes/node-*.log")), "a worker")
     started = members.find(folder.mark())
     member(folder, "gcs_server").kill()
     cause = "the Ray head ended: its GCS was killed by signal 9; see "

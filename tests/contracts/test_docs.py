@@ -42,15 +42,18 @@ def test_every_policy_key_is_described():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name
 )
 def test_links_lead_to_files_and_headings(page):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"]\((.*?)\)", page.read_text())
     ):
         text = (page.parent / target if target else page).read_text()
-        headings = {each.lower().replace(" ", "-") for each in re.findall("^#+ (.*)", text, re.M)}
-        assert anchor in {"", *headings}
+        headings = re.findall("^#+ (.*)", text.lower(), re.M)
+        assert anchor in {
+            "",
+            *(re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings),
+        }
 
 
 def test_example_config_is_read_without_warnings():

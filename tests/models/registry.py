@@ -88,4 +88,4 @@ def need_of(record):
 
 
 def stored_bytes(folder):
-    return b"".join(path.read_bytes() for path in (folder / "state").iterdir())
+    return b"".join(path.read_bytes() for path in (folder / "state").rglob("*") if path.is_file())
