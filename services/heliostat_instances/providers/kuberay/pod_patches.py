@@ -4,7 +4,8 @@ The operator deletes a pod in `workersToDelete` whenever it gets to it, whatever
 meanwhile, and the default Role cannot delete pods. It can patch them, a patch can require that the
 pod is unchanged, and the image is the one field of a container that may change. A kubelet never
 starts a container whose image name is invalid. It restarts a running one whose image has changed,
-even under `restartPolicy: Never`, and does not report it as ended in between.
+even under `restartPolicy: Never`, and does not report it as ended in between, provided that the new
+container starts at the first try.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ from heliostat_instances.providers.kuberay.pods import (
 log = structlog.get_logger()
 
 MAX_CALLS_AT_ONCE = 16
+_NODE_ID_CHARS = 12
 
 _NewImage = Callable[[str, Pod, str], str]
 """From a pod's name, the pod and its Ray image, to the image that it should have."""
@@ -41,8 +43,11 @@ class PodPatcher:
         self._namespace = namespace
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
 
-    async def cancel(self, observed: Mapping[str, Phase]) -> None:
-        """Raises `StaleError` if a pod that was observed as pending has started."""
+    async def cancel(self, observed: Mapping[str, Phase], replicas: Mapping[str, str]) -> None:
+        """Raises `StaleError` if a pod that was observed as pending has started.
+
+        `replicas` holds the replica of each pod that is one host of several.
+        """
 
         def cancelled(name: str, pod: Pod, image: str) -> str:
             host = read_pod(pod)
@@ -52,10 +57,18 @@ class PodPatcher:
                 raise StaleError(f"{name} has started")
             return image + CANCELLED_SUFFIX
 
-        await self._patch_all(observed, cancelled)
+        failures = await self._patch_all(observed, cancelled)
+        # A replica of which one host has started stays, and then its other hosts must start too.
+        spared = {replicas[name] for name in failures if name in replicas}
+        pending = (name for name, phase in observed.items() if phase is Phase.PENDING)
+        await self.undo_cancel([name for name in pending if replicas.get(name) in spared])
+        _raise_first(failures)
 
     async def undo_cancel(self, names: Iterable[str]) -> None:
-        await self._patch_all(names, lambda name, pod, image: image.removesuffix(CANCELLED_SUFFIX))
+        def as_before(name: str, pod: Pod, image: str) -> str:
+            return image.removesuffix(CANCELLED_SUFFIX)
+
+        _raise_first(await self._patch_all(names, as_before))
 
     async def restart(self, dead_nodes: Mapping[str, str]) -> None:
         """Each pod is restarted once for its dead node, however often this is called."""
@@ -69,20 +82,29 @@ class PodPatcher:
             repository, _, digest = ray.imageID.removeprefix("docker-pullable://").partition("@")
             if not digest:
                 raise RefusedError(f"cannot restart pod {name}: its status has no image digest")
-            # A tag is ignored beside a digest.
-            pinned = f"{repository}@{digest}"
-            return pinned if image != pinned else f"{repository}:restarted@{digest}"
+            if "@" not in image:
+                return f"{repository}@{digest}"
+            # A tag is ignored beside a digest. Each restart needs a new one, since a kubelet backs
+            # off from a name that it has restarted before, and the pod then fails.
+            return f"{repository}:restarted-{dead_nodes[name][:_NODE_ID_CHARS]}@{digest}"
 
-        await self._patch_all(dead_nodes, same_by_another_name, dead_nodes)
+        _raise_first(await self._patch_all(dead_nodes, same_by_another_name, dead_nodes))
 
     async def _patch_all(
         self, names: Iterable[str], new_image: _NewImage, notes: Mapping[str, str] | None = None
-    ) -> None:
-        """One pod's failure does not stop the others, so that each try gets further."""
-        calls = (self._patch(name, new_image, (notes or {}).get(name)) for name in names)
-        outcomes = await asyncio.gather(*calls, return_exceptions=True)
-        errors = [each for each in outcomes if each and not isinstance(each, NotFoundError)]
-        refusals = [each for each in errors if isinstance(each, RefusedError | InvalidInputError)]
+    ) -> dict[str, BaseException]:
+        """Returns, by pod, the failures that are worth another try.
+
+        One pod's failure does not stop the others, so that each try gets further.
+        """
+        calls = {name: self._patch(name, new_image, (notes or {}).get(name)) for name in names}
+        outcomes = await asyncio.gather(*calls.values(), return_exceptions=True)
+        errors = {
+            name: outcome
+            for name, outcome in zip(calls, outcomes, strict=True)
+            if isinstance(outcome, BaseException) and not isinstance(outcome, NotFoundError)
+        }
+        refusals = [e for e in errors.values() if isinstance(e, RefusedError | InvalidInputError)]
         if refusals:
             # Never to cancel a pod would leak it, so scaling goes on without this safeguard.
             self.warnings = (
@@ -90,20 +112,20 @@ class PodPatcher:
                 "replica is drained, can lose that work; allow Heliostat to get and patch pods "
                 f"({refusals[0]})",
             )
-        elif outcomes and not errors:
+        elif True in outcomes:
             self.warnings = ()
-        if others := [each for each in errors if each not in refusals]:
-            raise others[0]
+        return {name: error for name, error in errors.items() if error not in refusals}
 
-    async def _patch(self, name: str, new_image: _NewImage, restarted_after: str | None) -> None:
+    async def _patch(self, name: str, new_image: _NewImage, restarted_after: str | None) -> bool:
+        """Returns whether the pod needed a patch."""
         async with self._slots:
             with translated(f"read pod {name}"):
                 pod = await self._client.get(Pod, name, namespace=self._namespace)
             if pod.metadata is None or pod.spec is None:
-                return
+                return False
             ray = pod.spec.containers[0]
             if (image := new_image(name, pod, ray.image or "")) == ray.image:
-                return
+                return False
             # With this, the API server refuses the patch if the pod has changed since the read.
             metadata: dict[str, Any] = {"resourceVersion": pod.metadata.resourceVersion}
             if restarted_after:
@@ -117,3 +139,9 @@ class PodPatcher:
                     Pod, name, patch, namespace=self._namespace, patch_type=PatchType.STRATEGIC
                 )
             log.info("pod_image_patched", pod=name, image=image)
+            return True
+
+
+def _raise_first(failures: Mapping[str, BaseException]) -> None:
+    if failures:
+        raise next(iter(failures.values()))

@@ -15,6 +15,8 @@ RESTARTED_AFTER = "heliostat/restarted-after-node"
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
 _GKE_REPLICA = "replicaIndex"
+# The operator adds it after the template's own. It takes a few seconds.
+_LAST_INIT_CONTAINER = "wait-gcs-ready"
 _SERVE_HEALTH = "/-/healthz"
 _IMAGE_ERRORS = frozenset(
     {
@@ -110,7 +112,26 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
     if not pod.spec.nodeName:
         gates = [gate.name for gate in pod.spec.schedulingGates or ()]
         return _unscheduled(status, conditions.get("PodScheduled"), gates)
+    if _is_about_to_run(status, conditions.get("Initialized"), ray):
+        return _Standing(Phase.UP, detail="it has a host, and its Ray container is being started")
     return _starting([*(status.initContainerStatuses or ()), *([ray] if ray else ())])
+
+
+def _is_about_to_run(
+    status: PodStatus, initialized: PodCondition | None, ray: ContainerStatus | None
+) -> bool:
+    """Whether a patch could come too late to keep the Ray container from starting.
+
+    A kubelet starts a container from the spec that it has already read, however long the pull
+    takes. It can have read that spec a second before it reports the last init container as done.
+    """
+    if initialized is not None and initialized.status == "True":
+        waiting = ray.state.waiting if ray and ray.state else None
+        return waiting is not None and (waiting.reason or "") in _PROGRESS
+    return any(
+        each.name == _LAST_INIT_CONTAINER and each.state and each.state.running is not None
+        for each in status.initContainerStatuses or ()
+    )
 
 
 def _probes_serve(container: Container) -> bool:

@@ -126,6 +126,7 @@ class KubeRayProvider:
         """This comes first, so that a pod which the operator is told to delete cannot start Ray."""
         workers = {(each.node_type, each.id): each for each in seen.instances if not each.is_head}
         unjoined: dict[str, Phase] = {}
+        replicas: dict[str, str] = {}
         restart: dict[str, str] = {}
         keep: list[str] = []
         for name, group in change.groups.items():
@@ -136,11 +137,13 @@ class KubeRayProvider:
                 if (phase, now.phase) == (Phase.PENDING, Phase.UP):
                     raise StaleError(f"{pod} has started")
                 unjoined[pod] = phase
+                if now.replica_id:
+                    replicas[pod] = now.replica_id
             restart |= {pod: node for pod, node in group.restart.items() if (name, pod) in workers}
             keep += [pod for pod in group.keep if (name, pod) in workers]
         await self._pod_patcher.restart(restart)
         await self._pod_patcher.undo_cancel(keep)
-        await self._pod_patcher.cancel(unjoined)
+        await self._pod_patcher.cancel(unjoined, replicas)
 
     async def _census(self, cluster: Cluster) -> Census:
         hosts = await self._pods.current()
