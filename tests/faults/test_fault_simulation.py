@@ -105,7 +105,7 @@ def claim_lapses_at_once(patch):
         (refused_drain_is_taken_for_a_dead_node, "busy node", 266),
         (launch_does_not_wait_for_the_node_that_it_replaces, "maximum", 709),
         (plans_are_applied_whatever_their_version, "bought twice", 687),
-        (adopted_machines_are_not_counted_on, "bought twice", 186),
+        (adopted_machines_are_not_counted_on, "bought twice", 349),
         (dead_machines_are_never_released, "leak", 51),
         (backoff_never_ends, "demand", 477),
         (pause_is_forgotten, "pause", 162),

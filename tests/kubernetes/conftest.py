@@ -1,8 +1,10 @@
+import contextlib
 from pathlib import Path
 
 import pytest
 
 from tests.kubernetes.api_server import CRD, ApiServer
+from tests.kubernetes.provider_rig import KubeRayHarness
 from tests.support.ports import free_port
 from tests.support.programs import missing, program
 
@@ -32,3 +34,17 @@ def api_server(tmp_path_factory):
 @pytest.fixture
 def namespace(api_server):
     return api_server.new_namespace()
+
+
+@pytest.fixture
+async def start(api_server, namespace, tmp_path, monkeypatch):
+    """Starts a RayCluster, and returns its harness and a provider."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def started(poll_s=0, **options):
+            rig = KubeRayHarness(api_server, namespace, tmp_path, monkeypatch, **options)
+            provider = await stack.enter_context(rig).connect(poll_s)
+            stack.push_async_callback(provider.close)
+            return rig, provider
+
+        yield started

@@ -1,12 +1,17 @@
-"""Stand-ins for the scheduler and the kubelet. These two only write statuses."""
+"""Stand-ins for the scheduler and the kubelet. These only write statuses."""
 
+import hashlib
 import ipaddress
 import itertools
+import re
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from tests.kubernetes.api_server import ApiError, ApiServer, core_path
 from tests.kubernetes.manifests import Manifest
 from tests.kubernetes.pods import GROUP
+
+_IMAGE_NAME = re.compile(r"(?P<repository>[\w./:-]+?)(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?")
 
 
 def now() -> str:
@@ -31,11 +36,41 @@ def running_status(pod: Manifest, ip: str) -> Manifest:
     }
 
 
+def starting_status(pod: Manifest, reason: str) -> Manifest:
+    """Of a pod that has a host and no init container left to run, and whose containers wait."""
+    return {
+        "conditions": [
+            {"type": kind, "status": "True", "lastTransitionTime": now()}
+            for kind in ("PodScheduled", "Initialized")
+        ],
+        "containerStatuses": container_statuses(pod, {"waiting": {"reason": reason}}),
+    }
+
+
+def failed_status(pod: Manifest) -> Manifest:
+    ended = {"terminated": {"exitCode": 1, "reason": "Error"}}
+    return {"phase": "Failed", "containerStatuses": container_statuses(pod, ended)}
+
+
+def ray_image(pod: Manifest) -> str:
+    return str(pod["spec"]["containers"][0]["image"])
+
+
 def container_statuses(pod: Manifest, state: Manifest) -> list[Manifest]:
     """In the order of their names, as a kubelet lists them, so Ray's need not be the first."""
-    common = {"imageID": "", "ready": "running" in state, "restartCount": 0, "state": state}
+    common = {"ready": "running" in state, "restartCount": 0, "state": state}
     containers = sorted(pod["spec"]["containers"], key=lambda container: container["name"])
-    return [{"name": each["name"], "image": each["image"], **common} for each in containers]
+    return [
+        {"name": each["name"], "image": each["image"], **common}
+        | {"imageID": _image_id(each["image"]) if "running" in state else ""}
+        for each in containers
+    ]
+
+
+def _image_id(image: str) -> str:
+    """Each repository holds one image."""
+    repository = match["repository"] if (match := _IMAGE_NAME.fullmatch(image)) else image
+    return f"{repository}@sha256:{hashlib.sha256(repository.encode()).hexdigest()}"
 
 
 class PendingKubelet:
@@ -85,15 +120,62 @@ class PendingKubelet:
 
 
 class MarkingKubelet(PendingKubelet):
-    """Marks each pod as Running, with no process behind it."""
+    """Marks each pod as Running, with no process behind it.
+
+    It follows the Ray container's image as a real kubelet does under `restartPolicy: Never`. An
+    invalid name is never started. A pull that has begun starts its container, whatever the spec
+    says by then. A running container whose image has changed is stopped and started again, and is
+    reported as ended only if it cannot start.
+    """
 
     def __init__(self) -> None:
         super().__init__()
+        self.pulling: set[str] = set()
+        """The groups whose pods have a host, and whose image has not arrived yet."""
+        self.starts: defaultdict[str, list[str]] = defaultdict(list)
+        """By pod, the image of each start of its Ray container."""
+        self._pulls: dict[str, str] = {}
         self._ips = map(ipaddress.IPv4Address, itertools.count(0x7F010001))
 
     def _start(self, api: ApiServer, pod: Manifest) -> None:
         bind(api, pod)
-        write_status(api, pod, running_status(pod, str(next(self._ips))))
+        self._tend(api, pod)
+
+    def _tend(self, api: ApiServer, pod: Manifest) -> None:
+        name, image, phase = pod["metadata"]["name"], ray_image(pod), pod["status"]["phase"]
+        starts = self.starts[name]
+        if phase == "Pending" and not starts:
+            self._pull_and_run(api, pod)
+        elif phase == "Running" and starts and image != starts[-1] and self._stop(pod):
+            if _IMAGE_NAME.fullmatch(image):
+                self._run(api, pod, image)
+            else:
+                write_status(api, pod, failed_status(pod))
+
+    def _pull_and_run(self, api: ApiServer, pod: Manifest) -> None:
+        name = pod["metadata"]["name"]
+        if _IMAGE_NAME.fullmatch(ray_image(pod)):
+            self._pulls.setdefault(name, ray_image(pod))
+        if name in self._pulls and pod["metadata"].get("labels", {}).get(GROUP) not in self.pulling:
+            self._run(api, pod, self._pulls.pop(name))
+            return
+        reason = "ContainerCreating" if name in self._pulls else "InvalidImageName"
+        status = starting_status(pod, reason)
+        if status["containerStatuses"] != pod["status"].get("containerStatuses"):
+            write_status(api, pod, status)
+
+    def _run(self, api: ApiServer, pod: Manifest, image: str) -> None:
+        starts = self.starts[pod["metadata"]["name"]]
+        status = running_status(pod, self._start_containers(api, pod))
+        for container in status["containerStatuses"]:
+            if container["name"] == pod["spec"]["containers"][0]["name"]:
+                container["restartCount"] = len(starts)
+        starts.append(image)
+        write_status(api, pod, status)
+
+    def _start_containers(self, api: ApiServer, pod: Manifest) -> str:
+        """Returns the pod's IP."""
+        return str(pod["status"].get("podIP") or next(self._ips))
 
 
 def bind(api: ApiServer, pod: Manifest) -> None:

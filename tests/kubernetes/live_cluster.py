@@ -1,6 +1,8 @@
 """A RayCluster with real Ray and Heliostat in it, as its user and as Ray see it."""
 
 import contextlib
+import json
+import secrets
 import subprocess
 
 import grpc
@@ -14,6 +16,7 @@ from tests.e2e.processes import HELIOSTAT
 from tests.kubernetes.api_server import ApiError, cluster_path
 from tests.kubernetes.manifests import ray_cluster
 from tests.kubernetes.operator import Operator
+from tests.kubernetes.pods import AUTOSCALER_COMMAND
 from tests.kubernetes.ray_kubelet import RayKubelet
 from tests.support.ports import free_address, free_port
 from tests.support.waiting import wait_until
@@ -23,19 +26,24 @@ IDLE_TIMEOUT_S = 1
 
 
 class LiveCluster:
-    def __init__(self, api, namespace, folder, groups):
+    def __init__(self, api, namespace, folder, groups, gcs_port=None, proxy=None):
+        """With `proxy`, Heliostat calls that address in place of the GCS."""
         self.kubelet = RayKubelet(folder)
         self.operator = Operator(api, namespace, self.kubelet, before_delete=self._note_if_alive)
         self.deleted_alive = []
         """Pods that were deleted while Ray had a live node on them."""
         self._api, self._path = api, cluster_path(namespace, NAME)
-        self._address = free_address()
-        gcs_port, metrics_port = (str(free_port()) for _ in range(2))
+        self._address, self._token = free_address(), secrets.token_hex(16)
+        gcs_port, metrics_port = str(gcs_port or free_port()), str(free_port())
         manifest = ray_cluster(NAME, *groups, gcs_port=gcs_port, idle_timeout_s=IDLE_TIMEOUT_S)
         manifest["spec"]["autoscalerOptions"]["env"] = [
             {"name": "HELIOSTAT_LISTEN", "value": self._address},
+            {"name": "HELIOSTAT_TOKEN", "value": self._token},
             {"name": "AUTOSCALER_METRIC_PORT", "value": metrics_port},
         ]
+        if proxy:
+            command = f"{AUTOSCALER_COMMAND} --gcs-address {proxy}"
+            manifest["spec"]["autoscalerOptions"]["args"] = [command]
         api.request("POST", cluster_path(namespace), manifest)
 
     def groups(self):
@@ -57,6 +65,10 @@ class LiveCluster:
     def set_fields(self, name, **fields):
         self.edit(lambda groups: next(g for g in groups if g["groupName"] == name).update(fields))
 
+    def set_policy(self, **policy):
+        annotations = {"heliostat/policy": json.dumps(policy) if policy else None}
+        self._api.request("PATCH", self._path, {"metadata": {"annotations": annotations}})
+
     def wait_for_pods(self, name, *pods):
         """Until the group has only these, asks for no more, and lists none for deletion."""
 
@@ -74,7 +86,8 @@ class LiveCluster:
         def passes():
             request = autoscaler_pb2.GetStatusRequest()
             with contextlib.suppress(grpc.RpcError):
-                now = _call(self._address, "", AutoscalerServiceStub, "GetStatus", request).status
+                call = AutoscalerServiceStub, "GetStatus", request
+                now = _call(self._address, self._token, *call).status
                 return now.healthy and test(now) and now
             return False
 
@@ -83,9 +96,8 @@ class LiveCluster:
     def status_command(self):
         """What `heliostat status` prints, with its lines joined."""
         command = [HELIOSTAT, "status", "--address", self._address]
-        done = subprocess.run(
-            command, env={"COLUMNS": "400"}, capture_output=True, text=True, timeout=60
-        )
+        env = {"COLUMNS": "400", "HELIOSTAT_TOKEN": self._token}
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
         return " ".join((done.stdout + done.stderr).split())
 
     def live_nodes(self):

@@ -15,25 +15,24 @@ from heliostat_instances.providers.process import children, node_files
 from heliostat_instances.providers.process.head import HOST, LocalHead
 from heliostat_instances.providers.process.marker import MARKER_VARIABLE, Marker
 from tests.kubernetes import containers
-from tests.kubernetes.kubelets import (
-    PendingKubelet,
-    bind,
-    container_statuses,
-    running_status,
-    write_status,
-)
+from tests.kubernetes.kubelets import MarkingKubelet, failed_status, write_status
+from tests.kubernetes.pods import GROUP, NODE_TYPE
 
 _AMOUNTS = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}
 
 
-class RayKubelet(PendingKubelet):
+class RayKubelet(MarkingKubelet):
     def __init__(self, folder):
         super().__init__()
         self.head = None
         self.sidecar = None
         self.sidecar_log = folder / "sidecar.log"
+        self.hanging = set()
+        """The groups whose containers run, but do not get as far as starting Ray."""
         self._folder = folder
+        self._hung = set()
         self._keepers = {}
+        self._exit_notes = {}
         self._head_pod = contextlib.ExitStack()
 
     def close(self):
@@ -42,28 +41,39 @@ class RayKubelet(PendingKubelet):
                 containers.end(keeper)
 
     def _start(self, api, pod):
-        ray = pod["spec"]["containers"][0]
+        if self.head or pod["metadata"]["labels"][NODE_TYPE] == "head":
+            super()._start(api, pod)
+
+    def _start_containers(self, api, pod):
+        name, ray = pod["metadata"]["name"], pod["spec"]["containers"][0]
         words = shlex.split(ray["args"][0].partition("ray start")[2])
         flags = dict(word.removeprefix("--").partition("=")[::2] for word in words)
         env = containers.environment(pod, ray)
-        if "head" not in flags and self.head is None:
-            return
-        bind(api, pod)
         if "head" in flags:
             self._start_head(api, pod, flags, env)
+        elif pod["metadata"]["labels"][GROUP] in self.hanging:
+            self._hung.add(name)
         else:
-            self._keepers[pod["metadata"]["name"]] = self._start_worker(flags, env)
-        write_status(api, pod, running_status(pod, HOST))
+            self._hung.discard(name)
+            self._keepers[name] = self._start_worker(name, flags, env)
+        return HOST
 
     def _tend(self, api, pod):
-        """A drained node exits, which ends its pod."""
-        keeper = self._keepers.get(pod["metadata"]["name"])
-        if keeper and keeper.poll() is not None and pod["status"]["phase"] == "Running":
-            ended = {"terminated": {"exitCode": 0, "reason": "Completed"}}
-            status = {"phase": "Succeeded", "containerStatuses": container_statuses(pod, ended)}
-            write_status(api, pod, status)
+        super()._tend(api, pod)
+        name = pod["metadata"]["name"]
+        if name in self._hung:
+            self._start_containers(api, pod)
+        elif pod["status"]["phase"] == "Running" and self._has_crashed(name):
+            write_status(api, pod, failed_status(pod))
+
+    def _has_crashed(self, name):
+        """`ray start --block` goes on after a raylet has exited cleanly, as a drained one does."""
+        note = name in self._exit_notes and node_files.read_exit(self._exit_notes[name])
+        return note and not note[1].endswith("exited with code 0")
 
     def _stop(self, pod):
+        self._hung.discard(pod["metadata"]["name"])
+        self._exit_notes.pop(pod["metadata"]["name"], None)
         keeper = self._keepers.get(pod["metadata"]["name"])
         if keeper:
             keeper.terminate()
@@ -86,7 +96,7 @@ class RayKubelet(PendingKubelet):
         head.start()
         self.head = head
 
-    def _start_worker(self, flags, env):
+    def _start_worker(self, name, flags, env):
         marker = Marker(
             cluster_key="kubelet",
             instance_id=f"node-{secrets.token_hex(5)}",
@@ -95,7 +105,8 @@ class RayKubelet(PendingKubelet):
             ip=HOST,
             log_dir=str(self._folder),
         )
-        amounts = {name: float(flags[flag]) for flag, name in _AMOUNTS.items() if flag in flags}
+        self._exit_notes[name] = node_files.exit_path(marker)
+        amounts = {kind: float(flags[flag]) for flag, kind in _AMOUNTS.items() if flag in flags}
         settings = {
             "gcs_address": self.head.address,
             "gcs_host": HOST,

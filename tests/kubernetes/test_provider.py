@@ -1,7 +1,5 @@
 """What the KubeRay provider does beyond the contract, against the real API server."""
 
-import contextlib
-
 import pytest
 import structlog
 
@@ -10,7 +8,7 @@ from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
 from heliostat_instances.providers.kuberay import census, mirror, scale_ups
 from tests.kubernetes.api_server import core_path
 from tests.kubernetes.kubelets import PendingKubelet
-from tests.kubernetes.provider_rig import NAME, KubeRayHarness
+from tests.kubernetes.provider_rig import NAME
 from tests.providers.contract import (
     LARGE,
     SMALL,
@@ -23,19 +21,6 @@ from tests.providers.contract import (
     workers,
 )
 from tests.support.waiting import eventually, wait_until
-
-
-@pytest.fixture
-async def start(api_server, namespace, tmp_path, monkeypatch):
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def started(poll_s=0, **options):
-            rig = KubeRayHarness(api_server, namespace, tmp_path, monkeypatch, **options)
-            provider = await stack.enter_context(rig).connect(poll_s)
-            stack.push_async_callback(provider.close)
-            return rig, provider
-
-        yield started
 
 
 def by_id(observation):
