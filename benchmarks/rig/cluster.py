@@ -37,8 +37,9 @@ class Cluster:
 
     def wait_until_ready(self) -> None:
         self._wait("the driver to connect", lambda: events(self._driver.log, "connected"))
+        # Heliostat's report on an empty cluster has no bytes in it.
         self._wait(
-            "the autoscaler's first report", lambda: self._status().autoscaling_state.ByteSize()
+            "the autoscaler's first report", lambda: self._status().HasField("autoscaling_state")
         )
 
     def scale_up(self) -> ScaleUp:
