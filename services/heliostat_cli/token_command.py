@@ -19,10 +19,10 @@ def token(
 
     \b
     Examples:
-      export HELIOSTAT_TOKEN=$(heliostat token)
+      HELIOSTAT_TOKEN=$(heliostat token) node client.js
       heliostat token --read-only
     """
-    from heliostat.rpc.default_token import find_token, read_only_token, token_path
+    from heliostat.rpc import default_token
 
     full = given_token(token_file, "HELIOSTAT_TOKEN")
     chosen = given_token(read_token_file, "HELIOSTAT_READ_TOKEN") if read_only else full
@@ -30,13 +30,15 @@ def token(
         print(chosen)
     elif full:
         raise NotFoundError(
-            "a server that is given its token has a read-only one only if it is given that too, "
-            "with HELIOSTAT_READ_TOKEN or --read-token-file"
+            f"{'--token-file' if token_file else 'HELIOSTAT_TOKEN'} is set, so there is no default "
+            "read-only token; unset it, or set HELIOSTAT_READ_TOKEN or --read-token-file too"
         )
-    elif made := find_token():
-        print(read_only_token(made) if read_only else made)
+    elif made := default_token.find_token():
+        print(default_token.read_only_token(made) if read_only else made)
+    elif problem := default_token.token_file_problem():
+        raise NotFoundError(f"{problem}; the next server to start makes a new token")
     else:
         raise NotFoundError(
-            f"there is no token in {token_path()}; a server makes it when it starts, so run this "
-            "command afterwards, as the server's user"
+            f"there is no token in {default_token.token_path()}; a server makes it when it starts, "
+            "so run this command afterwards, as the server's user"
         )

@@ -30,6 +30,8 @@ MIGRATIONS = (
 )
 
 _PAGE_TOKEN = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
+# Events from Heliostat 0.1.0 quote a failed set-up's output after these words. It can hold secrets.
+_SET_UP_OUTPUT = re.compile(r"(a command exited with -?[0-9]+): ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,13 @@ class History:
         ).fetchall()
         last = rows[size - 1] if len(rows) > size else None
         return telemetry_pb2.ListEventsResponse(
-            events=[telemetry_pb2.Event.FromString(body) for _, _, body in rows[:size]],
+            events=[_served(body) for _, _, body in rows[:size]],
             next_page_token=f"{last[0]}.{last[1]}" if last else "",
         )
+
+
+def _served(body: bytes) -> telemetry_pb2.Event:
+    event = telemetry_pb2.Event.FromString(body)
+    if quoted := _SET_UP_OUTPUT.search(event.reason.message):
+        event.reason.message = event.reason.message[: quoted.end(1)]
+    return event

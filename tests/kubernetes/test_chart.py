@@ -246,6 +246,22 @@ def test_secrets_are_made_once_and_last_until_the_release_is_uninstalled(
     assert stored_secrets(api_server, namespace) == {}
 
 
+def test_forced_upgrade_empties_the_secrets_and_a_new_job_fills_them(
+    api_server, namespace, tmp_path
+):
+    def jobs():
+        listed = api_server.request("GET", f"/apis/batch/v1/namespaces/{namespace}/jobs")["items"]
+        return {each["metadata"]["uid"] for each in listed}
+
+    install(api_server, namespace, LEAST, "--server-side=false")
+    run_jobs(api_server, namespace, tmp_path)
+    finished = jobs()
+    install(api_server, namespace, LEAST, "--server-side=false", "--force-replace")
+    assert jobs() - finished
+    run_jobs(api_server, namespace, tmp_path)
+    assert [bool(each) for each in stored_secrets(api_server, namespace).values()] == [True] * 5
+
+
 @pytest.mark.parametrize("side", ["--server-side=false", "--server-side=true"])
 def test_applying_a_render_again_keeps_the_secrets(api_server, namespace, tmp_path, side):
     """As Argo CD does it."""

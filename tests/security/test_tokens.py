@@ -147,7 +147,10 @@ def test_token_file_that_cannot_be_trusted_is_replaced(tmp_path, damage):
     path.parent.mkdir(parents=True)
     path.write_text("" if damage == "empty" else "ab" * 32)
     path.chmod(0o600 if damage == "empty" else 0o644)
+    cause = "damaged, or other users can read"
+    assert cause in heliostat("token").stderr
     with server(tmp_path, "run") as address:
+        assert cause in (tmp_path / "output").read_text()
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
         assert code_of_call(address, PATHS["Resume"], token="ab" * 32) == "UNAUTHENTICATED"
         assert code_of_call(address, PATHS["Resume"], token=path.read_text().strip()) == "OK"
@@ -159,6 +162,7 @@ def test_own_user_finds_the_token_with_no_home_and_another_user_does_not(tmp_pat
     env = {"XDG_STATE_HOME": "/proc/no-home"}
     with server(tmp_path, "run", env=env) as address:
         assert heliostat("pause", "--address", address, env=env).returncode == 0
+        assert "changes when the server restarts" in (tmp_path / "output").read_text()
         if os.geteuid() != 0:
             missing("only root can become another user")
         look = (

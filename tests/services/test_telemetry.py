@@ -63,6 +63,15 @@ async def test_pages_are_newest_first_and_do_not_shift_as_events_arrive(tmp_path
     assert last.next_page_token == ""
 
 
+async def test_set_up_output_that_the_first_release_recorded_is_not_served(tmp_path):
+    said = "Ray has exited: its set-up failed: a command exited with 3"
+    async with telemetry(tmp_path) as caller:
+        await caller.record(
+            event("old", reason={"message": f"{said}: password=x | exited with 1: y"})
+        )
+        assert [each.reason.message for each in (await caller.page()).events] == [said]
+
+
 async def test_each_filter_narrows_the_list(tmp_path):
     async with telemetry(tmp_path) as caller:
         await caller.record(

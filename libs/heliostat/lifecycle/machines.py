@@ -144,9 +144,12 @@ def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float)
 def _exited(draft: Draft, instance: Instance, machine: ObservedInstance) -> Instance:
     if instance.state is InstanceState.STOPPED:
         return draft.update(instance, keep_until_s=None)
-    detail = f": {machine.detail}" if machine.detail else ""
     if instance.state in BEING_DRAINED:
         reason = instance.reason
     else:
-        reason = draft.ended(instance, Reason(Code.NODE_DEAD, f"Ray has exited{detail}"))
+        message = ": ".join(filter(None, ["Ray has exited", machine.detail]))
+        if instance.join_time_s is None:
+            # Ray may never have started, as when the machine's set-up has failed.
+            message = machine.detail or message
+        reason = draft.ended(instance, Reason(Code.NODE_DEAD, message))
     return draft.move(instance, InstanceState.STOPPED, reason)

@@ -23,8 +23,19 @@ def token_path() -> Path:
     return Path(home, "heliostat", "token")
 
 
+def stored_token() -> str | None:
+    return _read(token_path())
+
+
+def token_file_problem() -> str | None:
+    """Why a file that is there cannot be used. A server replaces such a file."""
+    if os.access(token_path(), os.F_OK) and stored_token() is None:
+        return f"{token_path()} is damaged, or other users can read or write it"
+    return None
+
+
 def find_token() -> str | None:
-    return _read(token_path()) or _find_in_memory()
+    return stored_token() or _find_in_memory()
 
 
 def make_token() -> str:

@@ -11,8 +11,8 @@ import structlog
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.observability import out_of_memory, tracing
 from heliostat.observability.logs import LogOptions, configure_logging
+from heliostat.rpc import default_token
 from heliostat.rpc.address import Address
-from heliostat.rpc.default_token import make_token, read_only_token
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.options import address_of, given_token
@@ -62,14 +62,29 @@ def _security(options: ProcessOptions) -> Security:
     security = options.security(to_serve=True)
     read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
     if security.is_default:
-        token = make_token()
-        return replace(security, token=token, read_token=read_token or read_only_token(token))
+        token = _default_token()
+        read_token = read_token or default_token.read_only_token(token)
+        return replace(security, token=token, read_token=read_token)
     if read_token and security.token in (None, read_token):
         raise InvalidInputError(
             "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
             "--token-file); otherwise whoever holds it could change things too"
         )
+    if security.token:
+        log.info("using_given_token", source=str(options.token_file or "HELIOSTAT_TOKEN"))
     return replace(security, read_token=read_token)
+
+
+def _default_token() -> str:
+    if problem := default_token.token_file_problem():
+        log.warning("replacing_token_file", cause=problem)
+    token, path = default_token.make_token(), str(default_token.token_path())
+    if default_token.stored_token():
+        log.info("using_default_token", path=path)
+    else:
+        detail = "the token is held in memory, and changes when the server restarts"
+        log.warning("cannot_write_token_file", path=path, detail=detail)
+    return token
 
 
 async def _serve(settings: Settings, security: Security, health: Address | None) -> None:

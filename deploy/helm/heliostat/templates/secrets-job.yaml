@@ -25,9 +25,12 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $metadata.na
 subjects:
   - {kind: ServiceAccount, name: {{ $metadata.name }}, namespace: {{ quote .Release.Namespace }}}
 ---
-{{- /* It is no hook, so it runs under any tool. A Job cannot be edited, so a change renames it. */}}
+{{- /*
+It is no hook, so it runs under any tool. A Job cannot be edited, so a change renames it. So does
+each Helm revision, since a forced upgrade empties the Secrets. `helm template` is always revision 1.
+*/}}
 {{- $spec := include "heliostat.secretsJob" . }}
-{{- $jobName := printf "%s-secrets-%s" (trunc 46 $name) (sha256sum $spec | trunc 8) }}
+{{- $jobName := printf "%s-secrets-%s" (trunc 46 $name) (print $spec .Release.Revision | sha256sum | trunc 8) }}
 apiVersion: batch/v1
 kind: Job
 metadata: {{- merge (dict "name" $jobName) $metadata | toYaml | nindent 2 }}
