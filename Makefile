@@ -47,11 +47,12 @@ check-generated: .venv/.dev .venv-protoc/.ready
 check-image:
 	deploy/image/check
 
+# With a short hash, buf looks only through the latest 50 commits.
 breaking: .venv/.dev
 ifeq ($(strip $(LAST_RELEASE)),)
 	@echo "No release is named in .ci/last-release, so there is no API to compare with."
 else
-	$(BIN)/buf breaking --against '.git#ref=$(strip $(LAST_RELEASE))'
+	$(BIN)/buf breaking --against ".git#ref=$$(git rev-parse --verify '$(strip $(LAST_RELEASE))^{commit}')"
 endif
 
 bench: .venv/.dev

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import IdlePool
 from heliostat.model.plan import Plan
+from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
@@ -22,18 +23,18 @@ def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePo
             idle[name] += instance_id in is_idle
         if reason.code in (Code.SHRINK_NOT_ALLOWED, Code.REPLICA_IN_USE) or reason == HEADS_POOL:
             removable[name].append(reason.code)
-    pools = []
+    pools, prices = [], prices_of(spec).per_host
     for name, codes in sorted(removable.items()):
         is_in_use = Code.REPLICA_IN_USE in codes or idle[name] < workers[name]
         pool = IdlePool(
             node_type=name,
             idle_nodes=idle[name],
             removable_nodes=len(codes),
+            cost_per_hour=round(prices[name] * idle[name], 6),
+            saving_per_hour=round(prices[name] * len(codes), 6),
+            estimated=spec.node_types[name].price_per_hour is None,
             advice=_advice(spec, name, workers[name] - len(codes), is_in_use),
         )
-        if (price := spec.node_types[name].price_per_hour) is not None:
-            pool.cost_per_hour = round(price * idle[name], 6)
-            pool.saving_per_hour = round(price * len(codes), 6)
         pools.append(pool)
     return sorted(pools, key=lambda each: (-each.saving_per_hour, -each.removable_nodes))
 

@@ -125,13 +125,9 @@ def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> Text:
 
 
 def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
-    has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}"
-    saving = (
-        f"{counted(pool.removable_nodes, 'node-hour')} an hour (the policy has no price for it)"
-    )
-    if pool.HasField("cost_per_hour"):
-        has += f", at {pool.cost_per_hour:,.2f} an hour"
-        saving = f"{pool.saving_per_hour:,.2f} an hour"
+    cost = f"{'an estimated ' * pool.estimated}{pool.cost_per_hour:,.2f} an hour"
+    has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
+    saving = f"{pool.saving_per_hour:,.2f} an hour"
     removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"
     return line(("Idle: ", "yellow"), f"{has}. {removing}. {pool.advice}")
 

@@ -84,7 +84,9 @@ class Authority:
             capabilities = replace(capabilities, remove_unseen=False)
         if self.may_act:
             return capabilities
-        return replace(capabilities, launch=False, remove=False, shrink=False)
+        # A pause must not keep a half-drained replica from being made whole, or its work is lost.
+        restart = capabilities.restart and self.can_write and self.standing().is_writer
+        return replace(capabilities, launch=False, remove=False, shrink=False, restart=restart)
 
     def set_pause(self, pause: Pause | None) -> None:
         """It takes effect even if it cannot be stored."""

@@ -10,7 +10,7 @@ from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, RefusedError, StaleError, UnauthenticatedError
 from heliostat.lifecycle.observe import observe
 from heliostat.lifecycle.step import MAX_BACKOFF_S
-from heliostat.lifecycle.targets import change_needed, may_end_a_node
+from heliostat.lifecycle.targets import change_needed, may_end_a_node, restarts_needed
 from heliostat.lifecycle.withdrawal import resume, withdraw
 from heliostat.model.fleet import InstanceState
 from heliostat.model.linking import linked
@@ -162,7 +162,9 @@ class Reconciler:
         registry = self._registry
         allowed = registry.authority.allowed(self._provider.capabilities)
         if not (allowed.launch or allowed.remove):
-            return None
+            return (
+                restarts_needed(registry.fleet, observation, snapshot) if allowed.restart else None
+            )
         fleet, spec, now_s = registry.fleet, registry.spec, self._clock()
         return change_needed(fleet, spec, observation, snapshot, now_s, allowed.remove_unseen)
 

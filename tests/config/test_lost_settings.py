@@ -1,6 +1,7 @@
 """A policy or a limit that would be lost gets a warning, and a sound file gets none."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.ray_plugin import internals
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from tests.config.manifests import MANIFEST, check, edited
+from tests.support.programs import ROOT
 
 CAP = "max_price_per_hour: 7"
 FROM_A_MAP = {"name": "HELIOSTAT_POLICY", "valueFrom": {"configMapKeyRef": {"key": "policy"}}}
@@ -58,6 +60,29 @@ def vm_cluster(*path, **added):
 def test_variable_gives_the_policy_to_every_kind(kind):
     config = read(manifest(kind, env=[variable(CAP)]))
     assert (cap(config), config.warnings) == (7, ())
+
+
+@pytest.mark.parametrize(
+    ("entry", "image", "words"),
+    [
+        (variable("scale-up-only", "HELIOSTAT_MOD"), "heliostat", "did you mean 'HELIOSTAT_MODE'"),
+        (variable("/state", "heliostat_state_dir"), "heliostat", "'HELIOSTAT_STATE_DIR'"),
+        (variable("x", "HELIOSTAT_TOKNE"), "heliostat", "did you mean 'HELIOSTAT_TOKEN'"),
+        (variable("shadow", "HELIOSTAT_MODE"), "heliostat", "nothing scales the cluster"),
+        (variable(CAP), "rayproject/ray:2.61.0", "ignores HELIOSTAT_POLICY"),
+    ],
+)
+def test_variable_that_the_sidecar_would_not_follow_gets_a_warning(entry, image, words):
+    (warning,) = read(manifest(env=[entry], image=image)).warnings
+    assert words in warning
+
+
+def test_variables_that_a_server_reads_get_no_warning():
+    sources = (ROOT / "services" / "heliostat_cli").rglob("*.py")
+    names = {n for path in sources for n in re.findall(r'"(HELIOSTAT_\w+)"', path.read_text())}
+    assert len(names) > 10
+    env = [variable("x", name) for name in sorted(names - {"HELIOSTAT_POLICY_FILE"})]
+    assert read(manifest(env=env)).warnings == ()
 
 
 def test_flag_comes_before_the_variable_and_the_variable_before_the_annotation():

@@ -2,6 +2,7 @@
 
 import math
 
+from heliostat.model.provider import GroupChange
 from heliostat.model.standing import Mode
 from heliostat.wire.times import seconds
 
@@ -23,7 +24,15 @@ class Restraint:
         world.network.on_sent.append(self._sent)
         world.network.on_served.append(self._served)
         world.network.on_answered.append(self._answered)
-        world.on_write_sent.append(lambda write: self._acts(write.sender, "wrote to the provider"))
+        world.on_write_sent.append(self._writes)
+
+    def _writes(self, write):
+        only_restarts = all(
+            group == GroupChange(write.shown.targets.get(name), restart=group.restart)
+            and group.restart
+            for name, group in write.change.groups.items()
+        )
+        self._acts(write.sender, "wrote to the provider", even_if_paused=only_restarts)
 
     def _sent(self, call):
         world, process = self._world, call.caller
@@ -56,9 +65,9 @@ class Restraint:
             asked_s, key_losses = self._asked_s[call.caller]
             self._claims[call.caller] = asked_s + seconds(call.response.hold), key_losses
 
-    def _acts(self, process, deed):
+    def _acts(self, process, deed, even_if_paused=False):
         world = self._world
-        if world.now_s < self._pauses.get(process.journal, -math.inf):
+        if not even_if_paused and world.now_s < self._pauses.get(process.journal, -math.inf):
             self._trace.violate(PAUSE, f"{process.name} {deed} while it was paused")
         holders = {p: c for p, c in self._claims.items() if p.alive and world.now_s < c[0]}
         if process not in holders:

@@ -9,8 +9,11 @@ from dataclasses import replace
 
 import pytest
 
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
+from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.model.provider import Hindrance, Phase
 from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat.wire.times import duration
 from heliostat_sim.work import Work
 from tests.faults.chance import SOUND, Fate
 from tests.faults.cloud import PROBE_FAILS_AFTER_S
@@ -146,8 +149,8 @@ def test_node_that_joins_while_its_deletion_is_on_its_way_counts_towards_the_cei
     assert above_ceiling(sum([counts] * 3, Counter()), seeds=1000) != []
 
 
-@pytest.mark.parametrize("crashes", [False, True])
-def test_host_that_refuses_its_drain_finishes_its_work_and_the_replica_is_made_whole(crashes):
+@pytest.mark.parametrize("trouble", [None, "crash", "pause"])
+def test_host_that_refuses_its_drain_finishes_its_work_and_the_replica_is_made_whole(trouble):
     async def scene(world):
         first, second = world.cloud.model.add("slice")
         jobs, deployment = [], world.deployments[0]
@@ -158,7 +161,11 @@ def test_host_that_refuses_its_drain_finishes_its_work_and_the_replica_is_made_w
 
         world.gcs.before_drain.append(land_work)
         (job,) = await until(lambda: jobs)
-        if crashes:
+        if trouble == "pause":
+            peer = deployment.peer("autoscaler")
+            request = PauseRequest(duration=duration(3 * PROBE_FAILS_AFTER_S))
+            await peer.call(AutoscalerServiceStub(peer.channel).Pause, request)
+        elif trouble == "crash":
             deployment.kill("instances")
             deployment.delete_journal()
             await asyncio.sleep(1)

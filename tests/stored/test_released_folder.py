@@ -19,10 +19,14 @@ from heliostat.errors import RefusedError
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.settings import Settings
+from heliostat_cli.state_folder import legacy
+from heliostat_instances.providers.process.head import LocalHead
+from heliostat_instances.providers.process.provider import ProcessProvider
 from tests.cli.processes import server as server_process
 from tests.state.stand_in import stand_in_gcs
 from tests.stored import contents, release
 from tests.support.ports import free_address
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 from tests.vertex import site as vertex_site
 from tests.vertex.standin import VertexStandIn
@@ -154,6 +158,45 @@ async def test_files_in_use_by_the_release_are_never_claimed_by_a_lookalike(tmp_
                 assert any(state.glob("*/journal.sqlite"))
             with pytest.raises(RefusedError, match="another Heliostat is using"):
                 await serving(state, config=own_config, gcs_address=own.address).__aenter__()
+    assert not (state / "owner").exists()
+
+
+@pytest.mark.ray
+async def test_the_gcs_tells_its_cluster_from_a_lookalike(tmp_path, monkeypatch):
+    monkeypatch.setattr(legacy, "_MARGIN_S", 0)
+    state, old = tmp_path / "state", release.check_out(tmp_path / "release")
+    example = ROOT / "examples" / "cluster.yaml"
+    with_a_node, renamed = tmp_path / "with a node.yaml", tmp_path / "renamed.yaml"
+    with_a_node.write_text(example.read_text().replace("small:\n", "small:\n    min_workers: 1\n"))
+    renamed.write_text(example.read_text().replace("small", "cpu"))
+
+    async def was_paused(config, gcs_address):
+        async with serving(state, config=config, gcs_address=gcs_address) as server:
+            await server.fleet()
+            return (await server.client.resume()).was_paused
+
+    async with contextlib.AsyncExitStack() as stack:
+        other, own = (stack.enter_context(LocalHead(token_auth=False)) for _ in range(2))
+        stack.push_async_callback(
+            ProcessProvider("example", own.address, state / "nodes").remove_all
+        )
+        words = ["run", f"--config={with_a_node}", f"--gcs-address={own.address}"]
+        with server_process(tmp_path, *words, env=own.env | old) as address:
+            async with AsyncClient(address) as client:
+
+                async def has_joined():
+                    return any(each.node_id for each in await client.instances())
+
+                await eventually(has_joined, "the release's node to join")
+                await client.pause()
+        assert not await was_paused(example, other.address)
+        assert await was_paused(renamed, own.address)
+    assert (state / "owner").exists()
+
+
+async def test_cluster_whose_gcs_does_not_answer_reads_it_but_does_not_claim_it(state, configure):
+    async with serving(state, config=configure("cpu"), gcs_address=free_address()) as server:
+        assert await server.stored_events() == contents.HISTORY
     assert not (state / "owner").exists()
 
 

@@ -34,10 +34,13 @@ def shown(view):
     return console.file.getvalue()
 
 
-async def idle_pools(site, count, removable):
+async def idle_pools(site, count, removable, advising=""):
+    """Nodes reach their idle timeouts one by one, and the advice changes with the last."""
+
     async def probe():
         found = (await site.status()).idle_pools
-        return (len(found), sum(each.removable_nodes for each in found)) == (count, removable)
+        counts = len(found), sum(each.removable_nodes for each in found)
+        return counts == (count, removable) and advising in str(found)
 
     await eventually(probe, "status to list the idle pools")
     return await site.status()
@@ -97,7 +100,7 @@ async def test_growth_that_is_no_longer_needed_is_not_taken_back(site, restarts)
 async def test_status_and_why_give_the_cost_and_both_ways_out(site):
     site.vertex.store(resource(*pools(l4=4)))
     await site.start(LIMITS | {L4: {"min_workers": 1, "max_workers": 5}})
-    status = await idle_pools(site, 1, removable=3)
+    status = await idle_pools(site, 1, removable=3, advising="cluster update")
     (data,) = reports.as_data(status)["idle_pools"]
     advice = data.pop("advice")
     assert data == {
@@ -106,6 +109,7 @@ async def test_status_and_why_give_the_cost_and_both_ways_out(site):
         "removable_nodes": 3,
         "cost_per_hour": 8,
         "saving_per_hour": 6,
+        "estimated": False,
     }
     assert f"heliostat cluster update demo --count {L4}=1" in advice
     assert "shrink_without_drain: true" in advice
@@ -124,14 +128,16 @@ async def test_status_and_why_give_the_cost_and_both_ways_out(site):
     await idle_pools(site, 0, removable=0)
 
 
-async def test_idle_pool_without_a_price_is_counted_in_nodes_and_not_in_money(site):
+async def test_idle_pool_without_a_price_has_the_estimate_that_the_table_shows(site):
     site.vertex.store(resource(*pools(t4=3)))
     await site.start(prices={L4: 2})
     status = await idle_pools(site, 1, removable=2)
     (data,) = reports.as_data(status)["idle_pools"]
-    assert not data.keys() & {"cost_per_hour", "saving_per_hour"}
+    (row,) = (each for each in status.node_types if each.name == T4)
+    assert data["estimated"]
+    assert data["cost_per_hour"] == pytest.approx(row.cost_per_hour, abs=1e-5) != 0
     (said,) = (each for each in shown(status_view(status)).splitlines() if "Idle:" in each)
-    assert "save 2 node-hours an hour (the policy has no price for it)" in said
+    assert f"3 idle nodes, at an estimated {data['cost_per_hour']:.2f} an hour" in said
 
 
 async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):

@@ -9,6 +9,7 @@ from heliostat.config.document import Document, read_text
 from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects, repeated_keys
 from heliostat.config.kuberay.policy import manifest_policies
+from heliostat.config.kuberay.sidecar_env import sidecar_env_warnings
 from heliostat.config.launcher import hidden_maximum, launcher_config
 from heliostat.config.misplaced import misplaced_in_launcher_file, misplaced_in_manifest
 from heliostat.config.policy import with_policy
@@ -79,6 +80,7 @@ def cluster_config_with_policy(
 ) -> Config:
     """One Kubernetes object, under `policy` or else under the first of its own."""
     config = cluster_config(document).noting(misplaced_in_manifest(document))
+    config = config.noting(sidecar_env_warnings(document))
     own, notes = manifest_policies(document, variable)
     if policy is None:
         config = config.noting(notes)

@@ -50,7 +50,7 @@ def follow_nodes(
             _with_live_node(draft, instance, node, snapshot.time_s)
         if is_new_head:
             _await_unlisted_node(draft, spec, draft.instances[machine.id], machine)
-    if capabilities.launch:
+    if capabilities.restart:
         _restart_stopped_hosts(draft, observation, nodes)
     if capabilities.remove:
         _release_stopped(draft, spec, nodes)

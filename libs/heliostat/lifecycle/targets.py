@@ -90,6 +90,18 @@ def change_needed(
     return Change(observation.revision, groups) if groups else None
 
 
+def restarts_needed(
+    fleet: Fleet, observation: Observation, snapshot: Snapshot | None
+) -> Change | None:
+    """The only part of `change_needed` that goes on during a pause. No target changes."""
+    groups = {
+        name: GroupChange(observation.targets[name], restart=hosts)
+        for name, hosts in _restarts(fleet, observation, snapshot).items()
+        if name in observation.targets
+    }
+    return Change(observation.revision, groups) if groups else None
+
+
 def may_end_a_node(change: Change, observation: Observation) -> bool:
     """Whether `change` ends Ray on a machine where a node could have joined since the snapshot."""
     ended = {each for group in change.groups.values() for each in (*group.remove, *group.restart)}

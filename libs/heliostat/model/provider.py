@@ -20,6 +20,8 @@ class Capabilities:
     """It may delete a machine that is up, although no node on it has been seen to end."""
     shrink: bool = False
     """In place of `remove`: it can lower the target of an idle group, and picks what goes."""
+    restart: bool = True
+    """It may start Ray again on the machines that it lists as `restartable`."""
 
 
 class Phase(Enum):

@@ -40,7 +40,9 @@ def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) 
             )
             yield Reason(Code.ORPHANED, message)
         elif (over := count - spec.node_types[name].max_workers) > 0:
-            message = f"{name} is {counted(over, 'node')} over its maximum; {outcome}"
+            is_heads_pool = spec.shrinks_blindly and name == spec.head_node_type
+            then = "the head's pool is only shrunk by hand" if is_heads_pool else outcome
+            message = f"{name} is {counted(over, 'node')} over its maximum; {then}"
             yield Reason(Code.BUSY_OVER_MAXIMUM, message)
     if (over := workers.total() - spec.max_workers) > 0:
         message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"

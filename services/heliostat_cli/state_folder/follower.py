@@ -18,7 +18,7 @@ from heliostat.rpc.peer import Peer
 from heliostat.storage import is_in_use
 from heliostat_cli.settings import Settings
 from heliostat_cli.state_folder import identity, layout
-from heliostat_cli.state_folder.legacy import why_not_written_by
+from heliostat_cli.state_folder.legacy import read_gcs, why_not_written_by
 
 if TYPE_CHECKING:
     from heliostat_instances.config_sources import ConfigSource
@@ -78,10 +78,12 @@ class FolderFollower:
         if not cluster.is_certain:
             return layout.folder_of(top, name)
         if layout.is_up_for_claim(top, name):
-            if cause := await why_not_written_by(cluster, top):
-                log.info("state_of_another_cluster", path=str(top), detail=cause)
-            # With no config it may only be looking. Files in use are about to be refused to it.
-            elif source is None or is_in_use(top / "journal.sqlite"):
+            answer = gcs and await read_gcs(gcs)
+            if cause := await why_not_written_by(cluster, top, answer):
+                log.warning("state_of_another_cluster", path=str(top), detail=cause)
+            # With no config it may only be looking, and without its GCS it cannot be sure. Files
+            # in use are about to be refused to it.
+            elif source is None or (gcs and not answer) or is_in_use(top / "journal.sqlite"):
                 return top
             else:
                 return layout.claim(top, name)

@@ -5,36 +5,62 @@ They are taken to be its own unless something in them says otherwise.
 
 import asyncio
 import contextlib
-import ipaddress
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from heliostat.api.instances.v1.instances_pb2 import Instance
 from heliostat.cost.accounts import Activity
 from heliostat.errors import HeliostatError
+from heliostat.rpc.address import Address
 from heliostat.storage import is_in_use, open_for_reading
 from heliostat_cli.state_folder.identity import READ_TIMEOUT_S, Cluster
 
 # Beyond this length, KubeRay shortens a cluster's name in the names of its pods.
 _WHOLE_NAME_CHARS = 40
+# For clocks that differ, and for a head that restarted just before Heliostat was stopped.
+_MARGIN_S = 10.0
 
 
-async def why_not_written_by(cluster: Cluster, top: Path) -> str | None:
+class Gcs(NamedTuple):
+    """What a cluster's GCS has answered."""
+
+    node_start_times_s: Mapping[str, float]
+    """By node id, for dead nodes too. Empty if this version of Ray does not tell."""
+    claim: bytes
+
+
+async def read_gcs(address: Address) -> Gcs | None:
+    """None if it does not answer."""
+    from heliostat_state.arbiter import Arbiter
+    from heliostat_state.gcs.client import GcsClient
+    from heliostat_state.gcs.reflection import UnknownFormError, call_described, services_with
+
+    try:
+        async with asyncio.timeout(READ_TIMEOUT_S), GcsClient(str(address)) as client:
+            claim, started_s = await Arbiter(client).latest_record() or b"", {}
+            with contextlib.suppress(HeliostatError, UnknownFormError, KeyError):
+                method = (await services_with(client, "GetAllNodeInfo"))["NodeInfoGcsService"]
+                nodes = (await call_described(client, method, {})).node_info_list
+                started_s = {each.node_id.hex(): each.start_time_ms / 1000 for each in nodes}
+            return Gcs(started_s, claim)
+    except (HeliostatError, TimeoutError):
+        return None
+
+
+async def why_not_written_by(cluster: Cluster, top: Path, gcs: Gcs | None) -> str | None:
     instances = _instances(top)
-    heads = [each for each in instances if each.is_head]
-    if cluster.namespace is not None:
-        if cause := await _why_not_this_raycluster(cluster, top, instances, heads):
-            return cause
-    elif cluster.gcs and _is_private_ip(cluster.gcs.host):
-        ips = {each.ip for each in heads if _is_private_ip(each.ip)}
-        if ips and cluster.gcs.host not in ips:
-            return f"their head was at {min(ips)}"
-    if is_in_use(top / "journal.sqlite") and await _has_another_writer(cluster, top):
-        return "the Heliostat that is using them does not scale this cluster"
+    if gcs and any(each.node_id in gcs.node_start_times_s for each in instances):
+        return None
+    if cluster.namespace is not None and (
+        cause := await _why_not_this_raycluster(cluster, top, instances)
+    ):
+        return cause
+    if gcs and (cause := _why_not_this_gcs(gcs, top, instances)):
+        return cause
     query = f"SELECT DISTINCT node_type FROM costs WHERE activity != {int(Activity.HEAD)}"
     types = {each.node_type for each in instances if not each.is_head}
     types.update(_column(top / "ledger.sqlite", query))
@@ -44,14 +70,28 @@ async def why_not_written_by(cluster: Cluster, top: Path) -> str | None:
     return None
 
 
+def _why_not_this_gcs(gcs: Gcs, top: Path, instances: Sequence[Instance]) -> str | None:
+    """The journal has none of the GCS's nodes, which is also so after a restart of the head."""
+    runs = _column(top / "journal.sqlite", "SELECT run_id FROM runs")
+    if is_in_use(top / "journal.sqlite") and not any(str(r).encode() in gcs.claim for r in runs):
+        return "the Heliostat that is using them does not scale this cluster"
+    joins_s = [each.join_time.ToMicroseconds() / 1e6 for each in instances if each.node_id]
+    if joins_s and gcs.node_start_times_s:
+        last_seen_s = max(joins_s + _recorded_until_s(top))
+        if min(gcs.node_start_times_s.values()) + _MARGIN_S < last_seen_s:
+            return "this GCS was running while they were written, and they know none of its nodes"
+    return None
+
+
 async def _why_not_this_raycluster(
-    cluster: Cluster, top: Path, instances: Sequence[Instance], heads: Sequence[Instance]
+    cluster: Cluster, top: Path, instances: Sequence[Instance]
 ) -> str | None:
+    heads = [each for each in instances if each.is_head]
     is_named_whole = heads and len(cluster.name) <= _WHOLE_NAME_CHARS
     if is_named_whole and not any(each.id.startswith(f"{cluster.name}-head") for each in heads):
         return f"their head pod was {heads[0].id}"
     times_s = [each.state_time.ToMicroseconds() / 1e6 for each in instances]
-    times_s += _column(top / "ledger.sqlite", "SELECT end_us / 1e6 FROM covered")
+    times_s += _recorded_until_s(top)
     if times_s and max(times_s) < cluster.create_time_s:
         return "they were last written before this RayCluster was made"
     # This tells apart two clusters of one name in different namespaces.
@@ -62,22 +102,6 @@ async def _why_not_this_raycluster(
             if create_time_s + 1 < max(times_s):
                 return f"they do not know the pod {name}, which is older than they are"
     return None
-
-
-async def _has_another_writer(cluster: Cluster, top: Path) -> bool:
-    """Whether the GCS shows that no run in the journal holds the cluster. False if it is away."""
-    from heliostat_state.arbiter import Arbiter
-    from heliostat_state.gcs.client import GcsClient
-
-    if cluster.gcs is None:
-        return False
-    try:
-        async with GcsClient(str(cluster.gcs), read_only=True) as client:
-            claim = await asyncio.wait_for(Arbiter(client).latest_record(), READ_TIMEOUT_S) or b""
-    except (HeliostatError, TimeoutError):
-        return False
-    runs = _column(top / "journal.sqlite", "SELECT run_id FROM runs")
-    return not any(str(run).encode() in claim for run in runs)
 
 
 async def _pods(cluster: Cluster) -> dict[str, float]:
@@ -114,6 +138,10 @@ def _instances(top: Path) -> list[Instance]:
     return instances
 
 
+def _recorded_until_s(top: Path) -> list[float]:
+    return _column(top / "ledger.sqlite", "SELECT end_us / 1e6 FROM covered")
+
+
 def _column(path: Path, query: str) -> list[Any]:
     """Empty for a file that is missing or damaged."""
     try:
@@ -121,11 +149,3 @@ def _column(path: Path, query: str) -> list[Any]:
             return [value for (value,) in database.execute(query)]
     except (sqlite3.Error, OSError):
         return []
-
-
-def _is_private_ip(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return address.is_private and not address.is_loopback

@@ -36,6 +36,10 @@ _NewImage = Callable[[str, Pod, str], str]
 """From a pod's name, the pod and its Ray image, to the image that it should have."""
 
 
+class _NoDigestError(RefusedError):
+    """The runtime does not say which image a container runs, so no permission would help."""
+
+
 class PodPatcher:
     def __init__(self, client: lightkube.AsyncClient, namespace: str) -> None:
         self.warnings: tuple[str, ...] = ()
@@ -81,7 +85,7 @@ class PodPatcher:
                 return image
             repository, _, digest = ray.imageID.removeprefix("docker-pullable://").partition("@")
             if not digest:
-                raise RefusedError(f"cannot restart pod {name}: its status has no image digest")
+                raise _NoDigestError(f"cannot restart pod {name}: its status has no image digest")
             if "@" not in image:
                 return f"{repository}@{digest}"
             # A tag is ignored beside a digest. Each restart needs a new one, since a kubelet backs
@@ -107,10 +111,11 @@ class PodPatcher:
         refusals = [e for e in errors.values() if isinstance(e, RefusedError | InvalidInputError)]
         if refusals:
             # Never to cancel a pod would leak it, so scaling goes on without this safeguard.
+            is_allowed = isinstance(refusals[0], _NoDigestError)
+            advice = "" if is_allowed else "; allow Heliostat to get and patch pods"
             self.warnings = (
                 "a pod that starts while it is cancelled, or takes work while its multi-host "
-                "replica is drained, can lose that work; allow Heliostat to get and patch pods "
-                f"({refusals[0]})",
+                f"replica is drained, can lose that work{advice} ({refusals[0]})",
             )
         elif True in outcomes:
             self.warnings = ()

@@ -140,39 +140,36 @@ class IdlePool(_message.Message):
     COST_PER_HOUR_FIELD_NUMBER: _builtins.int
     SAVING_PER_HOUR_FIELD_NUMBER: _builtins.int
     ADVICE_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     idle_nodes: _builtins.int
     """All of its idle workers."""
     removable_nodes: _builtins.int
     """Those that would be removed if Heliostat could name them. Minimums are left out."""
     cost_per_hour: _builtins.float
-    """Of `idle_nodes`. Absent if the policy has no price for the pool: this is never an estimate."""
+    """Of `idle_nodes`."""
     saving_per_hour: _builtins.float
-    """Of `removable_nodes`, and absent likewise."""
+    """Of `removable_nodes`."""
     advice: _builtins.str
     """What the operator can do about it."""
+    estimated: _builtins.bool
+    """The policy has no price for the pool, so both amounts are estimates."""
     def __init__(
         self,
         *,
         node_type: _builtins.str = ...,
         idle_nodes: _builtins.int = ...,
         removable_nodes: _builtins.int = ...,
-        cost_per_hour: _builtins.float | None = ...,
-        saving_per_hour: _builtins.float | None = ...,
+        cost_per_hour: _builtins.float = ...,
+        saving_per_hour: _builtins.float = ...,
         advice: _builtins.str = ...,
+        estimated: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour", "_saving_per_hour", b"_saving_per_hour", "cost_per_hour", b"cost_per_hour", "saving_per_hour", b"saving_per_hour"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour", "_saving_per_hour", b"_saving_per_hour", "advice", b"advice", "cost_per_hour", b"cost_per_hour", "idle_nodes", b"idle_nodes", "node_type", b"node_type", "removable_nodes", b"removable_nodes", "saving_per_hour", b"saving_per_hour"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "cost_per_hour", b"cost_per_hour", "estimated", b"estimated", "idle_nodes", b"idle_nodes", "node_type", b"node_type", "removable_nodes", b"removable_nodes", "saving_per_hour", b"saving_per_hour"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__cost_per_hour: _TypeAlias = _typing.Literal["cost_per_hour"]  # noqa: Y015
-    _WhichOneofArgType__cost_per_hour: _TypeAlias = _typing.Literal["_cost_per_hour", b"_cost_per_hour"]  # noqa: Y015
-    _WhichOneofReturnType__saving_per_hour: _TypeAlias = _typing.Literal["saving_per_hour"]  # noqa: Y015
-    _WhichOneofArgType__saving_per_hour: _TypeAlias = _typing.Literal["_saving_per_hour", b"_saving_per_hour"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_per_hour) -> _WhichOneofReturnType__cost_per_hour | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__saving_per_hour) -> _WhichOneofReturnType__saving_per_hour | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___IdlePool: _TypeAlias = IdlePool  # noqa: Y015
 

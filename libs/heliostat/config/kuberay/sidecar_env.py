@@ -1,0 +1,47 @@
+"""Finds entries of `autoscalerOptions.env` that would not do what their author meant."""
+
+from collections.abc import Iterator
+
+from heliostat.config.document import Document, did_you_mean
+from heliostat.config.kuberay.manifest import cluster_spec_of
+from heliostat.config.policy_places import POLICY_VARIABLE
+from heliostat.config.result import Code, Diagnostic
+
+_PREFIX = "HELIOSTAT_"
+# A misspelt `HELIOSTAT_POLICY` is found with the other misplaced policies.
+SERVER_VARIABLES = frozenset(
+    _PREFIX + name
+    for name in (
+        *("CLUSTER_SERVICE", "HEALTH_LISTEN", "LISTEN", "MODE", "SIDECAR", "STATE_DIR"),
+        *("READ_TOKEN", "READ_TOKEN_FILE", "TOKEN", "TOKEN_FILE", "TLS_CA", "TLS_CERT", "TLS_KEY"),
+    )
+)
+
+
+def sidecar_env_warnings(document: Document) -> Iterator[Diagnostic]:
+    options = cluster_spec_of(document).part("autoscalerOptions")
+    env, image = options.part("env"), str(options.part("image").data)
+    # In a running cluster, `status` says whether anything scales it.
+    is_a_file = document.root is not None
+    for index in range(len(env.data) if isinstance(env.data, list) else 0):
+        entry = env.part(index)
+        name, value = str(entry.part("name").data), entry.part("value").data
+        if name not in SERVER_VARIABLES and (hint := _meant(name)):
+            yield Diagnostic.at(entry, Code.MISPLACED, f"nothing reads {name}{hint}")
+        elif is_a_file and (name, value) == ("HELIOSTAT_MODE", "shadow"):
+            cause = (
+                "in shadow mode this sidecar changes nothing, and it replaces Ray's autoscaler, so "
+                "nothing scales the cluster; run shadow mode with the Helm chart instead"
+            )
+            yield Diagnostic.at(entry, Code.AUTOSCALING_OFF, cause)
+        elif is_a_file and name == POLICY_VARIABLE and "rayproject/" in image:
+            cause = (
+                f"the sidecar's image is Ray's, which ignores {name}; set "
+                f"{options.field('image')} to Heliostat's image"
+            )
+            yield Diagnostic.at(entry, Code.MISPLACED, cause)
+
+
+def _meant(name: str) -> str:
+    """The shared prefix makes all these names alike, so only a near match counts."""
+    return did_you_mean(name, SERVER_VARIABLES, cutoff=0.92)
