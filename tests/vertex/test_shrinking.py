@@ -143,7 +143,7 @@ async def test_idle_pool_without_a_price_has_the_estimate_that_the_table_shows(s
 async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):
     site.vertex.store(resource(*pools(head=3, t4=3)))
     await site.start(LIMITS | {HEAD: {"max_workers": 4}}, busy=everything(T4)[2:3])
-    status = await idle_pools(site, 2, removable=4)
+    status = await idle_pools(site, 2, removable=4, advising="cluster update")
     advice = {each.node_type: each.advice for each in status.idle_pools}
     assert "--count" not in advice[T4]
     assert "shrink_without_drain" in advice[T4]
