@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 
+from heliostat.rpc.default_token import token_path
 from tests.cli.processes import COMMAND, environment, server
 from tests.support.waiting import wait_until
 
@@ -20,6 +21,17 @@ def test_logs_are_json_lines_when_not_on_a_terminal(tmp_path):
     lines = [json.loads(line) for line in run_and_stop(tmp_path).splitlines()]
     assert [each["event"] for each in lines] == ["starting", "listening", "stopped"]
     assert {"level", "timestamp", "address"} <= lines[1].keys()
+
+
+def test_first_line_says_where_the_token_came_from(tmp_path, tmp_path_factory):
+    def source(*flags):
+        folder = tmp_path_factory.mktemp("server")
+        return json.loads(run_and_stop(folder, *flags).splitlines()[0])["token_from"]
+
+    assert source() == str(token_path())
+    given = tmp_path / "given"
+    given.write_text("ab" * 32)
+    assert source(f"--token-file={given}") == str(given)
 
 
 def test_logs_are_columns_on_a_terminal(tmp_path):

@@ -32,12 +32,12 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     memory_limit.apply()
     alone = len(settings.services) == 1
     try:
-        security = _security(options)
+        security, token_from = _security(options)
         health = (
             address_of(options.health_listen, "--health-listen") if options.health_listen else None
         )
         with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
-            asyncio.run(_serve(settings, security, health))
+            asyncio.run(_serve(settings, security, health, token_from))
     except HeliostatError as error:
         out_of_memory.check()
         # It also goes to standard error, which may be all that anyone reads.
@@ -58,36 +58,37 @@ def stop_on_signals() -> asyncio.Event:
     return stop
 
 
-def _security(options: ProcessOptions) -> Security:
+def _security(options: ProcessOptions) -> tuple[Security, str | None]:
+    """Also returns where the token came from: a file, a variable, or `memory`."""
     security = options.security(to_serve=True)
     read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
     if security.is_default:
-        token = _default_token()
+        token, path = _default_token()
         read_token = read_token or default_token.read_only_token(token)
-        return replace(security, token=token, read_token=read_token)
+        return replace(security, token=token, read_token=read_token), path or "memory"
     if read_token and security.token in (None, read_token):
         raise InvalidInputError(
             "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
             "--token-file); otherwise whoever holds it could change things too"
         )
-    if security.token:
-        log.info("using_given_token", source=str(options.token_file or "HELIOSTAT_TOKEN"))
-    return replace(security, read_token=read_token)
+    source = str(options.token_file or "HELIOSTAT_TOKEN") if security.token else None
+    return replace(security, read_token=read_token), source
 
 
-def _default_token() -> str:
+def _default_token() -> tuple[str, str | None]:
     if problem := default_token.token_file_problem():
         log.warning("replacing_token_file", cause=problem)
     token, path = default_token.make_token(), str(default_token.token_path())
     if default_token.stored_token():
-        log.info("using_default_token", path=path)
-    else:
-        detail = "the token is held in memory, and changes when the server restarts"
-        log.warning("cannot_write_token_file", path=path, detail=detail)
-    return token
+        return token, path
+    detail = "the token is held in memory, and changes when the server restarts"
+    log.warning("cannot_write_token_file", path=path, detail=detail)
+    return token, None
 
 
-async def _serve(settings: Settings, security: Security, health: Address | None) -> None:
+async def _serve(
+    settings: Settings, security: Security, health: Address | None, token_from: str | None
+) -> None:
     """The services start again, in another state folder, when their cluster is replaced."""
     signalled, stop = stop_on_signals(), asyncio.Event()
     follower = FolderFollower(settings, on_move=stop.set)
@@ -99,7 +100,11 @@ async def _serve(settings: Settings, security: Security, health: Address | None)
             tuning.settle()
             folder = follower.folder and str(follower.folder)
             log.info(
-                "starting", pid=os.getpid(), gcs_address=settings.gcs_address, state_folder=folder
+                "starting",
+                pid=os.getpid(),
+                gcs_address=settings.gcs_address,
+                state_folder=folder,
+                token_from=token_from,
             )
             await host.serve(services, stop)
 
