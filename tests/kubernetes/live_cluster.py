@@ -46,6 +46,33 @@ class LiveCluster:
             manifest["spec"]["autoscalerOptions"]["args"] = [command]
         api.request("POST", cluster_path(namespace), manifest)
 
+    @contextlib.contextmanager
+    def running(self):
+        """Runs the operator, and waits for the head pod and a healthy Heliostat."""
+        with self.operator:
+            try:
+                wait_until(lambda: self.kubelet.head, "the head pod to run")
+                self.wait_for_status(lambda _: True, "Heliostat to be healthy")
+            finally:
+                print(self.kubelet.sidecar_log.read_text())
+            yield self
+
+    @contextlib.contextmanager
+    def checked(self):
+        """Fails the test if the sidecar restarts or a pod with a live node is deleted."""
+        self.operator.deletions.clear()
+        self.deleted_alive.clear()
+        with self.kubelet.sidecar_log.open() as log:
+            log.read()
+            yield self
+            # pytest shows this if the test has failed.
+            print(written := log.read(), self.operator.deletions, self.groups())
+        self.set_policy()
+        self.operator.resume()
+        assert "sidecar_restarting" not in written
+        assert "HTTP Request" not in written
+        assert not self.deleted_alive
+
     def groups(self):
         """By name, in the spec's order."""
         listed = self._api.request("GET", self._path)["spec"]["workerGroupSpecs"]

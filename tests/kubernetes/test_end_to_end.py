@@ -34,28 +34,15 @@ def shared(api_server, tmp_path_factory):
     namespace = api_server.new_namespace()
     live = LiveCluster(api_server, namespace, tmp_path_factory.mktemp("pods"), GROUPS)
     live.kubelet.unschedulable = {"gpu": NO_ROOM, "reserved": "0/3 nodes are available."}
-    with live.operator:
-        try:
-            wait_until(lambda: live.kubelet.head, "the head pod to run")
-            live.wait_for_status(lambda _: True, "Heliostat to be healthy")
-        finally:
-            print(live.kubelet.sidecar_log.read_text())
+    with live.running():
         yield live
     assert live.kubelet.sidecar.returncode == 0
 
 
 @pytest.fixture
 def cluster(shared):
-    shared.operator.deletions.clear()
-    shared.deleted_alive.clear()
-    with shared.kubelet.sidecar_log.open() as log:
-        log.read()
+    with shared.checked():
         yield shared
-        # pytest shows this if the test has failed.
-        print(written := log.read(), shared.operator.deletions, shared.groups())
-    assert "sidecar_restarting" not in written
-    assert "HTTP Request" not in written
-    assert not shared.deleted_alive
     assert not shared.operator.warnings
 
 

@@ -52,28 +52,14 @@ def namespace(api_server):
 def shared(api_server, namespace, tmp_path_factory, gcs_port, gcs_proxy):
     folder = tmp_path_factory.mktemp("pods")
     live = LiveCluster(api_server, namespace, folder, GROUPS, gcs_port, gcs_proxy.address)
-    with live.operator:
-        try:
-            wait_until(lambda: live.kubelet.head, "the head pod to run")
-            live.wait_for_status(lambda _: True, "Heliostat to be healthy")
-        finally:
-            print(live.kubelet.sidecar_log.read_text())
+    with live.running():
         yield live
 
 
 @pytest.fixture
 def cluster(shared):
-    shared.operator.deletions.clear()
-    shared.deleted_alive.clear()
-    with shared.kubelet.sidecar_log.open() as log:
-        log.read()
+    with shared.checked():
         yield shared
-        # pytest shows this if the test has failed.
-        print(written := log.read(), shared.operator.deletions, shared.groups())
-    shared.set_policy()
-    shared.operator.resume()
-    assert "sidecar_restarting" not in written
-    assert not shared.deleted_alive
 
 
 @pytest.fixture
