@@ -1,4 +1,4 @@
-"""The process provider and the local head, on real Ray."""
+"""The process provider, on real Ray."""
 
 import asyncio
 import contextlib
@@ -10,15 +10,13 @@ import secrets
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
-from heliostat.errors import InvalidInputError, StaleError, UnavailableError
+from heliostat.errors import InvalidInputError, StaleError
 from heliostat.model.provider import Change, GroupChange, Phase
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import NodeType
@@ -35,7 +33,8 @@ from tests.providers.contract import (
     populate,
     workers,
 )
-from tests.support.waiting import eventually, wait_until
+from tests.support.python_process import python, read_until
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.ray
 
@@ -137,32 +136,6 @@ class Cluster(Harness):
     async def clear(self):
         for provider in [self.provider(), *self._made]:
             await provider.remove_all()
-
-
-@contextlib.contextmanager
-def python(code, *arguments, env=None):
-    with subprocess.Popen(
-        [sys.executable, "-u", "-c", code, *arguments],
-        env=env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        bufsize=1,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def read_until(process, *wanted):
-    """The lines up to the point where each of `wanted` has been seen."""
-    lines = []
-    while not all(any(text in line for line in lines) for text in wanted):
-        lines.append(process.stdout.readline())
-        assert lines[-1], f"the output ended without {wanted}: {lines}"
-    return lines
 
 
 def processes_of(instance_id):
@@ -459,47 +432,3 @@ def test_native_crash_is_explained_by_its_message_not_its_stack(tmp_path):
     )
     with log.open() as file:
         assert children.last_complaint(file.fileno()) == "Out of room"
-
-
-def test_head_ignores_the_users_ray_settings(monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "theirs")
-    private = LocalHead(token_auth=False, env={"RAY_gcs_storage": "memory"})
-    assert private.env["RAY_ADDRESS"] == private.address
-    assert private.env["HOME"] == private.env["RAY_TMPDIR"] == str(private.folder)
-    assert private.env["RAY_gcs_storage"] == "memory"
-    assert "RAY_AUTH_TOKEN" not in private.env
-
-
-def test_head_refuses_a_port_that_is_taken(head):
-    with pytest.raises(UnavailableError, match=str(head.port)):
-        LocalHead(port=head.port).start()
-
-
-def test_head_that_cannot_start_says_why_and_leaves_no_folder():
-    broken = LocalHead(env={"RAY_OVERRIDE_RESOURCES": '{"node:__internal_head__": 1}'})
-    with pytest.raises(UnavailableError, match="reserved resource name"):
-        broken.start()
-    assert not broken.folder.exists()
-
-
-@pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_head_leaves_no_process_or_folder(ending):
-    code = (
-        "from heliostat_instances.providers.process.head import LocalHead\n"
-        "with LocalHead() as head: print(head.folder); input()\n"
-        "print('stopped'); input()"
-    )
-    with python(code) as parent:
-        folder = Path(parent.stdout.readline().strip())
-        members = psutil.Process(parent.pid).children(recursive=True)
-        assert {"gcs_server", "raylet"} <= {process.name() for process in members}
-        assert folder.is_dir()
-        if ending == "stop":
-            parent.stdin.write("\n")
-            read_until(parent, "stopped")
-        else:
-            parent.kill()
-            wait_until(lambda: not any(map(is_alive, members)), "the head to end")
-        assert not any(map(is_alive, members))
-        assert not folder.exists()
