@@ -63,19 +63,19 @@ def _security(options: ProcessOptions) -> tuple[Security, str | None]:
     security = options.security(to_serve=True)
     read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
     if security.is_default:
-        token, path = _default_token()
+        token, source = _default_token()
         read_token = read_token or default_token.read_only_token(token)
-        return replace(security, token=token, read_token=read_token), path or "memory"
+        return replace(security, token=token, read_token=read_token), source
     if read_token and security.token in (None, read_token):
         raise InvalidInputError(
             "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
             "--token-file); otherwise whoever holds it could change things too"
         )
-    source = str(options.token_file or "HELIOSTAT_TOKEN") if security.token else None
-    return replace(security, read_token=read_token), source
+    given = str(options.token_file or "HELIOSTAT_TOKEN") if security.token else None
+    return replace(security, read_token=read_token), given
 
 
-def _default_token() -> tuple[str, str | None]:
+def _default_token() -> tuple[str, str]:
     if problem := default_token.token_file_problem():
         log.warning("replacing_token_file", cause=problem)
     token, path = default_token.make_token(), str(default_token.token_path())
@@ -83,7 +83,7 @@ def _default_token() -> tuple[str, str | None]:
         return token, path
     detail = "the token is held in memory, and changes when the server restarts"
     log.warning("cannot_write_token_file", path=path, detail=detail)
-    return token, None
+    return token, "memory"
 
 
 async def _serve(

@@ -25,33 +25,31 @@ _WHOLE_NAME_CHARS = 40
 _MARGIN_S = 10.0
 
 
-class Gcs(NamedTuple):
-    """What a cluster's GCS has answered."""
-
+class GcsAnswer(NamedTuple):
     node_start_times_s: Mapping[str, float]
     """By node id, for dead nodes too. Empty if this version of Ray does not tell."""
     claim: bytes
 
 
-async def read_gcs(address: Address) -> Gcs | None:
+async def read_gcs(address: Address) -> GcsAnswer | None:
     """None if it does not answer."""
     from heliostat_state.arbiter import Arbiter
     from heliostat_state.gcs.client import GcsClient
-    from heliostat_state.gcs.reflection import UnknownFormError, call_described, services_with
+    from heliostat_state.gcs.reflection import UnknownFormError, node_records
 
     try:
+        # It only reads, but a read-only client refuses calls that are built by reflection.
         async with asyncio.timeout(READ_TIMEOUT_S), GcsClient(str(address)) as client:
             claim, started_s = await Arbiter(client).latest_record() or b"", {}
-            with contextlib.suppress(HeliostatError, UnknownFormError, KeyError):
-                method = (await services_with(client, "GetAllNodeInfo"))["NodeInfoGcsService"]
-                nodes = (await call_described(client, method, {})).node_info_list
+            with contextlib.suppress(HeliostatError, UnknownFormError):
+                nodes = await node_records(client, {})
                 started_s = {each.node_id.hex(): each.start_time_ms / 1000 for each in nodes}
-            return Gcs(started_s, claim)
+            return GcsAnswer(started_s, claim)
     except (HeliostatError, TimeoutError):
         return None
 
 
-async def why_not_written_by(cluster: Cluster, top: Path, gcs: Gcs | None) -> str | None:
+async def why_not_written_by(cluster: Cluster, top: Path, gcs: GcsAnswer | None) -> str | None:
     instances = _instances(top)
     if gcs and any(each.node_id in gcs.node_start_times_s for each in instances):
         return None
@@ -70,7 +68,7 @@ async def why_not_written_by(cluster: Cluster, top: Path, gcs: Gcs | None) -> st
     return None
 
 
-def _why_not_this_gcs(gcs: Gcs, top: Path, instances: Sequence[Instance]) -> str | None:
+def _why_not_this_gcs(gcs: GcsAnswer, top: Path, instances: Sequence[Instance]) -> str | None:
     """The journal has none of the GCS's nodes, which is also so after a restart of the head."""
     runs = _column(top / "journal.sqlite", "SELECT run_id FROM runs")
     if is_in_use(top / "journal.sqlite") and not any(str(r).encode() in gcs.claim for r in runs):

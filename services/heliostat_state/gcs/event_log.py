@@ -14,7 +14,7 @@ from heliostat.errors import HeliostatError
 from heliostat.observability.ray_logs import RayLog, ray_folder
 from heliostat_state import keys
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.reflection import UnknownFormError, call_described, services_with
+from heliostat_state.gcs.reflection import UnknownFormError, node_records
 
 _FILE = "logs/events/event_AUTOSCALER.log"
 
@@ -50,12 +50,9 @@ class EventLog:
         return Path(path) if path else None
 
     async def _of_node(self, node_id: bytes) -> str:
-        methods = await services_with(self._client, "GetAllNodeInfo")
-        if (method := methods.get("NodeInfoGcsService")) is None:
-            return ""
         selector = {"node_id": base64.b64encode(node_id).decode()}
-        reply = await call_described(self._client, method, {"node_selectors": [selector]})
-        return next((getattr(node, "session_dir", "") for node in reply.node_info_list), "")
+        nodes = await node_records(self._client, {"node_selectors": [selector]})
+        return next((getattr(node, "session_dir", "") for node in nodes), "")
 
 
 def _event(message: str) -> str:

@@ -1,6 +1,6 @@
 """Calls built from the descriptors that a GCS gives, for what differs between Ray's releases."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf import descriptor_pb2, json_format, message_factory
@@ -54,3 +54,9 @@ async def call_described(client: GcsClient, method: Any, content: Mapping[str, A
         reply_type.FromString,
     )
     return await client.send(call, request)
+
+
+async def node_records(client: GcsClient, content: Mapping[str, Any]) -> Sequence[Any]:
+    """The GCS's `GcsNodeInfo` records, for dead nodes too. Empty if it has no such call."""
+    method = (await services_with(client, "GetAllNodeInfo")).get("NodeInfoGcsService")
+    return (await call_described(client, method, content)).node_info_list if method else ()

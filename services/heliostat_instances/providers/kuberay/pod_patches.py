@@ -111,8 +111,8 @@ class PodPatcher:
         refusals = [e for e in errors.values() if isinstance(e, RefusedError | InvalidInputError)]
         if refusals:
             # Never to cancel a pod would leak it, so scaling goes on without this safeguard.
-            is_allowed = isinstance(refusals[0], _NoDigestError)
-            advice = "" if is_allowed else "; allow Heliostat to get and patch pods"
+            lacks_digest = isinstance(refusals[0], _NoDigestError)
+            advice = "" if lacks_digest else "; allow Heliostat to get and patch pods"
             self.warnings = (
                 "a pod that starts while it is cancelled, or takes work while its multi-host "
                 f"replica is drained, can lose that work{advice} ({refusals[0]})",
