@@ -48,7 +48,7 @@ CONSTANTS = {
     "Watches by Heliostat's services": RPC + "quotas:MAX_SERVICE_WATCHERS",
     "Watches of health": RPC + "quotas:MAX_HEALTH_WATCHERS",
     "Large updates that watchers have yet to read": RPC + "quotas:MAX_UNREAD_BYTES",
-    "Size of an update that is not large": RPC + "quotas:SMALL_UPDATE_BYTES",
+    "Size of a small update": RPC + "quotas:SMALL_UPDATE_BYTES",
     "`WhatIf` calls, of which one runs": RPC + "quotas:MAX_WHAT_IFS",
     "Calls that create or update a cluster": RPC + "quotas:MAX_CLUSTER_CHANGES",
     "Queries of costs, events, models and clusters": RPC + "quotas:MAX_QUERIES",
