@@ -29,6 +29,8 @@ from tests.support.waiting import eventually
 PROMISED_S = 30
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 SNAPSHOT = "/heliostat.api.state.v1.StateService/GetSnapshot"
+# The shell sets the limit. `preexec_fn` would fork this process, which gRPC's threads can abort.
+WITH_FEW_FILES = ("sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh")
 
 
 @contextlib.contextmanager
@@ -46,9 +48,6 @@ def idle_connections(address, count, greeting=b""):
 async def test_idle_connections_stop_neither_scaling_nor_probes_and_are_closed(tmp_path):
     address, health, metrics = free_address(), free_address(), free_port()
 
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-
     async def answers(where):
         return await asyncio.to_thread(code_of_call, where, HEALTH) == "OK"
 
@@ -63,7 +62,7 @@ async def test_idle_connections_stop_neither_scaling_nor_probes_and_are_closed(t
             "HELIOSTAT_HEALTH_LISTEN": health,
         }
         process = await asyncio.create_subprocess_exec(
-            *COMMAND, "run", *flags, env=environment(env), preexec_fn=few_files
+            *WITH_FEW_FILES, *COMMAND, "run", *flags, env=environment(env)
         )
         stack.push_async_callback(process.wait)
         stack.callback(process.terminate)
