@@ -125,7 +125,8 @@ def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> Text:
 
 
 def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
-    cost = f"{'an estimated ' * pool.estimated}{pool.cost_per_hour:,.2f} an hour"
+    estimated = "an estimated " if pool.estimated else ""
+    cost = f"{estimated}{pool.cost_per_hour:,.2f} an hour"
     has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
     saving = f"{pool.saving_per_hour:,.2f} an hour"
     removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"

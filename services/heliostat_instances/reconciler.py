@@ -161,12 +161,10 @@ class Reconciler:
     def _change_needed(self, observation: Observation, snapshot: Snapshot | None) -> Change | None:
         registry = self._registry
         allowed = registry.authority.allowed(self._provider.capabilities)
-        if not (allowed.launch or allowed.remove):
-            return (
-                restarts_needed(registry.fleet, observation, snapshot) if allowed.restart else None
-            )
         fleet, spec, now_s = registry.fleet, registry.spec, self._clock()
-        return change_needed(fleet, spec, observation, snapshot, now_s, allowed.remove_unseen)
+        if allowed.launch or allowed.remove:
+            return change_needed(fleet, spec, observation, snapshot, now_s, allowed.remove_unseen)
+        return restarts_needed(fleet, observation, snapshot) if allowed.restart else None
 
     async def _snapshot(self, *, refresh: bool = False) -> Snapshot | None:
         try:

@@ -165,4 +165,5 @@ def _connection_problem(details: str) -> str:
     if "Connection refused" in details:
         return "connection refused"
     cause = details.rpartition("last error: ")[2]
-    return f"{cause} (do both sides have the same TLS settings, or has it too many connections?)"
+    hint = "do both sides have the same TLS settings? is the server at its connection limit?"
+    return f"{cause} ({hint})"
