@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Test processes. Many tests mostly wait, so this suits two cores.
-JOBS ?= 3
+# Test processes. Ray fails to start on a busy machine, so keep to one for each core.
+JOBS ?= 2
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # The compiler's version sets the oldest protobuf runtime that the wheel works with.
 PROTOC := grpcio-tools==1.71.2
@@ -16,7 +16,7 @@ demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray
 test-oldest-ray: .venv-oldest/.ready

@@ -4,8 +4,6 @@ import pytest
 
 pytest.register_assert_rewrite("tests.providers.contract", "tests.support", "tests.e2e.processes")
 
-SLOW_MARKERS = ("ray", "kubernetes", "packaging")
-
 
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
@@ -23,6 +21,12 @@ def _state_home(tmp_path_factory):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Slow files go first, so that a parallel run does not end with one of them alone."""
-    slow = {item.path for item in items if any(map(item.get_closest_marker, SLOW_MARKERS))}
-    items.sort(key=lambda item: item.path not in slow)
+    """Gives one process all the tests that start Ray, and shares out the others by file.
+
+    Ray gives up on a slow start, and one cluster that starts nodes can fill two cores. That
+    process has the most to do, so its tests come first.
+    """
+    for item in items:
+        group = "ray" if item.get_closest_marker("ray") else str(item.path)
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))

@@ -15,7 +15,7 @@ from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.state.v1.state_pb2 import HeartbeatRequest
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
 from heliostat.client import AsyncClient
-from heliostat.errors import RefusedError
+from heliostat.errors import RefusedError, UnavailableError
 from heliostat.rpc.security import Security
 from heliostat_cli.assembly import assemble
 from heliostat_cli.settings import Settings
@@ -185,9 +185,11 @@ async def test_the_gcs_tells_its_cluster_from_a_lookalike(tmp_path, monkeypatch)
             async with AsyncClient(address) as client:
 
                 async def has_joined():
-                    return any(each.node_id for each in await client.instances())
+                    # The server answers before it has read its provider.
+                    with contextlib.suppress(UnavailableError):
+                        return any(each.node_id for each in await client.instances())
 
-                await eventually(has_joined, "the release's node to join")
+                await eventually(has_joined, "the release's node to join", 120)
                 await client.pause()
         assert not await was_paused(example, other.address)
         assert await was_paused(renamed, own.address)

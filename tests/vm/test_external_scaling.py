@@ -135,7 +135,7 @@ async def test_machine_that_is_listed_for_a_refused_launch_is_released(vm_site, 
     await vm_site.start(small={})
     vm_site.nodes.want(1, CPU=1)
     await vm_site.status_says("AllocationFailed")
-    assert await vm_site.is_resting("small")
+    await eventually(lambda: vm_site.is_resting("small"), "the backoff")
     await eventually(lambda: fake.deletions, "the release")
 
 

@@ -10,6 +10,7 @@ from rich.spinner import Spinner
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.model.reason import Code
 from heliostat_cli.reports import console, line
 from heliostat_cli.status_view import nodes_table
 
@@ -44,7 +45,8 @@ class Display:
         elif event.to_state == instances_pb2.INSTANCE_STATE_RUNNING:
             self.say("heliostat", f"{event.instance_id} is running: {why}")
         elif event.to_state == instances_pb2.INSTANCE_STATE_GONE:
-            self.say("heliostat", f"{event.instance_id} is gone")
+            failure = f": {why}" if event.reason.code == Code.LAUNCH_FAILED else ""
+            self.say("heliostat", f"{event.instance_id} is gone{failure}")
 
     def show_status(self, status: autoscaler_pb2.Status) -> None:
         self._spinner.update(text=line(status.problem or status.plan.summary.message))
