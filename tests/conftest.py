@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+import structlog
 
 pytest.register_assert_rewrite("tests.providers.contract", "tests.support", "tests.e2e.processes")
 
@@ -9,6 +10,14 @@ def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _plain_tracebacks():
+    """By default structlog draws each frame's variables, which can block a server for seconds."""
+    for processor in structlog.get_config()["processors"]:
+        if isinstance(processor, structlog.dev.ConsoleRenderer):
+            processor.exception_formatter = structlog.dev.plain_traceback
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -12,7 +12,10 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import RefusedError, StaleError
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.model.provider import Change, GroupChange
+from heliostat.lifecycle.observe import observe
+from heliostat.model.fleet import InstanceState
+from heliostat.model.plan import Launch
+from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.reason import Code, Reason
 from heliostat_cli import queries, reports
 from heliostat_cli.status_view import status_view
@@ -90,8 +93,12 @@ async def test_growth_that_is_no_longer_needed_is_not_taken_back(site, restarts)
         await site.stop()
         await site.start(unneeded_launch_grace_s=0)
     await site.polls(40)
-    states = [each.state for each in (await site.fleet()).instances]
-    assert states.count(instances_pb2.INSTANCE_STATE_REQUESTED) == 2, "it cannot be cancelled"
+
+    async def are_both_awaited():
+        states = [each.state for each in (await site.fleet()).instances]
+        return states.count(instances_pb2.INSTANCE_STATE_REQUESTED) == 2
+
+    await eventually(are_both_awaited, "the launches that cannot be cancelled")
     vertex.finish()
     await idle_pools(site, 1, removable=2)
     assert (vertex.counts(NAME)[T4], len(vertex.sent(UPDATE))) == (3, 1)
@@ -131,7 +138,7 @@ async def test_status_and_why_give_the_cost_and_both_ways_out(site):
 async def test_idle_pool_without_a_price_has_the_estimate_that_the_table_shows(site):
     site.vertex.store(resource(*pools(t4=3)))
     await site.start(prices={L4: 2})
-    status = await idle_pools(site, 1, removable=2)
+    status = await idle_pools(site, 1, removable=2, advising="cluster update")
     (data,) = reports.as_data(status)["idle_pools"]
     (row,) = (each for each in status.node_types if each.name == T4)
     assert data["estimated"]
@@ -159,6 +166,19 @@ def test_another_callers_plan_cannot_shrink_a_pool():
     fleet = fleet_of(instance("a", kind), instance("b", kind))
     with pytest.raises(RefusedError, match="shrink_without_drain"):
         admit(fleet, spec, VertexProvider.capabilities, snapshot, order, NOW)
+
+
+def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
+    kind, can = node_type(T4, {"CPU": 8}), VertexProvider.capabilities
+    spec, snapshot = replace(spec_of(kind), provider_type="vertex"), snapshot_of()
+    launch = Order("d", launches=(Launch(T4, 1, Reason(Code.DEMAND, "")),))
+    fleet = admit(fleet_of(), spec, can, snapshot, launch, NOW).fleet
+    (name,) = (key for key, each in fleet.instances.items() if not each.is_head)
+    cancel = Order("e", snapshot.cluster_id, removals=((name, Reason(Code.NOT_NEEDED, "")),))
+    fleet = admit(fleet, spec, can, snapshot, cancel, NOW).fleet
+    accepted = Observation("1", targets={T4: 1}, minimums={T4: 1}, busy=True)
+    fleet = observe(fleet, spec, can, accepted, snapshot, {}, NOW + 1).fleet
+    assert fleet.instances[name].state is InstanceState.REQUESTED
 
 
 @pytest.fixture

@@ -82,6 +82,12 @@ def _covered(draft: Draft, spec: ClusterSpec, observation: Observation, launch: 
     if launch.state is InstanceState.QUEUED:
         reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
         launch = draft.move(launch, InstanceState.REQUESTED, reason)
+    is_cancelled = (
+        launch.state is InstanceState.DELETING and launch.reason.code != Code.LAUNCH_FAILED
+    )
+    if is_cancelled and spec.shrinks_blindly:
+        reason = Reason(Code.ACCEPTED, "the provider accepted it before it could be cancelled")
+        launch = draft.move(launch, InstanceState.REQUESTED, reason)
     if launch.state is not InstanceState.REQUESTED:
         return
     name, waited_s = launch.node_type, draft.now_s - launch.state_time_s

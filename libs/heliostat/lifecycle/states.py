@@ -84,6 +84,7 @@ MOVES: Mapping[S, Mapping[S, str]] = {
     },
     S.DELETING: {
         **_NODE_APPEARS,
+        S.REQUESTED: "a provider that cannot cancel launches had already accepted it",
         S.STARTING: "it starts before the provider has taken the cancellation",
         S.GONE: "the provider no longer has it",
     },
