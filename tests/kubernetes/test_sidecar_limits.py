@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 
 import pytest
 
@@ -24,6 +25,16 @@ AS_IN_A_CONTAINER = f"""
 mount -t tmpfs tmpfs /sys/fs/cgroup && echo {LIMIT_BYTES} > /sys/fs/cgroup/memory.max &&
 echo 0-191 > /sys/fs/cgroup/cpus &&
 for name in online possible; do mount --bind /sys/fs/cgroup/cpus /sys/devices/system/cpu/$name; done
+"""
+# Linux counts a parent's memory towards its child's peak, so a small parent has to measure it.
+WRITE_PEAK_KIB = """
+import resource, signal, subprocess, sys
+child = subprocess.Popen(sys.argv[2:])
+signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+status = child.wait()
+with open(sys.argv[1], "w") as file:
+    print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=file)
+sys.exit(status)
 """
 
 
@@ -47,9 +58,13 @@ class Sidecar:
             "AUTOSCALER_METRIC_PORT": str(free_port()),
         }
         line = f"exec ray kuberay-autoscaler --cluster-name demo --cluster-namespace {namespace}"
-        command = [*disk.prefix, "/bin/bash", "-ec", f"{prelude}\n{line}"]
+        measured = [sys.executable, "-c", WRITE_PEAK_KIB, self._folder / "peak"]
+        command = [*measured, *disk.prefix, "/bin/bash", "-ec", f"{prelude}\n{line}"]
         with running(self._folder, command, environment(env)) as process:
             yield process
+
+    def peak_bytes(self):
+        return int((self._folder / "peak").read_text()) * 1024
 
     async def scales_to(self, count):
         def replicas():
@@ -120,6 +135,5 @@ async def test_sudden_need_for_memory_ends_the_worker_within_the_containers_limi
         flood.clear()
         await sidecar.scales_to(2)
         process.process.terminate()
-        _, status, usage = await asyncio.to_thread(os.wait4, process.process.pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss * 1024 < LIMIT_BYTES
+        assert await asyncio.to_thread(process.process.wait) == 0
+    assert LIMIT_BYTES / 2 < sidecar.peak_bytes() < LIMIT_BYTES

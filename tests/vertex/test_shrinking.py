@@ -15,8 +15,9 @@ from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.observe import observe
 from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import Launch
-from heliostat.model.provider import Change, GroupChange, Observation
+from heliostat.model.provider import Change, GroupChange, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import NodeStatus
 from heliostat_cli import queries, reports
 from heliostat_cli.status_view import status_view
 from heliostat_cli.why_view import why_view
@@ -179,6 +180,24 @@ def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
     accepted = Observation("1", targets={T4: 1}, minimums={T4: 1}, busy=True)
     fleet = observe(fleet, spec, can, accepted, snapshot, {}, NOW + 1).fleet
     assert fleet.instances[name].state is InstanceState.REQUESTED
+
+
+def test_node_that_vertex_takes_between_two_readings_is_no_loss():
+    kind, can = node_type(T4, {"CPU": 8}), VertexProvider.capabilities
+    spec = replace(spec_of(kind), provider_type="vertex")
+    fleet = fleet_of(instance("named", kind, "DELETING"), instance("taken", kind))
+    snapshot = snapshot_of(
+        node("named", kind, idle_s=999), node("taken", kind, status=NodeStatus.DEAD)
+    )
+    codes = []
+    # The provider reads Ray's nodes a moment before the reconciler does.
+    for listed in ({"named": Phase.DELETING, "taken": Phase.UP}, {"named": Phase.UP}):
+        machines = tuple(ObservedInstance(key, T4, phase, 0) for key, phase in listed.items())
+        step = observe(fleet, spec, can, Observation("1", machines, {T4: 1}), snapshot, {}, NOW)
+        fleet = step.fleet
+        codes += [move.after.reason.code for move in step.moves if move.after.id == "taken"]
+    assert (list(fleet.instances), fleet.backoffs) == (["named"], {})
+    assert not {Code.NODE_DEAD, Code.DELETED_BY_OTHERS} & set(codes)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from heliostat.lifecycle.shrinking import may_have_been_chosen
 from heliostat.lifecycle.sizes import note_size
 from heliostat.lifecycle.step import TRIAL_S, Draft
 from heliostat.model.fleet import (
@@ -45,7 +46,8 @@ def follow_nodes(
         if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
             _without_node(draft, spec, instance, machine, snapshot, capabilities.remove_unseen)
         elif node.status is NodeStatus.DEAD:
-            _with_dead_node(draft, spec, instance)
+            if not (spec.shrinks_blindly and may_have_been_chosen(draft, instance)):
+                _with_dead_node(draft, spec, instance)
         else:
             _with_live_node(draft, instance, node, snapshot.time_s)
         if is_new_head:

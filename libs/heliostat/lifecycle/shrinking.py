@@ -5,7 +5,7 @@ takes it, and is called off as soon as any node of its group holds work.
 """
 
 from heliostat.lifecycle.step import Draft
-from heliostat.model.fleet import InstanceState
+from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -26,6 +26,14 @@ def follow_choice(draft: Draft, observation: Observation) -> None:
             spared.remove(named)
             message = f"the provider took it in place of {named.id}: {named.reason.message}"
             draft.move(instance, InstanceState.GONE, named.reason._replace(message=message))
+
+
+def may_have_been_chosen(draft: Draft, instance: Instance) -> bool:
+    """Its group is shrinking, so the provider's next list will explain why its node is dead."""
+    return instance.state is InstanceState.RUNNING and any(
+        each.node_type == instance.node_type and each.state is InstanceState.DELETING
+        for each in draft.instances.values()
+    )
 
 
 def call_off(draft: Draft, observation: Observation, snapshot: Snapshot | None) -> None:
