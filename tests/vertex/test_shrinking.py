@@ -3,6 +3,7 @@
 import io
 import time
 from dataclasses import replace
+from itertools import combinations_with_replacement, permutations, product
 
 import grpc
 import pytest
@@ -15,13 +16,14 @@ from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.observe import observe
 from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import Launch
-from heliostat.model.provider import Change, GroupChange, Observation, ObservedInstance, Phase
+from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import NodeStatus
 from heliostat_cli import queries, reports
 from heliostat_cli.status_view import status_view
 from heliostat_cli.why_view import why_view
 from heliostat_instances.providers.catalog import make_provider, make_source
+from heliostat_instances.providers.vertex.census import Census
 from heliostat_instances.providers.vertex.provider import VertexProvider
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted
@@ -182,22 +184,41 @@ def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
     assert fleet.instances[name].state is InstanceState.REQUESTED
 
 
-def test_node_that_vertex_takes_between_two_readings_is_no_loss():
+def losses_during(readings, target):
+    """Nodes a, b and c are to go, and d is to stay. Returns the losses and the fleet's states.
+
+    Each reading names the nodes that the provider finds dead, then those that the reconciler does.
+    """
     kind, can = node_type(T4, {"CPU": 8}), VertexProvider.capabilities
     spec = replace(spec_of(kind), provider_type="vertex")
-    fleet = fleet_of(instance("named", kind, "DELETING"), instance("taken", kind))
-    snapshot = snapshot_of(
-        node("named", kind, idle_s=999), node("taken", kind, status=NodeStatus.DEAD)
-    )
-    codes = []
-    # The provider reads Ray's nodes a moment before the reconciler does.
-    for listed in ({"named": Phase.DELETING, "taken": Phase.UP}, {"named": Phase.UP}):
-        machines = tuple(ObservedInstance(key, T4, phase, 0) for key, phase in listed.items())
-        step = observe(fleet, spec, can, Observation("1", machines, {T4: 1}), snapshot, {}, NOW)
-        fleet = step.fleet
-        codes += [move.after.reason.code for move in step.moves if move.after.id == "taken"]
-    assert (list(fleet.instances), fleet.backoffs) == (["named"], {})
-    assert not {Code.NODE_DEAD, Code.DELETED_BY_OTHERS} & set(codes)
+    fleet = fleet_of(*(instance(x, kind, "DRAIN_REQUESTED") for x in "abc"), instance("d", kind))
+    losses = set()
+    for unlisted, dead in readings:
+        alive = [node(x, kind, idle_s=999) for x in "abcd" if x not in unlisted]
+        census = Census(HEAD, None, {T4: alive}, [])
+        machines = tuple(census.instances({T4: target}, "abc", dict.fromkeys("abcd", 0)))
+        nodes = [node(x, kind, idle_s=999) for x in "abcd" if x not in dead]
+        snapshot = snapshot_of(*nodes, *(node(x, kind, status=NodeStatus.DEAD) for x in dead))
+        step = observe(
+            fleet, spec, can, Observation("1", machines, {T4: target}), snapshot, {}, NOW
+        )
+        fleet, lost = step.fleet, (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
+        losses |= {move.after.id for move in step.moves if move.after.reason.code in lost}
+    return losses, {key: each.state.name for key, each in fleet.instances.items()}
+
+
+def test_no_order_in_which_vertex_takes_nodes_is_a_loss():
+    # The provider reads Ray's nodes a moment before the reconciler, and either can miss a step.
+    moments = list(combinations_with_replacement(range(4), 2))
+    for *taken, kept in permutations("abcd"):
+        for first, second in product(moments, repeat=2):
+            if first[1] <= second[0]:
+                readings = [(taken[:i], taken[:j]) for i, j in (first, second, (3, 3))]
+                assert losses_during(readings, 1) == (set(), {kept: "RUNNING"}), readings
+
+
+def test_node_that_dies_before_its_pool_shrinks_is_a_loss():
+    assert losses_during([("d", "d")], 4)[0] == {"d"}
 
 
 @pytest.fixture

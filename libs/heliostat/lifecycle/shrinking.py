@@ -4,6 +4,8 @@ No drain can steer that choice, so none is sent. A removal stays DRAIN_REQUESTED
 takes it, and is called off as soon as any node of its group holds work.
 """
 
+from collections import Counter
+
 from heliostat.lifecycle.step import Draft
 from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
@@ -16,9 +18,20 @@ RETRY_AFTER_S = 60.0
 def follow_choice(draft: Draft, observation: Observation) -> None:
     """Where another instance went than the one that we named, that is no loss."""
     phases = {machine.id: machine.phase for machine in observation.instances}
+    up = Counter(
+        m.node_type for m in observation.instances if m.phase is Phase.UP and not m.is_head
+    )
+
+    def is_spared(instance: Instance) -> bool:
+        if phases.get(instance.id) is not Phase.UP:
+            return False
+        # A shrink can be over before we have seen it begin, as after a restart.
+        has_shrunk = up[instance.node_type] >= observation.targets.get(instance.node_type, 0)
+        is_waiting = instance.state is InstanceState.DRAIN_REQUESTED
+        return instance.state is InstanceState.DELETING or (is_waiting and has_shrunk)
+
     instances = list(draft.instances.values())
-    spared = [i for i in instances if i.state is InstanceState.DELETING]
-    spared = [each for each in spared if phases.get(each.id) is Phase.UP]
+    spared = [each for each in instances if is_spared(each)]
     for instance in instances:
         if instance.state is not InstanceState.RUNNING or instance.id in phases:
             continue
@@ -26,6 +39,8 @@ def follow_choice(draft: Draft, observation: Observation) -> None:
             spared.remove(named)
             message = f"the provider took it in place of {named.id}: {named.reason.message}"
             draft.move(instance, InstanceState.GONE, named.reason._replace(message=message))
+            stays = Reason(Code.JOINED, f"the provider took {instance.id} in its place")
+            draft.move(named, InstanceState.RUNNING, stays)
 
 
 def may_have_been_chosen(draft: Draft, instance: Instance) -> bool:
