@@ -55,6 +55,9 @@ async def test_one_resize_at_a_time_even_across_a_restart(site, counts_show_earl
     await site.start(busy=first)
     site.nodes.want(2, GPU=1)
     await eventually(lambda: vertex.pending, "a resize")
+    # Heliostat can show a resize's progress only once Vertex AI has named the operation.
+    vertex.report("checking the quota")
+    await site.says("checking the quota")
     await site.stop()
     vertex.report("waiting for machines")
     with pytest.MonkeyPatch.context() as patch:

@@ -19,9 +19,13 @@ def cloud(fake, monkeypatch):
 
 async def outdate(site, count, busy=0, **settings):
     """Returns the machines of the old config. Their replacements do not join."""
+    site.nodes.boot = False
     await site.start(small={"min_workers": count}, **settings)
-    old = sorted(await site.has(small=count))
+    old = sorted(await site.has("STARTING", small=count))
+    # These are busy from their first heartbeat, so no snapshot that comes late shows them idle.
     site.nodes.busy.update(old[:busy])
+    site.nodes.boot = True
+    await site.has(small=count)
     site.nodes.boot = False
     site.configure(small={"min_workers": count} | NEW, **settings)
     return old
