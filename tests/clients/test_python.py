@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import math
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
+import grpc
 import pytest
 import trustme
 
@@ -14,6 +16,7 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.client import AsyncClient, AsyncClusterClient, Client, TlsFiles
 from heliostat.rpc import peer as peer_module
+from heliostat.rpc.connection import Connection
 from heliostat.rpc.security import Security, Tls
 from heliostat_state.service import StateService
 from tests.cli.processes import server
@@ -186,6 +189,27 @@ async def test_closing_the_client_ends_a_watch_that_waits(connect, is_up):
         await client.close()
         await asyncio.wait_for(following, 10)
     assert len(seen) == 1
+
+
+async def test_client_can_be_closed_between_two_tries_of_a_watch():
+    client, closings = AsyncClient(free_address()), []
+
+    def close_soon(_):
+        closings.append(asyncio.create_task(client.close()))
+
+    assert [each async for each in client.watch_snapshots(on_break=close_soon)] == []
+    await asyncio.gather(*closings)
+
+
+@pytest.mark.parametrize("kind", ["unary_unary", "unary_stream"])
+async def test_no_method_is_looked_up_on_a_closed_channel(kind):
+    channel = mock.create_autospec(grpc.aio.Channel, instance=True)
+    connection = Connection(lambda: channel)
+    method = getattr(connection, kind)("/service/Method")
+    await connection.close()
+    with pytest.raises(grpc.aio.UsageError, match="closed"):
+        method(b"")
+    getattr(channel, kind).assert_not_called()
 
 
 async def test_reader_of_a_watch_can_be_cancelled():

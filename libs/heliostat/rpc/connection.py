@@ -25,10 +25,10 @@ class Connection:
         self._is_closed = False
 
     def unary_unary(self, *method: Any, **coding: Any) -> Callable[..., Any]:
-        return lambda *call, **how: self._channel.unary_unary(*method, **coding)(*call, **how)
+        return lambda *call, **how: self._current().unary_unary(*method, **coding)(*call, **how)
 
     def unary_stream(self, *method: Any, **coding: Any) -> Callable[..., Any]:
-        return lambda *call, **how: self._channel.unary_stream(*method, **coding)(*call, **how)
+        return lambda *call, **how: self._current().unary_stream(*method, **coding)(*call, **how)
 
     async def channel_ready(self) -> None:
         async with self.in_use():
@@ -63,3 +63,9 @@ class Connection:
                 del self._calls[channel]
                 if channel is not self._channel:
                     await channel.close()
+
+    def _current(self) -> grpc.aio.Channel:
+        # Looking up a method on a closed channel can make gRPC abort the whole process.
+        if self._is_closed:
+            raise grpc.aio.UsageError("the channel is closed")
+        return self._channel
