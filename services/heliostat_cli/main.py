@@ -90,6 +90,9 @@ app.command()(fill_secrets)
 def main() -> None:
     # gRPC's C core would write to standard error what our own messages already say.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # If a node provider plugin forks, gRPC's fork handlers can abort the child before its exec.
+    # `putenv` leaves `os.environ` as it is, so local Ray nodes and their jobs keep gRPC's default.
+    os.putenv("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
