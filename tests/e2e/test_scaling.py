@@ -57,6 +57,8 @@ def grow_for_an_actor_and_a_group(cluster):
     assert [workers[place].ray_node_type_name for place in places] == ["gpu", "large"]
 
     cluster.wait_for_hosts("busy", **NEEDED)
+    # A node can report that it is busy before it reports what its work uses.
+    wait_until(lambda: cluster.status_command()["usage"]["GPU"]["used"], "the GPU to be in use")
     report = cluster.status_command()
     busy = {each["name"]: each["busy"] for each in report["node_types"] if each["name"] != "head"}
     assert busy == NEEDED
