@@ -58,7 +58,7 @@ def grow_for_an_actor_and_a_group(cluster):
 
     cluster.wait_for_hosts("busy", **NEEDED)
     # A node can report that it is busy before it reports what its work uses.
-    wait_until(lambda: cluster.status_command()["usage"]["GPU"]["used"], "the GPU to be in use")
+    cluster.wait_for_status(lambda status: status.usage["GPU"].used, "the GPU to be in use")
     report = cluster.status_command()
     busy = {each["name"]: each["busy"] for each in report["node_types"] if each["name"] != "head"}
     assert busy == NEEDED

@@ -204,6 +204,7 @@ def losses_during(readings, target):
         )
         fleet, lost = step.fleet, (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
         losses |= {move.after.id for move in step.moves if move.after.reason.code in lost}
+    assert fleet.backoffs == {}
     return losses, {key: each.state.name for key, each in fleet.instances.items()}
 
 
