@@ -17,9 +17,9 @@ import structlog
 from rich.console import Console
 
 from heliostat.model.provider import Hindrance, Phase
-from heliostat_cli.top.frame import frame
-from heliostat_cli.top.run import WINDOW_S
-from heliostat_cli.top.watch import Watch
+from heliostat_cli.commands.top.frame import frame
+from heliostat_cli.commands.top.run import WINDOW_S
+from heliostat_cli.commands.top.watch import Watch
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "top.svg"
 WIDTH, HEIGHT = 100, 32

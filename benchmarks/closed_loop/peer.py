@@ -25,8 +25,8 @@ from benchmarks.closed_loop.shortcuts import Shortcuts
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import to_floats
 from heliostat.model.spec import ClusterSpec, NodeType
-from heliostat_sim.chance import stream
 from heliostat_sim.engine import Simulation
+from heliostat_sim.random_streams import stream
 
 _CLOCK_READERS = (common, reconciler, scheduler, cloud_resource_monitor)
 

@@ -15,7 +15,7 @@ from heliostat.model.prices import prices_of
 from heliostat.model.spec import ClusterSpec
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Controller
-from heliostat_sim.outcome import measure
+from heliostat_sim.results import measure
 from heliostat_sim.workloads.file import load_workload
 
 WORKLOADS = Path(__file__).parents[2] / "examples" / "workloads"

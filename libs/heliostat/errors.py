@@ -1,6 +1,6 @@
 """The failures that callers act on.
 
-Each class stands for one gRPC status code (`heliostat.rpc.status` holds the table), so an error
+Each class stands for one gRPC status code (`heliostat.rpc.errors` holds the table), so an error
 keeps its meaning across services. Messages are for the operator: they name the cause.
 """
 

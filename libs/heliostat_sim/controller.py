@@ -8,16 +8,16 @@ from typing import NamedTuple
 from heliostat.errors import HeliostatError, NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
-from heliostat.lifecycle.observe import observe
-from heliostat.lifecycle.step import Move, Step
-from heliostat.lifecycle.targets import change_needed
-from heliostat.lifecycle.withdrawal import resume
+from heliostat.lifecycle.provider_diff import change_needed
+from heliostat.lifecycle.reconcile import observe
+from heliostat.lifecycle.rollback import resume
+from heliostat.lifecycle.transaction import Move, Step
 from heliostat.model.fleet import Drain, Fleet, InstanceState
 from heliostat.model.plan import Plan
 from heliostat.model.provider import GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
-from heliostat.planner.lag import Lag
-from heliostat.planner.rounds import Memory, plan_round
+from heliostat.planner.memory import Memory, plan_round
+from heliostat.planner.supply.load_lag import Lag
 from heliostat_sim.engine import Simulation
 
 # The services' own intervals.

@@ -11,12 +11,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from heliostat.config.vertex.limits import with_vertex_limits
+from heliostat.config.vertex_limits import with_vertex_limits
 from heliostat.model.spec import ClusterSpec
-from heliostat_sim.provider import ModelProvider
-from heliostat_sim.ray_model import ModelRay
-from heliostat_sim.supply import Supply
-from heliostat_sim.timeline import Timeline
+from heliostat_sim.cloud.provider import ModelProvider
+from heliostat_sim.cloud.supply import Supply
+from heliostat_sim.ray.cluster import ModelRay
+from heliostat_sim.virtual_time import Timeline
 
 # Monday, 5 January 2026, 00:00 UTC.
 DEFAULT_START_S = 1_767_571_200.0

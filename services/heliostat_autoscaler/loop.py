@@ -10,8 +10,6 @@ import structlog
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.state.v1 import state_pb2
-from heliostat.client.fleets import FleetFeed, FleetView
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import (
     HeliostatError,
     NotFoundError,
@@ -19,23 +17,25 @@ from heliostat.errors import (
     StaleError,
     UnavailableError,
 )
+from heliostat.feeds.fleet import FleetFeed, FleetView
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.linking import linked
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
-from heliostat.model.standing import Mode
+from heliostat.model.write_status import Mode
+from heliostat.notify import Alarm
 from heliostat.observability import tracing
-from heliostat.observability.troubles import Troubles
-from heliostat.planner.rounds import Memory, plan_round
+from heliostat.observability.conditions import Troubles
+from heliostat.planner.memory import Memory, plan_round
 from heliostat.shadow.compare import compare
 from heliostat.shadow.values import Round
-from heliostat.signals import Alarm
 from heliostat.wire.plan import write_launch, write_removal
-from heliostat_autoscaler.announcer import Announcer
-from heliostat_autoscaler.metrics import Metrics
-from heliostat_autoscaler.publisher import Publisher
+from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.reporting.events import Announcer
+from heliostat_autoscaler.reporting.metrics import Metrics
+from heliostat_autoscaler.reporting.ray_status import Publisher
 from heliostat_autoscaler.restraint import explained
-from heliostat_autoscaler.rounds import Decision, Rounds
 
 log = structlog.get_logger()
 

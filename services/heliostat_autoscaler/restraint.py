@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code
-from heliostat.model.standing import NEVER_DRAINS, Mode
+from heliostat.model.write_status import NEVER_DRAINS, Mode
 
 
 def explained(plan: Plan, mode: Mode) -> Plan:

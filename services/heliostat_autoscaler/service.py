@@ -10,27 +10,27 @@ import grpc
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.client.events import EventSink
-from heliostat.client.fleets import FleetFeed
-from heliostat.client.gcs_access import GcsAccess
-from heliostat.client.snapshots import SnapshotFeed
-from heliostat.observability.troubles import Troubles
+from heliostat.feeds.events import EventSink
+from heliostat.feeds.fleet import FleetFeed
+from heliostat.feeds.gcs_access import GcsAccess
+from heliostat.feeds.snapshot import SnapshotFeed
+from heliostat.observability.conditions import Troubles
 from heliostat.rpc.address import Address
 from heliostat.rpc.caller import describe_caller
-from heliostat.rpc.peer import Peer
-from heliostat_autoscaler.announcer import Announcer
-from heliostat_autoscaler.bookkeeper import Bookkeeper
-from heliostat_autoscaler.cost_metrics import CostMetrics
-from heliostat_autoscaler.driver_lines import DriverLines
-from heliostat_autoscaler.explanations import explain
-from heliostat_autoscaler.leadership import Leadership
+from heliostat.rpc.channel import Peer
+from heliostat_autoscaler.explain import explain
+from heliostat_autoscaler.latest_round import Rounds
+from heliostat_autoscaler.leader_election import Leadership
 from heliostat_autoscaler.loop import Loop
-from heliostat_autoscaler.metrics import Metrics
-from heliostat_autoscaler.metrics_server import MetricsGuard, serving
-from heliostat_autoscaler.publisher import Publisher
-from heliostat_autoscaler.rounds import Rounds
+from heliostat_autoscaler.reporting.cost_meter import Bookkeeper
+from heliostat_autoscaler.reporting.cost_metrics import CostMetrics
+from heliostat_autoscaler.reporting.driver_log import DriverLines
+from heliostat_autoscaler.reporting.events import Announcer
+from heliostat_autoscaler.reporting.metrics import Metrics
+from heliostat_autoscaler.reporting.metrics_server import MetricsGuard, serving
+from heliostat_autoscaler.reporting.ray_status import Publisher
+from heliostat_autoscaler.reporting.status import status_message
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
-from heliostat_autoscaler.status import status_message
 from heliostat_autoscaler.what_if import what_if
 
 METRICS_RETRY_S = 5.0

@@ -6,13 +6,13 @@ import contextlib
 from heliostat.api.autoscaler.v1 import shadow_pb2
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
-from heliostat.model.standing import Mode
-from heliostat.observability.troubles import Troubles
-from heliostat.rpc.peer import Peer
+from heliostat.model.write_status import Mode
+from heliostat.observability.conditions import Troubles
+from heliostat.rpc.channel import Peer
 from heliostat.shadow.values import Finding
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import duration, timestamp
-from heliostat_autoscaler.rounds import Rounds
+from heliostat_autoscaler.latest_round import Rounds
 
 POLL_S = 1.0
 

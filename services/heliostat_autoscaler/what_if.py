@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
-from heliostat.client.fleets import FleetView
-from heliostat.client.snapshots import Reading
 from heliostat.errors import RefusedError, UnavailableError
+from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.snapshot import Reading
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.offline import fleet_of_nodes
@@ -62,8 +62,8 @@ def _spec(
     request: autoscaler_pb2.WhatIfRequest, view: FleetView | None
 ) -> tuple[ClusterSpec, list[str]]:
     # Imported here so that the service does not hold the config reader unless it is asked to.
-    from heliostat.config.document import Document
     from heliostat.config.loading import parse_config
+    from heliostat.config.parsing.document import Document
     from heliostat.config.policy import with_policy
 
     policy = Document.parse(request.policy, "policy") if request.policy else None

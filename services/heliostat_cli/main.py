@@ -12,15 +12,17 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat_cli import check_command, client_commands, pause_commands, plan_command
-from heliostat_cli.chart_secrets.command import fill_secrets
-from heliostat_cli.cluster.commands import cluster
-from heliostat_cli.cost_command import cost
-from heliostat_cli.llm.commands import llm
-from heliostat_cli.server.commands import run, serve
-from heliostat_cli.simulate.command import simulate
-from heliostat_cli.text import plain
-from heliostat_cli.token_command import token
+from heliostat_cli.commands import pause, status
+from heliostat_cli.commands.check.command import check
+from heliostat_cli.commands.cluster.commands import cluster
+from heliostat_cli.commands.cost.command import cost
+from heliostat_cli.commands.fill_secrets.command import fill_secrets
+from heliostat_cli.commands.llm.commands import llm
+from heliostat_cli.commands.plan.command import plan
+from heliostat_cli.commands.serve.commands import run, serve
+from heliostat_cli.commands.simulate.command import simulate
+from heliostat_cli.commands.token import token
+from heliostat_cli.render.text import plain
 
 app = typer.Typer(
     help="""A replacement for Ray's cluster autoscaler.
@@ -63,24 +65,24 @@ def demo() -> None:
     Example:
       heliostat demo
     """
-    from heliostat_cli.demo.run import run_demo
+    from heliostat_cli.commands.demo.run import run_demo
 
     raise typer.Exit(run_demo())
 
 
 app.command()(run)
 app.add_typer(serve, name="serve")
-app.command()(client_commands.status)
-app.command()(client_commands.why)
-app.command()(client_commands.top)
+app.command()(status.status)
+app.command()(status.why)
+app.command()(status.top)
 app.command()(cost)
-app.command()(client_commands.snapshot)
-app.command()(client_commands.shadow)
-app.command()(pause_commands.pause)
-app.command()(pause_commands.resume)
+app.command()(status.snapshot)
+app.command()(status.shadow)
+app.command()(pause.pause)
+app.command()(pause.resume)
 app.command()(token)
-app.command()(check_command.check)
-app.command()(plan_command.plan)
+app.command()(check)
+app.command()(plan)
 app.command()(simulate)
 app.add_typer(llm, name="llm")
 app.add_typer(cluster, name="cluster")

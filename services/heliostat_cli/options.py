@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import DEFAULT_ADDRESS, Address
+from heliostat.rpc.address import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
-    from heliostat.rpc.security import Security
+    from heliostat.rpc.auth import Security
 
 
 class Output(StrEnum):
@@ -88,16 +88,9 @@ TlsCa = Annotated[
 ]
 
 
-def address_of(text: str, flag: str) -> Address:
-    try:
-        return Address.parse(text)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{flag}: {error}") from None
-
-
 def given_token(file: Path | None, variable: str, *, to_serve: bool = False) -> str | None:
     """To a client, an empty variable is none. To a server it is a secret that failed to arrive."""
-    from heliostat.rpc.security import clean_token, read_token
+    from heliostat.rpc.auth import clean_token, read_token
 
     if file is not None:
         return read_token(file)
@@ -114,7 +107,7 @@ class SecurityOptions:
     tls_ca: TlsCa = None
 
     def security(self, *, to_serve: bool = False) -> "Security":
-        from heliostat.rpc.security import Security, Tls
+        from heliostat.rpc.auth import Security, Tls
 
         token = given_token(self.token_file, "HELIOSTAT_TOKEN", to_serve=to_serve)
         if self.tls_cert and self.tls_key and self.tls_ca:

@@ -12,12 +12,13 @@ from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServ
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.errors import NotFoundError, UnauthenticatedError
+from heliostat.rpc.address import address_of
+from heliostat.rpc.auth import Security
 from heliostat.rpc.caller import own_name
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat.rpc.channel import Peer
 from heliostat.wire.times import duration, timestamp
-from heliostat_cli.options import ClientOptions, address_of
-from heliostat_cli.text import sendable
+from heliostat_cli.options import ClientOptions
+from heliostat_cli.render.text import sendable
 
 AnswerT = TypeVar("AnswerT")
 

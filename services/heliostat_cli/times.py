@@ -4,7 +4,7 @@ import re
 import time
 from datetime import UTC, datetime
 
-from heliostat.config.durations import seconds_of
+from heliostat.config.parsing.durations import seconds_of
 from heliostat.errors import InvalidInputError
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from heliostat.config.document import Document, read_text
+from heliostat.config.diagnostics import Config
 from heliostat.config.loading import parse_config, policy_variable
-from heliostat.config.result import Config
+from heliostat.config.parsing.document import Document, read_text
 from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 

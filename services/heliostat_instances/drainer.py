@@ -12,8 +12,8 @@ from heliostat.errors import HeliostatError
 from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
 from heliostat.model.fleet import Drain, Instance, InstanceState
 from heliostat.observability import tracing
-from heliostat.rpc.peer import Peer
-from heliostat_instances.registry import Registry
+from heliostat.rpc.channel import Peer
+from heliostat_instances.fleet_store import Registry
 
 MAX_CALLS_AT_ONCE = 16
 

@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError
-from heliostat.lifecycle.step import Step
+from heliostat.lifecycle.transaction import Step
 from heliostat.model.fleet import Fleet
-from heliostat.model.standing import Pause
+from heliostat.model.write_status import Pause
 from heliostat.storage import Database
 from heliostat.wire.fleet import (
     read_backoff,
@@ -23,7 +23,7 @@ from heliostat.wire.fleet import (
     write_instance,
     write_shortfall,
 )
-from heliostat.wire.standing import read_pause, write_pause
+from heliostat.wire.write_status import read_pause, write_pause
 
 log = structlog.get_logger()
 

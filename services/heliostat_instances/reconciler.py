@@ -6,21 +6,21 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, RefusedError, StaleError, UnauthenticatedError
-from heliostat.lifecycle.observe import observe
-from heliostat.lifecycle.step import MAX_BACKOFF_S
-from heliostat.lifecycle.targets import change_needed, may_end_a_node, restarts_needed
-from heliostat.lifecycle.withdrawal import resume, withdraw
+from heliostat.feeds.snapshot import SnapshotFeed
+from heliostat.lifecycle.provider_diff import change_needed, may_end_a_node, restarts_needed
+from heliostat.lifecycle.reconcile import observe
+from heliostat.lifecycle.rollback import resume, withdraw
+from heliostat.lifecycle.transaction import MAX_BACKOFF_S
 from heliostat.model.fleet import InstanceState
 from heliostat.model.linking import linked
 from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
+from heliostat.notify import Alarm
 from heliostat.observability import tracing
 from heliostat.rpc.address import Address
-from heliostat.signals import Alarm
+from heliostat_instances.fleet_store import PROVIDER_READ, Registry
 from heliostat_instances.providers.protocol import Provider
-from heliostat_instances.registry import PROVIDER_READ, Registry
 
 log = structlog.get_logger()
 

@@ -11,23 +11,23 @@ import structlog
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.client.events import EventSink
-from heliostat.client.snapshots import SnapshotFeed
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import InvalidInputError
+from heliostat.feeds.events import EventSink
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
-from heliostat.model.standing import Mode
-from heliostat.rpc.peer import Peer
+from heliostat.model.write_status import Mode
+from heliostat.rpc.channel import Peer
 from heliostat.storage import open_database
-from heliostat_instances.claimant import Claimant
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
+from heliostat_instances.fleet_store import Registry
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
-from heliostat_instances.providers.catalog import make_provider, make_shadow_provider
+from heliostat_instances.lease_renewer import Claimant
+from heliostat_instances.providers.factory import make_provider, make_shadow_provider
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.reconciler import Reconciler
-from heliostat_instances.registry import Registry
 from heliostat_instances.servicer import InstancesServicer
 
 log = structlog.get_logger()

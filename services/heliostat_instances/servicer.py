@@ -8,23 +8,23 @@ import grpc
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.reason.v1 import reason_pb2
-from heliostat.client.events import MAX_MESSAGE_CHARS
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError, RefusedError, StaleError, UnavailableError
+from heliostat.feeds.events import MAX_MESSAGE_CHARS
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.model.fleet import InstanceState
 from heliostat.model.linking import linked
 from heliostat.model.plan import Launch
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
-from heliostat.model.standing import NEVER_DRAINS, Mode, Pause
+from heliostat.model.write_status import NEVER_DRAINS, Mode, Pause
 from heliostat.observability.tracing import current_traceparent
 from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.paging import page_size
 from heliostat.wire.fleet import write_instance
-from heliostat.wire.standing import write_standing
 from heliostat.wire.times import seconds
-from heliostat_instances.registry import Registry
+from heliostat.wire.write_status import write_standing
+from heliostat_instances.fleet_store import Registry
 
 MAX_ID_CHARS = 128
 MAX_PAUSE_S = 366 * 86_400

@@ -4,7 +4,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import RefusedError, UnavailableError
-from heliostat_state import guards, keys
+from heliostat_state import keys, validation
 from heliostat_state.source import Source
 
 # We always answer in the v2 form, whatever the cluster's own flag says.
@@ -33,34 +33,34 @@ class AutoscalerStateServicer(autoscaler_service_pb2_grpc.AutoscalerStateService
     async def ReportAutoscalingState(
         self, request: ray_pb.ReportAutoscalingStateRequest, context: object
     ) -> ray_pb.ReportAutoscalingStateReply:
-        guards.check_report(request.autoscaling_state)
+        validation.check_report(request.autoscaling_state)
         await self._source.publish(request)
         return ray_pb.ReportAutoscalingStateReply()
 
     async def ReportClusterConfig(
         self, request: ray_pb.ReportClusterConfigRequest, context: object
     ) -> ray_pb.ReportClusterConfigReply:
-        guards.check_config(request.cluster_config)
+        validation.check_config(request.cluster_config)
         await self._source.report_config(request)
         return ray_pb.ReportClusterConfigReply()
 
     async def RequestClusterResourceConstraint(
         self, request: ray_pb.RequestClusterResourceConstraintRequest, context: object
     ) -> ray_pb.RequestClusterResourceConstraintReply:
-        guards.check_floor(request)
+        validation.check_floor(request)
         await self._source.set_floor(request)
         return ray_pb.RequestClusterResourceConstraintReply()
 
     async def DrainNode(
         self, request: ray_pb.DrainNodeRequest, context: object
     ) -> ray_pb.DrainNodeReply:
-        guards.check_drain(request)
+        validation.check_drain(request)
         return await self._source.drain(request)
 
     async def ResizeRayletResourceInstances(
         self, request: ray_pb.ResizeRayletResourceInstancesRequest, context: object
     ) -> ray_pb.ResizeRayletResourceInstancesReply:
-        guards.check_resize(request)
+        validation.check_resize(request)
         return await self._source.resize(request)
 
     def _fresh_state(self) -> ray_pb.ClusterResourceState:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.api.state.v1 import state_pb2_grpc
 from heliostat.rpc.address import Address
-from heliostat.rpc.security import clean_token
-from heliostat_state import guards
+from heliostat.rpc.auth import clean_token
+from heliostat_state import validation
 from heliostat_state.source import Source
 from heliostat_state.summary import summarize
 
@@ -57,7 +57,7 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     async def ClaimCluster(
         self, request: state_pb.ClaimClusterRequest, context: object
     ) -> state_pb.ClaimClusterResponse:
-        guards.check_claim(request)
+        validation.check_claim(request)
         return await self._source.claim(request)
 
     async def GetRayLaunches(
@@ -68,14 +68,14 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     async def WriteUsageTags(
         self, request: state_pb.WriteUsageTagsRequest, context: object
     ) -> state_pb.WriteUsageTagsResponse:
-        guards.check_tags(request)
+        validation.check_tags(request)
         stored = await self._source.write_usage_tags(request.tags)
         return state_pb.WriteUsageTagsResponse(stored=stored)
 
     async def TellDrivers(
         self, request: state_pb.TellDriversRequest, context: object
     ) -> state_pb.TellDriversResponse:
-        guards.check_lines(request)
+        validation.check_lines(request)
         await self._source.tell_drivers(request.lines)
         return state_pb.TellDriversResponse()
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.signals import Version
+from heliostat.notify import Version
 from heliostat_state.keys import Key
 
 # A loop that has not turned for this long is stuck. No wait inside one is half as long.

@@ -7,8 +7,8 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import MAX_PERIODS, read_period, write_entry, write_range
 from heliostat.wire.times import checked_seconds, duration
-from heliostat_telemetry.disk import Disk
-from heliostat_telemetry.ledger import Ledger
+from heliostat_telemetry.cost_store import Ledger
+from heliostat_telemetry.database_thread import Disk
 
 MAX_GAPS = 100
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import grpc
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
-from heliostat.client.events import MAX_BATCH
 from heliostat.errors import InvalidInputError, UnavailableError
+from heliostat.feeds.events import MAX_BATCH
 from heliostat.rpc.paging import page_size
 from heliostat.storage import open_database
 from heliostat.wire.times import checked_seconds
-from heliostat_telemetry import ledger
+from heliostat_telemetry import cost_store
 from heliostat_telemetry.cost_servicer import CostServicer
-from heliostat_telemetry.disk import Disk
-from heliostat_telemetry.history import FILE_NAME, MIGRATIONS, History, Retention
+from heliostat_telemetry.database_thread import Disk
+from heliostat_telemetry.event_store import FILE_NAME, MIGRATIONS, History, Retention
 
 MAX_EVENT_BYTES = 16 * 2**10
 MAX_ID_CHARS = 128
@@ -32,10 +32,10 @@ def open_service(
     """`on_cluster` gets the name of the cluster's subfolder, each time that a caller gives it."""
     with (
         open_database(state_dir / FILE_NAME, MIGRATIONS) as database,
-        open_database(state_dir / ledger.FILE_NAME, ledger.MIGRATIONS) as costs,
+        open_database(state_dir / cost_store.FILE_NAME, cost_store.MIGRATIONS) as costs,
         ThreadPoolExecutor(max_workers=1, thread_name_prefix="history") as thread,
     ):
-        servicer = CostServicer(ledger.Ledger(costs), Disk("ledger", thread))
+        servicer = CostServicer(cost_store.Ledger(costs), Disk("ledger", thread))
         yield TelemetryService(
             History(database, retention), Disk("history", thread), servicer, on_cluster
         )

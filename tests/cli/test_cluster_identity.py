@@ -2,10 +2,10 @@
 
 import pytest
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.model.spec import ClusterSpec
 from heliostat.rpc.address import Address
-from heliostat_cli.state_folder.identity import of_launcher_file
+from heliostat_server.state_folder.identity import of_launcher_file
 
 
 def folder(kind, name="train", head="10.0.0.1", **provider):

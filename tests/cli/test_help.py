@@ -73,7 +73,7 @@ def test_unreachable_server_is_one_line(words, monkeypatch, capsys):
     address = free_address()
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
-    monkeypatch.setattr("heliostat.rpc.peer.ATTEMPTS", 1)
+    monkeypatch.setattr("heliostat.rpc.channel.ATTEMPTS", 1)
     monkeypatch.setattr(sys, "argv", ["heliostat", *shlex.split(words), "--address", address])
     with pytest.raises(SystemExit) as ending:
         main.main()

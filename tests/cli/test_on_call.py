@@ -14,11 +14,11 @@ from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.model.provider import Hindrance, Phase
 from heliostat.wire.times import seconds, timestamp
 from heliostat_cli import queries
-from heliostat_cli.event_view import clock
-from heliostat_cli.status_view import status_view
-from heliostat_cli.top.frame import frame
-from heliostat_cli.top.watch import Watch
-from heliostat_cli.why_view import past_view, why_view
+from heliostat_cli.commands.top.frame import frame
+from heliostat_cli.commands.top.watch import Watch
+from heliostat_cli.render.events import clock
+from heliostat_cli.render.status import status_view
+from heliostat_cli.render.why import past_view, why_view
 from tests.cli.processes import heliostat
 from tests.services.stack import Stack
 

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
-from heliostat.config.state_file import load_state
+from heliostat.config.snapshot_file import load_state
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.default_token import find_token
 from tests.cli.processes import heliostat, server

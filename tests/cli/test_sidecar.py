@@ -12,9 +12,9 @@ import pytest
 import trustme
 
 from heliostat.errors import InvalidInputError
-from heliostat_cli.sidecar import launch, pod
-from heliostat_cli.sidecar.liveness import Liveness
-from heliostat_cli.sidecar.output import Output
+from heliostat_server.sidecar import launch, pod
+from heliostat_server.sidecar.liveness import Liveness
+from heliostat_server.sidecar.output import Output
 from tests.cli.processes import environment, server
 from tests.cli.sidecars import PATH, running
 from tests.support.ports import free_address
@@ -24,8 +24,8 @@ STOCK = "ray kuberay-autoscaler --cluster-name demo --cluster-namespace team"
 SUPERVISE = """
 import os, sys
 from pathlib import Path
-from heliostat_cli.sidecar.output import Output
-from heliostat_cli.sidecar.supervisor import Pace, Supervisor
+from heliostat_server.sidecar.output import Output
+from heliostat_server.sidecar.supervisor import Pace, Supervisor
 
 if sys.platform == "linux":  # Inherit orphans, as PID 1 does.
     import ctypes
@@ -118,9 +118,9 @@ def test_child_that_hangs_is_replaced(tmp_path):
 LIMITED = """
     import asyncio, logging, threading, structlog
     from heliostat.observability.logs import LogOptions, configure_logging
-    from heliostat.observability.troubles import Troubles
-    from heliostat_cli.server import memory_limit
-    from heliostat_cli.sidecar.pod import WORKER_MEMORY_VARIABLE
+    from heliostat.observability.conditions import Troubles
+    from heliostat_cli.commands.serve import memory_limit
+    from heliostat_server.sidecar.pod import WORKER_MEMORY_VARIABLE
 
     os.environ[WORKER_MEMORY_VARIABLE] = str(100 * 2**20)
     configure_logging(LogOptions())

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from heliostat.errors import InvalidInputError
+from heliostat_cli.commands.simulate.run import compare, read_inputs
 from heliostat_cli.options import Output
-from heliostat_cli.simulate.run import compare, read_inputs
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.support.programs import ROOT
 

@@ -11,9 +11,9 @@ import termios
 import pytest
 from rich.console import Console
 
-from heliostat_cli.top.chart import bars, peaks
-from heliostat_cli.top.frame import frame
-from heliostat_cli.top.watch import Watch
+from heliostat_cli.commands.top.chart import bars, peaks
+from heliostat_cli.commands.top.frame import frame
+from heliostat_cli.commands.top.watch import Watch
 from heliostat_state.service import StateService
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.services import stack as stacks

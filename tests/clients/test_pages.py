@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from heliostat import errors
-from heliostat.rpc.status import code_of
+from heliostat.rpc.errors import code_of
 from tests.cli.processes import environment
 from tests.clients.played import EXAMPLE, played_server
 from tests.support.programs import ROOT, program

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from heliostat.config.document import Document
 from heliostat.config.loading import load_config
+from heliostat.config.parsing.document import Document
 from heliostat.config.policy import PolicyFile, with_policy
 from heliostat.errors import InvalidInputError
 from tests.support.programs import ROOT

@@ -15,9 +15,9 @@ from heliostat.api.state.v1.state_pb2 import FRESHNESS_NO_DATA, HeartbeatRequest
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.client import AsyncClient, AsyncClusterClient, Client, TlsFiles
-from heliostat.rpc import peer as peer_module
+from heliostat.rpc import channel as peer_module
+from heliostat.rpc.auth import Security, Tls
 from heliostat.rpc.connection import Connection
-from heliostat.rpc.security import Security, Tls
 from heliostat_state.service import StateService
 from tests.cli.processes import server
 from tests.services.stack import Stack

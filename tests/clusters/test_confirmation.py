@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from heliostat.errors import RefusedError, StaleError
-from heliostat_cli.cluster import actions, inputs
-from heliostat_cli.cluster.options import Change
-from heliostat_instances.clusters.process import launcher_file
-from heliostat_instances.clusters.process.folder import ClusterFolder
-from heliostat_instances.clusters.process.record import Phase, Record
+from heliostat_cli.commands.cluster import actions, inputs
+from heliostat_cli.commands.cluster.options import Change
+from heliostat_instances.providers.process.local_cluster import launcher_file
+from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
+from heliostat_instances.providers.process.local_cluster.record import Phase, Record
 
 SPARE = {"resources": {"CPU": 1}, "count": 2}
 TYPES = {
@@ -63,7 +63,9 @@ class Lab:
 def lab(tmp_path, monkeypatch):
     made = Lab(tmp_path)
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True, readline=made.readline))
-    monkeypatch.setattr("heliostat_cli.cluster.connection.configure_logging", lambda _: None)
+    monkeypatch.setattr(
+        "heliostat_cli.commands.cluster.connection.configure_logging", lambda _: None
+    )
     head = launcher_file.parse(config()).head
     record = Record(create_time_s=1.0, name_in_file="lab", head=head, phase=Phase.RUNNING)
     with made.folder.creating(config(), record):

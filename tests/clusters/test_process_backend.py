@@ -25,11 +25,11 @@ from heliostat.errors import (
     StaleError,
 )
 from heliostat_instances.clusters.backend import Kind, Order, Ref, State
-from heliostat_instances.clusters.process import launcher_file, members
-from heliostat_instances.clusters.process.backend import ProcessBackend
-from heliostat_instances.clusters.process.folder import ClusterFolder
-from heliostat_instances.clusters.process.record import Phase, Record
-from heliostat_instances.providers.process import children, tree
+from heliostat_instances.providers.process import children, process_tree
+from heliostat_instances.providers.process.local_cluster import cluster_processes, launcher_file
+from heliostat_instances.providers.process.local_cluster.backend import ProcessBackend
+from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
+from heliostat_instances.providers.process.local_cluster.record import Phase, Record
 from tests.support.waiting import eventually
 
 CONFIG = """\
@@ -49,7 +49,7 @@ LAB = SCOPE._replace(name="lab")
 CREATOR = """
 import asyncio, pathlib, sys
 from heliostat_instances.clusters.backend import Ref
-from heliostat_instances.clusters.process.backend import ProcessBackend
+from heliostat_instances.providers.process.local_cluster.backend import ProcessBackend
 
 async def create(backend, ref):
     order = await backend.plan_create(ref, {"config": sys.argv[2]}, offline=False)
@@ -92,7 +92,7 @@ def backend(root, tmp_path, monkeypatch):
     yield ProcessBackend(root)
     for folder in map(ClusterFolder, root.glob("*")):
         if mark := folder.mark():
-            members.end(mark)
+            cluster_processes.end(mark)
             folder.remove()
 
 
@@ -124,7 +124,7 @@ def marked():
     def start(folder):
         shell = subprocess.Popen(
             ["/bin/sh", "-c", "env -i /bin/sh -c 'echo $$; exec /bin/sleep 600' & wait"],
-            env={members.MARK_VARIABLE: folder.mark()},
+            env={cluster_processes.MARK_VARIABLE: folder.mark()},
             stdout=subprocess.PIPE,
         )
         pair = [psutil.Process(shell.pid), psutil.Process(int(shell.stdout.readline()))]
@@ -134,7 +134,7 @@ def marked():
     yield start
     for shell, pair in started:
         with shell:
-            tree.kill_all(pair.copy)
+            process_tree.kill_all(pair.copy)
 
 
 async def finished(backend, order, handle):
@@ -170,7 +170,7 @@ async def failure(backend, ref):
 
 
 def member(folder, word):
-    for process in members.find(folder.mark()):
+    for process in cluster_processes.find(folder.mark()):
         with contextlib.suppress(psutil.NoSuchProcess):
             if any(each.endswith(word) for each in process.cmdline()[:4]):
                 return process
@@ -178,7 +178,7 @@ def member(folder, word):
 
 
 def alive(processes):
-    return list(filter(tree.is_alive, processes))
+    return list(filter(process_tree.is_alive, processes))
 
 
 def run(*command, **options):
@@ -369,7 +369,7 @@ async def test_failed_start_is_an_error_that_names_its_log(backend, root, tmp_pa
     assert str(error) == await failure(backend, LAB) == f"the Ray head did not start; see {log}"
     assert "ImportError: this Ray is broken" in log.read_text()
     assert log.stat().st_mode & 0o777 == 0o600
-    assert members.find(folder.mark()) == []
+    assert cluster_processes.find(folder.mark()) == []
     assert not folder.ray_link.readlink().exists()
     await delete(backend)
 
@@ -379,8 +379,8 @@ async def test_cluster_can_be_deleted_while_it_starts(backend, root, tmp_path, m
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     order = await backend.plan_create(LAB, {"config": CONFIG}, offline=False)
     handle, folder = await backend.start(order), ClusterFolder(root / "lab")
-    await eventually(lambda: len(members.find(handle)) == 2, "the head's process")
-    started, ray_folder = members.find(handle), folder.ray_link.readlink()
+    await eventually(lambda: len(cluster_processes.find(handle)) == 2, "the head's process")
+    started, ray_folder = cluster_processes.find(handle), folder.ray_link.readlink()
     assert (await backend.poll(order, handle)).message == "starting the Ray head"
     await delete(backend)
     assert (alive(started), ray_folder.exists()) == ([], False)
@@ -431,14 +431,17 @@ async def test_cluster_scales_recovers_changes_and_leaves_nothing(backend, root,
         token = folder.token.read_text()
         assert token not in repr(cluster) + "".join(p.read_text() for p in folder.logs.iterdir())
 
-        started = [*members.find(handle), *map(psutil.Process, (seen["pid"], seen["child"]))]
+        started = [
+            *cluster_processes.find(handle),
+            *map(psutil.Process, (seen["pid"], seen["child"])),
+        ]
         ray_folder = folder.ray_link.readlink()
         assert ray_folder.is_dir()
         member(folder, "process.supervisor").kill()
         assert "supervisor is gone" in await failure(backend, LAB)
         await delete(backend)
         assert (alive(started), ray_folder.exists(), list(root.iterdir())) == ([], False, [])
-        assert tree.is_alive(psutil.Process(driver.pid))
+        assert process_tree.is_alive(psutil.Process(driver.pid))
     finally:
         with contextlib.suppress(ProcessLookupError):
             driver.kill()
@@ -452,11 +455,11 @@ async def test_end_of_the_head_is_recorded_and_ends_the_workers(backend, root):
     assert (await carry_out(backend, order)).error is None
     folder = ClusterFolder(root / "lab")
     await eventually(lambda: any(folder.state.glob("*/nodes/node-*.log")), "a worker")
-    started = members.find(folder.mark())
+    started = cluster_processes.find(folder.mark())
     member(folder, "gcs_server").kill()
     cause = "the Ray head ended: its GCS was killed by signal 9; see "
     assert (await failure(backend, LAB)).startswith(cause)
-    assert members.find(folder.mark()) == []
+    assert cluster_processes.find(folder.mark()) == []
     await eventually(lambda: not alive(started), "the supervisor to finish its exit")
     assert not folder.ray_link.readlink().exists()
     await delete(backend)

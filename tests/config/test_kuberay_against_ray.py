@@ -12,10 +12,10 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
 
-from heliostat.config.document import Document
 from heliostat.config.kuberay.cluster import cluster_config
+from heliostat.config.parsing.document import Document
 from heliostat.model.resources import to_floats, total
-from heliostat_cli.check_report import check_data
+from heliostat_cli.commands.check.report import check_data
 
 CLUSTERS = 800
 SELECTOR = "cloud.google.com/gke-tpu-"

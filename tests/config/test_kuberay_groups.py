@@ -7,10 +7,10 @@ import re
 import pytest
 import yaml
 
-from heliostat.config.document import Document
+from heliostat.config.diagnostics import Code
 from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.loading import cluster_config_with_policy, parse_config
-from heliostat.config.result import Code
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import UNIT, to_floats
 from heliostat.wire.spec import read_spec, write_spec

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from heliostat.config.document import Document
 from heliostat.config.loading import parse_config
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from tests.config.manifests import MANIFEST, edited
 from tests.support.programs import ROOT

@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from heliostat.config.document import Document
 from heliostat.config.kuberay.manifest import CLUSTER_SPEC_KEYS
 from heliostat.config.loading import load_config, parse_config
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.ray_plugin import internals
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from heliostat.config.document import Document
+from heliostat.config.parsing.document import Document
 from heliostat.config.policy import with_policy
 from heliostat.errors import InvalidInputError
 from heliostat.model.spec import Policy

@@ -8,11 +8,11 @@ from heliostat.cost.accounts import each_second
 from heliostat.cost.meter import Meter
 from heliostat.model.provider import Hindrance
 from heliostat.storage import open_database
-from heliostat_autoscaler.bookkeeper import READ_EVERY_S
-from heliostat_sim.chance import Span
-from heliostat_sim.outcome import measure
-from heliostat_sim.work import Work
-from heliostat_telemetry.ledger import MIGRATIONS, Ledger
+from heliostat_autoscaler.reporting.cost_meter import READ_EVERY_S
+from heliostat_sim.random_streams import Span
+from heliostat_sim.ray.jobs import Work
+from heliostat_sim.results import measure
+from heliostat_telemetry.cost_store import MIGRATIONS, Ledger
 from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind
 from tests.support.values import bundle
 

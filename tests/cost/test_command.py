@@ -11,8 +11,8 @@ import pytest
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import write_range
-from heliostat_autoscaler import bookkeeper
-from heliostat_cli.text import as_spreadsheet_text
+from heliostat_autoscaler.reporting import cost_meter
+from heliostat_cli.render.text import as_spreadsheet_text
 from heliostat_cli.times import read_time
 from tests.cli.processes import heliostat
 from tests.services.stack import Stack
@@ -35,8 +35,8 @@ async def cost(stack, *arguments, status=0):
 
 
 async def test_running_cluster_is_booked_and_the_books_outlive_a_restart(tmp_path, monkeypatch):
-    monkeypatch.setattr(bookkeeper, "SEND_EVERY_S", 0.05)
-    monkeypatch.setattr(bookkeeper, "READ_EVERY_S", 0.05)
+    monkeypatch.setattr(cost_meter, "SEND_EVERY_S", 0.05)
+    monkeypatch.setattr(cost_meter, "READ_EVERY_S", 0.05)
     stack = Stack(tmp_path)
 
     async def entries():

@@ -8,8 +8,8 @@ import pytest
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.meter import Meter, Period
 from heliostat.storage import open_database
-from heliostat_telemetry import ledger as storage
-from heliostat_telemetry.ledger import DAY_S, MIGRATIONS, Ledger
+from heliostat_telemetry import cost_store as storage
+from heliostat_telemetry.cost_store import DAY_S, MIGRATIONS, Ledger
 
 BUSY = Account("gpu", Activity.BUSY, False)
 DAY_0 = 20_000 * DAY_S

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
-from heliostat.model.standing import Mode
+from heliostat.model.write_status import Mode
 from heliostat.rpc.address import Address
 from tests.services.stack import Stack
 from tests.state.stand_in import stand_in_gcs

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from heliostat.rpc.address import Address
-from heliostat_instances.providers.process import tree
-from heliostat_instances.providers.process.ledger import ledger_path
-from heliostat_instances.providers.process.table import cluster_key
+from heliostat_instances.providers.process import process_tree
+from heliostat_instances.providers.process.lock_file import ledger_path
+from heliostat_instances.providers.process.process_scan import cluster_key
 from tests.e2e.processes import without_own_settings
 from tests.support.waiting import wait_until
 
@@ -45,7 +45,7 @@ class Demo:
     def close(self):
         self._process.kill()
         self._process.wait()
-        tree.kill_all(self.processes)
+        process_tree.kill_all(self.processes)
         shutil.rmtree(self._temp, ignore_errors=True)
 
     def output(self):

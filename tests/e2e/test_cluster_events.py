@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.e2e.processes import without_own_settings
-from tests.models.ray_dashboard import dashboard, run_driver
+from tests.llm_registry.ray_dashboard import dashboard, run_driver
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from heliostat.model.demand import Strategy
 from heliostat.model.spec import KUBERAY_PROVIDER, Spare
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.ray.jobs import Kind, Work
 from tests.support.values import bundle, node_type, spec_of, tasks
 
 UNITS = 2

@@ -2,9 +2,9 @@
 
 import math
 
-from tests.faults.chance import RATES
-from tests.faults.mishaps import MISHAPS
-from tests.faults.work_safety import LATE_JOIN
+from tests.faults.check_work_safety import LATE_JOIN
+from tests.faults.faults import MISHAPS
+from tests.faults.random_streams import RATES
 
 CRASHES = [
     f"{service} killed during {occasion}"

@@ -3,11 +3,11 @@
 import asyncio
 import shutil
 
-from heliostat.config.result import Config
-from heliostat.model.standing import Mode
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
-from heliostat.signals import Version
+from heliostat.config.diagnostics import Config
+from heliostat.model.write_status import Mode
+from heliostat.notify import Version
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
 from heliostat_autoscaler.service import AutoscalerService
 from heliostat_instances.service import open_service
 from heliostat_state.service import StateService

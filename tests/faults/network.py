@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import grpc
 
 from heliostat.errors import HeliostatError
-from heliostat.rpc.status import code_of
-from tests.faults.chance import SOUND
+from heliostat.rpc.errors import code_of
+from tests.faults.random_streams import SOUND
 from tests.faults.virtual_time import current_process, settle
 
 # Scaling never waits for that service, so its stand-in takes whatever it is sent.

@@ -5,14 +5,14 @@ from collections import Counter
 
 import pytest
 
-from heliostat.lifecycle import nodes, targets
+from heliostat.lifecycle import provider_diff, sync_ray
 from heliostat.model.fleet import InstanceState
-from heliostat.planner import census
+from heliostat.planner.supply import capacity
 from heliostat_instances import drainer, servicer
-from heliostat_instances.authority import Authority
-from heliostat_state.arbiter import Arbiter
+from heliostat_instances.write_guard import Authority
+from heliostat_state.writer_lease import Arbiter
 from tests.faults.coverage import ENOUGH_SEEDS, above_ceiling, never_happened
-from tests.faults.mishaps import MISHAPS
+from tests.faults.faults import MISHAPS
 from tests.faults.world import run_seed
 from tests.support.programs import ROOT
 
@@ -49,7 +49,7 @@ def refused_drain_is_taken_for_a_dead_node(patch):
     patch.setattr(
         drainer, "drain_answered", lambda fleet, name, _, now_s: answered(fleet, name, None, now_s)
     )
-    with_live_node = nodes._with_live_node
+    with_live_node = sync_ray._with_live_node
 
     def trusting(draft, instance, *rest):
         if instance.state is InstanceState.DRAINING:
@@ -58,15 +58,15 @@ def refused_drain_is_taken_for_a_dead_node(patch):
         elif instance.state is not InstanceState.DELETING:
             with_live_node(draft, instance, *rest)
 
-    patch.setattr(nodes, "_with_live_node", trusting)
-    patch.setattr(targets, "_replicas_in_use", lambda fleet, snapshot: set())
+    patch.setattr(sync_ray, "_with_live_node", trusting)
+    patch.setattr(provider_diff, "_replicas_in_use", lambda fleet, snapshot: set())
 
 
 def launch_does_not_wait_for_the_node_that_it_replaces(patch):
     def every_launch(counted, spec):
         return [each for each in counted if each.state is InstanceState.QUEUED]
 
-    patch.setattr(targets, "queued_within_limits", every_launch)
+    patch.setattr(provider_diff, "queued_within_limits", every_launch)
 
 
 def plans_are_applied_whatever_their_version(patch):
@@ -74,21 +74,21 @@ def plans_are_applied_whatever_their_version(patch):
 
 
 def adopted_machines_are_not_counted_on(patch):
-    expected = census._expected
+    expected = capacity._expected
 
     def only_ours(spec, instances, live):
         return expected(spec, [each for each in instances if each.decision_id], live)
 
-    patch.setattr(census, "_expected", only_ours)
+    patch.setattr(capacity, "_expected", only_ours)
 
 
 def dead_machines_are_never_released(patch):
-    patch.setattr(nodes, "_release_stopped", lambda *_: None)
+    patch.setattr(sync_ray, "_release_stopped", lambda *_: None)
 
 
 def backoff_never_ends(patch):
-    patch.setattr("heliostat.lifecycle.step.FIRST_BACKOFF_S", 1e6)
-    patch.setattr("heliostat.lifecycle.step.MAX_BACKOFF_S", 1e6)
+    patch.setattr("heliostat.lifecycle.transaction.FIRST_BACKOFF_S", 1e6)
+    patch.setattr("heliostat.lifecycle.transaction.MAX_BACKOFF_S", 1e6)
 
 
 def pause_is_forgotten(patch):
@@ -116,7 +116,7 @@ def test_planted_bug_is_caught(monkeypatch, plant, invariant, likely_seed):
     """The likely seed saves time. After it come the others that are sure of the same mishap."""
     seeds = (likely_seed + tries * len(MISHAPS) for tries in range(MOST_SEEDS_TO_FIND_A_BUG))
     with monkeypatch.context() as patch:
-        patch.setattr("tests.faults.ending.SETTLES_WITHIN_S", 200)
+        patch.setattr("tests.faults.check_convergence.SETTLES_WITHIN_S", 200)
         plant(patch)
         caught = (seed for seed in seeds if invariant in dict(run_seed(seed).violations))
         seed = next(caught, None)

@@ -14,12 +14,12 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStu
 from heliostat.model.provider import Hindrance, Phase
 from heliostat.model.spec import KUBERAY_PROVIDER
 from heliostat.wire.times import duration
-from heliostat_sim.work import Work
-from tests.faults.chance import SOUND, Fate
+from heliostat_sim.ray.jobs import Work
+from tests.faults.check_work_safety import LATE_JOIN
 from tests.faults.cloud import PROBE_FAILS_AFTER_S
 from tests.faults.clusters import HOSTS, RESOURCE, TIMERS, UNITS, with_type
 from tests.faults.coverage import above_ceiling
-from tests.faults.work_safety import LATE_JOIN
+from tests.faults.random_streams import SOUND, Fate
 from tests.faults.world import Scene, run_seed
 from tests.support.values import bundle, node_type, spec_of
 

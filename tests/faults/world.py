@@ -11,26 +11,26 @@ from unittest import mock
 
 from heliostat.model.provider import Phase
 from heliostat.model.spec import ClusterSpec
-from heliostat_sim.chance import Span, stream
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import Simulation
-from heliostat_sim.supply import Supply
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.random_streams import Span, stream
+from heliostat_sim.ray.jobs import Kind, Work
 from heliostat_state.gcs.credentials import TokenSearch
 from tests.faults import clusters, gcs
-from tests.faults.chance import Chance
+from tests.faults.check_convergence import Ending
+from tests.faults.check_double_launch import Purchases
+from tests.faults.check_maximums import Maximums
+from tests.faults.check_single_writer import Restraint
+from tests.faults.check_work_safety import WorkSafety
 from tests.faults.cloud import PROBE_FAILS_AFTER_S, Cloud
 from tests.faults.crashes import Crashes
 from tests.faults.deployment import SERVICES, ConfigFile, Deployment
-from tests.faults.ending import Ending
-from tests.faults.knowledge import Knowledge
-from tests.faults.maximums import Maximums
-from tests.faults.mishaps import MISHAPS
+from tests.faults.faults import MISHAPS
 from tests.faults.network import Network, Process
-from tests.faults.purchases import Purchases
-from tests.faults.restraint import Restraint
+from tests.faults.random_streams import Chance
+from tests.faults.staleness import Knowledge
 from tests.faults.trace import Trace
 from tests.faults.virtual_time import SpinningError, VirtualLoop, repeatable
-from tests.faults.work_safety import WorkSafety
 from tests.support.values import bundle
 
 FAULTS_END_S = 28
@@ -64,7 +64,7 @@ def run_seed(seed, keep_lines=False, scene=None):
             ),
             mock.patch("heliostat_state.gcs.poller.MIN_PAUSE_S", world.poll_pause_s),
             # The model has no drivers to tell.
-            mock.patch("heliostat_autoscaler.driver_lines.DriverLines.round_ended"),
+            mock.patch("heliostat_autoscaler.reporting.driver_log.DriverLines.round_ended"),
         ):
             world.run()
     return world.trace

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from heliostat.config.document import Document, read_text
 from heliostat.config.loading import load_config
-from heliostat.config.state_file import load_state
-from heliostat.config.vertex.spec import read_spec
-from heliostat.llm.lookups import LocalFiles
-from heliostat.llm.serve_file import parse_serve_file
+from heliostat.config.parsing.document import Document, read_text
+from heliostat.config.snapshot_file import load_state
+from heliostat_instances.providers.vertex.spec.reader import read_spec
+from heliostat_llm.lookups import LocalFiles
+from heliostat_llm.serve_file import parse_serve_file
 from heliostat_sim.workloads.file import load_workload
 from tests.support.programs import ROOT
 

@@ -7,10 +7,10 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
 from heliostat_instances.clusters.service import ClusterService
-from heliostat_telemetry.models.service import open_registry
+from heliostat_telemetry.llm_registry.service import open_registry
 from tests.services.stack import Stack
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually

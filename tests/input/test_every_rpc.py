@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from heliostat_instances.clusters.process.backend import ProcessBackend
-from heliostat_instances.clusters.vertex.backend import VertexBackend
+from heliostat_instances.providers.process.local_cluster.backend import ProcessBackend
+from heliostat_instances.providers.vertex.clusters.backend import VertexBackend
 from tests.input.messages import SOUND, change, numbers, sound_requests
 from tests.input.seeded import EFFORT
 from tests.input.server import METHODS

@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from heliostat.config import extent, fields
-from heliostat.config.document import Document
-from heliostat.config.json_reader import MAX_JSON_VALUES
+from heliostat.config import fields
 from heliostat.config.loading import load_config, parse_config
-from heliostat.config.state_file import load_state
-from heliostat.config.yaml_reader import BoundedLoader
+from heliostat.config.parsing import yaml_limits
+from heliostat.config.parsing.document import Document
+from heliostat.config.parsing.json_reader import MAX_JSON_VALUES
+from heliostat.config.parsing.yaml_reader import BoundedLoader
+from heliostat.config.snapshot_file import load_state
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.security import read_token
+from heliostat.rpc.auth import read_token
 from tests.input.samples import KINDS, LAUNCHER
 
 
@@ -55,11 +56,11 @@ def test_too_many_values_are_refused_before_any_is_built(monkeypatch):
     monkeypatch.delattr(BoundedLoader, "get_event")
     monkeypatch.setattr(BoundedLoader, "check_node", lambda _: pytest.fail("it began to build"))
     with pytest.raises(InvalidInputError, match="200,000 keys and values"):
-        Document.parse("- 0\n" * extent.MAX_VALUES, "long")
+        Document.parse("- 0\n" * yaml_limits.MAX_VALUES, "long")
 
 
 def test_deepest_nesting_is_read():
-    deepest = "[" * extent.MAX_DEPTH + "]" * extent.MAX_DEPTH
+    deepest = "[" * yaml_limits.MAX_DEPTH + "]" * yaml_limits.MAX_DEPTH
     assert Document.parse(deepest, "deep").data == json.loads(deepest)
 
 

@@ -12,16 +12,16 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heliostat.config.document import Document
 from heliostat.config.kuberay import start_params
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.labels import label_rule
 from heliostat.config.loading import parse_config
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import Address
 from heliostat.wire.spec import write_spec
-from heliostat_cli.settings import Settings
 from heliostat_cli.times import seconds_given
+from heliostat_server.settings import Settings
 from heliostat_sim.recording.replay import load_recording
 from tests.input.messages import FRACTIONS, TEXTS
 from tests.input.samples import KINDS, LAUNCHER

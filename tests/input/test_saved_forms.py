@@ -7,7 +7,7 @@ import yaml
 
 from heliostat.config.loading import load_config
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.security import read_token
+from heliostat.rpc.auth import read_token
 from heliostat_sim.workloads.file import parse_workload
 from tests.input.samples import EXAMPLES, KINDS, LAUNCHER
 

@@ -9,10 +9,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import LimitExceededError
-from heliostat.rpc import quotas
-from heliostat.rpc.requests import MAX_REQUEST_BYTES, parse_request
+from heliostat.rpc import concurrency
+from heliostat.rpc.request_size import MAX_REQUEST_BYTES, parse_request
 from heliostat_autoscaler import service, what_if
-from heliostat_state.heartbeats import report, roster
+from heliostat_state.heartbeats import node_table, report
 from heliostat_state.servicer import StateServicer
 from tests.input.server import request_of
 from tests.support.waiting import eventually
@@ -61,13 +61,13 @@ async def test_too_many_entries_are_refused(server):
 
 
 def test_heartbeats_together_have_a_limit_that_leaving_nodes_free():
-    nodes, labels = roster.Roster(10), {"a": "x" * 1_000_000}
+    nodes, labels = node_table.Roster(10), {"a": "x" * 1_000_000}
 
     def hear(name, now_s=0):
         request = state_pb2.HeartbeatRequest(node_id=str(name), labels=labels)
         nodes.hear(report.read_report(request), now_s)
 
-    for name in [*range(roster.MAX_ROSTER_BYTES // 1_000_000), 0]:
+    for name in [*range(node_table.MAX_ROSTER_BYTES // 1_000_000), 0]:
         hear(name)
     with pytest.raises(LimitExceededError, match="heartbeats of all nodes"):
         hear("another")
@@ -77,7 +77,7 @@ def test_heartbeats_together_have_a_limit_that_leaving_nodes_free():
 
 
 async def test_clients_cannot_crowd_out_the_services_watches(server):
-    watches = [server.start(WATCH, {"omit_state": True}) for _ in range(quotas.MAX_WATCHERS)]
+    watches = [server.start(WATCH, {"omit_state": True}) for _ in range(concurrency.MAX_WATCHERS)]
     await asyncio.gather(*(each.read() for each in watches))
     assert (await server.outcome("InstancesService.WatchFleet", {}))[0] == FULL
 
@@ -97,7 +97,7 @@ async def test_clients_cannot_crowd_out_the_services_watches(server):
 
 async def test_watchers_of_health_have_a_share_of_their_own(server):
     watch = health_pb2_grpc.HealthStub(server.client.channel).Watch
-    names = ["", *map(str, range(1, quotas.MAX_HEALTH_WATCHERS))]
+    names = ["", *map(str, range(1, concurrency.MAX_HEALTH_WATCHERS))]
     watches = [watch(health_pb2.HealthCheckRequest(service=name)) for name in names]
     known, unknown, *_ = await asyncio.gather(*(each.read() for each in watches))
     assert (known.status, unknown.status) == (known.SERVING, known.SERVICE_UNKNOWN)
@@ -119,13 +119,13 @@ async def test_what_ifs_take_one_thread_even_when_callers_give_up(server, monkey
         first.cancel()
         assert await server.scales_up()
         calls = [asyncio.create_task(server.outcome(WHAT_IF, {})) for _ in range(8)]
-        refused = len(calls) + 1 - quotas.MAX_WHAT_IFS
+        refused = len(calls) + 1 - concurrency.MAX_WHAT_IFS
         await eventually(lambda: sum(each.done() for each in calls) == refused, "the refusals")
         assert len(began) == 1
     finally:
         release.set()
     codes = [code for code, _ in await asyncio.gather(*calls)]
-    assert sorted(codes) == ["OK"] * (quotas.MAX_WHAT_IFS - 1) + [FULL] * refused
+    assert sorted(codes) == ["OK"] * (concurrency.MAX_WHAT_IFS - 1) + [FULL] * refused
 
 
 def deaf_watch(channel):
@@ -164,7 +164,7 @@ async def test_updates_that_nobody_reads_have_a_limit_in_all(server, caplog):
         await server.stack.beat(f"cpu-{node}", labels={"a": "x" * 1_000_000})
     async with narrow_channel(server) as channel:
         deaf = [deaf_watch(channel) for _ in range(10)]
-        refused = len(deaf) - quotas.MAX_UNREAD_BYTES // 10_000_000
+        refused = len(deaf) - concurrency.MAX_UNREAD_BYTES // 10_000_000
         await eventually(lambda: sum(each.done() for each in deaf) == refused, "the refusals")
         assert {(await each.code()).name for each in deaf if each.done()} == {FULL}
         assert (await server.outcome(WATCH, {"omit_state": True}))[0] == "OK"

@@ -11,8 +11,8 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security, Tls
+from heliostat.rpc.auth import Security, Tls
+from heliostat.rpc.channel import Peer
 from heliostat_cli import queries
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.kubernetes.api_server import core_path

@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from heliostat_instances.providers.process import tree
+from heliostat_instances.providers.process import process_tree
 from tests.kubernetes.manifests import Manifest
 
 SHIM_FOLDER = Path(__file__).parents[2] / "deploy" / "image"
@@ -60,9 +60,11 @@ def sidecar(
 def end(leader: subprocess.Popen[bytes]) -> None:
     """SIGTERM to a session's leader, then SIGKILL to whatever is left of the session."""
     if leader.returncode is None:
-        members = tree.session_members(leader.pid)
+        members = process_tree.session_members(leader.pid)
         entry = [process for process in members if process.pid == leader.pid]
-        tree.terminate(entry)
-        tree.wait_for_end(entry, STOP_TIMEOUT_S)
-        tree.kill_all(lambda: tree.with_descendants(tree.session_members(leader.pid)))
+        process_tree.terminate(entry)
+        process_tree.wait_for_end(entry, STOP_TIMEOUT_S)
+        process_tree.kill_all(
+            lambda: process_tree.with_descendants(process_tree.session_members(leader.pid))
+        )
         leader.wait()

@@ -13,7 +13,7 @@ import time
 
 from heliostat_instances.providers.process import children, node_files
 from heliostat_instances.providers.process.head import HOST, LocalHead
-from heliostat_instances.providers.process.marker import MARKER_VARIABLE, Marker
+from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, Marker
 from tests.kubernetes import containers
 from tests.kubernetes.kubelets import MarkingKubelet, failed_status, write_status
 from tests.kubernetes.pods import GROUP, NODE_TYPE

@@ -14,8 +14,8 @@ import yaml
 from cryptography import x509
 
 from heliostat.errors import UnavailableError
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
 from heliostat_cli import queries
 from tests.cli.processes import heliostat
 from tests.kubernetes.api_server import ApiError, cluster_path, core_path

@@ -7,9 +7,9 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2 import GetStatusRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.instances.v1.instances_pb2 import ListInstancesRequest
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
-from heliostat.rpc.security import Security
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
+from heliostat.rpc.auth import Security
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
 from tests.kubernetes.provider_rig import NAME, KubeRayHarness
 from tests.providers.contract import SMALL
 from tests.state.stand_in import stand_in_gcs

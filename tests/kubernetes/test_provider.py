@@ -5,7 +5,7 @@ import structlog
 
 from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
-from heliostat_instances.providers.kuberay import census, mirror, scale_ups
+from heliostat_instances.providers.kuberay import pod_informer, provisioning_events
 from tests.kubernetes.api_server import core_path
 from tests.kubernetes.kubelets import PendingKubelet
 from tests.kubernetes.provider_rig import NAME
@@ -146,7 +146,7 @@ async def test_pods_of_an_earlier_replica_size_do_not_raise_the_target(start, be
 async def test_pod_that_lingers_after_an_eviction_does_not_hold_up_its_replacement(
     start, monkeypatch
 ):
-    monkeypatch.setattr(census, "LINGERS_AFTER_S", -60)
+    monkeypatch.setattr("heliostat_instances.providers.kuberay.observation.LINGERS_AFTER_S", -60)
     rig, provider = await start()
     (evicted,) = workers(await populate(rig, provider, small=1))
     wait_until(lambda: rig.running(evicted), "the pod to run")
@@ -191,8 +191,8 @@ async def test_pending_pod_is_cancelled_by_name_and_says_why_it_waited(start):
 
 
 async def test_event_shows_that_a_host_is_coming_if_the_role_allows(start, monkeypatch):
-    monkeypatch.setattr(scale_ups, "READ_EVERY_S", 0)
-    monkeypatch.setattr(scale_ups, "ASK_AGAIN_AFTER_REFUSAL_S", 0)
+    monkeypatch.setattr(provisioning_events, "READ_EVERY_S", 0)
+    monkeypatch.setattr(provisioning_events, "ASK_AGAIN_AFTER_REFUSAL_S", 0)
     rig, provider = await start(kubelet=PendingKubelet())
     (pod,) = workers(await populate(rig, provider, small=1))
     event = {
@@ -250,7 +250,7 @@ async def test_cluster_without_in_tree_autoscaling_is_refused(start):
 
 
 async def test_listing_is_paged(start, monkeypatch):
-    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pod_informer, "PAGE_SIZE", 2)
     rig, provider = await start()
     pods = workers(await populate(rig, provider, small=4, large=1))
     second = await rig.connect()
@@ -261,7 +261,7 @@ async def test_listing_is_paged(start, monkeypatch):
 
 
 async def test_expired_watch_is_listed_again_and_misses_no_deletion(start, monkeypatch):
-    monkeypatch.setattr(mirror, "WATCH_S", 1)
+    monkeypatch.setattr(pod_informer, "WATCH_S", 1)
     rig, provider = await start()
     (pod,) = workers(await populate(rig, provider, small=1))
     rig.operator.pause()

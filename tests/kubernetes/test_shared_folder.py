@@ -15,8 +15,8 @@ from heliostat.client import AsyncClient
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.meter import Period
 from heliostat.errors import HeliostatError
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
 from heliostat.wire.cost import write_period
 from tests.cli.processes import COMMAND, environment
 from tests.cli.sidecars import running

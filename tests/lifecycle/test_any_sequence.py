@@ -7,7 +7,7 @@ import pytest
 
 from heliostat.errors import HeliostatError
 from heliostat.lifecycle.drains import drain_answered
-from heliostat.lifecycle.withdrawal import resume
+from heliostat.lifecycle.rollback import resume
 from heliostat.model.provider import Phase
 from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, World

@@ -1,7 +1,7 @@
 import pytest
 
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
-from heliostat.lifecycle.withdrawal import resume
+from heliostat.lifecycle.rollback import resume
 from heliostat.model.provider import Capabilities, Phase
 from tests.lifecycle.world import GPU, World
 from tests.support.values import instance, node, node_type, spec_of

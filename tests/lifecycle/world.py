@@ -3,8 +3,8 @@
 from collections import Counter
 
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.lifecycle.observe import observe
-from heliostat.lifecycle.targets import change_needed
+from heliostat.lifecycle.provider_diff import change_needed
+from heliostat.lifecycle.reconcile import observe
 from heliostat.model.plan import Launch
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Reason

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from heliostat.errors import InvalidInputError
-from heliostat.llm.blockers import Code
+from heliostat_llm.blockers import Code
 from tests.cli.processes import heliostat
 from tests.llm.commands import (
     EXAMPLES,

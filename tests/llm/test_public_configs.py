@@ -5,7 +5,7 @@ import json
 import pytest
 
 from heliostat.errors import InvalidInputError
-from heliostat.llm.accelerators import KNOWN
+from heliostat.model.accelerators import KNOWN
 from tests.llm.commands import application, fit, report, serve, written
 from tests.support.programs import ROOT, missing
 

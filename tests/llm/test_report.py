@@ -8,12 +8,12 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from heliostat.config.document import Document
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
-from heliostat.llm import accelerators
-from heliostat.llm.applications import read_application
-from heliostat.llm.deployment import Deployment, Replicas
-from heliostat.llm.tags import usage_tags
+from heliostat.model import accelerators
+from heliostat_llm.applications import read_application
+from heliostat_llm.deployment import Deployment, Replicas
+from heliostat_llm.tags import usage_tags
 from tests.llm.commands import (
     EXAMPLES,
     application,

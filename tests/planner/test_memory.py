@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat.planner.rounds import Memory, plan_round
+from heliostat.planner.memory import Memory, plan_round
 from tests.planner.planning import launched, removed, unmet, world_of
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 

@@ -14,11 +14,11 @@ from benchmarks.planning.case import load_case
 from benchmarks.planning.machines import AWS
 from benchmarks.planning.referee import verify
 from heliostat.config.loading import load_config
-from heliostat.config.state_file import load_state
+from heliostat.config.snapshot_file import load_state
 from heliostat.planner.offline import fleet_of_nodes
-from heliostat.planner.packing import linear
+from heliostat.planner.packing import linear_program
 from heliostat.planner.plan import make_plan
-from heliostat_cli.offline_plan import plan_data
+from heliostat_cli.commands.plan.offline import plan_data
 from tests.support.values import NOW
 
 
@@ -126,7 +126,7 @@ def test_price_is_close_to_the_proven_bound(name, tmp_path):
 @pytest.mark.parametrize("name", ["everything", "shapes_200"])
 def test_greedy_plan_stands_in_when_the_solver_fails(name, tmp_path):
     best = planned(cases.build(name, 99), tmp_path)[1]
-    with mock.patch.object(linear, "MAX_SIMPLEX_STEPS", 0):
+    with mock.patch.object(linear_program, "MAX_SIMPLEX_STEPS", 0):
         fallback = planned(cases.build(name, 99), tmp_path)[1]
     assert (fallback["faults"], fallback["complete"]) == ([], True)
     assert best["dollars_per_hour"] < fallback["dollars_per_hour"]

@@ -10,8 +10,8 @@ from heliostat.lifecycle.admit import Order, admit
 from heliostat.model.demand import Locality, Strategy, matches
 from heliostat.model.provider import Capabilities
 from heliostat.model.resources import amount_of, total
-from heliostat.planner.census import hosts_of, labels_of
 from heliostat.planner.plan import make_plan
+from heliostat.planner.supply.capacity import hosts_of, labels_of
 from tests.planner.planning import launched, plan_for, world_of
 from tests.support.values import NOW, bundle, gang, instance, label, node, node_type, spec_of, tasks
 

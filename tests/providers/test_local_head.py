@@ -7,7 +7,7 @@ import pytest
 
 from heliostat.errors import UnavailableError
 from heliostat_instances.providers.process.head import LocalHead
-from heliostat_instances.providers.process.tree import is_alive
+from heliostat_instances.providers.process.process_tree import is_alive
 from tests.support.python_process import python, read_until
 from tests.support.waiting import wait_until
 

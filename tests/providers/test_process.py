@@ -20,10 +20,10 @@ from heliostat.errors import InvalidInputError, StaleError
 from heliostat.model.provider import Change, GroupChange, Phase
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import NodeType
-from heliostat_instances.providers.process import children, fleet, launcher, node_files
+from heliostat_instances.providers.process import children, launcher, local_nodes, node_files
 from heliostat_instances.providers.process.head import LocalHead
+from heliostat_instances.providers.process.process_tree import is_alive
 from heliostat_instances.providers.process.provider import ProcessProvider
-from heliostat_instances.providers.process.tree import is_alive
 from tests.providers.contract import (
     Harness,
     ProviderContract,
@@ -374,12 +374,12 @@ async def test_node_killed_with_its_keeper_is_exited_and_swept(cluster):
     raylet, keeper, members = await cluster.whole_node(await one_node(cluster, provider))
     keeper.kill()
     raylet.kill()
-    assert (await exited(provider)).detail == fleet.NO_EXIT_NOTE
+    assert (await exited(provider)).detail == local_nodes.NO_EXIT_NOTE
     await all_end(members)
 
 
 async def test_frozen_node_is_killed_without_holding_up_apply(cluster, monkeypatch):
-    monkeypatch.setattr(fleet, "KILL_AFTER_S", 2)
+    monkeypatch.setattr(local_nodes, "KILL_AFTER_S", 2)
     provider = cluster.provider()
     instance_id = await one_node(cluster, provider)
     *_, members = await cluster.whole_node(instance_id)

@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import UnavailableError
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat_instances.providers.read_only import ReadOnlyProvider
 from heliostat_state.service import StateService
 from tests.providers.contract import Harness, ProviderContract

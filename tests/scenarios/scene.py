@@ -4,16 +4,16 @@ from collections import Counter
 
 import yaml
 
-from heliostat.config.document import Document
+from heliostat.config.parsing.document import Document
 from heliostat.config.policy import with_policy
 from heliostat.model.demand import Strategy
 from heliostat.model.provider import Phase
-from heliostat.planner.rounds import Memory, plan_round
-from heliostat_sim.chance import Span
+from heliostat.planner.memory import Memory, plan_round
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import DEFAULT_START_S, Simulation
-from heliostat_sim.supply import Supply
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.random_streams import Span
+from heliostat_sim.ray.jobs import Kind, Work
 from tests.support.values import GIB, bundle, node_type, spec_of
 
 BOOT_S = 30

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heliostat_sim.chance import Span
+from heliostat_sim.random_streams import Span
 from tests.scenarios.scene import BOOT_S, Scene, kind, running
 from tests.support.values import tasks
 

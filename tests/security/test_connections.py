@@ -13,8 +13,8 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.client import AsyncClient
 from heliostat.errors import HeliostatError
 from heliostat.rpc.address import Address
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security, Tls
+from heliostat.rpc.auth import Security, Tls
+from heliostat.rpc.channel import Peer
 from heliostat_state.service import StateService
 from tests.cli.processes import COMMAND, environment, server
 from tests.clients.played import EXAMPLE, PLUGIN_ENV

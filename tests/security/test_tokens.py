@@ -11,9 +11,9 @@ import sys
 import pytest
 
 from heliostat.client import Client
-from heliostat.rpc.access import CLUSTER_READS, READS
+from heliostat.rpc.auth import Security
 from heliostat.rpc.default_token import token_path
-from heliostat.rpc.security import Security
+from heliostat.rpc.permissions import CLUSTER_READS, READS
 from tests.cli.processes import environment, heliostat, server
 from tests.input.server import METHODS
 from tests.security.calls import HEALTH, code_of_call

@@ -12,13 +12,13 @@ from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServ
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import UnavailableError
-from heliostat.model.standing import Mode
+from heliostat.model.write_status import Mode
 from heliostat_autoscaler.service import AutoscalerService
 from heliostat_instances import service as instances_service
 from heliostat_instances.config_sources import ConfigFiles
 from heliostat_state.service import StateService
 from heliostat_telemetry import service as telemetry_service
-from heliostat_telemetry.history import Retention
+from heliostat_telemetry.event_store import Retention
 from tests.support.fake_provider import FakeCloud, FakeProvider
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually

@@ -9,17 +9,17 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 from heliostat.api.state.v1.state_pb2 import TellDriversRequest
-from heliostat.client.fleets import FleetView
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
+from heliostat.feeds.fleet import FleetView
 from heliostat.model.fleet import Backoff
 from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
 from heliostat.model.reason import Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER
-from heliostat.model.standing import Mode, Standing
-from heliostat_autoscaler.driver_lines import DriverLines
-from heliostat_autoscaler.driver_news import Decided, Observed
-from heliostat_autoscaler.rounds import Decision, Rounds
-from heliostat_state.gcs.driver_lines import publish_lines
+from heliostat.model.write_status import Mode, Standing
+from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.reporting.driver_log import DriverLines
+from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
+from heliostat_state.gcs.driver_log import publish_lines
 from tests.state.caller import state_service
 from tests.support.values import NOW, fleet_of, node, node_type, snapshot_of, spec_of
 

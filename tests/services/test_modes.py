@@ -11,7 +11,7 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
 from heliostat.model.provider import Hindrance, Phase
-from heliostat.model.standing import Mode
+from heliostat.model.write_status import Mode
 from heliostat_instances.journal import Journal
 from heliostat_state.heartbeats.source import HeartbeatSource
 from tests.services.stack import apply, plan

@@ -10,9 +10,9 @@ from structlog.testing import capture_logs
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import RefusedError
-from heliostat_instances import claimant
-from heliostat_state import arbiter, keys
-from heliostat_state.gcs import ray_watch
+from heliostat_instances import lease_renewer
+from heliostat_state import keys, writer_lease
+from heliostat_state.gcs import detect_ray_autoscaler
 from tests.services.stack import Stack, apply, plan
 from tests.state.stand_in import v1_status, want_cpus
 from tests.support.waiting import eventually
@@ -20,10 +20,10 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def hasty(monkeypatch):
-    monkeypatch.setattr(claimant, "RENEW_S", 0.1)
-    monkeypatch.setattr(arbiter, "HOLD_S", 1.5)
-    monkeypatch.setattr(arbiter, "LAPSE_S", 2.0)
-    monkeypatch.setattr(ray_watch, "MIN_SILENCE_S", 1.5)
+    monkeypatch.setattr(lease_renewer, "RENEW_S", 0.1)
+    monkeypatch.setattr(writer_lease, "HOLD_S", 1.5)
+    monkeypatch.setattr(writer_lease, "LAPSE_S", 2.0)
+    monkeypatch.setattr(detect_ray_autoscaler, "MIN_SILENCE_S", 1.5)
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ async def test_gcs_restart_leaves_the_same_one_writer(hasty, gcs, stack, other, 
 async def test_restart_after_a_crash_waits_only_if_the_folder_is_gone(
     hasty, monkeypatch, gcs, stack, folder, hold
 ):
-    monkeypatch.setattr(claimant.Claimant, "release", lambda _: asyncio.sleep(0))
+    monkeypatch.setattr(lease_renewer.Claimant, "release", lambda _: asyncio.sleep(0))
     async with stack.running(mirror=gcs.address):
         await until_hold(stack, "")
     if folder == "deleted":

@@ -11,7 +11,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import RefusedError
 from heliostat.model.provider import Phase
-from heliostat.model.standing import Mode
+from heliostat.model.write_status import Mode
 from heliostat.shadow import launches
 from heliostat_state import keys
 from tests.cli.processes import heliostat

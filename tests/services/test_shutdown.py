@@ -48,7 +48,7 @@ async def stop_while_watched(service):
 
 
 async def test_call_that_was_cut_off_has_ended_before_the_host_has(monkeypatch):
-    monkeypatch.setattr("heliostat.rpc.host.CALLS_END_S", 60)
+    monkeypatch.setattr("heliostat.rpc.server.CALLS_END_S", 60)
     service = Lingering(lambda: asyncio.sleep(0.3))
     await stop_while_watched(service)
     assert service.ended

@@ -6,8 +6,8 @@ from rich.console import Console
 
 from heliostat.errors import RefusedError
 from heliostat.model.provider import Hindrance, Phase
-from heliostat_cli.status_view import status_view
-from heliostat_cli.why_view import why_view
+from heliostat_cli.render.status import status_view
+from heliostat_cli.render.why import why_view
 from tests.support.fake_provider import FakeProvider
 from tests.support.waiting import eventually
 

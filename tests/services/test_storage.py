@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from heliostat.errors import InvalidInputError, RefusedError
-from heliostat.lifecycle.step import Draft
+from heliostat.lifecycle.transaction import Draft
 from heliostat.model.fleet import Fleet
 from heliostat.storage import open_database
 from heliostat_instances.journal import MIGRATIONS, Journal

@@ -5,11 +5,11 @@ import time
 import pytest
 
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
-from heliostat.client.events import EventSink
 from heliostat.errors import InvalidInputError
+from heliostat.feeds.events import EventSink
 from heliostat.model.reason import Reason
 from heliostat.wire.times import timestamp
-from heliostat_telemetry.history import Retention
+from heliostat_telemetry.event_store import Retention
 from heliostat_telemetry.service import open_service
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from heliostat.model.demand import Strategy
-from heliostat_sim.chance import Span
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
-from heliostat_sim.outcome import measure
-from heliostat_sim.supply import Supply
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.random_streams import Span
+from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.results import measure
 from tests.support.values import bundle, node_type, spec_of
 
 GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, price=3.6)

@@ -4,11 +4,11 @@ import pytest
 
 from benchmarks.closed_loop.peer import RayController
 from heliostat.model.demand import Strategy
-from heliostat_sim.chance import Span
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
-from heliostat_sim.supply import Supply
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.random_streams import Span
+from heliostat_sim.ray.jobs import Kind, Work
 from tests.support.values import bundle, node_type, spec_of
 
 GPU = bundle({"GPU": 1})

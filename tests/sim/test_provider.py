@@ -6,11 +6,11 @@ import pytest
 
 from heliostat.errors import StaleError
 from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
-from heliostat_sim.chance import Span
+from heliostat_sim.cloud.boot_schedule import Slots
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import Simulation
-from heliostat_sim.outcome import measure
-from heliostat_sim.slots import Slots
-from heliostat_sim.supply import Supply
+from heliostat_sim.random_streams import Span
+from heliostat_sim.results import measure
 from tests.support.values import fixed, node_type, spec_of
 
 SLICE = node_type("slice", {"TPU": 4}, hosts_per_replica=2, first_host={"lead": 1})

@@ -9,7 +9,7 @@ from heliostat.model.demand import Locality, Strategy
 from heliostat.model.resources import IMPLICIT_PREFIX
 from heliostat.model.snapshot import NodeStatus
 from heliostat_sim.engine import Simulation
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.ray.jobs import Kind, Work
 from tests.support.values import bundle, label, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, labels={"zone": "a"})

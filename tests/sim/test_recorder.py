@@ -8,14 +8,14 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import InvalidInputError
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.demand import Strategy
-from heliostat_cli import recorder
 from heliostat_instances.providers.process.head import LocalHead
+from heliostat_server import recorder
+from heliostat_sim.ray.jobs import Kind
 from heliostat_sim.recording.file import Reader, Writer
 from heliostat_sim.recording.replay import load_recording
-from heliostat_sim.work import Kind
 from heliostat_state.service import StateService
 from tests.cli.processes import heliostat
 from tests.e2e.cluster import Cluster

@@ -10,12 +10,12 @@ import pytest
 from heliostat.errors import InvalidInputError, LimitExceededError, RefusedError
 from heliostat.model.demand import Strategy
 from heliostat_sim.controller import HeliostatController
-from heliostat_sim.outcome import measure
+from heliostat_sim.ray.jobs import Kind
 from heliostat_sim.recording.file import Reader, Writer
 from heliostat_sim.recording.records import Sample, line_of
 from heliostat_sim.recording.replay import load_recording
 from heliostat_sim.recording.sampler import Sampler
-from heliostat_sim.work import Kind
+from heliostat_sim.results import measure
 from heliostat_sim.workloads.file import parse_workload
 from tests.support.values import (
     NOW,

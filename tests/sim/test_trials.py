@@ -4,8 +4,8 @@ import pytest
 
 from heliostat.config.loading import load_config
 from heliostat_sim.controller import HeliostatController
-from heliostat_sim.outcome import measure
-from heliostat_sim.trials import fitting_interval_s, run_trial
+from heliostat_sim.results import measure
+from heliostat_sim.runner import fitting_interval_s, run_trial
 from heliostat_sim.workloads.file import load_workload, parse_workload
 from tests.support.programs import ROOT
 from tests.support.values import node_type, spec_of

@@ -5,7 +5,7 @@ import pytest
 from heliostat.config.loading import load_config
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import matches
-from heliostat_sim.chance import Span
+from heliostat_sim.random_streams import Span
 from heliostat_sim.workloads.file import load_workload, parse_workload
 from tests.support.programs import ROOT
 from tests.support.values import GIB, bundle, label, node_type, spec_of, tasks

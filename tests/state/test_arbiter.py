@@ -8,15 +8,15 @@ import pytest
 
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError
-from heliostat_state import arbiter
-from heliostat_state.arbiter import HOLD_S, LAPSE_S, Arbiter, MemoryStore
+from heliostat_state import writer_lease
 from heliostat_state.keys import term_key
+from heliostat_state.writer_lease import HOLD_S, LAPSE_S, Arbiter, MemoryStore
 
 
 @pytest.fixture
 def clock(monkeypatch):
     now = SimpleNamespace(s=0.0)
-    monkeypatch.setattr(arbiter, "time", SimpleNamespace(monotonic=lambda: now.s))
+    monkeypatch.setattr(writer_lease, "time", SimpleNamespace(monotonic=lambda: now.s))
     return now
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from heliostat_state.gcs.detect_ray_autoscaler import Traces
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
-from heliostat_state.gcs.ray_watch import Traces
 from tests.state.stand_in import v1_status
 
 

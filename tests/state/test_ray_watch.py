@@ -2,8 +2,8 @@
 
 import pytest
 
+from heliostat_state.gcs.detect_ray_autoscaler import MIN_SILENCE_S, RayWatch, Traces
 from heliostat_state.gcs.ray_reports import read_v1
-from heliostat_state.gcs.ray_watch import MIN_SILENCE_S, RayWatch, Traces
 from tests.state.stand_in import v1_status
 
 

@@ -16,7 +16,7 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.provider import Change, GroupChange
 from heliostat.model.resources import HEAD_RESOURCE, UNIT
 from heliostat.model.spec import ClusterSpec, NodeType
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
 from heliostat_state.gcs.mirror import Mirror

@@ -5,9 +5,9 @@ import pytest
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import LimitExceededError
 from heliostat.model.snapshot import NodeStatus
-from heliostat_state.heartbeats import roster as limits
+from heliostat_state.heartbeats import node_table as limits
+from heliostat_state.heartbeats.node_table import Drain, Roster
 from heliostat_state.heartbeats.report import read_report
-from heliostat_state.heartbeats.roster import Drain, Roster
 
 IDLE_DRAIN, PREEMPTION = Drain(is_preemption=False), Drain(is_preemption=True)
 

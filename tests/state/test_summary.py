@@ -10,9 +10,9 @@ from ray.core.generated.gcs_pb2 import PlacementGroupTableData
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat_state.heartbeats.node_table import Roster
 from heliostat_state.heartbeats.render import render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
-from heliostat_state.heartbeats.roster import Roster
 from heliostat_state.summary import summarize
 from tests.state.stand_in import WORKER, node
 

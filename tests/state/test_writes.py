@@ -14,7 +14,7 @@ from heliostat.model.demand import LabelRule
 from heliostat.model.resources import HEAD_RESOURCE
 from heliostat.wire.ray_state import read_snapshot
 from heliostat_state import keys
-from heliostat_state.gcs.floor import Floor
+from heliostat_state.gcs.resource_requests import Floor
 from tests.state.caller import IDLE_TERMINATION, PREEMPTION, floor_of, pending_types
 from tests.state.stand_in import HEAD, WORKER, node
 from tests.support.waiting import eventually

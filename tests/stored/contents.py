@@ -6,11 +6,11 @@ from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, Shortfall
 from heliostat.model.provider import Hindrance
 from heliostat.model.reason import Reason
-from heliostat.model.standing import Pause
+from heliostat.model.write_status import Pause
 from heliostat_instances.clusters.backend import Kind, Order, Ref
 from heliostat_instances.clusters.operations import Operation
-from heliostat_instances.clusters.process.record import Head, Phase, Record
-from heliostat_instances.providers.ray_plugin.ledger import Entry
+from heliostat_instances.providers.process.local_cluster.record import Head, Phase, Record
+from heliostat_instances.providers.ray_plugin.pending_launches import Entry
 from heliostat_instances.providers.vertex.resize_file import Resize
 from heliostat_sim.recording.records import BundleRecord, GangRecord, LoadRecord, NodeRecord, Sample
 

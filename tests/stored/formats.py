@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
 from heliostat.cost.meter import Period
-from heliostat.lifecycle.step import Move, Step
+from heliostat.lifecycle.transaction import Move, Step
 from heliostat.storage import open_database
 from heliostat_instances import journal
 from heliostat_instances.clusters import operations
-from heliostat_instances.clusters.process import record
-from heliostat_instances.clusters.process.folder import ClusterFolder
-from heliostat_instances.providers.ray_plugin import ledger as launches
+from heliostat_instances.providers.process.local_cluster import record
+from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
+from heliostat_instances.providers.ray_plugin import pending_launches as launches
 from heliostat_instances.providers.vertex import resize_file
 from heliostat_sim.recording import file as recording
 from heliostat_sim.recording import records
-from heliostat_telemetry import history, ledger
-from heliostat_telemetry.models import store
+from heliostat_telemetry import cost_store, event_store
+from heliostat_telemetry.llm_registry import store
 from tests.stored import contents
 
 FILES = Path(__file__).with_name("files")
@@ -61,27 +61,29 @@ def read_journal(path):
 
 
 def write_history(path, events):
-    with open_database(path, history.MIGRATIONS) as database:
-        history.History(database, history.Retention()).add(events, contents.NOW)
+    with open_database(path, event_store.MIGRATIONS) as database:
+        event_store.History(database, event_store.Retention()).add(events, contents.NOW)
 
 
 def read_history(path):
-    with open_database(path, history.MIGRATIONS) as database:
-        page = history.History(database, history.Retention()).page(ListEventsRequest(), 1000)
+    with open_database(path, event_store.MIGRATIONS) as database:
+        page = event_store.History(database, event_store.Retention()).page(
+            ListEventsRequest(), 1000
+        )
         return list(reversed(page.events))
 
 
 def write_ledger(path, stretches):
-    with open_database(path, ledger.MIGRATIONS) as database:
-        opened = ledger.Ledger(database)
+    with open_database(path, cost_store.MIGRATIONS) as database:
+        opened = cost_store.Ledger(database)
         opened.add(Period(*stretch, amounts) for stretch, amounts in stretches.items())
         opened.compact(contents.NOW)
 
 
 def read_ledger(path):
     """The costs of each stretch of time that it covers."""
-    with open_database(path, ledger.MIGRATIONS) as database:
-        opened = ledger.Ledger(database)
+    with open_database(path, cost_store.MIGRATIONS) as database:
+        opened = cost_store.Ledger(database)
         start_s, end_s = opened.extent()
         edges = [start_s, *(s for gap in opened.sums(start_s, end_s).gaps for s in gap), end_s]
         stretches = zip(edges[::2], edges[1::2], strict=True)
@@ -138,8 +140,8 @@ def _sqlite(module, write, read, by_version):
 
 FORMATS = (
     _sqlite(journal, write_journal, read_journal, {3: contents.JOURNAL, 4: contents.JOURNAL_4}),
-    _sqlite(history, write_history, read_history, {1: contents.HISTORY}),
-    _sqlite(ledger, write_ledger, read_ledger, {1: contents.LEDGER}),
+    _sqlite(event_store, write_history, read_history, {1: contents.HISTORY}),
+    _sqlite(cost_store, write_ledger, read_ledger, {1: contents.LEDGER}),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),
     _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
     Format(

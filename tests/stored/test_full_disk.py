@@ -79,8 +79,8 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
     program = """
         import asyncio, shutil
         from heliostat import disk
-        from heliostat_instances.providers.process.ledger import locked
-        from heliostat_instances.providers.ray_plugin.ledger import Ledger
+        from heliostat_instances.providers.process.lock_file import locked
+        from heliostat_instances.providers.ray_plugin.pending_launches import Ledger
         from heliostat_instances.providers.vertex.resize_file import ResizeFile
         from heliostat_sim.recording.file import Writer
         from heliostat_sim.recording.records import line_of

@@ -16,12 +16,12 @@ from heliostat.api.state.v1.state_pb2 import HeartbeatRequest
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
 from heliostat.client import AsyncClient
 from heliostat.errors import RefusedError, UnavailableError
-from heliostat.rpc.security import Security
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
-from heliostat_cli.state_folder import legacy
+from heliostat.rpc.auth import Security
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
+from heliostat_server.state_folder import legacy
 from tests.cli.processes import server as server_process
 from tests.state.stand_in import stand_in_gcs
 from tests.stored import contents, release

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Capabilities, Hindrance, Observation, ObservedInstance, Phase
-from heliostat.signals import Version
+from heliostat.notify import Version
 
 
 class FakeCloud:

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 
 from heliostat.rpc.address import Address
-from heliostat.rpc.host import Host
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
+from heliostat.rpc.server import Host
 
 
 @contextlib.asynccontextmanager

@@ -25,7 +25,7 @@ def vertex(monkeypatch):
 
 @pytest.fixture
 async def backend(vertex):
-    from heliostat_instances.clusters.vertex.backend import VertexBackend
+    from heliostat_instances.providers.vertex.clusters.backend import VertexBackend
 
     made = VertexBackend()
     yield made

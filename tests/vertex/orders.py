@@ -3,9 +3,9 @@
 from google.protobuf import json_format
 
 from heliostat.api.clusters.v1.vertex_pb2 import VertexCluster
-from heliostat.config.document import Document
-from heliostat.config.vertex.spec import read_changes, read_spec
+from heliostat.config.parsing.document import Document
 from heliostat_instances.clusters.backend import Ref
+from heliostat_instances.providers.vertex.spec.reader import read_changes, read_spec
 from tests.vertex.standin import LOCATION, PROJECT
 
 REF = Ref("vertex", PROJECT, LOCATION, "demo")

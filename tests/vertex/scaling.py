@@ -8,11 +8,11 @@ from google.protobuf.json_format import MessageToJson
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.errors import NotFoundError
-from heliostat.model.standing import Mode
-from heliostat.rpc.security import Security
+from heliostat.model.write_status import Mode
+from heliostat.rpc.auth import Security
 from heliostat_cli import queries
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
 from tests.support.waiting import eventually
 from tests.vertex.site import HEAD, NAME, Nodes, pool, write_config
 from tests.vertex.standin import GET

@@ -10,10 +10,10 @@ import pytest
 from heliostat import errors
 from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.client.clusters import AsyncClusterClient, Cluster, ClusterClient, ClusterRef
-from heliostat.model.standing import Mode
-from heliostat_cli.settings import Settings
+from heliostat.model.write_status import Mode
 from heliostat_instances.clusters import tracker
 from heliostat_instances.clusters.service import ClusterService
+from heliostat_server.settings import Settings
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
 from tests.vertex.site import HEAD, pool, resource

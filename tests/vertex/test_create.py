@@ -9,7 +9,7 @@ from google.protobuf import json_format
 
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat_instances.clusters.backend import State
-from heliostat_instances.vertex.peering import band_top
+from heliostat_instances.providers.vertex.api.peering import band_top
 from tests.support.programs import ROOT
 from tests.vertex.orders import (
     CPU,
@@ -139,7 +139,7 @@ def test_an_offline_plan_loads_none_of_googles_client():
     script = f"""
 import asyncio, sys
 from heliostat_instances.clusters.backend import Ref
-from heliostat_instances.clusters.vertex.backend import VertexBackend
+from heliostat_instances.providers.vertex.clusters.backend import VertexBackend
 asyncio.run(VertexBackend().plan_create({REF!r}, {{"network": "vpc"}}, offline=True))
 print([name for name in sys.modules if name.startswith(("google.cloud.", "google.auth"))])
 """

@@ -9,9 +9,9 @@ from google.auth.exceptions import DefaultCredentialsError
 
 from heliostat import errors
 from heliostat.rpc.address import Address
-from heliostat_instances.vertex import clients
-from heliostat_instances.vertex import gateway as gateway_module
-from heliostat_instances.vertex.gateway import Gateway
+from heliostat_instances.providers.vertex.api import clients
+from heliostat_instances.providers.vertex.api import gateway as gateway_module
+from heliostat_instances.providers.vertex.api.gateway import Gateway
 from tests.support.relay import Relay
 from tests.vertex.standin import CREATE, GET, LOCATION, NUMBER, PARENT, PROJECT, QUOTA, UPDATE, Code
 
@@ -172,7 +172,9 @@ async def test_connection_that_dies_with_no_reset_is_replaced(vertex, monkeypatc
 
 
 async def test_without_the_extra_the_error_names_it(gateway, monkeypatch):
-    monkeypatch.delitem(sys.modules, "heliostat_instances.vertex.clients", raising=False)
+    monkeypatch.delitem(
+        sys.modules, "heliostat_instances.providers.vertex.api.clients", raising=False
+    )
     monkeypatch.setitem(sys.modules, "google.cloud", None)
     with pytest.raises(errors.UnsupportedError, match=r"heliostat\[vertex\]"):
         await gateway.get(NAME)

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from heliostat.client.snapshots import SnapshotFeed
-from heliostat_instances.providers.catalog import make_provider, make_source
+from heliostat.feeds.snapshot import SnapshotFeed
+from heliostat_instances.providers.factory import make_provider, make_source
 from heliostat_instances.providers.vertex import provider
 from heliostat_state.service import StateService
 from tests.providers.contract import LARGE, SMALL, Harness, ProviderContract

@@ -6,14 +6,14 @@ import grpc
 import pytest
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.config.vertex.schema import Shape
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import to_fixed
 from heliostat.model.snapshot import Node, NodeStatus
-from heliostat.model.standing import Mode
-from heliostat_instances.providers.catalog import make_source
+from heliostat.model.write_status import Mode
+from heliostat_instances.providers.factory import make_source
 from heliostat_instances.providers.vertex import provider
 from heliostat_instances.providers.vertex.machines import pool_of, resources_of
+from heliostat_instances.providers.vertex.spec.schema import Shape
 from tests.support.waiting import eventually
 from tests.vertex.scaling import L4, LIMITS, OPT_IN, T4, everything, pools
 from tests.vertex.site import HEAD, NAME, pool, resource, write_config

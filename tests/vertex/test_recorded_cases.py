@@ -5,9 +5,9 @@ import json
 import pytest
 from google.protobuf import json_format
 
-from heliostat.config.vertex.schema import VertexSpec
 from heliostat.errors import InvalidInputError
 from heliostat_instances.clusters.backend import Kind, Order, Ref
+from heliostat_instances.providers.vertex.spec.schema import VertexSpec
 from tests.support.programs import ROOT, missing
 from tests.vertex.orders import create, update
 from tests.vertex.standin import CREATE, LOCATION, NUMBER, PARENT, UPDATE, WRITES

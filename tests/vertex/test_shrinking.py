@@ -10,20 +10,21 @@ import pytest
 from rich.console import Console
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import RefusedError, StaleError
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.lifecycle.observe import observe
+from heliostat.lifecycle.reconcile import observe
 from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import Launch
 from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import NodeStatus
-from heliostat_cli import queries, reports
-from heliostat_cli.status_view import status_view
-from heliostat_cli.why_view import why_view
-from heliostat_instances.providers.catalog import make_provider, make_source
-from heliostat_instances.providers.vertex.census import Census
+from heliostat_cli import queries
+from heliostat_cli.render import reports
+from heliostat_cli.render.status import status_view
+from heliostat_cli.render.why import why_view
+from heliostat_instances.providers.factory import make_provider, make_source
+from heliostat_instances.providers.vertex.observation import Census
 from heliostat_instances.providers.vertex.provider import VertexProvider
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat_sim.work import Work
+from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind, running
 from tests.support.values import bundle
 

@@ -4,11 +4,11 @@ import pytest
 from google.cloud.aiplatform_v1beta1 import AcceleratorType
 
 from heliostat.api.clusters.v1 import vertex_pb2
-from heliostat.config.document import Document
-from heliostat.config.vertex.offers import ACCELERATORS
-from heliostat.config.vertex.schema import NodeType, VertexSpec
-from heliostat.config.vertex.spec import read_changes, read_spec
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
+from heliostat_instances.providers.vertex.spec.offers import ACCELERATORS
+from heliostat_instances.providers.vertex.spec.reader import read_changes, read_spec
+from heliostat_instances.providers.vertex.spec.schema import NodeType, VertexSpec
 
 OTHER = "machine_type: n1-standard-8"
 REFUSALS = {

@@ -47,7 +47,7 @@ def moto():
 def ec2(moto, quick_polls, monkeypatch):
     from tests.vm.ec2 import Ec2
 
-    monkeypatch.setattr("heliostat.lifecycle.launches.REFUSAL_IS_CURRENT_AFTER_S", 0.2)
+    monkeypatch.setattr("heliostat.lifecycle.sync_launches.REFUSAL_IS_CURRENT_AFTER_S", 0.2)
     monkeypatch.setattr("ray.autoscaler._private.aws.node_provider.TAG_BATCH_DELAY", 0.1)
     cloud = Ec2(moto)
     yield cloud

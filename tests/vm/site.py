@@ -10,14 +10,14 @@ from google.protobuf.json_format import MessageToJson
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
-from heliostat.client.snapshots import SnapshotFeed
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.provider import GroupChange
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
 from heliostat.wire.times import duration
 from heliostat_cli import queries
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
-from heliostat_instances.providers.catalog import make_provider, make_source
+from heliostat_instances.providers.factory import make_provider, make_source
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
 from tests.providers.contract import Harness, change, observe_until
 from tests.support.waiting import eventually
 

@@ -11,11 +11,11 @@ from ray.autoscaler.node_provider import NodeProvider
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import UnavailableError
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
 from heliostat_cli import queries
-from heliostat_cli.assembly import assemble
-from heliostat_cli.settings import Settings
-from heliostat_cli.state_folder.follower import FolderFollower
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
+from heliostat_server.state_folder.follower import FolderFollower
 from tests.support.waiting import eventually
 from tests.vm.sshd import HOSTS, NO_COMMANDS
 

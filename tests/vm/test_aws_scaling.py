@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.security import Security
-from heliostat_instances.providers.catalog import make_source
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
+from heliostat_instances.providers.factory import make_source
 from heliostat_instances.providers.ray_plugin import threads
 from heliostat_instances.providers.ray_plugin.cloud import Cloud
 from heliostat_instances.providers.ray_plugin.internals import STATUS_TAG

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from heliostat_instances.providers.catalog import make_source
+from heliostat_instances.providers.factory import make_source
 from heliostat_instances.providers.ray_plugin import launches
 from heliostat_instances.providers.ray_plugin.cloud import launch_hash
 from tests.providers.contract import observe_until, settled, targets

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import yaml
 
-from heliostat_instances.providers.process import tree
+from heliostat_instances.providers.process import process_tree
 from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import SERVICES, Cluster
 from tests.e2e.processes import HELIOSTAT
@@ -63,16 +63,18 @@ def test_tasks_make_nodes_come_and_go(cluster):
         cluster.driver("submit_tasks", count=1, num_cpus=1)
         cluster.driver("submit_tasks", count=1, num_cpus=0, resources={"special": 1})
         cluster.wait_for_tasks(2)
-        started = tree.with_descendants(heliostat.children())
+        started = process_tree.with_descendants(heliostat.children())
         wait_until(lambda: cluster.instances().keys() == cluster.live_workers().keys(), "the fleet")
         assert not cluster.status_command()["warnings"]
         assert len(set(cluster.driver("finish_tasks"))) == 2
         wait_until(lambda: not cluster.live_workers(), "every node to be drained")
         wait_until(lambda: not cluster.instances(), "every instance to be deleted")
         assert cluster.joined() == cluster.launches() == {"small": 1, "special": 1}
-        wait_until(lambda: not any(map(tree.is_alive, started)), "the nodes' processes to end")
+        wait_until(
+            lambda: not any(map(process_tree.is_alive, started)), "the nodes' processes to end"
+        )
         assert server.terminate() == 0
     finally:
         # The plugin's nodes would outlive Heliostat.
-        started |= tree.with_descendants([heliostat])
-        tree.kill_all(lambda: filter(tree.is_alive, started))
+        started |= process_tree.with_descendants([heliostat])
+        process_tree.kill_all(lambda: filter(process_tree.is_alive, started))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heliostat.lifecycle import launches, retirement
+from heliostat.lifecycle import retirement, sync_launches
 from heliostat_instances.providers.ray_plugin import launches as plugin_launches
 from tests.support.waiting import eventually
 from tests.vm.plugin import Plugin
@@ -13,7 +13,7 @@ NEW = {"node_config": {"image": "new"}}
 @pytest.fixture
 def cloud(fake, monkeypatch):
     monkeypatch.setattr(retirement, "OUTDATED_IDLE_S", 0.1)
-    monkeypatch.setattr(launches, "REFUSAL_IS_CURRENT_AFTER_S", 0)
+    monkeypatch.setattr(sync_launches, "REFUSAL_IS_CURRENT_AFTER_S", 0)
     return fake
 
 

@@ -13,7 +13,7 @@ import yaml
 from heliostat.config.loading import parse_config
 from heliostat.errors import InvalidInputError, UnsupportedError
 from heliostat.model.resources import UNIT
-from heliostat_instances.providers.catalog import make_provider, make_source
+from heliostat_instances.providers.factory import make_provider, make_source
 from heliostat_instances.providers.ray_plugin import internals
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from tests.cli.processes import environment

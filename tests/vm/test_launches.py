@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from heliostat.errors import InvalidInputError, TimedOutError, UnsupportedError
 from heliostat.model.provider import GroupChange
-from heliostat_instances.providers.ray_plugin import launches, ledger, listing
+from heliostat_instances.providers.ray_plugin import launches, listing, pending_launches
 from tests.providers.contract import (
     Harness,
     change,
@@ -246,14 +246,16 @@ async def test_launch_of_an_earlier_run_is_waited_for_only_so_long(
 ):
     monkeypatch.setattr(launches, "LISTED_WITHIN_S", 0.3)
     stored = {"version": 1, "launches": {"earlier": {"node_type": "small", "count": 2}}}
-    (tmp_path / ledger.FILE_NAME).write_text(json.dumps(stored))
+    (tmp_path / pending_launches.FILE_NAME).write_text(json.dumps(stored))
     assert targets(await vm_provider.observe()) == {"small": 2}
     seen = await observe_until(vm_provider, lambda seen: not targets(seen), "the wait to end")
     assert (seen.refused, fake.launches) == (set(), [])
 
 
 async def test_ledger_of_a_newer_version_is_refused_and_left_as_it_is(vm_provider, tmp_path):
-    (path := tmp_path / ledger.FILE_NAME).write_text(text := '{"version": 2, "launches": []}')
+    (path := tmp_path / pending_launches.FILE_NAME).write_text(
+        text := '{"version": 2, "launches": []}'
+    )
     with pytest.raises(InvalidInputError, match=r"has version 2.*upgrade Heliostat"):
         await vm_provider.observe()
     await vm_provider.close()
@@ -264,11 +266,11 @@ async def test_ledger_of_a_newer_version_is_refused_and_left_as_it_is(vm_provide
 async def test_damaged_ledger_is_a_warning_that_outlasts_the_next_launch(
     vm_provider, tmp_path, text
 ):
-    (tmp_path / ledger.FILE_NAME).write_text(text)
+    (tmp_path / pending_launches.FILE_NAME).write_text(text)
     with capture_logs() as logs:
         seen = await populate(Harness, vm_provider, small=1)
     assert targets(seen) == {"small": 1}
-    assert json.loads((tmp_path / ledger.FILE_NAME).read_text())["revision"]
+    assert json.loads((tmp_path / pending_launches.FILE_NAME).read_text())["revision"]
     assert "launches.json is damaged" in " ".join(seen.warnings)
     assert [log["event"] for log in logs].count("launches_not_read") == 1
 

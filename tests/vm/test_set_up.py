@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from heliostat.api.state.v1 import state_pb2
 from heliostat_cli import queries
 from heliostat_instances import reconciler
-from heliostat_instances.providers.ray_plugin import attempt, listing, setups
+from heliostat_instances.providers.ray_plugin import listing, setup_attempt, setups
 from heliostat_state.heartbeats.source import HeartbeatSource
 from tests.support.waiting import eventually
 from tests.vm.sshd import Sshd, write_program
@@ -34,7 +34,7 @@ esac
 async def site(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "QUIET_POLL_S", 0.05)
     monkeypatch.setattr(reconciler, "BUSY_INTERVAL_S", 0.1)
-    monkeypatch.setattr(attempt, "SHOWS_WITHIN_S", 0.5)
+    monkeypatch.setattr(setup_attempt, "SHOWS_WITHIN_S", 0.5)
     monkeypatch.setattr(setups, "GIVES_UP_EARLY_S", 1)
     with Sshd(tmp_path / "sshd") as sshd:
         monkeypatch.setenv("PATH", sshd.client_path)

@@ -22,11 +22,11 @@ from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.api.clusters.v1.clusters_pb2 import Cluster, ClusterRef, Operation
 from heliostat.api.clusters.v1.clusters_pb2_grpc import ClusterServiceStub
 from heliostat.client.blocking import Blocking, blocking
+from heliostat.client.connection import OUTAGE_S, Link
 from heliostat.client.environment import TlsFiles, security_of, target_of
-from heliostat.client.link import OUTAGE_S, Link
 from heliostat.errors import HeliostatError, InvalidInputError, UnavailableError, UnsupportedError
-from heliostat.rpc.peer import Peer
-from heliostat.rpc.status import error_of
+from heliostat.rpc.channel import Peer
+from heliostat.rpc.errors import error_of
 from heliostat.wire.times import duration
 
 __all__ = ["AsyncClusterClient", "Cluster", "ClusterClient", "ClusterRef", "Operation"]

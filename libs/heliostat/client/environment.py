@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import DEFAULT_ADDRESS, Address
-from heliostat.rpc.security import Security, Tls, clean_token, read_token
+from heliostat.rpc.auth import Security, Tls, clean_token, read_token
 
 
 class TlsFiles(NamedTuple):

@@ -23,7 +23,7 @@ import tenacity
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
 from heliostat.client.environment import security_of, target_of
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
 
 __all__ = ["record_model", "record_model_async", "remove_model", "remove_model_async"]
 

@@ -27,8 +27,8 @@ from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.api.telemetry.v1.cost_pb2_grpc import CostServiceStub
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.client.blocking import Blocking, blocking, blocking_iterator
+from heliostat.client.connection import OUTAGE_S, Link
 from heliostat.client.environment import TlsFiles, security_of, target_of
-from heliostat.client.link import OUTAGE_S, Link
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.paging import MAX_PAGE_SIZE

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.document import Document, Key, did_you_mean
+from heliostat.config.diagnostics import Code, Config, Declared, Diagnostic
 from heliostat.config.fields import (
     MAX_NODE_TYPES,
     MAX_SECONDS,
@@ -18,8 +18,8 @@ from heliostat.config.fields import (
     Section,
 )
 from heliostat.config.labels import accelerator_label
+from heliostat.config.parsing.document import Document, Key, did_you_mean
 from heliostat.config.resource_mistakes import amounts_at, resource_mistakes
-from heliostat.config.result import Code, Config, Declared, Diagnostic
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import PLUGIN_PROVIDERS, VERTEX_PROVIDER, ClusterSpec, NodeType
 

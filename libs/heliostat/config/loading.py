@@ -5,21 +5,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from heliostat.config.document import Document, read_text
+from heliostat.config.diagnostics import Code, Config, Diagnostic
 from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects, repeated_keys
 from heliostat.config.kuberay.policy import manifest_policies
 from heliostat.config.kuberay.sidecar_env import sidecar_env_warnings
 from heliostat.config.launcher import hidden_maximum, launcher_config
-from heliostat.config.misplaced import misplaced_in_launcher_file, misplaced_in_manifest
+from heliostat.config.misplaced_settings import misplaced_in_launcher_file, misplaced_in_manifest
+from heliostat.config.parsing.document import Document, read_text
 from heliostat.config.policy import with_policy
-from heliostat.config.policy_places import (
+from heliostat.config.policy_sources import (
     POLICY_VARIABLE,
     from_own_environment,
     not_used,
     overridden,
 )
-from heliostat.config.result import Code, Config, Diagnostic
 
 LauncherReader = Callable[[Document], Config]
 """Only the instances service has one that knows the defaults of Ray's plugins."""

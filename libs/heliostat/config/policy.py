@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.document import Document, did_you_mean
 from heliostat.config.fields import MAX_NODE_TYPES, Count, Name, Price, Seconds, Section
+from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.config.resource_mistakes import (
     LEAST_REQUEST_BYTES,
     amounts_at,

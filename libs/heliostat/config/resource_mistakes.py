@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from heliostat.config.document import Document
-from heliostat.config.result import Code, Diagnostic
-from heliostat.llm import accelerators
+from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.parsing.document import Document
+from heliostat.model import accelerators
 from heliostat.model.reason import counted
 from heliostat.model.resources import ACCELERATOR_PREFIX, BYTE_RESOURCES, DEVICE_RESOURCES
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from heliostat.config.document import Document, did_you_mean
 from heliostat.config.fields import Amounts, Count, Labels, Name, Section
+from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.model.demand import Bundle, LabelRule, Request
 from heliostat.model.resources import to_fixed, to_shape
 from heliostat.model.schedule import DAYS, MINUTES_PER_DAY, Schedule

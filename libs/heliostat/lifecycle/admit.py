@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
-from heliostat.lifecycle.step import Draft, Step
+from heliostat.lifecycle.transaction import Draft, Step
 from heliostat.model.fleet import (
     ON_THE_WAY,
     SERVING,

@@ -1,6 +1,6 @@
 """What a drain, and Ray's answer to it, mean for an instance."""
 
-from heliostat.lifecycle.step import Draft, Step
+from heliostat.lifecycle.transaction import Draft, Step
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import Policy

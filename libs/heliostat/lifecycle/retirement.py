@@ -7,7 +7,7 @@ with its work, but only if the operator has set a deadline for that.
 
 from collections import Counter
 
-from heliostat.lifecycle.step import Draft
+from heliostat.lifecycle.transaction import Draft
 from heliostat.model.fleet import STAYING, Drain, Instance, InstanceState
 from heliostat.model.provider import Hindrance, Observation
 from heliostat.model.reason import Code, Reason, duration

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from heliostat.model.resources import Resources
-from heliostat.planner.workload import Doubts
+from heliostat.planner.demand.items import Doubts
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,18 +12,18 @@ from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner import account, notes
-from heliostat.planner.census import Member, occupants_by_type, take_census
+from heliostat.planner.demand.tiers import Reserves, reserves_of
+from heliostat.planner.disruption.pipeline import Removals
+from heliostat.planner.explain import sentences, warnings
+from heliostat.planner.explain.limits import Limits
+from heliostat.planner.explain.unmet import Obstacles
 from heliostat.planner.hindsight import Hindsight
-from heliostat.planner.limits import Limits
-from heliostat.planner.market import Terms
-from heliostat.planner.obstacles import Obstacles
-from heliostat.planner.partial_gangs import find_partial
-from heliostat.planner.procurement import Procurement
-from heliostat.planner.real_sizes import as_observed, describe_shortfall
-from heliostat.planner.removals import Removals
-from heliostat.planner.reserves import Reserves, reserves_of
-from heliostat.planner.stalls import find_stalls
+from heliostat.planner.scale_up.allocate import Procurement
+from heliostat.planner.scale_up.placement_group_deadline import find_partial
+from heliostat.planner.supply.capacity import Member, occupants_by_type, take_census
+from heliostat.planner.supply.offers import Terms
+from heliostat.planner.supply.stalled_launches import find_stalls
+from heliostat.planner.supply.undersized import as_observed, describe_shortfall
 
 _SHARED = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
 _FOR_A_MINIMUM = Reason(Code.CLUSTER_MAXIMUM, "a min_workers needs the room under max_workers")
@@ -53,7 +53,7 @@ def make_plan(
 def _waiting(spec: ClusterSpec, plan: Plan) -> int:
     """The work, and the hosts of minimums, for which the shared limits leave no room."""
     hosts = Counter(each.node_type for each in plan.kept if each.reason.code != Code.HEAD)
-    hosts += account.hosts_launched(plan.launches)
+    hosts += sentences.hosts_launched(plan.launches)
     lacking = sum(max(each.min_workers - hosts[name], 0) for name, each in spec.node_types.items())
     room = max(spec.max_workers - hosts.total(), 0)
     return sum(each.copies for each in _blocked_work(plan)) + max(lacking - room, 0)
@@ -124,19 +124,19 @@ class _Planner:
         coming = sum(m.on_the_way and m.id not in self._stalls.causes for m in members)
         due_s = min(removals.due_s, reserves.due_s, self._due_s)
         return Plan(
-            summary=account.summary(launches, removed, unmet, coming),
+            summary=sentences.summary(launches, removed, unmet, coming),
             launches=launches,
             removals=removed,
             kept=kept,
             unmet=unmet,
-            placements=tuple(account.placements(self._spec, bought.main.demand)),
+            placements=tuple(sentences.placements(self._spec, bought.main.demand)),
             price_per_hour=round(bought.price_per_hour, 6),
             prices_estimated=bool(self._terms.prices.estimated),
             notes=(
-                *notes.notes(self._spec, self._fleet, members, self._now_s),
+                *warnings.notes(self._spec, self._fleet, members, self._now_s),
                 *dict.fromkeys(reason for _, reason in partial),
             ),
-            kept_totals=tuple(notes.kept_totals(self._terms.prices, members, kept)),
+            kept_totals=tuple(warnings.kept_totals(self._terms.prices, members, kept)),
             partial_gangs=tuple(gang for gang, _ in partial),
             unneeded=removals.unneeded,
             due_s=due_s if due_s < math.inf else None,
@@ -205,7 +205,7 @@ class _Planner:
             rest = [m for m in members if m.id in reprieved or m.id not in removals.removed]
             third = self._procure(rest, reserves)
             if third.main.shortfall <= second.main.shortfall:
-                second, needed = third, dict.fromkeys(reprieved, account.FOR_DEMAND) | needed
+                second, needed = third, dict.fromkeys(reprieved, sentences.FOR_DEMAND) | needed
         # The launches were planned in the room of every stalled host that is not needed now.
         needed = {k: reason for k, reason in needed.items() if k not in self._stalls.movable}
         return second, needed | second.needed
@@ -214,8 +214,8 @@ class _Planner:
         counted = [member for member in members if member.id not in self._stalls.movable]
         workers: Counter[str] = occupants_by_type(self._spec, counted) + bought.hosts
         obstacles = Obstacles(Limits(self._terms, counted, workers, bought.price_per_hour))
-        yield from account.unmet(self._spec, self._demand, bought.main, obstacles)
+        yield from sentences.unmet(self._spec, self._demand, bought.main, obstacles)
         for kind, served in bought.reserved.items():
-            for unmet in account.unplaced(self._spec, kind, served, obstacles):
+            for unmet in sentences.unplaced(self._spec, kind, served, obstacles):
                 # Ray knows nothing of this demand, so it must not be told that it is infeasible.
                 yield unmet._replace(infeasible=False)

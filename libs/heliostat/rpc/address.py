@@ -44,3 +44,11 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+
+def address_of(text: str, flag: str) -> Address:
+    """Parses the value of a flag. An error names the flag."""
+    try:
+        return Address.parse(text)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{flag}: {error}") from None

@@ -8,8 +8,8 @@ import grpc
 
 from heliostat.errors import RefusedError
 from heliostat.rpc.address import Address
-from heliostat.rpc.peer import MAX_MESSAGE_BYTES
-from heliostat.rpc.security import Tls
+from heliostat.rpc.auth import Tls
+from heliostat.rpc.channel import MAX_MESSAGE_BYTES
 
 MAX_CONNECTIONS = 2_000
 MAX_HEALTH_CONNECTIONS = 128

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from heliostat.model.reason import Code, Reason, duration
-from heliostat.planner.account import hosts_launched
+from heliostat.planner.explain.sentences import hosts_launched
 from heliostat.shadow.moves import Move
 from heliostat.shadow.values import PATIENCE_S, Finding, Round, in_words
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heliostat.model.plan import Plan
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN
-from heliostat.planner.account import MAX_NAMED, hosts_launched
+from heliostat.planner.explain.sentences import MAX_NAMED, hosts_launched
 from heliostat.planner.plan import make_plan
 from heliostat.shadow.values import Round
 

@@ -14,7 +14,7 @@ from itertools import islice
 from heliostat.errors import LimitExceededError
 from heliostat.model.demand import Bundle, Gang, Strategy
 from heliostat.model.resources import Resources, Shape, to_shape, total
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.ray.jobs import Kind, Work
 from heliostat_sim.workloads.workload import MAX_JOBS
 
 # Work that has started may still be reported as waiting for this long.

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from heliostat.config.durations import MAX_DURATION_S
+from heliostat.config.parsing.durations import MAX_DURATION_S
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.model.demand import Bundle, Gang, LabelRule, Locality, Request, Selector, Strategy
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import Resources, to_shape
 from heliostat_sim.engine import Simulation
+from heliostat_sim.ray.jobs import Kind
 from heliostat_sim.recording.file import Reader
 from heliostat_sim.recording.inference import LAG_S, Guess, Inference
 from heliostat_sim.recording.records import Counts, Rule, Sample
-from heliostat_sim.work import Kind
 from heliostat_sim.workloads.workload import Workload
 
 # Samples come at least once a minute, so a longer silence is a time that was not recorded.

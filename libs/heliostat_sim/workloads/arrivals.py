@@ -10,9 +10,9 @@ from functools import partial
 from random import Random
 
 from heliostat.model.demand import Request
-from heliostat_sim.chance import stream
 from heliostat_sim.engine import Simulation
-from heliostat_sim.work import Job
+from heliostat_sim.random_streams import stream
+from heliostat_sim.ray.jobs import Job
 from heliostat_sim.workloads.entries import Batches, Entry, Floor, Replicas
 
 DAY_S = 86_400.0

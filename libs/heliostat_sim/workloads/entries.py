@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.document import Document, did_you_mean, shown
 from heliostat.config.fields import Count, Name, Number, Section
 from heliostat.config.labels import label_rule
+from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat.model.demand import Bundle, Strategy
 from heliostat.model.resources import DEVICE_RESOURCES, to_fixed, to_shape
-from heliostat_sim.work import Kind, Work
+from heliostat_sim.ray.jobs import Kind, Work
 from heliostat_sim.workloads.values import CountRange, Quantity, Time, TimeSpan
 from heliostat_sim.workloads.workload import MAX_JOBS
 

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.document import Document, read_text, shown
 from heliostat.config.fields import Count, Name, Number, Section
+from heliostat.config.parsing.document import Document, read_text, shown
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import Bundle
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import DEFAULT_START_S
 from heliostat_sim.recording.records import FORMAT
-from heliostat_sim.supply import Supply
 from heliostat_sim.workloads.arrivals import REVIEW_S, schedule
 from heliostat_sim.workloads.entries import Batches, Entry, Replicas, read_entry
 from heliostat_sim.workloads.values import Moment, Time, TimeSpan

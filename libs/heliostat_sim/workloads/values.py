@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator
 
-from heliostat.config.durations import seconds_of
 from heliostat.config.fields import Amount
 from heliostat.config.kuberay.quantity import parse_quantity
-from heliostat_sim.chance import Span
+from heliostat.config.parsing.durations import seconds_of
+from heliostat_sim.random_streams import Span
 from heliostat_sim.workloads.workload import MAX_JOBS
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from heliostat.model.demand import Bundle
 from heliostat.model.spec import ClusterSpec
+from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import DEFAULT_START_S, Controller, Simulation
-from heliostat_sim.supply import Supply
 
 MAX_JOBS = 2_000_000
 

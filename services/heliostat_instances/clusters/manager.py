@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
-from heliostat.config.document import did_you_mean
+from heliostat.config.parsing.document import did_you_mean
 from heliostat.errors import (
     AlreadyExistsError,
     InvalidInputError,

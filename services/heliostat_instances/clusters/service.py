@@ -18,12 +18,12 @@ def _backends(folder: Path) -> Mapping[str, Callable[[], Backend]]:
     """Each is imported only when it is used."""
 
     def process() -> Backend:
-        from heliostat_instances.clusters.process.backend import ProcessBackend
+        from heliostat_instances.providers.process.local_cluster.backend import ProcessBackend
 
         return ProcessBackend(folder / "local")
 
     def vertex() -> Backend:
-        from heliostat_instances.clusters.vertex.backend import VertexBackend
+        from heliostat_instances.providers.vertex.clusters.backend import VertexBackend
 
         return VertexBackend()
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.model.reason import duration
-from heliostat.rpc.status import code_of
+from heliostat.rpc.errors import code_of
 from heliostat_instances.clusters.backend import Backend, Progress
 from heliostat_instances.clusters.operations import Operation, Operations
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import UnsupportedError
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.provider import Capabilities, Change, Observation, ObservedInstance, Phase
 from heliostat.model.reason import ONLY_OBSERVES
 from heliostat.model.snapshot import NodeStatus

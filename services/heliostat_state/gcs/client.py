@@ -9,8 +9,8 @@ from heliostat import errors
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc.address import Address
-from heliostat.rpc.peer import DEFAULT_TIMEOUT_S, Metadata, Peer, RequestT, ResponseT
-from heliostat.rpc.security import Security
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import DEFAULT_TIMEOUT_S, Metadata, Peer, RequestT, ResponseT
 from heliostat_state import keys
 from heliostat_state.gcs.credentials import find_tls, find_token, is_token_mode
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.security import Tls, clean_token, read_token
+from heliostat.rpc.auth import Tls, clean_token, read_token
 
 KUBERNETES_TOKEN_PATH = Path("/var/run/secrets/ray.io/serviceaccount/token")
 

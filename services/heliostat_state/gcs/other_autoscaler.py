@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from heliostat_state.gcs.ray_watch import (
+from heliostat_state.gcs.detect_ray_autoscaler import (
     MIN_SILENCE_S,
     RAY_READS_PER_S,
     READS_WINDOW_S,

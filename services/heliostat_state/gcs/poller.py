@@ -10,13 +10,13 @@ import structlog
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, InvalidInputError, TimedOutError, UnsupportedError
+from heliostat.notify import Version
 from heliostat.ray_versions import untested_warning
-from heliostat.signals import Version
 from heliostat_state import keys
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
-from heliostat_state.gcs.floor import Floor
 from heliostat_state.gcs.mirror import Mirror
 from heliostat_state.gcs.ray_reports import v2_mark
+from heliostat_state.gcs.resource_requests import Floor
 from heliostat_state.source import STALL_S, Reading
 
 log = structlog.get_logger()

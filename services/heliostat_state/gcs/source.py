@@ -11,17 +11,17 @@ import structlog
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
-from heliostat_state import guards, keys
-from heliostat_state.arbiter import Arbiter
+from heliostat_state import keys, validation
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.driver_lines import publish_lines
+from heliostat_state.gcs.detect_ray_autoscaler import RayWatch, Traces
+from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
-from heliostat_state.gcs.ray_watch import RayWatch, Traces
 from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import Reading, match_version
+from heliostat_state.writer_lease import Arbiter
 
 log = structlog.get_logger()
 
@@ -111,7 +111,7 @@ class GcsSource:
     async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
         node = await self._look_up(request.node_id)
         if node.node_id in self._poller.mirror.heads:
-            raise guards.head_refusal(node.node_id)
+            raise validation.head_refusal(node.node_id)
         if node.status == ray_pb.DEAD:
             return ray_pb.DrainNodeReply(is_accepted=True)
         if not node.total_resources:
@@ -211,7 +211,7 @@ class GcsSource:
     async def _look_up(self, node_id: bytes) -> ray_pb.NodeState:
         await self._poller.poll()
         if node_id not in self._poller.mirror.nodes:
-            raise guards.unknown_node(node_id)
+            raise validation.unknown_node(node_id)
         return self._poller.mirror.nodes[node_id]
 
     async def _settle(self, node_id: bytes, shows: Callable[[ray_pb.NodeState], bool]) -> None:

@@ -7,8 +7,8 @@ from heliostat.model.demand import Bundle, Gang, Strategy
 from heliostat.model.resources import to_floats
 from heliostat.model.snapshot import NodeStatus
 from heliostat_state.bundles import write_bundle, write_requests
+from heliostat_state.heartbeats.node_table import Roster
 from heliostat_state.heartbeats.report import Group, Report
-from heliostat_state.heartbeats.roster import Roster
 
 SESSION_NAME = "heartbeats"
 

@@ -16,7 +16,7 @@ from heliostat.model.resources import HEAD_RESOURCE, UNIT, Resources, to_fixed, 
 from heliostat.rpc.counts import check_count
 from heliostat.wire.ray_state import MAX_COUNT, read_selector
 from heliostat.wire.times import seconds
-from heliostat_state.guards import NODE_ID_BYTES
+from heliostat_state.validation import NODE_ID_BYTES
 
 MAX_HEARTBEAT_BYTES = 2**20
 # Ray's form lists a group's bundles one by one, so a few bytes here become many there.

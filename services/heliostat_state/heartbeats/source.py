@@ -10,17 +10,17 @@ import structlog
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, RefusedError
-from heliostat.signals import Version
+from heliostat.notify import Version
 from heliostat.wire.times import duration
 from heliostat_state import keys
-from heliostat_state.arbiter import Arbiter, MemoryStore
+from heliostat_state.gcs.detect_ray_autoscaler import Traces
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.ray_reports import v2_launches
-from heliostat_state.gcs.ray_watch import Traces
+from heliostat_state.heartbeats.node_table import Drain, Roster
 from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
-from heliostat_state.heartbeats.roster import Drain, Roster
 from heliostat_state.source import STALL_S, Reading, match_version
+from heliostat_state.writer_lease import Arbiter, MemoryStore
 
 log = structlog.get_logger()
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from heliostat.config.document import Document, did_you_mean, shown
+from heliostat.config.diagnostics import Code, Diagnostic
 from heliostat.config.kuberay import schema
 from heliostat.config.labels import is_dns_name
-from heliostat.config.result import Code, Diagnostic
+from heliostat.config.parsing.document import Document, did_you_mean, shown
 
 # The CRD's other fields, which are the operator's business.
 _NOT_READ: dict[type[BaseModel], str] = {

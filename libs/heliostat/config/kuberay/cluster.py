@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from heliostat.config.document import Document, shown
+from heliostat.config.diagnostics import Code, Config, Diagnostic
 from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
 from heliostat.config.kuberay.quantity import parse_quantity
-from heliostat.config.kuberay.ray_reading import RAY_FAILS
+from heliostat.config.kuberay.ray_differences import RAY_FAILS
 from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, Metadata, WorkerGroup
-from heliostat.config.result import Code, Config, Diagnostic
+from heliostat.config.parsing.document import Document, shown
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 
 DEFAULT_IDLE_TIMEOUT_S = 60

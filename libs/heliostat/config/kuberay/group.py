@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from heliostat.config.document import Document, FieldError, shown
+from heliostat.config.diagnostics import Code, Declared, Diagnostic
 from heliostat.config.kuberay import tpu
 from heliostat.config.kuberay.admission import group_refusals, misspelt_keys
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR, OperatorRules, fatal_flaws
-from heliostat.config.kuberay.ray_reading import differences_from_ray
+from heliostat.config.kuberay.ray_differences import differences_from_ray
 from heliostat.config.kuberay.resources import node_resources
 from heliostat.config.kuberay.schema import RAY_CONTAINER, Group, Requirements, WorkerGroup
 from heliostat.config.labels import LABEL_RULE, accelerator_label, is_label_value
+from heliostat.config.parsing.document import Document, FieldError, shown
 from heliostat.config.resource_mistakes import Amount
-from heliostat.config.result import Code, Declared, Diagnostic
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import NodeType
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from heliostat.config.document import Document
-from heliostat.config.kuberay.dialect import KubernetesLoader
-from heliostat.config.result import Code, Diagnostic
+from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.kuberay.kubectl_yaml import KubernetesLoader
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 
 CLUSTER_SPEC_KEYS = {

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from heliostat.config.document import Document, shown
+from heliostat.config.diagnostics import Code, Diagnostic
 from heliostat.config.kuberay.schema import RAY_CONTAINER, Cluster, Group, WorkerGroup
 from heliostat.config.labels import LABEL_RULE, is_label_key, is_label_value
-from heliostat.config.result import Code, Diagnostic
+from heliostat.config.parsing.document import Document, shown
 
 STOPS_THE_OPERATOR = "the operator rejects this, and stops reconciling the whole cluster"
 

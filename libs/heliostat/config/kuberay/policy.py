@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from heliostat.config.document import Document
+from heliostat.config.diagnostics import Code, Diagnostic
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
-from heliostat.config.policy_places import (
+from heliostat.config.parsing.document import Document
+from heliostat.config.policy_sources import (
     POLICY_ANNOTATION,
     POLICY_VARIABLE,
     PolicyText,
     from_own_environment,
 )
-from heliostat.config.result import Code, Diagnostic
 
 # The kubelet replaces `$(NAME)` in a value with another variable's.
 _REFERENCE = re.compile(r"\$\([A-Za-z_][\w.-]*\)")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 
-from heliostat.config.document import Document, shown
+from heliostat.config.diagnostics import Code, Diagnostic
 from heliostat.config.kuberay import start_params
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.schema import RAY_CONTAINER, Group
+from heliostat.config.parsing.document import Document, shown
 from heliostat.config.resource_mistakes import Amount, predefined_name, resource_mistakes
-from heliostat.config.result import Code, Diagnostic
 from heliostat.model.resources import MAX_AMOUNT, OBJECT_STORE
 
 FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from heliostat.config.document import Document, did_you_mean
+from heliostat.config.diagnostics import Code, Diagnostic
 from heliostat.config.kuberay.manifest import cluster_spec_of
-from heliostat.config.policy_places import POLICY_VARIABLE
-from heliostat.config.result import Code, Diagnostic
+from heliostat.config.parsing.document import Document, did_you_mean
+from heliostat.config.policy_sources import POLICY_VARIABLE
 
 _PREFIX = "HELIOSTAT_"
 # A misspelt `HELIOSTAT_POLICY` is found with the other misplaced policies.

@@ -3,8 +3,8 @@
 import json
 import shlex
 
-from heliostat.config.document import Document, shown
 from heliostat.config.fields import MAX_RESOURCES
+from heliostat.config.parsing.document import Document, shown
 
 _MAX_WORD_CHARS = 2**16
 _RESOURCES_FORM = r"""write it as '"{\"name\": 1}"'"""

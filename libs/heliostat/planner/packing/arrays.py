@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heliostat.planner.packing.rooms import Floats, Ints
+from heliostat.planner.packing.bins import Floats, Ints
 
 
 def fingerprints(rows: Floats) -> Floats:

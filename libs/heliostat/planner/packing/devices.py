@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from heliostat.model.resources import UNIT
-from heliostat.planner.packing.rooms import Floats, Mask, Rooms
+from heliostat.planner.packing.bins import Floats, Mask, Rooms
 
 MAX_STEPS = 2000
 MAX_TRIES = 24

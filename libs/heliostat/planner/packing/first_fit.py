@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from heliostat.planner.packing.bins import Floats, Ints, Mask
 from heliostat.planner.packing.problem import Solution
-from heliostat.planner.packing.rooms import Floats, Ints, Mask
 
 
 def _hardest_first(fit: Floats, spare: Floats, left: Floats) -> Ints:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from heliostat.planner.packing.bins import Floats, Rooms
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.problem import Problem, Solution
-from heliostat.planner.packing.rooms import Floats, Rooms
 
 
 def greedy(problem: Problem) -> Solution:

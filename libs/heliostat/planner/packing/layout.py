@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from heliostat.planner.packing.bins import Floats, Ints, Mask, Rooms
 from heliostat.planner.packing.devices import rearrangements
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy
 from heliostat.planner.packing.problem import Market, Problem, Solution, Solver
-from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
 
 MAX_REARRANGEMENTS = 16
 

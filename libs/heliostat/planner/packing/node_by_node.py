@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from heliostat.planner.packing.bins import Floats, Mask, Rooms
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import lone_costs
-from heliostat.planner.packing.pooled import Outlook, pooled_outlook
+from heliostat.planner.packing.pooled_relaxation import Outlook, pooled_outlook
 from heliostat.planner.packing.problem import Solution
-from heliostat.planner.packing.rooms import Floats, Mask, Rooms
 
 # The outlook is worked out again when this share of the kinds of item is left.
 REFRESH_AT = 0.6

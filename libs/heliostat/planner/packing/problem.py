@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from heliostat.model.prices import PRICE_SLACK
-from heliostat.planner.packing.rooms import Floats, Ints, Mask, Rooms
+from heliostat.planner.packing.bins import Floats, Ints, Mask, Rooms
 
 # Leaving an item out costs this many of the dearest replica.
 PENALTY = 10.0

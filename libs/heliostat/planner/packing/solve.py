@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from heliostat.planner.packing.beam import finish, whole_part
+from heliostat.planner.packing.beam_search import finish, whole_part
+from heliostat.planner.packing.column_generation import best_mix
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy, greedy_from
-from heliostat.planner.packing.linear import SolverFailedError
+from heliostat.planner.packing.linear_program import SolverFailedError
+from heliostat.planner.packing.local_search import polished
 from heliostat.planner.packing.node_by_node import pack_until_few
-from heliostat.planner.packing.patterns import best_mix
-from heliostat.planner.packing.polish import polished
 from heliostat.planner.packing.problem import Problem, Solution
 
 # Up to this many kinds of item are solved by patterns. More are packed node by node, down to FEW.

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heliostat.config.document import Document, read_text
+from heliostat.config.diagnostics import Code, Config
 from heliostat.config.fields import MAX_SECONDS
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR
 from heliostat.config.kuberay.policy import manifest_policies
 from heliostat.config.loading import cluster_config_with_policy, policy_variable
+from heliostat.config.parsing.document import Document, read_text
 from heliostat.config.policy import PolicyFile
-from heliostat.config.result import Code, Config
 from heliostat.disk import StateFile
 from heliostat.errors import InvalidInputError
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from heliostat.model.provider import Change
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.kuberay.census import Census
+from heliostat_instances.providers.kuberay.observation import Census
 from heliostat_instances.providers.kuberay.raycluster import Cluster
 
 

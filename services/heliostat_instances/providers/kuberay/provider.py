@@ -20,13 +20,13 @@ from heliostat.errors import (
 from heliostat.kubernetes.client import RayCluster, translated
 from heliostat.model.provider import Capabilities, Change, Hindrance, Observation, Phase
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.kuberay.census import Census, take_census
-from heliostat_instances.providers.kuberay.mirror import PodMirror
+from heliostat_instances.providers.kuberay.conflicting_writes import RivalWrites
+from heliostat_instances.providers.kuberay.observation import Census, take_census
 from heliostat_instances.providers.kuberay.patches import patch_for
+from heliostat_instances.providers.kuberay.pod_informer import PodMirror
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
+from heliostat_instances.providers.kuberay.provisioning_events import ScaleUps
 from heliostat_instances.providers.kuberay.raycluster import Cluster
-from heliostat_instances.providers.kuberay.rivals import RivalWrites
-from heliostat_instances.providers.kuberay.scale_ups import ScaleUps
 
 POLL_S = 2.0
 # Pods change in bursts, and each observation costs a pass over all of them.

@@ -134,13 +134,15 @@ class LocalHead:
         child, self._child = self._child, None
         if child is None:
             return
-        from heliostat_instances.providers.process import tree
+        from heliostat_instances.providers.process import process_tree
 
         # The child is reaped last: until then, its id cannot come to name another session.
-        members = tree.session_members(child.pid)
-        tree.terminate(process for process in members if process.pid == child.pid)
-        tree.wait_for_end((p for p in members if p.pid == child.pid), STOP_TIMEOUT_S)
-        tree.kill_all(lambda: tree.with_descendants(tree.session_members(child.pid)))
+        members = process_tree.session_members(child.pid)
+        process_tree.terminate(process for process in members if process.pid == child.pid)
+        process_tree.wait_for_end((p for p in members if p.pid == child.pid), STOP_TIMEOUT_S)
+        process_tree.kill_all(
+            lambda: process_tree.with_descendants(process_tree.session_members(child.pid))
+        )
         with child:
             shutil.rmtree(self.folder, ignore_errors=True)
 

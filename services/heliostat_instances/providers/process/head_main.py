@@ -18,7 +18,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from heliostat_instances.providers.process import children, launcher, tree
+from heliostat_instances.providers.process import children, launcher, process_tree
 
 PARENT_CHECK_S = 1.0
 RAY_CHECK_S = 0.5
@@ -78,7 +78,7 @@ def wait_for_failure(node: Any) -> str:
 
 
 def clear_away(folder: str, code: int) -> NoReturn:
-    tree.kill_own_tree()
+    process_tree.kill_own_tree()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(code)
 
@@ -97,7 +97,7 @@ def main() -> None:
     os.dup2(2, 1)
     for name in [name for name in os.environ if name.startswith("HELIOSTAT_")]:
         del os.environ[name]
-    tree.adopt_orphans()
+    process_tree.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: clear_away(folder, 0))
     watcher = threading.Thread(target=watch_parent, args=(os.getppid(), folder), daemon=True)
     watcher.start()

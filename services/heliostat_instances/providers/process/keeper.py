@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from heliostat_instances.providers.process import children, node_files
-from heliostat_instances.providers.process.marker import MARKER_VARIABLE, Marker
+from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, Marker
 
 GRACE_S = 5.0
 """How long a raylet has between SIGTERM and SIGKILL."""
@@ -38,13 +38,13 @@ class Keeper:
         if self._stopping:
             self._send(signal.SIGTERM)
         # Loaded only now, so that the launcher does not wait for psutil.
-        from heliostat_instances.providers.process import tree
+        from heliostat_instances.providers.process import process_tree
 
-        tree.adopt_orphans()
+        process_tree.adopt_orphans()
         with os.fdopen(report_fd) as report:
             session_dir = report.read()
         returncode = self._reap_until(self._child)
-        tree.kill_own_tree()
+        process_tree.kill_own_tree()
         node_files.write_exit(marker, _explain(marker, returncode, bool(session_dir)))
         if session_dir:
             _delete_session_files(Path(session_dir), marker)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from heliostat_instances.providers.process import children
-from heliostat_instances.providers.process.marker import (
+from heliostat_instances.providers.process.process_tag import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
     Marker,

@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from heliostat_instances.providers.process.marker import Marker
+from heliostat_instances.providers.process.process_tag import Marker
 
 KEPT_LOGS = 50
 """How many logs of removed instances stay, for a look at what went wrong."""

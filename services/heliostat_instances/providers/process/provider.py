@@ -43,7 +43,7 @@ class ProcessProvider:
     ) -> None:
         children.require_ray("the process provider")
         # Only now is psutil known to be there.
-        from heliostat_instances.providers.process.fleet import Fleet
+        from heliostat_instances.providers.process.local_nodes import Fleet
 
         gcs = Address.parse(gcs_address).canonical()
         self._fleet = Fleet(

@@ -19,8 +19,8 @@ from heliostat.files import open_private_log
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, to_floats, total
 from heliostat.model.spec import NodeType
 from heliostat.rpc.address import Address
-from heliostat_instances.providers.process import children, node_files, table
-from heliostat_instances.providers.process.marker import (
+from heliostat_instances.providers.process import children, node_files, process_scan
+from heliostat_instances.providers.process.process_tag import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
     Marker,
@@ -114,7 +114,7 @@ class Spawner:
         process = psutil.Process(keeper.pid)
         deadline = time.monotonic() + VISIBLE_TIMEOUT_S
         # For a moment after exec, the kernel shows an empty environment.
-        while not table.shows_marker(process) and keeper.poll() is None:
+        while not process_scan.shows_marker(process) and keeper.poll() is None:
             if time.monotonic() > deadline:
                 keeper.kill()
             time.sleep(0.001)

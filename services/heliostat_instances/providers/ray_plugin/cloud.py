@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError, InvalidInputError, UnsupportedError
 from heliostat_instances.providers.ray_plugin import cloud_fixes
 from heliostat_instances.providers.ray_plugin import internals as ray

@@ -7,8 +7,8 @@ from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any
 
+from heliostat.config.diagnostics import Code, Config, Declared
 from heliostat.config.labels import accelerator_label
-from heliostat.config.result import Code, Config, Declared
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.resources import Resources, is_rays_own, to_fixed, to_floats
 from heliostat_instances.config_sources import ConfigSource, Deliver

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from heliostat.config.document import Document
+from heliostat.config.diagnostics import Code, Config, Diagnostic
 from heliostat.config.fields import Count, Section
 from heliostat.config.launcher import MARK_OF_RAY_UP, launcher_config
-from heliostat.config.result import Code, Config, Diagnostic
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError, UnsupportedError
 from heliostat.model.spec import PLUGIN_PROVIDERS
 from heliostat_instances.providers.ray_plugin import internals

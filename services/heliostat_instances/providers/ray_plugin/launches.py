@@ -15,12 +15,12 @@ from enum import Enum, auto
 
 import structlog
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat.model.reason import counted, duration
 from heliostat_instances.providers.ray_plugin import threads
 from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, is_refusal
-from heliostat_instances.providers.ray_plugin.ledger import Content, Entry
+from heliostat_instances.providers.ray_plugin.pending_launches import Content, Entry
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import TimedOutError
 from heliostat.model.reason import duration
 from heliostat_instances.providers.ray_plugin import internals, threads

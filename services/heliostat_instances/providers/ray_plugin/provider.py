@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import HeliostatError, StaleError
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.provider import (
     Capabilities,
     Change,
@@ -25,16 +25,16 @@ from heliostat.model.provider import (
     Phase,
 )
 from heliostat.model.spec import ClusterSpec
-from heliostat.signals import Alarm
+from heliostat.notify import Alarm
 from heliostat_instances.providers.ray_plugin import internals, launches
 from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, node_config
 from heliostat_instances.providers.ray_plugin.config import PluginConfig
 from heliostat_instances.providers.ray_plugin.launches import Launches, Stage
-from heliostat_instances.providers.ray_plugin.ledger import Content, Ledger
 from heliostat_instances.providers.ray_plugin.listing import Lister
+from heliostat_instances.providers.ray_plugin.pending_launches import Content, Ledger
+from heliostat_instances.providers.ray_plugin.ray_nodes import Sightings
 from heliostat_instances.providers.ray_plugin.removals import Removals
 from heliostat_instances.providers.ray_plugin.setups import Setups
-from heliostat_instances.providers.ray_plugin.sightings import Sightings
 
 _LEAST_WAIT_S = 0.05
 _HELD = "the plugin says that it is not safe to scale, as it may while any machine is not running"

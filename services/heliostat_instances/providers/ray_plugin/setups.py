@@ -10,15 +10,15 @@ from pathlib import Path
 
 import structlog
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat.model.provider import Phase
-from heliostat_instances.providers.ray_plugin import attempt, threads
 from heliostat_instances.providers.ray_plugin import internals as ray
-from heliostat_instances.providers.ray_plugin.attempt import Attempt, Kind, Progress, Stage
+from heliostat_instances.providers.ray_plugin import setup_attempt, threads
 from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine
 from heliostat_instances.providers.ray_plugin.commands import Stopped
-from heliostat_instances.providers.ray_plugin.sightings import Sightings
+from heliostat_instances.providers.ray_plugin.ray_nodes import Sightings
+from heliostat_instances.providers.ray_plugin.setup_attempt import Attempt, Kind, Progress, Stage
 
 log = structlog.get_logger()
 
@@ -144,7 +144,7 @@ class Setups:
 
 
 def _grace_s(config: Config) -> float:
-    return max(config.spec.policy.node_grace_s, attempt.SHOWS_WITHIN_S)
+    return max(config.spec.policy.node_grace_s, setup_attempt.SHOWS_WITHIN_S)
 
 
 def _gets_set_up(machine: Machine, config: Config) -> bool:

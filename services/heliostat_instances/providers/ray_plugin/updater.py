@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from heliostat.config.result import Config
+from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat_instances.providers.ray_plugin import internals as ray
 from heliostat_instances.providers.ray_plugin.cloud import Machine, node_config

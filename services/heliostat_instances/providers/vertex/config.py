@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from heliostat.config.document import did_you_mean
+from heliostat.config.diagnostics import Code, Config
 from heliostat.config.labels import accelerator_label
-from heliostat.config.result import Code, Config
-from heliostat.config.vertex.limits import with_vertex_limits
+from heliostat.config.parsing.document import did_you_mean
+from heliostat.config.vertex_limits import with_vertex_limits
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import Resources, to_fixed
 from heliostat.model.spec import READ_ONLY_PROVIDER, VERTEX_PROVIDER, ClusterSpec, NodeType
 from heliostat_instances.config_sources import ConfigSource, Deliver
+from heliostat_instances.providers.vertex.api.names import resource_name
+from heliostat_instances.providers.vertex.api.pools import Resource, head_pool_id, pools_of
 from heliostat_instances.providers.vertex.machines import are_alike, resources_of
-from heliostat_instances.vertex.names import resource_name
-from heliostat_instances.vertex.pools import Resource, head_pool_id, pools_of
 
 
 def has_native_autoscaling(resource: Resource) -> bool:

@@ -18,15 +18,15 @@ from heliostat.errors import (
     RefusedError,
     UnavailableError,
 )
-from heliostat_instances.providers.vertex.config import VertexConfig
-from heliostat_instances.providers.vertex.resize_file import Resize, ResizeFile
-from heliostat_instances.vertex.gateway import Gateway
-from heliostat_instances.vertex.pools import (
+from heliostat_instances.providers.vertex.api.gateway import Gateway
+from heliostat_instances.providers.vertex.api.pools import (
     Resource,
     is_ray_cluster,
     pools_of,
     resize_request,
 )
+from heliostat_instances.providers.vertex.config import VertexConfig
+from heliostat_instances.providers.vertex.resize_file import Resize, ResizeFile
 
 log = structlog.get_logger()
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from heliostat.config.vertex.schema import Shape
 from heliostat.model.resources import ACCELERATOR_PREFIX, Resources
 from heliostat.model.snapshot import Node
+from heliostat_instances.providers.vertex.spec.schema import Shape
 
 # The object store takes 30%, and the system some of the rest.
 MEMORY_SHARE = 0.65

@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from heliostat.client.snapshots import SnapshotFeed
 from heliostat.errors import (
     HeliostatError,
     RefusedError,
@@ -22,13 +21,14 @@ from heliostat.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.vertex.census import Census, take_census
+from heliostat_instances.providers.vertex.api.peering import band_top
+from heliostat_instances.providers.vertex.api.pools import head_pool_id
 from heliostat_instances.providers.vertex.config import VertexConfig, has_native_autoscaling
 from heliostat_instances.providers.vertex.counts import Pools
-from heliostat_instances.vertex.peering import band_top
-from heliostat_instances.vertex.pools import head_pool_id
+from heliostat_instances.providers.vertex.observation import Census, take_census
 
 # Ray's nodes change many times a second, and Vertex AI has a quota on requests.
 QUIET_POLL_S = 10.0

@@ -7,7 +7,7 @@ from pathlib import Path
 import structlog
 
 from heliostat.disk import StateFile
-from heliostat_instances.providers.kept_file import UnreadableError, read_kept
+from heliostat_instances.providers.state_file import UnreadableError, read_kept
 
 log = structlog.get_logger()
 

@@ -1,0 +1,124 @@
+"""What reading a config gives: the spec, and all that there is to say about the file."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, NamedTuple, Self
+
+from heliostat.config.parsing.document import Document
+from heliostat.model.spec import ClusterSpec
+
+LAUNCHER_KIND = "launcher"
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+class Code(StrEnum):
+    """Programs rely on these names. `docs/kuberay-config.md` says what each one means."""
+
+    GROUP_SET_ASIDE = "GROUP_SET_ASIDE"
+    OPERATOR_REJECTS = "OPERATOR_REJECTS"
+    API_SERVER_REJECTS = "API_SERVER_REJECTS"
+    AUTOSCALING_OFF = "AUTOSCALING_OFF"
+    NEEDS_V2 = "NEEDS_V2"
+    CONFLICT = "CONFLICT"
+    NOT_HONOURED = "NOT_HONOURED"
+    SUSPENDED = "SUSPENDED"
+    POD_MAY_FAIL = "POD_MAY_FAIL"
+    OWN_COMMAND = "OWN_COMMAND"
+    NO_TPU_HEAD = "NO_TPU_HEAD"
+    NO_RESOURCES = "NO_RESOURCES"
+    POLICY = "POLICY"
+    MISPLACED = "MISPLACED"
+    SUSPECT_RESOURCE = "SUSPECT_RESOURCE"
+    DEFAULT_MAXIMUM = "DEFAULT_MAXIMUM"
+    POLICY_UNSEEN = "POLICY_UNSEEN"
+    MEMORY_ASSUMED = "MEMORY_ASSUMED"
+    RAY_DIFFERS = "RAY_DIFFERS"
+    RAY_FAILS = "RAY_FAILS"
+
+    @property
+    def severity(self) -> Severity:
+        if self in (Code.GROUP_SET_ASIDE, Code.OPERATOR_REJECTS, Code.API_SERVER_REJECTS):
+            return Severity.ERROR
+        if self in (Code.POLICY_UNSEEN, Code.MEMORY_ASSUMED, Code.RAY_DIFFERS, Code.RAY_FAILS):
+            return Severity.INFO
+        return Severity.WARNING
+
+
+class Difference(NamedTuple):
+    """One value of a node type, such as `resources.GPU`, as each reads it. None is absent."""
+
+    key: str
+    ray: float | str | None
+    heliostat: float | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    code: Code
+    message: str
+    place: str = ""
+    """The source, line and field in words."""
+    line: int | None = None
+    field: str = ""
+    group: str = ""
+    difference: Difference | None = None
+
+    @classmethod
+    def at(cls, part: Document, code: Code, message: str, group: str = "") -> Self:
+        return cls(code, message, part.place(), part.line(), part.field(), group)
+
+    @property
+    def severity(self) -> Severity:
+        return self.code.severity
+
+    @property
+    def sentence(self) -> str:
+        text = f"{self.place}: {self.message}" if self.place else self.message
+        # An escape in a user's key can make half a character, which protobuf would refuse.
+        return text.encode(errors="backslashreplace").decode()
+
+
+class Declared(NamedTuple):
+    """A node type as Ray's config would write it: with zeros, and with no implied labels."""
+
+    resources: Mapping[str, float]
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    spec: ClusterSpec
+    warnings: tuple[str, ...] = ()
+    """For the log and for status: each diagnostic that is an error or a warning."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    kind: str = LAUNCHER_KIND
+    namespace: str = ""
+    declared: Mapping[str, Declared] = field(default_factory=dict)
+    launcher: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """A launcher file whole, for its provider. It may hold secrets."""
+
+    @property
+    def sound(self) -> bool:
+        return all(each.severity is not Severity.ERROR for each in self.diagnostics)
+
+    def without(self, code: Code) -> Self:
+        gone = [each for each in self.diagnostics if each.code is code]
+        sentences = {each.sentence for each in gone}
+        return replace(
+            self,
+            warnings=tuple(each for each in self.warnings if each not in sentences),
+            diagnostics=tuple(each for each in self.diagnostics if each not in gone),
+        )
+
+    def noting(self, diagnostics: Iterable[Diagnostic]) -> Self:
+        added = tuple(diagnostics)
+        warnings = (each.sentence for each in added if each.severity is not Severity.INFO)
+        return replace(
+            self, warnings=(*self.warnings, *warnings), diagnostics=(*self.diagnostics, *added)
+        )

@@ -1,0 +1,1 @@
+"""Turns YAML, JSON and durations into values, with errors that name the place."""

@@ -1,0 +1,1 @@
+"""How one service follows another's state over gRPC. None of this is public."""

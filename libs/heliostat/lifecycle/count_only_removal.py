@@ -1,0 +1,75 @@
+"""Removals at a provider that is told only how many instances go, and itself picks which.
+
+No drain can steer that choice, so none is sent. A removal stays DRAIN_REQUESTED until the provider
+takes it, and is called off as soon as any node of its group holds work.
+"""
+
+from collections import Counter
+
+from heliostat.lifecycle.transaction import Draft
+from heliostat.model.fleet import Instance, InstanceState
+from heliostat.model.provider import Observation, Phase
+from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import NodeStatus, Snapshot
+
+RETRY_AFTER_S = 60.0
+
+
+def follow_choice(draft: Draft, observation: Observation) -> None:
+    """Where another instance went than the one that we named, that is no loss."""
+    phases = {machine.id: machine.phase for machine in observation.instances}
+    up = Counter(
+        m.node_type for m in observation.instances if m.phase is Phase.UP and not m.is_head
+    )
+
+    def is_spared(instance: Instance) -> bool:
+        if phases.get(instance.id) is not Phase.UP:
+            return False
+        # A shrink can be over before we have seen it begin, as after a restart.
+        has_shrunk = up[instance.node_type] >= observation.targets.get(instance.node_type, 0)
+        is_waiting = instance.state is InstanceState.DRAIN_REQUESTED
+        return instance.state is InstanceState.DELETING or (is_waiting and has_shrunk)
+
+    instances = list(draft.instances.values())
+    spared = [each for each in instances if is_spared(each)]
+    for instance in instances:
+        if instance.state is not InstanceState.RUNNING or instance.id in phases:
+            continue
+        if named := next((x for x in spared if x.node_type == instance.node_type), None):
+            spared.remove(named)
+            message = f"the provider took it in place of {named.id}: {named.reason.message}"
+            draft.move(instance, InstanceState.GONE, named.reason._replace(message=message))
+            stays = Reason(Code.JOINED, f"the provider took {instance.id} in its place")
+            draft.move(named, InstanceState.RUNNING, stays)
+
+
+def may_have_been_chosen(draft: Draft, instance: Instance) -> bool:
+    """Its group is shrinking, so the provider's next list will explain why its node is dead."""
+    return instance.state is InstanceState.RUNNING and any(
+        each.node_type == instance.node_type and each.state is InstanceState.DELETING
+        for each in draft.instances.values()
+    )
+
+
+def call_off(draft: Draft, observation: Observation, snapshot: Snapshot | None) -> None:
+    instances = list(draft.instances.values())
+    going = {each.node_type for each in instances if each.state is InstanceState.DRAIN_REQUESTED}
+    if not going:
+        return
+    nodes = snapshot.nodes if snapshot is not None and not snapshot.stale else ()
+    idle = {node.instance_id for node in nodes if node.status is NodeStatus.IDLE}
+    # A queued launch is not idle either: the group is wanted again.
+    in_use = {each.node_type for each in instances if each.id not in idle}
+    in_use |= {n for n in going if observation.minimums.get(n, 0) >= observation.targets.get(n, 0)}
+    reason = Reason(Code.DRAIN_FAILED, "not all of its pool is idle and free to go")
+    for instance in instances:
+        if instance.node_type not in going & in_use:
+            continue
+        if instance.state is InstanceState.DRAIN_REQUESTED:
+            keep_until_s = draft.now_s + RETRY_AFTER_S
+            draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
+        elif instance.state is InstanceState.QUEUED:
+            dropped = Reason(
+                Code.LAUNCH_DROPPED, "nodes that were to go stay, so it is decided anew"
+            )
+            draft.move(instance, InstanceState.GONE, dropped)

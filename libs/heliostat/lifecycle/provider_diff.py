@@ -1,0 +1,144 @@
+"""The change that would bring the provider in line with the records."""
+
+from collections import Counter, defaultdict
+
+from heliostat.lifecycle.sync_launches import queued_within_limits
+from heliostat.lifecycle.sync_ray import has_a_new_head
+from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
+from heliostat.model.provider import Change, GroupChange, Observation, Phase
+from heliostat.model.reason import Code
+from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.spec import ClusterSpec
+
+
+def change_needed(
+    fleet: Fleet,
+    spec: ClusterSpec,
+    observation: Observation,
+    snapshot: Snapshot | None,
+    now_s: float,
+    remove_unseen: bool = True,
+) -> Change | None:
+    """`fleet` must already have taken in `observation`, and `snapshot` or an earlier one."""
+    if observation.busy:
+        return None
+    if snapshot and has_a_new_head(fleet.instances, observation, snapshot.nodes_by_instance()):
+        # It may not list every node yet.
+        snapshot = None
+    present = {m.id: m.phase for m in observation.instances if m.phase is not Phase.DELETING}
+    spared = present if spec.shrinks_blindly else ()
+    revocable = {each.id for each in observation.instances if each.revocable}
+    uncounted = {each.id for each in observation.instances if not each.in_target}
+    deletes = any(each.state is InstanceState.DELETING for each in fleet.instances.values())
+    in_use = _replicas_in_use(fleet, snapshot) if deletes else None
+    if in_use is not None and snapshot is not None and not remove_unseen:
+        dead = {k for k, n in snapshot.nodes_by_instance().items() if n.status is NodeStatus.DEAD}
+        up = {each.id for each in observation.instances if each.phase is Phase.UP}
+        in_use |= {fleet.instances[each].replica for each in up - dead}
+    remove: defaultdict[str, list[str]] = defaultdict(list)
+    keep: defaultdict[str, list[str]] = defaultdict(list)
+    release: defaultdict[str, list[str]] = defaultdict(list)
+    remaining = []
+    for instance in fleet.instances.values():
+        if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
+            release[instance.node_type].append(instance.id)
+        elif instance.state is not InstanceState.DELETING or instance.id in spared:
+            remaining.append(instance)
+        elif instance.id in present:
+            # The last guard: only a fresh snapshot can show that no node is alive there.
+            if in_use is None or instance.replica in in_use or instance.is_held(now_s):
+                remaining.append(instance)
+            else:
+                remove[instance.node_type].append(instance.id)
+        elif instance.id in revocable and _is_ours(instance) and instance.replica in (in_use or ()):
+            # A node came up on it while the provider was slow to act.
+            keep[instance.node_type].append(instance.id)
+            remaining.append(instance)
+    # A host takes the rest of its replica along, which the target would otherwise buy again.
+    going = {fleet.instances[each].replica for hosts in remove.values() for each in hosts}
+    remaining = [each for each in remaining if each.replica not in going]
+    # A launch that takes the place of a node that is still draining waits until that one has gone.
+    hosts = Counter(launch.node_type for launch in queued_within_limits(remaining, spec))
+    hosts.update(
+        instance.node_type
+        for instance in remaining
+        if instance.state is not InstanceState.QUEUED and not instance.is_head
+        if instance.id not in uncounted
+    )
+    groups, restarts = {}, _restarts(fleet, observation, snapshot)
+    for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):
+        target = -(-hosts[name] // spec.hosts_per_replica(name))
+        if name not in spec.node_types:
+            # The config no longer says how many hosts make a replica.
+            made = (i for i in remaining if i.node_type == name and not i.is_head)
+            target = min(target, len({instance.replica for instance in made}))
+        target = max(target, observation.minimums.get(name, 0))
+        retarget = name in spec.node_types and target != observation.targets.get(name, 0)
+        if remove[name] or keep[name] or restarts[name] or retarget or name in observation.untidy:
+            groups[name] = GroupChange(
+                target,
+                remove=tuple(sorted(remove[name])),
+                keep=tuple(keep[name]),
+                release=tuple(release[name]),
+                unjoined={
+                    each: present[each]
+                    for each in remove[name]
+                    if _may_yet_join(fleet.instances[each], present[each])
+                },
+                restart=restarts[name],
+            )
+    return Change(observation.revision, groups) if groups else None
+
+
+def restarts_needed(
+    fleet: Fleet, observation: Observation, snapshot: Snapshot | None
+) -> Change | None:
+    """The only part of `change_needed` that goes on during a pause. No target changes."""
+    groups = {
+        name: GroupChange(observation.targets[name], restart=hosts)
+        for name, hosts in _restarts(fleet, observation, snapshot).items()
+        if name in observation.targets
+    }
+    return Change(observation.revision, groups) if groups else None
+
+
+def may_end_a_node(change: Change, observation: Observation) -> bool:
+    """Whether `change` ends Ray on a machine where a node could have joined since the snapshot."""
+    ended = {each for group in change.groups.values() for each in (*group.remove, *group.restart)}
+    return any(m.id in ended and m.phase is not Phase.EXITED for m in observation.instances)
+
+
+def _may_yet_join(instance: Instance, phase: Phase) -> bool:
+    is_late = instance.join_time_s is None or instance.reason.code == Code.LAUNCH_FAILED
+    return phase is Phase.PENDING or (phase is Phase.UP and is_late)
+
+
+def _restarts(
+    fleet: Fleet, observation: Observation, snapshot: Snapshot | None
+) -> defaultdict[str, dict[str, str]]:
+    """By node type: the hosts on which Ray has yet to be started again, with their dead nodes."""
+    restarts: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    nodes = snapshot.nodes_by_instance() if snapshot and not snapshot.stale else {}
+    for machine in (each for each in observation.instances if each.restartable):
+        instance, node = fleet.instances[machine.id], nodes.get(machine.id)
+        is_dead = node is not None and node.status is NodeStatus.DEAD
+        if is_dead and instance.is_restarting and machine.restarted_after != instance.node_id:
+            restarts[machine.node_type][machine.id] = instance.node_id
+    return restarts
+
+
+def _is_ours(deleted: Instance) -> bool:
+    return deleted.reason.code != Code.DELETED_BY_OTHERS
+
+
+def _replicas_in_use(fleet: Fleet, snapshot: Snapshot | None) -> set[tuple[str, str]] | None:
+    """Those with a live node on any host, since deleting one host takes the others along."""
+    if snapshot is None or snapshot.stale:
+        return None
+    return {
+        instance.replica
+        for node in snapshot.nodes
+        if node.status is not NodeStatus.DEAD
+        and (instance := fleet.instances.get(node.instance_id))
+        if not (instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT)
+    }

@@ -1,0 +1,54 @@
+"""Make the records follow what the provider and Ray report."""
+
+from collections.abc import Mapping
+
+from heliostat.lifecycle.count_only_removal import call_off, follow_choice
+from heliostat.lifecycle.retirement import retire
+from heliostat.lifecycle.sync_launches import settle_launches
+from heliostat.lifecycle.sync_provider import follow_machines
+from heliostat.lifecycle.sync_ray import follow_nodes
+from heliostat.lifecycle.transaction import Draft, Step
+from heliostat.lifecycle.undersized import forget_redeclared
+from heliostat.model.fleet import AWAITING_A_HOST, Fleet
+from heliostat.model.provider import Capabilities, Observation
+from heliostat.model.snapshot import Snapshot
+from heliostat.model.spec import ClusterSpec
+
+# A failure that nothing has repeated for this long no longer says anything about a type.
+FORGET_BACKOFF_S = 1800.0
+
+
+def observe(
+    fleet: Fleet,
+    spec: ClusterSpec,
+    capabilities: Capabilities,
+    observation: Observation,
+    snapshot: Snapshot | None,
+    refusals: Mapping[str, str],
+    now_s: float,
+) -> Step:
+    """`refusals` is what the provider answered to the last change before `observation`."""
+    draft = Draft(fleet, now_s)
+    if spec.shrinks_blindly:
+        follow_choice(draft, observation)
+    follow_machines(draft, observation, refusals)
+    settle_launches(draft, spec, observation, refusals)
+    if snapshot is not None and not snapshot.stale:
+        follow_nodes(draft, spec, capabilities, observation, snapshot)
+        if capabilities.remove:
+            retire(draft, spec, observation, snapshot)
+    if spec.shrinks_blindly:
+        call_off(draft, observation, snapshot)
+    forget_redeclared(draft, spec)
+    for name, backoff in list(draft.backoffs.items()):
+        # The machines of a group that is suspended end too, and that is no failure.
+        is_wanted = name in spec.node_types and spec.node_types[name].max_workers
+        is_old = now_s > backoff.retry_time_s + FORGET_BACKOFF_S
+        # A fall-back that is under way needs to know which types it has tried.
+        if not is_wanted or (is_old and not _any_awaits_a_host(draft)):
+            del draft.backoffs[name]
+    return draft.finish()
+
+
+def _any_awaits_a_host(draft: Draft) -> bool:
+    return any(each.hindrance in AWAITING_A_HOST for each in draft.instances.values())

@@ -1,0 +1,141 @@
+"""Match launches that have no machine yet with the unfilled part of the provider's targets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import count
+
+from heliostat.lifecycle.transaction import Draft
+from heliostat.model.fleet import BEING_DRAINED, STAND_IN_PREFIX, STAYING, Instance, InstanceState
+from heliostat.model.provider import Hindrance, Observation, Phase
+from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
+
+# The order in which launches get a share of what the provider still owes.
+_CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
+_LEAVING = BEING_DRAINED | {InstanceState.STOPPED}
+_LEFT = (InstanceState.DELETING, InstanceState.GONE)
+# Until then, a refusal that the provider shows may be its answer to an earlier launch.
+REFUSAL_IS_CURRENT_AFTER_S = 3.0
+
+
+def settle_launches(
+    draft: Draft, spec: ClusterSpec, observation: Observation, refusals: Mapping[str, str]
+) -> None:
+    filled = Counter(
+        machine.node_type
+        for machine in observation.instances
+        if machine.phase is not Phase.DELETING and machine.in_target and not machine.is_head
+    )
+    # The provider would replace these, but it was our decision that they should go.
+    released = Counter(
+        after.node_type
+        for before, after in draft.moves
+        if before and before.state in _LEAVING and after.state in _LEFT
+    )
+    launches: defaultdict[str, list[Instance]] = defaultdict(list)
+    for instance in draft.instances.values():
+        if not instance.has_machine:
+            launches[instance.node_type].append(instance)
+    for name in sorted(launches.keys() | observation.targets.keys()):
+        target = observation.targets.get(name, 0) * spec.hosts_per_replica(name)
+        target *= spec.manages(name)
+        owed = min(max(target - filled[name], 0), MAX_HOSTS_PER_PLAN)
+        waiting = sorted(launches[name], key=lambda i: (_CLAIMS.index(i.state), i.create_time_s))
+        for launch in waiting[:owed]:
+            _covered(draft, spec, observation, launch)
+        for launch in waiting[owed:]:
+            _uncovered(draft, launch, refusals.get(name))
+        unclaimed = owed - len(waiting)
+        if draft.is_resting(name):
+            # The target is then lowered, so that the provider stops replacing what keeps failing.
+            spared = target - observation.minimums.get(name, 0) * spec.hosts_per_replica(name)
+            unclaimed -= spared
+        _adopt(draft, spec, name, unclaimed - released[name])
+    counted = [each for each in draft.instances.values() if each.state in STAYING]
+    possible = {launch.id for launch in queued_within_limits(counted, spec)}
+    for launch in counted:
+        if launch.state is InstanceState.QUEUED and launch.id not in possible:
+            reason = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
+            draft.move(launch, InstanceState.GONE, reason)
+
+
+def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Instance]:
+    """The queued launches that fit under the maximums beside the rest, in whole replicas."""
+    queued = InstanceState.QUEUED
+    replicas: defaultdict[tuple[str, str], list[Instance]] = defaultdict(list)
+    for instance in [each for each in counted if each.state is queued]:
+        replicas[instance.replica].append(instance)
+    if not replicas:
+        return []
+    hosts_of = Counter([i.node_type for i in counted if i.state is not queued and not i.is_head])
+    used = Counter({name: hosts for name, hosts in hosts_of.items() if spec.manages(name)})
+    fitting = []
+    for (name, _), hosts in replicas.items():
+        most = spec.node_types[name].max_workers if name in spec.node_types else 0
+        if len(hosts) <= min(most - used[name], spec.max_workers - used.total()):
+            used[name] += len(hosts)
+            fitting += hosts
+    return fitting
+
+
+def _covered(draft: Draft, spec: ClusterSpec, observation: Observation, launch: Instance) -> None:
+    if launch.state is InstanceState.QUEUED:
+        reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
+        launch = draft.move(launch, InstanceState.REQUESTED, reason)
+    is_cancelled = (
+        launch.state is InstanceState.DELETING and launch.reason.code != Code.LAUNCH_FAILED
+    )
+    if is_cancelled and spec.shrinks_blindly:
+        reason = Reason(Code.ACCEPTED, "the provider accepted it before it could be cancelled")
+        launch = draft.move(launch, InstanceState.REQUESTED, reason)
+    if launch.state is not InstanceState.REQUESTED:
+        return
+    name, waited_s = launch.node_type, draft.now_s - launch.state_time_s
+    delay, failure = observation.delays.get(name, ""), None
+    if name in observation.refused and waited_s >= REFUSAL_IS_CURRENT_AFTER_S:
+        failure = delay
+    elif waited_s > spec.policy.start_timeout_s:
+        failure = f"the provider made no machine within {duration(spec.policy.start_timeout_s)}"
+    # A launch for the provider's own minimum cannot be taken back.
+    if failure is not None and observation.targets[name] > observation.minimums.get(name, 0):
+        draft.back_off(launch, failure)
+        draft.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, failure))
+    else:
+        draft.update(
+            launch,
+            provider_detail=delay,
+            hindrance=Hindrance.NOT_CREATED,
+            hindrance_time_s=launch.state_time_s,
+        )
+
+
+def _uncovered(draft: Draft, launch: Instance, refusal: str | None) -> None:
+    if launch.state is InstanceState.DELETING:
+        draft.move(launch, InstanceState.GONE, launch.reason)
+    elif refusal is not None:
+        draft.back_off(launch, refusal)
+        draft.move(launch, InstanceState.GONE, Reason(Code.LAUNCH_FAILED, refusal))
+    elif launch.state is InstanceState.REQUESTED:
+        reason = Reason(Code.LAUNCH_DROPPED, "someone else lowered the provider's target")
+        draft.move(launch, InstanceState.GONE, reason)
+
+
+def _adopt(draft: Draft, spec: ClusterSpec, node_type: str, hosts: int) -> None:
+    size = spec.hosts_per_replica(node_type)
+    names = (f"{STAND_IN_PREFIX}{node_type}-{serial}" for serial in count())
+    unused = (name for name in names if name not in draft.instances)
+    replica_id = ""
+    for host, name in zip(range(hosts), unused, strict=False):
+        if size > 1 and host % size == 0:
+            replica_id = name
+        draft.add(
+            Instance(
+                id=name,
+                node_type=node_type,
+                state=InstanceState.REQUESTED,
+                reason=Reason(Code.ADOPTED, "the provider's target asks for it"),
+                create_time_s=draft.now_s,
+                state_time_s=draft.now_s,
+                replica_id=replica_id,
+            )
+        )

@@ -1,0 +1,43 @@
+"""Nodes that come up with less than their type declares.
+
+A plan that trusted the declaration would buy one such node after another for work that none of
+them can take. So the type is taken at its real size for a while, and then given another try.
+"""
+
+from heliostat.lifecycle.transaction import Draft
+from heliostat.model.fleet import Instance, Shortfall
+from heliostat.model.resources import OBJECT_STORE
+from heliostat.model.snapshot import Node
+from heliostat.model.spec import ClusterSpec
+
+FIRST_RETRY_S = 120.0
+MAX_RETRY_S = 3600.0
+
+
+def note_size(draft: Draft, instance: Instance, node: Node) -> None:
+    """`instance` must still have the resources that it was launched with."""
+    name = instance.node_type
+    declared = {
+        resource: units
+        for resource, units in instance.resources.items()
+        if node.total.get(resource, 0) < units and resource != OBJECT_STORE
+    }
+    last = draft.shortfalls.get(name)
+    is_retry = last is None or instance.create_time_s > last.seen_time_s
+    if not declared:
+        if is_retry:
+            draft.shortfalls.pop(name, None)
+    elif is_retry:
+        attempts = last.attempts + 1 if last else 1
+        wait_s = min(FIRST_RETRY_S * 2 ** min(attempts - 1, 16), MAX_RETRY_S)
+        observed = {each: node.total[each] for each in declared if node.total.get(each)}
+        draft.shortfalls[name] = Shortfall(
+            name, declared, observed, attempts, draft.now_s, draft.now_s + wait_s
+        )
+
+
+def forget_redeclared(draft: Draft, spec: ClusterSpec) -> None:
+    for name, shortfall in list(draft.shortfalls.items()):
+        node_type = spec.node_types.get(name)
+        if node_type is None or not shortfall.declared.items() <= node_type.resources.items():
+            del draft.shortfalls[name]

@@ -1,0 +1,1 @@
+"""What needs room, in the order in which it is served."""

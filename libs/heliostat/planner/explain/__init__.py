@@ -1,0 +1,1 @@
+"""Puts a plan's reasons into words. Nothing here decides anything."""

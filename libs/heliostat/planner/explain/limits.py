@@ -1,0 +1,114 @@
+"""Which limit keeps the types that would fit some demand from being launched."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from heliostat.model.prices import PRICE_SLACK
+from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
+from heliostat.planner.supply.capacity import Member
+from heliostat.planner.supply.offers import Terms
+
+MAX_NAMED = 4
+
+# Of several limits, one that ends by itself leads, and then one that holds for every type.
+_ORDER = (
+    Code.UPSCALING_SPEED,
+    Code.BACKING_OFF,
+    Code.SPENDING_CAP,
+    Code.CLUSTER_MAXIMUM,
+    Code.TYPE_MAXIMUM,
+)
+
+
+class Limits:
+    def __init__(
+        self, terms: Terms, members: list[Member], workers: Counter[str], added_price: float
+    ) -> None:
+        """`members` is who stays, `workers` the count of each type once the plan is carried out."""
+        self.terms = terms
+        self.members = members
+        self.workers = workers
+        self._added_price = added_price
+
+    def own_room(self, node_type: NodeType) -> int:
+        """The hosts that the type's own maximum and back-off allow."""
+        room = max(node_type.max_workers - self.workers[node_type.name], 0)
+        return 0 if node_type.name in self.terms.resting else room
+
+    def on_one_more(self, node_types: Sequence[NodeType]) -> Reason:
+        """Why not even one more replica of any of these is launched."""
+        return _joined([self._first_reached(each) for each in node_types])
+
+    def of_their_own(self, node_types: Sequence[NodeType]) -> Reason:
+        return _joined([self._own(each) for each in node_types])
+
+    def on_several(self, node_types: Sequence[NodeType]) -> Reason:
+        """The limit that would be reached first if these were launched without end."""
+        cluster_room, cap = self._cluster_room, self.terms.spec.policy.max_price_per_hour
+        open_types = [each for each in node_types if self.own_room(each)]
+        if cap is not None and open_types:
+            dearest = max(open_types, key=self._price)
+            replicas = min(cluster_room, self.own_room(dearest)) // dearest.hosts_per_replica
+            if replicas and self._spending + self._price(dearest) * replicas > cap + PRICE_SLACK:
+                return self._cap(dearest, cap)
+        if cluster_room < sum(map(self.own_room, node_types)):
+            return self._cluster()
+        return self.of_their_own(node_types)
+
+    @cached_property
+    def _spending(self) -> float:
+        return self.terms.spending(self.members) + self._added_price
+
+    @cached_property
+    def _cluster_room(self) -> int:
+        return self.terms.spec.max_workers - self.workers.total()
+
+    def _price(self, node_type: NodeType) -> float:
+        return self.terms.prices.per_host[node_type.name] * node_type.hosts_per_replica
+
+    def _first_reached(self, node_type: NodeType) -> Reason:
+        size, cap = node_type.hosts_per_replica, self.terms.spec.policy.max_price_per_hour
+        if node_type.max_workers - self.workers[node_type.name] < size:
+            return self._own(node_type)
+        if self._cluster_room < size:
+            return self._cluster()
+        if node_type.name in self.terms.resting:
+            return self._own(node_type)
+        if cap is not None and self._spending + self._price(node_type) > cap + PRICE_SLACK:
+            return self._cap(node_type, cap)
+        message = f"one plan launches at most {MAX_HOSTS_PER_PLAN:,} hosts, so more follow"
+        return Reason(Code.UPSCALING_SPEED, message)
+
+    def _own(self, node_type: NodeType) -> Reason:
+        name = node_type.name
+        room = node_type.max_workers - self.workers[name]
+        if room >= node_type.hosts_per_replica and name in self.terms.resting:
+            return Reason(Code.BACKING_OFF, self.terms.resting[name])
+        return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
+
+    def _cluster(self) -> Reason:
+        most = counted(self.terms.spec.max_workers, "worker")
+        if stalled := len(self.terms.unbilled):
+            most += f", of which {stalled:,} cannot get a host and stay for a minimum"
+        return Reason(Code.CLUSTER_MAXIMUM, f"the cluster {_near(self._cluster_room)} {most}")
+
+    def _cap(self, node_type: NodeType, cap: float) -> Reason:
+        spent = f"the workers cost {self._spending:,.2f} an hour, against a cap of {cap:,.2f}"
+        return Reason(
+            Code.SPENDING_CAP, f"{spent}, and {node_type.name} costs {self._price(node_type):,.2f}"
+        )
+
+
+def _near(room: int) -> str:
+    if room > 0:
+        return f"has room for only {counted(room, 'more host')} under its maximum of"
+    return "is at its maximum of"
+
+
+def _joined(reasons: list[Reason]) -> Reason:
+    distinct = sorted(dict.fromkeys(reasons), key=lambda reason: _ORDER.index(Code(reason.code)))
+    more = len(distinct) - MAX_NAMED
+    rest = f"; and so on for {counted(more, 'more type')}" if more > 0 else ""
+    return Reason(distinct[0].code, "; ".join(each.message for each in distinct[:MAX_NAMED]) + rest)

@@ -1,0 +1,69 @@
+"""What a plan has to say beyond its decisions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from heliostat.model.fleet import BEING_DRAINED, Drain, Fleet
+from heliostat.model.plan import KeptTotal, Verdict
+from heliostat.model.prices import Prices
+from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.supply.capacity import Member, workers_by_type
+from heliostat.planner.supply.undersized import describe_shortfall
+
+
+def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) -> Iterator[Reason]:
+    """`members` is who stays."""
+    if spec.read_only:
+        return
+    workers, deadline_s = workers_by_type(members), spec.policy.over_maximum_deadline_s
+    outcome = "the first to finish its work goes"
+    if deadline_s is not None:
+        outcome += f", and after {duration(deadline_s)} work is interrupted"
+    if spec.shrinks_blindly:
+        outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
+    if spec.policy.max_concurrent_drains == 0:
+        outcome = "no node is being drained at present"
+    for instance in fleet.instances.values():
+        if instance.drain is Drain.EVICT and instance.state in BEING_DRAINED:
+            left = duration(max(instance.eviction_due_s(spec.policy) - now_s, 0))
+            message = (
+                f"{instance.id} is deleted with its work in {left}, unless a maximum is raised"
+            )
+            yield Reason(Code.EVICTED, message)
+    for name, count in sorted(workers.items()):
+        if name not in spec.node_types:
+            message = (
+                f"{counted(count, 'node')} of {name} orphaned, since the config no longer has "
+                "that type; each goes once it is idle"
+            )
+            yield Reason(Code.ORPHANED, message)
+        elif (over := count - spec.node_types[name].max_workers) > 0:
+            is_heads_pool = spec.shrinks_blindly and name == spec.head_node_type
+            then = "the head's pool is only shrunk by hand" if is_heads_pool else outcome
+            message = f"{name} is {counted(over, 'node')} over its maximum; {then}"
+            yield Reason(Code.BUSY_OVER_MAXIMUM, message)
+    if (over := workers.total() - spec.max_workers) > 0:
+        message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"
+        yield Reason(Code.BUSY_OVER_MAXIMUM, message)
+    for shortfall in fleet.shortfalls.values():
+        wait_s = shortfall.retry_time_s - now_s
+        planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
+        yield Reason(Code.UNDERSIZED, describe_shortfall(shortfall) + planned)
+
+
+def kept_totals(prices: Prices, members: list[Member], kept: Sequence[Verdict]) -> list[KeptTotal]:
+    """`kept` has a verdict for each of `members`, in order."""
+    each_price: defaultdict[str, list[float]] = defaultdict(list)
+    for member, verdict in zip(members, kept, strict=True):
+        price = prices.of(member.node_type, member.total) if _is_paid_for(member) else 0.0
+        each_price[verdict.reason.code].append(price)
+    return [
+        KeptTotal(code, len(found), round(math.fsum(found), 6))
+        for code, found in sorted(each_price.items())
+    ]
+
+
+def _is_paid_for(member: Member) -> bool:
+    return member.is_worker and member.instance is not None and member.instance.has_host

@@ -1,0 +1,157 @@
+"""Column generation: the cheapest fractional mix of whole-node loads, called *patterns*.
+
+Its cost is the mark that a plan is held to, and its dual values say what each item and each bin is
+worth, which guides the search for whole nodes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from heliostat.planner.packing.arrays import first_of_each, ranks_within
+from heliostat.planner.packing.bins import Floats, Ints
+from heliostat.planner.packing.greedy import fill, lone_costs
+from heliostat.planner.packing.linear_program import Programme
+from heliostat.planner.packing.problem import Problem
+
+MAX_ROUNDS = 20
+# Stop once no pattern could save more than this share of a node's price.
+CLOSE_ENOUGH = 1e-3
+NEW_PER_BIN = 4
+# Rows times items in one round of pricing.
+PRICING_CELLS = 3000
+
+
+@dataclass(frozen=True)
+class Mix:
+    objective: float
+    price: float
+    """The part of the objective that is spent on replicas."""
+    values: Floats
+    """[item]: what placing one more would cost."""
+    bin_values: Floats
+    """[bin]: its price, and what its scarcity adds."""
+    bins: Ints
+    """[pattern]"""
+    loads: Floats
+    """[pattern, item]"""
+    times: Floats
+    """[pattern]"""
+
+
+def best_mix(problem: Problem, spent: float) -> Mix:
+    """`spent` is the cost of the rest of the plan. The more it is, the less exact this must be."""
+    items, bins = len(problem.wanted), len(problem.copies)
+    programme = Programme(
+        problem.market,
+        lower=np.concatenate([problem.wanted, np.full(bins, -np.inf)]),
+        upper=np.concatenate([np.full(items, np.inf), problem.copies]),
+        supply=np.hstack([np.zeros((len(problem.market.cost), items)), -problem.brings[:-1]]),
+    )
+    left_out = np.eye(items, items + bins)
+    programme.add(np.full(items, problem.penalty), problem.wanted - problem.required, left_out)
+    programme.add(np.full(items, problem.required_penalty), problem.required, left_out)
+    pool = _Pool(problem, programme)
+    fit = problem.rooms.fit()
+    lone_bins, lone_items = np.nonzero(fit)
+    lone = np.eye(items)[lone_items] * fit[lone_bins]
+    pool.add(*_completed(problem, lone_bins, lone, lone_costs(problem)))
+    for turn in range(MAX_ROUNDS + 1):
+        optimum = programme.solve()
+        values, bin_values = optimum.duals[:items], optimum.duals[items:]
+        bin_values = np.maximum(bin_values, problem.list_prices)
+        hurdles = bin_values * (1 + CLOSE_ENOUGH * (1 + spent / max(optimum.objective, 1e-9)))
+        if turn == MAX_ROUNDS or not _improve(problem, pool, fit, values, hurdles):
+            break
+    times = optimum.columns[2 * items :]
+    price = float(optimum.replicas @ problem.market.cost)
+    return Mix(optimum.objective, price, values, bin_values, pool.bins, pool.loads, times)
+
+
+class _Pool:
+    def __init__(self, problem: Problem, programme: Programme) -> None:
+        self.bins = np.zeros(0, dtype=np.intp)
+        self.loads = np.zeros((0, len(problem.wanted)))
+        self._programme = programme
+        self._bin_count = len(problem.copies)
+
+    def add(self, bins: Ints, loads: Floats) -> None:
+        entries = np.hstack([loads, np.zeros((len(bins), self._bin_count))])
+        entries[np.arange(len(bins)), loads.shape[1] + bins] = 1
+        self._programme.add(np.zeros(len(bins)), np.full(len(bins), np.inf), entries)
+        self.bins = np.concatenate([self.bins, bins])
+        self.loads = np.concatenate([self.loads, loads])
+
+
+def _improve(problem: Problem, pool: _Pool, fit: Floats, values: Floats, hurdles: Floats) -> bool:
+    """Add patterns that are worth more than their bin's hurdle. Returns whether there were any."""
+    ceiling = _ceilings(problem, fit, values)
+    hopeful = np.flatnonzero(ceiling > hurdles)
+    if not len(hopeful):
+        return False
+    for seeds in (_fresh_seeds, _nearby_seeds):
+        bins, loads = _completed(problem, *seeds(problem, pool, fit, hopeful, values), values)
+        gain = loads @ values - hurdles[bins]
+        better = np.flatnonzero(gain > 1e-9 * values.max())
+        if len(better):
+            chosen = better[ranks_within(bins[better], -gain[better]) < NEW_PER_BIN]
+            pool.add(bins[chosen], loads[chosen])
+            return True
+    return False
+
+
+def _ceilings(problem: Problem, fit: Floats, values: Floats) -> Floats:
+    """[bin]: no load is worth more, going by each dimension alone."""
+    sizes = problem.rooms.rules.sizes
+    ceiling = fit @ values
+    for free, size in zip(problem.rooms.free.T, sizes.T, strict=True):
+        density = np.where(size > 0, values / np.maximum(size, 1), 0)
+        alone = free * ((fit > 0) * density).max(axis=1) + fit @ (values * (size == 0))
+        ceiling = np.minimum(ceiling, alone)
+    return ceiling
+
+
+def _fresh_seeds(
+    problem: Problem, pool: _Pool, fit: Floats, hopeful: Ints, values: Floats
+) -> tuple[Ints, Floats]:
+    """Each bin begun with a range of counts of each item."""
+    rows, items = np.nonzero(fit[hopeful])
+    bins, most = hopeful[rows], fit[hopeful[rows], items]
+    steps = np.minimum(most, max(PRICING_CELLS // (len(bins) * fit.shape[1]), 2)).astype(np.intp)
+    pair = np.repeat(np.arange(len(bins)), steps)
+    step = np.arange(len(pair)) - np.repeat(np.cumsum(steps) - steps, steps) + 1
+    counts = np.ceil(most[pair] * step / steps[pair])
+    return bins[pair], np.eye(fit.shape[1])[items[pair]] * counts[:, None]
+
+
+def _nearby_seeds(
+    problem: Problem, pool: _Pool, fit: Floats, hopeful: Ints, values: Floats
+) -> tuple[Ints, Floats]:
+    """The best patterns so far, each with a little of one item taken out and another put in."""
+    count = fit.shape[1]
+    known = np.flatnonzero(np.isin(pool.bins, hopeful))
+    best = known[ranks_within(pool.bins[known], -pool.loads[known] @ values) < 3]
+    rows, items = np.nonzero(pool.loads[best])
+    bins, loads = pool.bins[best[rows]], pool.loads[best[rows]]
+    taken = np.eye(count)[items]
+    loads = np.concatenate([np.maximum(loads - taken * n, 0) for n in (1, 2, 4, 8)])
+    rooms = problem.rooms.take(np.tile(bins, 4))
+    loads = rooms.put_loads(loads)
+    room = rooms.fit()
+    rows, items = np.nonzero(room)
+    keep = slice(None, None, 1 + len(rows) * count // (2 * PRICING_CELLS))
+    rows, items = rows[keep], items[keep]
+    return rooms.origin[rows], loads[rows] + np.eye(count)[items] * room[rows]
+
+
+def _completed(problem: Problem, bins: Ints, seeds: Floats, values: Floats) -> tuple[Ints, Floats]:
+    """The distinct patterns that come of filling up each seed."""
+    rooms = problem.rooms.take(bins)
+    rooms.put_loads(seeds)
+    fill(rooms, values)
+    loads = rooms.load
+    if len(rooms.rules.device_items):
+        # A pattern is only counts, so it must also fit when its devices are laid out afresh.
+        loads = problem.rooms.take(bins).put_loads(loads)
+    distinct = first_of_each(np.column_stack([bins, loads]))
+    return bins[distinct], loads[distinct]

@@ -1,0 +1,1 @@
+"""Decides where demand runs and which nodes to launch for it."""

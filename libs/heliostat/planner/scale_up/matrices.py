@@ -1,0 +1,156 @@
+"""Members, node types and items as the arrays that packing works on."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from heliostat.model.demand import Selector, matches
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.demand.items import Item, Workload
+from heliostat.planner.packing.bins import PLENTY, Floats, Rooms, Rules
+from heliostat.planner.packing.layout import Layout
+from heliostat.planner.packing.problem import Market
+from heliostat.planner.supply.capacity import Member, hosts_of, labels_of
+
+# Where fractions are asked for, devices beyond this many on one node go unused.
+MAX_DEVICES = 256
+# Doubles are exact well beyond this. Larger amounts are rounded, on the safe side.
+_MAX_EXACT = 2**48
+# Up to this many, looking each up in a node's resources is quicker than going through those.
+_FEW_NAMES = 16
+_ALWAYS_DIMENSIONS = DEVICE_RESOURCES | {"CPU", "memory"}
+
+
+class Origin(NamedTuple):
+    """Members that are alike for this workload, or else one kind of host that can be launched."""
+
+    resources: Resources
+    labels: Mapping[str, str]
+    members: list[Member]
+    offer: int = -1
+    per_replica: int = 0
+
+
+@dataclass(frozen=True)
+class Board:
+    origins: list[Origin]
+    layout: Layout
+    choice: Floats
+    """[origin, item]: which of the item's selectors is the first to match, or infinity."""
+
+
+def make_board(
+    spec: ClusterSpec,
+    members: Sequence[Member],
+    workload: Workload,
+    market: Market,
+    ordered: Floats,
+    *,
+    by_total: bool = False,
+) -> Board:
+    """`ordered` [offer] is what the plan has already bought. `by_total` ignores what is in use."""
+    items = workload.items
+    shapes = [dict(item.bundle.shape) for item in items]
+    users = Counter(name for shape in shapes for name in shape)
+    origins = _alike(members, items, frozenset(users), by_total)
+    for offer, node_type in enumerate(spec.node_types.values()):
+        labels = labels_of(node_type)
+        origins += [Origin(each, labels, [], offer, count) for each, count in hosts_of(node_type)]
+    choice = _choices(origins, items)
+    caps = np.where(np.isfinite(choice), PLENTY, 0)
+    # A resource that one item alone takes is a cap on that item, which is cheaper to apply.
+    names = sorted(name for name, count in users.items() if count > 1 or name in _ALWAYS_DIMENSIONS)
+    for column, shape in enumerate(shapes):
+        for name in shape.keys() - names:
+            held = [amount_of(origin.resources, name) // shape[name] for origin in origins]
+            caps[:, column] = np.minimum(caps[:, column], held)
+    sizes, free = np.zeros((len(items), len(names))), np.zeros((len(origins), len(names)))
+    for column, name in enumerate(names):
+        asked = [shape.get(name, 0) for shape in shapes]
+        had = [amount_of(origin.resources, name) for origin in origins]
+        step = math.gcd(*asked)
+        step *= max(1, max(asked + had) // step // _MAX_EXACT)
+        sizes[:, column] = [-(-amount // step) for amount in asked]
+        free[:, column] = [amount // step for amount in had]
+    shared = [n for n in names if n in DEVICE_RESOURCES and any(s.get(n, 0) % UNIT for s in shapes)]
+    taken = np.array([[shape.get(name, 0) for shape in shapes] for name in shared], dtype=float)
+    whole, share = np.divmod(taken.reshape(len(shared), len(items)), UNIT)
+    spread = np.array([item.spread for item in items], dtype=np.intp)
+    quotas = np.zeros((len(origins), workload.spread_groups))
+    rooms = Rooms(
+        Rules(sizes, caps, spread, quotas, whole, share),
+        origin=np.arange(len(origins)),
+        free=free,
+        devices=_devices(origins, shared),
+        load=np.zeros_like(caps),
+    )
+    offers = np.array([origin.offer for origin in origins], dtype=np.intp)
+    per_replica = np.array([origin.per_replica for origin in origins], dtype=float)
+    copies = [len(origin.members) for origin in origins] + np.append(ordered, 0)[
+        offers
+    ] * per_replica
+    layout = Layout(rooms, copies, offers, per_replica, market, np.zeros_like(ordered))
+    return Board(origins, layout, choice)
+
+
+def _alike(
+    members: Sequence[Member], items: Sequence[Item], names: frozenset[str], by_total: bool
+) -> list[Origin]:
+    selectors = {selector for item in items for selector in item.bundle.selectors}
+    keys = sorted({rule.key for selector in selectors for rule in selector})
+    avoided = list({item.avoid for item in items if item.avoid})
+    origins: dict[Hashable, Origin] = {}
+    are_few = len(names) <= _FEW_NAMES
+    for member in members:
+        if member.node is None and not member.on_the_way:
+            continue
+        resources = member.total if by_total else member.free
+        key = (
+            tuple(map(resources.get, names))
+            if are_few
+            else frozenset([pair for pair in resources.items() if pair[0] in names]),
+            # Kept apart so that the order of preference between these holds.
+            member.on_the_way,
+            member.idle_since_s is not None and member.node_type,
+            tuple(map(member.labels.get, keys)) if keys else None,
+            tuple([member.id in ids for ids in avoided]) if avoided else None,
+        )
+        origin = origins.get(key)
+        if origin is None:
+            origins[key] = Origin(resources, member.labels, [member])
+        else:
+            origin.members.append(member)
+    return list(origins.values())
+
+
+def _choices(origins: Sequence[Origin], items: Sequence[Item]) -> Floats:
+    choice = np.zeros((len(origins), len(items)))
+    known: dict[tuple[Selector, ...], list[float]] = {}
+    for column, item in enumerate(items):
+        selectors = item.bundle.selectors
+        if selectors[0]:
+            if selectors not in known:
+                known[selectors] = [_first_match(selectors, origin.labels) for origin in origins]
+            choice[:, column] = known[selectors]
+        if item.avoid:
+            avoided = [bool(o.members) and o.members[0].id in item.avoid for o in origins]
+            choice[avoided, column] = np.inf
+    return choice
+
+
+def _first_match(selectors: Sequence[Selector], labels: Mapping[str, str]) -> float:
+    return next((n for n, each in enumerate(selectors) if matches(each, labels)), math.inf)
+
+
+def _devices(origins: Sequence[Origin], kinds: Sequence[str]) -> Floats:
+    """Ray reports only a sum, so take it as whole devices and at most one that is partly used."""
+    free = np.array([[o.resources.get(name, 0) for name in kinds] for o in origins], dtype=float)
+    free = free.reshape(len(origins), len(kinds), 1)
+    count = min(math.ceil(free.max(initial=0) / UNIT), MAX_DEVICES)
+    devices: Floats = np.clip(free - UNIT * np.arange(count), 0, UNIT)
+    return devices

@@ -1,0 +1,1 @@
+"""What can hold work: live nodes, nodes on their way, and node types to launch."""

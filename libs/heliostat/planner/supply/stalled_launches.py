@@ -1,0 +1,103 @@
+"""Hosts on their way that a plan no longer counts on, and types that it should not launch."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from heliostat.model.fleet import AWAITING_A_HOST, Fleet, Instance, InstanceState
+from heliostat.model.provider import Hindrance
+from heliostat.model.reason import counted, duration
+from heliostat.model.spec import ClusterSpec
+from heliostat.planner.supply.capacity import Member
+
+# A provider may replace a machine that has failed a moment before we hear of the failure.
+_REPLACED_WITHIN_S = 5.0
+_QUEUED = AWAITING_A_HOST | {Hindrance.NOT_CREATED}
+
+
+@dataclass(frozen=True, slots=True)
+class Stalls:
+    causes: dict[str, str]
+    """By member. One stalled host stalls all those of its replica that are on their way."""
+    movable: frozenset[str]
+    """Those that can be withdrawn, and so stand in the way of no other launch."""
+    queued: frozenset[str]
+    """Those that wait in someone's queue, and so have a place to keep. They cost nothing yet."""
+    resting: dict[str, str]
+    """By node type: why it is not launched for work that another type fits."""
+    barred: frozenset[str]
+    """The types among those that are not launched for any work."""
+    tried: dict[str, str]
+    """While hosts are stalled: the types whose rest is over, and that have not worked since."""
+    due_s: float
+
+
+def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) -> Stalls:
+    backoffs = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
+    barred = {name for name, each in backoffs.items() if not each.last_resort}
+    due_s = min((each.retry_time_s for each in backoffs.values()), default=math.inf)
+    by_replica: dict[tuple[str, str], str] = {}
+    overdue: defaultdict[str, list[Instance]] = defaultdict(list)
+    broken = set()
+    for instance in (m.instance for m in members if m.on_the_way and m.is_worker and m.instance):
+        name = instance.node_type
+        if name in barred and _replaces_a_failure(instance, backoffs[name].fail_time_s):
+            broken.add(instance.replica)
+            by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
+        elif now_s >= (stall_s := instance.stall_time_s(spec.policy)):
+            overdue[name].append(instance)
+            by_replica[instance.replica] = _cause(instance)
+            if instance.hindrance not in _QUEUED:
+                broken.add(instance.replica)
+        else:
+            due_s = min(due_s, stall_s)
+    resting = {
+        name: f"{name} failed to launch and rests "
+        f"{duration(each.retry_time_s - each.fail_time_s)}: {each.message}"
+        for name, each in backoffs.items()
+    }
+    for name, hosts in overdue.items():
+        resting[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
+    replicas: defaultdict[tuple[str, str], list[Member]] = defaultdict(list)
+    for member in members if by_replica else ():
+        if member.instance is not None and member.instance.replica in by_replica:
+            replicas[member.instance.replica].append(member)
+    causes = {
+        m.id: by_replica[key] for key, hosts in replicas.items() for m in hosts if m.on_the_way
+    }
+    movable = _movable(spec, members, list(replicas.values())) if replicas else frozenset[str]()
+    queued = frozenset(
+        m.id for key, hosts in replicas.items() if key not in broken for m in hosts if m.on_the_way
+    )
+    # Their withdrawal is about to begin a rest.
+    barred.update(name for name, key in broken if replicas[name, key][0].id in movable)
+    tried = {
+        name: f"{name} failed when it was last tried: {each.message}"
+        for name, each in fleet.backoffs.items()
+        if overdue and name not in resting
+    }
+    return Stalls(causes, movable, queued, resting, frozenset(barred), tried, due_s)
+
+
+def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:
+    is_new = instance.state is InstanceState.STARTING and not instance.decision_id
+    return is_new and instance.create_time_s >= fail_time_s - _REPLACED_WITHIN_S
+
+
+def _cause(instance: Instance) -> str:
+    return instance.provider_detail or instance.hindrance.name.lower().replace("_", " ")
+
+
+def _movable(
+    spec: ClusterSpec, members: list[Member], replicas: list[list[Member]]
+) -> frozenset[str]:
+    """Whole replicas that can be cancelled, newest first, down to each type's minimum."""
+    above = Counter([member.node_type for member in members if member.is_serving])
+    above.subtract({name: each.min_workers for name, each in spec.node_types.items()})
+    movable: set[str] = set()
+    for hosts in reversed(replicas):
+        name = hosts[0].node_type
+        if above[name] >= len(hosts) and all(host.can_be_cancelled for host in hosts):
+            above[name] -= len(hosts)
+            movable.update(host.id for host in hosts)
+    return frozenset(movable)

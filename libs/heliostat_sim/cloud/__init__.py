@@ -1,0 +1,1 @@
+"""A simulated provider, with boot times, shortages and pre-emptions."""

@@ -1,0 +1,1 @@
+"""A simulated Ray cluster: its nodes, its scheduler and its jobs."""

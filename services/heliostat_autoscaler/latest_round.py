@@ -1,0 +1,60 @@
+"""What the loop knows after its latest round. The RPCs and the metrics read only this."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from heliostat.api.autoscaler.v1 import plan_pb2
+from heliostat.errors import NotFoundError
+from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.snapshot import Reading
+from heliostat.model.demand import Demand
+from heliostat.model.plan import Plan
+from heliostat.shadow.compare import Comparison
+from heliostat.wire.plan import write_plan
+
+# With no good round for this long, the health check fails.
+STALLED_AFTER_S = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    plan: Plan
+    time_s: float
+    cpu_s: float
+    demand: Demand = field(default_factory=Demand)
+    """What the plan's indexes refer to."""
+    id: str = ""
+    """Set once the plan has been applied."""
+
+    def message(self, **changes: Any) -> plan_pb2.Plan:
+        """The plan as a message, with `changes` to its fields."""
+        message = write_plan(replace(self.plan, **changes), self.time_s, self.cpu_s)
+        message.decision_id = self.id
+        return message
+
+
+@dataclass(slots=True)
+class Rounds:
+    start_time_s: float
+    view: FleetView | None = None
+    reading: Reading | None = None
+    decision: Decision | None = None
+    comparison: Comparison = field(default_factory=Comparison)
+    """With Ray's autoscaler, in shadow mode."""
+    nothing_scales: str | None = None
+    """In shadow mode, what to tell the user while no other autoscaler scales the cluster."""
+    count: int = 0
+    failed: int = 0
+    last_good_s: float | None = None
+    problem: str | None = "no round has finished yet"
+
+    def latest(self) -> Decision:
+        if self.decision is None:
+            raise NotFoundError(f"there is no plan yet: {self.problem}")
+        return self.decision
+
+    def since_good_s(self, now_s: float) -> float:
+        return now_s - (self.start_time_s if self.last_good_s is None else self.last_good_s)
+
+    def is_stalled(self, now_s: float) -> bool:
+        return self.since_good_s(now_s) > STALLED_AFTER_S

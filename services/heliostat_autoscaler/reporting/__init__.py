@@ -1,0 +1,1 @@
+"""Reports the loop's results to Ray, Prometheus, the telemetry service and the status RPC."""

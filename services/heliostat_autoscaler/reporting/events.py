@@ -1,0 +1,64 @@
+"""Puts each decision in the log, and sends it to the telemetry service and to Ray's drivers."""
+
+import structlog
+
+from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.feeds.events import EventSink
+from heliostat.model.plan import Unmet
+from heliostat.observability.tracing import current_traceparent
+from heliostat.shadow.values import Finding
+from heliostat_autoscaler.latest_round import Decision
+from heliostat_autoscaler.reporting.driver_log import DriverLines
+
+log = structlog.get_logger()
+
+
+class Announcer:
+    def __init__(self, events: EventSink, drivers: DriverLines) -> None:
+        self._events = events
+        self._drivers = drivers
+        self._waiting: set[tuple[str, str]] = set()
+
+    def applied(self, decision: Decision) -> None:
+        plan = decision.plan
+        self._drivers.applied(plan)
+        log.info("plan_applied", decision_id=decision.id, summary=plan.summary.message)
+        shared = {"decision_id": decision.id, "traceparent": current_traceparent()}
+        for name, hosts, reason in plan.launches:
+            log.info("launch", node_type=name, hosts=hosts, detail=reason.message)
+            kind = telemetry_pb2.EVENT_KIND_LAUNCH
+            self._events.emit(kind, reason, decision.time_s, node_type=name, count=hosts, **shared)
+        for instance_id, name, reason in plan.removals:
+            fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
+            self._events.emit(telemetry_pb2.EVENT_KIND_REMOVAL, reason, decision.time_s, **fields)
+
+    def differs(self, finding: Finding) -> None:
+        assert finding.reason is not None
+        message = f"{finding.reason.message}; {finding.price_per_hour:+,.2f} an hour"
+        log.info("shadow_difference", code=str(finding.reason.code), detail=message)
+        name, hosts = next(iter((finding.ours or finding.theirs).items()))
+        self._events.emit(
+            telemetry_pb2.EVENT_KIND_SHADOW,
+            finding.reason._replace(message=message),
+            finding.time_s,
+            node_type=name,
+            instance_id=finding.instance_id,
+            count=abs(hosts),
+        )
+
+    def unmet(self, decision: Decision) -> None:
+        """Announce demand when it begins to wait for some cause, and not again while it does."""
+        waiting: dict[tuple[str, str], list[Unmet]] = {}
+        for each in decision.plan.unmet:
+            waiting.setdefault((each.description, each.reason.code), []).append(each)
+        for key, alike in waiting.items():
+            if key not in self._waiting:
+                first, count = alike[0], sum(each.copies for each in alike)
+                reason = first.reason._replace(
+                    message=f"{first.description}: {first.reason.message}"
+                )
+                log.info("demand_unmet", code=str(reason.code), count=count, detail=reason.message)
+                kind = telemetry_pb2.EVENT_KIND_UNMET
+                self._events.emit(kind, reason, decision.time_s, count=count)
+        self._waiting = set(waiting)
+        self._drivers.round_ended()

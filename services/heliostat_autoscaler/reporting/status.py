@@ -1,0 +1,170 @@
+"""The latest round as the message that `GetStatus` returns."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.state.v1 import state_pb2
+from heliostat.cost.accounts import Account, Amounts, each_second
+from heliostat.feeds.fleet import FleetView
+from heliostat.model.demand import Demand
+from heliostat.model.fleet import STAYING, Instance
+from heliostat.model.plan import DemandKind
+from heliostat.model.provider import Hindrance
+from heliostat.model.reason import counted, duration
+from heliostat.model.resources import UNIT, belongs_to_group
+from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.write_status import Mode
+from heliostat.planner.explain.sentences import describe_gang
+from heliostat.ray_versions import untested_warning
+from heliostat.wire import times
+from heliostat.wire.fleet import write_hindrance
+from heliostat.wire.plan import write_kind
+from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.reporting.counts import WITHOUT_NODE, hosts_by_type, usage
+from heliostat_autoscaler.reporting.idle_pools import idle_pools
+from heliostat_autoscaler.shadow import shadow_totals
+
+MAX_LISTED = 10
+LOSS_SHOWN_S = 3600.0
+
+
+def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> autoscaler_pb2.Status:
+    problem = rounds.problem
+    if problem is None and rounds.is_stalled(now_s):
+        problem = f"no round has finished for {duration(rounds.since_good_s(now_s))}"
+    if problem is None and rounds.view is not None:
+        problem = rounds.view.message.impairment or None
+    status = autoscaler_pb2.Status(
+        healthy=problem is None,
+        problem=problem or "",
+        last_good_round_time=times.timestamp(rounds.last_good_s),
+        rounds=rounds.count,
+        failed_rounds=rounds.failed,
+        freshness=state_pb2.FRESHNESS_NO_DATA,
+        plan=rounds.decision.message(kept=(), placements=()) if rounds.decision else None,
+        warnings=warnings,
+    )
+    snapshot = rounds.reading.snapshot if rounds.reading else None
+    if rounds.reading is not None:
+        status.freshness = rounds.reading.header.freshness
+        status.warnings.extend(filter(None, [untested_warning(rounds.reading.header.ray_version)]))
+        status.warnings.extend(f"ignored: {fault}" for fault in rounds.reading.faults[:MAX_LISTED])
+    if snapshot is not None:
+        status.demand.extend(_pending(snapshot.demand, rounds.decision))
+        for name, used, units in usage(snapshot):
+            status.usage[name].used, status.usage[name].total = used / UNIT, units / UNIT
+    if (view := rounds.view) is not None:
+        status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
+        status.standing.CopyFrom(view.message.standing)
+        if view.standing.mode is Mode.SHADOW:
+            status.shadow.CopyFrom(shadow_totals(rounds))
+        amounts: Amounts = {}
+        if snapshot is not None and rounds.decision is not None:
+            amounts = each_second(view.spec, view.fleet, snapshot, rounds.decision.plan)
+            status.cost.CopyFrom(_cost_rate(amounts))
+            status.idle_pools.extend(idle_pools(view.spec, snapshot, rounds.decision.plan))
+        status.node_types.extend(_node_types(view, snapshot, amounts))
+        status.waiting.extend(_waiting(view))
+        status.backoffs.extend(view.message.backoffs)
+        status.warnings.extend(view.message.warnings)
+        if not view.spec.read_only:
+            status.warnings.extend(_about_instances(view, snapshot, now_s))
+    return status
+
+
+def _about_instances(view: FleetView, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
+    instances = view.fleet.instances
+    for loss in view.message.recent_losses:
+        if (ago_s := now_s - times.seconds(loss.state_time)) < LOSS_SHOWN_S:
+            yield f"{loss.id} ({loss.node_type}) ended {duration(ago_s)} ago: {loss.reason.message}"
+    nodeless = [each for each in instances.values() if each.state in WITHOUT_NODE]
+    yield from (f"{each.id}: {each.reason.message}" for each in nodeless[:MAX_LISTED])
+    unmanaged = [
+        node.instance_id
+        for node in (snapshot.nodes if snapshot else ())
+        if node.status is not NodeStatus.DEAD and not node.is_head
+        if node.node_type in view.spec.node_types and node.instance_id not in instances
+    ]
+    if unmanaged:
+        yield (
+            f"{counted(len(unmanaged), 'node')} of a configured type will never be removed, since "
+            f"the provider lists no such instance for cluster_name {view.spec.name!r}: "
+            + ", ".join(unmanaged[:MAX_LISTED])
+        )
+
+
+def _waiting(view: FleetView) -> Iterator[autoscaler_pb2.WaitingHosts]:
+    alike: dict[tuple[str, Hindrance], list[Instance]] = {}
+    for instance in view.fleet.instances.values():
+        if instance.hindrance and instance.state in STAYING:
+            alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
+    for (name, hindrance), hosts in sorted(alike.items()):
+        first = min(hosts, key=lambda each: each.hindrance_time_s or 0)
+        stall_s = first.stall_time_s(view.spec.policy)
+        yield autoscaler_pb2.WaitingHosts(
+            node_type=name,
+            hindrance=write_hindrance(hindrance),
+            hosts=len(hosts),
+            detail=first.provider_detail,
+            since_time=times.timestamp(first.hindrance_time_s),
+            stall_time=times.timestamp(stall_s if math.isfinite(stall_s) else None),
+        )
+
+
+def _per_hour(amounts: Amounts, counts: Callable[[Account], bool]) -> float:
+    return round(sum(each.money for key, each in amounts.items() if counts(key)) * 3600, 6)
+
+
+def _cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
+    total = _per_hour(amounts, lambda _: True)
+    idle = _per_hour(amounts, lambda account: account.activity.state == "idle")
+    return autoscaler_pb2.CostRate(
+        per_hour=total,
+        idle_per_hour=idle,
+        idle_share=idle / total if total else 0,
+        estimated_per_hour=_per_hour(amounts, lambda account: account.estimated),
+    )
+
+
+def _node_types(
+    view: FleetView, snapshot: Snapshot | None, amounts: Amounts
+) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
+    hosts = hosts_by_type(view, snapshot)
+    configured = view.spec.node_types
+    each_hour: defaultdict[str, float] = defaultdict(float)
+    for account, amount in amounts.items():
+        each_hour[account.node_type] += amount.money * 3600
+    for name in [*configured, *sorted({name for name, _ in hosts} - configured.keys())]:
+        node_type = configured.get(name)
+        yield autoscaler_pb2.NodeTypeStatus(
+            name=name,
+            busy=hosts[name, "busy"],
+            idle=hosts[name, "idle"],
+            starting=hosts[name, "starting"],
+            leaving=hosts[name, "leaving"],
+            lost=hosts[name, "lost"],
+            configured=node_type is not None,
+            min_workers=node_type.min_workers if node_type else 0,
+            max_workers=node_type.max_workers if node_type else 0,
+            price_per_hour=node_type.price_per_hour if node_type else None,
+            cost_per_hour=round(each_hour[name], 6),
+            cost_estimated=node_type is None or node_type.price_per_hour is None,
+        )
+
+
+def _pending(demand: Demand, decision: Decision | None) -> Iterator[autoscaler_pb2.PendingDemand]:
+    counts: Counter[tuple[DemandKind, str]] = Counter()
+    for kind, requests in ((DemandKind.REQUEST, demand.requests), (DemandKind.FLOOR, demand.floor)):
+        for bundle, copies in requests:
+            if not any(belongs_to_group(name) for name, _ in bundle.shape):
+                counts[kind, str(bundle)] += copies
+    counts.update((DemandKind.GANG, describe_gang(gang)) for gang in demand.gangs if gang.bundles)
+    for unmet in decision.plan.unmet if decision else ():
+        if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
+            counts[unmet.kind, unmet.description] += unmet.copies
+    for (kind, description), count in (+counts).most_common():
+        yield autoscaler_pb2.PendingDemand(
+            kind=write_kind(kind), description=description, count=count
+        )

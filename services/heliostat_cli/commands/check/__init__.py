@@ -1,0 +1,1 @@
+"""`heliostat check`: reads a config and reports its faults."""

@@ -1,0 +1,35 @@
+"""`heliostat check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heliostat_cli.options import ClusterName, Output, OutputOption, PolicyFile
+
+
+def check(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="A KubeRay manifest or a Ray cluster-launcher file. - is standard input.",
+        ),
+    ],
+    policy: PolicyFile = None,
+    name: ClusterName = None,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Show how a config is read, and what is wrong with it. It needs no cluster.
+
+    Exits with 1 if a group is faulty or Kubernetes or the operator would reject the file, and with
+    2 if it cannot be read at all.
+
+    \b
+    Example:
+      kubectl get raycluster demo -o yaml | heliostat check -
+    """
+    from heliostat_cli.commands.check.report import print_check
+
+    if not print_check(file, policy, name, output):
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""`heliostat cost`: what the cluster cost, and what for."""

@@ -1,0 +1,143 @@
+"""Reads the files of `heliostat llm report` and `fit`, and writes the report's JSON form."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from heliostat.config.loading import load_policy
+from heliostat.config.parsing.document import read_text
+from heliostat.errors import InvalidInputError
+from heliostat.model.resources import UNIT, Shape
+from heliostat_cli.commands.llm.views import report_view
+from heliostat_cli.options import Output
+from heliostat_cli.render import reports
+from heliostat_llm.cluster import Site, parse_site, site_of_manifest
+from heliostat_llm.deployment import Companion, Deployment
+from heliostat_llm.lookups import LocalFiles
+from heliostat_llm.serve_file import ServeFile, parse_serve_file
+from heliostat_llm.tags import usage_tags
+
+
+def local_files(
+    file: Path, model_dirs: Sequence[str], lora_dirs: Sequence[str], list_buckets: bool
+) -> LocalFiles:
+    models, adapters = _folders(model_dirs, "--model-dir"), _folders(lora_dirs, "--lora-dir")
+    return LocalFiles(file.parent, models, adapters, list_buckets)
+
+
+def load_models(file: Path, files: LocalFiles, name: str | None) -> ServeFile:
+    return parse_serve_file(*_text(file), files, name)
+
+
+def load_site(
+    models: ServeFile, config: Path | None, policy: Path | None, name: str | None
+) -> Site | None:
+    """`name` has been spent on the RayService, if there is one."""
+    if config is not None:
+        return parse_site(*_text(config), load_policy(policy), None if models.service else name)
+    return site_of_manifest(models.service, load_policy(policy)) if models.service else None
+
+
+def print_report(
+    file: Path, files: LocalFiles, config: Path | None, name: str | None, output: Output
+) -> None:
+    models = load_models(file, files, name)
+    deployments, warnings = models.deployments, models.warnings + files.warnings
+    with_lora = (each.model_id for each in deployments if each.uses_lora)
+    if stray := min(files.strays((each.model_id for each in deployments), with_lora), default=""):
+        raise InvalidInputError(stray)
+    try:
+        if site := load_site(models, config, None, name):
+            deployments = list(map(site.with_inferred_type, deployments))
+    except InvalidInputError as error:
+        if config is not None:
+            raise
+        warnings.append(f"no accelerator is inferred from the cluster: {error}")
+    data = {
+        "tags": usage_tags(deployments, len(models.applications)),
+        "models": list(map(model_data, deployments)),
+        "other_deployments": [
+            _companion_data(each) for found in models.applications for each in found.companions
+        ],
+        "gpus_at_min": _sum(each.gpus_at_min for each in deployments),
+        "gpus_at_max": _sum(each.gpus_at_max for each in deployments),
+        "warnings": list(dict.fromkeys(warnings)),
+    }
+    if output is Output.JSON:
+        reports.print_json(data)
+    else:
+        reports.console().print(report_view(data))
+
+
+def model_data(model: Deployment) -> dict[str, Any]:
+    bundles = None
+    if model.bundles:
+        first, *rest = map(_amounts, model.bundles)
+        # As in Ray, the bundle with the replica's actor always has these two.
+        bundles = [{"CPU": 0, "GPU": 0} | first, *rest]
+    initial = model.replicas.initial
+    return {
+        "application": model.application,
+        "deployment": model.deployment,
+        "model_id": model.model_id,
+        "architecture": model.architecture,
+        "autoscaling": model.replicas.autoscaling,
+        "min_replicas": model.min_replicas,
+        "max_replicas": model.max_replicas,
+        "initial_replicas": initial and initial * (model.gang_size or 1),
+        "gang_size": model.gang_size,
+        "tensor_parallel_size": model.tensor_parallel,
+        "pipeline_parallel_size": model.pipeline_parallel,
+        "num_devices": model.devices,
+        "gpu_type": model.gpu_type,
+        "json_mode": model.json_mode,
+        "uses_lora": model.uses_lora,
+        "lora_adapters": model.lora_adapters,
+        "bundles": bundles,
+        "strategy": model.strategy.name if model.strategy else None,
+        "gpus_per_replica": number(model.gpus_per_replica),
+        "gpus_at_min": number(model.gpus_at_min),
+        "gpus_at_max": number(model.gpus_at_max),
+    }
+
+
+def number(value: float | None) -> float | None:
+    """A whole number is written as one."""
+    return int(value) if value is not None and value == int(value) else value
+
+
+def _companion_data(other: Companion) -> dict[str, Any]:
+    cpus = sum(dict(shape).get("CPU", 0) for shape in other.bundles) / UNIT
+    return {
+        "application": other.application,
+        "deployment": other.deployment,
+        "min_replicas": other.replicas.minimum,
+        "max_replicas": other.replicas.maximum,
+        "cpus_per_replica": number(cpus),
+        "bundles": list(map(_amounts, other.bundles)),
+    }
+
+
+def _amounts(shape: Shape) -> dict[str, float | None]:
+    return {name: number(units / UNIT) for name, units in shape}
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if None in listed else number(round(sum(filter(None, listed)), 4))
+
+
+def _text(file: Path) -> tuple[str, str]:
+    if str(file) == "-":
+        return read_text(Path("/dev/stdin")), "standard input"
+    return read_text(file), str(file)
+
+
+def _folders(pairs: Sequence[str], flag: str) -> dict[str, Path]:
+    found = {}
+    for pair in pairs:
+        model_id, _, folder = pair.partition("=")
+        if not (model_id and folder):
+            raise InvalidInputError(f"{flag} takes a model's id, = and a folder, not {pair!r}")
+        found[model_id] = Path(folder).expanduser()
+    return found

@@ -1,0 +1,1 @@
+"""`heliostat plan`: the plan for a config and a snapshot."""

@@ -1,0 +1,122 @@
+"""The life of a server process: logs, traces, services, and a clean end on a signal."""
+
+import asyncio
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+
+from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.observability import out_of_memory, tracing
+from heliostat.observability.logs import LogOptions, configure_logging
+from heliostat.rpc import default_token
+from heliostat.rpc.address import Address, address_of
+from heliostat.rpc.auth import Security
+from heliostat_cli.commands.serve.options import ProcessOptions
+from heliostat_cli.options import given_token
+from heliostat_server import memory_limit, tuning
+from heliostat_server.assembly import assemble
+from heliostat_server.settings import Settings
+from heliostat_server.state_folder.follower import FolderFollower
+
+log = structlog.get_logger()
+
+
+def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
+    tuning.share_one_heap()
+    tuning.allow_many_files()
+    logs = _log_options(options)
+    configure_logging(logs)
+    memory_limit.apply()
+    alone = len(settings.services) == 1
+    try:
+        security, token_from = _security(options)
+        health = (
+            address_of(options.health_listen, "--health-listen") if options.health_listen else None
+        )
+        with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
+            asyncio.run(_serve(settings, security, health, token_from))
+    except HeliostatError as error:
+        out_of_memory.check()
+        # It also goes to standard error, which may be all that anyone reads.
+        if logs.file is not None:
+            log.error("cannot_start", error=str(error))
+        raise
+    except Exception as error:
+        log.exception("crashed")
+        raise HeliostatError(f"stopped by an internal error: {error!r}") from error
+
+
+def stop_on_signals() -> asyncio.Event:
+    stop = asyncio.Event()
+    # Under `nohup` a hang-up stays ignored.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def _security(options: ProcessOptions) -> tuple[Security, str | None]:
+    """Also returns where the token came from: a file, a variable, or `memory`."""
+    security = options.security(to_serve=True)
+    read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
+    if security.is_default:
+        token, source = _default_token()
+        read_token = read_token or default_token.read_only_token(token)
+        return replace(security, token=token, read_token=read_token), source
+    if read_token and security.token in (None, read_token):
+        raise InvalidInputError(
+            "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
+            "--token-file); otherwise whoever holds it could change things too"
+        )
+    given = str(options.token_file or "HELIOSTAT_TOKEN") if security.token else None
+    return replace(security, read_token=read_token), given
+
+
+def _default_token() -> tuple[str, str]:
+    if problem := default_token.token_file_problem():
+        log.warning("replacing_token_file", cause=problem)
+    token, path = default_token.make_token(), str(default_token.token_path())
+    if default_token.stored_token():
+        return token, path
+    detail = "the token is held in memory, and changes when the server restarts"
+    log.warning("cannot_write_token_file", path=path, detail=detail)
+    return token, "memory"
+
+
+async def _serve(
+    settings: Settings, security: Security, health: Address | None, token_from: str | None
+) -> None:
+    """The services start again, in another state folder, when their cluster is replaced."""
+    signalled, stop = stop_on_signals(), asyncio.Event()
+    follower = FolderFollower(settings, on_move=stop.set)
+    waiting = asyncio.create_task(signalled.wait())
+    waiting.add_done_callback(lambda _: stop.set())
+    while not signalled.is_set():
+        stop.clear()
+        async with assemble(settings, security, health, follower) as (host, services):
+            tuning.settle()
+            folder = follower.folder and str(follower.folder)
+            log.info(
+                "starting",
+                pid=os.getpid(),
+                gcs_address=settings.gcs_address,
+                state_folder=folder,
+                token_from=token_from,
+            )
+            await host.serve(services, stop)
+
+
+def _log_options(options: ProcessOptions) -> LogOptions:
+    to_file = options.logs_dir and options.logging_filename
+    return LogOptions(
+        level=options.logging_level,
+        format=options.logging_format,
+        file=Path(options.logs_dir, options.logging_filename) if to_file else None,
+        rotate_bytes=options.logging_rotate_bytes,
+        rotate_backups=options.logging_rotate_backup_count,
+        stdout_file=Path(options.stdout_filepath) if options.stdout_filepath else None,
+        stderr_file=Path(options.stderr_filepath) if options.stderr_filepath else None,
+    )

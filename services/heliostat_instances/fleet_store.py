@@ -1,0 +1,224 @@
+"""The service's current spec and fleet, and the one place where either changes.
+
+Every method is synchronous, so on the event loop each change is atomic.
+"""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import structlog
+
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.config.diagnostics import Config
+from heliostat.feeds.events import EventSink
+from heliostat.lifecycle.transaction import Move, Step
+from heliostat.model.fleet import Fleet, InstanceState
+from heliostat.model.reason import Code
+from heliostat.model.write_status import Mode
+from heliostat.notify import Version
+from heliostat.observability.conditions import Troubles
+from heliostat.wire.fleet import (
+    InstanceWriter,
+    write_backoff,
+    write_instance,
+    write_shortfall,
+    write_state,
+)
+from heliostat.wire.spec import write_spec
+from heliostat.wire.times import timestamp
+from heliostat.wire.write_status import write_standing
+from heliostat_instances.journal import REMEMBERED_PLANS, Journal
+from heliostat_instances.write_guard import Authority
+
+log = structlog.get_logger()
+
+PROVIDER_READ = "provider_read"
+_IMPAIRMENT = "impairment"
+REMEMBERED_LOSSES = 10
+
+_LOSSES = (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
+_WORRYING = (*_LOSSES, Code.LAUNCH_FAILED, Code.NODE_MISSING)
+
+
+def _lessons(fleet: Fleet) -> object:
+    return fleet.backoffs, fleet.shortfalls
+
+
+class Registry:
+    def __init__(
+        self,
+        config: Config,
+        journal: Journal,
+        events: EventSink,
+        clock: Callable[[], float],
+        mode: Mode = Mode.ACTIVE,
+    ) -> None:
+        self.authority = Authority(
+            mode,
+            journal,
+            events,
+            clock,
+            self._standing_changed,
+            can_write=not config.spec.read_only,
+        )
+        self.spec = config.spec
+        """As it is in force."""
+        self.fleet = journal.load()
+        self.applied_plans = journal.load_plans()
+        self._ray_cluster_id = journal.load_ray_cluster_id()
+        self.synced = False
+        """The provider has been read at least once."""
+        self.being_asked: set[tuple[str, str]] = set()
+        """The replicas whose drain has been sent to Ray, and is not yet answered for all hosts."""
+        self.version = Version()
+        self.standing_version = Version()
+        self.spec_version = Version()
+        self.instances_version = Version()
+        self._totals = instances_pb2.Totals()
+        self._losses: deque[instances_pb2.Instance] = deque(maxlen=REMEMBERED_LOSSES)
+        self._journal = journal
+        self._events = events
+        self._troubles = Troubles()
+        self._impairments = Troubles()
+        self._writer = InstanceWriter()
+        self._config_warnings: tuple[str, ...] = ()
+        self._provider_warnings: tuple[str, ...] = ()
+        self.set_config(config)
+
+    @property
+    def read_problem(self) -> str | None:
+        """Why the provider cannot be read, if it cannot."""
+        return self._troubles.about(PROVIDER_READ)
+
+    def set_config(self, config: Config) -> bool:
+        """Returns whether the spec has changed."""
+        for warning in config.warnings:
+            if warning not in self._config_warnings:
+                log.warning("config_warning", detail=warning)
+        spec = self.authority.in_force(config.spec)
+        self.authority.can_write = not spec.read_only
+        if is_news := spec != self.spec:
+            self.spec_version.advance()
+        self.spec, self._config_warnings = spec, config.warnings
+        self.version.advance()
+        return is_news
+
+    def set_provider_warnings(self, warnings: tuple[str, ...]) -> None:
+        if warnings != self._provider_warnings:
+            for warning in set(warnings) - set(self._provider_warnings):
+                log.warning("provider_warning", detail=warning)
+            self._provider_warnings = warnings
+            self.version.advance()
+
+    def set_impairment(self, impairment: str) -> None:
+        if self._impairments.report(_IMPAIRMENT, impairment or None):
+            self.version.advance()
+
+    def mark_synced(self) -> None:
+        self.synced = True
+        self.version.advance()
+
+    def report(self, subject: str, problem: str | None, counter: str | None = None) -> None:
+        """Show `problem` among the warnings until None is reported, and count it in the totals."""
+        changed = self._troubles.report(subject, problem)
+        if problem is not None and counter is not None:
+            self.count(counter)
+        elif changed:
+            self.version.advance()
+
+    def count(self, counter: str) -> None:
+        """Add one to the field of `Totals` with this name."""
+        setattr(self._totals, counter, getattr(self._totals, counter) + 1)
+        self.version.advance()
+
+    def follow_ray_cluster(self, cluster_id: str) -> None:
+        """Forget the back-offs and the measured node sizes of any other Ray cluster."""
+        if cluster_id != self._ray_cluster_id:
+            was_another, self._ray_cluster_id = bool(self._ray_cluster_id), cluster_id
+            self._journal.set_ray_cluster_id(cluster_id)
+            if was_another:
+                self.commit(Step(replace(self.fleet, backoffs={}, shortfalls={}), ()))
+
+    def commit(self, step: Step, plans: Mapping[str, bytes] | None = None) -> None:
+        """Make `step` current. It must have been worked out from the current fleet."""
+        is_news = step.moves or plans or _lessons(step.fleet) != _lessons(self.fleet)
+        if not (is_news or self._journal.is_behind):
+            return
+        try:
+            self._journal.write(step, plans or {})
+            self.report("journal", None)
+        except sqlite3.Error as error:
+            self.report("journal", f"the journal cannot be written; scaling goes on: {error}")
+        if not is_news:
+            return
+        self.fleet = step.fleet
+        self.applied_plans.update(plans or {})
+        if len(self.applied_plans) > REMEMBERED_PLANS:
+            del self.applied_plans[next(iter(self.applied_plans))]
+        if plans or any(move.adds_capacity for move in step.moves):
+            self.instances_version.advance()
+        for move in step.moves:
+            if move.changes_state:
+                self._announce(move)
+        self.version.advance()
+
+    def message(self) -> instances_pb2.Fleet:
+        # First, since it can change the versions.
+        standing = write_standing(self.authority.standing())
+        return instances_pb2.Fleet(
+            version=str(self.version),
+            spec_version=str(self.spec_version),
+            instances_version=str(self.instances_version),
+            spec=write_spec(self.spec),
+            instances=self._writer.write(self.fleet.instances),
+            backoffs=map(write_backoff, self.fleet.backoffs.values()),
+            warnings=[*self._troubles.messages(), *self._provider_warnings, *self._config_warnings],
+            totals=self._totals,
+            problem=self.read_problem or "",
+            recent_losses=self._losses,
+            shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
+            removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
+            standing=standing,
+            impairment=self._impairments.about(_IMPAIRMENT) or "",
+        )
+
+    def _standing_changed(self) -> None:
+        self.standing_version.advance()
+        self.instances_version.advance()
+        self.version.advance()
+
+    def _announce(self, move: Move) -> None:
+        before, after = move
+        was_failing = before is not None and before.reason.code == Code.LAUNCH_FAILED
+        self._totals.failed_launches += after.reason.code == Code.LAUNCH_FAILED and not was_failing
+        self._totals.started += before is not None and after.has_machine > before.has_machine
+        self._totals.stopped += after.state is InstanceState.GONE and after.has_machine
+        is_news = before is None or before.reason != after.reason
+        # What another autoscaler removes is no loss.
+        hold = self.authority.standing().hold
+        is_news &= hold is None or hold.code not in (Code.SHADOW_MODE, Code.OTHER_WRITER)
+        if is_news and after.reason.code in _LOSSES and after.join_time_s is not None:
+            self._losses.append(write_instance(after))
+        (log.warning if is_news and after.reason.code in _WORRYING else log.info)(
+            "instance_state",
+            instance_id=after.id,
+            node_type=after.node_type,
+            state=after.state.name,
+            code=str(after.reason.code),
+            detail=after.reason.message,
+            decision_id=after.decision_id,
+        )
+        self._events.emit(
+            telemetry_pb2.EVENT_KIND_INSTANCE,
+            after.reason,
+            after.state_time_s,
+            decision_id=after.decision_id,
+            node_type=after.node_type,
+            instance_id=after.id,
+            from_state=write_state(before.state) if before else None,
+            to_state=write_state(after.state),
+            traceparent=after.traceparent,
+        )

@@ -1,0 +1,157 @@
+"""Builds the services that the settings name, on one server."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from heliostat.feeds.gcs_access import GcsAccess
+from heliostat.model.write_status import Mode
+from heliostat.rpc.address import Address
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
+from heliostat.rpc.listener import MAX_CONNECTIONS
+from heliostat.rpc.server import Host, Service
+from heliostat_server.numpy_threads import load_numpy
+from heliostat_server.settings import Settings, clusters_folder
+from heliostat_server.state_folder.follower import FolderAnnouncer, FolderFollower
+
+if TYPE_CHECKING:
+    from heliostat_instances.config_sources import ConfigSource
+
+
+class _State(NamedTuple):
+    """Where the services store things, and the config that decided it."""
+
+    folder: Path
+    source: "ConfigSource | None"
+    follower: FolderFollower
+
+
+@contextlib.asynccontextmanager
+async def assemble(
+    settings: Settings,
+    security: Security,
+    health_listen: Address | None = None,
+    follower: FolderFollower | None = None,
+) -> AsyncIterator[tuple[Host, list[Service]]]:
+    async with contextlib.AsyncExitStack() as stack:
+        # Entered before the host, so that files stay open until the last call has been answered.
+        files = stack.enter_context(contextlib.ExitStack())
+        host = Host(
+            Address.parse(settings.listen),
+            security,
+            health_listen=health_listen,
+            max_connections=_max_connections(settings),
+        )
+        await stack.enter_async_context(host)
+        peers = {
+            name: await stack.enter_async_context(
+                Peer(f"the {name} service", address, security, of_service=True)
+            )
+            for name, address in settings.peers.items()
+        }
+        if "state" in settings.services:
+            peers |= dict.fromkeys(settings.services, host.own_peer())
+        host.access.is_gcs_open = GcsAccess(peers["state"]).is_open
+        state = await _state(settings, follower or FolderFollower(settings))
+        services = [
+            _build(name, settings, security, state, peers, files) for name in settings.services
+        ]
+        if "telemetry" in settings.services:
+            services.append(_model_registry(settings, state.folder, peers["state"], files))
+        elif "instances" in settings.services:
+            services.insert(0, FolderAnnouncer(state.follower, peers["telemetry"]))
+        if settings.serves_clusters():
+            from heliostat_instances.clusters.service import ClusterService
+
+            services.append(ClusterService(clusters_folder(settings.state_dir)))
+        if settings.record is not None:
+            from heliostat_server.recorder import open_recorder
+
+            recorder = open_recorder(settings.record, settings.record_mib * 2**20, peers["state"])
+            services.append(files.enter_context(recorder))
+        yield host, services
+
+
+async def _state(settings: Settings, follower: FolderFollower) -> _State:
+    source = None
+    if "instances" in settings.services:
+        from heliostat_instances.providers.factory import make_source
+
+        source = make_source(settings.config, settings.policy, settings.raycluster)
+    elif "telemetry" not in settings.services:
+        return _State(Path(), None, follower)
+    return _State(await follower.choose(source), source, follower)
+
+
+def _max_connections(settings: Settings) -> int:
+    if "state" not in settings.services or settings.gcs_address is not None:
+        return MAX_CONNECTIONS
+    from heliostat_state.heartbeats.node_table import MAX_LIVE_NODES
+
+    # Each node sends its heartbeats over a connection of its own.
+    return MAX_CONNECTIONS + MAX_LIVE_NODES
+
+
+def _build(
+    name: str,
+    settings: Settings,
+    security: Security,
+    state: _State,
+    peers: dict[str, Peer],
+    files: contextlib.ExitStack,
+) -> Service:
+    if name == "state":
+        from heliostat_state.service import StateService
+
+        read_only = settings.mode is Mode.SHADOW
+        return StateService(settings.gcs_address, settings.heartbeat_timeout_s, read_only=read_only)
+    if name == "telemetry":
+        from heliostat_telemetry import service as telemetry
+        from heliostat_telemetry.event_store import Retention
+
+        retention = Retention(settings.history_events, settings.history_days * 86_400)
+        return files.enter_context(
+            telemetry.open_service(state.folder, retention, state.follower.told)
+        )
+    if name == "instances":
+        from heliostat_instances import service as instances
+
+        return files.enter_context(
+            instances.open_service(
+                state.source,
+                state.folder,
+                peers["state"],
+                peers["telemetry"],
+                gcs_address=settings.gcs_address,
+                mode=settings.mode,
+            )
+        )
+    load_numpy()
+    from heliostat_autoscaler.service import AutoscalerService
+    from heliostat_state.gcs.credentials import find_token
+
+    return AutoscalerService(
+        peers["state"],
+        peers["instances"],
+        peers["telemetry"],
+        metrics_address=settings.metrics_address(),
+        metrics_tokens=lambda: (security.token, security.read_token, find_token().token),
+        lease=settings.lease,
+    )
+
+
+def _model_registry(
+    settings: Settings, folder: Path, state: Peer, files: contextlib.ExitStack
+) -> Service:
+    from heliostat_telemetry.llm_registry.service import open_registry
+
+    live = None
+    if settings.dashboard_address is not None:
+        from heliostat_state.gcs.credentials import find_token
+        from heliostat_telemetry.llm_registry.live import LiveSource
+
+        live = LiveSource(settings.dashboard_url(), lambda: find_token().token)
+    write_tags = settings.write_usage_tags
+    return files.enter_context(open_registry(folder, state, live, write_tags=write_tags))

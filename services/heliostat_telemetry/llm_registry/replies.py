@@ -1,0 +1,202 @@
+"""The dashboard's replies as models. Only names, counts and amounts are taken from them.
+
+What Serve runs wins over the config that it was given, which lacks overrides and may be missing.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Final, NamedTuple
+
+import msgspec
+
+from heliostat.api.telemetry.v1.models_pb2 import Model
+from heliostat.config.parsing.document import Document
+from heliostat.errors import InvalidInputError, UnavailableError
+from heliostat.model.resources import ACCELERATOR_PREFIX, Shape
+from heliostat_llm.applications import read_application
+from heliostat_llm.bundles import shape_of
+from heliostat_llm.deployment import Deployment, Replicas
+from heliostat_llm.messages import MAX_COUNT, MAX_DEVICES, checked_model, write_model
+from heliostat_llm.scaling import at_capacity
+from heliostat_telemetry.llm_registry.store import Survey
+
+# How Ray's builders begin the name of a model's deployment. The last is that of Ray 2.47.
+_LLM_PREFIXES = ("LLMServer:", "DPServer:", "Prefill:", "Decode:", "LLMDeployment")
+_GANG = re.compile(r"(SERVE_GANG::.*)_[0-9]+_[0-9a-f]+", re.DOTALL)
+_ONLY_IN_A_CONFIG: Final = ("uses_lora", "tensor_parallel", "pipeline_parallel")
+_MAX_PROBLEMS = 5
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+
+
+class _Bounds(msgspec.Struct):
+    min_replicas: _Count
+    max_replicas: _Count
+    initial_replicas: _Count | None = None
+
+
+class _Gang(msgspec.Struct):
+    gang_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_DEVICES)]
+
+
+class _Options(msgspec.Struct):
+    num_replicas: _Count | None = None
+    autoscaling_config: _Bounds | None = None
+    gang_scheduling_config: _Gang | None = None
+
+
+class _Replica(msgspec.Struct):
+    actor_name: str | None = None
+    start_time_s: float | None = None
+
+
+class _Running(msgspec.Struct):
+    deployment_config: _Options
+    replicas: list[_Replica] = []
+
+
+class _Application(msgspec.Struct):
+    deployments: dict[str, _Running]
+    deployed_app_config: dict[str, Any] | None = None
+    source: str = ""
+
+
+class _Serve(msgspec.Struct):
+    applications: dict[str, Any]
+    target_capacity: Annotated[float, msgspec.Meta(ge=0, le=100)] | None = None
+
+
+class _Bundle(msgspec.Struct):
+    unit_resources: dict[str, float] = {}
+
+
+class _Group(msgspec.Struct):
+    name: str = ""
+    bundles: list[_Bundle] | None = None
+
+
+class _Listing(msgspec.Struct):
+    total: int
+    num_after_truncation: int
+    num_filtered: int
+    result: list[_Group]
+    partial_failure_warning: str | None = None
+
+
+class Groups(NamedTuple):
+    bundles: Mapping[str, list[_Bundle]]
+    """By the group's name. The gangs of a deployment share one, without their numbers."""
+    problem: str = ""
+
+
+def read_groups(reply: object) -> Groups:
+    try:
+        listing = msgspec.convert(Document("", reply, None).part("data", "result").data, _Listing)
+    except msgspec.ValidationError:
+        raise UnavailableError("its list of placement groups is not in Ray's form") from None
+    cut = listing.num_after_truncation < listing.total or len(listing.result) < listing.num_filtered
+    bundles = {
+        gang[1] if (gang := _GANG.fullmatch(group.name)) else group.name: group.bundles
+        for group in listing.result
+        if group.bundles
+    }
+    partial = cut or listing.partial_failure_warning
+    return Groups(bundles, "it listed only some of the placement groups" if partial else "")
+
+
+def read_survey(reply: object, groups: Groups) -> tuple[Survey, list[str]]:
+    """Returns the survey, and what is wrong with parts of it."""
+    try:
+        serve = msgspec.convert(reply, _Serve)
+    except msgspec.ValidationError:
+        raise UnavailableError("its list of applications is not in Ray's form") from None
+    listed: dict[str, frozenset[str] | None] = dict.fromkeys(serve.applications)
+    models: list[Model] = []
+    others: list[Model] = []
+    problems = [f"{groups.problem}, so nothing is removed"] if groups.problem else []
+    for name, entry in serve.applications.items():
+        try:
+            application = msgspec.convert(entry, _Application)
+            configured = _configured(name, application, problems)
+            # Serve does not scale an application that was started from Python.
+            capacity = None if application.source == "imperative" else serve.target_capacity
+            found = {
+                key: _model(name, key, running, configured.get(key), groups, capacity)
+                for key, running in application.deployments.items()
+            }
+        except (msgspec.ValidationError, InvalidInputError, UnicodeError):
+            problems.append(f"application {name[:80]!a} cannot be read, so its records stand")
+            continue
+        for key, model in found.items():
+            (models if key in configured or key.startswith(_LLM_PREFIXES) else others).append(model)
+        # Serve lists no deployment while it builds, rebuilds or deletes an application.
+        listed[name] = frozenset({*found, *configured}) if found else None
+    return Survey(listed, models, others, not groups.problem), problems[:_MAX_PROBLEMS]
+
+
+def _configured(name: str, application: _Application, problems: list[str]) -> dict[str, Deployment]:
+    if application.deployed_app_config is None or application.source == "imperative":
+        return {}
+    try:
+        read = read_application(Document("", application.deployed_app_config, None))
+    except InvalidInputError:
+        problems.append(
+            f"the config of application {name[:80]!a} cannot be read, so only what Serve runs is "
+            "recorded (`heliostat llm report` on its file says why)"
+        )
+        return {}
+    return {each.deployment: each for each in read.deployments}
+
+
+def _model(
+    application: str,
+    name: str,
+    running: _Running,
+    configured: Deployment | None,
+    groups: Groups,
+    capacity: float | None,
+) -> Model:
+    gang = running.deployment_config.gang_scheduling_config
+    gang_size = gang.gang_size if gang else None
+    replicas = _replicas(running.deployment_config, gang_size or 1, configured)
+    deployment = replace(
+        configured or Deployment(application, name, ""),
+        application=application,
+        replicas=at_capacity(replicas, capacity, gang_size),
+        gang_size=gang_size,
+    )
+    if bundles := _bundles(application, name, running, groups):
+        asked = (key for bundle in bundles for key, _ in bundle)
+        named = next((key for key in asked if key.startswith(ACCELERATOR_PREFIX)), "")
+        gpu_type = named.removeprefix(ACCELERATOR_PREFIX) or deployment.gpu_type
+        deployment = replace(deployment, bundles=bundles, gpu_type=gpu_type)
+    model = write_model(deployment)
+    for field in _ONLY_IN_A_CONFIG if configured is None else ():
+        model.ClearField(field)
+    return checked_model(model, "a deployment")
+
+
+def _replicas(options: _Options, gang_size: int, configured: Deployment | None) -> Replicas:
+    bounds = options.autoscaling_config
+    if bounds is None:
+        count = 1 if options.num_replicas is None else options.num_replicas
+        return Replicas.fixed(count // gang_size)
+    least, most = bounds.min_replicas // gang_size, bounds.max_replicas // gang_size
+    # Given no count, Ray's builder sets equal bounds, and its tags do not call that autoscaling.
+    if least == most and configured and not configured.replicas.autoscaling:
+        return Replicas.fixed(least)
+    initial = bounds.initial_replicas
+    return Replicas.between(least, most, initial and initial // gang_size)
+
+
+def _bundles(application: str, name: str, running: _Running, groups: Groups) -> tuple[Shape, ...]:
+    """Those of the newest replica, since an update runs old and new ones side by side."""
+    if gang := running.deployment_config.gang_scheduling_config:
+        whole = groups.bundles.get(f"SERVE_GANG::{application}_{name}", [])
+        bundles = whole[: len(whole) // gang.gang_size]
+    else:
+        newest_first = sorted(running.replicas, key=lambda each: -(each.start_time_s or 0))
+        names = (each.actor_name for each in newest_first if each.actor_name)
+        bundles = next((groups.bundles[each] for each in names if each in groups.bundles), [])
+    return tuple(shape_of(bundle.unit_resources) for bundle in bundles)
