@@ -16,7 +16,7 @@ from typing import Any
 import structlog
 from rich.console import Console
 
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat_cli.commands.top.frame import frame
 from heliostat_cli.commands.top.run import WINDOW_S
 from heliostat_cli.commands.top.watch import Watch
@@ -49,7 +49,7 @@ async def play(stack: Any, watch: Watch) -> None:
                 joined.remove(name)
                 ended.add(name)
         for name in stack.cloud.of_type("gpu"):
-            stack.cloud.set_phase(name, Phase.PENDING, NO_ROOM, Hindrance.UNSCHEDULABLE)
+            stack.cloud.set_phase(name, Phase.PENDING, NO_ROOM, WaitReason.UNSCHEDULABLE)
         await asyncio.sleep(1)
         await watch.refresh()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.model.demand import Gang, Request, Strategy
+from heliostat.model.demand import PlacementGroup, Request, Strategy
 from heliostat.model.resources import to_floats
 from heliostat.model.snapshot import Node
 from heliostat_sim.engine import Simulation
@@ -69,7 +69,7 @@ def _requests(requests: Iterable[Request]) -> list[ray_pb.ResourceRequestByCount
     ]
 
 
-def _gang(gang: Gang) -> ray_pb.GangResourceRequest:
+def _gang(gang: PlacementGroup) -> ray_pb.GangResourceRequest:
     """Its locality is left out, since Ray's autoscaler does not read it."""
     requests = [write_bundle(bundle) for bundle in gang.bundles]
     for request in requests:

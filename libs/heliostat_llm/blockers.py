@@ -20,10 +20,10 @@ from heliostat.model.resources import (
 )
 from heliostat.model.spec import KUBERAY_PROVIDER, MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat_llm.cluster import Site, accelerators_of
-from heliostat_llm.placing import Layout, Need, place
+from heliostat_llm.placing import Need, ReplicaLayout, place
 
 
-class Code(StrEnum):
+class BlockerCode(StrEnum):
     """Programs rely on these names. `docs/llm.md` says what each one means."""
 
     NO_ACCELERATOR = "NO_ACCELERATOR"
@@ -39,7 +39,7 @@ class Code(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
-    code: Code
+    code: BlockerCode
     message: str
     deployment: str | None = None
     node_type: str | None = None
@@ -48,8 +48,8 @@ class Blocker:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
-    layout: Layout
+class BlockerSearch:
+    layout: ReplicaLayout
     """With the limits raised as the blockers say, and without what no limit would let in."""
     blockers: tuple[Blocker, ...] = ()
     whole: bool = True
@@ -58,11 +58,11 @@ class Finding:
     """The needs that fit only if a replica spans nodes."""
 
 
-def examine(site: Site, needs: Sequence[Need]) -> Finding:
+def examine(site: Site, needs: Sequence[Need]) -> BlockerSearch:
     spec = site.spec
     layout = place(spec, needs)
     if not layout.unmet:
-        return Finding(layout)
+        return BlockerSearch(layout)
     lifted = _lifted(spec)
     hopeless = {need.name: (need, reason) for need, reason in place(lifted, needs).unmet}
     blockers = [_never(site, need, reason) for need, reason in hopeless.values()]
@@ -73,7 +73,7 @@ def examine(site: Site, needs: Sequence[Need]) -> Finding:
         blockers += _short_resources(spec, rest)
         layout = _least_raise(spec, lifted, rest)
         blockers += _limits_passed(site, layout)
-    return Finding(layout, tuple(blockers), whole=not hopeless)
+    return BlockerSearch(layout, tuple(blockers), whole=not hopeless)
 
 
 def limit_of(site: Site, node_type: str) -> str:
@@ -96,7 +96,7 @@ def _lifted(spec: ClusterSpec) -> ClusterSpec:
     return replace(spec, max_workers=max(spec.max_workers, MAX_HOSTS_PER_PLAN), policy=policy)
 
 
-def _least_raise(spec: ClusterSpec, lifted: ClusterSpec, needs: Sequence[Need]) -> Layout:
+def _least_raise(spec: ClusterSpec, lifted: ClusterSpec, needs: Sequence[Need]) -> ReplicaLayout:
     """Bring each limit back down as far as everything still fits."""
     best = place(lifted, needs)
 
@@ -120,7 +120,7 @@ def _least_raise(spec: ClusterSpec, lifted: ClusterSpec, needs: Sequence[Need]) 
     return best
 
 
-def _limits_passed(site: Site, layout: Layout) -> Iterator[Blocker]:
+def _limits_passed(site: Site, layout: ReplicaLayout) -> Iterator[Blocker]:
     spec, workers = site.spec, layout.workers
     for name, hosts in workers.items():
         node_type = spec.node_types[name]
@@ -128,15 +128,15 @@ def _limits_passed(site: Site, layout: Layout) -> Iterator[Blocker]:
             size = node_type.hosts_per_replica
             allowed, needed = node_type.max_workers // size, hosts // size
             message = f"{name} has {limit_of(site, name)} {allowed}; {needed} would do"
-            yield Blocker(Code.TYPE_MAXIMUM, message, node_type=name, needed=needed)
+            yield Blocker(BlockerCode.TYPE_MAXIMUM, message, node_type=name, needed=needed)
     # A RayCluster has no maximum of its own, only the sum of its groups'.
     if spec.provider_type != KUBERAY_PROVIDER and workers.total() > spec.max_workers:
         message = f"the cluster has max_workers {spec.max_workers}; {workers.total()} would do"
-        yield Blocker(Code.CLUSTER_MAXIMUM, message, needed=workers.total())
+        yield Blocker(BlockerCode.CLUSTER_MAXIMUM, message, needed=workers.total())
     cap, price = spec.policy.max_price_per_hour, layout.price_per_hour(spec, head=False)
     if cap is not None and price > cap:
         message = f"the policy has max_price_per_hour {cap:g}; {price:g} would do"
-        yield Blocker(Code.SPENDING_CAP, message, needed=price)
+        yield Blocker(BlockerCode.SPENDING_CAP, message, needed=price)
 
 
 def _short_resources(spec: ClusterSpec, needs: Sequence[Need]) -> Iterator[Blocker]:
@@ -155,7 +155,7 @@ def _short_resources(spec: ClusterSpec, needs: Sequence[Need]) -> Iterator[Block
                 f"{name} is what runs out: the deployments ask for {describe_amount(name, units)}, "
                 "and would fit but for that"
             )
-            yield Blocker(Code.RESOURCE_RUNS_OUT, message)
+            yield Blocker(BlockerCode.RESOURCE_RUNS_OUT, message)
 
 
 def _never(site: Site, need: Need, reason: Reason) -> Blocker:
@@ -177,13 +177,15 @@ def _never(site: Site, need: Need, reason: Reason) -> Blocker:
                 if (products := site.selected.get(each.name)) is not None:
                     listed = " or ".join(sorted(products)) or "GPUs that rule each other out"
                     message += f"; {each.name} selects {listed}"
-            return Blocker(Code.NO_ACCELERATOR, message + aside, need.name)
+            return Blocker(BlockerCode.NO_ACCELERATOR, message + aside, need.name)
     for shape in dict.fromkeys(shapes):
         if lack := _lack(site, shape):
             strict = " (STRICT_PACK)" * (need.strategy is Strategy.STRICT_PACK)
-            return Blocker(Code.NO_TYPE_FITS, f"{need.name}{strict} {lack}{aside}", need.name)
+            return Blocker(
+                BlockerCode.NO_TYPE_FITS, f"{need.name}{strict} {lack}{aside}", need.name
+            )
     message = f"{need.name} has {counted(need.copies, 'replica')} left out: {reason.message}"
-    return Blocker(Code.NO_TYPE_FITS, message, need.name)
+    return Blocker(BlockerCode.NO_TYPE_FITS, message, need.name)
 
 
 def _likeness(one: str, other: str) -> float:

@@ -10,7 +10,7 @@ from typing import Self
 from heliostat.config.diagnostics import Config
 from heliostat.config.kuberay import tpu
 from heliostat.config.kuberay.manifest import choose_cluster, cluster_spec_of, kubernetes_objects
-from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, WorkerGroup
+from heliostat.config.kuberay.schema import HEAD_GROUP, CrdSpec, GroupSpec, WorkerGroup
 from heliostat.config.loading import cluster_config_with_policy, parse_config
 from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
@@ -108,7 +108,7 @@ def parse_site(text: str, source: str, policy: Document | None, name: str | None
 def site_of_manifest(document: Document, policy: Document | None) -> Site:
     site = _labelled(cluster_config_with_policy(document, policy))
     spec = cluster_spec_of(document)
-    autoscaled = spec.validate(Cluster).enable_in_tree_autoscaling
+    autoscaled = spec.validate(CrdSpec).enable_in_tree_autoscaling
     for name, part, group in _sound_groups(spec, site.spec):
         node_type = site.spec.node_types[name]
         if node_type in site.of_unknown_kind():
@@ -126,10 +126,12 @@ def _labelled(config: Config) -> Site:
     return site
 
 
-def _sound_groups(manifest: Document, spec: ClusterSpec) -> Iterator[tuple[str, Document, Group]]:
+def _sound_groups(
+    manifest: Document, spec: ClusterSpec
+) -> Iterator[tuple[str, Document, GroupSpec]]:
     if HEAD_GROUP in spec.node_types:
         head = manifest.part("headGroupSpec")
-        yield HEAD_GROUP, head, head.validate(Group)
+        yield HEAD_GROUP, head, head.validate(GroupSpec)
     for index in range(len(manifest.part("workerGroupSpecs").data or ())):
         part = manifest.part("workerGroupSpecs", index)
         name = part.part("groupName").data
@@ -137,7 +139,7 @@ def _sound_groups(manifest: Document, spec: ClusterSpec) -> Iterator[tuple[str, 
             yield name, part, part.validate(WorkerGroup)
 
 
-def _with_selected(site: Site, node_type: NodeType, group: Group, pod: Document) -> Site:
+def _with_selected(site: Site, node_type: NodeType, group: GroupSpec, pod: Document) -> Site:
     selector = group.template.spec.node_selector
     if device_of(node_type) == "TPU":
         head = tpu.GENERATIONS.get(selector.get(tpu.ACCELERATOR_SELECTOR, ""))

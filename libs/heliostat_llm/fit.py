@@ -9,12 +9,12 @@ from heliostat.model.demand import Strategy
 from heliostat.model.reason import counted
 from heliostat.model.resources import UNIT, Shape
 from heliostat.model.spec import ClusterSpec
-from heliostat_llm.blockers import Blocker, Code, Finding, limit_of
+from heliostat_llm.blockers import Blocker, BlockerCode, BlockerSearch, limit_of
 from heliostat_llm.bundles import slice_bundles
 from heliostat_llm.cluster import Site, accelerators_of
 from heliostat_llm.deployment import Application, Deployment, Replicas
 from heliostat_llm.growth import certain_nodes, judge
-from heliostat_llm.placing import Layout, Need, place, wanted_by
+from heliostat_llm.placing import Need, ReplicaLayout, place, wanted_by
 from heliostat_llm.scaling import at_capacity
 from heliostat_llm.upgrade import Upgrade
 
@@ -28,7 +28,7 @@ _Count = Callable[[Replicas, int | None], int]
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    finding: Finding
+    finding: BlockerSearch
     gpus: float
     """What the replicas reserve, whether or not they fit."""
     conditions: tuple[str, ...]
@@ -93,7 +93,7 @@ def check_fit(applications: Sequence[Application], site: Site, upgrade: Upgrade)
 
 
 def _case(
-    applications: Sequence[Application], site: Site, found: Finding, needs: Sequence[Need]
+    applications: Sequence[Application], site: Site, found: BlockerSearch, needs: Sequence[Need]
 ) -> Case:
     conditions = []
     naming = {each.name for each in needs if wanted_by([each])}
@@ -112,7 +112,9 @@ def _case(
                 f"{name} has bundles for {counted(room, 'device')}, but its tensor and pipeline "
                 f"parallelism need {model.devices}"
             )
-            blockers.append(Blocker(Code.TOO_FEW_BUNDLES, message, name, needed=model.devices))
+            blockers.append(
+                Blocker(BlockerCode.TOO_FEW_BUNDLES, message, name, needed=model.devices)
+            )
     conditions += chain.from_iterable(each.conditions for each in applications)
     found = replace(found, blockers=(*blockers, *found.blockers))
     return Case(found, _gpus(needs), () if found.blockers else tuple(dict.fromkeys(conditions)))
@@ -193,7 +195,7 @@ def _left_out(spec: ClusterSpec, needs: Sequence[Need]) -> int:
     return sum(need.copies for need, _ in place(spec, needs).unmet)
 
 
-def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
+def _two_clusters(site: Site, old: BlockerSearch, fresh: Sequence[Need]) -> BlockerSearch:
     """The maximums hold for each cluster, but are all that the file says of what exists."""
     spec, used = site.spec, old.layout.workers
     spare = {
@@ -203,7 +205,7 @@ def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
     new = judge(replace(site, spec=replace(spec, node_types=spare)), fresh)
     if new.blockers:
         new = judge(site, fresh)
-    both = Layout((*old.layout.hosts, *new.layout.hosts), ())
+    both = ReplicaLayout((*old.layout.hosts, *new.layout.hosts), ())
     blockers = list(old.blockers)
     for name, hosts in both.workers.items():
         size, allowed = spec.node_types[name].hosts_per_replica, spec.node_types[name].max_workers
@@ -213,8 +215,8 @@ def _two_clusters(site: Site, old: Finding, fresh: Sequence[Need]) -> Finding:
                 f"must have room for {hosts - allowed} more than the {allowed} that the group's "
                 f"`{limit_of(site, name)}` stands for"
             )
-            blockers.append(Blocker(Code.SECOND_CLUSTER, message, None, name, hosts // size))
-    return Finding(both, tuple(blockers), old.whole and new.whole, old.split + new.split)
+            blockers.append(Blocker(BlockerCode.SECOND_CLUSTER, message, None, name, hosts // size))
+    return BlockerSearch(both, tuple(blockers), old.whole and new.whole, old.split + new.split)
 
 
 def _assumptions(
@@ -248,7 +250,7 @@ def _spans(applications: Sequence[Application], cases: Mapping[str, Case]) -> It
             )
 
 
-def _over_cap(site: Site, upgrade: Upgrade, during: Finding) -> Iterator[str]:
+def _over_cap(site: Site, upgrade: Upgrade, during: BlockerSearch) -> Iterator[str]:
     cap = site.spec.policy.max_price_per_hour
     price = during.layout.price_per_hour(site.spec, head=False)
     if upgrade.second_cluster and cap is not None and price > cap:

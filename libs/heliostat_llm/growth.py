@@ -7,12 +7,12 @@ from heliostat.model.demand import Strategy
 from heliostat.model.reason import counted
 from heliostat.model.resources import ACCELERATOR_PREFIX
 from heliostat.model.spec import ClusterSpec
-from heliostat_llm.blockers import Blocker, Code, Finding, examine
+from heliostat_llm.blockers import Blocker, BlockerCode, BlockerSearch, examine
 from heliostat_llm.cluster import Site, accelerators_of
-from heliostat_llm.placing import Layout, Need, place, wanted_by
+from heliostat_llm.placing import Need, ReplicaLayout, place, wanted_by
 
 
-def judge(site: Site, needs: Sequence[Need], *, together: bool = True) -> Finding:
+def judge(site: Site, needs: Sequence[Need], *, together: bool = True) -> BlockerSearch:
     """Without `together`, no attempt is made to keep a replica on one node."""
     unscaled, hidden = frozenset(site.unscaled), _hidden(site, needs)
     for held in dict.fromkeys([unscaled | hidden, unscaled]):
@@ -22,7 +22,7 @@ def judge(site: Site, needs: Sequence[Need], *, together: bool = True) -> Findin
             continue
         if together:
             return _kept_together(spec, needs, layout)
-        return Finding(layout, split=tuple(each.name for each in needs if each.groupings))
+        return BlockerSearch(layout, split=tuple(each.name for each in needs if each.groupings))
     found = examine(site, needs)
     never = _never_added(site, found.layout, needs)
     return replace(found, blockers=(*found.blockers, *never))
@@ -53,7 +53,7 @@ def _at_minimum(spec: ClusterSpec, names: Collection[str]) -> ClusterSpec:
     return replace(spec, node_types=types)
 
 
-def _never_added(site: Site, layout: Layout, needs: Sequence[Need]) -> Iterator[Blocker]:
+def _never_added(site: Site, layout: ReplicaLayout, needs: Sequence[Need]) -> Iterator[Blocker]:
     hidden = _hidden(site, needs)
     for name, hosts in layout.workers.items():
         node_type, causes = site.spec.node_types[name], []
@@ -70,13 +70,15 @@ def _never_added(site: Site, layout: Layout, needs: Sequence[Need]) -> Iterator[
         grow = f"{name} must grow from {node_type.min_workers} to {counted(hosts, 'node')}"
         for cause in causes:
             needed = hosts // node_type.hosts_per_replica
-            yield Blocker(Code.NEVER_ADDED, f"{grow}, but {cause}", None, name, needed)
+            yield Blocker(BlockerCode.NEVER_ADDED, f"{grow}, but {cause}", None, name, needed)
 
 
-def _kept_together(spec: ClusterSpec, needs: Sequence[Need], layout: Layout) -> Finding:
+def _kept_together(
+    spec: ClusterSpec, needs: Sequence[Need], layout: ReplicaLayout
+) -> BlockerSearch:
     """`layout` holds everything already, perhaps by splitting replicas."""
 
-    def placed(chosen: dict[Need, int]) -> Layout:
+    def placed(chosen: dict[Need, int]) -> ReplicaLayout:
         strict = [
             Need(need.name, need.copies, part, Strategy.STRICT_PACK)
             for need, index in chosen.items()
@@ -86,13 +88,13 @@ def _kept_together(spec: ClusterSpec, needs: Sequence[Need], layout: Layout) -> 
 
     several = [each for each in needs if each.groupings]
     if not several:
-        return Finding(layout)
+        return BlockerSearch(layout)
     if not (best := placed(dict.fromkeys(several, 0))).unmet:
-        return Finding(best)
+        return BlockerSearch(best)
     kept: dict[Need, int] = {}
     for need in several:
         for index in range(len(need.groupings)):
             if not (tried := placed(kept | {need: index})).unmet:
                 kept[need], layout = index, tried
                 break
-    return Finding(layout, split=tuple(each.name for each in several if each not in kept))
+    return BlockerSearch(layout, split=tuple(each.name for each in several if each not in kept))

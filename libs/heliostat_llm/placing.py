@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from heliostat.errors import InvalidInputError
-from heliostat.model.demand import Bundle, Demand, Gang, Request, Strategy
+from heliostat.model.demand import Bundle, Demand, PlacementGroup, Request, Strategy
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import Reason
@@ -43,7 +43,7 @@ class Hosts(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class ReplicaLayout:
     hosts: tuple[Hosts, ...]
     unmet: tuple[tuple[Need, Reason], ...]
     """Each need has the number of copies that were left out."""
@@ -68,18 +68,21 @@ def wanted_by(needs: Sequence[Need]) -> set[str]:
     return {n.removeprefix(ACCELERATOR_PREFIX) for n in names if n.startswith(ACCELERATOR_PREFIX)}
 
 
-def place(spec: ClusterSpec, needs: Sequence[Need]) -> Layout:
+def place(spec: ClusterSpec, needs: Sequence[Need]) -> ReplicaLayout:
     if (bundles := sum(each.copies * len(each.bundles) for each in needs)) > MAX_BUNDLES:
         raise InvalidInputError(
             f"the deployments come to {bundles:,} bundles, and the limit is {MAX_BUNDLES:,}"
         )
     actors = [each for each in needs if each.strategy is None and each.copies and each.bundles[0]]
     groups: list[Need] = []
-    gangs: list[Gang] = []
+    gangs: list[PlacementGroup] = []
     for need in needs:
         if need.strategy is not None:
             members = tuple(map(Bundle, need.bundles))
-            gangs += [Gang(str(len(gangs) + n), need.strategy, members) for n in range(need.copies)]
+            gangs += [
+                PlacementGroup(str(len(gangs) + n), need.strategy, members)
+                for n in range(need.copies)
+            ]
             groups += [need] * need.copies
     requests = tuple(Request(Bundle(each.bundles[0]), each.copies) for each in actors)
     # Pace and spare capacity say when nodes come, not whether the models fit.
@@ -111,7 +114,7 @@ def place(spec: ClusterSpec, needs: Sequence[Need]) -> Layout:
             need = (groups if unmet.kind is DemandKind.GANG else actors)[unmet.position]
             left[need] += unmet.copies
             reasons[need] = unmet.reason
-    return Layout(
+    return ReplicaLayout(
         (*head, *(each._replace(copies=count) for each, count in sorted(hosts.items()))),
         tuple((need._replace(copies=count), reasons[need]) for need, count in left.items()),
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from heliostat.config.fields import Amount, Count, Name, Number, Section
+from heliostat.config.fields import Amount, ConfigSection, Count, Name, Number
 from heliostat.config.parsing.document import Document, FieldError, ModelT
 
 MAX_DEVICES = 4096
@@ -46,11 +46,11 @@ def refuse_near_misses(engine: Document) -> None:
                 raise engine.error(f"unknown key (did you mean {meant!r}?)", key)
 
 
-class _Closed(Section):
+class _StrictServeModel(ConfigSection):
     model_config = ConfigDict(extra="forbid", protected_namespaces=())
 
 
-class Autoscaling(Section):
+class Autoscaling(ConfigSection):
     min_replicas: _Count | None = None
     initial_replicas: _Count | None = None
     max_replicas: _Positive | None = None
@@ -58,7 +58,7 @@ class Autoscaling(Section):
     policy: Any = None
 
 
-class ActorOptions(Section):
+class ActorOptions(ConfigSection):
     num_cpus: Amount = 1
     num_gpus: Amount = 0
     memory: Amount = 0
@@ -66,7 +66,7 @@ class ActorOptions(Section):
     accelerator_type: Name | None = None
 
 
-class Options(Section):
+class Options(ConfigSection):
     """A `deployment_config`, or an entry of an application's `deployments`."""
 
     name: Name | None = None
@@ -80,43 +80,43 @@ class Options(Section):
     placement_group_strategy: _Strategy | None = None
 
 
-class ModelLoading(_Closed):
+class ModelLoading(_StrictServeModel):
     model_id: Name
     model_source: Any = None
     tokenizer_source: Any = None
 
 
-class Engine(Section):
+class Engine(ConfigSection):
     tensor_parallel_size: _Degree = 1
     pipeline_parallel_size: _Degree = 1
     data_parallel_size: _Degree = 1
     kv_transfer_config: Any = None
 
 
-class AcceleratorConfig(Section):
+class AcceleratorConfig(ConfigSection):
     kind: Literal["gpu", "cpu", "tpu"]
     topology: Name | None = None
 
 
-class PlacementGroup(_Closed):
+class PlacementGroupConfig(_StrictServeModel):
     bundles: _Bundles | None = None
     bundle_per_worker: dict[Name, Amount] | None = None
     strategy: _Strategy = "PACK"
 
 
-class Lora(_Closed):
+class Lora(_StrictServeModel):
     dynamic_lora_loading_path: str | None = None
     max_num_adapters_per_replica: Any = None
     download_timeout_s: Any = None
     max_download_tries: Any = None
 
 
-class LlmConfig(_Closed):
+class LlmConfig(_StrictServeModel):
     model_loading_config: ModelLoading
     engine_kwargs: Engine = Field(default_factory=Engine)
     accelerator_type: Name | None = None
     accelerator_config: AcceleratorConfig | None = None
-    placement_group_config: PlacementGroup | None = None
+    placement_group_config: PlacementGroupConfig | None = None
     lora_config: Lora | None = None
     deployment_config: Options = Field(default_factory=Options)
     server_cls: Any = None
@@ -127,13 +127,13 @@ class LlmConfig(_Closed):
     callback_config: Any = None
 
 
-class ApplicationEntry(Section):
+class ApplicationEntry(ConfigSection):
     name: Name = "default"
     import_path: str
     args: dict[Any, Any] = Field(default_factory=dict)
     deployments: list[Any] = Field(default_factory=list)
 
 
-class ServeConfig(Section):
+class ServeConfig(ConfigSection):
     applications: list[Any]
     target_capacity: Annotated[Number, Field(le=100)] | None = None

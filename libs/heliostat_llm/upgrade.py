@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from heliostat.config.fields import Count, Section
+from heliostat.config.fields import ConfigSection, Count
 from heliostat.config.parsing.document import Document
 
 _SIZES = "the old version at its maximum and the new one at its initial replicas, at least 1 each"
@@ -17,13 +17,13 @@ class Upgrade(NamedTuple):
     assumption: str
 
 
-class _Steps(Section):
+class _UpgradeSteps(ConfigSection):
     surge: Annotated[Count, Field(ge=1, le=100)] = Field(100, alias="maxSurgePercent")
 
 
-class _Strategy(Section):
+class _Strategy(ConfigSection):
     type: Literal["NewCluster", "NewClusterWithIncrementalUpgrade", "None"] = "NewCluster"
-    steps: _Steps | None = Field(None, alias="clusterUpgradeOptions")
+    steps: _UpgradeSteps | None = Field(None, alias="clusterUpgradeOptions")
 
 
 def upgrade_of(service: Document | None) -> Upgrade:

@@ -11,13 +11,13 @@ from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
 from heliostat.lifecycle.provider_diff import change_needed
 from heliostat.lifecycle.reconcile import observe
 from heliostat.lifecycle.rollback import resume
-from heliostat.lifecycle.transaction import Move, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.model.fleet import Drain, Fleet, InstanceState
 from heliostat.model.plan import Plan
 from heliostat.model.provider import GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
 from heliostat.planner.memory import Memory, plan_round
-from heliostat.planner.supply.load_lag import Lag
+from heliostat.planner.supply.load_lag import LoadLag
 from heliostat_sim.engine import Simulation
 
 # The services' own intervals.
@@ -28,7 +28,7 @@ QUIET_INTERVAL_S = 5.0
 _SETTLED = (InstanceState.RUNNING, InstanceState.LOST)
 
 
-class Decision(NamedTuple):
+class AppliedPlan(NamedTuple):
     time_s: float
     plan: Plan
     """What of it was admitted, without its `kept` and `placements`."""
@@ -44,9 +44,9 @@ class HeliostatController:
         self.fleet = fleet or Fleet()
         self.plan: Plan | None = None
         """The latest."""
-        self.decisions: list[Decision] = []
+        self.decisions: list[AppliedPlan] = []
         """The plans that launched or removed something."""
-        self.moves: list[tuple[float, Move]] = []
+        self.moves: list[tuple[float, Transition]] = []
         """Every change of an instance's state, with its time."""
         self.errors: list[tuple[float, str]] = []
         """Plans that were refused, and calls that failed."""
@@ -142,7 +142,7 @@ class HeliostatController:
         order = Order(f"decision-{now_s:.3f}", snapshot.cluster_id, plan.launches, removals)
         step = admit(self.fleet, simulation.spec, capabilities, snapshot, order, now_s)
         self._commit(step, now_s)
-        self.decisions.append(Decision(now_s, replace(plan, kept=(), placements=())))
+        self.decisions.append(AppliedPlan(now_s, replace(plan, kept=(), placements=())))
 
     def _drain(self, simulation: Simulation) -> None:
         now_s = simulation.now_s
@@ -160,7 +160,7 @@ class HeliostatController:
                     refusal = f"the drain was not confirmed: {error}"
                 self._commit(drain_answered(self.fleet, host.id, refusal, now_s), now_s)
 
-    def _commit(self, step: Step, now_s: float) -> None:
+    def _commit(self, step: FleetUpdate, now_s: float) -> None:
         if step.moves or step.fleet != self.fleet:
             self.fleet = step.fleet
             self.moves += [(now_s, move) for move in step.moves if move.changes_state]
@@ -180,7 +180,7 @@ class PacedController(HeliostatController):
         lag_s = min(simulation.spec.policy.load_lag_s, self._interval_s)
         if not self._has_glanced:
             # Otherwise all the room that was taken in a whole interval would count as free.
-            lag = Lag({node.id: node.available for node in snapshot.nodes})
+            lag = LoadLag({node.id: node.available for node in snapshot.nodes})
             self._memory, self._has_glanced = replace(self._memory, lag=lag), True
             return now_s + lag_s
         # Ray goes on listing 1,000 dead nodes, of which only those that we know of matter.

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from heliostat.model.prices import prices_of
-from heliostat_sim.cloud.supply import Machine
+from heliostat_sim.cloud.supply import SimulatedMachine
 from heliostat_sim.engine import Simulation
 from heliostat_sim.ray.jobs import Job
 
@@ -102,7 +102,7 @@ def measure(simulation: Simulation) -> Outcome:
     )
 
 
-def _stretches(machine: Machine, now_s: float) -> Iterator[tuple[int, float, float]]:
+def _stretches(machine: SimulatedMachine, now_s: float) -> Iterator[tuple[int, float, float]]:
     """Each is an index into `Split`, a beginning and an end."""
     assert machine.host_s is not None
     end_s = now_s if machine.gone_s is None else machine.gone_s
@@ -113,7 +113,7 @@ def _stretches(machine: Machine, now_s: float) -> Iterator[tuple[int, float, flo
             yield 1 if index % 2 else 2, from_s, to_s
 
 
-def _usage(machines: Sequence[Machine], now_s: float) -> Usage:
+def _usage(machines: Sequence[SimulatedMachine], now_s: float) -> Usage:
     hours, cost = [0.0] * 3, [0.0] * 3
     for machine in machines:
         for part, from_s, to_s in _stretches(machine, now_s):
@@ -122,7 +122,7 @@ def _usage(machines: Sequence[Machine], now_s: float) -> Usage:
     return Usage(Split(*hours), Split(*cost), len(machines), sum(m.preempted for m in machines))
 
 
-def _peak(machines: Sequence[Machine]) -> int:
+def _peak(machines: Sequence[SimulatedMachine]) -> int:
     changes = [(each.host_s, 1) for each in machines if each.host_s is not None]
     changes += [(each.gone_s, -1) for each in machines if each.gone_s is not None]
     peak = count = 0
@@ -148,7 +148,10 @@ def _waits(jobs: Sequence[Job], now_s: float) -> Waits:
 
 
 def _series(
-    machines: Sequence[Machine], lengths: Iterable[tuple[float, int]], start_s: float, now_s: float
+    machines: Sequence[SimulatedMachine],
+    lengths: Iterable[tuple[float, int]],
+    start_s: float,
+    now_s: float,
 ) -> tuple[Point, ...]:
     if now_s <= start_s:
         return ()

@@ -5,8 +5,8 @@ from typing import Any
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.errors import NotFoundError
-from heliostat.feeds.fleet import FleetView
-from heliostat.feeds.snapshot import Reading
+from heliostat.feeds.fleet import FleetReading
+from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
 from heliostat.shadow.compare import Comparison
@@ -34,10 +34,10 @@ class Decision:
 
 
 @dataclass(slots=True)
-class Rounds:
+class LatestRound:
     start_time_s: float
-    view: FleetView | None = None
-    reading: Reading | None = None
+    view: FleetReading | None = None
+    reading: SnapshotReading | None = None
     decision: Decision | None = None
     comparison: Comparison = field(default_factory=Comparison)
     """With Ray's autoscaler, in shadow mode."""

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 
 
-class Leadership:
+class LeaderElection:
     """With no Lease it always leads. A standby plans too, so it answers queries as well.
 
     Two leaders for a moment do no harm: `ApplyPlan` takes only one plan for each version.

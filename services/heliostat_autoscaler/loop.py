@@ -17,7 +17,7 @@ from heliostat.errors import (
     StaleError,
     UnavailableError,
 )
-from heliostat.feeds.fleet import FleetFeed, FleetView
+from heliostat.feeds.fleet import FleetFeed, FleetReading
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.linking import linked
 from heliostat.model.plan import Plan
@@ -26,15 +26,15 @@ from heliostat.model.snapshot import Snapshot
 from heliostat.model.write_status import Mode
 from heliostat.notify import Alarm
 from heliostat.observability import tracing
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.planner.memory import Memory, plan_round
 from heliostat.shadow.compare import compare
 from heliostat.shadow.values import Round
 from heliostat.wire.plan import write_launch, write_removal
-from heliostat_autoscaler.latest_round import Decision, Rounds
-from heliostat_autoscaler.reporting.events import Announcer
+from heliostat_autoscaler.latest_round import Decision, LatestRound
+from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
-from heliostat_autoscaler.reporting.ray_status import Publisher
+from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.restraint import explained
 
 log = structlog.get_logger()
@@ -53,11 +53,11 @@ _NO_DATA = Reason(Code.NO_DATA, "no node has sent a heartbeat yet")
 class Loop:
     def __init__(
         self,
-        rounds: Rounds,
+        rounds: LatestRound,
         snapshots: SnapshotFeed,
         fleets: FleetFeed,
-        publisher: Publisher,
-        announcer: Announcer,
+        publisher: RayStatusReporter,
+        announcer: EventReporter,
         metrics: Metrics,
         leads: Callable[[], bool],
         clock: Callable[[], float],
@@ -73,7 +73,7 @@ class Loop:
         self._alarm = Alarm()
         self._memory = Memory()
         self._was_held = False
-        self._troubles = Troubles()
+        self._troubles = Conditions()
         self._turned_at = time.monotonic()
 
     def wake(self) -> None:
@@ -157,7 +157,7 @@ class Loop:
         await self._publisher.publish(view, reading, decision.plan)
         return decision.plan.due_s
 
-    def _plan(self, view: FleetView, snapshot: Snapshot) -> Decision:
+    def _plan(self, view: FleetReading, snapshot: Snapshot) -> Decision:
         now_s, began = self._clock(), time.thread_time()
         plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
         plan = explained(plan, view.standing.mode)
@@ -170,7 +170,7 @@ class Loop:
             self._announcer.differs(each)
 
     async def _apply(
-        self, decision: Decision, view: FleetView, snapshot: Snapshot, began_s: float
+        self, decision: Decision, view: FleetReading, snapshot: Snapshot, began_s: float
     ) -> Decision:
         decision, plan = replace(decision, id=uuid.uuid4().hex), decision.plan
         request = instances_pb2.ApplyPlanRequest(

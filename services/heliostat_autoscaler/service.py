@@ -14,21 +14,21 @@ from heliostat.feeds.events import EventSink
 from heliostat.feeds.fleet import FleetFeed
 from heliostat.feeds.gcs_access import GcsAccess
 from heliostat.feeds.snapshot import SnapshotFeed
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.address import Address
 from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.channel import Peer
 from heliostat_autoscaler.explain import explain
-from heliostat_autoscaler.latest_round import Rounds
-from heliostat_autoscaler.leader_election import Leadership
+from heliostat_autoscaler.latest_round import LatestRound
+from heliostat_autoscaler.leader_election import LeaderElection
 from heliostat_autoscaler.loop import Loop
-from heliostat_autoscaler.reporting.cost_meter import Bookkeeper
+from heliostat_autoscaler.reporting.cost_meter import CostReporter
 from heliostat_autoscaler.reporting.cost_metrics import CostMetrics
 from heliostat_autoscaler.reporting.driver_log import DriverLines
-from heliostat_autoscaler.reporting.events import Announcer
+from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.metrics_server import MetricsGuard, serving
-from heliostat_autoscaler.reporting.ray_status import Publisher
+from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.reporting.status import status_message
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
 from heliostat_autoscaler.what_if import what_if
@@ -49,17 +49,19 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._clock = clock
-        self._rounds = Rounds(clock())
-        self._troubles = Troubles()
+        self._rounds = LatestRound(clock())
+        self._troubles = Conditions()
         self._state, self._telemetry = state, telemetry
         # However many callers ask, the loop shares the processor with one of them at most.
         self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
-        self._books = Bookkeeper(self._rounds, telemetry, clock)
+        self._books = CostReporter(self._rounds, telemetry, clock)
         self._metrics_address = metrics_address
         self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
-        self._publisher = Publisher(state, str(metrics_address) if metrics_address else None)
+        self._publisher = RayStatusReporter(
+            state, str(metrics_address) if metrics_address else None
+        )
         self._fleets = FleetFeed(instances)
         self._drivers = DriverLines(self._rounds, state, lambda: self._leadership.leads, clock)
         self._loop = Loop(
@@ -67,12 +69,12 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             SnapshotFeed(state, clock),
             self._fleets,
             self._publisher,
-            Announcer(self._events, self._drivers),
+            EventReporter(self._events, self._drivers),
             self._metrics,
             lambda: self._leadership.leads,
             clock,
         )
-        self._leadership: Leadership = Leadership(lease, self._loop.wake)
+        self._leadership: LeaderElection = LeaderElection(lease, self._loop.wake)
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         autoscaler_pb2_grpc.add_AutoscalerServiceServicer_to_server(self, server)

@@ -7,19 +7,19 @@ from heliostat.api.autoscaler.v1 import shadow_pb2
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat.model.write_status import Mode
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
-from heliostat.shadow.values import Finding
+from heliostat.shadow.values import ShadowFinding
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import duration, timestamp
-from heliostat_autoscaler.latest_round import Rounds
+from heliostat_autoscaler.latest_round import LatestRound
 
 POLL_S = 1.0
 
 
-async def watch_other_autoscaler(rounds: Rounds, state: Peer) -> None:
+async def watch_other_autoscaler(rounds: LatestRound, state: Peer) -> None:
     """Keep `rounds.nothing_scales` up to date, until cancelled."""
-    ask, troubles = state_pb2_grpc.StateServiceStub(state.channel).GetRayLaunches, Troubles()
+    ask, troubles = state_pb2_grpc.StateServiceStub(state.channel).GetRayLaunches, Conditions()
     while True:
         if rounds.view is None or rounds.view.standing.mode is not Mode.SHADOW:
             rounds.nothing_scales = None
@@ -41,7 +41,7 @@ def _nothing_scales(absence: str) -> str | None:
     )
 
 
-def shadow_report(rounds: Rounds) -> shadow_pb2.ShadowReport:
+def shadow_report(rounds: LatestRound) -> shadow_pb2.ShadowReport:
     if rounds.view is None:
         raise UnavailableError(f"the mode is not known yet: {rounds.problem}")
     if rounds.view.standing.mode is not Mode.SHADOW:
@@ -57,7 +57,7 @@ def shadow_report(rounds: Rounds) -> shadow_pb2.ShadowReport:
     )
 
 
-def shadow_totals(rounds: Rounds) -> shadow_pb2.ShadowTotals:
+def shadow_totals(rounds: LatestRound) -> shadow_pb2.ShadowTotals:
     totals, last = rounds.comparison.totals, rounds.comparison.last
     return shadow_pb2.ShadowTotals(
         start_time=timestamp(rounds.start_time_s),
@@ -72,7 +72,7 @@ def shadow_totals(rounds: Rounds) -> shadow_pb2.ShadowTotals:
     )
 
 
-def _difference(finding: Finding, *, is_open: bool = False) -> shadow_pb2.Difference:
+def _difference(finding: ShadowFinding, *, is_open: bool = False) -> shadow_pb2.Difference:
     return shadow_pb2.Difference(
         time=timestamp(finding.time_s),
         reason=write_reason(finding.reason) if finding.reason else None,

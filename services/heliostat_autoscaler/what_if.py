@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.errors import RefusedError, UnavailableError
-from heliostat.feeds.fleet import FleetView
-from heliostat.feeds.snapshot import Reading
+from heliostat.feeds.fleet import FleetReading
+from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.offline import fleet_of_nodes
@@ -23,8 +23,8 @@ MAX_BUNDLES = 100_000
 
 def what_if(
     request: autoscaler_pb2.WhatIfRequest,
-    view: FleetView | None,
-    reading: Reading | None,
+    view: FleetReading | None,
+    reading: SnapshotReading | None,
     now_s: float,
 ) -> autoscaler_pb2.WhatIfResponse:
     _check_size(request)
@@ -59,7 +59,7 @@ def _check_size(request: autoscaler_pb2.WhatIfRequest) -> None:
 
 
 def _spec(
-    request: autoscaler_pb2.WhatIfRequest, view: FleetView | None
+    request: autoscaler_pb2.WhatIfRequest, view: FleetReading | None
 ) -> tuple[ClusterSpec, list[str]]:
     # Imported here so that the service does not hold the config reader unless it is asked to.
     from heliostat.config.loading import parse_config

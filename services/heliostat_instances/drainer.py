@@ -13,13 +13,13 @@ from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
 from heliostat.model.fleet import Drain, Instance, InstanceState
 from heliostat.observability import tracing
 from heliostat.rpc.channel import Peer
-from heliostat_instances.fleet_store import Registry
+from heliostat_instances.fleet_store import FleetStore
 
 MAX_CALLS_AT_ONCE = 16
 
 
 class Drainer:
-    def __init__(self, registry: Registry, state: Peer, clock: Callable[[], float]) -> None:
+    def __init__(self, registry: FleetStore, state: Peer, clock: Callable[[], float]) -> None:
         self._registry = registry
         self._peer = state
         self._stub = AutoscalerStateServiceStub(state.channel)

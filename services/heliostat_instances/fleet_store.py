@@ -14,12 +14,12 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.config.diagnostics import Config
 from heliostat.feeds.events import EventSink
-from heliostat.lifecycle.transaction import Move, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.reason import Code
 from heliostat.model.write_status import Mode
 from heliostat.notify import Version
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.wire.fleet import (
     InstanceWriter,
     write_backoff,
@@ -31,7 +31,7 @@ from heliostat.wire.spec import write_spec
 from heliostat.wire.times import timestamp
 from heliostat.wire.write_status import write_standing
 from heliostat_instances.journal import REMEMBERED_PLANS, Journal
-from heliostat_instances.write_guard import Authority
+from heliostat_instances.write_guard import WriteGuard
 
 log = structlog.get_logger()
 
@@ -47,7 +47,7 @@ def _lessons(fleet: Fleet) -> object:
     return fleet.backoffs, fleet.shortfalls
 
 
-class Registry:
+class FleetStore:
     def __init__(
         self,
         config: Config,
@@ -56,7 +56,7 @@ class Registry:
         clock: Callable[[], float],
         mode: Mode = Mode.ACTIVE,
     ) -> None:
-        self.authority = Authority(
+        self.authority = WriteGuard(
             mode,
             journal,
             events,
@@ -81,8 +81,8 @@ class Registry:
         self._losses: deque[instances_pb2.Instance] = deque(maxlen=REMEMBERED_LOSSES)
         self._journal = journal
         self._events = events
-        self._troubles = Troubles()
-        self._impairments = Troubles()
+        self._troubles = Conditions()
+        self._impairments = Conditions()
         self._writer = InstanceWriter()
         self._config_warnings: tuple[str, ...] = ()
         self._provider_warnings: tuple[str, ...] = ()
@@ -140,9 +140,9 @@ class Registry:
             was_another, self._ray_cluster_id = bool(self._ray_cluster_id), cluster_id
             self._journal.set_ray_cluster_id(cluster_id)
             if was_another:
-                self.commit(Step(replace(self.fleet, backoffs={}, shortfalls={}), ()))
+                self.commit(FleetUpdate(replace(self.fleet, backoffs={}, shortfalls={}), ()))
 
-    def commit(self, step: Step, plans: Mapping[str, bytes] | None = None) -> None:
+    def commit(self, step: FleetUpdate, plans: Mapping[str, bytes] | None = None) -> None:
         """Make `step` current. It must have been worked out from the current fleet."""
         is_news = step.moves or plans or _lessons(step.fleet) != _lessons(self.fleet)
         if not (is_news or self._journal.is_behind):
@@ -190,7 +190,7 @@ class Registry:
         self.instances_version.advance()
         self.version.advance()
 
-    def _announce(self, move: Move) -> None:
+    def _announce(self, move: Transition) -> None:
         before, after = move
         was_failing = before is not None and before.reason.code == Code.LAUNCH_FAILED
         self._totals.failed_launches += after.reason.code == Code.LAUNCH_FAILED and not was_failing

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError
-from heliostat.lifecycle.transaction import Step
+from heliostat.lifecycle.transaction import FleetUpdate
 from heliostat.model.fleet import Fleet
 from heliostat.model.write_status import Pause
 from heliostat.storage import Database
@@ -131,7 +131,7 @@ class Journal:
                 self._database.execute(*statement)
         del self._unwritten[table]
 
-    def write(self, step: Step, plans: Mapping[str, bytes]) -> None:
+    def write(self, step: FleetUpdate, plans: Mapping[str, bytes]) -> None:
         """Store a step, and any plan that caused it, in one transaction."""
         run, run_many = self._database.execute, self._database.executemany
         was_in_step, self._in_step = self._in_step, False

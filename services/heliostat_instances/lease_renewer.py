@@ -11,7 +11,7 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import seconds
-from heliostat_instances.fleet_store import Registry
+from heliostat_instances.fleet_store import FleetStore
 from heliostat_instances.journal import Journal
 
 RENEW_S = 2.0
@@ -20,9 +20,9 @@ TIMEOUT_S = 3.0
 RELEASE_TIMEOUT_S = 1.0
 
 
-class Claimant:
+class LeaseRenewer:
     def __init__(
-        self, registry: Registry, journal: Journal, state: Peer, clock: Callable[[], float]
+        self, registry: FleetStore, journal: Journal, state: Peer, clock: Callable[[], float]
     ) -> None:
         self._registry = registry
         self._peer = state

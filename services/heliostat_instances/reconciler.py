@@ -19,7 +19,7 @@ from heliostat.model.snapshot import Snapshot
 from heliostat.notify import Alarm
 from heliostat.observability import tracing
 from heliostat.rpc.address import Address
-from heliostat_instances.fleet_store import PROVIDER_READ, Registry
+from heliostat_instances.fleet_store import PROVIDER_READ, FleetStore
 from heliostat_instances.providers.protocol import Provider
 
 log = structlog.get_logger()
@@ -62,7 +62,7 @@ def _check_same_cluster(observation: Observation, snapshot: Snapshot | None) -> 
 class Reconciler:
     def __init__(
         self,
-        registry: Registry,
+        registry: FleetStore,
         provider: Provider,
         snapshots: SnapshotFeed,
         gcs_address: str | None,

@@ -22,9 +22,9 @@ from heliostat.rpc.channel import Peer
 from heliostat.storage import open_database
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
-from heliostat_instances.fleet_store import Registry
+from heliostat_instances.fleet_store import FleetStore
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
-from heliostat_instances.lease_renewer import Claimant
+from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.reconciler import Reconciler
@@ -54,8 +54,8 @@ def open_service(
         provider = provider or make_provider(source, gcs_address, state_dir, snapshots)
         events = EventSink(telemetry)
         journal = Journal(database)
-        registry = Registry(config, journal, events, clock, mode)
-        claimant = Claimant(registry, journal, state, clock)
+        registry = FleetStore(config, journal, events, clock, mode)
+        claimant = LeaseRenewer(registry, journal, state, clock)
         reconciler = Reconciler(registry, provider, snapshots, gcs_address, clock)
         servicer = InstancesServicer(
             registry, provider.capabilities, snapshots, reconciler.wake, clock
@@ -70,11 +70,11 @@ class InstancesService:
     def __init__(
         self,
         source: ConfigSource | None,
-        registry: Registry,
+        registry: FleetStore,
         provider: Provider,
         reconciler: Reconciler,
         drainer: Drainer,
-        claimant: Claimant,
+        claimant: LeaseRenewer,
         servicer: InstancesServicer,
         events: EventSink,
         clock: Callable[[], float],

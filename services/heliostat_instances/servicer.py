@@ -24,7 +24,7 @@ from heliostat.rpc.paging import page_size
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat.wire.write_status import write_standing
-from heliostat_instances.fleet_store import Registry
+from heliostat_instances.fleet_store import FleetStore
 
 MAX_ID_CHARS = 128
 MAX_PAUSE_S = 366 * 86_400
@@ -35,7 +35,7 @@ _PAGE_PREFIX = "after:"
 class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     def __init__(
         self,
-        registry: Registry,
+        registry: FleetStore,
         capabilities: Capabilities,
         snapshots: SnapshotFeed,
         on_plan: Callable[[], None],

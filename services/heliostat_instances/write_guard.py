@@ -15,7 +15,7 @@ from heliostat.feeds.events import EventSink
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
-from heliostat.model.write_status import NEVER_DRAINS, Mode, Pause, Standing
+from heliostat.model.write_status import NEVER_DRAINS, Mode, Pause, WriteStatus
 from heliostat_instances.journal import Journal
 
 log = structlog.get_logger()
@@ -24,7 +24,7 @@ _ACTING = Reason(Code.ACTING, "Heliostat scales the cluster")
 _UNCONFIRMED = "Heliostat cannot confirm that it is the only writer"
 
 
-class Authority:
+class WriteGuard:
     def __init__(
         self,
         mode: Mode,
@@ -51,7 +51,7 @@ class Authority:
         self._standing = self._work_out()
         self._announced = _ACTING
 
-    def standing(self) -> Standing:
+    def standing(self) -> WriteStatus:
         current = self._work_out()
         if current != self._standing:
             self._standing = current
@@ -115,16 +115,16 @@ class Authority:
         self._failure = cause
         self.standing()
 
-    def _work_out(self) -> Standing:
+    def _work_out(self) -> WriteStatus:
         now_s, pause, exclusion = self._clock(), self._pause, None
         if pause is not None and pause.end_s is not None and now_s >= pause.end_s:
             pause = None
         # A clock that is set back must not stretch the claim.
         if self.needs_claim and not self._claim[0] <= now_s < self._claim[1]:
             exclusion = self._rival or Reason(Code.UNCONFIRMED, f"{_UNCONFIRMED}: {self._failure}")
-        return Standing(self.mode, pause, exclusion)
+        return WriteStatus(self.mode, pause, exclusion)
 
-    def _announce(self, standing: Standing) -> None:
+    def _announce(self, standing: WriteStatus) -> None:
         """Every start and every outage leaves the claim unconfirmed, and that alone is no news."""
         reason = standing.hold or (NEVER_DRAINS if self.mode is Mode.SCALE_UP_ONLY else _ACTING)
         if reason.code == Code.UNCONFIRMED or reason == self._announced:

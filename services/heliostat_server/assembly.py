@@ -11,7 +11,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.listener import MAX_CONNECTIONS
-from heliostat.rpc.server import Host, Service
+from heliostat.rpc.server import Server, Service
 from heliostat_server.numpy_threads import load_numpy
 from heliostat_server.settings import Settings, clusters_folder
 from heliostat_server.state_folder.follower import FolderAnnouncer, FolderFollower
@@ -34,11 +34,11 @@ async def assemble(
     security: Security,
     health_listen: Address | None = None,
     follower: FolderFollower | None = None,
-) -> AsyncIterator[tuple[Host, list[Service]]]:
+) -> AsyncIterator[tuple[Server, list[Service]]]:
     async with contextlib.AsyncExitStack() as stack:
         # Entered before the host, so that files stay open until the last call has been answered.
         files = stack.enter_context(contextlib.ExitStack())
-        host = Host(
+        host = Server(
             Address.parse(settings.listen),
             security,
             health_listen=health_listen,

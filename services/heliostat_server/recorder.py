@@ -13,8 +13,8 @@ import grpc
 import structlog
 
 from heliostat.errors import InvalidInputError, LimitExceededError
-from heliostat.feeds.snapshot import Reading, SnapshotFeed
-from heliostat.observability.conditions import Troubles
+from heliostat.feeds.snapshot import SnapshotFeed, SnapshotReading
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat_sim.recording.file import Writer
 from heliostat_sim.recording.records import Sample, line_of
@@ -44,7 +44,7 @@ class Recorder:
     def __init__(self, writer: Writer, snapshots: SnapshotFeed) -> None:
         self._writer = writer
         self._snapshots = snapshots
-        self._troubles = Troubles()
+        self._troubles = Conditions()
         self._sampler = Sampler()
         self._version: str | None = None
         self._lines: list[bytes] = []
@@ -78,7 +78,7 @@ class Recorder:
                 await asyncio.wait_for(in_thread(self._finish), WRITE_INTERVAL_S)
             thread.shutdown(wait=False)
 
-    async def _fetch(self) -> Reading | None:
+    async def _fetch(self) -> SnapshotReading | None:
         try:
             return await self._snapshots.fetch()
         except Exception as error:
@@ -86,7 +86,7 @@ class Recorder:
             log.debug("snapshot_unavailable", error=str(error))
             return None
 
-    def _note(self, reading: Reading | None) -> None:
+    def _note(self, reading: SnapshotReading | None) -> None:
         if reading is None or reading.snapshot is None or reading.snapshot.stale:
             self._interrupt()
             return

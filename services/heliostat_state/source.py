@@ -12,7 +12,7 @@ from heliostat_state.keys import Key
 STALL_S = 30.0
 
 
-class Reading(NamedTuple):
+class SnapshotHeader(NamedTuple):
     """All about a snapshot but its content."""
 
     freshness: state_pb.Freshness.ValueType
@@ -40,7 +40,7 @@ class Source(Protocol):
 
     async def access(self, token: str) -> state_pb.GetGcsAccessResponse: ...
 
-    def reading(self) -> Reading: ...
+    def reading(self) -> SnapshotHeader: ...
 
     def state(self) -> ray_pb.ClusterResourceState:
         """The content. The source goes on updating this message, so copy it before any await."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.model.demand import Bundle, Gang, Request
+from heliostat.model.demand import Bundle, PlacementGroup, Request
 from heliostat.model.resources import UNIT, Resources, to_floats, to_shape, total
 from heliostat.model.snapshot import Node
 from heliostat.wire.ray_state import read_snapshot
@@ -84,7 +84,7 @@ def _grouped(requests: Iterable[Request]) -> list[state_pb.BundleCount]:
     ]
 
 
-def _grouped_gangs(gangs: Iterable[Gang]) -> list[state_pb.PlacementGroupCount]:
+def _grouped_gangs(gangs: Iterable[PlacementGroup]) -> list[state_pb.PlacementGroupCount]:
     counts = Counter((gang.strategy, gang.bundles) for gang in gangs if gang.bundles)
     return [
         state_pb.PlacementGroupCount(

@@ -26,7 +26,7 @@ HOLD_S = 6.0
 LAPSE_S = 10.0
 
 
-class Store(Protocol):
+class KeyValueStore(Protocol):
     async def get(self, key: Key) -> bytes | None: ...
 
     async def put(self, key: Key, value: bytes, *, overwrite: bool = True) -> bool:
@@ -59,8 +59,8 @@ _HOLDING = "holding"
 _RELEASED = "released"
 
 
-class Arbiter:
-    def __init__(self, store: Store, epoch: Callable[[], int] = lambda: 0) -> None:
+class WriterLease:
+    def __init__(self, store: KeyValueStore, epoch: Callable[[], int] = lambda: 0) -> None:
         """`epoch` changes whenever the store may have been out of reach, or have lost its keys."""
         self._store = store
         self._current_epoch = epoch

@@ -7,14 +7,14 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import MAX_PERIODS, read_period, write_entry, write_range
 from heliostat.wire.times import checked_seconds, duration
-from heliostat_telemetry.cost_store import Ledger
-from heliostat_telemetry.database_thread import Disk
+from heliostat_telemetry.cost_store import CostStore
+from heliostat_telemetry.database_thread import DatabaseThread
 
 MAX_GAPS = 100
 
 
 class CostServicer(cost_pb2_grpc.CostServiceServicer):
-    def __init__(self, ledger: Ledger, disk: Disk) -> None:
+    def __init__(self, ledger: CostStore, disk: DatabaseThread) -> None:
         self._ledger = ledger
         self._disk = disk
 

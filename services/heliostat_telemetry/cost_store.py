@@ -49,7 +49,7 @@ class Sums:
     gaps: list[Stretch] = field(default_factory=list)
 
 
-class Ledger:
+class CostStore:
     """Not safe for use from two threads at once."""
 
     def __init__(self, database: Database) -> None:

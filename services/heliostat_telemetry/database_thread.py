@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from heliostat.errors import UnavailableError
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 
 ResultT = TypeVar("ResultT")
 
 
-class Disk:
+class DatabaseThread:
     def __init__(self, name: str, thread: ThreadPoolExecutor) -> None:
         self._name = name
         self._thread = thread
-        self._troubles = Troubles()
+        self._troubles = Conditions()
 
     async def run(self, work: Callable[[], ResultT]) -> ResultT:
         try:

@@ -40,7 +40,7 @@ class Retention:
     max_age_s: float = 30 * 86_400.0
 
 
-class History:
+class EventStore:
     """Not safe for use from two threads at once."""
 
     def __init__(self, database: Database, retention: Retention) -> None:

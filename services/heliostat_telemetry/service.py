@@ -17,8 +17,8 @@ from heliostat.storage import open_database
 from heliostat.wire.times import checked_seconds
 from heliostat_telemetry import cost_store
 from heliostat_telemetry.cost_servicer import CostServicer
-from heliostat_telemetry.database_thread import Disk
-from heliostat_telemetry.event_store import FILE_NAME, MIGRATIONS, History, Retention
+from heliostat_telemetry.database_thread import DatabaseThread
+from heliostat_telemetry.event_store import FILE_NAME, MIGRATIONS, EventStore, Retention
 
 MAX_EVENT_BYTES = 16 * 2**10
 MAX_ID_CHARS = 128
@@ -35,15 +35,19 @@ def open_service(
         open_database(state_dir / cost_store.FILE_NAME, cost_store.MIGRATIONS) as costs,
         ThreadPoolExecutor(max_workers=1, thread_name_prefix="history") as thread,
     ):
-        servicer = CostServicer(cost_store.Ledger(costs), Disk("ledger", thread))
+        servicer = CostServicer(cost_store.CostStore(costs), DatabaseThread("ledger", thread))
         yield TelemetryService(
-            History(database, retention), Disk("history", thread), servicer, on_cluster
+            EventStore(database, retention), DatabaseThread("history", thread), servicer, on_cluster
         )
 
 
 class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
     def __init__(
-        self, history: History, disk: Disk, costs: CostServicer, on_cluster: Callable[[str], None]
+        self,
+        history: EventStore,
+        disk: DatabaseThread,
+        costs: CostServicer,
+        on_cluster: Callable[[str], None],
     ) -> None:
         self._on_cluster = on_cluster
         self._history = history

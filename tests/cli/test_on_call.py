@@ -11,7 +11,7 @@ from rich.console import Console
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, NotFoundError
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat.wire.times import seconds, timestamp
 from heliostat_cli import queries
 from heliostat_cli.commands.top.frame import frame
@@ -57,7 +57,7 @@ async def hold_up_gpus(stack, detail=NO_ROOM):
     await stack.beat("head", waiting=[(3, {"GPU": 1})])
     await stack.until_states(STARTING=3)
     for name in stack.cloud.of_type("gpu"):
-        stack.cloud.set_phase(name, Phase.PENDING, detail, Hindrance.UNSCHEDULABLE)
+        stack.cloud.set_phase(name, Phase.PENDING, detail, WaitReason.UNSCHEDULABLE)
     await stack.until(stack.status, lambda s: [x.hosts for x in s.waiting] == [3], "three to wait")
     return await explained(stack, "", "for pending")
 

@@ -14,7 +14,7 @@ import trustme
 from heliostat.errors import InvalidInputError
 from heliostat_server.sidecar import launch, pod
 from heliostat_server.sidecar.liveness import Liveness
-from heliostat_server.sidecar.output import Output
+from heliostat_server.sidecar.output import SidecarOutput
 from tests.cli.processes import environment, server
 from tests.cli.sidecars import PATH, running
 from tests.support.ports import free_address
@@ -224,7 +224,7 @@ def test_liveness_holds_with_a_token_or_tls_while_the_gcs_is_down(tmp_path, monk
 
 def test_logs_follow_rays_folder_and_never_make_it(tmp_path, capsys):
     latest = tmp_path / "session_latest"
-    output = Output(latest / "logs")
+    output = SidecarOutput(latest / "logs")
     output.log("info", "early")
     assert not list(tmp_path.iterdir())
     for session in ("first", "second"):

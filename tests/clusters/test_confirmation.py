@@ -11,10 +11,10 @@ import yaml
 
 from heliostat.errors import RefusedError, StaleError
 from heliostat_cli.commands.cluster import actions, inputs
-from heliostat_cli.commands.cluster.options import Change
+from heliostat_cli.commands.cluster.options import ChangeOptions
 from heliostat_instances.providers.process.local_cluster import launcher_file
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
-from heliostat_instances.providers.process.local_cluster.record import Phase, Record
+from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Record
 
 SPARE = {"resources": {"CPU": 1}, "count": 2}
 TYPES = {
@@ -39,7 +39,7 @@ def config(types=TYPES, max_workers=8, **policy):
 class Lab:
     def __init__(self, state_dir):
         self.folder = ClusterFolder(state_dir / "clusters" / "local" / "lab")
-        self.change = Change(state_dir=state_dir, wait=False)
+        self.change = ChangeOptions(state_dir=state_dir, wait=False)
         self.questions = 0
         self.answer = lambda: "n\n"
         self._file = state_dir / "new.yaml"
@@ -67,7 +67,7 @@ def lab(tmp_path, monkeypatch):
         "heliostat_cli.commands.cluster.connection.configure_logging", lambda _: None
     )
     head = launcher_file.parse(config()).head
-    record = Record(create_time_s=1.0, name_in_file="lab", head=head, phase=Phase.RUNNING)
+    record = Record(create_time_s=1.0, name_in_file="lab", head=head, phase=ClusterPhase.RUNNING)
     with made.folder.creating(config(), record):
         yield made
 

@@ -24,12 +24,12 @@ from heliostat.errors import (
     RefusedError,
     StaleError,
 )
-from heliostat_instances.clusters.backend import Kind, Order, Ref, State
+from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref, State
 from heliostat_instances.providers.process import children, process_tree
 from heliostat_instances.providers.process.local_cluster import cluster_processes, launcher_file
 from heliostat_instances.providers.process.local_cluster.backend import ProcessBackend
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
-from heliostat_instances.providers.process.local_cluster.record import Phase, Record
+from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Record
 from tests.support.waiting import eventually
 
 CONFIG = """\
@@ -107,7 +107,7 @@ def stand_in(root):
                 create_time_s=1.0,
                 name_in_file="lab",
                 head=file.head,
-                **{"phase": Phase.RUNNING} | fields,
+                **{"phase": ClusterPhase.RUNNING} | fields,
             )
             folder = ClusterFolder(root / name)
             folder.lock_fd = locks.enter_context(folder.creating(file.text, record))
@@ -156,7 +156,7 @@ async def create(backend, ref=LAB):
 
 
 async def delete(backend, ref=LAB):
-    assert (await carry_out(backend, Order(Kind.DELETE, ref))).error is None
+    assert (await carry_out(backend, ClusterChange(OperationKind.DELETE, ref))).error is None
     with pytest.raises(NotFoundError):
         await backend.get(ref)
 
@@ -235,7 +235,7 @@ async def test_bad_spec_is_refused(backend, spec, cause):
 )
 async def test_bad_ref_is_refused(backend, fields):
     with pytest.raises(InvalidInputError, match="local cluster"):
-        await backend.start(Order(Kind.DELETE, LAB._replace(**fields)))
+        await backend.start(ClusterChange(OperationKind.DELETE, LAB._replace(**fields)))
 
 
 async def test_missing_ray_extra_is_named(backend, monkeypatch):
@@ -259,7 +259,7 @@ async def test_folder_that_is_no_cluster_is_left_alone(backend, root):
     (root / "lab" / "notes").mkdir(parents=True)
     assert await backend.list(SCOPE, 10, "") == ([], "")
     with pytest.raises(NotFoundError):
-        await backend.start(Order(Kind.DELETE, LAB))
+        await backend.start(ClusterChange(OperationKind.DELETE, LAB))
     with pytest.raises(AlreadyExistsError, match="is no cluster"):
         await create(backend)
     assert (root / "lab" / "notes").exists()
@@ -289,7 +289,7 @@ async def test_update_cannot_change_what_the_cluster_is(backend, stand_in, old, 
 
 
 async def test_cluster_that_is_not_running_cannot_be_updated(backend, stand_in):
-    folder = stand_in(phase=Phase.STARTING_HEAD)
+    folder = stand_in(phase=ClusterPhase.STARTING_HEAD)
     with pytest.raises(RefusedError, match="PROVISIONING"):
         await backend.plan_update(LAB, {"max_workers": 1})
     fcntl.flock(folder.lock_fd, fcntl.LOCK_UN)
@@ -326,7 +326,7 @@ async def test_list_is_sorted_paged_and_shows_unreadable_clusters(backend, stand
 async def test_newer_format_is_neither_read_nor_deleted(backend, stand_in):
     folder = stand_in()
     (folder.path / "record.json").write_text('{"format": 2}')
-    for call in (backend.get(LAB), backend.start(Order(Kind.DELETE, LAB))):
+    for call in (backend.get(LAB), backend.start(ClusterChange(OperationKind.DELETE, LAB))):
         with pytest.raises(RefusedError, match=r"format 2.*knows up to 1"):
             await call
     assert folder.exists()
@@ -346,7 +346,7 @@ async def test_delete_with_a_damaged_record_ends_only_that_cluster(backend, stan
 
 
 async def test_poll_finishes_an_interrupted_delete_and_spares_a_namesake(backend, stand_in, marked):
-    folder, order = stand_in(), Order(Kind.DELETE, LAB)
+    folder, order = stand_in(), ClusterChange(OperationKind.DELETE, LAB)
     own, handle = marked(folder), folder.mark()
     assert not await backend.has_arrived(order)
     folder.begin_deletion()

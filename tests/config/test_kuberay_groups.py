@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from heliostat.config.diagnostics import Code
+from heliostat.config.diagnostics import DiagnosticCode
 from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.loading import cluster_config_with_policy, parse_config
 from heliostat.config.parsing.document import Document
@@ -233,4 +233,4 @@ def test_any_damage_gives_a_usable_spec_or_a_clear_error():
 def test_every_diagnostic_code_is_described():
     page = (ROOT / "docs" / "kuberay-config.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \| (error|warning|info) \|", page, re.M)
-    assert listed == [(code, code.severity) for code in Code]
+    assert listed == [(code, code.severity) for code in DiagnosticCode]

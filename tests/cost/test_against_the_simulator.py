@@ -6,13 +6,13 @@ import pytest
 
 from heliostat.cost.accounts import each_second
 from heliostat.cost.meter import Meter
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from heliostat.storage import open_database
 from heliostat_autoscaler.reporting.cost_meter import READ_EVERY_S
 from heliostat_sim.random_streams import Span
 from heliostat_sim.ray.jobs import Work
 from heliostat_sim.results import measure
-from heliostat_telemetry.cost_store import MIGRATIONS, Ledger
+from heliostat_telemetry.cost_store import MIGRATIONS, CostStore
 from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind
 from tests.support.values import bundle
 
@@ -32,7 +32,7 @@ def booked(scene, seconds, folder, script=()):
             break
         scene.run_for(READ_EVERY_S)
     with open_database(folder / "ledger.sqlite", MIGRATIONS) as database:
-        ledger = Ledger(database)
+        ledger = CostStore(database)
         ledger.add(meter.take())
         sums = ledger.sums(scene.start_s, end_s)
     assert sums.gaps == []
@@ -82,7 +82,7 @@ def test_idle_time_goes_to_its_cause(tmp_path):
     for name in ("spare", "gang", "objects", "timeout", "minimum"):
         scene.provider.add(name)
     scene.ray.hold_objects("objects-1")
-    scene.provider.set_supply("gang", hold=Hindrance.UNSCHEDULABLE)
+    scene.provider.set_supply("gang", hold=WaitReason.UNSCHEDULABLE)
     scene.group(2, {"gang": 1})
     seconds = {
         (name, activity.cause, estimated): round(amount.host_seconds, -1)

@@ -9,7 +9,7 @@ from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.meter import Meter, Period
 from heliostat.storage import open_database
 from heliostat_telemetry import cost_store as storage
-from heliostat_telemetry.cost_store import DAY_S, MIGRATIONS, Ledger
+from heliostat_telemetry.cost_store import DAY_S, MIGRATIONS, CostStore
 
 BUSY = Account("gpu", Activity.BUSY, False)
 DAY_0 = 20_000 * DAY_S
@@ -23,7 +23,7 @@ def database(tmp_path):
 
 @pytest.fixture
 def ledger(database):
-    return Ledger(database)
+    return CostStore(database)
 
 
 def period(start_s, end_s):

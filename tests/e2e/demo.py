@@ -13,7 +13,7 @@ import psutil
 
 from heliostat.rpc.address import Address
 from heliostat_instances.providers.process import process_tree
-from heliostat_instances.providers.process.lock_file import ledger_path
+from heliostat_instances.providers.process.lock_file import lock_path
 from heliostat_instances.providers.process.process_scan import cluster_key
 from tests.e2e.processes import without_own_settings
 from tests.support.waiting import wait_until
@@ -74,7 +74,7 @@ class Demo:
         """Also learns where the demo keeps its files."""
         self.wait_for(lambda: "gcs_server" in self.names(), "the demo's GCS")
         [head] = psutil.Process(self._process.pid).children()
-        self._lock_file = ledger_path(
+        self._lock_file = lock_path(
             cluster_key("demo", Address.parse(head.environ()["RAY_ADDRESS"]))
         )
         assert list(self._temp.iterdir())

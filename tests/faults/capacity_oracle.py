@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat.model.resources import UNIT
 from tests.faults.clusters import HOSTS, RESOURCE, TIMERS, UNITS
 
@@ -122,9 +122,9 @@ class Shortage:
         if is_going or machine.id in world.cloud.doomed or not is_configured:
             return -math.inf
         if (node := world.simulation.ray.nodes.get(machine.id)) is not None:
-            is_sound = node.takes_work and machine.hindrance is Hindrance.NONE
+            is_sound = node.takes_work and machine.hindrance is WaitReason.NONE
             return math.inf if is_sound else -math.inf
-        if machine.hindrance is Hindrance.CRASH_LOOP or self._replaces_a_failure(machine):
+        if machine.hindrance is WaitReason.CRASH_LOOP or self._replaces_a_failure(machine):
             return -math.inf
-        timer = "start_timeout_s" if machine.hindrance is Hindrance.NONE else "capacity_deadline_s"
+        timer = "start_timeout_s" if machine.hindrance is WaitReason.NONE else "capacity_deadline_s"
         return machine.create_s + TIMERS[timer]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 
 NAME = "busy node"
 LATE_JOIN = "allowed: an overdue node joined while its deletion was on its way"
@@ -45,7 +45,7 @@ class WorkSafety:
     def _note_excuses(self):
         spec = self._world.simulation.spec
         workers = [m for m in self._machines.values() if not m.is_head and m.join_s is not None]
-        self._was_unready.update(m.id for m in workers if m.hindrance is Hindrance.NOT_READY)
+        self._was_unready.update(m.id for m in workers if m.hindrance is WaitReason.NOT_READY)
         if spec.policy.over_maximum_deadline_s is not None:
             counts = Counter(each.node_type for each in workers)
             for worker in workers:

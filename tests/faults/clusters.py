@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from heliostat.model.demand import Strategy
 from heliostat.model.spec import KUBERAY_PROVIDER, Spare
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.support.values import bundle, node_type, spec_of, tasks
 
 UNITS = 2
@@ -87,10 +87,10 @@ def draw_work(random, spec):
     if random.random() < 0.2:
         bundles = (bundle({resource: UNITS}),) * random.randint(2, 3)
         strategy = random.choice((Strategy.PACK, Strategy.STRICT_SPREAD))
-        return [Work(bundles, duration_s, Kind.GROUP, strategy)]
+        return [Work(bundles, duration_s, JobKind.GROUP, strategy)]
     shape = bundle({resource: random.choice((1, UNITS, UNITS))})
     kind, objects_s = random.choice(
-        ((Kind.TASK, 0), (Kind.TASK, 0), (Kind.TASK, 6), (Kind.ACTOR, 0))
+        ((JobKind.TASK, 0), (JobKind.TASK, 0), (JobKind.TASK, 6), (JobKind.ACTOR, 0))
     )
     return [Work((shape,), duration_s, kind, objects_s=objects_s)] * random.randint(1, 3)
 

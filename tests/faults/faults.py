@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.random_streams import Span
 from tests.faults import clusters
@@ -77,7 +77,7 @@ def _(world):
 @mishap("machines do not boot")
 def _(world):
     causes = [
-        each for each in Hindrance if each not in (Hindrance.NOT_CREATED, Hindrance.NOT_READY)
+        each for each in WaitReason if each not in (WaitReason.NOT_CREATED, WaitReason.NOT_READY)
     ]
     return _supply(world, hold=world.random.choice(causes))
 
@@ -148,7 +148,7 @@ def _(world):
     model = world.cloud.model
     if machine := _some_worker(world):
         world.trace.say(" ", machine.id)
-        model.hold(machine.id, Hindrance.NOT_READY, "its probe fails")
+        model.hold(machine.id, WaitReason.NOT_READY, "its probe fails")
     return machine and (lambda: machine.id in model.machines and model.hold(machine.id, None))
 
 

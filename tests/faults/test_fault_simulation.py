@@ -9,8 +9,8 @@ from heliostat.lifecycle import provider_diff, sync_ray
 from heliostat.model.fleet import InstanceState
 from heliostat.planner.supply import capacity
 from heliostat_instances import drainer, servicer
-from heliostat_instances.write_guard import Authority
-from heliostat_state.writer_lease import Arbiter
+from heliostat_instances.write_guard import WriteGuard
+from heliostat_state.writer_lease import WriterLease
 from tests.faults.coverage import ENOUGH_SEEDS, above_ceiling, never_happened
 from tests.faults.faults import MISHAPS
 from tests.faults.world import run_seed
@@ -92,11 +92,11 @@ def backoff_never_ends(patch):
 
 
 def pause_is_forgotten(patch):
-    patch.setattr(Authority, "set_pause", lambda self, pause: None)
+    patch.setattr(WriteGuard, "set_pause", lambda self, pause: None)
 
 
 def claim_lapses_at_once(patch):
-    patch.setattr(Arbiter, "_has_lapsed", lambda self, value: True)
+    patch.setattr(WriterLease, "_has_lapsed", lambda self, value: True)
 
 
 @pytest.mark.parametrize(

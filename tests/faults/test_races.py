@@ -11,7 +11,7 @@ import pytest
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat.model.spec import KUBERAY_PROVIDER
 from heliostat.wire.times import duration
 from heliostat_sim.ray.jobs import Work
@@ -61,7 +61,7 @@ async def launch_that_hangs(world, hindrance):
     machine = await until(lambda: model.machines.get("cheap-1"))
     if hindrance is None:
         await until(lambda: machine.phase is Phase.UP)
-    model.hold(machine.id, hindrance or Hindrance.NONE)
+    model.hold(machine.id, hindrance or WaitReason.NONE)
     return machine, job
 
 
@@ -86,7 +86,7 @@ def test_machine_that_starts_during_its_cancellation_loses_no_work(provider, aft
     """It tries just before the write arrives, or between that and the operator's deletion."""
 
     async def scene(world):
-        machine, job = await launch_that_hangs(world, Hindrance.IMAGE_PULL)
+        machine, job = await launch_that_hangs(world, WaitReason.IMAGE_PULL)
         when_its_removal_is_sent(world, machine, after_s, lambda: start_ray(world, machine))
         await until(lambda: job.is_running)
         assert (machine.id in job.instances.values()) == is_kept

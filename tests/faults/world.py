@@ -14,7 +14,7 @@ from heliostat.model.spec import ClusterSpec
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import Span, stream
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_state.gcs.credentials import TokenSearch
 from tests.faults import clusters, gcs
 from tests.faults.check_convergence import Ending
@@ -181,7 +181,7 @@ class World:
         for machine in self.cloud.model.add(name, replicas):
             if self._draw.random() < 0.5:
                 shape = bundle({clusters.RESOURCE[name]: clusters.UNITS})
-                self.simulation.ray.submit(Work((shape,), FAULTS_END_S, Kind.ACTOR), on=machine)
+                self.simulation.ray.submit(Work((shape,), FAULTS_END_S, JobKind.ACTOR), on=machine)
 
     def _submit(self, works):
         for work in works:

@@ -61,7 +61,7 @@ async def test_too_many_entries_are_refused(server):
 
 
 def test_heartbeats_together_have_a_limit_that_leaving_nodes_free():
-    nodes, labels = node_table.Roster(10), {"a": "x" * 1_000_000}
+    nodes, labels = node_table.NodeTable(10), {"a": "x" * 1_000_000}
 
     def hear(name, now_s=0):
         request = state_pb2.HeartbeatRequest(node_id=str(name), labels=labels)

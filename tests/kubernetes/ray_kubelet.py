@@ -13,7 +13,7 @@ import time
 
 from heliostat_instances.providers.process import children, node_files
 from heliostat_instances.providers.process.head import HOST, LocalHead
-from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, Marker
+from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, ProcessTag
 from tests.kubernetes import containers
 from tests.kubernetes.kubelets import MarkingKubelet, failed_status, write_status
 from tests.kubernetes.pods import GROUP, NODE_TYPE
@@ -97,7 +97,7 @@ class RayKubelet(MarkingKubelet):
         self.head = head
 
     def _start_worker(self, name, flags, env):
-        marker = Marker(
+        marker = ProcessTag(
             cluster_key="kubelet",
             instance_id=f"node-{secrets.token_hex(5)}",
             node_type=env["RAY_NODE_TYPE_NAME"],

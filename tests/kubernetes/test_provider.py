@@ -4,7 +4,7 @@ import pytest
 import structlog
 
 from heliostat.errors import StaleError, UnavailableError
-from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
+from heliostat.model.provider import Change, GroupChange, Phase, WaitReason
 from heliostat_instances.providers.kuberay import pod_informer, provisioning_events
 from tests.kubernetes.api_server import core_path
 from tests.kubernetes.kubelets import PendingKubelet
@@ -184,7 +184,7 @@ async def test_pending_pod_is_cancelled_by_name_and_says_why_it_waited(start):
     seen = await observe_until(provider, lambda o: "Insufficient" in by_id(o)[pod].detail, "why")
     assert (by_id(seen)[pod].phase, by_id(seen)[pod].hindrance) == (
         Phase.PENDING,
-        Hindrance.UNSCHEDULABLE,
+        WaitReason.UNSCHEDULABLE,
     )
     await change(provider, rig.spec, small=GroupChange(0, (pod,)))
     await gone(provider, pod)
@@ -202,12 +202,12 @@ async def test_event_shows_that_a_host_is_coming_if_the_role_allows(start, monke
         "message": "pod triggered scale-up: [{gpu-pool 0->1 (max: 4)}]",
     }
     rig.api.request("POST", core_path(rig.namespace, "events"), event)
-    assert by_id(await provider.observe())[pod].hindrance is Hindrance.UNSCHEDULABLE
+    assert by_id(await provider.observe())[pod].hindrance is WaitReason.UNSCHEDULABLE
     rules = rig.api.request("GET", rig.role)["rules"]
     rules.append({"apiGroups": [""], "resources": ["events"], "verbs": ["list"]})
     rig.api.request("PATCH", rig.role, {"rules": rules})
     seen = await observe_until(provider, lambda o: "gpu-pool" in by_id(o)[pod].detail, "the event")
-    assert by_id(seen)[pod].hindrance is Hindrance.PROVISIONING
+    assert by_id(seen)[pod].hindrance is WaitReason.PROVISIONING
 
 
 async def test_pod_that_a_quota_refuses_is_reported_for_its_group_alone(start):

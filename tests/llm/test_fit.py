@@ -5,7 +5,7 @@ import re
 import pytest
 
 from heliostat.errors import InvalidInputError
-from heliostat_llm.blockers import Code
+from heliostat_llm.blockers import BlockerCode
 from tests.cli.processes import heliostat
 from tests.llm.commands import (
     EXAMPLES,
@@ -185,4 +185,4 @@ def test_file_with_no_cluster_or_no_model_is_bad_input_and_not_a_pass(tmp_path):
 
 def test_every_blocker_is_described():
     text = (ROOT / "docs/llm.md").read_text().partition("### What is in the way")[2]
-    assert set(Code) <= set(re.findall(r"`(\w+)`", text))
+    assert set(BlockerCode) <= set(re.findall(r"`(\w+)`", text))

@@ -3,7 +3,7 @@
 import pytest
 from lightkube.resources.core_v1 import Pod
 
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat_instances.providers.kuberay.pods import read_pod
 
 RUNNING = {"running": {}}
@@ -66,7 +66,7 @@ def read(spec, status, role="worker", **metadata):
 )
 def test_waiting_pod_says_why(spec, status, hindrance, words):
     instance = read(spec, status).instance
-    assert (instance.phase, instance.hindrance) == (Phase.PENDING, Hindrance[hindrance])
+    assert (instance.phase, instance.hindrance) == (Phase.PENDING, WaitReason[hindrance])
     assert words in instance.detail
     assert "s3cret" not in instance.detail
 
@@ -81,13 +81,13 @@ def test_ray_container_is_judged_and_not_the_sidecar_that_is_listed_first():
 
 def test_pod_whose_kubelet_is_silent_may_still_hold_work():
     instance = read(SCHEDULED, {"phase": "Unknown"}).instance
-    assert (instance.phase, instance.hindrance) == (Phase.UP, Hindrance.NOT_READY)
+    assert (instance.phase, instance.hindrance) == (Phase.UP, WaitReason.NOT_READY)
 
 
 def test_running_pod_that_fails_its_probe_is_not_ready():
     status = {"containerStatuses": [container(RUNNING)], "conditions": condition("Ready", "x")}
     instance = read(SCHEDULED, status).instance
-    assert (instance.phase, instance.hindrance) == (Phase.UP, Hindrance.NOT_READY)
+    assert (instance.phase, instance.hindrance) == (Phase.UP, WaitReason.NOT_READY)
 
 
 def test_terminating_pod_is_on_its_way_out():

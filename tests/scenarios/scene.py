@@ -13,7 +13,7 @@ from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import DEFAULT_START_S, Simulation
 from heliostat_sim.random_streams import Span
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.support.values import GIB, bundle, node_type, spec_of
 
 BOOT_S = 30
@@ -45,13 +45,13 @@ class Scene(Simulation):
 
     def actors(self, count, resources, on=None):
         return [
-            self.ray.submit(Work((bundle(resources),), kind=Kind.ACTOR), on=on)
+            self.ray.submit(Work((bundle(resources),), kind=JobKind.ACTOR), on=on)
             for _ in range(count)
         ]
 
     def group(self, count, resources, strategy="PACK"):
         bundles = (bundle(resources),) * count
-        return self.ray.submit(Work(bundles, kind=Kind.GROUP, strategy=Strategy[strategy]))
+        return self.ray.submit(Work(bundles, kind=JobKind.GROUP, strategy=Strategy[strategy]))
 
     def busy_nodes(self, node_type, count, resources):
         """Returns the actor on each, by machine."""

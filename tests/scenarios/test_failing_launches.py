@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, running
 from tests.support.values import GIB, fixed
 
@@ -104,12 +104,12 @@ def test_type_whose_nodes_die_soon_after_joining_is_not_bought_at_full_speed():
 
 
 def test_pod_in_a_crash_loop_is_given_up_at_once():
-    scene, _ = scene_with({"hold": Hindrance.CRASH_LOOP, "detail": "OOMKilled"})
+    scene, _ = scene_with({"hold": WaitReason.CRASH_LOOP, "detail": "OOMKilled"})
     scene.settle()
     assert scene.targets["b"] == 2
 
 
-@pytest.mark.parametrize("hindrance", [Hindrance.CRASH_LOOP, Hindrance.IMAGE_PULL])
+@pytest.mark.parametrize("hindrance", [WaitReason.CRASH_LOOP, WaitReason.IMAGE_PULL])
 def test_one_bad_pod_does_not_freeze_the_only_type(hindrance):
     scene = Scene(kind("a", GPU, 32), capacity_deadline_s=180)
     jobs = scene.actors(2, WORK)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, running
 
 WORK = {"CPU": 4, "GPU": 1}
@@ -23,7 +23,7 @@ def scene_with(hold, *, fallback=True, priorities=(10, 0), **policy):
 
 @pytest.mark.parametrize("hold", ["UNSCHEDULABLE", "GATED", "IMAGE_PULL"])
 def test_work_falls_back_at_the_deadline_and_new_work_returns_to_the_preferred_type(hold):
-    scene, jobs = scene_with(Hindrance[hold])
+    scene, jobs = scene_with(WaitReason[hold])
     scene.run_for(DEADLINE_S - ROUND_S)
     assert scene.targets == {"spot": 2}
     scene.settle()
@@ -42,7 +42,7 @@ def test_work_falls_back_at_the_deadline_and_new_work_returns_to_the_preferred_t
 
 
 def test_long_image_pull_is_progress():
-    scene, jobs = scene_with(Hindrance.NONE)
+    scene, jobs = scene_with(WaitReason.NONE)
     scene.settle(600)
     scene.provider.set_supply("spot", hold=None)
     scene.until(lambda: running(jobs), BOOT_S)
@@ -50,7 +50,7 @@ def test_long_image_pull_is_progress():
 
 
 def test_host_that_is_being_added_gets_the_longer_deadline():
-    scene, _ = scene_with(Hindrance.PROVISIONING, provisioning_deadline_s=900)
+    scene, _ = scene_with(WaitReason.PROVISIONING, provisioning_deadline_s=900)
     scene.run_for(900 - ROUND_S)
     assert scene.made == {"spot": 2}
     scene.settle()
@@ -58,7 +58,7 @@ def test_host_that_is_being_added_gets_the_longer_deadline():
 
 
 def test_pods_keep_their_place_when_no_other_type_fits():
-    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, fallback=False, start_timeout_s=300)
+    scene, jobs = scene_with(WaitReason.UNSCHEDULABLE, fallback=False, start_timeout_s=300)
     scene.settle(700)
     assert (scene.made, scene.kept) == ({"spot": 2}, {"KEEPS_ITS_PLACE": 2})
     assert WHY in scene.unmet["BACKING_OFF"].reason.message
@@ -70,7 +70,7 @@ def test_pods_keep_their_place_when_no_other_type_fits():
 
 
 def test_only_the_pods_whose_work_has_moved_are_withdrawn():
-    scene, _ = scene_with(Hindrance.UNSCHEDULABLE)
+    scene, _ = scene_with(WaitReason.UNSCHEDULABLE)
     scene.provider.add("ondemand", 3)
     scene.actors(3 + 2, WORK)
     scene.settle(DEADLINE_S + 2 * ROUND_S)
@@ -79,13 +79,13 @@ def test_only_the_pods_whose_work_has_moved_are_withdrawn():
 
 
 def test_fall_back_takes_the_stalled_pods_room_under_the_clusters_maximum():
-    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, max_workers=2)
+    scene, jobs = scene_with(WaitReason.UNSCHEDULABLE, max_workers=2)
     scene.until(lambda: running(jobs), DEADLINE_S + BOOT_S + ROUND_S)
     assert scene.targets == {"ondemand": 2}
 
 
 def test_type_that_rests_is_still_launched_for_work_that_only_it_fits():
-    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE, fallback=False)
+    scene, jobs = scene_with(WaitReason.UNSCHEDULABLE, fallback=False)
     scene.run_for(DEADLINE_S + ROUND_S)
     scene.ray.end(*jobs)
     scene.settle()
@@ -96,8 +96,8 @@ def test_type_that_rests_is_still_launched_for_work_that_only_it_fits():
 
 
 def test_waits_get_longer_while_both_types_have_no_capacity():
-    scene, jobs = scene_with(Hindrance.UNSCHEDULABLE)
-    scene.provider.set_supply("ondemand", hold=Hindrance.UNSCHEDULABLE)
+    scene, jobs = scene_with(WaitReason.UNSCHEDULABLE)
+    scene.provider.set_supply("ondemand", hold=WaitReason.UNSCHEDULABLE)
     scene.run_for(10 * DEADLINE_S)
     assert len(scene.workers) == 2
     assert scene.made.total() <= 2 * 7

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, running
 
 
@@ -75,7 +75,7 @@ def test_restart_of_the_head_costs_no_worker_and_scaling_resumes():
 
 def test_node_that_stays_not_ready_is_drained_and_replaced_but_finishes_its_work():
     scene, actors = after_a_restart_of_the_head()
-    scene.provider.hold("gpu-1", Hindrance.NOT_READY, "the probe fails")
+    scene.provider.hold("gpu-1", WaitReason.NOT_READY, "the probe fails")
     scene.settle(290)
     assert scene.ray.drains == []
     scene.settle(600)
@@ -87,7 +87,7 @@ def test_node_that_stays_not_ready_is_drained_and_replaced_but_finishes_its_work
 
 def test_node_that_has_never_been_ready_is_not_replaced_by_another_like_it():
     scene, _ = three_busy_and_two_pending_for(0)
-    scene.provider.hold("gpu-1", Hindrance.NOT_READY, "the probe fails")
+    scene.provider.hold("gpu-1", WaitReason.NOT_READY, "the probe fails")
     scene.restart(journal=False)
     scene.run_for(900)
     assert scene.ray.drains == []
@@ -96,6 +96,6 @@ def test_node_that_has_never_been_ready_is_not_replaced_by_another_like_it():
 def test_fault_that_most_nodes_share_drains_none_of_them():
     scene, _ = after_a_restart_of_the_head()
     for name in list(scene.workers)[:3]:
-        scene.provider.hold(name, Hindrance.NOT_READY, "the probe fails")
+        scene.provider.hold(name, WaitReason.NOT_READY, "the probe fails")
     scene.run_for(900)
     assert scene.ray.drains == []

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from heliostat.errors import TimedOutError
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from tests.scenarios.scene import GPU, ONE_GPU, Scene, configured, kind, running
 
 TYPE = kind("gpu", GPU, max_workers=6)
@@ -50,7 +50,7 @@ def lowered_under_three_busy_nodes(**policy):
     scene = Scene(TYPE, **policy)
     actors = scene.busy_nodes("gpu", 3, ONE_GPU)
     scene.provider.add("gpu")
-    scene.provider.set_supply("gpu", hold=Hindrance.UNSCHEDULABLE)
+    scene.provider.set_supply("gpu", hold=WaitReason.UNSCHEDULABLE)
     scene.provider.set_target("gpu", 5)
     scene.provider.set_supply("gpu", never_creates=True)
     scene.provider.set_target("gpu", 6)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from tests.scenarios.scene import BOOT_S, Scene, kind, running
 from tests.support.values import fixed
 
@@ -69,7 +69,7 @@ def test_slice_that_only_partly_came_up_leaves_when_its_work_has_gone():
     scene = Scene(SLICE)
     job = scene.group(4, {"TPU": 4})
     scene.run_for(1)
-    scene.provider.hold(max(scene.workers), Hindrance.UNSCHEDULABLE, "no room")
+    scene.provider.hold(max(scene.workers), WaitReason.UNSCHEDULABLE, "no room")
     scene.settle(900)
     assert scene.made == {"slice": 4}
     assert "3 of 4 nodes" in scene.notes["WAITING_FOR_GANG"]
@@ -90,7 +90,7 @@ def test_slice_with_a_host_that_cannot_start_is_made_again():
     scene = Scene(replace(SLICE, max_workers=4))
     job = scene.group(4, {"TPU": 4})
     scene.run_for(1)
-    scene.provider.hold(max(scene.workers), Hindrance.IMAGE_PULL, "not found")
+    scene.provider.hold(max(scene.workers), WaitReason.IMAGE_PULL, "not found")
     scene.until(lambda: job.is_running, 300 + BOOT_S + 10)
 
 

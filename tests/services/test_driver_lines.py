@@ -10,13 +10,13 @@ from google.protobuf import descriptor_pb2
 
 from heliostat.api.state.v1.state_pb2 import TellDriversRequest
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import Backoff
 from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
 from heliostat.model.reason import Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER
-from heliostat.model.write_status import Mode, Standing
-from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat.model.write_status import Mode, WriteStatus
+from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.driver_log import DriverLines
 from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
 from heliostat_state.gcs.driver_log import publish_lines
@@ -51,9 +51,9 @@ class HastyLoop(asyncio.SelectorEventLoop):
 
 def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None):
     """The messages, while 1,000 nodes are launched one by one and join over 100 s."""
-    messages, rounds = [], Rounds(NOW, decision=Decision(STEADY, NOW, 0))
+    messages, rounds = [], LatestRound(NOW, decision=Decision(STEADY, NOW, 0))
     spec = replace(spec_of(GPU), provider_type=READ_ONLY_PROVIDER if read_only else "fake")
-    rounds.view = FleetView(None, spec, fleet_of(), standing or Standing())
+    rounds.view = FleetReading(None, spec, fleet_of(), standing or WriteStatus())
 
     async def call(method, request):
         messages.append(list(request.lines))
@@ -92,8 +92,8 @@ def test_burst_of_a_thousand_nodes_makes_a_few_lines_that_count_them_all():
     [
         {"leads": False},
         {"read_only": True},
-        {"standing": Standing(Mode.SHADOW)},
-        {"standing": Standing(exclusion=Reason("OTHER_WRITER", "another has the cluster"))},
+        {"standing": WriteStatus(Mode.SHADOW)},
+        {"standing": WriteStatus(exclusion=Reason("OTHER_WRITER", "another has the cluster"))},
     ],
     ids=["standby", "observer", "shadow", "another writer"],
 )

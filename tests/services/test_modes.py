@@ -10,7 +10,7 @@ import pytest
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat.model.write_status import Mode
 from heliostat_instances.journal import Journal
 from heliostat_state.heartbeats.source import HeartbeatSource
@@ -185,7 +185,7 @@ async def test_scale_up_only_does_not_retire_a_node_that_is_not_ready(stack, mod
     stack.write_config()
     async with stack.running(mode=mode):
         await with_a_busy_node(stack)
-        set_hindrance(stack.cloud, "cpu-1", Hindrance.NOT_READY)
+        set_hindrance(stack.cloud, "cpu-1", WaitReason.NOT_READY)
         await stack.until(stack.fleet, lambda f: f.instances[0].hindrance, "the failed check")
         stack.skew_s = 11
         await stack.until(stack.fleet, lambda f: not f.standing.HasField("hold"), "a new claim")
@@ -229,6 +229,6 @@ async def test_scale_up_only_falls_back_from_a_launch_that_has_no_host(stack):
     async with stack.running(mode=Mode.SCALE_UP_ONLY):
         await stack.beat("head", waiting=ONE_CPU)
         await stack.until_states(STARTING=1)
-        set_hindrance(stack.cloud, "cpu-1", Hindrance.UNSCHEDULABLE, phase=Phase.PENDING)
+        set_hindrance(stack.cloud, "cpu-1", WaitReason.UNSCHEDULABLE, phase=Phase.PENDING)
         stack.skew_s = 301
         await eventually(lambda: +stack.cloud.targets == {"gpu": 1}, "the other type")

@@ -100,7 +100,7 @@ async def test_gcs_restart_leaves_the_same_one_writer(hasty, gcs, stack, other, 
 async def test_restart_after_a_crash_waits_only_if_the_folder_is_gone(
     hasty, monkeypatch, gcs, stack, folder, hold
 ):
-    monkeypatch.setattr(lease_renewer.Claimant, "release", lambda _: asyncio.sleep(0))
+    monkeypatch.setattr(lease_renewer.LeaseRenewer, "release", lambda _: asyncio.sleep(0))
     async with stack.running(mirror=gcs.address):
         await until_hold(stack, "")
     if folder == "deleted":

@@ -5,7 +5,7 @@ import io
 from rich.console import Console
 
 from heliostat.errors import RefusedError
-from heliostat.model.provider import Hindrance, Phase
+from heliostat.model.provider import Phase, WaitReason
 from heliostat_cli.render.status import status_view
 from heliostat_cli.render.why import why_view
 from tests.support.fake_provider import FakeProvider
@@ -25,7 +25,7 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
     async with stack.running():
         await stack.beat("head", waiting=WORK)
         (pod,) = await eventually(lambda: stack.cloud.of_type("cpu"), "a machine")
-        stack.cloud.set_phase(pod, Phase.PENDING, WHY, Hindrance.UNSCHEDULABLE)
+        stack.cloud.set_phase(pod, Phase.PENDING, WHY, WaitReason.UNSCHEDULABLE)
         status = await stack.until(stack.status, lambda s: s.waiting, "a waiting host")
         assert f"{WHY}; other types are tried in 5 min" in printed(status_view(status))
 

@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from heliostat.errors import InvalidInputError, RefusedError
-from heliostat.lifecycle.transaction import Draft
+from heliostat.lifecycle.transaction import Transaction
 from heliostat.model.fleet import Fleet
 from heliostat.storage import open_database
 from heliostat_instances.journal import MIGRATIONS, Journal
@@ -47,7 +47,7 @@ def test_second_owner_is_refused(tmp_path):
 
 
 def test_journal_gives_back_every_field_and_skips_only_a_bad_record(tmp_path):
-    draft = Draft(Fleet(), NOW)
+    draft = Transaction(Fleet(), NOW)
     fields = {"keep_until_s": NOW + 0.25, "join_time_s": NOW, "node_id": "ab", "ip": "10.0.0.1"}
     fields |= {"replica_id": "r", "decision_id": "d", "traceparent": "t", "provider_detail": "p"}
     draft.back_off(

@@ -9,7 +9,7 @@ from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import Span
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_sim.results import measure
 from tests.support.values import bundle, node_type, spec_of
 
@@ -89,7 +89,9 @@ def test_a_new_spec_is_acted_on_at_once():
 def test_a_group_gets_whole_replicas_and_gives_them_back():
     tpu = node_type("slice", {"TPU": 4}, 12, hosts_per_replica=4)
     simulation, _ = started(spec_of(tpu))
-    job = simulation.ray.submit(Work((bundle({"TPU": 4}),) * 6, 100, Kind.GROUP, Strategy.SPREAD))
+    job = simulation.ray.submit(
+        Work((bundle({"TPU": 4}),) * 6, 100, JobKind.GROUP, Strategy.SPREAD)
+    )
     simulation.run_for(600)
     assert job.end_s is not None
     assert measure(simulation).peak_nodes == 8

@@ -8,7 +8,7 @@ from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import Span
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.support.values import bundle, node_type, spec_of
 
 GPU = bundle({"GPU": 1})
@@ -51,7 +51,7 @@ def test_the_shortcuts_change_none_of_rays_decisions():
             "on-demand": Supply(boot=Span(20, 40), capacity=3, refuses=True),
         }
         simulation = started(controller, supplies, idle_timeout_s=20)
-        gang = Work((GPU,) * 3, 40, Kind.GROUP, Strategy.STRICT_SPREAD)
+        gang = Work((GPU,) * 3, 40, JobKind.GROUP, Strategy.STRICT_SPREAD)
         for after_s, work in [*((n * 7, Work((GPU,), 50)) for n in range(9)), (260, gang)]:
             simulation.timeline.after(after_s, simulation.ray.submit, work)
         simulation.run_for(600)
@@ -78,7 +78,7 @@ def test_a_pack_group_boots_one_node_as_under_ray_unless_price_or_priority_says_
     single = node_type("single", {"GPU": 1}, price=1.0, priority=priority)
     pair = node_type("pair", {"GPU": 2}, price=pair_price)
     simulation = Simulation(spec_of(single, pair), controller())
-    simulation.ray.submit(Work((GPU, GPU), 60, Kind.GROUP, Strategy.PACK))
+    simulation.ray.submit(Work((GPU, GPU), 60, JobKind.GROUP, Strategy.PACK))
     simulation.run_for(20)
     assert [each.node_type for each in simulation.provider.history[1:]] == expected
 

@@ -5,8 +5,8 @@ from statistics import fmean
 import pytest
 
 from heliostat.errors import StaleError
-from heliostat.model.provider import Change, GroupChange, Hindrance, Phase
-from heliostat_sim.cloud.boot_schedule import Slots
+from heliostat.model.provider import Change, GroupChange, Phase, WaitReason
+from heliostat_sim.cloud.boot_schedule import BootSchedule
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import Span
@@ -45,7 +45,7 @@ def test_a_repeated_change_is_stale_and_buys_nothing():
 def test_a_machine_is_billed_from_its_host_until_it_is_gone():
     simulation, provider = cloud(capacity=0, capacity_changes=((100, 1),), delete_s=7)
     scale(provider, 2)
-    assert set(workers(provider).values()) == {(Phase.PENDING, Hindrance.UNSCHEDULABLE)}
+    assert set(workers(provider).values()) == {(Phase.PENDING, WaitReason.UNSCHEDULABLE)}
     simulation.run_for(200)
     scale(provider, 0, "a-1", "a-2")
     simulation.run_for(200)
@@ -69,7 +69,7 @@ def test_a_replica_comes_and_goes_whole():
     assert list(simulation.ray.nodes) == ["head", "slice-2-host0", "slice-2-host1"]
 
 
-@pytest.mark.parametrize("hindrance", Hindrance)
+@pytest.mark.parametrize("hindrance", WaitReason)
 def test_a_held_machine_joins_only_once_it_is_released(hindrance):
     simulation, provider = cloud(hold=hindrance)
     scale(provider, 1)
@@ -78,7 +78,7 @@ def test_a_held_machine_joins_only_once_it_is_released(hindrance):
     assert "a-1" not in simulation.ray.nodes
     provider.set_supply("a", hold=None)
     simulation.run_for(60)
-    assert workers(provider) == {"a-1": (Phase.UP, Hindrance.NONE)}
+    assert workers(provider) == {"a-1": (Phase.UP, WaitReason.NONE)}
     assert "a-1" in simulation.ray.nodes
 
 
@@ -124,6 +124,6 @@ def test_preemptions_and_boots_do_not_depend_on_earlier_launches():
 
 
 def test_preemptions_come_at_the_stated_rate():
-    slots = Slots(0, 0)
+    slots = BootSchedule(0, 0)
     lives_s = [slots.next_preemption_s("a", slot, 2, 1000) - 1000 for slot in range(4000)]
     assert fmean(lives_s) == pytest.approx(1800, rel=0.05)

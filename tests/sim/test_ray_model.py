@@ -9,7 +9,7 @@ from heliostat.model.demand import Locality, Strategy
 from heliostat.model.resources import IMPLICIT_PREFIX
 from heliostat.model.snapshot import NodeStatus
 from heliostat_sim.engine import Simulation
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.support.values import bundle, label, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, labels={"zone": "a"})
@@ -28,7 +28,7 @@ def task(resources, *selectors, duration_s=100, **fields):
 
 
 def group(strategy, count, resources, **fields):
-    return Work((bundle(resources),) * count, 100, Kind.GROUP, Strategy[strategy], **fields)
+    return Work((bundle(resources),) * count, 100, JobKind.GROUP, Strategy[strategy], **fields)
 
 
 def listed(ray, instance_id):
@@ -165,7 +165,7 @@ def test_freed_room_goes_to_the_oldest_work_unless_a_lease_is_kept():
 
 def test_what_reserves_nothing_still_keeps_a_node_from_being_drained():
     simulation, ray = cluster(cpu=2)
-    ray.submit(task({}, kind=Kind.ACTOR), on="cpu-1")
+    ray.submit(task({}, kind=JobKind.ACTOR), on="cpu-1")
     ray.submit(task({"CPU": 1}, duration_s=10, objects_s=90), on="cpu-2")
     simulation.run_for(50)
     assert ray.drain("cpu-1")

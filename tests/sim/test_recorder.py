@@ -13,7 +13,7 @@ from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.demand import Strategy
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_server import recorder
-from heliostat_sim.ray.jobs import Kind
+from heliostat_sim.ray.jobs import JobKind
 from heliostat_sim.recording.file import Reader, Writer
 from heliostat_sim.recording.replay import load_recording
 from heliostat_state.service import StateService
@@ -117,7 +117,7 @@ def test_real_work_is_recorded_across_a_sigkill_and_replayed(tmp_path):
     workload = load_recording(path)
     simulation, _ = workload.begin(spec_of(), None)
     simulation.run_for(workload.duration_s)
-    work = [job.work for job in simulation.ray.jobs if job.work.kind is not Kind.ACTOR]
+    work = [job.work for job in simulation.ray.jobs if job.work.kind is not JobKind.ACTOR]
     assert sorted((each.kind.name, each.strategy, each.bundles) for each in work) == [
         ("GROUP", Strategy.STRICT_PACK, (bundle({"CPU": 0.5}),) * 2),
         *[("TASK", Strategy.PACK, (bundle({"CPU": 1}),))] * 3,

@@ -10,7 +10,7 @@ import pytest
 from heliostat.errors import InvalidInputError, LimitExceededError, RefusedError
 from heliostat.model.demand import Strategy
 from heliostat_sim.controller import HeliostatController
-from heliostat_sim.ray.jobs import Kind
+from heliostat_sim.ray.jobs import JobKind
 from heliostat_sim.recording.file import Reader, Writer
 from heliostat_sim.recording.records import Sample, line_of
 from heliostat_sim.recording.replay import load_recording
@@ -198,7 +198,11 @@ def test_ties_to_single_nodes_are_dropped_and_the_floor_is_kept(path):
 def test_a_node_that_is_busy_with_nothing_reserved_is_replayed_as_an_empty_actor(path):
     record(path, {0: snapshot_of(node("n", CPU, free={"CPU": 4})), 20: using(0)})
     [job] = replayed(path).ray.jobs
-    assert (job.work.kind, job.work.bundles, job.work.duration_s) == (Kind.ACTOR, (bundle({}),), 20)
+    assert (job.work.kind, job.work.bundles, job.work.duration_s) == (
+        JobKind.ACTOR,
+        (bundle({}),),
+        20,
+    )
 
 
 @pytest.mark.parametrize(
@@ -238,6 +242,6 @@ def test_a_recording_of_version_1_from_real_ray_still_opens():
     simulation, _ = workload.begin(SPEC, None)
     simulation.run_for(workload.duration_s)
     assert [(job.work.kind, job.work.bundles) for job in simulation.ray.jobs] == [
-        *[(Kind.TASK, (bundle({"CPU": 1}),))] * 3,
-        (Kind.GROUP, (bundle({"CPU": 0.5}),) * 2),
+        *[(JobKind.TASK, (bundle({"CPU": 1}),))] * 3,
+        (JobKind.GROUP, (bundle({"CPU": 0.5}),) * 2),
     ]

@@ -10,7 +10,7 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError
 from heliostat_state import writer_lease
 from heliostat_state.keys import term_key
-from heliostat_state.writer_lease import HOLD_S, LAPSE_S, Arbiter, MemoryStore
+from heliostat_state.writer_lease import HOLD_S, LAPSE_S, MemoryStore, WriterLease
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ async def granted(at, name, **fields):
 
 async def test_second_claimant_waits_while_the_first_renews_and_then_takes_over(clock):
     store = MemoryStore()
-    one, other = Arbiter(store), Arbiter(store)
+    one, other = WriterLease(store), WriterLease(store)
     for _ in range(10):
         assert await granted(one, "a")
         assert "host a" in (await claim(other, "b")).detail
@@ -44,20 +44,20 @@ async def test_second_claimant_waits_while_the_first_renews_and_then_takes_over(
 
 async def test_successor_and_released_claim_need_no_wait(clock):
     store = MemoryStore()
-    assert await granted(Arbiter(store), "a")
-    assert await granted(Arbiter(store), "a2", predecessor_ids=["a"])
+    assert await granted(WriterLease(store), "a")
+    assert await granted(WriterLease(store), "a2", predecessor_ids=["a"])
     # As when the folder was copied, and the original still runs.
-    assert not await granted(Arbiter(store), "a")
-    await claim(Arbiter(store), "b", release=True)
-    assert not await granted(Arbiter(store), "b")
-    await claim(Arbiter(store), "a2", release=True)
-    assert await granted(Arbiter(store), "b")
+    assert not await granted(WriterLease(store), "a")
+    await claim(WriterLease(store), "b", release=True)
+    assert not await granted(WriterLease(store), "b")
+    await claim(WriterLease(store), "a2", release=True)
+    assert await granted(WriterLease(store), "b")
 
 
 async def test_outage_does_not_count_towards_a_lapse(clock):
     store, epochs = MemoryStore(), [0]
-    other = Arbiter(store, lambda: epochs[-1])
-    assert await granted(Arbiter(store), "a")
+    other = WriterLease(store, lambda: epochs[-1])
+    assert await granted(WriterLease(store), "a")
     assert not await granted(other, "b")
     clock.s += 100
     epochs.append(1)
@@ -65,7 +65,7 @@ async def test_outage_does_not_count_towards_a_lapse(clock):
 
 
 async def test_standby_gives_the_holder_time_when_the_store_has_been_lost(clock):
-    other = Arbiter(MemoryStore())
+    other = WriterLease(MemoryStore())
     assert not await granted(other, "b", saw_holder=True)
     clock.s += LAPSE_S
     assert await granted(other, "b", saw_holder=True)
@@ -75,7 +75,7 @@ async def test_standby_gives_the_holder_time_when_the_store_has_been_lost(clock)
 async def test_record_that_cannot_be_read_lapses(clock, value):
     store = MemoryStore()
     await store.put(term_key(0), value)
-    one = Arbiter(store)
+    one = WriterLease(store)
     assert not await granted(one, "a")
     clock.s += LAPSE_S
     assert await granted(one, "a")
@@ -103,7 +103,7 @@ async def interleave(clock, chance):
     links = {name: SteppedStore(store) for name in "abc"}
 
     async def keep_claiming(name):
-        own = Arbiter(links[name])
+        own = WriterLease(links[name])
         while True:
             asked_s = clock.s
             if await granted(own, name):
@@ -134,7 +134,7 @@ async def test_holder_that_renews_just_as_it_is_replaced_is_waited_for(clock):
             return await super().put(key, value, **options)
 
     store = LateRenewal()
-    one, other = Arbiter(store), Arbiter(store)
+    one, other = WriterLease(store), WriterLease(store)
     await claim(one, "a")
     await claim(other, "b")
     clock.s += LAPSE_S

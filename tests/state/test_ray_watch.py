@@ -2,14 +2,14 @@
 
 import pytest
 
-from heliostat_state.gcs.detect_ray_autoscaler import MIN_SILENCE_S, RayWatch, Traces
+from heliostat_state.gcs.detect_ray_autoscaler import MIN_SILENCE_S, RayAutoscalerDetector, Traces
 from heliostat_state.gcs.ray_reports import read_v1
 from tests.state.stand_in import v1_status
 
 
 def held(traces_at, until_s):
     """The seconds at which Ray was found to be a rival."""
-    watch = RayWatch()
+    watch = RayAutoscalerDetector()
     return [now_s for now_s in range(until_s) if watch.look(traces_at(now_s), now_s).rival]
 
 
@@ -32,14 +32,14 @@ def test_slow_loop_is_waited_for_once_its_pace_is_known():
 
 
 def test_silence_during_an_outage_does_not_count():
-    watch = RayWatch()
+    watch = RayAutoscalerDetector()
     assert watch.look(Traces(v2_mark="1/2"), 0).rival
     assert watch.look(Traces(v2_mark="1/2", epoch=1), 100).rival
     assert not watch.look(Traces(v2_mark="1/2", epoch=1), 100 + MIN_SILENCE_S).rival
 
 
 def test_read_only_v1_monitor_is_only_a_warning():
-    finding = RayWatch().look(Traces(v1_status=v1_status("node_" + "ab" * 28, 1)), 0)
+    finding = RayAutoscalerDetector().look(Traces(v1_status=v1_status("node_" + "ab" * 28, 1)), 0)
     assert (finding.rival, "--no-monitor" in finding.warning) == ("", True)
 
 
@@ -64,4 +64,4 @@ def test_v1_launches_count_pending_nodes_and_requests():
     [b"\xff", b"[]", b'{"autoscaler_report": 1}', v1_status("a", 1, pending_launches={"a": "x"})],
 )
 def test_v1_status_that_cannot_be_read_counts_as_a_rival(status):
-    assert RayWatch().look(Traces(v1_status=status), 0).rival
+    assert RayAutoscalerDetector().look(Traces(v1_status=status), 0).rival

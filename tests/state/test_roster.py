@@ -6,10 +6,10 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import LimitExceededError
 from heliostat.model.snapshot import NodeStatus
 from heliostat_state.heartbeats import node_table as limits
-from heliostat_state.heartbeats.node_table import Drain, Roster
+from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
 from heliostat_state.heartbeats.report import read_report
 
-IDLE_DRAIN, PREEMPTION = Drain(is_preemption=False), Drain(is_preemption=True)
+IDLE_DRAIN, PREEMPTION = DrainRequest(is_preemption=False), DrainRequest(is_preemption=True)
 
 
 def report(name="a", idle_s=0, free=1, **fields):
@@ -29,7 +29,7 @@ A = report().node_id
 @pytest.fixture
 def roster():
     """Node `a` was heard at time 0, having been idle for a minute."""
-    roster = Roster(timeout_s=30)
+    roster = NodeTable(timeout_s=30)
     roster.hear(report(idle_s=60), 0)
     return roster
 

@@ -10,7 +10,7 @@ from ray.core.generated.gcs_pb2 import PlacementGroupTableData
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat_state.heartbeats.node_table import Roster
+from heliostat_state.heartbeats.node_table import NodeTable
 from heliostat_state.heartbeats.render import render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
 from heliostat_state.summary import summarize
@@ -29,7 +29,7 @@ def feed_both(rng, monkeypatch):
     """Give one random cluster to Ray's class and to ours."""
     clock = SimpleNamespace(now_s=0)
     monkeypatch.setattr(load_metrics, "time", SimpleNamespace(time=lambda: clock.now_s))
-    theirs, roster = load_metrics.LoadMetrics(), Roster(timeout_s=NOW_S)
+    theirs, roster = load_metrics.LoadMetrics(), NodeTable(timeout_s=NOW_S)
     waiting, infeasible, groups = [], [], []
     for index, heard_s in enumerate(sorted(rng.sample(range(NOW_S), rng.randint(1, 12)))):
         clock.now_s, ip, idle_s = heard_s, f"10.0.0.{index}", rng.randint(1, 500)

@@ -14,7 +14,7 @@ from heliostat.model.demand import LabelRule
 from heliostat.model.resources import HEAD_RESOURCE
 from heliostat.wire.ray_state import read_snapshot
 from heliostat_state import keys
-from heliostat_state.gcs.resource_requests import Floor
+from heliostat_state.gcs.resource_requests import ResourceRequests
 from tests.state.caller import IDLE_TERMINATION, PREEMPTION, floor_of, pending_types
 from tests.state.stand_in import HEAD, WORKER, node
 from tests.support.waiting import eventually
@@ -93,12 +93,12 @@ async def test_unreadable_request_is_logged_and_the_last_good_one_stays(gcs, mir
 )
 def test_malformed_request_in_the_key_is_an_input_error(value):
     with pytest.raises(errors.InvalidInputError):
-        Floor().see_key(value)
+        ResourceRequests().see_key(value)
 
 
 def test_request_in_the_key_keeps_its_label_selector():
     entry = {"resources": {"CPU": 1}, "label_selector": {"a": "x", "b": "!in(z, y)"}}
-    floor, state = Floor(), ray_pb.ClusterResourceState()
+    floor, state = ResourceRequests(), ray_pb.ClusterResourceState()
     floor.see_key(json.dumps([entry]).encode())
     floor.apply(state)
     [request] = read_snapshot(state, "", 0).demand.floor

@@ -3,14 +3,14 @@
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, Shortfall
-from heliostat.model.provider import Hindrance
+from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, UndersizedType
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Reason
 from heliostat.model.write_status import Pause
-from heliostat_instances.clusters.backend import Kind, Order, Ref
+from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref
 from heliostat_instances.clusters.operations import Operation
-from heliostat_instances.providers.process.local_cluster.record import Head, Phase, Record
-from heliostat_instances.providers.ray_plugin.pending_launches import Entry
+from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Head, Record
+from heliostat_instances.providers.ray_plugin.pending_launches import PendingLaunch
 from heliostat_instances.providers.vertex.resize_file import Resize
 from heliostat_sim.recording.records import BundleRecord, GangRecord, LoadRecord, NodeRecord, Sample
 
@@ -42,7 +42,7 @@ _INSTANCES = (
         allocate_time_s=NOW - 590,
         waiting_for_host=True,
         provider_detail="0/3 nodes are available",
-        hindrance=Hindrance.UNSCHEDULABLE,
+        hindrance=WaitReason.UNSCHEDULABLE,
         hindrance_time_s=NOW - 580,
         resources={"CPU": 5_000, "memory": 2**34 * 10_000},
         labels={"disk": "ssd"},
@@ -64,7 +64,7 @@ JOURNAL = {
             "gpu": Backoff("gpu", 3, 2, "quota exceeded", NOW - 20, NOW - 10, NOW + 10),
             "tpu": Backoff("tpu", 1, 4, "no capacity", NOW - 900, NOW - 300, NOW + 300, True),
         },
-        {"cpu": Shortfall("cpu", {"CPU": 80_000}, {"CPU": 75_000}, 2, NOW - 60, NOW + 540)},
+        {"cpu": UndersizedType("cpu", {"CPU": 80_000}, {"CPU": 75_000}, 2, NOW - 60, NOW + 540)},
     ),
     "plans": [("d-1", bytes(range(32))), ("d-2", bytes(range(32, 64)))],
     "pause": Pause("upgrading the GPU driver", NOW - 1, NOW + 7200),
@@ -174,7 +174,9 @@ _TRAIN = Ref("vertex", "example", "us-central1", "train")
 OPERATIONS = {
     "r-1": Operation(
         "o-1",
-        Order(Kind.CREATE, Ref("process", "", "", "demo"), {"config": "{}"}, ("a warning",)),
+        ClusterChange(
+            OperationKind.CREATE, Ref("process", "", "", "demo"), {"config": "{}"}, ("a warning",)
+        ),
         "digest-1",
         NOW - 900,
         NOW + 900,
@@ -183,7 +185,7 @@ OPERATIONS = {
     ),
     "r-2": Operation(
         "o-2",
-        Order(Kind.UPDATE, _TRAIN, {"name": VERTEX_CLUSTER}, changes={"gpu": 4}),
+        ClusterChange(OperationKind.UPDATE, _TRAIN, {"name": VERTEX_CLUSTER}, changes={"gpu": 4}),
         "digest-2",
         NOW - 600,
         NOW + 1200,
@@ -193,20 +195,25 @@ OPERATIONS = {
         error_code="RESOURCE_EXHAUSTED",
         error_message="quota exceeded",
     ),
-    "r-3": Operation("o-3", Order(Kind.DELETE, _TRAIN), "digest-3", NOW, NOW + 1800),
+    "r-3": Operation(
+        "o-3", ClusterChange(OperationKind.DELETE, _TRAIN), "digest-3", NOW, NOW + 1800
+    ),
 }
 
 RECORD = Record(
     create_time_s=NOW,
     name_in_file="größe",
     head=Head("head", {"CPU": 0.5}, {"disk": "ssd"}),
-    phase=Phase.RUNNING,
+    phase=ClusterPhase.RUNNING,
     detail="Heliostat exited with code 1",
     gcs_address="127.0.0.1:6379",
     heliostat_address="127.0.0.1:7460",
 )
 
-LAUNCHES = ("revision-7", {"l-1": Entry("gpu", 3, ["i-1", "i-2"]), "l-2": Entry("cpu", 1)})
+LAUNCHES = (
+    "revision-7",
+    {"l-1": PendingLaunch("gpu", 3, ["i-1", "i-2"]), "l-2": PendingLaunch("cpu", 1)},
+)
 
 RESIZE = Resize(
     VERTEX_CLUSTER, {"cpu": 0, "gpu": 4}, f"{VERTEX_CLUSTER}/operations/17", "no stock", ["i-1"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
 from heliostat.cost.meter import Period
-from heliostat.lifecycle.transaction import Move, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.storage import open_database
 from heliostat_instances import journal
 from heliostat_instances.clusters import operations
@@ -40,9 +40,9 @@ class Format(NamedTuple):
 def write_journal(path, content):
     with open_database(path, journal.MIGRATIONS) as database:
         opened, fleet = journal.Journal(database), content["fleet"]
-        moves = tuple(Move(None, each) for each in fleet.instances.values())
+        moves = tuple(Transition(None, each) for each in fleet.instances.values())
         opened.set_ray_cluster_id(content["ray_cluster_id"])
-        opened.write(Step(fleet, moves), dict(content["plans"]))
+        opened.write(FleetUpdate(fleet, moves), dict(content["plans"]))
         opened.write_pause(content["pause"])
         for run_id in reversed(content["runs"]):
             opened.begin_run(run_id)
@@ -62,12 +62,12 @@ def read_journal(path):
 
 def write_history(path, events):
     with open_database(path, event_store.MIGRATIONS) as database:
-        event_store.History(database, event_store.Retention()).add(events, contents.NOW)
+        event_store.EventStore(database, event_store.Retention()).add(events, contents.NOW)
 
 
 def read_history(path):
     with open_database(path, event_store.MIGRATIONS) as database:
-        page = event_store.History(database, event_store.Retention()).page(
+        page = event_store.EventStore(database, event_store.Retention()).page(
             ListEventsRequest(), 1000
         )
         return list(reversed(page.events))
@@ -75,7 +75,7 @@ def read_history(path):
 
 def write_ledger(path, stretches):
     with open_database(path, cost_store.MIGRATIONS) as database:
-        opened = cost_store.Ledger(database)
+        opened = cost_store.CostStore(database)
         opened.add(Period(*stretch, amounts) for stretch, amounts in stretches.items())
         opened.compact(contents.NOW)
 
@@ -83,7 +83,7 @@ def write_ledger(path, stretches):
 def read_ledger(path):
     """The costs of each stretch of time that it covers."""
     with open_database(path, cost_store.MIGRATIONS) as database:
-        opened = cost_store.Ledger(database)
+        opened = cost_store.CostStore(database)
         start_s, end_s = opened.extent()
         edges = [start_s, *(s for gap in opened.sums(start_s, end_s).gaps for s in gap), end_s]
         stretches = zip(edges[::2], edges[1::2], strict=True)
@@ -92,14 +92,14 @@ def read_ledger(path):
 
 def write_models(path, pairs):
     with open_database(path, store.MIGRATIONS) as database:
-        opened = store.Store(database)
+        opened = store.ModelStore(database)
         opened.record([reported for reported, _ in pairs if reported], ())
         opened.follow(store.Survey(models=[live for _, live in pairs if live]))
 
 
 def read_models(path):
     with open_database(path, store.MIGRATIONS) as database:
-        return [(row.reported, row.live) for row in store.Store(database).rows()]
+        return [(row.reported, row.live) for row in store.ModelStore(database).rows()]
 
 
 def write_operations(path, by_request):
@@ -125,12 +125,12 @@ def read_recording(path):
 
 
 def write_launches(path, content):
-    with launches.Ledger(path.parent).editing() as edited:
+    with launches.PendingLaunches(path.parent).editing() as edited:
         edited.revision, edited.launches = content
 
 
 def read_launches(path):
-    with launches.Ledger(path.parent).editing() as content:
+    with launches.PendingLaunches(path.parent).editing() as content:
         return content.revision, content.launches
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from heliostat.errors import StaleError, UnavailableError
-from heliostat.model.provider import Capabilities, Hindrance, Observation, ObservedInstance, Phase
+from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase, WaitReason
 from heliostat.notify import Version
 
 
@@ -27,7 +27,7 @@ class FakeCloud:
     def of_type(self, node_type):
         return sorted(each.id for each in self.machines.values() if each.node_type == node_type)
 
-    def set_phase(self, instance_id, phase, detail="", hindrance=Hindrance.NONE):
+    def set_phase(self, instance_id, phase, detail="", hindrance=WaitReason.NONE):
         changes = {"phase": phase, "detail": detail, "hindrance": hindrance}
         self.machines[instance_id] = replace(self.machines[instance_id], **changes)
         self.version.advance()

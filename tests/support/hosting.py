@@ -6,7 +6,7 @@ import contextlib
 from heliostat.rpc.address import Address
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
-from heliostat.rpc.server import Host
+from heliostat.rpc.server import Server
 
 
 @contextlib.asynccontextmanager
@@ -15,7 +15,7 @@ async def hosted(make_services, security=None, port=0):
     stop = asyncio.Event()
     security = security or Security()
     async with (
-        Host(Address("127.0.0.1", port), security) as host,
+        Server(Address("127.0.0.1", port), security) as host,
         Peer("Heliostat", str(host.address), security, of_service=True) as peer,
     ):
         serving = asyncio.create_task(host.serve(make_services(peer), stop))

@@ -1,6 +1,6 @@
 """Short ways to write the model's values in tests."""
 
-from heliostat.model.demand import Bundle, Demand, Gang, LabelRule, Request, Strategy
+from heliostat.model.demand import Bundle, Demand, LabelRule, PlacementGroup, Request, Strategy
 from heliostat.model.fleet import Fleet, Instance, InstanceState
 from heliostat.model.reason import Reason
 from heliostat.model.resources import HEAD_RESOURCE, to_fixed, to_shape
@@ -55,7 +55,7 @@ def tasks(count, resources, *selectors):
 
 def gang(strategy, *bundles, id="g", locality=None):
     bundles = tuple(each if isinstance(each, Bundle) else bundle(each) for each in bundles)
-    return Gang(id, Strategy[strategy], bundles, locality)
+    return PlacementGroup(id, Strategy[strategy], bundles, locality)
 
 
 def node(name, kind, *, free=None, idle_s=None, status=None, labels=None, total=None):
@@ -81,7 +81,8 @@ def head(idle_s=10_000):
 def snapshot_of(*things, floor=(), stale=False, time_s=NOW):
     """`things` are nodes, requests and gangs, in any order."""
     nodes, requests, gangs = (
-        tuple(each for each in things if isinstance(each, kind)) for kind in (Node, Request, Gang)
+        tuple(each for each in things if isinstance(each, kind))
+        for kind in (Node, Request, PlacementGroup)
     )
     return Snapshot("cluster", time_s, nodes, Demand(requests, gangs, tuple(floor)), stale)
 

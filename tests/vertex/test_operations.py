@@ -3,21 +3,26 @@
 import pytest
 
 from heliostat import errors
-from heliostat_instances.clusters.backend import Kind, Order, Progress, State
+from heliostat_instances.clusters.backend import (
+    ClusterChange,
+    OperationKind,
+    OperationProgress,
+    State,
+)
 from tests.vertex.orders import CPU, REF, T4, create, plan_create, plan_update, sized, workers
 from tests.vertex.standin import QUOTA, Code
 
-DONE = Progress(done=True)
+DONE = OperationProgress(done=True)
 
 
-@pytest.fixture(params=Kind, ids=lambda kind: kind.name.lower())
+@pytest.fixture(params=OperationKind, ids=lambda kind: kind.name.lower())
 async def order(request, vertex, backend):
-    if request.param is Kind.CREATE:
+    if request.param is OperationKind.CREATE:
         planned = await plan_create(backend, {})
     else:
         await create(backend, {})
-        planned = Order(Kind.DELETE, REF)
-    if request.param is Kind.UPDATE:
+        planned = ClusterChange(OperationKind.DELETE, REF)
+    if request.param is OperationKind.UPDATE:
         planned = await plan_update(backend, workers(sized(CPU, 3)))
     vertex.hold = True
     return planned
@@ -73,7 +78,7 @@ async def test_progress_is_in_vertexs_words(vertex, backend):
     order = await plan_create(backend, {})
     handle = await backend.start(order)
     vertex.report("Starting the head")
-    assert await backend.poll(order, handle) == Progress("Starting the head")
+    assert await backend.poll(order, handle) == OperationProgress("Starting the head")
     vertex.fail(message="a bad image")
     cluster = await backend.get(REF)
     assert (cluster.state, cluster.detail) == (State.ERROR, "a bad image")
@@ -88,7 +93,7 @@ async def test_a_create_has_failed_if_the_cluster_is_gone(vertex, backend):
 
 async def test_a_deletion_is_not_done_while_the_cluster_can_be_read(vertex, backend):
     await create(backend, {})
-    order, resource = Order(Kind.DELETE, REF), vertex.resource("demo")
+    order, resource = ClusterChange(OperationKind.DELETE, REF), vertex.resource("demo")
     handle = await backend.start(order)
     vertex.store({**resource, "state": "STOPPING"})
     assert not (await backend.poll(order, handle)).done

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import json_format
 
 from heliostat.errors import InvalidInputError
-from heliostat_instances.clusters.backend import Kind, Order, Ref
+from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref
 from heliostat_instances.providers.vertex.spec.schema import VertexSpec
 from tests.support.programs import ROOT, missing
 from tests.vertex.orders import create, update
@@ -121,7 +121,7 @@ async def test_list_get_and_delete_send_the_same(cases, vertex, backend):
     first, token = await backend.list(REF._replace(name=""), 0, "")
     second, token = await backend.list(REF._replace(name=""), 0, token)
     await backend.get(first[0].ref)
-    await backend.start(Order(Kind.DELETE, first[0].ref))
+    await backend.start(ClusterChange(OperationKind.DELETE, first[0].ref))
     listed = [f"{PARENT}/persistentResources/{each.ref.name}" for each in first + second]
     assert (listed, token) == (case["listed"], "")
     for (rpc, sent), recorded in zip(vertex.requests, case["requests"], strict=True):

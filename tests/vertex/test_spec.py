@@ -8,7 +8,7 @@ from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.vertex.spec.offers import ACCELERATORS
 from heliostat_instances.providers.vertex.spec.reader import read_changes, read_spec
-from heliostat_instances.providers.vertex.spec.schema import NodeType, VertexSpec
+from heliostat_instances.providers.vertex.spec.schema import VertexNodeType, VertexSpec
 
 OTHER = "machine_type: n1-standard-8"
 REFUSALS = {
@@ -98,7 +98,9 @@ def test_changes_can_name_the_cluster_in_full():
 def test_the_keys_are_those_of_the_api():
     fields = vertex_pb2.VertexCluster.DESCRIPTOR.fields_by_name
     assert set(VertexSpec.model_fields) == {"cluster_name", *fields}
-    assert set(NodeType.model_fields) == set(vertex_pb2.VertexNodeType.DESCRIPTOR.fields_by_name)
+    assert set(VertexNodeType.model_fields) == set(
+        vertex_pb2.VertexNodeType.DESCRIPTOR.fields_by_name
+    )
 
 
 def test_the_accelerators_are_those_of_googles_client():

@@ -22,7 +22,7 @@ from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.api.clusters.v1.clusters_pb2 import Cluster, ClusterRef, Operation
 from heliostat.api.clusters.v1.clusters_pb2_grpc import ClusterServiceStub
 from heliostat.client.blocking import Blocking, blocking
-from heliostat.client.connection import OUTAGE_S, Link
+from heliostat.client.connection import OUTAGE_S, ServiceConnection
 from heliostat.client.environment import TlsFiles, security_of, target_of
 from heliostat.errors import HeliostatError, InvalidInputError, UnavailableError, UnsupportedError
 from heliostat.rpc.channel import Peer
@@ -69,7 +69,9 @@ class AsyncClusterClient:
         tls: TlsFiles | Literal[False] | None = None,
     ) -> None:
         target, security = target_of(address, "HELIOSTAT_CLUSTER_ADDRESS"), security_of(token, tls)
-        self._link = Link("the cluster service", target, security, _CALL_TIMEOUT_S, _ClusterPeer)
+        self._link = ServiceConnection(
+            "the cluster service", target, security, _CALL_TIMEOUT_S, _ClusterPeer
+        )
 
     async def __aenter__(self) -> Self:
         return self

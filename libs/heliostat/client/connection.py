@@ -27,7 +27,7 @@ class _Versioned(Protocol):
 _ValueT = TypeVar("_ValueT", bound=_Versioned)
 
 
-class Link:
+class ServiceConnection:
     def __init__(
         self, name: str, target: str, security: Security, timeout_s: float, kind: type[Peer] = Peer
     ) -> None:

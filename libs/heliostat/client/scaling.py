@@ -27,7 +27,7 @@ from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.api.telemetry.v1.cost_pb2_grpc import CostServiceStub
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.client.blocking import Blocking, blocking, blocking_iterator
-from heliostat.client.connection import OUTAGE_S, Link
+from heliostat.client.connection import OUTAGE_S, ServiceConnection
 from heliostat.client.environment import TlsFiles, security_of, target_of
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.rpc.caller import own_name
@@ -62,9 +62,9 @@ class AsyncClient:
             raise InvalidInputError("timeout_s must be above zero and at most a day")
         target, security = target_of(address), security_of(token, tls)
 
-        def link(name: str, own: str | None) -> Link:
+        def link(name: str, own: str | None) -> ServiceConnection:
             where = target if own is None else target_of(own)
-            return Link(f"the {name} service", where, security, timeout_s)
+            return ServiceConnection(f"the {name} service", where, security, timeout_s)
 
         self._autoscaler = link("autoscaler", None)
         self._state = link("state", state_address)

@@ -17,7 +17,7 @@ class Severity(StrEnum):
     INFO = "info"
 
 
-class Code(StrEnum):
+class DiagnosticCode(StrEnum):
     """Programs rely on these names. `docs/kuberay-config.md` says what each one means."""
 
     GROUP_SET_ASIDE = "GROUP_SET_ASIDE"
@@ -43,9 +43,18 @@ class Code(StrEnum):
 
     @property
     def severity(self) -> Severity:
-        if self in (Code.GROUP_SET_ASIDE, Code.OPERATOR_REJECTS, Code.API_SERVER_REJECTS):
+        if self in (
+            DiagnosticCode.GROUP_SET_ASIDE,
+            DiagnosticCode.OPERATOR_REJECTS,
+            DiagnosticCode.API_SERVER_REJECTS,
+        ):
             return Severity.ERROR
-        if self in (Code.POLICY_UNSEEN, Code.MEMORY_ASSUMED, Code.RAY_DIFFERS, Code.RAY_FAILS):
+        if self in (
+            DiagnosticCode.POLICY_UNSEEN,
+            DiagnosticCode.MEMORY_ASSUMED,
+            DiagnosticCode.RAY_DIFFERS,
+            DiagnosticCode.RAY_FAILS,
+        ):
             return Severity.INFO
         return Severity.WARNING
 
@@ -60,7 +69,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    code: Code
+    code: DiagnosticCode
     message: str
     place: str = ""
     """The source, line and field in words."""
@@ -70,7 +79,7 @@ class Diagnostic:
     difference: Difference | None = None
 
     @classmethod
-    def at(cls, part: Document, code: Code, message: str, group: str = "") -> Self:
+    def at(cls, part: Document, code: DiagnosticCode, message: str, group: str = "") -> Self:
         return cls(code, message, part.place(), part.line(), part.field(), group)
 
     @property
@@ -107,7 +116,7 @@ class Config:
     def sound(self) -> bool:
         return all(each.severity is not Severity.ERROR for each in self.diagnostics)
 
-    def without(self, code: Code) -> Self:
+    def without(self, code: DiagnosticCode) -> Self:
         gone = [each for each in self.diagnostics if each.code is code]
         sentences = {each.sentence for each in gone}
         return replace(

@@ -47,7 +47,7 @@ Amounts = Annotated[dict[Name, Amount], Field(max_length=MAX_RESOURCES)]
 Labels = Annotated[dict[Name, str], Field(max_length=MAX_LABELS)]
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     """A mapping in which a key with nothing after it counts as absent."""
 
     @model_validator(mode="before")

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.diagnostics import Code, Config, Declared, Diagnostic
+from heliostat.config.diagnostics import Config, Declared, Diagnostic, DiagnosticCode
 from heliostat.config.fields import (
     MAX_NODE_TYPES,
     MAX_SECONDS,
     Amounts,
+    ConfigSection,
     Count,
     Integer,
     Labels,
     Name,
     Number,
     Seconds,
-    Section,
 )
 from heliostat.config.labels import accelerator_label
 from heliostat.config.parsing.document import Document, Key, did_you_mean
@@ -41,7 +41,7 @@ _DEFAULT_MAX_WORKERS = 2
 MARK_OF_RAY_UP = "no_restart"
 
 
-class _Open(Section):
+class _Open(ConfigSection):
     model_config = ConfigDict(extra="allow")
 
 
@@ -107,7 +107,7 @@ def launcher_config(document: Document) -> Config:
                 cause += " offline; `run` fills them in"
             elif file.provider.type in PLUGIN_PROVIDERS:
                 cause += " until one of its nodes has shown what it has"
-            diagnostics.append(Diagnostic.at(part, Code.NO_RESOURCES, cause, name))
+            diagnostics.append(Diagnostic.at(part, DiagnosticCode.NO_RESOURCES, cause, name))
     least = sum(node_type.min_workers for node_type in node_types.values())
     if least > file.max_workers:
         cause = f"{file.max_workers} is below the sum of the node types' min_workers, {least}"
@@ -149,7 +149,7 @@ def hidden_maximum(document: Document, spec: ClusterSpec) -> Iterator[Diagnostic
             f"its node types' max_workers allow more ({maxima}); set max_workers at the top of "
             "the file"
         )
-        yield Diagnostic.at(document.part("max_workers"), Code.DEFAULT_MAXIMUM, cause)
+        yield Diagnostic.at(document.part("max_workers"), DiagnosticCode.DEFAULT_MAXIMUM, cause)
 
 
 def _head_type(document: Document, file: _LauncherFile) -> str:
@@ -189,4 +189,4 @@ def _unused_settings(document: Document, file: _LauncherFile) -> Iterator[Diagno
                 unused.append(".".join(map(str, (*keys, key))))
     if unused:
         cause = f"these settings are not honoured: {', '.join(unused)}"
-        yield Diagnostic.at(document, Code.NOT_HONOURED, cause)
+        yield Diagnostic.at(document, DiagnosticCode.NOT_HONOURED, cause)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from heliostat.config.diagnostics import Code, Config, Diagnostic
+from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.cluster import cluster_config
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects, repeated_keys
 from heliostat.config.kuberay.policy import manifest_policies
@@ -89,17 +89,19 @@ def cluster_config_with_policy(
         policy = own.pop(0).parse()
     else:
         config = config.noting(
-            [*_if_empty(policy), *(n for n in notes if n.code is Code.MISPLACED)]
+            [*_if_empty(policy), *(n for n in notes if n.code is DiagnosticCode.MISPLACED)]
         )
     return _apply(config.noting(overridden(own, policy)), policy)
 
 
 def _apply(config: Config, policy: Document) -> Config:
     spec, warnings = with_policy(config.spec, policy)
-    return replace(config, spec=spec).noting(Diagnostic(Code.POLICY, each) for each in warnings)
+    return replace(config, spec=spec).noting(
+        Diagnostic(DiagnosticCode.POLICY, each) for each in warnings
+    )
 
 
 def _if_empty(policy: Document) -> list[Diagnostic]:
     """A failed export leaves such a file, which would lift every budget in silence."""
     message = f"{policy.source} is empty, so the default policy applies"
-    return [Diagnostic(Code.POLICY, message)] if policy.data is None else []
+    return [Diagnostic(DiagnosticCode.POLICY, message)] if policy.data is None else []

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.policy import place_that_works, policy_annotation, policy_variables
 from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.config.policy import PolicyFile
@@ -42,7 +42,7 @@ def misplaced_in_manifest(document: Document) -> Iterator[Diagnostic]:
         if is_policy and part.keys not in proper:
             fault = "nothing reads it here" if name == meant else f"did you mean {meant!r}?"
             cause = f"this policy is not used ({fault}); use {place_that_works(document)}"
-            yield Diagnostic.at(part, Code.MISPLACED, cause)
+            yield Diagnostic.at(part, DiagnosticCode.MISPLACED, cause)
             if (reported := reported + 1) == _MAX_REPORTED:
                 return
 
@@ -67,7 +67,7 @@ def misplaced_in_launcher_file(document: Document) -> Iterator[Diagnostic]:
             cause = f"this limit is not used here; it belongs {level}"
         else:
             continue
-        yield Diagnostic.at(part, Code.MISPLACED, cause)
+        yield Diagnostic.at(part, DiagnosticCode.MISPLACED, cause)
         reported.append(keys)
         if len(reported) > _MAX_REPORTED:
             return

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.fields import MAX_NODE_TYPES, Count, Name, Price, Seconds, Section
+from heliostat.config.fields import MAX_NODE_TYPES, ConfigSection, Count, Name, Price, Seconds
 from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.config.resource_mistakes import (
     LEAST_REQUEST_BYTES,
@@ -23,7 +23,7 @@ _DEFAULTS = Policy()
 _Positive = Annotated[Seconds, Field(gt=0)]
 
 
-class PolicyFile(Section):
+class PolicyFile(ConfigSection):
     """A key that we do not know is an error: it is ours to spell, and it may guard money."""
 
     model_config = ConfigDict(extra="forbid")

@@ -6,7 +6,7 @@ The order is `--policy`, then the variable `HELIOSTAT_POLICY`, then the config's
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.parsing.document import Document, shown
 from heliostat.errors import InvalidInputError
 
@@ -49,4 +49,4 @@ def overridden(others: Sequence[PolicyText], chosen: Document) -> Iterator[Diagn
 
 def not_used(place: Document, chosen: Document) -> Diagnostic:
     message = f"{place.place()} is not used, since {chosen.source} is given"
-    return Diagnostic(Code.POLICY, message, line=place.line(), field=place.field())
+    return Diagnostic(DiagnosticCode.POLICY, message, line=place.line(), field=place.field())

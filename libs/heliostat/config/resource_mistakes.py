@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.parsing.document import Document
 from heliostat.model import accelerators
 from heliostat.model.reason import counted
@@ -17,7 +17,7 @@ LEAST_REQUEST_BYTES = 2**20
 _LEAST_MILLICORES = 1000
 
 
-class Amount(NamedTuple):
+class DeclaredAmount(NamedTuple):
     value: float
     origin: Document
 
@@ -45,7 +45,7 @@ def predefined_name(name: str) -> str:
 
 
 def resource_mistakes(
-    amounts: Mapping[str, Amount], group: str = "", least_bytes: int = LEAST_NODE_BYTES
+    amounts: Mapping[str, DeclaredAmount], group: str = "", least_bytes: int = LEAST_NODE_BYTES
 ) -> Iterator[Diagnostic]:
     for name, (value, origin) in amounts.items():
         meant = predefined_name(name)
@@ -61,10 +61,10 @@ def resource_mistakes(
             cause = f"CPU is in whole CPUs, not millicores; {value / 1000:g} was probably meant"
         else:
             continue
-        yield Diagnostic.at(origin, Code.SUSPECT_RESOURCE, cause, group)
+        yield Diagnostic.at(origin, DiagnosticCode.SUSPECT_RESOURCE, cause, group)
 
 
-def _is_deliberate(custom: Amount, predefined: Amount | None) -> bool:
+def _is_deliberate(custom: DeclaredAmount, predefined: DeclaredAmount | None) -> bool:
     """Some clusters mark their GPU nodes with `gpu: 1`, beside `GPU`."""
     return predefined is not None and (
         custom.value == predefined.value
@@ -72,5 +72,5 @@ def _is_deliberate(custom: Amount, predefined: Amount | None) -> bool:
     )
 
 
-def amounts_at(part: Document, resources: Mapping[str, float]) -> dict[str, Amount]:
-    return {name: Amount(value, part.part(name)) for name, value in resources.items()}
+def amounts_at(part: Document, resources: Mapping[str, float]) -> dict[str, DeclaredAmount]:
+    return {name: DeclaredAmount(value, part.part(name)) for name, value in resources.items()}

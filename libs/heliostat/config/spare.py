@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from heliostat.config.fields import Amounts, Count, Labels, Name, Section
+from heliostat.config.fields import Amounts, ConfigSection, Count, Labels, Name
 from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.model.demand import Bundle, LabelRule, Request
 from heliostat.model.resources import to_fixed, to_shape
@@ -50,7 +50,7 @@ def _time_zones() -> set[str]:
     return zoneinfo.available_timezones() - {"localtime"}
 
 
-class SpareEntry(Section):
+class SpareEntry(ConfigSection):
     model_config = ConfigDict(extra="forbid")
 
     resources: Amounts

@@ -11,7 +11,7 @@ import structlog
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.reason import Code, Reason, counted
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import seconds, timestamp
@@ -29,7 +29,7 @@ class EventSink:
     """`emit` never waits and never fails. When the queue is full the oldest event gives way."""
 
     def __init__(self, peer: Peer, queue_size: int = QUEUE_SIZE) -> None:
-        self.troubles = Troubles()
+        self.troubles = Conditions()
         self._peer = peer
         self._stub = telemetry_pb2_grpc.TelemetryServiceStub(peer.channel)
         self._queue: deque[telemetry_pb2.Event] = deque(maxlen=queue_size)

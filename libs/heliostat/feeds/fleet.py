@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.model.fleet import Fleet
 from heliostat.model.spec import ClusterSpec
-from heliostat.model.write_status import Standing
+from heliostat.model.write_status import WriteStatus
 from heliostat.rpc.channel import Peer
 from heliostat.wire.fleet import FleetReader
 from heliostat.wire.spec import read_spec
@@ -15,11 +15,11 @@ from heliostat.wire.write_status import read_standing
 
 
 @dataclass(frozen=True, slots=True)
-class FleetView:
+class FleetReading:
     message: instances_pb2.Fleet
     spec: ClusterSpec
     fleet: Fleet
-    standing: Standing
+    standing: WriteStatus
 
 
 class FleetFeed:
@@ -29,14 +29,14 @@ class FleetFeed:
         self._peer = peer
         self._stub = instances_pb2_grpc.InstancesServiceStub(peer.channel)
         self._reader = FleetReader()
-        self._last: FleetView | None = None
+        self._last: FleetReading | None = None
 
     async def watch(self, wake: Callable[[], None]) -> None:
         request = instances_pb2.WatchFleetRequest(version_only=True)
         async for _ in self._peer.watch(self._stub.WatchFleet, request):
             wake()
 
-    async def fetch(self) -> FleetView:
+    async def fetch(self) -> FleetReading:
         last = self._last
         request = instances_pb2.GetFleetRequest(known_version=last.message.version if last else "")
         message = (await self._peer.call_idempotent(self._stub.GetFleet, request)).fleet
@@ -55,7 +55,7 @@ class FleetFeed:
         return await self._peer.call_idempotent(self._stub.Resume, instances_pb2.ResumeRequest())
 
 
-def _read(message: instances_pb2.Fleet, reader: FleetReader) -> FleetView:
-    return FleetView(
+def _read(message: instances_pb2.Fleet, reader: FleetReader) -> FleetReading:
+    return FleetReading(
         message, read_spec(message.spec), reader.read(message), read_standing(message.standing)
     )

@@ -15,7 +15,7 @@ from heliostat.wire.times import seconds
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class SnapshotReading:
     header: state_pb2.Snapshot
     """The latest answer. Its `state` may be left out."""
     state: ray_pb.ClusterResourceState
@@ -37,7 +37,7 @@ class SnapshotFeed:
         self._stub = state_pb2_grpc.StateServiceStub(peer.channel)
         self._clock = clock
         self._with_demand = with_demand
-        self._last: Reading | None = None
+        self._last: SnapshotReading | None = None
         self._nodes = NodeReader()
 
     async def watch(self, wake: Callable[[], None]) -> None:
@@ -54,7 +54,7 @@ class SnapshotFeed:
                 if not isinstance(item, HeliostatError) and item.snapshot.version != known:
                     return
 
-    async def fetch(self, *, refresh: bool = False) -> Reading:
+    async def fetch(self, *, refresh: bool = False) -> SnapshotReading:
         """With `refresh`, the state service reads the GCS before it answers."""
         last = self._last
         known = last.header.version if last else ""
@@ -62,7 +62,7 @@ class SnapshotFeed:
         header = (await self._peer.call_idempotent(self._stub.GetSnapshot, request)).snapshot
         time_s = self._clock() - seconds(header.age)
         if header.freshness == state_pb2.FRESHNESS_NO_DATA:
-            reading = Reading(header, header.state, None, ())
+            reading = SnapshotReading(header, header.state, None, ())
         elif last and last.snapshot and last.header.version == header.version:
             reading = replace(last, header=header, snapshot=replace(last.snapshot, time_s=time_s))
         else:
@@ -70,7 +70,7 @@ class SnapshotFeed:
         self._last = reading
         return reading
 
-    def _read(self, header: state_pb2.Snapshot, time_s: float) -> Reading:
+    def _read(self, header: state_pb2.Snapshot, time_s: float) -> SnapshotReading:
         if not self._with_demand:
             header.state.ClearField("pending_resource_requests")
             header.state.ClearField("pending_gang_resource_requests")
@@ -82,4 +82,4 @@ class SnapshotFeed:
             # A message's memory is freed only whole, and a large cluster's is tens of megabytes.
             header.ClearField("state")
             header = state_pb2.Snapshot.FromString(header.SerializeToString())
-        return Reading(header, header.state, replace(snapshot, stale=stale), tuple(faults))
+        return SnapshotReading(header, header.state, replace(snapshot, stale=stale), tuple(faults))

@@ -27,7 +27,7 @@ CALL_SHARE = 1 / 3
 RELEASE_TIMEOUT_S = 2.0
 
 
-class _Record(GenericNamespacedResource):
+class _LeaseSpec(GenericNamespacedResource):
     """lightkube's own model drops the decimals of a whole second, which the API server refuses."""
 
     _api_info = create_api_info("coordination.k8s.io", "v1", "Lease", "leases")
@@ -125,14 +125,14 @@ class Lease:
         self._observe(await write(claim))
         self._held_until = sent_at + self._duration_s * HOLD_SHARE
 
-    async def _read(self) -> _Record | None:
+    async def _read(self) -> _LeaseSpec | None:
         try:
             with translated(f"read the Lease {self._namespace}/{self._name}"):
-                return await self._client.get(_Record, self._name, namespace=self._namespace)
+                return await self._client.get(_LeaseSpec, self._name, namespace=self._namespace)
         except NotFoundError:
             return None
 
-    def _observe(self, record: _Record | None) -> None:
+    def _observe(self, record: _LeaseSpec | None) -> None:
         version = record["metadata"]["resourceVersion"] if record else ""
         if version == self._version:
             return
@@ -146,7 +146,7 @@ class Lease:
         duration_s = spec.get("leaseDurationSeconds") or self._duration_s
         self._free_at = time.monotonic() + duration_s if self.holder else -math.inf
 
-    def _claim(self, record: _Record | None) -> _Record:
+    def _claim(self, record: _LeaseSpec | None) -> _LeaseSpec:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata = {"name": self._name, "namespace": self._namespace}
         body: dict[str, Any] = copy.deepcopy(dict(record)) if record else {"metadata": metadata}
@@ -157,7 +157,7 @@ class Lease:
         spec["holderIdentity"] = self._identity
         spec["leaseDurationSeconds"] = math.ceil(self._duration_s)
         spec["renewTime"] = now
-        return _Record(**body)
+        return _LeaseSpec(**body)
 
     async def _release(self) -> None:
         """It reads first, since a write that was cancelled may still have been carried out."""

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
-from heliostat.lifecycle.transaction import Draft, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.model.fleet import (
     ON_THE_WAY,
     SERVING,
@@ -18,7 +18,7 @@ from heliostat.model.fleet import (
 )
 from heliostat.model.plan import Launch
 from heliostat.model.prices import PRICE_SLACK, prices_of
-from heliostat.model.provider import Capabilities, Hindrance
+from heliostat.model.provider import Capabilities, WaitReason
 from heliostat.model.reason import Reason, counted, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
@@ -42,9 +42,9 @@ def admit(
     snapshot: Snapshot | None,
     order: Order,
     now_s: float,
-) -> Step:
+) -> FleetUpdate:
     """Record all of `order`, or raise and record none of it."""
-    draft = Draft(fleet, now_s)
+    draft = Transaction(fleet, now_s)
     can_remove = capabilities.remove or capabilities.shrink
     if (order.launches and not capabilities.launch) or (order.removals and not can_remove):
         raise RefusedError(f"the {spec.provider_type} provider cannot make this change")
@@ -84,7 +84,7 @@ def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
     return snapshot
 
 
-def _removable(draft: Draft, spec: ClusterSpec, instance_id: str) -> Instance:
+def _removable(draft: Transaction, spec: ClusterSpec, instance_id: str) -> Instance:
     instance = draft.instances.get(instance_id)
     if instance is not None and not instance.is_head and not spec.manages(instance.node_type):
         raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
@@ -96,7 +96,7 @@ def _removable(draft: Draft, spec: ClusterSpec, instance_id: str) -> Instance:
 
 
 def _remove(
-    draft: Draft,
+    draft: Transaction,
     spec: ClusterSpec,
     instance: Instance,
     node: Node | None,
@@ -113,7 +113,7 @@ def _remove(
             waited = duration(draft.now_s - (instance.hindrance_time_s or draft.now_s))
             cause = instance.provider_detail or "the provider gives no cause"
             message = f"withdrawn after {waited}: {cause}"
-            has_waited = instance.hindrance is not Hindrance.CRASH_LOOP
+            has_waited = instance.hindrance is not WaitReason.CRASH_LOOP
             draft.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
     elif instance.state is not InstanceState.RUNNING or node is None:
         raise RefusedError(
@@ -153,7 +153,7 @@ def _check_removals(
             raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
 
 
-def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
+def _launch(draft: Transaction, spec: ClusterSpec, order: Order) -> None:
     staying = Counter(
         instance.node_type
         for instance in draft.instances.values()
@@ -188,7 +188,9 @@ def _launch(draft: Draft, spec: ClusterSpec, order: Order) -> None:
             )
 
 
-def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counter[str]) -> None:
+def _check_launch(
+    draft: Transaction, spec: ClusterSpec, launch: Launch, after: Counter[str]
+) -> None:
     name = launch.node_type
     node_type = spec.node_types.get(name)
     if node_type is None:
@@ -218,7 +220,9 @@ def _check_launch(draft: Draft, spec: ClusterSpec, launch: Launch, after: Counte
         )
 
 
-def _check_spending(draft: Draft, spec: ClusterSpec, order: Order, after: Counter[str]) -> None:
+def _check_spending(
+    draft: Transaction, spec: ClusterSpec, order: Order, after: Counter[str]
+) -> None:
     """Only launches that cost nothing, or do no more than meet a minimum, may pass the cap."""
     cap = spec.policy.max_price_per_hour
     if cap is None:

@@ -6,7 +6,7 @@ takes it, and is called off as soon as any node of its group holds work.
 
 from collections import Counter
 
-from heliostat.lifecycle.transaction import Draft
+from heliostat.lifecycle.transaction import Transaction
 from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
 from heliostat.model.reason import Code, Reason
@@ -15,7 +15,7 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 RETRY_AFTER_S = 60.0
 
 
-def follow_choice(draft: Draft, observation: Observation) -> None:
+def follow_choice(draft: Transaction, observation: Observation) -> None:
     """Where another instance went than the one that we named, that is no loss."""
     phases = {machine.id: machine.phase for machine in observation.instances}
     up = Counter(
@@ -43,7 +43,7 @@ def follow_choice(draft: Draft, observation: Observation) -> None:
             draft.move(named, InstanceState.RUNNING, stays)
 
 
-def may_have_been_chosen(draft: Draft, instance: Instance) -> bool:
+def may_have_been_chosen(draft: Transaction, instance: Instance) -> bool:
     """Its group is shrinking, so the provider's next list will explain why its node is dead."""
     return instance.state is InstanceState.RUNNING and any(
         each.node_type == instance.node_type and each.state is InstanceState.DELETING
@@ -51,7 +51,7 @@ def may_have_been_chosen(draft: Draft, instance: Instance) -> bool:
     )
 
 
-def call_off(draft: Draft, observation: Observation, snapshot: Snapshot | None) -> None:
+def call_off(draft: Transaction, observation: Observation, snapshot: Snapshot | None) -> None:
     instances = list(draft.instances.values())
     going = {each.node_type for each in instances if each.state is InstanceState.DRAIN_REQUESTED}
     if not going:

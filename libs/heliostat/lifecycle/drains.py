@@ -1,6 +1,6 @@
 """What a drain, and Ray's answer to it, mean for an instance."""
 
-from heliostat.lifecycle.transaction import Draft, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import Policy
@@ -20,13 +20,13 @@ def drains_due(fleet: Fleet) -> list[list[Instance]]:
     return list(replicas.values())
 
 
-def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -> Step:
+def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -> FleetUpdate:
     """Record an eviction's deadline before Ray is told, so that it outlasts a restart.
 
     A node keeps the first deadline that it is given, so ours never moves once it drains. The hosts
     of a replica are deleted together, and so share one.
     """
-    draft, asked = Draft(fleet, now_s), fleet.instances[instance_id]
+    draft, asked = Transaction(fleet, now_s), fleet.instances[instance_id]
     if asked.drain is not Drain.EVICT:
         return draft.finish()
     promised = (
@@ -41,12 +41,14 @@ def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -
     return draft.finish()
 
 
-def drain_answered(fleet: Fleet, instance_id: str, refusal: str | None, now_s: float) -> Step:
+def drain_answered(
+    fleet: Fleet, instance_id: str, refusal: str | None, now_s: float
+) -> FleetUpdate:
     """`refusal` is None when Ray accepted. No answer is a refusal.
 
     A refusal also keeps the replica's hosts that have not been asked yet.
     """
-    draft = Draft(fleet, now_s)
+    draft = Transaction(fleet, now_s)
     asked = fleet.instances.get(instance_id)
     if asked is None or asked.state is not InstanceState.DRAIN_REQUESTED:
         return draft.finish()

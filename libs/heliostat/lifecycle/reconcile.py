@@ -7,7 +7,7 @@ from heliostat.lifecycle.retirement import retire
 from heliostat.lifecycle.sync_launches import settle_launches
 from heliostat.lifecycle.sync_provider import follow_machines
 from heliostat.lifecycle.sync_ray import follow_nodes
-from heliostat.lifecycle.transaction import Draft, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.lifecycle.undersized import forget_redeclared
 from heliostat.model.fleet import AWAITING_A_HOST, Fleet
 from heliostat.model.provider import Capabilities, Observation
@@ -26,9 +26,9 @@ def observe(
     snapshot: Snapshot | None,
     refusals: Mapping[str, str],
     now_s: float,
-) -> Step:
+) -> FleetUpdate:
     """`refusals` is what the provider answered to the last change before `observation`."""
-    draft = Draft(fleet, now_s)
+    draft = Transaction(fleet, now_s)
     if spec.shrinks_blindly:
         follow_choice(draft, observation)
     follow_machines(draft, observation, refusals)
@@ -50,5 +50,5 @@ def observe(
     return draft.finish()
 
 
-def _any_awaits_a_host(draft: Draft) -> bool:
+def _any_awaits_a_host(draft: Transaction) -> bool:
     return any(each.hindrance in AWAITING_A_HOST for each in draft.instances.values())

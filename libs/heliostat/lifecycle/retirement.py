@@ -7,9 +7,9 @@ with its work, but only if the operator has set a deadline for that.
 
 from collections import Counter
 
-from heliostat.lifecycle.transaction import Draft
+from heliostat.lifecycle.transaction import Transaction
 from heliostat.model.fleet import STAYING, Drain, Instance, InstanceState
-from heliostat.model.provider import Hindrance, Observation
+from heliostat.model.provider import Observation, WaitReason
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -23,7 +23,9 @@ OUTDATED_IDLE_S = 10.0
 OUTDATED_ONE_IN = 5
 
 
-def retire(draft: Draft, spec: ClusterSpec, observation: Observation, snapshot: Snapshot) -> None:
+def retire(
+    draft: Transaction, spec: ClusterSpec, observation: Observation, snapshot: Snapshot
+) -> None:
     """The draft must have taken in `snapshot`, which must be fresh."""
     _retire_one_unready(draft, spec, snapshot)
     _recycle_defective(draft, spec, snapshot)
@@ -37,10 +39,10 @@ def retire(draft: Draft, spec: ClusterSpec, observation: Observation, snapshot: 
         draft.update(instance, surplus_time_s=None)
 
 
-def _retire_one_unready(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+def _retire_one_unready(draft: Transaction, spec: ClusterSpec, snapshot: Snapshot) -> None:
     """This drain cannot be taken back, so it is never the answer to a fault that many share."""
     instances = draft.instances.values()
-    unready = [i for i in instances if i.hindrance is Hindrance.NOT_READY and i.join_time_s]
+    unready = [i for i in instances if i.hindrance is WaitReason.NOT_READY and i.join_time_s]
     if not unready or any(i.leaves_slowly and i.reason.code == Code.NOT_READY for i in instances):
         return
     workers = Counter(each.node_type for each in instances if not each.is_head)
@@ -64,7 +66,7 @@ def _retire_one_unready(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> 
                 return
 
 
-def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> None:
+def _recycle_defective(draft: Transaction, spec: ClusterSpec, snapshot: Snapshot) -> None:
     """A minimum would otherwise keep it for ever, in the place of one that works."""
     idle = {node.instance_id: node for node in snapshot.nodes if node.idle_since_s is not None}
     for instance_id, node in idle.items():
@@ -86,7 +88,7 @@ def _recycle_defective(draft: Draft, spec: ClusterSpec, snapshot: Snapshot) -> N
 
 
 def _replace_outdated(
-    draft: Draft, spec: ClusterSpec, snapshot: Snapshot, outdated: set[str]
+    draft: Transaction, spec: ClusterSpec, snapshot: Snapshot, outdated: set[str]
 ) -> None:
     workers = [each for each in draft.instances.values() if not each.is_head]
     hosts = Counter(each.node_type for each in workers if each.state is not InstanceState.LOST)
@@ -105,7 +107,7 @@ def _replace_outdated(
             running[name] -= _drain_replica(draft, spec, instance, Drain.IDLE, reason)
 
 
-def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
+def _evict_surplus(draft: Transaction, spec: ClusterSpec, deadline_s: float) -> None:
     workers = [i for i in draft.instances.values() if not i.is_head and spec.manages(i.node_type)]
     # A drain that failed can leave some hosts of these running.
     evicted = {i.replica: i for i in workers if i.drain is Drain.EVICT and i.state in _EVICTING}
@@ -149,7 +151,7 @@ def _evict_surplus(draft: Draft, spec: ClusterSpec, deadline_s: float) -> None:
 
 
 def _drain_replica(
-    draft: Draft, spec: ClusterSpec, instance: Instance, drain: Drain, reason: Reason
+    draft: Transaction, spec: ClusterSpec, instance: Instance, drain: Drain, reason: Reason
 ) -> int:
     """Returns the number of hosts that are to be drained: all of the replica's, or none."""
     hosts = [each for each in draft.instances.values() if each.replica == instance.replica]

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from heliostat.lifecycle.drains import RETRY_DRAIN_AFTER_S
-from heliostat.lifecycle.transaction import Draft, Step
+from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
 from heliostat.model.reason import Code, Reason
@@ -13,14 +13,14 @@ _RESUMES = "Heliostat stopped acting before it was carried out, so it is decided
 
 def withdraw(
     fleet: Fleet, observation: Observation, being_asked: Set[tuple[str, str]], now_s: float
-) -> Step:
+) -> FleetUpdate:
     """`fleet` must have taken in `observation`, and must do so again to adopt what this drops.
 
     Ray is being asked to drain the replicas in `being_asked`, so its answer decides those. The
     deletion of a dead machine stands, since its cause cannot pass. So does the deadline of an
     eviction, which Ray already has.
     """
-    draft = Draft(fleet, now_s)
+    draft = Transaction(fleet, now_s)
     phases = {machine.id: machine.phase for machine in observation.instances}
     reason = Reason(Code.WITHDRAWN, _RESUMES)
     for instance in fleet.instances.values():
@@ -40,12 +40,12 @@ def withdraw(
     return draft.finish()
 
 
-def resume(fleet: Fleet, now_s: float) -> Step:
+def resume(fleet: Fleet, now_s: float) -> FleetUpdate:
     """Drop what an earlier run decided but never carried out, since its cause may have passed.
 
     This comes after the first observation, which has shown what the provider did accept.
     """
-    draft = Draft(fleet, now_s)
+    draft = Transaction(fleet, now_s)
     message = "Heliostat restarted before it was carried out, so it is decided anew"
     for instance in fleet.instances.values():
         if instance.state is InstanceState.QUEUED:
@@ -55,7 +55,7 @@ def resume(fleet: Fleet, now_s: float) -> Step:
     return draft.finish()
 
 
-def _drop_drain(draft: Draft, instance: Instance, reason: Reason) -> None:
+def _drop_drain(draft: Transaction, instance: Instance, reason: Reason) -> None:
     """An eviction may have reached Ray. No second deadline is set until a snapshot has shown it."""
     keep_until_s = None if instance.evict_time_s is None else draft.now_s + RETRY_DRAIN_AFTER_S
     draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)

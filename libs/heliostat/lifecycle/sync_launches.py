@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import count
 
-from heliostat.lifecycle.transaction import Draft
+from heliostat.lifecycle.transaction import Transaction
 from heliostat.model.fleet import BEING_DRAINED, STAND_IN_PREFIX, STAYING, Instance, InstanceState
-from heliostat.model.provider import Hindrance, Observation, Phase
+from heliostat.model.provider import Observation, Phase, WaitReason
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 
@@ -19,7 +19,7 @@ REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
 
 def settle_launches(
-    draft: Draft, spec: ClusterSpec, observation: Observation, refusals: Mapping[str, str]
+    draft: Transaction, spec: ClusterSpec, observation: Observation, refusals: Mapping[str, str]
 ) -> None:
     filled = Counter(
         machine.node_type
@@ -78,7 +78,9 @@ def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Ins
     return fitting
 
 
-def _covered(draft: Draft, spec: ClusterSpec, observation: Observation, launch: Instance) -> None:
+def _covered(
+    draft: Transaction, spec: ClusterSpec, observation: Observation, launch: Instance
+) -> None:
     if launch.state is InstanceState.QUEUED:
         reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
         launch = draft.move(launch, InstanceState.REQUESTED, reason)
@@ -104,12 +106,12 @@ def _covered(draft: Draft, spec: ClusterSpec, observation: Observation, launch: 
         draft.update(
             launch,
             provider_detail=delay,
-            hindrance=Hindrance.NOT_CREATED,
+            hindrance=WaitReason.NOT_CREATED,
             hindrance_time_s=launch.state_time_s,
         )
 
 
-def _uncovered(draft: Draft, launch: Instance, refusal: str | None) -> None:
+def _uncovered(draft: Transaction, launch: Instance, refusal: str | None) -> None:
     if launch.state is InstanceState.DELETING:
         draft.move(launch, InstanceState.GONE, launch.reason)
     elif refusal is not None:
@@ -120,7 +122,7 @@ def _uncovered(draft: Draft, launch: Instance, refusal: str | None) -> None:
         draft.move(launch, InstanceState.GONE, reason)
 
 
-def _adopt(draft: Draft, spec: ClusterSpec, node_type: str, hosts: int) -> None:
+def _adopt(draft: Transaction, spec: ClusterSpec, node_type: str, hosts: int) -> None:
     size = spec.hosts_per_replica(node_type)
     names = (f"{STAND_IN_PREFIX}{node_type}-{serial}" for serial in count())
     unused = (name for name in names if name not in draft.instances)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from heliostat.lifecycle.transaction import FIRST_BACKOFF_S, MAX_BACKOFF_S, Draft
+from heliostat.lifecycle.transaction import FIRST_BACKOFF_S, MAX_BACKOFF_S, Transaction
 from heliostat.model.fleet import AWAITING_A_HOST, BEING_DRAINED, STAYING, Instance, InstanceState
 from heliostat.model.provider import Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason
@@ -11,7 +11,9 @@ from heliostat.model.reason import Code, Reason
 _AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
 
 
-def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[str, str]) -> None:
+def follow_machines(
+    draft: Transaction, observation: Observation, refusals: Mapping[str, str]
+) -> None:
     listed = {machine.id for machine in observation.instances}
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
     for instance in list(draft.instances.values()):
@@ -30,7 +32,7 @@ def follow_machines(draft: Draft, observation: Observation, refusals: Mapping[st
     _keep_replicas_whole(draft, observation)
 
 
-def _keep_replicas_whole(draft: Draft, observation: Observation) -> None:
+def _keep_replicas_whole(draft: Transaction, observation: Observation) -> None:
     """Deleting a cancelled host would take along one that stays, and the target would buy both."""
     phases = (Phase.PENDING, Phase.EXITED)
     without_ray = (m for m in observation.instances if m.replica_id and m.phase in phases)
@@ -56,7 +58,7 @@ def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:
     )
 
 
-def _gone(draft: Draft, instance: Instance, observation: Observation) -> None:
+def _gone(draft: Transaction, instance: Instance, observation: Observation) -> None:
     reason = instance.reason
     if instance.state in STAYING:
         message = "the provider no longer has it"
@@ -67,7 +69,7 @@ def _gone(draft: Draft, instance: Instance, observation: Observation) -> None:
     draft.move(instance, InstanceState.GONE, reason)
 
 
-def _new(draft: Draft, machine: ObservedInstance, launches: list[Instance]) -> Instance:
+def _new(draft: Transaction, machine: ObservedInstance, launches: list[Instance]) -> Instance:
     if (
         launches
         and machine.in_target
@@ -99,7 +101,7 @@ def _new(draft: Draft, machine: ObservedInstance, launches: list[Instance]) -> I
 
 
 def _follow(
-    draft: Draft, instance: Instance, machine: ObservedInstance, refusal: str | None
+    draft: Transaction, instance: Instance, machine: ObservedInstance, refusal: str | None
 ) -> None:
     deleting = instance.state is InstanceState.DELETING
     if machine.phase is Phase.DELETING and not deleting:
@@ -141,7 +143,7 @@ def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float)
     return instance.hindrance_time_s if machine.hindrance is instance.hindrance else now_s
 
 
-def _exited(draft: Draft, instance: Instance, machine: ObservedInstance) -> Instance:
+def _exited(draft: Transaction, instance: Instance, machine: ObservedInstance) -> Instance:
     if instance.state is InstanceState.STOPPED:
         return draft.update(instance, keep_until_s=None)
     if instance.state in BEING_DRAINED:

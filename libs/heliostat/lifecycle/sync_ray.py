@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from heliostat.lifecycle.count_only_removal import may_have_been_chosen
-from heliostat.lifecycle.transaction import TRIAL_S, Draft
+from heliostat.lifecycle.transaction import TRIAL_S, Transaction
 from heliostat.lifecycle.undersized import note_size
 from heliostat.model.fleet import (
     AWAITING_A_HOST,
@@ -28,7 +28,7 @@ _RUNNING = InstanceState.RUNNING
 
 
 def follow_nodes(
-    draft: Draft,
+    draft: Transaction,
     spec: ClusterSpec,
     capabilities: Capabilities,
     observation: Observation,
@@ -83,7 +83,7 @@ def has_a_new_head(
 
 
 def _await_unlisted_node(
-    draft: Draft, spec: ClusterSpec, instance: Instance, machine: ObservedInstance
+    draft: Transaction, spec: ClusterSpec, instance: Instance, machine: ObservedInstance
 ) -> None:
     """Ray may run on it, as a node that we never saw and the new head has yet to list."""
     may_have_restarted = (
@@ -110,7 +110,7 @@ def _is_an_earlier_node(
     return all(each.id != instance.node_id for each in snapshot.nodes)
 
 
-def _with_live_node(draft: Draft, instance: Instance, node: Node, seen_s: float) -> None:
+def _with_live_node(draft: Transaction, instance: Instance, node: Node, seen_s: float) -> None:
     same_node = instance.node_id == node.id
     backoff = draft.backoffs.get(instance.node_type)
     if backoff and _has_proved_itself(instance, backoff, draft.now_s):
@@ -167,7 +167,7 @@ def _has_proved_itself(instance: Instance, backoff: Backoff, now_s: float) -> bo
     return instance.create_time_s > backoff.fail_time_s and now_s >= joined_s + TRIAL_S
 
 
-def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None:
+def _with_dead_node(draft: Transaction, spec: ClusterSpec, instance: Instance) -> None:
     if instance.state in BEING_DRAINED:
         draft.move(instance, InstanceState.STOPPED, instance.reason)
     elif instance.state not in (InstanceState.STOPPED, InstanceState.DELETING):
@@ -178,7 +178,7 @@ def _with_dead_node(draft: Draft, spec: ClusterSpec, instance: Instance) -> None
 
 
 def _without_node(
-    draft: Draft,
+    draft: Transaction,
     spec: ClusterSpec,
     instance: Instance,
     machine: ObservedInstance,
@@ -207,7 +207,7 @@ def _without_node(
             _lose(draft, instance, message)
 
 
-def _may_have_a_nameless_node(draft: Draft, instance: Instance, snapshot: Snapshot) -> bool:
+def _may_have_a_nameless_node(draft: Transaction, instance: Instance, snapshot: Snapshot) -> bool:
     return any(
         node.instance_id not in draft.instances and (not instance.ip or node.ip == instance.ip)
         for node in snapshot.nodes
@@ -215,20 +215,20 @@ def _may_have_a_nameless_node(draft: Draft, instance: Instance, snapshot: Snapsh
     )
 
 
-def _is_overdue(draft: Draft, spec: ClusterSpec, instance: Instance) -> bool:
+def _is_overdue(draft: Transaction, spec: ClusterSpec, instance: Instance) -> bool:
     """Time in a queue for a host does not count, or the instance would lose its place."""
     if instance.hindrance in AWAITING_A_HOST or instance.is_held(draft.now_s):
         return False
     return draft.now_s - instance.state_time_s > spec.policy.start_timeout_s
 
 
-def _lose(draft: Draft, instance: Instance, cause: str) -> None:
+def _lose(draft: Transaction, instance: Instance, cause: str) -> None:
     message = f"{cause}; it is kept in case it holds work, so delete it at the provider if not"
     draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
 
 
 def _restart_stopped_hosts(
-    draft: Draft, observation: Observation, nodes: Mapping[str, Node]
+    draft: Transaction, observation: Observation, nodes: Mapping[str, Node]
 ) -> None:
     """Make a replica whole again when one host has accepted a drain and another has refused.
 
@@ -256,7 +256,7 @@ def _restart_stopped_hosts(
             )
 
 
-def _release_stopped(draft: Draft, spec: ClusterSpec, nodes: Mapping[str, Node]) -> None:
+def _release_stopped(draft: Transaction, spec: ClusterSpec, nodes: Mapping[str, Node]) -> None:
     """Deleting one host takes its whole replica along, so all of them must be ready to go."""
 
     def is_ready(instance: Instance) -> bool:

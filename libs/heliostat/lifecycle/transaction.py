@@ -22,7 +22,7 @@ MAX_CAPACITY_DOUBLINGS = 3
 TRIAL_S = 60.0
 
 
-class Move(NamedTuple):
+class Transition(NamedTuple):
     before: Instance | None
     after: Instance
     """Its id differs from the one before when a machine has appeared for a launch."""
@@ -38,12 +38,12 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class FleetUpdate:
     fleet: Fleet
-    moves: tuple[Move, ...]
+    moves: tuple[Transition, ...]
 
 
-class Draft:
+class Transaction:
     """A working copy of a fleet. The original is never changed, so a draft can be thrown away."""
 
     def __init__(self, fleet: Fleet, now_s: float) -> None:
@@ -52,7 +52,7 @@ class Draft:
         self.shortfalls = dict(fleet.shortfalls)
         self.removal_times_s = [t for t in fleet.removal_times_s if now_s < t + REMOVAL_WINDOW_S]
         self.now_s = now_s
-        self._moves: list[Move] = []
+        self._moves: list[Transition] = []
 
     def add(self, instance: Instance) -> Instance:
         if instance.state not in FIRST:
@@ -128,14 +128,14 @@ class Draft:
         )
 
     @property
-    def moves(self) -> tuple[Move, ...]:
+    def moves(self) -> tuple[Transition, ...]:
         return tuple(self._moves)
 
     def fleet(self) -> Fleet:
         return Fleet(self.instances, self.backoffs, self.shortfalls, tuple(self.removal_times_s))
 
-    def finish(self) -> Step:
-        return Step(self.fleet(), self.moves)
+    def finish(self) -> FleetUpdate:
+        return FleetUpdate(self.fleet(), self.moves)
 
     def _record(self, before: Instance | None, after: Instance) -> Instance:
         if before is not None and before.id != after.id:
@@ -144,5 +144,5 @@ class Draft:
             del self.instances[after.id]
         else:
             self.instances[after.id] = after
-        self._moves.append(Move(before, after))
+        self._moves.append(Transition(before, after))
         return after

@@ -4,8 +4,8 @@ A plan that trusted the declaration would buy one such node after another for wo
 them can take. So the type is taken at its real size for a while, and then given another try.
 """
 
-from heliostat.lifecycle.transaction import Draft
-from heliostat.model.fleet import Instance, Shortfall
+from heliostat.lifecycle.transaction import Transaction
+from heliostat.model.fleet import Instance, UndersizedType
 from heliostat.model.resources import OBJECT_STORE
 from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec
@@ -14,7 +14,7 @@ FIRST_RETRY_S = 120.0
 MAX_RETRY_S = 3600.0
 
 
-def note_size(draft: Draft, instance: Instance, node: Node) -> None:
+def note_size(draft: Transaction, instance: Instance, node: Node) -> None:
     """`instance` must still have the resources that it was launched with."""
     name = instance.node_type
     declared = {
@@ -31,12 +31,12 @@ def note_size(draft: Draft, instance: Instance, node: Node) -> None:
         attempts = last.attempts + 1 if last else 1
         wait_s = min(FIRST_RETRY_S * 2 ** min(attempts - 1, 16), MAX_RETRY_S)
         observed = {each: node.total[each] for each in declared if node.total.get(each)}
-        draft.shortfalls[name] = Shortfall(
+        draft.shortfalls[name] = UndersizedType(
             name, declared, observed, attempts, draft.now_s, draft.now_s + wait_s
         )
 
 
-def forget_redeclared(draft: Draft, spec: ClusterSpec) -> None:
+def forget_redeclared(draft: Transaction, spec: ClusterSpec) -> None:
     for name, shortfall in list(draft.shortfalls.items()):
         node_type = spec.node_types.get(name)
         if node_type is None or not shortfall.declared.items() <= node_type.resources.items():

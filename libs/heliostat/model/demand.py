@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from heliostat.model.resources import Shape, describe
 
-GANG_MARKER_PREFIX = "_PG_"
+GROUP_LABEL_PREFIX = "_PG_"
 
 
 class LabelRule(NamedTuple):
@@ -64,7 +64,7 @@ class Locality(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Gang:
+class PlacementGroup:
     """A placement group's unplaced bundles. They are placed all together or not at all."""
 
     id: str
@@ -75,7 +75,7 @@ class Gang:
     @property
     def marker(self) -> str:
         """The label that Ray puts on each node that holds one of the group's bundles."""
-        return GANG_MARKER_PREFIX + self.id
+        return GROUP_LABEL_PREFIX + self.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +83,6 @@ class Demand:
     """Each sequence keeps Ray's order, so that a plan can refer to an entry by its index."""
 
     requests: tuple[Request, ...] = ()
-    gangs: tuple[Gang, ...] = ()
+    gangs: tuple[PlacementGroup, ...] = ()
     floor: tuple[Request, ...] = ()
     """From `request_resources`: a floor on total capacity, not extra load."""

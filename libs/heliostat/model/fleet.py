@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason
 from heliostat.model.resources import Resources
 from heliostat.model.spec import Policy
@@ -41,7 +41,7 @@ class Drain(IntEnum):
     """The same, but its machine is deleted at `evict_time_s`, with whatever still runs."""
 
 
-AWAITING_A_HOST = frozenset({Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING})
+AWAITING_A_HOST = frozenset({WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING})
 """It has a place in someone's queue, which deleting it would give up."""
 
 ON_THE_WAY = frozenset(
@@ -79,7 +79,7 @@ class Instance:
     traceparent: str = ""
     waiting_for_host: bool = False
     provider_detail: str = ""
-    hindrance: Hindrance = Hindrance.NONE
+    hindrance: WaitReason = WaitReason.NONE
     hindrance_time_s: float | None = None
     drain: Drain = Drain.IDLE
     surplus_time_s: float | None = None
@@ -132,11 +132,14 @@ class Instance:
         """When to stop counting on a host that is on its way, if nothing changes."""
         if self.state not in (InstanceState.REQUESTED, InstanceState.STARTING):
             return math.inf
-        if self.hindrance in (Hindrance.NONE, Hindrance.NOT_READY) or self.hindrance_time_s is None:
+        if (
+            self.hindrance in (WaitReason.NONE, WaitReason.NOT_READY)
+            or self.hindrance_time_s is None
+        ):
             return math.inf
-        if self.hindrance is Hindrance.CRASH_LOOP:
+        if self.hindrance is WaitReason.CRASH_LOOP:
             return self.hindrance_time_s
-        if self.hindrance is Hindrance.PROVISIONING:
+        if self.hindrance is WaitReason.PROVISIONING:
             patience_s = max(policy.provisioning_deadline_s, policy.capacity_deadline_s)
             return self.hindrance_time_s + patience_s
         return self.hindrance_time_s + policy.capacity_deadline_s
@@ -159,7 +162,7 @@ class Backoff:
 
 
 @dataclass(frozen=True, slots=True)
-class Shortfall:
+class UndersizedType:
     """A node type whose latest node came up with less than it declares."""
 
     node_type: str
@@ -177,7 +180,7 @@ class Fleet:
     instances: Mapping[str, Instance] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     """By node type. An entry outlasts its retry time, until a launch of that type succeeds."""
-    shortfalls: Mapping[str, Shortfall] = field(default_factory=dict)
+    shortfalls: Mapping[str, UndersizedType] = field(default_factory=dict)
     removal_times_s: tuple[float, ...] = ()
     """When each replica that was drained in the last minute was told to go, oldest first."""
 

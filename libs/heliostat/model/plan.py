@@ -60,7 +60,7 @@ class Placement(NamedTuple):
     """Pairs of a gang's index and the index of its bundle."""
 
 
-class PartialGang(NamedTuple):
+class PartialGroup(NamedTuple):
     """A placement group for which idle nodes are held, while others have yet to come."""
 
     gang_id: str
@@ -82,7 +82,7 @@ class Plan:
     notes: tuple[Reason, ...] = ()
     """What an operator should know, beyond the decisions."""
     kept_totals: tuple[KeptTotal, ...] = ()
-    partial_gangs: tuple[PartialGang, ...] = ()
+    partial_gangs: tuple[PartialGroup, ...] = ()
     unneeded: Mapping[str, int] = field(default_factory=dict)
     """By node type: the replicas on their way that nothing needs, and that could be cancelled."""
     due_s: float | None = None

@@ -35,7 +35,7 @@ class Phase(Enum):
     """It is on its way out and no longer counts towards the target."""
 
 
-class Hindrance(IntEnum):
+class WaitReason(IntEnum):
     """What keeps an instance from being a sound node. The numbers are those of the API."""
 
     NONE = 0
@@ -63,7 +63,7 @@ class ObservedInstance:
     detail: str = ""
     """The provider's own words on why it waits or why it exited."""
     is_head: bool = False
-    hindrance: Hindrance = Hindrance.NONE
+    hindrance: WaitReason = WaitReason.NONE
     in_target: bool = True
     """False if its group's target leaves it out, as when it was made for another replica size."""
     revocable: bool = False

@@ -38,7 +38,7 @@ class Pause(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class WriteStatus:
     mode: Mode = Mode.ACTIVE
     pause: Pause | None = None
     exclusion: Reason | None = None

@@ -7,7 +7,7 @@ from heliostat.observability import out_of_memory
 log = structlog.get_logger()
 
 
-class Troubles:
+class Conditions:
     def __init__(self) -> None:
         self._open: dict[str, str] = {}
 

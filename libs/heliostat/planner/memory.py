@@ -11,15 +11,15 @@ from heliostat.planner.hindsight import Hindsight
 from heliostat.planner.plan import make_plan
 from heliostat.planner.scale_up import placement_group_deadline
 from heliostat.planner.supply import unschedulable
-from heliostat.planner.supply.load_lag import Lag, note_load
+from heliostat.planner.supply.load_lag import LoadLag, note_load
 
 
 @dataclass(frozen=True, slots=True)
 class Memory:
     """Losing it begins some waits again, and never causes a wrong launch or removal."""
 
-    lag: Lag = field(default_factory=Lag)
-    beliefs: unschedulable.Beliefs = field(default_factory=unschedulable.Beliefs)
+    lag: LoadLag = field(default_factory=LoadLag)
+    beliefs: unschedulable.Unschedulable = field(default_factory=unschedulable.Unschedulable)
     grace_ends: unneeded_launch.Deadlines = field(default_factory=dict)
     attempts: placement_group_deadline.Attempts = field(default_factory=dict)
 

@@ -20,8 +20,8 @@ from heliostat.planner.explain.unmet import Obstacles
 from heliostat.planner.hindsight import Hindsight
 from heliostat.planner.scale_up.allocate import Procurement
 from heliostat.planner.scale_up.placement_group_deadline import find_partial
-from heliostat.planner.supply.capacity import Member, occupants_by_type, take_census
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.supply.capacity import ClusterNode, cluster_nodes, counted_by_type
+from heliostat.planner.supply.offers import PurchaseLimits
 from heliostat.planner.supply.stalled_launches import find_stalls
 from heliostat.planner.supply.undersized import as_observed, describe_shortfall
 
@@ -98,11 +98,11 @@ class _Planner:
         self._demand: Demand = snapshot.demand
         self._now_s = now_s
         self._past = past
-        self._everyone = take_census(self._spec, prices, self._fleet, snapshot, past.free)
+        self._everyone = cluster_nodes(self._spec, prices, self._fleet, snapshot, past.free)
         self._stalls = find_stalls(spec, fleet, self._everyone, now_s)
         undersized = {name: describe_shortfall(each) for name, each in short.items()}
         unbilled = self._stalls.queued - self._stalls.movable
-        self._terms = Terms(self._spec, prices, self._stalls.resting, undersized, unbilled)
+        self._terms = PurchaseLimits(self._spec, prices, self._stalls.resting, undersized, unbilled)
         self._due_s = min([self._stalls.due_s, *(each.retry_time_s for each in short.values())])
 
     def plan(self, reserves: Reserves) -> Plan:
@@ -145,11 +145,13 @@ class _Planner:
     def _start_removals(self) -> Removals:
         return Removals(self._spec, self._fleet, self._everyone, self._now_s)
 
-    def _procure(self, members: list[Member], reserves: Reserves) -> Procurement:
+    def _procure(self, members: list[ClusterNode], reserves: Reserves) -> Procurement:
         terms, stalls, doubts = self._terms, self._stalls, self._past.doubts
         return Procurement(terms, stalls, members, self._demand, reserves, doubts, self._now_s)
 
-    def _needed_without_lag(self, members: list[Member], reserves: Reserves) -> dict[str, Reason]:
+    def _needed_without_lag(
+        self, members: list[ClusterNode], reserves: Reserves
+    ) -> dict[str, Reason]:
         """Room that has just been taken still counts as free, which is no ground to cancel.
 
         While nodes keep joining there is always some, so a few launches would seem unneeded.
@@ -175,7 +177,7 @@ class _Planner:
 
     def _trade(
         self,
-        members: list[Member],
+        members: list[ClusterNode],
         removals: Removals,
         reserves: Reserves,
         first: Procurement,
@@ -210,9 +212,9 @@ class _Planner:
         needed = {k: reason for k, reason in needed.items() if k not in self._stalls.movable}
         return second, needed | second.needed
 
-    def _unmet(self, members: list[Member], bought: Procurement) -> Iterator[Unmet]:
+    def _unmet(self, members: list[ClusterNode], bought: Procurement) -> Iterator[Unmet]:
         counted = [member for member in members if member.id not in self._stalls.movable]
-        workers: Counter[str] = occupants_by_type(self._spec, counted) + bought.hosts
+        workers: Counter[str] = counted_by_type(self._spec, counted) + bought.hosts
         obstacles = Obstacles(Limits(self._terms, counted, workers, bought.price_per_hour))
         yield from sentences.unmet(self._spec, self._demand, bought.main, obstacles)
         for kind, served in bought.reserved.items():

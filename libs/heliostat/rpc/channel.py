@@ -11,7 +11,7 @@ from heliostat.observability.tracing import current_traceparent
 from heliostat.rpc.auth import Security
 from heliostat.rpc.concurrency import SERVICE_HEADER
 from heliostat.rpc.errors import error_of
-from heliostat.rpc.reconnect import Connection
+from heliostat.rpc.reconnect import ReplaceableChannel
 
 RequestT = TypeVar("RequestT")
 ResponseT = TypeVar("ResponseT")
@@ -61,7 +61,7 @@ class Peer:
         self.name = name
         self.address = address
         self.security = security
-        self._connection = Connection(self._open_channel)
+        self._connection = ReplaceableChannel(self._open_channel)
         self.channel = cast("grpc.aio.Channel", self._connection)
 
     async def __aenter__(self) -> Self:

@@ -27,7 +27,7 @@ _HEALTH_SEND_TIMEOUT_S = 2.0
 MAX_HEALTH_REQUEST_BYTES = 2**10
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class Interceptor(grpc.aio.ServerInterceptor):
     def __init__(self, access: Access) -> None:
         self._access = access
         self._quotas = Quotas()

@@ -15,7 +15,7 @@ import grpc
 _FAILED = grpc.ChannelConnectivity.TRANSIENT_FAILURE
 
 
-class Connection:
+class ReplaceableChannel:
     """Stubs take it in place of a channel."""
 
     def __init__(self, open_channel: Callable[[], grpc.aio.Channel]) -> None:

@@ -18,7 +18,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.health import Health
-from heliostat.rpc.interceptor import MAX_HEALTH_REQUEST_BYTES, Gate
+from heliostat.rpc.interceptor import MAX_HEALTH_REQUEST_BYTES, Interceptor
 from heliostat.rpc.listener import MAX_CONNECTIONS, MAX_HEALTH_CONNECTIONS, Listener
 from heliostat.rpc.permissions import Access
 from heliostat.rpc.request_size import MAX_REQUEST_BYTES
@@ -70,7 +70,7 @@ class _Calls(grpc.aio.ServerInterceptor):
             await asyncio.wait(self._tasks, timeout=CALLS_END_S)
 
 
-class Host:
+class Server:
     """Binds when it is made, so that services can be given its address before it serves."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Host:
         public = Listener(
             listen,
             security.tls,
-            [self._calls, Gate(self.access)],
+            [self._calls, Interceptor(self.access)],
             max_connections=max_connections,
             max_request_bytes=MAX_REQUEST_BYTES,
         )
@@ -105,7 +105,7 @@ class Host:
             probes = Listener(
                 health_listen,
                 None,
-                [self._calls, Gate(Access(Security()))],
+                [self._calls, Interceptor(Access(Security()))],
                 max_connections=MAX_HEALTH_CONNECTIONS,
                 max_request_bytes=MAX_HEALTH_REQUEST_BYTES,
             )
@@ -129,7 +129,7 @@ class Host:
         private = Listener(
             Address("127.0.0.1", 0),
             None,
-            [self._calls, Gate(Access(security))],
+            [self._calls, Interceptor(Access(security))],
             max_connections=MAX_HEALTH_CONNECTIONS,
             max_request_bytes=MAX_REQUEST_BYTES,
             closes_idle=False,

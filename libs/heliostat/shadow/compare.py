@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from heliostat.shadow import costs, launches, removals
 from heliostat.shadow.moves import move_between
-from heliostat.shadow.values import Finding, Round
+from heliostat.shadow.values import Round, ShadowFinding
 
 KEPT_DIFFERENCES = 200
 # After a longer gap between rounds, what Ray did can no longer be tied to the demand for it.
@@ -35,14 +35,14 @@ class Totals:
 @dataclass(frozen=True, slots=True)
 class Comparison:
     totals: Totals = field(default_factory=Totals)
-    differences: tuple[Finding, ...] = ()
+    differences: tuple[ShadowFinding, ...] = ()
     """The latest, oldest first."""
     last: Round | None = None
-    buying: launches.Launches = field(default_factory=launches.Launches)
+    buying: launches.LaunchPairs = field(default_factory=launches.LaunchPairs)
     intents: removals.Intents = field(default_factory=dict)
     shares: costs.Shares = field(default_factory=costs.Shares)
 
-    def open_difference(self) -> Finding | None:
+    def open_difference(self) -> ShadowFinding | None:
         """How a purchase that Ray may not have finished differs so far."""
         if self.last is None or self.buying.purchase is None:
             return None
@@ -50,7 +50,7 @@ class Comparison:
         return finding if finding.reason else None
 
 
-def compare(state: Comparison, now: Round) -> tuple[Comparison, list[Finding]]:
+def compare(state: Comparison, now: Round) -> tuple[Comparison, list[ShadowFinding]]:
     """Also returns the differences that this round has settled."""
     before = state.last
     if before is None or not _follows(before, now):
@@ -102,6 +102,6 @@ def _charged(state: Comparison, before: Round, elapsed_s: float) -> Totals:
     )
 
 
-def _with_leads(mean: Mean, findings: list[Finding]) -> Mean:
+def _with_leads(mean: Mean, findings: list[ShadowFinding]) -> Mean:
     leads_s = [each.lead_s for each in findings if each.lead_s is not None]
     return Mean(mean.total + sum(leads_s), mean.samples + len(leads_s))

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from heliostat.shadow.launches import Purchase
+from heliostat.shadow.launches import LaunchPair
 from heliostat.shadow.values import Round
 
 _UNCOMPARED = -1.0
@@ -31,7 +31,7 @@ def at_start(now: Round) -> Shares:
 
 
 def follow(
-    shares: Shares, added: Mapping[str, int], purchase: Purchase | None, before: Round, now: Round
+    shares: Shares, added: Mapping[str, int], purchase: LaunchPair | None, before: Round, now: Round
 ) -> Shares:
     awaited, ratios = dict(shares.awaited), dict(shares.ratios)
     for name, count in added.items():

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.explain.sentences import hosts_launched
-from heliostat.shadow.moves import Move
-from heliostat.shadow.values import PATIENCE_S, Finding, Round, in_words
+from heliostat.shadow.moves import HostChange
+from heliostat.shadow.values import PATIENCE_S, Round, ShadowFinding, in_words
 
 # Ray may have seen demand just before it went, and we see Ray's launch a moment later.
 LINGER_S = 8.0
@@ -29,7 +29,7 @@ class Wish(NamedTuple):
     told: bool = False
 
 
-class Purchase(NamedTuple):
+class LaunchPair(NamedTuple):
     start_s: float
     moved_s: float
     theirs: Mapping[str, int]
@@ -39,16 +39,16 @@ class Purchase(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Launches:
+class LaunchPairs:
     wishes: Mapping[str, Wish] = field(default_factory=dict)
-    purchase: Purchase | None = None
+    purchase: LaunchPair | None = None
 
     def unmatched(self) -> dict[str, int]:
         """The hosts that we would have by now, and Ray does not."""
         return {name: wish.hosts for name, wish in self.wishes.items() if wish.told}
 
 
-def with_move(state: Launches, move: Move, now: Round) -> Launches:
+def with_move(state: LaunchPairs, move: HostChange, now: Round) -> LaunchPairs:
     wanted, wishes = hosts_launched(now.plan.launches), dict(state.wishes)
     ours, why, lead_s = move.ours, move.why, None
     if +move.theirs:
@@ -64,17 +64,17 @@ def with_move(state: Launches, move: Move, now: Round) -> Launches:
             wishes[name] = wish._replace(since_s=now.time_s)
             if not wanted[name]:
                 del wishes[name]
-    earlier = state.purchase or Purchase(now.time_s, now.time_s, {}, {}, why, lead_s)
+    earlier = state.purchase or LaunchPair(now.time_s, now.time_s, {}, {}, why, lead_s)
     purchase = earlier._replace(
         moved_s=now.time_s, theirs=_sum(earlier.theirs, move.theirs), ours=_sum(earlier.ours, ours)
     )
     if earlier.lead_s is None and lead_s is not None:
         purchase = purchase._replace(why=why, lead_s=lead_s)
     # The end of a launch that an earlier purchase counted is no occasion of its own.
-    return Launches(wishes, purchase if state.purchase or +move.theirs else None)
+    return LaunchPairs(wishes, purchase if state.purchase or +move.theirs else None)
 
 
-def settle(state: Launches, now: Round) -> tuple[Launches, list[Finding], float]:
+def settle(state: LaunchPairs, now: Round) -> tuple[LaunchPairs, list[ShadowFinding], float]:
     """Also returns what the wishes that were settled add to our cost."""
     wishes, findings, cost = _renewed(state.wishes, now), [], 0.0
     for name, wish in list(wishes.items()):
@@ -88,7 +88,7 @@ def settle(state: Launches, now: Round) -> tuple[Launches, list[Finding], float]
                 f"Ray launched none, and {outcome}"
             )
             reason = Reason(Code.WOULD_LAUNCH, message)
-            findings.append(Finding(wish.since_s, reason, {name: wish.hosts}, {}, price))
+            findings.append(ShadowFinding(wish.since_s, reason, {name: wish.hosts}, {}, price))
             wishes[name] = wish._replace(told=True)
             cost += price * (wish.wanted_s - wish.since_s) / 3600
         if has_ended:
@@ -101,7 +101,7 @@ def settle(state: Launches, now: Round) -> tuple[Launches, list[Finding], float]
     return replace(state, wishes=wishes, purchase=purchase), findings, cost
 
 
-def finding_of(purchase: Purchase, now: Round) -> Finding:
+def finding_of(purchase: LaunchPair, now: Round) -> ShadowFinding:
     ours, theirs, reason = purchase.ours, purchase.theirs, None
     if ours != theirs:
         has_ours = any(count > 0 for count in ours.values())
@@ -112,7 +112,7 @@ def finding_of(purchase: Purchase, now: Round) -> Finding:
         message += f"; Heliostat would have launched {in_words(ours)} ({purchase.why})"
         reason = Reason(code if theirs else Code.WOULD_LAUNCH, message)
     price = now.price_of(ours) - now.price_of(theirs)
-    return Finding(purchase.start_s, reason, ours, theirs, price, purchase.lead_s)
+    return ShadowFinding(purchase.start_s, reason, ours, theirs, price, purchase.lead_s)
 
 
 def _renewed(wishes: Mapping[str, Wish], now: Round) -> dict[str, Wish]:
@@ -125,7 +125,7 @@ def _renewed(wishes: Mapping[str, Wish], now: Round) -> dict[str, Wish]:
     return renewed
 
 
-def _is_over(purchase: Purchase, wishes: Mapping[str, Wish], now_s: float) -> bool:
+def _is_over(purchase: LaunchPair, wishes: Mapping[str, Wish], now_s: float) -> bool:
     may_go_on = any(not w.told and w.since_s <= purchase.moved_s for w in wishes.values())
     is_quiet = now_s - purchase.moved_s >= QUIET_S and not may_go_on
     return is_quiet or now_s - purchase.start_s >= MAX_PURCHASE_S

@@ -15,7 +15,7 @@ from heliostat.planner.plan import make_plan
 from heliostat.shadow.values import Round
 
 
-class Move(NamedTuple):
+class HostChange(NamedTuple):
     theirs: Counter[str]
     """Negative for launches that failed or were cancelled."""
     ours: Counter[str]
@@ -23,7 +23,7 @@ class Move(NamedTuple):
     why: str
 
 
-def move_between(before: Round, now: Round) -> Move | None:
+def move_between(before: Round, now: Round) -> HostChange | None:
     theirs = Counter(each.node_type for each in now.workers.values())
     # A node that has left was removed, which is not the taking back of a launch.
     theirs.subtract(
@@ -36,7 +36,7 @@ def move_between(before: Round, now: Round) -> Move | None:
     without, with_them = _unpaced(_undone(before, now, theirs)), _unpaced(now)
     ours = hosts_launched(without.launches)
     ours.subtract(hosts_launched(with_them.launches))
-    return Move(theirs, ours, _why(without, with_them, ours))
+    return HostChange(theirs, ours, _why(without, with_them, ours))
 
 
 def _undone(before: Round, now: Round, theirs: Counter[str]) -> Round:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from heliostat.model.reason import Code, Reason, duration
-from heliostat.shadow.values import PATIENCE_S, Finding, Round
+from heliostat.shadow.values import PATIENCE_S, Round, ShadowFinding
 
 
 class Intent(NamedTuple):
@@ -16,7 +16,9 @@ class Intent(NamedTuple):
 Intents = Mapping[str, Intent]
 
 
-def settle(intents: Intents, before: Round, now: Round) -> tuple[Intents, list[Finding], float]:
+def settle(
+    intents: Intents, before: Round, now: Round
+) -> tuple[Intents, list[ShadowFinding], float]:
     """Also returns what the nodes that we would have kept add to our cost."""
     wanted = {
         each.instance_id: each.reason.message
@@ -31,7 +33,7 @@ def settle(intents: Intents, before: Round, now: Round) -> tuple[Intents, list[F
             continue
         hosts, waited_s = {before.workers[key].node_type: -1}, now.time_s - intent.since_s
         if _has_left(key, now):
-            findings.append(Finding(intent.since_s, None, hosts, hosts, 0.0, waited_s, key))
+            findings.append(ShadowFinding(intent.since_s, None, hosts, hosts, 0.0, waited_s, key))
         elif key not in wanted or waited_s >= PATIENCE_S:
             outcome = (
                 "has kept it for {}" if key in wanted else "kept it, and {} later it was needed"
@@ -39,7 +41,7 @@ def settle(intents: Intents, before: Round, now: Round) -> tuple[Intents, list[F
             message = f"Heliostat would have removed {key} ({intent.why}); Ray "
             reason = Reason(Code.WOULD_REMOVE, message + outcome.format(duration(waited_s)))
             price = -now.price_of_worker(key)
-            findings.append(Finding(intent.since_s, reason, hosts, {}, price, None, key))
+            findings.append(ShadowFinding(intent.since_s, reason, hosts, {}, price, None, key))
             if key in wanted:
                 following[key] = intent._replace(told=True)
     unwanted = list(_removed_by_ray_alone(intents, before, now))
@@ -54,7 +56,7 @@ def _has_left(instance_id: str, now: Round) -> bool:
 
 def _removed_by_ray_alone(
     intents: Intents, before: Round, now: Round
-) -> Iterator[tuple[Finding, float]]:
+) -> Iterator[tuple[ShadowFinding, float]]:
     """The end of a busy node cannot be told from a crash or a pre-emption, so it is left out."""
     if before.live.keys() <= now.live.keys():
         return
@@ -66,8 +68,8 @@ def _removed_by_ray_alone(
         if why.code == Code.IDLE_WITHIN_TIMEOUT:
             early_s = max(node.idle_since_s + now.spec.idle_timeout_of(name) - now.time_s, 0)
             if early_s < PATIENCE_S:
-                yield Finding(now.time_s, None, hosts, hosts, 0.0, -early_s, key), 0.0
+                yield ShadowFinding(now.time_s, None, hosts, hosts, 0.0, -early_s, key), 0.0
                 continue
         message = f"Ray removed {key}; Heliostat would have kept it ({why.message})"
         reason = Reason(Code.WOULD_KEEP, message)
-        yield Finding(now.time_s, reason, {}, hosts, price, None, key), price * early_s / 3600
+        yield ShadowFinding(now.time_s, reason, {}, hosts, price, None, key), price * early_s / 3600

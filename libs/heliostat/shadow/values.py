@@ -53,7 +53,7 @@ class Round:
         return self.prices.of(self.workers[instance_id].node_type, node.total if node else {})
 
 
-class Finding(NamedTuple):
+class ShadowFinding(NamedTuple):
     """One occasion. `shadow.proto` describes the fields."""
 
     time_s: float

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, Shortfall
-from heliostat.model.provider import Hindrance
+from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, UndersizedType
+from heliostat.model.provider import WaitReason
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
@@ -19,7 +19,7 @@ def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
     return cast("instances_pb2.InstanceState.ValueType", state.value)
 
 
-def write_hindrance(hindrance: Hindrance) -> instances_pb2.Hindrance.ValueType:
+def write_hindrance(hindrance: WaitReason) -> instances_pb2.Hindrance.ValueType:
     return cast("instances_pb2.Hindrance.ValueType", hindrance.value)
 
 
@@ -74,7 +74,7 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         keep_until_s=if_set("keep_until_time"),
         waiting_for_host=message.waiting_for_host,
         provider_detail=message.provider_detail,
-        hindrance=Hindrance(message.hindrance),
+        hindrance=WaitReason(message.hindrance),
         hindrance_time_s=if_set("hindrance_time"),
         drain=Drain(message.drain),
         surplus_time_s=if_set("surplus_time"),
@@ -110,7 +110,7 @@ def read_backoff(message: instances_pb2.Backoff) -> Backoff:
     )
 
 
-def write_shortfall(shortfall: Shortfall) -> instances_pb2.Shortfall:
+def write_shortfall(shortfall: UndersizedType) -> instances_pb2.Shortfall:
     return instances_pb2.Shortfall(
         node_type=shortfall.node_type,
         declared=to_floats(shortfall.declared),
@@ -121,8 +121,8 @@ def write_shortfall(shortfall: Shortfall) -> instances_pb2.Shortfall:
     )
 
 
-def read_shortfall(message: instances_pb2.Shortfall) -> Shortfall:
-    return Shortfall(
+def read_shortfall(message: instances_pb2.Shortfall) -> UndersizedType:
+    return UndersizedType(
         node_type=message.node_type,
         declared=to_fixed(message.declared, message.node_type),
         observed=to_fixed(message.observed, message.node_type),

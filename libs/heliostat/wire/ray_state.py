@@ -6,12 +6,12 @@ from dataclasses import replace
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import (
-    GANG_MARKER_PREFIX,
+    GROUP_LABEL_PREFIX,
     Bundle,
     Demand,
-    Gang,
     LabelRule,
     Locality,
+    PlacementGroup,
     Request,
     Selector,
     Strategy,
@@ -67,7 +67,7 @@ def read_snapshot(
             gangs.append(read_gang(gang, f"pending_gang_resource_requests[{index}]"))
         except InvalidInputError as error:
             report(error)
-            gangs.append(Gang("", Strategy.PACK, ()))
+            gangs.append(PlacementGroup("", Strategy.PACK, ()))
     demand = Demand(
         requests(state.pending_resource_requests, "pending_resource_requests"),
         tuple(gangs),
@@ -91,7 +91,7 @@ def read_request(entry: ray_pb.ResourceRequestByCount, where: str) -> Request:
     return Request(_read_bundle(entry.request, f"{where}.request"), entry.count)
 
 
-def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> Gang:
+def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> PlacementGroup:
     requests: Sequence[ray_pb.ResourceRequest] = gang.requests
     at, locality = f"{where}.requests", None
     if gang.bundle_selectors:
@@ -109,9 +109,9 @@ def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> Gang:
             strategy, marker = Strategy.STRICT_SPREAD, constraint.anti_affinity.label_name
         else:
             continue
-        group_id = marker.removeprefix(GANG_MARKER_PREFIX)
+        group_id = marker.removeprefix(GROUP_LABEL_PREFIX)
     bundles = tuple(_read_bundle(each, f"{at}[{index}]") for index, each in enumerate(requests))
-    return Gang(group_id, strategy, bundles, locality)
+    return PlacementGroup(group_id, strategy, bundles, locality)
 
 
 def _read_bundle(request: ray_pb.ResourceRequest, where: str) -> Bundle:

@@ -3,7 +3,7 @@
 from typing import cast
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.write_status import Mode, Pause, Standing
+from heliostat.model.write_status import Mode, Pause, WriteStatus
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
 
@@ -22,7 +22,7 @@ def read_pause(message: instances_pb2.Pause) -> Pause:
     return Pause(message.reason, seconds(message.start_time), end_s, message.requested_by)
 
 
-def write_standing(standing: Standing) -> instances_pb2.Standing:
+def write_standing(standing: WriteStatus) -> instances_pb2.Standing:
     return instances_pb2.Standing(
         mode=cast("instances_pb2.Mode.ValueType", standing.mode.value),
         pause=write_pause(standing.pause) if standing.pause else None,
@@ -31,8 +31,8 @@ def write_standing(standing: Standing) -> instances_pb2.Standing:
     )
 
 
-def read_standing(message: instances_pb2.Standing) -> Standing:
-    return Standing(
+def read_standing(message: instances_pb2.Standing) -> WriteStatus:
+    return WriteStatus(
         Mode(message.mode or Mode.ACTIVE),
         read_pause(message.pause) if message.HasField("pause") else None,
         read_reason(message.exclusion) if message.HasField("exclusion") else None,

@@ -14,7 +14,7 @@ from heliostat_sim.random_streams import Span, stream
 BOOT_WINDOW_S = 600.0
 
 
-class Slots:
+class BootSchedule:
     def __init__(self, seed: int, start_s: float) -> None:
         self._seed = seed
         self._start_s = start_s

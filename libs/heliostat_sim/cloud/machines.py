@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from ipaddress import IPv4Address
 
-from heliostat.model.provider import Hindrance, ObservedInstance, Phase
+from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, total
 from heliostat.model.spec import NodeType
-from heliostat_sim.cloud.boot_schedule import Slots
-from heliostat_sim.cloud.supply import WITHOUT_HOST, Machine, Supply
+from heliostat_sim.cloud.boot_schedule import BootSchedule
+from heliostat_sim.cloud.supply import WITHOUT_HOST, SimulatedMachine, Supply
 from heliostat_sim.ray.cluster import HEALTH_CHECK_S, ModelRay
 from heliostat_sim.virtual_time import Timeline
 
 # The last part of a boot, in which Ray is starting and the machine is no longer PENDING.
 RAY_START_S = 5.0
 
-Replica = list[Machine]
+Replica = list[SimulatedMachine]
 
 _FIRST_IP = IPv4Address("10.0.0.1")
 
@@ -33,8 +33,8 @@ class Machines:
         """`reclaim` gets a machine whose notice has run out, `freed` a type that has lost one."""
         self.are_restartable = False
         """Of the hosts of multi-host replicas that are made from now on."""
-        self.present: dict[str, Machine] = {}
-        self.history: list[Machine] = []
+        self.present: dict[str, SimulatedMachine] = {}
+        self.history: list[SimulatedMachine] = []
         self.listing: dict[str, ObservedInstance] = {}
         self.version = 0
         self.hosted: Counter[str] = Counter()
@@ -42,14 +42,14 @@ class Machines:
         """By type, those that count towards its target."""
         self._timeline = timeline
         self._ray = ray
-        self._slots = Slots(seed, timeline.start_s)
+        self._slots = BootSchedule(seed, timeline.start_s)
         self._supply_of = supply_of
         self._reclaim = reclaim
         self._freed = freed
         self._made: Counter[str] = Counter()
         self._unhosted: defaultdict[str, dict[str, Replica]] = defaultdict(dict)
 
-    def replica_of(self, machine: Machine) -> Replica:
+    def replica_of(self, machine: SimulatedMachine) -> Replica:
         return self.replicas[machine.node_type].get(machine.replica_id or machine.id, [machine])
 
     def create(self, kind: NodeType, price: float, *, is_head: bool = False) -> Replica:
@@ -60,7 +60,7 @@ class Machines:
             ids = (f"{name}-host{host}", name) if size > 1 else (name, "")
             ip = str(_FIRST_IP + len(self.history))
             now_s = self._timeline.now_s
-            machine = Machine(ids[0], kind, price, now_s, ip, ids[1], host == 0, is_head)
+            machine = SimulatedMachine(ids[0], kind, price, now_s, ip, ids[1], host == 0, is_head)
             machine.restartable = self.are_restartable and size > 1
             self.present[machine.id] = machine
             self.history.append(machine)
@@ -70,7 +70,7 @@ class Machines:
             self.replicas[kind.name][name] = self._unhosted[kind.name][name] = replica
         return replica
 
-    def publish(self, machine: Machine) -> None:
+    def publish(self, machine: SimulatedMachine) -> None:
         if (observed := machine.observed()) != self.listing.get(machine.id):
             self.listing[machine.id] = observed
             self.version += 1
@@ -87,8 +87,8 @@ class Machines:
                     self._boot(machine)
                 continue
             for machine in replica:
-                if machine.hindrance is Hindrance.NONE and not machine.held:
-                    machine.hindrance = Hindrance.UNSCHEDULABLE
+                if machine.hindrance is WaitReason.NONE and not machine.held:
+                    machine.hindrance = WaitReason.UNSCHEDULABLE
                     machine.detail = supply.detail or f"there is no capacity for {node_type}"
                     self.publish(machine)
 
@@ -109,22 +109,22 @@ class Machines:
         time_s = self._slots.next_preemption_s(name, slot, supply.preemptions_per_hour, now_s)
         self._timeline.at(time_s, self.preempt, first, supply.notice_s)
 
-    def hold(self, machine: Machine, hindrance: Hindrance, detail: str) -> None:
+    def hold(self, machine: SimulatedMachine, hindrance: WaitReason, detail: str) -> None:
         machine.held, machine.hindrance, machine.detail = True, hindrance, detail
         machine.booting &= machine.join_s is not None
-        if hindrance in (Hindrance.CRASH_LOOP, Hindrance.NOT_READY) and _is_coming(machine):
+        if hindrance in (WaitReason.CRASH_LOOP, WaitReason.NOT_READY) and _is_coming(machine):
             machine.phase = Phase.UP
         self.publish(machine)
 
-    def release(self, machine: Machine) -> None:
-        machine.held, machine.hindrance, machine.detail = False, Hindrance.NONE, ""
+    def release(self, machine: SimulatedMachine) -> None:
+        machine.held, machine.hindrance, machine.detail = False, WaitReason.NONE, ""
         self.publish(machine)
         if machine.host_s is None:
             self.find_hosts(machine.node_type)
         else:
             self._boot(machine)
 
-    def start_ray(self, machine: Machine) -> None:
+    def start_ray(self, machine: SimulatedMachine) -> None:
         kind = machine.kind
         actual = None if machine.is_head else self._supply_of(kind.name).resources
         parts = [kind.resources if actual is None else actual]
@@ -139,7 +139,7 @@ class Machines:
         if machine.preempted:
             self._ray.give_notice(machine.id)
 
-    def restart(self, machine: Machine, dead_node: str) -> None:
+    def restart(self, machine: SimulatedMachine, dead_node: str) -> None:
         """Restart Ray's container, once for each dead node. A node that is alive there ends."""
         if machine.phase is Phase.UP and machine.restarted_after != dead_node:
             machine.restarted_after, machine.booting = dead_node, True
@@ -148,12 +148,12 @@ class Machines:
             self._ray.kill(machine.id)
             self._timeline.after(RAY_START_S, self._join, machine, machine.boots)
 
-    def exit(self, machine: Machine, detail: str = "") -> None:
+    def exit(self, machine: SimulatedMachine, detail: str = "") -> None:
         if machine.phase in (Phase.PENDING, Phase.UP):
             machine.phase, machine.detail, machine.booting = Phase.EXITED, detail, False
             self.publish(machine)
 
-    def preempt(self, machine: Machine, notice_s: float) -> None:
+    def preempt(self, machine: SimulatedMachine, notice_s: float) -> None:
         if machine.phase is Phase.DELETING:
             return
         for host in self.replica_of(machine):
@@ -162,7 +162,7 @@ class Machines:
                 self._ray.give_notice(host.id)
         self._timeline.after(notice_s, self._reclaim, machine.id)
 
-    def delete(self, machine: Machine, *, abruptly: bool = False) -> None:
+    def delete(self, machine: SimulatedMachine, *, abruptly: bool = False) -> None:
         """The whole replica goes, and whatever runs on it is lost."""
         name, replica = machine.node_type, self.replica_of(machine)
         self.replicas[name].pop(machine.replica_id or machine.id, None)
@@ -187,10 +187,10 @@ class Machines:
             self._slots.give_back(first.node_type, first.slot)
             self._freed(first.node_type)
 
-    def _boot(self, machine: Machine) -> None:
+    def _boot(self, machine: SimulatedMachine) -> None:
         if machine.held or machine.booting or not _is_coming(machine):
             return
-        machine.hindrance, machine.detail, machine.booting = Hindrance.NONE, "", True
+        machine.hindrance, machine.detail, machine.booting = WaitReason.NONE, "", True
         machine.boots += 1
         self.publish(machine)
         name, host = machine.node_type, self.replica_of(machine).index(machine)
@@ -199,12 +199,12 @@ class Machines:
         self._timeline.after(boot_s - RAY_START_S, self._come_up, machine, machine.boots)
         self._timeline.after(boot_s, self._join, machine, machine.boots)
 
-    def _come_up(self, machine: Machine, boots: int) -> None:
+    def _come_up(self, machine: SimulatedMachine, boots: int) -> None:
         if machine.booting and machine.boots == boots:
             machine.phase = Phase.UP
             self.publish(machine)
 
-    def _join(self, machine: Machine, boots: int) -> None:
+    def _join(self, machine: SimulatedMachine, boots: int) -> None:
         if not machine.booting or machine.boots != boots:
             return
         if self._supply_of(machine.node_type).crashes:
@@ -214,5 +214,5 @@ class Machines:
             self.start_ray(machine)
 
 
-def _is_coming(machine: Machine) -> bool:
+def _is_coming(machine: SimulatedMachine) -> bool:
     return machine.join_s is None and machine.phase in (Phase.PENDING, Phase.UP)

@@ -10,13 +10,13 @@ from heliostat.model.provider import (
     Capabilities,
     Change,
     GroupChange,
-    Hindrance,
     Observation,
     Phase,
+    WaitReason,
 )
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat_sim.cloud.machines import Machines
-from heliostat_sim.cloud.supply import Machine, Supply
+from heliostat_sim.cloud.supply import SimulatedMachine, Supply
 from heliostat_sim.ray.cluster import HEALTH_CHECK_S, ModelRay
 from heliostat_sim.virtual_time import Timeline
 
@@ -80,12 +80,12 @@ class ModelProvider:
         self._machines.start_ray(head)
 
     @property
-    def machines(self) -> Mapping[str, Machine]:
+    def machines(self) -> Mapping[str, SimulatedMachine]:
         """Those that exist, by id."""
         return self._machines.present
 
     @property
-    def history(self) -> Sequence[Machine]:
+    def history(self) -> Sequence[SimulatedMachine]:
         """Every machine that was ever made, in order."""
         return self._machines.history
 
@@ -178,7 +178,7 @@ class ModelProvider:
         self._revision += 1
         self._settle(node_type)
 
-    def hold(self, machine_id: str, hindrance: Hindrance | None, detail: str = "") -> None:
+    def hold(self, machine_id: str, hindrance: WaitReason | None, detail: str = "") -> None:
         """Stop a machine's boot and show `hindrance`; with None, let it boot afresh.
 
         A machine whose node has joined only shows the hindrance.
@@ -275,16 +275,16 @@ class ModelProvider:
         else:
             self._end(machine)
 
-    def _probe_failed(self, machine: Machine, life: tuple[int, int]) -> None:
+    def _probe_failed(self, machine: SimulatedMachine, life: tuple[int, int]) -> None:
         if machine.phase is Phase.UP and life == (machine.boots, len(machine.nodes)):
             self._end(machine)
 
-    def _end(self, machine: Machine) -> None:
+    def _end(self, machine: SimulatedMachine) -> None:
         self._machines.exit(machine)
         if self.replaces_lost and not machine.is_head:
             self._timeline.after(OPERATOR_DELAY_S, self._replace, machine)
 
-    def _replace(self, machine: Machine) -> None:
+    def _replace(self, machine: SimulatedMachine) -> None:
         if machine.phase is Phase.EXITED and machine.id not in self.undeletable:
             self._machines.delete(machine)
             self._settle(machine.node_type)

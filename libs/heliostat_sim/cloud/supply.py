@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from heliostat.model.provider import Hindrance, ObservedInstance, Phase
+from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 from heliostat.model.resources import Resources
 from heliostat.model.spec import NodeType
 from heliostat_sim.random_streams import Span
 from heliostat_sim.ray.raylet import Raylet
 
-WITHOUT_HOST = frozenset({Hindrance.UNSCHEDULABLE, Hindrance.GATED, Hindrance.PROVISIONING})
+WITHOUT_HOST = frozenset({WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING})
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Supply:
     notice_s: float = 120.0
 
     # Faults. Each applies to the machines that are made, or that boot, while it is set.
-    hold: Hindrance | None = None
+    hold: WaitReason | None = None
     """New machines do not boot, and show this. NONE is one that pulls its image for ever."""
     detail: str = ""
     """The provider's words for a hold, a refusal or a lack of capacity."""
@@ -42,7 +42,7 @@ class Supply:
 
 
 @dataclass(eq=False, slots=True)
-class Machine:
+class SimulatedMachine:
     """`ModelProvider` keeps it up to date; others only read it."""
 
     id: str
@@ -55,7 +55,7 @@ class Machine:
     is_first: bool = True
     is_head: bool = False
     phase: Phase = Phase.PENDING
-    hindrance: Hindrance = Hindrance.NONE
+    hindrance: WaitReason = WaitReason.NONE
     detail: str = ""
     held: bool = False
     booting: bool = False

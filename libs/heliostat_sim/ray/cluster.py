@@ -11,7 +11,7 @@ from heliostat.model.demand import Demand, Request
 from heliostat.model.resources import HEAD_RESOURCE, Resources
 from heliostat.model.snapshot import Node, Snapshot
 from heliostat_sim.random_streams import stream
-from heliostat_sim.ray.jobs import Job, Kind, Work
+from heliostat_sim.ray.jobs import Job, JobKind, Work
 from heliostat_sim.ray.raylet import Raylet
 from heliostat_sim.ray.scheduler import Scheduler
 from heliostat_sim.virtual_time import Timeline
@@ -67,7 +67,7 @@ class ModelRay:
         self, work: Work, *, on: str | None = None, on_end: Callable[[Job], object] | None = None
     ) -> Job:
         """`on` starts a task or an actor on that instance, which must have room for it."""
-        if not work.bundles or (work.kind is not Kind.GROUP and len(work.bundles) > 1):
+        if not work.bundles or (work.kind is not JobKind.GROUP and len(work.bundles) > 1):
             raise InvalidInputError("a task or an actor has one bundle, and a group at least one")
         node = None if on is None else self.nodes[on]
         if node is not None and not (node.takes_work and node.room.fits(work.bundles[0].shape)):
@@ -100,7 +100,7 @@ class ModelRay:
             if node.hidden and not node.dead:
                 self._listed.pop(node.id, None)
             else:
-                groups = (job for job, _ in node.grants if job.work.kind is Kind.GROUP)
+                groups = (job for job, _ in node.grants if job.work.kind is JobKind.GROUP)
                 self._listed[node.id] = node.report({f"_PG_{job.group_id}": "" for job in groups})
         self._unreported.clear()
         while len(self._dead) > MAX_DEAD_NODES:
@@ -222,7 +222,7 @@ class ModelRay:
         if lengths and lengths[-1][0] == now_s:
             lengths.pop()
         lengths.append((now_s, self._scheduler.waiting))
-        if job.work.kind is Kind.GROUP:
+        if job.work.kind is JobKind.GROUP:
             # The GCS holds these itself, so they show at once.
             self._gangs_changed = True
             self.version += 1

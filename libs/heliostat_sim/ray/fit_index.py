@@ -11,7 +11,7 @@ Ranked = tuple[float, str, Raylet]
 
 
 @dataclass(slots=True)
-class Vacancy:
+class NodesThatFit:
     nodes: dict[Raylet, Ranked] = field(default_factory=dict)
     ranked: list[Ranked] = field(default_factory=list)
     """The same nodes, as Ray's default scheduling prefers them."""
@@ -32,29 +32,29 @@ class Vacancy:
                 insort(ranking, entry)
 
 
-class Vacancies:
+class FitIndex:
     def __init__(self) -> None:
         self._serial = 0
         self._changed: dict[Raylet, int] = {}
         """Every node, with the serial of its last change and in that order."""
-        self._known: dict[tuple[Shape, Selector], Vacancy] = {}
+        self._known: dict[tuple[Shape, Selector], NodesThatFit] = {}
 
     def note_change(self, node: Raylet) -> None:
         self._serial += 1
         self._changed.pop(node, None)
         self._changed[node] = self._serial
 
-    def for_bundle(self, bundle: Bundle) -> Vacancy:
+    def for_bundle(self, bundle: Bundle) -> NodesThatFit:
         """Under the first of its selectors for which any node has room."""
         for selector in bundle.selectors or ((),):
             if (vacancy := self.find(bundle.shape, selector)).nodes:
                 break
         return vacancy
 
-    def find(self, shape: Shape, selector: Selector) -> Vacancy:
+    def find(self, shape: Shape, selector: Selector) -> NodesThatFit:
         vacancy = self._known.get((shape, selector))
         if vacancy is None:
-            vacancy = self._known[shape, selector] = Vacancy()
+            vacancy = self._known[shape, selector] = NodesThatFit()
         for node, serial in reversed(self._changed.items()):
             if serial <= vacancy.seen:
                 break

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from heliostat.model.demand import Bundle, Locality, Strategy
 
 
-class Kind(Enum):
+class JobKind(Enum):
     TASK = auto()
     """If its node is lost, it starts again from the beginning."""
     ACTOR = auto()
@@ -23,7 +23,7 @@ class Work:
     """Exactly one, except for a group. An empty shape reserves nothing but keeps a node busy."""
     duration_s: float = math.inf
     """Running time. Infinite work runs until `ModelRay.end`."""
-    kind: Kind = Kind.TASK
+    kind: JobKind = JobKind.TASK
     strategy: Strategy = Strategy.PACK
     locality: Locality | None = None
     objects_s: float = 0.0

@@ -14,7 +14,7 @@ class Grant(NamedTuple):
     """Each is a resource, the index of a device and the units taken from it."""
 
 
-class Room:
+class NodeResources:
     __slots__ = ("_devices", "free")
 
     def __init__(self, total: Resources) -> None:

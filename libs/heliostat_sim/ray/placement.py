@@ -8,9 +8,9 @@ from random import Random
 
 from heliostat.model.demand import Bundle, Strategy, matches
 from heliostat.model.resources import BYTE_RESOURCES, Shape, amount_of, to_shape, total
-from heliostat_sim.ray.fit_index import Vacancies, Vacancy
-from heliostat_sim.ray.jobs import Kind, Work
-from heliostat_sim.ray.node_resources import Room
+from heliostat_sim.ray.fit_index import FitIndex, NodesThatFit
+from heliostat_sim.ray.jobs import JobKind, Work
+from heliostat_sim.ray.node_resources import NodeResources
 from heliostat_sim.ray.raylet import Raylet
 
 TOP_K_FRACTION = 0.2
@@ -20,11 +20,11 @@ Layout = dict[int, Raylet]
 
 
 def choose_node(
-    work: Work, vacancy: Vacancy, head: Raylet | None, alive: int, random: Random
+    work: Work, vacancy: NodesThatFit, head: Raylet | None, alive: int, random: Random
 ) -> Raylet:
     """Ray's default policy, for a driver on the head: one of the least used fifth of the nodes."""
     shape, ranked = work.bundles[0].shape, vacancy.ranked
-    if work.kind is Kind.ACTOR and not shape:
+    if work.kind is JobKind.ACTOR and not shape:
         return random.choice(ranked)[2]
     avoids_gpus = bool(vacancy.ranked_without_gpu) and "GPU" not in dict(shape)
     if avoids_gpus:
@@ -34,7 +34,7 @@ def choose_node(
     return ranked[random.randrange(min(max(int(alive * TOP_K_FRACTION), 1), len(ranked)))][2]
 
 
-def lay_out(vacancies: Vacancies, work: Work, placed: Layout) -> Layout | None:
+def lay_out(vacancies: FitIndex, work: Work, placed: Layout) -> Layout | None:
     """Nodes for all of a group's bundles that are not in `placed`, or None."""
     wanted = sorted(
         (index for index in range(len(work.bundles)) if index not in placed),
@@ -73,7 +73,7 @@ class _Trial:
 
     def __init__(
         self,
-        vacancies: Vacancies,
+        vacancies: FitIndex,
         work: Work,
         placed: Layout,
         allowed: Callable[[Raylet], bool],
@@ -142,7 +142,7 @@ class _Trial:
 
         return sorted(nodes, key=score)
 
-    def _room(self, node: Raylet) -> Room:
+    def _room(self, node: Raylet) -> NodeResources:
         return self._rooms.get(node, node.room)
 
     def _fits(self, bundle: Bundle, node: Raylet) -> bool:

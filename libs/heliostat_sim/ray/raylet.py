@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from heliostat.model.resources import UNIT, Resources
 from heliostat.model.snapshot import Node, NodeStatus
 from heliostat_sim.ray.jobs import Job
-from heliostat_sim.ray.node_resources import Grant, Room
+from heliostat_sim.ray.node_resources import Grant, NodeResources
 
 # Ray treats all nodes that are less used than this as equally good.
 SPREAD_THRESHOLD = 0.5
@@ -32,7 +32,7 @@ class Raylet:
         self.total = {OBJECT_STORE: 2**30 * UNIT, f"node:{ip}": UNIT, **total}
         self.labels = {"ray.io/node-id": node_id, "ray.io/node-group": node_type, **labels}
         self.has_gpu = bool(total.get("GPU"))
-        self.room = Room(self.total)
+        self.room = NodeResources(self.total)
         self.grants: dict[tuple[Job, int], Grant] = {}
         """By job and index of its bundle."""
         self.objects = 0

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from random import Random
 
-from heliostat.model.demand import Bundle, Gang, Request
-from heliostat_sim.ray.fit_index import Vacancies
-from heliostat_sim.ray.jobs import Job, Kind
+from heliostat.model.demand import Bundle, PlacementGroup, Request
+from heliostat_sim.ray.fit_index import FitIndex
+from heliostat_sim.ray.jobs import Job, JobKind
 from heliostat_sim.ray.placement import Layout, choose_node, lay_out
 from heliostat_sim.ray.raylet import Raylet
 from heliostat_sim.virtual_time import Timeline
@@ -29,7 +29,7 @@ class Scheduler:
         queue_changed: Callable[[Job], None],
     ) -> None:
         """`nodes` are the live ones by instance id. The caller keeps them and `head` current."""
-        self.vacancies = Vacancies()
+        self.vacancies = FitIndex()
         self.head: Raylet | None = None
         self.waiting = 0
         self._timeline = timeline
@@ -45,9 +45,9 @@ class Scheduler:
         queues = islice(self._queues.items(), MAX_REPORTED_SHAPES)
         return tuple(Request(bundle, len(queue)) for bundle, queue in queues)
 
-    def gangs(self) -> tuple[Gang, ...]:
+    def gangs(self) -> tuple[PlacementGroup, ...]:
         return tuple(
-            Gang(
+            PlacementGroup(
                 job.group_id,
                 job.work.strategy,
                 tuple(b for index, b in enumerate(job.work.bundles) if index not in job.instances),
@@ -58,7 +58,7 @@ class Scheduler:
 
     def submit(self, job: Job, node: Raylet | None) -> None:
         work = job.work
-        if work.kind is Kind.GROUP:
+        if work.kind is JobKind.GROUP:
             self._enqueue(job)
             self._try_group(job)
         elif node is not None:
@@ -83,12 +83,12 @@ class Scheduler:
             if job.running_since_s is not None:
                 ran_s, job.running_since_s = now_s - job.running_since_s, None
                 job.interruptions += 1
-                if job.work.kind is Kind.TASK:
+                if job.work.kind is JobKind.TASK:
                     job.lost_s += ran_s
                 else:
                     job.left_s = max(job.left_s - ran_s, 0.0)
                 self._enqueue(job)
-            if job.work.kind is Kind.GROUP:
+            if job.work.kind is JobKind.GROUP:
                 self._groups.pop(job)
                 self._groups = {job: -1} | self._groups
                 self._queue_changed(job)
@@ -165,9 +165,13 @@ class Scheduler:
             self.hold_objects(node, 1)
             self._timeline.after(work.objects_s, self.hold_objects, node, -1)
         self._close(job)
-        if work.kind is Kind.TASK and self._timeline.now_s < lease_s + LEASE_S:
+        if work.kind is JobKind.TASK and self._timeline.now_s < lease_s + LEASE_S:
             successor = next(iter(self._queues.get(work.bundles[0], ())), None)
-            if successor is not None and successor.work.kind is Kind.TASK and nodes[0].takes_work:
+            if (
+                successor is not None
+                and successor.work.kind is JobKind.TASK
+                and nodes[0].takes_work
+            ):
                 self._start(successor, {0: nodes[0]}, lease_s)
         self.fill()
         if job.on_end is not None:
@@ -184,7 +188,7 @@ class Scheduler:
 
     def _enqueue(self, job: Job) -> None:
         job.waiting_since_s = self._timeline.now_s
-        if job.work.kind is Kind.GROUP:
+        if job.work.kind is JobKind.GROUP:
             self._groups[job] = -1
         else:
             self._queues.setdefault(job.work.bundles[0], OrderedDict())[job] = None
@@ -195,7 +199,7 @@ class Scheduler:
         if job.waiting_since_s is None:
             return
         job.earlier_waits_s, job.waiting_since_s = job.waited_s(self._timeline.now_s), None
-        if job.work.kind is Kind.GROUP:
+        if job.work.kind is JobKind.GROUP:
             del self._groups[job]
         else:
             queue = self._queues[job.work.bundles[0]]

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from heliostat.errors import LimitExceededError
-from heliostat.model.demand import Bundle, Gang, Strategy
+from heliostat.model.demand import Bundle, PlacementGroup, Strategy
 from heliostat.model.resources import Resources, Shape, to_shape, total
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_sim.workloads.workload import MAX_JOBS
 
 # Work that has started may still be reported as waiting for this long.
@@ -81,7 +81,7 @@ class Inference:
                 del self._queued[bundle]
 
     def note_groups(
-        self, waiting: Mapping[str, Gang], placed: Mapping[str, Mapping[int, Bundle]]
+        self, waiting: Mapping[str, PlacementGroup], placed: Mapping[str, Mapping[int, Bundle]]
     ) -> None:
         for name in [name for name in self._groups if name not in waiting and name not in placed]:
             ended = self._ended_groups[name] = self._groups.pop(name)
@@ -94,14 +94,14 @@ class Inference:
             if name not in self._groups:
                 bundles = (*placed.get(name, {}).values(), *gang.bundles)
                 work = Work(
-                    bundles, kind=Kind.GROUP, strategy=gang.strategy, locality=gang.locality
+                    bundles, kind=JobKind.GROUP, strategy=gang.strategy, locality=gang.locality
                 )
                 self._groups[name] = self._new(work)
         for name, parts in placed.items():
             group = self._groups.get(name)
             # Nodes report their bundles one by one.
             if group is None or len(parts) > len(group.work.bundles):
-                work = Work(tuple(parts.values()), kind=Kind.GROUP, strategy=Strategy.PACK)
+                work = Work(tuple(parts.values()), kind=JobKind.GROUP, strategy=Strategy.PACK)
                 group = self._groups[name] = group or self._new(work)
                 group.work = replace(group.work, bundles=work.bundles)
             if group.start_s is None and name not in waiting:
@@ -202,7 +202,7 @@ class Inference:
 
     def _line(self, bundle: Bundle) -> _Line:
         if bundle not in self._lines:
-            kind = Kind.TASK if bundle.shape else Kind.ACTOR
+            kind = JobKind.TASK if bundle.shape else JobKind.ACTOR
             self._lines[bundle] = _Line(Work((bundle,), kind=kind))
         return self._lines[bundle]
 

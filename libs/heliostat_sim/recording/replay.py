@@ -9,11 +9,19 @@ from pathlib import Path
 
 from heliostat.config.parsing.durations import MAX_DURATION_S
 from heliostat.errors import InvalidInputError, LimitExceededError
-from heliostat.model.demand import Bundle, Gang, LabelRule, Locality, Request, Selector, Strategy
+from heliostat.model.demand import (
+    Bundle,
+    LabelRule,
+    Locality,
+    PlacementGroup,
+    Request,
+    Selector,
+    Strategy,
+)
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import Resources, to_shape
 from heliostat_sim.engine import Simulation
-from heliostat_sim.ray.jobs import Kind
+from heliostat_sim.ray.jobs import JobKind
 from heliostat_sim.recording.file import Reader
 from heliostat_sim.recording.inference import LAG_S, Guess, Inference
 from heliostat_sim.recording.records import Counts, Rule, Sample
@@ -63,7 +71,7 @@ def load_recording(path: Path) -> Workload:
     guesses = [
         each
         for each in replay.inference.guesses
-        if each.work.kind is not Kind.ACTOR or _length_s(each) > LAG_S
+        if each.work.kind is not JobKind.ACTOR or _length_s(each) > LAG_S
     ]
     load_s: defaultdict[Bundle, float] = defaultdict(float)
     for guess in guesses:
@@ -115,7 +123,7 @@ class _Replay:
         self._heads: set[str] = set()
         self._requests: dict[Bundle, int] = {}
         self._floor: tuple[Request, ...] = ()
-        self._gangs: dict[str, Gang] = {}
+        self._gangs: dict[str, PlacementGroup] = {}
         self._reserved: dict[str, tuple[tuple[str, int, int], ...]] = {}
 
     def _apply(self, sample: Sample) -> None:
@@ -165,7 +173,9 @@ class _Replay:
             near = gang.locality
             locality = near and Locality(near[0], Strategy(near[1]), _selector(near[2]))
             if bundles := tuple(self._bundles[index] for index in gang.bundles):
-                self._gangs[gang.id] = Gang(gang.id, Strategy(gang.strategy), bundles, locality)
+                self._gangs[gang.id] = PlacementGroup(
+                    gang.id, Strategy(gang.strategy), bundles, locality
+                )
 
     def _counted(self, counts: Counts) -> tuple[Request, ...]:
         return tuple(Request(self._bundles[index], copies) for index, copies in counts)
@@ -194,12 +204,12 @@ def _schedule(
         if (kind := spec.node_types.get(name)) is not None:
             most = min(hosts, kind.max_workers, room) // kind.hosts_per_replica
             room -= len(simulation.provider.add(name, most))
-    names: dict[tuple[Kind, Bundle], str] = {}
+    names: dict[tuple[JobKind, Bundle], str] = {}
 
     def submit(guess: Guess) -> None:
         key = kind, bundle = guess.work.kind, guess.work.bundles[0]
         if key not in names:
-            names[key] = f"{'groups of ' if kind is Kind.GROUP else ''}{bundle}"
+            names[key] = f"{'groups of ' if kind is JobKind.GROUP else ''}{bundle}"
         job = ray.submit(replace(guess.work, duration_s=_length_s(guess), name=names[key]))
         if guess.start_s is None and guess.end_s is not None:
             timeline.at(simulation.start_s + guess.end_s, ray.end, job)

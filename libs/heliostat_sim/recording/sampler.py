@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from heliostat.model.demand import Bundle, Gang, Request
+from heliostat.model.demand import Bundle, PlacementGroup, Request
 from heliostat.model.resources import (
     HEAD_RESOURCE,
     IMPLICIT_PREFIX,
@@ -39,7 +39,7 @@ class Sampler:
         self._nodes: dict[str, tuple[Node, LoadRecord]] = {}
         self._requests: Counts = ()
         self._floor: Counts = ()
-        self._gangs: dict[str, Gang] = {}
+        self._gangs: dict[str, PlacementGroup] = {}
 
     def sample(self, snapshot: Snapshot, time_s: float) -> Sample:
         sample, demand = Sample(round(time_s, 2), self._first), snapshot.demand

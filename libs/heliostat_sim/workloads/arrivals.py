@@ -13,7 +13,7 @@ from heliostat.model.demand import Request
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import stream
 from heliostat_sim.ray.jobs import Job
-from heliostat_sim.workloads.entries import Batches, Entry, Floor, Replicas
+from heliostat_sim.workloads.entries import Batches, ReplicasEntry, RequestResourcesEntry, WorkEntry
 
 DAY_S = 86_400.0
 # How often the number of replicas is reconsidered, and how much of its noise lasts that long.
@@ -21,22 +21,22 @@ REVIEW_S = 60.0
 NOISE_KEPT = 0.9
 
 
-def schedule(entries: Sequence[Entry], duration_s: float, simulation: Simulation) -> int:
+def schedule(entries: Sequence[WorkEntry], duration_s: float, simulation: Simulation) -> int:
     """Returns the number of jobs."""
     jobs = 0
     batches: dict[str, list[_Batch]] = {}
     floors: dict[str, Request] = {}
 
-    def set_floor(entry: Floor, count: int) -> None:
+    def set_floor(entry: RequestResourcesEntry, count: int) -> None:
         floors[entry.name] = Request(entry.bundle(), count)
         simulation.ray.request_resources(each for each in floors.values() if each.copies)
 
     for entry in entries:
         random = stream(simulation.seed, "work", entry.name)
-        if isinstance(entry, Floor):
+        if isinstance(entry, RequestResourcesEntry):
             simulation.timeline.after(entry.at, set_floor, entry, entry.count)
             simulation.timeline.after(entry.until, set_floor, entry, 0)
-        elif isinstance(entry, Replicas):
+        elif isinstance(entry, ReplicasEntry):
             deployment, before = _Deployment(entry, simulation), 0
             for after_s, level in _levels(entry, duration_s, random):
                 if level != before:
@@ -125,7 +125,7 @@ def _curve(levels: Sequence[float], position: float) -> float:
     return levels[index % len(levels)] * (1 - part) + levels[(index + 1) % len(levels)] * part
 
 
-def _levels(entry: Replicas, duration_s: float, random: Random) -> Iterator[tuple[float, int]]:
+def _levels(entry: ReplicasEntry, duration_s: float, random: Random) -> Iterator[tuple[float, int]]:
     noise, time_s = 0.0, entry.at
     while time_s < min(entry.until, duration_s):
         noise = NOISE_KEPT * noise + random.gauss(0, entry.noise * math.sqrt(1 - NOISE_KEPT**2))
@@ -137,7 +137,7 @@ def _levels(entry: Replicas, duration_s: float, random: Random) -> Iterator[tupl
 
 
 class _Deployment:
-    def __init__(self, entry: Replicas, simulation: Simulation) -> None:
+    def __init__(self, entry: ReplicasEntry, simulation: Simulation) -> None:
         self._work = entry.template
         self._ray = simulation.ray
         self._jobs: list[Job] = []

@@ -7,23 +7,23 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.fields import Count, Name, Number, Section
+from heliostat.config.fields import ConfigSection, Count, Name, Number
 from heliostat.config.labels import label_rule
 from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat.model.demand import Bundle, Strategy
 from heliostat.model.resources import DEVICE_RESOURCES, to_fixed, to_shape
-from heliostat_sim.ray.jobs import Kind, Work
+from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_sim.workloads.values import CountRange, Quantity, Time, TimeSpan
 from heliostat_sim.workloads.workload import MAX_JOBS
 
 MAX_BUNDLES = 10_000
 
-_KINDS = {"tasks": Kind.TASK, "groups": Kind.GROUP}
+_KINDS = {"tasks": JobKind.TASK, "groups": JobKind.GROUP}
 _Level = Annotated[Number, Field(le=100_000)]
 _Weight = Annotated[Number, Field(le=10**6)]
 
 
-class Entry(Section):
+class WorkEntry(ConfigSection):
     model_config = ConfigDict(extra="forbid")
 
     name: Name
@@ -43,10 +43,10 @@ class Entry(Section):
         return self._work()
 
     def _work(self) -> Work:
-        return Work((self.bundle(),), kind=_KINDS.get(self.kind, Kind.ACTOR), name=self.name)
+        return Work((self.bundle(),), kind=_KINDS.get(self.kind, JobKind.ACTOR), name=self.name)
 
 
-class Batches(Entry):
+class Batches(WorkEntry):
     """Tasks, actors or placement groups that arrive in batches and run for a time."""
 
     count: CountRange = (1, 1)
@@ -67,7 +67,7 @@ class Batches(Entry):
         return replace(super()._work(), objects_s=self.objects)
 
 
-class Groups(Batches):
+class GroupsEntry(Batches):
     bundles: Annotated[Count, Field(ge=1, le=MAX_BUNDLES)]
     strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
 
@@ -76,7 +76,7 @@ class Groups(Batches):
         return replace(super()._work(), bundles=bundles, strategy=Strategy[self.strategy])
 
 
-class Replicas(Entry):
+class ReplicasEntry(WorkEntry):
     """Actors whose number follows a curve, as a Serve deployment's does."""
 
     levels: Annotated[list[_Level], Field(min_length=1, max_length=10_000)]
@@ -84,22 +84,22 @@ class Replicas(Entry):
     noise: Annotated[Number, Field(le=1)] = 0.0
 
 
-class Floor(Entry):
+class RequestResourcesEntry(WorkEntry):
     """A call of `request_resources`."""
 
     count: Annotated[Count, Field(le=MAX_JOBS)]
 
 
-_MODELS: dict[str, type[Entry]] = {
+_MODELS: dict[str, type[WorkEntry]] = {
     "tasks": Batches,
     "actors": Batches,
-    "groups": Groups,
-    "replicas": Replicas,
-    "request_resources": Floor,
+    "groups": GroupsEntry,
+    "replicas": ReplicasEntry,
+    "request_resources": RequestResourcesEntry,
 }
 
 
-def read_entry(part: Document, earlier: dict[str, Entry], duration_s: float) -> Entry:
+def read_entry(part: Document, earlier: dict[str, WorkEntry], duration_s: float) -> WorkEntry:
     kind = part.part("kind").data or "tasks"
     if not isinstance(kind, str) or kind not in _MODELS:
         raise part.error(f"must be one of {', '.join(_MODELS)}, not {shown(kind)}", "kind")
@@ -121,16 +121,16 @@ def read_entry(part: Document, earlier: dict[str, Entry], duration_s: float) -> 
             raise part.error("Ray takes only whole devices above 1", "resources", name)
         if 0 < amount < 0.0001:
             raise part.error("Ray counts in steps of 0.0001", "resources", name)
-    if isinstance(entry, Groups) and not entry.bundle().shape:
+    if isinstance(entry, GroupsEntry) and not entry.bundle().shape:
         raise part.error("a group's bundles must reserve something", "resources")
-    if isinstance(entry, Batches | Replicas) and entry.every == 0:
+    if isinstance(entry, Batches | ReplicasEntry) and entry.every == 0:
         raise part.error("must be above 0", "every")
     if isinstance(entry, Batches):
         _check_arrivals(part, entry, earlier)
     return entry
 
 
-def _check_arrivals(part: Document, entry: Batches, earlier: dict[str, Entry]) -> None:
+def _check_arrivals(part: Document, entry: Batches, earlier: dict[str, WorkEntry]) -> None:
     given = entry.model_fields_set
     ways = [key for key in ("every", "per_hour", "after_each", "after_all") if key in given]
     if len(ways) > 1:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from heliostat.config.fields import Count, Name, Number, Section
+from heliostat.config.fields import ConfigSection, Count, Name, Number
 from heliostat.config.parsing.document import Document, read_text, shown
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import Bundle
@@ -19,7 +19,7 @@ from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.engine import DEFAULT_START_S
 from heliostat_sim.recording.records import FORMAT
 from heliostat_sim.workloads.arrivals import REVIEW_S, schedule
-from heliostat_sim.workloads.entries import Batches, Entry, Replicas, read_entry
+from heliostat_sim.workloads.entries import Batches, ReplicasEntry, WorkEntry, read_entry
 from heliostat_sim.workloads.values import Moment, Time, TimeSpan
 from heliostat_sim.workloads.workload import MAX_JOBS, Workload
 
@@ -27,7 +27,7 @@ VERSION = 1
 MAX_ENTRIES = 200
 
 
-class _Closed(Section):
+class _Closed(ConfigSection):
     model_config = ConfigDict(extra="forbid")
 
 
@@ -56,7 +56,7 @@ class _SupplyEntry(_Closed):
         return replace(supply, **changes)
 
 
-class _ProviderEntry(_SupplyEntry):
+class _CloudEntry(_SupplyEntry):
     node_types: dict[Name, object] = Field(default_factory=dict)
 
 
@@ -82,11 +82,11 @@ def parse_workload(text: str, source: str) -> Workload:
     file = document.validate(_File)
     if not file.duration:
         raise document.error("must be above 0", "duration")
-    entries: dict[str, Entry] = {}
+    entries: dict[str, WorkEntry] = {}
     for index in range(len(file.work)):
         entry = read_entry(document.part("work", index), entries, file.duration)
         entries[entry.name] = entry
-    provider = document.part("provider").validate(_ProviderEntry)
+    provider = document.part("provider").validate(_CloudEntry)
     default = provider.over(Supply())
     load_s, jobs = _size(document, entries, file.duration)
     return Workload(
@@ -121,7 +121,7 @@ def _check_version(document: Document) -> None:
 
 
 def _size(
-    document: Document, entries: dict[str, Entry], duration_s: float
+    document: Document, entries: dict[str, WorkEntry], duration_s: float
 ) -> tuple[dict[Bundle, float], float]:
     """The expected load and jobs, so that the limit is checked before anything is drawn."""
     load_s: defaultdict[Bundle, float] = defaultdict(float)
@@ -130,7 +130,7 @@ def _size(
     size = 0.0
     for index, (name, entry) in enumerate(entries.items()):
         span_s = min(entry.until, duration_s) - entry.at
-        if isinstance(entry, Replicas):
+        if isinstance(entry, ReplicasEntry):
             rises = [max(b - a, 0) for a, b in pairwise([*entry.levels, entry.levels[0]])]
             size += max(entry.levels) + fmean(rises) * span_s / max(entry.every, REVIEW_S)
             size += fmean(entry.levels) * entry.noise / 5 * span_s / REVIEW_S

@@ -6,7 +6,7 @@ from heliostat.api.autoscaler.v1 import chain_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError, NotFoundError
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.rpc.channel import Peer
@@ -15,19 +15,19 @@ from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
 from heliostat_autoscaler.explain.from_events import some_of, step, told
-from heliostat_autoscaler.explain.history import MAX_RECENT, History
+from heliostat_autoscaler.explain.history import MAX_RECENT, EventReader
 from heliostat_autoscaler.explain.waiting import Waiting, could_hold
-from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.latest_round import Decision, LatestRound
 
 MAX_CHAINS = 100
 MIN_NODE_ID_DIGITS = 8
 
 
-async def explain(subject: str, rounds: Rounds, telemetry: Peer) -> ExplainResponse:
+async def explain(subject: str, rounds: LatestRound, telemetry: Peer) -> ExplainResponse:
     decision, view = rounds.latest(), rounds.view
     assert view is not None
     snapshot = rounds.reading.snapshot if rounds.reading else None
-    history = History(telemetry)
+    history = EventReader(telemetry)
     inquiry = _Inquiry(decision, view, snapshot, history)
     if rounds.problem:
         inquiry.answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
@@ -48,7 +48,11 @@ class _Inquiry:
     """Holds one round's values, since the loop goes on while the history is read."""
 
     def __init__(
-        self, decision: Decision, view: FleetView, snapshot: Snapshot | None, history: History
+        self,
+        decision: Decision,
+        view: FleetReading,
+        snapshot: Snapshot | None,
+        history: EventReader,
     ) -> None:
         self.answer = ExplainResponse(standing=view.message.standing)
         self._decision, self._view, self._snapshot = decision, view, snapshot
@@ -166,7 +170,7 @@ def _is_outrun(instance: Instance, last: telemetry_pb2.Event) -> bool:
     return has_moved and seconds(last.time) >= instance.state_time_s - 1e-6
 
 
-def _instance_id(subject: str, view: FleetView, snapshot: Snapshot | None) -> str:
+def _instance_id(subject: str, view: FleetReading, snapshot: Snapshot | None) -> str:
     """A name that matches nothing is taken for the id of an instance that has gone."""
     if subject in view.fleet.instances:
         return subject

@@ -22,7 +22,7 @@ _DECISIONS = (telemetry_pb2.EVENT_KIND_LAUNCH, telemetry_pb2.EVENT_KIND_REMOVAL)
 _PREFIX = re.compile(r"[0-9a-f]{4,31}")
 
 
-class History:
+class EventReader:
     """For one explanation. Every list is oldest first."""
 
     def __init__(self, telemetry: Peer) -> None:

@@ -13,7 +13,7 @@ from heliostat.api.autoscaler.v1.chain_pb2 import (
 )
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.demand import Bundle, Demand
 from heliostat.model.fleet import Backoff, Instance
 from heliostat.model.plan import DemandKind, Placement, Unmet
@@ -56,7 +56,7 @@ class Waiting:
     """`events` are the latest launches and unmet demand, oldest first."""
 
     def __init__(
-        self, view: FleetView, decision: Decision, events: Iterable[Event], now_s: float
+        self, view: FleetReading, decision: Decision, events: Iterable[Event], now_s: float
     ) -> None:
         self._view, self._decision, self._now_s = view, decision, now_s
         self._kept = {each.instance_id: each.reason for each in decision.plan.kept}

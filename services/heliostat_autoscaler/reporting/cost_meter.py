@@ -10,10 +10,10 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.cost.accounts import Amounts, each_second
 from heliostat.cost.meter import MAX_SILENCE_S, STEP_S, Meter, Period
 from heliostat.errors import HeliostatError, InvalidInputError
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.wire.cost import write_period
-from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.latest_round import Decision, LatestRound
 
 READ_EVERY_S = 0.5
 # A reading goes through every host, so a large cluster is read less often.
@@ -26,12 +26,12 @@ BATCH = 100
 LAST_CALL_S = 1.0
 
 
-class Bookkeeper:
+class CostReporter:
     """A standby keeps books too. The ledger counts no moment twice, so a failover leaves no gap."""
 
-    def __init__(self, rounds: Rounds, telemetry: Peer, clock: Callable[[], float]) -> None:
+    def __init__(self, rounds: LatestRound, telemetry: Peer, clock: Callable[[], float]) -> None:
         self.meter = Meter()
-        self.troubles = Troubles()
+        self.troubles = Conditions()
         self.each_second: Amounts | None = None
         self._rounds = rounds
         self._peer = telemetry

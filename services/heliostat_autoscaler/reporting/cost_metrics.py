@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat_autoscaler.latest_round import Rounds
-from heliostat_autoscaler.reporting.cost_meter import Bookkeeper
+from heliostat_autoscaler.latest_round import LatestRound
+from heliostat_autoscaler.reporting.cost_meter import CostReporter
 from heliostat_autoscaler.reporting.metrics import SESSION
 
 _ACCOUNT = ["NodeType", "state", "cause", "estimated", SESSION]
@@ -17,7 +17,9 @@ _RETRY_SHOWS_S = 600.0
 
 
 class CostMetrics(Collector):
-    def __init__(self, rounds: Rounds, books: Bookkeeper, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, rounds: LatestRound, books: CostReporter, clock: Callable[[], float]
+    ) -> None:
         self._rounds = rounds
         self._books = books
         self._clock = clock

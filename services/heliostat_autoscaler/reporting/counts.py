@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import ON_THE_WAY, STAYING, InstanceState
 from heliostat.model.resources import Resources, belongs_to_group, total
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -11,7 +11,7 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 WITHOUT_NODE = (InstanceState.MISSING, InstanceState.LOST)
 
 
-def hosts_by_type(view: FleetView, snapshot: Snapshot | None) -> Counter[tuple[str, str]]:
+def hosts_by_type(view: FleetReading, snapshot: Snapshot | None) -> Counter[tuple[str, str]]:
     """Counts by node type and by one of: busy, idle, starting, leaving, lost."""
     fleet, nodes = view.fleet, snapshot.nodes_by_instance() if snapshot else {}
     counts: Counter[tuple[str, str]] = Counter()

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
 from heliostat.model.plan import Plan
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
-from heliostat_autoscaler.latest_round import Rounds
+from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
 
 # While news keeps coming the pause between messages doubles, so a long burst makes few.
@@ -21,7 +21,11 @@ MAX_LINE_CHARACTERS = 1000
 
 class DriverLines:
     def __init__(
-        self, rounds: Rounds, state: Peer, leads: Callable[[], bool], clock: Callable[[], float]
+        self,
+        rounds: LatestRound,
+        state: Peer,
+        leads: Callable[[], bool],
+        clock: Callable[[], float],
     ) -> None:
         self._rounds = rounds
         self._peer = state
@@ -30,7 +34,7 @@ class DriverLines:
         self._clock = clock
         self._decided, self._observed = Decided(), Observed()
         self._due = asyncio.Event()
-        self._troubles = Troubles()
+        self._troubles = Conditions()
 
     def applied(self, plan: Plan) -> None:
         self._decided.add(plan)

@@ -6,14 +6,14 @@ from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.feeds.events import EventSink
 from heliostat.model.plan import Unmet
 from heliostat.observability.tracing import current_traceparent
-from heliostat.shadow.values import Finding
+from heliostat.shadow.values import ShadowFinding
 from heliostat_autoscaler.latest_round import Decision
 from heliostat_autoscaler.reporting.driver_log import DriverLines
 
 log = structlog.get_logger()
 
 
-class Announcer:
+class EventReporter:
     def __init__(self, events: EventSink, drivers: DriverLines) -> None:
         self._events = events
         self._drivers = drivers
@@ -32,7 +32,7 @@ class Announcer:
             fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
             self._events.emit(telemetry_pb2.EVENT_KIND_REMOVAL, reason, decision.time_s, **fields)
 
-    def differs(self, finding: Finding) -> None:
+    def differs(self, finding: ShadowFinding) -> None:
         assert finding.reason is not None
         message = f"{finding.reason.message}; {finding.price_per_hour:+,.2f} an hour"
         log.info("shadow_difference", code=str(finding.reason.code), detail=message)

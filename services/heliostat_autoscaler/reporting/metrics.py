@@ -14,11 +14,11 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import InstanceState
 from heliostat.model.resources import UNIT
 from heliostat.model.write_status import Mode
-from heliostat_autoscaler.latest_round import Rounds
+from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.reporting.counts import hosts_by_type, usage
 
 SESSION = "SessionName"
@@ -72,7 +72,7 @@ class _Spread:
 class Metrics(Collector):
     """Gauges are worked out at each scrape from the latest round, so none can be left behind."""
 
-    def __init__(self, rounds: Rounds, clock: Callable[[], float]) -> None:
+    def __init__(self, rounds: LatestRound, clock: Callable[[], float]) -> None:
         self._rounds = rounds
         self._clock = clock
         self._update = _Spread("autoscaler_update_time_seconds", "Round time.", UPDATE_BUCKETS_S)
@@ -87,7 +87,7 @@ class Metrics(Collector):
             "From a machine until its node joins.",
             WORKER_BUCKETS_S,
         )
-        self._view: FleetView | None = None
+        self._view: FleetReading | None = None
 
     def round_ended(self, seconds: float) -> None:
         self._update.observe(seconds)

@@ -6,12 +6,12 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
-from heliostat.feeds.fleet import FleetView
-from heliostat.feeds.snapshot import Reading
+from heliostat.feeds.fleet import FleetReading
+from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.fleet import ON_THE_WAY, Fleet, Instance
 from heliostat.model.plan import DemandKind, Plan
 from heliostat.model.reason import Code
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.wire.ray_state import floor_entries
 
@@ -21,9 +21,9 @@ REPEAT_S = 4.0
 TIMEOUT_S = 2.0
 
 
-class Publisher:
+class RayStatusReporter:
     def __init__(self, state: Peer, metrics_address: str | None) -> None:
-        self.troubles = Troubles()
+        self.troubles = Conditions()
         self._peer = state
         self._ray = AutoscalerStateServiceStub(state.channel)
         self._state = state_pb2_grpc.StateServiceStub(state.channel)
@@ -31,7 +31,7 @@ class Publisher:
         self._published: ray_pb.AutoscalingState | None = None
         self._repeat_at = 0.0
 
-    async def publish(self, view: FleetView, reading: Reading, plan: Plan) -> None:
+    async def publish(self, view: FleetReading, reading: SnapshotReading, plan: Plan) -> None:
         state = autoscaling_state(view.fleet, reading.state, plan)
         repeat = time.monotonic() >= self._repeat_at
         try:

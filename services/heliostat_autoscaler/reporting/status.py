@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.cost.accounts import Account, Amounts, each_second
-from heliostat.feeds.fleet import FleetView
+from heliostat.feeds.fleet import FleetReading
 from heliostat.model.demand import Demand
 from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import UNIT, belongs_to_group
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -21,7 +21,7 @@ from heliostat.ray_versions import untested_warning
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
-from heliostat_autoscaler.latest_round import Decision, Rounds
+from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.counts import WITHOUT_NODE, hosts_by_type, usage
 from heliostat_autoscaler.reporting.idle_pools import idle_pools
 from heliostat_autoscaler.shadow import shadow_totals
@@ -30,7 +30,9 @@ MAX_LISTED = 10
 LOSS_SHOWN_S = 3600.0
 
 
-def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> autoscaler_pb2.Status:
+def status_message(
+    rounds: LatestRound, warnings: Sequence[str], now_s: float
+) -> autoscaler_pb2.Status:
     problem = rounds.problem
     if problem is None and rounds.is_stalled(now_s):
         problem = f"no round has finished for {duration(rounds.since_good_s(now_s))}"
@@ -74,7 +76,7 @@ def status_message(rounds: Rounds, warnings: Sequence[str], now_s: float) -> aut
     return status
 
 
-def _about_instances(view: FleetView, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
+def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
     instances = view.fleet.instances
     for loss in view.message.recent_losses:
         if (ago_s := now_s - times.seconds(loss.state_time)) < LOSS_SHOWN_S:
@@ -95,8 +97,8 @@ def _about_instances(view: FleetView, snapshot: Snapshot | None, now_s: float) -
         )
 
 
-def _waiting(view: FleetView) -> Iterator[autoscaler_pb2.WaitingHosts]:
-    alike: dict[tuple[str, Hindrance], list[Instance]] = {}
+def _waiting(view: FleetReading) -> Iterator[autoscaler_pb2.WaitingHosts]:
+    alike: dict[tuple[str, WaitReason], list[Instance]] = {}
     for instance in view.fleet.instances.values():
         if instance.hindrance and instance.state in STAYING:
             alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
@@ -129,7 +131,7 @@ def _cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
 
 
 def _node_types(
-    view: FleetView, snapshot: Snapshot | None, amounts: Amounts
+    view: FleetReading, snapshot: Snapshot | None, amounts: Amounts
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
     hosts = hosts_by_type(view, snapshot)
     configured = view.spec.node_types

@@ -15,7 +15,7 @@ _INDENT = 2
 
 
 @dataclass(frozen=True)
-class Section:
+class ScreenSection:
     rows: Sequence[Text] | Table
     """The most important first. Each row of a table must take one line."""
     noun: str = ""
@@ -29,7 +29,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Screen:
-    sections: Sequence[Section]
+    sections: Sequence[ScreenSection]
     height: int | None
     """None for no limit."""
     hint: str = ""
@@ -83,7 +83,7 @@ class _Part:
     """A section at one width. Rows are laid out only once they may be shown."""
 
     def __init__(
-        self, section: Section, clips: bool, console: Console, options: ConsoleOptions
+        self, section: ScreenSection, clips: bool, console: Console, options: ConsoleOptions
     ) -> None:
         self.section, self._clips = section, clips
         self._console, self._options = console, options

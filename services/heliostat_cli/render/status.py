@@ -15,7 +15,7 @@ from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.times import seconds
 from heliostat_cli.render.plan import DEMAND_KINDS, notes, notices
 from heliostat_cli.render.reports import line, one_line, table
-from heliostat_cli.render.screen import Screen, Section
+from heliostat_cli.render.screen import Screen, ScreenSection
 from heliostat_cli.render.shadow import totals_lines
 from heliostat_cli.render.write_status import standing_lines
 
@@ -32,27 +32,29 @@ def status_view(status: autoscaler_pb2.Status, height: int | None = HEIGHT) -> R
     """With no `height`, nothing is cut."""
     sections = [
         *summary_sections(status),
-        Section(nodes_table(status, whole_names=height is None), "node types"),
+        ScreenSection(nodes_table(status, whole_names=height is None), "node types"),
         *trouble_sections(status),
     ]
     return Screen(sections, height, "--all shows them.")
 
 
-def summary_sections(status: autoscaler_pb2.Status) -> list[Section]:
+def summary_sections(status: autoscaler_pb2.Status) -> list[ScreenSection]:
     return [
-        Section(list(_verdict(status)), gap=False, can_be_cut=False),
-        Section(list(_totals(status)), row_lines=1, gap=False, can_be_cut=False),
+        ScreenSection(list(_verdict(status)), gap=False, can_be_cut=False),
+        ScreenSection(list(_totals(status)), row_lines=1, gap=False, can_be_cut=False),
     ]
 
 
-def trouble_sections(status: autoscaler_pb2.Status) -> list[Section]:
+def trouble_sections(status: autoscaler_pb2.Status) -> list[ScreenSection]:
     hosts = sorted(status.waiting, key=lambda each: -each.hosts)
     remarks = [*notices(status.backoffs, status.warnings), *notes(status.plan)]
     return [
-        Section(list(_demand(status)), "pending shapes", line(("Pending", "bold")), row_lines=2),
-        Section([_waiting(each) for each in hosts], "hold-ups", gap=not status.demand),
-        Section([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
-        Section(remarks, "warnings"),
+        ScreenSection(
+            list(_demand(status)), "pending shapes", line(("Pending", "bold")), row_lines=2
+        ),
+        ScreenSection([_waiting(each) for each in hosts], "hold-ups", gap=not status.demand),
+        ScreenSection([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
+        ScreenSection(remarks, "warnings"),
     ]
 
 

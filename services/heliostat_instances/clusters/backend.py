@@ -34,7 +34,7 @@ class State(IntEnum):
     ERROR = 6
 
 
-class Kind(IntEnum):
+class OperationKind(IntEnum):
     """The numbers are those of the API."""
 
     CREATE = 1
@@ -43,7 +43,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Cluster:
+class ManagedCluster:
     """The API describes each field."""
 
     ref: Ref
@@ -57,10 +57,10 @@ class Cluster:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class ClusterChange:
     """A change that has been checked. It is stored, so its form is part of a stored format."""
 
-    kind: Kind
+    kind: OperationKind
     ref: Ref
     request: Mapping[str, Any] = field(default_factory=dict)
     """JSON data: what the provider is sent, and what a dry run prints. Empty for a deletion."""
@@ -71,7 +71,7 @@ class Order:
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class OperationProgress:
     message: str = ""
     done: bool = False
     error: HeliostatError | None = None
@@ -88,28 +88,28 @@ class Backend(Protocol):
     def name_for(self, spec: Spec, unique: str) -> str:
         """The name of a cluster whose request gave none. `unique` is ten hex digits."""
 
-    async def get(self, ref: Ref) -> Cluster:
+    async def get(self, ref: Ref) -> ManagedCluster:
         """Raises `NotFoundError`."""
 
-    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[Cluster], str]:
+    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[ManagedCluster], str]:
         """One page, and the token of the next. `scope` has no name."""
 
-    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> Order:
+    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> ClusterChange:
         """Check all of the input before any call. With `offline`, call nobody and write nothing."""
 
-    async def plan_update(self, ref: Ref, changes: Spec) -> Order:
+    async def plan_update(self, ref: Ref, changes: Spec) -> ClusterChange:
         """Check `changes` against the cluster as it is, and change nothing."""
 
-    async def start(self, order: Order) -> str:
+    async def start(self, order: ClusterChange) -> str:
         """Send it once, and return a handle for `poll`, which may be empty.
 
         After `UnavailableError` it may or may not have arrived. After any other error it has not.
         """
 
-    async def has_arrived(self, order: Order) -> bool:
+    async def has_arrived(self, order: ClusterChange) -> bool:
         """Whether the cluster shows that an order whose answer was lost is under way or done."""
 
-    async def poll(self, order: Order, handle: str) -> Progress:
+    async def poll(self, order: ClusterChange, handle: str) -> OperationProgress:
         """`handle` is empty if the answer was lost. A deletion is done once the cluster is gone."""
 
     async def close(self) -> None:

@@ -14,13 +14,20 @@ from heliostat.errors import (
     RefusedError,
     StaleError,
 )
-from heliostat_instances.clusters.backend import Backend, Cluster, Kind, Order, Ref, Spec
+from heliostat_instances.clusters.backend import (
+    Backend,
+    ClusterChange,
+    ManagedCluster,
+    OperationKind,
+    Ref,
+    Spec,
+)
 from heliostat_instances.clusters.operations import Operation, Operations
 from heliostat_instances.clusters.tracker import Tracker
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ClusterRequest:
     ref: Ref
     spec: Spec
     id: str
@@ -29,7 +36,7 @@ class Request:
     validate_only: bool = False
 
 
-def etag_of(cluster: Cluster) -> str:
+def etag_of(cluster: ManagedCluster) -> str:
     return _digest(cluster.spec, cluster.create_time_s)[:16]
 
 
@@ -50,43 +57,43 @@ class Manager:
         self._tracker = Tracker(operations, clock)
         self._clock = clock
 
-    async def create(self, request: Request) -> Operation:
+    async def create(self, request: ClusterRequest) -> Operation:
         backend = self._backend(request.ref)
-        digest = _digest(Kind.CREATE, request.ref, request.spec)
+        digest = _digest(OperationKind.CREATE, request.ref, request.spec)
         name = request.ref.name or self._name_for(backend, request, digest)
         ref = request.ref._replace(name=name)
 
-        async def plan() -> Order:
+        async def plan() -> ClusterChange:
             order = await backend.plan_create(ref, request.spec, offline=request.validate_only)
             if not request.validate_only and await self._exists(ref):
                 raise AlreadyExistsError(f"there is already a cluster named {name!r}")
             return order
 
-        return await self._submit(Kind.CREATE, replace(request, ref=ref), plan, digest)
+        return await self._submit(OperationKind.CREATE, replace(request, ref=ref), plan, digest)
 
-    async def update(self, request: Request) -> Operation:
-        async def plan() -> Order:
+    async def update(self, request: ClusterRequest) -> Operation:
+        async def plan() -> ClusterChange:
             order = await self._backend(request.ref).plan_update(request.ref, request.spec)
             if request.etag:
                 await self._require_current(request)
             return order
 
-        return await self._submit(Kind.UPDATE, request, plan)
+        return await self._submit(OperationKind.UPDATE, request, plan)
 
-    async def delete(self, request: Request) -> Operation:
-        async def plan() -> Order:
+    async def delete(self, request: ClusterRequest) -> Operation:
+        async def plan() -> ClusterChange:
             await self._require_current(request)
-            return Order(Kind.DELETE, request.ref)
+            return ClusterChange(OperationKind.DELETE, request.ref)
 
-        return await self._submit(Kind.DELETE, request, plan)
+        return await self._submit(OperationKind.DELETE, request, plan)
 
-    async def get(self, ref: Ref) -> tuple[Cluster, Operation | None]:
+    async def get(self, ref: Ref) -> tuple[ManagedCluster, Operation | None]:
         backend, latest = self._backend(ref), self._operations.latest(ref)
         operation = latest and await self._refreshed(latest)
         try:
             return await backend.get(ref), operation
         except NotFoundError as error:
-            if operation is None or operation.order.kind is not Kind.CREATE:
+            if operation is None or operation.order.kind is not OperationKind.CREATE:
                 raise
             if not operation.done:
                 raise NotFoundError(
@@ -100,7 +107,7 @@ class Manager:
 
     async def list(
         self, scope: Ref, size: int, token: str
-    ) -> tuple[list[tuple[Cluster, Operation | None]], str]:
+    ) -> tuple[list[tuple[ManagedCluster, Operation | None]], str]:
         clusters, next_token = await self._backend(scope).list(scope, size, token)
         found = []
         for cluster in clusters:
@@ -125,9 +132,9 @@ class Manager:
 
     async def _submit(
         self,
-        kind: Kind,
-        request: Request,
-        plan: Callable[[], Awaitable[Order]],
+        kind: OperationKind,
+        request: ClusterRequest,
+        plan: Callable[[], Awaitable[ClusterChange]],
         digest: str = "",
     ) -> Operation:
         backend, store = self._backend(request.ref), self._operations
@@ -135,7 +142,7 @@ class Manager:
 
         async def check_etag() -> None:
             # The cluster can change while an order whose answer was lost waits to be sent again.
-            if request.etag and kind is not Kind.CREATE:
+            if request.etag and kind is not OperationKind.CREATE:
                 await self._require_current(request)
 
         if request.validate_only:
@@ -158,7 +165,7 @@ class Manager:
                 if current.done or current.handle is not None:
                     return current
                 return await self._tracker.send(backend, current, check_etag, is_repeat=True)
-            if current and not current.done and kind is not Kind.DELETE:
+            if current and not current.done and kind is not OperationKind.DELETE:
                 _refuse_beside(current, kind)
             order, now_s = await plan(), self._clock()
             new = Operation(uuid.uuid4().hex, order, digest, now_s, now_s + request.timeout_s)
@@ -171,7 +178,7 @@ class Manager:
                 self._tracker.fail(current, StaleError("the cluster was deleted meanwhile"))
             return sent
 
-    def _name_for(self, backend: Backend, request: Request, digest: str) -> str:
+    def _name_for(self, backend: Backend, request: ClusterRequest, digest: str) -> str:
         """Whoever repeats a request that got no answer cannot know the name that it was given."""
         earlier = self._operations.by_request(request.id) or self._operations.unconfirmed(digest)
         if earlier is not None and earlier.digest == digest:
@@ -197,7 +204,7 @@ class Manager:
             return False
         return True
 
-    async def _require_current(self, request: Request) -> None:
+    async def _require_current(self, request: ClusterRequest) -> None:
         cluster = await self._backend(request.ref).get(request.ref)
         if request.etag not in ("", etag_of(cluster)):
             raise StaleError(f"{request.ref.name} has changed since that etag; read it again")
@@ -213,11 +220,15 @@ class Manager:
         return self._backends[ref.provider]
 
 
-def _refuse_beside(current: Operation, kind: Kind) -> None:
-    doing = {Kind.CREATE: "created", Kind.UPDATE: "updated", Kind.DELETE: "deleted"}
+def _refuse_beside(current: Operation, kind: OperationKind) -> None:
+    doing = {
+        OperationKind.CREATE: "created",
+        OperationKind.UPDATE: "updated",
+        OperationKind.DELETE: "deleted",
+    }
     message = f"{current.order.ref.name} is still being {doing[current.order.kind]}"
     if current.handle is None:
         message += ", by a request that the provider has not confirmed"
-    if kind is Kind.CREATE:
+    if kind is OperationKind.CREATE:
         raise AlreadyExistsError(f"the name is taken: {message}")
     raise RefusedError(f"{message}; wait for that, as with `heliostat cluster get --wait`")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from heliostat.errors import UnavailableError
 from heliostat.storage import Database, open_database
-from heliostat_instances.clusters.backend import Kind, Order, Ref
+from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref
 
 FILE_NAME = "operations.sqlite"
 MIGRATIONS = (
@@ -42,7 +42,7 @@ _LOCK_POLL_S = 0.05
 @dataclass(frozen=True, slots=True)
 class Operation:
     id: str
-    order: Order
+    order: ClusterChange
     digest: str
     """Equal for requests that ask for the same."""
     start_s: float
@@ -127,8 +127,8 @@ class Operations:
             return None
         key, ref, kind, digest, request, changes, warnings, start_s, deadline_s, *outcome = row
         handle, progress, done, code, message = outcome
-        order = Order(
-            Kind(kind),
+        order = ClusterChange(
+            OperationKind(kind),
             Ref(*json.loads(ref)),
             json.loads(request),
             tuple(json.loads(warnings)),

@@ -12,8 +12,8 @@ from heliostat.errors import InvalidInputError
 from heliostat.model.spec import PROCESS_PROVIDER
 from heliostat.rpc.paging import page_size
 from heliostat.wire.times import seconds, timestamp
-from heliostat_instances.clusters.backend import Cluster, Ref, Spec, State
-from heliostat_instances.clusters.manager import Manager, Request, etag_of
+from heliostat_instances.clusters.backend import ManagedCluster, Ref, Spec, State
+from heliostat_instances.clusters.manager import ClusterRequest, Manager, etag_of
 from heliostat_instances.clusters.operations import Operation
 
 DEFAULT_TIMEOUT_S = 3600
@@ -64,7 +64,7 @@ class ClusterServicer(clusters_pb2_grpc.ClusterServiceServicer):
         self, request: pb.DeleteClusterRequest, context: object
     ) -> pb.DeleteClusterResponse:
         request_id, timeout_s = _read_id(request.request_id), _read_timeout(request.timeout)
-        asked = Request(_read_ref(request.ref), {}, request_id, timeout_s, request.etag)
+        asked = ClusterRequest(_read_ref(request.ref), {}, request_id, timeout_s, request.etag)
         operation = await self._manager.delete(asked)
         return pb.DeleteClusterResponse(operation=_write_operation(operation))
 
@@ -82,7 +82,7 @@ class ClusterServicer(clusters_pb2_grpc.ClusterServiceServicer):
 
 def _read_change(
     request: pb.CreateClusterRequest | pb.UpdateClusterRequest, cluster: pb.Cluster
-) -> Request:
+) -> ClusterRequest:
     if request.ByteSize() > MAX_REQUEST_BYTES:
         raise InvalidInputError(f"the request is larger than {MAX_REQUEST_BYTES // 2**20} MiB")
     given = cluster.WhichOneof("spec")
@@ -93,7 +93,7 @@ def _read_change(
     if given is not None:
         spec = json_format.MessageToDict(getattr(cluster, given), preserving_proto_field_name=True)
     request_id, timeout_s = _read_id(request.request_id), _read_timeout(request.timeout)
-    return Request(ref, spec, request_id, timeout_s, cluster.etag, request.validate_only)
+    return ClusterRequest(ref, spec, request_id, timeout_s, cluster.etag, request.validate_only)
 
 
 def _masked(request: pb.UpdateClusterRequest) -> pb.Cluster:
@@ -153,7 +153,7 @@ def _write_operation(operation: Operation) -> pb.Operation:
     return message
 
 
-def _write_cluster(cluster: Cluster, operation: Operation | None) -> pb.Cluster:
+def _write_cluster(cluster: ManagedCluster, operation: Operation | None) -> pb.Cluster:
     message = pb.Cluster(
         ref=pb.ClusterRef(**cluster.ref._asdict()),
         state=pb.ClusterState.ValueType(cluster.state),

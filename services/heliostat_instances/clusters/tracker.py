@@ -12,7 +12,7 @@ from dataclasses import replace
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.model.reason import duration
 from heliostat.rpc.errors import code_of
-from heliostat_instances.clusters.backend import Backend, Progress
+from heliostat_instances.clusters.backend import Backend, OperationProgress
 from heliostat_instances.clusters.operations import Operation, Operations
 
 WAITS_BEFORE_RESENDING_S = (0.5, 2.0)
@@ -82,11 +82,11 @@ class Tracker:
                 progress = await backend.poll(order, handle)
             elif now_s > operation.start_s + ARRIVES_WITHIN_S:
                 lost = UnavailableError("the request never reached the provider; send it again")
-                progress = Progress(error=lost)
+                progress = OperationProgress(error=lost)
             else:
-                progress = Progress(operation.progress or _UNCONFIRMED)
+                progress = OperationProgress(operation.progress or _UNCONFIRMED)
         except HeliostatError as error:
-            progress = Progress(f"its progress cannot be read: {error}")
+            progress = OperationProgress(f"its progress cannot be read: {error}")
         error_now = progress.error
         if not progress.done and error_now is None and now_s > operation.deadline_s:
             error_now = TimedOutError(

@@ -23,7 +23,7 @@ from heliostat_instances.providers.kuberay.config import RayClusterConfig
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.providers.ray_plugin.config import PluginConfig
 from heliostat_instances.providers.read_only import ReadOnlyProvider
-from heliostat_instances.providers.shadow import DerivedProvider
+from heliostat_instances.providers.shadow import ShadowProvider
 from heliostat_instances.providers.vertex.config import VertexConfig
 
 log = structlog.get_logger()
@@ -57,7 +57,7 @@ def make_shadow_provider(
     """None where the usual one will do. Even to list its nodes, `process` would write a ledger."""
     if source is None or isinstance(source, RayClusterConfig | VertexConfig):
         return None
-    return DerivedProvider(state, snapshots, clock)
+    return ShadowProvider(state, snapshots, clock)
 
 
 def make_provider(

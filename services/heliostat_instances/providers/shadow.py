@@ -17,7 +17,7 @@ POLL_S = 1.0
 REPORT_LAG_S = 2.0
 
 
-class DerivedProvider(ReadOnlyProvider):
+class ShadowProvider(ReadOnlyProvider):
     def __init__(
         self,
         state: Peer,

@@ -6,17 +6,17 @@ import sys
 from heliostat.errors import InvalidInputError
 from heliostat.observability.ray_logs import ray_folder
 from heliostat_server.sidecar import arguments
-from heliostat_server.sidecar.output import Output
-from heliostat_server.sidecar.supervisor import Supervisor
+from heliostat_server.sidecar.output import SidecarOutput
+from heliostat_server.sidecar.supervisor import SidecarSupervisor
 
 
 def main(words: list[str]) -> None:
     arguments.parse(words)
-    output = Output(ray_folder() / "session_latest" / "logs")
+    output = SidecarOutput(ray_folder() / "session_latest" / "logs")
     mode = os.environ.get("HELIOSTAT_SIDECAR", "")
     if mode not in ("", "run", "idle"):
         raise InvalidInputError(f"HELIOSTAT_SIDECAR is {mode!r}; it must be `run` or `idle`")
-    supervisor = Supervisor(output)
+    supervisor = SidecarSupervisor(output)
     if mode == "idle":
         output.log("info", "sidecar_idle", detail="HELIOSTAT_SIDECAR=idle, so nothing runs here")
         supervisor.idle()

@@ -13,7 +13,7 @@ from heliostat.observability.ray_logs import RayLog
 _MAX_LINE_BYTES = 2**20
 
 
-class Output:
+class SidecarOutput:
     def __init__(self, logs_folder: Path) -> None:
         self._monitor_log = RayLog(logs_folder / "monitor.log")
         self._lock = threading.Lock()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from heliostat.observability import out_of_memory
-from heliostat_server.sidecar.output import Output
+from heliostat_server.sidecar.output import SidecarOutput
 
 TICK_S = 0.25
 _ENDING = (signal.SIGTERM, signal.SIGINT)
@@ -29,10 +29,10 @@ class Pace:
     stop_grace_s: float = 20.0
 
 
-class Supervisor:
+class SidecarSupervisor:
     """Takes over the process's signals and children, so there can be only one."""
 
-    def __init__(self, output: Output, pace: Pace | None = None) -> None:
+    def __init__(self, output: SidecarOutput, pace: Pace | None = None) -> None:
         self._output = output
         self._pace = pace or Pace()
         self._child: subprocess.Popen[bytes] | None = None

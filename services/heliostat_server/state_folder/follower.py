@@ -91,7 +91,7 @@ class FolderFollower:
             layout.take_over(top / provisional, layout.folder_of(top, name))
         return layout.folder_of(top, name)
 
-    def _check(self, in_use: str, current: identity.Cluster) -> None:
+    def _check(self, in_use: str, current: identity.ClusterIdentity) -> None:
         self._seen_uid = current.uid
         if current.folder_name != in_use:
             self._move()

@@ -29,7 +29,7 @@ _PLACES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Cluster:
+class ClusterIdentity:
     stem: str
     """Its subfolder's name, before any uid."""
     name: str = ""
@@ -55,12 +55,12 @@ def folder_name(*words: str, unique: object = None) -> str:
     return f"{re.sub(r'[^a-zA-Z0-9_.-]', '-', '_'.join(words))[:120]}_{digest[:8]}"
 
 
-def unnamed(gcs: Address | None) -> Cluster:
+def unnamed(gcs: Address | None) -> ClusterIdentity:
     """A cluster that is observed without a config."""
-    return Cluster(folder_name("unnamed", str(gcs or "heartbeats")), gcs=gcs)
+    return ClusterIdentity(folder_name("unnamed", str(gcs or "heartbeats")), gcs=gcs)
 
 
-def of_launcher_file(config: Config, gcs: Address | None) -> Cluster:
+def of_launcher_file(config: Config, gcs: Address | None) -> ClusterIdentity:
     spec, provider = config.spec, config.launcher.get("provider", {})
     place = {key: provider[key] for key in _PLACES if key in provider}
     if spec.provider_type == "gcp":
@@ -69,16 +69,16 @@ def of_launcher_file(config: Config, gcs: Address | None) -> Cluster:
     if spec.provider_type == PROCESS_PROVIDER:
         place["gcs"] = str(gcs)
     stem = folder_name(spec.provider_type, spec.name, unique=place)
-    return Cluster(stem, spec.name, gcs, frozenset([*spec.node_types, *spec.set_aside]))
+    return ClusterIdentity(stem, spec.name, gcs, frozenset([*spec.node_types, *spec.set_aside]))
 
 
-async def of_raycluster(namespace: str, name: str, gcs: Address | None) -> Cluster:
+async def of_raycluster(namespace: str, name: str, gcs: Address | None) -> ClusterIdentity:
     """It has no uid if the API server does not answer, or has no such RayCluster yet."""
     from heliostat.kubernetes.client import RayCluster, connect, translated
 
     client = connect()
     namespace = namespace or client.namespace
-    cluster = Cluster(
+    cluster = ClusterIdentity(
         folder_name(KUBERAY_PROVIDER, namespace, name), name, gcs, namespace=namespace
     )
     try:

@@ -17,7 +17,7 @@ from heliostat.cost.accounts import Activity
 from heliostat.errors import HeliostatError
 from heliostat.rpc.address import Address
 from heliostat.storage import is_in_use, open_for_reading
-from heliostat_server.state_folder.identity import READ_TIMEOUT_S, Cluster
+from heliostat_server.state_folder.identity import READ_TIMEOUT_S, ClusterIdentity
 
 # Beyond this length, KubeRay shortens a cluster's name in the names of its pods.
 _WHOLE_NAME_CHARS = 40
@@ -35,12 +35,12 @@ async def read_gcs(address: Address) -> GcsAnswer | None:
     """None if it does not answer."""
     from heliostat_state.gcs.client import GcsClient
     from heliostat_state.gcs.reflection import UnknownFormError, node_records
-    from heliostat_state.writer_lease import Arbiter
+    from heliostat_state.writer_lease import WriterLease
 
     try:
         # It only reads, but a read-only client refuses calls that are built by reflection.
         async with asyncio.timeout(READ_TIMEOUT_S), GcsClient(str(address)) as client:
-            claim, started_s = await Arbiter(client).latest_record() or b"", {}
+            claim, started_s = await WriterLease(client).latest_record() or b"", {}
             with contextlib.suppress(HeliostatError, UnknownFormError):
                 nodes = await node_records(client, {})
                 started_s = {each.node_id.hex(): each.start_time_ms / 1000 for each in nodes}
@@ -49,7 +49,9 @@ async def read_gcs(address: Address) -> GcsAnswer | None:
         return None
 
 
-async def why_not_written_by(cluster: Cluster, top: Path, gcs: GcsAnswer | None) -> str | None:
+async def why_not_written_by(
+    cluster: ClusterIdentity, top: Path, gcs: GcsAnswer | None
+) -> str | None:
     instances = _instances(top)
     if gcs and any(each.node_id in gcs.node_start_times_s for each in instances):
         return None
@@ -82,7 +84,7 @@ def _why_not_this_gcs(gcs: GcsAnswer, top: Path, instances: Sequence[Instance]) 
 
 
 async def _why_not_this_raycluster(
-    cluster: Cluster, top: Path, instances: Sequence[Instance]
+    cluster: ClusterIdentity, top: Path, instances: Sequence[Instance]
 ) -> str | None:
     heads = [each for each in instances if each.is_head]
     is_named_whole = heads and len(cluster.name) <= _WHOLE_NAME_CHARS
@@ -102,7 +104,7 @@ async def _why_not_this_raycluster(
     return None
 
 
-async def _pods(cluster: Cluster) -> dict[str, float]:
+async def _pods(cluster: ClusterIdentity) -> dict[str, float]:
     """When each was made. Empty if they cannot be listed."""
     from lightkube.resources.core_v1 import Pod
 

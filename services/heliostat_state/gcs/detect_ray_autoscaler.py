@@ -36,7 +36,7 @@ class Traces(NamedTuple):
     epoch: int = 0
 
 
-class Finding(NamedTuple):
+class Detection(NamedTuple):
     rival: str = ""
     warning: str = ""
 
@@ -70,7 +70,7 @@ class _Reads(NamedTuple):
         return (self.total - earlier.total) / (self.time_s - earlier.time_s)
 
 
-class RayWatch:
+class RayAutoscalerDetector:
     def __init__(self) -> None:
         self._v1, self._v2, self._start = _Pulse(), _Pulse(), _Pulse()
         self._v1_is_read_only = False
@@ -80,7 +80,7 @@ class RayWatch:
         self._usual_rate: float | None = None
         self._is_hidden = False
 
-    def look(self, traces: Traces, now_s: float) -> Finding:
+    def look(self, traces: Traces, now_s: float) -> Detection:
         if traces.epoch != self._epoch:
             # Silence while the GCS was away proves nothing.
             self._epoch, self._window = traces.epoch, None
@@ -97,16 +97,16 @@ class RayWatch:
             self._is_hidden = False
         self._follow_reads(_Reads(now_s, traces.others_reads))
         if self._v2.beats(now_s):
-            return Finding(_RUNS.format("v2"))
+            return Detection(_RUNS.format("v2"))
         if self._is_hidden or self._start.beats(now_s):
-            return Finding(_STARTED)
+            return Detection(_STARTED)
         if self._v1.beats(now_s):
             return (
-                Finding(warning=_READ_ONLY)
+                Detection(warning=_READ_ONLY)
                 if self._v1_is_read_only
-                else Finding(_RUNS.format("v1"))
+                else Detection(_RUNS.format("v1"))
             )
-        return Finding()
+        return Detection()
 
     def _follow_reads(self, reads: _Reads) -> None:
         """A v2 whose reports are discarded shows only in how much more often the state is read."""

@@ -6,11 +6,11 @@ from heliostat_state.gcs.detect_ray_autoscaler import (
     MIN_SILENCE_S,
     RAY_READS_PER_S,
     READS_WINDOW_S,
-    RayWatch,
+    RayAutoscalerDetector,
     Traces,
 )
 
-# Added to the silence that `RayWatch` allows, so that one slow turn of Ray's loop is no alarm.
+# Added to the silence that `RayAutoscalerDetector` allows, so that one slow turn of Ray's loop is no alarm.
 GRACE_S = 10.0
 # Above this rate, Ray's few reads cannot be told from the changes in other readers' pace.
 _MAX_TELLING_READS_PER_S = 2.0
@@ -20,7 +20,7 @@ _NO_CONFIG = "Ray's monitor was started without an autoscaling config, so it onl
 
 class OtherAutoscaler:
     def __init__(self) -> None:
-        self._ray = RayWatch()
+        self._ray = RayAutoscalerDetector()
         self._epoch: int | None = None
         self._claim: bytes | None = None
         self._reported_s = self._expected_until_s = 0.0

@@ -16,8 +16,8 @@ from heliostat_state import keys
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
 from heliostat_state.gcs.mirror import Mirror
 from heliostat_state.gcs.ray_reports import v2_mark
-from heliostat_state.gcs.resource_requests import Floor
-from heliostat_state.source import STALL_S, Reading
+from heliostat_state.gcs.resource_requests import ResourceRequests
+from heliostat_state.source import STALL_S, SnapshotHeader
 
 log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ class Poller:
     def __init__(self, client: GcsClient) -> None:
         self.version = Version()
         self.mirror = Mirror()
-        self.floor = Floor()
+        self.floor = ResourceRequests()
         self.autoscaling_state = ray_pb.AutoscalingState()
         self.v2_mark = ""
         """Of the last report by Ray's own autoscaler, even if we have since published over it."""
@@ -81,12 +81,12 @@ class Poller:
     def is_in_touch(self) -> bool:
         return self._freshness == state_pb.FRESHNESS_FRESH and self._failure is None
 
-    def reading(self) -> Reading:
+    def reading(self) -> SnapshotHeader:
         problem = ""
         if self._freshness != state_pb.FRESHNESS_FRESH:
             problem = str(self._failure or f"the GCS at {self._client.address} has not answered")
         age_s = time.monotonic() - self._answered_s
-        return Reading(
+        return SnapshotHeader(
             self._freshness,
             self._cluster_id,
             self._observe_time_s,
@@ -176,7 +176,7 @@ class Poller:
         if previous != self._cluster_id:
             event = "cluster_replaced" if previous else "gcs_connected"
             log.info(event, address=self._client.address, cluster_id=self._cluster_id.hex())
-            self.floor = Floor()
+            self.floor = ResourceRequests()
             self.epoch += 1
             return True
         if state.cluster_resource_state_version < self.mirror.state.cluster_resource_state_version:

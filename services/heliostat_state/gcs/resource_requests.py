@@ -18,7 +18,7 @@ from heliostat_state.bundles import write_requests
 from heliostat_state.gcs.mirror import floor_content
 
 
-class Floor:
+class ResourceRequests:
     def __init__(self) -> None:
         self._value: bytes | None = None
         self._constraint: Hashable = ()

@@ -13,15 +13,15 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.detect_ray_autoscaler import RayWatch, Traces
+from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
 from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.usage_tags import write_tags
-from heliostat_state.source import Reading, match_version
-from heliostat_state.writer_lease import Arbiter
+from heliostat_state.source import SnapshotHeader, match_version
+from heliostat_state.writer_lease import WriterLease
 
 log = structlog.get_logger()
 
@@ -39,8 +39,8 @@ class GcsSource:
         self._publishing = asyncio.Lock()
         self._announced_epoch: int | None = None
         self._metrics_address = ""
-        self._arbiter = Arbiter(client, lambda: self._poller.epoch)
-        self._ray_watch = RayWatch()
+        self._arbiter = WriterLease(client, lambda: self._poller.epoch)
+        self._ray_watch = RayAutoscalerDetector()
         self._event_log = EventLog(client)
         self._other_autoscaler = OtherAutoscaler()
 
@@ -66,7 +66,7 @@ class GcsSource:
             takes_token=wants_token and bool(token) and await self._client.takes(token),
         )
 
-    def reading(self) -> Reading:
+    def reading(self) -> SnapshotHeader:
         return self._poller.reading()
 
     def state(self) -> ray_pb.ClusterResourceState:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from heliostat.errors import LimitExceededError
 from heliostat.model.snapshot import NodeStatus
 from heliostat_state import validation
-from heliostat_state.heartbeats.report import Group, Report
+from heliostat_state.heartbeats.report import CountedGroup, Report
 
 MAX_LIVE_NODES = 10_000
 MAX_DEAD_NODES = 1000
@@ -22,19 +22,19 @@ MAX_ROSTER_BYTES = 32 * 2**20
 IDLE_JITTER_S = 0.5
 
 
-class Drain(NamedTuple):
+class DrainRequest(NamedTuple):
     is_preemption: bool
     message: str = ""
     deadline_ms: int = 0
 
 
 @dataclass(slots=True)
-class Member:
+class HeartbeatNode:
     report: Report
     heard_s: float
     announced_idle_since_s: float
     """When its idle time began, as of the last change."""
-    drain: Drain | None = None
+    drain: DrainRequest | None = None
     drain_delivered: bool = False
 
     @property
@@ -47,26 +47,26 @@ class Member:
         return self.report.idle_s + now_s - self.heard_s if self.report.idle_s else 0.0
 
 
-class Roster:
+class NodeTable:
     """No method looks at more nodes than it changes."""
 
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
         self.changes = 0
         """Rises with every change that a reader could see, other than growing idle times."""
-        self.live: OrderedDict[bytes, Member] = OrderedDict()
+        self.live: OrderedDict[bytes, HeartbeatNode] = OrderedDict()
         """The longest silent first."""
-        self.dead: OrderedDict[bytes, Member] = OrderedDict()
+        self.dead: OrderedDict[bytes, HeartbeatNode] = OrderedDict()
         self._heads: OrderedDict[bytes, None] = OrderedDict()
-        self._reporters: Counter[Group] = Counter()
+        self._reporters: Counter[CountedGroup] = Counter()
         self._group_bytes = 0
         self._report_bytes = 0
 
-    def hear(self, report: Report, now_s: float) -> Drain | None:
+    def hear(self, report: Report, now_s: float) -> DrainRequest | None:
         """Take a heartbeat, and return the drain that its reply delivers."""
         node_id = report.node_id
         old = self.live.get(node_id)
-        member = Member(report, now_s, now_s - report.idle_s)
+        member = HeartbeatNode(report, now_s, now_s - report.idle_s)
         if report.stopped:
             self._note_head(report)
             if old is not None:
@@ -95,7 +95,7 @@ class Roster:
         self.live.move_to_end(node_id)
         return member.drain
 
-    def drain(self, node_id: bytes, drain: Drain) -> str:
+    def drain(self, node_id: bytes, drain: DrainRequest) -> str:
         """Return why the node refuses, or nothing if it accepts."""
         if node_id not in self.live and node_id not in self.dead:
             raise validation.unknown_node(node_id)
@@ -112,7 +112,7 @@ class Roster:
             member.drain = drain
         return ""
 
-    def prune(self, now_s: float) -> list[Member]:
+    def prune(self, now_s: float) -> list[HeartbeatNode]:
         """Remove and return the nodes that have been silent for too long."""
         pruned = []
         while self.live and self.next_prune_s(now_s) <= now_s:
@@ -127,7 +127,7 @@ class Roster:
         """No node can fall due before this time, whatever is heard until then."""
         return next((member.heard_s for member in self.live.values()), now_s) + self.timeout_s
 
-    def _drain_stands(self, earlier: Member, report: Report) -> bool:
+    def _drain_stands(self, earlier: HeartbeatNode, report: Report) -> bool:
         if earlier.drain is None or report.node_id in self._heads:
             return False
         if report.instance_id != earlier.report.instance_id:
@@ -142,13 +142,13 @@ class Roster:
             if len(self._heads) > MAX_HEADS:
                 self._heads.popitem(last=False)
 
-    def _remove(self, member: Member) -> None:
+    def _remove(self, member: HeartbeatNode) -> None:
         del self.live[member.report.node_id]
         self._swap_groups(member.report.groups, ())
         self._report_bytes -= member.report.size_bytes
         self.changes += 1
 
-    def _bury(self, member: Member) -> None:
+    def _bury(self, member: HeartbeatNode) -> None:
         report = replace(member.report, labels={}, total={}, available={}, demand={}, groups=())
         earlier = self.dead.get(report.node_id)
         if earlier is None or earlier.report != report:
@@ -157,7 +157,7 @@ class Roster:
         if len(self.dead) > MAX_DEAD_NODES:
             self.dead.popitem(last=False)
 
-    def _swap_groups(self, old: tuple[Group, ...], new: tuple[Group, ...]) -> None:
+    def _swap_groups(self, old: tuple[CountedGroup, ...], new: tuple[CountedGroup, ...]) -> None:
         """Keep count of what the groups would take in Ray's form, or change nothing and raise."""
         before, after = set(old), set(new)
         left, joined = before - after, after - before
@@ -177,7 +177,7 @@ class Roster:
                 del self._reporters[group]
 
 
-def _says_the_same(old: Member, new: Member) -> bool:
+def _says_the_same(old: HeartbeatNode, new: HeartbeatNode) -> bool:
     if (old.report, old.status) != (new.report, new.status):
         return False
     if new.status is not NodeStatus.IDLE or new.report.idle_s == old.report.idle_s:

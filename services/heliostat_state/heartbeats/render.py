@@ -3,21 +3,21 @@
 from collections import Counter
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.model.demand import Bundle, Gang, Strategy
+from heliostat.model.demand import Bundle, PlacementGroup, Strategy
 from heliostat.model.resources import to_floats
 from heliostat.model.snapshot import NodeStatus
 from heliostat_state.bundles import write_bundle, write_requests
-from heliostat_state.heartbeats.node_table import Roster
-from heliostat_state.heartbeats.report import Group, Report
+from heliostat_state.heartbeats.node_table import NodeTable
+from heliostat_state.heartbeats.report import CountedGroup, Report
 
 SESSION_NAME = "heartbeats"
 
 
-def render(roster: Roster) -> ray_pb.ClusterResourceState:
+def render(roster: NodeTable) -> ray_pb.ClusterResourceState:
     """Nodes and demand, in an order that does not depend on who was heard last."""
     state = ray_pb.ClusterResourceState(cluster_session_name=SESSION_NAME)
     demand: Counter[Bundle] = Counter()
-    groups: dict[str, Group] = {}
+    groups: dict[str, CountedGroup] = {}
     for _, member in sorted(roster.live.items()):
         state.node_states.append(_write_node(member.report, member.status))
         demand.update(member.report.demand)
@@ -31,7 +31,7 @@ def render(roster: Roster) -> ray_pb.ClusterResourceState:
     return state
 
 
-def set_idle_times(state: ray_pb.ClusterResourceState, roster: Roster, now_s: float) -> None:
+def set_idle_times(state: ray_pb.ClusterResourceState, roster: NodeTable, now_s: float) -> None:
     for node in state.node_states:
         if member := roster.live.get(node.node_id):
             node.idle_duration_ms = round(member.idle_s(now_s) * 1000)
@@ -51,9 +51,9 @@ def _write_node(report: Report, status: NodeStatus) -> ray_pb.NodeState:
     )
 
 
-def _write_gang(group: Group) -> ray_pb.GangResourceRequest:
+def _write_gang(group: CountedGroup) -> ray_pb.GangResourceRequest:
     gang = ray_pb.GangResourceRequest(details=f"{group.id}:{group.strategy.name}|PENDING")
-    marker = Gang(group.id, group.strategy, ()).marker
+    marker = PlacementGroup(group.id, group.strategy, ()).marker
     selector = gang.bundle_selectors.add()
     for bundle, copies in group.bundles:
         request = write_bundle(bundle)

@@ -31,7 +31,7 @@ _GROUP_ID_BYTES = 18
 _CONSTRAINT_BYTES = 48
 
 
-class Group(NamedTuple):
+class CountedGroup(NamedTuple):
     """A pending placement group whose bundles are still counted, not listed."""
 
     id: str
@@ -53,7 +53,7 @@ class Report:
     total: Resources
     available: Resources
     demand: Mapping[Bundle, int]
-    groups: tuple[Group, ...]
+    groups: tuple[CountedGroup, ...]
     stopped: bool
     idle_s: float = field(compare=False)
     size_bytes: int = field(default=0, compare=False)
@@ -159,8 +159,10 @@ def _copies(entry: state_pb.BundleCount) -> int:
     return entry.count if entry.HasField("count") else 1
 
 
-def _read_groups(entries: Iterable[state_pb.PlacementGroup], node_id: bytes) -> tuple[Group, ...]:
-    groups: dict[str, Group] = {}
+def _read_groups(
+    entries: Iterable[state_pb.PlacementGroup], node_id: bytes
+) -> tuple[CountedGroup, ...]:
+    groups: dict[str, CountedGroup] = {}
     unnamed: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         at = f"pending_placement_groups[{index}]"
@@ -182,5 +184,5 @@ def _read_groups(entries: Iterable[state_pb.PlacementGroup], node_id: bytes) -> 
             name = f"{content} {unnamed[content]}"
         group_id = _derive_id(name, _GROUP_ID_BYTES).hex()
         size = sum(_copies(each) * (each.ByteSize() + _CONSTRAINT_BYTES) for each in entry.bundles)
-        groups.setdefault(group_id, Group(group_id, strategy, bundles, size))
+        groups.setdefault(group_id, CountedGroup(group_id, strategy, bundles, size))
     return tuple(groups[group_id] for group_id in sorted(groups))

@@ -16,11 +16,11 @@ from heliostat_state import keys
 from heliostat_state.gcs.detect_ray_autoscaler import Traces
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.ray_reports import v2_launches
-from heliostat_state.heartbeats.node_table import Drain, Roster
+from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
 from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
 from heliostat_state.heartbeats.report import read_report
-from heliostat_state.source import STALL_S, Reading, match_version
-from heliostat_state.writer_lease import Arbiter, MemoryStore
+from heliostat_state.source import STALL_S, SnapshotHeader, match_version
+from heliostat_state.writer_lease import MemoryStore, WriterLease
 
 log = structlog.get_logger()
 
@@ -38,13 +38,13 @@ class HeartbeatSource:
                 f"the heartbeat timeout is {timeout_s} s; it must be above 0 and at most a day"
             )
         self.version = Version()
-        self._roster = Roster(timeout_s)
+        self._roster = NodeTable(timeout_s)
         self._announced_changes = 0
         self._state_version = 0
         self._rendered: ray_pb.ClusterResourceState | None = None
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
-        self._arbiter = Arbiter(MemoryStore())
+        self._arbiter = WriterLease(MemoryStore())
         self._other_autoscaler = OtherAutoscaler()
         self._turned_s = time.monotonic()
 
@@ -72,12 +72,12 @@ class HeartbeatSource:
     async def access(self, token: str) -> state_pb.GetGcsAccessResponse:
         return state_pb.GetGcsAccessResponse()
 
-    def reading(self) -> Reading:
+    def reading(self) -> SnapshotHeader:
         if not self._roster.changes:
             problem = "no node has sent a heartbeat yet"
-            return Reading(state_pb.FRESHNESS_NO_DATA, CLUSTER_ID, problem=problem)
+            return SnapshotHeader(state_pb.FRESHNESS_NO_DATA, CLUSTER_ID, problem=problem)
         # Silent nodes are pruned, so what is left always holds as of now.
-        return Reading(state_pb.FRESHNESS_FRESH, CLUSTER_ID, time.time())
+        return SnapshotHeader(state_pb.FRESHNESS_FRESH, CLUSTER_ID, time.time())
 
     def state(self) -> ray_pb.ClusterResourceState:
         if self._rendered is None:
@@ -126,7 +126,7 @@ class HeartbeatSource:
 
     async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
         is_preemption = request.reason == ray_pb.DRAIN_NODE_REASON_PREEMPTION
-        drain = Drain(is_preemption, request.reason_message, request.deadline_timestamp_ms)
+        drain = DrainRequest(is_preemption, request.reason_message, request.deadline_timestamp_ms)
         refusal = self._roster.drain(request.node_id, drain)
         self._announce_roster()
         return ray_pb.DrainNodeReply(is_accepted=not refusal, rejection_reason_message=refusal)

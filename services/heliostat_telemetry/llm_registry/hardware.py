@@ -7,7 +7,7 @@ from heliostat.errors import HeliostatError
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.resources import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, belongs_to_group
 from heliostat.model.snapshot import Node, NodeStatus
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 
 # Well within a caller's own deadline.
@@ -15,7 +15,7 @@ TIMEOUT_S = 3.0
 
 
 class Hardware:
-    def __init__(self, state: Peer, troubles: Troubles) -> None:
+    def __init__(self, state: Peer, troubles: Conditions) -> None:
         self._feed = SnapshotFeed(state, time.time, with_demand=False)
         self._troubles = troubles
         self._names: frozenset[str] = frozenset()

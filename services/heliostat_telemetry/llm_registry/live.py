@@ -15,7 +15,7 @@ import httpx2
 
 from heliostat.errors import HeliostatError, LimitExceededError, TimedOutError, UnavailableError
 from heliostat.observability import out_of_memory
-from heliostat_telemetry.llm_registry.replies import Groups, read_groups, read_survey
+from heliostat_telemetry.llm_registry.replies import GroupBundles, read_groups, read_survey
 from heliostat_telemetry.llm_registry.store import Survey
 
 MAX_REPLY_BYTES = 16 * 2**20
@@ -83,7 +83,7 @@ class LiveSource:
         try:
             groups = await asyncio.to_thread(read_groups, await self._get(_GROUPS, _GROUPS_QUERY))
         except HeliostatError as error:
-            groups = Groups({}, str(error))
+            groups = GroupBundles({}, str(error))
         return await asyncio.to_thread(read_survey, applications, groups)
 
     async def _get(self, path: str, query: Mapping[str, str]) -> object:

@@ -84,13 +84,13 @@ class _Listing(msgspec.Struct):
     partial_failure_warning: str | None = None
 
 
-class Groups(NamedTuple):
+class GroupBundles(NamedTuple):
     bundles: Mapping[str, list[_Bundle]]
     """By the group's name. The gangs of a deployment share one, without their numbers."""
     problem: str = ""
 
 
-def read_groups(reply: object) -> Groups:
+def read_groups(reply: object) -> GroupBundles:
     try:
         listing = msgspec.convert(Document("", reply, None).part("data", "result").data, _Listing)
     except msgspec.ValidationError:
@@ -102,10 +102,10 @@ def read_groups(reply: object) -> Groups:
         if group.bundles
     }
     partial = cut or listing.partial_failure_warning
-    return Groups(bundles, "it listed only some of the placement groups" if partial else "")
+    return GroupBundles(bundles, "it listed only some of the placement groups" if partial else "")
 
 
-def read_survey(reply: object, groups: Groups) -> tuple[Survey, list[str]]:
+def read_survey(reply: object, groups: GroupBundles) -> tuple[Survey, list[str]]:
     """Returns the survey, and what is wrong with parts of it."""
     try:
         serve = msgspec.convert(reply, _Serve)
@@ -154,7 +154,7 @@ def _model(
     name: str,
     running: _Running,
     configured: Deployment | None,
-    groups: Groups,
+    groups: GroupBundles,
     capacity: float | None,
 ) -> Model:
     gang = running.deployment_config.gang_scheduling_config
@@ -190,7 +190,9 @@ def _replicas(options: _Options, gang_size: int, configured: Deployment | None) 
     return Replicas.between(least, most, initial and initial // gang_size)
 
 
-def _bundles(application: str, name: str, running: _Running, groups: Groups) -> tuple[Shape, ...]:
+def _bundles(
+    application: str, name: str, running: _Running, groups: GroupBundles
+) -> tuple[Shape, ...]:
     """Those of the newest replica, since an update runs old and new ones side by side."""
     if gang := running.deployment_config.gang_scheduling_config:
         whole = groups.bundles.get(f"SERVE_GANG::{application}_{name}", [])

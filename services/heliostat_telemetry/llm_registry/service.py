@@ -15,16 +15,22 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.api.telemetry.v1 import models_pb2, models_pb2_grpc
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.notify import Alarm
-from heliostat.observability.conditions import Troubles
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import page_size
 from heliostat.storage import open_database
 from heliostat_llm.messages import checked_model, read_model
 from heliostat_llm.tags import usage_tags
-from heliostat_telemetry.database_thread import Disk
+from heliostat_telemetry.database_thread import DatabaseThread
 from heliostat_telemetry.llm_registry.hardware import Hardware
 from heliostat_telemetry.llm_registry.merging import record_of
-from heliostat_telemetry.llm_registry.store import FILE_NAME, MAX_RECORDS, MIGRATIONS, Row, Store
+from heliostat_telemetry.llm_registry.store import (
+    FILE_NAME,
+    MAX_RECORDS,
+    MIGRATIONS,
+    ModelStore,
+    Row,
+)
 
 if TYPE_CHECKING:
     from heliostat_telemetry.llm_registry.live import LiveSource
@@ -43,20 +49,26 @@ def open_registry(
         open_database(state_dir / FILE_NAME, MIGRATIONS) as database,
         ThreadPoolExecutor(max_workers=1, thread_name_prefix="models") as thread,
     ):
-        disk = Disk("model registry", thread)
-        yield ModelRegistry(Store(database), disk, state, live, write_tags=write_tags)
+        disk = DatabaseThread("model registry", thread)
+        yield ModelRegistry(ModelStore(database), disk, state, live, write_tags=write_tags)
 
 
 class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
     def __init__(
-        self, store: Store, disk: Disk, state: Peer, live: "LiveSource | None", *, write_tags: bool
+        self,
+        store: ModelStore,
+        disk: DatabaseThread,
+        state: Peer,
+        live: "LiveSource | None",
+        *,
+        write_tags: bool,
     ) -> None:
         self._store = store
         self._disk = disk
         self._state = state
         self._live = live
         self._write_tags = write_tags
-        self._troubles = Troubles()
+        self._troubles = Conditions()
         self._hardware = Hardware(state, self._troubles)
         self._changed = Alarm()
         self._live_applications: set[str] = set()

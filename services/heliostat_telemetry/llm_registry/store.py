@@ -54,7 +54,7 @@ class Survey:
         return self.whole and listed is not None and deployment not in listed
 
 
-class Store:
+class ModelStore:
     """Not safe for use from two threads at once."""
 
     def __init__(self, database: Database) -> None:

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay import schema
 from heliostat.config.labels import is_dns_name
 from heliostat.config.parsing.document import Document, did_you_mean, shown
 
 # The CRD's other fields, which are the operator's business.
 _NOT_READ: dict[type[BaseModel], str] = {
-    schema.Cluster: "authOptions gcsFaultToleranceOptions headGroupSpec headServiceAnnotations "
+    schema.CrdSpec: "authOptions gcsFaultToleranceOptions headGroupSpec headServiceAnnotations "
     "historyServerOptions idleSuspend idleTerminationOptions managedBy networkPolicy tlsOptions "
     "upgradeStrategy",
     schema.AutoscalerOptions: "args command env envFrom image imagePullPolicy resources "
     "securityContext volumeMounts",
-    schema.Group: "enableIngress headService ingressOptions serviceType",
+    schema.GroupSpec: "enableIngress headService ingressOptions serviceType",
     schema.WorkerGroup: "replicas scaleStrategy",
     schema.Requirements: "claims",
 }
@@ -50,7 +50,7 @@ def name_refusals(metadata: Document, name: str) -> Iterator[Diagnostic]:
 
 def cluster_refusals(spec: Document) -> Iterator[Diagnostic]:
     options = spec.part("autoscalerOptions")
-    for part, model in ((spec, schema.Cluster), (options, schema.AutoscalerOptions)):
+    for part, model in ((spec, schema.CrdSpec), (options, schema.AutoscalerOptions)):
         for key, cause in misspelt_keys(part, model):
             yield _refusal(key, cause)
         yield from _section(part, model, "")
@@ -60,7 +60,7 @@ def cluster_refusals(spec: Document) -> Iterator[Diagnostic]:
     yield from _needs_quotes(spec.part("rayVersion"), (int, float), "")
 
 
-def group_refusals(part: Document, group: schema.Group, name: str) -> Iterator[Diagnostic]:
+def group_refusals(part: Document, group: schema.GroupSpec, name: str) -> Iterator[Diagnostic]:
     requirements = part.part(*schema.RAY_CONTAINER, "resources")
     yield from _section(part, type(group), name)
     yield from _section(requirements, schema.Requirements, name)
@@ -79,7 +79,7 @@ def _section(part: Document, model: type[BaseModel], group: str) -> Iterator[Dia
     for key in _unknown_keys(part, model):
         if key not in misspelt:
             cause = "not honoured; KubeRay 1.7 has no such field, so kubectl refuses it there"
-            yield Diagnostic.at(part.part(key), Code.NOT_HONOURED, cause, group)
+            yield Diagnostic.at(part.part(key), DiagnosticCode.NOT_HONOURED, cause, group)
     for key in _known_keys(model):
         if key in _UNQUOTED and isinstance((value := part.part(key)).data, str):
             yield _refusal(value, f"{shown(value.data)} must not be in quotes", group)
@@ -102,4 +102,4 @@ def _unknown_keys(part: Document, model: type[BaseModel]) -> list[str]:
 
 def _refusal(part: Document, cause: str, group: str = "") -> Diagnostic:
     message = f"{cause}; Kubernetes refuses the manifest as it is"
-    return Diagnostic.at(part, Code.API_SERVER_REJECTS, message, group)
+    return Diagnostic.at(part, DiagnosticCode.API_SERVER_REJECTS, message, group)

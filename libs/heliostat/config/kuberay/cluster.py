@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from heliostat.config.diagnostics import Code, Config, Diagnostic
+from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.ray_differences import RAY_FAILS
-from heliostat.config.kuberay.schema import HEAD_GROUP, Cluster, Group, Metadata, WorkerGroup
+from heliostat.config.kuberay.schema import HEAD_GROUP, CrdSpec, GroupSpec, Metadata, WorkerGroup
 from heliostat.config.parsing.document import Document, shown
 from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
 
@@ -30,7 +30,7 @@ def cluster_config(document: Document) -> Config:
     if not isinstance(document.data, dict):
         raise document.error(f"must be a Kubernetes object, not {shown(document.data)}")
     spec = cluster_spec_of(document)
-    cluster = spec.validate(Cluster)
+    cluster = spec.validate(CrdSpec)
     metadata = document.part("metadata").validate(Metadata)
     name = metadata.name or (metadata.generate_name or "").rstrip("-")
     if not name:
@@ -66,33 +66,35 @@ def cluster_config(document: Document) -> Config:
     return config.noting(diagnostics)
 
 
-def _groups(spec: Document, cluster: Cluster) -> Iterator[tuple[str, Document, type[Group]]]:
+def _groups(spec: Document, cluster: CrdSpec) -> Iterator[tuple[str, Document, type[GroupSpec]]]:
     """A group with no usable name has an empty one."""
-    yield HEAD_GROUP, spec.part("headGroupSpec"), Group
+    yield HEAD_GROUP, spec.part("headGroupSpec"), GroupSpec
     for index in range(len(cluster.worker_group_specs or ())):
         part = spec.part("workerGroupSpecs", index)
         name = part.part("groupName").data
         yield name if isinstance(name, str) and name.isprintable() else "", part, WorkerGroup
 
 
-def _remarks(spec: Document, cluster: Cluster) -> Iterator[Diagnostic]:
+def _remarks(spec: Document, cluster: CrdSpec) -> Iterator[Diagnostic]:
     if cluster.suspend:
         cause = "the cluster is suspended, so it has no pods"
-        yield Diagnostic.at(spec.part("suspend"), Code.SUSPENDED, cause)
+        yield Diagnostic.at(spec.part("suspend"), DiagnosticCode.SUSPENDED, cause)
     if not cluster.enable_in_tree_autoscaling:
         cause = (
             "it is not true, so the operator starts no autoscaler, "
             "and deletes surplus pods whether or not they are busy"
         )
-        yield Diagnostic.at(spec.part("enableInTreeAutoscaling"), Code.AUTOSCALING_OFF, cause)
+        yield Diagnostic.at(
+            spec.part("enableInTreeAutoscaling"), DiagnosticCode.AUTOSCALING_OFF, cause
+        )
     memory = spec.part("autoscalerOptions", "resources", "limits", "memory")
     is_idle = "HELIOSTAT_SIDECAR" in variables(spec.part("autoscalerOptions", "env"))
     if not is_idle and 0 < (parse_quantity(str(memory.data)) or 0) < _LEAST_SIDECAR_MIB * 2**20:
         cause = f"the sidecar needs {_LEAST_SIDECAR_MIB}Mi, and is not restarted if it runs out"
-        yield Diagnostic.at(memory, Code.POD_MAY_FAIL, cause)
+        yield Diagnostic.at(memory, DiagnosticCode.POD_MAY_FAIL, cause)
     if cluster.worker_group_specs is None:
         cause = f"{RAY_FAILS}: it needs this key, even if the list is empty"
-        yield Diagnostic.at(spec.part("workerGroupSpecs"), Code.RAY_FAILS, cause)
+        yield Diagnostic.at(spec.part("workerGroupSpecs"), DiagnosticCode.RAY_FAILS, cause)
 
 
 def _not_honoured(document: Document, spec: Document) -> Iterator[Diagnostic]:
@@ -108,4 +110,4 @@ def _not_honoured(document: Document, spec: Document) -> Iterator[Diagnostic]:
     ]
     for part, what in settings:
         if part.data:
-            yield Diagnostic.at(part, Code.NOT_HONOURED, f"{what} is not honoured")
+            yield Diagnostic.at(part, DiagnosticCode.NOT_HONOURED, f"{what} is not honoured")

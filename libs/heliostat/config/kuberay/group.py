@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from heliostat.config.diagnostics import Code, Declared, Diagnostic
+from heliostat.config.diagnostics import Declared, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay import tpu
 from heliostat.config.kuberay.admission import group_refusals, misspelt_keys
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR, OperatorRules, fatal_flaws
 from heliostat.config.kuberay.ray_differences import differences_from_ray
 from heliostat.config.kuberay.resources import node_resources
-from heliostat.config.kuberay.schema import RAY_CONTAINER, Group, Requirements, WorkerGroup
+from heliostat.config.kuberay.schema import RAY_CONTAINER, GroupSpec, Requirements, WorkerGroup
 from heliostat.config.labels import LABEL_RULE, accelerator_label, is_label_value
 from heliostat.config.parsing.document import Document, FieldError, shown
-from heliostat.config.resource_mistakes import Amount
+from heliostat.config.resource_mistakes import DeclaredAmount
 from heliostat.model.resources import to_fixed
 from heliostat.model.spec import NodeType
 
@@ -24,7 +24,7 @@ class GroupReading:
 
 
 def read_group(
-    part: Document, model: type[Group], name: str, rules: OperatorRules, *, repeated: bool
+    part: Document, model: type[GroupSpec], name: str, rules: OperatorRules, *, repeated: bool
 ) -> GroupReading:
     faults = list(misspelt_keys(part, model))
     faults += misspelt_keys(part.part(*RAY_CONTAINER, "resources"), Requirements)
@@ -46,13 +46,13 @@ def read_group(
         faults.append((error.at, error.cause))
     subject = f"group {name!r}" if name else "this group"
     aside = [
-        Diagnostic.at(at, Code.GROUP_SET_ASIDE, f"{subject} is set aside: {cause}", name)
+        Diagnostic.at(at, DiagnosticCode.GROUP_SET_ASIDE, f"{subject} is set aside: {cause}", name)
         for at, cause in faults
     ]
     return GroupReading(aside + notes)
 
 
-def _unusable(part: Document, group: Group) -> Iterator[tuple[Document, str]]:
+def _unusable(part: Document, group: GroupSpec) -> Iterator[tuple[Document, str]]:
     """What Kubernetes and the operator accept, although no pod can come of it."""
     if not isinstance(group, WorkerGroup):
         return
@@ -64,7 +64,11 @@ def _unusable(part: Document, group: Group) -> Iterator[tuple[Document, str]]:
 
 
 def _sound_group(
-    part: Document, group: Group, name: str, amounts: Mapping[str, Amount], all_suspended: bool
+    part: Document,
+    group: GroupSpec,
+    name: str,
+    amounts: Mapping[str, DeclaredAmount],
+    all_suspended: bool,
 ) -> GroupReading:
     each_host = {resource: amount.value for resource, amount in amounts.items()}
     notes = list(_doubts(part, group, name))
@@ -102,16 +106,16 @@ def _sound_group(
     return GroupReading(notes, (node_type, declared))
 
 
-def _doubts(part: Document, group: Group, name: str) -> Iterator[Diagnostic]:
+def _doubts(part: Document, group: GroupSpec, name: str) -> Iterator[Diagnostic]:
     if isinstance(group, WorkerGroup) and group.suspend:
         cause = "the group is suspended, so it has no pods"
-        yield Diagnostic.at(part.part("suspend"), Code.SUSPENDED, cause, name)
+        yield Diagnostic.at(part.part("suspend"), DiagnosticCode.SUSPENDED, cause, name)
     if "_" in name:
         cause = "pods are named after their group, and Kubernetes allows no '_' in a pod's name"
-        yield Diagnostic.at(part.part("groupName"), Code.POD_MAY_FAIL, cause, name)
+        yield Diagnostic.at(part.part("groupName"), DiagnosticCode.POD_MAY_FAIL, cause, name)
     if "ray start" in " ".join([*group.container.command, *group.container.args]):
         cause = "the container runs its own `ray start`, whose flags are not read"
-        yield Diagnostic.at(part.part(*RAY_CONTAINER), Code.OWN_COMMAND, cause, name)
+        yield Diagnostic.at(part.part(*RAY_CONTAINER), DiagnosticCode.OWN_COMMAND, cause, name)
 
 
 def _no_tpu_head(part: Document, name: str) -> Diagnostic:
@@ -120,5 +124,5 @@ def _no_tpu_head(part: Document, name: str) -> Diagnostic:
         f"(such as 2x2x2) and {tpu.ACCELERATOR_SELECTOR} (one of {', '.join(tpu.GENERATIONS)})"
     )
     return Diagnostic.at(
-        part.part("template", "spec", "nodeSelector"), Code.NO_TPU_HEAD, cause, name
+        part.part("template", "spec", "nodeSelector"), DiagnosticCode.NO_TPU_HEAD, cause, name
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.kubectl_yaml import KubernetesLoader
 from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
@@ -107,7 +107,7 @@ def repeated_keys(document: Document) -> Iterator[Diagnostic]:
                     continue
                 if name.value in seen:
                     cause = "this key is given twice, and the last one counts"
-                    yield Diagnostic.at(part.part(name.value), Code.CONFLICT, cause)
+                    yield Diagnostic.at(part.part(name.value), DiagnosticCode.CONFLICT, cause)
                 seen.add(name.value)
                 waiting.append((value, part.part(name.value)))
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from heliostat.config.diagnostics import Code, Diagnostic
-from heliostat.config.kuberay.schema import RAY_CONTAINER, Cluster, Group, WorkerGroup
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
+from heliostat.config.kuberay.schema import RAY_CONTAINER, CrdSpec, GroupSpec, WorkerGroup
 from heliostat.config.labels import LABEL_RULE, is_label_key, is_label_value
 from heliostat.config.parsing.document import Document, shown
 
@@ -22,7 +22,7 @@ def variables(env: Document) -> dict[str, Document]:
     return {name: each for each in entries if isinstance(name := each.part("name").data, str)}
 
 
-def fatal_flaws(part: Document, group: Group) -> Iterator[tuple[Document, str]]:
+def fatal_flaws(part: Document, group: GroupSpec) -> Iterator[tuple[Document, str]]:
     """What the operator rejects and also leaves the group with no meaning."""
     if not group.template.spec.containers:
         yield part.part(*RAY_CONTAINER[:-1]), "there must be a container for Ray"
@@ -47,7 +47,7 @@ class OperatorRules:
     """What the operator rejects although its meaning is clear."""
 
     spec: Document
-    cluster: Cluster
+    cluster: CrdSpec
 
     def about_cluster(self) -> Iterator[Diagnostic]:
         options = self.cluster.autoscaler_options
@@ -64,7 +64,7 @@ class OperatorRules:
         elif self._v2_by_variable():
             yield _rejection(variable, f"{_V2_VARIABLE} needs enableInTreeAutoscaling: true")
 
-    def about_group(self, part: Document, group: Group, name: str) -> Iterator[Diagnostic]:
+    def about_group(self, part: Document, group: GroupSpec, name: str) -> Iterator[Diagnostic]:
         params = group.ray_start_params
         if "labels" in params:
             cause = "these labels are not read; move them to the group's `labels`"
@@ -85,7 +85,7 @@ class OperatorRules:
         for key, need in self._unmet_needs(group):
             rejection = _rejection(part.part(key), f"needs {need}", name)
             # Without autoscaling these are among the settings that turning it on still needs.
-            code = rejection.code if autoscaled else Code.NEEDS_V2
+            code = rejection.code if autoscaled else DiagnosticCode.NEEDS_V2
             yield Diagnostic.at(part.part(key), code, rejection.message, name)
 
     def _unmet_needs(self, group: WorkerGroup) -> Iterator[tuple[str, str]]:
@@ -108,4 +108,6 @@ class OperatorRules:
 
 
 def _rejection(part: Document, cause: str, group: str = "") -> Diagnostic:
-    return Diagnostic.at(part, Code.OPERATOR_REJECTS, f"{cause}; {STOPS_THE_OPERATOR}", group)
+    return Diagnostic.at(
+        part, DiagnosticCode.OPERATOR_REJECTS, f"{cause}; {STOPS_THE_OPERATOR}", group
+    )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.parsing.document import Document
 from heliostat.config.policy_sources import (
@@ -61,7 +61,7 @@ def manifest_policies(
         notes.append(_unseen(entries[0], is_live))
     elif is_unseen and not is_live and (env_from := _options(document).part("envFrom")).data:
         cause = f"if one of these sets {POLICY_VARIABLE}, the sidecar uses that policy instead"
-        notes.append(Diagnostic.at(env_from, Code.POLICY_UNSEEN, cause))
+        notes.append(Diagnostic.at(env_from, DiagnosticCode.POLICY_UNSEEN, cause))
     annotation = policy_annotation(document)
     if annotation.data is None:
         return found, notes
@@ -70,10 +70,10 @@ def manifest_policies(
             "this policy is lost, because the operator does not copy a RayCronJob's annotations "
             f"to its clusters; use {place_that_works(document)}"
         )
-        return found, [*notes, Diagnostic.at(annotation, Code.MISPLACED, cause)]
+        return found, [*notes, Diagnostic.at(annotation, DiagnosticCode.MISPLACED, cause)]
     if is_unseen and entries and not is_live:
         cause = f"this policy is not used, since {POLICY_VARIABLE} is given"
-        return found, [*notes, Diagnostic.at(annotation, Code.POLICY, cause)]
+        return found, [*notes, Diagnostic.at(annotation, DiagnosticCode.POLICY, cause)]
     if not found:
         notes += _about_a_rayservice(document)
     return [*found, PolicyText(annotation)], notes
@@ -86,7 +86,7 @@ def _about_a_rayservice(document: Document) -> Iterator[Diagnostic]:
             "the operator copies a RayService's annotations when it makes a cluster, so a later "
             f"edit of this policy on the RayService is lost; use {POLICY_VARIABLE} in {where}"
         )
-        yield Diagnostic.at(policy_annotation(document), Code.POLICY, cause)
+        yield Diagnostic.at(policy_annotation(document), DiagnosticCode.POLICY, cause)
 
 
 def _unseen(entry: Document, is_live: bool) -> Diagnostic:
@@ -101,7 +101,7 @@ def _unseen(entry: Document, is_live: bool) -> Diagnostic:
             f"{POLICY_VARIABLE} comes from {how}, so its value cannot be seen here, and this "
             "result is without it. To include it, put the policy in a file and give --policy"
         )
-    return Diagnostic.at(entry, Code.POLICY, cause)
+    return Diagnostic.at(entry, DiagnosticCode.POLICY, cause)
 
 
 def _is_indirect(entry: Document) -> bool:

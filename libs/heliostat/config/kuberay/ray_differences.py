@@ -9,31 +9,37 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from heliostat.config.diagnostics import Code, Declared, Diagnostic, Difference
+from heliostat.config.diagnostics import Declared, Diagnostic, DiagnosticCode, Difference
 from heliostat.config.kuberay import tpu
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.resources import FLAGS, TPU_KEY
-from heliostat.config.kuberay.schema import Group, WorkerGroup
+from heliostat.config.kuberay.schema import GroupSpec, WorkerGroup
 from heliostat.config.parsing.document import Document, FieldError
-from heliostat.config.resource_mistakes import Amount
+from heliostat.config.resource_mistakes import DeclaredAmount
 from heliostat.model.spec import NodeType
 
 RAY_FAILS = "Ray's autoscaler fails on this cluster"
 
 
 def differences_from_ray(
-    part: Document, group: Group, ours: NodeType, declared: Declared, amounts: Mapping[str, Amount]
+    part: Document,
+    group: GroupSpec,
+    ours: NodeType,
+    declared: Declared,
+    amounts: Mapping[str, DeclaredAmount],
 ) -> Iterator[Diagnostic]:
     def differs(at: Document, difference: Difference, why: str) -> Diagnostic:
         key, rays, own = ("absent" if each is None else each for each in difference)
         message = f"{key} is {rays} for Ray's autoscaler and {own} here, {why}"
-        note = Diagnostic.at(at, Code.RAY_DIFFERS, message, ours.name)
+        note = Diagnostic.at(at, DiagnosticCode.RAY_DIFFERS, message, ours.name)
         return replace(note, difference=difference)
 
     try:
         rays = _resources(part, group)
     except FieldError as error:
-        yield Diagnostic.at(error.at, Code.RAY_FAILS, f"{RAY_FAILS}: {error.cause}", ours.name)
+        yield Diagnostic.at(
+            error.at, DiagnosticCode.RAY_FAILS, f"{RAY_FAILS}: {error.cause}", ours.name
+        )
         return
     selectors = part.part("template", "spec", "nodeSelector")
     for name in sorted(rays.keys() | declared.resources.keys()):
@@ -57,7 +63,7 @@ def differences_from_ray(
                 yield differs(part, Difference(key, hosts, own), "since it is suspended")
 
 
-def _resources(part: Document, group: Group) -> dict[str, int]:
+def _resources(part: Document, group: GroupSpec) -> dict[str, int]:
     params = group.ray_start_params
     found = {name: _rounded_up(text) for name, text in group.resources.items()}
     if not found and "resources" in params:

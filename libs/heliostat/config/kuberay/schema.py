@@ -13,9 +13,9 @@ from heliostat.config.fields import (
     MAX_LABELS,
     MAX_NODE_TYPES,
     MAX_RESOURCES,
+    ConfigSection,
     Integer,
     Name,
-    Section,
     without_nulls,
 )
 
@@ -48,39 +48,39 @@ Labels = Annotated[
 ]
 
 
-class _Part(Section):
+class _CrdModel(ConfigSection):
     model_config = ConfigDict(alias_generator=to_camel)
 
 
-class Metadata(_Part):
+class Metadata(_CrdModel):
     name: Name | None = None
     generate_name: Name | None = None
     namespace: str = ""
 
 
-class Requirements(_Part):
+class Requirements(_CrdModel):
     limits: Settings
     requests: Settings
 
 
-class Container(_Part):
+class Container(_CrdModel):
     resources: Requirements = Field(default_factory=lambda: Requirements.model_validate({}))
     command: list[Text] = Field(default_factory=list)
     args: list[Text] = Field(default_factory=list)
 
 
-class PodSpec(_Part):
+class PodSpec(_CrdModel):
     # Ray runs in the first container, and the others are not ours to judge.
     containers: Annotated[list[Container], BeforeValidator(_first_only)]
     node_selector: Settings
     restart_policy: str = ""
 
 
-class Template(_Part):
+class Template(_CrdModel):
     spec: PodSpec
 
 
-class Group(_Part):
+class GroupSpec(_CrdModel):
     template: Template
     ray_start_params: Settings
     resources: Settings
@@ -91,7 +91,7 @@ class Group(_Part):
         return self.template.spec.containers[0]
 
 
-class WorkerGroup(Group):
+class WorkerGroup(GroupSpec):
     group_name: Name
     min_replicas: Int32 = 0
     max_replicas: Int32 = MAX_INT32
@@ -101,13 +101,13 @@ class WorkerGroup(Group):
     suspend: bool = False
 
 
-class AutoscalerOptions(_Part):
+class AutoscalerOptions(_CrdModel):
     idle_timeout_seconds: Int32 | None = None
     upscaling_mode: str = "Default"
     version: str | None = None
 
 
-class Cluster(_Part):
+class CrdSpec(_CrdModel):
     """The groups are read one by one, so that a fault in one leaves the others."""
 
     worker_group_specs: Annotated[list[Any], Field(max_length=MAX_NODE_TYPES)] | None = None

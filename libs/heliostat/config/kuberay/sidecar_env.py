@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from heliostat.config.diagnostics import Code, Diagnostic
+from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.manifest import cluster_spec_of
 from heliostat.config.parsing.document import Document, did_you_mean
 from heliostat.config.policy_sources import POLICY_VARIABLE
@@ -27,19 +27,19 @@ def sidecar_env_warnings(document: Document) -> Iterator[Diagnostic]:
         entry = env.part(index)
         name, value = str(entry.part("name").data), entry.part("value").data
         if name not in SERVER_VARIABLES and (hint := _meant(name)):
-            yield Diagnostic.at(entry, Code.MISPLACED, f"nothing reads {name}{hint}")
+            yield Diagnostic.at(entry, DiagnosticCode.MISPLACED, f"nothing reads {name}{hint}")
         elif is_a_file and (name, value) == ("HELIOSTAT_MODE", "shadow"):
             cause = (
                 "in shadow mode this sidecar changes nothing, and it replaces Ray's autoscaler, so "
                 "nothing scales the cluster; run shadow mode with the Helm chart instead"
             )
-            yield Diagnostic.at(entry, Code.AUTOSCALING_OFF, cause)
+            yield Diagnostic.at(entry, DiagnosticCode.AUTOSCALING_OFF, cause)
         elif is_a_file and name == POLICY_VARIABLE and "rayproject/" in image:
             cause = (
                 f"the sidecar's image is Ray's, which ignores {name}; set "
                 f"{options.field('image')} to Heliostat's image"
             )
-            yield Diagnostic.at(entry, Code.MISPLACED, cause)
+            yield Diagnostic.at(entry, DiagnosticCode.MISPLACED, cause)
 
 
 def _meant(name: str) -> str:

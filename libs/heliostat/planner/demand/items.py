@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.demand import Bundle, Gang, Request, Selector, Strategy
+from heliostat.model.demand import Bundle, PlacementGroup, Request, Selector, Strategy
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, belongs_to_group, to_shape, total
 from heliostat.planner.packing.bins import Floats
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.supply.capacity import ClusterNode
 
 MAX_JOINT_SELECTORS = 16
 
 DemandKey = Bundle | str
 """What is the same about some demand from round to round: a request's bundle, or a gang's id."""
-Doubts = Mapping[DemandKey, frozenset[str]]
+Avoided = Mapping[DemandKey, frozenset[str]]
 """For demand that stays pending although it seems to fit, the members that are no room for it."""
 
 _NOBODY: frozenset[str] = frozenset()
@@ -33,7 +33,7 @@ class Item(NamedTuple):
     """Members that cannot take it, whatever room they show."""
 
 
-class Part(NamedTuple):
+class GroupPart(NamedTuple):
     """One item of a gang, and the indexes of the bundles that it stands for."""
 
     item: int
@@ -41,10 +41,10 @@ class Part(NamedTuple):
 
 
 @dataclass
-class GangKind:
+class GroupKind:
     """Gangs that are alike. Any of them can take another's place."""
 
-    parts: list[Part]
+    parts: list[GroupPart]
     spread: int
     gangs: list[int] = field(default_factory=list)
 
@@ -54,18 +54,18 @@ class GangKind:
         return Counter(part.item for part in self.parts)
 
 
-class Workload:
+class DemandItems:
     def __init__(
         self,
         requests: Sequence[Request],
-        gangs: Sequence[Gang],
-        members: Sequence[Member],
-        doubts: Doubts,
+        gangs: Sequence[PlacementGroup],
+        members: Sequence[ClusterNode],
+        doubts: Avoided,
     ) -> None:
         self.requests = requests
         self.gangs = gangs
         self.items: list[Item] = []
-        self.kinds: list[GangKind] = []
+        self.kinds: list[GroupKind] = []
         self.spread_groups = 0
         self.request_items: dict[int, int] = {}
         """The item of each request that a new node could help."""
@@ -104,9 +104,9 @@ class Workload:
             self.items.append(item)
         return number
 
-    def _add_gangs(self, members: Sequence[Member], doubts: Doubts) -> None:
+    def _add_gangs(self, members: Sequence[ClusterNode], doubts: Avoided) -> None:
         holders = _holders(self.gangs, members)
-        kinds: dict[object, GangKind] = {}
+        kinds: dict[object, GroupKind] = {}
         for index, gang in enumerate(self.gangs):
             if not gang.bundles:
                 continue
@@ -117,19 +117,21 @@ class Workload:
             kinds[key].gangs.append(index)
         self.kinds = list(kinds.values())
 
-    def _kind(self, gang: Gang, avoid: frozenset[str]) -> GangKind:
+    def _kind(self, gang: PlacementGroup, avoid: frozenset[str]) -> GroupKind:
         if gang.strategy is Strategy.STRICT_PACK:
             item = self._number(Item(_joined(gang.bundles), avoid=avoid))
-            return GangKind([Part(item, tuple(range(len(gang.bundles))))], -1)
+            return GroupKind([GroupPart(item, tuple(range(len(gang.bundles))))], -1)
         # PACK and SPREAD are only preferences, so their bundles may go anywhere.
         spread = -1
         if gang.strategy is Strategy.STRICT_SPREAD:
             spread, self.spread_groups = self.spread_groups, self.spread_groups + 1
         items = (self._number(Item(bundle, spread, avoid)) for bundle in gang.bundles)
-        return GangKind([Part(item, (index,)) for index, item in enumerate(items)], spread)
+        return GroupKind([GroupPart(item, (index,)) for index, item in enumerate(items)], spread)
 
 
-def _holders(gangs: Iterable[Gang], members: Iterable[Member]) -> dict[str, frozenset[str]]:
+def _holders(
+    gangs: Iterable[PlacementGroup], members: Iterable[ClusterNode]
+) -> dict[str, frozenset[str]]:
     """For each STRICT_SPREAD gang that lost only some bundles, the members that hold the rest."""
     markers = {gang.marker for gang in gangs if gang.strategy is Strategy.STRICT_SPREAD}
     holders: dict[str, set[str]] = {}

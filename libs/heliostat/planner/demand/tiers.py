@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from heliostat.model.demand import GANG_MARKER_PREFIX, Bundle, LabelRule, Request, Selector
+from heliostat.model.demand import GROUP_LABEL_PREFIX, Bundle, LabelRule, Request, Selector
 from heliostat.model.fleet import Fleet
 from heliostat.model.resources import ACCELERATOR_LABEL, Shape, is_rays_own, to_shape
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
@@ -45,7 +45,7 @@ def _like(node: Node, node_type: NodeType | None) -> tuple[Selector, ...]:
     apart = [
         LabelRule(k, (v,), True)
         for k, v in sorted(node.labels.items())
-        if k.startswith(GANG_MARKER_PREFIX)
+        if k.startswith(GROUP_LABEL_PREFIX)
     ]
     needed = [same[ACCELERATOR_LABEL]] if ACCELERATOR_LABEL in same else []
     return tuple(dict.fromkeys([(*same.values(), *apart), (*needed, *apart)]))

@@ -11,9 +11,9 @@ from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duratio
 from heliostat.model.resources import OBJECT_STORE
 from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.supply.capacity import Member, order_of_arrival, workers_by_type
+from heliostat.planner.supply.capacity import ClusterNode, order_of_arrival, workers_by_type
 
-Replica = list[Member]
+Replica = list[ClusterNode]
 
 _HEAD = Reason(Code.HEAD, "it is the head")
 _UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is never removed")
@@ -42,7 +42,7 @@ class Removals:
     """
 
     def __init__(
-        self, spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float
+        self, spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
     ) -> None:
         self.removed: dict[str, Verdict] = {}
         self.due_s = math.inf
@@ -68,7 +68,7 @@ class Removals:
         )
         self._enforce_maximums()
 
-    def remaining(self) -> list[Member]:
+    def remaining(self) -> list[ClusterNode]:
         if not self.removed:
             return self._members
         return [member for member in self._members if member.id not in self.removed]
@@ -150,7 +150,7 @@ class Removals:
         for _, reason, hosts in sorted(expired, key=lambda entry: entry[0]):
             self._remove(hosts, reason)
 
-    def _expects_work(self, member: Member, needed: Mapping[str, Reason]) -> bool:
+    def _expects_work(self, member: ClusterNode, needed: Mapping[str, Reason]) -> bool:
         if member.idle_since_s is None:
             return False
         if member.id in needed and needed[member.id].code in (Code.DEMAND, Code.WAITING_FOR_GANG):
@@ -168,7 +168,7 @@ class Removals:
         ]
 
     def _why_kept(
-        self, member: Member, needed: Mapping[str, Reason], over: Mapping[str, str | None]
+        self, member: ClusterNode, needed: Mapping[str, Reason], over: Mapping[str, str | None]
     ) -> Reason:
         if member.is_head:
             return _HEAD
@@ -198,7 +198,7 @@ class Removals:
                 replicas.setdefault(member.instance.replica, []).append(member)
         return replicas.values()
 
-    def _can_go(self, member: Member) -> bool:
+    def _can_go(self, member: ClusterNode) -> bool:
         instance = member.instance
         assert instance is not None
         if member.node is None:
@@ -208,7 +208,7 @@ class Removals:
             return False
         return instance.state is InstanceState.RUNNING and member.idle_since_s is not None
 
-    def _can_cancel(self, member: Member) -> bool:
+    def _can_cancel(self, member: ClusterNode) -> bool:
         """Where the provider picks what goes, lowering a count could take a node that works."""
         is_unsent = member.instance is not None and member.instance.state is InstanceState.QUEUED
         return member.can_be_cancelled and (is_unsent or not self._spec.shrinks_blindly)

@@ -7,8 +7,8 @@ from functools import cached_property
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
-from heliostat.planner.supply.capacity import Member
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.supply.capacity import ClusterNode
+from heliostat.planner.supply.offers import PurchaseLimits
 
 MAX_NAMED = 4
 
@@ -24,7 +24,11 @@ _ORDER = (
 
 class Limits:
     def __init__(
-        self, terms: Terms, members: list[Member], workers: Counter[str], added_price: float
+        self,
+        terms: PurchaseLimits,
+        members: list[ClusterNode],
+        workers: Counter[str],
+        added_price: float,
     ) -> None:
         """`members` is who stays, `workers` the count of each type once the plan is carried out."""
         self.terms = terms

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from heliostat.model.demand import Bundle, Demand, Gang
+from heliostat.model.demand import Bundle, Demand, PlacementGroup
 from heliostat.model.plan import DemandKind, Launch, Placement, Unmet, Verdict
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.demand.items import DemandKey, Doubts
+from heliostat.planner.demand.items import Avoided, DemandKey
 from heliostat.planner.explain.unmet import Obstacle, Obstacles
-from heliostat.planner.scale_up.purchase import Purchase, Served
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.scale_up.purchase import Allocation, Purchase
+from heliostat.planner.supply.offers import PurchaseLimits
 
 MAX_NAMED = 3
 
@@ -29,7 +29,7 @@ _ASKERS = {
 }
 
 
-def describe_gang(gang: Gang) -> str:
+def describe_gang(gang: PlacementGroup) -> str:
     return f"{gang.strategy.name} group of {_some(Counter(gang.bundles))}"
 
 
@@ -51,7 +51,7 @@ def needed_members(purchase: Purchase, kind: DemandKind) -> dict[str, Reason]:
 
 
 def launches(
-    terms: Terms, purchase: Purchase, doubts: Doubts, kind: DemandKind
+    terms: PurchaseLimits, purchase: Purchase, doubts: Avoided, kind: DemandKind
 ) -> Iterator[Launch]:
     prices = terms.prices
     for offer, (name, node_type) in enumerate(terms.spec.node_types.items()):
@@ -73,7 +73,7 @@ def launches(
                 yield Launch(name, hosts, Reason(code, message))
 
 
-def placements(spec: ClusterSpec, served: Served) -> Iterator[Placement]:
+def placements(spec: ClusterSpec, served: Allocation) -> Iterator[Placement]:
     names = list(spec.node_types)
     for node in served.assigned:
         yield Placement(
@@ -86,7 +86,7 @@ def placements(spec: ClusterSpec, served: Served) -> Iterator[Placement]:
 
 
 def unplaced(
-    spec: ClusterSpec, kind: DemandKind, served: Served, obstacles: Obstacles
+    spec: ClusterSpec, kind: DemandKind, served: Allocation, obstacles: Obstacles
 ) -> Iterator[Unmet]:
     pace = Reason(
         Code.UPSCALING_SPEED,
@@ -134,7 +134,7 @@ def summary(
     return Reason(Code.STEADY, "no demand needs a new node, and no node is due to leave")
 
 
-def _carried(served: Served, offer: int, doubts: Doubts) -> tuple[str, bool]:
+def _carried(served: Allocation, offer: int, doubts: Avoided) -> tuple[str, bool]:
     """What the new hosts of one offer are to hold, and whether some of it is in doubt."""
     bundles: Counter[Bundle] = Counter()
     gangs: set[int] = set()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from heliostat.model.demand import Bundle, Gang, Strategy
+from heliostat.model.demand import Bundle, PlacementGroup, Strategy
 from heliostat.model.prices import is_plain
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason
 from heliostat.model.resources import (
@@ -22,7 +22,7 @@ from heliostat.model.resources import (
     total,
 )
 from heliostat.model.spec import NodeType
-from heliostat.planner.demand.items import Workload
+from heliostat.planner.demand.items import DemandItems
 from heliostat.planner.explain.limits import Limits
 from heliostat.planner.explain.node_fit import (
     MANY,
@@ -31,7 +31,7 @@ from heliostat.planner.explain.node_fit import (
     fit_on_type,
     undeclared,
 )
-from heliostat.planner.supply.capacity import Member, hosts_of
+from heliostat.planner.supply.capacity import ClusterNode, hosts_of
 
 _HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
 _SPARED = "; accelerators are not bought for it unless every node type has a price"
@@ -74,7 +74,7 @@ class Obstacles:
             reason = Reason(Code.NO_TYPE_FITS, self._lacking(bundle.shape) + hint)
         return Obstacle(reason, self._knows_all and not hint)
 
-    def for_locality(self, gang: Gang) -> Obstacle:
+    def for_locality(self, gang: PlacementGroup) -> Obstacle:
         obstacle = self.for_gang(gang)
         if gang.locality is None or obstacle.infeasible or obstacle.reason.code in _HOPELESS:
             return obstacle
@@ -84,8 +84,8 @@ class Obstacles:
             message = f"it needs room in {len(gang.bundles)} more values of {label}"
         return Obstacle(Reason(Code.NO_LOCALITY, message))
 
-    def for_gang(self, gang: Gang) -> Obstacle:
-        alone = Workload((), [gang], (), {})
+    def for_gang(self, gang: PlacementGroup) -> Obstacle:
+        alone = DemandItems((), [gang], (), {})
         (kind,) = alone.kinds
         needs = {alone.items[item].bundle: count for item, count in kind.needs.items()}
         obstacles = [self.for_bundle(bundle) for bundle in needs]
@@ -126,7 +126,7 @@ class Obstacles:
             largest |= {name: n for name, n in member.total.items() if n > largest.get(name, 0)}
         return largest
 
-    def _large_enough(self, shape: Shape) -> list[Member]:
+    def _large_enough(self, shape: Shape) -> list[ClusterNode]:
         if not fit_by_size(shape, self._largest):
             return []
         return [member for member in self._live if fit_by_size(shape, member.total)]
@@ -163,7 +163,9 @@ class Obstacles:
                 return f"no node type has {describe_amount(resource, units)}{nearest * bool(most)}"
         return f"no one node type has all of {describe(shape)}"
 
-    def _excesses(self, gang: Gang, needs: dict[Bundle, int], apart: bool) -> Iterator[str]:
+    def _excesses(
+        self, gang: PlacementGroup, needs: dict[Bundle, int], apart: bool
+    ) -> Iterator[str]:
         """Each way in which the gang is more than the maximums allow, even with no other work."""
         spreads = [([bundle], count) for bundle, count in needs.items()]
         for alike, count in [*spreads, (list(needs), len(gang.bundles))] if apart else ():

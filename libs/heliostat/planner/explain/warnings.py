@@ -9,11 +9,13 @@ from heliostat.model.plan import KeptTotal, Verdict
 from heliostat.model.prices import Prices
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.supply.capacity import Member, workers_by_type
+from heliostat.planner.supply.capacity import ClusterNode, workers_by_type
 from heliostat.planner.supply.undersized import describe_shortfall
 
 
-def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) -> Iterator[Reason]:
+def notes(
+    spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
+) -> Iterator[Reason]:
     """`members` is who stays."""
     if spec.read_only:
         return
@@ -53,7 +55,9 @@ def notes(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) 
         yield Reason(Code.UNDERSIZED, describe_shortfall(shortfall) + planned)
 
 
-def kept_totals(prices: Prices, members: list[Member], kept: Sequence[Verdict]) -> list[KeptTotal]:
+def kept_totals(
+    prices: Prices, members: list[ClusterNode], kept: Sequence[Verdict]
+) -> list[KeptTotal]:
     """`kept` has a verdict for each of `members`, in order."""
     each_price: defaultdict[str, list[float]] = defaultdict(list)
     for member, verdict in zip(members, kept, strict=True):
@@ -65,5 +69,5 @@ def kept_totals(prices: Prices, members: list[Member], kept: Sequence[Verdict]) 
     ]
 
 
-def _is_paid_for(member: Member) -> bool:
+def _is_paid_for(member: ClusterNode) -> bool:
     return member.is_worker and member.instance is not None and member.instance.has_host

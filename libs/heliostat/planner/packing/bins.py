@@ -58,7 +58,7 @@ class Rules:
 
 
 @dataclass
-class Rooms:
+class Bins:
     """One row for each node. A fraction of a device must fit on one device, so each is tracked."""
 
     rules: Rules

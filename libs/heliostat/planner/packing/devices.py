@@ -7,13 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from heliostat.model.resources import UNIT
-from heliostat.planner.packing.bins import Floats, Mask, Rooms
+from heliostat.planner.packing.bins import Bins, Floats, Mask
 
 MAX_STEPS = 2000
 MAX_TRIES = 24
 
 
-def rearrangements(rooms: Rooms, rows: Mask, wanted: Floats) -> Iterator[tuple[int, int, Rooms]]:
+def rearrangements(rooms: Bins, rows: Mask, wanted: Floats) -> Iterator[tuple[int, int, Bins]]:
     """A row, an item, and the row with one more of that item on devices that are laid out anew.
 
     Row N must be origin N with nothing on it.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heliostat.planner.packing.bins import Floats, Rooms
+from heliostat.planner.packing.bins import Bins, Floats
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.problem import Problem, Solution
 
@@ -36,7 +36,7 @@ def lone_costs(problem: Problem) -> Floats:
     return cheapest
 
 
-def fill(rooms: Rooms, values: Floats, most: Floats | None = None) -> None:
+def fill(rooms: Bins, values: Floats, most: Floats | None = None) -> None:
     """Load each row until nothing more fits, for as much value as a greedy choice finds.
 
     Taking only most of what fits, and choosing again, keeps the dimensions in balance.

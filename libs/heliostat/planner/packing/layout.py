@@ -5,18 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from heliostat.planner.packing.bins import Floats, Ints, Mask, Rooms
+from heliostat.planner.packing.bins import Bins, Floats, Ints, Mask
 from heliostat.planner.packing.devices import rearrangements
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy
-from heliostat.planner.packing.problem import Market, Problem, Solution, Solver
+from heliostat.planner.packing.problem import Offers, Problem, Solution, Solver
 
 MAX_REARRANGEMENTS = 16
 
 
 @dataclass(frozen=True)
 class Layout:
-    rooms: Rooms
+    rooms: Bins
     """Row N is origin N with nothing on it, for each origin. Loaded rows follow."""
     copies: Floats
     """[row]"""
@@ -24,7 +24,7 @@ class Layout:
     """[origin]: the offer that sells it, or -1 for nodes that exist."""
     per_replica: Floats
     """[origin]"""
-    market: Market
+    market: Offers
     """What may still be bought."""
     bought: Floats
     """[offer]"""

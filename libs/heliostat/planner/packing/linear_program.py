@@ -11,7 +11,7 @@ import highspy
 import numpy as np
 
 from heliostat.planner.packing.bins import Floats
-from heliostat.planner.packing.problem import Market
+from heliostat.planner.packing.problem import Offers
 
 # The cheapest offer is scaled to this, which puts the amounts that settle ties well above the
 # solver's tolerances.
@@ -33,7 +33,7 @@ class Optimum(NamedTuple):
 
 
 class Programme:
-    def __init__(self, market: Market, lower: Floats, upper: Floats, supply: Floats) -> None:
+    def __init__(self, market: Offers, lower: Floats, upper: Floats, supply: Floats) -> None:
         """`supply` [offer, row] is what one replica adds to each of the caller's rows."""
         self._offers = len(market.cost)
         self._scale = CHEAPEST / market.cost.min(initial=math.inf) if self._offers else 1.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heliostat.planner.packing.bins import Floats, Mask, Rooms
+from heliostat.planner.packing.bins import Bins, Floats, Mask
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import lone_costs
 from heliostat.planner.packing.pooled_relaxation import Outlook, pooled_outlook
@@ -64,7 +64,7 @@ def _add_nodes(solution: Solution, outlook: Outlook, bin_: int, fits: Mask, most
     return times
 
 
-def _tight_load(room: Rooms, values: Floats) -> Floats:
+def _tight_load(room: Bins, values: Floats) -> Floats:
     """Load one node with items that keep its dimensions in balance, and then the best ending."""
     appeal = values * (values / values.max()) ** SIZE_BIAS
     load: Floats = room.load[0]

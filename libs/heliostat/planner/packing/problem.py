@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from heliostat.model.prices import PRICE_SLACK
-from heliostat.planner.packing.bins import Floats, Ints, Mask, Rooms
+from heliostat.planner.packing.bins import Bins, Floats, Ints, Mask
 
 # Leaving an item out costs this many of the dearest replica.
 PENALTY = 10.0
@@ -18,7 +18,7 @@ MAX_DISPLACED = 10_000.0
 
 
 @dataclass(frozen=True)
-class Market:
+class Offers:
     """What may be bought. An offer is sold by the replica, and each array is by offer."""
 
     price: Floats
@@ -59,7 +59,7 @@ class Market:
 class Problem:
     """Every item is wanted. Bins are in order of preference."""
 
-    rooms: Rooms
+    rooms: Bins
     """One row for each bin. A solver needs them unloaded, which is how `part` leaves them."""
     copies: Floats
     """[bin]: how many are there already, and free of charge."""
@@ -67,7 +67,7 @@ class Problem:
     """[bin]: the offer that sells more, or -1."""
     per_replica: Floats
     """[bin]: how many one replica of that offer brings."""
-    market: Market
+    market: Offers
     wanted: Floats
     """[item]"""
     required: Floats

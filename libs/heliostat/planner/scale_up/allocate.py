@@ -13,34 +13,34 @@ from heliostat.model.demand import Demand, Request
 from heliostat.model.plan import DemandKind, Launch
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason
-from heliostat.planner.demand.items import Doubts
+from heliostat.planner.demand.items import Avoided
 from heliostat.planner.demand.tiers import Reserves
 from heliostat.planner.explain import sentences
 from heliostat.planner.scale_up.leftovers import demand_after, room_after
-from heliostat.planner.scale_up.purchase import Purchase, Served, purchase
+from heliostat.planner.scale_up.purchase import Allocation, Purchase, purchase
 from heliostat.planner.scale_up.replay_check import steady_purchase
-from heliostat.planner.supply.capacity import Member, occupants_by_type
-from heliostat.planner.supply.offers import Terms
-from heliostat.planner.supply.stalled_launches import Stalls
+from heliostat.planner.supply.capacity import ClusterNode, counted_by_type
+from heliostat.planner.supply.offers import PurchaseLimits
+from heliostat.planner.supply.stalled_launches import StalledLaunches
 
 
 class Procurement:
     def __init__(
         self,
-        terms: Terms,
-        stalls: Stalls,
-        members: list[Member],
+        terms: PurchaseLimits,
+        stalls: StalledLaunches,
+        members: list[ClusterNode],
         demand: Demand,
         reserves: Reserves,
-        doubts: Doubts,
+        doubts: Avoided,
         now_s: float,
     ) -> None:
         self.launches: list[Launch] = []
         self.price_per_hour = 0.0
         self.needed: dict[str, Reason] = {}
-        self.served: list[Served] = []
+        self.served: list[Allocation] = []
         """Every packing that holds members."""
-        self.reserved: dict[DemandKind, Served] = {}
+        self.reserved: dict[DemandKind, Allocation] = {}
         self._terms, self._stalls, self._doubts, self._now_s = terms, stalls, doubts, now_s
         self._stalled = [m for m in members if m.id in stalls.queued]
         self._members = [
@@ -72,7 +72,7 @@ class Procurement:
             self._try_stalled(kind, demand_after(demand, last))
         return first
 
-    def _buy(self, kind: DemandKind, demand: Demand, terms: Terms) -> Purchase:
+    def _buy(self, kind: DemandKind, demand: Demand, terms: PurchaseLimits) -> Purchase:
         doubts = self._doubts if kind is DemandKind.REQUEST else {}
         bought = steady_purchase(
             terms, self._room(), demand, lambda some: purchase(terms, some, demand, doubts)
@@ -104,13 +104,13 @@ class Procurement:
         else:
             self._unsettled = bought.without_launches()
 
-    def _stalled_within_limits(self) -> list[Member]:
+    def _stalled_within_limits(self) -> list[ClusterNode]:
         """Those that could be withdrawn stay only in the room that the fall-back has left."""
         terms, room = self._terms, self._room()
-        slots = terms.spec.max_workers - occupants_by_type(terms.spec, room).total()
+        slots = terms.spec.max_workers - counted_by_type(terms.spec, room).total()
         cap = terms.spec.policy.max_price_per_hour
         budget = float("inf") if cap is None else cap - terms.spending(room) + PRICE_SLACK
-        replicas: dict[object, list[Member]] = {}
+        replicas: dict[object, list[ClusterNode]] = {}
         for member in self._stalled:
             replicas.setdefault(member.instance and member.instance.replica, []).append(member)
         staying = []
@@ -131,7 +131,7 @@ class Procurement:
         self.price_per_hour += bought.price_per_hour
         self._unsettled = bought
 
-    def _room(self) -> list[Member]:
+    def _room(self) -> list[ClusterNode]:
         """Worked out only when something more is to be served, which most rounds do not have."""
         if self._unsettled is not None:
             self._members = room_after(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from heliostat.planner.demand.items import GangKind, Part, Workload
-from heliostat.planner.scale_up.matrices import Board
+from heliostat.planner.demand.items import DemandItems, GroupKind, GroupPart
+from heliostat.planner.scale_up.matrices import Matrices
 from heliostat.planner.scale_up.placement_groups import Packed
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.supply.capacity import ClusterNode
 
 
 @dataclass(slots=True)
@@ -17,13 +17,13 @@ class Assigned:
     """One member, or several equal new hosts, and what each is to hold."""
 
     origin: int
-    member: Member | None
+    member: ClusterNode | None
     copies: int
     requests: list[tuple[int, int]] = field(default_factory=list)
     gang_bundles: list[tuple[int, int]] = field(default_factory=list)
 
 
-def assign(board: Board, workload: Workload, packed: Packed) -> list[Assigned]:
+def assign(board: Matrices, workload: DemandItems, packed: Packed) -> list[Assigned]:
     claims = _Claims(workload, packed.admitted)
     members = [iter(origin.members) for origin in board.origins]
     rooms, copies = packed.layout.rooms, packed.layout.copies
@@ -43,7 +43,7 @@ def assign(board: Board, workload: Workload, packed: Packed) -> list[Assigned]:
     return assigned
 
 
-def unplaced(workload: Workload, assigned: list[Assigned]) -> Counter[int]:
+def unplaced(workload: DemandItems, assigned: list[Assigned]) -> Counter[int]:
     """How many of each request are on no node."""
     left = Counter({index: workload.requests[index].copies for index in workload.request_items})
     for node in assigned:
@@ -55,11 +55,11 @@ def unplaced(workload: Workload, assigned: list[Assigned]) -> Counter[int]:
 class _Claims:
     """Who is next in line for each item: admitted gangs, then requests in Ray's order."""
 
-    def __init__(self, workload: Workload, admitted: list[int]) -> None:
+    def __init__(self, workload: DemandItems, admitted: list[int]) -> None:
         self._items = workload.items
-        self._gangs: defaultdict[int, deque[tuple[int, Part]]] = defaultdict(deque)
+        self._gangs: defaultdict[int, deque[tuple[int, GroupPart]]] = defaultdict(deque)
         self._requests: defaultdict[int, deque[list[int]]] = defaultdict(deque)
-        self._spread_kinds: list[tuple[GangKind, int]] = []
+        self._spread_kinds: list[tuple[GroupKind, int]] = []
         self._spread_nodes: defaultdict[int, list[Assigned]] = defaultdict(list)
         for kind, count in zip(workload.kinds, admitted, strict=True):
             if kind.spread >= 0:

@@ -9,15 +9,15 @@ from heliostat.model.reason import Reason
 from heliostat.model.resources import Resources, amount_of
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.purchase import Purchase, Served
-from heliostat.planner.supply.capacity import Member, hosts_of, labels_of, without_node
+from heliostat.planner.scale_up.purchase import Allocation, Purchase
+from heliostat.planner.supply.capacity import ClusterNode, hosts_of, labels_of, without_node
 
 PLANNED = Reason("PLANNED", "this plan launches it")
 
 
 def room_after(
-    spec: ClusterSpec, members: list[Member], bought: Purchase, now_s: float
-) -> list[Member]:
+    spec: ClusterSpec, members: list[ClusterNode], bought: Purchase, now_s: float
+) -> list[ClusterNode]:
     """`members` less what they are to hold, and then a member for each host that is launched."""
     served = bought.demand
     loads = {node.member.id: _load(served, node) for node in served.assigned if node.member}
@@ -56,7 +56,7 @@ def _new_hosts(
         yield from [(resources, resources)] * empty
 
 
-def _load(served: Served, node: Assigned) -> Counter[str]:
+def _load(served: Allocation, node: Assigned) -> Counter[str]:
     workload = served.workload
     bundles = [(workload.requests[index].bundle, count) for index, count in node.requests]
     bundles += [(workload.gangs[gang].bundles[index], 1) for gang, index in node.gang_bundles]

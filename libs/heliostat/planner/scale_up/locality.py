@@ -11,32 +11,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.demand import Bundle, Gang, LabelRule, Selector, Strategy
-from heliostat.planner.demand.items import Doubts, Workload
+from heliostat.model.demand import Bundle, LabelRule, PlacementGroup, Selector, Strategy
+from heliostat.planner.demand.items import Avoided, DemandItems
 from heliostat.planner.packing.bins import Floats
-from heliostat.planner.packing.problem import Market
+from heliostat.planner.packing.problem import Offers
 from heliostat.planner.packing.solve import solve
-from heliostat.planner.scale_up.matrices import Board, make_board
+from heliostat.planner.scale_up.matrices import Matrices, make_matrices
 from heliostat.planner.scale_up.placement_groups import Pack, Packed, attempt
 from heliostat.planner.scale_up.preferences import Packer
-from heliostat.planner.supply.capacity import Member, labels_of
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.supply.capacity import ClusterNode, labels_of
+from heliostat.planner.supply.offers import PurchaseLimits
 
 _STRICT = (Strategy.STRICT_PACK, Strategy.STRICT_SPREAD)
 
 
 class Located(NamedTuple):
-    gangs: list[Gang]
+    gangs: list[PlacementGroup]
     """In the same order. One that has no domain is left with no bundles."""
     homeless: list[int]
 
 
 def locate(
-    terms: Terms,
-    members: list[Member],
-    gangs: Sequence[Gang],
-    doubts: Doubts,
-    market: Market,
+    terms: PurchaseLimits,
+    members: list[ClusterNode],
+    gangs: Sequence[PlacementGroup],
+    doubts: Avoided,
+    market: Offers,
     ordered: Floats,
 ) -> Located:
     """Give each gang, in order, the domains that add least to the price."""
@@ -63,8 +63,8 @@ def locate(
         for part in _parts(located[number]):
             choices[number].append({value: len(trials) + n for n, value in enumerate(values)})
             trials += [_narrowed(part, (LabelRule(label, (value,)),)) for value in values]
-    workload = Workload((), trials, members, doubts)
-    board = make_board(terms.spec, members, workload, market, ordered)
+    workload = DemandItems((), trials, members, doubts)
+    board = make_matrices(terms.spec, members, workload, market, ordered)
 
     def choose(order: list[int]) -> dict[int, list[int] | None]:
         chooser = _Chooser(board, Packer(terms, board, solve), workload, others)
@@ -87,7 +87,7 @@ def locate(
     return Located(located, homeless)
 
 
-def _open_to(gang: Gang, domains: list[str], members: list[Member]) -> list[str]:
+def _open_to(gang: PlacementGroup, domains: list[str], members: list[ClusterNode]) -> list[str]:
     """A gang that has lost only some bundles must stay in its domain, or keep out of them."""
     label, marker = _label(gang), gang.marker
     held = {member.labels.get(label) for member in members if marker in member.labels}
@@ -96,7 +96,7 @@ def _open_to(gang: Gang, domains: list[str], members: list[Member]) -> list[str]
 
 
 class _Chooser:
-    def __init__(self, board: Board, pack: Pack, trials: Workload, others: int) -> None:
+    def __init__(self, board: Matrices, pack: Pack, trials: DemandItems, others: int) -> None:
         """The first `others` gangs of `trials` have no choice to make, so they get room first."""
         self._trials = trials
         self._pack = pack
@@ -162,19 +162,19 @@ class _Chooser:
         return None if layout is None else Packed(layout, admitted)
 
 
-def _label(gang: Gang) -> str:
+def _label(gang: PlacementGroup) -> str:
     assert gang.locality is not None
     return gang.locality.label
 
 
-def _parts(gang: Gang) -> list[Gang]:
+def _parts(gang: PlacementGroup) -> list[PlacementGroup]:
     """The sets of bundles that each need a domain of their own."""
     if gang.locality and gang.locality.strategy is Strategy.STRICT_SPREAD:
         return [replace(gang, bundles=(bundle,)) for bundle in gang.bundles]
     return [gang] if gang.bundles else []
 
 
-def _narrowed(gang: Gang, rules: Selector) -> Gang:
+def _narrowed(gang: PlacementGroup, rules: Selector) -> PlacementGroup:
     """`gang` with `rules` added to each selector of each bundle."""
     narrow = {
         each: Bundle(each.shape, tuple(tuple(sorted({*own, *rules})) for own in each.selectors))

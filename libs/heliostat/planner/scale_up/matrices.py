@@ -11,11 +11,11 @@ import numpy as np
 from heliostat.model.demand import Selector, matches
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.demand.items import Item, Workload
-from heliostat.planner.packing.bins import PLENTY, Floats, Rooms, Rules
+from heliostat.planner.demand.items import DemandItems, Item
+from heliostat.planner.packing.bins import PLENTY, Bins, Floats, Rules
 from heliostat.planner.packing.layout import Layout
-from heliostat.planner.packing.problem import Market
-from heliostat.planner.supply.capacity import Member, hosts_of, labels_of
+from heliostat.planner.packing.problem import Offers
+from heliostat.planner.supply.capacity import ClusterNode, hosts_of, labels_of
 
 # Where fractions are asked for, devices beyond this many on one node go unused.
 MAX_DEVICES = 256
@@ -26,33 +26,33 @@ _FEW_NAMES = 16
 _ALWAYS_DIMENSIONS = DEVICE_RESOURCES | {"CPU", "memory"}
 
 
-class Origin(NamedTuple):
+class NodeClass(NamedTuple):
     """Members that are alike for this workload, or else one kind of host that can be launched."""
 
     resources: Resources
     labels: Mapping[str, str]
-    members: list[Member]
+    members: list[ClusterNode]
     offer: int = -1
     per_replica: int = 0
 
 
 @dataclass(frozen=True)
-class Board:
-    origins: list[Origin]
+class Matrices:
+    origins: list[NodeClass]
     layout: Layout
     choice: Floats
     """[origin, item]: which of the item's selectors is the first to match, or infinity."""
 
 
-def make_board(
+def make_matrices(
     spec: ClusterSpec,
-    members: Sequence[Member],
-    workload: Workload,
-    market: Market,
+    members: Sequence[ClusterNode],
+    workload: DemandItems,
+    market: Offers,
     ordered: Floats,
     *,
     by_total: bool = False,
-) -> Board:
+) -> Matrices:
     """`ordered` [offer] is what the plan has already bought. `by_total` ignores what is in use."""
     items = workload.items
     shapes = [dict(item.bundle.shape) for item in items]
@@ -60,7 +60,9 @@ def make_board(
     origins = _alike(members, items, frozenset(users), by_total)
     for offer, node_type in enumerate(spec.node_types.values()):
         labels = labels_of(node_type)
-        origins += [Origin(each, labels, [], offer, count) for each, count in hosts_of(node_type)]
+        origins += [
+            NodeClass(each, labels, [], offer, count) for each, count in hosts_of(node_type)
+        ]
     choice = _choices(origins, items)
     caps = np.where(np.isfinite(choice), PLENTY, 0)
     # A resource that one item alone takes is a cap on that item, which is cheaper to apply.
@@ -82,7 +84,7 @@ def make_board(
     whole, share = np.divmod(taken.reshape(len(shared), len(items)), UNIT)
     spread = np.array([item.spread for item in items], dtype=np.intp)
     quotas = np.zeros((len(origins), workload.spread_groups))
-    rooms = Rooms(
+    rooms = Bins(
         Rules(sizes, caps, spread, quotas, whole, share),
         origin=np.arange(len(origins)),
         free=free,
@@ -95,16 +97,16 @@ def make_board(
         offers
     ] * per_replica
     layout = Layout(rooms, copies, offers, per_replica, market, np.zeros_like(ordered))
-    return Board(origins, layout, choice)
+    return Matrices(origins, layout, choice)
 
 
 def _alike(
-    members: Sequence[Member], items: Sequence[Item], names: frozenset[str], by_total: bool
-) -> list[Origin]:
+    members: Sequence[ClusterNode], items: Sequence[Item], names: frozenset[str], by_total: bool
+) -> list[NodeClass]:
     selectors = {selector for item in items for selector in item.bundle.selectors}
     keys = sorted({rule.key for selector in selectors for rule in selector})
     avoided = list({item.avoid for item in items if item.avoid})
-    origins: dict[Hashable, Origin] = {}
+    origins: dict[Hashable, NodeClass] = {}
     are_few = len(names) <= _FEW_NAMES
     for member in members:
         if member.node is None and not member.on_the_way:
@@ -122,13 +124,13 @@ def _alike(
         )
         origin = origins.get(key)
         if origin is None:
-            origins[key] = Origin(resources, member.labels, [member])
+            origins[key] = NodeClass(resources, member.labels, [member])
         else:
             origin.members.append(member)
     return list(origins.values())
 
 
-def _choices(origins: Sequence[Origin], items: Sequence[Item]) -> Floats:
+def _choices(origins: Sequence[NodeClass], items: Sequence[Item]) -> Floats:
     choice = np.zeros((len(origins), len(items)))
     known: dict[tuple[Selector, ...], list[float]] = {}
     for column, item in enumerate(items):
@@ -147,7 +149,7 @@ def _first_match(selectors: Sequence[Selector], labels: Mapping[str, str]) -> fl
     return next((n for n, each in enumerate(selectors) if matches(each, labels)), math.inf)
 
 
-def _devices(origins: Sequence[Origin], kinds: Sequence[str]) -> Floats:
+def _devices(origins: Sequence[NodeClass], kinds: Sequence[str]) -> Floats:
     """Ray reports only a sum, so take it as whole devices and at most one that is partly used."""
     free = np.array([[o.resources.get(name, 0) for name in kinds] for o in origins], dtype=float)
     free = free.reshape(len(origins), len(kinds), 1)

@@ -4,35 +4,35 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from heliostat.model.demand import Demand, Gang
-from heliostat.model.plan import DemandKind, PartialGang, Unmet
+from heliostat.model.demand import Demand, PlacementGroup
+from heliostat.model.plan import DemandKind, PartialGroup, Unmet
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
 from heliostat.model.spec import Policy
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.purchase import Served
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.scale_up.purchase import Allocation
+from heliostat.planner.supply.capacity import ClusterNode
 
 MAX_DOUBLINGS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class GroupAttempt:
     """What is remembered of one group, while it is pending."""
 
     failures: int = 0
-    partial: PartialGang | None = None
+    partial: PartialGroup | None = None
     """As of the last plan, or of the deadline while it is shelved."""
     due_s: float | None = None
     """Its deadline or, while it is shelved, the next attempt."""
     shelved: bool = False
 
 
-Attempts = Mapping[str, Attempt]
+Attempts = Mapping[str, GroupAttempt]
 
 
-def find_partial(packings: Iterable[Served], now_s: float) -> list[tuple[PartialGang, Reason]]:
+def find_partial(packings: Iterable[Allocation], now_s: float) -> list[tuple[PartialGroup, Reason]]:
     found = []
     for served in packings:
         if not any(node.gang_bundles and _is_idle(node) for node in served.assigned):
@@ -46,7 +46,7 @@ def find_partial(packings: Iterable[Served], now_s: float) -> list[tuple[Partial
             ready = sum(bool(node.member and node.member.node) for node in nodes)
             if idle and ready < len(nodes):
                 gang = served.workload.gangs[index]
-                partial = PartialGang(gang.id, frozenset(m.id for m in idle), ready, len(nodes))
+                partial = PartialGroup(gang.id, frozenset(m.id for m in idle), ready, len(nodes))
                 found.append((partial, _waiting(gang, partial, idle, now_s)))
     return found
 
@@ -60,27 +60,29 @@ def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float
         if attempt.due_s is None or now_s < attempt.due_s:
             continue
         if attempt.shelved:
-            current[gang_id] = Attempt(attempt.failures)
+            current[gang_id] = GroupAttempt(attempt.failures)
         else:
             rest_s = policy.capacity_retry_s * 2 ** min(attempt.failures, MAX_DOUBLINGS)
-            current[gang_id] = Attempt(attempt.failures + 1, attempt.partial, now_s + rest_s, True)
+            current[gang_id] = GroupAttempt(
+                attempt.failures + 1, attempt.partial, now_s + rest_s, True
+            )
     return current
 
 
 def after_plan(
-    attempts: Attempts, partials: Iterable[PartialGang], policy: Policy, now_s: float
+    attempts: Attempts, partials: Iterable[PartialGroup], policy: Policy, now_s: float
 ) -> Attempts:
     if policy.gang_deadline_s is None:
         return {}
-    current = {key: a if a.shelved else Attempt(a.failures) for key, a in attempts.items()}
+    current = {key: a if a.shelved else GroupAttempt(a.failures) for key, a in attempts.items()}
     given_up = released(attempts)
     for partial in partials:
-        last = attempts.get(partial.gang_id, Attempt())
+        last = attempts.get(partial.gang_id, GroupAttempt())
         due_s = now_s + policy.gang_deadline_s if last.due_s is None else last.due_s
         # Otherwise two groups would hand the same idle nodes back and forth.
         if partial.idle_ids & given_up:
             due_s = now_s
-        current[partial.gang_id] = Attempt(last.failures, partial, due_s)
+        current[partial.gang_id] = GroupAttempt(last.failures, partial, due_s)
     return current
 
 
@@ -112,7 +114,9 @@ def _is_idle(node: Assigned) -> bool:
     return node.member is not None and node.member.idle_since_s is not None
 
 
-def _waiting(gang: Gang, partial: PartialGang, idle: list[Member], now_s: float) -> Reason:
+def _waiting(
+    gang: PlacementGroup, partial: PartialGroup, idle: list[ClusterNode], now_s: float
+) -> Reason:
     hours: defaultdict[str, float] = defaultdict(float)
     for member in idle:
         devices = {name: n / UNIT for name, n in member.total.items() if name in DEVICE_RESOURCES}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.planner.demand.items import Workload
+from heliostat.planner.demand.items import DemandItems
 from heliostat.planner.packing.bins import Floats
 from heliostat.planner.packing.layout import Layout
 
@@ -22,7 +22,7 @@ class Packed(NamedTuple):
     """[kind]: how many gangs are placed. They are the first of their kind."""
 
 
-def place_workload(empty: Layout, workload: Workload, well: Pack, quickly: Pack) -> Packed:
+def place_workload(empty: Layout, workload: DemandItems, well: Pack, quickly: Pack) -> Packed:
     requested = workload.requested()
     admitted = _possible(empty, workload)
     layout = attempt(empty, workload, admitted, well, requested)
@@ -36,7 +36,7 @@ def place_workload(empty: Layout, workload: Workload, well: Pack, quickly: Pack)
 
 def attempt(
     start: Layout,
-    workload: Workload,
+    workload: DemandItems,
     admitted: Sequence[int],
     pack: Pack,
     requested: Floats | float = 0,
@@ -48,7 +48,7 @@ def attempt(
     return layout if (layout.placed >= needs).all() else None
 
 
-def _possible(empty: Layout, workload: Workload) -> list[int]:
+def _possible(empty: Layout, workload: DemandItems) -> list[int]:
     """[kind]: its gangs, less those for which there is plainly no room even with no others."""
     if not workload.kinds:
         return []
@@ -67,7 +67,7 @@ def _possible(empty: Layout, workload: Workload) -> list[int]:
 
 
 def _admit(
-    empty: Layout, workload: Workload, possible: list[int], well: Pack, quickly: Pack
+    empty: Layout, workload: DemandItems, possible: list[int], well: Pack, quickly: Pack
 ) -> Packed:
     """Take gangs in Ray's order for as long as they fit, and then any later ones that still do."""
     queue = sorted(
@@ -94,7 +94,7 @@ def _admit(
     return best
 
 
-def _more_of(start: Packed, workload: Workload, number: int, limit: int, pack: Pack) -> Packed:
+def _more_of(start: Packed, workload: DemandItems, number: int, limit: int, pack: Pack) -> Packed:
     def with_more(extra: int) -> list[int]:
         return [count + extra * (kind == number) for kind, count in enumerate(start.admitted)]
 

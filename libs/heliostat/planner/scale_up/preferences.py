@@ -14,8 +14,8 @@ from heliostat.model.prices import is_plain
 from heliostat.planner.packing.bins import Floats, Mask
 from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.problem import Solver
-from heliostat.planner.scale_up.matrices import Board
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.scale_up.matrices import Matrices
+from heliostat.planner.supply.offers import PurchaseLimits
 
 
 class _Stage(NamedTuple):
@@ -25,7 +25,7 @@ class _Stage(NamedTuple):
 
 
 class Packer:
-    def __init__(self, terms: Terms, board: Board, solver: Solver) -> None:
+    def __init__(self, terms: PurchaseLimits, board: Matrices, solver: Solver) -> None:
         self._solver = solver
         self._board = board
         node_types = list(terms.spec.node_types.values())

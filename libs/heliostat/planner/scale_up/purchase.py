@@ -7,35 +7,35 @@ import numpy as np
 
 from heliostat.model.demand import Demand
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.demand.items import Doubts, Workload
+from heliostat.planner.demand.items import Avoided, DemandItems
 from heliostat.planner.packing.bins import Floats
 from heliostat.planner.packing.greedy import greedy
-from heliostat.planner.packing.problem import Market
+from heliostat.planner.packing.problem import Offers
 from heliostat.planner.packing.solve import solve
 from heliostat.planner.scale_up.assignment import Assigned, assign, unplaced
 from heliostat.planner.scale_up.locality import locate
-from heliostat.planner.scale_up.matrices import Origin, make_board
+from heliostat.planner.scale_up.matrices import NodeClass, make_matrices
 from heliostat.planner.scale_up.placement_groups import place_workload
 from heliostat.planner.scale_up.preferences import Packer
 from heliostat.planner.scale_up.rate_limit import hold_back
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.supply.capacity import ClusterNode
 from heliostat.planner.supply.offers import (
-    Terms,
-    favouring_whole_gangs,
-    open_market,
+    PurchaseLimits,
+    favouring_whole_groups,
+    offers_within,
     short_of_minimums,
     within_limits,
 )
 
 
 @dataclass(frozen=True)
-class Served:
+class Allocation:
     """One workload, packed."""
 
-    workload: Workload
+    workload: DemandItems
     bought: Floats
     """[offer]: the replicas launched for it."""
-    origins: list[Origin] = field(default_factory=list)
+    origins: list[NodeClass] = field(default_factory=list)
     assigned: list[Assigned] = field(default_factory=list)
     refused_gangs: list[tuple[int, int]] = field(default_factory=list)
     """Pairs of a gang's index and its kind."""
@@ -51,8 +51,8 @@ class Purchase:
     """[offer]"""
     below_minimums: float
     """Replicas that the minimums ask for and the maximums leave no room for."""
-    demand: Served
-    floor: Served
+    demand: Allocation
+    floor: Allocation
     homeless_gangs: list[int]
     """Those whose locality requirement cannot be met."""
     offer_prices: Floats
@@ -87,19 +87,21 @@ class Purchase:
         return self.below_minimums, gangs, self.demand.unplaced.total(), self.floor.unplaced.total()
 
 
-def purchase(terms: Terms, members: list[Member], demand: Demand, doubts: Doubts) -> Purchase:
-    market = favouring_whole_gangs(open_market(terms, members), terms.spec, demand.gangs)
+def purchase(
+    terms: PurchaseLimits, members: list[ClusterNode], demand: Demand, doubts: Avoided
+) -> Purchase:
+    market = favouring_whole_groups(offers_within(terms, members), terms.spec, demand.gangs)
     short = short_of_minimums(terms.spec, members)
     minimums = within_limits(short, market)
     gangs, homeless = locate(terms, members, demand.gangs, doubts, market.after(minimums), minimums)
-    pending = Workload(demand.requests, gangs, members, doubts)
-    floor = Workload(demand.floor, (), members, {})
+    pending = DemandItems(demand.requests, gangs, members, doubts)
+    floor = DemandItems(demand.floor, (), members, {})
 
-    def serve(workload: Workload, earlier: Served | None) -> Served:
+    def serve(workload: DemandItems, earlier: Allocation | None) -> Allocation:
         ordered = minimums + earlier.bought if earlier else minimums
         return _serve(terms, members, workload, market, ordered, is_floor=workload is floor)
 
-    def together(served: Served, covered: Served) -> Purchase:
+    def together(served: Allocation, covered: Allocation) -> Purchase:
         below = float((short - minimums).sum())
         return Purchase(minimums, below, served, covered, homeless, market.price)
 
@@ -115,18 +117,20 @@ def purchase(terms: Terms, members: list[Member], demand: Demand, doubts: Doubts
 
 
 def _serve(
-    terms: Terms,
-    members: list[Member],
-    workload: Workload,
-    market: Market,
+    terms: PurchaseLimits,
+    members: list[ClusterNode],
+    workload: DemandItems,
+    market: Offers,
     ordered: Floats,
     *,
     is_floor: bool,
-) -> Served:
+) -> Allocation:
     if not workload.items:
-        return Served(workload, np.zeros_like(ordered))
+        return Allocation(workload, np.zeros_like(ordered))
     spec = terms.spec
-    board = make_board(spec, members, workload, market.after(ordered), ordered, by_total=is_floor)
+    board = make_matrices(
+        spec, members, workload, market.after(ordered), ordered, by_total=is_floor
+    )
     well, quickly = Packer(terms, board, solve), Packer(terms, board, greedy)
     packed = place_workload(board.layout, workload, well, quickly)
     assigned = assign(board, workload, packed)
@@ -139,4 +143,4 @@ def _serve(
         for number, kind in enumerate(workload.kinds)
         for gang in kind.gangs[packed.admitted[number] :]
     ]
-    return Served(workload, bought, board.origins, assigned, sorted(refused), left, held_back)
+    return Allocation(workload, bought, board.origins, assigned, sorted(refused), left, held_back)

@@ -11,8 +11,8 @@ import numpy as np
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 from heliostat.planner.packing.bins import Floats
 from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.matrices import Board
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.scale_up.matrices import Matrices
+from heliostat.planner.supply.capacity import ClusterNode
 
 ALWAYS_ALLOWED = 5
 
@@ -24,8 +24,8 @@ def replicas_at_once(spec: ClusterSpec, running_replicas: int) -> int:
 
 def hold_back(
     spec: ClusterSpec,
-    members: list[Member],
-    board: Board,
+    members: list[ClusterNode],
+    board: Matrices,
     assigned: list[Assigned],
     ordered: Floats,
     bought: Floats,

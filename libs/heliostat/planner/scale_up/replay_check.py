@@ -14,17 +14,20 @@ import numpy as np
 from heliostat.model.demand import Demand
 from heliostat.model.resources import Resources
 from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.matrices import Origin
-from heliostat.planner.scale_up.purchase import Purchase, Served
-from heliostat.planner.supply.capacity import Member, labels_of
-from heliostat.planner.supply.offers import Terms
+from heliostat.planner.scale_up.matrices import NodeClass
+from heliostat.planner.scale_up.purchase import Allocation, Purchase
+from heliostat.planner.supply.capacity import ClusterNode, labels_of
+from heliostat.planner.supply.offers import PurchaseLimits
 
 # Nodes that fell idle this close together are taken to have joined together.
 TOGETHER_S = 1.0
 
 
 def steady_purchase(
-    terms: Terms, members: list[Member], demand: Demand, buy: Callable[[list[Member]], Purchase]
+    terms: PurchaseLimits,
+    members: list[ClusterNode],
+    demand: Demand,
+    buy: Callable[[list[ClusterNode]], Purchase],
 ) -> Purchase:
     fresh = buy(members)
     # At a limit, another packing could free other idle nodes, and so lead to a launch.
@@ -46,7 +49,9 @@ def steady_purchase(
     return fresh
 
 
-def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[list[Member]]:
+def _cohorts(
+    terms: PurchaseLimits, members: list[ClusterNode], demand: Demand
+) -> Iterator[list[ClusterNode]]:
     """Sets of members that are as good as new, and that one plan may have launched."""
     types = terms.spec.node_types
     empty = [
@@ -67,7 +72,7 @@ def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[li
     empty = [m for m in empty if [m.labels.get(key) for key in keys] == declared[m.node_type]]
     coming = [member for member in empty if member.on_the_way]
     idle = [member for member in empty if member.idle_since_s is not None]
-    tried: list[list[Member]] = [[]]
+    tried: list[list[ClusterNode]] = [[]]
     for cohort in (
         _latest(empty, _launched_s, 0),
         _latest(coming, _launched_s, 0),
@@ -81,17 +86,17 @@ def _cohorts(terms: Terms, members: list[Member], demand: Demand) -> Iterator[li
 
 
 def _latest(
-    members: list[Member], time_s: Callable[[Member], float], within_s: float
-) -> list[Member]:
+    members: list[ClusterNode], time_s: Callable[[ClusterNode], float], within_s: float
+) -> list[ClusterNode]:
     latest_s = max(map(time_s, members), default=0.0)
     return [member for member in members if time_s(member) >= latest_s - within_s]
 
 
-def _launched_s(member: Member) -> float:
+def _launched_s(member: ClusterNode) -> float:
     return member.instance.create_time_s if member.instance else 0.0
 
 
-def _on(cohort: list[Member], terms: Terms, earlier: Purchase) -> Purchase | None:
+def _on(cohort: list[ClusterNode], terms: PurchaseLimits, earlier: Purchase) -> Purchase | None:
     """`earlier` with members of `cohort` in place of all its launches, if there are enough."""
     if earlier.hosts(terms.spec) - Counter(member.node_type for member in cohort):
         return None
@@ -101,11 +106,13 @@ def _on(cohort: list[Member], terms: Terms, earlier: Purchase) -> Purchase | Non
     return replace(earlier, minimums=np.zeros_like(earlier.minimums), demand=demand, floor=floor)
 
 
-def _moved(served: Served, cohort: list[Member], terms: Terms) -> Served | None:
+def _moved(
+    served: Allocation, cohort: list[ClusterNode], terms: PurchaseLimits
+) -> Allocation | None:
     names = list(terms.spec.node_types)
     unused = {member.id: member for member in cohort}
 
-    def suiting(origin: Origin) -> Iterator[Member]:
+    def suiting(origin: NodeClass) -> Iterator[ClusterNode]:
         for member in [each for each in unused.values() if each.node_type == names[origin.offer]]:
             if _covers(member, origin.resources):
                 yield unused.pop(member.id)
@@ -124,7 +131,7 @@ def _moved(served: Served, cohort: list[Member], terms: Terms) -> Served | None:
     return replace(served, bought=np.zeros_like(served.bought), assigned=assigned)
 
 
-def _covers(member: Member, resources: Resources) -> bool:
+def _covers(member: ClusterNode, resources: Resources) -> bool:
     free = member.free
     # A generator would take twice as long, for every node of the cluster.
     for name, units in resources.items():  # noqa: SIM110

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance, InstanceState
 from heliostat.model.prices import Prices
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from heliostat.model.resources import Resources, total
 from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType
@@ -15,7 +15,7 @@ from heliostat.model.spec import ClusterSpec, NodeType
 GROUP_LABEL = "ray.io/node-group"
 
 
-class Member(NamedTuple):
+class ClusterNode(NamedTuple):
     """A node that takes work, an instance that stays, or both."""
 
     id: str
@@ -44,13 +44,13 @@ class Member(NamedTuple):
         return self.on_the_way and self.instance is not None and self.instance.can_be_cancelled
 
 
-def take_census(
+def cluster_nodes(
     spec: ClusterSpec,
     prices: Prices,
     fleet: Fleet,
     snapshot: Snapshot,
     free: Mapping[str, Resources],
-) -> list[Member]:
+) -> list[ClusterNode]:
     """The members, in the order in which they should be given work.
 
     `free` overrides what some nodes report as available, by node id.
@@ -58,8 +58,8 @@ def take_census(
     nodes = snapshot.nodes_by_instance()
     managed = {i.id: i for i in fleet.instances.values() if i.is_head or spec.manages(i.node_type)}
     broken = fleet.broken_replicas(snapshot.time_s)
-    busy: list[Member] = []
-    idle: list[Member] = []
+    busy: list[ClusterNode] = []
+    idle: list[ClusterNode] = []
     expected, others, unmatched = [], [], dict(managed)
     for node in snapshot.nodes:
         instance = fleet.instances.get(node.instance_id)
@@ -71,7 +71,7 @@ def take_census(
         # Kept for work, it would hold its dead hosts' places under a maximum for ever.
         is_broken = bool(broken) and own is not None and own.replica in broken
         is_leftover = is_broken and node.idle_since_s is not None
-        member = Member(
+        member = ClusterNode(
             node.instance_id if speaks else node.id,
             instance.node_type if instance else node.node_type,
             own,
@@ -109,7 +109,7 @@ def take_census(
     serving = Counter([each.node_type for each in managed.values() if each.state in SERVING])
     bound = {name for name, each in spec.node_types.items() if serving[name] <= each.min_workers}
 
-    def saving(member: Member) -> float:
+    def saving(member: ClusterNode) -> float:
         can_leave = member.is_worker and member.node_type not in bound
         return prices.of(member.node_type, member.total) * can_leave
 
@@ -118,7 +118,7 @@ def take_census(
 
 
 def order_of_arrival(instance: Instance) -> tuple[bool, bool, bool, float]:
-    is_hindered = instance.hindrance is not Hindrance.NONE
+    is_hindered = instance.hindrance is not WaitReason.NONE
     return instance.can_be_cancelled, not instance.has_machine, is_hindered, instance.create_time_s
 
 
@@ -135,22 +135,24 @@ def hosts_of(node_type: NodeType) -> list[tuple[Resources, int]]:
     return [(resources, count) for resources, count in kinds if count]
 
 
-def workers_by_type(members: Iterable[Member]) -> Counter[str]:
+def workers_by_type(members: Iterable[ClusterNode]) -> Counter[str]:
     return Counter([member.node_type for member in members if member.is_worker])
 
 
-def occupants_by_type(spec: ClusterSpec, members: list[Member]) -> Counter[str]:
+def counted_by_type(spec: ClusterSpec, members: list[ClusterNode]) -> Counter[str]:
     """The workers, and other nodes of a configured type: no launch adds to those beyond a limit."""
-    return workers_by_type(members) + strangers_by_type(spec, members)
+    return workers_by_type(members) + unmanaged_by_type(spec, members)
 
 
-def strangers_by_type(spec: ClusterSpec, members: list[Member]) -> Counter[str]:
+def unmanaged_by_type(spec: ClusterSpec, members: list[ClusterNode]) -> Counter[str]:
     """Nodes of a configured type that the provider does not have."""
     unknown = [member for member in members if member.instance is None and not member.is_head]
     return Counter([member.node_type for member in unknown if member.node_type in spec.node_types])
 
 
-def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) -> list[Member]:
+def _expected(
+    spec: ClusterSpec, instances: list[Instance], live: list[ClusterNode]
+) -> list[ClusterNode]:
     by_type: dict[str, list[Instance]] = {name: [] for name in spec.node_types}
     # Work goes first to those that are furthest along, so that the others can be cancelled.
     for instance in sorted(instances, key=order_of_arrival):
@@ -171,7 +173,7 @@ def _expected(spec: ClusterSpec, instances: list[Instance], live: list[Member]) 
     return members
 
 
-def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[Member]) -> set[str]:
+def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[ClusterNode]) -> set[str]:
     """Which of the hosts on their way to credit with the first host's resources: one a replica."""
     joined = [member for member in live if member.node_type == node_type.name and member.is_worker]
     replicas = -(-(len(joined) + len(hosts)) // node_type.hosts_per_replica)
@@ -182,8 +184,8 @@ def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[Member])
 
 def without_node(
     instance: Instance, on_the_way: bool, resources: Resources, labels: Mapping[str, str]
-) -> Member:
-    return Member(
+) -> ClusterNode:
+    return ClusterNode(
         instance.id,
         instance.node_type,
         instance,

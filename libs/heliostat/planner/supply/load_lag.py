@@ -13,7 +13,7 @@ from heliostat.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
-class Lag:
+class LoadLag:
     available: Mapping[str, Resources] = field(default_factory=dict)
     """By node id, at the last snapshot."""
     earlier: Mapping[str, tuple[tuple[float, Resources], ...]] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Lag:
         return free
 
 
-def note_load(lag: Lag, snapshot: Snapshot, lag_s: float) -> Lag:
+def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
     """Room that `snapshot` shows as taken counts as free until a snapshot that is `lag_s` newer.
 
     The clock alone would not do: while the GCS is slow to answer, the list of work is not renewed.
@@ -55,7 +55,7 @@ def note_load(lag: Lag, snapshot: Snapshot, lag_s: float) -> Lag:
             entries = (*entries, (snapshot.time_s + lag_s, before))
         if entries := tuple(entry for entry in entries if entry[0] > snapshot.time_s):
             earlier[node.id] = entries
-    return Lag(available, earlier)
+    return LoadLag(available, earlier)
 
 
 def _shrank(before: Resources, after: Resources) -> bool:

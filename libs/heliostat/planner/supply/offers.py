@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heliostat.model.demand import Gang, Strategy
+from heliostat.model.demand import PlacementGroup, Strategy
 from heliostat.model.prices import Prices, is_plain
 from heliostat.model.resources import Resources, Shape, amount_of, to_shape, total
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec, NodeType
 from heliostat.planner.packing.bins import Floats
-from heliostat.planner.packing.problem import Market
-from heliostat.planner.supply.capacity import Member, occupants_by_type, strangers_by_type
+from heliostat.planner.packing.problem import Offers
+from heliostat.planner.supply.capacity import ClusterNode, counted_by_type, unmanaged_by_type
 
 # At equal price a higher priority wins, and then fewer nodes. Both are shares of a price.
 PRIORITY_STEP = 1e-5
@@ -23,7 +23,7 @@ SPLIT_SURCHARGE = 0.005
 
 
 @dataclass(frozen=True)
-class Terms:
+class PurchaseLimits:
     """The terms on which nodes are bought in this round."""
 
     spec: ClusterSpec
@@ -41,7 +41,7 @@ class Terms:
         launchable = [each for each in self.spec.node_types.values() if each.max_workers]
         return bool(self.prices.estimated) and not all(map(is_plain, launchable))
 
-    def spending(self, members: list[Member]) -> float:
+    def spending(self, members: list[ClusterNode]) -> float:
         """What the workers among `members` cost an hour."""
         return math.fsum(
             self.prices.of(m.node_type, m.total)
@@ -50,9 +50,9 @@ class Terms:
         )
 
 
-def open_market(terms: Terms, members: list[Member]) -> Market:
+def offers_within(terms: PurchaseLimits, members: list[ClusterNode]) -> Offers:
     """One offer for each node type, in the spec's order."""
-    spec, workers = terms.spec, occupants_by_type(terms.spec, members)
+    spec, workers = terms.spec, counted_by_type(terms.spec, members)
     node_types = list(spec.node_types.values())
     limits = [
         0 if each.name in terms.resting else each.max_workers - workers[each.name]
@@ -65,7 +65,7 @@ def open_market(terms: Terms, members: list[Member]) -> Market:
     rank = rank + _twins_before(node_types, price) / max(len(node_types), 1)
     least = min((each for each in price if each > 0), default=1.0)
     cap = spec.policy.max_price_per_hour
-    return Market(
+    return Offers(
         price=price,
         cost=price + np.maximum(price, least) * PRIORITY_STEP * rank + least * PER_HOST * hosts,
         hosts=hosts,
@@ -86,7 +86,9 @@ def _twins_before(node_types: list[NodeType], price: Floats) -> Floats:
     return before
 
 
-def favouring_whole_gangs(market: Market, spec: ClusterSpec, gangs: Sequence[Gang]) -> Market:
+def favouring_whole_groups(
+    market: Offers, spec: ClusterSpec, gangs: Sequence[PlacementGroup]
+) -> Offers:
     """Make a type a little dearer, the less of a PACK group one of its hosts holds.
 
     A group starts when the slowest of its nodes has booted, and the others are billed meanwhile.
@@ -111,17 +113,17 @@ def _share(resources: Resources, shape: Shape) -> float:
     return min([1.0, *(amount_of(resources, name) / units for name, units in shape)])
 
 
-def short_of_minimums(spec: ClusterSpec, members: list[Member]) -> Floats:
+def short_of_minimums(spec: ClusterSpec, members: list[ClusterNode]) -> Floats:
     """[offer]: the replicas that would bring each type to its minimum."""
     serving = Counter([member.node_type for member in members if member.is_serving])
-    serving += strangers_by_type(spec, members)
+    serving += unmanaged_by_type(spec, members)
     node_types = spec.node_types.values()
     short = [max(each.min_workers - serving[each.name], 0) for each in node_types]
     replicas: Floats = np.ceil(np.divide(short, [each.hosts_per_replica for each in node_types]))
     return replicas
 
 
-def within_limits(wanted: Floats, market: Market) -> Floats:
+def within_limits(wanted: Floats, market: Offers) -> Floats:
     """As much of `wanted` [offer] as the maximums allow. A minimum is not held to the budget."""
     replicas, slots = np.minimum(wanted, market.limit), market.slots
     for offer in np.flatnonzero(replicas):

@@ -5,18 +5,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from heliostat.model.fleet import AWAITING_A_HOST, Fleet, Instance, InstanceState
-from heliostat.model.provider import Hindrance
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import counted, duration
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.supply.capacity import Member
+from heliostat.planner.supply.capacity import ClusterNode
 
 # A provider may replace a machine that has failed a moment before we hear of the failure.
 _REPLACED_WITHIN_S = 5.0
-_QUEUED = AWAITING_A_HOST | {Hindrance.NOT_CREATED}
+_QUEUED = AWAITING_A_HOST | {WaitReason.NOT_CREATED}
 
 
 @dataclass(frozen=True, slots=True)
-class Stalls:
+class StalledLaunches:
     causes: dict[str, str]
     """By member. One stalled host stalls all those of its replica that are on their way."""
     movable: frozenset[str]
@@ -32,7 +32,9 @@ class Stalls:
     due_s: float
 
 
-def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: float) -> Stalls:
+def find_stalls(
+    spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
+) -> StalledLaunches:
     backoffs = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
     barred = {name for name, each in backoffs.items() if not each.last_resort}
     due_s = min((each.retry_time_s for each in backoffs.values()), default=math.inf)
@@ -58,7 +60,7 @@ def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: f
     }
     for name, hosts in overdue.items():
         resting[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
-    replicas: defaultdict[tuple[str, str], list[Member]] = defaultdict(list)
+    replicas: defaultdict[tuple[str, str], list[ClusterNode]] = defaultdict(list)
     for member in members if by_replica else ():
         if member.instance is not None and member.instance.replica in by_replica:
             replicas[member.instance.replica].append(member)
@@ -76,7 +78,7 @@ def find_stalls(spec: ClusterSpec, fleet: Fleet, members: list[Member], now_s: f
         for name, each in fleet.backoffs.items()
         if overdue and name not in resting
     }
-    return Stalls(causes, movable, queued, resting, frozenset(barred), tried, due_s)
+    return StalledLaunches(causes, movable, queued, resting, frozenset(barred), tried, due_s)
 
 
 def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:
@@ -89,7 +91,7 @@ def _cause(instance: Instance) -> str:
 
 
 def _movable(
-    spec: ClusterSpec, members: list[Member], replicas: list[list[Member]]
+    spec: ClusterSpec, members: list[ClusterNode], replicas: list[list[ClusterNode]]
 ) -> frozenset[str]:
     """Whole replicas that can be cancelled, newest first, down to each type's minimum."""
     above = Counter([member.node_type for member in members if member.is_serving])

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from heliostat.model.fleet import Fleet, Shortfall
+from heliostat.model.fleet import Fleet, UndersizedType
 from heliostat.model.resources import Resources, describe_amount
 from heliostat.model.spec import ClusterSpec
 
 
 def as_observed(
-    spec: ClusterSpec, fleet: Fleet, shortfalls: Mapping[str, Shortfall]
+    spec: ClusterSpec, fleet: Fleet, shortfalls: Mapping[str, UndersizedType]
 ) -> tuple[ClusterSpec, Fleet]:
     """Hosts that are on their way are expected to be as small."""
     if not shortfalls:
@@ -33,7 +33,7 @@ def as_observed(
     return replace(spec, node_types=node_types), replace(fleet, instances=instances)
 
 
-def describe_shortfall(shortfall: Shortfall) -> str:
+def describe_shortfall(shortfall: UndersizedType) -> str:
     def amounts(resources: Resources) -> str:
         names = sorted(shortfall.declared)
         return " and ".join(describe_amount(name, resources.get(name, 0)) for name in names)

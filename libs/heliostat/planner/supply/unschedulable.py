@@ -28,22 +28,22 @@ _NOT_SCHEDULED = Reason(
 
 
 @dataclass(frozen=True, slots=True)
-class Suspicion:
+class PendingWatch:
     due_s: float
     pending: int
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class AvoidedNodes:
     instance_ids: frozenset[str]
     """Empty once the doubt has been given up."""
     pending: int
 
 
 @dataclass(frozen=True, slots=True)
-class Beliefs:
-    suspicions: Mapping[DemandKey, Suspicion] = field(default_factory=dict)
-    doubts: Mapping[DemandKey, Doubt] = field(default_factory=dict)
+class Unschedulable:
+    suspicions: Mapping[DemandKey, PendingWatch] = field(default_factory=dict)
+    doubts: Mapping[DemandKey, AvoidedNodes] = field(default_factory=dict)
 
     @property
     def due_s(self) -> float | None:
@@ -53,7 +53,7 @@ class Beliefs:
         return {key: doubt.instance_ids for key, doubt in self.doubts.items()}
 
 
-def before_plan(beliefs: Beliefs, snapshot: Snapshot, now_s: float) -> Beliefs:
+def before_plan(beliefs: Unschedulable, snapshot: Snapshot, now_s: float) -> Unschedulable:
     """Forget what is no longer pending, and turn suspicions that have run their time to doubts."""
     if not beliefs.suspicions and not beliefs.doubts:
         return beliefs
@@ -65,14 +65,16 @@ def before_plan(beliefs: Beliefs, snapshot: Snapshot, now_s: float) -> Beliefs:
         for key in due:
             del suspicions[key]
             has_not_helped = key in doubts and pending[key] >= doubts[key].pending
-            doubts[key] = Doubt(frozenset() if has_not_helped else used, pending[key])
-    return Beliefs(suspicions, doubts)
+            doubts[key] = AvoidedNodes(frozenset() if has_not_helped else used, pending[key])
+    return Unschedulable(suspicions, doubts)
 
 
-def after_plan(beliefs: Beliefs, snapshot: Snapshot, plan: Plan, due_s: float) -> Beliefs:
+def after_plan(
+    beliefs: Unschedulable, snapshot: Snapshot, plan: Plan, due_s: float
+) -> Unschedulable:
     """Begin to suspect the demand that `plan` expects Ray to start at once."""
     if not plan.placements:
-        return Beliefs({}, beliefs.doubts)
+        return Unschedulable({}, beliefs.doubts)
     demand = snapshot.demand
     live = {node.instance_id: node for node in snapshot.nodes if node.status is not NodeStatus.DEAD}
     on_live: set[DemandKey] = set()
@@ -96,13 +98,13 @@ def after_plan(beliefs: Beliefs, snapshot: Snapshot, plan: Plan, due_s: float) -
         return bool(doubt.instance_ids)
 
     suspicions = {
-        key: Suspicion(beliefs.suspicions.get(key, Suspicion(due_s, 0)).due_s, pending[key])
+        key: PendingWatch(beliefs.suspicions.get(key, PendingWatch(due_s, 0)).due_s, pending[key])
         for key in filter(is_suspect, on_live - waiting_for_nodes)
     }
-    return Beliefs(suspicions, beliefs.doubts)
+    return Unschedulable(suspicions, beliefs.doubts)
 
 
-def given_up(beliefs: Beliefs, demand: Demand) -> Iterator[Unmet]:
+def given_up(beliefs: Unschedulable, demand: Demand) -> Iterator[Unmet]:
     """The demand that a new node did not help, and of which nothing has started since."""
     pending = _pending(demand) if beliefs.doubts else Counter()
     stuck = {k for k, d in beliefs.doubts.items() if not d.instance_ids and pending[k] >= d.pending}

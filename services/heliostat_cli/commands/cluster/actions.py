@@ -14,7 +14,7 @@ from heliostat.client.clusters import AsyncClusterClient
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
 from heliostat_cli.commands.cluster import views
 from heliostat_cli.commands.cluster.connection import connect
-from heliostat_cli.commands.cluster.options import Change, Where
+from heliostat_cli.commands.cluster.options import ChangeOptions, Where
 from heliostat_cli.commands.cluster.reductions import question_about
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
@@ -29,7 +29,7 @@ OTHERS_POLL_S = 2.0
 MATCHES_NO_CLUSTER = "unconfirmed"
 
 
-def create(change: Change, cluster: pb.Cluster, *, dry_run: bool) -> None:
+def create(change: ChangeOptions, cluster: pb.Cluster, *, dry_run: bool) -> None:
     timeout_s = seconds_given(change.timeout, "--timeout")
 
     async def act(client: AsyncClusterClient) -> None:
@@ -42,7 +42,7 @@ def create(change: Change, cluster: pb.Cluster, *, dry_run: bool) -> None:
     _run(change, act)
 
 
-def update(change: Change, cluster: pb.Cluster, *, dry_run: bool, is_sure: bool) -> None:
+def update(change: ChangeOptions, cluster: pb.Cluster, *, dry_run: bool, is_sure: bool) -> None:
     timeout_s = seconds_given(change.timeout, "--timeout")
 
     async def keep_only_edits(client: AsyncClusterClient) -> None:
@@ -106,7 +106,7 @@ def list_all(where: Where, scope: pb.ClusterRef) -> None:
     _run(where, act)
 
 
-def delete(change: Change, ref: pb.ClusterRef, *, is_sure: bool) -> None:
+def delete(change: ChangeOptions, ref: pb.ClusterRef, *, is_sure: bool) -> None:
     timeout_s = seconds_given(change.timeout, "--timeout")
 
     async def look(client: AsyncClusterClient) -> tuple[str, str]:
@@ -228,7 +228,9 @@ def _report_dry_run(cluster: pb.Cluster, request: dict[str, Any], warnings: list
     reports.print_json(request)
 
 
-async def _report_change(change: Change, client: AsyncClusterClient, begun: pb.Operation) -> None:
+async def _report_change(
+    change: ChangeOptions, client: AsyncClusterClient, begun: pb.Operation
+) -> None:
     _warn(begun.warnings)
     _say_if_over(begun)
     if change.wait:

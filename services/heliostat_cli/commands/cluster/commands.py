@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.commands.cluster.options import Change, Where
+from heliostat_cli.commands.cluster.options import ChangeOptions, Where
 from heliostat_cli.options import gathered
 
 cluster = typer.Typer(
@@ -35,7 +35,7 @@ _FILE_FLAGS = ("--file", "-f", "--config")
 @cluster.command()
 @gathered
 def create(
-    change: Change,
+    change: ChangeOptions,
     file: Annotated[
         Path,
         typer.Option(*_FILE_FLAGS, metavar="FILE", help="A launcher file, or a Vertex AI spec."),
@@ -94,7 +94,7 @@ def list_clusters(where: Where) -> None:
 @cluster.command()
 @gathered
 def update(
-    change: Change,
+    change: ChangeOptions,
     name: NameOrFiles = "",
     file: Annotated[
         Path | None,
@@ -139,7 +139,7 @@ def update(
 
 @cluster.command()
 @gathered
-def delete(change: Change, name: Name, yes: Yes = False) -> None:
+def delete(change: ChangeOptions, name: Name, yes: Yes = False) -> None:
     """Delete a cluster, with all that runs on it.
 
     \b

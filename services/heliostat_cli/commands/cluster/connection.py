@@ -32,12 +32,12 @@ async def connect(where: Where) -> AsyncIterator[AsyncClusterClient]:
 
 @contextlib.asynccontextmanager
 async def _embedded(where: Where, security: Security) -> AsyncIterator[Address]:
-    from heliostat.rpc.server import Host
+    from heliostat.rpc.server import Server
     from heliostat_instances.clusters.service import ClusterService
 
     configure_logging(LogOptions(level="error"))
     stop = asyncio.Event()
-    async with Host(Address("127.0.0.1", 0), security) as host:
+    async with Server(Address("127.0.0.1", 0), security) as host:
         service = ClusterService(clusters_folder(where.state_dir))
         serving = asyncio.create_task(host.serve([service], stop))
         try:

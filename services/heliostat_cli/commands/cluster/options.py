@@ -45,7 +45,7 @@ class Where(SecurityOptions):
 
 
 @dataclass(frozen=True)
-class Change(Where):
+class ChangeOptions(Where):
     wait: Annotated[
         bool, typer.Option(help="Wait for the end. If not, `get --wait` picks it up later.")
     ] = True

@@ -22,7 +22,7 @@ llm = typer.Typer(
 )
 
 
-class Gate(StrEnum):
+class RequiredCase(StrEnum):
     MINIMUM = "minimum"
     MAXIMUM = "maximum"
     UPGRADE = "upgrade"
@@ -79,7 +79,7 @@ def fit(
     file: _Models,
     config: _Cluster = None,
     gate: Annotated[
-        list[Gate] | None,
+        list[RequiredCase] | None,
         typer.Option(help="A case that must fit. Repeatable.  [default: minimum, maximum]"),
     ] = None,
     accelerator: Annotated[
@@ -104,7 +104,7 @@ def fit(
     load_numpy()
     from heliostat_cli.commands.llm.fit import print_fit
 
-    gates = [each.value for each in gate or (Gate.MINIMUM, Gate.MAXIMUM)]
+    gates = [each.value for each in gate or (RequiredCase.MINIMUM, RequiredCase.MAXIMUM)]
     verdict = print_fit(file, config, policy, name, gates, accelerator or [], output)
     if not (verdict.proven if strict else verdict.fits):
         raise typer.Exit(1)

@@ -16,7 +16,7 @@ from heliostat_llm.lookups import LocalFiles
 from heliostat_llm.upgrade import upgrade_of
 
 
-class Verdict(NamedTuple):
+class FitVerdict(NamedTuple):
     """Of all the cases that gate."""
 
     fits: bool
@@ -31,7 +31,7 @@ def print_fit(
     gates: Sequence[str],
     accelerators: Sequence[str],
     output: Output,
-) -> Verdict:
+) -> FitVerdict:
     models = load_models(file, LocalFiles(file.parent), name)
     if not models.deployments:
         # Nothing would fit anywhere, and a pipeline would take that for a pass.
@@ -63,7 +63,7 @@ def print_fit(
         reports.print_json(data)
     else:
         reports.console().print(fit_view(data))
-    return Verdict(fits, proven)
+    return FitVerdict(fits, proven)
 
 
 def _case_data(case: Case, spec: ClusterSpec) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, tostring
 
 from heliostat_cli.commands.simulate.charts import TimeChart, add, bar
 from heliostat_cli.commands.simulate.result import (
-    Comparison,
     Grid,
+    SimulationResults,
     by_type,
     by_work,
     headline,
@@ -49,7 +49,7 @@ polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: rou
 """
 
 
-def html_report(comparison: Comparison) -> str:
+def html_report(comparison: SimulationResults) -> str:
     name = plain(comparison.workload.name)
     page = Element("html", lang="en")
     head, body = add(page, "head"), add(page, "body")
@@ -95,7 +95,7 @@ def _legend(parent: Element, entries: Iterable[tuple[str, str]]) -> None:
         add(legend, "span", name, class_=style)
 
 
-def _bars(parent: Element, comparison: Comparison) -> None:
+def _bars(parent: Element, comparison: SimulationResults) -> None:
     def labelled(label: str, figure: str, parts: list[tuple[str, float]], most: float) -> None:
         caption = add(parent, "div", class_="figure")
         add(caption, "span", label)
@@ -118,7 +118,7 @@ def _bars(parent: Element, comparison: Comparison) -> None:
         labelled(label, f"{wait(median_s)}, {wait(p95_s)}", parts, most)
 
 
-def _nodes(body: Element, comparison: Comparison) -> None:
+def _nodes(body: Element, comparison: SimulationResults) -> None:
     trials, duration_s = comparison.trials, comparison.workload.duration_s
     add(body, "h2", "Nodes over time")
     _legend(body, zip(_PARTS, _PARTS, strict=True))
@@ -133,7 +133,7 @@ def _nodes(body: Element, comparison: Comparison) -> None:
 
 
 def _overlay(
-    body: Element, comparison: Comparison, title: str, value: Callable[[Point], float]
+    body: Element, comparison: SimulationResults, title: str, value: Callable[[Point], float]
 ) -> None:
     curves = [
         (plain(label), f"run{index}", list(map(value, trial.outcome.series)))

@@ -12,7 +12,7 @@ MAX_ROWS = 20
 MAX_UNMET = 3
 
 
-class Comparison(NamedTuple):
+class SimulationResults(NamedTuple):
     workload: Workload
     seed: int
     interval_s: float
@@ -26,7 +26,7 @@ class Grid(NamedTuple):
     rows: list[list[str]]
 
 
-def comparison_data(comparison: Comparison) -> dict[str, Any]:
+def comparison_data(comparison: SimulationResults) -> dict[str, Any]:
     return {
         "workload": comparison.workload.name,
         "duration_s": comparison.workload.duration_s,
@@ -37,11 +37,11 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: SimulationResults) -> str:
     return f"{duration(comparison.workload.duration_s)} of virtual time, seed {comparison.seed}"
 
 
-def summary(comparison: Comparison) -> Grid:
+def summary(comparison: SimulationResults) -> Grid:
     trials = list(comparison.trials.values())
     first = trials[0].outcome.cost.total
     measures: dict[str, Callable[[Trial], str]] = {
@@ -70,7 +70,7 @@ def summary(comparison: Comparison) -> Grid:
     return Grid(["", *(f">{label}" for label in comparison.trials)], rows)
 
 
-def by_type(comparison: Comparison) -> Grid:
+def by_type(comparison: SimulationResults) -> Grid:
     headings = ["Node type", ">Node-hours", ">Cost", ">Idle cost", ">Started", ">Pre-empted"]
     return _per_config(
         comparison,
@@ -89,7 +89,7 @@ def by_type(comparison: Comparison) -> Grid:
     )
 
 
-def by_work(comparison: Comparison) -> Grid:
+def by_work(comparison: SimulationResults) -> Grid:
     headings = ["Work", ">Submitted", ">Never ran", ">Median wait", ">p95 wait"]
     return _per_config(
         comparison,
@@ -101,7 +101,7 @@ def by_work(comparison: Comparison) -> Grid:
     )
 
 
-def notes(comparison: Comparison) -> Iterator[str]:
+def notes(comparison: SimulationResults) -> Iterator[str]:
     yield from comparison.workload.caveats
     if interval_s := comparison.interval_s:
         yield (
@@ -136,7 +136,7 @@ def wait(seconds: float) -> str:
 
 
 def _per_config(
-    comparison: Comparison, headings: list[str], rows_of: Callable[[Trial], list[list[str]]]
+    comparison: SimulationResults, headings: list[str], rows_of: Callable[[Trial], list[list[str]]]
 ) -> Grid:
     rows = []
     for label, trial in comparison.trials.items():

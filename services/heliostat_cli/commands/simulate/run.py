@@ -18,7 +18,7 @@ from heliostat.config.parsing.document import did_you_mean
 from heliostat.errors import InvalidInputError
 from heliostat.model.spec import ClusterSpec
 from heliostat_cli.commands.simulate.page import html_report
-from heliostat_cli.commands.simulate.result import Comparison, comparison_data
+from heliostat_cli.commands.simulate.result import SimulationResults, comparison_data
 from heliostat_cli.commands.simulate.view import comparison_view
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
@@ -90,7 +90,7 @@ def compare(
     for warning in inputs.warnings:
         print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
     trials = dict(_trials(workload, specs, seed, interval_s))
-    comparison = Comparison(workload, seed, interval_s, trials)
+    comparison = SimulationResults(workload, seed, interval_s, trials)
     if output is Output.JSON:
         reports.print_json(comparison_data(comparison) | {"warnings": inputs.warnings})
     else:

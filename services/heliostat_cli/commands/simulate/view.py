@@ -7,7 +7,7 @@ from statistics import fmean
 from rich.console import Group, RenderableType
 
 from heliostat_cli.commands.simulate.result import (
-    Comparison,
+    SimulationResults,
     by_type,
     by_work,
     headline,
@@ -20,11 +20,11 @@ from heliostat_sim.results import POINTS
 STEPS = 12
 
 
-def comparison_view(comparison: Comparison) -> RenderableType:
+def comparison_view(comparison: SimulationResults) -> RenderableType:
     return Group(*_parts(comparison))
 
 
-def _parts(comparison: Comparison) -> Iterator[RenderableType]:
+def _parts(comparison: SimulationResults) -> Iterator[RenderableType]:
     yield line((comparison.workload.name, "bold"), f": {headline(comparison)}")
     for headings, rows in summary(comparison), by_type(comparison), by_work(comparison):
         if rows:
@@ -37,7 +37,7 @@ def _parts(comparison: Comparison) -> Iterator[RenderableType]:
         yield line(("Note: ", "yellow"), note)
 
 
-def _nodes_over_time(comparison: Comparison) -> RenderableType:
+def _nodes_over_time(comparison: SimulationResults) -> RenderableType:
     series, size = [trial.outcome.series for trial in comparison.trials.values()], POINTS // STEPS
     rows = [
         [

@@ -10,7 +10,7 @@ from heliostat_cli.commands.top.chart import bars, peaks
 from heliostat_cli.commands.top.watch import Watch
 from heliostat_cli.render.events import clock, event_lines
 from heliostat_cli.render.reports import line
-from heliostat_cli.render.screen import Screen, Section
+from heliostat_cli.render.screen import Screen, ScreenSection
 from heliostat_cli.render.status import nodes_table, summary_sections, trouble_sections
 
 SILENT_AFTER_S = 5.0
@@ -31,14 +31,14 @@ def frame(watch: Watch, options: ConsoleOptions, height: int, keys: str = "") ->
         events.insert(0, line(("They cannot be read: ", "yellow"), watch.events_problem))
     rows = 0 if height < MIN_HEIGHT_FOR_CHARTS else min(height // 10, 5)
     sections = [
-        Section(title, gap=False, can_be_cut=False),
+        ScreenSection(title, gap=False, can_be_cut=False),
         *summary_sections(status),
-        Section(
+        ScreenSection(
             _charts(watch, options, rows, now_s) if rows else [], row_lines=1, can_be_cut=False
         ),
-        Section(nodes_table(status), "node types"),
+        ScreenSection(nodes_table(status), "node types"),
         *trouble_sections(status),
-        Section(events, heading=line(("Events", "bold")), row_lines=1),
+        ScreenSection(events, heading=line(("Events", "bold")), row_lines=1),
     ]
     return Screen(sections, height)
 

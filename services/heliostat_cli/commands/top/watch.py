@@ -18,7 +18,7 @@ MAX_REPLAYED = 1000
 _WORK = (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
 
 
-class Sample(NamedTuple):
+class CountSample(NamedTuple):
     """It holds until the next. None is unknown."""
 
     time_s: float
@@ -32,7 +32,7 @@ class Watch:
         self.status = autoscaler_pb2.Status()
         self.events: list[telemetry_pb2.Event] = []
         """Oldest first."""
-        self.samples: deque[Sample] = deque()
+        self.samples: deque[CountSample] = deque()
         self.answered_s = 0.0
         self.outage = ""
         self.events_problem = ""
@@ -49,7 +49,7 @@ class Watch:
             await self._read_status()
         except HeliostatError as error:
             self.outage = str(error)
-            self._add(Sample(time.time(), None, None))
+            self._add(CountSample(time.time(), None, None))
         else:
             await self._read_events()
 
@@ -60,7 +60,7 @@ class Watch:
         pending = sum(each.count for each in status.demand if each.kind in _WORK)
         # A server that has just started has counted nothing yet, which is not a count of zero.
         counts = (nodes, pending) if status.HasField("plan") else (None, None)
-        self._add(Sample(self.answered_s, *counts))
+        self._add(CountSample(self.answered_s, *counts))
 
     async def _read_events(self) -> None:
         try:
@@ -86,13 +86,13 @@ class Watch:
             return
         for event in page.events:
             if INSTANCE_STATE_RUNNING in (event.from_state, event.to_state):
-                self.samples.appendleft(Sample(seconds(event.time), max(nodes, 0), None))
+                self.samples.appendleft(CountSample(seconds(event.time), max(nodes, 0), None))
             nodes += event.from_state == INSTANCE_STATE_RUNNING
             nodes -= event.to_state == INSTANCE_STATE_RUNNING
         if not page.next_page_token:
-            self.samples.appendleft(Sample(start_s, max(nodes, 0), None))
+            self.samples.appendleft(CountSample(start_s, max(nodes, 0), None))
 
-    def _add(self, sample: Sample) -> None:
+    def _add(self, sample: CountSample) -> None:
         if not self.samples or self.samples[-1][1:] != sample[1:]:
             self.samples.append(sample)
         while len(self.samples) > 1 and self.samples[1].time_s < sample.time_s - self.window_s:

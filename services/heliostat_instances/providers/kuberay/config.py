@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heliostat.config.diagnostics import Code, Config
+from heliostat.config.diagnostics import Config, DiagnosticCode
 from heliostat.config.fields import MAX_SECONDS
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR
 from heliostat.config.kuberay.policy import manifest_policies
@@ -90,7 +90,9 @@ class RayClusterConfig:
             # A mistake in the policy must not keep changes to the groups from being followed.
             good = Document.parse(self._good_text, "the last good policy")
             config = cluster_config_with_policy(document, good)
-            remarks = [each.sentence for each in config.diagnostics if each.code is Code.POLICY]
+            remarks = [
+                each.sentence for each in config.diagnostics if each.code is DiagnosticCode.POLICY
+            ]
             warnings = tuple(each for each in config.warnings if each not in remarks)
             self._take(replace(config, warnings=warnings), stored)
             self._deliver(error)

@@ -4,18 +4,18 @@ from collections import deque
 from collections.abc import Iterator
 
 from heliostat.model.reason import duration
-from heliostat_instances.providers.kuberay.raycluster import Cluster
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 
 WINDOW_S = 900.0
 # One such write is someone scaling by hand, or applying a manifest.
 WRITES_OF_A_RIVAL = 2
 
 
-class RivalWrites:
+class ConflictingWrites:
     def __init__(self) -> None:
         self._writes: deque[tuple[float, str, str, int]] = deque(maxlen=1000)
 
-    def note(self, before: Cluster, after: Cluster, now_s: float) -> None:
+    def note(self, before: LiveCluster, after: LiveCluster, now_s: float) -> None:
         """Whatever differs between the two was not written by us."""
         for name, group in after.groups.items() if before.uid == after.uid else ():
             if name in before.groups and before.groups[name].replicas != group.replicas:

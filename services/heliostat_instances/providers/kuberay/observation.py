@@ -5,27 +5,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from heliostat.model.provider import Hindrance, Observation, ObservedInstance, Phase
+from heliostat.model.provider import Observation, ObservedInstance, Phase, WaitReason
 from heliostat.model.reason import counted
-from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS, Host
-from heliostat_instances.providers.kuberay.raycluster import Cluster, Group
+from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS, PodSummary
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster, LiveGroup
 
 # Longer than a pod's usual end, for which it is not worth making room.
 LINGERS_AFTER_S = 60.0
 
 
-class Census(NamedTuple):
+class PodCount(NamedTuple):
     observation: Observation
     lingering: Mapping[str, int]
     """By group: terminating replicas that we did not name. The operator counts them as present,
     so `replicas` has to be higher than the target by as many."""
 
 
-def take_census(
-    cluster: Cluster, hosts: Mapping[str, Host], provisioning: Mapping[str, str], now_s: float
-) -> Census:
+def observe_pods(
+    cluster: LiveCluster,
+    hosts: Mapping[str, PodSummary],
+    provisioning: Mapping[str, str],
+    now_s: float,
+) -> PodCount:
     """`provisioning` holds, by pod, the word of a node autoscaler that is adding a host for it."""
-    by_group: defaultdict[str, list[Host]] = defaultdict(list)
+    by_group: defaultdict[str, list[PodSummary]] = defaultdict(list)
     for host in hosts.values():
         by_group[host.instance.node_type].append(host)
     named = {name for group in cluster.groups.values() for name in group.doomed}
@@ -70,10 +73,10 @@ def take_census(
         ),
         warnings=tuple(warnings),
     )
-    return Census(observation, lingering)
+    return PodCount(observation, lingering)
 
 
-def _in_replicas(members: list[Host], size: int) -> list[ObservedInstance]:
+def _in_replicas(members: list[PodSummary], size: int) -> list[ObservedInstance]:
     """Pods outlive a change of `numOfHosts`, and an upgrade that turns on the replica labels."""
     if size == 1:
         instances = (host.instance for host in members)
@@ -97,7 +100,7 @@ def _in_replicas(members: list[Host], size: int) -> list[ObservedInstance]:
     return [changes.get(host.instance.id, host.instance) for host in members]
 
 
-def _doomed(members: list[Host], found: list[ObservedInstance], named: set[str]) -> set[str]:
+def _doomed(members: list[PodSummary], found: list[ObservedInstance], named: set[str]) -> set[str]:
     """The pods that the operator will delete for what `workersToDelete` holds."""
     replicas = {
         instance.replica_id
@@ -113,20 +116,22 @@ def _described(
     if doomed and instance.phase is not Phase.DELETING and not instance.is_head:
         detail = "it is in workersToDelete, and the operator has not deleted it yet"
         return replace(
-            instance, phase=Phase.DELETING, revocable=True, hindrance=Hindrance.NONE, detail=detail
+            instance, phase=Phase.DELETING, revocable=True, hindrance=WaitReason.NONE, detail=detail
         )
-    if instance.hindrance is Hindrance.UNSCHEDULABLE and instance.id in provisioning:
-        return replace(instance, hindrance=Hindrance.PROVISIONING, detail=provisioning[instance.id])
+    if instance.hindrance is WaitReason.UNSCHEDULABLE and instance.id in provisioning:
+        return replace(
+            instance, hindrance=WaitReason.PROVISIONING, detail=provisioning[instance.id]
+        )
     return instance
 
 
-def _target(group: Group, pods: int, lingering: int) -> int:
+def _target(group: LiveGroup, pods: int, lingering: int) -> int:
     """The operator leaves pods beyond `maxReplicas` alone, and no count can say so."""
     replicas = group.clamped(group.replicas)
     return max(replicas - lingering, -(-pods // group.hosts) if replicas >= group.most else 0)
 
 
-def _delay(cluster: Cluster, terminating: list[ObservedInstance], doomed: set[str]) -> str:
+def _delay(cluster: LiveCluster, terminating: list[ObservedInstance], doomed: set[str]) -> str:
     if cluster.create_failure:
         return f"the operator cannot create a pod: {cluster.create_failure}"[:MAX_DETAIL_CHARS]
     if not terminating:

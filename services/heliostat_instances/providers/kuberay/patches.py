@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from heliostat.model.provider import Change
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.kuberay.observation import Census
-from heliostat_instances.providers.kuberay.raycluster import Cluster
+from heliostat_instances.providers.kuberay.observation import PodCount
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 
 
 class Patch(NamedTuple):
@@ -15,7 +15,7 @@ class Patch(NamedTuple):
     refusals: dict[str, str]
 
 
-def patch_for(cluster: Cluster, census: Census, change: Change, spec: ClusterSpec) -> Patch:
+def patch_for(cluster: LiveCluster, census: PodCount, change: Change, spec: ClusterSpec) -> Patch:
     seen, lingering = census
     workers = {each.id: each.node_type for each in seen.instances if not each.is_head}
     writes: list[dict[str, Any]] = []

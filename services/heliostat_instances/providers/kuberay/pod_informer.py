@@ -9,7 +9,7 @@ from lightkube.resources.core_v1 import Pod
 
 from heliostat.errors import HeliostatError, RefusedError, StaleError
 from heliostat.kubernetes.client import translated
-from heliostat_instances.providers.kuberay.pods import CLUSTER_LABEL, Host, read_pod
+from heliostat_instances.providers.kuberay.pods import CLUSTER_LABEL, PodSummary, read_pod
 
 log = structlog.get_logger()
 
@@ -19,7 +19,7 @@ PAGE_SIZE = 250
 WATCH_S = 10
 
 
-class PodMirror:
+class PodInformer:
     """A watch that breaks is never resumed, since deletions in the gap would be missed.
 
     The next `current` lists again, and so it is that caller who hears of an outage.
@@ -37,11 +37,11 @@ class PodMirror:
         self._namespace = namespace
         self._cluster = cluster
         self._on_change = on_change
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, PodSummary] = {}
         self._version = ""
         self._watch: asyncio.Task[None] | None = None
 
-    async def current(self) -> Mapping[str, Host]:
+    async def current(self) -> Mapping[str, PodSummary]:
         if self._watch is None or self._watch.done():
             ended, self._watch = self._watch, None
             if ended is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lightkube.models.core_v1 import Container, ContainerStatus, Pod, PodCondition, PodStatus
 
 from heliostat.config.kuberay.schema import HEAD_GROUP
-from heliostat.model.provider import Hindrance, ObservedInstance, Phase
+from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 
 CLUSTER_LABEL = "ray.io/cluster"
 MAX_DETAIL_CHARS = 500
@@ -33,7 +33,7 @@ _PROGRESS = frozenset({"", "ContainerCreating", "PodInitializing"})
 _RESTARTS_OF_A_LOOP = 2
 
 
-class Host(NamedTuple):
+class PodSummary(NamedTuple):
     """The little that is kept of a pod."""
 
     instance: ObservedInstance
@@ -45,11 +45,11 @@ class Host(NamedTuple):
 
 class _Standing(NamedTuple):
     phase: Phase
-    hindrance: Hindrance = Hindrance.NONE
+    hindrance: WaitReason = WaitReason.NONE
     detail: str = ""
 
 
-def read_pod(pod: Pod) -> Host | None:
+def read_pod(pod: Pod) -> PodSummary | None:
     """None for a pod that is not a Ray node, such as the one that cleans up Redis."""
     meta, status = pod.metadata, pod.status or PodStatus()
     labels = (meta and meta.labels) or {}
@@ -75,7 +75,7 @@ def read_pod(pod: Pod) -> Host | None:
     since_s = None
     if meta.deletionTimestamp is not None:
         since_s = meta.deletionTimestamp.timestamp() - (meta.deletionGracePeriodSeconds or 0)
-    return Host(instance, _OPERATORS_REPLICA in labels, since_s)
+    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s)
 
 
 def ray_status(pod: Pod) -> ContainerStatus | None:
@@ -104,9 +104,9 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
         if ready is None or ready.status == "True" or _probes_serve(pod.spec.containers[0]):
             return _Standing(Phase.UP)
         cause = _said("the pod is not Ready", ready.message)
-        return _Standing(Phase.UP, Hindrance.NOT_READY, cause)
+        return _Standing(Phase.UP, WaitReason.NOT_READY, cause)
     if status.phase == "Unknown":
-        return _Standing(Phase.UP, Hindrance.NOT_READY, "its kubelet has stopped reporting")
+        return _Standing(Phase.UP, WaitReason.NOT_READY, "its kubelet has stopped reporting")
     if status.phase == "Running" and ray is None:
         return _Standing(Phase.UP)
     if not pod.spec.nodeName:
@@ -144,13 +144,13 @@ def _probes_serve(container: Container) -> bool:
 
 def _unscheduled(status: PodStatus, scheduled: PodCondition | None, gates: list[str]) -> _Standing:
     if gates:
-        return _Standing(Phase.PENDING, Hindrance.GATED, f"held by the gate {', '.join(gates)}")
+        return _Standing(Phase.PENDING, WaitReason.GATED, f"held by the gate {', '.join(gates)}")
     if status.nominatedNodeName:
         detail = f"Kubernetes is making room for it on {status.nominatedNodeName}"
-        return _Standing(Phase.PENDING, Hindrance.PROVISIONING, detail)
+        return _Standing(Phase.PENDING, WaitReason.PROVISIONING, detail)
     # A gang scheduler may keep a pod in its queue and never give it a condition.
     cause = _said(scheduled.reason, scheduled.message) if scheduled else ""
-    return _Standing(Phase.PENDING, Hindrance.UNSCHEDULABLE, cause or "it is not scheduled yet")
+    return _Standing(Phase.PENDING, WaitReason.UNSCHEDULABLE, cause or "it is not scheduled yet")
 
 
 def _starting(containers: list[ContainerStatus]) -> _Standing:
@@ -162,12 +162,14 @@ def _starting(containers: list[ContainerStatus]) -> _Standing:
         if between_runs and container.restartCount >= _RESTARTS_OF_A_LOOP:
             cause = f"{container.name} has restarted {container.restartCount} times"
             return _Standing(
-                Phase.PENDING, Hindrance.CRASH_LOOP, _said(cause, _last_exit(container))
+                Phase.PENDING, WaitReason.CRASH_LOOP, _said(cause, _last_exit(container))
             )
         if between_runs:
             return _Standing(Phase.PENDING, detail=_last_exit(container))
         if waiting is not None and reason not in _PROGRESS:
-            hindrance = Hindrance.IMAGE_PULL if reason in _IMAGE_ERRORS else Hindrance.CANNOT_START
+            hindrance = (
+                WaitReason.IMAGE_PULL if reason in _IMAGE_ERRORS else WaitReason.CANNOT_START
+            )
             return _Standing(Phase.PENDING, hindrance, _said(reason, waiting.message))
     return _Standing(Phase.PENDING, detail="it has a host, and its containers are being made")
 

@@ -18,15 +18,15 @@ from heliostat.errors import (
     UnavailableError,
 )
 from heliostat.kubernetes.client import RayCluster, translated
-from heliostat.model.provider import Capabilities, Change, Hindrance, Observation, Phase
+from heliostat.model.provider import Capabilities, Change, Observation, Phase, WaitReason
 from heliostat.model.spec import ClusterSpec
-from heliostat_instances.providers.kuberay.conflicting_writes import RivalWrites
-from heliostat_instances.providers.kuberay.observation import Census, take_census
+from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
+from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
 from heliostat_instances.providers.kuberay.patches import patch_for
-from heliostat_instances.providers.kuberay.pod_informer import PodMirror
+from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
-from heliostat_instances.providers.kuberay.provisioning_events import ScaleUps
-from heliostat_instances.providers.kuberay.raycluster import Cluster
+from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 
 POLL_S = 2.0
 # Pods change in bursts, and each observation costs a pass over all of them.
@@ -56,12 +56,12 @@ class KubeRayProvider:
         self._on_read = on_read
         self._poll_s = poll_s
         self._changed = asyncio.Event()
-        self._pods = PodMirror(client, namespace, name, self._changed.set)
+        self._pods = PodInformer(client, namespace, name, self._changed.set)
         self._pod_patcher = PodPatcher(client, namespace)
-        self._scale_ups = ScaleUps(client, namespace)
-        self._rivals = RivalWrites()
+        self._scale_ups = ProvisioningEvents(client, namespace)
+        self._rivals = ConflictingWrites()
         self._stored: Mapping[str, Any] = {}
-        self._cluster: Cluster | None = None
+        self._cluster: LiveCluster | None = None
         self._read_at = -math.inf
         self._wrote_unseen = False
         self._one_call = asyncio.Lock()
@@ -145,15 +145,15 @@ class KubeRayProvider:
         await self._pod_patcher.undo_cancel(keep)
         await self._pod_patcher.cancel(unjoined, replicas)
 
-    async def _census(self, cluster: Cluster) -> Census:
+    async def _census(self, cluster: LiveCluster) -> PodCount:
         hosts = await self._pods.current()
-        if any(each.instance.hindrance is Hindrance.UNSCHEDULABLE for each in hosts.values()):
+        if any(each.instance.hindrance is WaitReason.UNSCHEDULABLE for each in hosts.values()):
             await self._scale_ups.refresh()
         if cluster is self._cluster:
             self._changed.clear()
-        return take_census(cluster, hosts, self._scale_ups.by_pod, time.time())
+        return observe_pods(cluster, hosts, self._scale_ups.by_pod, time.time())
 
-    async def _current(self) -> Cluster:
+    async def _current(self) -> LiveCluster:
         async with self._one_call:
             if self._cluster is not None and time.monotonic() - self._read_at < self._poll_s:
                 return self._cluster
@@ -179,8 +179,8 @@ class KubeRayProvider:
                 raise
             self._take(stored)
 
-    def _take(self, stored: Mapping[str, Any]) -> Cluster:
-        before, cluster = self._cluster, Cluster.read(stored)
+    def _take(self, stored: Mapping[str, Any]) -> LiveCluster:
+        before, cluster = self._cluster, LiveCluster.read(stored)
         if before is not None and not self._wrote_unseen:
             self._rivals.note(before, cluster, time.monotonic())
         if cluster != before or _annotations(stored) != _annotations(self._stored):

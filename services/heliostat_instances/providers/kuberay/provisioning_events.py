@@ -23,7 +23,7 @@ ASK_AGAIN_AFTER_REFUSAL_S = 600.0
 _VERDICTS = {"TriggeredScaleUp": True, "Nominated": True, "NotTriggerScaleUp": False}
 
 
-class ScaleUps:
+class ProvisioningEvents:
     def __init__(self, client: lightkube.AsyncClient, namespace: str) -> None:
         self.by_pod: Mapping[str, str] = {}
         self._client = client

@@ -11,7 +11,7 @@ _POD_STEM_CHARS = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class LiveGroup:
     index: int
     replicas: int
     least: int
@@ -26,11 +26,11 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Cluster:
+class LiveCluster:
     name: str
     uid: str
     generation: int
-    groups: Mapping[str, Group]
+    groups: Mapping[str, LiveGroup]
     """Without those that share a name, since a write could not tell them apart."""
     has_autoscaling: bool
     create_failure: str
@@ -70,9 +70,9 @@ class Cluster:
         return f'"{stem}-worker-' in self.create_failure
 
 
-def _group(index: int, entry: Mapping[str, Any], stopped: bool) -> Group:
+def _group(index: int, entry: Mapping[str, Any], stopped: bool) -> LiveGroup:
     has_pods = not (stopped or entry.get("suspend"))
-    return Group(
+    return LiveGroup(
         index=index,
         replicas=entry.get("replicas", 0),
         least=max(entry.get("minReplicas", 0), 0) * has_pods,

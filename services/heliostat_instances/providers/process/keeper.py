@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from heliostat_instances.providers.process import children, node_files
-from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, Marker
+from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, ProcessTag
 
 GRACE_S = 5.0
 """How long a raylet has between SIGTERM and SIGKILL."""
@@ -29,7 +29,7 @@ class Keeper:
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGALRM, lambda *_: self._send(signal.SIGKILL))
 
-    def run(self, marker: Marker, settings: str) -> None:
+    def run(self, marker: ProcessTag, settings: str) -> None:
         report_fd, launcher_fd = os.pipe()
         self._child = subprocess.Popen(
             children.command("launcher", settings, str(launcher_fd)), pass_fds=[launcher_fd]
@@ -72,7 +72,7 @@ class Keeper:
         return child.wait()
 
 
-def _explain(marker: Marker, returncode: int, reached_raylet: bool) -> str:
+def _explain(marker: ProcessTag, returncode: int, reached_raylet: bool) -> str:
     """It never quotes the log, where a raylet may have written a job's environment."""
     subject = "the raylet" if reached_raylet else "Ray did not start: its launcher"
     outcome = f"{subject} {children.describe_exit(returncode)}"
@@ -84,7 +84,7 @@ def _explain(marker: Marker, returncode: int, reached_raylet: bool) -> str:
     return f"{outcome}; see {node_files.log_path(marker)}"
 
 
-def _delete_session_files(session_dir: Path, marker: Marker) -> None:
+def _delete_session_files(session_dir: Path, marker: ProcessTag) -> None:
     """Delete this node's sockets and system logs from the folder that it shares with the head."""
     tag = marker.instance_id.removeprefix("node-")
     for pattern in (f"sockets/?{tag}", f"logs/*.{tag}.*", f"*_{tag}*", f"logs/*_{tag}*"):
@@ -97,7 +97,7 @@ def main() -> None:
     settings, lock_fd = sys.argv[1:]
     # This copy held the provider's lock until now, when the marker can be seen from outside.
     os.close(int(lock_fd))
-    marker = Marker.decode(os.environ[MARKER_VARIABLE])
+    marker = ProcessTag.decode(os.environ[MARKER_VARIABLE])
     assert marker is not None
     Keeper().run(marker, settings)
 

@@ -22,7 +22,7 @@ from heliostat_instances.providers.process import children
 from heliostat_instances.providers.process.process_tag import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
-    Marker,
+    ProcessTag,
 )
 
 CONNECT_TIMEOUT_S = 10.0
@@ -64,7 +64,7 @@ def check_access(gcs_address: str) -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | {"RAY_AUTH_MODE": "token"})
 
 
-def start_node(marker: Marker, settings: dict[str, Any], report_fd: int) -> None:
+def start_node(marker: ProcessTag, settings: dict[str, Any], report_fd: int) -> None:
     from ray._private import accelerators, services
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -153,7 +153,7 @@ def _replace_process(command: list[str], env: dict[str, str]) -> NoReturn:
 
 def main() -> None:
     settings = json.loads(sys.argv[1])
-    marker = Marker.decode(os.environ[MARKER_VARIABLE])
+    marker = ProcessTag.decode(os.environ[MARKER_VARIABLE])
     assert marker is not None
     wait_for_gcs(settings["gcs_host"], settings["gcs_port"])
     check_access(settings["gcs_address"])

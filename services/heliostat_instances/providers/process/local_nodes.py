@@ -15,9 +15,9 @@ from heliostat.model.provider import Change, Observation, ObservedInstance, Phas
 from heliostat.model.spec import ClusterSpec
 from heliostat.rpc.address import Address
 from heliostat_instances.providers.process import keeper, node_files, process_tree
-from heliostat_instances.providers.process.lock_file import Ledger, ledger_path, locked
+from heliostat_instances.providers.process.lock_file import LockFile, lock_path, locked
 from heliostat_instances.providers.process.process_scan import Found, ProcessTable, cluster_key
-from heliostat_instances.providers.process.process_tag import Marker
+from heliostat_instances.providers.process.process_tag import ProcessTag
 from heliostat_instances.providers.process.spawn import Spawner, check_launchable
 
 log = structlog.get_logger()
@@ -27,16 +27,16 @@ KILL_AFTER_S = keeper.GRACE_S + 2
 NO_EXIT_NOTE = "its processes have ended and left no exit code"
 
 
-class Fleet:
+class LocalNodes:
     def __init__(
         self, cluster_name: str, gcs: Address, log_dir: Path, env: Mapping[str, str]
     ) -> None:
         self._key = cluster_key(cluster_name, gcs)
         self._log_dir = log_dir
-        self._ledger_path = ledger_path(self._key)
+        self._ledger_path = lock_path(self._key)
         self._table = ProcessTable(self._key)
         self._spawner = Spawner(self._key, gcs, log_dir, env)
-        self._markers: dict[str, Marker] = {}
+        self._markers: dict[str, ProcessTag] = {}
         self._exits: dict[str, str] = {}
         self._enders: dict[str, threading.Thread] = {}
         self._running: dict[str, Found] = {}
@@ -91,7 +91,7 @@ class Fleet:
                 ledger.delete()
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[Ledger]:
+    def _locked(self) -> Iterator[LockFile]:
         """The file lock keeps this object's threads apart too."""
         try:
             with locked(self._ledger_path) as ledger:
@@ -99,7 +99,7 @@ class Fleet:
         except OSError as error:
             raise UnavailableError(f"cannot manage local node processes: {error}") from error
 
-    def _observe(self, ledger: Ledger) -> Observation:
+    def _observe(self, ledger: LockFile) -> Observation:
         self._running = self._table.scan()
         for instance_id, found in self._running.items():
             self._markers.setdefault(instance_id, found.marker)
@@ -124,7 +124,7 @@ class Fleet:
             targets=dict(Counter(instance.node_type for instance in counted)),
         )
 
-    def _describe(self, marker: Marker, removed: bool) -> ObservedInstance:
+    def _describe(self, marker: ProcessTag, removed: bool) -> ObservedInstance:
         found = self._running.get(marker.instance_id)
         if removed:
             phase, detail = Phase.DELETING, ""
@@ -152,7 +152,7 @@ class Fleet:
             node_files.prune(self._log_dir, self._markers)
 
     def _launch(
-        self, ledger: Ledger, spec: ClusterSpec, name: str, count: int, wanted: Callable[[], bool]
+        self, ledger: LockFile, spec: ClusterSpec, name: str, count: int, wanted: Callable[[], bool]
     ) -> None:
         if name not in spec.node_types:
             raise InvalidInputError("the cluster's config has no such node type")
@@ -163,7 +163,7 @@ class Fleet:
             count -= 1
             log.info("node_process_started", instance_id=marker.instance_id, node_type=name)
 
-    def _remove(self, ledger: Ledger, instance_ids: list[str]) -> None:
+    def _remove(self, ledger: LockFile, instance_ids: list[str]) -> None:
         # Recorded first: whichever provider looks next finishes what this one could not.
         ledger.record_change(instance_ids)
         self._end(self._running[i] for i in instance_ids if i in self._running)

@@ -24,7 +24,7 @@ KEPT_REMOVALS = 1000
 _unwritten: dict[Path, bytes] = {}
 
 
-class Ledger:
+class LockFile:
     """The file's content. It is valid only while the lock is held."""
 
     def __init__(self, path: Path, fd: int) -> None:
@@ -61,14 +61,14 @@ class Ledger:
         self._path.unlink(missing_ok=True)
 
 
-def ledger_path(cluster_key: str) -> Path:
+def lock_path(cluster_key: str) -> Path:
     # TMPDIR comes second, as it may differ between two shells of one user.
     folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
     return Path(folder, f"heliostat-{os.getuid()}-{cluster_key}.lock")
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[Ledger]:
+def locked(path: Path) -> Iterator[LockFile]:
     deadline = time.monotonic() + LOCK_TIMEOUT_S
     while (fd := _try_lock(path)) is None:
         if time.monotonic() > deadline:
@@ -78,7 +78,7 @@ def locked(path: Path) -> Iterator[Ledger]:
             )
         time.sleep(0.002)
     try:
-        yield Ledger(path, fd)
+        yield LockFile(path, fd)
     finally:
         # Closing would not be enough, because new keepers hold copies for a moment.
         fcntl.flock(fd, fcntl.LOCK_UN)

@@ -8,36 +8,36 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from heliostat_instances.providers.process.process_tag import Marker
+from heliostat_instances.providers.process.process_tag import ProcessTag
 
 KEPT_LOGS = 50
 """How many logs of removed instances stay, for a look at what went wrong."""
 
 
-def log_path(marker: Marker) -> Path:
+def log_path(marker: ProcessTag) -> Path:
     return Path(marker.log_dir, f"{marker.instance_id}.log")
 
 
-def exit_path(marker: Marker) -> Path:
+def exit_path(marker: ProcessTag) -> Path:
     return Path(marker.log_dir, f"{marker.instance_id}.exit")
 
 
-def write_exit(marker: Marker, detail: str) -> None:
+def write_exit(marker: ProcessTag, detail: str) -> None:
     with contextlib.suppress(OSError):
         exit_path(marker).write_text(json.dumps({"marker": marker.encode(), "detail": detail}))
 
 
-def read_exit(path: Path) -> tuple[Marker, str] | None:
+def read_exit(path: Path) -> tuple[ProcessTag, str] | None:
     try:
         note = json.loads(path.read_text())
-        marker, detail = Marker.decode(note["marker"]), str(note["detail"])
+        marker, detail = ProcessTag.decode(note["marker"]), str(note["detail"])
     except (OSError, ValueError, TypeError, KeyError):
         return None
     # The folder may have been moved since the note was written.
     return marker and (marker._replace(log_dir=str(path.parent)), detail)
 
 
-def find_exits(log_dir: Path, known: Collection[str]) -> list[tuple[Marker, str]]:
+def find_exits(log_dir: Path, known: Collection[str]) -> list[tuple[ProcessTag, str]]:
     """The notes on instances other than the `known` ones."""
     with contextlib.suppress(OSError):
         paths = [path for path in log_dir.glob("*.exit") if path.stem not in known]
@@ -45,7 +45,7 @@ def find_exits(log_dir: Path, known: Collection[str]) -> list[tuple[Marker, str]
     return []
 
 
-def delete_exit(marker: Marker) -> None:
+def delete_exit(marker: ProcessTag) -> None:
     with contextlib.suppress(OSError):
         exit_path(marker).unlink()
 

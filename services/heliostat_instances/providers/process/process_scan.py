@@ -14,7 +14,7 @@ from heliostat_instances.providers.process import children, process_tree
 from heliostat_instances.providers.process.process_tag import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
-    Marker,
+    ProcessTag,
 )
 
 _ANCHOR_ARGUMENTS = [children.command(program)[1:] for program in ("keeper", "launcher")]
@@ -27,7 +27,7 @@ Identity = tuple[int, float]
 class Found:
     """The live processes of one instance."""
 
-    marker: Marker
+    marker: ProcessTag
     anchors: list[psutil.Process] = field(default_factory=list)
     """Its keeper and its launcher or raylet. The node is up while any of them is."""
     others: list[psutil.Process] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Found:
 
 class _Marked(NamedTuple):
     process: psutil.Process
-    marker: Marker
+    marker: ProcessTag
     is_anchor: bool
 
 
@@ -100,7 +100,7 @@ class ProcessTable:
             env = process.environ()
             if not env:
                 raise _BlankError
-            marker = Marker.decode(env.get(MARKER_VARIABLE, ""))
+            marker = ProcessTag.decode(env.get(MARKER_VARIABLE, ""))
             if marker is None or marker.cluster_key != self._key:
                 return None
             is_anchor = _is_anchor(process)

@@ -12,7 +12,7 @@ RAYLET_PID_VARIABLE = "RAY_HELIOSTAT_RAYLET_PID"
 """The raylet's children inherit it too, but only for the raylet is it the process's own id."""
 
 
-class Marker(NamedTuple):
+class ProcessTag(NamedTuple):
     cluster_key: str
     instance_id: str
     node_type: str

@@ -43,10 +43,10 @@ class ProcessProvider:
     ) -> None:
         children.require_ray("the process provider")
         # Only now is psutil known to be there.
-        from heliostat_instances.providers.process.local_nodes import Fleet
+        from heliostat_instances.providers.process.local_nodes import LocalNodes
 
         gcs = Address.parse(gcs_address).canonical()
-        self._fleet = Fleet(
+        self._fleet = LocalNodes(
             cluster_name, gcs, log_dir.absolute(), os.environ if env is None else env
         )
         self._observed: Observation | None = None

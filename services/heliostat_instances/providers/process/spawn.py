@@ -23,7 +23,7 @@ from heliostat_instances.providers.process import children, node_files, process_
 from heliostat_instances.providers.process.process_tag import (
     MARKER_VARIABLE,
     RAYLET_PID_VARIABLE,
-    Marker,
+    ProcessTag,
 )
 
 VISIBLE_TIMEOUT_S = 5.0
@@ -78,13 +78,13 @@ class Spawner:
             if not name.startswith(_WITHHELD_PREFIXES) and name not in _WITHHELD
         }
 
-    def start(self, node_type: NodeType, lock_fd: int) -> Marker:
+    def start(self, node_type: NodeType, lock_fd: int) -> ProcessTag:
         """Return once the new instance shows in the process table.
 
         The keeper inherits `lock_fd`. Should this process be killed before then, the lock stays
         held, and so no other provider can count the instances without this one.
         """
-        marker = Marker(
+        marker = ProcessTag(
             cluster_key=self._cluster_key,
             instance_id=f"node-{secrets.token_hex(5)}",
             node_type=node_type.name,
@@ -122,7 +122,7 @@ class Spawner:
         threading.Thread(target=keeper.wait, name=marker.instance_id, daemon=True).start()
         return marker
 
-    def _open_log(self, marker: Marker) -> IO[bytes]:
+    def _open_log(self, marker: ProcessTag) -> IO[bytes]:
         """On a full disk the output is dropped, since a write that fails could end the node."""
         if disk_is_full(self._log_dir):
             return Path(os.devnull).open("a+b")
@@ -136,7 +136,7 @@ class Spawner:
             route.connect(target)
             return str(route.getsockname()[0])
 
-    def _environment(self, marker: Marker, resources: Mapping[str, float]) -> dict[str, str]:
+    def _environment(self, marker: ProcessTag, resources: Mapping[str, float]) -> dict[str, str]:
         env = self._env | children.OFFLINE_SWITCHES
         env[MARKER_VARIABLE] = marker.encode()
         env["RAY_ADDRESS"] = str(self._gcs)

@@ -18,7 +18,7 @@ _NO_VERDICT = re.compile(r"Internal|Unavailable|Timeout")
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class CloudMachine:
     id: str
     node_type: str
     is_head: bool
@@ -100,7 +100,9 @@ class Cloud:
         self._connection = self._connect()
         self.generation += 1
 
-    def list(self, known: Mapping[str, Machine]) -> tuple[dict[str, Machine], list[str], bool]:
+    def list(
+        self, known: Mapping[str, CloudMachine]
+    ) -> tuple[dict[str, CloudMachine], list[str], bool]:
         """The machines, what was wrong with any of them, and whether the plugin is busy."""
         machines, faults = {}, []
         with self._connection as plugin:
@@ -149,11 +151,11 @@ class Cloud:
             ray.load().record_local_head(made)
         return made
 
-    def _describe(self, plugin: Any, machine_id: str) -> Machine | None:
+    def _describe(self, plugin: Any, machine_id: str) -> CloudMachine | None:
         tags = plugin.node_tags(machine_id)
         if tags.get(ray.KIND_TAG) not in (ray.HEAD, ray.WORKER):
             return None
-        return Machine(
+        return CloudMachine(
             id=machine_id,
             node_type=tags.get(ray.TYPE_TAG, ""),
             is_head=tags[ray.KIND_TAG] == ray.HEAD,

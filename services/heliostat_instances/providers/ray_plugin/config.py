@@ -7,7 +7,7 @@ from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any
 
-from heliostat.config.diagnostics import Code, Config, Declared
+from heliostat.config.diagnostics import Config, Declared, DiagnosticCode
 from heliostat.config.labels import accelerator_label
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.resources import Resources, is_rays_own, to_fixed, to_floats
@@ -80,7 +80,7 @@ class PluginConfig:
 
     def _joined(self) -> Config:
         """`declared` is what a new node is told that it has, so it leaves out what was learnt."""
-        file = self._file.without(Code.NO_RESOURCES)
+        file = self._file.without(DiagnosticCode.NO_RESOURCES)
         node_types, declared, unknown = {}, {}, []
         for name, node_type in file.spec.node_types.items():
             stated = file.declared[name]

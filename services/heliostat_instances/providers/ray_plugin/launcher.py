@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from heliostat.config.diagnostics import Code, Config, Diagnostic
-from heliostat.config.fields import Count, Section
+from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
+from heliostat.config.fields import ConfigSection, Count
 from heliostat.config.launcher import MARK_OF_RAY_UP, launcher_config
 from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError, UnsupportedError
@@ -27,7 +27,7 @@ _FOR_EXTERNAL: dict[str, Any] = {
 _NO_HOSTS = {"type": "local", "head_ip": "", "worker_ips": []}
 
 
-class _Limits(Section):
+class _Limits(ConfigSection):
     """Ray compares these before we have read them, and they may be in quotes."""
 
     min_workers: Count = 0
@@ -40,7 +40,7 @@ def read_launcher(document: Document) -> Config:
     if _is_rays_local_defaults(document):
         document = replace(document, data=document.data | {"provider": _NO_HOSTS})
         cause = "these are Ray's defaults for the provider `local`, and name no hosts"
-        notes.append(Diagnostic.at(document, Code.NO_RESOURCES, cause))
+        notes.append(Diagnostic.at(document, DiagnosticCode.NO_RESOURCES, cause))
     if document.part("provider", "type").data not in PLUGIN_PROVIDERS:
         return launcher_config(document)
     try:
@@ -51,7 +51,7 @@ def read_launcher(document: Document) -> Config:
             config = launcher_config(document)
         except InvalidInputError as fault:
             raise InvalidInputError(f"{fault}; {cause}") from None
-        return config.noting([Diagnostic.at(document, Code.NOT_HONOURED, cause)])
+        return config.noting([Diagnostic.at(document, DiagnosticCode.NOT_HONOURED, cause)])
     whole = replace(document, data=_prepared(ray, document))
     return launcher_config(whole).noting([*notes, *_refusals(ray, whole)])
 
@@ -134,4 +134,6 @@ def _refusals(ray: internals.Internals, whole: Document) -> Iterator[Diagnostic]
         # Other messages of the schema quote the value, which may be a secret.
         is_safe = rule in (None, "required", "additionalProperties")
         cause = getattr(error, "message", str(error)) if is_safe else f"it breaks the rule {rule!r}"
-        yield Diagnostic.at(place, Code.RAY_FAILS, f"Ray's own autoscaler would refuse it: {cause}")
+        yield Diagnostic.at(
+            place, DiagnosticCode.RAY_FAILS, f"Ray's own autoscaler would refuse it: {cause}"
+        )

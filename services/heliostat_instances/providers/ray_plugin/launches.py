@@ -19,8 +19,8 @@ from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat.model.reason import counted, duration
 from heliostat_instances.providers.ray_plugin import threads
-from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, is_refusal
-from heliostat_instances.providers.ray_plugin.pending_launches import Content, Entry
+from heliostat_instances.providers.ray_plugin.cloud import Cloud, CloudMachine, is_refusal
+from heliostat_instances.providers.ray_plugin.pending_launches import Content, PendingLaunch
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ CALL_TIMEOUT_S = 600.0
 LISTED_WITHIN_S = 120.0
 
 
-class Stage(Enum):
+class CallStage(Enum):
     QUEUED = auto()
     CALLING = auto()
     AWAITED = auto()
@@ -38,10 +38,10 @@ class Stage(Enum):
 
 
 @dataclass(slots=True)
-class Launch:
+class LaunchCall:
     node_type: str
     count: int
-    stage: Stage
+    stage: CallStage
     seen: list[str] = field(default_factory=list)
     returned: Sequence[str] = ()
     until: float = 0.0
@@ -55,11 +55,11 @@ class Launch:
         return max(self.count - len(self.seen), 0)
 
 
-class Launches:
+class LaunchCalls:
     def __init__(self, cloud: Cloud, on_change: Callable[[], None]) -> None:
         self._cloud = cloud
         self._on_change = on_change
-        self._open: dict[str, Launch] = {}
+        self._open: dict[str, LaunchCall] = {}
         self._doubted: dict[str, tuple[float, str]] = {}
         self._hung: Counter[tuple[str, int]] = Counter()
         """Calls that have not returned, by node type and by generation of the plugin object."""
@@ -72,13 +72,13 @@ class Launches:
             hosts[launch.node_type] += launch.owed
         return +hosts
 
-    def types_in(self, *stages: Stage) -> set[str]:
+    def types_in(self, *stages: CallStage) -> set[str]:
         return {each.node_type for each in self._open.values() if each.stage in stages}
 
     def refused(self) -> set[str]:
         """Only once nothing else of the type is under way, since all that is owed is taken back."""
-        return self.types_in(Stage.FAILED) - self.types_in(
-            Stage.QUEUED, Stage.CALLING, Stage.AWAITED
+        return self.types_in(CallStage.FAILED) - self.types_in(
+            CallStage.QUEUED, CallStage.CALLING, CallStage.AWAITED
         )
 
     def delays(self) -> dict[str, str]:
@@ -91,7 +91,7 @@ class Launches:
         return failure if time.monotonic() > until else ""
 
     def take_in(
-        self, stored: Content, machines: Mapping[str, Machine], as_of: float
+        self, stored: Content, machines: Mapping[str, CloudMachine], as_of: float
     ) -> dict[str, bool]:
         """Returns the machines that are first seen for a launch, and whether each has its tag."""
         self._take_others(stored)
@@ -107,24 +107,26 @@ class Launches:
         for launch_id, launch in list(self._open.items()):
             for key in launch.seen if launch.is_refused else ():
                 self._doubted.setdefault(key, (as_of + LISTED_WITHIN_S, launch.failure))
-            is_over = launch.stage is Stage.AWAITED and as_of > launch.until
-            if (not launch.owed and launch.stage is not Stage.CALLING) or (
+            is_over = launch.stage is CallStage.AWAITED and as_of > launch.until
+            if (not launch.owed and launch.stage is not CallStage.CALLING) or (
                 is_over and not launch.is_ours
             ):
                 del self._open[launch_id]
                 stored.launches.pop(launch_id, None)
             elif is_over:
                 unlisted = f"no machine was listed within {duration(LISTED_WITHIN_S)} of its launch"
-                launch.stage, launch.failure = Stage.FAILED, launch.failure or unlisted
+                launch.stage, launch.failure = CallStage.FAILED, launch.failure or unlisted
         self.record(stored)
         return new
 
     def record(self, stored: Content) -> None:
         for launch_id, launch in self._open.items():
-            if launch.stage is Stage.FAILED:
+            if launch.stage is CallStage.FAILED:
                 stored.launches.pop(launch_id, None)
             else:
-                stored.launches[launch_id] = Entry(launch.node_type, launch.count, [*launch.seen])
+                stored.launches[launch_id] = PendingLaunch(
+                    launch.node_type, launch.count, [*launch.seen]
+                )
 
     def add(
         self, config: Config, node_type: str, hosts: int, after: Sequence[asyncio.Event]
@@ -133,14 +135,14 @@ class Launches:
         for start in range(0, hosts, MAX_HOSTS_A_CALL):
             launch_id = secrets.token_hex(16)
             count = min(hosts - start, MAX_HOSTS_A_CALL)
-            self._open[launch_id] = launch = Launch(node_type, count, Stage.QUEUED)
+            self._open[launch_id] = launch = LaunchCall(node_type, count, CallStage.QUEUED)
             task = asyncio.create_task(self._send(config, launch_id, launch, after))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
     def take_back(self, stored: Content, node_type: str, hosts: int) -> None:
         """As many as can be: those that have failed, and then those that are not yet sent."""
-        for stage in (Stage.FAILED, Stage.QUEUED):
+        for stage in (CallStage.FAILED, CallStage.QUEUED):
             for launch_id, launch in reversed(list(self._open.items())):
                 if launch.node_type == node_type and launch.stage is stage:
                     taken = min(hosts, launch.owed)
@@ -151,7 +153,7 @@ class Launches:
 
     def close(self, stored: Content) -> None:
         for launch_id, launch in self._open.items():
-            if launch.stage is Stage.QUEUED:
+            if launch.stage is CallStage.QUEUED:
                 stored.launches.pop(launch_id, None)
         for task in self._tasks:
             task.cancel()
@@ -164,17 +166,17 @@ class Launches:
         for launch_id, entry in stored.launches.items():
             if launch_id not in self._open:
                 until = time.monotonic() + LISTED_WITHIN_S
-                self._open[launch_id] = Launch(
+                self._open[launch_id] = LaunchCall(
                     entry.node_type,
                     entry.count,
-                    Stage.AWAITED,
+                    CallStage.AWAITED,
                     entry.seen,
                     until=until,
                     is_ours=False,
                 )
 
     async def _send(
-        self, config: Config, launch_id: str, launch: Launch, after: Sequence[asyncio.Event]
+        self, config: Config, launch_id: str, launch: LaunchCall, after: Sequence[asyncio.Event]
     ) -> None:
         for event in after:
             await event.wait()
@@ -183,13 +185,16 @@ class Launches:
             failures = (x.failure for x in self._open.values() if x.node_type == name and x.failure)
             place = name, self._cloud.generation
             if self._hung[place]:
-                launch.stage, launch.failure = Stage.FAILED, "an earlier launch call still hangs"
+                launch.stage, launch.failure = (
+                    CallStage.FAILED,
+                    "an earlier launch call still hangs",
+                )
             elif earlier := next(failures, ""):
-                launch.stage, launch.failure = Stage.FAILED, earlier
-            if launch.stage is Stage.FAILED or launch_id not in self._open:
+                launch.stage, launch.failure = CallStage.FAILED, earlier
+            if launch.stage is CallStage.FAILED or launch_id not in self._open:
                 self._on_change()
                 return
-            launch.stage = Stage.CALLING
+            launch.stage = CallStage.CALLING
             call = threads.begin(lambda: self._cloud.create(config, name, launch.count, launch_id))
             timeout_s = CALL_TIMEOUT_S + self._cloud.launch_wait_s
             # Azure's plugin starts stopped VMs one by one. While they appear, it is not hung.
@@ -197,14 +202,16 @@ class Launches:
             while not has_ended and appeared < len(launch.seen):
                 appeared = len(launch.seen)
                 has_ended = await threads.ends_within(call, timeout_s)
-        launch.stage, launch.until = Stage.AWAITED, time.monotonic() + LISTED_WITHIN_S
+        launch.stage, launch.until = CallStage.AWAITED, time.monotonic() + LISTED_WITHIN_S
         try:
             launch.returned = call.result(0)
             if launch.returned and (short := launch.count - len(launch.returned)) > 0:
                 made = (
                     f"the cloud made {len(launch.returned)} of {counted(launch.count, 'machine')}"
                 )
-                self._open[secrets.token_hex(16)] = Launch(name, short, Stage.FAILED, failure=made)
+                self._open[secrets.token_hex(16)] = LaunchCall(
+                    name, short, CallStage.FAILED, failure=made
+                )
                 launch.count -= short
         except TimeoutError:
             launch.failure = f"the launch call has not returned in {duration(timeout_s)}"

@@ -10,7 +10,7 @@ from heliostat.config.diagnostics import Config
 from heliostat.errors import TimedOutError
 from heliostat.model.reason import duration
 from heliostat_instances.providers.ray_plugin import internals, threads
-from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, launch_hash
+from heliostat_instances.providers.ray_plugin.cloud import Cloud, CloudMachine, launch_hash
 
 QUIET_POLL_S = 5.0
 BUSY_POLL_SHARE = 0.2
@@ -25,7 +25,7 @@ LOOK_AGAIN_S = 0.2
 class Listing:
     as_of: float = -math.inf
     """When its call began."""
-    machines: Mapping[str, Machine] = field(default_factory=dict)
+    machines: Mapping[str, CloudMachine] = field(default_factory=dict)
     hashes: Mapping[str, str] = field(default_factory=dict)
     """By node type: the launch hash that a new machine would get."""
     faults: tuple[str, ...] = ()

@@ -20,7 +20,7 @@ VERSION = 1
 DAMAGE_SHOWN_S = 3600.0
 
 
-class Entry(msgspec.Struct):
+class PendingLaunch(msgspec.Struct):
     node_type: str
     count: int
     seen: list[str] = []
@@ -30,10 +30,10 @@ class Entry(msgspec.Struct):
 class Content(msgspec.Struct):
     version: int = VERSION
     revision: str = ""
-    launches: dict[str, Entry] = {}
+    launches: dict[str, PendingLaunch] = {}
 
 
-class Ledger:
+class PendingLaunches:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         self._unwritten: Content | None = None

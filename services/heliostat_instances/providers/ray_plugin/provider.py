@@ -27,13 +27,13 @@ from heliostat.model.provider import (
 from heliostat.model.spec import ClusterSpec
 from heliostat.notify import Alarm
 from heliostat_instances.providers.ray_plugin import internals, launches
-from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine, node_config
+from heliostat_instances.providers.ray_plugin.cloud import Cloud, CloudMachine, node_config
 from heliostat_instances.providers.ray_plugin.config import PluginConfig
-from heliostat_instances.providers.ray_plugin.launches import Launches, Stage
+from heliostat_instances.providers.ray_plugin.launches import CallStage, LaunchCalls
 from heliostat_instances.providers.ray_plugin.listing import Lister
-from heliostat_instances.providers.ray_plugin.pending_launches import Content, Ledger
-from heliostat_instances.providers.ray_plugin.ray_nodes import Sightings
-from heliostat_instances.providers.ray_plugin.removals import Removals
+from heliostat_instances.providers.ray_plugin.pending_launches import Content, PendingLaunches
+from heliostat_instances.providers.ray_plugin.ray_nodes import RayNodes
+from heliostat_instances.providers.ray_plugin.removals import DeletionCalls
 from heliostat_instances.providers.ray_plugin.setups import Setups
 
 _LEAST_WAIT_S = 0.05
@@ -48,13 +48,13 @@ class PluginProvider:
         self._config = config
         self._snapshots = snapshots
         self._alarm = Alarm()
-        self._ledger = Ledger(folder)
+        self._ledger = PendingLaunches(folder)
         self._lister = Lister(cloud)
-        self._sightings = Sightings()
-        self._launches = Launches(cloud, self._call_ended)
-        self._removals = Removals(cloud, self._call_ended)
+        self._sightings = RayNodes()
+        self._launches = LaunchCalls(cloud, self._call_ended)
+        self._removals = DeletionCalls(cloud, self._call_ended)
         self._setups = Setups(cloud, self._sightings, folder / "set-ups", self._alarm.ring)
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, CloudMachine] = {}
         self._first_seen_s: dict[str, float] = {}
         self._as_good_as: dict[str, str | None] = {}
         """The launch hash for which a plugin gave us an old machine. It would do so again."""
@@ -99,7 +99,7 @@ class PluginProvider:
         self._alarm.ring()
 
     def _is_busy(self) -> bool:
-        return bool(self._removals or self._launches.types_in(Stage.CALLING, Stage.AWAITED))
+        return bool(self._removals or self._launches.types_in(CallStage.CALLING, CallStage.AWAITED))
 
     async def _look(self) -> None:
         if self._lister.due_in_s(self._is_busy()) <= 0:
@@ -137,8 +137,8 @@ class PluginProvider:
             busy=listing.busy,
         )
 
-    def _follow(self, listed: Mapping[str, Machine], launched: Mapping[str, bool]) -> None:
-        now_s, calling = time.time(), self._launches.types_in(Stage.CALLING)
+    def _follow(self, listed: Mapping[str, CloudMachine], launched: Mapping[str, bool]) -> None:
+        now_s, calling = time.time(), self._launches.types_in(CallStage.CALLING)
         machines = {
             key: machine
             for key, machine in listed.items()
@@ -156,7 +156,7 @@ class PluginProvider:
             self._as_good_as[key] = self._lister.latest.hashes.get(listed[key].node_type)
         self._machines = machines
 
-    def _describe(self, machine: Machine) -> ObservedInstance:
+    def _describe(self, machine: CloudMachine) -> ObservedInstance:
         phase, detail, setting_up = self._setups.describe(machine, self._config.current)
         refusal = self._launches.refusal_of(machine.id)
         is_unreached = machine.status in (internals.UNINITIALIZED, internals.WAITING_FOR_SSH)
@@ -180,7 +180,7 @@ class PluginProvider:
             replace(described, phase=Phase.DELETING) if machine.id in self._removals else described
         )
 
-    def _staying(self) -> list[Machine]:
+    def _staying(self) -> list[CloudMachine]:
         return [m for m in self._machines.values() if not m.is_head and m.id not in self._removals]
 
     def _targets(self) -> Counter[str]:

@@ -5,13 +5,13 @@ import time
 from collections.abc import Mapping
 
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
-from heliostat_instances.providers.ray_plugin.cloud import Machine
+from heliostat_instances.providers.ray_plugin.cloud import CloudMachine
 
 # The loop observes at least every ten seconds.
 TRUSTED_S = 15.0
 
 
-class Sightings:
+class RayNodes:
     def __init__(self) -> None:
         self.cluster_id = ""
         self.head_ip = ""
@@ -24,17 +24,17 @@ class Sightings:
     def is_fresh(self) -> bool:
         return time.monotonic() < self._taken_at + TRUSTED_S
 
-    def is_live(self, machine: Machine) -> bool:
+    def is_live(self, machine: CloudMachine) -> bool:
         return machine.id in self.live
 
-    def may_hold_work(self, machine: Machine) -> bool:
+    def may_hold_work(self, machine: CloudMachine) -> bool:
         return not self.is_fresh or self.is_live(machine)
 
-    def unlisted_since(self, machine: Machine) -> float:
+    def unlisted_since(self, machine: CloudMachine) -> float:
         """Since when Ray has listed no node for it, live or dead."""
         return self._unlisted_since.get(machine.id, math.inf)
 
-    def take_in(self, snapshot: Snapshot | None, machines: Mapping[str, Machine]) -> None:
+    def take_in(self, snapshot: Snapshot | None, machines: Mapping[str, CloudMachine]) -> None:
         if snapshot is None or snapshot.stale:
             self._taken_at, self._unlisted_since = -math.inf, {}
             return

@@ -16,7 +16,7 @@ UNLISTED_WITHIN_S = 120.0
 LAUNCH_WAITS_S = 10.0
 
 
-class Removals:
+class DeletionCalls:
     def __init__(self, cloud: Cloud, on_change: Callable[[], None]) -> None:
         self.failures: dict[str, str] = {}
         self._cloud = cloud

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat.model.provider import Phase
-from heliostat_instances.providers.ray_plugin.cloud import Machine
+from heliostat_instances.providers.ray_plugin.cloud import CloudMachine
 from heliostat_instances.providers.ray_plugin.commands import Commands
-from heliostat_instances.providers.ray_plugin.ray_nodes import Sightings
+from heliostat_instances.providers.ray_plugin.ray_nodes import RayNodes
 from heliostat_instances.providers.ray_plugin.updater import Updater, has_raylet
 
 # From the end of a start command until a snapshot surely shows the node that it started.
@@ -25,7 +25,7 @@ SHOWS_WITHIN_S = 10.0
 _SNAPSHOT_POLL_S = 0.2
 
 
-class Kind(Enum):
+class SetupKind(Enum):
     FIRST = auto()
     """Ray has not run on the machine since its launch, so that can still be cancelled."""
     RESUMED = auto()
@@ -34,7 +34,7 @@ class Kind(Enum):
     """The machine was set up, but has no node. Ray is started only if no raylet runs."""
 
 
-class Stage(Enum):
+class SetupStage(Enum):
     ASKING = auto()
     PREPARING = auto()
     STARTING = auto()
@@ -42,7 +42,7 @@ class Stage(Enum):
     FAILED = auto()
 
 
-class Progress(NamedTuple):
+class SetupProgress(NamedTuple):
     phase: Phase
     detail: str = ""
     setting_up: bool = False
@@ -52,17 +52,17 @@ class _HasNodeError(BaseException):
     """Ray is running there after all."""
 
 
-class Attempt:
+class SetupAttempt:
     def __init__(
         self,
-        kind: Kind,
-        machine: Machine,
-        sightings: Sightings,
+        kind: SetupKind,
+        machine: CloudMachine,
+        sightings: RayNodes,
         starting: threading.Lock,
         log: Path,
-        earlier: "Attempt | None",
+        earlier: "SetupAttempt | None",
     ) -> None:
-        self.stage = Stage.ASKING if kind is Kind.CHECK else Stage.PREPARING
+        self.stage = SetupStage.ASKING if kind is SetupKind.CHECK else SetupStage.PREPARING
         self.commands = Commands(log, self._before_command)
         self.ended_at = 0.0
         self.failure = ""
@@ -77,23 +77,25 @@ class Attempt:
     def node_due_at(self) -> float:
         return self.ended_at + SHOWS_WITHIN_S
 
-    def progress(self, machine: Machine) -> Progress:
-        if self.stage is Stage.FAILED:
+    def progress(self, machine: CloudMachine) -> SetupProgress:
+        if self.stage is SetupStage.FAILED:
             is_kept = self._sightings.may_hold_work(machine)
-            return Progress(Phase.UP if is_kept else Phase.EXITED, self._detail(machine))
-        if self.stage is Stage.DONE:
+            return SetupProgress(Phase.UP if is_kept else Phase.EXITED, self._detail(machine))
+        if self.stage is SetupStage.DONE:
             is_awaited = self._started_in is not None and time.monotonic() < self.node_due_at
-            return Progress(Phase.UP, self._detail(machine), is_awaited)
-        is_cancellable = self._kind is Kind.FIRST and self.stage is Stage.PREPARING
-        return Progress(Phase.PENDING if is_cancellable else Phase.UP, self._detail(machine), True)
+            return SetupProgress(Phase.UP, self._detail(machine), is_awaited)
+        is_cancellable = self._kind is SetupKind.FIRST and self.stage is SetupStage.PREPARING
+        return SetupProgress(
+            Phase.PENDING if is_cancellable else Phase.UP, self._detail(machine), True
+        )
 
     def run(self, plugin: Any, config: Config, head_ip: str) -> None:
         """Blocks. Its caller then calls `end`."""
-        if self.stage is Stage.ASKING:
+        if self.stage is SetupStage.ASKING:
             if has_raylet(plugin, config, self._machine, self.commands):
                 self._finding = "Ray runs on it, but its node is not in this cluster"
                 return
-            self.stage = Stage.PREPARING
+            self.stage = SetupStage.PREPARING
             if self._started_in == self._sightings.cluster_id:
                 raise HeliostatError(self.commands.with_log("Ray did not stay up after its start"))
         updater = Updater(plugin, config, self._machine, head_ip, self.commands, self._before_start)
@@ -112,16 +114,19 @@ class Attempt:
 
     def end(self, failure: str = "") -> None:
         self.commands.stop()
-        if failure and self.stage is Stage.ASKING:
-            self.stage, self._finding = Stage.DONE, f"cannot ask it whether Ray runs: {failure}"
+        if failure and self.stage is SetupStage.ASKING:
+            self.stage, self._finding = (
+                SetupStage.DONE,
+                f"cannot ask it whether Ray runs: {failure}",
+            )
         elif failure:
-            self.stage, self.failure = Stage.FAILED, self.failure or failure
+            self.stage, self.failure = SetupStage.FAILED, self.failure or failure
         else:
-            self.stage = Stage.DONE
+            self.stage = SetupStage.DONE
         self.ended_at = time.monotonic()
 
     def _runs_ray_anyway(self, plugin: Any, config: Config) -> bool:
-        if self.stage is not Stage.STARTING:
+        if self.stage is not SetupStage.STARTING:
             return self._has_node(within_s=0)
         if self._has_node(within_s=SHOWS_WITHIN_S):
             return True
@@ -130,10 +135,10 @@ class Attempt:
             return has_raylet(plugin, config, self._machine, self.commands)
         return False
 
-    def _detail(self, machine: Machine) -> str:
+    def _detail(self, machine: CloudMachine) -> str:
         if self.failure:
             return f"its set-up failed: {self.failure}"
-        if self.stage in (Stage.PREPARING, Stage.STARTING):
+        if self.stage in (SetupStage.PREPARING, SetupStage.STARTING):
             # Ray tries ssh again and again in silence, even if the key is refused.
             return ": ".join(
                 filter(None, [f"its set-up is at {machine.status}", self.commands.failure])
@@ -141,14 +146,14 @@ class Attempt:
         return "" if self._sightings.is_live(machine) else self._finding
 
     def _before_command(self) -> None:
-        if self.stage is Stage.PREPARING:
+        if self.stage is SetupStage.PREPARING:
             self._refuse_if_live()
 
     def _before_start(self) -> None:
         self._refuse_if_live()
         with self._starting:
             self.commands.go_on()
-            self.stage, self._started_in = Stage.STARTING, self._sightings.cluster_id
+            self.stage, self._started_in = SetupStage.STARTING, self._sightings.cluster_id
 
     def _refuse_if_live(self) -> None:
         if self._has_node(within_s=0):

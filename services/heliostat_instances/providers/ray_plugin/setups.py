@@ -15,10 +15,15 @@ from heliostat.errors import HeliostatError
 from heliostat.model.provider import Phase
 from heliostat_instances.providers.ray_plugin import internals as ray
 from heliostat_instances.providers.ray_plugin import setup_attempt, threads
-from heliostat_instances.providers.ray_plugin.cloud import Cloud, Machine
+from heliostat_instances.providers.ray_plugin.cloud import Cloud, CloudMachine
 from heliostat_instances.providers.ray_plugin.commands import Stopped
-from heliostat_instances.providers.ray_plugin.ray_nodes import Sightings
-from heliostat_instances.providers.ray_plugin.setup_attempt import Attempt, Kind, Progress, Stage
+from heliostat_instances.providers.ray_plugin.ray_nodes import RayNodes
+from heliostat_instances.providers.ray_plugin.setup_attempt import (
+    SetupAttempt,
+    SetupKind,
+    SetupProgress,
+    SetupStage,
+)
 
 log = structlog.get_logger()
 
@@ -33,7 +38,7 @@ _OVERTIME_POLL_S = 1.0
 
 class Setups:
     def __init__(
-        self, cloud: Cloud, sightings: Sightings, folder: Path, on_change: Callable[[], None]
+        self, cloud: Cloud, sightings: RayNodes, folder: Path, on_change: Callable[[], None]
     ) -> None:
         self.lock = threading.Lock()
         """While it is held, no set-up goes on to its start commands."""
@@ -41,7 +46,7 @@ class Setups:
         self._sightings = sightings
         self._folder = folder
         self._on_change = on_change
-        self._latest: dict[str, Attempt] = {}
+        self._latest: dict[str, SetupAttempt] = {}
         self._launched: set[str] = set()
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -51,38 +56,40 @@ class Setups:
             self._latest.pop(machine_id).commands.stop()
         self._launched = {each for each in (*self._launched, *launched) if each in listed}
 
-    def was_launched(self, machine: Machine) -> bool:
+    def was_launched(self, machine: CloudMachine) -> bool:
         return machine.id in self._launched
 
-    def is_due(self, machine: Machine, config: Config) -> bool:
+    def is_due(self, machine: CloudMachine, config: Config) -> bool:
         is_ours = _gets_set_up(machine, config) and machine.node_type in config.declared
         if not is_ours or not self._sightings.is_fresh:
             return False
-        return self._next_kind(machine) is not Kind.CHECK or self._lacks_its_node(machine, config)
+        return self._next_kind(machine) is not SetupKind.CHECK or self._lacks_its_node(
+            machine, config
+        )
 
-    def describe(self, machine: Machine, config: Config) -> Progress:
+    def describe(self, machine: CloudMachine, config: Config) -> SetupProgress:
         if not _gets_set_up(machine, config):
-            return Progress(Phase.UP, setting_up=self.was_launched(machine))
+            return SetupProgress(Phase.UP, setting_up=self.was_launched(machine))
         since = self._sightings.unlisted_since(machine)
         may_be_revived = since <= time.monotonic() < since + CHECKS_AWAITED * _grace_s(config)
         if latest := self._latest.get(machine.id):
             progress = latest.progress(machine)
             return progress._replace(setting_up=progress.setting_up or may_be_revived)
-        if (kind := self._next_kind(machine)) is not Kind.CHECK:
-            phase = Phase.PENDING if kind is Kind.FIRST else Phase.UP
-            return Progress(phase, "its set-up has not begun", setting_up=True)
+        if (kind := self._next_kind(machine)) is not SetupKind.CHECK:
+            phase = Phase.PENDING if kind is SetupKind.FIRST else Phase.UP
+            return SetupProgress(phase, "its set-up has not begun", setting_up=True)
         if machine.status == ray.UPDATE_FAILED and not self._sightings.may_hold_work(machine):
-            return Progress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
-        return Progress(Phase.UP, setting_up=may_be_revived)
+            return SetupProgress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
+        return SetupProgress(Phase.UP, setting_up=may_be_revived)
 
-    def begin(self, machines: Mapping[str, Machine], config: Config, head_ip: str) -> None:
+    def begin(self, machines: Mapping[str, CloudMachine], config: Config, head_ip: str) -> None:
         with contextlib.suppress(OSError):
             self._folder.chmod(0o700)
             self._prune_logs()
         for machine in machines.values():
             kind, earlier = self._next_kind(machine), self._latest.get(machine.id)
             path = self._folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', machine.id)}.log"
-            begun = Attempt(kind, machine, self._sightings, self.lock, path, earlier)
+            begun = SetupAttempt(kind, machine, self._sightings, self.lock, path, earlier)
             self._latest[machine.id] = begun
             task = asyncio.create_task(self._follow(begun, machine, config, head_ip))
             self._tasks.add(task)
@@ -98,22 +105,28 @@ class Setups:
         for task in self._tasks:
             task.cancel()
 
-    def _next_kind(self, machine: Machine) -> Kind:
+    def _next_kind(self, machine: CloudMachine) -> SetupKind:
         is_new = self.was_launched(machine)
         is_finished = not is_new and machine.status in (ray.UP_TO_DATE, ray.UPDATE_FAILED)
         if is_finished or machine.id in self._latest:
-            return Kind.CHECK
+            return SetupKind.CHECK
         is_untouched = is_new or machine.status in (ray.UNINITIALIZED, ray.WAITING_FOR_SSH)
-        return Kind.FIRST if is_untouched and not self._sightings.is_live(machine) else Kind.RESUMED
+        return (
+            SetupKind.FIRST
+            if is_untouched and not self._sightings.is_live(machine)
+            else SetupKind.RESUMED
+        )
 
-    def _lacks_its_node(self, machine: Machine, config: Config) -> bool:
+    def _lacks_its_node(self, machine: CloudMachine, config: Config) -> bool:
         """It was set up, and Ray has long listed no node for it, as after a restart of the head."""
         latest = self._latest.get(machine.id)
-        is_set_up = latest.stage is Stage.DONE if latest else machine.status == ray.UP_TO_DATE
+        is_set_up = latest.stage is SetupStage.DONE if latest else machine.status == ray.UP_TO_DATE
         since = max(self._sightings.unlisted_since(machine), latest.ended_at if latest else 0)
         return is_set_up and time.monotonic() > since + _grace_s(config)
 
-    async def _follow(self, begun: Attempt, machine: Machine, config: Config, head_ip: str) -> None:
+    async def _follow(
+        self, begun: SetupAttempt, machine: CloudMachine, config: Config, head_ip: str
+    ) -> None:
         timeout_s = config.spec.policy.start_timeout_s
         async with self._slots:
             call = threads.begin(lambda: begun.run(self._cloud.plugin, config, head_ip))
@@ -147,5 +160,5 @@ def _grace_s(config: Config) -> float:
     return max(config.spec.policy.node_grace_s, setup_attempt.SHOWS_WITHIN_S)
 
 
-def _gets_set_up(machine: Machine, config: Config) -> bool:
+def _gets_set_up(machine: CloudMachine, config: Config) -> bool:
     return not machine.is_head and not config.launcher["provider"].get("disable_node_updaters")

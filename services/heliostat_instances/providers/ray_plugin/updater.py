@@ -8,7 +8,7 @@ from typing import Any
 from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
 from heliostat_instances.providers.ray_plugin import internals as ray
-from heliostat_instances.providers.ray_plugin.cloud import Machine, node_config
+from heliostat_instances.providers.ray_plugin.cloud import CloudMachine, node_config
 from heliostat_instances.providers.ray_plugin.commands import Commands
 from heliostat_instances.providers.ray_plugin.config import plugin_section
 
@@ -74,7 +74,7 @@ class Updater:
         self,
         plugin: Any,
         config: Config,
-        machine: Machine,
+        machine: CloudMachine,
         head_ip: str,
         commands: Commands,
         before_start: Callable[[], None],
@@ -145,7 +145,7 @@ class Updater:
         self._plugin.set_node_tags(self._id, tags)
 
 
-def has_raylet(plugin: Any, config: Config, machine: Machine, commands: Commands) -> bool:
+def has_raylet(plugin: Any, config: Config, machine: CloudMachine, commands: Commands) -> bool:
     """Blocks. True unless the machine clearly says that it has none."""
     auth = copy.deepcopy(config.launcher.get("auth", {}))
     runner = plugin.get_command_runner(
@@ -159,7 +159,7 @@ def has_raylet(plugin: Any, config: Config, machine: Machine, commands: Commands
     return b"raylets=0" not in answer.split()
 
 
-def _docker(config: Config, machine: Machine) -> dict[str, Any]:
+def _docker(config: Config, machine: CloudMachine) -> dict[str, Any]:
     own = config.launcher["available_node_types"][machine.node_type]
     return copy.deepcopy({**config.launcher.get("docker", {}), **(own.get("docker") or {})})
 

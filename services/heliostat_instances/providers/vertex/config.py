@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from heliostat.config.diagnostics import Code, Config
+from heliostat.config.diagnostics import Config, DiagnosticCode
 from heliostat.config.labels import accelerator_label
 from heliostat.config.parsing.document import did_you_mean
 from heliostat.config.vertex_limits import with_vertex_limits
@@ -97,7 +97,7 @@ def _joined(
     amounts: Mapping[str, Mapping[str, float]],
     shapes: Mapping[str, Resources],
 ) -> Config:
-    spec, warnings = file.spec, list(file.without(Code.NO_RESOURCES).warnings)
+    spec, warnings = file.spec, list(file.without(DiagnosticCode.NO_RESOURCES).warnings)
     node_types: dict[str, NodeType] = {}
     for name, node_type in spec.node_types.items():
         if fault := _fault(name, shapes):

@@ -11,7 +11,7 @@ from heliostat_instances.providers.vertex.machines import pool_of
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class PoolNodes:
     head_pool: str
     head: Node | None
     workers: Mapping[str, list[Node]]
@@ -57,7 +57,7 @@ class Census:
         )
 
 
-def take_census(snapshot: Snapshot, head_pool: str, shapes: Mapping[str, Resources]) -> Census:
+def nodes_by_pool(snapshot: Snapshot, head_pool: str, shapes: Mapping[str, Resources]) -> PoolNodes:
     head, workers, strangers = None, defaultdict(list), []
     for node in snapshot.nodes_by_instance().values():
         # A node can be listed a moment before its resources are.
@@ -69,4 +69,4 @@ def take_census(snapshot: Snapshot, head_pool: str, shapes: Mapping[str, Resourc
             strangers.append(node)
         else:
             workers[pool].append(node)
-    return Census(head_pool, head, dict(workers), strangers)
+    return PoolNodes(head_pool, head, dict(workers), strangers)

@@ -28,7 +28,7 @@ from heliostat_instances.providers.vertex.api.peering import band_top
 from heliostat_instances.providers.vertex.api.pools import head_pool_id
 from heliostat_instances.providers.vertex.config import VertexConfig, has_native_autoscaling
 from heliostat_instances.providers.vertex.counts import Pools
-from heliostat_instances.providers.vertex.observation import Census, take_census
+from heliostat_instances.providers.vertex.observation import PoolNodes, nodes_by_pool
 
 # Ray's nodes change many times a second, and Vertex AI has a quota on requests.
 QUIET_POLL_S = 10.0
@@ -128,7 +128,7 @@ class VertexProvider:
         interval_s = QUIET_POLL_S * (_BUSY_POLL_SHARE if self._pools.is_busy else 1)
         return self._pools.read_at + interval_s - time.monotonic()
 
-    async def _census(self) -> Census:
+    async def _census(self) -> PoolNodes:
         snapshot = (await self._snapshots.fetch()).snapshot
         if snapshot is None or snapshot.stale:
             raise UnavailableError(
@@ -138,21 +138,21 @@ class VertexProvider:
             node.instance_id: self._first_seen_s.get(node.instance_id, snapshot.time_s)
             for node in snapshot.nodes
         }
-        census = take_census(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
+        census = nodes_by_pool(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
         self._check_same_head(census)
         return census
 
     @staticmethod
-    def _workers(counts: Mapping[str, int], census: Census) -> dict[str, int]:
+    def _workers(counts: Mapping[str, int], census: PoolNodes) -> dict[str, int]:
         return {name: max(n - (name == census.head_pool), 0) for name, n in counts.items()}
 
-    def _least(self, pool: str, count: int, census: Census) -> int:
+    def _least(self, pool: str, count: int, census: PoolNodes) -> int:
         can_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
         if self._config.may_shrink and can_shrink and census.is_all_idle(pool, count):
             return min(count, 1)
         return count
 
-    def _is_allowed(self, pool: str, group: GroupChange, count: int, census: Census) -> bool:
+    def _is_allowed(self, pool: str, group: GroupChange, count: int, census: PoolNodes) -> bool:
         if group.target >= count:
             return group.target > count
         is_named = count - group.target <= len(group.release)
@@ -166,7 +166,7 @@ class VertexProvider:
             yield sound
         yield from ([name] for name in by_failure)
 
-    def _check_same_head(self, census: Census) -> None:
+    def _check_same_head(self, census: PoolNodes) -> None:
         uris = self._pools.resource.get("resource_runtime", {}).get("access_uris", {})
         ip = str(uris.get("RAY_HEAD_NODE_INTERNAL_IP", "")).partition(":")[0]
         if ip and census.head and census.head.ip not in ("", ip):
@@ -175,7 +175,7 @@ class VertexProvider:
                 "that --gcs-address is this cluster's"
             )
 
-    def _warnings(self, census: Census, have: Mapping[str, int]) -> Iterator[str]:
+    def _warnings(self, census: PoolNodes, have: Mapping[str, int]) -> Iterator[str]:
         now, seen = time.monotonic(), {pool: len(census.workers.get(pool, ())) for pool in have}
         short = [] if self._pools.is_busy else [pool for pool in have if seen[pool] < have[pool]]
         self._short_since = {pool: self._short_since.get(pool, now) for pool in short}

@@ -14,17 +14,25 @@ from heliostat.errors import HeliostatError, InvalidInputError, NotFoundError, S
 from heliostat.model.spec import PROCESS_PROVIDER
 from heliostat.rpc.auth import read_token
 from heliostat.rpc.paging import page_size
-from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
+from heliostat_instances.clusters.backend import (
+    ClusterChange,
+    ManagedCluster,
+    OperationKind,
+    OperationProgress,
+    Ref,
+    Spec,
+    State,
+)
 from heliostat_instances.providers.process.local_cluster import changes, launcher_file, probe, view
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
-from heliostat_instances.providers.process.local_cluster.record import Phase, Record
+from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Record
 
 ResultT = TypeVar("ResultT")
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _STEPS = {
-    Phase.STARTING_HEAD: "starting the Ray head",
-    Phase.STARTING_HELIOSTAT: "starting Heliostat",
+    ClusterPhase.STARTING_HEAD: "starting the Ray head",
+    ClusterPhase.STARTING_HELIOSTAT: "starting Heliostat",
 }
 
 
@@ -37,44 +45,44 @@ class ProcessBackend:
     def name_for(self, spec: Spec, unique: str) -> str:
         return launcher_file.given_in(spec).spec.name
 
-    async def get(self, ref: Ref) -> Cluster:
+    async def get(self, ref: Ref) -> ManagedCluster:
         return await _in_thread(view.describe, self._folder(ref))
 
-    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[Cluster], str]:
+    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[ManagedCluster], str]:
         _check_scope(scope)
         if token and not _NAME.fullmatch(token):
             raise InvalidInputError("page_token is not one that a list of local clusters gave")
         return await _in_thread(_page, self._root, page_size(size), token)
 
-    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> Order:
+    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> ClusterChange:
         folder = self._folder(ref)
         order = await _in_thread(_plan_create, ref, spec)
         if not offline:
             await _in_thread(folder.check_free)
         return order
 
-    async def plan_update(self, ref: Ref, changes: Spec) -> Order:
+    async def plan_update(self, ref: Ref, changes: Spec) -> ClusterChange:
         return await _in_thread(_plan_update, self._folder(ref), ref, changes)
 
-    async def start(self, order: Order) -> str:
+    async def start(self, order: ClusterChange) -> str:
         return await _in_thread(_start, self._folder(order.ref), order)
 
-    async def has_arrived(self, order: Order) -> bool:
+    async def has_arrived(self, order: ClusterChange) -> bool:
         return await _in_thread(_has_arrived, self._folder(order.ref), order)
 
-    async def poll(self, order: Order, handle: str) -> Progress:
+    async def poll(self, order: ClusterChange, handle: str) -> OperationProgress:
         folder = self._folder(order.ref)
-        if order.kind is Kind.DELETE:
+        if order.kind is OperationKind.DELETE:
             return await _in_thread(_finish_deletion, folder, handle)
         found = await _in_thread(_record_once_running, folder, order, handle)
-        if isinstance(found, Progress):
+        if isinstance(found, OperationProgress):
             return found
-        if order.kind is Kind.CREATE:
-            return Progress("the cluster is running", done=True)
+        if order.kind is OperationKind.CREATE:
+            return OperationProgress("the cluster is running", done=True)
         file = await _in_thread(launcher_file.parse, order.request["config"])
         token = await _in_thread(read_token, folder.token)
         awaited = await probe.awaited_for_spec(found.heliostat_address, token, file.spec)
-        return Progress(awaited or "the new config is in force", done=awaited is None)
+        return OperationProgress(awaited or "the new config is in force", done=awaited is None)
 
     async def close(self) -> None:
         """Nothing stays open between calls."""
@@ -108,9 +116,9 @@ def _check_scope(ref: Ref) -> None:
         )
 
 
-def _page(root: Path, size: int, after: str) -> tuple[list[Cluster], str]:
+def _page(root: Path, size: int, after: str) -> tuple[list[ManagedCluster], str]:
     names = sorted(path.name for path in root.iterdir()) if root.exists() else []
-    clusters: list[Cluster] = []
+    clusters: list[ManagedCluster] = []
     for name in names:
         folder = ClusterFolder(root / name)
         if name <= after or not _NAME.fullmatch(name):
@@ -121,22 +129,22 @@ def _page(root: Path, size: int, after: str) -> tuple[list[Cluster], str]:
         except NotFoundError:
             continue
         except (HeliostatError, OSError) as error:
-            cluster = Cluster(view.ref_of(folder), State.ERROR, {}, str(error))
+            cluster = ManagedCluster(view.ref_of(folder), State.ERROR, {}, str(error))
         if len(clusters) == size:
             return clusters, clusters[-1].ref.name
         clusters.append(cluster)
     return clusters, ""
 
 
-def _plan_create(ref: Ref, spec: Spec) -> Order:
+def _plan_create(ref: Ref, spec: Spec) -> ClusterChange:
     given = launcher_file.given_in(spec)
     file = launcher_file.overridden(given, ref.name, spec)
     launcher_file.check_launchable(file)
     request = {"config": file.text, "name_in_file": given.spec.name}
-    return Order(Kind.CREATE, ref, request, file.config.warnings)
+    return ClusterChange(OperationKind.CREATE, ref, request, file.config.warnings)
 
 
-def _plan_update(folder: ClusterFolder, ref: Ref, wanted: Spec) -> Order:
+def _plan_update(folder: ClusterFolder, ref: Ref, wanted: Spec) -> ClusterChange:
     record = view.running_record(folder)
     given = launcher_file.parse(
         wanted["config"] if "config" in wanted else read_text(folder.config)
@@ -145,13 +153,15 @@ def _plan_update(folder: ClusterFolder, ref: Ref, wanted: Spec) -> Order:
     file = launcher_file.overridden(given, ref.name, wanted)
     launcher_file.check_launchable(file)
     same = _has_config(folder, file.text)
-    return Order(Kind.UPDATE, ref, {"config": file.text}, file.config.warnings, same)
+    return ClusterChange(
+        OperationKind.UPDATE, ref, {"config": file.text}, file.config.warnings, same
+    )
 
 
-def _start(folder: ClusterFolder, order: Order) -> str:
-    if order.kind is Kind.CREATE:
+def _start(folder: ClusterFolder, order: ClusterChange) -> str:
+    if order.kind is OperationKind.CREATE:
         return changes.create(folder, order.request["config"], order.request["name_in_file"])
-    if order.kind is Kind.UPDATE:
+    if order.kind is OperationKind.UPDATE:
         return changes.update(folder, order.request["config"])
     view.require(folder)
     mark = folder.mark()
@@ -159,8 +169,8 @@ def _start(folder: ClusterFolder, order: Order) -> str:
     return mark
 
 
-def _has_arrived(folder: ClusterFolder, order: Order) -> bool:
-    if order.kind is Kind.DELETE:
+def _has_arrived(folder: ClusterFolder, order: ClusterChange) -> bool:
+    if order.kind is OperationKind.DELETE:
         return folder.is_being_deleted() or not folder.exists()
     return folder.exists() and _has_config(folder, order.request["config"])
 
@@ -176,15 +186,19 @@ def _is_meant(folder: ClusterFolder, handle: str) -> bool:
     return folder.exists() and handle in ("", folder.mark())
 
 
-def _finish_deletion(folder: ClusterFolder, handle: str) -> Progress:
+def _finish_deletion(folder: ClusterFolder, handle: str) -> OperationProgress:
     if _is_meant(folder, handle) and (left := changes.delete(folder)):
-        return Progress(f"waiting for these processes to end: {', '.join(map(str, left))}")
+        return OperationProgress(f"waiting for these processes to end: {', '.join(map(str, left))}")
     folder.remove_remains()
-    return Progress("the cluster is gone", done=True)
+    return OperationProgress("the cluster is gone", done=True)
 
 
-def _record_once_running(folder: ClusterFolder, order: Order, handle: str) -> Record | Progress:
-    deleted = Progress(done=True, error=NotFoundError(f"the cluster {folder.name!r} was deleted"))
+def _record_once_running(
+    folder: ClusterFolder, order: ClusterChange, handle: str
+) -> Record | OperationProgress:
+    deleted = OperationProgress(
+        done=True, error=NotFoundError(f"the cluster {folder.name!r} was deleted")
+    )
     try:
         state, detail, record = view.condition(folder)
     except NotFoundError:
@@ -192,9 +206,13 @@ def _record_once_running(folder: ClusterFolder, order: Order, handle: str) -> Re
     if folder.is_being_deleted() or not _is_meant(folder, handle):
         return deleted
     if state is State.ERROR or record is None:
-        return Progress(done=True, error=HeliostatError(detail))
+        return OperationProgress(done=True, error=HeliostatError(detail))
     if state is not State.RUNNING:
-        return Progress(_STEPS.get(record.phase, "ending the processes of the failed cluster"))
-    if order.kind is Kind.UPDATE and not _has_config(folder, order.request["config"]):
-        return Progress(done=True, error=StaleError(f"{folder.config} has been changed again"))
+        return OperationProgress(
+            _STEPS.get(record.phase, "ending the processes of the failed cluster")
+        )
+    if order.kind is OperationKind.UPDATE and not _has_config(folder, order.request["config"]):
+        return OperationProgress(
+            done=True, error=StaleError(f"{folder.config} has been changed again")
+        )
     return record

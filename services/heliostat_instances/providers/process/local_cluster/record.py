@@ -13,7 +13,7 @@ class DamagedRecordError(HeliostatError):
     """The cluster can only be deleted."""
 
 
-class Phase(StrEnum):
+class ClusterPhase(StrEnum):
     STARTING_HEAD = "starting_head"
     STARTING_HELIOSTAT = "starting_heliostat"
     RUNNING = "running"
@@ -34,7 +34,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     name_in_file: str
     """The `cluster_name` of the file that it was created from."""
     head: Head
-    phase: Phase = Phase.STARTING_HEAD
+    phase: ClusterPhase = ClusterPhase.STARTING_HEAD
     detail: str = ""
     """Why it failed or, while it runs, why Heliostat is being started again."""
     gcs_address: str = ""

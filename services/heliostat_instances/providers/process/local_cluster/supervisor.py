@@ -26,7 +26,7 @@ from heliostat_instances.providers.process import children
 from heliostat_instances.providers.process.head import HOST, LocalHead, claim_port
 from heliostat_instances.providers.process.local_cluster import cluster_processes, probe
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
-from heliostat_instances.providers.process.local_cluster.record import Phase
+from heliostat_instances.providers.process.local_cluster.record import ClusterPhase
 from heliostat_instances.providers.process.spawn import device_lists
 
 log = structlog.get_logger()
@@ -41,7 +41,7 @@ STEADY_S = 60.0
 LOG_BYTES = 32 * 2**20
 
 
-class Supervisor:
+class ClusterSupervisor:
     def __init__(self, folder: ClusterFolder) -> None:
         self._folder = folder
         self._mark = os.environ[cluster_processes.MARK_VARIABLE]
@@ -66,14 +66,14 @@ class Supervisor:
             signal.signal(number, lambda number, _: setattr(self, "_signal", number))
         try:
             self._head.start()
-            self._note(phase=Phase.STARTING_HELIOSTAT, gcs_address=self._head.address)
+            self._note(phase=ClusterPhase.STARTING_HELIOSTAT, gcs_address=self._head.address)
             self._keep_running(asyncio.run(self._first_start()))
         except HeliostatError as error:
-            self._note(phase=Phase.FAILED, detail=str(error))
+            self._note(phase=ClusterPhase.FAILED, detail=str(error))
         except Exception:
             log.exception("crashed")
             failed = f"the cluster's supervisor failed; see {self._folder.logs / 'supervisor.log'}"
-            self._note(phase=Phase.FAILED, detail=failed)
+            self._note(phase=ClusterPhase.FAILED, detail=failed)
         finally:
             cluster_processes.end(self._mark)
             self._head.stop()
@@ -87,7 +87,7 @@ class Supervisor:
             while heliostat.poll() is None:
                 awaited = await probe.awaited_for_start(address, self._token)
                 if awaited is None:
-                    self._note(phase=Phase.RUNNING, heliostat_address=address)
+                    self._note(phase=ClusterPhase.RUNNING, heliostat_address=address)
                     return heliostat
                 if time.monotonic() > deadline:
                     raise TimedOutError(
@@ -172,7 +172,7 @@ class Supervisor:
             if self._folder.mark() == self._mark:
                 self._folder.write_record(self._record)
         except OSError:
-            if changes.get("phase") is Phase.RUNNING:
+            if changes.get("phase") is ClusterPhase.RUNNING:
                 raise
 
 
@@ -182,7 +182,7 @@ def main() -> None:
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     configure_logging(LogOptions())
-    Supervisor(ClusterFolder(Path(sys.argv[1]))).run()
+    ClusterSupervisor(ClusterFolder(Path(sys.argv[1]))).run()
 
 
 if __name__ == "__main__":

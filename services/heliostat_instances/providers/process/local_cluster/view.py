@@ -5,12 +5,12 @@ from typing import NamedTuple
 from heliostat.config.parsing.document import read_text
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
 from heliostat.model.spec import PROCESS_PROVIDER
-from heliostat_instances.clusters.backend import Cluster, Ref, Spec, State
+from heliostat_instances.clusters.backend import ManagedCluster, Ref, Spec, State
 from heliostat_instances.providers.process.local_cluster import launcher_file
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
 from heliostat_instances.providers.process.local_cluster.record import (
+    ClusterPhase,
     DamagedRecordError,
-    Phase,
     Record,
 )
 
@@ -41,7 +41,7 @@ def condition(folder: ClusterFolder) -> Condition:
         return Condition(State.STOPPING, "", record)
     if record is None:
         return Condition(State.ERROR, damage, None)
-    if record.phase is Phase.FAILED:
+    if record.phase is ClusterPhase.FAILED:
         # The supervisor leaves last, once it has ended the other processes.
         return Condition(State.STOPPING if supervised else State.ERROR, record.detail, record)
     if not supervised:
@@ -50,7 +50,7 @@ def condition(folder: ClusterFolder) -> Condition:
             f"logs are in {folder.logs}. Delete the cluster to end whatever is left of it"
         )
         return Condition(State.ERROR, detail, record)
-    running = record.phase is Phase.RUNNING
+    running = record.phase is ClusterPhase.RUNNING
     return Condition(State.RUNNING if running else State.PROVISIONING, "", record)
 
 
@@ -69,14 +69,14 @@ def ref_of(folder: ClusterFolder) -> Ref:
     return Ref(PROCESS_PROVIDER, "", "", folder.name)
 
 
-def describe(folder: ClusterFolder) -> Cluster:
+def describe(folder: ClusterFolder) -> ManagedCluster:
     spec, warnings = _spec(folder)
     state, detail, record = condition(folder)
     created_s = record.create_time_s if record else None
     if state is not State.RUNNING or record is None:
-        return Cluster(ref_of(folder), state, spec, detail, created_s, warnings=warnings)
+        return ManagedCluster(ref_of(folder), state, spec, detail, created_s, warnings=warnings)
     own = {"HELIOSTAT_ADDRESS": record.heliostat_address, "HELIOSTAT_TOKEN_FILE": str(folder.token)}
-    return Cluster(
+    return ManagedCluster(
         ref_of(folder),
         state,
         spec,

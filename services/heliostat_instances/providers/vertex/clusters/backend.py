@@ -2,7 +2,15 @@
 
 from heliostat.config.parsing.document import Document
 from heliostat.errors import NotFoundError, PermissionDeniedError, RefusedError
-from heliostat_instances.clusters.backend import Cluster, Kind, Order, Progress, Ref, Spec, State
+from heliostat_instances.clusters.backend import (
+    ClusterChange,
+    ManagedCluster,
+    OperationKind,
+    OperationProgress,
+    Ref,
+    Spec,
+    State,
+)
 from heliostat_instances.providers.vertex.api import peering
 from heliostat_instances.providers.vertex.api.gateway import Gateway, OperationStatus
 from heliostat_instances.providers.vertex.api.names import parent_name, resource_name
@@ -27,10 +35,10 @@ class VertexBackend:
     def name_for(self, spec: Spec, unique: str) -> str:
         return f"ray-cluster-{unique}"
 
-    async def get(self, ref: Ref) -> Cluster:
+    async def get(self, ref: Ref) -> ManagedCluster:
         return cluster_of(ref, await self._resource(ref))
 
-    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[Cluster], str]:
+    async def list(self, scope: Ref, size: int, token: str) -> tuple[list[ManagedCluster], str]:
         parent = parent_name(scope.project, scope.location)
         resources, next_token = await self._gateway(scope).list(parent, size, token)
         clusters = [
@@ -40,7 +48,7 @@ class VertexBackend:
         ]
         return clusters, next_token
 
-    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> Order:
+    async def plan_create(self, ref: Ref, spec: Spec, *, offline: bool) -> ClusterChange:
         _name(ref)
         checked = read_spec(_document(spec))
         warnings = [*spec_warnings(checked)]
@@ -52,9 +60,9 @@ class VertexBackend:
             )
         request = create_request(ref, checked, network)
         warnings += peering.creation_warnings(request["persistent_resource"])
-        return Order(Kind.CREATE, ref, request, tuple(warnings))
+        return ClusterChange(OperationKind.CREATE, ref, request, tuple(warnings))
 
-    async def plan_update(self, ref: Ref, changes: Spec) -> Order:
+    async def plan_update(self, ref: Ref, changes: Spec) -> ClusterChange:
         document = _document(changes)
         asked = read_changes(document)
         resource = await self._resource(ref)
@@ -74,13 +82,13 @@ class VertexBackend:
                 if replicas.get(pool, had) < had
             ),
         )
-        return Order(Kind.UPDATE, ref, request, warnings, not replicas, replicas)
+        return ClusterChange(OperationKind.UPDATE, ref, request, warnings, not replicas, replicas)
 
-    async def start(self, order: Order) -> str:
+    async def start(self, order: ClusterChange) -> str:
         name, gateway = _name(order.ref), self._gateway(order.ref)
-        if order.kind is Kind.CREATE:
+        if order.kind is OperationKind.CREATE:
             return await gateway.create(order.request)
-        if order.kind is Kind.DELETE:
+        if order.kind is OperationKind.DELETE:
             try:
                 return await gateway.delete(name)
             except RefusedError:
@@ -92,21 +100,23 @@ class VertexBackend:
         _require_running(order.ref, resource)
         return await gateway.update(resize_request(resource, order.changes))
 
-    async def has_arrived(self, order: Order) -> bool:
+    async def has_arrived(self, order: ClusterChange) -> bool:
         return outcome.shows(order, await self._resource_if_any(order.ref))
 
-    async def poll(self, order: Order, handle: str) -> Progress:
+    async def poll(self, order: ClusterChange, handle: str) -> OperationProgress:
         status = await self._status(order.ref, handle)
         if status is None:
             return outcome.progress(order, await self._resource_if_any(order.ref))
-        if order.kind is Kind.DELETE and status.done:
+        if order.kind is OperationKind.DELETE and status.done:
             if await self._resource_if_any(order.ref) is None:
-                return Progress(done=True)
+                return OperationProgress(done=True)
             if status.error is None:
-                return Progress("Vertex AI has ended the operation, but still has the cluster")
-        if order.kind is Kind.CREATE and status.done and status.error is None:
+                return OperationProgress(
+                    "Vertex AI has ended the operation, but still has the cluster"
+                )
+        if order.kind is OperationKind.CREATE and status.done and status.error is None:
             return outcome.progress(order, await self._resource_if_any(order.ref))
-        return Progress(status.progress, status.done, status.error)
+        return OperationProgress(status.progress, status.done, status.error)
 
     async def close(self) -> None:
         while self._gateways:

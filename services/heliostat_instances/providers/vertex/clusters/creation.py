@@ -7,7 +7,7 @@ from typing import Any
 from heliostat_instances.clusters.backend import Ref
 from heliostat_instances.providers.vertex.api.names import parent_name
 from heliostat_instances.providers.vertex.clusters.images import Versions, stock_image, versions_of
-from heliostat_instances.providers.vertex.spec.schema import NodeType, VertexSpec
+from heliostat_instances.providers.vertex.spec.schema import VertexNodeType, VertexSpec
 
 HEAD_POOL = "head-node"
 
@@ -63,18 +63,18 @@ def _unused_versions(spec: VertexSpec) -> Iterator[str]:
             yield f"{key} is not used, since every pool has a custom image"
 
 
-def _own_pools(spec: VertexSpec) -> dict[str, NodeType]:
+def _own_pools(spec: VertexSpec) -> dict[str, VertexNodeType]:
     """Numbered by their place in the spec, as Google's module does, so numbers can be skipped."""
     places = enumerate(spec.workers, start=1)
     return {f"worker-pool{place}": each for place, each in places if not spec.joins_head(each)}
 
 
-def _stock(ref: Ref, spec: VertexSpec, nodes: NodeType) -> str:
+def _stock(ref: Ref, spec: VertexSpec, nodes: VertexNodeType) -> str:
     versions = Versions(spec.ray_version, spec.python)
     return stock_image(ref.location, versions, nodes.accelerator_type)
 
 
-def _pool(pool_id: str, nodes: NodeType, replicas: int) -> dict[str, Any]:
+def _pool(pool_id: str, nodes: VertexNodeType, replicas: int) -> dict[str, Any]:
     bounds = nodes.autoscaling_spec
     return _present(
         id=pool_id,

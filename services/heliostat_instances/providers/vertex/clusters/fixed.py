@@ -7,7 +7,7 @@ from heliostat.config.parsing.document import Document
 from heliostat_instances.providers.vertex.api.pools import Pool, Resource, pools_of
 from heliostat_instances.providers.vertex.clusters.images import versions_of
 from heliostat_instances.providers.vertex.clusters.read_back import spec_of
-from heliostat_instances.providers.vertex.spec.schema import NodeType, VertexChanges
+from heliostat_instances.providers.vertex.spec.schema import VertexChanges, VertexNodeType
 
 _VERSIONS = ("ray_version", "python_version")
 _SETTINGS = (
@@ -52,7 +52,7 @@ def unchecked(resource: Resource, changes: VertexChanges) -> Iterator[str]:
                 yield f"{key} is not used, since every pool has a custom image"
 
 
-def check_node_type(pool: Pool, nodes: NodeType, image: str, at: Document) -> None:
+def check_node_type(pool: Pool, nodes: VertexNodeType, image: str, at: Document) -> None:
     """`image` is the custom one that the update gives these nodes, if any."""
     given = nodes.given()
     for key, value in {**pool.shape._asdict(), **pool.disk}.items():

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from heliostat_instances.clusters.backend import Cluster, Ref, State
+from heliostat_instances.clusters.backend import ManagedCluster, Ref, State
 from heliostat_instances.providers.vertex.api.pools import Pool, Resource, pools_of, ray_spec_of
 from heliostat_instances.providers.vertex.clusters.images import (
     DEFAULT_VERSIONS,
@@ -24,7 +24,7 @@ _TRUSTED_DASHBOARD = re.compile(
 )
 
 
-def cluster_of(ref: Ref, resource: Resource) -> Cluster:
+def cluster_of(ref: Ref, resource: Resource) -> ManagedCluster:
     uris = resource.get("resource_runtime", {}).get("access_uris", {})
     endpoints = {name: uris[key] for name, key in _ENDPOINTS.items() if uris.get(key)}
     warnings = []
@@ -34,7 +34,7 @@ def cluster_of(ref: Ref, resource: Resource) -> Cluster:
     if pools_of(resource)[0].bounds:
         warnings.append("the head's pool autoscales, and its bounds may count the head")
     created = resource.get("create_time")
-    return Cluster(
+    return ManagedCluster(
         ref=ref,
         state=state_of(resource),
         spec=spec_of(resource, ref.location),

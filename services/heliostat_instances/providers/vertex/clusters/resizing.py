@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat_instances.providers.vertex.api.pools import Pool, Resource, pools_of
 from heliostat_instances.providers.vertex.clusters import fixed
-from heliostat_instances.providers.vertex.spec.schema import NodeType, Shape, VertexChanges
+from heliostat_instances.providers.vertex.spec.schema import Shape, VertexChanges, VertexNodeType
 
 
 def new_replicas(resource: Resource, changes: VertexChanges, at: Document) -> dict[str, int]:
     """By pool id, for the pools whose size changes."""
     pools = pools_of(resource)
-    entries: dict[str, list[NodeType]] = {}
+    entries: dict[str, list[VertexNodeType]] = {}
     for index, workers in enumerate(changes.worker_node_types):
         here = at.part("worker_node_types", index)
         pool = _addressed(pools, workers, here)
@@ -32,7 +32,7 @@ def new_replicas(resource: Resource, changes: VertexChanges, at: Document) -> di
     return replicas
 
 
-def _addressed(pools: Sequence[Pool], workers: NodeType, at: Document) -> Pool:
+def _addressed(pools: Sequence[Pool], workers: VertexNodeType, at: Document) -> Pool:
     if workers.pool_id:
         found = [pool for pool in pools if pool.id == workers.pool_id]
         wanted = shown(workers.pool_id) + did_you_mean(workers.pool_id, (p.id for p in pools))
@@ -57,7 +57,7 @@ def _listed(pools: Sequence[Pool]) -> str:
     return ", ".join(f"{pool.id} ({pool.shape})" for pool in pools)
 
 
-def _check_count(pool: Pool, workers: NodeType, at: Document) -> None:
+def _check_count(pool: Pool, workers: VertexNodeType, at: Document) -> None:
     if "node_count" not in workers.model_fields_set:
         return
     if pool.bounds is not None:

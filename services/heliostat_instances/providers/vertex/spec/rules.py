@@ -5,7 +5,7 @@ import unicodedata
 
 from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat_instances.providers.vertex.spec import offers
-from heliostat_instances.providers.vertex.spec.schema import NodeType, VertexSpec
+from heliostat_instances.providers.vertex.spec.schema import VertexNodeType, VertexSpec
 
 _MACHINE_TYPE = re.compile(r"[a-z][a-z0-9-]*")
 _EMAIL = re.compile(r"[^@ ]+@[^@ ]+")
@@ -37,7 +37,7 @@ def check_network(spec: VertexSpec, at: Document) -> None:
         )
 
 
-def _check_head(head: NodeType, at: Document) -> None:
+def _check_head(head: VertexNodeType, at: Document) -> None:
     if head.node_count != 1:
         cause = f"must be 1, not {head.node_count}; list more nodes under worker_node_types"
         raise at.error(cause, "node_count")
@@ -65,7 +65,7 @@ def _check_workers(spec: VertexSpec, at: Document) -> None:
             _check_merge(spec, workers, here, at)
 
 
-def _check_machine(nodes: NodeType, at: Document) -> None:
+def _check_machine(nodes: VertexNodeType, at: Document) -> None:
     if not _MACHINE_TYPE.fullmatch(nodes.machine_type):
         cause = f"must be a machine type such as n1-standard-16, not {shown(nodes.machine_type)}"
         raise at.error(cause, "machine_type")
@@ -92,7 +92,7 @@ def _check_machine(nodes: NodeType, at: Document) -> None:
         )
 
 
-def _check_bounds(workers: NodeType, at: Document) -> None:
+def _check_bounds(workers: VertexNodeType, at: Document) -> None:
     if (bounds := workers.autoscaling_spec) is None:
         return
     least, most = bounds.min_replica_count, bounds.max_replica_count
@@ -105,7 +105,7 @@ def _check_bounds(workers: NodeType, at: Document) -> None:
         )
 
 
-def _check_merge(spec: VertexSpec, workers: NodeType, at: Document, top: Document) -> None:
+def _check_merge(spec: VertexSpec, workers: VertexNodeType, at: Document, top: Document) -> None:
     """A pool has one size, one image and one kind of disk."""
     if workers.autoscaling_spec is not None:
         raise at.error(

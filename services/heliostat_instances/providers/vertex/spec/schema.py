@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from heliostat.config.fields import Integer, Section, without_nulls
+from heliostat.config.fields import ConfigSection, Integer, without_nulls
 from heliostat_instances.providers.vertex.spec.offers import DEFAULT_RAY, PYTHONS_BY_RAY
 
 
@@ -49,7 +49,7 @@ class Shape(NamedTuple):
         return f"{self.machine_type} with {self.accelerator_count} {self.accelerator_type}".strip()
 
 
-class Part(Section):
+class VertexSection(ConfigSection):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     def given(self) -> dict[str, Any]:
@@ -57,12 +57,12 @@ class Part(Section):
         return self.model_dump(exclude_unset=True)
 
 
-class Bounds(Part):
+class Bounds(VertexSection):
     min_replica_count: Int32 = 1
     max_replica_count: Int32 = 2
 
 
-class NodeType(Part):
+class VertexNodeType(VertexSection):
     machine_type: Text = "n1-standard-16"
     node_count: Int32 = 1
     accelerator_type: Text = ""
@@ -78,25 +78,25 @@ class NodeType(Part):
         return Shape(self.machine_type, self.accelerator_type, self.accelerator_count)
 
 
-class Images(Part):
+class Images(VertexSection):
     head: Text = ""
     worker: Text = ""
 
 
-class PscInterface(Part):
+class PscInterface(VertexSection):
     network_attachment: Text
 
 
-class NfsMount(Part):
+class NfsMount(VertexSection):
     server: Text
     path: Text
     mount_point: Text
 
 
-class VertexSpec(Part):
+class VertexSpec(VertexSection):
     cluster_name: Text = ""
-    head_node_type: NodeType = NodeType()
-    worker_node_types: list[NodeType] = Field(default_factory=list)
+    head_node_type: VertexNodeType = VertexNodeType()
+    worker_node_types: list[VertexNodeType] = Field(default_factory=list)
     head_only: bool = False
     ray_version: Version = DEFAULT_RAY
     python_version: Version = ""
@@ -128,11 +128,11 @@ class VertexSpec(Part):
         return data
 
     @property
-    def workers(self) -> list[NodeType]:
+    def workers(self) -> list[VertexNodeType]:
         """Those of a new cluster. If the spec is silent, that is one default worker."""
         if self.head_only or "worker_node_types" in self.model_fields_set:
             return self.worker_node_types
-        return [NodeType()]
+        return [VertexNodeType()]
 
     @property
     def python(self) -> str:
@@ -143,10 +143,10 @@ class VertexSpec(Part):
         """This and `image_of` are empty if no custom image is named."""
         return self.head_node_type.custom_image or self.custom_images.head
 
-    def image_of(self, workers: NodeType) -> str:
+    def image_of(self, workers: VertexNodeType) -> str:
         return workers.custom_image or self.custom_images.worker
 
-    def joins_head(self, workers: NodeType) -> bool:
+    def joins_head(self, workers: VertexNodeType) -> bool:
         return workers.shape == self.head_node_type.shape
 
     @property
