@@ -1,5 +1,6 @@
 """A plugin may fork while gRPC is busy, as Ray's `FakeMultiNodeProvider` does for each node."""
 
+import os
 import subprocess
 import sys
 
@@ -38,5 +39,8 @@ main.main()
 
 def test_every_forked_child_runs_and_local_nodes_keep_grpcs_default(monkeypatch):
     monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=ROOT, text=True)
+    # An earlier test may have run `main` in this process, which sets the variable with `putenv`.
+    output = subprocess.check_output(
+        [sys.executable, "-c", PROGRAM], cwd=ROOT, env=os.environ, text=True
+    )
     assert output.splitlines()[-1] == "{0} None"

@@ -49,7 +49,7 @@ def test_logs_are_columns_on_a_terminal(tmp_path):
 def test_format_is_pythons_and_names_the_place_that_logged(tmp_path):
     layout = "%(levelname)s %(filename)s:%(lineno)s -- %(message)s"
     lines = run_and_stop(tmp_path, f"--logging-format={layout}").splitlines()
-    assert re.fullmatch(r"INFO host\.py:\d+ -- listening address='127.*", lines[1])
+    assert re.fullmatch(r"INFO server\.py:\d+ -- listening address='127.*", lines[1])
 
 
 def test_level_hides_what_is_below_it(tmp_path):

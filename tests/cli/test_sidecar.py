@@ -25,13 +25,13 @@ SUPERVISE = """
 import os, sys
 from pathlib import Path
 from heliostat_server.sidecar.output import Output
-from heliostat_server.sidecar.supervisor import Pace, Supervisor
+from heliostat_server.sidecar.supervisor import Pace, SidecarSupervisor
 
 if sys.platform == "linux":  # Inherit orphans, as PID 1 does.
     import ctypes
     ctypes.CDLL(None).prctl(36, 1)
 pace = Pace(first_pause_s=0.01, longest_pause_s=0.04, probe_interval_s=0.01, stop_grace_s={grace_s})
-Supervisor(Output(Path("logs")), pace).keep_running(
+SidecarSupervisor(Output(Path("logs")), pace).keep_running(
     {command!r}, lambda: not os.path.exists("hung")
 )
 """
@@ -118,8 +118,8 @@ def test_child_that_hangs_is_replaced(tmp_path):
 LIMITED = """
     import asyncio, logging, threading, structlog
     from heliostat.observability.logs import LogOptions, configure_logging
-    from heliostat.observability.conditions import Troubles
-    from heliostat_cli.commands.serve import memory_limit
+    from heliostat.observability.conditions import Conditions
+    from heliostat_server import memory_limit
     from heliostat_server.sidecar.pod import WORKER_MEMORY_VARIABLE
 
     os.environ[WORKER_MEMORY_VARIABLE] = str(100 * 2**20)
@@ -136,12 +136,12 @@ LIMITED = """
     ("attempt", "on_error"),
     [
         ("allocate()", "structlog.get_logger().debug('too quiet to be logged')"),
-        ("allocate()", "Troubles().report('a problem that is no news', None)"),
+        ("allocate()", "Conditions().report('a problem that is no news', None)"),
         ("allocate()", "logging.getLogger('grpc').exception('a library says so')"),
         ("threading.Thread(target=allocate).start()", "pass"),
         (
             "[threading.Thread(target=time.sleep, args=[600]).start() for _ in range(200)]",
-            "Troubles().report('threads', 'no more')",
+            "Conditions().report('threads', 'no more')",
         ),
     ],
 )

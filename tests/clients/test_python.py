@@ -17,7 +17,7 @@ from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.client import AsyncClient, AsyncClusterClient, Client, TlsFiles
 from heliostat.rpc import channel as peer_module
 from heliostat.rpc.auth import Security, Tls
-from heliostat.rpc.connection import Connection
+from heliostat.rpc.reconnect import ReplaceableChannel
 from heliostat_state.service import StateService
 from tests.cli.processes import server
 from tests.services.stack import Stack
@@ -204,7 +204,7 @@ async def test_client_can_be_closed_between_two_tries_of_a_watch():
 @pytest.mark.parametrize("kind", ["unary_unary", "unary_stream"])
 async def test_no_method_is_looked_up_on_a_closed_channel(kind):
     channel = mock.create_autospec(grpc.aio.Channel, instance=True)
-    connection = Connection(lambda: channel)
+    connection = ReplaceableChannel(lambda: channel)
     method = getattr(connection, kind)("/service/Method")
     await connection.close()
     with pytest.raises(grpc.aio.UsageError, match="closed"):

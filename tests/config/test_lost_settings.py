@@ -78,7 +78,8 @@ def test_variable_that_the_sidecar_would_not_follow_gets_a_warning(entry, image,
 
 
 def test_variables_that_a_server_reads_get_no_warning():
-    sources = (ROOT / "services" / "heliostat_cli").rglob("*.py")
+    folders = [ROOT / "services" / each for each in ("heliostat_cli", "heliostat_server")]
+    sources = [path for folder in folders for path in folder.rglob("*.py")]
     names = {n for path in sources for n in re.findall(r'"(HELIOSTAT_\w+)"', path.read_text())}
     assert len(names) > 10
     env = [variable("x", name) for name in sorted(names - {"HELIOSTAT_POLICY_FILE"})]

@@ -80,7 +80,7 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
         import asyncio, shutil
         from heliostat import disk
         from heliostat_instances.providers.process.lock_file import locked
-        from heliostat_instances.providers.ray_plugin.pending_launches import Ledger
+        from heliostat_instances.providers.ray_plugin.pending_launches import PendingLaunches
         from heliostat_instances.providers.vertex.resize_file import ResizeFile
         from heliostat_sim.recording.file import Writer
         from heliostat_sim.recording.records import line_of
@@ -90,7 +90,7 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
         async def main():
             disk.RETRY_S = 0.01
             ResizeFile(folder).store(contents.RESIZE)
-            launches = Ledger(folder)
+            launches = PendingLaunches(folder)
             with launches.editing() as edited:
                 edited.revision, edited.launches = contents.LAUNCHES
             with locked(folder / "nodes.lock") as nodes:

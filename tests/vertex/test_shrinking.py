@@ -24,7 +24,7 @@ from heliostat_cli.render import reports
 from heliostat_cli.render.status import status_view
 from heliostat_cli.render.why import why_view
 from heliostat_instances.providers.factory import make_provider, make_source
-from heliostat_instances.providers.vertex.observation import Census
+from heliostat_instances.providers.vertex.observation import PoolNodes
 from heliostat_instances.providers.vertex.provider import VertexProvider
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted
@@ -196,7 +196,7 @@ def losses_during(readings, target):
     losses = set()
     for unlisted, dead in readings:
         alive = [node(x, kind, idle_s=999) for x in "abcd" if x not in unlisted]
-        census = Census(HEAD, None, {T4: alive}, [])
+        census = PoolNodes(HEAD, None, {T4: alive}, [])
         machines = tuple(census.instances({T4: target}, "abc", dict.fromkeys("abcd", 0)))
         nodes = [node(x, kind, idle_s=999) for x in "abcd" if x not in dead]
         snapshot = snapshot_of(*nodes, *(node(x, kind, status=NodeStatus.DEAD) for x in dead))

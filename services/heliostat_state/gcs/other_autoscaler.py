@@ -10,7 +10,8 @@ from heliostat_state.gcs.detect_ray_autoscaler import (
     Traces,
 )
 
-# Added to the silence that `RayAutoscalerDetector` allows, so that one slow turn of Ray's loop is no alarm.
+# Added to the silence that `RayAutoscalerDetector` allows, so that one slow turn of Ray's loop
+# raises no alarm.
 GRACE_S = 10.0
 # Above this rate, Ray's few reads cannot be told from the changes in other readers' pace.
 _MAX_TELLING_READS_PER_S = 2.0
