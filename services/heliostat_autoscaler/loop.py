@@ -56,8 +56,8 @@ class Loop:
         rounds: LatestRound,
         snapshots: SnapshotFeed,
         fleets: FleetFeed,
-        publisher: RayStatusReporter,
-        announcer: EventReporter,
+        ray_status: RayStatusReporter,
+        event_reporter: EventReporter,
         metrics: Metrics,
         leads: Callable[[], bool],
         clock: Callable[[], float],
@@ -65,15 +65,15 @@ class Loop:
         self._rounds = rounds
         self._snapshots = snapshots
         self._fleets = fleets
-        self._publisher = publisher
-        self._announcer = announcer
+        self._ray_status = ray_status
+        self._event_reporter = event_reporter
         self._metrics = metrics
         self._leads = leads
         self._clock = clock
         self._alarm = Alarm()
         self._memory = Memory()
         self._was_held = False
-        self._troubles = Conditions()
+        self._conditions = Conditions()
         self._turned_at = time.monotonic()
 
     def wake(self) -> None:
@@ -104,7 +104,7 @@ class Loop:
             known = isinstance(error, HeliostatError)
             rounds.problem = str(error) if known else f"the round failed: {error!r}"
             rounds.failed += 1
-            if self._troubles.report("round", rounds.problem) and not known:
+            if self._conditions.report("round", rounds.problem) and not known:
                 log.exception("round_failed")
             return RETRY_S
         finally:
@@ -112,7 +112,7 @@ class Loop:
             self._turned_at = time.monotonic()
             self._metrics.round_ended(time.monotonic() - began)
         rounds.problem, rounds.last_good_s = None, self._clock()
-        self._troubles.report("round", None)
+        self._conditions.report("round", None)
         return QUIET_INTERVAL_S if due_s is None else min(due_s - self._clock(), QUIET_INTERVAL_S)
 
     async def _round(self) -> float | None:
@@ -153,8 +153,8 @@ class Loop:
             except StaleError as error:
                 log.debug("plan_stale", detail=str(error))
                 return self._clock()
-        self._announcer.unmet(decision)
-        await self._publisher.publish(view, reading, decision.plan)
+        self._event_reporter.unmet(decision)
+        await self._ray_status.publish(view, reading, decision.plan)
         return decision.plan.due_s
 
     def _plan(self, view: FleetReading, snapshot: Snapshot) -> Decision:
@@ -167,7 +167,7 @@ class Loop:
         rounds = self._rounds
         rounds.comparison, differences = await asyncio.to_thread(compare, rounds.comparison, now)
         for each in differences if self._leads() else ():
-            self._announcer.differs(each)
+            self._event_reporter.differs(each)
 
     async def _apply(
         self, decision: Decision, view: FleetReading, snapshot: Snapshot, began_s: float
@@ -193,5 +193,5 @@ class Loop:
                 request.ClearField("removals")
                 await self._fleets.apply(request)
                 decision = replace(decision, plan=replace(plan, removals=()))
-            self._announcer.applied(decision)
+            self._event_reporter.applied(decision)
         return decision

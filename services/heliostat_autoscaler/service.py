@@ -50,16 +50,16 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     ) -> None:
         self._clock = clock
         self._rounds = LatestRound(clock())
-        self._troubles = Conditions()
+        self._conditions = Conditions()
         self._state, self._telemetry = state, telemetry
         # However many callers ask, the loop shares the processor with one of them at most.
         self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
-        self._books = CostReporter(self._rounds, telemetry, clock)
+        self._cost_reporter = CostReporter(self._rounds, telemetry, clock)
         self._metrics_address = metrics_address
         self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
-        self._publisher = RayStatusReporter(
+        self._ray_status = RayStatusReporter(
             state, str(metrics_address) if metrics_address else None
         )
         self._fleets = FleetFeed(instances)
@@ -68,7 +68,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._rounds,
             SnapshotFeed(state, clock),
             self._fleets,
-            self._publisher,
+            self._ray_status,
             EventReporter(self._events, self._drivers),
             self._metrics,
             lambda: self._leadership.leads,
@@ -94,7 +94,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._events.run())
             group.create_task(self._loop.run())
-            group.create_task(self._books.run())
+            group.create_task(self._cost_reporter.run())
             group.create_task(self._drivers.run())
             group.create_task(watch_other_autoscaler(self._rounds, self._state))
             group.create_task(self._leadership.run())
@@ -103,28 +103,28 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
 
     async def _serve_metrics(self, address: Address) -> None:
         """A port that is taken does not stop scaling. It is tried again until it is free."""
-        costs = CostMetrics(self._rounds, self._books, self._clock)
+        costs = CostMetrics(self._rounds, self._cost_reporter, self._clock)
         while True:
             try:
                 async with serving(address, self._metrics_guard, self._metrics, costs):
-                    self._troubles.report("metrics", None)
+                    self._conditions.report("metrics", None)
                     await asyncio.Event().wait()
             except OSError as error:
                 cause = os.strerror(error.errno or 0)
                 message = f"metrics are not served on port {address.port}: {cause}"
-                self._troubles.report("metrics", message)
+                self._conditions.report("metrics", message)
                 await asyncio.sleep(METRICS_RETRY_S)
 
     async def GetStatus(
         self, request: autoscaler_pb2.GetStatusRequest, context: object
     ) -> autoscaler_pb2.GetStatusResponse:
-        troubles = (
-            self._troubles,
-            self._publisher.troubles,
-            self._events.troubles,
-            self._books.troubles,
+        conditions = (
+            self._conditions,
+            self._ray_status.conditions,
+            self._events.conditions,
+            self._cost_reporter.conditions,
         )
-        warnings = [message for each in troubles for message in each.messages()]
+        warnings = [message for each in conditions for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
         status.standby = not self._leadership.leads
         if status.healthy and (problem := self._why_nothing_scales()):

@@ -19,7 +19,7 @@ POLL_S = 1.0
 
 async def watch_other_autoscaler(rounds: LatestRound, state: Peer) -> None:
     """Keep `rounds.nothing_scales` up to date, until cancelled."""
-    ask, troubles = state_pb2_grpc.StateServiceStub(state.channel).GetRayLaunches, Conditions()
+    ask, conditions = state_pb2_grpc.StateServiceStub(state.channel).GetRayLaunches, Conditions()
     while True:
         if rounds.view is None or rounds.view.standing.mode is not Mode.SHADOW:
             rounds.nothing_scales = None
@@ -28,7 +28,7 @@ async def watch_other_autoscaler(rounds: LatestRound, state: Peer) -> None:
             with contextlib.suppress(HeliostatError):
                 answer = await state.call(ask, state_pb2.GetRayLaunchesRequest())
                 rounds.nothing_scales = _nothing_scales(answer.autoscaler_absence)
-        troubles.report("shadow", rounds.nothing_scales)
+        conditions.report("shadow", rounds.nothing_scales)
         await asyncio.sleep(POLL_S)
 
 

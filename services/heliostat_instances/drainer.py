@@ -19,8 +19,8 @@ MAX_CALLS_AT_ONCE = 16
 
 
 class Drainer:
-    def __init__(self, registry: FleetStore, state: Peer, clock: Callable[[], float]) -> None:
-        self._registry = registry
+    def __init__(self, store: FleetStore, state: Peer, clock: Callable[[], float]) -> None:
+        self._store = store
         self._peer = state
         self._stub = AutoscalerStateServiceStub(state.channel)
         self._clock = clock
@@ -29,11 +29,11 @@ class Drainer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            async for _ in self._registry.version.follow():
+            async for _ in self._store.version.follow():
                 # After a restart or a hold, the records may no longer be wanted.
-                if not self._registry.authority.may_act or self._registry.spec.shrinks_blindly:
+                if not self._store.write_guard.may_act or self._store.spec.shrinks_blindly:
                     continue
-                for hosts in drains_due(self._registry.fleet):
+                for hosts in drains_due(self._store.fleet):
                     if hosts[0].replica not in self._under_way:
                         self._under_way.add(hosts[0].replica)
                         group.create_task(self._drain_replica(hosts))
@@ -44,28 +44,28 @@ class Drainer:
         A host that accepts exits at once, and has to be restarted if another then refuses. So from
         the first acceptance on, the others must not stay open to new work, not even in a pause.
         """
-        registry, replica = self._registry, hosts[0].replica
+        store, replica = self._store, hosts[0].replica
         async with self._slots:
-            first = registry.fleet.instances.get(hosts[0].id)
-            if registry.authority.may_act and first == hosts[0]:
-                registry.being_asked.add(replica)
+            first = store.fleet.instances.get(hosts[0].id)
+            if store.write_guard.may_act and first == hosts[0]:
+                store.being_asked.add(replica)
                 await self._drain(hosts[0].id)
                 async with asyncio.TaskGroup() as group:
                     for host in hosts[1:]:
                         group.create_task(self._drain(host.id))
-                registry.being_asked.discard(replica)
+                store.being_asked.discard(replica)
         self._under_way.discard(replica)
         # It may have been decided anew while it waited for a slot.
-        registry.version.advance()
+        store.version.advance()
 
     async def _drain(self, instance_id: str) -> None:
-        registry = self._registry
-        current = registry.fleet.instances.get(instance_id)
+        store = self._store
+        current = store.fleet.instances.get(instance_id)
         if current is not None and current.state is InstanceState.DRAIN_REQUESTED:
-            policy = registry.spec.policy
-            registry.commit(drain_begins(registry.fleet, instance_id, policy, self._clock()))
-            refusal = await self._ask(registry.fleet.instances[instance_id])
-            registry.commit(drain_answered(registry.fleet, instance_id, refusal, self._clock()))
+            policy = store.spec.policy
+            store.commit(drain_begins(store.fleet, instance_id, policy, self._clock()))
+            refusal = await self._ask(store.fleet.instances[instance_id])
+            store.commit(drain_answered(store.fleet, instance_id, refusal, self._clock()))
 
     async def _ask(self, instance: Instance) -> str | None:
         """Return why the node stays, or None if it has agreed to leave."""
@@ -84,7 +84,7 @@ class Drainer:
             with tracing.continued("drain", instance.traceparent, {"instance.id": instance.id}):
                 reply = await self._peer.call(self._stub.DrainNode, request)
         except HeliostatError as error:
-            self._registry.count("drain_errors")
+            self._store.count("drain_errors")
             return f"the drain was not confirmed: {error}"
         if reply.is_accepted:
             return None

@@ -56,7 +56,7 @@ class FleetStore:
         clock: Callable[[], float],
         mode: Mode = Mode.ACTIVE,
     ) -> None:
-        self.authority = WriteGuard(
+        self.write_guard = WriteGuard(
             mode,
             journal,
             events,
@@ -81,7 +81,7 @@ class FleetStore:
         self._losses: deque[instances_pb2.Instance] = deque(maxlen=REMEMBERED_LOSSES)
         self._journal = journal
         self._events = events
-        self._troubles = Conditions()
+        self._conditions = Conditions()
         self._impairments = Conditions()
         self._writer = InstanceWriter()
         self._config_warnings: tuple[str, ...] = ()
@@ -91,15 +91,15 @@ class FleetStore:
     @property
     def read_problem(self) -> str | None:
         """Why the provider cannot be read, if it cannot."""
-        return self._troubles.about(PROVIDER_READ)
+        return self._conditions.about(PROVIDER_READ)
 
     def set_config(self, config: Config) -> bool:
         """Returns whether the spec has changed."""
         for warning in config.warnings:
             if warning not in self._config_warnings:
                 log.warning("config_warning", detail=warning)
-        spec = self.authority.in_force(config.spec)
-        self.authority.can_write = not spec.read_only
+        spec = self.write_guard.in_force(config.spec)
+        self.write_guard.can_write = not spec.read_only
         if is_news := spec != self.spec:
             self.spec_version.advance()
         self.spec, self._config_warnings = spec, config.warnings
@@ -123,7 +123,7 @@ class FleetStore:
 
     def report(self, subject: str, problem: str | None, counter: str | None = None) -> None:
         """Show `problem` among the warnings until None is reported, and count it in the totals."""
-        changed = self._troubles.report(subject, problem)
+        changed = self._conditions.report(subject, problem)
         if problem is not None and counter is not None:
             self.count(counter)
         elif changed:
@@ -134,7 +134,7 @@ class FleetStore:
         setattr(self._totals, counter, getattr(self._totals, counter) + 1)
         self.version.advance()
 
-    def follow_ray_cluster(self, cluster_id: str) -> None:
+    def set_ray_cluster(self, cluster_id: str) -> None:
         """Forget the back-offs and the measured node sizes of any other Ray cluster."""
         if cluster_id != self._ray_cluster_id:
             was_another, self._ray_cluster_id = bool(self._ray_cluster_id), cluster_id
@@ -167,7 +167,7 @@ class FleetStore:
 
     def message(self) -> instances_pb2.Fleet:
         # First, since it can change the versions.
-        standing = write_standing(self.authority.standing())
+        standing = write_standing(self.write_guard.standing())
         return instances_pb2.Fleet(
             version=str(self.version),
             spec_version=str(self.spec_version),
@@ -175,7 +175,11 @@ class FleetStore:
             spec=write_spec(self.spec),
             instances=self._writer.write(self.fleet.instances),
             backoffs=map(write_backoff, self.fleet.backoffs.values()),
-            warnings=[*self._troubles.messages(), *self._provider_warnings, *self._config_warnings],
+            warnings=[
+                *self._conditions.messages(),
+                *self._provider_warnings,
+                *self._config_warnings,
+            ],
             totals=self._totals,
             problem=self.read_problem or "",
             recent_losses=self._losses,
@@ -198,7 +202,7 @@ class FleetStore:
         self._totals.stopped += after.state is InstanceState.GONE and after.has_machine
         is_news = before is None or before.reason != after.reason
         # What another autoscaler removes is no loss.
-        hold = self.authority.standing().hold
+        hold = self.write_guard.standing().hold
         is_news &= hold is None or hold.code not in (Code.SHADOW_MODE, Code.OTHER_WRITER)
         if is_news and after.reason.code in _LOSSES and after.join_time_s is not None:
             self._losses.append(write_instance(after))

@@ -22,9 +22,9 @@ RELEASE_TIMEOUT_S = 1.0
 
 class LeaseRenewer:
     def __init__(
-        self, registry: FleetStore, journal: Journal, state: Peer, clock: Callable[[], float]
+        self, store: FleetStore, journal: Journal, state: Peer, clock: Callable[[], float]
     ) -> None:
-        self._registry = registry
+        self._store = store
         self._peer = state
         self._stub = state_pb2_grpc.StateServiceStub(state.channel)
         self._clock = clock
@@ -38,8 +38,8 @@ class LeaseRenewer:
 
     async def renew(self) -> float:
         """Ask once, and return how long to wait before asking again."""
-        authority = self._registry.authority
-        if not authority.needs_claim:
+        write_guard = self._store.write_guard
+        if not write_guard.needs_claim:
             return RENEW_S
         asked_s = self._clock()
         try:
@@ -47,14 +47,14 @@ class LeaseRenewer:
                 self._stub.ClaimCluster, self._request, timeout_s=TIMEOUT_S
             )
         except HeliostatError as error:
-            authority.unanswered(str(error))
+            write_guard.unanswered(str(error))
             return RETRY_S
         self._request.saw_holder = answer.rival == state_pb2.RIVAL_HELIOSTAT
-        self._registry.report("monitor", answer.warning or None)
+        self._store.report("monitor", answer.warning or None)
         if not answer.HasField("hold"):
-            authority.refused(answer.detail)
+            write_guard.refused(answer.detail)
             return RENEW_S / 2
-        authority.granted(asked_s, seconds(answer.hold))
+        write_guard.granted(asked_s, seconds(answer.hold))
         return RENEW_S - min(max(self._clock() - asked_s, 0), RENEW_S)
 
     async def run(self, wait_s: float) -> None:
@@ -64,8 +64,8 @@ class LeaseRenewer:
 
     async def release(self) -> None:
         """Spare a successor the wait. Nothing may be written after this."""
-        authority = self._registry.authority
-        if authority.needs_claim and authority.standing().exclusion is None:
+        write_guard = self._store.write_guard
+        if write_guard.needs_claim and write_guard.standing().exclusion is None:
             self._request.release = True
             with contextlib.suppress(HeliostatError):
                 await self._peer.call(

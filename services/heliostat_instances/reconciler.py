@@ -62,7 +62,7 @@ def _check_same_cluster(observation: Observation, snapshot: Snapshot | None) -> 
 class Reconciler:
     def __init__(
         self,
-        registry: FleetStore,
+        store: FleetStore,
         provider: Provider,
         snapshots: SnapshotFeed,
         gcs_address: str | None,
@@ -70,7 +70,7 @@ class Reconciler:
     ) -> None:
         """`gcs_address` is the GCS that the provider's nodes join, if we are the ones to say."""
         self._gcs = Address.parse(gcs_address).canonical() if gcs_address else None
-        self._registry = registry
+        self._store = store
         self._provider = provider
         self._snapshots = snapshots
         self._clock = clock
@@ -88,7 +88,7 @@ class Reconciler:
         self._alarm.ring()
 
     def _wake_soon(self) -> None:
-        self._alarm.ring_unhurried(len(self._registry.fleet.instances))
+        self._alarm.ring_unhurried(len(self._store.fleet.instances))
 
     def is_healthy(self) -> bool:
         return time.monotonic() - self._turned_at < STALLED_AFTER_S
@@ -103,7 +103,7 @@ class Reconciler:
                     settled = await self.reconcile()
                 except Exception as error:
                     if isinstance(error, _WrongClusterError):
-                        self._registry.report(PROVIDER_READ, str(error))
+                        self._store.report(PROVIDER_READ, str(error))
                     else:
                         self._failed(PROVIDER_READ, "cannot read the provider", error)
                     # Not cut short by the alarm: a failing provider is not asked at full speed.
@@ -115,37 +115,35 @@ class Reconciler:
 
     async def reconcile(self) -> bool:
         """Make one pass, and return whether nothing is left to do or to wait for."""
-        registry, authority = self._registry, self._registry.authority
+        store, write_guard = self._store, self._store.write_guard
         async with asyncio.timeout(PROVIDER_TIMEOUT_S):
             observation = await self._provider.observe()
         snapshot = await self._snapshot()
         _check_same_cluster(observation, snapshot)
-        spec, now_s = registry.spec, self._clock()
+        spec, now_s = store.spec, self._clock()
         refusals, self._refusals = self._refusals, {}
-        capabilities = authority.allowed(self._provider.capabilities)
-        registry.commit(
-            observe(registry.fleet, spec, capabilities, observation, snapshot, refusals, now_s)
+        capabilities = write_guard.allowed(self._provider.capabilities)
+        store.commit(
+            observe(store.fleet, spec, capabilities, observation, snapshot, refusals, now_s)
         )
-        registry.report(PROVIDER_READ, None)
-        registry.set_provider_warnings(observation.warnings)
+        store.report(PROVIDER_READ, None)
+        store.set_provider_warnings(observation.warnings)
         failure, failed_s = self._write_failure
-        registry.set_impairment(observation.impairment or failure * (now_s < failed_s + IMPAIRED_S))
-        if not registry.synced:
-            registry.commit(resume(registry.fleet, now_s))
-        if authority.interrupted:
-            registry.commit(withdraw(registry.fleet, observation, registry.being_asked, now_s))
-            authority.interrupted = False
-            capabilities = authority.allowed(self._provider.capabilities)
-            registry.commit(
-                observe(registry.fleet, spec, capabilities, observation, snapshot, {}, now_s)
-            )
-        if not registry.synced:
-            registry.mark_synced()
+        store.set_impairment(observation.impairment or failure * (now_s < failed_s + IMPAIRED_S))
+        if not store.synced:
+            store.commit(resume(store.fleet, now_s))
+        if write_guard.interrupted:
+            store.commit(withdraw(store.fleet, observation, store.being_asked, now_s))
+            write_guard.interrupted = False
+            capabilities = write_guard.allowed(self._provider.capabilities)
+            store.commit(observe(store.fleet, spec, capabilities, observation, snapshot, {}, now_s))
+        if not store.synced:
+            store.mark_synced()
         change = self._change_needed(observation, snapshot)
         if change is None:
             self._last_sent, self._failing_since_s = ({}, now_s), None
-            registry.report("provider_write", None)
-            return all(each.state in _SETTLED for each in registry.fleet.instances.values())
+            store.report("provider_write", None)
+            return all(each.state in _SETTLED for each in store.fleet.instances.values())
         groups, sent_s = self._last_sent
         if change.groups != groups or not 0 <= now_s - sent_s < BUSY_INTERVAL_S:
             self._last_sent = change.groups, now_s
@@ -159,9 +157,9 @@ class Reconciler:
         return False
 
     def _change_needed(self, observation: Observation, snapshot: Snapshot | None) -> Change | None:
-        registry = self._registry
-        allowed = registry.authority.allowed(self._provider.capabilities)
-        fleet, spec, now_s = registry.fleet, registry.spec, self._clock()
+        store = self._store
+        allowed = store.write_guard.allowed(self._provider.capabilities)
+        fleet, spec, now_s = store.fleet, store.spec, self._clock()
         if allowed.launch or allowed.remove:
             return change_needed(fleet, spec, observation, snapshot, now_s, allowed.remove_unseen)
         return restarts_needed(fleet, observation, snapshot) if allowed.restart else None
@@ -178,10 +176,10 @@ class Reconciler:
                 f"nodes would join the GCS at {self._gcs}, but the state service watches "
                 f"{mirrored or 'no GCS'}; give both services the same --gcs-address"
             )
-        registry, snapshot = self._registry, reading.snapshot
+        store, snapshot = self._store, reading.snapshot
         if mirrored and snapshot is not None:
-            registry.follow_ray_cluster(snapshot.cluster_id)
-        return snapshot and linked(snapshot, registry.spec, registry.fleet)
+            store.set_ray_cluster(snapshot.cluster_id)
+        return snapshot and linked(snapshot, store.spec, store.fleet)
 
     async def _apply(self, change: Change) -> None:
         first, *others = self._traces_of(change) or [""]
@@ -191,7 +189,7 @@ class Reconciler:
             with tracing.continued("provider.apply", first, also=others):
                 log.info("provider_apply", targets=targets, remove=removed)
                 async with asyncio.timeout(PROVIDER_TIMEOUT_S):
-                    self._refusals = await self._provider.apply(change, self._registry.spec)
+                    self._refusals = await self._provider.apply(change, self._store.spec)
         except StaleError:
             log.info("provider_changed_meanwhile")
             self._races_lost += 1
@@ -208,7 +206,7 @@ class Reconciler:
                 self._write_failure = message, self._clock()
         else:
             self._failing_since_s, self._races_lost, self._write_failure = None, 0, ("", 0.0)
-            self._registry.report("provider_write", None)
+            self._store.report("provider_write", None)
             for name, cause in self._refusals.items():
                 log.warning("provider_refused", node_type=name, detail=cause)
 
@@ -217,14 +215,14 @@ class Reconciler:
         awaiting = (InstanceState.QUEUED, InstanceState.DELETING)
         instances = [
             each
-            for each in self._registry.fleet.instances.values()
+            for each in self._store.fleet.instances.values()
             if each.traceparent and each.state in awaiting and each.node_type in change.groups
         ]
         instances.sort(key=lambda each: -each.state_time_s)
         return list(dict.fromkeys(each.traceparent for each in instances))
 
     async def _watch_standing(self) -> None:
-        async for _ in self._registry.standing_version.follow():
+        async for _ in self._store.standing_version.follow():
             self.wake()
 
     async def _watch_provider(self) -> None:
@@ -246,5 +244,5 @@ class Reconciler:
             message = f"{what}: {error}"
             if not isinstance(error, HeliostatError):
                 log.error("reconcile_failed", exc_info=error)
-        self._registry.report(subject, message, counter="provider_errors")
+        self._store.report(subject, message, counter="provider_errors")
         return message

@@ -54,15 +54,15 @@ def open_service(
         provider = provider or make_provider(source, gcs_address, state_dir, snapshots)
         events = EventSink(telemetry)
         journal = Journal(database)
-        registry = FleetStore(config, journal, events, clock, mode)
-        claimant = LeaseRenewer(registry, journal, state, clock)
-        reconciler = Reconciler(registry, provider, snapshots, gcs_address, clock)
+        store = FleetStore(config, journal, events, clock, mode)
+        lease_renewer = LeaseRenewer(store, journal, state, clock)
+        reconciler = Reconciler(store, provider, snapshots, gcs_address, clock)
         servicer = InstancesServicer(
-            registry, provider.capabilities, snapshots, reconciler.wake, clock
+            store, provider.capabilities, snapshots, reconciler.wake, clock
         )
-        drainer = Drainer(registry, state, clock)
+        drainer = Drainer(store, state, clock)
         yield InstancesService(
-            source, registry, provider, reconciler, drainer, claimant, servicer, events, clock
+            source, store, provider, reconciler, drainer, lease_renewer, servicer, events, clock
         )
 
 
@@ -70,23 +70,23 @@ class InstancesService:
     def __init__(
         self,
         source: ConfigSource | None,
-        registry: FleetStore,
+        store: FleetStore,
         provider: Provider,
         reconciler: Reconciler,
         drainer: Drainer,
-        claimant: LeaseRenewer,
+        lease_renewer: LeaseRenewer,
         servicer: InstancesServicer,
         events: EventSink,
         clock: Callable[[], float],
     ) -> None:
         self._source = source
-        self._registry = registry
+        self._store = store
         self._provider = provider
         self._events = events
         self._clock = clock
         self._reconciler = reconciler
         self._drainer = drainer
-        self._claimant = claimant
+        self._lease_renewer = lease_renewer
         self._servicer = servicer
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
@@ -106,19 +106,19 @@ class InstancesService:
                     group.create_task(self._source.follow(self._take_config))
                 group.create_task(self._events.run())
                 # Before the fleet is shown, so that a cluster that is free is never seen as held.
-                group.create_task(self._claimant.run(await self._claimant.renew()))
+                group.create_task(self._lease_renewer.run(await self._lease_renewer.renew()))
                 group.create_task(self._reconciler.run())
                 group.create_task(self._drainer.run())
         finally:
-            await self._claimant.release()
+            await self._lease_renewer.release()
             await self._provider.close()
 
     def _take_config(self, outcome: Config | InvalidInputError) -> None:
-        registry = self._registry
-        if isinstance(outcome, Config) and _same_cluster(outcome.spec, registry.spec):
+        store = self._store
+        if isinstance(outcome, Config) and _same_cluster(outcome.spec, store.spec):
             # Each write of our own to a RayCluster comes back here, with the same spec.
-            is_news = registry.set_config(outcome)
-            registry.report("config", None)
+            is_news = store.set_config(outcome)
+            store.report("config", None)
             if not is_news:
                 return
             self._reconciler.wake()
@@ -129,7 +129,7 @@ class InstancesService:
             if isinstance(outcome, InvalidInputError):
                 cause = str(outcome)
             reason = Reason(Code.CONFIG_INVALID, f"the last good config stays in use: {cause}")
-            registry.report("config", reason.message, counter="config_errors")
+            store.report("config", reason.message, counter="config_errors")
         self._events.emit(telemetry_pb2.EVENT_KIND_CONFIG, reason, self._clock())
 
 

@@ -35,13 +35,13 @@ _PAGE_PREFIX = "after:"
 class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     def __init__(
         self,
-        registry: FleetStore,
+        store: FleetStore,
         capabilities: Capabilities,
         snapshots: SnapshotFeed,
         on_plan: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
-        self._registry = registry
+        self._store = store
         self._capabilities = capabilities
         self._snapshots = snapshots
         self._on_plan = on_plan
@@ -52,15 +52,15 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     ) -> instances_pb2.GetFleetResponse:
         self._require_synced()
         # A pause or a claim that has run out changes the version.
-        self._registry.authority.standing()
-        unchanged = request.known_version == str(self._registry.version)
+        self._store.write_guard.standing()
+        unchanged = request.known_version == str(self._store.version)
         return instances_pb2.GetFleetResponse(fleet=self._fleet(version_only=unchanged))
 
     async def WatchFleet(
         self, request: instances_pb2.WatchFleetRequest, context: object
     ) -> AsyncIterator[instances_pb2.WatchFleetResponse]:
-        async for _ in self._registry.version.follow():
-            if self._registry.synced:
+        async for _ in self._store.version.follow():
+            if self._store.synced:
                 yield instances_pb2.WatchFleetResponse(fleet=self._fleet(request.version_only))
 
     async def ListInstances(
@@ -72,7 +72,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         self._require_synced()
         after, instances = (
             request.page_token.removeprefix(_PAGE_PREFIX),
-            self._registry.fleet.instances,
+            self._store.fleet.instances,
         )
         ids = sorted(
             each.id
@@ -89,73 +89,73 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     ) -> instances_pb2.ApplyPlanResponse:
         order = _read_order(request)
         digest = hashlib.sha256(request.SerializeToString(deterministic=True)).digest()
-        registry = self._registry
+        store = self._store
         snapshot = None
-        if order.removals and order.decision_id not in registry.applied_plans:
+        if order.removals and order.decision_id not in store.applied_plans:
             snapshot = (await self._snapshots.fetch()).snapshot
         # Nothing is awaited from here on, which makes the checks and the commit one atomic step.
-        earlier = registry.applied_plans.get(order.decision_id)
+        earlier = store.applied_plans.get(order.decision_id)
         if earlier is None:
             self._require_current(request)
             self._require_allowed(order)
-            snapshot = snapshot and linked(snapshot, registry.spec, registry.fleet)
+            snapshot = snapshot and linked(snapshot, store.spec, store.fleet)
             step = admit(
-                registry.fleet, registry.spec, self._capabilities, snapshot, order, self._clock()
+                store.fleet, store.spec, self._capabilities, snapshot, order, self._clock()
             )
-            registry.commit(step, {order.decision_id: digest})
+            store.commit(step, {order.decision_id: digest})
             self._on_plan()
         elif earlier != digest:
             raise InvalidInputError(
                 f"request_id {order.decision_id!r} has been used for a different plan"
             )
         return instances_pb2.ApplyPlanResponse(
-            instances_version=str(registry.instances_version), repeated=earlier is not None
+            instances_version=str(store.instances_version), repeated=earlier is not None
         )
 
     async def Pause(
         self, request: instances_pb2.PauseRequest, context: "grpc.aio.ServicerContext[Any, Any]"
     ) -> instances_pb2.PauseResponse:
-        authority = self._registry.authority
+        write_guard = self._store.write_guard
         who = request.requested_by or describe_caller("", context)
-        authority.set_pause(_read_pause(request, who, self._clock()))
-        return instances_pb2.PauseResponse(standing=write_standing(authority.standing()))
+        write_guard.set_pause(_read_pause(request, who, self._clock()))
+        return instances_pb2.PauseResponse(standing=write_standing(write_guard.standing()))
 
     async def Resume(
         self, request: instances_pb2.ResumeRequest, context: object
     ) -> instances_pb2.ResumeResponse:
-        authority = self._registry.authority
-        was_paused = authority.standing().pause is not None
-        authority.set_pause(None)
+        write_guard = self._store.write_guard
+        was_paused = write_guard.standing().pause is not None
+        write_guard.set_pause(None)
         return instances_pb2.ResumeResponse(
-            standing=write_standing(authority.standing()), was_paused=was_paused
+            standing=write_standing(write_guard.standing()), was_paused=was_paused
         )
 
     def _fleet(self, version_only: bool) -> instances_pb2.Fleet:
         if version_only:
-            return instances_pb2.Fleet(version=str(self._registry.version))
-        return self._registry.message()
+            return instances_pb2.Fleet(version=str(self._store.version))
+        return self._store.message()
 
     def _require_synced(self) -> None:
-        if not self._registry.synced:
-            raise UnavailableError(self._registry.read_problem or "the provider is not read yet")
+        if not self._store.synced:
+            raise UnavailableError(self._store.read_problem or "the provider is not read yet")
 
     def _require_current(self, request: instances_pb2.ApplyPlanRequest) -> None:
         self._require_synced()
-        if self._registry.read_problem:
-            raise UnavailableError(self._registry.read_problem)
-        self._registry.authority.standing()
+        if self._store.read_problem:
+            raise UnavailableError(self._store.read_problem)
+        self._store.write_guard.standing()
         for field in ("spec_version", "instances_version"):
-            if getattr(request, field) != str(getattr(self._registry, field)):
+            if getattr(request, field) != str(getattr(self._store, field)):
                 raise StaleError(f"{field} is out of date; call GetFleet and plan again")
 
     def _require_allowed(self, order: Order) -> None:
-        authority, instances = self._registry.authority, self._registry.fleet.instances
-        if hold := authority.standing().hold:
+        write_guard, instances = self._store.write_guard, self._store.fleet.instances
+        if hold := write_guard.standing().hold:
             kind = UnavailableError if hold.code == Code.UNCONFIRMED else RefusedError
             raise kind(f"nothing changes: {hold.message}")
-        if authority.interrupted:
+        if write_guard.interrupted:
             raise UnavailableError("the provider has not been read since Heliostat resumed")
-        for instance_id, _ in order.removals if authority.mode is Mode.SCALE_UP_ONLY else ():
+        for instance_id, _ in order.removals if write_guard.mode is Mode.SCALE_UP_ONLY else ():
             if instance_id in instances and instances[instance_id].state is InstanceState.RUNNING:
                 raise RefusedError(f"{instance_id} stays: {NEVER_DRAINS.message}")
 

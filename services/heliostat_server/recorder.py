@@ -44,7 +44,7 @@ class Recorder:
     def __init__(self, writer: Writer, snapshots: SnapshotFeed) -> None:
         self._writer = writer
         self._snapshots = snapshots
-        self._troubles = Conditions()
+        self._conditions = Conditions()
         self._sampler = Sampler()
         self._version: str | None = None
         self._lines: list[bytes] = []
@@ -101,7 +101,7 @@ class Recorder:
                 self._noted_s = time.monotonic()
         except Exception as error:
             self._interrupt()
-            self._troubles.report("record", f"a snapshot cannot be recorded: {error!r}")
+            self._conditions.report("record", f"a snapshot cannot be recorded: {error!r}")
 
     def _finish(self) -> None:
         if self._version is not None:
@@ -120,9 +120,9 @@ class Recorder:
             log.warning("recording_stopped", detail=f"{error}; scaling goes on")
         except Exception as error:
             self._interrupt()
-            self._troubles.report("record", f"the recording cannot be written: {error}")
+            self._conditions.report("record", f"the recording cannot be written: {error}")
         else:
-            self._troubles.report("record", None)
+            self._conditions.report("record", None)
 
     def _interrupt(self) -> None:
         """Samples build on each other, so after one is missed the next begins a session."""

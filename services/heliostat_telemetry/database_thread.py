@@ -16,14 +16,14 @@ class DatabaseThread:
     def __init__(self, name: str, thread: ThreadPoolExecutor) -> None:
         self._name = name
         self._thread = thread
-        self._troubles = Conditions()
+        self._conditions = Conditions()
 
     async def run(self, work: Callable[[], ResultT]) -> ResultT:
         try:
             result = await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except sqlite3.Error as error:
             message = f"the {self._name} cannot be used: {error}"
-            self._troubles.report(self._name, message)
+            self._conditions.report(self._name, message)
             raise UnavailableError(message) from error
-        self._troubles.report(self._name, None)
+        self._conditions.report(self._name, None)
         return result

@@ -91,10 +91,10 @@ def test_token_guards_every_call_but_the_health_check(tmp_path):
 
 
 def test_mutual_tls_admits_only_certificates_from_the_same_ca(tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca")
+    write_guard = trustme.CA()
+    write_guard.cert_pem.write_to_path(tmp_path / "ca")
     flags = {}
-    for name, issuer in (("ours", authority), ("foreign", trustme.CA())):
+    for name, issuer in (("ours", write_guard), ("foreign", trustme.CA())):
         leaf = issuer.issue_cert("localhost")
         leaf.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.crt")
         leaf.private_key_pem.write_to_path(tmp_path / f"{name}.key")

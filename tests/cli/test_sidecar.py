@@ -282,12 +282,12 @@ def test_gcs_is_dialled_at_an_address_that_its_certificate_names(
 
 
 def certificate(folder, *names):
-    authority = trustme.CA()
-    issued = authority.issue_cert(*names)
+    write_guard = trustme.CA()
+    issued = write_guard.issue_cert(*names)
     pems = {
         "cert": issued.cert_chain_pems[0],
         "key": issued.private_key_pem,
-        "ca": authority.cert_pem,
+        "ca": write_guard.cert_pem,
     }
     for name, pem in pems.items():
         pem.write_to_path(folder / name)

@@ -228,9 +228,9 @@ def test_blocking_client_refuses_a_call_that_could_never_return():
 
 
 async def test_tls_files_come_from_arguments_before_variables(tmp_path, monkeypatch, connect):
-    authority, files = trustme.CA(), TlsFiles(*(tmp_path / name for name in TlsFiles._fields))
-    leaf = authority.issue_cert("127.0.0.1", "localhost")
-    pems = (leaf.cert_chain_pems[0], leaf.private_key_pem, authority.cert_pem)
+    write_guard, files = trustme.CA(), TlsFiles(*(tmp_path / name for name in TlsFiles._fields))
+    leaf = write_guard.issue_cert("127.0.0.1", "localhost")
+    pems = (leaf.cert_chain_pems[0], leaf.private_key_pem, write_guard.cert_pem)
     for pem, path in zip(pems, files, strict=True):
         pem.write_to_path(path)
     monkeypatch.setenv("HELIOSTAT_TLS_CA", str(tmp_path / "absent"))

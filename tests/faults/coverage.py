@@ -3,7 +3,7 @@
 import math
 
 from tests.faults.check_work_safety import LATE_JOIN
-from tests.faults.faults import MISHAPS
+from tests.faults.faults import FAULTS
 from tests.faults.random_streams import RATES
 
 CRASHES = [
@@ -61,7 +61,7 @@ ENOUGH_FOR_RARE_PATHS = 3000
 
 
 def never_happened(counts, seeds):
-    expected = [*RATES, *MISHAPS, *PATHS] if seeds >= ENOUGH_SEEDS else []
+    expected = [*RATES, *FAULTS, *PATHS] if seeds >= ENOUGH_SEEDS else []
     expected += [*CRASHES, *RARE_PATHS] if seeds >= ENOUGH_FOR_RARE_PATHS else []
     return [name for name in expected if not counts[name]]
 

@@ -6,14 +6,14 @@ from heliostat.model.provider import Phase, WaitReason
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.random_streams import Span
 from tests.faults import clusters
-from tests.faults.service_faults import SERVICE_MISHAPS
+from tests.faults.service_faults import SERVICE_FAULTS
 from tests.support.values import fixed
 
-MISHAPS = dict(SERVICE_MISHAPS)
+FAULTS = dict(SERVICE_FAULTS)
 
 
-def mishap(name):
-    return lambda function: MISHAPS.setdefault(name, function)
+def fault(name):
+    return lambda function: FAULTS.setdefault(name, function)
 
 
 def _over():
@@ -49,22 +49,22 @@ def _outage(part):
     return end
 
 
-@mishap("the provider is down")
+@fault("the provider is down")
 def _(world):
     return _outage(world.cloud)
 
 
-@mishap("the GCS is down")
+@fault("the GCS is down")
 def _(world):
     return _outage(world.gcs)
 
 
-@mishap("no capacity")
+@fault("no capacity")
 def _(world):
     return _supply(world, capacity=world.random.randint(0, 1))
 
 
-@mishap("launches are refused")
+@fault("launches are refused")
 def _(world):
     if not world.cloud.has_operator:
         return _supply(world, capacity=world.random.randint(0, 1), refuses=True)
@@ -74,7 +74,7 @@ def _(world):
     return lambda: (world.cloud.over_quota.discard(name), restore())
 
 
-@mishap("machines do not boot")
+@fault("machines do not boot")
 def _(world):
     causes = [
         each for each in WaitReason if each not in (WaitReason.NOT_CREATED, WaitReason.NOT_READY)
@@ -82,7 +82,7 @@ def _(world):
     return _supply(world, hold=world.random.choice(causes))
 
 
-@mishap("nodes join at about the start timeout")
+@fault("nodes join at about the start timeout")
 def _(world):
     name, model = _some_type(world), world.cloud.model
     timeout_s, usual = clusters.TIMERS["start_timeout_s"], model.supply(name).boot
@@ -90,24 +90,24 @@ def _(world):
     return lambda: model.set_supply(name, boot=usual)
 
 
-@mishap("a type crashes")
+@fault("a type crashes")
 def _(world):
     return _supply(world, crashes=True)
 
 
-@mishap("a type is undersized")
+@fault("a type is undersized")
 def _(world):
     name = _some_type(world)
     world.undersized.add(name)
     return _supply(world, name, resources=fixed({clusters.RESOURCE[name]: 1}))
 
 
-@mishap("deletions fail")
+@fault("deletions fail")
 def _(world):
     return _supply(world, fails_deletions=True)
 
 
-@mishap("the operator is slow")
+@fault("the operator is slow")
 def _(world):
     cloud, usual_s = world.cloud, type(world.cloud).lag_s
     cloud.lag_s = world.random.uniform(2, 15)
@@ -123,27 +123,27 @@ def _strike(world, action, *arguments, joined=True):
     return machine and _over
 
 
-@mishap("a pre-emption")
+@fault("a pre-emption")
 def _(world):
     return _strike(world, world.cloud.model.preempt, world.random.choice((0, 4, 12)))
 
 
-@mishap("a machine is lost")
+@fault("a machine is lost")
 def _(world):
     return _strike(world, world.cloud.model.lose, joined=False)
 
 
-@mishap("a node crashes")
+@fault("a node crashes")
 def _(world):
     return _strike(world, world.cloud.model.crash)
 
 
-@mishap("Ray restarts on a worker")
+@fault("Ray restarts on a worker")
 def _(world):
     return _strike(world, world.cloud.model.restart_ray)
 
 
-@mishap("a node is not ready")
+@fault("a node is not ready")
 def _(world):
     model = world.cloud.model
     if machine := _some_worker(world):
@@ -152,7 +152,7 @@ def _(world):
     return machine and (lambda: machine.id in model.machines and model.hold(machine.id, None))
 
 
-@mishap("the head restarts")
+@fault("the head restarts")
 def _(world):
     ray, random = world.simulation.ray, world.random
 
@@ -169,7 +169,7 @@ def _(world):
     return lambda: list(map(reconnect, workers))
 
 
-@mishap("a job is cancelled")
+@fault("a job is cancelled")
 def _(world):
     ray = world.simulation.ray
     waiting = [job for job in ray.jobs if job.is_waiting]
@@ -177,13 +177,13 @@ def _(world):
     return _over if waiting else None
 
 
-@mishap("someone resets a target")
+@fault("someone resets a target")
 def _(world):
     world.cloud.model.set_target(_some_type(world), 0)
     return _over
 
 
-@mishap("config: a type's limits change")
+@fault("config: a type's limits change")
 def _(world):
     spec = world.simulation.spec
     if name := world.random.choice([*clusters.worker_types(spec)] or [None]):
@@ -191,19 +191,19 @@ def _(world):
     return name and _over
 
 
-@mishap("config: the cluster's maximum changes")
+@fault("config: the cluster's maximum changes")
 def _(world):
     world.configure(clusters.with_new_maximum(world.random, world.simulation.spec))
     return _over
 
 
-@mishap("config: the policy changes")
+@fault("config: the policy changes")
 def _(world):
     world.configure(clusters.with_new_policy(world.random, world.simulation.spec))
     return _over
 
 
-@mishap("config: a type is added")
+@fault("config: a type is added")
 def _(world):
     spec = world.simulation.spec
     absent = [name for name in clusters.HOSTS if name not in spec.node_types]
@@ -213,7 +213,7 @@ def _(world):
     return _over if absent else None
 
 
-@mishap("config: a type is removed")
+@fault("config: a type is removed")
 def _(world):
     spec = world.simulation.spec
     types = dict(spec.node_types)

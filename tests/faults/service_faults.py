@@ -68,7 +68,7 @@ def only_scale_up(world):
     return lambda: restart_as(Mode.ACTIVE)
 
 
-SERVICE_MISHAPS = {
+SERVICE_FAULTS = {
     "the journal is deleted": delete_journal,
     "the instances service crashes": crash("instances"),
     "the autoscaler crashes": crash("autoscaler"),

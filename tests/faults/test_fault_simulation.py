@@ -12,7 +12,7 @@ from heliostat_instances import drainer, servicer
 from heliostat_instances.write_guard import WriteGuard
 from heliostat_state.writer_lease import WriterLease
 from tests.faults.coverage import ENOUGH_SEEDS, above_ceiling, never_happened
-from tests.faults.faults import MISHAPS
+from tests.faults.faults import FAULTS
 from tests.faults.world import run_seed
 from tests.support.programs import ROOT
 
@@ -51,12 +51,14 @@ def refused_drain_is_taken_for_a_dead_node(patch):
     )
     with_live_node = sync_ray._with_live_node
 
-    def trusting(draft, instance, *rest):
+    def trusting(transaction, instance, *rest):
         if instance.state is InstanceState.DRAINING:
-            draft.move(instance, InstanceState.STOPPED, instance.reason)
-            draft.move(draft.instances[instance.id], InstanceState.DELETING, instance.reason)
+            transaction.move(instance, InstanceState.STOPPED, instance.reason)
+            transaction.move(
+                transaction.instances[instance.id], InstanceState.DELETING, instance.reason
+            )
         elif instance.state is not InstanceState.DELETING:
-            with_live_node(draft, instance, *rest)
+            with_live_node(transaction, instance, *rest)
 
     patch.setattr(sync_ray, "_with_live_node", trusting)
     patch.setattr(provider_diff, "_replicas_in_use", lambda fleet, snapshot: set())
@@ -114,7 +116,7 @@ def claim_lapses_at_once(patch):
 )
 def test_planted_bug_is_caught(monkeypatch, plant, invariant, likely_seed):
     """The likely seed saves time. After it come the others that are sure of the same mishap."""
-    seeds = (likely_seed + tries * len(MISHAPS) for tries in range(MOST_SEEDS_TO_FIND_A_BUG))
+    seeds = (likely_seed + tries * len(FAULTS) for tries in range(MOST_SEEDS_TO_FIND_A_BUG))
     with monkeypatch.context() as patch:
         patch.setattr("tests.faults.check_convergence.SETTLES_WITHIN_S", 200)
         plant(patch)

@@ -25,7 +25,7 @@ from tests.faults.check_work_safety import WorkSafety
 from tests.faults.cloud import PROBE_FAILS_AFTER_S, Cloud
 from tests.faults.crashes import Crashes
 from tests.faults.deployment import SERVICES, ConfigFile, Deployment
-from tests.faults.faults import MISHAPS
+from tests.faults.faults import FAULTS
 from tests.faults.network import Network, Process
 from tests.faults.random_streams import Chance
 from tests.faults.staleness import Knowledge
@@ -161,7 +161,7 @@ class World:
         for time_s in (0, *(draw.uniform(0, FAULTS_END_S - 10) for _ in range(draw.randint(1, 2)))):
             later(time_s, self._submit, clusters.draw_work(draw, spec))
         # Every so many seeds have each of them, which a quick set could otherwise miss.
-        names = list(MISHAPS)
+        names = list(FAULTS)
         for name in (
             names[self.simulation.seed % len(names)],
             *draw.choices(names, k=draw.randint(0, 6)),
@@ -190,7 +190,7 @@ class World:
 
     def _befall(self, name, length_s):
         self.trace.say(name)
-        if cure := MISHAPS[name](self):
+        if cure := FAULTS[name](self):
             self.trace.counts[name] += 1
             self._cures[key := object()] = name, cure
             self.loop.call_later(length_s, self._cure, key)

@@ -198,9 +198,9 @@ class ApiServer:
         return str(self.request("POST", path, {"spec": {}})["status"]["token"])
 
     def _write_credentials(self) -> None:
-        authority = trustme.CA()
-        authority.cert_pem.write_to_path(self.ca_file)
-        serving = authority.issue_cert(HOST)
+        write_guard = trustme.CA()
+        write_guard.cert_pem.write_to_path(self.ca_file)
+        serving = write_guard.issue_cert(HOST)
         serving.cert_chain_pems[0].write_to_path(self._folder / "serving.crt")
         serving.private_key_pem.write_to_path(self._folder / "serving.key")
         trustme.CA().private_key_pem.write_to_path(self._folder / "accounts.key")

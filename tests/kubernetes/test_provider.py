@@ -65,12 +65,12 @@ async def test_name_is_cleared_once_its_pod_has_gone_and_not_before(start):
     rig.kubelet.stuck.add(stuck)
     await change(provider, rig.spec, small=GroupChange(1, (stuck,)))
     await change(provider, rig.spec, small=GroupChange(1))
-    assert (rig.doomed(SMALL), (await provider.observe()).untidy) == ([stuck], frozenset())
+    assert (rig.doomed(SMALL), (await provider.observe()).needs_apply) == ([stuck], frozenset())
     rig.kubelet.stuck.clear()
-    assert (await gone(provider, stuck)).untidy == {SMALL}
+    assert (await gone(provider, stuck)).needs_apply == {SMALL}
     await change(provider, rig.spec, small=GroupChange(1))
     seen = await provider.observe()
-    assert (rig.doomed(SMALL), seen.untidy, workers(seen)) == ([], frozenset(), {other})
+    assert (rig.doomed(SMALL), seen.needs_apply, workers(seen)) == ([], frozenset(), {other})
 
 
 async def test_stuck_pod_blocks_no_other_group_and_is_named_as_the_cause(start):

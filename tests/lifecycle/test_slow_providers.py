@@ -50,7 +50,7 @@ def test_deletion_that_someone_else_ordered_is_not_taken_back():
 def test_group_with_names_to_clear_is_written_with_its_target_unchanged():
     world = World(instance("a", GPU))
     world.nodes = [node("a", GPU)]
-    assert world.reconcile(untidy=frozenset({"gpu"})) == {"gpu": (1, [])}
+    assert world.reconcile(needs_apply=frozenset({"gpu"})) == {"gpu": (1, [])}
 
 
 def test_launch_that_is_refused_later_is_taken_back():

@@ -115,10 +115,10 @@ async def test_nothing_that_it_is_given_makes_it_raise(registry, monkeypatch, ca
 
 
 async def test_token_and_tls_come_from_the_environment(tmp_path, monkeypatch, caplog):
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
+    write_guard = trustme.CA()
+    issued = write_guard.issue_cert("127.0.0.1")
     pems = {"CERT": issued.cert_chain_pems[0], "KEY": issued.private_key_pem}
-    for part, pem in (pems | {"CA": authority.cert_pem}).items():
+    for part, pem in (pems | {"CA": write_guard.cert_pem}).items():
         pem.write_to_path(tmp_path / part)
         monkeypatch.setenv(f"HELIOSTAT_TLS_{part}", str(tmp_path / part))
     security = Security("right", Tls.load(*(tmp_path / part for part in ("CERT", "KEY", "CA"))))

@@ -81,8 +81,8 @@ def test_without_prices_plain_work_waits_for_a_plain_type_and_says_why():
     plan = plan_for(spec, tasks(9, {"CPU": 1}))
     assert (launched(plan), unmet(plan)) == ({"cpu": 1}, [(1, "TYPE_MAXIMUM", False)])
     assert plan.unmet[0].reason.message.endswith("unless every node type has a price")
-    resting = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
-    plan = plan_for(spec, tasks(1, {"CPU": 1}), backoffs=[resting])
+    backing_off = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
+    plan = plan_for(spec, tasks(1, {"CPU": 1}), backoffs=[backing_off])
     assert (launched(plan), unmet(plan)) == ({}, [(1, "BACKING_OFF", False)])
 
 

@@ -100,10 +100,10 @@ def test_demand_for_a_groups_own_resources_is_dropped():
 
 
 def test_type_that_is_resting_gives_way_to_the_next():
-    resting = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
-    plan = plan_for(spec_of(CPU, GPU), tasks(1, {"CPU": 1}), backoffs=[resting])
+    backing_off = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
+    plan = plan_for(spec_of(CPU, GPU), tasks(1, {"CPU": 1}), backoffs=[backing_off])
     assert (launched(plan), plan.due_s) == ({"gpu": 1}, NOW + 4)
-    alone = plan_for(spec_of(CPU), tasks(1, {"CPU": 1}), backoffs=[resting])
+    alone = plan_for(spec_of(CPU), tasks(1, {"CPU": 1}), backoffs=[backing_off])
     assert unmet(alone) == [(1, "BACKING_OFF", False)]
     assert "no capacity" in alone.unmet[0].reason.message
 

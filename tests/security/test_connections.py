@@ -126,9 +126,9 @@ async def test_server_and_client_take_renewed_certificates_without_a_restart(tmp
 
     def issue():
         """From a new CA each time, so that the old certificate is as useless as an expired one."""
-        authority = trustme.CA()
-        leaf = authority.issue_cert("127.0.0.1")
-        pems = leaf.cert_chain_pems[0], leaf.private_key_pem, authority.cert_pem
+        write_guard = trustme.CA()
+        leaf = write_guard.issue_cert("127.0.0.1")
+        pems = leaf.cert_chain_pems[0], leaf.private_key_pem, write_guard.cert_pem
         for pem, path in zip(pems, files, strict=True):
             pem.write_to_path(path)
         return Security(tls=Tls.load(*files))

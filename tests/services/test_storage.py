@@ -47,13 +47,13 @@ def test_second_owner_is_refused(tmp_path):
 
 
 def test_journal_gives_back_every_field_and_skips_only_a_bad_record(tmp_path):
-    draft = Transaction(Fleet(), NOW)
+    transaction = Transaction(Fleet(), NOW)
     fields = {"keep_until_s": NOW + 0.25, "join_time_s": NOW, "node_id": "ab", "ip": "10.0.0.1"}
     fields |= {"replica_id": "r", "decision_id": "d", "traceparent": "t", "provider_detail": "p"}
-    draft.back_off(
-        draft.add(instance("m", "gpu", "STARTING", waiting_for_host=True, **fields)), "no"
+    transaction.back_off(
+        transaction.add(instance("m", "gpu", "STARTING", waiting_for_host=True, **fields)), "no"
     )
-    step = draft.finish()
+    step = transaction.finish()
     with open_database(tmp_path / "db", MIGRATIONS) as database:
         Journal(database).write(step, {"d": b"digest"})
     with sqlite3.connect(tmp_path / "db") as outside:

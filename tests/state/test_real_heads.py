@@ -57,11 +57,11 @@ async def test_gcs_that_restarts_from_storage_is_the_same_cluster_and_takes_our_
 
 
 async def test_gcs_with_mutual_tls_is_read_only_with_rays_tls_settings(tmp_path, monkeypatch):
-    authority = trustme.CA()
-    certificate = authority.issue_cert("127.0.0.1", "localhost")
+    write_guard = trustme.CA()
+    certificate = write_guard.issue_cert("127.0.0.1", "localhost")
     settings = {"RAY_USE_TLS": "1"}
     for name, pem in (
-        ("RAY_TLS_CA_CERT", authority.cert_pem),
+        ("RAY_TLS_CA_CERT", write_guard.cert_pem),
         ("RAY_TLS_SERVER_CERT", certificate.cert_chain_pems[0]),
         ("RAY_TLS_SERVER_KEY", certificate.private_key_pem),
     ):

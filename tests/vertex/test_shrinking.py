@@ -196,8 +196,8 @@ def losses_during(readings, target):
     losses = set()
     for unlisted, dead in readings:
         alive = [node(x, kind, idle_s=999) for x in "abcd" if x not in unlisted]
-        census = PoolNodes(HEAD, None, {T4: alive}, [])
-        machines = tuple(census.instances({T4: target}, "abc", dict.fromkeys("abcd", 0)))
+        pool_nodes = PoolNodes(HEAD, None, {T4: alive}, [])
+        machines = tuple(pool_nodes.instances({T4: target}, "abc", dict.fromkeys("abcd", 0)))
         nodes = [node(x, kind, idle_s=999) for x in "abcd" if x not in dead]
         snapshot = snapshot_of(*nodes, *(node(x, kind, status=NodeStatus.DEAD) for x in dead))
         step = observe(

@@ -154,7 +154,7 @@ class Site:
         get = instances_pb2_grpc.InstancesServiceStub(self.peer.channel).GetFleet
         return (await self.peer.call(get, instances_pb2.GetFleetRequest())).fleet
 
-    async def is_resting(self, node_type):
+    async def is_backing_off(self, node_type):
         return any(each.node_type == node_type for each in (await self._fleet()).backoffs)
 
     async def workers(self, state):

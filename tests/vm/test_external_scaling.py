@@ -68,7 +68,7 @@ async def test_nothing_more_is_replaced_while_launches_fail(vm_site, fake):
     await outdate(vm_site, 6, busy=5)
     fake.refusal = RuntimeError("no capacity for that image")
     await vm_site.status_says("no capacity for that image")
-    await eventually(lambda: vm_site.is_resting("small"), "the type to rest")
+    await eventually(lambda: vm_site.is_backing_off("small"), "the type to rest")
     # A second one would be within the fifth.
     vm_site.nodes.busy.clear()
     await vm_site.polls()
@@ -139,7 +139,7 @@ async def test_machine_that_is_listed_for_a_refused_launch_is_released(vm_site, 
     await vm_site.start(small={})
     vm_site.nodes.want(1, CPU=1)
     await vm_site.status_says("AllocationFailed")
-    await eventually(lambda: vm_site.is_resting("small"), "the backoff")
+    await eventually(lambda: vm_site.is_backing_off("small"), "the backoff")
     await eventually(lambda: fake.deletions, "the release")
 
 

@@ -29,7 +29,7 @@ class EventSink:
     """`emit` never waits and never fails. When the queue is full the oldest event gives way."""
 
     def __init__(self, peer: Peer, queue_size: int = QUEUE_SIZE) -> None:
-        self.troubles = Conditions()
+        self.conditions = Conditions()
         self._peer = peer
         self._stub = telemetry_pb2_grpc.TelemetryServiceStub(peer.channel)
         self._queue: deque[telemetry_pb2.Event] = deque(maxlen=queue_size)
@@ -51,9 +51,9 @@ class EventSink:
                 try:
                     await self._send_all()
                     self._has_events.clear()
-                    self.troubles.report("telemetry", None)
+                    self.conditions.report("telemetry", None)
                 except HeliostatError as error:
-                    self.troubles.report("telemetry", f"events are not being stored: {error}")
+                    self.conditions.report("telemetry", f"events are not being stored: {error}")
                     await asyncio.sleep(RETRY_S)
         except asyncio.CancelledError:
             with contextlib.suppress(HeliostatError, TimeoutError):

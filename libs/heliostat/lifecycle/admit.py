@@ -44,7 +44,7 @@ def admit(
     now_s: float,
 ) -> FleetUpdate:
     """Record all of `order`, or raise and record none of it."""
-    draft = Transaction(fleet, now_s)
+    transaction = Transaction(fleet, now_s)
     can_remove = capabilities.remove or capabilities.shrink
     if (order.launches and not capabilities.launch) or (order.removals and not can_remove):
         raise RefusedError(f"the {spec.provider_type} provider cannot make this change")
@@ -57,19 +57,19 @@ def admit(
     if order.removals:
         nodes = _trusted(snapshot, order).nodes_by_instance()
         for instance_id, reason in dict(order.removals).items():
-            instance = _removable(draft, spec, instance_id)
-            _remove(draft, spec, instance, nodes.get(instance_id), reason, order)
-    _launch(draft, spec, order)
-    removed = [move.before for move in draft.moves if move.before is not None]
+            instance = _removable(transaction, spec, instance_id)
+            _remove(transaction, spec, instance, nodes.get(instance_id), reason, order)
+    _launch(transaction, spec, order)
+    removed = [move.before for move in transaction.moves if move.before is not None]
     drained = {each.replica for each in removed if each.state is InstanceState.RUNNING}
     if len(drained) > (allowed := max(fleet.drains_allowed(spec.policy, now_s), 0)):
         raise RefusedError(
             f"the plan would drain {counted(len(drained), 'replica')}, and max_concurrent_drains "
             f"and max_removals_per_minute allow {allowed} more"
         )
-    draft.removal_times_s += [now_s] * len(drained)
-    _check_removals(draft.fleet(), spec, removed, fleet.broken_replicas(now_s))
-    return draft.finish()
+    transaction.removal_times_s += [now_s] * len(drained)
+    _check_removals(transaction.fleet(), spec, removed, fleet.broken_replicas(now_s))
+    return transaction.finish()
 
 
 def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
@@ -84,8 +84,8 @@ def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
     return snapshot
 
 
-def _removable(draft: Transaction, spec: ClusterSpec, instance_id: str) -> Instance:
-    instance = draft.instances.get(instance_id)
+def _removable(transaction: Transaction, spec: ClusterSpec, instance_id: str) -> Instance:
+    instance = transaction.instances.get(instance_id)
     if instance is not None and not instance.is_head and not spec.manages(instance.node_type):
         raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
     if instance is not None:
@@ -96,7 +96,7 @@ def _removable(draft: Transaction, spec: ClusterSpec, instance_id: str) -> Insta
 
 
 def _remove(
-    draft: Transaction,
+    transaction: Transaction,
     spec: ClusterSpec,
     instance: Instance,
     node: Node | None,
@@ -109,12 +109,12 @@ def _remove(
         return
     if instance.can_be_cancelled and (node is None or node.status is NodeStatus.DEAD):
         state = InstanceState.DELETING
-        if draft.now_s >= instance.stall_time_s(spec.policy):
-            waited = duration(draft.now_s - (instance.hindrance_time_s or draft.now_s))
+        if transaction.now_s >= instance.stall_time_s(spec.policy):
+            waited = duration(transaction.now_s - (instance.hindrance_time_s or transaction.now_s))
             cause = instance.provider_detail or "the provider gives no cause"
             message = f"withdrawn after {waited}: {cause}"
             has_waited = instance.hindrance is not WaitReason.CRASH_LOOP
-            draft.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
+            transaction.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
     elif instance.state is not InstanceState.RUNNING or node is None:
         raise RefusedError(
             f"{instance.id} is {instance.state.name}: Ray may be running on it, but it has no "
@@ -127,11 +127,11 @@ def _remove(
             f"{instance.id} stays: the provider chooses which node goes, and the policy does not "
             "set shrink_without_drain"
         )
-    elif instance.is_held(draft.now_s):
+    elif instance.is_held(transaction.now_s):
         raise RefusedError(f"{instance.id} is left alone for now: {instance.reason.message}")
     else:
         state = InstanceState.DRAIN_REQUESTED
-    draft.move(
+    transaction.move(
         instance, state, reason, decision_id=order.decision_id, traceparent=order.traceparent
     )
 
@@ -153,16 +153,16 @@ def _check_removals(
             raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
 
 
-def _launch(draft: Transaction, spec: ClusterSpec, order: Order) -> None:
+def _launch(transaction: Transaction, spec: ClusterSpec, order: Order) -> None:
     staying = Counter(
         instance.node_type
-        for instance in draft.instances.values()
+        for instance in transaction.instances.values()
         if instance.state in STAYING and not instance.is_head and spec.manages(instance.node_type)
     )
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts
-        _check_launch(draft, spec, launch, staying)
-    _check_spending(draft, spec, order, staying)
+        _check_launch(transaction, spec, launch, staying)
+    _check_spending(transaction, spec, order, staying)
     if sum(launch.hosts for launch in order.launches) > MAX_HOSTS_PER_PLAN:
         raise InvalidInputError(f"one plan can launch at most {MAX_HOSTS_PER_PLAN:,} hosts")
     digest = hashlib.sha256(order.decision_id.encode()).hexdigest()[:10]
@@ -171,14 +171,14 @@ def _launch(draft: Transaction, spec: ClusterSpec, order: Order) -> None:
         size = node_type.hosts_per_replica
         stem = f"{STAND_IN_PREFIX}{digest}-{position}"
         for host in range(launch.hosts):
-            draft.add(
+            transaction.add(
                 Instance(
                     id=f"{stem}-{host}",
                     node_type=launch.node_type,
                     state=InstanceState.QUEUED,
                     reason=launch.reason,
-                    create_time_s=draft.now_s,
-                    state_time_s=draft.now_s,
+                    create_time_s=transaction.now_s,
+                    state_time_s=transaction.now_s,
                     replica_id=f"{stem}-r{host // size}" if size > 1 else "",
                     decision_id=order.decision_id,
                     traceparent=order.traceparent,
@@ -189,7 +189,7 @@ def _launch(draft: Transaction, spec: ClusterSpec, order: Order) -> None:
 
 
 def _check_launch(
-    draft: Transaction, spec: ClusterSpec, launch: Launch, after: Counter[str]
+    transaction: Transaction, spec: ClusterSpec, launch: Launch, after: Counter[str]
 ) -> None:
     name = launch.node_type
     node_type = spec.node_types.get(name)
@@ -212,16 +212,14 @@ def _check_launch(
             f"the plan would bring the cluster to {counted(after.total(), 'worker')}, above its "
             f"maximum of {spec.max_workers}"
         )
-    backoff = draft.backoffs.get(name)
-    if backoff is not None and draft.is_resting(name) and not backoff.last_resort:
-        raise RefusedError(
-            f"{name} is not launched for another {duration(backoff.retry_time_s - draft.now_s)}: "
-            f"{backoff.message}"
-        )
+    backoff = transaction.backoffs.get(name)
+    if backoff is not None and transaction.is_backing_off(name) and not backoff.last_resort:
+        wait = duration(backoff.retry_time_s - transaction.now_s)
+        raise RefusedError(f"{name} is not launched for another {wait}: {backoff.message}")
 
 
 def _check_spending(
-    draft: Transaction, spec: ClusterSpec, order: Order, after: Counter[str]
+    transaction: Transaction, spec: ClusterSpec, order: Order, after: Counter[str]
 ) -> None:
     """Only launches that cost nothing, or do no more than meet a minimum, may pass the cap."""
     cap = spec.policy.max_price_per_hour
@@ -231,12 +229,12 @@ def _check_spending(
     # A stalled launch for a minimum cannot be withdrawn, and must not use up the fall-back's money.
     stalled = {
         each.replica
-        for each in draft.instances.values()
-        if draft.now_s >= each.stall_time_s(spec.policy)
+        for each in transaction.instances.values()
+        if transaction.now_s >= each.stall_time_s(spec.policy)
     }
     paid = after - Counter(
         i.node_type
-        for i in draft.instances.values()
+        for i in transaction.instances.values()
         if i.state in ON_THE_WAY and i.replica in stalled
     )
     spending = math.fsum(per_host.get(name, 0) * hosts for name, hosts in paid.items())

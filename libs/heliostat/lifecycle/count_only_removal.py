@@ -15,7 +15,7 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 RETRY_AFTER_S = 60.0
 
 
-def follow_choice(draft: Transaction, observation: Observation) -> None:
+def sync_provider_choice(transaction: Transaction, observation: Observation) -> None:
     """Where another instance went than the one that we named, that is no loss."""
     phases = {machine.id: machine.phase for machine in observation.instances}
     up = Counter(
@@ -30,7 +30,7 @@ def follow_choice(draft: Transaction, observation: Observation) -> None:
         is_waiting = instance.state is InstanceState.DRAIN_REQUESTED
         return instance.state is InstanceState.DELETING or (is_waiting and has_shrunk)
 
-    instances = list(draft.instances.values())
+    instances = list(transaction.instances.values())
     spared = [each for each in instances if is_spared(each)]
     for instance in instances:
         if instance.state is not InstanceState.RUNNING or instance.id in phases:
@@ -38,21 +38,21 @@ def follow_choice(draft: Transaction, observation: Observation) -> None:
         if named := next((x for x in spared if x.node_type == instance.node_type), None):
             spared.remove(named)
             message = f"the provider took it in place of {named.id}: {named.reason.message}"
-            draft.move(instance, InstanceState.GONE, named.reason._replace(message=message))
+            transaction.move(instance, InstanceState.GONE, named.reason._replace(message=message))
             stays = Reason(Code.JOINED, f"the provider took {instance.id} in its place")
-            draft.move(named, InstanceState.RUNNING, stays)
+            transaction.move(named, InstanceState.RUNNING, stays)
 
 
-def may_have_been_chosen(draft: Transaction, instance: Instance) -> bool:
+def may_have_been_chosen(transaction: Transaction, instance: Instance) -> bool:
     """Its group is shrinking, so the provider's next list will explain why its node is dead."""
     return instance.state is InstanceState.RUNNING and any(
         each.node_type == instance.node_type and each.state is InstanceState.DELETING
-        for each in draft.instances.values()
+        for each in transaction.instances.values()
     )
 
 
-def call_off(draft: Transaction, observation: Observation, snapshot: Snapshot | None) -> None:
-    instances = list(draft.instances.values())
+def call_off(transaction: Transaction, observation: Observation, snapshot: Snapshot | None) -> None:
+    instances = list(transaction.instances.values())
     going = {each.node_type for each in instances if each.state is InstanceState.DRAIN_REQUESTED}
     if not going:
         return
@@ -66,10 +66,10 @@ def call_off(draft: Transaction, observation: Observation, snapshot: Snapshot | 
         if instance.node_type not in going & in_use:
             continue
         if instance.state is InstanceState.DRAIN_REQUESTED:
-            keep_until_s = draft.now_s + RETRY_AFTER_S
-            draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
+            keep_until_s = transaction.now_s + RETRY_AFTER_S
+            transaction.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
         elif instance.state is InstanceState.QUEUED:
             dropped = Reason(
                 Code.LAUNCH_DROPPED, "nodes that were to go stay, so it is decided anew"
             )
-            draft.move(instance, InstanceState.GONE, dropped)
+            transaction.move(instance, InstanceState.GONE, dropped)

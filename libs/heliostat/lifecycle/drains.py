@@ -26,9 +26,9 @@ def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -
     A node keeps the first deadline that it is given, so ours never moves once it drains. The hosts
     of a replica are deleted together, and so share one.
     """
-    draft, asked = Transaction(fleet, now_s), fleet.instances[instance_id]
+    transaction, asked = Transaction(fleet, now_s), fleet.instances[instance_id]
     if asked.drain is not Drain.EVICT:
-        return draft.finish()
+        return transaction.finish()
     promised = (
         each.evict_time_s or 0.0
         for each in fleet.instances.values()
@@ -37,8 +37,8 @@ def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -
     if (deadline_s := max(promised, default=0.0)) <= now_s:
         # Ray takes whole milliseconds.
         deadline_s = round(now_s + policy.node_grace_s, 3)
-    draft.update(asked, evict_time_s=deadline_s)
-    return draft.finish()
+    transaction.update(asked, evict_time_s=deadline_s)
+    return transaction.finish()
 
 
 def drain_answered(
@@ -48,17 +48,17 @@ def drain_answered(
 
     A refusal also keeps the replica's hosts that have not been asked yet.
     """
-    draft = Transaction(fleet, now_s)
+    transaction = Transaction(fleet, now_s)
     asked = fleet.instances.get(instance_id)
     if asked is None or asked.state is not InstanceState.DRAIN_REQUESTED:
-        return draft.finish()
+        return transaction.finish()
     if refusal is None:
-        draft.move(asked, InstanceState.DRAINING, asked.reason)
-        return draft.finish()
+        transaction.move(asked, InstanceState.DRAINING, asked.reason)
+        return transaction.finish()
     reason = Reason(Code.DRAIN_FAILED, refusal)
     for host in fleet.instances.values() if asked.replica_id else [asked]:
         if host.replica == asked.replica and host.state is InstanceState.DRAIN_REQUESTED:
-            draft.move(
+            transaction.move(
                 host, InstanceState.RUNNING, reason, keep_until_s=now_s + RETRY_DRAIN_AFTER_S
             )
-    return draft.finish()
+    return transaction.finish()

@@ -74,7 +74,13 @@ def change_needed(
             target = min(target, len({instance.replica for instance in made}))
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
-        if remove[name] or keep[name] or restarts[name] or retarget or name in observation.untidy:
+        if (
+            remove[name]
+            or keep[name]
+            or restarts[name]
+            or retarget
+            or name in observation.needs_apply
+        ):
             groups[name] = GroupChange(
                 target,
                 remove=tuple(sorted(remove[name])),

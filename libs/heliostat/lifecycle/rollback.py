@@ -20,24 +20,24 @@ def withdraw(
     deletion of a dead machine stands, since its cause cannot pass. So does the deadline of an
     eviction, which Ray already has.
     """
-    draft = Transaction(fleet, now_s)
+    transaction = Transaction(fleet, now_s)
     phases = {machine.id: machine.phase for machine in observation.instances}
     reason = Reason(Code.WITHDRAWN, _RESUMES)
     for instance in fleet.instances.values():
         state, phase = instance.state, phases.get(instance.id)
         if state is InstanceState.QUEUED:
-            draft.move(instance, InstanceState.GONE, reason)
+            transaction.move(instance, InstanceState.GONE, reason)
         elif state is InstanceState.DRAIN_REQUESTED and instance.replica not in being_asked:
-            _drop_drain(draft, instance, reason)
+            _drop_drain(transaction, instance, reason)
         elif state is not InstanceState.DELETING or instance.reason.code == Code.LAUNCH_FAILED:
             continue
         elif not instance.has_machine:
-            draft.move(instance, InstanceState.GONE, reason)
+            transaction.move(instance, InstanceState.GONE, reason)
         elif phase is Phase.PENDING and instance.join_time_s is None:
-            draft.move(instance, InstanceState.STARTING, reason)
+            transaction.move(instance, InstanceState.STARTING, reason)
         elif phase is Phase.UP and instance.drain is Drain.EVICT:
-            draft.move(instance, InstanceState.DRAINING, instance.reason)
-    return draft.finish()
+            transaction.move(instance, InstanceState.DRAINING, instance.reason)
+    return transaction.finish()
 
 
 def resume(fleet: Fleet, now_s: float) -> FleetUpdate:
@@ -45,17 +45,19 @@ def resume(fleet: Fleet, now_s: float) -> FleetUpdate:
 
     This comes after the first observation, which has shown what the provider did accept.
     """
-    draft = Transaction(fleet, now_s)
+    transaction = Transaction(fleet, now_s)
     message = "Heliostat restarted before it was carried out, so it is decided anew"
     for instance in fleet.instances.values():
         if instance.state is InstanceState.QUEUED:
-            draft.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
+            transaction.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
         elif instance.state is InstanceState.DRAIN_REQUESTED:
-            _drop_drain(draft, instance, Reason(Code.DRAIN_FAILED, message))
-    return draft.finish()
+            _drop_drain(transaction, instance, Reason(Code.DRAIN_FAILED, message))
+    return transaction.finish()
 
 
-def _drop_drain(draft: Transaction, instance: Instance, reason: Reason) -> None:
+def _drop_drain(transaction: Transaction, instance: Instance, reason: Reason) -> None:
     """An eviction may have reached Ray. No second deadline is set until a snapshot has shown it."""
-    keep_until_s = None if instance.evict_time_s is None else draft.now_s + RETRY_DRAIN_AFTER_S
-    draft.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
+    keep_until_s = (
+        None if instance.evict_time_s is None else transaction.now_s + RETRY_DRAIN_AFTER_S
+    )
+    transaction.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)

@@ -18,8 +18,11 @@ _LEFT = (InstanceState.DELETING, InstanceState.GONE)
 REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
 
-def settle_launches(
-    draft: Transaction, spec: ClusterSpec, observation: Observation, refusals: Mapping[str, str]
+def match_launches(
+    transaction: Transaction,
+    spec: ClusterSpec,
+    observation: Observation,
+    refusals: Mapping[str, str],
 ) -> None:
     filled = Counter(
         machine.node_type
@@ -29,11 +32,11 @@ def settle_launches(
     # The provider would replace these, but it was our decision that they should go.
     released = Counter(
         after.node_type
-        for before, after in draft.moves
+        for before, after in transaction.moves
         if before and before.state in _LEAVING and after.state in _LEFT
     )
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
-    for instance in draft.instances.values():
+    for instance in transaction.instances.values():
         if not instance.has_machine:
             launches[instance.node_type].append(instance)
     for name in sorted(launches.keys() | observation.targets.keys()):
@@ -42,21 +45,21 @@ def settle_launches(
         owed = min(max(target - filled[name], 0), MAX_HOSTS_PER_PLAN)
         waiting = sorted(launches[name], key=lambda i: (_CLAIMS.index(i.state), i.create_time_s))
         for launch in waiting[:owed]:
-            _covered(draft, spec, observation, launch)
+            _covered(transaction, spec, observation, launch)
         for launch in waiting[owed:]:
-            _uncovered(draft, launch, refusals.get(name))
+            _uncovered(transaction, launch, refusals.get(name))
         unclaimed = owed - len(waiting)
-        if draft.is_resting(name):
+        if transaction.is_backing_off(name):
             # The target is then lowered, so that the provider stops replacing what keeps failing.
             spared = target - observation.minimums.get(name, 0) * spec.hosts_per_replica(name)
             unclaimed -= spared
-        _adopt(draft, spec, name, unclaimed - released[name])
-    counted = [each for each in draft.instances.values() if each.state in STAYING]
+        _adopt(transaction, spec, name, unclaimed - released[name])
+    counted = [each for each in transaction.instances.values() if each.state in STAYING]
     possible = {launch.id for launch in queued_within_limits(counted, spec)}
     for launch in counted:
         if launch.state is InstanceState.QUEUED and launch.id not in possible:
             reason = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
-            draft.move(launch, InstanceState.GONE, reason)
+            transaction.move(launch, InstanceState.GONE, reason)
 
 
 def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Instance]:
@@ -79,20 +82,20 @@ def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Ins
 
 
 def _covered(
-    draft: Transaction, spec: ClusterSpec, observation: Observation, launch: Instance
+    transaction: Transaction, spec: ClusterSpec, observation: Observation, launch: Instance
 ) -> None:
     if launch.state is InstanceState.QUEUED:
         reason = Reason(Code.ACCEPTED, "the provider has accepted the launch")
-        launch = draft.move(launch, InstanceState.REQUESTED, reason)
+        launch = transaction.move(launch, InstanceState.REQUESTED, reason)
     is_cancelled = (
         launch.state is InstanceState.DELETING and launch.reason.code != Code.LAUNCH_FAILED
     )
     if is_cancelled and spec.shrinks_blindly:
         reason = Reason(Code.ACCEPTED, "the provider accepted it before it could be cancelled")
-        launch = draft.move(launch, InstanceState.REQUESTED, reason)
+        launch = transaction.move(launch, InstanceState.REQUESTED, reason)
     if launch.state is not InstanceState.REQUESTED:
         return
-    name, waited_s = launch.node_type, draft.now_s - launch.state_time_s
+    name, waited_s = launch.node_type, transaction.now_s - launch.state_time_s
     delay, failure = observation.delays.get(name, ""), None
     if name in observation.refused and waited_s >= REFUSAL_IS_CURRENT_AFTER_S:
         failure = delay
@@ -100,10 +103,10 @@ def _covered(
         failure = f"the provider made no machine within {duration(spec.policy.start_timeout_s)}"
     # A launch for the provider's own minimum cannot be taken back.
     if failure is not None and observation.targets[name] > observation.minimums.get(name, 0):
-        draft.back_off(launch, failure)
-        draft.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, failure))
+        transaction.back_off(launch, failure)
+        transaction.move(launch, InstanceState.DELETING, Reason(Code.LAUNCH_FAILED, failure))
     else:
-        draft.update(
+        transaction.update(
             launch,
             provider_detail=delay,
             hindrance=WaitReason.NOT_CREATED,
@@ -111,33 +114,33 @@ def _covered(
         )
 
 
-def _uncovered(draft: Transaction, launch: Instance, refusal: str | None) -> None:
+def _uncovered(transaction: Transaction, launch: Instance, refusal: str | None) -> None:
     if launch.state is InstanceState.DELETING:
-        draft.move(launch, InstanceState.GONE, launch.reason)
+        transaction.move(launch, InstanceState.GONE, launch.reason)
     elif refusal is not None:
-        draft.back_off(launch, refusal)
-        draft.move(launch, InstanceState.GONE, Reason(Code.LAUNCH_FAILED, refusal))
+        transaction.back_off(launch, refusal)
+        transaction.move(launch, InstanceState.GONE, Reason(Code.LAUNCH_FAILED, refusal))
     elif launch.state is InstanceState.REQUESTED:
         reason = Reason(Code.LAUNCH_DROPPED, "someone else lowered the provider's target")
-        draft.move(launch, InstanceState.GONE, reason)
+        transaction.move(launch, InstanceState.GONE, reason)
 
 
-def _adopt(draft: Transaction, spec: ClusterSpec, node_type: str, hosts: int) -> None:
+def _adopt(transaction: Transaction, spec: ClusterSpec, node_type: str, hosts: int) -> None:
     size = spec.hosts_per_replica(node_type)
     names = (f"{STAND_IN_PREFIX}{node_type}-{serial}" for serial in count())
-    unused = (name for name in names if name not in draft.instances)
+    unused = (name for name in names if name not in transaction.instances)
     replica_id = ""
     for host, name in zip(range(hosts), unused, strict=False):
         if size > 1 and host % size == 0:
             replica_id = name
-        draft.add(
+        transaction.add(
             Instance(
                 id=name,
                 node_type=node_type,
                 state=InstanceState.REQUESTED,
                 reason=Reason(Code.ADOPTED, "the provider's target asks for it"),
-                create_time_s=draft.now_s,
-                state_time_s=draft.now_s,
+                create_time_s=transaction.now_s,
+                state_time_s=transaction.now_s,
                 replica_id=replica_id,
             )
         )

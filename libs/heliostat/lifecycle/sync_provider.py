@@ -11,39 +11,41 @@ from heliostat.model.reason import Code, Reason
 _AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
 
 
-def follow_machines(
-    draft: Transaction, observation: Observation, refusals: Mapping[str, str]
+def sync_provider(
+    transaction: Transaction, observation: Observation, refusals: Mapping[str, str]
 ) -> None:
     listed = {machine.id for machine in observation.instances}
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
-    for instance in list(draft.instances.values()):
+    for instance in list(transaction.instances.values()):
         if instance.state in _AWAITING_A_MACHINE:
             launches[instance.node_type].append(instance)
         elif instance.has_machine and instance.id not in listed:
-            _gone(draft, instance, observation)
+            _gone(transaction, instance, observation)
     for waiting in launches.values():
         # Popped from the end: accepted launches first, and the oldest of those.
         waiting.sort(key=lambda each: (_AWAITING_A_MACHINE.index(each.state), each.create_time_s))
         waiting.reverse()
     for machine in observation.instances:
-        known = draft.instances.get(machine.id) or _new(draft, machine, launches[machine.node_type])
+        known = transaction.instances.get(machine.id) or _new(
+            transaction, machine, launches[machine.node_type]
+        )
         if not _is_unchanged(known, machine):
-            _follow(draft, known, machine, refusals.get(machine.node_type))
-    _keep_replicas_whole(draft, observation)
+            _follow(transaction, known, machine, refusals.get(machine.node_type))
+    _keep_replicas_whole(transaction, observation)
 
 
-def _keep_replicas_whole(draft: Transaction, observation: Observation) -> None:
+def _keep_replicas_whole(transaction: Transaction, observation: Observation) -> None:
     """Deleting a cancelled host would take along one that stays, and the target would buy both."""
     phases = (Phase.PENDING, Phase.EXITED)
     without_ray = (m for m in observation.instances if m.replica_id and m.phase in phases)
-    hosts = (draft.instances[machine.id] for machine in without_ray)
+    hosts = (transaction.instances[machine.id] for machine in without_ray)
     unjoined = (each for each in hosts if each.join_time_s is None)
     if cancelled := [each for each in unjoined if each.state is InstanceState.DELETING]:
-        staying = {each.replica for each in draft.instances.values() if each.state in STAYING}
+        staying = {each.replica for each in transaction.instances.values() if each.state in STAYING}
         reason = Reason(Code.ALLOCATED, "it is not cancelled, since a host of its replica stays")
         for instance in cancelled:
             if instance.replica in staying:
-                draft.move(instance, InstanceState.STARTING, reason)
+                transaction.move(instance, InstanceState.STARTING, reason)
 
 
 def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:
@@ -58,18 +60,18 @@ def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:
     )
 
 
-def _gone(draft: Transaction, instance: Instance, observation: Observation) -> None:
+def _gone(transaction: Transaction, instance: Instance, observation: Observation) -> None:
     reason = instance.reason
     if instance.state in STAYING:
         message = "the provider no longer has it"
         if instance.join_time_s is None and instance.node_type in observation.refused:
             # The rest of its replica could not be made.
             message += f": {observation.delays[instance.node_type]}"
-        reason = draft.ended(instance, Reason(Code.DELETED_BY_OTHERS, message))
-    draft.move(instance, InstanceState.GONE, reason)
+        reason = transaction.ended(instance, Reason(Code.DELETED_BY_OTHERS, message))
+    transaction.move(instance, InstanceState.GONE, reason)
 
 
-def _new(draft: Transaction, machine: ObservedInstance, launches: list[Instance]) -> Instance:
+def _new(transaction: Transaction, machine: ObservedInstance, launches: list[Instance]) -> Instance:
     if (
         launches
         and machine.in_target
@@ -77,7 +79,7 @@ def _new(draft: Transaction, machine: ObservedInstance, launches: list[Instance]
         and machine.phase is not Phase.DELETING
     ):
         launch = launches.pop()
-        return draft.move(
+        return transaction.move(
             launch,
             InstanceState.STARTING,
             Reason(Code.ALLOCATED, f"the provider made it for {launch.id}"),
@@ -85,14 +87,14 @@ def _new(draft: Transaction, machine: ObservedInstance, launches: list[Instance]
             replica_id=machine.replica_id,
             allocate_time_s=machine.create_time_s,
         )
-    return draft.add(
+    return transaction.add(
         Instance(
             id=machine.id,
             node_type=machine.node_type,
             state=InstanceState.STARTING,
             reason=Reason(Code.ADOPTED, "the provider has it, and no plan on record launched it"),
             create_time_s=machine.create_time_s,
-            state_time_s=draft.now_s,
+            state_time_s=transaction.now_s,
             allocate_time_s=machine.create_time_s,
             replica_id=machine.replica_id,
             is_head=machine.is_head,
@@ -101,7 +103,7 @@ def _new(draft: Transaction, machine: ObservedInstance, launches: list[Instance]
 
 
 def _follow(
-    draft: Transaction, instance: Instance, machine: ObservedInstance, refusal: str | None
+    transaction: Transaction, instance: Instance, machine: ObservedInstance, refusal: str | None
 ) -> None:
     deleting = instance.state is InstanceState.DELETING
     if machine.phase is Phase.DELETING and not deleting:
@@ -111,28 +113,30 @@ def _follow(
         elif not machine.revocable:
             # KubeRay's operator may delete a pod that has crashed before we have seen the crash.
             detail = f": {machine.detail}" if machine.detail else ""
-            reason = draft.ended(instance, reason._replace(message=reason.message + detail))
-        instance = draft.move(instance, InstanceState.DELETING, reason)
+            reason = transaction.ended(instance, reason._replace(message=reason.message + detail))
+        instance = transaction.move(instance, InstanceState.DELETING, reason)
     elif machine.phase is Phase.UP and deleting and instance.waiting_for_host:
         reason = Reason(Code.ALLOCATED, "it started before its launch could be cancelled")
-        instance = draft.move(instance, InstanceState.STARTING, reason)
+        instance = transaction.move(instance, InstanceState.STARTING, reason)
     elif machine.phase is not Phase.DELETING and deleting:
-        if refusal is not None and not instance.is_held(draft.now_s):
+        if refusal is not None and not instance.is_held(transaction.now_s):
             # Waiting as long as it has been failing doubles the wait each time.
-            wait_s = min(max(draft.now_s - instance.state_time_s, FIRST_BACKOFF_S), MAX_BACKOFF_S)
-            instance = draft.update(instance, keep_until_s=draft.now_s + wait_s)
+            wait_s = min(
+                max(transaction.now_s - instance.state_time_s, FIRST_BACKOFF_S), MAX_BACKOFF_S
+            )
+            instance = transaction.update(instance, keep_until_s=transaction.now_s + wait_s)
     elif machine.phase is Phase.EXITED and not deleting:
-        instance = _exited(draft, instance, machine)
+        instance = _exited(transaction, instance, machine)
     if instance.hindrance in AWAITING_A_HOST and machine.hindrance not in AWAITING_A_HOST:
-        instance = draft.update(instance, state_time_s=draft.now_s)
-    draft.update(
+        instance = transaction.update(instance, state_time_s=transaction.now_s)
+    transaction.update(
         instance,
         ip=machine.ip or instance.ip,
         replica_id=machine.replica_id,
         provider_detail=machine.detail,
         waiting_for_host=machine.phase is Phase.PENDING,
         hindrance=machine.hindrance,
-        hindrance_time_s=_hindered_since(instance, machine, draft.now_s),
+        hindrance_time_s=_hindered_since(instance, machine, transaction.now_s),
     )
 
 
@@ -143,9 +147,9 @@ def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float)
     return instance.hindrance_time_s if machine.hindrance is instance.hindrance else now_s
 
 
-def _exited(draft: Transaction, instance: Instance, machine: ObservedInstance) -> Instance:
+def _exited(transaction: Transaction, instance: Instance, machine: ObservedInstance) -> Instance:
     if instance.state is InstanceState.STOPPED:
-        return draft.update(instance, keep_until_s=None)
+        return transaction.update(instance, keep_until_s=None)
     if instance.state in BEING_DRAINED:
         reason = instance.reason
     else:
@@ -153,5 +157,5 @@ def _exited(draft: Transaction, instance: Instance, machine: ObservedInstance) -
         if instance.join_time_s is None:
             # Ray may never have started, as when the machine's set-up has failed.
             message = machine.detail or message
-        reason = draft.ended(instance, Reason(Code.NODE_DEAD, message))
-    return draft.move(instance, InstanceState.STOPPED, reason)
+        reason = transaction.ended(instance, Reason(Code.NODE_DEAD, message))
+    return transaction.move(instance, InstanceState.STOPPED, reason)

@@ -27,35 +27,37 @@ DRAIN_SHOWS_WITHIN_S = 10.0
 _RUNNING = InstanceState.RUNNING
 
 
-def follow_nodes(
-    draft: Transaction,
+def sync_ray(
+    transaction: Transaction,
     spec: ClusterSpec,
     capabilities: Capabilities,
     observation: Observation,
     snapshot: Snapshot,
 ) -> None:
     nodes = snapshot.nodes_by_instance()
-    is_new_head = has_a_new_head(draft.instances, observation, nodes)
+    is_new_head = has_a_new_head(transaction.instances, observation, nodes)
     for machine in observation.instances:
         # Ray takes a while to notice these, and its word must not bring them back.
         if machine.phase in (Phase.EXITED, Phase.DELETING):
             continue
-        instance, node = draft.instances[machine.id], nodes.get(machine.id)
-        if _is_settled(instance, node) and instance.node_type not in draft.backoffs:
+        instance, node = transaction.instances[machine.id], nodes.get(machine.id)
+        if _is_settled(instance, node) and instance.node_type not in transaction.backoffs:
             continue
         if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
-            _without_node(draft, spec, instance, machine, snapshot, capabilities.remove_unseen)
+            _without_node(
+                transaction, spec, instance, machine, snapshot, capabilities.remove_unseen
+            )
         elif node.status is NodeStatus.DEAD:
-            if not (spec.shrinks_blindly and may_have_been_chosen(draft, instance)):
-                _with_dead_node(draft, spec, instance)
+            if not (spec.shrinks_blindly and may_have_been_chosen(transaction, instance)):
+                _with_dead_node(transaction, spec, instance)
         else:
-            _with_live_node(draft, instance, node, snapshot.time_s)
+            _with_live_node(transaction, instance, node, snapshot.time_s)
         if is_new_head:
-            _await_unlisted_node(draft, spec, draft.instances[machine.id], machine)
+            _await_unlisted_node(transaction, spec, transaction.instances[machine.id], machine)
     if capabilities.restart:
-        _restart_stopped_hosts(draft, observation, nodes)
+        _restart_stopped_hosts(transaction, observation, nodes)
     if capabilities.remove:
-        _release_stopped(draft, spec, nodes)
+        _release_stopped(transaction, spec, nodes)
 
 
 def _is_settled(instance: Instance, node: Node | None) -> bool:
@@ -83,7 +85,7 @@ def has_a_new_head(
 
 
 def _await_unlisted_node(
-    draft: Transaction, spec: ClusterSpec, instance: Instance, machine: ObservedInstance
+    transaction: Transaction, spec: ClusterSpec, instance: Instance, machine: ObservedInstance
 ) -> None:
     """Ray may run on it, as a node that we never saw and the new head has yet to list."""
     may_have_restarted = (
@@ -93,8 +95,8 @@ def _await_unlisted_node(
         instance.join_time_s is None or instance.is_restarting
     )
     if may_have_restarted or may_have_joined:
-        until_s = max(instance.keep_until_s or 0.0, draft.now_s + spec.policy.start_timeout_s)
-        draft.update(instance, keep_until_s=until_s)
+        until_s = max(instance.keep_until_s or 0.0, transaction.now_s + spec.policy.start_timeout_s)
+        transaction.update(instance, keep_until_s=until_s)
 
 
 def _is_an_earlier_node(
@@ -110,15 +112,17 @@ def _is_an_earlier_node(
     return all(each.id != instance.node_id for each in snapshot.nodes)
 
 
-def _with_live_node(draft: Transaction, instance: Instance, node: Node, seen_s: float) -> None:
+def _with_live_node(
+    transaction: Transaction, instance: Instance, node: Node, seen_s: float
+) -> None:
     same_node = instance.node_id == node.id
-    backoff = draft.backoffs.get(instance.node_type)
-    if backoff and _has_proved_itself(instance, backoff, draft.now_s):
-        del draft.backoffs[instance.node_type]
+    backoff = transaction.backoffs.get(instance.node_type)
+    if backoff and _has_proved_itself(instance, backoff, transaction.now_s):
+        del transaction.backoffs[instance.node_type]
     if _is_settled(instance, node):
         return
     if instance.resources and node.total:
-        note_size(draft, instance, node)
+        note_size(transaction, instance, node)
     facts: dict[str, object] = {
         "node_id": node.id,
         # A node can be listed a moment before its resources are.
@@ -126,7 +130,7 @@ def _with_live_node(draft: Transaction, instance: Instance, node: Node, seen_s: 
         "labels": {},
         "ip": instance.ip or node.ip,
         "is_head": instance.is_head or node.is_head,
-        "join_time_s": draft.now_s if instance.join_time_s is None else instance.join_time_s,
+        "join_time_s": transaction.now_s if instance.join_time_s is None else instance.join_time_s,
     }
     state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "its node is alive")
     if not same_node:
@@ -150,9 +154,9 @@ def _with_live_node(draft: Transaction, instance: Instance, node: Node, seen_s: 
         # If an eviction was sent, it has not reached this node.
         facts["evict_time_s"] = None
     if instance.state is state:
-        draft.update(instance, **facts)
+        transaction.update(instance, **facts)
     else:
-        draft.move(instance, state, reason, **facts)
+        transaction.move(instance, state, reason, **facts)
 
 
 def _is_eviction_unsent(instance: Instance) -> bool:
@@ -167,81 +171,86 @@ def _has_proved_itself(instance: Instance, backoff: Backoff, now_s: float) -> bo
     return instance.create_time_s > backoff.fail_time_s and now_s >= joined_s + TRIAL_S
 
 
-def _with_dead_node(draft: Transaction, spec: ClusterSpec, instance: Instance) -> None:
+def _with_dead_node(transaction: Transaction, spec: ClusterSpec, instance: Instance) -> None:
     if instance.state in BEING_DRAINED:
-        draft.move(instance, InstanceState.STOPPED, instance.reason)
+        transaction.move(instance, InstanceState.STOPPED, instance.reason)
     elif instance.state not in (InstanceState.STOPPED, InstanceState.DELETING):
         # Nobody asked it to stop, so something may be about to start Ray on it again.
-        keep_until_s = draft.now_s + spec.policy.node_grace_s
-        reason = draft.ended(instance, Reason(Code.NODE_DEAD, "Ray lists its node as dead"))
-        draft.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
+        keep_until_s = transaction.now_s + spec.policy.node_grace_s
+        reason = transaction.ended(instance, Reason(Code.NODE_DEAD, "Ray lists its node as dead"))
+        transaction.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
 
 
 def _without_node(
-    draft: Transaction,
+    transaction: Transaction,
     spec: ClusterSpec,
     instance: Instance,
     machine: ObservedInstance,
     snapshot: Snapshot,
     may_remove: bool,
 ) -> None:
-    waited_s = draft.now_s - instance.state_time_s
+    waited_s = transaction.now_s - instance.state_time_s
     # Taken for lost, it would be bought again while Ray is being started on it.
     grace_s = spec.policy.start_timeout_s if machine.setting_up else spec.policy.node_grace_s
     if instance.state is InstanceState.RUNNING or instance.state in BEING_DRAINED:
         reason = Reason(Code.NODE_MISSING, "Ray no longer lists its node, which may come back")
-        draft.move(instance, InstanceState.MISSING, reason)
+        transaction.move(instance, InstanceState.MISSING, reason)
     elif instance.state is InstanceState.MISSING and waited_s > grace_s:
-        _lose(draft, instance, f"Ray has not listed its node for {duration(waited_s)}")
-    elif instance.state is InstanceState.STARTING and _is_overdue(draft, spec, instance):
+        _lose(transaction, instance, f"Ray has not listed its node for {duration(waited_s)}")
+    elif instance.state is InstanceState.STARTING and _is_overdue(transaction, spec, instance):
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
-        if _may_have_a_nameless_node(draft, instance, snapshot):
-            _lose(draft, instance, "a node at its address lacks RAY_CLOUD_INSTANCE_ID")
+        if _may_have_a_nameless_node(transaction, instance, snapshot):
+            _lose(transaction, instance, "a node at its address lacks RAY_CLOUD_INSTANCE_ID")
         elif instance.decision_id or instance.is_restarting:
-            draft.back_off(instance, message)
+            transaction.back_off(instance, message)
             if may_remove or instance.waiting_for_host:
-                draft.move(instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message))
+                transaction.move(
+                    instance, InstanceState.STOPPED, Reason(Code.LAUNCH_FAILED, message)
+                )
             else:
-                _lose(draft, instance, message)
+                _lose(transaction, instance, message)
         else:
-            _lose(draft, instance, message)
+            _lose(transaction, instance, message)
 
 
-def _may_have_a_nameless_node(draft: Transaction, instance: Instance, snapshot: Snapshot) -> bool:
+def _may_have_a_nameless_node(
+    transaction: Transaction, instance: Instance, snapshot: Snapshot
+) -> bool:
     return any(
-        node.instance_id not in draft.instances and (not instance.ip or node.ip == instance.ip)
+        node.instance_id not in transaction.instances
+        and (not instance.ip or node.ip == instance.ip)
         for node in snapshot.nodes
         if node.status is not NodeStatus.DEAD and not node.is_head
     )
 
 
-def _is_overdue(draft: Transaction, spec: ClusterSpec, instance: Instance) -> bool:
+def _is_overdue(transaction: Transaction, spec: ClusterSpec, instance: Instance) -> bool:
     """Time in a queue for a host does not count, or the instance would lose its place."""
-    if instance.hindrance in AWAITING_A_HOST or instance.is_held(draft.now_s):
+    if instance.hindrance in AWAITING_A_HOST or instance.is_held(transaction.now_s):
         return False
-    return draft.now_s - instance.state_time_s > spec.policy.start_timeout_s
+    return transaction.now_s - instance.state_time_s > spec.policy.start_timeout_s
 
 
-def _lose(draft: Transaction, instance: Instance, cause: str) -> None:
+def _lose(transaction: Transaction, instance: Instance, cause: str) -> None:
     message = f"{cause}; it is kept in case it holds work, so delete it at the provider if not"
-    draft.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
+    transaction.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
 
 
 def _restart_stopped_hosts(
-    draft: Transaction, observation: Observation, nodes: Mapping[str, Node]
+    transaction: Transaction, observation: Observation, nodes: Mapping[str, Node]
 ) -> None:
     """Make a replica whole again when one host has accepted a drain and another has refused.
 
     Ray cannot take a drain back. Left stopped, the host would fail its liveness probe, and
     KubeRay's operator would then delete the whole replica with the work on it.
     """
-    hosts = (draft.instances[each.id] for each in observation.instances if each.restartable)
+    hosts = (transaction.instances[each.id] for each in observation.instances if each.restartable)
     stopped = [each for each in hosts if each.state is InstanceState.STOPPED]
     if not stopped:
         return
     staying = {
         each.replica
-        for each in draft.instances.values()
+        for each in transaction.instances.values()
         # The second is a host whose eviction was called off, and which may finish its work.
         if each.state in STAYING or (each.leaves_slowly and each.reason.code == Code.EVICTED)
     }
@@ -251,12 +260,14 @@ def _restart_stopped_hosts(
         has_failed = instance.reason.code == Code.LAUNCH_FAILED
         if node is not None and instance.replica in staying and not has_failed:
             dead_node = instance.node_id or node.id
-            draft.move(
+            transaction.move(
                 instance, InstanceState.STARTING, reason, node_id=dead_node, drain=Drain.IDLE
             )
 
 
-def _release_stopped(draft: Transaction, spec: ClusterSpec, nodes: Mapping[str, Node]) -> None:
+def _release_stopped(
+    transaction: Transaction, spec: ClusterSpec, nodes: Mapping[str, Node]
+) -> None:
     """Deleting one host takes its whole replica along, so all of them must be ready to go."""
 
     def is_ready(instance: Instance) -> bool:
@@ -264,12 +275,14 @@ def _release_stopped(draft: Transaction, spec: ClusterSpec, nodes: Mapping[str, 
         if instance.is_head or (node is not None and node.status is not NodeStatus.DEAD):
             return False
         if instance.state is InstanceState.STOPPED:
-            return not instance.is_held(draft.now_s)
+            return not instance.is_held(transaction.now_s)
         return instance.state is InstanceState.DELETING
 
-    stopped = [each for each in draft.instances.values() if each.state is InstanceState.STOPPED]
+    stopped = [
+        each for each in transaction.instances.values() if each.state is InstanceState.STOPPED
+    ]
     if stopped:
-        blocked = {each.replica for each in draft.instances.values() if not is_ready(each)}
+        blocked = {each.replica for each in transaction.instances.values() if not is_ready(each)}
         for instance in stopped:
             if instance.replica not in blocked and spec.manages(instance.node_type):
-                draft.move(instance, InstanceState.DELETING, instance.reason)
+                transaction.move(instance, InstanceState.DELETING, instance.reason)

@@ -98,7 +98,7 @@ class Transaction:
             return self.now_s < instance.join_time_s + TRIAL_S
         return instance.state is InstanceState.STARTING
 
-    def is_resting(self, node_type: str) -> bool:
+    def is_backing_off(self, node_type: str) -> bool:
         backoff = self.backoffs.get(node_type)
         return backoff is not None and self.now_s < backoff.retry_time_s
 
@@ -109,7 +109,7 @@ class Transaction:
         """
         last = self.backoffs.get(failed.node_type)
         is_shared = last is not None and failed.create_time_s <= last.fail_time_s
-        if last is not None and is_shared and self.is_resting(failed.node_type):
+        if last is not None and is_shared and self.is_backing_off(failed.node_type):
             self.backoffs[failed.node_type] = replace(last, hosts=last.hosts + 1, message=message)
             return
         attempts = last.attempts + 1 if last else 1

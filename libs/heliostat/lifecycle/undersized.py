@@ -14,7 +14,7 @@ FIRST_RETRY_S = 120.0
 MAX_RETRY_S = 3600.0
 
 
-def note_size(draft: Transaction, instance: Instance, node: Node) -> None:
+def note_size(transaction: Transaction, instance: Instance, node: Node) -> None:
     """`instance` must still have the resources that it was launched with."""
     name = instance.node_type
     declared = {
@@ -22,22 +22,22 @@ def note_size(draft: Transaction, instance: Instance, node: Node) -> None:
         for resource, units in instance.resources.items()
         if node.total.get(resource, 0) < units and resource != OBJECT_STORE
     }
-    last = draft.shortfalls.get(name)
+    last = transaction.shortfalls.get(name)
     is_retry = last is None or instance.create_time_s > last.seen_time_s
     if not declared:
         if is_retry:
-            draft.shortfalls.pop(name, None)
+            transaction.shortfalls.pop(name, None)
     elif is_retry:
         attempts = last.attempts + 1 if last else 1
         wait_s = min(FIRST_RETRY_S * 2 ** min(attempts - 1, 16), MAX_RETRY_S)
         observed = {each: node.total[each] for each in declared if node.total.get(each)}
-        draft.shortfalls[name] = UndersizedType(
-            name, declared, observed, attempts, draft.now_s, draft.now_s + wait_s
+        transaction.shortfalls[name] = UndersizedType(
+            name, declared, observed, attempts, transaction.now_s, transaction.now_s + wait_s
         )
 
 
-def forget_redeclared(draft: Transaction, spec: ClusterSpec) -> None:
-    for name, shortfall in list(draft.shortfalls.items()):
+def forget_redeclared(transaction: Transaction, spec: ClusterSpec) -> None:
+    for name, shortfall in list(transaction.shortfalls.items()):
         node_type = spec.node_types.get(name)
         if node_type is None or not shortfall.declared.items() <= node_type.resources.items():
-            del draft.shortfalls[name]
+            del transaction.shortfalls[name]

@@ -92,7 +92,7 @@ class Observation:
     """By node type: why part of the target has no instances."""
     refused: frozenset[str] = frozenset()
     """Node types whose delay is a refusal, as for a quota, that came after `apply` had returned."""
-    untidy: frozenset[str] = frozenset()
+    needs_apply: frozenset[str] = frozenset()
     """Groups to include in the next change, since the provider has work of its own on them."""
     warnings: tuple[str, ...] = ()
     impairment: str = ""

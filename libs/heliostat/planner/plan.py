@@ -23,7 +23,7 @@ from heliostat.planner.scale_up.placement_group_deadline import find_partial
 from heliostat.planner.supply.capacity import ClusterNode, cluster_nodes, counted_by_type
 from heliostat.planner.supply.offers import PurchaseLimits
 from heliostat.planner.supply.stalled_launches import find_stalls
-from heliostat.planner.supply.undersized import as_observed, describe_shortfall
+from heliostat.planner.supply.undersized import as_observed, describe_undersized
 
 _SHARED = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
 _FOR_A_MINIMUM = Reason(Code.CLUSTER_MAXIMUM, "a min_workers needs the room under max_workers")
@@ -100,9 +100,11 @@ class _Planner:
         self._past = past
         self._everyone = cluster_nodes(self._spec, prices, self._fleet, snapshot, past.free)
         self._stalls = find_stalls(spec, fleet, self._everyone, now_s)
-        undersized = {name: describe_shortfall(each) for name, each in short.items()}
+        undersized = {name: describe_undersized(each) for name, each in short.items()}
         unbilled = self._stalls.queued - self._stalls.movable
-        self._terms = PurchaseLimits(self._spec, prices, self._stalls.resting, undersized, unbilled)
+        self._terms = PurchaseLimits(
+            self._spec, prices, self._stalls.backing_off, undersized, unbilled
+        )
         self._due_s = min([self._stalls.due_s, *(each.retry_time_s for each in short.values())])
 
     def plan(self, reserves: Reserves) -> Plan:

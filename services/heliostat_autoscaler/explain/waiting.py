@@ -110,15 +110,17 @@ class Waiting:
         if code != Code.BACKING_OFF:
             return
         types = self._view.spec.node_types
-        resting = [
+        backing_off = [
             each
-            for each in self._resting()
+            for each in self._backing_off()
             if could_hold(types[each.node_type], first, self._decision.demand)
         ]
-        yield from map(next_step.failure, resting[:MAX_SHAPES])
-        if resting:
+        yield from map(next_step.failure, backing_off[:MAX_SHAPES])
+        if backing_off:
             yield step(
-                STAGE_NEXT, f"{resting[0].node_type} is tried again", resting[0].retry_time_s
+                STAGE_NEXT,
+                f"{backing_off[0].node_type} is tried again",
+                backing_off[0].retry_time_s,
             )
         else:
             yield step(STAGE_NEXT, "it waits until the provider has room for the stalled hosts")
@@ -168,18 +170,18 @@ class Waiting:
         if work := self._work(placements):
             yield step(STAGE_RAY, f"waits for {work}")
         bundles, types = self._bundles(placements), self._view.spec.node_types
-        for each in self._resting():
+        for each in self._backing_off():
             other = types[each.node_type]
             if other.name != node_type and any(fit_on_type(b, other) for b in bundles):
                 yield next_step.failure(each)
 
-    def _resting(self) -> list[Backoff]:
-        resting = (
+    def _backing_off(self) -> list[Backoff]:
+        backing_off = (
             each
             for each in self._view.fleet.backoffs.values()
             if each.retry_time_s > self._now_s and each.node_type in self._view.spec.node_types
         )
-        return sorted(resting, key=lambda each: each.retry_time_s)
+        return sorted(backing_off, key=lambda each: each.retry_time_s)
 
     def _bundles(self, placements: Iterable[Placement]) -> Counter[Bundle]:
         bundles: Counter[Bundle] = Counter()

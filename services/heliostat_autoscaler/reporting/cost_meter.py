@@ -31,7 +31,7 @@ class CostReporter:
 
     def __init__(self, rounds: LatestRound, telemetry: Peer, clock: Callable[[], float]) -> None:
         self.meter = Meter()
-        self.troubles = Conditions()
+        self.conditions = Conditions()
         self.each_second: Amounts | None = None
         self._rounds = rounds
         self._peer = telemetry
@@ -73,9 +73,9 @@ class CostReporter:
             await asyncio.sleep(STEP_S if self._unsent else SEND_EVERY_S)
             try:
                 await self._send()
-                self.troubles.report("ledger", None)
+                self.conditions.report("ledger", None)
             except HeliostatError as error:
-                self.troubles.report("ledger", f"costs are not being stored: {error}")
+                self.conditions.report("ledger", f"costs are not being stored: {error}")
 
     async def _send(self) -> None:
         self._unsent += self.meter.take()

@@ -18,20 +18,20 @@ _RETRY_SHOWS_S = 600.0
 
 class CostMetrics(Collector):
     def __init__(
-        self, rounds: LatestRound, books: CostReporter, clock: Callable[[], float]
+        self, rounds: LatestRound, cost_reporter: CostReporter, clock: Callable[[], float]
     ) -> None:
         self._rounds = rounds
-        self._books = books
+        self._cost_reporter = cost_reporter
         self._clock = clock
 
     def collect(self) -> Iterator[Metric]:
         reading = self._rounds.reading
         session = reading.state.cluster_session_name if reading else ""
         yield from self._costs(session)
-        yield from self._troubles(session)
+        yield from self._conditions(session)
 
     def _costs(self, session: str) -> Iterator[Metric]:
-        view, meter = self._rounds.view, self._books.meter
+        view, meter = self._rounds.view, self._cost_reporter.meter
         # A counter that first appears above 0 would lose that much in every `increase`.
         totals = {
             Account(name, activity, node_type.price_per_hour is None): Amount()
@@ -41,7 +41,7 @@ class CostMetrics(Collector):
         seconds = CounterMetricFamily("heliostat_node_seconds", "Time paid for.", labels=_ACCOUNT)
         money = CounterMetricFamily("heliostat_cost", "Money spent.", labels=_ACCOUNT)
         rate = GaugeMetricFamily("heliostat_cost_per_hour", "What it costs now.", labels=_ACCOUNT)
-        current = self._books.each_second or {}
+        current = self._cost_reporter.each_second or {}
         for account in totals.keys() | current.keys():
             name, activity, estimated = account
             labels = [name, activity.state, activity.cause, str(estimated).lower(), session]
@@ -54,7 +54,7 @@ class CostMetrics(Collector):
         unmetered.add_metric([session], meter.unmetered_s)
         yield from (seconds, money, rate, unmetered)
 
-    def _troubles(self, session: str) -> Iterator[Metric]:
+    def _conditions(self, session: str) -> Iterator[Metric]:
         view, decision = self._rounds.view, self._rounds.decision
         waiting: Counter[tuple[str, str]] = Counter()
         for each in decision.plan.unmet if decision else ():

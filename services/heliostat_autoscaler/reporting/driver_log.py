@@ -34,7 +34,7 @@ class DriverLines:
         self._clock = clock
         self._decided, self._observed = Decided(), Observed()
         self._due = asyncio.Event()
-        self._troubles = Conditions()
+        self._conditions = Conditions()
 
     def applied(self, plan: Plan) -> None:
         self._decided.add(plan)
@@ -66,9 +66,9 @@ class DriverLines:
         except Exception as error:
             # Whatever goes wrong here, scaling goes on.
             cause = str(error) if isinstance(error, HeliostatError) else repr(error)
-            self._troubles.report("drivers", f"Ray's drivers are not told of scaling: {cause}")
+            self._conditions.report("drivers", f"Ray's drivers are not told of scaling: {cause}")
         else:
-            self._troubles.report("drivers", None)
+            self._conditions.report("drivers", None)
         return True
 
     async def _news(self) -> list[str]:

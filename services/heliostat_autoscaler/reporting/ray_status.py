@@ -23,7 +23,7 @@ TIMEOUT_S = 2.0
 
 class RayStatusReporter:
     def __init__(self, state: Peer, metrics_address: str | None) -> None:
-        self.troubles = Conditions()
+        self.conditions = Conditions()
         self._peer = state
         self._ray = AutoscalerStateServiceStub(state.channel)
         self._state = state_pb2_grpc.StateServiceStub(state.channel)
@@ -42,9 +42,9 @@ class RayStatusReporter:
                 request = state_pb2.AdvertiseMetricsRequest(address=self._metrics_address)
                 await self._peer.call(self._state.AdvertiseMetrics, request, timeout_s=TIMEOUT_S)
         except HeliostatError as error:
-            self.troubles.report("publish", f"`ray status` may be out of date: {error}")
+            self.conditions.report("publish", f"`ray status` may be out of date: {error}")
             return
-        self.troubles.report("publish", None)
+        self.conditions.report("publish", None)
         self._published = state
         if repeat:
             self._repeat_at = time.monotonic() + REPEAT_S

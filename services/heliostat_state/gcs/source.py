@@ -39,7 +39,7 @@ class GcsSource:
         self._publishing = asyncio.Lock()
         self._announced_epoch: int | None = None
         self._metrics_address = ""
-        self._arbiter = WriterLease(client, lambda: self._poller.epoch)
+        self._lease = WriterLease(client, lambda: self._poller.epoch)
         self._ray_watch = RayAutoscalerDetector()
         self._event_log = EventLog(client)
         self._other_autoscaler = OtherAutoscaler()
@@ -169,12 +169,12 @@ class GcsSource:
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:
-            return await self._arbiter.claim(request)
+            return await self._lease.claim(request)
         traces = await self._traces()
         finding = self._ray_watch.look(traces, time.monotonic())
         if finding.rival:
             return state_pb.ClaimClusterResponse(rival=state_pb.RIVAL_RAY, detail=finding.rival)
-        answer = await self._arbiter.claim(request)
+        answer = await self._lease.claim(request)
         if answer.HasField("hold"):
             answer.warning = finding.warning
             # Otherwise our own next start would wait for them, and Ray's would go unnoticed.
@@ -185,7 +185,7 @@ class GcsSource:
         return answer
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
-        claim, traces = await self._arbiter.latest_record(), await self._traces()
+        claim, traces = await self._lease.latest_record(), await self._traces()
         answer, mirror = state_pb.GetRayLaunchesResponse(), self._poller.mirror
         if v2_mark(self._poller.autoscaling_state):
             answer.CopyFrom(v2_launches(self._poller.autoscaling_state))

@@ -44,7 +44,7 @@ class HeartbeatSource:
         self._rendered: ray_pb.ClusterResourceState | None = None
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
-        self._arbiter = WriterLease(MemoryStore())
+        self._lease = WriterLease(MemoryStore())
         self._other_autoscaler = OtherAutoscaler()
         self._turned_s = time.monotonic()
 
@@ -150,10 +150,10 @@ class HeartbeatSource:
         """Without a GCS there are no drivers."""
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
-        return await self._arbiter.claim(request)
+        return await self._lease.claim(request)
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
-        answer, claim = v2_launches(self._autoscaling_state), await self._arbiter.latest_record()
+        answer, claim = v2_launches(self._autoscaling_state), await self._lease.latest_record()
         answer.autoscaler_absence = self._other_autoscaler.absence(
             Traces(v2_mark=answer.version), claim, time.monotonic()
         )

@@ -15,9 +15,9 @@ TIMEOUT_S = 3.0
 
 
 class Hardware:
-    def __init__(self, state: Peer, troubles: Conditions) -> None:
+    def __init__(self, state: Peer, conditions: Conditions) -> None:
         self._feed = SnapshotFeed(state, time.time, with_demand=False)
-        self._troubles = troubles
+        self._conditions = conditions
         self._names: frozenset[str] = frozenset()
 
     async def names(self) -> frozenset[str]:
@@ -33,11 +33,11 @@ class Hardware:
             if snapshot is not None:
                 live = (node for node in snapshot.nodes if node.status is not NodeStatus.DEAD)
                 self._names = frozenset(name for node in live for name in _accelerators(node))
-        self._troubles.report("hardware", problem)
+        self._conditions.report("hardware", problem)
         return self._names
 
     def unneeded(self) -> None:
-        self._troubles.report("hardware", None)
+        self._conditions.report("hardware", None)
 
 
 def _accelerators(node: Node) -> list[str]:

@@ -68,8 +68,8 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
         self._state = state
         self._live = live
         self._write_tags = write_tags
-        self._troubles = Conditions()
-        self._hardware = Hardware(state, self._troubles)
+        self._conditions = Conditions()
+        self._hardware = Hardware(state, self._conditions)
         self._changed = Alarm()
         self._live_applications: set[str] = set()
 
@@ -142,7 +142,7 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
             gpus_at_min=round(math.fsum(each.gpus_at_min for each in records), 4),
             gpus_at_max=round(math.fsum(each.gpus_at_max for each in records), 4),
             models_of_unknown_need=sum(not each.HasField("gpus_at_max") for each in records),
-            problems=self._troubles.messages(),
+            problems=self._conditions.messages(),
         )
 
     async def _records(self, rows: Sequence[Row]) -> list[models_pb2.ModelRecord]:
@@ -161,7 +161,7 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
                 except HeliostatError as error:
                     problems = [str(error)]
                 message = f"Ray's dashboard at {live.address}: {'; '.join(problems)}"
-                self._troubles.report("dashboard", message if problems else None)
+                self._conditions.report("dashboard", message if problems else None)
                 await asyncio.sleep(POLL_INTERVAL_S)
 
     async def _poll(self, live: "LiveSource") -> list[str]:
@@ -183,5 +183,5 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
                 await self._state.call(method, state_pb2.WriteUsageTagsRequest(tags=tags))
             except HeliostatError as error:
                 problem = f"usage tags are not being written: {error}"
-            self._troubles.report("usage tags", problem)
+            self._conditions.report("usage tags", problem)
             await self._changed.wait(TAG_INTERVAL_S)

@@ -39,7 +39,7 @@ class Limits:
     def own_room(self, node_type: NodeType) -> int:
         """The hosts that the type's own maximum and back-off allow."""
         room = max(node_type.max_workers - self.workers[node_type.name], 0)
-        return 0 if node_type.name in self.terms.resting else room
+        return 0 if node_type.name in self.terms.backing_off else room
 
     def on_one_more(self, node_types: Sequence[NodeType]) -> Reason:
         """Why not even one more replica of any of these is launched."""
@@ -53,10 +53,15 @@ class Limits:
         cluster_room, cap = self._cluster_room, self.terms.spec.policy.max_price_per_hour
         open_types = [each for each in node_types if self.own_room(each)]
         if cap is not None and open_types:
-            dearest = max(open_types, key=self._price)
-            replicas = min(cluster_room, self.own_room(dearest)) // dearest.hosts_per_replica
-            if replicas and self._spending + self._price(dearest) * replicas > cap + PRICE_SLACK:
-                return self._cap(dearest, cap)
+            most_expensive = max(open_types, key=self._price)
+            replicas = (
+                min(cluster_room, self.own_room(most_expensive)) // most_expensive.hosts_per_replica
+            )
+            if (
+                replicas
+                and self._spending + self._price(most_expensive) * replicas > cap + PRICE_SLACK
+            ):
+                return self._cap(most_expensive, cap)
         if cluster_room < sum(map(self.own_room, node_types)):
             return self._cluster()
         return self.of_their_own(node_types)
@@ -78,7 +83,7 @@ class Limits:
             return self._own(node_type)
         if self._cluster_room < size:
             return self._cluster()
-        if node_type.name in self.terms.resting:
+        if node_type.name in self.terms.backing_off:
             return self._own(node_type)
         if cap is not None and self._spending + self._price(node_type) > cap + PRICE_SLACK:
             return self._cap(node_type, cap)
@@ -88,8 +93,8 @@ class Limits:
     def _own(self, node_type: NodeType) -> Reason:
         name = node_type.name
         room = node_type.max_workers - self.workers[name]
-        if room >= node_type.hosts_per_replica and name in self.terms.resting:
-            return Reason(Code.BACKING_OFF, self.terms.resting[name])
+        if room >= node_type.hosts_per_replica and name in self.terms.backing_off:
+            return Reason(Code.BACKING_OFF, self.terms.backing_off[name])
         return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
 
     def _cluster(self) -> Reason:

@@ -66,7 +66,7 @@ def launches(
                 estimated = "an estimated " if name in prices.estimated else ""
                 carried, doubted = _carried(served, offer, doubts if code == Code.DEMAND else {})
                 message = f"for {_ASKERS[asker]} {carried}, at {estimated}{price}"
-                if passed_over := sorted(terms.resting.keys() - {name}):
+                if passed_over := sorted(terms.backing_off.keys() - {name}):
                     message += f", while {' and '.join(passed_over[:MAX_NAMED])} cannot be had"
                 if doubted:
                     message += "; Ray has left it pending although it seemed to fit on busy nodes"

@@ -10,7 +10,7 @@ from heliostat.model.prices import Prices
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.supply.capacity import ClusterNode, workers_by_type
-from heliostat.planner.supply.undersized import describe_shortfall
+from heliostat.planner.supply.undersized import describe_undersized
 
 
 def notes(
@@ -52,7 +52,7 @@ def notes(
     for shortfall in fleet.shortfalls.values():
         wait_s = shortfall.retry_time_s - now_s
         planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
-        yield Reason(Code.UNDERSIZED, describe_shortfall(shortfall) + planned)
+        yield Reason(Code.UNDERSIZED, describe_undersized(shortfall) + planned)
 
 
 def kept_totals(

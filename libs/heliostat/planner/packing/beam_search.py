@@ -40,7 +40,7 @@ def whole_part(problem: Problem, mix: Mix, given_back: int) -> Solution:
     """The mix rounded down, less `given_back` nodes of each pattern that is bought."""
     solution = Solution(problem)
     for pattern in np.flatnonzero(mix.times > 0.5).tolist():
-        bin_, load = int(mix.bins[pattern]), mix.loads[pattern]
+        bin_, load = int(mix.bin_numbers[pattern]), mix.loads[pattern]
         times = np.floor(mix.times[pattern] + 1e-6) - given_back * (problem.offer[bin_] >= 0)
         if times > solution.spare[bin_]:
             times = min(times, solution.available()[bin_])
@@ -101,13 +101,15 @@ class _Search:
     def __init__(self, start: Solution, mix: Mix, most_waste: float) -> None:
         self._problem = problem = start.problem
         self._mix = mix
-        waste = mix.bin_values[mix.bins] - mix.loads @ mix.values
-        promising = np.isin(mix.bins, mix.bins[waste < most_waste]) | (start.spare[mix.bins] > 0)
-        usable = np.flatnonzero(promising & (start.available()[mix.bins] > 0))
-        usable = usable[np.argsort(mix.bins[usable], kind="stable")]
-        self._bins, self._loads = mix.bins[usable], mix.loads[usable]
+        waste = mix.bin_values[mix.bin_numbers] - mix.loads @ mix.values
+        promising = np.isin(mix.bin_numbers, mix.bin_numbers[waste < most_waste]) | (
+            start.spare[mix.bin_numbers] > 0
+        )
+        usable = np.flatnonzero(promising & (start.available()[mix.bin_numbers] > 0))
+        usable = usable[np.argsort(mix.bin_numbers[usable], kind="stable")]
+        self._bins, self._loads = mix.bin_numbers[usable], mix.loads[usable]
         _, self._first, self._group = np.unique(self._bins, return_index=True, return_inverse=True)
-        self._holds = (problem.rooms.fit() > 0).astype(float)
+        self._holds = (problem.bins.fit() > 0).astype(float)
         # Items that the mix leaves out need not be placed. Of the rest, the dearest goes first.
         served = mix.times @ mix.loads >= problem.wanted - 1e-6
         self._urgency = np.where(served, 1 + np.argsort(np.argsort(mix.values, kind="stable")), 0)
@@ -120,22 +122,22 @@ class _Search:
         parents, patterns = self._moves(plans, most_waste)
         if not len(parents):
             return None
-        bins, left = self._bins[patterns], plans.left[parents]
-        rooms = problem.rooms.take(bins)
-        rooms.put_loads(np.minimum(self._loads[patterns], left))
-        fill(rooms, mix.values, left)
-        loads = rooms.load
-        if len(rooms.rules.device_items):
-            loads = problem.rooms.take(bins).put_loads(loads)
-        rows = np.arange(len(bins))
+        bin_numbers, left = self._bins[patterns], plans.left[parents]
+        bins = problem.bins.take(bin_numbers)
+        bins.put_loads(np.minimum(self._loads[patterns], left))
+        fill(bins, mix.values, left)
+        loads = bins.load
+        if len(bins.rules.device_items):
+            loads = problem.bins.take(bin_numbers).put_loads(loads)
+        rows = np.arange(len(bin_numbers))
         spare, bought = plans.spare[parents], plans.bought[parents]
-        buying = spare[rows, bins] == 0
-        offers = np.where(buying, problem.offer[bins], -1)
+        buying = spare[rows, bin_numbers] == 0
+        offers = np.where(buying, problem.offer[bin_numbers], -1)
         spare += problem.brings[offers]
-        spare[rows, bins] -= 1
+        spare[rows, bin_numbers] -= 1
         bought[rows[buying], offers[buying]] += 1
-        waste = plans.waste[parents] + mix.bin_values[bins] - loads @ mix.values
-        return _Plans(left - loads, spare, bought, waste, parents, bins, loads)
+        waste = plans.waste[parents] + mix.bin_values[bin_numbers] - loads @ mix.values
+        return _Plans(left - loads, spare, bought, waste, parents, bin_numbers, loads)
 
     def select(self, plans: _Plans, width: int, most_waste: float) -> _Plans:
         """The least wasteful at each stage of progress, since the last node decides the outcome."""

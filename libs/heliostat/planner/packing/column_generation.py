@@ -31,7 +31,7 @@ class Mix:
     """[item]: what placing one more would cost."""
     bin_values: Floats
     """[bin]: its price, and what its scarcity adds."""
-    bins: Ints
+    bin_numbers: Ints
     """[pattern]"""
     loads: Floats
     """[pattern, item]"""
@@ -41,18 +41,18 @@ class Mix:
 
 def best_mix(problem: Problem, spent: float) -> Mix:
     """`spent` is the cost of the rest of the plan. The more it is, the less exact this must be."""
-    items, bins = len(problem.wanted), len(problem.copies)
+    items, bin_numbers = len(problem.wanted), len(problem.copies)
     programme = Programme(
         problem.market,
-        lower=np.concatenate([problem.wanted, np.full(bins, -np.inf)]),
+        lower=np.concatenate([problem.wanted, np.full(bin_numbers, -np.inf)]),
         upper=np.concatenate([np.full(items, np.inf), problem.copies]),
         supply=np.hstack([np.zeros((len(problem.market.cost), items)), -problem.brings[:-1]]),
     )
-    left_out = np.eye(items, items + bins)
+    left_out = np.eye(items, items + bin_numbers)
     programme.add(np.full(items, problem.penalty), problem.wanted - problem.required, left_out)
     programme.add(np.full(items, problem.required_penalty), problem.required, left_out)
     pool = _Pool(problem, programme)
-    fit = problem.rooms.fit()
+    fit = problem.bins.fit()
     lone_bins, lone_items = np.nonzero(fit)
     lone = np.eye(items)[lone_items] * fit[lone_bins]
     pool.add(*_completed(problem, lone_bins, lone, lone_costs(problem)))
@@ -65,21 +65,21 @@ def best_mix(problem: Problem, spent: float) -> Mix:
             break
     times = optimum.columns[2 * items :]
     price = float(optimum.replicas @ problem.market.cost)
-    return Mix(optimum.objective, price, values, bin_values, pool.bins, pool.loads, times)
+    return Mix(optimum.objective, price, values, bin_values, pool.bin_numbers, pool.loads, times)
 
 
 class _Pool:
     def __init__(self, problem: Problem, programme: Programme) -> None:
-        self.bins = np.zeros(0, dtype=np.intp)
+        self.bin_numbers = np.zeros(0, dtype=np.intp)
         self.loads = np.zeros((0, len(problem.wanted)))
         self._programme = programme
         self._bin_count = len(problem.copies)
 
-    def add(self, bins: Ints, loads: Floats) -> None:
-        entries = np.hstack([loads, np.zeros((len(bins), self._bin_count))])
-        entries[np.arange(len(bins)), loads.shape[1] + bins] = 1
-        self._programme.add(np.zeros(len(bins)), np.full(len(bins), np.inf), entries)
-        self.bins = np.concatenate([self.bins, bins])
+    def add(self, bin_numbers: Ints, loads: Floats) -> None:
+        entries = np.hstack([loads, np.zeros((len(bin_numbers), self._bin_count))])
+        entries[np.arange(len(bin_numbers)), loads.shape[1] + bin_numbers] = 1
+        self._programme.add(np.zeros(len(bin_numbers)), np.full(len(bin_numbers), np.inf), entries)
+        self.bin_numbers = np.concatenate([self.bin_numbers, bin_numbers])
         self.loads = np.concatenate([self.loads, loads])
 
 
@@ -90,21 +90,23 @@ def _improve(problem: Problem, pool: _Pool, fit: Floats, values: Floats, hurdles
     if not len(hopeful):
         return False
     for seeds in (_fresh_seeds, _nearby_seeds):
-        bins, loads = _completed(problem, *seeds(problem, pool, fit, hopeful, values), values)
-        gain = loads @ values - hurdles[bins]
+        bin_numbers, loads = _completed(
+            problem, *seeds(problem, pool, fit, hopeful, values), values
+        )
+        gain = loads @ values - hurdles[bin_numbers]
         better = np.flatnonzero(gain > 1e-9 * values.max())
         if len(better):
-            chosen = better[ranks_within(bins[better], -gain[better]) < NEW_PER_BIN]
-            pool.add(bins[chosen], loads[chosen])
+            chosen = better[ranks_within(bin_numbers[better], -gain[better]) < NEW_PER_BIN]
+            pool.add(bin_numbers[chosen], loads[chosen])
             return True
     return False
 
 
 def _ceilings(problem: Problem, fit: Floats, values: Floats) -> Floats:
     """[bin]: no load is worth more, going by each dimension alone."""
-    sizes = problem.rooms.rules.sizes
+    sizes = problem.bins.rules.sizes
     ceiling = fit @ values
-    for free, size in zip(problem.rooms.free.T, sizes.T, strict=True):
+    for free, size in zip(problem.bins.free.T, sizes.T, strict=True):
         density = np.where(size > 0, values / np.maximum(size, 1), 0)
         alone = free * ((fit > 0) * density).max(axis=1) + fit @ (values * (size == 0))
         ceiling = np.minimum(ceiling, alone)
@@ -116,12 +118,14 @@ def _fresh_seeds(
 ) -> tuple[Ints, Floats]:
     """Each bin begun with a range of counts of each item."""
     rows, items = np.nonzero(fit[hopeful])
-    bins, most = hopeful[rows], fit[hopeful[rows], items]
-    steps = np.minimum(most, max(PRICING_CELLS // (len(bins) * fit.shape[1]), 2)).astype(np.intp)
-    pair = np.repeat(np.arange(len(bins)), steps)
+    bin_numbers, most = hopeful[rows], fit[hopeful[rows], items]
+    steps = np.minimum(most, max(PRICING_CELLS // (len(bin_numbers) * fit.shape[1]), 2)).astype(
+        np.intp
+    )
+    pair = np.repeat(np.arange(len(bin_numbers)), steps)
     step = np.arange(len(pair)) - np.repeat(np.cumsum(steps) - steps, steps) + 1
     counts = np.ceil(most[pair] * step / steps[pair])
-    return bins[pair], np.eye(fit.shape[1])[items[pair]] * counts[:, None]
+    return bin_numbers[pair], np.eye(fit.shape[1])[items[pair]] * counts[:, None]
 
 
 def _nearby_seeds(
@@ -129,29 +133,31 @@ def _nearby_seeds(
 ) -> tuple[Ints, Floats]:
     """The best patterns so far, each with a little of one item taken out and another put in."""
     count = fit.shape[1]
-    known = np.flatnonzero(np.isin(pool.bins, hopeful))
-    best = known[ranks_within(pool.bins[known], -pool.loads[known] @ values) < 3]
+    known = np.flatnonzero(np.isin(pool.bin_numbers, hopeful))
+    best = known[ranks_within(pool.bin_numbers[known], -pool.loads[known] @ values) < 3]
     rows, items = np.nonzero(pool.loads[best])
-    bins, loads = pool.bins[best[rows]], pool.loads[best[rows]]
+    bin_numbers, loads = pool.bin_numbers[best[rows]], pool.loads[best[rows]]
     taken = np.eye(count)[items]
     loads = np.concatenate([np.maximum(loads - taken * n, 0) for n in (1, 2, 4, 8)])
-    rooms = problem.rooms.take(np.tile(bins, 4))
-    loads = rooms.put_loads(loads)
-    room = rooms.fit()
+    bins = problem.bins.take(np.tile(bin_numbers, 4))
+    loads = bins.put_loads(loads)
+    room = bins.fit()
     rows, items = np.nonzero(room)
     keep = slice(None, None, 1 + len(rows) * count // (2 * PRICING_CELLS))
     rows, items = rows[keep], items[keep]
-    return rooms.origin[rows], loads[rows] + np.eye(count)[items] * room[rows]
+    return bins.origin[rows], loads[rows] + np.eye(count)[items] * room[rows]
 
 
-def _completed(problem: Problem, bins: Ints, seeds: Floats, values: Floats) -> tuple[Ints, Floats]:
+def _completed(
+    problem: Problem, bin_numbers: Ints, seeds: Floats, values: Floats
+) -> tuple[Ints, Floats]:
     """The distinct patterns that come of filling up each seed."""
-    rooms = problem.rooms.take(bins)
-    rooms.put_loads(seeds)
-    fill(rooms, values)
-    loads = rooms.load
-    if len(rooms.rules.device_items):
+    bins = problem.bins.take(bin_numbers)
+    bins.put_loads(seeds)
+    fill(bins, values)
+    loads = bins.load
+    if len(bins.rules.device_items):
         # A pattern is only counts, so it must also fit when its devices are laid out afresh.
-        loads = problem.rooms.take(bins).put_loads(loads)
-    distinct = first_of_each(np.column_stack([bins, loads]))
-    return bins[distinct], loads[distinct]
+        loads = problem.bins.take(bin_numbers).put_loads(loads)
+    distinct = first_of_each(np.column_stack([bin_numbers, loads]))
+    return bin_numbers[distinct], loads[distinct]

@@ -13,27 +13,27 @@ MAX_STEPS = 2000
 MAX_TRIES = 24
 
 
-def rearrangements(rooms: Bins, rows: Mask, wanted: Floats) -> Iterator[tuple[int, int, Bins]]:
+def rearrangements(bins: Bins, rows: Mask, wanted: Floats) -> Iterator[tuple[int, int, Bins]]:
     """A row, an item, and the row with one more of that item on devices that are laid out anew.
 
     Row N must be origin N with nothing on it.
     """
-    rules = rooms.rules
+    rules = bins.rules
     items = rules.device_items[::-1]
     items = items[wanted[items] > 0]
     if not len(items):
         return
     in_sum = replace(rules, whole=rules.whole * 0, share=rules.share * 0)
-    candidates = np.flatnonzero(rows & rooms.load.any(axis=1))
-    fits = replace(rooms, rules=in_sum).take(candidates).fit()[:, items] > 0
+    candidates = np.flatnonzero(rows & bins.load.any(axis=1))
+    fits = replace(bins, rules=in_sum).take(candidates).fit()[:, items] > 0
     # On each row only the smallest item is tried: if that finds no place, no larger one would.
     positions = np.flatnonzero(fits.any(axis=1))[:MAX_TRIES]
     for position, column in zip(positions, fits.argmax(axis=1)[positions], strict=True):
         row, item = int(candidates[position]), int(items[column])
-        grown = rooms.take(np.array([row]))
+        grown = bins.take(np.array([row]))
         grown.load[0, item] += 1
         grown.free -= rules.sizes[item]
-        for kind, empty in enumerate(rooms.devices[rooms.origin[row]]):
+        for kind, empty in enumerate(bins.devices[bins.origin[row]]):
             shares = np.repeat(
                 rules.share[kind], (grown.load[0] * (rules.share[kind] > 0)).astype(int)
             )

@@ -15,18 +15,18 @@ def _hardest_first(fit: Floats, spare: Floats, left: Floats) -> Ints:
 
 def first_fit(solution: Solution, only: Mask | bool = True) -> None:
     """Add cuts on the spare bins. Equal bins are handled together, so counts cost nothing."""
-    bins = np.flatnonzero(solution.spare * only)
-    rooms, left = solution.problem.rooms, solution.left.copy()
-    order = _hardest_first(_unbounded_fit(solution)[bins], solution.spare[bins], left)
-    if not len(bins) or not len(order):
+    bin_numbers = np.flatnonzero(solution.spare * only)
+    bins, left = solution.problem.bins, solution.left.copy()
+    order = _hardest_first(_unbounded_fit(solution)[bin_numbers], solution.spare[bin_numbers], left)
+    if not len(bin_numbers) or not len(order):
         return
     # An item splits at most one row, into three: full, partly filled and untouched.
-    rooms = rooms.take(np.concatenate([bins, np.full(2 * len(order), bins[0])]))
-    copies = np.concatenate([solution.spare[bins], np.zeros(2 * len(order))])
-    queue = np.arange(len(bins))
+    bins = bins.take(np.concatenate([bin_numbers, np.full(2 * len(order), bin_numbers[0])]))
+    copies = np.concatenate([solution.spare[bin_numbers], np.zeros(2 * len(order))])
+    queue = np.arange(len(bin_numbers))
     for item in order.tolist():
-        counts = np.zeros(len(rooms))
-        fit = rooms.fit_of(item)
+        counts = np.zeros(len(bins))
+        fit = bins.fit_of(item)
         reached = np.cumsum((fit * copies)[queue])
         full = int(np.searchsorted(reached, left[item], side="right"))
         counts[queue[:full]] = fit[queue[:full]]
@@ -36,18 +36,18 @@ def first_fit(solution: Solution, only: Mask | bool = True) -> None:
             filled, rest = divmod(left[item], fit[row])
             parts = np.array([len(queue), len(queue) + 1])
             for part in parts:
-                rooms.copy_row(row, part)
+                bins.copy_row(row, part)
             copies[parts], counts[parts] = (filled, rest > 0), (fit[row], rest)
             copies[row] -= copies[parts].sum()
             queue = np.concatenate([queue[:full], parts, queue[full:]])
             left[item] = 0
-        rooms.put(item, counts)
-    for row in queue[(copies[queue] > 0) & rooms.load[queue].any(axis=1)].tolist():
-        solution.add(int(rooms.origin[row]), rooms.load[row], copies[row])
+        bins.put(item, counts)
+    for row in queue[(copies[queue] > 0) & bins.load[queue].any(axis=1)].tolist():
+        solution.add(int(bins.origin[row]), bins.load[row], copies[row])
 
 
 def _unbounded_fit(solution: Solution) -> Floats:
     """How roomy each bin is for each item, not cut off at the number that is wanted."""
-    rooms = solution.problem.rooms
-    headroom = rooms.headroom()
-    return np.where(rooms.fit(headroom) > 0, np.floor(headroom), 0)
+    bins = solution.problem.bins
+    headroom = bins.headroom()
+    return np.where(bins.fit(headroom) > 0, np.floor(headroom), 0)

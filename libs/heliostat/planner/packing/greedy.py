@@ -26,32 +26,32 @@ def _bin_costs(problem: Problem) -> Floats:
 
 def lone_costs(problem: Problem) -> Floats:
     """[item]: what one costs on the nodes that suit it best, if they hold nothing else."""
-    rooms = problem.rooms
-    headroom = rooms.headroom()
+    bins = problem.bins
+    headroom = bins.headroom()
     costs = _bin_costs(problem)[:, None] / np.maximum(np.floor(headroom), 1)
-    cheapest: Floats = np.where(rooms.fit(headroom) > 0, costs, np.inf).min(axis=0)
+    cheapest: Floats = np.where(bins.fit(headroom) > 0, costs, np.inf).min(axis=0)
     # What cannot be bought has first call on the nodes that are there.
     known = np.isfinite(cheapest)
     cheapest[~known] = 2 * cheapest.max(initial=1.0, where=known)
     return cheapest
 
 
-def fill(rooms: Bins, values: Floats, most: Floats | None = None) -> None:
+def fill(bins: Bins, values: Floats, most: Floats | None = None) -> None:
     """Load each row until nothing more fits, for as much value as a greedy choice finds.
 
     Taking only most of what fits, and choosing again, keeps the dimensions in balance.
     """
-    rows = np.arange(len(rooms))
+    rows = np.arange(len(bins))
     while True:
-        headroom = rooms.headroom()
-        fit = rooms.fit(headroom)
+        headroom = bins.headroom()
+        fit = bins.fit(headroom)
         if most is not None:
-            np.minimum(fit, most - rooms.load, out=fit)
+            np.minimum(fit, most - bins.load, out=fit)
         best = np.where(fit > 0, headroom * values, -1).argmax(axis=1)
         counts = fit[rows, best]
         if not counts.any():
             return
-        rooms.put(best, np.ceil(counts * 0.65))
+        bins.put(best, np.ceil(counts * 0.65))
 
 
 def _buy(solution: Solution, values: Floats) -> None:
@@ -59,22 +59,26 @@ def _buy(solution: Solution, values: Floats) -> None:
     costs = _bin_costs(problem)
     while not solution.is_complete:
         available = solution.available()
-        bins = np.flatnonzero((available > 0) & (problem.offer >= 0))
+        bin_numbers = np.flatnonzero((available > 0) & (problem.offer >= 0))
         items = np.flatnonzero(solution.left)
-        if not len(bins):
+        if not len(bin_numbers):
             return
-        rooms = problem.rooms.take(bins).narrowed(items, solution.left[items])
-        fill(rooms, values[items])
-        if not rooms.load.any():
+        bins = problem.bins.take(bin_numbers).narrowed(items, solution.left[items])
+        fill(bins, values[items])
+        if not bins.load.any():
             return
         # The other hosts of a replica that has been bought are already paid for.
-        paid = solution.spare[bins] > 0
-        worth = rooms.load @ values[items] / np.where(paid, costs[bins] * 1e-6, costs[bins])
-        best = int(np.where(rooms.load.any(axis=1), worth, -1).argmax())
+        paid = solution.spare[bin_numbers] > 0
+        worth = (
+            bins.load
+            @ values[items]
+            / np.where(paid, costs[bin_numbers] * 1e-6, costs[bin_numbers])
+        )
+        best = int(np.where(bins.load.any(axis=1), worth, -1).argmax())
         load = np.zeros_like(solution.left)
-        load[items] = rooms.load[best]
+        load[items] = bins.load[best]
         repeats = solution.repeats(load)
-        bin_ = int(bins[best])
+        bin_ = int(bin_numbers[best])
         most = solution.spare[bin_]
         if not most:
             # Leave the replicas' other hosts their share of the repeats.

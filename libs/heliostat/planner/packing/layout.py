@@ -16,7 +16,7 @@ MAX_REARRANGEMENTS = 16
 
 @dataclass(frozen=True)
 class Layout:
-    rooms: Bins
+    bins: Bins
     """Row N is origin N with nothing on it, for each origin. Loaded rows follow."""
     copies: Floats
     """[row]"""
@@ -32,12 +32,12 @@ class Layout:
     @property
     def placed(self) -> Floats:
         """[item]"""
-        return self.copies @ self.rooms.load
+        return self.copies @ self.bins.load
 
     def with_quotas(self, quotas: Floats) -> Self:
         """`quotas` is by group, and holds for every node."""
         by_origin = np.tile(quotas, (len(self.offer), 1))
-        return replace(self, rooms=self.rooms.with_rules(quotas=by_origin))
+        return replace(self, bins=self.bins.with_rules(quotas=by_origin))
 
     def packed(
         self,
@@ -75,11 +75,11 @@ class Layout:
 
     def _rearranged(self, wanted: Floats, allowed: Mask | None) -> Self | None:
         """This layout with more on some equal nodes, whose devices are laid out anew for it."""
-        for row, item, grown in rearrangements(self.rooms, self.copies > 0, wanted):
-            if allowed is None or allowed[self.rooms.origin[row], item]:
+        for row, item, grown in rearrangements(self.bins, self.copies > 0, wanted):
+            if allowed is None or allowed[self.bins.origin[row], item]:
                 copies = np.append(self.copies, min(self.copies[row], wanted[item]))
                 copies[row] -= copies[-1]
-                return replace(self, rooms=self.rooms.joined(grown), copies=copies)
+                return replace(self, bins=self.bins.joined(grown), copies=copies)
         return None
 
     def _pose(
@@ -90,19 +90,19 @@ class Layout:
         if not len(items):
             return None
         market = self.market if offers is None else self.market.only(offers)
-        offer = np.full(len(self.rooms), -1)
+        offer = np.full(len(self.bins), -1)
         offer[: len(self.offer)] = np.where(
             np.append(market.room(), 0)[self.offer] > 0, self.offer, -1
         )
-        rooms = self.rooms
+        bins = self.bins
         if allowed is not None:
-            rooms = rooms.with_rules(caps=rooms.rules.caps * allowed)
+            bins = bins.with_rules(caps=bins.rules.caps * allowed)
         rows = np.flatnonzero((self.copies > 0) | (offer >= 0))
         # Origins are in order of preference. Within one, fill the nodes that have been begun.
-        rows = rows[np.lexsort((-rows, rooms.origin[rows]))]
-        per_replica = self.per_replica[rooms.origin]
-        whole = Problem(rooms, self.copies, offer, per_replica, market, wanted, required)
-        fits = whole.part(rows, items).rooms.fit() > 0
+        rows = rows[np.lexsort((-rows, bins.origin[rows]))]
+        per_replica = self.per_replica[bins.origin]
+        whole = Problem(bins, self.copies, offer, per_replica, market, wanted, required)
+        fits = whole.part(rows, items).bins.fit() > 0
         rows, items = rows[fits.any(axis=1)], items[fits.any(axis=0)]
         return (whole.part(rows, items), rows, items) if len(items) else None
 
@@ -110,16 +110,16 @@ class Layout:
         bins, narrow_loads, times = (
             np.array(column) for column in zip(*solution.cuts, strict=True)
         )
-        loads = np.zeros((len(bins), self.rooms.load.shape[1]))
+        loads = np.zeros((len(bins), self.bins.load.shape[1]))
         loads[:, items] = narrow_loads
-        filled = self.rooms.take(rows[bins])
+        filled = self.bins.take(rows[bins])
         filled.put_loads(loads)
         copies = self.copies.copy()
         copies[: len(self.offer)] += np.append(solution.bought, 0)[self.offer] * self.per_replica
         np.subtract.at(copies, rows[bins], times)
         return replace(
             self,
-            rooms=self.rooms.joined(filled),
+            bins=self.bins.joined(filled),
             copies=np.concatenate([copies, times]),
             market=self.market.after(solution.bought),
             bought=self.bought + solution.bought,

@@ -14,10 +14,10 @@ def _moved_to_cheaper(solution: Solution) -> Solution:
     if not solution.cuts:
         return solution
     cuts, added = list(solution.cuts), []
-    used = np.array([cut.load for cut in cuts]) @ problem.rooms.rules.sizes
+    used = np.array([cut.load for cut in cuts]) @ problem.bins.rules.sizes
     paid = prices[[cut.bin for cut in cuts]]
     possible = (
-        (used[:, None] <= problem.rooms.free).all(axis=2) & (prices > 0) & (prices < paid[:, None])
+        (used[:, None] <= problem.bins.free).all(axis=2) & (prices > 0) & (prices < paid[:, None])
     )
     bought = solution.bought.copy()
     for index, bin_ in sorted(np.argwhere(possible).tolist(), key=lambda pair: prices[pair[1]]):
@@ -27,7 +27,7 @@ def _moved_to_cheaper(solution: Solution) -> Solution:
         if (
             times > 0
             and is_single
-            and problem.rooms.take(np.array([bin_])).can_take(cut.load[None])[0]
+            and problem.bins.take(np.array([bin_])).can_take(cut.load[None])[0]
         ):
             bought[offer] += times
             bought[problem.offer[cut.bin]] -= times
@@ -45,7 +45,7 @@ def _merged(solution: Solution) -> Solution:
     problem = solution.problem
     sold = np.flatnonzero(problem.list_prices)
     sold = sold[np.argsort(problem.list_prices[sold], kind="stable")]
-    free, prices = problem.rooms.free[sold], problem.list_prices[sold]
+    free, prices = problem.bins.free[sold], problem.list_prices[sold]
     # [small, large]: how many of the one have their room in the other.
     multiple = np.floor((free + 0.5) / np.maximum(free[:, None], 1e-9)).min(axis=2, initial=1e9)
     worthwhile = (multiple > 1) & (multiple < 1e9) & (multiple * prices[:, None] > prices)
@@ -79,7 +79,7 @@ def _regrouped(problem: Problem, cuts: list[Cut], small: int, large: int, size: 
     if not groups:
         return cuts
     loads = np.array([sum(each.load * each.times for each in parts) for parts, _ in groups])
-    fitting = problem.rooms.take(np.full(len(groups), large)).can_take(loads)
+    fitting = problem.bins.take(np.full(len(groups), large)).can_take(loads)
     for (parts, times), load, fits in zip(groups, loads, fitting, strict=True):
         apart = [each._replace(times=each.times * times) for each in parts]
         result += [Cut(large, load, times)] if fits else apart

@@ -27,7 +27,7 @@ def pack_until_few(solution: Solution, few: int) -> None:
     alike[np.argsort(-solution.spare, kind="stable")[:MAX_ALIKE]] = True
     first_fit(solution, ~alike)
     least_values = 1e-3 * lone_costs(solution.problem)
-    fits = solution.problem.rooms.fit() > 0
+    fits = solution.problem.bins.fit() > 0
     while (kinds := np.count_nonzero(solution.left)) > few:
         outlook = pooled_outlook(solution)
         outlook = outlook._replace(values=np.maximum(outlook.values, least_values))
@@ -54,7 +54,7 @@ def _add_nodes(solution: Solution, outlook: Outlook, bin_: int, fits: Mask, most
     items = np.flatnonzero(fits & (solution.left > 0))
     stride = -(-len(items) // CANDIDATES)
     items = items[len(solution.cuts) % stride :: stride]
-    room = solution.problem.rooms.take(np.array([bin_])).narrowed(items, solution.left[items])
+    room = solution.problem.bins.take(np.array([bin_])).narrowed(items, solution.left[items])
     values = outlook.values[items]
     bulk = (room.rules.sizes / np.maximum(room.free, 1)).sum(axis=1) / max(room.free.size, 1)
     load = np.zeros_like(solution.left)

@@ -27,10 +27,10 @@ class Outlook(NamedTuple):
 def pooled_outlook(solution: Solution) -> Outlook:
     """The outlook for what `solution` has yet to place."""
     problem, items = solution.problem, np.flatnonzero(solution.left)
-    fit = problem.rooms.fit()
+    fit = problem.bins.fit()
     fits = (fit > 0) & (solution.available() > 0)[:, None]
-    scale = np.maximum(problem.rooms.free.max(axis=0), 1)
-    free, sizes = problem.rooms.free / scale, problem.rooms.rules.sizes / scale
+    scale = np.maximum(problem.bins.free.max(axis=0), 1)
+    free, sizes = problem.bins.free / scale, problem.bins.rules.sizes / scale
     must = problem.required_of(solution.left)
     group = _groups(sizes[items], fits[:, items], must[items] > 0)
     groups, (bins, dimensions) = int(group.max()) + 1, free.shape

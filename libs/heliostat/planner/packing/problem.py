@@ -59,7 +59,7 @@ class Offers:
 class Problem:
     """Every item is wanted. Bins are in order of preference."""
 
-    rooms: Bins
+    bins: Bins
     """One row for each bin. A solver needs them unloaded, which is how `part` leaves them."""
     copies: Floats
     """[bin]: how many are there already, and free of charge."""
@@ -96,12 +96,12 @@ class Problem:
     @cached_property
     def required_penalty(self) -> float:
         """The same for a required item: more than all the others that it could push off a node."""
-        return self.penalty * min(2 * float(self.rooms.fit().sum(axis=1).max()), MAX_DISPLACED)
+        return self.penalty * min(2 * float(self.bins.fit().sum(axis=1).max()), MAX_DISPLACED)
 
     def part(self, bins: Ints, items: Ints) -> "Problem":
         """The smaller problem that has only these bins and items."""
         return Problem(
-            rooms=self.rooms.take(bins).narrowed(items, self.wanted[items]),
+            bins=self.bins.take(bins).narrowed(items, self.wanted[items]),
             copies=self.copies[bins],
             offer=self.offer[bins],
             per_replica=self.per_replica[bins],
@@ -180,7 +180,7 @@ class Solution:
             required=problem.required_of(self.left),
         )
         items, bins = np.flatnonzero(self.left), np.flatnonzero(self.available())
-        bins = bins[rest.part(bins, items).rooms.fit().any(axis=1)]
+        bins = bins[rest.part(bins, items).bins.fit().any(axis=1)]
         if not len(bins):
             return
         for cut in solver(rest.part(bins, items)).cuts:

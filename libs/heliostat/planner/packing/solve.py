@@ -45,7 +45,7 @@ def _continued(solution: Solution) -> Solution:
     problem = solution.problem
     if np.count_nonzero(solution.left) > MAX_PATTERN_ITEMS:
         pack_until_few(solution, FEW)
-    elif problem.rooms.load.size > MAX_PATTERN_PAIRS:
+    elif problem.bins.load.size > MAX_PATTERN_PAIRS:
         first_fit(solution)
     if 0 < np.count_nonzero(solution.left) <= MAX_PATTERN_ITEMS:
         solution.solve_rest(lambda rest: _by_patterns(rest, solution.cost))
@@ -78,7 +78,7 @@ def _by_patterns(problem: Problem, spent: float) -> Solution:
     for gap, given_back, widest in SEARCHES:
         if best.cuts and best.objective - mix.objective <= gap * (spent + best.objective):
             break
-        width = max(min(widest, widest * FULL_WIDTH_PAIRS // problem.rooms.load.size), MIN_WIDTH)
+        width = max(min(widest, widest * FULL_WIDTH_PAIRS // problem.bins.load.size), MIN_WIDTH)
         best = (
             finish(whole_part(problem, mix, given_back), mix, width, best.objective, enough) or best
         )

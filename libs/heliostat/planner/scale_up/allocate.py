@@ -64,11 +64,13 @@ class Procurement:
 
     def _serve(self, kind: DemandKind, demand: Demand) -> Purchase:
         terms, tried = self._terms, self._stalls.tried
-        first = last = self._buy(kind, demand, replace(terms, resting={**terms.resting, **tried}))
+        first = last = self._buy(
+            kind, demand, replace(terms, backing_off={**terms.backing_off, **tried})
+        )
         if tried and any(first.shortfall):
             demand = demand_after(demand, first)
             last = self._buy(kind, demand, terms)
-        if terms.resting and any(last.shortfall):
+        if terms.backing_off and any(last.shortfall):
             self._try_stalled(kind, demand_after(demand, last))
         return first
 
@@ -85,7 +87,7 @@ class Procurement:
         stalled = self._stalled_within_limits()
         ids = {member.id for member in stalled}
         members = [member for member in self._room() if member.id not in ids] + stalled
-        bought = purchase(replace(self._terms, resting={}), members, demand, self._doubts)
+        bought = purchase(replace(self._terms, backing_off={}), members, demand, self._doubts)
         self._hold(kind, bought)
         used = {m.instance.replica for m in stalled if m.instance and m.id in self.needed}
         for member in stalled:
@@ -98,7 +100,7 @@ class Procurement:
             for member in members
             if member.id in self.needed or member.id not in self._stalls.movable
         ]
-        unwanted = self._stalls.barred | {member.node_type for member in self._stalled}
+        unwanted = self._stalls.blocked | {member.node_type for member in self._stalled}
         if unwanted.isdisjoint(+bought.hosts(self._terms.spec)):
             self._launch(kind, bought)
         else:

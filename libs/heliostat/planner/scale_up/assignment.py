@@ -23,15 +23,15 @@ class Assigned:
     gang_bundles: list[tuple[int, int]] = field(default_factory=list)
 
 
-def assign(board: Matrices, workload: DemandItems, packed: Packed) -> list[Assigned]:
+def assign(matrices: Matrices, workload: DemandItems, packed: Packed) -> list[Assigned]:
     claims = _Claims(workload, packed.admitted)
-    members = [iter(origin.members) for origin in board.origins]
-    rooms, copies = packed.layout.rooms, packed.layout.copies
+    members = [iter(origin.members) for origin in matrices.origins]
+    bins, copies = packed.layout.bins, packed.layout.copies
     assigned = []
-    for row in np.flatnonzero((copies > 0) & rooms.load.any(axis=1)).tolist():
-        origin, left = int(rooms.origin[row]), int(copies[row])
-        items = np.flatnonzero(rooms.load[row])
-        load = list(zip(items.tolist(), map(int, rooms.load[row, items]), strict=True))
+    for row in np.flatnonzero((copies > 0) & bins.load.any(axis=1)).tolist():
+        origin, left = int(bins.origin[row]), int(copies[row])
+        items = np.flatnonzero(bins.load[row])
+        load = list(zip(items.tolist(), map(int, bins.load[row, items]), strict=True))
         while left:
             member = next(members[origin], None)
             node = Assigned(origin, member, 1 if member else claims.repeats(load, left))

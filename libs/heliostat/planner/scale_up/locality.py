@@ -64,10 +64,10 @@ def locate(
             choices[number].append({value: len(trials) + n for n, value in enumerate(values)})
             trials += [_narrowed(part, (LabelRule(label, (value,)),)) for value in values]
     workload = DemandItems((), trials, members, doubts)
-    board = make_matrices(terms.spec, members, workload, market, ordered)
+    matrices = make_matrices(terms.spec, members, workload, market, ordered)
 
     def choose(order: list[int]) -> dict[int, list[int] | None]:
-        chooser = _Chooser(board, Packer(terms, board, solve), workload, others)
+        chooser = _Chooser(matrices, Packer(terms, matrices, solve), workload, others)
         return {number: chooser.choose(choices[number]) for number in order}
 
     chosen = choose(strict)
@@ -96,15 +96,15 @@ def _open_to(gang: PlacementGroup, domains: list[str], members: list[ClusterNode
 
 
 class _Chooser:
-    def __init__(self, board: Matrices, pack: Pack, trials: DemandItems, others: int) -> None:
+    def __init__(self, matrices: Matrices, pack: Pack, trials: DemandItems, others: int) -> None:
         """The first `others` gangs of `trials` have no choice to make, so they get room first."""
         self._trials = trials
         self._pack = pack
         self._kind_of = {gang: n for n, kind in enumerate(trials.kinds) for gang in kind.gangs}
         admitted = [sum(gang < others for gang in kind.gangs) for kind in trials.kinds]
-        layout = attempt(board.layout, trials, admitted, pack)
+        layout = attempt(matrices.layout, trials, admitted, pack)
         self._packed = (
-            Packed(layout, admitted) if layout else Packed(board.layout, [0] * len(admitted))
+            Packed(layout, admitted) if layout else Packed(matrices.layout, [0] * len(admitted))
         )
         # What each kind cost when it was last tried. Trying the cheapest first saves most trials.
         self._costs = dict.fromkeys(range(len(trials.kinds)), 0.0)

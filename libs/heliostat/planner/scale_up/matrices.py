@@ -84,7 +84,7 @@ def make_matrices(
     whole, share = np.divmod(taken.reshape(len(shared), len(items)), UNIT)
     spread = np.array([item.spread for item in items], dtype=np.intp)
     quotas = np.zeros((len(origins), workload.spread_groups))
-    rooms = Bins(
+    bins = Bins(
         Rules(sizes, caps, spread, quotas, whole, share),
         origin=np.arange(len(origins)),
         free=free,
@@ -96,7 +96,7 @@ def make_matrices(
     copies = [len(origin.members) for origin in origins] + np.append(ordered, 0)[
         offers
     ] * per_replica
-    layout = Layout(rooms, copies, offers, per_replica, market, np.zeros_like(ordered))
+    layout = Layout(bins, copies, offers, per_replica, market, np.zeros_like(ordered))
     return Matrices(origins, layout, choice)
 
 

@@ -52,7 +52,7 @@ def _possible(empty: Layout, workload: DemandItems) -> list[int]:
     """[kind]: its gangs, less those for which there is plainly no room even with no others."""
     if not workload.kinds:
         return []
-    fit = empty.with_quotas(np.ones(workload.spread_groups)).rooms.fit()
+    fit = empty.with_quotas(np.ones(workload.spread_groups)).bins.fit()
     for_sale = np.append(empty.market.room(), 0)[empty.offer] * empty.per_replica
     best_bought = (fit * (for_sale > 0)[:, None]).max(axis=0, initial=0)
     places = empty.copies @ fit + np.minimum(for_sale @ fit, best_bought * empty.market.slots)

@@ -25,9 +25,9 @@ class _Stage(NamedTuple):
 
 
 class Packer:
-    def __init__(self, terms: PurchaseLimits, board: Matrices, solver: Solver) -> None:
+    def __init__(self, terms: PurchaseLimits, matrices: Matrices, solver: Solver) -> None:
         self._solver = solver
-        self._board = board
+        self._matrices = matrices
         node_types = list(terms.spec.node_types.values())
         self._plain = np.array([is_plain(each) for each in node_types], dtype=bool)
         self._spares = terms.spares_accelerators
@@ -62,12 +62,12 @@ class Packer:
 
     def _fits(self) -> Mask:
         """[origin, item]"""
-        layout = self._board.layout
-        return layout.with_quotas(np.ones(layout.rooms.rules.quotas.shape[1])).rooms.fit() > 0
+        layout = self._matrices.layout
+        return layout.with_quotas(np.ones(layout.bins.rules.quotas.shape[1])).bins.fit() > 0
 
     def _levels(self) -> list[Mask | None]:
         """Where each item may go by its first selector that anything matches, its first two, ..."""
-        choice = self._board.choice
+        choice = self._matrices.choice
         if not choice[np.isfinite(choice)].any():
             return [None]
         fits = self._fits()
@@ -81,7 +81,7 @@ class Packer:
         if not self._spares:
             yield from (_Stage(*pair) for pair in product(levels, tiers))
             return
-        plain = np.append(self._plain, False)[self._board.layout.offer]
+        plain = np.append(self._plain, False)[self._matrices.layout.offer]
         for level in levels:
             fits = self._fits() if level is None else self._fits() & level
             suits_plain = fits[plain].any(axis=0)

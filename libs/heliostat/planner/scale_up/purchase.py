@@ -128,19 +128,21 @@ def _serve(
     if not workload.items:
         return Allocation(workload, np.zeros_like(ordered))
     spec = terms.spec
-    board = make_matrices(
+    matrices = make_matrices(
         spec, members, workload, market.after(ordered), ordered, by_total=is_floor
     )
-    well, quickly = Packer(terms, board, solve), Packer(terms, board, greedy)
-    packed = place_workload(board.layout, workload, well, quickly)
-    assigned = assign(board, workload, packed)
+    well, quickly = Packer(terms, matrices, solve), Packer(terms, matrices, greedy)
+    packed = place_workload(matrices.layout, workload, well, quickly)
+    assigned = assign(matrices, workload, packed)
     left, bought, held_back = unplaced(workload, assigned), packed.layout.bought, Counter[int]()
     if not is_floor:
-        bought = bought - hold_back(spec, members, board, assigned, ordered, bought)
+        bought = bought - hold_back(spec, members, matrices, assigned, ordered, bought)
         held_back = unplaced(workload, assigned) - left
     refused = [
         (gang, number)
         for number, kind in enumerate(workload.kinds)
         for gang in kind.gangs[packed.admitted[number] :]
     ]
-    return Allocation(workload, bought, board.origins, assigned, sorted(refused), left, held_back)
+    return Allocation(
+        workload, bought, matrices.origins, assigned, sorted(refused), left, held_back
+    )

@@ -25,7 +25,7 @@ def replicas_at_once(spec: ClusterSpec, running_replicas: int) -> int:
 def hold_back(
     spec: ClusterSpec,
     members: list[ClusterNode],
-    board: Matrices,
+    matrices: Matrices,
     assigned: list[Assigned],
     ordered: Floats,
     bought: Floats,
@@ -42,7 +42,7 @@ def hold_back(
             continue
         kinds = [
             (origin.per_replica, [node for node in assigned if node.origin == number])
-            for number, origin in enumerate(board.origins)
+            for number, origin in enumerate(matrices.origins)
             if origin.offer == offer
         ]
         for_gangs = max(

@@ -28,7 +28,7 @@ class PurchaseLimits:
 
     spec: ClusterSpec
     prices: Prices
-    resting: Mapping[str, str]
+    backing_off: Mapping[str, str]
     """The types that must not be launched yet, each with the cause."""
     undersized: Mapping[str, str]
     """The types that `spec` has at less than their declared size, each with the cause."""
@@ -55,7 +55,7 @@ def offers_within(terms: PurchaseLimits, members: list[ClusterNode]) -> Offers:
     spec, workers = terms.spec, counted_by_type(terms.spec, members)
     node_types = list(spec.node_types.values())
     limits = [
-        0 if each.name in terms.resting else each.max_workers - workers[each.name]
+        0 if each.name in terms.backing_off else each.max_workers - workers[each.name]
         for each in node_types
     ]
     hosts = np.array([each.hosts_per_replica for each in node_types], dtype=float)

@@ -23,9 +23,9 @@ class StalledLaunches:
     """Those that can be withdrawn, and so stand in the way of no other launch."""
     queued: frozenset[str]
     """Those that wait in someone's queue, and so have a place to keep. They cost nothing yet."""
-    resting: dict[str, str]
+    backing_off: dict[str, str]
     """By node type: why it is not launched for work that another type fits."""
-    barred: frozenset[str]
+    blocked: frozenset[str]
     """The types among those that are not launched for any work."""
     tried: dict[str, str]
     """While hosts are stalled: the types whose rest is over, and that have not worked since."""
@@ -36,14 +36,14 @@ def find_stalls(
     spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
 ) -> StalledLaunches:
     backoffs = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
-    barred = {name for name, each in backoffs.items() if not each.last_resort}
+    blocked = {name for name, each in backoffs.items() if not each.last_resort}
     due_s = min((each.retry_time_s for each in backoffs.values()), default=math.inf)
     by_replica: dict[tuple[str, str], str] = {}
     overdue: defaultdict[str, list[Instance]] = defaultdict(list)
     broken = set()
     for instance in (m.instance for m in members if m.on_the_way and m.is_worker and m.instance):
         name = instance.node_type
-        if name in barred and _replaces_a_failure(instance, backoffs[name].fail_time_s):
+        if name in blocked and _replaces_a_failure(instance, backoffs[name].fail_time_s):
             broken.add(instance.replica)
             by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
         elif now_s >= (stall_s := instance.stall_time_s(spec.policy)):
@@ -53,13 +53,13 @@ def find_stalls(
                 broken.add(instance.replica)
         else:
             due_s = min(due_s, stall_s)
-    resting = {
+    backing_off = {
         name: f"{name} failed to launch and rests "
         f"{duration(each.retry_time_s - each.fail_time_s)}: {each.message}"
         for name, each in backoffs.items()
     }
     for name, hosts in overdue.items():
-        resting[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
+        backing_off[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
     replicas: defaultdict[tuple[str, str], list[ClusterNode]] = defaultdict(list)
     for member in members if by_replica else ():
         if member.instance is not None and member.instance.replica in by_replica:
@@ -72,13 +72,13 @@ def find_stalls(
         m.id for key, hosts in replicas.items() if key not in broken for m in hosts if m.on_the_way
     )
     # Their withdrawal is about to begin a rest.
-    barred.update(name for name, key in broken if replicas[name, key][0].id in movable)
+    blocked.update(name for name, key in broken if replicas[name, key][0].id in movable)
     tried = {
         name: f"{name} failed when it was last tried: {each.message}"
         for name, each in fleet.backoffs.items()
-        if overdue and name not in resting
+        if overdue and name not in backing_off
     }
-    return StalledLaunches(causes, movable, queued, resting, frozenset(barred), tried, due_s)
+    return StalledLaunches(causes, movable, queued, backing_off, frozenset(blocked), tried, due_s)
 
 
 def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:

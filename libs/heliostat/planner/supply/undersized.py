@@ -33,7 +33,7 @@ def as_observed(
     return replace(spec, node_types=node_types), replace(fleet, instances=instances)
 
 
-def describe_shortfall(shortfall: UndersizedType) -> str:
+def describe_undersized(shortfall: UndersizedType) -> str:
     def amounts(resources: Resources) -> str:
         names = sorted(shortfall.declared)
         return " and ".join(describe_amount(name, resources.get(name, 0)) for name in names)

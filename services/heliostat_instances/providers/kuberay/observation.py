@@ -68,7 +68,7 @@ def observe_pods(
         minimums=minimums,
         delays=delays,
         refused=frozenset(filter(cluster.cannot_create, cluster.groups)),
-        untidy=frozenset(
+        needs_apply=frozenset(
             name for name, group in cluster.groups.items() if not hosts.keys() >= set(group.doomed)
         ),
         warnings=tuple(warnings),

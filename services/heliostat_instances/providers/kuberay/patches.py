@@ -15,8 +15,10 @@ class Patch(NamedTuple):
     refusals: dict[str, str]
 
 
-def patch_for(cluster: LiveCluster, census: PodCount, change: Change, spec: ClusterSpec) -> Patch:
-    seen, lingering = census
+def patch_for(
+    cluster: LiveCluster, pod_count: PodCount, change: Change, spec: ClusterSpec
+) -> Patch:
+    seen, lingering = pod_count
     workers = {each.id: each.node_type for each in seen.instances if not each.is_head}
     writes: list[dict[str, Any]] = []
     refusals = {}

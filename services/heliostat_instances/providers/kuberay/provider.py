@@ -75,7 +75,7 @@ class KubeRayProvider:
                     f"RayCluster {self._name} needs enableInTreeAutoscaling: true, without which "
                     "the operator may answer a lower count by deleting busy pods"
                 )
-            seen = (await self._census(cluster)).observation
+            seen = (await self._count_pods(cluster)).observation
         except HeliostatError as error:
             # The watch may have lost its connection too, and not know it.
             await self._pods.stop()
@@ -92,9 +92,9 @@ class KubeRayProvider:
         cluster = await self._current()
         if cluster.revision != change.revision:
             raise StaleError("the RayCluster has changed")
-        census = await self._census(cluster)
-        operations, refusals = patch_for(cluster, census, change, spec)
-        await self._patch_pods(census.observation, change)
+        pod_count = await self._count_pods(cluster)
+        operations, refusals = patch_for(cluster, pod_count, change, spec)
+        await self._patch_pods(pod_count.observation, change)
         try:
             if operations:
                 await self._patch(operations)
@@ -145,7 +145,7 @@ class KubeRayProvider:
         await self._pod_patcher.undo_cancel(keep)
         await self._pod_patcher.cancel(unjoined, replicas)
 
-    async def _census(self, cluster: LiveCluster) -> PodCount:
+    async def _count_pods(self, cluster: LiveCluster) -> PodCount:
         hosts = await self._pods.current()
         if any(each.instance.hindrance is WaitReason.UNSCHEDULABLE for each in hosts.values()):
             await self._scale_ups.refresh()

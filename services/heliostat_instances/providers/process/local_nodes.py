@@ -33,7 +33,7 @@ class LocalNodes:
     ) -> None:
         self._key = cluster_key(cluster_name, gcs)
         self._log_dir = log_dir
-        self._ledger_path = lock_path(self._key)
+        self._lock_path = lock_path(self._key)
         self._table = ProcessTable(self._key)
         self._spawner = Spawner(self._key, gcs, log_dir, env)
         self._markers: dict[str, ProcessTag] = {}
@@ -43,8 +43,8 @@ class LocalNodes:
 
     def observe(self) -> tuple[Observation, list[psutil.Process]]:
         """The observation, and for each instance one process that has to end before it can."""
-        with self._locked() as ledger:
-            observation = self._observe(ledger)
+        with self._locked() as lock_file:
+            observation = self._observe(lock_file)
             running = self._running.values()
             return observation, [found.anchors[0] for found in running if found.anchors]
 
@@ -52,8 +52,8 @@ class LocalNodes:
         self, change: Change, spec: ClusterSpec, wanted: Callable[[], bool]
     ) -> dict[str, str]:
         """Starts no further instance once `wanted` is false."""
-        with self._locked() as ledger:
-            before = self._observe(ledger)
+        with self._locked() as lock_file:
+            before = self._observe(lock_file)
             if change.revision != before.revision:
                 raise StaleError("the cluster's node processes have changed since they were listed")
             remove = [
@@ -67,39 +67,39 @@ class LocalNodes:
             short = Counter({name: group.target for name, group in change.groups.items()}) - kept
             if not (remove or short):
                 return {}
-            self._remove(ledger, [instance.id for instance in remove])
+            self._remove(lock_file, [instance.id for instance in remove])
             failures = {}
             for name, count in short.items():
                 try:
-                    self._launch(ledger, spec, name, count, wanted)
+                    self._launch(lock_file, spec, name, count, wanted)
                 except (InvalidInputError, OSError, ValueError) as error:
                     failures[name] = f"cannot start a node of type {name!r}: {error}"
             return failures
 
     def remove_all(self) -> bool:
         """Begin to remove every instance. True once there is none."""
-        with self._locked() as ledger:
-            instances = self._observe(ledger).instances
+        with self._locked() as lock_file:
+            instances = self._observe(lock_file).instances
             if staying := [i.id for i in instances if i.phase is not Phase.DELETING]:
-                self._remove(ledger, staying)
+                self._remove(lock_file, staying)
             return not instances
 
     def release(self) -> None:
         """Leave no file behind for a cluster that has no instances."""
-        with self._locked() as ledger:
-            if not self._observe(ledger).instances:
-                ledger.delete()
+        with self._locked() as lock_file:
+            if not self._observe(lock_file).instances:
+                lock_file.delete()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[LockFile]:
         """The file lock keeps this object's threads apart too."""
         try:
-            with locked(self._ledger_path) as ledger:
-                yield ledger
+            with locked(self._lock_path) as lock_file:
+                yield lock_file
         except OSError as error:
             raise UnavailableError(f"cannot manage local node processes: {error}") from error
 
-    def _observe(self, ledger: LockFile) -> Observation:
+    def _observe(self, lock_file: LockFile) -> Observation:
         self._running = self._table.scan()
         for instance_id, found in self._running.items():
             self._markers.setdefault(instance_id, found.marker)
@@ -108,16 +108,18 @@ class LocalNodes:
             if marker.cluster_key == self._key:
                 self._markers[marker.instance_id] = marker
                 self._exits[marker.instance_id] = detail
-        self._forget([i for i in self._markers if i in ledger.removed and i not in self._running])
+        self._forget(
+            [i for i in self._markers if i in lock_file.removed and i not in self._running]
+        )
         self._end(
             found
             for instance_id, found in self._running.items()
-            if instance_id in ledger.removed or not found.anchors
+            if instance_id in lock_file.removed or not found.anchors
         )
         markers = sorted(self._markers.values(), key=lambda m: (m.create_time_s, m.instance_id))
-        instances = tuple(self._describe(m, m.instance_id in ledger.removed) for m in markers)
+        instances = tuple(self._describe(m, m.instance_id in lock_file.removed) for m in markers)
         counted = [instance for instance in instances if instance.phase is not Phase.DELETING]
-        content = " ".join([ledger.generation, *(instance.id for instance in counted)])
+        content = " ".join([lock_file.generation, *(instance.id for instance in counted)])
         return Observation(
             revision=hashlib.sha256(content.encode()).hexdigest()[:16],
             instances=instances,
@@ -152,20 +154,25 @@ class LocalNodes:
             node_files.prune(self._log_dir, self._markers)
 
     def _launch(
-        self, ledger: LockFile, spec: ClusterSpec, name: str, count: int, wanted: Callable[[], bool]
+        self,
+        lock_file: LockFile,
+        spec: ClusterSpec,
+        name: str,
+        count: int,
+        wanted: Callable[[], bool],
     ) -> None:
         if name not in spec.node_types:
             raise InvalidInputError("the cluster's config has no such node type")
         check_launchable(spec.node_types[name])
         while count and wanted():
-            marker = self._spawner.start(spec.node_types[name], ledger.fd)
+            marker = self._spawner.start(spec.node_types[name], lock_file.fd)
             self._markers[marker.instance_id] = marker
             count -= 1
             log.info("node_process_started", instance_id=marker.instance_id, node_type=name)
 
-    def _remove(self, ledger: LockFile, instance_ids: list[str]) -> None:
+    def _remove(self, lock_file: LockFile, instance_ids: list[str]) -> None:
         # Recorded first: whichever provider looks next finishes what this one could not.
-        ledger.record_change(instance_ids)
+        lock_file.record_change(instance_ids)
         self._end(self._running[i] for i in instance_ids if i in self._running)
 
     def _end(self, instances: Iterable[Found]) -> None:

@@ -2,7 +2,7 @@
 
 Each instance is a small `keeper` in a session of its own, whose child, the `launcher`, becomes the
 raylet. Their environment holds a `marker`, by which any later provider finds them in the process
-`table`. A `ledger` file lets one provider at a time look or act.
+`table`. A `lock_file` file lets one provider at a time look or act.
 """
 
 import asyncio

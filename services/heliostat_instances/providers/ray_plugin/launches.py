@@ -90,7 +90,7 @@ class LaunchCalls:
         until, failure = self._doubted.get(machine_id, (math.inf, ""))
         return failure if time.monotonic() > until else ""
 
-    def take_in(
+    def update_from(
         self, stored: Content, machines: Mapping[str, CloudMachine], as_of: float
     ) -> dict[str, bool]:
         """Returns the machines that are first seen for a launch, and whether each has its tag."""

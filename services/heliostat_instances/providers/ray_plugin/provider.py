@@ -48,12 +48,12 @@ class PluginProvider:
         self._config = config
         self._snapshots = snapshots
         self._alarm = Alarm()
-        self._ledger = PendingLaunches(folder)
+        self._pending = PendingLaunches(folder)
         self._lister = Lister(cloud)
-        self._sightings = RayNodes()
+        self._ray_nodes = RayNodes()
         self._launches = LaunchCalls(cloud, self._call_ended)
         self._removals = DeletionCalls(cloud, self._call_ended)
-        self._setups = Setups(cloud, self._sightings, folder / "set-ups", self._alarm.ring)
+        self._setups = Setups(cloud, self._ray_nodes, folder / "set-ups", self._alarm.ring)
         self._machines: dict[str, CloudMachine] = {}
         self._first_seen_s: dict[str, float] = {}
         self._as_good_as: dict[str, str | None] = {}
@@ -62,16 +62,16 @@ class PluginProvider:
 
     async def observe(self) -> Observation:
         await self._look()
-        with self._ledger.editing() as stored:
-            self._observed = self._take_in(stored)
+        with self._pending.editing() as stored:
+            self._observed = self._update_from(stored)
         # Only here, so that a machine is seen to have gone before its id can be used again.
-        self._removals.take_in(self._machines, self._lister.latest.as_of)
+        self._removals.update_from(self._machines, self._lister.latest.as_of)
         return self._observed
 
     async def apply(self, change: Change, spec: ClusterSpec) -> Mapping[str, str]:
         await self._look()
-        with self._ledger.editing() as stored, self._setups.lock:
-            if self._take_in(stored).revision != change.revision:
+        with self._pending.editing() as stored, self._setups.lock:
+            if self._update_from(stored).revision != change.revision:
                 raise StaleError("the machines have changed")
             stored.revision = secrets.token_hex(8)
             outcomes = {n: self._change(stored, n, group) for n, group in change.groups.items()}
@@ -82,15 +82,15 @@ class PluginProvider:
     async def wait_for_change(self) -> None:
         while True:
             await self._look()
-            with self._ledger.editing() as stored:
-                if self._take_in(stored) != self._observed:
+            with self._pending.editing() as stored:
+                if self._update_from(stored) != self._observed:
                     return
             await self._alarm.wait(max(self._lister.due_in_s(self._is_busy()), _LEAST_WAIT_S))
 
     async def close(self) -> None:
         self._setups.close()
         self._removals.close()
-        with contextlib.suppress(HeliostatError), self._ledger.editing() as stored:
+        with contextlib.suppress(HeliostatError), self._pending.editing() as stored:
             self._launches.close(stored)
         await asyncio.sleep(0)
 
@@ -107,14 +107,14 @@ class PluginProvider:
         snapshot = None
         with contextlib.suppress(HeliostatError):
             snapshot = (await self._snapshots.fetch()).snapshot
-        self._sightings.take_in(snapshot, self._machines | dict(self._lister.latest.machines))
+        self._ray_nodes.update_from(snapshot, self._machines | dict(self._lister.latest.machines))
 
-    def _take_in(self, stored: Content) -> Observation:
+    def _update_from(self, stored: Content) -> Observation:
         listing, config = self._lister.latest, self._config.current
-        launched = self._launches.take_in(stored, listing.machines, listing.as_of)
+        launched = self._launches.update_from(stored, listing.machines, listing.as_of)
         self._follow(listing.machines, launched)
-        self._setups.take_in(self._machines, launched)
-        for machine_id, node in self._sightings.live.items():
+        self._setups.update_from(self._machines, launched)
+        for machine_id, node in self._ray_nodes.live.items():
             if machine_id in self._machines and node.total:
                 self._config.learn(self._machines[machine_id].node_type, node.total, node.is_head)
         instances = tuple(map(self._describe, self._machines.values()))
@@ -131,7 +131,7 @@ class PluginProvider:
             targets,
             delays=self._launches.delays(),
             refused=frozenset(self._launches.refused()),
-            untidy=frozenset(machine.node_type for machine in due),
+            needs_apply=frozenset(machine.node_type for machine in due),
             warnings=tuple(filter(None, self._warnings())),
             impairment=_HELD if listing.busy else "",
             busy=listing.busy,
@@ -160,7 +160,7 @@ class PluginProvider:
         phase, detail, setting_up = self._setups.describe(machine, self._config.current)
         refusal = self._launches.refusal_of(machine.id)
         is_unreached = machine.status in (internals.UNINITIALIZED, internals.WAITING_FOR_SSH)
-        if refusal and is_unreached and not self._sightings.may_hold_work(machine):
+        if refusal and is_unreached and not self._ray_nodes.may_hold_work(machine):
             phase, detail = Phase.EXITED, refusal
         wanted = self._lister.latest.hashes.get(machine.node_type)
         described = ObservedInstance(
@@ -203,12 +203,12 @@ class PluginProvider:
         ours = (machine for machine in self._staying() if machine.node_type == name)
         if due := {m.id: m for m in ours if self._setups.is_due(m, config)}:
             heads = (machine.ip for machine in self._machines.values() if machine.is_head)
-            self._setups.begin(due, config, next(filter(None, heads), self._sightings.head_ip))
+            self._setups.begin(due, config, next(filter(None, heads), self._ray_nodes.head_ip))
         return refusal
 
     def _warnings(self) -> Iterator[str]:
         config = self._config.current
-        yield from self._ledger.problems()
+        yield from self._pending.problems()
         yield from self._lister.latest.faults
         yield next(filter(None, map(self._removals.failures.get, self._machines)), "")
         for key, wanted in self._as_good_as.items():

@@ -34,7 +34,7 @@ class RayNodes:
         """Since when Ray has listed no node for it, live or dead."""
         return self._unlisted_since.get(machine.id, math.inf)
 
-    def take_in(self, snapshot: Snapshot | None, machines: Mapping[str, CloudMachine]) -> None:
+    def update_from(self, snapshot: Snapshot | None, machines: Mapping[str, CloudMachine]) -> None:
         if snapshot is None or snapshot.stale:
             self._taken_at, self._unlisted_since = -math.inf, {}
             return

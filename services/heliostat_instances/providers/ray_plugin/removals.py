@@ -35,7 +35,7 @@ class DeletionCalls:
     def awaited_by(self, node_type: str) -> list[asyncio.Event]:
         return [event for name, event in self._gone.values() if name == node_type]
 
-    def take_in(self, listed: Collection[str], as_of: float) -> None:
+    def update_from(self, listed: Collection[str], as_of: float) -> None:
         for machine_id, until in list(self._until.items()):
             if machine_id not in listed:
                 del self._until[machine_id]

@@ -57,7 +57,7 @@ class SetupAttempt:
         self,
         kind: SetupKind,
         machine: CloudMachine,
-        sightings: RayNodes,
+        ray_nodes: RayNodes,
         starting: threading.Lock,
         log: Path,
         earlier: "SetupAttempt | None",
@@ -67,7 +67,7 @@ class SetupAttempt:
         self.ended_at = 0.0
         self.failure = ""
         self._kind, self._machine = kind, machine
-        self._sightings, self._starting = sightings, starting
+        self._ray_nodes, self._starting = ray_nodes, starting
         self._finding: str = earlier._finding if earlier else ""
         """What there is to say while the machine has no node."""
         self._started_in: str | None = earlier._started_in if earlier else None
@@ -79,7 +79,7 @@ class SetupAttempt:
 
     def progress(self, machine: CloudMachine) -> SetupProgress:
         if self.stage is SetupStage.FAILED:
-            is_kept = self._sightings.may_hold_work(machine)
+            is_kept = self._ray_nodes.may_hold_work(machine)
             return SetupProgress(Phase.UP if is_kept else Phase.EXITED, self._detail(machine))
         if self.stage is SetupStage.DONE:
             is_awaited = self._started_in is not None and time.monotonic() < self.node_due_at
@@ -96,7 +96,7 @@ class SetupAttempt:
                 self._finding = "Ray runs on it, but its node is not in this cluster"
                 return
             self.stage = SetupStage.PREPARING
-            if self._started_in == self._sightings.cluster_id:
+            if self._started_in == self._ray_nodes.cluster_id:
                 raise HeliostatError(self.commands.with_log("Ray did not stay up after its start"))
         updater = Updater(plugin, config, self._machine, head_ip, self.commands, self._before_start)
         try:
@@ -143,7 +143,7 @@ class SetupAttempt:
             return ": ".join(
                 filter(None, [f"its set-up is at {machine.status}", self.commands.failure])
             )
-        return "" if self._sightings.is_live(machine) else self._finding
+        return "" if self._ray_nodes.is_live(machine) else self._finding
 
     def _before_command(self) -> None:
         if self.stage is SetupStage.PREPARING:
@@ -153,7 +153,7 @@ class SetupAttempt:
         self._refuse_if_live()
         with self._starting:
             self.commands.go_on()
-            self.stage, self._started_in = SetupStage.STARTING, self._sightings.cluster_id
+            self.stage, self._started_in = SetupStage.STARTING, self._ray_nodes.cluster_id
 
     def _refuse_if_live(self) -> None:
         if self._has_node(within_s=0):
@@ -164,8 +164,8 @@ class SetupAttempt:
         deadline = time.monotonic() + within_s
         while True:
             self.commands.go_on()
-            if self._sightings.is_fresh:
-                is_live = self._sightings.is_live(self._machine)
+            if self._ray_nodes.is_fresh:
+                is_live = self._ray_nodes.is_live(self._machine)
                 if is_live or time.monotonic() >= deadline:
                     return is_live
             time.sleep(_SNAPSHOT_POLL_S)

@@ -38,12 +38,12 @@ _OVERTIME_POLL_S = 1.0
 
 class Setups:
     def __init__(
-        self, cloud: Cloud, sightings: RayNodes, folder: Path, on_change: Callable[[], None]
+        self, cloud: Cloud, ray_nodes: RayNodes, folder: Path, on_change: Callable[[], None]
     ) -> None:
         self.lock = threading.Lock()
         """While it is held, no set-up goes on to its start commands."""
         self._cloud = cloud
-        self._sightings = sightings
+        self._ray_nodes = ray_nodes
         self._folder = folder
         self._on_change = on_change
         self._latest: dict[str, SetupAttempt] = {}
@@ -51,7 +51,7 @@ class Setups:
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def take_in(self, listed: Collection[str], launched: Collection[str]) -> None:
+    def update_from(self, listed: Collection[str], launched: Collection[str]) -> None:
         for machine_id in [each for each in self._latest if each not in listed or each in launched]:
             self._latest.pop(machine_id).commands.stop()
         self._launched = {each for each in (*self._launched, *launched) if each in listed}
@@ -61,7 +61,7 @@ class Setups:
 
     def is_due(self, machine: CloudMachine, config: Config) -> bool:
         is_ours = _gets_set_up(machine, config) and machine.node_type in config.declared
-        if not is_ours or not self._sightings.is_fresh:
+        if not is_ours or not self._ray_nodes.is_fresh:
             return False
         return self._next_kind(machine) is not SetupKind.CHECK or self._lacks_its_node(
             machine, config
@@ -70,7 +70,7 @@ class Setups:
     def describe(self, machine: CloudMachine, config: Config) -> SetupProgress:
         if not _gets_set_up(machine, config):
             return SetupProgress(Phase.UP, setting_up=self.was_launched(machine))
-        since = self._sightings.unlisted_since(machine)
+        since = self._ray_nodes.unlisted_since(machine)
         may_be_revived = since <= time.monotonic() < since + CHECKS_AWAITED * _grace_s(config)
         if latest := self._latest.get(machine.id):
             progress = latest.progress(machine)
@@ -78,7 +78,7 @@ class Setups:
         if (kind := self._next_kind(machine)) is not SetupKind.CHECK:
             phase = Phase.PENDING if kind is SetupKind.FIRST else Phase.UP
             return SetupProgress(phase, "its set-up has not begun", setting_up=True)
-        if machine.status == ray.UPDATE_FAILED and not self._sightings.may_hold_work(machine):
+        if machine.status == ray.UPDATE_FAILED and not self._ray_nodes.may_hold_work(machine):
             return SetupProgress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
         return SetupProgress(Phase.UP, setting_up=may_be_revived)
 
@@ -89,7 +89,7 @@ class Setups:
         for machine in machines.values():
             kind, earlier = self._next_kind(machine), self._latest.get(machine.id)
             path = self._folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', machine.id)}.log"
-            begun = SetupAttempt(kind, machine, self._sightings, self.lock, path, earlier)
+            begun = SetupAttempt(kind, machine, self._ray_nodes, self.lock, path, earlier)
             self._latest[machine.id] = begun
             task = asyncio.create_task(self._follow(begun, machine, config, head_ip))
             self._tasks.add(task)
@@ -113,7 +113,7 @@ class Setups:
         is_untouched = is_new or machine.status in (ray.UNINITIALIZED, ray.WAITING_FOR_SSH)
         return (
             SetupKind.FIRST
-            if is_untouched and not self._sightings.is_live(machine)
+            if is_untouched and not self._ray_nodes.is_live(machine)
             else SetupKind.RESUMED
         )
 
@@ -121,7 +121,7 @@ class Setups:
         """It was set up, and Ray has long listed no node for it, as after a restart of the head."""
         latest = self._latest.get(machine.id)
         is_set_up = latest.stage is SetupStage.DONE if latest else machine.status == ray.UP_TO_DATE
-        since = max(self._sightings.unlisted_since(machine), latest.ended_at if latest else 0)
+        since = max(self._ray_nodes.unlisted_since(machine), latest.ended_at if latest else 0)
         return is_set_up and time.monotonic() > since + _grace_s(config)
 
     async def _follow(
@@ -132,7 +132,7 @@ class Setups:
             call = threads.begin(lambda: begun.run(self._cloud.plugin, config, head_ip))
             await threads.ends_within(call, max(timeout_s - GIVES_UP_EARLY_S, timeout_s / 2))
         # Hanging up on a start command could end the node that it has started.
-        while not call.done() and self._sightings.may_hold_work(machine):
+        while not call.done() and self._ray_nodes.may_hold_work(machine):
             await threads.ends_within(call, _OVERTIME_POLL_S)
         failure, is_stopped = "", False
         try:

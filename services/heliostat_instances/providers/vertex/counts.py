@@ -68,7 +68,7 @@ class Pools:
         """When the last resize with this pool failed, unless one has worked since."""
         return self._failed_at.get(pool, -math.inf)
 
-    def is_resting(self, pool: str) -> bool:
+    def is_backing_off(self, pool: str) -> bool:
         return time.monotonic() < self.failed_at(pool) + REST_AFTER_FAILURE_S
 
     async def refresh(self) -> None:

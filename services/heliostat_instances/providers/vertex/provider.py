@@ -53,24 +53,24 @@ class VertexProvider:
         pools = self._pools
         if self._until_next_poll_s() <= 0:
             await pools.refresh()
-        census = await self._census()
-        have = self._workers(pools.counts, census)
+        pool_nodes = await self._pool_nodes()
+        have = self._workers(pools.counts, pool_nodes)
         failed = pools.resize if pools.resize and pools.resize.failure else None
-        owed = self._workers(failed.counts, census) if failed else {}
+        owed = self._workers(failed.counts, pool_nodes) if failed else {}
         doing = f"Vertex AI is resizing the pool: {pools.progress or 'no word yet'}"
         delays = dict.fromkeys(have, doing if pools.is_busy else "its node has not joined Ray")
         # Vertex AI's own autoscaler does not keep the count up to date.
         if has_native_autoscaling(pools.resource):
-            have = {pool: len(nodes) for pool, nodes in census.workers.items()}
+            have = {pool: len(nodes) for pool, nodes in pool_nodes.workers.items()}
         self._observed = pools.revision
         return Observation(
             self._observed,
-            tuple(census.instances(have, self._released, self._first_seen_s)),
+            tuple(pool_nodes.instances(have, self._released, self._first_seen_s)),
             have | owed,
-            minimums={pool: self._least(pool, count, census) for pool, count in have.items()},
+            minimums={pool: self._least(pool, count, pool_nodes) for pool, count in have.items()},
             delays=delays | dict.fromkeys(owed, failed.failure if failed else ""),
             refused=frozenset(owed),
-            warnings=tuple(self._warnings(census, have)),
+            warnings=tuple(self._warnings(pool_nodes, have)),
             impairment=self._impairment(),
             busy=pools.is_busy,
         )
@@ -83,16 +83,16 @@ class VertexProvider:
         if has_native_autoscaling(pools.resource):
             raise UnsupportedError("Vertex AI's own autoscaler has this cluster")
         # As late as can be, since work that lands after this is not seen.
-        census = await self._census()
+        pool_nodes = await self._pool_nodes()
         if change.revision != pools.revision or pools.is_busy:
             raise StaleError("the cluster has changed, or is changing")
         counts = pools.counts
-        have = self._workers(counts, census)
+        have = self._workers(counts, pool_nodes)
         refusals = {name: "there is no such pool" for name in change.groups if name not in have}
         wanted = {
-            name: group.target + (name == census.head_pool)
+            name: group.target + (name == pool_nodes.head_pool)
             for name, group in change.groups.items()
-            if name in have and self._is_allowed(name, group, have[name], census)
+            if name in have and self._is_allowed(name, group, have[name], pool_nodes)
         }
         pools.dismiss_failure(change.groups)
         for batch in self._batches(wanted):
@@ -128,7 +128,7 @@ class VertexProvider:
         interval_s = QUIET_POLL_S * (_BUSY_POLL_SHARE if self._pools.is_busy else 1)
         return self._pools.read_at + interval_s - time.monotonic()
 
-    async def _census(self) -> PoolNodes:
+    async def _pool_nodes(self) -> PoolNodes:
         snapshot = (await self._snapshots.fetch()).snapshot
         if snapshot is None or snapshot.stale:
             raise UnavailableError(
@@ -138,45 +138,47 @@ class VertexProvider:
             node.instance_id: self._first_seen_s.get(node.instance_id, snapshot.time_s)
             for node in snapshot.nodes
         }
-        census = nodes_by_pool(snapshot, head_pool_id(self._pools.resource), self._config.shapes)
-        self._check_same_head(census)
-        return census
+        pool_nodes = nodes_by_pool(
+            snapshot, head_pool_id(self._pools.resource), self._config.shapes
+        )
+        self._check_same_head(pool_nodes)
+        return pool_nodes
 
     @staticmethod
-    def _workers(counts: Mapping[str, int], census: PoolNodes) -> dict[str, int]:
-        return {name: max(n - (name == census.head_pool), 0) for name, n in counts.items()}
+    def _workers(counts: Mapping[str, int], pool_nodes: PoolNodes) -> dict[str, int]:
+        return {name: max(n - (name == pool_nodes.head_pool), 0) for name, n in counts.items()}
 
-    def _least(self, pool: str, count: int, census: PoolNodes) -> int:
-        can_shrink = pool != census.head_pool and not self._pools.is_resting(pool)
-        if self._config.may_shrink and can_shrink and census.is_all_idle(pool, count):
+    def _least(self, pool: str, count: int, pool_nodes: PoolNodes) -> int:
+        can_shrink = pool != pool_nodes.head_pool and not self._pools.is_backing_off(pool)
+        if self._config.may_shrink and can_shrink and pool_nodes.is_all_idle(pool, count):
             return min(count, 1)
         return count
 
-    def _is_allowed(self, pool: str, group: GroupChange, count: int, census: PoolNodes) -> bool:
+    def _is_allowed(self, pool: str, group: GroupChange, count: int, pool_nodes: PoolNodes) -> bool:
         if group.target >= count:
             return group.target > count
         is_named = count - group.target <= len(group.release)
-        return is_named and group.target >= self._least(pool, count, census)
+        return is_named and group.target >= self._least(pool, count, pool_nodes)
 
     def _batches(self, wanted: Mapping[str, int]) -> Iterator[list[str]]:
         """What to try until one is accepted. One pool's quota must not fail the others for ever."""
         by_failure = sorted(wanted, key=self._pools.failed_at)
-        sound = [name for name in by_failure if not self._pools.is_resting(name)]
+        sound = [name for name in by_failure if not self._pools.is_backing_off(name)]
         if len(sound) > 1:
             yield sound
         yield from ([name] for name in by_failure)
 
-    def _check_same_head(self, census: PoolNodes) -> None:
+    def _check_same_head(self, pool_nodes: PoolNodes) -> None:
         uris = self._pools.resource.get("resource_runtime", {}).get("access_uris", {})
         ip = str(uris.get("RAY_HEAD_NODE_INTERNAL_IP", "")).partition(":")[0]
-        if ip and census.head and census.head.ip not in ("", ip):
+        if ip and pool_nodes.head and pool_nodes.head.ip not in ("", ip):
             raise RefusedError(
-                f"the cluster's head is at {ip}, and the GCS has one at {census.head.ip}; check "
-                "that --gcs-address is this cluster's"
+                f"the cluster's head is at {ip}, and the GCS has one at {pool_nodes.head.ip}; "
+                "check that --gcs-address is this cluster's"
             )
 
-    def _warnings(self, census: PoolNodes, have: Mapping[str, int]) -> Iterator[str]:
-        now, seen = time.monotonic(), {pool: len(census.workers.get(pool, ())) for pool in have}
+    def _warnings(self, pool_nodes: PoolNodes, have: Mapping[str, int]) -> Iterator[str]:
+        now, seen = time.monotonic(), {pool: len(pool_nodes.workers.get(pool, ())) for pool in have}
         short = [] if self._pools.is_busy else [pool for pool in have if seen[pool] < have[pool]]
         self._short_since = {pool: self._short_since.get(pool, now) for pool in short}
         for pool in (each for each in short if now >= self._short_since[each] + JOINS_WITHIN_S):
@@ -184,7 +186,7 @@ class VertexProvider:
                 f"{pool} is paid for with a count of {have[pool]}, and Ray shows {seen[pool]} of "
                 "them; it is not shrunk, except by `heliostat cluster update`"
             )
-        if stranger := census.warning():
+        if stranger := pool_nodes.warning():
             yield stranger
         top = band_top(sum(self._pools.counts.values()))
         if self._pools.resource.get("network") and top <= self._config.most_workers:

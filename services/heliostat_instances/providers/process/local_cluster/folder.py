@@ -51,18 +51,18 @@ class ClusterFolder:
         self.check_free()
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _remove(self._unborn)
-        draft = ClusterFolder(self._unborn)
-        draft.path.mkdir(mode=0o700)
+        transaction = ClusterFolder(self._unborn)
+        transaction.path.mkdir(mode=0o700)
         try:
-            draft.logs.mkdir()
-            draft.write_config(config)
-            draft.write_record(first)
-            _replace(draft.token, secrets.token_hex(32).encode())
+            transaction.logs.mkdir()
+            transaction.write_config(config)
+            transaction.write_record(first)
+            _replace(transaction.token, secrets.token_hex(32).encode())
             cluster_id = secrets.token_hex(16)
-            draft.ray_link.symlink_to(head.temp_folder(self._mark_of(cluster_id)[:8]))
-            with (draft.path / f"supervisor-{cluster_id}.lock").open("wb") as lock:
+            transaction.ray_link.symlink_to(head.temp_folder(self._mark_of(cluster_id)[:8]))
+            with (transaction.path / f"supervisor-{cluster_id}.lock").open("wb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                draft.path.rename(self.path)
+                transaction.path.rename(self.path)
                 yield lock.fileno()
         finally:
             _remove(self._unborn)
