@@ -1,10 +1,13 @@
 """The policy's keys, and that each survives the trip between services."""
 
 import dataclasses
+import math
 from datetime import UTC, datetime
 
 import pytest
+from google.protobuf import json_format
 
+from heliostat.api.instances.v1 import spec_pb2
 from heliostat.config.parsing.document import Document
 from heliostat.config.policy import with_policy
 from heliostat.errors import InvalidInputError
@@ -34,6 +37,26 @@ def test_every_setting_survives_the_wire():
     assert all(getattr(policy, name) != value for name, value in defaults.items())
     for each in (policy, Policy(), read("over_maximum_deadline_s: 0\nmax_removals_per_minute: 0")):
         assert read_policy(write_policy(each)) == each
+
+
+@pytest.mark.parametrize(
+    ("text", "wait_s"),
+    [
+        ("{}", 300),
+        ("accelerator_wait_s: 0", 0),
+        ("accelerator_wait_s: '45'", 45),
+        ("accelerator_wait_s: null", math.inf),
+    ],
+)
+def test_accelerator_wait_survives_the_wire_in_binary_and_as_json(text, wait_s):
+    sent = write_policy(read(text))
+    as_binary = spec_pb2.Policy.FromString(sent.SerializeToString())
+    as_json = json_format.Parse(json_format.MessageToJson(sent), spec_pb2.Policy())
+    assert [read_policy(each).accelerator_wait_s for each in (as_binary, as_json)] == [wait_s] * 2
+
+
+def test_setting_that_is_blank_or_not_sent_has_its_default():
+    assert read("node_grace_s:\nspare:") == read_policy(spec_pb2.Policy()) == Policy()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The kinds of value that config files hold. Numbers may be in quotes."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
@@ -20,9 +20,9 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def without_nulls(value: object) -> object:
+def without_nulls(value: object, kept: frozenset[str] = frozenset()) -> object:
     if isinstance(value, dict):
-        return {key: each for key, each in value.items() if each is not None}
+        return {key: each for key, each in value.items() if each is not None or key in kept}
     return value
 
 
@@ -50,7 +50,10 @@ Labels = Annotated[dict[Name, str], Field(max_length=MAX_LABELS)]
 class ConfigSection(BaseModel):
     """A mapping in which a key with nothing after it counts as absent."""
 
+    null_is_a_value: ClassVar[frozenset[str]] = frozenset()
+    """The keys that are exempt from that."""
+
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, data: Any) -> Any:
-        return without_nulls(data)
+        return without_nulls(data, cls.null_is_a_value)

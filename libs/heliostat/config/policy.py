@@ -1,9 +1,10 @@
 """The policy document: Heliostat's own settings."""
 
-from dataclasses import replace
-from typing import Annotated
+import math
+from dataclasses import fields, replace
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, create_model
 
 from heliostat.config.fields import MAX_NODE_TYPES, ConfigSection, Count, Name, Price, Seconds
 from heliostat.config.parsing.document import Document, did_you_mean
@@ -14,41 +15,44 @@ from heliostat.config.resource_mistakes import (
     resource_mistakes,
 )
 from heliostat.config.spare import SpareEntry
-from heliostat.model.spec import ClusterSpec, Policy
+from heliostat.model.spec import ClusterSpec, HourlyPrice, Policy, PositiveSeconds, SecondsOrNever
 
 MAX_SPARE_ENTRIES = 100
 
 _MAX_NAMED = 20
-_DEFAULTS = Policy()
 _Positive = Annotated[Seconds, Field(gt=0)]
+# For each type that a field of `Policy` has, what a file may hold. A plain float is seconds.
+_IN_A_FILE: dict[object, object] = {
+    bool: bool,
+    int | None: Count | None,
+    float: Seconds,
+    float | None: Seconds | None,
+    PositiveSeconds: _Positive,
+    PositiveSeconds | None: _Positive | None,
+    SecondsOrNever: Annotated[
+        Seconds | None, AfterValidator(lambda seconds: math.inf if seconds is None else seconds)
+    ],
+    HourlyPrice | None: Price | None,
+}
+_SETTINGS: dict[str, Any] = {
+    each.name: (_IN_A_FILE[each.type], each.default)
+    for each in fields(Policy)
+    if each.name != "spare"
+}
 
 
-class PolicyFile(ConfigSection):
-    """A key that we do not know is an error: it is ours to spell, and it may guard money."""
+class _PricesAndSpare(ConfigSection):
+    """The keys that a file writes in another form than `Policy` holds."""
 
+    # A key that we do not know is an error: it is ours to spell, and it may guard money.
     model_config = ConfigDict(extra="forbid")
+    null_is_a_value = frozenset(f.name for f in fields(Policy) if f.type is SecondsOrNever)
 
     prices: dict[Name, Price] = Field(default_factory=dict, max_length=MAX_NODE_TYPES)
-    start_timeout_s: _Positive = _DEFAULTS.start_timeout_s
-    node_grace_s: Seconds = _DEFAULTS.node_grace_s
-    load_lag_s: Seconds = _DEFAULTS.load_lag_s
-    max_concurrent_drains: Count | None = _DEFAULTS.max_concurrent_drains
-    fit_patience_s: _Positive = _DEFAULTS.fit_patience_s
-    strict_priority: bool = _DEFAULTS.strict_priority
-    max_price_per_hour: Price | None = _DEFAULTS.max_price_per_hour
-    capacity_deadline_s: _Positive = _DEFAULTS.capacity_deadline_s
-    provisioning_deadline_s: _Positive = _DEFAULTS.provisioning_deadline_s
-    capacity_retry_s: _Positive = _DEFAULTS.capacity_retry_s
-    unneeded_launch_grace_s: Seconds = _DEFAULTS.unneeded_launch_grace_s
-    gang_deadline_s: _Positive | None = _DEFAULTS.gang_deadline_s
-    replace_preempted: bool = _DEFAULTS.replace_preempted
-    not_ready_grace_s: _Positive = _DEFAULTS.not_ready_grace_s
-    over_maximum_deadline_s: Seconds | None = _DEFAULTS.over_maximum_deadline_s
-    max_removals_per_minute: Count | None = _DEFAULTS.max_removals_per_minute
-    shrink_without_drain: bool = _DEFAULTS.shrink_without_drain
-    spare: Annotated[list[SpareEntry], Field(max_length=MAX_SPARE_ENTRIES)] = Field(
-        default_factory=list
-    )
+    spare: list[SpareEntry] = Field(default_factory=list, max_length=MAX_SPARE_ENTRIES)
+
+
+PolicyFile = create_model("PolicyFile", __base__=_PricesAndSpare, **_SETTINGS)
 
 
 def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, list[str]]:
@@ -77,5 +81,5 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
         mistakes = resource_mistakes(suspects, least_bytes=LEAST_REQUEST_BYTES)
         warnings += [each.sentence for each in mistakes]
     spare = tuple(entry.spare(document.part("spare", n)) for n, entry in enumerate(file.spare))
-    policy = Policy(**file.model_dump(exclude={"prices", "spare"}), spare=spare)
+    policy = Policy(**file.model_dump(include=set(_SETTINGS)), spare=spare)
     return replace(spec, node_types=node_types, policy=policy), warnings

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from heliostat.model.demand import Request
 from heliostat.model.resources import Resources
@@ -43,27 +44,37 @@ class Spare:
     schedule: Schedule | None = None
 
 
+PositiveSeconds = Annotated[float, "above 0"]
+SecondsOrNever = Annotated[float, "infinity for never, which a file writes as null"]
+HourlyPrice = Annotated[float, "in the currency of the policy's prices"]
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """Heliostat's own settings. `docs/configuration.md` says what each one means."""
+    """Heliostat's own settings. `docs/configuration.md` says what each one means.
 
-    start_timeout_s: float = 3600.0
+    The policy file's keys, defaults and checks are made from these fields, and so is the
+    conversion to the `Policy` message. A new setting needs a field here and in that message.
+    """
+
+    start_timeout_s: PositiveSeconds = 3600.0
     node_grace_s: float = 60.0
     load_lag_s: float = 2.5
     max_concurrent_drains: int | None = None
-    fit_patience_s: float = 30.0
+    fit_patience_s: PositiveSeconds = 30.0
     strict_priority: bool = False
-    max_price_per_hour: float | None = None
-    capacity_deadline_s: float = 300.0
-    provisioning_deadline_s: float = 900.0
-    capacity_retry_s: float = 300.0
+    max_price_per_hour: HourlyPrice | None = None
+    capacity_deadline_s: PositiveSeconds = 300.0
+    provisioning_deadline_s: PositiveSeconds = 900.0
+    capacity_retry_s: PositiveSeconds = 300.0
     unneeded_launch_grace_s: float = 60.0
-    gang_deadline_s: float | None = None
+    gang_deadline_s: PositiveSeconds | None = None
     replace_preempted: bool = True
-    not_ready_grace_s: float = 300.0
+    not_ready_grace_s: PositiveSeconds = 300.0
     over_maximum_deadline_s: float | None = None
     max_removals_per_minute: int | None = None
     shrink_without_drain: bool = False
+    accelerator_wait_s: SecondsOrNever = 300.0
     spare: tuple[Spare, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""The policy as a message. Each field has the same name in both, less a duration's `_s`."""
+"""The policy as a message. Each field has the same name in both, less a `Duration`'s `_s`."""
 
 import dataclasses
 from typing import Any
@@ -10,26 +10,29 @@ from heliostat.model.schedule import Schedule
 from heliostat.model.spec import Policy, Spare
 from heliostat.wire.times import duration, seconds
 
-_SIMPLE = [each.name for each in dataclasses.fields(Policy) if each.name != "spare"]
+_SETTINGS = [each.name for each in dataclasses.fields(Policy) if each.name != "spare"]
+_FIELDS: dict[str, Any] = {
+    name: name if name in spec_pb2.Policy.DESCRIPTOR.fields_by_name else name.removesuffix("_s")
+    for name in _SETTINGS
+}
 
 
 def write_policy(policy: Policy) -> spec_pb2.Policy:
-    fields: dict[str, Any] = {}
-    for name in _SIMPLE:
-        value = getattr(policy, name)
-        fields[name.removesuffix("_s")] = duration(value) if name.endswith("_s") else value
-    return spec_pb2.Policy(**fields, spare=map(_write_spare, policy.spare))
+    values: dict[str, Any] = {
+        field: getattr(policy, name) if field == name else duration(getattr(policy, name))
+        for name, field in _FIELDS.items()
+    }
+    return spec_pb2.Policy(**values, spare=map(_write_spare, policy.spare))
 
 
 def read_policy(message: spec_pb2.Policy) -> Policy:
     """A setting that an older sender does not know has its default."""
-    fields: dict[str, Any] = {}
-    for name in _SIMPLE:
-        field: Any = name.removesuffix("_s")
-        value = getattr(message, field)
-        if message.HasField(field):
-            fields[name] = seconds(value) if name.endswith("_s") else value
-    return Policy(**fields, spare=tuple(map(_read_spare, message.spare)))
+    values: dict[str, Any] = {
+        name: getattr(message, field) if field == name else seconds(getattr(message, field))
+        for name, field in _FIELDS.items()
+        if message.HasField(field)
+    }
+    return Policy(**values, spare=tuple(map(_read_spare, message.spare)))
 
 
 def _write_spare(spare: Spare) -> spec_pb2.Spare:
