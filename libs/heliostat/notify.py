@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Collection
 
-REST_PER_HOST_S = 1e-4
-SHORTEST_REST_S, LONGEST_REST_S = 0.02, 1.0
+DELAY_PER_HOST_S = 1e-4
+SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.02, 1.0
+# A reader that is further behind than this many changes gets everything anew.
+CHANGES_KEPT = 128
 
 
 class Version:
@@ -15,13 +18,30 @@ class Version:
     def __init__(self) -> None:
         self._prefix = secrets.token_hex(4)
         self._count = 0
+        self._log: deque[tuple[int, Collection[str]]] = deque(maxlen=CHANGES_KEPT)
         self._changed = asyncio.Event()
 
     def __str__(self) -> str:
         return f"{self._prefix}-{self._count}"
 
-    def advance(self) -> None:
+    def changed_since(self, version: str) -> list[str] | None:
+        """The keys that `advance` has been given since `version`, or None if that is not known."""
+        prefix, _, number = version.partition("-")
+        count = (
+            int(number)
+            if prefix == self._prefix and number.isdecimal() and len(number) < 20
+            else -1
+        )
+        oldest = self._log[0][0] if len(self._log) == CHANGES_KEPT else 0
+        if not oldest <= count <= self._count:
+            return None
+        return list({key: None for at, keys in self._log if at > count for key in keys})
+
+    def advance(self, changed: Collection[str] = ()) -> None:
+        """`changed` is the keys of the rows that are new, different or gone."""
         self._count += 1
+        if changed:
+            self._log.append((self._count, changed))
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -48,10 +68,10 @@ class Alarm:
 
     def ring_unhurried(self, hosts: int) -> None:
         """A large cluster always has news, and a turn for each would hold up what is urgent."""
-        if (rest_s := min(hosts * REST_PER_HOST_S, LONGEST_REST_S)) < SHORTEST_REST_S:
+        if (delay_s := min(hosts * DELAY_PER_HOST_S, LONGEST_DELAY_S)) < SHORTEST_DELAY_S:
             self.ring()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(rest_s, self.ring)
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self.ring)
 
     async def wait(self, at_most_s: float) -> None:
         with contextlib.suppress(TimeoutError):

@@ -11,7 +11,7 @@ from heliostat.model.plan import DemandKind
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import Reason
 from heliostat.model.resources import ACCELERATOR_PREFIX, HEAD_RESOURCE, UNIT, Shape
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeList, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
@@ -87,7 +87,7 @@ def place(spec: ClusterSpec, needs: Sequence[Need]) -> ReplicaLayout:
     requests = tuple(Request(Bundle(each.bundles[0]), each.copies) for each in actors)
     # Pace and spare capacity say when nodes come, not whether the models fit.
     spec = replace(spec, upscaling_speed=MAX_BUNDLES, policy=replace(spec.policy, spare=()))
-    snapshot = Snapshot(spec.name, 0, _head(spec), Demand(requests, tuple(gangs)))
+    snapshot = Snapshot(spec.name, 0, NodeList(_head(spec)), Demand(requests, tuple(gangs)))
     plan = make_plan(spec, fleet_of_nodes(spec, snapshot), snapshot, 0)
 
     hosts: Counter[Hosts] = Counter()

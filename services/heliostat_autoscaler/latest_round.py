@@ -7,6 +7,7 @@ from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.errors import NotFoundError
 from heliostat.feeds.fleet import FleetReading
 from heliostat.feeds.snapshot import SnapshotReading
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
 from heliostat.shadow.compare import Comparison
@@ -38,6 +39,8 @@ class LatestRound:
     start_time_s: float
     view: FleetReading | None = None
     reading: SnapshotReading | None = None
+    cluster: ClusterView | None = None
+    """The join of the two. It has no nodes while there is no snapshot."""
     decision: Decision | None = None
     comparison: Comparison = field(default_factory=Comparison)
     """With Ray's autoscaler, in shadow mode."""

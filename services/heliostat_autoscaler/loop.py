@@ -1,6 +1,7 @@
 """The control loop: read, plan, apply, publish; then wait for a change or a deadline."""
 
 import asyncio
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -12,14 +13,12 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.errors import (
     HeliostatError,
-    NotFoundError,
-    RefusedError,
     StaleError,
     UnavailableError,
 )
 from heliostat.feeds.fleet import FleetFeed, FleetReading
 from heliostat.feeds.snapshot import SnapshotFeed
-from heliostat.model.linking import linked
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
@@ -27,7 +26,8 @@ from heliostat.model.write_status import Mode
 from heliostat.notify import Alarm
 from heliostat.observability import tracing
 from heliostat.observability.conditions import Conditions
-from heliostat.planner.memory import Memory, plan_round
+from heliostat.planner.memory import Memory
+from heliostat.planner.plan import QUIET_ROUND_S, plan_round
 from heliostat.shadow.compare import compare
 from heliostat.shadow.values import Round
 from heliostat.wire.plan import write_launch, write_removal
@@ -35,18 +35,18 @@ from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
-from heliostat_autoscaler.restraint import explained
 
 log = structlog.get_logger()
 
-# A round runs at least this often, which is what shows that the loop and its peers are alive.
-QUIET_INTERVAL_S = 5.0
 RETRY_S = 1.0
 # Changes that follow each other closely share a round, and planning leaves the CPU to others.
 MIN_PAUSE_S = 0.01
 # Longer than all the deadlines of one round together.
 HUNG_AFTER_S = 180.0
+# The list of actors can be long. `ApplyPlan` reads it again before it closes a node.
+ACTOR_LIST_MAX_AGE_S = 30.0
 
+_NO_NODES = Snapshot("", 0.0)
 _NO_DATA = Reason(Code.NO_DATA, "no node has sent a heartbeat yet")
 
 
@@ -73,6 +73,7 @@ class Loop:
         self._alarm = Alarm()
         self._memory = Memory()
         self._was_held = False
+        self._actor_list: tuple[float, frozenset[str] | None] = -math.inf, None
         self._conditions = Conditions()
         self._turned_at = time.monotonic()
 
@@ -113,16 +114,21 @@ class Loop:
             self._metrics.round_ended(time.monotonic() - began)
         rounds.problem, rounds.last_good_s = None, self._clock()
         self._conditions.report("round", None)
-        return QUIET_INTERVAL_S if due_s is None else min(due_s - self._clock(), QUIET_INTERVAL_S)
+        return QUIET_ROUND_S if due_s is None else min(due_s - self._clock(), QUIET_ROUND_S)
 
     async def _round(self) -> float | None:
         """Returns when the next round is due even if nothing changes."""
         rounds, began_s = self._rounds, self._clock()
+        with_actors = await self._nodes_with_actors()
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
         reading = await self._snapshots.fetch()
-        snapshot = reading.snapshot and linked(reading.snapshot, view.spec, view.fleet)
-        rounds.reading = replace(reading, snapshot=snapshot)
+        listed = replace(reading.snapshot or _NO_NODES, nodes_with_actors=with_actors)
+        cluster = await asyncio.to_thread(
+            ClusterView, view.spec, view.fleet, listed, rounds.cluster
+        )
+        snapshot = reading.snapshot and cluster.snapshot
+        rounds.cluster, rounds.reading = cluster, replace(reading, snapshot=snapshot)
         if view.message.problem:
             raise UnavailableError(f"nothing changes: {view.message.problem}")
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
@@ -137,7 +143,7 @@ class Loop:
             # Its deadlines ran while nothing could be done about them.
             self._memory, self._was_held = Memory(lag=self._memory.lag), False
         self._was_held |= hold is not None and hold.code != Code.UNCONFIRMED
-        decision = await asyncio.to_thread(self._plan, view, snapshot)
+        decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
         if hold is not None and hold.code == Code.UNCONFIRMED:
             raise UnavailableError(f"nothing changes: {hold.message}")
@@ -157,11 +163,20 @@ class Loop:
         await self._ray_status.publish(view, reading, decision.plan)
         return decision.plan.due_s
 
-    def _plan(self, view: FleetReading, snapshot: Snapshot) -> Decision:
+    async def _nodes_with_actors(self) -> frozenset[str] | None:
+        """The GCS is asked only when the last plan might have closed a node."""
+        asked_s, nodes = self._actor_list
+        if time.monotonic() < asked_s + ACTOR_LIST_MAX_AGE_S:
+            return nodes
+        if not (self._rounds.decision and self._rounds.decision.plan.needs_actor_list):
+            return None
+        self._actor_list = time.monotonic(), await self._snapshots.nodes_with_actors()
+        return self._actor_list[1]
+
+    def _plan(self, cluster: ClusterView, mode: Mode) -> Decision:
         now_s, began = self._clock(), time.thread_time()
-        plan, self._memory = plan_round(self._memory, view.spec, view.fleet, snapshot, now_s)
-        plan = explained(plan, view.standing.mode)
-        return Decision(plan, now_s, time.thread_time() - began, snapshot.demand)
+        plan, self._memory = plan_round(self._memory, cluster, now_s, mode)
+        return Decision(plan, now_s, time.thread_time() - began, cluster.snapshot.demand)
 
     async def _compare(self, now: Round) -> None:
         rounds = self._rounds
@@ -180,18 +195,15 @@ class Loop:
             cluster_id=snapshot.cluster_id,
             launches=map(write_launch, plan.launches),
             removals=map(write_removal, plan.removals),
+            allow_partial=True,
         )
         attributes = {"decision.id": decision.id, "decision.summary": plan.summary.message}
         with tracing.started("decision", began_s, attributes):
             tracing.record("plan", decision.time_s, self._clock())
-            try:
-                await self._fleets.apply(request)
-            except (RefusedError, NotFoundError):
-                if not (plan.launches and plan.removals):
-                    raise
-                # One removal that is no longer allowed must not hold up the launches.
-                request.ClearField("removals")
-                await self._fleets.apply(request)
-                decision = replace(decision, plan=replace(plan, removals=()))
+            answer = await self._fleets.apply(request)
+            skipped = set(answer.skipped_instance_ids)
+            removals = tuple(each for each in plan.removals if each.instance_id not in skipped)
+            launches = () if answer.launches_skipped else plan.launches
+            decision = replace(decision, plan=replace(plan, launches=launches, removals=removals))
             self._event_reporter.applied(decision)
         return decision

@@ -9,6 +9,7 @@ from heliostat.feeds.fleet import FleetReading
 from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
+from heliostat.model.write_status import Mode
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
 from heliostat.rpc.counts import check_count
@@ -37,7 +38,7 @@ def what_if(
     else:
         snapshot, fleet = reading.snapshot, view.fleet
     snapshot, began = _with_extras(snapshot, request), time.thread_time()
-    plan = make_plan(spec, fleet, snapshot, now_s)
+    plan = make_plan(spec, fleet, snapshot, now_s, view.standing.mode if view else Mode.ACTIVE)
     message = write_plan(plan, now_s, time.thread_time() - began)
     return autoscaler_pb2.WhatIfResponse(plan=message, warnings=warnings)
 

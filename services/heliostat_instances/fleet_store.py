@@ -5,7 +5,7 @@ Every method is synchronous, so on the event loop each change is atomic.
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import structlog
@@ -21,7 +21,6 @@ from heliostat.model.write_status import Mode
 from heliostat.notify import Version
 from heliostat.observability.conditions import Conditions
 from heliostat.wire.fleet import (
-    InstanceWriter,
     write_backoff,
     write_instance,
     write_shortfall,
@@ -83,7 +82,8 @@ class FleetStore:
         self._events = events
         self._conditions = Conditions()
         self._impairments = Conditions()
-        self._writer = InstanceWriter()
+        self._encoded: dict[str, bytes] = {}
+        """The instances as messages, for readers that ask for all of them again and again."""
         self._config_warnings: tuple[str, ...] = ()
         self._provider_warnings: tuple[str, ...] = ()
         self.set_config(config)
@@ -154,7 +154,10 @@ class FleetStore:
             self.report("journal", f"the journal cannot be written; scaling goes on: {error}")
         if not is_news:
             return
-        self.fleet = step.fleet
+        self.fleet, changed = step.fleet, step.changed_ids
+        self.version.advance(changed)
+        for instance_id in changed:
+            self._encoded.pop(instance_id, None)
         self.applied_plans.update(plans or {})
         if len(self.applied_plans) > REMEMBERED_PLANS:
             del self.applied_plans[next(iter(self.applied_plans))]
@@ -163,17 +166,16 @@ class FleetStore:
         for move in step.moves:
             if move.changes_state:
                 self._announce(move)
-        self.version.advance()
 
-    def message(self) -> instances_pb2.Fleet:
+    def message(self, instance_ids: Iterable[str] | None = None) -> instances_pb2.Fleet:
+        """With those of these instances that exist, or else with all."""
         # First, since it can change the versions.
         standing = write_standing(self.write_guard.standing())
-        return instances_pb2.Fleet(
+        message = instances_pb2.Fleet(
             version=str(self.version),
             spec_version=str(self.spec_version),
             instances_version=str(self.instances_version),
             spec=write_spec(self.spec),
-            instances=self._writer.write(self.fleet.instances),
             backoffs=map(write_backoff, self.fleet.backoffs.values()),
             warnings=[
                 *self._conditions.messages(),
@@ -188,6 +190,14 @@ class FleetStore:
             standing=standing,
             impairment=self._impairments.about(_IMPAIRMENT) or "",
         )
+        instances, encoded = self.fleet.instances, self._encoded
+        for key in (
+            instances if instance_ids is None else filter(instances.__contains__, instance_ids)
+        ):
+            if key not in encoded:
+                encoded[key] = write_instance(instances[key]).SerializeToString()
+            message.instances.add().MergeFromString(encoded[key])
+        return message
 
     def _standing_changed(self) -> None:
         self.standing_version.advance()

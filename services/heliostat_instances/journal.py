@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import InvalidInputError
 from heliostat.lifecycle.transaction import FleetUpdate
-from heliostat.model.fleet import Fleet
+from heliostat.model.fleet import Fleet, InstanceTable
 from heliostat.model.write_status import Pause
 from heliostat.storage import Database
 from heliostat.wire.fleet import (
@@ -67,8 +67,11 @@ class Journal:
         return not self._in_step or bool(self._unwritten)
 
     def load(self) -> Fleet:
+        found = self._load(
+            "instances", lambda b: read_instance(instances_pb2.Instance.FromString(b))
+        )
         return Fleet(
-            self._load("instances", lambda b: read_instance(instances_pb2.Instance.FromString(b))),
+            InstanceTable(found.values()),
             self._load("backoffs", lambda b: read_backoff(instances_pb2.Backoff.FromString(b))),
             self._load(
                 "shortfalls", lambda b: read_shortfall(instances_pb2.Shortfall.FromString(b))
@@ -142,12 +145,12 @@ class Journal:
             for statement in chain.from_iterable(self._unwritten.values()):
                 run(*statement)
             if was_in_step:
-                ids = {each.id for move in step.moves for each in move if each is not None}
+                ids = set(step.changed_ids)
                 run_many("DELETE FROM instances WHERE id = ?", [(each,) for each in ids])
             else:
                 ids = set(step.fleet.instances)
                 run("DELETE FROM instances")
-            current = [step.fleet.instances[each] for each in ids & step.fleet.instances.keys()]
+            current = [step.fleet.instances[each] for each in ids if each in step.fleet.instances]
             run_many(
                 "INSERT INTO instances VALUES (?, ?)",
                 [(each.id, write_instance(each).SerializeToString()) for each in current],

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -11,12 +12,13 @@ from heliostat.api.reason.v1 import reason_pb2
 from heliostat.errors import InvalidInputError, RefusedError, StaleError, UnavailableError
 from heliostat.feeds.events import MAX_MESSAGE_CHARS
 from heliostat.feeds.snapshot import SnapshotFeed
-from heliostat.lifecycle.admit import Order, admit
-from heliostat.model.fleet import InstanceState
-from heliostat.model.linking import linked
-from heliostat.model.plan import Launch
+from heliostat.lifecycle.admit import Order, admit, admit_what_is_allowed
+from heliostat.model.cluster_view import linked
+from heliostat.model.fleet import Drain, InstanceState
+from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import Snapshot
 from heliostat.model.write_status import NEVER_DRAINS, Mode, Pause
 from heliostat.observability.tracing import current_traceparent
 from heliostat.rpc.caller import describe_caller
@@ -53,8 +55,15 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         self._require_synced()
         # A pause or a claim that has run out changes the version.
         self._store.write_guard.standing()
-        unchanged = request.known_version == str(self._store.version)
-        return instances_pb2.GetFleetResponse(fleet=self._fleet(version_only=unchanged))
+        store, known = self._store, request.known_version
+        if known == str(store.version):
+            return instances_pb2.GetFleetResponse(fleet=self._fleet(version_only=True))
+        changed = store.version.changed_since(known) if request.accept_delta else None
+        return instances_pb2.GetFleetResponse(
+            fleet=store.message(changed),
+            is_delta=changed is not None,
+            removed_instance_ids=[x for x in changed or () if x not in store.fleet.instances],
+        )
 
     async def WatchFleet(
         self, request: instances_pb2.WatchFleetRequest, context: object
@@ -92,24 +101,30 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         store = self._store
         snapshot = None
         if order.removals and order.decision_id not in store.applied_plans:
-            snapshot = (await self._snapshots.fetch()).snapshot
+            snapshot = await self._snapshot_for(order)
         # Nothing is awaited from here on, which makes the checks and the commit one atomic step.
-        earlier = store.applied_plans.get(order.decision_id)
+        earlier, applied = store.applied_plans.get(order.decision_id), order
         if earlier is None:
             self._require_current(request)
             self._require_allowed(order)
             snapshot = snapshot and linked(snapshot, store.spec, store.fleet)
-            step = admit(
-                store.fleet, store.spec, self._capabilities, snapshot, order, self._clock()
-            )
-            store.commit(step, {order.decision_id: digest})
+            facts = store.fleet, store.spec, self._capabilities, snapshot
+            if request.allow_partial:
+                update, applied = admit_what_is_allowed(*facts, order, self._clock())
+            else:
+                update = admit(*facts, order, self._clock())
+            store.commit(update, {order.decision_id: digest})
             self._on_plan()
         elif earlier != digest:
             raise InvalidInputError(
                 f"request_id {order.decision_id!r} has been used for a different plan"
             )
+        done = set(applied.removals)
         return instances_pb2.ApplyPlanResponse(
-            instances_version=str(store.instances_version), repeated=earlier is not None
+            instances_version=str(store.instances_version),
+            repeated=earlier is not None,
+            skipped_instance_ids=[each.instance_id for each in order.removals if each not in done],
+            launches_skipped=applied.launches != order.launches,
         )
 
     async def Pause(
@@ -129,6 +144,13 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         return instances_pb2.ResumeResponse(
             standing=write_standing(write_guard.standing()), was_paused=was_paused
         )
+
+    async def _snapshot_for(self, order: Order) -> Snapshot | None:
+        """Closing a node cannot be undone, so for that the GCS is read at the last moment."""
+        closes = any(each.drain is Drain.CLOSE for each in order.removals)
+        with_actors = await self._snapshots.nodes_with_actors() if closes else None
+        snapshot = (await self._snapshots.fetch(refresh=closes)).snapshot
+        return snapshot and replace(snapshot, nodes_with_actors=with_actors)
 
     def _fleet(self, version_only: bool) -> instances_pb2.Fleet:
         if version_only:
@@ -155,7 +177,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
             raise kind(f"nothing changes: {hold.message}")
         if write_guard.interrupted:
             raise UnavailableError("the provider has not been read since Heliostat resumed")
-        for instance_id, _ in order.removals if write_guard.mode is Mode.SCALE_UP_ONLY else ():
+        for instance_id, *_ in order.removals if write_guard.mode is Mode.SCALE_UP_ONLY else ():
             if instance_id in instances and instances[instance_id].state is InstanceState.RUNNING:
                 raise RefusedError(f"{instance_id} stays: {NEVER_DRAINS.message}")
 
@@ -185,9 +207,15 @@ def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:
         decision_id=request.request_id,
         cluster_id=request.cluster_id,
         launches=tuple(Launch(x.node_type, x.hosts, _reason(x.reason)) for x in request.launches),
-        removals=tuple((x.instance_id, _reason(x.reason)) for x in request.removals),
+        removals=tuple(map(_read_removal, request.removals)),
         traceparent=current_traceparent(),
     )
+
+
+def _read_removal(removal: instances_pb2.Removal) -> Removal:
+    if removal.drain not in instances_pb2.Drain.values():
+        raise InvalidInputError(f"{removal.drain} is no kind of drain")
+    return Removal(removal.instance_id, "", _reason(removal.reason), Drain(removal.drain))
 
 
 def _reason(given: reason_pb2.Reason) -> Reason:

@@ -79,10 +79,10 @@ class WriteGuard:
         return replace(spec, policy=policy)
 
     def allowed(self, capabilities: Capabilities) -> Capabilities:
-        """What the provider can do, less what it must not be asked to."""
+        """What the provider can do, less what it must not be asked to do at present."""
         if self.mode is Mode.SCALE_UP_ONLY:
             capabilities = replace(capabilities, remove_unseen=False)
-        if self.may_act:
+        if self.standing().hold is None:
             return capabilities
         # A pause must not keep a half-drained replica from being made whole, or its work is lost.
         restart = capabilities.restart and self.can_write and self.standing().is_writer

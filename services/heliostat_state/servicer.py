@@ -21,9 +21,15 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     ) -> state_pb.GetSnapshotResponse:
         if request.refresh:
             await self._source.refresh()
-        response = state_pb.GetSnapshotResponse()
-        known = request.known_version == str(self._source.version)
-        self._fill(response.snapshot, with_state=not known)
+        response, version = state_pb.GetSnapshotResponse(), self._source.version
+        changed = version.changed_since(request.known_version) if request.accept_delta else None
+        self._fill(response.snapshot, request.known_version != str(version), changed)
+        if changed is not None and response.snapshot.HasField("state"):
+            listed = {each.node_id for each in response.snapshot.state.node_states}
+            response.is_delta = True
+            response.removed_node_ids.extend(
+                x for x in map(bytes.fromhex, changed) if x not in listed
+            )
         return response
 
     async def WatchSnapshot(
@@ -86,12 +92,19 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
             request.token and clean_token(request.token, "the request")
         )
 
+    async def ListNodesWithActors(
+        self, request: state_pb.ListNodesWithActorsRequest, context: object
+    ) -> state_pb.ListNodesWithActorsResponse:
+        return state_pb.ListNodesWithActorsResponse(node_ids=await self._source.nodes_with_actors())
+
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()
-        self._fill(response.snapshot, with_state=with_state)
+        self._fill(response.snapshot, with_state)
         return response
 
-    def _fill(self, snapshot: state_pb.Snapshot, *, with_state: bool) -> None:
+    def _fill(
+        self, snapshot: state_pb.Snapshot, with_state: bool, node_ids: list[str] | None = None
+    ) -> None:
         """In place, because handing a message to a constructor would copy the state again."""
         reading = self._source.reading()
         snapshot.version = str(self._source.version)
@@ -106,4 +119,4 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         snapshot.observe_time.FromNanoseconds(round(reading.observe_time_s * 1e9))
         snapshot.age.FromNanoseconds(round(reading.age_s * 1e9))
         if with_state:
-            snapshot.state.CopyFrom(self._source.state())
+            snapshot.state.CopyFrom(self._source.state(node_ids))

@@ -1,6 +1,6 @@
 """What the servicers need from the place that snapshots come from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
@@ -24,10 +24,11 @@ class SnapshotHeader(NamedTuple):
 
 
 class Source(Protocol):
-    """Requests have passed the form checks in `guards` before they get here."""
+    """Requests have passed the form checks in `validation` before they get here."""
 
     kind: state_pb.Source.ValueType
     version: Version
+    """It is advanced with the ids, in hex, of the nodes that have changed."""
 
     async def run(self) -> None: ...
 
@@ -42,8 +43,10 @@ class Source(Protocol):
 
     def reading(self) -> SnapshotHeader: ...
 
-    def state(self) -> ray_pb.ClusterResourceState:
-        """The content. The source goes on updating this message, so copy it before any await."""
+    def state(self, node_ids: Collection[str] | None = None) -> ray_pb.ClusterResourceState:
+        """A copy of the content, with those of these nodes that are listed, or else with all."""
+
+    async def nodes_with_actors(self) -> list[str]: ...
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState: ...
 

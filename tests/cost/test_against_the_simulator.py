@@ -6,6 +6,7 @@ import pytest
 
 from heliostat.cost.accounts import each_second
 from heliostat.cost.meter import Meter
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.provider import WaitReason
 from heliostat.storage import open_database
 from heliostat_autoscaler.reporting.cost_meter import READ_EVERY_S
@@ -18,7 +19,7 @@ from tests.support.values import bundle
 
 
 def booked(scene, seconds, folder, script=()):
-    """Run while reading the meter as the bookkeeper does, and return the ledger's sums."""
+    """Run while reading the meter as the autoscaler does, and return the ledger's sums."""
     meter, end_s, priced, rate = Meter(), scene.now_s + seconds, None, None
     for after_s, action in script:
         scene.timeline.after(after_s, action)
@@ -26,7 +27,9 @@ def booked(scene, seconds, folder, script=()):
         scene.run_for(0)
         if scene.plan is not priced:
             priced = scene.plan
-            rate = each_second(scene.spec, scene.heliostat.fleet, scene.ray.snapshot(), priced)
+            rate = each_second(
+                ClusterView(scene.spec, scene.heliostat.fleet, scene.ray.snapshot()), priced
+            )
         meter.read(scene.now_s, rate)
         if scene.now_s == end_s:
             break

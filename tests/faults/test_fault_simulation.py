@@ -65,7 +65,7 @@ def refused_drain_is_taken_for_a_dead_node(patch):
 
 
 def launch_does_not_wait_for_the_node_that_it_replaces(patch):
-    def every_launch(counted, spec):
+    def every_launch(counted, settled, spec):
         return [each for each in counted if each.state is InstanceState.QUEUED]
 
     patch.setattr(provider_diff, "queued_within_limits", every_launch)
@@ -76,12 +76,12 @@ def plans_are_applied_whatever_their_version(patch):
 
 
 def adopted_machines_are_not_counted_on(patch):
-    expected = capacity._expected
+    expected = capacity.Capacity._expected
 
-    def only_ours(spec, instances, live):
-        return expected(spec, [each for each in instances if each.decision_id], live)
+    def only_ours(self, instances):
+        return expected(self, [each for each in instances if each.decision_id])
 
-    patch.setattr(capacity, "_expected", only_ours)
+    patch.setattr(capacity.Capacity, "_expected", only_ours)
 
 
 def dead_machines_are_never_released(patch):

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.lifecycle.provider_diff import change_needed
-from heliostat.lifecycle.reconcile import observe
-from heliostat.model.plan import Launch
+from heliostat.lifecycle.reconcile import PassMemory, reconcile
+from heliostat.lifecycle.watchlist import Watchlist
+from heliostat.model.fleet import Drain
+from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Reason
 from tests.support.values import NOW, fleet_of, node_type, snapshot_of, spec_of
@@ -37,13 +38,13 @@ class World:
     def snapshot(self):
         return snapshot_of(*self.nodes, stale=self.stale, time_s=self.now_s)
 
-    def admit(self, launch=None, remove=(), cluster_id="cluster"):
+    def admit(self, launch=None, remove=(), cluster_id="cluster", drain=Drain.IDLE):
         self.plans += 1
         order = Order(
             f"plan-{self.plans}",
             cluster_id,
             tuple(Launch(name, hosts, WHY) for name, hosts in (launch or {}).items()),
-            tuple((name, WHY) for name in remove),
+            tuple(Removal(name, "", WHY, drain) for name in remove),
         )
         step = admit(self.fleet, self.spec, self.capabilities, self.snapshot(), order, self.now_s)
         self.fleet = step.fleet
@@ -57,11 +58,12 @@ class World:
         targets.update(self.owed)
         seen = Observation("revision", tuple(self.machines.values()), targets, **observed)
         snapshot = self.snapshot()
-        self.step = observe(
-            self.fleet, self.spec, self.capabilities, seen, snapshot, refusals or {}, self.now_s
-        )
+        # Tests replace the fleet as they please, so every instance is watched.
+        watched = Watchlist(ids=tuple(self.fleet.instances))
+        memory = PassMemory(watched, refusals or {})
+        facts = self.spec, self.capabilities, seen, snapshot, self.now_s
+        self.step, _, self.change, _ = reconcile(memory, self.fleet, *facts)
         self.fleet = self.step.fleet
-        self.change = change_needed(self.fleet, self.spec, seen, snapshot, self.now_s)
         groups = self.change.groups.items() if self.change else ()
         return {name: (group.target, list(group.remove)) for name, group in groups}
 

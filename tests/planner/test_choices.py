@@ -6,9 +6,8 @@ from dataclasses import replace
 import pytest
 
 from heliostat.model.demand import Locality, Strategy
-from heliostat.model.fleet import Backoff
 from tests.planner.planning import kept, launched, plan_for, removed, unmet
-from tests.support.values import GIB, NOW, bundle, gang, label, node, node_type, spec_of, tasks
+from tests.support.values import GIB, bundle, gang, label, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, price=0.4)
 GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, price=3)
@@ -74,16 +73,6 @@ def test_plain_work_rides_on_accelerator_nodes_that_are_bought_anyway():
     spec = spec_of(replace(CPU, price_per_hour=None), replace(GPU, price_per_hour=None))
     plan = plan_for(spec, tasks(1, {"GPU": 1}), tasks(16, {"CPU": 1}))
     assert launched(plan) == {"gpu": 1, "cpu": 1}
-
-
-def test_without_prices_plain_work_waits_for_a_plain_type_and_says_why():
-    spec = spec_of(node_type("cpu", {"CPU": 8}, max_workers=1), replace(GPU, price_per_hour=None))
-    plan = plan_for(spec, tasks(9, {"CPU": 1}))
-    assert (launched(plan), unmet(plan)) == ({"cpu": 1}, [(1, "TYPE_MAXIMUM", False)])
-    assert plan.unmet[0].reason.message.endswith("unless every node type has a price")
-    backing_off = Backoff("cpu", 1, 1, "no capacity", NOW - 9, NOW - 1, NOW + 4)
-    plan = plan_for(spec, tasks(1, {"CPU": 1}), backoffs=[backing_off])
-    assert (launched(plan), unmet(plan)) == ({}, [(1, "BACKING_OFF", False)])
 
 
 def test_floor_keeps_the_cheap_idle_nodes_and_lets_the_dear_ones_go():

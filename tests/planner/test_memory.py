@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat.planner.memory import Memory, plan_round
+from heliostat.model.cluster_view import ClusterView
+from heliostat.planner.memory import Memory
+from heliostat.planner.plan import plan_round
 from tests.planner.planning import launched, removed, unmet, world_of
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
@@ -19,7 +21,9 @@ class Rounds:
         self.now_s += after_s
         fleet, snapshot = world_of(*things)
         snapshot = replace(snapshot, time_s=self.now_s - age_s)
-        plan, self.memory = plan_round(self.memory, self.spec, fleet, snapshot, self.now_s)
+        plan, self.memory = plan_round(
+            self.memory, ClusterView(self.spec, fleet, snapshot), self.now_s
+        )
         return plan
 
 

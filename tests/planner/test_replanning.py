@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 
 from heliostat.lifecycle.admit import Order, admit
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Locality, Strategy, matches
 from heliostat.model.provider import Capabilities
 from heliostat.model.resources import amount_of, total
-from heliostat.planner.plan import make_plan
-from heliostat.planner.supply.capacity import hosts_of, labels_of
+from heliostat.planner.memory import Memory
+from heliostat.planner.plan import plan_round
+from heliostat.planner.supply.node_types import hosts_of, labels_of
 from tests.planner.planning import launched, plan_for, world_of
 from tests.support.values import NOW, bundle, gang, instance, label, node, node_type, spec_of, tasks
 
@@ -70,11 +72,11 @@ def random_world(seed):
         strategy = "PACK" if locality else rng.choice(list(Strategy)).name
         things.append(gang(strategy, *bundles, id=str(number), locality=locality))
     floor = [tasks(rng.choice([2, 30]), {"CPU": 2})] if rng.random() < 0.3 else []
-    return spec, *world_of(*things, floor=floor)
+    return replace(spec, policy=replace(spec.policy, load_lag_s=0)), *world_of(*things, floor=floor)
 
 
 def check_placements(spec, snapshot, plan):
-    demand, nodes, zones = snapshot.demand, snapshot.nodes_by_instance(), {}
+    demand, nodes, zones = snapshot.demand, snapshot.nodes.by_instance, {}
     for each in plan.placements:
         kind, live = spec.node_types[each.node_type], nodes.get(each.instance_id)
         room, labels = (
@@ -106,13 +108,13 @@ def check_placements(spec, snapshot, plan):
 @pytest.mark.parametrize("seed", range(150))
 def test_plan_is_admitted_and_replanning_asks_for_nothing_new(seed):
     spec, fleet, snapshot = random_world(seed)
-    plan = make_plan(spec, fleet, snapshot, NOW)
-    assert make_plan(spec, fleet, snapshot, NOW) == plan
+    plan, memory = plan_round(Memory(), ClusterView(spec, fleet, snapshot), NOW)
+    assert plan_round(Memory(), ClusterView(spec, fleet, snapshot), NOW)[0] == plan
     check_placements(spec, snapshot, plan)
-    removals = tuple((each.instance_id, each.reason) for each in plan.removals)
-    order = Order("first", snapshot.cluster_id, plan.launches, removals)
+    order = Order("first", snapshot.cluster_id, plan.launches, plan.removals)
     fleet = admit(fleet, spec, Capabilities(multi_host=True), snapshot, order, NOW).fleet
-    again = make_plan(spec, fleet, replace(snapshot, time_s=NOW + 1), NOW + 1)
+    view = ClusterView(spec, fleet, replace(snapshot, time_s=NOW + 1))
+    again, _ = plan_round(memory, view, NOW + 1)
     check_placements(spec, snapshot, again)
     assert again.launches == ()
 

@@ -7,7 +7,7 @@ import pytest
 from heliostat.model.fleet import Backoff
 from heliostat.model.resources import IMPLICIT_PREFIX
 from heliostat.model.snapshot import NodeStatus
-from tests.planner.planning import kept, launched, plan_for, unmet
+from tests.planner.planning import kept, launched, plan_for, removed, unmet
 from tests.support.values import GIB, NOW, instance, label, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, price=0.4)
@@ -158,5 +158,7 @@ def test_node_that_the_provider_does_not_have_still_takes_up_its_types_limits():
 
 def test_idle_node_from_an_older_config_is_named_when_it_blocks_work():
     spec = spec_of(replace(CPU, min_workers=1, max_workers=1))
-    plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=999), tasks(1, {"CPU": 4}))
+    plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=9), tasks(1, {"CPU": 4}))
     assert plan.unmet[0].reason.message.endswith("old is idle, but lacks what cpu now declares")
+    plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=999), tasks(1, {"CPU": 4}))
+    assert (removed(plan), launched(plan), plan.unmet) == ({"old": "UNDERSIZED"}, {"cpu": 1}, ())

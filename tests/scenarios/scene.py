@@ -6,9 +6,11 @@ import yaml
 
 from heliostat.config.parsing.document import Document
 from heliostat.config.policy import with_policy
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Strategy
 from heliostat.model.provider import Phase
-from heliostat.planner.memory import Memory, plan_round
+from heliostat.planner.memory import Memory
+from heliostat.planner.plan import plan_round
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import DEFAULT_START_S, Simulation
@@ -68,8 +70,8 @@ class Scene(Simulation):
     def settle(self, seconds=ROUND_S):
         """Run, and check that a round on unchanged input then asks for nothing new."""
         self.run_for(seconds)
-        fleet, snapshot = self.heliostat.fleet, self.ray.snapshot()
-        assert not plan_round(Memory(), self.spec, fleet, snapshot, self.now_s)[0].launches
+        view = ClusterView(self.spec, self.heliostat.fleet, self.ray.snapshot())
+        assert not plan_round(Memory(), view, self.now_s)[0].launches
 
     @property
     def plan(self):

@@ -12,7 +12,7 @@ from heliostat.api.state.v1.state_pb2 import TellDriversRequest
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import Backoff
-from heliostat.model.plan import DemandKind, Launch, Plan, Unmet, Verdict
+from heliostat.model.plan import DemandKind, Launch, Plan, Removal, Unmet
 from heliostat.model.reason import Reason
 from heliostat.model.spec import READ_ONLY_PROVIDER
 from heliostat.model.write_status import Mode, WriteStatus
@@ -109,7 +109,7 @@ def test_lines_that_fail_are_not_sent_again_and_later_ones_still_are(failure):
 def test_many_types_and_reasons_are_summed_up():
     decided = Decided()
     launches = tuple(Launch(f"t{n}", n, WHY) for n in range(1, 51))
-    removals = tuple(Verdict(str(n), "gpu", Reason("IDLE", f"idle for {n} s")) for n in range(1000))
+    removals = tuple(Removal(str(n), "gpu", Reason("IDLE", f"idle for {n} s")) for n in range(1000))
     decided.add(Plan(WHY, launches, removals))
     assert decided.take() == [
         *(f"Adding {n} nodes of type t{n}: for pending work." for n in (50, 49, 48)),

@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.model.provider import Phase
-from heliostat.planner.memory import plan_round
+from heliostat.planner.plan import plan_round
 from heliostat_autoscaler import loop
 from tests.support.waiting import eventually
 

@@ -32,7 +32,7 @@ def group(strategy, count, resources, **fields):
 
 
 def listed(ray, instance_id):
-    return ray.snapshot().nodes_by_instance()[instance_id]
+    return ray.snapshot().nodes.by_instance[instance_id]
 
 
 def loads(jobs):

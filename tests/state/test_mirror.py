@@ -74,15 +74,15 @@ def test_order_of_fallback_selectors_is_content():
     mirror = Mirror()
     for selectors in ((["a"], ["b"]), (["b"], ["a"])):
         state = ray_pb.ClusterResourceState(pending_resource_requests=[demand(1, *selectors)])
-        assert mirror.update(state, 0, 0)
+        assert mirror.update(state, 0, 0) == []
 
 
 def test_growing_idle_time_is_shown_but_is_not_news():
     mirror = Mirror()
     mirror.update(idle_for(5000), 100, 100)
-    assert not mirror.update(idle_for(4950), 100.1, 100.1)
-    assert not mirror.update(idle_for(15_000), 110, 110)
-    assert mirror.state.node_states[0].idle_duration_ms == 15_000
+    assert mirror.update(idle_for(4950), 100.1, 100.1) is None
+    assert mirror.update(idle_for(15_000), 110, 110) is None
+    assert mirror.state().node_states[0].idle_duration_ms == 15_000
 
 
 @pytest.mark.parametrize(("before_ms", "gap_s", "after_ms"), [(60_000, 0.1, 20), (500, 2, 900)])

@@ -3,7 +3,15 @@
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, UndersizedType
+from heliostat.model.fleet import (
+    Backoff,
+    Drain,
+    Fleet,
+    Instance,
+    InstanceState,
+    InstanceTable,
+    UndersizedType,
+)
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Reason
 from heliostat.model.write_status import Pause
@@ -59,7 +67,7 @@ _INSTANCES = (
 )
 JOURNAL = {
     "fleet": Fleet(
-        {each.id: each for each in _INSTANCES},
+        InstanceTable(_INSTANCES),
         {
             "gpu": Backoff("gpu", 3, 2, "quota exceeded", NOW - 20, NOW - 10, NOW + 10),
             "tpu": Backoff("tpu", 1, 4, "no capacity", NOW - 900, NOW - 300, NOW + 300, True),

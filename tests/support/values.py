@@ -1,10 +1,10 @@
 """Short ways to write the model's values in tests."""
 
 from heliostat.model.demand import Bundle, Demand, LabelRule, PlacementGroup, Request, Strategy
-from heliostat.model.fleet import Fleet, Instance, InstanceState
+from heliostat.model.fleet import Fleet, Instance, InstanceState, InstanceTable
 from heliostat.model.reason import Reason
 from heliostat.model.resources import HEAD_RESOURCE, to_fixed, to_shape
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeList, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType, Policy
 
 NOW = 1_000_000.0
@@ -84,7 +84,9 @@ def snapshot_of(*things, floor=(), stale=False, time_s=NOW):
         tuple(each for each in things if isinstance(each, kind))
         for kind in (Node, Request, PlacementGroup)
     )
-    return Snapshot("cluster", time_s, nodes, Demand(requests, gangs, tuple(floor)), stale)
+    return Snapshot(
+        "cluster", time_s, NodeList(nodes), Demand(requests, gangs, tuple(floor)), stale
+    )
 
 
 def instance(name, kind, state="RUNNING", **fields):
@@ -102,4 +104,4 @@ def instance(name, kind, state="RUNNING", **fields):
 
 
 def fleet_of(*instances, backoffs=()):
-    return Fleet({each.id: each for each in instances}, {b.node_type: b for b in backoffs})
+    return Fleet(InstanceTable(instances), {b.node_type: b for b in backoffs})

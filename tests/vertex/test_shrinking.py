@@ -13,9 +13,10 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import RefusedError, StaleError
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit
-from heliostat.lifecycle.reconcile import observe
+from heliostat.lifecycle.reconcile import PassMemory, reconcile
+from heliostat.lifecycle.watchlist import Watchlist
 from heliostat.model.fleet import InstanceState
-from heliostat.model.plan import Launch
+from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Change, GroupChange, Observation
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import NodeStatus
@@ -166,7 +167,9 @@ def test_another_callers_plan_cannot_shrink_a_pool():
     kind = node_type(T4, {"CPU": 8})
     spec = replace(spec_of(kind), provider_type="vertex")
     snapshot = snapshot_of(node("a", kind, idle_s=999), node("b", kind, idle_s=999))
-    order = Order("d", snapshot.cluster_id, removals=(("a", Reason(Code.IDLE_TIMEOUT, "")),))
+    order = Order(
+        "d", snapshot.cluster_id, removals=(Removal("a", T4, Reason(Code.IDLE_TIMEOUT, "")),)
+    )
     fleet = fleet_of(instance("a", kind), instance("b", kind))
     with pytest.raises(RefusedError, match="shrink_without_drain"):
         admit(fleet, spec, VertexProvider.capabilities, snapshot, order, NOW)
@@ -178,10 +181,14 @@ def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
     launch = Order("d", launches=(Launch(T4, 1, Reason(Code.DEMAND, "")),))
     fleet = admit(fleet_of(), spec, can, snapshot, launch, NOW).fleet
     (name,) = (key for key, each in fleet.instances.items() if not each.is_head)
-    cancel = Order("e", snapshot.cluster_id, removals=((name, Reason(Code.NOT_NEEDED, "")),))
+    cancel = Order(
+        "e", snapshot.cluster_id, removals=(Removal(name, T4, Reason(Code.NOT_NEEDED, "")),)
+    )
     fleet = admit(fleet, spec, can, snapshot, cancel, NOW).fleet
     accepted = Observation("1", targets={T4: 1}, minimums={T4: 1}, busy=True)
-    fleet = observe(fleet, spec, can, accepted, snapshot, {}, NOW + 1).fleet
+    fleet = reconcile(
+        PassMemory(Watchlist()), fleet, spec, can, accepted, snapshot, NOW + 1
+    ).update.fleet
     assert fleet.instances[name].state is InstanceState.REQUESTED
 
 
@@ -200,9 +207,15 @@ def losses_during(readings, target):
         machines = tuple(pool_nodes.instances({T4: target}, "abc", dict.fromkeys("abcd", 0)))
         nodes = [node(x, kind, idle_s=999) for x in "abcd" if x not in dead]
         snapshot = snapshot_of(*nodes, *(node(x, kind, status=NodeStatus.DEAD) for x in dead))
-        step = observe(
-            fleet, spec, can, Observation("1", machines, {T4: target}), snapshot, {}, NOW
-        )
+        step = reconcile(
+            PassMemory(Watchlist()),
+            fleet,
+            spec,
+            can,
+            Observation("1", machines, {T4: target}),
+            snapshot,
+            NOW,
+        ).update
         fleet, lost = step.fleet, (Code.NODE_DEAD, Code.DELETED_BY_OTHERS)
         losses |= {move.after.id for move in step.moves if move.after.reason.code in lost}
     assert fleet.backoffs == {}

@@ -1,16 +1,15 @@
 """Puts every machine that is being paid for on one account."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from heliostat.model.fleet import BEING_DRAINED, Fleet, Instance, InstanceState
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.fleet import BEING_DRAINED, Instance, InstanceState
 from heliostat.model.plan import Plan
-from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
-from heliostat.model.spec import ClusterSpec
+from heliostat.model.snapshot import Node, NodeStatus
 
 
 class Activity(IntEnum):
@@ -71,36 +70,28 @@ _IDLE_CAUSES: Mapping[str, Activity] = {
 _ENDED = frozenset({InstanceState.STOPPED, InstanceState.DELETING})
 
 
-def each_second(spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, plan: Plan) -> Amounts:
-    """What one second costs. `plan` must have been made on the rest."""
-    prices, kept = prices_of(spec), {each.instance_id: each.reason.code for each in plan.kept}
+def each_second(view: ClusterView, plan: Plan) -> Amounts:
+    """What one second costs. `plan` must have been made on `view`."""
+    spec, prices = view.spec, view.prices
+    kept = {each.instance_id: each.reason.code for each in plan.kept}
     hosts: Counter[tuple[str, Activity, float]] = Counter()
-    for key, instance, node in _paid_for(fleet, snapshot):
+    for key, instance, listed, copies in view.machines():
+        node = None if listed is None or listed.status is NodeStatus.DEAD else listed
+        # A machine counts from when it has a host until it has gone; a node in any case.
+        if node is None and not (instance and instance.has_host):
+            continue
         activity = _activity(instance, node, kept.get(key, ""))
         name = instance.node_type if instance else node.node_type if node else ""
         if not name and activity is Activity.HEAD:
             name = spec.head_node_type
         resources = node.total if node else instance.resources if instance else {}
-        hosts[name, activity, prices.of(name, resources)] += 1
+        hosts[name, activity, prices.of(name, resources)] += copies
     amounts: dict[Account, Amount] = {}
     for (name, activity, price), count in hosts.items():
         known = spec.node_types.get(name)
         account = Account(name, activity, known is None or known.price_per_hour is None)
         amounts[account] = amounts.get(account, Amount()).plus(Amount(1.0, price / 3600), count)
     return amounts
-
-
-def _paid_for(
-    fleet: Fleet, snapshot: Snapshot
-) -> Iterator[tuple[str, Instance | None, Node | None]]:
-    """A machine counts from when it has a host until it has gone; a node in any case."""
-    nodes = snapshot.nodes_by_instance()
-    for key in nodes.keys() | fleet.instances.keys():
-        instance, node = fleet.instances.get(key), nodes.get(key)
-        if node is not None and node.status is not NodeStatus.DEAD:
-            yield key, instance, node
-        elif instance and instance.has_host:
-            yield key, instance, None
 
 
 def _activity(instance: Instance | None, node: Node | None, code: str) -> Activity:

@@ -1,22 +1,25 @@
 """Reading the fleet from the instances service, and sending it plans."""
 
 import asyncio
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
-from heliostat.model.fleet import Fleet
+from heliostat.model.fleet import Fleet, InstanceTable
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import WriteStatus
 from heliostat.rpc.channel import Peer
-from heliostat.wire.fleet import FleetReader
+from heliostat.wire.fleet import read_backoff, read_instance, read_shortfall
 from heliostat.wire.spec import read_spec
+from heliostat.wire.times import seconds
 from heliostat.wire.write_status import read_standing
 
 
 @dataclass(frozen=True, slots=True)
 class FleetReading:
     message: instances_pb2.Fleet
+    """Without its instances."""
     spec: ClusterSpec
     fleet: Fleet
     standing: WriteStatus
@@ -28,7 +31,6 @@ class FleetFeed:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._stub = instances_pb2_grpc.InstancesServiceStub(peer.channel)
-        self._reader = FleetReader()
         self._last: FleetReading | None = None
 
     async def watch(self, wake: Callable[[], None]) -> None:
@@ -38,15 +40,18 @@ class FleetFeed:
 
     async def fetch(self) -> FleetReading:
         last = self._last
-        request = instances_pb2.GetFleetRequest(known_version=last.message.version if last else "")
-        message = (await self._peer.call_idempotent(self._stub.GetFleet, request)).fleet
-        if last is None or last.message.version != message.version:
-            last = self._last = await asyncio.to_thread(_read, message, self._reader)
+        known = last.message.version if last else ""
+        request = instances_pb2.GetFleetRequest(known_version=known, accept_delta=True)
+        response = await self._peer.call_idempotent(self._stub.GetFleet, request)
+        if last is None or known != response.fleet.version:
+            last = self._last = await asyncio.to_thread(_read, response, last)
         return last
 
-    async def apply(self, request: instances_pb2.ApplyPlanRequest) -> None:
+    async def apply(
+        self, request: instances_pb2.ApplyPlanRequest
+    ) -> instances_pb2.ApplyPlanResponse:
         """The request's id is what makes it safe to repeat."""
-        await self._peer.call_idempotent(self._stub.ApplyPlan, request)
+        return await self._peer.call_idempotent(self._stub.ApplyPlan, request)
 
     async def pause(self, request: instances_pb2.PauseRequest) -> instances_pb2.PauseResponse:
         return await self._peer.call_idempotent(self._stub.Pause, request)
@@ -55,7 +60,21 @@ class FleetFeed:
         return await self._peer.call_idempotent(self._stub.Resume, instances_pb2.ResumeRequest())
 
 
-def _read(message: instances_pb2.Fleet, reader: FleetReader) -> FleetReading:
-    return FleetReading(
-        message, read_spec(message.spec), reader.read(message), read_standing(message.standing)
+def _read(response: instances_pb2.GetFleetResponse, last: FleetReading | None) -> FleetReading:
+    message = response.fleet
+    instances = last.fleet.instances.copy() if last and response.is_delta else InstanceTable()
+    for instance_id in response.removed_instance_ids:
+        instances.put(instance_id, None)
+    for each in message.instances:
+        instances.put(each.id, read_instance(each))
+    fleet = Fleet(
+        instances,
+        {each.node_type: read_backoff(each) for each in message.backoffs},
+        {each.node_type: read_shortfall(each) for each in message.shortfalls},
+        tuple(map(seconds, message.removal_times)),
     )
+    has_same_spec = last is not None and last.message.spec_version == message.spec_version
+    spec = last.spec if last and has_same_spec else read_spec(message.spec)
+    # A message's memory is freed only whole, so the rest is copied out of it.
+    message.ClearField("instances")
+    return FleetReading(copy.deepcopy(message), spec, fleet, read_standing(message.standing))

@@ -2,28 +2,46 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import copy
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
-from heliostat.model.snapshot import Snapshot
+from heliostat.model.snapshot import Node, Snapshot
 from heliostat.rpc.channel import Peer
-from heliostat.wire.ray_state import NodeReader, read_snapshot
+from heliostat.wire.ray_state import read_demand, read_node
 from heliostat.wire.times import seconds
+
+# Idle times are turned into times of day as they arrive. If the clock jumps, all are read anew.
+CLOCK_JUMP_S = 2.0
+_DEMAND = (
+    "pending_resource_requests",
+    "pending_gang_resource_requests",
+    "cluster_resource_constraints",
+)
 
 
 @dataclass(frozen=True, slots=True)
 class SnapshotReading:
     header: state_pb2.Snapshot
-    """The latest answer. Its `state` may be left out."""
+    """The latest answer, without its `state`."""
     state: ray_pb.ClusterResourceState
-    """Empty from a feed without demand."""
+    """Without its nodes. A feed without demand leaves that out too."""
     snapshot: Snapshot | None
     """None while the state service has no data."""
-    faults: tuple[str, ...]
-    """Entries that could not be read, and were made harmless."""
+    faults_by_source: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By node id, and those of the demand under the empty key."""
+    clock_offset_s: float = math.inf
+    """Between the wall clock and the monotonic one, when all nodes were last read."""
+
+    @property
+    def faults(self) -> list[str]:
+        """Entries that could not be read, and were made harmless."""
+        return [fault for each in self.faults_by_source.values() for fault in each]
 
 
 class SnapshotFeed:
@@ -38,7 +56,6 @@ class SnapshotFeed:
         self._clock = clock
         self._with_demand = with_demand
         self._last: SnapshotReading | None = None
-        self._nodes = NodeReader()
 
     async def watch(self, wake: Callable[[], None]) -> None:
         request = state_pb2.WatchSnapshotRequest(omit_state=True)
@@ -56,30 +73,58 @@ class SnapshotFeed:
 
     async def fetch(self, *, refresh: bool = False) -> SnapshotReading:
         """With `refresh`, the state service reads the GCS before it answers."""
-        last = self._last
-        known = last.header.version if last else ""
-        request = state_pb2.GetSnapshotRequest(known_version=known, refresh=refresh)
-        header = (await self._peer.call_idempotent(self._stub.GetSnapshot, request)).snapshot
+        last, offset_s = self._last, self._clock() - time.monotonic()
+        request = state_pb2.GetSnapshotRequest(
+            known_version=last.header.version if last else "",
+            refresh=refresh,
+            accept_delta=last is not None and abs(offset_s - last.clock_offset_s) < CLOCK_JUMP_S,
+        )
+        response = await self._peer.call_idempotent(self._stub.GetSnapshot, request)
+        header = response.snapshot
         time_s = self._clock() - seconds(header.age)
         if header.freshness == state_pb2.FRESHNESS_NO_DATA:
-            reading = SnapshotReading(header, header.state, None, ())
+            reading = SnapshotReading(header, header.state, None)
         elif last and last.snapshot and last.header.version == header.version:
             reading = replace(last, header=header, snapshot=replace(last.snapshot, time_s=time_s))
         else:
-            reading = await asyncio.to_thread(self._read, header, time_s)
+            start = SnapshotReading(header, ray_pb.ClusterResourceState(), None, {}, offset_s)
+            base = last if last and response.is_delta else start
+            reading = await asyncio.to_thread(self._read, response, base, time_s)
         self._last = reading
         return reading
 
-    def _read(self, header: state_pb2.Snapshot, time_s: float) -> SnapshotReading:
-        if not self._with_demand:
-            header.state.ClearField("pending_resource_requests")
-            header.state.ClearField("pending_gang_resource_requests")
-            header.state.ClearField("cluster_resource_constraints")
-        faults: list[str] = []
-        snapshot = read_snapshot(header.state, header.cluster_id, time_s, faults, self._nodes)
-        stale = header.freshness != state_pb2.FRESHNESS_FRESH
-        if not self._with_demand:
-            # A message's memory is freed only whole, and a large cluster's is tens of megabytes.
-            header.ClearField("state")
-            header = state_pb2.Snapshot.FromString(header.SerializeToString())
-        return SnapshotReading(header, header.state, replace(snapshot, stale=stale), tuple(faults))
+    async def nodes_with_actors(self) -> frozenset[str] | None:
+        """None if the state service cannot tell."""
+        request = state_pb2.ListNodesWithActorsRequest()
+        with contextlib.suppress(HeliostatError):
+            return frozenset(
+                (await self._peer.call(self._stub.ListNodesWithActors, request)).node_ids
+            )
+        return None
+
+    def _read(
+        self, response: state_pb2.GetSnapshotResponse, base: SnapshotReading, time_s: float
+    ) -> SnapshotReading:
+        """Apply a delta to `base`. A whole snapshot is a delta to an empty one."""
+        header, state = response.snapshot, response.snapshot.state
+        earlier = base.snapshot or Snapshot("", time_s)
+        changes: dict[str, Node | None] = {each.hex(): None for each in response.removed_node_ids}
+        faults: dict[str, list[str]] = {key: [] for key in changes}
+        for each in state.node_states:
+            key = each.node_id.hex()
+            node = read_node(each, time_s, f"node {key[:8]}", faults.setdefault(key, []))
+            changes[node.id] = node
+        for name in ("node_states", *(() if self._with_demand else _DEMAND)):
+            state.ClearField(name)  # type: ignore[arg-type]
+        demand = earlier.demand
+        if any(getattr(state, name) != getattr(base.state, name) for name in _DEMAND):
+            demand = read_demand(state, faults.setdefault("", []))
+        is_stale = header.freshness != state_pb2.FRESHNESS_FRESH
+        snapshot = Snapshot(
+            header.cluster_id, time_s, earlier.nodes.updated(changes), demand, is_stale
+        )
+        # A message's memory is freed only whole, so what is left is copied out of it.
+        state = copy.deepcopy(state)
+        header.ClearField("state")
+        known = {key: found for key, found in {**base.faults_by_source, **faults}.items() if found}
+        return SnapshotReading(copy.deepcopy(header), state, snapshot, known, base.clock_offset_s)

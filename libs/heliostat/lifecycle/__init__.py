@@ -1,8 +1,5 @@
-"""The life of an instance, as pure functions: a fleet and a time go in, and a `Step` comes out.
+"""The life of an instance, as pure functions: a fleet goes in, and a `FleetUpdate` comes out.
 
-admit      a plan                    -> recorded launches and removals
-observe    the provider's and Ray's  -> instances that follow what is true
-drains     Ray's answer to a drain   -> an instance that leaves or stays
-withdrawal a pause or another writer -> decisions that are taken back
-targets    the fleet                 -> the change to ask of the provider
+`admit` records a plan. `reconcile` makes the records follow what the provider and Ray report, and
+returns the change to ask of the provider. `drains` records Ray's answer to a drain.
 """

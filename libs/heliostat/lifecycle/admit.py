@@ -1,26 +1,34 @@
-"""Record a plan, after checking it against the limits and the safety rules whoever made it."""
+"""Records a plan, after checking it against the limits and the safety rules whoever made it."""
 
 import hashlib
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
+from heliostat.errors import (
+    HeliostatError,
+    InvalidInputError,
+    NotFoundError,
+    RefusedError,
+    StaleError,
+)
 from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.model.fleet import (
+    BEING_DRAINED,
     ON_THE_WAY,
     SERVING,
     STAND_IN_PREFIX,
     STAYING,
+    Drain,
     Fleet,
     Instance,
     InstanceState,
 )
-from heliostat.model.plan import Launch
+from heliostat.model.plan import Launch, Removal
 from heliostat.model.prices import PRICE_SLACK, prices_of
 from heliostat.model.provider import Capabilities, WaitReason
-from heliostat.model.reason import Reason, counted, duration
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.reason import counted, duration
+from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 
 
@@ -31,7 +39,7 @@ class Order:
     decision_id: str
     cluster_id: str = ""
     launches: tuple[Launch, ...] = ()
-    removals: tuple[tuple[str, Reason], ...] = ()
+    removals: tuple[Removal, ...] = ()
     traceparent: str = ""
 
 
@@ -54,22 +62,63 @@ def admit(
                 f"the {spec.provider_type} provider cannot launch {launch.node_type}, "
                 "whose replicas have several hosts"
             )
-    if order.removals:
-        nodes = _trusted(snapshot, order).nodes_by_instance()
-        for instance_id, reason in dict(order.removals).items():
-            instance = _removable(transaction, spec, instance_id)
-            _remove(transaction, spec, instance, nodes.get(instance_id), reason, order)
+    for removal in {each.instance_id: each for each in order.removals}.values():
+        if state := _state_after(fleet, spec, _trusted(snapshot, order), removal, now_s):
+            _remove(transaction, spec, removal, state, order)
+    if not order.launches and any(each.drain is Drain.CLOSE for each in order.removals):
+        raise RefusedError("a node is closed only for a launch that is to take its place")
+    removed = transaction.moves
     _launch(transaction, spec, order)
-    removed = [move.before for move in transaction.moves if move.before is not None]
-    drained = {each.replica for each in removed if each.state is InstanceState.RUNNING}
+    drained = {after.replica for _, after in removed if after.state in BEING_DRAINED}
     if len(drained) > (allowed := max(fleet.drains_allowed(spec.policy, now_s), 0)):
         raise RefusedError(
             f"the plan would drain {counted(len(drained), 'replica')}, and max_concurrent_drains "
             f"and max_removals_per_minute allow {allowed} more"
         )
     transaction.removal_times_s += [now_s] * len(drained)
-    _check_removals(transaction.fleet(), spec, removed, fleet.broken_replicas(now_s))
+    _check_removals(transaction, spec, [each.after for each in removed], fleet)
     return transaction.finish()
+
+
+def admit_what_is_allowed(
+    fleet: Fleet,
+    spec: ClusterSpec,
+    capabilities: Capabilities,
+    snapshot: Snapshot | None,
+    order: Order,
+    now_s: float,
+) -> tuple[FleetUpdate, Order]:
+    """Record `order` less the removals that are no longer allowed, and return what was recorded.
+
+    One node that has turned busy since the plan was made then holds up no other removal. If the
+    launches needed that node's place, they are left out too. If nothing is left, it raises.
+    """
+    refused: dict[object, HeliostatError] = {}
+
+    def replica_of(removal: Removal) -> object:
+        instance = fleet.instances.get(removal.instance_id)
+        return instance.replica if instance else removal.instance_id
+
+    for removal in order.removals:
+        try:
+            _state_after(fleet, spec, _trusted(snapshot, order), removal, now_s)
+        except (RefusedError, NotFoundError, StaleError) as error:
+            refused[replica_of(removal)] = error
+    order = replace(
+        order, removals=tuple(x for x in order.removals if replica_of(x) not in refused)
+    )
+    if refused and not (order.launches or order.removals):
+        raise next(iter(refused.values()))
+    try:
+        return admit(fleet, spec, capabilities, snapshot, order, now_s), order
+    except RefusedError:
+        if not (order.launches and order.removals):
+            raise
+    removals = tuple(each for each in order.removals if each.drain is not Drain.CLOSE)
+    order = (
+        replace(order, launches=(), removals=removals) if refused else replace(order, removals=())
+    )
+    return admit(fleet, spec, capabilities, snapshot, order, now_s), order
 
 
 def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
@@ -84,81 +133,100 @@ def _trusted(snapshot: Snapshot | None, order: Order) -> Snapshot:
     return snapshot
 
 
-def _removable(transaction: Transaction, spec: ClusterSpec, instance_id: str) -> Instance:
-    instance = transaction.instances.get(instance_id)
-    if instance is not None and not instance.is_head and not spec.manages(instance.node_type):
-        raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
-    if instance is not None:
-        return instance
-    if instance_id.startswith(STAND_IN_PREFIX):
+def _state_after(
+    fleet: Fleet, spec: ClusterSpec, snapshot: Snapshot, removal: Removal, now_s: float
+) -> InstanceState | None:
+    """The state that the removal leads to, or None if the instance is leaving anyway."""
+    instance_id = removal.instance_id
+    instance, node = fleet.instances.get(instance_id), snapshot.nodes.by_instance.get(instance_id)
+    if instance is None and instance_id.startswith(STAND_IN_PREFIX):
         raise StaleError(f"{instance_id} has got a machine or has been dropped; plan again")
-    raise NotFoundError(f"there is no instance {instance_id!r}")
+    if instance is None:
+        raise NotFoundError(f"there is no instance {instance_id!r}")
+    if instance.is_head or (node is not None and node.is_head):
+        raise RefusedError(f"{instance_id} is the head, which is never removed")
+    if not spec.manages(instance.node_type):
+        raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
+    if instance.state not in STAYING:
+        return None
+    if instance.can_be_cancelled and (node is None or node.status is NodeStatus.DEAD):
+        return InstanceState.DELETING
+    if instance.state is not InstanceState.RUNNING or node is None:
+        raise RefusedError(
+            f"{instance_id} is {instance.state.name}: Ray may be running on it, but it has no "
+            "node that could be drained"
+        )
+    if refusal := _why_not_drained(spec, snapshot, instance, removal.drain, now_s):
+        raise RefusedError(f"{instance_id} {refusal}")
+    return InstanceState.DRAIN_REQUESTED
+
+
+def _why_not_drained(
+    spec: ClusterSpec, snapshot: Snapshot, instance: Instance, drain: Drain, now_s: float
+) -> str | None:
+    """A node cannot refuse any drain but the first kind, so each other kind needs its cause."""
+    node = snapshot.nodes.by_instance[instance.id]
+    if drain is Drain.IDLE and node.status is not NodeStatus.IDLE:
+        return "is not idle"
+    if drain is Drain.GRACEFUL and now_s < instance.unready_too_long_s(spec.policy):
+        return "has not been unready for not_ready_grace_s"
+    if drain is Drain.EVICT and now_s < instance.surplus_too_long_s(spec.policy):
+        return "has not been beyond a maximum for over_maximum_deadline_s"
+    if drain is Drain.CLOSE and (instance.replica_id or not snapshot.can_be_closed(node)):
+        return "may hold more than plain tasks, so it is not closed"
+    if spec.shrinks_blindly and not (spec.may_remove_nodes and drain is Drain.IDLE):
+        return (
+            "stays: the provider chooses which node goes, and the policy does not set "
+            "shrink_without_drain"
+        )
+    return f"is left alone for now: {instance.reason.message}" if instance.is_held(now_s) else None
 
 
 def _remove(
     transaction: Transaction,
     spec: ClusterSpec,
-    instance: Instance,
-    node: Node | None,
-    reason: Reason,
+    removal: Removal,
+    state: InstanceState,
     order: Order,
 ) -> None:
-    if instance.is_head or (node is not None and node.is_head):
-        raise RefusedError(f"{instance.id} is the head, which is never removed")
-    if instance.state not in STAYING:
-        return
-    if instance.can_be_cancelled and (node is None or node.status is NodeStatus.DEAD):
-        state = InstanceState.DELETING
-        if transaction.now_s >= instance.stall_time_s(spec.policy):
-            waited = duration(transaction.now_s - (instance.hindrance_time_s or transaction.now_s))
-            cause = instance.provider_detail or "the provider gives no cause"
-            message = f"withdrawn after {waited}: {cause}"
-            has_waited = instance.hindrance is not WaitReason.CRASH_LOOP
-            transaction.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
-    elif instance.state is not InstanceState.RUNNING or node is None:
-        raise RefusedError(
-            f"{instance.id} is {instance.state.name}: Ray may be running on it, but it has no "
-            "node that could be drained"
-        )
-    elif node.status is not NodeStatus.IDLE:
-        raise RefusedError(f"{instance.id} is not idle")
-    elif not spec.may_remove_nodes:
-        raise RefusedError(
-            f"{instance.id} stays: the provider chooses which node goes, and the policy does not "
-            "set shrink_without_drain"
-        )
-    elif instance.is_held(transaction.now_s):
-        raise RefusedError(f"{instance.id} is left alone for now: {instance.reason.message}")
-    else:
-        state = InstanceState.DRAIN_REQUESTED
+    instance, now_s = transaction.instances[removal.instance_id], transaction.now_s
+    if now_s >= instance.stall_time_s(spec.policy):
+        waited = duration(now_s - (instance.hindrance_time_s or now_s))
+        cause = instance.provider_detail or "the provider gives no cause"
+        has_waited = instance.hindrance is not WaitReason.CRASH_LOOP
+        message = f"withdrawn after {waited}: {cause}"
+        transaction.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
     transaction.move(
-        instance, state, reason, decision_id=order.decision_id, traceparent=order.traceparent
+        instance,
+        state,
+        removal.reason,
+        drain=removal.drain if state in BEING_DRAINED else instance.drain,
+        decision_id=order.decision_id,
+        traceparent=order.traceparent,
     )
 
 
 def _check_removals(
-    fleet: Fleet, spec: ClusterSpec, removed: list[Instance], broken: set[tuple[str, str]]
+    transaction: Transaction, spec: ClusterSpec, removed: list[Instance], before: Fleet
 ) -> None:
-    replicas = {instance.replica for instance in removed}
-    workers = [instance for instance in fleet.instances.values() if not instance.is_head]
-    for instance in workers:
-        if instance.state in STAYING and instance.replica in replicas:
-            raise RefusedError(
-                f"the hosts of replica {instance.replica_id} go together, "
-                f"but the plan leaves out {instance.id}"
-            )
-    serving = Counter(instance.node_type for instance in workers if instance.state in SERVING)
-    for name in sorted({name for name, _ in replicas - broken} & spec.node_types.keys()):
+    instances = transaction.instances
+    for replica in dict.fromkeys(each.replica for each in removed):
+        for host in instances.hosts_of(replica):
+            if host.state in STAYING:
+                raise RefusedError(
+                    f"the hosts of replica {host.replica_id} go together, "
+                    f"but the plan leaves out {host.id}"
+                )
+    # A broken replica and a node that is not ready are of no use to a minimum.
+    broken, serving = before.broken_replicas(transaction.now_s), instances.workers(SERVING)
+    useful = (x for x in removed if x.replica not in broken and x.drain is not Drain.GRACEFUL)
+    for name in sorted({each.node_type for each in useful} & spec.node_types.keys()):
         if serving[name] < (least := spec.node_types[name].min_workers):
             raise RefusedError(f"the plan would leave {name} below its minimum of {least}")
 
 
 def _launch(transaction: Transaction, spec: ClusterSpec, order: Order) -> None:
-    staying = Counter(
-        instance.node_type
-        for instance in transaction.instances.values()
-        if instance.state in STAYING and not instance.is_head and spec.manages(instance.node_type)
-    )
+    staying = spec.managed(transaction.instances.workers(STAYING))
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts
         _check_launch(transaction, spec, launch, staying)
@@ -229,13 +297,11 @@ def _check_spending(
     # A stalled launch for a minimum cannot be withdrawn, and must not use up the fall-back's money.
     stalled = {
         each.replica
-        for each in transaction.instances.values()
+        for each in transaction.active()
         if transaction.now_s >= each.stall_time_s(spec.policy)
     }
     paid = after - Counter(
-        i.node_type
-        for i in transaction.instances.values()
-        if i.state in ON_THE_WAY and i.replica in stalled
+        i.node_type for i in transaction.active() if i.state in ON_THE_WAY and i.replica in stalled
     )
     spending = math.fsum(per_host.get(name, 0) * hosts for name, hosts in paid.items())
     launched = (spec.node_types[launch.node_type] for launch in order.launches)

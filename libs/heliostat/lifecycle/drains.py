@@ -14,7 +14,7 @@ _MAY_HOLD_THE_DEADLINE = (InstanceState.DRAINING, InstanceState.STOPPED)
 def drains_due(fleet: Fleet) -> list[list[Instance]]:
     """The instances to drain, by replica."""
     replicas: dict[tuple[str, str], list[Instance]] = {}
-    for instance in fleet.instances.values():
+    for instance in fleet.instances.unsettled.values():
         if instance.state is InstanceState.DRAIN_REQUESTED:
             replicas.setdefault(instance.replica, []).append(instance)
     return list(replicas.values())
@@ -31,8 +31,8 @@ def drain_begins(fleet: Fleet, instance_id: str, policy: Policy, now_s: float) -
         return transaction.finish()
     promised = (
         each.evict_time_s or 0.0
-        for each in fleet.instances.values()
-        if each.replica == asked.replica and each.state in _MAY_HOLD_THE_DEADLINE
+        for each in fleet.instances.hosts_of(asked.replica)
+        if each.state in _MAY_HOLD_THE_DEADLINE
     )
     if (deadline_s := max(promised, default=0.0)) <= now_s:
         # Ray takes whole milliseconds.
@@ -56,8 +56,8 @@ def drain_answered(
         transaction.move(asked, InstanceState.DRAINING, asked.reason)
         return transaction.finish()
     reason = Reason(Code.DRAIN_FAILED, refusal)
-    for host in fleet.instances.values() if asked.replica_id else [asked]:
-        if host.replica == asked.replica and host.state is InstanceState.DRAIN_REQUESTED:
+    for host in fleet.instances.hosts_of(asked.replica):
+        if host.state is InstanceState.DRAIN_REQUESTED:
             transaction.move(
                 host, InstanceState.RUNNING, reason, keep_until_s=now_s + RETRY_DRAIN_AFTER_S
             )

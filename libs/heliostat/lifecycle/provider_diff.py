@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from heliostat.lifecycle.sync_launches import queued_within_limits
 from heliostat.lifecycle.sync_ray import has_a_new_head
+from heliostat.lifecycle.watchlist import skipped
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
 from heliostat.model.reason import Code
@@ -19,27 +20,32 @@ def change_needed(
     now_s: float,
     remove_unseen: bool = True,
 ) -> Change | None:
-    """`fleet` must already have taken in `observation`, and `snapshot` or an earlier one."""
+    """`fleet` must already be in sync with `observation`, and `snapshot` or an earlier one.
+
+    `observation` may leave out the machines of settled instances.
+    """
     if observation.busy:
         return None
-    if snapshot and has_a_new_head(fleet.instances, observation, snapshot.nodes_by_instance()):
+    if snapshot and has_a_new_head(fleet.instances, observation, snapshot.nodes.by_instance):
         # It may not list every node yet.
         snapshot = None
     present = {m.id: m.phase for m in observation.instances if m.phase is not Phase.DELETING}
     spared = present if spec.shrinks_blindly else ()
     revocable = {each.id for each in observation.instances if each.revocable}
     uncounted = {each.id for each in observation.instances if not each.in_target}
-    deletes = any(each.state is InstanceState.DELETING for each in fleet.instances.values())
-    in_use = _replicas_in_use(fleet, snapshot) if deletes else None
+    listed = {machine.id: fleet.instances[machine.id] for machine in observation.instances}
+    active = list((fleet.instances.unsettled | listed).values())
+    in_use = _replicas_in_use(active, snapshot)
     if in_use is not None and snapshot is not None and not remove_unseen:
-        dead = {k for k, n in snapshot.nodes_by_instance().items() if n.status is NodeStatus.DEAD}
-        up = {each.id for each in observation.instances if each.phase is Phase.UP}
-        in_use |= {fleet.instances[each].replica for each in up - dead}
+        nodes = snapshot.nodes.by_instance
+        up = (each.id for each in observation.instances if each.phase is Phase.UP)
+        unseen = (x for x in up if x not in nodes or nodes[x].status is not NodeStatus.DEAD)
+        in_use |= {listed[each].replica for each in unseen}
     remove: defaultdict[str, list[str]] = defaultdict(list)
     keep: defaultdict[str, list[str]] = defaultdict(list)
     release: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
-    for instance in fleet.instances.values():
+    for instance in active:
         if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
             release[instance.node_type].append(instance.id)
         elif instance.state is not InstanceState.DELETING or instance.id in spared:
@@ -58,7 +64,8 @@ def change_needed(
     going = {fleet.instances[each].replica for hosts in remove.values() for each in hosts}
     remaining = [each for each in remaining if each.replica not in going]
     # A launch that takes the place of a node that is still draining waits until that one has gone.
-    hosts = Counter(launch.node_type for launch in queued_within_limits(remaining, spec))
+    settled = skipped(fleet.instances, active)
+    hosts = settled + Counter(x.node_type for x in queued_within_limits(remaining, settled, spec))
     hosts.update(
         instance.node_type
         for instance in remaining
@@ -71,7 +78,9 @@ def change_needed(
         if name not in spec.node_types:
             # The config no longer says how many hosts make a replica.
             made = (i for i in remaining if i.node_type == name and not i.is_head)
-            target = min(target, len({instance.replica for instance in made}))
+            others = (i for i in fleet.instances.values() if i.is_settled and i.id not in listed)
+            replicas = {i.replica for i in (*made, *others) if i.node_type == name}
+            target = min(target, len(replicas))
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
         if (
@@ -124,7 +133,7 @@ def _restarts(
 ) -> defaultdict[str, dict[str, str]]:
     """By node type: the hosts on which Ray has yet to be started again, with their dead nodes."""
     restarts: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    nodes = snapshot.nodes_by_instance() if snapshot and not snapshot.stale else {}
+    nodes = snapshot.nodes.by_instance if snapshot and not snapshot.stale else {}
     for machine in (each for each in observation.instances if each.restartable):
         instance, node = fleet.instances[machine.id], nodes.get(machine.id)
         is_dead = node is not None and node.status is NodeStatus.DEAD
@@ -137,14 +146,16 @@ def _is_ours(deleted: Instance) -> bool:
     return deleted.reason.code != Code.DELETED_BY_OTHERS
 
 
-def _replicas_in_use(fleet: Fleet, snapshot: Snapshot | None) -> set[tuple[str, str]] | None:
+def _replicas_in_use(
+    instances: list[Instance], snapshot: Snapshot | None
+) -> set[tuple[str, str]] | None:
     """Those with a live node on any host, since deleting one host takes the others along."""
     if snapshot is None or snapshot.stale:
         return None
     return {
         instance.replica
-        for node in snapshot.nodes
-        if node.status is not NodeStatus.DEAD
-        and (instance := fleet.instances.get(node.instance_id))
+        for instance in instances
         if not (instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT)
+        for node in snapshot.nodes.of_instance(instance.id)
+        if node.status is not NodeStatus.DEAD
     }

@@ -14,7 +14,7 @@ _RESUMES = "Heliostat stopped acting before it was carried out, so it is decided
 def withdraw(
     fleet: Fleet, observation: Observation, being_asked: Set[tuple[str, str]], now_s: float
 ) -> FleetUpdate:
-    """`fleet` must have taken in `observation`, and must do so again to adopt what this drops.
+    """`fleet` must be in sync with `observation`. Sync it again to adopt what this drops.
 
     Ray is being asked to drain the replicas in `being_asked`, so its answer decides those. The
     deletion of a dead machine stands, since its cause cannot pass. So does the deadline of an
@@ -23,7 +23,7 @@ def withdraw(
     transaction = Transaction(fleet, now_s)
     phases = {machine.id: machine.phase for machine in observation.instances}
     reason = Reason(Code.WITHDRAWN, _RESUMES)
-    for instance in fleet.instances.values():
+    for instance in fleet.instances.unsettled.values():
         state, phase = instance.state, phases.get(instance.id)
         if state is InstanceState.QUEUED:
             transaction.move(instance, InstanceState.GONE, reason)
@@ -47,7 +47,7 @@ def resume(fleet: Fleet, now_s: float) -> FleetUpdate:
     """
     transaction = Transaction(fleet, now_s)
     message = "Heliostat restarted before it was carried out, so it is decided anew"
-    for instance in fleet.instances.values():
+    for instance in fleet.instances.unsettled.values():
         if instance.state is InstanceState.QUEUED:
             transaction.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))
         elif instance.state is InstanceState.DRAIN_REQUESTED:

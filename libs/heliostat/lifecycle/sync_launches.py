@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from itertools import count
 
 from heliostat.lifecycle.transaction import Transaction
+from heliostat.lifecycle.watchlist import skipped
 from heliostat.model.fleet import BEING_DRAINED, STAND_IN_PREFIX, STAYING, Instance, InstanceState
+from heliostat.model.prices import PRICE_SLACK, prices_of
 from heliostat.model.provider import Observation, Phase, WaitReason
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
@@ -24,7 +26,8 @@ def match_launches(
     observation: Observation,
     refusals: Mapping[str, str],
 ) -> None:
-    filled = Counter(
+    settled = skipped(transaction.instances, transaction.active())
+    filled = settled + Counter(
         machine.node_type
         for machine in observation.instances
         if machine.phase is not Phase.DELETING and machine.in_target and not machine.is_head
@@ -36,7 +39,7 @@ def match_launches(
         if before and before.state in _LEAVING and after.state in _LEFT
     )
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
-    for instance in transaction.instances.values():
+    for instance in transaction.active():
         if not instance.has_machine:
             launches[instance.node_type].append(instance)
     for name in sorted(launches.keys() | observation.targets.keys()):
@@ -54,16 +57,21 @@ def match_launches(
             spared = target - observation.minimums.get(name, 0) * spec.hosts_per_replica(name)
             unclaimed -= spared
         _adopt(transaction, spec, name, unclaimed - released[name])
-    counted = [each for each in transaction.instances.values() if each.state in STAYING]
-    possible = {launch.id for launch in queued_within_limits(counted, spec)}
+    counted = [each for each in transaction.active() if each.state in STAYING]
+    possible = {launch.id for launch in queued_within_limits(counted, settled, spec)}
     for launch in counted:
         if launch.state is InstanceState.QUEUED and launch.id not in possible:
             reason = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
             transaction.move(launch, InstanceState.GONE, reason)
 
 
-def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Instance]:
-    """The queued launches that fit under the maximums beside the rest, in whole replicas."""
+def queued_within_limits(
+    counted: list[Instance], settled: Counter[str], spec: ClusterSpec
+) -> list[Instance]:
+    """The queued launches that fit under the limits beside the rest, in whole replicas.
+
+    The rest is the others of `counted`, and `settled` hosts of each node type.
+    """
     queued = InstanceState.QUEUED
     replicas: defaultdict[tuple[str, str], list[Instance]] = defaultdict(list)
     for instance in [each for each in counted if each.state is queued]:
@@ -71,12 +79,19 @@ def queued_within_limits(counted: list[Instance], spec: ClusterSpec) -> list[Ins
     if not replicas:
         return []
     hosts_of = Counter([i.node_type for i in counted if i.state is not queued and not i.is_head])
-    used = Counter({name: hosts for name, hosts in hosts_of.items() if spec.manages(name)})
+    used = Counter({name: n for name, n in (hosts_of + settled).items() if spec.manages(name)})
+    # The plan has checked the spending cap, but without the closed nodes, which are still paid for.
+    cap = spec.policy.max_price_per_hour if any(each.is_closed for each in counted) else None
+    prices = {} if cap is None else prices_of(spec).per_host
     fitting = []
     for (name, _), hosts in replicas.items():
         most = spec.node_types[name].max_workers if name in spec.node_types else 0
-        if len(hosts) <= min(most - used[name], spec.max_workers - used.total()):
-            used[name] += len(hosts)
+        after = used + Counter({name: len(hosts)})
+        is_paid_for = cap is None or cap + PRICE_SLACK >= sum(
+            prices.get(each, 0) * count for each, count in after.items()
+        )
+        if after[name] <= most and after.total() <= spec.max_workers and is_paid_for:
+            used = after
             fitting += hosts
     return fitting
 

@@ -1,4 +1,4 @@
-"""Follow the provider's list of machines: bind new ones to launches, adopt the rest."""
+"""Syncs the records with the provider's machines: binds new ones to launches, adopts the rest."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ def sync_provider(
 ) -> None:
     listed = {machine.id for machine in observation.instances}
     launches: defaultdict[str, list[Instance]] = defaultdict(list)
-    for instance in list(transaction.instances.values()):
+    for instance in transaction.active():
         if instance.state in _AWAITING_A_MACHINE:
             launches[instance.node_type].append(instance)
         elif instance.has_machine and instance.id not in listed:
@@ -29,8 +29,7 @@ def sync_provider(
         known = transaction.instances.get(machine.id) or _new(
             transaction, machine, launches[machine.node_type]
         )
-        if not _is_unchanged(known, machine):
-            _follow(transaction, known, machine, refusals.get(machine.node_type))
+        _sync(transaction, known, machine, refusals.get(machine.node_type))
     _keep_replicas_whole(transaction, observation)
 
 
@@ -41,23 +40,11 @@ def _keep_replicas_whole(transaction: Transaction, observation: Observation) -> 
     hosts = (transaction.instances[machine.id] for machine in without_ray)
     unjoined = (each for each in hosts if each.join_time_s is None)
     if cancelled := [each for each in unjoined if each.state is InstanceState.DELETING]:
-        staying = {each.replica for each in transaction.instances.values() if each.state in STAYING}
+        staying = {each.replica for each in transaction.active() if each.state in STAYING}
         reason = Reason(Code.ALLOCATED, "it is not cancelled, since a host of its replica stays")
         for instance in cancelled:
             if instance.replica in staying:
                 transaction.move(instance, InstanceState.STARTING, reason)
-
-
-def _is_unchanged(instance: Instance, machine: ObservedInstance) -> bool:
-    """A short cut for nearly every instance of a large cluster."""
-    return (
-        instance.state is InstanceState.RUNNING
-        and machine.phase is Phase.UP
-        and not (instance.hindrance or machine.hindrance or instance.waiting_for_host)
-        and machine.ip in ("", instance.ip)
-        and machine.replica_id == instance.replica_id
-        and machine.detail == instance.provider_detail
-    )
 
 
 def _gone(transaction: Transaction, instance: Instance, observation: Observation) -> None:
@@ -102,7 +89,7 @@ def _new(transaction: Transaction, machine: ObservedInstance, launches: list[Ins
     )
 
 
-def _follow(
+def _sync(
     transaction: Transaction, instance: Instance, machine: ObservedInstance, refusal: str | None
 ) -> None:
     deleting = instance.state is InstanceState.DELETING
@@ -135,6 +122,7 @@ def _follow(
         replica_id=machine.replica_id,
         provider_detail=machine.detail,
         waiting_for_host=machine.phase is Phase.PENDING,
+        outdated=machine.outdated,
         hindrance=machine.hindrance,
         hindrance_time_s=_hindered_since(instance, machine, transaction.now_s),
     )

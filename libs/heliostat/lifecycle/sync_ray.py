@@ -1,4 +1,4 @@
-"""Follow Ray's list of nodes, and release machines whose nodes are seen to be dead."""
+"""Syncs the records with Ray's nodes, and releases machines whose nodes are seen to be dead."""
 
 from collections.abc import Mapping
 
@@ -16,15 +16,11 @@ from heliostat.model.fleet import (
 )
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
 from heliostat.model.reason import Code, Reason, duration
-from heliostat.model.resources import HEAD_RESOURCE
-from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 # A snapshot can lag an accepted drain by this long before we conclude that it did not take.
 DRAIN_SHOWS_WITHIN_S = 10.0
-
-# Looking up a member of an enum is slow.
-_RUNNING = InstanceState.RUNNING
 
 
 def sync_ray(
@@ -34,15 +30,13 @@ def sync_ray(
     observation: Observation,
     snapshot: Snapshot,
 ) -> None:
-    nodes = snapshot.nodes_by_instance()
+    nodes = snapshot.nodes.by_instance
     is_new_head = has_a_new_head(transaction.instances, observation, nodes)
     for machine in observation.instances:
         # Ray takes a while to notice these, and its word must not bring them back.
         if machine.phase in (Phase.EXITED, Phase.DELETING):
             continue
         instance, node = transaction.instances[machine.id], nodes.get(machine.id)
-        if _is_settled(instance, node) and instance.node_type not in transaction.backoffs:
-            continue
         if node is None or _is_an_earlier_node(node, instance, machine, snapshot):
             _without_node(
                 transaction, spec, instance, machine, snapshot, capabilities.remove_unseen
@@ -58,19 +52,6 @@ def sync_ray(
         _restart_stopped_hosts(transaction, observation, nodes)
     if capabilities.remove:
         _release_stopped(transaction, spec, nodes)
-
-
-def _is_settled(instance: Instance, node: Node | None) -> bool:
-    """True of nearly every instance of a large cluster, in nearly every pass."""
-    return (
-        instance.state is _RUNNING
-        and node is not None
-        and node.status in WORKING
-        and instance.node_id == node.id
-        and not instance.resources
-        and instance.evict_time_s is None
-        and (instance.is_head or HEAD_RESOURCE not in node.total)
-    )
 
 
 def has_a_new_head(
@@ -109,7 +90,7 @@ def _is_an_earlier_node(
     if not instance.node_id:
         return machine.setting_up
     # After a restart of the head, a machine's dead nodes are listed before its live one is.
-    return all(each.id != instance.node_id for each in snapshot.nodes)
+    return instance.node_id not in snapshot.nodes.by_id
 
 
 def _with_live_node(
@@ -119,8 +100,6 @@ def _with_live_node(
     backoff = transaction.backoffs.get(instance.node_type)
     if backoff and _has_proved_itself(instance, backoff, transaction.now_s):
         del transaction.backoffs[instance.node_type]
-    if _is_settled(instance, node):
-        return
     if instance.resources and node.total:
         note_size(transaction, instance, node)
     facts: dict[str, object] = {
@@ -250,7 +229,7 @@ def _restart_stopped_hosts(
         return
     staying = {
         each.replica
-        for each in transaction.instances.values()
+        for each in transaction.active()
         # The second is a host whose eviction was called off, and which may finish its work.
         if each.state in STAYING or (each.leaves_slowly and each.reason.code == Code.EVICTED)
     }
@@ -278,11 +257,9 @@ def _release_stopped(
             return not instance.is_held(transaction.now_s)
         return instance.state is InstanceState.DELETING
 
-    stopped = [
-        each for each in transaction.instances.values() if each.state is InstanceState.STOPPED
-    ]
+    stopped = [each for each in transaction.active() if each.state is InstanceState.STOPPED]
     if stopped:
-        blocked = {each.replica for each in transaction.instances.values() if not is_ready(each)}
+        blocked = {each.replica for each in transaction.active() if not is_ready(each)}
         for instance in stopped:
             if instance.replica not in blocked and spec.manages(instance.node_type):
                 transaction.move(instance, InstanceState.DELETING, instance.reason)

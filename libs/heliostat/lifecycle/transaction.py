@@ -1,5 +1,6 @@
 """One change to a fleet, built up move by move and checked against the table of states."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -42,17 +43,29 @@ class FleetUpdate:
     fleet: Fleet
     moves: tuple[Transition, ...]
 
+    @property
+    def changed_ids(self) -> list[str]:
+        return list({each.id: None for move in self.moves for each in move if each is not None})
+
+    def then(self, later: "FleetUpdate") -> "FleetUpdate":
+        return FleetUpdate(later.fleet, self.moves + later.moves)
+
 
 class Transaction:
-    """A working copy of a fleet. The original is never changed, so a draft can be thrown away."""
+    """A working copy of a fleet. The original is never changed, so the copy can be thrown away."""
 
-    def __init__(self, fleet: Fleet, now_s: float) -> None:
-        self.instances = dict(fleet.instances)
+    def __init__(self, fleet: Fleet, now_s: float, watched: Iterable[str] = ()) -> None:
+        self.instances = fleet.instances.copy()
+        self._active = dict.fromkeys([*self.instances.unsettled, *watched])
         self.backoffs = dict(fleet.backoffs)
         self.shortfalls = dict(fleet.shortfalls)
         self.removal_times_s = [t for t in fleet.removal_times_s if now_s < t + REMOVAL_WINDOW_S]
         self.now_s = now_s
         self._moves: list[Transition] = []
+
+    def active(self) -> list[Instance]:
+        """The instances that are unsettled or watched, or that this transaction has changed."""
+        return [self.instances[each] for each in self._active if each in self.instances]
 
     def add(self, instance: Instance) -> Instance:
         if instance.state not in FIRST:
@@ -139,10 +152,8 @@ class Transaction:
 
     def _record(self, before: Instance | None, after: Instance) -> Instance:
         if before is not None and before.id != after.id:
-            del self.instances[before.id]
-        if after.state is InstanceState.GONE:
-            del self.instances[after.id]
-        else:
-            self.instances[after.id] = after
+            self.instances.put(before.id, None)
+        self.instances.put(after.id, None if after.state is InstanceState.GONE else after)
+        self._active[after.id] = None
         self._moves.append(Transition(before, after))
         return after

@@ -1,6 +1,7 @@
 """What a Ray cluster is waiting for."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -78,6 +79,13 @@ class PlacementGroup:
         return GROUP_LABEL_PREFIX + self.id
 
 
+NO_GROUP = PlacementGroup("", Strategy.PACK, ())
+"""Keeps the index of a placement group that is left out of a list."""
+
+DemandKey = Bundle | str
+"""What is the same about some demand from round to round: a request's bundle, or a group's id."""
+
+
 @dataclass(frozen=True, slots=True)
 class Demand:
     """Each sequence keeps Ray's order, so that a plan can refer to an entry by its index."""
@@ -86,3 +94,29 @@ class Demand:
     gangs: tuple[PlacementGroup, ...] = ()
     floor: tuple[Request, ...] = ()
     """From `request_resources`: a floor on total capacity, not extra load."""
+
+    def bundles(self) -> set[Bundle]:
+        """Those of the requests and the placement groups."""
+        asked = {bundle for bundle, copies in self.requests if copies}
+        return asked.union(*(gang.bundles for gang in self.gangs))
+
+    @property
+    def has_work(self) -> bool:
+        return any(each.copies for each in self.requests) or any(g.bundles for g in self.gangs)
+
+    def only(self, is_wanted: Callable[[DemandKey], bool]) -> "Demand":
+        """The requests and placement groups that pass the test. The others keep their places."""
+        return Demand(
+            tuple(
+                x if x.copies and is_wanted(x.bundle) else Request(x.bundle, 0)
+                for x in self.requests
+            ),
+            tuple(x if x.bundles and is_wanted(x.id) else NO_GROUP for x in self.gangs),
+        )
+
+    def pending(self) -> Counter[DemandKey]:
+        pending: Counter[DemandKey] = Counter(gang.id for gang in self.gangs if gang.bundles)
+        for bundle, copies in self.requests:
+            if copies:
+                pending[bundle] += copies
+        return pending

@@ -1,7 +1,8 @@
 """The instances of one cluster, as the instances service records them."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -12,6 +13,8 @@ from heliostat.model.spec import Policy
 
 STAND_IN_PREFIX = "launch-"
 REMOVAL_WINDOW_S = 60.0
+# A launch waits this long for the place of a closed node. After that another node may be closed.
+CLOSED_NODE_PATIENCE_S = 600.0
 
 
 class InstanceState(IntEnum):
@@ -39,6 +42,8 @@ class Drain(IntEnum):
     """It takes no new work, and leaves when its work has ended. That cannot be taken back."""
     EVICT = 2
     """The same, but its machine is deleted at `evict_time_s`, with whatever still runs."""
+    CLOSE = 3
+    """As GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
 
 
 AWAITING_A_HOST = frozenset({WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING})
@@ -86,6 +91,17 @@ class Instance:
     evict_time_s: float | None = None
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    outdated: bool = False
+
+    @property
+    def is_settled(self) -> bool:
+        """It is a running worker with no change under way, like most of a large cluster."""
+        return (
+            self.state is InstanceState.RUNNING
+            and not (self.is_head or self.hindrance or self.waiting_for_host or self.resources)
+            and self.evict_time_s is None
+            and self.surplus_time_s is None
+        )
 
     @property
     def has_machine(self) -> bool:
@@ -114,8 +130,13 @@ class Instance:
         return self.state in BEING_DRAINED and self.drain is Drain.GRACEFUL
 
     @property
-    def lingers(self) -> bool:
+    def is_closed(self) -> bool:
+        return self.state in BEING_DRAINED and self.drain is Drain.CLOSE
+
+    def lingers(self, now_s: float) -> bool:
         """It is to go, but may keep its place under a maximum for hours."""
+        if self.is_closed:
+            return now_s >= self.state_time_s + CLOSED_NODE_PATIENCE_S
         fails_to_go = self.state is InstanceState.DELETING and self.keep_until_s is not None
         return self.leaves_slowly or fails_to_go
 
@@ -144,8 +165,79 @@ class Instance:
             return self.hindrance_time_s + patience_s
         return self.hindrance_time_s + policy.capacity_deadline_s
 
+    def unready_too_long_s(self, policy: Policy) -> float:
+        """When its node may be drained for failing the provider's readiness check.
+
+        Never for a node that has not once been ready: its probe is faulty, and its replacement's
+        would be too. Nor for one host of several, since the provider would take the rest along.
+        """
+        since_s, join_s = self.hindrance_time_s or 0, self.join_time_s or math.inf
+        if self.hindrance is not WaitReason.NOT_READY or since_s <= join_s or self.replica_id:
+            return math.inf
+        return since_s + policy.not_ready_grace_s
+
+    def surplus_too_long_s(self, policy: Policy) -> float:
+        """When it may be evicted for being beyond a maximum."""
+        if self.surplus_time_s is None or policy.over_maximum_deadline_s is None:
+            return math.inf
+        return self.surplus_time_s + policy.over_maximum_deadline_s
+
     def is_held(self, now_s: float) -> bool:
         return self.keep_until_s is not None and now_s < self.keep_until_s
+
+
+class InstanceTable(dict[str, Instance]):
+    """Instances by id, indexed so that no reader has to go through the settled ones.
+
+    To change a table, `put` into a `copy` of it. Other readers may still hold the original.
+    """
+
+    def __init__(self, instances: Iterable[Instance] = ()) -> None:
+        self.unsettled: dict[str, Instance] = {}
+        self._workers: Counter[tuple[str, InstanceState]] = Counter()
+        self._replicas: dict[tuple[str, str], tuple[str, ...]] = {}
+        for instance in instances:
+            self.put(instance.id, instance)
+
+    def copy(self) -> "InstanceTable":
+        copy = InstanceTable()
+        copy.update(self)
+        copy.unsettled, copy._replicas = self.unsettled.copy(), self._replicas.copy()
+        copy._workers = +self._workers
+        return copy
+
+    def put(self, instance_id: str, instance: Instance | None) -> None:
+        """None removes it."""
+        old = self.get(instance_id)
+        if old is not None:
+            self._workers[old.node_type, old.state] -= not old.is_head
+        if old and old.replica_id and (instance is None or instance.replica != old.replica):
+            hosts = tuple(each for each in self._replicas.pop(old.replica) if each != instance_id)
+            self._replicas |= {old.replica: hosts} if hosts else {}
+        if instance is None or instance.is_settled:
+            self.unsettled.pop(instance_id, None)
+        else:
+            self.unsettled[instance_id] = instance
+        if instance is None:
+            self.pop(instance_id, None)
+            return
+        self[instance_id] = instance
+        self._workers[instance.node_type, instance.state] += not instance.is_head
+        if instance.replica_id and (old is None or instance.replica != old.replica):
+            hosts = self._replicas.get(instance.replica, ())
+            self._replicas[instance.replica] = (*hosts, instance_id)
+
+    def workers(self, states: Container[InstanceState]) -> Counter[str]:
+        """By node type: how many instances other than the head are in these states."""
+        counts: Counter[str] = Counter()
+        for (node_type, state), count in self._workers.items():
+            if count and state in states:
+                counts[node_type] += count
+        return counts
+
+    def hosts_of(self, replica: tuple[str, str]) -> list[Instance]:
+        ids = self._replicas.get(replica, replica[1:])
+        return [self[each] for each in ids if each in self]
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,10 +266,13 @@ class UndersizedType:
     retry_time_s: float
     """Until then, plans take the type to have what was observed."""
 
+    def shrink(self, resources: Resources) -> Resources:
+        return {k: n for k, n in resources.items() if k not in self.declared} | dict(self.observed)
+
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    instances: Mapping[str, Instance] = field(default_factory=dict)
+    instances: InstanceTable = field(default_factory=InstanceTable)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     """By node type. An entry outlasts its retry time, until a launch of that type succeeds."""
     shortfalls: Mapping[str, UndersizedType] = field(default_factory=dict)
@@ -188,7 +283,7 @@ class Fleet:
         """Multi-host replicas that have lost a host for good. They serve no minimum."""
         return {
             each.replica
-            for each in self.instances.values()
+            for each in self.instances.unsettled.values()
             if each.replica_id and each.state is InstanceState.STOPPED and not each.is_held(now_s)
         }
 
@@ -196,7 +291,8 @@ class Fleet:
         """How many more replicas the two budgets allow. It is negative once one is overspent."""
         allowed = math.inf
         if policy.max_concurrent_drains is not None:
-            draining = {i.replica for i in self.instances.values() if i.state in BEING_DRAINED}
+            unsettled = self.instances.unsettled.values()
+            draining = {each.replica for each in unsettled if each.state in BEING_DRAINED}
             allowed = policy.max_concurrent_drains - len(draining)
         if policy.max_removals_per_minute is not None:
             recent = sum(now_s < each + REMOVAL_WINDOW_S for each in self.removal_times_s)

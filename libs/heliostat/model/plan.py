@@ -1,11 +1,35 @@
 """What the planner decides."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
+from heliostat.model.fleet import Drain
 from heliostat.model.reason import Reason
+
+T = TypeVar("T")
+
+
+class Lazy(Sequence[T]):
+    """A list that is worked out when it is first read."""
+
+    def __init__(self, work_out: Callable[[], Iterable[T]]) -> None:
+        self._work_out = work_out
+
+    @cached_property
+    def _items(self) -> tuple[T, ...]:
+        return tuple(self._work_out())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._items == tuple(other)
 
 
 class Launch(NamedTuple):
@@ -14,8 +38,15 @@ class Launch(NamedTuple):
     reason: Reason
 
 
-class Verdict(NamedTuple):
-    """Why one instance goes or stays."""
+class Removal(NamedTuple):
+    instance_id: str
+    node_type: str
+    reason: Reason
+    drain: Drain = Drain.IDLE
+
+
+class Kept(NamedTuple):
+    """Why one instance stays."""
 
     instance_id: str
     node_type: str
@@ -60,30 +91,21 @@ class Placement(NamedTuple):
     """Pairs of a gang's index and the index of its bundle."""
 
 
-class PartialGroup(NamedTuple):
-    """A placement group for which idle nodes are held, while others have yet to come."""
-
-    gang_id: str
-    idle_ids: frozenset[str]
-    ready: int
-    needed: int
-
-
 @dataclass(frozen=True, slots=True)
 class Plan:
     summary: Reason
     launches: tuple[Launch, ...] = ()
-    removals: tuple[Verdict, ...] = ()
-    kept: tuple[Verdict, ...] = ()
+    removals: tuple[Removal, ...] = ()
+    kept: Sequence[Kept] = ()
+    """It has an entry for every node, so the planner works it out only when someone reads it."""
     unmet: tuple[Unmet, ...] = ()
     placements: tuple[Placement, ...] = ()
     price_per_hour: float = 0.0
     prices_estimated: bool = False
     notes: tuple[Reason, ...] = ()
     """What an operator should know, beyond the decisions."""
-    kept_totals: tuple[KeptTotal, ...] = ()
-    partial_gangs: tuple[PartialGroup, ...] = ()
-    unneeded: Mapping[str, int] = field(default_factory=dict)
-    """By node type: the replicas on their way that nothing needs, and that could be cancelled."""
+    kept_totals: Sequence[KeptTotal] = ()
+    needs_actor_list: bool = False
+    """The next plan might close a busy node, if its snapshot had `nodes_with_actors`."""
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""

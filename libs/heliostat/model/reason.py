@@ -35,6 +35,7 @@ class Code(StrEnum):
     NOT_READY = auto()
     EVICTED = auto()
     OUTDATED = auto()
+    IN_THE_WAY = auto()
 
     # Nodes that are kept.
     HEAD = auto()

@@ -66,6 +66,13 @@ def is_rays_own(name: str) -> bool:
     return name.startswith(("node:", OBJECT_STORE)) or belongs_to_group(name)
 
 
+def size_of(resources: Resources) -> Shape:
+    """`resources` less those that Ray adds for its own ends. Nodes of one type are equal in it."""
+    return tuple(
+        sorted([each for each in resources.items() if each[1] and not is_rays_own(each[0])])
+    )
+
+
 def total(parts: Iterable[Resources]) -> dict[str, int]:
     summed: dict[str, int] = {}
     for part in parts:

@@ -1,11 +1,12 @@
 """The cluster as Ray saw it at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+from heliostat.model.changes import changed_keys
 from heliostat.model.demand import Demand
-from heliostat.model.resources import HEAD_RESOURCE, OBJECT_STORE, Resources
+from heliostat.model.resources import HEAD_RESOURCE, OBJECT_STORE, Resources, belongs_to_group
 
 
 class NodeStatus(Enum):
@@ -48,39 +49,108 @@ class Node:
             if name != OBJECT_STORE
         )
 
+    @property
+    def holds_only_objects(self) -> bool:
+        """It runs nothing, and is busy only because objects in its store are in use."""
+        if self.activity:
+            return all(OBJECT_STORE in each for each in self.activity)
+        holds_objects = self.available.get(OBJECT_STORE, 0) < self.total.get(OBJECT_STORE, 0)
+        return holds_objects and not self.has_room_in_use
+
+
+class NodeList:
+    """Ray's nodes, indexed by node id and by instance. `updated` costs only what has changed."""
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.by_id: dict[str, Node] = {}
+        self.by_instance: dict[str, Node] = {}
+        """For each instance, the node that is furthest from gone."""
+        self._shared: dict[str, tuple[Node, ...]] = {}
+        """An instance has several nodes when Ray was restarted on it, or started on it twice."""
+        for index, node in enumerate(nodes):
+            # In a state file, nodes need no id of their own.
+            self._put(f"{node.id}/{index}" if node.id in self.by_id else node.id, node)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.by_id.values())
+
+    def __len__(self) -> int:
+        return len(self.by_id)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeList) and self.by_id == other.by_id
+
+    def of_instance(self, instance_id: str) -> tuple[Node, ...]:
+        node = self.by_instance.get(instance_id)
+        return () if node is None else self._shared.get(instance_id, (node,))
+
+    def updated(self, changes: Mapping[str, Node | None]) -> "NodeList":
+        """A copy with these nodes by id. None stands for a node that Ray no longer lists."""
+        if not changes:
+            return self
+        copy = NodeList()
+        copy.by_id, copy.by_instance = self.by_id.copy(), self.by_instance.copy()
+        copy._shared = self._shared.copy()
+        for node_id, node in changes.items():
+            copy._put(node_id, node)
+        return copy
+
+    def instances_changed_since(self, earlier: "NodeList") -> list[str]:
+        changed = changed_keys(earlier.by_instance, self.by_instance)
+        return changed + changed_keys(earlier._shared, self._shared)
+
+    def _put(self, key: str, node: Node | None) -> None:
+        old = self.by_id.get(key)
+        others = (
+            [] if old is None else [n for n in self.of_instance(old.instance_id) if n is not old]
+        )
+        if old is not None and (node is None or node.instance_id != old.instance_id):
+            self._index(old.instance_id, others)
+            old = None
+        if node is None:
+            self.by_id.pop(key, None)
+        else:
+            self.by_id[key] = node
+            self._index(
+                node.instance_id, [*(others if old else self.of_instance(node.instance_id)), node]
+            )
+
+    def _index(self, instance_id: str, nodes: list[Node]) -> None:
+        self._shared.pop(instance_id, None)
+        if len(nodes) > 1:
+            nodes.sort(key=_liveliness, reverse=True)
+            self._shared[instance_id] = tuple(nodes)
+        if nodes:
+            self.by_instance[instance_id] = nodes[0]
+        else:
+            del self.by_instance[instance_id]
+
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     cluster_id: str
     time_s: float
     """When the content was last confirmed to be true."""
-    nodes: tuple[Node, ...] = ()
+    nodes: NodeList = field(default_factory=NodeList)
     demand: Demand = field(default_factory=Demand)
     stale: bool = False
-    _indexed: list[tuple[tuple[Node, ...], Mapping[str, Node]]] = field(
-        default_factory=list, compare=False, repr=False
-    )
-    """The last answer of `nodes_by_instance` with its nodes, since `replace` passes it on."""
+    nodes_with_actors: frozenset[str] | None = None
+    """By node id: those that hold an actor, an actor's owner or a driver. None if the GCS has not
+    been asked, which it is only before a node is closed."""
 
-    def nodes_by_instance(self) -> Mapping[str, Node]:
-        """The node that speaks for each instance: the one that is furthest from gone.
+    def can_be_closed(self, node: Node) -> bool:
+        """Whether a drain with no deadline would leave the node's work undisturbed.
 
-        An instance has several when Ray was restarted on it, or started on it twice.
+        That holds for plain tasks alone. Ray Train and Ray Data take such a drain for a pre-emption
+        of their placement groups and actors.
         """
-        for nodes, index in self._indexed:
-            if nodes is self.nodes:
-                return index
-        found: dict[str, Node] = {}
-        for node in self.nodes:
-            other = found.get(node.instance_id)
-            if other is None or _liveliness(node) > _liveliness(other):
-                found[node.instance_id] = node
-        self._indexed[:] = [(self.nodes, found)]
-        return found
+        if self.nodes_with_actors is None or node.id in self.nodes_with_actors:
+            return False
+        return not any(map(belongs_to_group, node.total))
 
 
 _RANKS = (NodeStatus.DEAD, NodeStatus.DRAINING, NodeStatus.IDLE, NodeStatus.RUNNING)
 
 
-def _liveliness(node: Node) -> tuple[bool, int]:
-    return node.is_head, _RANKS.index(node.status)
+def _liveliness(node: Node) -> tuple[bool, int, str]:
+    return node.is_head, _RANKS.index(node.status), node.id

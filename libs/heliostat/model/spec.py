@@ -1,5 +1,6 @@
 """What the operator allows: node types, limits and the policy."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -112,6 +113,17 @@ class ClusterSpec:
         """
         by_group = self.provider_type in (KUBERAY_PROVIDER, VERTEX_PROVIDER)
         return node_type in self.node_types or not by_group
+
+    def managed(self, workers: Counter[str]) -> Counter[str]:
+        return Counter({name: count for name, count in workers.items() if self.manages(name)})
+
+    def is_over_maximum(self, workers: Counter[str], node_type: str, extra: int = 0) -> bool:
+        """Whether a worker of this type is one too many, given `extra` more of them."""
+        known, count = self.node_types.get(node_type), workers[node_type] + extra
+        if known is not None and count > known.max_workers:
+            return True
+        is_above_minimum = known is None or count > known.min_workers
+        return is_above_minimum and workers.total() + extra > self.max_workers
 
     def hosts_per_replica(self, node_type: str) -> int:
         known = self.node_types.get(node_type)

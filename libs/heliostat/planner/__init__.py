@@ -1,6 +1,5 @@
-"""The planner: a spec, a fleet, a snapshot and a time go in, and a plan with reasons comes out.
+"""The planner: a view of the cluster and a time go in, and a plan with reasons comes out.
 
-It is pure, so the same input gives the same plan. `plan.make_plan` makes one plan, and
-`rounds.plan_round` one of a series. `packing` holds the arithmetic, and knows nothing of Ray.
-`docs/planner.md` describes the method.
+It is pure, so the same input gives the same plan. Start reading at `plan.py`. `packing` holds the
+arithmetic, and knows nothing of Ray. `docs/planner.md` describes the method.
 """

@@ -1,6 +1,6 @@
 """The fleet to plan with when there is only a snapshot, and no provider to ask."""
 
-from heliostat.model.fleet import Fleet, Instance, InstanceState
+from heliostat.model.fleet import Fleet, Instance, InstanceState, InstanceTable
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
@@ -11,8 +11,8 @@ _ASSUMED = Reason(Code.ADOPTED, "it is a node of the snapshot")
 
 def fleet_of_nodes(spec: ClusterSpec, snapshot: Snapshot) -> Fleet:
     """Every node that is not dead is taken to be an instance, and nothing to be on its way."""
-    instances = {
-        instance_id: Instance(
+    instances = InstanceTable(
+        Instance(
             id=instance_id,
             node_type=node.node_type,
             state=InstanceState.DRAINING
@@ -25,9 +25,9 @@ def fleet_of_nodes(spec: ClusterSpec, snapshot: Snapshot) -> Fleet:
             replica_id=_replica(node) if spec.hosts_per_replica(node.node_type) > 1 else "",
             is_head=node.is_head,
         )
-        for instance_id, node in snapshot.nodes_by_instance().items()
+        for instance_id, node in snapshot.nodes.by_instance.items()
         if node.status is not NodeStatus.DEAD
-    }
+    )
     return Fleet(instances)
 
 

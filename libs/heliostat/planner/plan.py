@@ -1,225 +1,184 @@
-"""One plan, from the census to the reasons."""
+"""Makes one plan: serves the demand tier by tier, removes what is not needed, and says why."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
-from heliostat.model.demand import Demand
-from heliostat.model.fleet import Fleet
-from heliostat.model.plan import DemandKind, Plan, Unmet
-from heliostat.model.prices import prices_of
-from heliostat.model.reason import Code, Reason
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.demand import Demand, DemandKey
+from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Fleet
+from heliostat.model.plan import DemandKind, Lazy, Plan, Unmet
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.demand.tiers import Reserves, reserves_of
-from heliostat.planner.disruption.pipeline import Removals
+from heliostat.model.write_status import Mode
+from heliostat.planner.demand import backlog
+from heliostat.planner.demand.tiers import reserve_tiers, schedule_changes_s, work_tiers
+from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.disruption.idle import idle_nodes
+from heliostat.planner.disruption.outdated import outdated_nodes
+from heliostat.planner.disruption.over_maximum import evictions, over_maximum
+from heliostat.planner.disruption.undersized import undersized_nodes
+from heliostat.planner.disruption.unhealthy import unhealthy_nodes
+from heliostat.planner.disruption.unneeded_launch import (
+    stalled_launches,
+    start_grace,
+    unneeded_launches,
+)
 from heliostat.planner.explain import sentences, warnings
-from heliostat.planner.explain.limits import Limits
-from heliostat.planner.explain.unmet import Obstacles
-from heliostat.planner.hindsight import Hindsight
-from heliostat.planner.scale_up.allocate import Procurement
-from heliostat.planner.scale_up.placement_group_deadline import find_partial
-from heliostat.planner.supply.capacity import ClusterNode, cluster_nodes, counted_by_type
-from heliostat.planner.supply.offers import PurchaseLimits
-from heliostat.planner.supply.stalled_launches import find_stalls
-from heliostat.planner.supply.undersized import as_observed, describe_undersized
+from heliostat.planner.explain.kept import kept_nodes, kept_totals
+from heliostat.planner.explain.unmet import unmet
+from heliostat.planner.inputs import PlanInputs
+from heliostat.planner.memory import Memory
+from heliostat.planner.scale_up import placement_group_deadline as group_deadline
+from heliostat.planner.scale_up.allocate import (
+    Served,
+    keep_launches_for_lagging_work,
+    serve,
+    serve_minimums,
+)
+from heliostat.planner.scale_up.allocation import Allocation
+from heliostat.planner.scale_up.purchase import count_of
+from heliostat.planner.supply import unschedulable
+from heliostat.planner.supply.load_lag import note_load
 
-_SHARED = (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP)
-_FOR_A_MINIMUM = Reason(Code.CLUSTER_MAXIMUM, "a min_workers needs the room under max_workers")
+# A round runs at least this often, which is what shows that the loop and its peers are alive.
+QUIET_ROUND_S = 5.0
+
+# The disruption methods, in three steps. `allocate.py` runs two more, `in_the_way.py` and
+# `too_expensive.py`, since those remove a node only for a launch that takes its place.
+BEFORE_WORK = (over_maximum, evictions, unhealthy_nodes)
+UNLESS_WORK_NEEDS_THEM = (outdated_nodes, undersized_nodes)
+UNLESS_ANY_TIER_NEEDS_THEM = (stalled_launches, unneeded_launches, idle_nodes)
 
 
 def make_plan(
-    spec: ClusterSpec,
-    fleet: Fleet,
-    snapshot: Snapshot,
-    now_s: float,
-    hindsight: Hindsight | None = None,
+    spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float, mode: Mode = Mode.ACTIVE
 ) -> Plan:
-    """`snapshot` must be fresh."""
-    planner = _Planner(spec, fleet, snapshot, now_s, hindsight or Hindsight())
-    reserves = reserves_of(spec, fleet, snapshot, now_s)
-    plan = planner.plan(reserves)
-    if all(reason.code != Code.SPARE for *_, reason in (*plan.kept, *plan.launches)):
-        return plan
-    if not (waiting := _waiting(spec, plan)):
-        return plan
-    blocked = _blocked_work(plan)
-    limit = blocked[0].reason if blocked else _FOR_A_MINIMUM
-    leaner = _with_less_spare(spec, planner, reserves, limit)
-    return leaner if _waiting(spec, leaner) < waiting else plan
+    """One plan by itself, as `heliostat plan` and `WhatIf` make it. `snapshot` must be fresh."""
+    view = ClusterView(spec, fleet, snapshot)
+    return _plan(PlanInputs(view, now_s, mode, Memory(), is_one_shot=True))[0]
 
 
-def _waiting(spec: ClusterSpec, plan: Plan) -> int:
-    """The work, and the hosts of minimums, for which the shared limits leave no room."""
-    hosts = Counter(each.node_type for each in plan.kept if each.reason.code != Code.HEAD)
-    hosts += sentences.hosts_launched(plan.launches)
-    lacking = sum(max(each.min_workers - hosts[name], 0) for name, each in spec.node_types.items())
-    room = max(spec.max_workers - hosts.total(), 0)
-    return sum(each.copies for each in _blocked_work(plan)) + max(lacking - room, 0)
+def plan_round(
+    memory: Memory, view: ClusterView, now_s: float, mode: Mode = Mode.ACTIVE
+) -> tuple[Plan, Memory]:
+    """One plan of a series. Pass the memory that it returns to the next."""
+    policy, snapshot, demand = view.spec.policy, view.snapshot, view.snapshot.demand
+    memory = replace(
+        memory,
+        lag=note_load(memory.lag, snapshot, policy.load_lag_s),
+        unschedulable=unschedulable.before_plan(memory.unschedulable, snapshot, now_s),
+        backlogs=backlog.before_plan(memory.backlogs, demand, policy, now_s),
+        group_attempts=group_deadline.before_plan(memory.group_attempts, demand, policy, now_s),
+    )
+    plan, memory = _plan(PlanInputs(view, now_s, mode, memory, is_one_shot=False))
+    patience_s = now_s + policy.fit_patience_s
+    memory = replace(
+        memory,
+        unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
+        backlogs=backlog.after_plan(memory.backlogs, demand, _waiting(demand, plan.unmet), now_s),
+        assignment=(demand, plan.placements),
+    )
+    deadlines_s = [
+        plan.due_s,
+        memory.lag.next_look_s(snapshot, now_s),
+        memory.unschedulable.due_s,
+        backlog.due_s(memory.backlogs, policy),
+        *(each.due_s for each in memory.group_attempts.values()),
+        *(each for ends_s in memory.grace_ends.values() for each in ends_s if each > now_s),
+    ]
+    waiting = (
+        *plan.unmet,
+        *unschedulable.given_up(memory.unschedulable, demand),
+        *group_deadline.shelved_gangs(demand, memory.group_attempts, now_s),
+    )
+    return replace(plan, unmet=waiting, due_s=_earliest(deadlines_s)), memory
 
 
-def _blocked_work(plan: Plan) -> list[Unmet]:
-    """What waits for a limit that spare capacity counts towards too."""
-    return [x for x in plan.unmet if x.kind is not DemandKind.SPARE and x.reason.code in _SHARED]
+def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
+    now_s, memory, policy = inputs.now_s, inputs.memory, inputs.spec.policy
+    demand = group_deadline.without_shelved(inputs.view.snapshot.demand, memory.group_attempts)
+    outcomes = [_allocate(inputs, demand, floor_first=False)]
+    if outcomes[0][0].bought_for >= {DemandKind.REQUEST, DemandKind.FLOOR}:
+        # The nodes that `request_resources` needs anyway may hold the work too.
+        outcomes.append(_allocate(inputs, demand, floor_first=True))
+    allocation, tiers = min(outcomes, key=_rank)
+    removals = allocation.removals
+    partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, now_s))
+    removals.claims |= {each: reason for gang, reason in partial for each in gang.idle_ids}
+    for method in UNLESS_ANY_TIER_NEEDS_THEM:
+        removals.run(method)
+    attempts = group_deadline.after_plan(
+        memory.group_attempts, (x for x, _ in partial), policy, now_s
+    )
+    memory = replace(memory, grace_ends=start_grace(removals), group_attempts=attempts)
+
+    launches, removed = tuple(allocation.launches), tuple(removals.removed.values())
+    waiting, kept = tuple(unmet(removals, tiers)), Lazy(lambda: kept_nodes(removals))
+    gone = removals.removed.keys() | inputs.stalls.causes.keys()
+    coming = sum(each.id not in gone for each in inputs.capacity.coming)
+    unsettled = inputs.view.fleet.instances.unsettled.values()
+    closed_s = (each.state_time_s + CLOSED_NODE_PATIENCE_S for each in unsettled if each.is_closed)
+    deadlines_s = [
+        removals.due_s,
+        inputs.stalls.due_s,
+        *schedule_changes_s(policy, now_s),
+        *(each.retry_time_s for each in inputs.capacity.undersized.values()),
+        *(each for each in closed_s if each > now_s),
+    ]
+    plan = Plan(
+        summary=sentences.summary(launches, removed, waiting, coming),
+        launches=launches,
+        removals=removed,
+        kept=kept,
+        unmet=waiting,
+        placements=tuple(allocation.placements()),
+        price_per_hour=round(allocation.price_per_hour, 6),
+        prices_estimated=bool(inputs.view.prices.estimated),
+        notes=(*warnings.notes(removals), *dict.fromkeys(reason for _, reason in partial)),
+        kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
+        needs_actor_list=any(each.needs_actor_list for each in tiers),
+        due_s=_earliest(deadlines_s),
+    )
+    return plan, memory
 
 
-def _with_less_spare(
-    spec: ClusterSpec, planner: "_Planner", reserves: Reserves, limit: Reason
-) -> Plan:
-    """Give up about as little spare capacity as lets the work run, or else all of it."""
+def _allocate(
+    inputs: PlanInputs, demand: Demand, *, floor_first: bool
+) -> tuple[Allocation, list[Served]]:
+    removals = Removals(inputs)
+    allocation, reserves = Allocation(removals), reserve_tiers(inputs.view, inputs.now_s)
+    for method in BEFORE_WORK:
+        removals.run(method)
+    # What no pending work fits on goes at once, so that the work can have its replacement.
+    for method in UNLESS_WORK_NEEDS_THEM:
+        removals.run(method, unless_it_fits=demand.bundles())
+    serve_minimums(allocation)
+    if floor_first:
+        serve(allocation, reserves[0])
+        allocation.forget_claims()
+    work = work_tiers(demand, inputs.memory.backlogs, inputs.capacity)
+    tiers = [serve(allocation, tier) for tier in work]
+    keep_launches_for_lagging_work(allocation, demand)
+    for method in UNLESS_WORK_NEEDS_THEM:
+        removals.run(method)
+    serve_minimums(allocation)
+    return allocation, tiers + [serve(allocation, tier) for tier in reserves]
 
-    def giving_up(most: int) -> Plan:
-        spare = [each._replace(copies=max(each.copies - most, 0)) for each in reserves.spare]
-        plan = planner.plan(replace(reserves, spare=tuple(spare)))
-        reason = limit._replace(message=f"work comes first: {limit.message}")
-        given_up = (
-            Unmet(DemandKind.SPARE, index, min(copies, most), str(bundle), reason, False)
-            for index, (bundle, copies) in enumerate(reserves.spare)
-            if copies
-        )
-        return replace(plan, unmet=(*plan.unmet, *given_up))
 
-    largest = max(each.copies for each in reserves.spare)
-    without = giving_up(largest)
-    if _waiting(spec, without):
-        return without
-    plans = (giving_up(2**power) for power in range((largest - 1).bit_length()))
-    return next((plan for plan in plans if not _waiting(spec, plan)), without)
+def _rank(outcome: tuple[Allocation, list[Served]]) -> tuple[object, ...]:
+    """The less that waits in the earlier tiers the better, and then the cheaper."""
+    allocation, tiers = outcome
+    return *(count_of(each.tier.demand) for each in tiers), allocation.price_per_hour
 
 
-class _Planner:
-    def __init__(
-        self, spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float, past: Hindsight
-    ) -> None:
-        short = {name: each for name, each in fleet.shortfalls.items() if now_s < each.retry_time_s}
-        prices = prices_of(spec)
-        self._spec, self._fleet = as_observed(spec, fleet, short)
-        self._demand: Demand = snapshot.demand
-        self._now_s = now_s
-        self._past = past
-        self._everyone = cluster_nodes(self._spec, prices, self._fleet, snapshot, past.free)
-        self._stalls = find_stalls(spec, fleet, self._everyone, now_s)
-        undersized = {name: describe_undersized(each) for name, each in short.items()}
-        unbilled = self._stalls.queued - self._stalls.movable
-        self._terms = PurchaseLimits(
-            self._spec, prices, self._stalls.backing_off, undersized, unbilled
-        )
-        self._due_s = min([self._stalls.due_s, *(each.retry_time_s for each in short.values())])
+def _waiting(demand: Demand, waiting: tuple[Unmet, ...]) -> list[DemandKey]:
+    feasible = [each for each in waiting if not each.infeasible]
+    return [
+        *(demand.requests[x.position].bundle for x in feasible if x.kind is DemandKind.REQUEST),
+        *(demand.gangs[x.position].id for x in feasible if x.kind is DemandKind.GANG),
+    ]
 
-    def plan(self, reserves: Reserves) -> Plan:
-        removals = self._start_removals()
-        members = removals.remaining()
-        bought = self._procure(members, reserves)
-        needed = self._needed_without_lag(members, reserves) | bought.needed
-        self._release(removals, needed, bought)
-        if any(bought.main.shortfall) and len(removals.remaining()) < len(members):
-            bought, needed = self._trade(members, removals, reserves, bought, needed)
-            removals = self._start_removals()
-            self._release(removals, needed, bought)
 
-        members, launches = removals.remaining(), tuple(bought.launches)
-        partial = find_partial(bought.served, self._now_s)
-        needed = needed | {each: reason for gang, reason in partial for each in gang.idle_ids}
-        unmet = tuple(self._unmet(members, bought))
-        removed, kept = tuple(removals.removed.values()), tuple(removals.kept(needed))
-        coming = sum(m.on_the_way and m.id not in self._stalls.causes for m in members)
-        due_s = min(removals.due_s, reserves.due_s, self._due_s)
-        return Plan(
-            summary=sentences.summary(launches, removed, unmet, coming),
-            launches=launches,
-            removals=removed,
-            kept=kept,
-            unmet=unmet,
-            placements=tuple(sentences.placements(self._spec, bought.main.demand)),
-            price_per_hour=round(bought.price_per_hour, 6),
-            prices_estimated=bool(self._terms.prices.estimated),
-            notes=(
-                *warnings.notes(self._spec, self._fleet, members, self._now_s),
-                *dict.fromkeys(reason for _, reason in partial),
-            ),
-            kept_totals=tuple(warnings.kept_totals(self._terms.prices, members, kept)),
-            partial_gangs=tuple(gang for gang, _ in partial),
-            unneeded=removals.unneeded,
-            due_s=due_s if due_s < math.inf else None,
-        )
-
-    def _start_removals(self) -> Removals:
-        return Removals(self._spec, self._fleet, self._everyone, self._now_s)
-
-    def _procure(self, members: list[ClusterNode], reserves: Reserves) -> Procurement:
-        terms, stalls, doubts = self._terms, self._stalls, self._past.doubts
-        return Procurement(terms, stalls, members, self._demand, reserves, doubts, self._now_s)
-
-    def _needed_without_lag(
-        self, members: list[ClusterNode], reserves: Reserves
-    ) -> dict[str, Reason]:
-        """Room that has just been taken still counts as free, which is no ground to cancel.
-
-        While nodes keep joining there is always some, so a few launches would seem unneeded.
-        """
-        is_due = any(self._past.overdue.values()) or not self._spec.policy.unneeded_launch_grace_s
-        cancellable = {member.id for member in members if member.can_be_cancelled} if is_due else ()
-        if not (cancellable and self._past.free):
-            return {}
-        reported = [m._replace(free=m.node.available) if m.node else m for m in members]
-        needed = self._procure(reported, reserves).needed
-        return {
-            key: needed[key]
-            for key in cancellable
-            if key in needed and key not in self._stalls.movable
-        }
-
-    def _release(self, removals: Removals, needed: dict[str, Reason], bought: Procurement) -> None:
-        stalls = self._stalls
-        removals.withdraw({each: stalls.causes[each] for each in stalls.movable - needed.keys()})
-        removals.count_launches(bought.hosts)
-        removals.cancel_unneeded(needed, self._past.overdue)
-        removals.remove_idle(needed, self._past.released)
-
-    def _trade(
-        self,
-        members: list[ClusterNode],
-        removals: Removals,
-        reserves: Reserves,
-        first: Procurement,
-        needed: dict[str, Reason],
-    ) -> tuple[Procurement, dict[str, Reason]]:
-        """Spend the room under the limits that the members which leave set free."""
-        second = self._procure(removals.remaining(), reserves)
-        if second.main.shortfall >= first.main.shortfall and not second.hosts - first.hosts:
-            return first, needed
-        # A node of a type that would only be launched again had better stay.
-        wanted = second.hosts
-        staying: dict[tuple[str, str], list[str]] = {}
-        unsound = {
-            m.instance.replica for m in members if m.instance and m.id in self._stalls.causes
-        }
-        for member in members:
-            if (
-                member.id in removals.removed
-                and member.instance
-                and member.instance.replica not in unsound
-            ):
-                if member.instance.replica not in staying and wanted[member.node_type] > 0:
-                    wanted[member.node_type] -= self._spec.hosts_per_replica(member.node_type)
-                    staying[member.instance.replica] = []
-                staying.get(member.instance.replica, []).append(member.id)
-        if reprieved := {each for hosts in staying.values() for each in hosts}:
-            rest = [m for m in members if m.id in reprieved or m.id not in removals.removed]
-            third = self._procure(rest, reserves)
-            if third.main.shortfall <= second.main.shortfall:
-                second, needed = third, dict.fromkeys(reprieved, sentences.FOR_DEMAND) | needed
-        # The launches were planned in the room of every stalled host that is not needed now.
-        needed = {k: reason for k, reason in needed.items() if k not in self._stalls.movable}
-        return second, needed | second.needed
-
-    def _unmet(self, members: list[ClusterNode], bought: Procurement) -> Iterator[Unmet]:
-        counted = [member for member in members if member.id not in self._stalls.movable]
-        workers: Counter[str] = counted_by_type(self._spec, counted) + bought.hosts
-        obstacles = Obstacles(Limits(self._terms, counted, workers, bought.price_per_hour))
-        yield from sentences.unmet(self._spec, self._demand, bought.main, obstacles)
-        for kind, served in bought.reserved.items():
-            for unmet in sentences.unplaced(self._spec, kind, served, obstacles):
-                # Ray knows nothing of this demand, so it must not be told that it is infeasible.
-                yield unmet._replace(infeasible=False)
+def _earliest(times_s: Sequence[float | None]) -> float | None:
+    return min((each for each in times_s if each is not None and each < math.inf), default=None)

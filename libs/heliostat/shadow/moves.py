@@ -41,7 +41,7 @@ def move_between(before: Round, now: Round) -> HostChange | None:
 
 def _undone(before: Round, now: Round, theirs: Counter[str]) -> Round:
     """The present, had Ray not moved. A launch changes its id when it gets a machine."""
-    instances = dict(now.fleet.instances)
+    instances = now.fleet.instances.copy()
     for name, count in theirs.items():
         source, other = (now, before) if count > 0 else (before, now)
         changed = [x for x in source.workers.values() if x.node_type == name]
@@ -49,12 +49,12 @@ def _undone(before: Round, now: Round, theirs: Counter[str]) -> Round:
         changed.sort(key=lambda each: (each.id in source.nodes, -each.create_time_s))
         for each in changed[: abs(count)]:
             if count < 0:
-                instances[each.id] = each
+                instances.put(each.id, each)
             elif each.id in now.nodes:
                 # It may already have taken the work that it was bought for.
                 return before
             else:
-                del instances[each.id]
+                instances.put(each.id, None)
     return replace(now, fleet=replace(now.fleet, instances=instances))
 
 

@@ -38,7 +38,7 @@ class Round:
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
-        return self.snapshot.nodes_by_instance()
+        return self.snapshot.nodes.by_instance
 
     @cached_property
     def live(self) -> dict[str, Node]:

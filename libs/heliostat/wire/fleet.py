@@ -1,10 +1,9 @@
 """Instances and back-offs as messages. The journal stores the same messages."""
 
-from collections.abc import Mapping
 from typing import Literal, cast
 
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.fleet import Backoff, Drain, Fleet, Instance, InstanceState, UndersizedType
+from heliostat.model.fleet import Backoff, Drain, Instance, InstanceState, UndersizedType
 from heliostat.model.provider import WaitReason
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
@@ -21,6 +20,10 @@ def write_state(state: InstanceState) -> instances_pb2.InstanceState.ValueType:
 
 def write_hindrance(hindrance: WaitReason) -> instances_pb2.Hindrance.ValueType:
     return cast("instances_pb2.Hindrance.ValueType", hindrance.value)
+
+
+def write_drain(drain: Drain) -> instances_pb2.Drain.ValueType:
+    return cast("instances_pb2.Drain.ValueType", drain.value)
 
 
 def write_instance(instance: Instance) -> instances_pb2.Instance:
@@ -44,11 +47,12 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         provider_detail=instance.provider_detail,
         hindrance=write_hindrance(instance.hindrance),
         hindrance_time=timestamp(instance.hindrance_time_s),
-        drain=cast("instances_pb2.Drain.ValueType", instance.drain.value),
+        drain=write_drain(instance.drain),
         surplus_time=timestamp(instance.surplus_time_s),
         evict_time=timestamp(instance.evict_time_s),
         resources=to_floats(instance.resources),
         labels=instance.labels,
+        outdated=instance.outdated,
     )
 
 
@@ -81,6 +85,7 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         evict_time_s=if_set("evict_time"),
         resources=to_fixed(message.resources, message.id),
         labels=dict(message.labels),
+        outdated=message.outdated,
     )
 
 
@@ -130,38 +135,3 @@ def read_shortfall(message: instances_pb2.Shortfall) -> UndersizedType:
         seen_time_s=seconds(message.seen_time),
         retry_time_s=seconds(message.retry_time),
     )
-
-
-class InstanceWriter:
-    """Converts only the instances that have changed since the last call, which are few."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, tuple[Instance, instances_pb2.Instance]] = {}
-
-    def write(self, instances: Mapping[str, Instance]) -> list[instances_pb2.Instance]:
-        last, self._last = self._last, {}
-        for key, instance in instances.items():
-            pair = last.get(key)
-            is_same = pair is not None and pair[0] is instance
-            self._last[key] = pair if pair and is_same else (instance, write_instance(instance))
-        return [message for _, message in self._last.values()]
-
-
-class FleetReader:
-    """Converts only the instances that have changed since the last call, which are few."""
-
-    def __init__(self) -> None:
-        self._last: dict[bytes, Instance] = {}
-
-    def read(self, message: instances_pb2.Fleet) -> Fleet:
-        last, current = self._last, {}
-        for each in message.instances:
-            key = each.SerializeToString()
-            current[key] = last.get(key) or read_instance(each)
-        self._last = current
-        return Fleet(
-            {each.id: each for each in current.values()},
-            {each.node_type: read_backoff(each) for each in message.backoffs},
-            {each.node_type: read_shortfall(each) for each in message.shortfalls},
-            tuple(map(seconds, message.removal_times)),
-        )

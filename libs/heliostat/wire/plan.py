@@ -4,7 +4,8 @@ from typing import cast
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.plan import DemandKind, Launch, Placement, Plan, Unmet, Verdict
+from heliostat.model.plan import DemandKind, Kept, Launch, Placement, Plan, Removal, Unmet
+from heliostat.wire.fleet import write_drain
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import duration, timestamp
 
@@ -32,9 +33,11 @@ def write_launch(launch: Launch) -> instances_pb2.Launch:
     )
 
 
-def write_removal(removal: Verdict) -> instances_pb2.Removal:
+def write_removal(removal: Removal) -> instances_pb2.Removal:
     return instances_pb2.Removal(
-        instance_id=removal.instance_id, reason=write_reason(removal.reason)
+        instance_id=removal.instance_id,
+        reason=write_reason(removal.reason),
+        drain=write_drain(removal.drain),
     )
 
 
@@ -42,7 +45,7 @@ def write_kind(kind: DemandKind) -> plan_pb2.DemandKind.ValueType:
     return cast("plan_pb2.DemandKind.ValueType", kind.value)
 
 
-def _write_kept(kept: Verdict) -> plan_pb2.Kept:
+def _write_kept(kept: Kept) -> plan_pb2.Kept:
     return plan_pb2.Kept(
         instance_id=kept.instance_id, node_type=kept.node_type, reason=write_reason(kept.reason)
     )

@@ -1,12 +1,14 @@
 """Ray's `ClusterResourceState` as a snapshot. Errors name the field that is wrong."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from typing import TypeVar
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import (
     GROUP_LABEL_PREFIX,
+    NO_GROUP,
     Bundle,
     Demand,
     LabelRule,
@@ -17,10 +19,13 @@ from heliostat.model.demand import (
     Strategy,
 )
 from heliostat.model.resources import to_fixed, to_shape
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeList, NodeStatus, Snapshot
 
 # Far above any real queue, and low enough that sums of counts stay exact in a double.
 MAX_COUNT = 10**12
+
+T = TypeVar("T")
+MessageT = TypeVar("MessageT")
 
 _STATUSES = {status.value: status for status in NodeStatus}
 _STRATEGIES = {strategy.value: strategy for strategy in Strategy}
@@ -31,49 +36,51 @@ def read_snapshot(
     cluster_id: str,
     time_s: float,
     faults: list[str] | None = None,
-    reader: "NodeReader | None" = None,
 ) -> Snapshot:
     """Convert `state`, whose idle times are as of `time_s`.
 
     A faulty entry raises `InvalidInputError`. If `faults` is given, it is described there instead
     and made harmless, so that one bad entry never stops the rest and every index stays valid.
     """
+    nodes = NodeList(
+        read_node(node, time_s, f"node_states[{index}]", faults)
+        for index, node in enumerate(state.node_states)
+    )
+    return Snapshot(cluster_id, time_s, nodes, read_demand(state, faults))
 
-    def report(error: InvalidInputError) -> None:
-        if faults is None:
-            raise error
-        faults.append(str(error))
 
-    def requests(entries: Iterable[ray_pb.ResourceRequestByCount], at: str) -> tuple[Request, ...]:
+def read_demand(state: ray_pb.ClusterResourceState, faults: list[str] | None) -> Demand:
+    def read_all(
+        read: Callable[[MessageT, str], T], entries: Iterable[MessageT], where: str, harmless: T
+    ) -> tuple[T, ...]:
         found = []
         for index, entry in enumerate(entries):
             try:
-                found.append(read_request(entry, f"{at}[{index}]"))
+                found.append(read(entry, f"{where}[{index}]"))
             except InvalidInputError as error:
-                report(error)
-                found.append(Request(Bundle(()), 0))
+                _report(error, faults)
+                found.append(harmless)
         return tuple(found)
 
-    nodes, gangs = [], []
-    read_node = reader.begin() if reader else _read_node
-    for index, node in enumerate(state.node_states):
-        try:
-            nodes.append(read_node(node, time_s, index))
-        except InvalidInputError as error:
-            report(error)
-            nodes.append(_busy_node(node))
-    for index, gang in enumerate(state.pending_gang_resource_requests):
-        try:
-            gangs.append(read_gang(gang, f"pending_gang_resource_requests[{index}]"))
-        except InvalidInputError as error:
-            report(error)
-            gangs.append(PlacementGroup("", Strategy.PACK, ()))
-    demand = Demand(
-        requests(state.pending_resource_requests, "pending_resource_requests"),
-        tuple(gangs),
-        requests(floor_entries(state), "cluster_resource_constraints.resource_requests"),
+    nothing, gangs = Request(Bundle(()), 0), state.pending_gang_resource_requests
+    return Demand(
+        read_all(
+            read_request, state.pending_resource_requests, "pending_resource_requests", nothing
+        ),
+        read_all(read_gang, gangs, "pending_gang_resource_requests", NO_GROUP),
+        read_all(
+            read_request,
+            floor_entries(state),
+            "cluster_resource_constraints.resource_requests",
+            nothing,
+        ),
     )
-    return Snapshot(cluster_id, time_s, tuple(nodes), demand)
+
+
+def _report(error: InvalidInputError, faults: list[str] | None) -> None:
+    if faults is None:
+        raise error
+    faults.append(str(error))
 
 
 def floor_entries(state: ray_pb.ClusterResourceState) -> list[ray_pb.ResourceRequestByCount]:
@@ -148,57 +155,26 @@ def _read_locality(requirement: ray_pb.LocalityRequirement, where: str) -> Local
     )
 
 
-class NodeReader:
-    """Converts only the nodes that have changed since the last state, which are few.
-
-    It clears `node_state_version`, which Ray raises at every read.
-    """
-
-    def __init__(self) -> None:
-        self._current: dict[bytes, Node] = {}
-
-    def begin(self) -> Callable[[ray_pb.NodeState, float, int], Node]:
-        last, self._current = self._current, {}
-        current = self._current
-
-        def read(node: ray_pb.NodeState, time_s: float, index: int) -> Node:
-            idle_ms, node.idle_duration_ms, node.node_state_version = node.idle_duration_ms, 0, 0
-            key = node.SerializeToString(deterministic=True)
-            node.idle_duration_ms = idle_ms
-            if (known := last.get(key)) is None:
-                known = _read_node(node, time_s, index)
-            elif known.idle_since_s is not None:
-                known = replace(known, idle_since_s=time_s - max(idle_ms, 0) / 1000)
-            current[key] = known
-            return known
-
-        return read
-
-
-def _read_node(node: ray_pb.NodeState, time_s: float, index: int) -> Node:
-    where = f"node_states[{index}]"
+def read_node(node: ray_pb.NodeState, time_s: float, where: str, faults: list[str] | None) -> Node:
+    node_id = node.node_id.hex()
+    names = node_id, node.instance_id or node_id, node.ray_node_type_name
+    try:
+        total = to_fixed(node.total_resources, f"{where}.total_resources")
+        available = to_fixed(node.available_resources, f"{where}.available_resources")
+    except InvalidInputError as error:
+        _report(error, faults)
+        # It takes no work and is never removed.
+        return Node(*names, NodeStatus.RUNNING, dict.fromkeys(node.total_resources, 0))
     # A status that we do not know counts as busy, which keeps the node.
     status = _STATUSES.get(node.status, NodeStatus.RUNNING)
-    node_id = node.node_id.hex()
     idle_s = max(node.idle_duration_ms, 0) / 1000
     return Node(
-        id=node_id,
-        instance_id=node.instance_id or node_id,
-        node_type=node.ray_node_type_name,
-        status=status,
-        total=to_fixed(node.total_resources, f"{where}.total_resources"),
-        available=to_fixed(node.available_resources, f"{where}.available_resources"),
+        *names,
+        status,
+        total,
+        available,
         labels={**node.labels, **node.dynamic_labels},
         ip=node.node_ip_address,
         idle_since_s=time_s - idle_s if status is NodeStatus.IDLE else None,
-        activity=tuple(node.node_activity),
-    )
-
-
-def _busy_node(node: ray_pb.NodeState) -> Node:
-    """A node whose amounts cannot be read: it takes no work and is never removed."""
-    node_id = node.node_id.hex()
-    named = dict.fromkeys(node.total_resources, 0)
-    return Node(
-        node_id, node.instance_id or node_id, node.ray_node_type_name, NodeStatus.RUNNING, named
+        activity=tuple(map(sys.intern, node.node_activity)),
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.model.demand import Demand, Request
 from heliostat.model.resources import HEAD_RESOURCE, Resources
-from heliostat.model.snapshot import Node, Snapshot
+from heliostat.model.snapshot import Node, NodeList, Snapshot
 from heliostat_sim.random_streams import stream
 from heliostat_sim.ray.jobs import Job, JobKind, Work
 from heliostat_sim.ray.raylet import Raylet
@@ -52,7 +52,7 @@ class ModelRay:
             timeline, stream(seed, "placement"), self.nodes, self._node_changed, self._queue_changed
         )
         self._joined = 0
-        self._listed: dict[str, Node] = {}
+        self._listed = NodeList()
         self._unreported: dict[Raylet, None] = {}
         self._dead: deque[str] = deque()
         self._demand = Demand()
@@ -96,17 +96,26 @@ class ModelRay:
         """While the GCS cannot be reached, this is the last one before, marked as stale."""
         if self._frozen is not None:
             return self._frozen
+        changes: dict[str, Node | None] = {}
         for node in self._unreported:
-            if node.hidden and not node.dead:
-                self._listed.pop(node.id, None)
-            else:
-                groups = (job for job, _ in node.grants if job.work.kind is JobKind.GROUP)
-                self._listed[node.id] = node.report({f"_PG_{job.group_id}": "" for job in groups})
+            groups = (job for job, _ in node.grants if job.work.kind is JobKind.GROUP)
+            is_listed = node.dead or not node.hidden
+            changes[node.id] = (
+                node.report({f"_PG_{j.group_id}": "" for j in groups}) if is_listed else None
+            )
         self._unreported.clear()
         while len(self._dead) > MAX_DEAD_NODES:
-            del self._listed[self._dead.popleft()]
-        nodes = tuple(self._listed.values())
-        return Snapshot(self.cluster_id, self._timeline.now_s, nodes, self.demand())
+            changes[self._dead.popleft()] = None
+        self._listed = self._listed.updated(changes)
+        return Snapshot(self.cluster_id, self._timeline.now_s, self._listed, self.demand())
+
+    def nodes_with_actors(self) -> frozenset[str]:
+        """By node id. A placement group's bundles are taken to hold actors."""
+        return frozenset(
+            node.id
+            for node in self.nodes.values()
+            if any(job.work.kind is not JobKind.TASK for job, _ in node.grants)
+        )
 
     def demand(self) -> Demand:
         """The demand that a snapshot would have."""

@@ -31,8 +31,10 @@ async def explain(subject: str, rounds: LatestRound, telemetry: Peer) -> Explain
     inquiry = _Inquiry(decision, view, snapshot, history)
     if rounds.problem:
         inquiry.answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
-    verdicts = (*decision.plan.removals, *decision.plan.kept)
-    if subject in ("", *view.spec.node_types) or any(v.node_type == subject for v in verdicts):
+    present = {x.node_type for x in decision.plan.kept} | {
+        x.node_type for x in decision.plan.removals
+    }
+    if subject in ("", *view.spec.node_types, *present):
         await inquiry.about_type(subject)
     elif not (await inquiry.about_instance(subject) or await inquiry.about_decision(subject)):
         types = ", ".join(view.spec.node_types) or "none"
@@ -160,7 +162,7 @@ class _Inquiry:
         if instance and instance.state in next_step.COMING:
             yield from next_step.of_launch(instance, kept, view.spec, self._decision.time_s)
         else:
-            node = self._snapshot.nodes_by_instance().get(instance_id) if self._snapshot else None
+            node = self._snapshot.nodes.by_instance.get(instance_id) if self._snapshot else None
             yield from next_step.of_host(instance, node, kept, view.spec)
 
 

@@ -19,8 +19,8 @@ from heliostat.model.fleet import Backoff, Instance
 from heliostat.model.plan import DemandKind, Placement, Unmet
 from heliostat.model.reason import Code, duration
 from heliostat.model.spec import NodeType
-from heliostat.planner.explain.node_fit import fit_on_type
 from heliostat.planner.explain.sentences import describe_gang
+from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
 from heliostat_autoscaler.explain.from_events import launch_step, step
@@ -78,7 +78,7 @@ class Waiting:
         for each in unmet:
             stuck[each.kind, each.description, each.reason.code].append(each)
         coming: defaultdict[object, list[Instance]] = defaultdict(list)
-        for host in self._view.fleet.instances.values():
+        for host in self._view.fleet.instances.unsettled.values():
             if host.state in next_step.COMING and node_type in ("", host.node_type):
                 coming[host.node_type, host.decision_id, host.hindrance].append(host)
         hindered = [hosts for hosts in coming.values() if hosts[0].hindrance]

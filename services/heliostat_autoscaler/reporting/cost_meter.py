@@ -27,7 +27,7 @@ LAST_CALL_S = 1.0
 
 
 class CostReporter:
-    """A standby keeps books too. The ledger counts no moment twice, so a failover leaves no gap."""
+    """A standby meters too. The ledger counts no moment twice, so a failover leaves no gap."""
 
     def __init__(self, rounds: LatestRound, telemetry: Peer, clock: Callable[[], float]) -> None:
         self.meter = Meter()
@@ -56,16 +56,14 @@ class CostReporter:
 
     async def _read(self) -> None:
         rounds = self._rounds
-        view, decision = rounds.view, rounds.decision
+        view, decision = rounds.cluster, rounds.decision
         snapshot = rounds.reading.snapshot if rounds.reading else None
         is_current = rounds.problem is None and rounds.since_good_s(self._clock()) < MAX_SILENCE_S
         if not (is_current and view and snapshot and decision):
             self.each_second = self._priced = None
         elif decision is not self._priced:
             self._priced = decision
-            self.each_second = await asyncio.to_thread(
-                each_second, view.spec, view.fleet, snapshot, decision.plan
-            )
+            self.each_second = await asyncio.to_thread(each_second, view, decision.plan)
         self.meter.read(self._clock(), self.each_second)
 
     async def _keep_sending(self) -> None:

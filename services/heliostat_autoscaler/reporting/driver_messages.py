@@ -49,7 +49,7 @@ class Decided:
             self._added.add(name, hosts, reason.message)
         # Reasons of one code differ only in their figures, so one speaks for the others.
         firsts: dict[tuple[str, str], str] = {}
-        for _, name, reason in plan.removals:
+        for _, name, reason, _ in plan.removals:
             self._removed.add(name, 1, firsts.setdefault((name, reason.code), reason.message))
 
     def take(self) -> list[str]:
@@ -88,10 +88,14 @@ class Observed:
         told_s = self._failures_s
         self._failures_s = {name: each.fail_time_s for name, each in fleet.backoffs.items()}
         for name, backoff in fleet.backoffs.items():
-            rest_s = backoff.retry_time_s - now_s
-            # A back-off outlasts its rest, so one that a new run finds may be long over.
-            if rest_s > 0 if told_s is None else told_s.get(name) != backoff.fail_time_s:
-                then = f" The type rests for {duration(math.ceil(rest_s))}." if rest_s > 0 else ""
+            wait_s = backoff.retry_time_s - now_s
+            # A back-off is kept after its retry time, so one that a new run finds may be long over.
+            if wait_s > 0 if told_s is None else told_s.get(name) != backoff.fail_time_s:
+                then = (
+                    f" The type is backed off for {duration(math.ceil(wait_s))}."
+                    if wait_s > 0
+                    else ""
+                )
                 yield (
                     f"Warning: failed to launch {counted(backoff.hosts, 'node')} of type {name}: "
                     f"{backoff.message.rstrip('. ')}.{then}"

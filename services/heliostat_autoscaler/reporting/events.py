@@ -28,7 +28,7 @@ class EventReporter:
             log.info("launch", node_type=name, hosts=hosts, detail=reason.message)
             kind = telemetry_pb2.EVENT_KIND_LAUNCH
             self._events.emit(kind, reason, decision.time_s, node_type=name, count=hosts, **shared)
-        for instance_id, name, reason in plan.removals:
+        for instance_id, name, reason, _ in plan.removals:
             fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
             self._events.emit(telemetry_pb2.EVENT_KIND_REMOVAL, reason, decision.time_s, **fields)
 

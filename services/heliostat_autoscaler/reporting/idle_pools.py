@@ -8,7 +8,7 @@ from heliostat.model.prices import prices_of
 from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.disruption.pipeline import HEADS_POOL
+from heliostat.planner.disruption.count_only_pools import HEADS_POOL
 
 
 def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePool]:

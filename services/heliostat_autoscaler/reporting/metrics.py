@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.feeds.fleet import FleetReading
+from heliostat.model.changes import changed_keys
 from heliostat.model.fleet import InstanceState
 from heliostat.model.resources import UNIT
 from heliostat.model.write_status import Mode
@@ -95,7 +96,10 @@ class Metrics(Collector):
         before, self._view = self._view, self._rounds.view
         if before is None or self._view is None or self._view is before:
             return
-        for instance in self._view.fleet.instances.values():
+        instances = self._view.fleet.instances
+        for instance in filter(
+            None, map(instances.get, changed_keys(before.fleet.instances, instances))
+        ):
             known = before.fleet.instances.get(instance.id)
             if instance.allocate_time_s is None or not instance.decision_id:
                 continue
@@ -124,7 +128,7 @@ class Metrics(Collector):
         view, reading = self._rounds.view, self._rounds.reading
         snapshot = reading.snapshot if reading else None
         node_types = view.spec.node_types if view else {}
-        hosts = hosts_by_type(view, snapshot) if view else Counter()
+        hosts = hosts_by_type(self._rounds.cluster) if self._rounds.cluster else Counter()
         names = sorted(node_types.keys() | {name for name, _ in hosts})
         for metric, meaning, standings in (
             ("active_nodes", "Live nodes, the head included.", ("busy", "idle")),
@@ -152,10 +156,7 @@ class Metrics(Collector):
     def _plain(self) -> Iterator[tuple[str, str, float]]:
         rounds, view = self._rounds, self._rounds.view
         totals = view.message.totals if view else instances_pb2.Totals()
-        instances = view.fleet.instances.values() if view else ()
-        running = sum(
-            each.state is InstanceState.RUNNING and not each.is_head for each in instances
-        )
+        running = view.fleet.instances.workers({InstanceState.RUNNING}).total() if view else 0
         for name, meaning, value in (
             ("started_nodes_total", "Machines made for a launch.", totals.started),
             ("stopped_nodes_total", "Machines that have gone.", totals.stopped),

@@ -61,7 +61,7 @@ def autoscaling_state(
     """`plan` must have been made on `state`. The state service fills in the version."""
     published = ray_pb.AutoscalingState()
     requested: dict[tuple[str, str], list[Instance]] = {}
-    for instance in fleet.instances.values():
+    for instance in fleet.instances.unsettled.values():
         if instance.state not in ON_THE_WAY:
             continue
         if instance.has_machine:

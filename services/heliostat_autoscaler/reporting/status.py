@@ -8,6 +8,7 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
 from heliostat.cost.accounts import Account, Amounts, each_second
 from heliostat.feeds.fleet import FleetReading
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
@@ -63,11 +64,11 @@ def status_message(
         if view.standing.mode is Mode.SHADOW:
             status.shadow.CopyFrom(shadow_totals(rounds))
         amounts: Amounts = {}
-        if snapshot is not None and rounds.decision is not None:
-            amounts = each_second(view.spec, view.fleet, snapshot, rounds.decision.plan)
+        if snapshot is not None and rounds.cluster and rounds.decision is not None:
+            amounts = each_second(rounds.cluster, rounds.decision.plan)
             status.cost.CopyFrom(_cost_rate(amounts))
             status.idle_pools.extend(idle_pools(view.spec, snapshot, rounds.decision.plan))
-        status.node_types.extend(_node_types(view, snapshot, amounts))
+        status.node_types.extend(_node_types(view, rounds.cluster, amounts))
         status.waiting.extend(_waiting(view))
         status.backoffs.extend(view.message.backoffs)
         status.warnings.extend(view.message.warnings)
@@ -81,7 +82,7 @@ def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float
     for loss in view.message.recent_losses:
         if (ago_s := now_s - times.seconds(loss.state_time)) < LOSS_SHOWN_S:
             yield f"{loss.id} ({loss.node_type}) ended {duration(ago_s)} ago: {loss.reason.message}"
-    nodeless = [each for each in instances.values() if each.state in WITHOUT_NODE]
+    nodeless = [each for each in instances.unsettled.values() if each.state in WITHOUT_NODE]
     yield from (f"{each.id}: {each.reason.message}" for each in nodeless[:MAX_LISTED])
     unmanaged = [
         node.instance_id
@@ -99,7 +100,7 @@ def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float
 
 def _waiting(view: FleetReading) -> Iterator[autoscaler_pb2.WaitingHosts]:
     alike: dict[tuple[str, WaitReason], list[Instance]] = {}
-    for instance in view.fleet.instances.values():
+    for instance in view.fleet.instances.unsettled.values():
         if instance.hindrance and instance.state in STAYING:
             alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
     for (name, hindrance), hosts in sorted(alike.items()):
@@ -131,9 +132,9 @@ def _cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
 
 
 def _node_types(
-    view: FleetReading, snapshot: Snapshot | None, amounts: Amounts
+    view: FleetReading, cluster: ClusterView | None, amounts: Amounts
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
-    hosts = hosts_by_type(view, snapshot)
+    hosts = hosts_by_type(cluster or ClusterView(view.spec, view.fleet, Snapshot("", 0.0)))
     configured = view.spec.node_types
     each_hour: defaultdict[str, float] = defaultdict(float)
     for account, amount in amounts.items():

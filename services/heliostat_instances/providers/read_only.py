@@ -25,7 +25,7 @@ class ReadOnlyProvider:
         seen_s = reading.snapshot.time_s
         nodes = {
             instance_id: node
-            for instance_id, node in reading.snapshot.nodes_by_instance().items()
+            for instance_id, node in reading.snapshot.nodes.by_instance.items()
             if node.status is not NodeStatus.DEAD
         }
         self._first_seen_s = {each: self._first_seen_s.get(each, seen_s) for each in nodes}

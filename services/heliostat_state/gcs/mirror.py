@@ -1,10 +1,14 @@
-"""The last state that a GCS gave, and whether a new one says anything different.
+"""The last state that a GCS gave, and what a new one says differently.
 
 Two replies about an unchanged cluster never have equal bytes: versions and idle times rise, and
 most lists come out of hash tables.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress, repeat
+from operator import ne
+from typing import Final
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -14,67 +18,126 @@ from heliostat.model.resources import HEAD_RESOURCE
 
 # The GCS works out idle times from raylets' reports, so they wobble by those reports' delays.
 IDLE_JITTER_S = 0.5
+_VERSION: Final = "node_state_version"
 
 
 class Mirror:
+    """Node ids are in hex."""
+
     def __init__(self) -> None:
-        self.state = ray_pb.ClusterResourceState()
-        self.nodes: dict[bytes, ray_pb.NodeState] = {}
-        self.heads: set[bytes] = set()
+        self.header = ray_pb.ClusterResourceState()
+        """The state without its nodes. Readers refer to its entries by index, so it is replaced
+        only when its content changes."""
+        self.heads: set[str] = set()
         """Every node that was ever seen to be a head."""
+        self.positions: dict[str, int] = {}
+        """Of each node in the last reply. The keys stay in the order in which they first came."""
+        self._ids: list[str] = []
+        self._nodes: list[ray_pb.NodeState] = []
+        """Those of the last reply, with their versions and idle times cleared."""
+        self._idle_ms: dict[str, int] = {}
+        self._idle_since_s: dict[str, float] = {}
         self._content: Hashable = None
-        self._contents: dict[bytes, bytes] = {}
-        """For each node as it was last sent, the same with its lists in order."""
-        self._by_content: dict[bytes, ray_pb.NodeState] = {}
-        self._idle_since_s: dict[bytes, float] = {}
 
-    def update(self, state: ray_pb.ClusterResourceState, asked_s: float, answered_s: float) -> bool:
-        """Take a state that was read between the two times, and return whether it is news."""
-        nodes, idle_ms = self._nodes_by_content(state)
-        content = _content_beside_nodes(state)
-        is_same = content == self._content and nodes.keys() == self._by_content.keys()
-        if is_same and not self._idle_time_restarted(idle_ms, asked_s):
-            # Readers refer to entries by index, so the lists that they were given must stay.
-            self.state.cluster_resource_state_version = state.cluster_resource_state_version
-            self.state.last_seen_autoscaler_state_version = state.last_seen_autoscaler_state_version
-            for key, node in nodes.items():
-                held = self._by_content[key]
-                held.idle_duration_ms = node.idle_duration_ms
-                held.node_state_version = node.node_state_version
-            return False
-        changed = (nodes[key] for key in nodes.keys() - self._by_content.keys())
-        self.heads.update(each.node_id for each in changed if HEAD_RESOURCE in each.total_resources)
-        self.state, self._content, self._by_content = state, content, nodes
-        self.nodes = {node.node_id: node for node in nodes.values()}
-        self._idle_since_s = {key: answered_s - ms / 1000 for key, ms in idle_ms.items()}
-        return True
+    def node(self, node_id: str) -> ray_pb.NodeState | None:
+        return self._nodes[self.positions[node_id]] if node_id in self.positions else None
 
-    def _nodes_by_content(
-        self, state: ray_pb.ClusterResourceState
-    ) -> tuple[dict[bytes, ray_pb.NodeState], dict[bytes, int]]:
-        """Bytes, so that a change in a field that we do not declare counts too; and idle times."""
-        nodes, idle_ms, last = {}, {}, self._contents
-        self._contents = contents = {}
-        for node in state.node_states:
-            version, idle = node.node_state_version, node.idle_duration_ms
-            node.node_state_version = node.idle_duration_ms = 0
-            as_sent = node.SerializeToString(deterministic=True)
-            if (content := last.get(as_sent)) is None:
-                node.node_activity.sort()
-                content = _encode(node)
-            contents[as_sent], nodes[content] = content, node
-            node.node_state_version, node.idle_duration_ms = version, idle
-            if node.status == ray_pb.IDLE:
-                idle_ms[node.node_id] = idle
-        return nodes, idle_ms
+    def state(self, node_ids: Iterable[str] | None = None) -> ray_pb.ClusterResourceState:
+        """A copy of the state, with these nodes or else with all."""
+        state = ray_pb.ClusterResourceState()
+        state.CopyFrom(self.header)
+        ids = [
+            each
+            for each in (self.positions if node_ids is None else node_ids)
+            if each in self.positions
+        ]
+        state.node_states.extend(self._nodes[self.positions[each]] for each in ids)
+        for node_id, node in zip(ids, state.node_states, strict=True):
+            node.node_state_version = state.cluster_resource_state_version
+            node.idle_duration_ms = self._idle_ms.get(node_id, 0)
+        return state
 
-    def _idle_time_restarted(self, idle_ms: Mapping[bytes, int], asked_s: float) -> bool:
-        # Measured from the last news rather than the last poll, so that small restarts add up.
-        return any(
-            asked_s - ms / 1000 > self._idle_since_s[key] + IDLE_JITTER_S
-            and ms != self.nodes[key].idle_duration_ms
-            for key, ms in idle_ms.items()
+    def update(
+        self, state: ray_pb.ClusterResourceState, asked_s: float, answered_s: float
+    ) -> list[str] | None:
+        """Take over a state that was read between the two times.
+
+        Returns None if it says nothing new, and otherwise the nodes that are new, changed or gone.
+        """
+        nodes = list(state.node_states)
+        state.ClearField("node_states")
+        changed = self._update_nodes(nodes, asked_s, answered_s)
+        if (content := _content_beside_nodes(state)) != self._content:
+            self.header, self._content = ray_pb.ClusterResourceState(), content
+            self.header.CopyFrom(state)
+            return changed
+        self.header.cluster_resource_state_version = state.cluster_resource_state_version
+        self.header.last_seen_autoscaler_state_version = state.last_seen_autoscaler_state_version
+        return changed or None
+
+    def _update_nodes(
+        self, nodes: list[ray_pb.NodeState], asked_s: float, answered_s: float
+    ) -> list[str]:
+        """Most nodes are as they were and where they were. No Python code runs for those."""
+        deque(map(ray_pb.NodeState.ClearField, nodes, repeat(_VERSION)), maxlen=0)
+        idle_ms: dict[int, int] = {}
+
+        def take_idle_time(position: int) -> None:
+            if position < len(nodes) and position not in idle_ms:
+                node = nodes[position]
+                if node.status == ray_pb.IDLE:
+                    idle_ms[position] = node.idle_duration_ms
+                node.idle_duration_ms = 0
+
+        for node_id in self._idle_ms:
+            take_idle_time(self.positions[node_id])
+        differing = list(compress(range(len(nodes)), map(ne, nodes, self._nodes)))
+        differing += range(len(self._nodes), len(nodes))
+        ids = self._ids[: len(nodes)] + [""] * (len(nodes) - len(self._ids))
+        moved, changed = {}, []
+        for position in differing:
+            take_idle_time(position)
+            ids[position] = node_id = nodes[position].node_id.hex()
+            moved[node_id] = position
+            if not _is_same(self.node(node_id), nodes[position]):
+                changed.append(node_id)
+                if HEAD_RESOURCE in nodes[position].total_resources:
+                    self.heads.add(node_id)
+        displaced = [
+            *(self._ids[n] for n in differing if n < len(self._ids)),
+            *self._ids[len(nodes) :],
+        ]
+        for node_id in (each for each in displaced if each not in moved):
+            changed.append(node_id)
+            self.positions.pop(node_id, None)
+        self.positions.update(moved)
+        self._ids, self._nodes = ids, nodes
+        return self._update_idle_times(
+            {ids[n]: ms for n, ms in idle_ms.items()}, changed, asked_s, answered_s
         )
+
+    def _update_idle_times(
+        self, idle_ms: dict[str, int], changed: Sequence[str], asked_s: float, answered_s: float
+    ) -> list[str]:
+        """Returns `changed`, and the nodes that were busy for a moment between two polls."""
+        since_s, news = self._idle_since_s, dict.fromkeys(changed)
+        for node_id, ms in idle_ms.items():
+            # Measured from the last news rather than the last poll, so that small restarts add up.
+            is_later = node_id in news or asked_s - ms / 1000 > since_s[node_id] + IDLE_JITTER_S
+            if is_later and (node_id in news or ms != self._idle_ms[node_id]):
+                since_s[node_id], news[node_id] = answered_s - ms / 1000, None
+        for node_id in (each for each in changed if each not in idle_ms):
+            since_s.pop(node_id, None)
+        self._idle_ms = idle_ms
+        return list(news)
+
+
+def _is_same(old: ray_pb.NodeState | None, new: ray_pb.NodeState) -> bool:
+    """Messages are compared whole, so a change in a field that we do not declare counts too."""
+    if old is None or sorted(old.node_activity) != sorted(new.node_activity):
+        return False
+    old.node_activity[:] = new.node_activity
+    return old == new
 
 
 def floor_content(state: ray_pb.ClusterResourceState) -> Hashable:

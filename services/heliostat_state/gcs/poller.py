@@ -159,13 +159,13 @@ class Poller:
         self.floor.apply(state)
         self.v2_mark = v2_mark(reply.autoscaling_state) or self.v2_mark
         # The version rises by one at every read, whoever makes it.
-        known = self.mirror.state.cluster_resource_state_version
+        known = self.mirror.header.cluster_resource_state_version
         self.others_reads += max(state.cluster_resource_state_version - known - 1, 0)
         if asked_s > self._published_s:
             self.autoscaling_state = reply.autoscaling_state
         changed = self.mirror.update(state, asked_s, self._answered_s)
-        if changed or replaced or self._freshness != state_pb.FRESHNESS_FRESH:
-            self.version.advance()
+        if changed is not None or replaced or self._freshness != state_pb.FRESHNESS_FRESH:
+            self.version.advance(changed or ())
         self._note_success()
         wait_s, work_s = self._answered_s - asked_s, time.monotonic() - self._answered_s
         self._pauses_s.append(max(wait_s * PAUSE_PER_WAIT, work_s * PAUSE_PER_WORK))
@@ -179,7 +179,7 @@ class Poller:
             self.floor = ResourceRequests()
             self.epoch += 1
             return True
-        if state.cluster_resource_state_version < self.mirror.state.cluster_resource_state_version:
+        if state.cluster_resource_state_version < self.mirror.header.cluster_resource_state_version:
             log.info("gcs_restarted", address=self._client.address)
             self.epoch += 1
         return False

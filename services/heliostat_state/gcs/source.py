@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import structlog
 
@@ -12,6 +12,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
+from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
 from heliostat_state.gcs.driver_log import publish_lines
@@ -69,14 +70,19 @@ class GcsSource:
     def reading(self) -> SnapshotHeader:
         return self._poller.reading()
 
-    def state(self) -> ray_pb.ClusterResourceState:
-        return self._poller.mirror.state
+    def state(self, node_ids: Collection[str] | None = None) -> ray_pb.ClusterResourceState:
+        return self._poller.mirror.state(node_ids)
+
+    async def nodes_with_actors(self) -> list[str]:
+        return sorted(each.hex() for each in await nodes_with_actors_or_drivers(self._client))
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._poller.autoscaling_state
 
     def heartbeat_ages_s(self) -> Mapping[bytes, float]:
-        return dict.fromkeys(self._poller.mirror.nodes, self.reading().age_s)
+        return dict.fromkeys(
+            map(bytes.fromhex, self._poller.mirror.positions), self.reading().age_s
+        )
 
     def heartbeat(self, request: state_pb.HeartbeatRequest) -> state_pb.HeartbeatResponse:
         raise RefusedError(
@@ -110,7 +116,7 @@ class GcsSource:
 
     async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
         node = await self._look_up(request.node_id)
-        if node.node_id in self._poller.mirror.heads:
+        if node.node_id.hex() in self._poller.mirror.heads:
             raise validation.head_refusal(node.node_id)
         if node.status == ray_pb.DEAD:
             return ray_pb.DrainNodeReply(is_accepted=True)
@@ -159,13 +165,13 @@ class GcsSource:
 
     async def tell_drivers(self, lines: Sequence[str]) -> None:
         mirror = self._poller.mirror
-        heads = [mirror.nodes[each] for each in mirror.heads if each in mirror.nodes]
+        heads = filter(None, map(mirror.node, mirror.heads))
         head = next((each for each in heads if each.status != ray_pb.DEAD), ray_pb.NodeState())
         try:
             await publish_lines(self._client, lines, head.node_ip_address)
         finally:
             if not self._client.read_only:
-                await self._event_log.write(lines, mirror.state.cluster_session_name, head.node_id)
+                await self._event_log.write(lines, mirror.header.cluster_session_name, head.node_id)
 
     async def claim(self, request: state_pb.ClaimClusterRequest) -> state_pb.ClaimClusterResponse:
         if request.release:
@@ -191,7 +197,7 @@ class GcsSource:
             answer.CopyFrom(v2_launches(self._poller.autoscaling_state))
         elif traces.v1_status:
             answer.CopyFrom(read_v1(traces.v1_status).launches)
-        has_id = any(mirror.nodes[each].instance_id for each in mirror.heads & mirror.nodes.keys())
+        has_id = any(each.instance_id for each in filter(None, map(mirror.node, mirror.heads)))
         answer.autoscaler_absence = self._other_autoscaler.absence(
             traces, claim, time.monotonic(), head_has_instance_id=has_id
         )
@@ -210,9 +216,9 @@ class GcsSource:
 
     async def _look_up(self, node_id: bytes) -> ray_pb.NodeState:
         await self._poller.poll()
-        if node_id not in self._poller.mirror.nodes:
+        if (node := self._poller.mirror.node(node_id.hex())) is None:
             raise validation.unknown_node(node_id)
-        return self._poller.mirror.nodes[node_id]
+        return node
 
     async def _settle(self, node_id: bytes, shows: Callable[[ray_pb.NodeState], bool]) -> None:
         """Wait for the mirror to show a write. The write stands even if it never does."""
@@ -220,6 +226,6 @@ class GcsSource:
             async with asyncio.timeout(SETTLE_TIMEOUT_S):
                 await self._poller.poll()
                 async for _ in self.version.follow():
-                    node = self._poller.mirror.nodes.get(node_id)
+                    node = self._poller.mirror.node(node_id.hex())
                     if node is None or shows(node):
                         return

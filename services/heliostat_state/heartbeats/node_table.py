@@ -54,6 +54,8 @@ class NodeTable:
         self.timeout_s = timeout_s
         self.changes = 0
         """Rises with every change that a reader could see, other than growing idle times."""
+        self.unannounced: list[str] = []
+        """The nodes, in hex, that have changed since the owner last emptied this list."""
         self.live: OrderedDict[bytes, HeartbeatNode] = OrderedDict()
         """The longest silent first."""
         self.dead: OrderedDict[bytes, HeartbeatNode] = OrderedDict()
@@ -90,7 +92,7 @@ class NodeTable:
         if old is not None and _says_the_same(old, member):
             member.announced_idle_since_s = old.announced_idle_since_s
         else:
-            self.changes += 1
+            self._note_change(node_id)
         self.live[node_id] = member
         self.live.move_to_end(node_id)
         return member.drain
@@ -107,7 +109,7 @@ class NodeTable:
         if member.drain is None:
             if member.report.activity and not drain.is_preemption:
                 return f"the node is not idle: {member.report.activity}"
-            self.changes += 1
+            self._note_change(node_id)
         if member.drain is None or drain.is_preemption:
             member.drain = drain
         return ""
@@ -146,16 +148,20 @@ class NodeTable:
         del self.live[member.report.node_id]
         self._swap_groups(member.report.groups, ())
         self._report_bytes -= member.report.size_bytes
-        self.changes += 1
+        self._note_change(member.report.node_id)
 
     def _bury(self, member: HeartbeatNode) -> None:
         report = replace(member.report, labels={}, total={}, available={}, demand={}, groups=())
         earlier = self.dead.get(report.node_id)
         if earlier is None or earlier.report != report:
-            self.changes += 1
+            self._note_change(report.node_id)
         self.dead[report.node_id] = replace(member, report=report)
         if len(self.dead) > MAX_DEAD_NODES:
-            self.dead.popitem(last=False)
+            self._note_change(self.dead.popitem(last=False)[0])
+
+    def _note_change(self, node_id: bytes) -> None:
+        self.changes += 1
+        self.unannounced.append(node_id.hex())
 
     def _swap_groups(self, old: tuple[CountedGroup, ...], new: tuple[CountedGroup, ...]) -> None:
         """Keep count of what the groups would take in Ray's form, or change nothing and raise."""

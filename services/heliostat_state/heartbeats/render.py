@@ -1,6 +1,7 @@
-"""The roster in the form that a GCS would give."""
+"""The table of nodes in the form that a GCS would give."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.model.demand import Bundle, PlacementGroup, Strategy
@@ -13,28 +14,29 @@ from heliostat_state.heartbeats.report import CountedGroup, Report
 SESSION_NAME = "heartbeats"
 
 
-def render(roster: NodeTable) -> ray_pb.ClusterResourceState:
-    """Nodes and demand, in an order that does not depend on who was heard last."""
+def render(
+    table: NodeTable, node_ids: Collection[str] | None, now_s: float
+) -> ray_pb.ClusterResourceState:
+    """The demand, and these nodes or else all, in an order that does not depend on heartbeats."""
+    wanted = None if node_ids is None else set(map(bytes.fromhex, node_ids))
     state = ray_pb.ClusterResourceState(cluster_session_name=SESSION_NAME)
     demand: Counter[Bundle] = Counter()
     groups: dict[str, CountedGroup] = {}
-    for _, member in sorted(roster.live.items()):
-        state.node_states.append(_write_node(member.report, member.status))
+    for node_id, member in sorted(table.live.items()):
+        if wanted is None or node_id in wanted:
+            state.node_states.append(_write_node(member.report, member.status))
+            state.node_states[-1].idle_duration_ms = round(member.idle_s(now_s) * 1000)
         demand.update(member.report.demand)
         for group in member.report.groups:
             groups.setdefault(group.id, group)
     state.node_states.extend(
-        _write_node(member.report, NodeStatus.DEAD) for member in roster.dead.values()
+        _write_node(member.report, NodeStatus.DEAD)
+        for node_id, member in table.dead.items()
+        if wanted is None or node_id in wanted
     )
     state.pending_resource_requests.extend(write_requests(demand))
     state.pending_gang_resource_requests.extend(_write_gang(groups[key]) for key in sorted(groups))
     return state
-
-
-def set_idle_times(state: ray_pb.ClusterResourceState, roster: NodeTable, now_s: float) -> None:
-    for node in state.node_states:
-        if member := roster.live.get(node.node_id):
-            node.idle_duration_ms = round(member.idle_s(now_s) * 1000)
 
 
 def _write_node(report: Report, status: NodeStatus) -> ray_pb.NodeState:

@@ -1,9 +1,9 @@
-"""Stands in for a GCS: gives the roster a clock, and keeps what callers write."""
+"""Stands in for a GCS: gives the table of nodes a clock, and keeps what callers write."""
 
 import asyncio
 import hashlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import structlog
 
@@ -17,7 +17,7 @@ from heliostat_state.gcs.detect_ray_autoscaler import Traces
 from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.ray_reports import v2_launches
 from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
-from heliostat_state.heartbeats.render import SESSION_NAME, render, set_idle_times
+from heliostat_state.heartbeats.render import SESSION_NAME, render
 from heliostat_state.heartbeats.report import read_report
 from heliostat_state.source import STALL_S, SnapshotHeader, match_version
 from heliostat_state.writer_lease import MemoryStore, WriterLease
@@ -38,10 +38,8 @@ class HeartbeatSource:
                 f"the heartbeat timeout is {timeout_s} s; it must be above 0 and at most a day"
             )
         self.version = Version()
-        self._roster = NodeTable(timeout_s)
-        self._announced_changes = 0
+        self._table = NodeTable(timeout_s)
         self._state_version = 0
-        self._rendered: ray_pb.ClusterResourceState | None = None
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
         self._lease = WriterLease(MemoryStore())
@@ -51,15 +49,15 @@ class HeartbeatSource:
     async def run(self) -> None:
         while True:
             now_s = self._turned_s = time.monotonic()
-            for member in self._roster.prune(now_s):
+            for member in self._table.prune(now_s):
                 log.info(
                     "node_pruned",
                     node_id=member.report.node_id.hex(),
                     ip=member.report.ip,
                     drained=member.drain_delivered,
                 )
-            self._announce_roster()
-            await asyncio.sleep(min(self._roster.next_prune_s(now_s) - now_s, STALL_S / 3))
+            self._announce_changes()
+            await asyncio.sleep(min(self._table.next_prune_s(now_s) - now_s, STALL_S / 3))
 
     def is_healthy(self) -> bool:
         return time.monotonic() - self._turned_s < STALL_S
@@ -73,33 +71,34 @@ class HeartbeatSource:
         return state_pb.GetGcsAccessResponse()
 
     def reading(self) -> SnapshotHeader:
-        if not self._roster.changes:
+        if not self._table.changes:
             problem = "no node has sent a heartbeat yet"
             return SnapshotHeader(state_pb.FRESHNESS_NO_DATA, CLUSTER_ID, problem=problem)
         # Silent nodes are pruned, so what is left always holds as of now.
         return SnapshotHeader(state_pb.FRESHNESS_FRESH, CLUSTER_ID, time.time())
 
-    def state(self) -> ray_pb.ClusterResourceState:
-        if self._rendered is None:
-            self._rendered = render(self._roster)
-            self._rendered.cluster_resource_state_version = self._state_version
-            self._rendered.cluster_resource_constraints.extend(self._floor)
-        set_idle_times(self._rendered, self._roster, time.monotonic())
-        return self._rendered
+    def state(self, node_ids: Collection[str] | None = None) -> ray_pb.ClusterResourceState:
+        state = render(self._table, node_ids, time.monotonic())
+        state.cluster_resource_state_version = self._state_version
+        state.cluster_resource_constraints.extend(self._floor)
+        return state
+
+    async def nodes_with_actors(self) -> list[str]:
+        raise RefusedError("only a GCS knows where actors run")
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._autoscaling_state
 
     def heartbeat_ages_s(self) -> Mapping[bytes, float]:
         now_s = time.monotonic()
-        return {node_id: now_s - member.heard_s for node_id, member in self._roster.live.items()}
+        return {node_id: now_s - member.heard_s for node_id, member in self._table.live.items()}
 
     def heartbeat(self, request: state_pb.HeartbeatRequest) -> state_pb.HeartbeatResponse:
         report = read_report(request)
-        drain = self._roster.hear(report, time.monotonic())
-        self._announce_roster()
+        drain = self._table.hear(report, time.monotonic())
+        self._announce_changes()
         response = state_pb.HeartbeatResponse(
-            node_id=report.node_id, timeout=duration(self._roster.timeout_s)
+            node_id=report.node_id, timeout=duration(self._table.timeout_s)
         )
         if drain is not None:
             response.drain.reason = (
@@ -127,8 +126,8 @@ class HeartbeatSource:
     async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply:
         is_preemption = request.reason == ray_pb.DRAIN_NODE_REASON_PREEMPTION
         drain = DrainRequest(is_preemption, request.reason_message, request.deadline_timestamp_ms)
-        refusal = self._roster.drain(request.node_id, drain)
-        self._announce_roster()
+        refusal = self._table.drain(request.node_id, drain)
+        self._announce_changes()
         return ray_pb.DrainNodeReply(is_accepted=not refusal, rejection_reason_message=refusal)
 
     async def resize(
@@ -159,13 +158,11 @@ class HeartbeatSource:
         )
         return answer
 
-    def _announce_roster(self) -> None:
-        if self._announced_changes != self._roster.changes:
-            self._announced_changes = self._roster.changes
+    def _announce_changes(self) -> None:
+        if self._table.unannounced:
             self._announce()
 
     def _announce(self) -> None:
-        # The next reader builds the state, so that a heartbeat costs no more than its own size.
-        self._rendered = None
+        changed, self._table.unannounced = self._table.unannounced, []
         self._state_version += 1
-        self.version.advance()
+        self.version.advance(changed)

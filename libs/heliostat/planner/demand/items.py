@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.demand import Bundle, PlacementGroup, Request, Selector, Strategy
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Bundle, DemandKey, PlacementGroup, Request, Selector, Strategy
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, belongs_to_group, to_shape, total
 from heliostat.planner.packing.bins import Floats
-from heliostat.planner.supply.capacity import ClusterNode
 
 MAX_JOINT_SELECTORS = 16
 
-DemandKey = Bundle | str
-"""What is the same about some demand from round to round: a request's bundle, or a gang's id."""
 Avoided = Mapping[DemandKey, frozenset[str]]
 """For demand that stays pending although it seems to fit, the members that are no room for it."""
 
@@ -145,7 +143,7 @@ def _joined(bundles: Sequence[Bundle]) -> Bundle:
     """One bundle that stands for several on the same node."""
     amounts = total(dict(bundle.shape) for bundle in bundles)
     for name in DEVICE_RESOURCES.intersection(amounts):
-        amounts[name] = _on_devices([dict(bundle.shape).get(name, 0) for bundle in bundles])
+        amounts[name] = on_devices([dict(bundle.shape).get(name, 0) for bundle in bundles])
     choices = product(*dict.fromkeys(bundle.selectors for bundle in bundles))
     selectors: list[Selector] = [
         tuple(sorted({rule for selector in choice for rule in selector}))
@@ -154,7 +152,7 @@ def _joined(bundles: Sequence[Bundle]) -> Bundle:
     return Bundle(to_shape(amounts), tuple(selectors))
 
 
-def _on_devices(amounts: list[int]) -> int:
+def on_devices(amounts: list[int]) -> int:
     """The amount that covers these when no fraction may straddle two devices."""
     devices: list[int] = []
     for share in sorted((amount % UNIT for amount in amounts if amount % UNIT), reverse=True):

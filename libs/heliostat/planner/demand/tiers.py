@@ -1,40 +1,85 @@
-"""Demand that Ray does not report: spare capacity, and the work on nodes that are to go."""
+"""Splits the demand into tiers. A tier gets only the room that the tiers before it leave.
 
-import math
-from dataclasses import dataclass
+The order is: minimums, work by age, `request_resources`, replacements for draining nodes, and spare
+capacity.
+"""
 
-from heliostat.model.demand import GROUP_LABEL_PREFIX, Bundle, LabelRule, Request, Selector
-from heliostat.model.fleet import Fleet
-from heliostat.model.resources import ACCELERATOR_LABEL, Shape, is_rays_own, to_shape
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
-from heliostat.model.spec import ClusterSpec, NodeType
+from collections import defaultdict
+from typing import NamedTuple
+
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.demand import (
+    GROUP_LABEL_PREFIX,
+    Bundle,
+    Demand,
+    DemandKey,
+    LabelRule,
+    Request,
+    Selector,
+)
+from heliostat.model.plan import DemandKind
+from heliostat.model.resources import ACCELERATOR_LABEL, Shape, size_of
+from heliostat.model.snapshot import Node, NodeStatus
+from heliostat.model.spec import NodeType, Policy
+from heliostat.planner.demand.backlog import Backlogs
+from heliostat.planner.supply.capacity import Capacity
+from heliostat.planner.supply.node_fit import fit_on_node
+
+# Each tier is packed by itself, so only the oldest few get one of their own.
+MAX_OLD_TIERS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Reserves:
-    replacements: tuple[Request, ...]
-    """For each node that drains with work on it, that work as one bundle."""
-    spare: tuple[Request, ...]
-    """One for each entry of the policy, with no copies outside its schedule."""
-    due_s: float
+class Tier(NamedTuple):
+    kind: DemandKind
+    """REQUEST stands for all of Ray's pending work, placement groups included."""
+    demand: Demand
+    is_old: bool = False
+    is_starved: bool = False
+    """It is old, and none of it can start on the nodes that the cluster has."""
 
 
-def reserves_of(spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float) -> Reserves:
-    policy, replacements = spec.policy, []
-    for node in snapshot.nodes if policy.replace_preempted else ():
-        instance = fleet.instances.get(node.instance_id)
-        is_going = node.status is NodeStatus.DRAINING and instance and instance.leaves_slowly
-        if instance and is_going and not instance.is_head and (shape := _used(node)):
-            selectors = _like(node, spec.node_types.get(instance.node_type))
-            replacements.append(Request(Bundle(shape, selectors), 1))
-    spare = tuple(
+def work_tiers(demand: Demand, backlogs: Backlogs, capacity: Capacity) -> list[Tier]:
+    """Starved work, then other old work, each from the oldest; and then all the rest."""
+    by_rank: defaultdict[tuple[bool, float], set[DemandKey]] = defaultdict(set)
+    for key, backlog in backlogs.items():
+        if backlog.is_old:
+            has_a_node = isinstance(key, Bundle) and any(
+                fit_on_node(key, node.total, node.labels) for node, _ in capacity.sizes_for([key])
+            )
+            by_rank[has_a_node, backlog.since_s].add(key)
+    tiers, old = [], set[DemandKey]()
+    for rank in sorted(by_rank)[:MAX_OLD_TIERS]:
+        old |= by_rank[rank]
+        tiers.append(
+            Tier(DemandKind.REQUEST, demand.only(by_rank[rank].__contains__), True, not rank[0])
+        )
+    return [*tiers, Tier(DemandKind.REQUEST, demand.only(lambda key: key not in old))]
+
+
+def reserve_tiers(view: ClusterView, now_s: float) -> list[Tier]:
+    """Room that is asked for although no work is waiting for it."""
+    spec, replacements = view.spec, []
+    for instance in view.fleet.instances.unsettled.values():
+        if instance.leaves_slowly and spec.policy.replace_preempted and not instance.is_head:
+            for node in view.snapshot.nodes.of_instance(instance.id):
+                if node.status is NodeStatus.DRAINING and (shape := _used(node)):
+                    selectors = _like(node, spec.node_types.get(instance.node_type))
+                    replacements.append(Request(Bundle(shape, selectors), 1))
+    spare = (
         each.request
         if each.schedule is None or each.schedule.is_open(now_s)
         else each.request._replace(copies=0)
-        for each in policy.spare
+        for each in spec.policy.spare
     )
-    changes_s = (each.schedule.next_change_s(now_s) for each in policy.spare if each.schedule)
-    return Reserves(tuple(replacements), spare, min(changes_s, default=math.inf))
+    return [
+        Tier(DemandKind.FLOOR, Demand(view.snapshot.demand.floor)),
+        Tier(DemandKind.REPLACEMENT, Demand(tuple(replacements))),
+        Tier(DemandKind.SPARE, Demand(tuple(spare))),
+    ]
+
+
+def schedule_changes_s(policy: Policy, now_s: float) -> list[float]:
+    return [each.schedule.next_change_s(now_s) for each in policy.spare if each.schedule]
 
 
 def _like(node: Node, node_type: NodeType | None) -> tuple[Selector, ...]:
@@ -52,9 +97,5 @@ def _like(node: Node, node_type: NodeType | None) -> tuple[Selector, ...]:
 
 
 def _used(node: Node) -> Shape:
-    used = {
-        name: max(units - node.available.get(name, 0), 0)
-        for name, units in node.total.items()
-        if not is_rays_own(name)
-    }
-    return to_shape(used)
+    free = node.available
+    return size_of({name: max(units - free.get(name, 0), 0) for name, units in node.total.items()})

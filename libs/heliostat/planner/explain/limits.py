@@ -1,13 +1,11 @@
 """Which limit keeps the types that would fit some demand from being launched."""
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
-from heliostat.planner.supply.capacity import ClusterNode
+from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.offers import PurchaseLimits
 
 MAX_NAMED = 4
@@ -23,23 +21,15 @@ _ORDER = (
 
 
 class Limits:
-    def __init__(
-        self,
-        terms: PurchaseLimits,
-        members: list[ClusterNode],
-        workers: Counter[str],
-        added_price: float,
-    ) -> None:
-        """`members` is who stays, `workers` the count of each type once the plan is carried out."""
-        self.terms = terms
-        self.members = members
-        self.workers = workers
-        self._added_price = added_price
+    def __init__(self, terms: PurchaseLimits, count: Headcount, unbilled: int) -> None:
+        """`count` is as of the end of the plan. `unbilled` of its hosts are stalled in a queue."""
+        self._terms, self._count, self._unbilled = terms, count, unbilled
+        self._spending, self._cluster_room = count.spending, count.slots
 
     def own_room(self, node_type: NodeType) -> int:
         """The hosts that the type's own maximum and back-off allow."""
-        room = max(node_type.max_workers - self.workers[node_type.name], 0)
-        return 0 if node_type.name in self.terms.backing_off else room
+        room = max(node_type.max_workers - self._count.of(node_type.name), 0)
+        return 0 if node_type.name in self._terms.backing_off else room
 
     def on_one_more(self, node_types: Sequence[NodeType]) -> Reason:
         """Why not even one more replica of any of these is launched."""
@@ -50,7 +40,7 @@ class Limits:
 
     def on_several(self, node_types: Sequence[NodeType]) -> Reason:
         """The limit that would be reached first if these were launched without end."""
-        cluster_room, cap = self._cluster_room, self.terms.spec.policy.max_price_per_hour
+        cluster_room, cap = self._cluster_room, self._terms.spec.policy.max_price_per_hour
         open_types = [each for each in node_types if self.own_room(each)]
         if cap is not None and open_types:
             most_expensive = max(open_types, key=self._price)
@@ -66,24 +56,16 @@ class Limits:
             return self._cluster()
         return self.of_their_own(node_types)
 
-    @cached_property
-    def _spending(self) -> float:
-        return self.terms.spending(self.members) + self._added_price
-
-    @cached_property
-    def _cluster_room(self) -> int:
-        return self.terms.spec.max_workers - self.workers.total()
-
     def _price(self, node_type: NodeType) -> float:
-        return self.terms.prices.per_host[node_type.name] * node_type.hosts_per_replica
+        return self._terms.prices.per_host[node_type.name] * node_type.hosts_per_replica
 
     def _first_reached(self, node_type: NodeType) -> Reason:
-        size, cap = node_type.hosts_per_replica, self.terms.spec.policy.max_price_per_hour
-        if node_type.max_workers - self.workers[node_type.name] < size:
+        size, cap = node_type.hosts_per_replica, self._terms.spec.policy.max_price_per_hour
+        if node_type.max_workers - self._count.of(node_type.name) < size:
             return self._own(node_type)
         if self._cluster_room < size:
             return self._cluster()
-        if node_type.name in self.terms.backing_off:
+        if node_type.name in self._terms.backing_off:
             return self._own(node_type)
         if cap is not None and self._spending + self._price(node_type) > cap + PRICE_SLACK:
             return self._cap(node_type, cap)
@@ -92,14 +74,14 @@ class Limits:
 
     def _own(self, node_type: NodeType) -> Reason:
         name = node_type.name
-        room = node_type.max_workers - self.workers[name]
-        if room >= node_type.hosts_per_replica and name in self.terms.backing_off:
-            return Reason(Code.BACKING_OFF, self.terms.backing_off[name])
+        room = node_type.max_workers - self._count.of(name)
+        if room >= node_type.hosts_per_replica and name in self._terms.backing_off:
+            return Reason(Code.BACKING_OFF, self._terms.backing_off[name])
         return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
 
     def _cluster(self) -> Reason:
-        most = counted(self.terms.spec.max_workers, "worker")
-        if stalled := len(self.terms.unbilled):
+        most = counted(self._terms.spec.max_workers, "worker")
+        if stalled := self._unbilled:
             most += f", of which {stalled:,} cannot get a host and stay for a minimum"
         return Reason(Code.CLUSTER_MAXIMUM, f"the cluster {_near(self._cluster_room)} {most}")
 

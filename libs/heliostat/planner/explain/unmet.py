@@ -4,16 +4,17 @@ Demand is called infeasible only if it could not be placed even with every doubt
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from heliostat.model.demand import Bundle, PlacementGroup, Strategy
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Bundle, Demand, PlacementGroup, Request, Strategy
+from heliostat.model.plan import DemandKind, Unmet
 from heliostat.model.prices import is_plain
-from heliostat.model.reason import ONLY_OBSERVES, Code, Reason
+from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
-    Resources,
     Shape,
     amount_of,
     describe,
@@ -22,19 +23,23 @@ from heliostat.model.resources import (
     total,
 )
 from heliostat.model.spec import NodeType
-from heliostat.planner.demand.items import DemandItems
+from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.explain.limits import Limits
-from heliostat.planner.explain.node_fit import (
+from heliostat.planner.explain.sentences import describe_gang
+from heliostat.planner.scale_up.allocate import Served
+from heliostat.planner.supply.ceiling import Ceiling, needs_of
+from heliostat.planner.supply.node_fit import (
     MANY,
     fit_by_size,
     fit_on_node,
     fit_on_type,
     undeclared,
 )
-from heliostat.planner.supply.capacity import ClusterNode, hosts_of
+from heliostat.planner.supply.node_types import hosts_of
+from heliostat.planner.supply.offers import PurchaseLimits
+from heliostat.planner.supply.undersized import describe_undersized
 
 _HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
-_SPARED = "; accelerators are not bought for it unless every node type has a price"
 
 
 class Obstacle(NamedTuple):
@@ -42,28 +47,84 @@ class Obstacle(NamedTuple):
     infeasible: bool = False
 
 
+def unmet(removals: Removals, tiers: Iterable[Served]) -> Iterator[Unmet]:
+    spec = removals.inputs.spec
+    obstacles = {spared: Obstacles(removals, spared) for spared in (False, True)}
+    pace = Reason(
+        Code.UPSCALING_SPEED,
+        f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join",
+    )
+    for served in tiers:
+        kind, demand = served.tier.kind, served.tier.demand
+        # Ray knows nothing of other demand, so it must not be told that that is infeasible.
+        is_rays = kind in (DemandKind.REQUEST, DemandKind.FLOOR)
+        for index, (bundle, copies) in enumerate(demand.requests):
+            if copies:
+                reason, infeasible = obstacles[bundle not in served.with_accelerators].for_bundle(
+                    bundle
+                )
+                yield Unmet(kind, index, copies, str(bundle), reason, infeasible and is_rays)
+        for index, copies in served.held_back.items():
+            yield Unmet(kind, index, copies, str(demand.requests[index].bundle), pace, False)
+        known: dict[object, tuple[str, Obstacle]] = {}
+        for index, gang in enumerate(demand.gangs):
+            if gang.bundles:
+                some, is_homeless = (
+                    obstacles[gang.id not in served.with_accelerators],
+                    index in served.homeless,
+                )
+                if (
+                    key := (gang.strategy, gang.bundles, gang.locality, is_homeless, some)
+                ) not in known:
+                    explain = some.for_locality if is_homeless else some.for_gang
+                    known[key] = describe_gang(gang), explain(gang)
+                description, obstacle = known[key]
+                yield Unmet(DemandKind.GANG, index, 1, description, *obstacle)
+
+
 class Obstacles:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._spec = spec = limits.terms.spec
-        self._live = [member for member in limits.members if member.takes_work]
-        self._idle = [member for member in self._live if member.idle_since_s is not None]
-        # Until a machine of unknown shape has joined, nothing can be called impossible.
-        self._knows_all = all(member.total for member in self._live if member.on_the_way)
-        self._types = [
-            each
-            for each in spec.node_types.values()
-            if each.max_workers or each.name != spec.head_node_type
+    def __init__(self, removals: Removals, spares_accelerators: bool) -> None:
+        inputs = self._inputs = removals.inputs
+        self._removals, self._capacity = removals, inputs.capacity
+        self._spec, self._spares_accelerators = inputs.spec, spares_accelerators
+        self._by_bundle: dict[Bundle, Obstacle] = {}
+
+    @cached_property
+    def _limits(self) -> Limits:
+        inputs = self._inputs
+        terms = PurchaseLimits(self._spec, inputs.view.prices, inputs.stalls.backing_off)
+        # Stalled hosts that keep their place only use what the other types have left.
+        waiting = inputs.stalls.movable - self._removals.uncounted
+        count = self._removals.count.without(self._capacity.others[each] for each in waiting)
+        return Limits(terms, count, len(inputs.stalls.queued - inputs.stalls.movable))
+
+    @cached_property
+    def _types(self) -> list[NodeType]:
+        types = self._spec.node_types.values()
+        return [
+            each for each in types if each.max_workers or each.name != self._spec.head_node_type
         ]
 
+    @cached_property
+    def _knows_all(self) -> bool:
+        """Until a machine of unknown shape has joined, nothing can be called impossible."""
+        return all(node.total for node in self._capacity.coming)
+
     def for_bundle(self, bundle: Bundle) -> Obstacle:
+        if bundle not in self._by_bundle:
+            self._by_bundle[bundle] = self._for_bundle(bundle)
+        return self._by_bundle[bundle]
+
+    def _for_bundle(self, bundle: Bundle) -> Obstacle:
         if self._spec.read_only:
             return Obstacle(ONLY_OBSERVES)
         if fitting := self._types_for(bundle):
             code, message = self._limits.on_one_more(fitting)
             return Obstacle(Reason(code, message + self._notes([bundle], fitting)))
-        hint, large_enough = self._hint(bundle), self._large_enough(bundle.shape)
-        if any(fit_on_node(bundle, member.total, member.labels) for member in large_enough):
+        hint, sizes = self._hint(bundle), self._capacity.sizes_for([Bundle(bundle.shape)])
+        large_enough = any(fit_by_size(bundle.shape, node.total) for node, _ in sizes)
+        nodes = self._capacity.sizes_for([bundle]) if large_enough else []
+        if any(fit_on_node(bundle, node.total, node.labels) for node, _ in nodes):
             message = "only nodes that the cluster already has can take it, and they are full"
             return Obstacle(Reason(Code.NODES_FULL, message + hint))
         if large_enough or self._types_for(Bundle(bundle.shape)):
@@ -85,9 +146,7 @@ class Obstacles:
         return Obstacle(Reason(Code.NO_LOCALITY, message))
 
     def for_gang(self, gang: PlacementGroup) -> Obstacle:
-        alone = DemandItems((), [gang], (), {})
-        (kind,) = alone.kinds
-        needs = {alone.items[item].bundle: count for item, count in kind.needs.items()}
+        needs = needs_of(gang)
         obstacles = [self.for_bundle(bundle) for bundle in needs]
         if found := [each for each in obstacles if each.reason.code in _HOPELESS]:
             reason, infeasible = max(found, key=lambda each: each.infeasible)
@@ -96,8 +155,9 @@ class Obstacles:
                 summed = to_shape(total(dict(each.shape) for each in gang.bundles))
                 infeasible &= self.for_bundle(next(iter(needs))._replace(shape=summed)).infeasible
             return Obstacle(reason, infeasible)
-        apart = kind.spread >= 0
-        if excess := next(self._excesses(gang, needs, apart), None):
+        apart = gang.strategy is Strategy.STRICT_SPREAD
+        ceiling = Ceiling(self._capacity, self._removals.count, self._types)
+        if excess := next(ceiling.excesses(gang), None):
             hint = next(filter(None, map(self._hint, needs)), "")
             return Obstacle(
                 Reason(Code.GANG_TOO_LARGE, excess + hint), self._knows_all and not hint
@@ -115,25 +175,12 @@ class Obstacles:
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         """The types that would be launched for it if the limits allowed."""
         fitting = [each for each in self._types if fit_on_type(bundle, each)]
-        plain = list(filter(is_plain, fitting)) if self._limits.terms.spares_accelerators else []
+        plain = list(filter(is_plain, fitting)) if self._spares_accelerators else []
         return plain or fitting
 
-    @cached_property
-    def _largest(self) -> Resources:
-        """The most that any one member has of each resource."""
-        largest: dict[str, int] = {}
-        for member in self._live:
-            largest |= {name: n for name, n in member.total.items() if n > largest.get(name, 0)}
-        return largest
-
-    def _large_enough(self, shape: Shape) -> list[ClusterNode]:
-        if not fit_by_size(shape, self._largest):
-            return []
-        return [member for member in self._live if fit_by_size(shape, member.total)]
-
     def _hint(self, bundle: Bundle) -> str:
-        for cause in self._limits.terms.undersized.values():
-            return f"; {cause}"
+        for undersized in self._capacity.undersized.values():
+            return f"; {describe_undersized(undersized)}"
         if self._spec.set_aside:
             return f"; {', '.join(self._spec.set_aside)} might take it, but is set aside as faulty"
         for node_type in self._types:
@@ -144,15 +191,29 @@ class Obstacles:
     def _notes(self, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:
         names = {each.name for each in fitting}
         others = [each for each in self._types if each.name not in names and each.max_workers]
-        notes = _SPARED * any(fit_on_type(bundle, each) for bundle in bundles for each in others)
-        for member in self._idle:
-            if member.node_type in names and not any(
-                fit_on_node(b, member.total, member.labels) for b in bundles
+        notes = ""
+        if any(fit_on_type(bundle, each) for bundle in bundles for each in others):
+            wait_s = self._spec.policy.accelerator_wait_s
+            notes = "; accelerator nodes are not bought for it"
+            if wait_s < math.inf:
+                notes += f" until its backlog has not shrunk for {duration(wait_s)}"
+        for node in self._idle:
+            if node.node_type in names and not any(
+                fit_on_node(b, node.total, node.labels) for b in bundles
             ):
-                return (
-                    f"{notes}; {member.id} is idle, but lacks what {member.node_type} now declares"
-                )
+                return f"{notes}; {node.id} is idle, but lacks what {node.node_type} now declares"
         return notes
+
+    @cached_property
+    def _idle(self) -> list[ClusterNode]:
+        """One idle node of each size, of those that stay."""
+        keys, removed = self._inputs.view.steady.keys, self._removals.removed
+        idle = sorted(
+            (n for n in self._capacity.idle if n.id not in removed),
+            key=lambda n: n.id,
+            reverse=True,
+        )
+        return list({keys.get(node.id, node.id): node for node in idle}.values())
 
     def _lacking(self, shape: Shape) -> str:
         hosts = [(each.name, kind) for each in self._types for kind, _ in hosts_of(each)]
@@ -163,46 +224,14 @@ class Obstacles:
                 return f"no node type has {describe_amount(resource, units)}{nearest * bool(most)}"
         return f"no one node type has all of {describe(shape)}"
 
-    def _excesses(
-        self, gang: PlacementGroup, needs: dict[Bundle, int], apart: bool
-    ) -> Iterator[str]:
-        """Each way in which the gang is more than the maximums allow, even with no other work."""
-        spreads = [([bundle], count) for bundle, count in needs.items()]
-        for alike, count in [*spreads, (list(needs), len(gang.bundles))] if apart else ():
-            if (most := self._most_ever(alike, 1)) < count:
-                yield f"it needs {count} separate nodes, and the maximums allow {most}"
-        if gang.strategy is not Strategy.STRICT_PACK:
-            for bundle, count in needs.items():
-                if (most := self._most_ever([bundle], MANY)) < count:
-                    yield f"it needs {count} x {bundle}, and the maximums allow room for {most}"
-        for name, units in total(dict(each.shape) for each in gang.bundles).items():
-            step = math.gcd(*(dict(each.shape).get(name, 0) for each in gang.bundles))
-            if (most := step * self._most_ever([Bundle(((name, step),))], MANY)) < units:
-                wanted, allowed = describe_amount(name, units), describe_amount(name, most)
-                yield f"it needs {wanted} in all, and the maximums allow {allowed}"
-
     def _most_now(self, bundle: Bundle, apart: bool) -> int:
         """A ceiling on how many fit on free room and within the types' own limits."""
         top = 1 if apart else MANY
-        fits = [min(fit_on_node(bundle, each.free, each.labels), top) for each in self._live]
+        nodes = self._capacity.with_room_for(Demand((Request(bundle, 1),)))
+        gone = self._removals.removed.keys() | self._inputs.stalls.movable
+        fits = [min(fit_on_node(bundle, x.free, x.labels), top) for x in nodes if x.id not in gone]
         new = (
             self._limits.own_room(t) * min(fit_on_type(bundle, t), top)
             for t in self._types_for(bundle)
         )
         return sum(fits) + sum(new)
-
-    def _most_ever(self, bundles: Sequence[Bundle], top: int) -> int:
-        """A ceiling on how many of `bundles` an empty cluster holds, at most `top` on a node."""
-        per_host = {t.name: min(max(fit_on_type(b, t) for b in bundles), top) for t in self._types}
-        workers, fixed = self._limits.workers, 0
-        for member in self._live:
-            held = min(max(fit_on_node(b, member.total, member.labels) for b in bundles), top)
-            if member.is_worker and member.node_type in per_host:
-                per_host[member.node_type] = max(per_host[member.node_type], held)
-            else:
-                fixed += held
-        slots = max(self._spec.max_workers, workers.total())
-        for name, held in sorted(per_host.items(), key=lambda pair: -pair[1]):
-            hosts = min(max(self._spec.node_types[name].max_workers, workers[name]), slots)
-            fixed, slots = fixed + hosts * held, slots - hosts
-        return fixed

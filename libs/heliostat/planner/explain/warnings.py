@@ -1,33 +1,27 @@
 """What a plan has to say beyond its decisions."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from heliostat.model.fleet import BEING_DRAINED, Drain, Fleet
-from heliostat.model.plan import KeptTotal, Verdict
-from heliostat.model.prices import Prices
+from heliostat.model.fleet import BEING_DRAINED, Drain
 from heliostat.model.reason import Code, Reason, counted, duration
-from heliostat.model.spec import ClusterSpec
-from heliostat.planner.supply.capacity import ClusterNode, workers_by_type
+from heliostat.model.write_status import Mode
+from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.supply.undersized import describe_undersized
 
 
-def notes(
-    spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
-) -> Iterator[Reason]:
-    """`members` is who stays."""
+def notes(removals: Removals) -> Iterator[Reason]:
+    spec, fleet, now_s = removals.inputs.spec, removals.inputs.view.fleet, removals.inputs.now_s
     if spec.read_only:
         return
-    workers, deadline_s = workers_by_type(members), spec.policy.over_maximum_deadline_s
+    workers, deadline_s = +removals.count.workers, spec.policy.over_maximum_deadline_s
     outcome = "the first to finish its work goes"
     if deadline_s is not None:
         outcome += f", and after {duration(deadline_s)} work is interrupted"
     if spec.shrinks_blindly:
         outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
-    if spec.policy.max_concurrent_drains == 0:
+    if spec.policy.max_concurrent_drains == 0 or removals.inputs.mode is Mode.SCALE_UP_ONLY:
         outcome = "no node is being drained at present"
-    for instance in fleet.instances.values():
+    for instance in fleet.instances.unsettled.values():
         if instance.drain is Drain.EVICT and instance.state in BEING_DRAINED:
             left = duration(max(instance.eviction_due_s(spec.policy) - now_s, 0))
             message = (
@@ -49,25 +43,7 @@ def notes(
     if (over := workers.total() - spec.max_workers) > 0:
         message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"
         yield Reason(Code.BUSY_OVER_MAXIMUM, message)
-    for shortfall in fleet.shortfalls.values():
-        wait_s = shortfall.retry_time_s - now_s
+    for undersized in fleet.shortfalls.values():
+        wait_s = undersized.retry_time_s - now_s
         planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
-        yield Reason(Code.UNDERSIZED, describe_undersized(shortfall) + planned)
-
-
-def kept_totals(
-    prices: Prices, members: list[ClusterNode], kept: Sequence[Verdict]
-) -> list[KeptTotal]:
-    """`kept` has a verdict for each of `members`, in order."""
-    each_price: defaultdict[str, list[float]] = defaultdict(list)
-    for member, verdict in zip(members, kept, strict=True):
-        price = prices.of(member.node_type, member.total) if _is_paid_for(member) else 0.0
-        each_price[verdict.reason.code].append(price)
-    return [
-        KeptTotal(code, len(found), round(math.fsum(found), 6))
-        for code, found in sorted(each_price.items())
-    ]
-
-
-def _is_paid_for(member: ClusterNode) -> bool:
-    return member.is_worker and member.instance is not None and member.instance.has_host
+        yield Reason(Code.UNDERSIZED, describe_undersized(undersized) + planned)

@@ -1,143 +1,249 @@
-"""Serves each kind of demand in turn, from the room and the limits that the earlier ones leave.
+"""Serves each tier of demand from the best supply that has room for it.
 
-Each kind is first bought for as if the stalled hosts were not there and their types were resting,
-which is the fall-back. Types that have failed before come after the others. What is then left over
-is tried on the stalled hosts, with no type resting. Whatever that uses is kept: a host keeps its
-place in a queue, and a placement group keeps the nodes that it already has.
+A tier goes down this list, and each step gets only what the steps before it left:
+
+1. Nodes that are live or on their way, and launches within the limits.
+2. Launches of types that failed when they were last tried.
+3. The places of nodes that could be removed anyway, such as those past their idle timeout.
+4. Accelerator nodes for work that needs none, if it has waited or can run in no other way.
+5. For old work, the places of nodes that are in its way.
+6. Stalled launches and backed-off types. What lands here is still reported as waiting, but a host
+   keeps its place in a queue, and a placement group keeps the nodes that it already has.
 """
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from heliostat.model.demand import Demand, Request
-from heliostat.model.plan import DemandKind, Launch
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Demand, DemandKey
+from heliostat.model.plan import DemandKind
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason
-from heliostat.planner.demand.items import Avoided
-from heliostat.planner.demand.tiers import Reserves
-from heliostat.planner.explain import sentences
-from heliostat.planner.scale_up.leftovers import demand_after, room_after
-from heliostat.planner.scale_up.purchase import Allocation, Purchase, purchase
-from heliostat.planner.scale_up.replay_check import steady_purchase
-from heliostat.planner.supply.capacity import ClusterNode, counted_by_type
-from heliostat.planner.supply.offers import PurchaseLimits
-from heliostat.planner.supply.stalled_launches import StalledLaunches
+from heliostat.planner.demand.tiers import Tier
+from heliostat.planner.disruption.budget import Candidate
+from heliostat.planner.disruption.idle import idle_nodes
+from heliostat.planner.disruption.in_the_way import trades_for
+from heliostat.planner.disruption.too_expensive import too_expensive_for
+from heliostat.planner.disruption.unneeded_launch import unneeded_launches
+from heliostat.planner.explain.sentences import FOR_DEMAND, KEPT_FOR
+from heliostat.planner.scale_up.accelerators import may_use_accelerators
+from heliostat.planner.scale_up.allocation import Allocation
+from heliostat.planner.scale_up.purchase import Load, held_by, new_replicas
+from heliostat.planner.scale_up.rate_limit import hold_back
+from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
+
+# Stands for a host that a placement group needs, and that cannot be launched yet.
+_NOT_LAUNCHED = ClusterNode("", "", None, None, True, {}, {}, {}, False, False, False, None)
 
 
-class Procurement:
-    def __init__(
-        self,
-        terms: PurchaseLimits,
-        stalls: StalledLaunches,
-        members: list[ClusterNode],
-        demand: Demand,
-        reserves: Reserves,
-        doubts: Avoided,
-        now_s: float,
-    ) -> None:
-        self.launches: list[Launch] = []
-        self.price_per_hour = 0.0
-        self.needed: dict[str, Reason] = {}
-        self.served: list[Allocation] = []
-        """Every packing that holds members."""
-        self.reserved: dict[DemandKind, Allocation] = {}
-        self._terms, self._stalls, self._doubts, self._now_s = terms, stalls, doubts, now_s
-        self._stalled = [m for m in members if m.id in stalls.queued]
-        self._members = [
-            member._replace(on_the_way=False) if member.id in stalls.causes else member
-            for member in members
-            if member.id not in stalls.movable
-        ]
-        self._unsettled: Purchase | None = None
-        self.main = self._serve(DemandKind.REQUEST, demand)
-        self._reserve(DemandKind.REPLACEMENT, reserves.replacements)
-        self._reserve(DemandKind.SPARE, reserves.spare)
+@dataclass
+class Served:
+    """What became of one tier."""
+
+    tier: Tier
+    """With only the demand that has found no room so far."""
+    loads: dict[str, Load] = field(default_factory=dict)
+    held_back: Counter[int] = field(default_factory=Counter)
+    """By request: how many wait only for `upscaling_speed`."""
+    homeless: set[int] = field(default_factory=set)
+    with_accelerators: set[DemandKey] = field(default_factory=set)
+    """The demand for which accelerator nodes may be bought."""
+    needs_actor_list: bool = False
 
     @property
-    def hosts(self) -> Counter[str]:
-        """What is launched, by node type."""
-        return sentences.hosts_launched(self.launches)
+    def waits(self) -> bool:
+        return self.tier.demand.has_work
 
-    def _reserve(self, kind: DemandKind, requests: tuple[Request, ...]) -> None:
-        if any(each.copies for each in requests):
-            self.reserved[kind] = self._serve(kind, Demand(requests)).demand
 
-    def _serve(self, kind: DemandKind, demand: Demand) -> Purchase:
-        terms, tried = self._terms, self._stalls.tried
-        first = last = self._buy(
-            kind, demand, replace(terms, backing_off={**terms.backing_off, **tried})
+def serve_minimums(allocation: Allocation) -> None:
+    spec, count = allocation.inputs.spec, allocation.removals.count
+    if all(count.serving[name] >= each.min_workers for name, each in spec.node_types.items()):
+        return
+    removable = _removable(allocation)
+    room = count.without(host for each in removable for host in each.hosts)
+    wanted = for_minimums(spec, count, offers_within(_terms(allocation), room))
+    launched = set()
+    for (name, node_type), replicas in zip(spec.node_types.items(), wanted.tolist(), strict=True):
+        if replicas:
+            launched.add(name)
+            reason = Reason(Code.MINIMUM, f"{name} has a minimum of {node_type.min_workers}")
+            allocation.launch(new_replicas(node_type, int(replicas)), reason)
+    allocation.make_way(removable if launched else (), launched, within_budget=False)
+
+
+def serve(allocation: Allocation, tier: Tier) -> Served:
+    served, inputs, terms = Served(tier), allocation.inputs, _terms(allocation)
+    if not served.waits:
+        return served
+    is_work, failed = tier.kind is DemandKind.REQUEST, inputs.stalls.recently_failed
+    unwanted = (
+        []
+        if is_work
+        else too_expensive_for(tier.demand, _removable(allocation), allocation.removals)
+    )
+    _buy(
+        allocation,
+        served,
+        replace(terms, backing_off={**terms.backing_off, **failed}),
+        unwanted,
+        is_first=True,
+    )
+    if served.waits and failed:
+        _buy(allocation, served, terms, unwanted)
+    if served.waits and (removable := _removable(allocation)):
+        _buy(allocation, served, terms, removable)
+    if unwanted:
+        _keep_until_replaced(allocation, served, tier.demand, unwanted)
+    if served.waits:
+        served.with_accelerators = may_use_accelerators(served.tier, allocation.removals)
+    if served.with_accelerators:
+        anywhere = replace(terms, spares_accelerators=False)
+        _buy(allocation, served, anywhere, _removable(allocation), only=served.with_accelerators)
+    if served.waits and tier.is_old:
+        for trade in trades_for(served.tier, allocation.removals):
+            served.needs_actor_list |= trade.needs_actor_list
+            if trade.candidates and trade.node_types:
+                excluded = frozenset(inputs.spec.node_types.keys() - trade.node_types)
+                waiting = served.tier.demand
+                _buy(allocation, served, replace(terms, excluded=excluded), trade.candidates)
+                if served.tier.demand != waiting:
+                    break
+    if served.waits and terms.backing_off:
+        _try_stalled(allocation, served.tier)
+    for key, load in served.loads.items() if is_work else ():
+        allocation.work[key] = allocation.work[key].plus(load) if key in allocation.work else load
+    return served
+
+
+def keep_launches_for_lagging_work(allocation: Allocation, demand: Demand) -> None:
+    """Room that has just been taken still counts as free, which is no ground to cancel a launch.
+
+    While nodes keep joining there is always some, so a few launches would seem unneeded.
+    """
+    capacity, removals = allocation.inputs.capacity, allocation.removals
+    if not allocation.inputs.memory.lag.free or not any(unneeded_launches(removals)):
+        return
+    nodes = ((capacity.get(key), load) for key, load in allocation.work.items())
+    lagging = [load for node, load in nodes if node and capacity.is_lagging(node)]
+    tier = Tier(DemandKind.REQUEST, held_by(demand, lagging))
+    room = [each for each in allocation.room_for(tier) if not capacity.is_lagging(each)]
+    for key in allocation.pack(tier, _no_launches(allocation), room).loads:
+        if key in capacity.others and capacity.others[key].can_be_cancelled:
+            removals.claims.setdefault(key, FOR_DEMAND)
+
+
+def _buy(
+    allocation: Allocation,
+    served: Served,
+    terms: PurchaseLimits,
+    making_way: Sequence[Candidate] = (),
+    *,
+    only: set[DemandKey] | None = None,
+    is_first: bool = False,
+) -> None:
+    """Pack what is left of a tier once. `making_way` are removed if launches need their places."""
+    whole = served.tier.demand
+    tier = served.tier._replace(demand=whole.only(only.__contains__) if only else whole)
+    nodes = allocation.room_for(tier)
+    making_way = [x for x in making_way if allocation.removals.unclaimed(x.hosts[:1])]
+    if is_first and not making_way:
+        bought = allocation.pack_steadily(tier, terms, nodes)
+    else:
+        bought = allocation.pack(tier, terms, nodes, [each.hosts for each in making_way])
+    if tier.kind is not DemandKind.FLOOR:
+        for load in hold_back(terms.spec, allocation.removals.count, bought):
+            for index, copies in load.requests:
+                served.held_back[index] += copies
+    for key, load in allocation.commit(tier, terms, bought, making_way).items():
+        served.loads[key] = served.loads[key].plus(load) if key in served.loads else load
+    left, served.homeless = bought.left, served.homeless | bought.homeless
+    if only:
+        requests, gangs = (
+            zip(left.requests, whole.requests, strict=True),
+            zip(left.gangs, whole.gangs, strict=True),
         )
-        if tried and any(first.shortfall):
-            demand = demand_after(demand, first)
-            last = self._buy(kind, demand, terms)
-        if terms.backing_off and any(last.shortfall):
-            self._try_stalled(kind, demand_after(demand, last))
-        return first
-
-    def _buy(self, kind: DemandKind, demand: Demand, terms: PurchaseLimits) -> Purchase:
-        doubts = self._doubts if kind is DemandKind.REQUEST else {}
-        bought = steady_purchase(
-            terms, self._room(), demand, lambda some: purchase(terms, some, demand, doubts)
+        left = Demand(
+            tuple(new if old.bundle in only else old for new, old in requests),
+            tuple(new if old.id in only else old for new, old in gangs),
         )
-        self._hold(kind, bought)
-        self._launch(kind, bought)
-        return bought
+    served.tier = tier._replace(demand=left)
 
-    def _try_stalled(self, kind: DemandKind, demand: Demand) -> None:
-        stalled = self._stalled_within_limits()
-        ids = {member.id for member in stalled}
-        members = [member for member in self._room() if member.id not in ids] + stalled
-        bought = purchase(replace(self._terms, backing_off={}), members, demand, self._doubts)
-        self._hold(kind, bought)
-        used = {m.instance.replica for m in stalled if m.instance and m.id in self.needed}
-        for member in stalled:
-            if member.instance and member.instance.replica in used:
-                message = f"no other type takes its work: {self._stalls.causes[member.id]}"
-                self.needed[member.id] = Reason(Code.KEEPS_ITS_PLACE, message)
-        self._stalled = [member for member in self._stalled if member.id not in self.needed]
-        self._members = [
-            member._replace(on_the_way=False) if member.id in ids else member
-            for member in members
-            if member.id in self.needed or member.id not in self._stalls.movable
-        ]
-        unwanted = self._stalls.blocked | {member.node_type for member in self._stalled}
-        if unwanted.isdisjoint(+bought.hosts(self._terms.spec)):
-            self._launch(kind, bought)
-        else:
-            self._unsettled = bought.without_launches()
 
-    def _stalled_within_limits(self) -> list[ClusterNode]:
-        """Those that could be withdrawn stay only in the room that the fall-back has left."""
-        terms, room = self._terms, self._room()
-        slots = terms.spec.max_workers - counted_by_type(terms.spec, room).total()
-        cap = terms.spec.policy.max_price_per_hour
-        budget = float("inf") if cap is None else cap - terms.spending(room) + PRICE_SLACK
-        replicas: dict[object, list[ClusterNode]] = {}
-        for member in self._stalled:
-            replicas.setdefault(member.instance and member.instance.replica, []).append(member)
-        staying = []
-        for hosts in replicas.values():
-            if hosts[0].id in self._stalls.movable:
-                if len(hosts) > slots or terms.spending(hosts) > budget:
-                    continue
-                slots, budget = slots - len(hosts), budget - terms.spending(hosts)
-            staying += hosts
-        return staying
+def _keep_until_replaced(
+    allocation: Allocation, served: Served, demand: Demand, unwanted: list[Candidate]
+) -> None:
+    """Keep unwanted nodes for what no other node holds, or only one that has yet to join."""
+    ids = {host.id for each in unwanted for host in each.hosts}
+    nodes = ((allocation.inputs.capacity.get(key), load) for key, load in served.loads.items())
+    awaited = held_by(demand, [load for node, load in nodes if node is None or node.on_the_way])
+    kept = KEPT_FOR[served.tier.kind]
+    until = kept._replace(message=f"{kept.message}, until other nodes have joined in its place")
+    for part, reason in ((served.tier.demand, kept), (awaited, until)):
+        tier = served.tier._replace(demand=part)
+        room = [each for each in allocation.room_for(tier) if each.id in ids]
+        held = allocation.pack(tier, _no_launches(allocation), room)
+        allocation.claim(tier, held.loads, reason)
+        if reason is kept:
+            served.tier = tier._replace(demand=held.left)
 
-    def _hold(self, kind: DemandKind, bought: Purchase) -> None:
-        self.needed = sentences.needed_members(bought, kind) | self.needed
-        self.served.append(bought.demand)
 
-    def _launch(self, kind: DemandKind, bought: Purchase) -> None:
-        self.launches += sentences.launches(self._terms, bought, self._doubts, kind)
-        self.price_per_hour += bought.price_per_hour
-        self._unsettled = bought
+def _try_stalled(allocation: Allocation, tier: Tier) -> None:
+    removals, stalls = allocation.removals, allocation.inputs.stalls
+    replicas = _stalled_within_limits(allocation)
+    stalled = [host for hosts in replicas for host in hosts]
+    revived = [host for host in stalled if host.id in removals.uncounted]
+    removals.count.add(revived)
+    terms = replace(_terms(allocation), backing_off={})
+    bought = allocation.pack(tier, terms, allocation.room_for(tier, stalled))
+    for hosts in replicas:
+        if any(host.id in bought.loads or host.id in removals.claims for host in hosts):
+            removals.uncounted -= {host.id for host in hosts}
+            for host in hosts:
+                message = f"no other type takes its work: {stalls.causes[host.id]}"
+                removals.claims[host.id] = Reason(Code.KEEPS_ITS_PLACE, message)
+    removals.count.add((host for host in revived if host.id in removals.uncounted), -1)
+    # A type whose stalled hosts are about to be withdrawn must not be launched in their place.
+    unused = (
+        allocation.inputs.capacity.others[x] for x in stalls.queued if x not in removals.claims
+    )
+    blocked = stalls.blocked | {each.node_type for each in unused}
+    if tier.kind is not DemandKind.FLOOR:
+        hold_back(terms.spec, removals.count, bought)
+    if any(each.node_type.name in blocked for each in bought.replicas):
+        for replica in bought.replicas:
+            for gang in {g for _, load in replica.hosts for g, _ in load.gang_bundles}:
+                allocation.gang_nodes[gang] += [_NOT_LAUNCHED] * len(replica.hosts)
+        bought.replicas = []
+    allocation.commit(tier, terms, bought)
 
-    def _room(self) -> list[ClusterNode]:
-        """Worked out only when something more is to be served, which most rounds do not have."""
-        if self._unsettled is not None:
-            self._members = room_after(
-                self._terms.spec, self._members, self._unsettled, self._now_s
-            )
-            self._unsettled = None
-        return self._members
+
+def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:
+    """Those that could be withdrawn stay only in the room that the fall-back has left."""
+    inputs, removals = allocation.inputs, allocation.removals
+    slots, budget, staying = removals.count.slots, removals.count.budget + PRICE_SLACK, []
+    queued = (x for x in inputs.capacity.coming if x.id in inputs.stalls.queued)
+    for replica in inputs.capacity.replicas_of(x for x in queued if x.id not in removals.removed):
+        hosts = [host for host in replica if host.on_the_way]
+        if hosts[0].id in removals.uncounted:
+            price = sum(inputs.view.prices.of(host.node_type, host.total) for host in hosts)
+            if len(hosts) > slots or price > budget:
+                continue
+            slots, budget = slots - len(hosts), budget - price
+        staying.append(hosts)
+    return staying
+
+
+def _removable(allocation: Allocation) -> list[Candidate]:
+    removals = allocation.removals
+    candidates = [*unneeded_launches(removals), *idle_nodes(removals)]
+    return removals.removable(candidates) if candidates else []
+
+
+def _terms(allocation: Allocation) -> PurchaseLimits:
+    inputs = allocation.inputs
+    return PurchaseLimits(inputs.spec, inputs.view.prices, inputs.stalls.backing_off)
+
+
+def _no_launches(allocation: Allocation) -> PurchaseLimits:
+    return replace(_terms(allocation), excluded=frozenset(allocation.inputs.spec.node_types))

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.planner.demand.items import DemandItems, GroupKind, GroupPart
 from heliostat.planner.scale_up.matrices import Matrices
 from heliostat.planner.scale_up.placement_groups import Packed
-from heliostat.planner.supply.capacity import ClusterNode
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, LabelRule, PlacementGroup, Selector, Strategy
 from heliostat.planner.demand.items import Avoided, DemandItems
 from heliostat.planner.packing.bins import Floats
@@ -19,7 +20,7 @@ from heliostat.planner.packing.solve import solve
 from heliostat.planner.scale_up.matrices import Matrices, make_matrices
 from heliostat.planner.scale_up.placement_groups import Pack, Packed, attempt
 from heliostat.planner.scale_up.preferences import Packer
-from heliostat.planner.supply.capacity import ClusterNode, labels_of
+from heliostat.planner.supply.node_types import labels_of
 from heliostat.planner.supply.offers import PurchaseLimits
 
 _STRICT = (Strategy.STRICT_PACK, Strategy.STRICT_SPREAD)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Selector, matches
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
 from heliostat.model.spec import ClusterSpec
@@ -15,7 +16,7 @@ from heliostat.planner.demand.items import DemandItems, Item
 from heliostat.planner.packing.bins import PLENTY, Bins, Floats, Rules
 from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.problem import Offers
-from heliostat.planner.supply.capacity import ClusterNode, hosts_of, labels_of
+from heliostat.planner.supply.node_types import hosts_of, labels_of
 
 # Where fractions are asked for, devices beyond this many on one node go unused.
 MAX_DEVICES = 256

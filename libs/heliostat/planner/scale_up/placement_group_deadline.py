@@ -3,23 +3,31 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand, PlacementGroup
-from heliostat.model.plan import DemandKind, PartialGroup, Unmet
+from heliostat.model.plan import DemandKind, Unmet
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
 from heliostat.model.spec import Policy
 from heliostat.planner.explain.sentences import describe_gang
-from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.purchase import Allocation
-from heliostat.planner.supply.capacity import ClusterNode
 
 MAX_DOUBLINGS = 3
 
 
+class PartialGroup(NamedTuple):
+    """A placement group for which idle nodes are held, while others have yet to come."""
+
+    gang_id: str
+    idle_ids: frozenset[str]
+    ready: int
+    needed: int
+
+
 @dataclass(frozen=True, slots=True)
 class GroupAttempt:
-    """What is remembered of one group, while it is pending."""
+    """What is renodeed of one group, while it is pending."""
 
     failures: int = 0
     partial: PartialGroup | None = None
@@ -32,27 +40,20 @@ class GroupAttempt:
 Attempts = Mapping[str, GroupAttempt]
 
 
-def find_partial(packings: Iterable[Allocation], now_s: float) -> list[tuple[PartialGroup, Reason]]:
-    found = []
-    for served in packings:
-        if not any(node.gang_bundles and _is_idle(node) for node in served.assigned):
-            continue
-        nodes_of: defaultdict[int, list[Assigned]] = defaultdict(list)
-        for node in served.assigned:
-            for index in {index for index, _ in node.gang_bundles}:
-                nodes_of[index].append(node)
-        for index, nodes in sorted(nodes_of.items()):
-            idle = [node.member for node in nodes if node.member and _is_idle(node)]
-            ready = sum(bool(node.member and node.member.node) for node in nodes)
-            if idle and ready < len(nodes):
-                gang = served.workload.gangs[index]
-                partial = PartialGroup(gang.id, frozenset(m.id for m in idle), ready, len(nodes))
-                found.append((partial, _waiting(gang, partial, idle, now_s)))
-    return found
+def find_partial(
+    demand: Demand, nodes_of: Mapping[int, list[ClusterNode]], now_s: float
+) -> Iterator[tuple[PartialGroup, Reason]]:
+    """`nodes_of` has the nodes on which the plan puts each group, by the group's index."""
+    for index, nodes in sorted(nodes_of.items()):
+        idle = [node for node in nodes if node.idle_since_s is not None]
+        if idle and (ready := sum(node.node is not None for node in nodes)) < len(nodes):
+            gang = demand.gangs[index]
+            partial = PartialGroup(gang.id, frozenset(n.id for n in idle), ready, len(nodes))
+            yield partial, _waiting(gang, partial, idle, now_s)
 
 
 def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float) -> Attempts:
-    """Shelve the groups whose deadline has passed, and take up those whose rest is over."""
+    """Shelve the groups whose deadline has passed, and take up those whose pause is over."""
     if not attempts or policy.gang_deadline_s is None:
         return {}
     current = {gang.id: attempts[gang.id] for gang in demand.gangs if gang.id in attempts}
@@ -62,9 +63,9 @@ def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float
         if attempt.shelved:
             current[gang_id] = GroupAttempt(attempt.failures)
         else:
-            rest_s = policy.capacity_retry_s * 2 ** min(attempt.failures, MAX_DOUBLINGS)
+            pause_s = policy.capacity_retry_s * 2 ** min(attempt.failures, MAX_DOUBLINGS)
             current[gang_id] = GroupAttempt(
-                attempt.failures + 1, attempt.partial, now_s + rest_s, True
+                attempt.failures + 1, attempt.partial, now_s + pause_s, True
             )
     return current
 
@@ -110,18 +111,14 @@ def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[
             yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), reason, False)
 
 
-def _is_idle(node: Assigned) -> bool:
-    return node.member is not None and node.member.idle_since_s is not None
-
-
 def _waiting(
     gang: PlacementGroup, partial: PartialGroup, idle: list[ClusterNode], now_s: float
 ) -> Reason:
     hours: defaultdict[str, float] = defaultdict(float)
-    for member in idle:
-        devices = {name: n / UNIT for name, n in member.total.items() if name in DEVICE_RESOURCES}
+    for node in idle:
+        devices = {name: n / UNIT for name, n in node.total.items() if name in DEVICE_RESOURCES}
         for name, count in (devices or {"node": 1.0}).items():
-            hours[name] += count * max(now_s - (member.idle_since_s or 0), 0) / 3600
+            hours[name] += count * max(now_s - (node.idle_since_s or 0), 0) / 3600
     spent = " and ".join(f"{amount:,.1f} {name}-hours" for name, amount in sorted(hours.items()))
     return Reason(
         Code.WAITING_FOR_GANG,

@@ -1,7 +1,7 @@
 """Preferences that come before price, as stages of packing. Each gets what the last one left.
 
-In order of strength: a request's own order of label selectors, sparing accelerators when prices
-are only estimates, and the policy's strict order of priority.
+In order of strength: a request's own order of label selectors, keeping accelerator nodes for
+the work that needs them, and the policy's strict order of priority.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,8 @@ class Packer:
         self._matrices = matrices
         node_types = list(terms.spec.node_types.values())
         self._plain = np.array([is_plain(each) for each in node_types], dtype=bool)
-        self._spares = terms.spares_accelerators
+        has_accelerators = any(each.max_workers and not is_plain(each) for each in node_types)
+        self._spares = terms.spares_accelerators and has_accelerators
         priority = np.array([each.priority for each in node_types])
         ranks = np.unique(priority)[::-1] if terms.spec.policy.strict_priority else ()
         levels, tiers = self._levels(), [priority >= rank for rank in ranks] or [None]

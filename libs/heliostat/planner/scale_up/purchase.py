@@ -1,148 +1,179 @@
-"""What to launch, beside a given set of members, for the minimums, the demand and the floor."""
+"""Packs some demand once: on the room that given nodes have, and on new nodes within the limits."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice, repeat
+from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.demand import Demand
-from heliostat.model.spec import ClusterSpec
-from heliostat.planner.demand.items import Avoided, DemandItems
-from heliostat.planner.packing.bins import Floats
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import NO_GROUP, Bundle, Demand, Request
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
+from heliostat.model.spec import NodeType
+from heliostat.planner.demand.items import Avoided, DemandItems, on_devices
 from heliostat.planner.packing.greedy import greedy
-from heliostat.planner.packing.problem import Offers
 from heliostat.planner.packing.solve import solve
-from heliostat.planner.scale_up.assignment import Assigned, assign, unplaced
+from heliostat.planner.scale_up.assignment import assign, unplaced
 from heliostat.planner.scale_up.locality import locate
-from heliostat.planner.scale_up.matrices import NodeClass, make_matrices
+from heliostat.planner.scale_up.matrices import make_matrices
 from heliostat.planner.scale_up.placement_groups import place_workload
 from heliostat.planner.scale_up.preferences import Packer
-from heliostat.planner.scale_up.rate_limit import hold_back
-from heliostat.planner.supply.capacity import ClusterNode
-from heliostat.planner.supply.offers import (
-    PurchaseLimits,
-    favouring_whole_groups,
-    offers_within,
-    short_of_minimums,
-    within_limits,
-)
+from heliostat.planner.supply.headcount import Headcount
+from heliostat.planner.supply.node_types import hosts_of
+from heliostat.planner.supply.offers import PurchaseLimits, favouring_whole_groups, offers_within
 
 
-@dataclass(frozen=True)
-class Allocation:
-    """One workload, packed."""
+class Load(NamedTuple):
+    """What one node is to hold."""
 
-    workload: DemandItems
-    bought: Floats
-    """[offer]: the replicas launched for it."""
-    origins: list[NodeClass] = field(default_factory=list)
-    assigned: list[Assigned] = field(default_factory=list)
-    refused_gangs: list[tuple[int, int]] = field(default_factory=list)
-    """Pairs of a gang's index and its kind."""
-    unplaced: Counter[int] = field(default_factory=Counter)
-    """By request: how many there is no room for within the limits."""
-    held_back: Counter[int] = field(default_factory=Counter)
-    """By request: how many wait only for `upscaling_speed`."""
+    requests: tuple[tuple[int, int], ...] = ()
+    """Pairs of a request's index and a count."""
+    gang_bundles: tuple[tuple[int, int], ...] = ()
+    """Pairs of a placement group's index and the index of its bundle."""
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(self.requests + other.requests, self.gang_bundles + other.gang_bundles)
+
+    def bundles(self, demand: Demand) -> Iterator[tuple[Bundle, int]]:
+        yield from ((demand.requests[index].bundle, count) for index, count in self.requests)
+        yield from ((demand.gangs[gang].bundles[index], 1) for gang, index in self.gang_bundles)
 
 
-@dataclass(frozen=True)
+NO_LOAD = Load()
+
+
+class NewReplica(NamedTuple):
+    node_type: NodeType
+    hosts: tuple[tuple[Resources, Load], ...]
+    """The first host comes first."""
+
+
+@dataclass
 class Purchase:
-    minimums: Floats
-    """[offer]"""
-    below_minimums: float
-    """Replicas that the minimums ask for and the maximums leave no room for."""
-    demand: Allocation
-    floor: Allocation
-    homeless_gangs: list[int]
-    """Those whose locality requirement cannot be met."""
-    offer_prices: Floats
+    left: Demand
+    """What found no room. Each entry keeps its index."""
+    loads: dict[str, Load] = field(default_factory=dict)
+    """By id, for the nodes that exist or are on their way."""
+    replicas: list[NewReplica] = field(default_factory=list)
+    homeless: set[int] = field(default_factory=set)
+    """The placement groups among `left` whose locality requirement cannot be met."""
 
-    @property
-    def replicas(self) -> Floats:
-        """[offer]"""
-        return self.minimums + self.demand.bought + self.floor.bought
+    def rank(self, terms: PurchaseLimits) -> tuple[int, int, float]:
+        """Of two purchases for the same demand, the one with the lower rank is better."""
+        price = sum(terms.prices.per_host[r.node_type.name] * len(r.hosts) for r in self.replicas)
+        return *count_of(self.left), round(price, 9)
 
-    def hosts(self, spec: ClusterSpec) -> Counter[str]:
-        """What is launched, by node type."""
-        pairs = zip(spec.node_types.values(), self.replicas.tolist(), strict=True)
-        return Counter({each.name: int(count) * each.hosts_per_replica for each, count in pairs})
 
-    def without_launches(self) -> "Purchase":
-        """Only what it puts on members."""
-        none = np.zeros_like(self.minimums)
-        demand, floor = (
-            replace(each, bought=none, assigned=[node for node in each.assigned if node.member])
-            for each in (self.demand, self.floor)
-        )
-        return replace(self, minimums=none, demand=demand, floor=floor)
-
-    @property
-    def price_per_hour(self) -> float:
-        return float(self.replicas @ self.offer_prices)
-
-    @property
-    def shortfall(self) -> tuple[float, ...]:
-        """What the limits leave out, the most important first."""
-        gangs = len(self.demand.refused_gangs) + len(self.homeless_gangs)
-        return self.below_minimums, gangs, self.demand.unplaced.total(), self.floor.unplaced.total()
+def count_of(demand: Demand) -> tuple[int, int]:
+    """The placement groups, and the tasks and actors."""
+    return sum(bool(each.bundles) for each in demand.gangs), sum(x.copies for x in demand.requests)
 
 
 def purchase(
-    terms: PurchaseLimits, members: list[ClusterNode], demand: Demand, doubts: Avoided
-) -> Purchase:
-    market = favouring_whole_groups(offers_within(terms, members), terms.spec, demand.gangs)
-    short = short_of_minimums(terms.spec, members)
-    minimums = within_limits(short, market)
-    gangs, homeless = locate(terms, members, demand.gangs, doubts, market.after(minimums), minimums)
-    pending = DemandItems(demand.requests, gangs, members, doubts)
-    floor = DemandItems(demand.floor, (), members, {})
-
-    def serve(workload: DemandItems, earlier: Allocation | None) -> Allocation:
-        ordered = minimums + earlier.bought if earlier else minimums
-        return _serve(terms, members, workload, market, ordered, is_floor=workload is floor)
-
-    def together(served: Allocation, covered: Allocation) -> Purchase:
-        below = float((short - minimums).sum())
-        return Purchase(minimums, below, served, covered, homeless, market.price)
-
-    # The floor is on total capacity, so every node counts towards it, the new ones included.
-    served = serve(pending, None)
-    best = together(served, serve(floor, served))
-    if served.bought.any() and best.floor.bought.any():
-        # The nodes that the floor needs anyway may hold the demand too.
-        covered = serve(floor, None)
-        other = together(serve(pending, covered), covered)
-        best = min(best, other, key=lambda each: (each.shortfall, each.price_per_hour))
-    return best
-
-
-def _serve(
     terms: PurchaseLimits,
-    members: list[ClusterNode],
-    workload: DemandItems,
-    market: Offers,
-    ordered: Floats,
+    count: Headcount,
+    nodes: list[ClusterNode],
+    demand: Demand,
+    avoided: Avoided,
     *,
-    is_floor: bool,
-) -> Allocation:
-    if not workload.items:
-        return Allocation(workload, np.zeros_like(ordered))
+    by_total: bool = False,
+) -> Purchase:
+    """With `by_total`, each node's whole size is room, whatever runs on it."""
+    if not demand.has_work:
+        return Purchase(demand)
     spec = terms.spec
-    matrices = make_matrices(
-        spec, members, workload, market.after(ordered), ordered, by_total=is_floor
+    offers = favouring_whole_groups(offers_within(terms, count), spec, demand.gangs)
+    none = np.zeros_like(offers.price)
+    gangs, homeless = locate(terms, nodes, demand.gangs, avoided, offers, none)
+    items = DemandItems(demand.requests, gangs, nodes, avoided)
+    refused, left, assigned, replicas = set(homeless), Counter[int](), [], []
+    if items.items:
+        matrices = make_matrices(spec, nodes, items, offers, none, by_total=by_total)
+        well, quickly = Packer(terms, matrices, solve), Packer(terms, matrices, greedy)
+        packed = place_workload(matrices.layout, items, well, quickly)
+        assigned = assign(matrices, items, packed)
+        left = unplaced(items, assigned)
+        for kind, admitted in zip(items.kinds, packed.admitted, strict=True):
+            refused.update(kind.gangs[admitted:])
+        node_types = list(spec.node_types.values())
+        for offer in np.flatnonzero(packed.layout.bought).tolist():
+            kinds = (n for n, origin in enumerate(matrices.origins) if origin.offer == offer)
+            loads = (
+                chain.from_iterable(
+                    [Load(tuple(x.requests), tuple(x.gang_bundles))] * x.copies
+                    for x in [each for each in assigned if each.origin == kind]
+                )
+                for kind in kinds
+            )
+            replicas += new_replicas(node_types[offer], int(packed.layout.bought[offer]), loads)
+    return Purchase(
+        Demand(
+            tuple(Request(each.bundle, left[n]) for n, each in enumerate(demand.requests)),
+            tuple(each if n in refused else NO_GROUP for n, each in enumerate(demand.gangs)),
+        ),
+        {x.member.id: Load(tuple(x.requests), tuple(x.gang_bundles)) for x in assigned if x.member},
+        replicas,
+        set(homeless),
     )
-    well, quickly = Packer(terms, matrices, solve), Packer(terms, matrices, greedy)
-    packed = place_workload(matrices.layout, workload, well, quickly)
-    assigned = assign(matrices, workload, packed)
-    left, bought, held_back = unplaced(workload, assigned), packed.layout.bought, Counter[int]()
-    if not is_floor:
-        bought = bought - hold_back(spec, members, matrices, assigned, ordered, bought)
-        held_back = unplaced(workload, assigned) - left
-    refused = [
-        (gang, number)
-        for number, kind in enumerate(workload.kinds)
-        for gang in kind.gangs[packed.admitted[number] :]
+
+
+def new_replicas(
+    node_type: NodeType, count: int, loads: Iterable[Iterable[Load]] = ()
+) -> list[NewReplica]:
+    """`loads` has the loads for each kind of host that `hosts_of` names. The rest stay empty."""
+    kinds = [
+        (zip(repeat(resources), chain(given, repeat(NO_LOAD))), size)
+        for (resources, size), given in zip(
+            hosts_of(node_type), chain(loads, repeat(())), strict=False
+        )
     ]
-    return Allocation(
-        workload, bought, matrices.origins, assigned, sorted(refused), left, held_back
+    return [
+        NewReplica(node_type, tuple(host for hosts, size in kinds for host in islice(hosts, size)))
+        for _ in range(count)
+    ]
+
+
+def room_after(room: Resources, load: Load, demand: Demand) -> Resources:
+    """What is left of `room`. Of devices that are partly used, only the emptiest counts."""
+    left = dict(room)
+    shares: dict[str, list[int]] = {}
+    for bundle, count in load.bundles(demand):
+        for name, units in bundle.shape:
+            left[name] = max(amount_of(left, name) - units * count, 0)
+            if name in DEVICE_RESOURCES and units % UNIT:
+                shares.setdefault(name, [-room[name] % UNIT]).extend([units] * count)
+    for name, amounts in shares.items():
+        stranded = on_devices(amounts) - sum(amounts)
+        left[name] = max(left[name] - stranded, 0)
+    return left
+
+
+def less(demand: Demand, loads: Iterable[Load]) -> Demand:
+    """`demand` without what `loads` hold. They must hold whole placement groups."""
+    placed, gangs = Counter[int](), set[int]()
+    for load in loads:
+        for index, count in load.requests:
+            placed[index] += count
+        gangs.update(gang for gang, _ in load.gang_bundles)
+    return replace(
+        demand,
+        requests=tuple(
+            Request(b, copies - placed[n]) for n, (b, copies) in enumerate(demand.requests)
+        ),
+        gangs=tuple(NO_GROUP if n in gangs else each for n, each in enumerate(demand.gangs)),
+    )
+
+
+def held_by(demand: Demand, loads: Iterable[Load]) -> Demand:
+    """The part of `demand` that `loads` hold, with all of each placement group that they touch."""
+    rest = less(demand, loads)
+    requests = zip(demand.requests, rest.requests, strict=True)
+    return Demand(
+        tuple(Request(each.bundle, each.copies - left.copies) for each, left in requests),
+        tuple(
+            NO_GROUP if left.bundles else x
+            for x, left in zip(demand.gangs, rest.gangs, strict=True)
+        ),
     )

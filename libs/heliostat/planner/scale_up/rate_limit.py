@@ -6,13 +6,9 @@ As in Ray, a minimum, `request_resources` and placement groups are not held back
 import math
 from collections import Counter
 
-import numpy as np
-
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
-from heliostat.planner.packing.bins import Floats
-from heliostat.planner.scale_up.assignment import Assigned
-from heliostat.planner.scale_up.matrices import Matrices
-from heliostat.planner.supply.capacity import ClusterNode
+from heliostat.planner.scale_up.purchase import Load, Purchase
+from heliostat.planner.supply.headcount import Headcount
 
 ALWAYS_ALLOWED = 5
 
@@ -22,39 +18,20 @@ def replicas_at_once(spec: ClusterSpec, running_replicas: int) -> int:
     return max(math.ceil(allowed), ALWAYS_ALLOWED)
 
 
-def hold_back(
-    spec: ClusterSpec,
-    members: list[ClusterNode],
-    matrices: Matrices,
-    assigned: list[Assigned],
-    ordered: Floats,
-    bought: Floats,
-) -> Floats:
-    """Take the replicas that must wait out of `assigned`, and return their number by offer."""
-    running = Counter([m.node_type for m in members if m.is_worker and m.node is not None])
-    coming = Counter([m.node_type for m in members if m.is_worker and m.on_the_way])
-    held = np.zeros_like(bought)
-    for offer, (name, node_type) in enumerate(spec.node_types.items()):
-        size = node_type.hosts_per_replica
-        room = replicas_at_once(spec, running[name] // size) - math.ceil(coming[name] / size)
-        replicas = int(ordered[offer] + bought[offer])
-        if not bought[offer] or replicas <= room:
-            continue
-        kinds = [
-            (origin.per_replica, [node for node in assigned if node.origin == number])
-            for number, origin in enumerate(matrices.origins)
-            if origin.offer == offer
-        ]
-        for_gangs = max(
-            math.ceil(sum(bool(node.gang_bundles) for node in nodes) / per_replica)
-            for per_replica, nodes in kinds
-        )
-        launched = max(room, for_gangs, int(ordered[offer]))
-        held[offer] = replicas - launched
-        for per_replica, nodes in kinds:
-            hosts = launched * per_replica
-            for node in sorted(nodes, key=lambda each: not each.gang_bundles):
-                node.copies = min(node.copies, hosts)
-                hosts -= node.copies
-    assigned[:] = [node for node in assigned if node.copies]
-    return held
+def hold_back(spec: ClusterSpec, count: Headcount, bought: Purchase) -> list[Load]:
+    """Take the replicas that must wait out of `bought`, and return what they were to hold."""
+    room: Counter[str] = Counter()
+    for name in {each.node_type.name for each in bought.replicas}:
+        size = spec.hosts_per_replica(name)
+        room[name] = replicas_at_once(spec, count.running[name] // size)
+        room[name] -= math.ceil(count.coming[name] / size)
+    replicas = [(any(load.gang_bundles for _, load in x.hosts), x) for x in bought.replicas]
+    room.subtract(each.node_type.name for has_gang, each in replicas if has_gang)
+    bought.replicas, waiting = [], []
+    for has_gang, each in replicas:
+        if has_gang or room[each.node_type.name] > 0:
+            room[each.node_type.name] -= not has_gang
+            bought.replicas.append(each)
+        else:
+            waiting += [load for _, load in each.hosts]
+    return waiting

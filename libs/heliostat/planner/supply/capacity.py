@@ -1,120 +1,196 @@
-"""Joins the fleet with the snapshot, so that each machine is counted exactly once."""
+"""The nodes that one plan can count on: those that are live, and those that are on their way."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 
-from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Fleet, Instance, InstanceState
-from heliostat.model.prices import Prices
+from heliostat.model.cluster_view import ClusterNode, ClusterView
+from heliostat.model.demand import Bundle, Demand
+from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Instance, InstanceState
 from heliostat.model.provider import WaitReason
-from heliostat.model.resources import Resources, total
-from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
+from heliostat.model.resources import Resources, Shape, is_rays_own, total
+from heliostat.model.snapshot import WORKING, NodeStatus
 from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.planner.supply.headcount import Headcount
+from heliostat.planner.supply.node_types import GROUP_LABEL, labels_of
+from heliostat.planner.supply.undersized import as_observed
 
-# Ray gives every node this label, with the name of its node type.
-GROUP_LABEL = "ray.io/node-group"
-
-
-class ClusterNode(NamedTuple):
-    """A node that takes work, an instance that stays, or both."""
-
-    id: str
-    node_type: str
-    instance: Instance | None
-    """None for a node that is not ours to manage. It can take work, but is never removed."""
-    node: Node | None
-    """None unless it is alive and takes work."""
-    on_the_way: bool
-    total: Resources
-    free: Resources
-    labels: Mapping[str, str]
-    is_head: bool
-    is_worker: bool
-    """It counts towards the maximums."""
-    is_serving: bool
-    """It counts towards its type's minimum."""
-    idle_since_s: float | None
-
-    @property
-    def takes_work(self) -> bool:
-        return self.on_the_way or self.node is not None
-
-    @property
-    def can_be_cancelled(self) -> bool:
-        return self.on_the_way and self.instance is not None and self.instance.can_be_cancelled
+Replica = list[ClusterNode]
+"""Hosts that come and go together. Most replicas have one."""
 
 
-def cluster_nodes(
-    spec: ClusterSpec,
-    prices: Prices,
-    fleet: Fleet,
-    snapshot: Snapshot,
-    free: Mapping[str, Resources],
-) -> list[ClusterNode]:
-    """The members, in the order in which they should be given work.
+class Capacity:
+    def __init__(self, view: ClusterView, lagging: Mapping[str, Resources], now_s: float) -> None:
+        """`lagging` is the room to count on, by node id, where a node reports less."""
+        self.view = view
+        self.undersized = {k: x for k, x in view.fleet.shortfalls.items() if now_s < x.retry_time_s}
+        self.spec: ClusterSpec = as_observed(view.spec, self.undersized)
+        """With each undersized node type at its real size."""
+        self._lagging = lagging
+        self.others: dict[str, ClusterNode] = {}
+        """Every node that is not steady. Those on their way are in their order of arrival."""
+        self._join_others(now_s)
 
-    `free` overrides what some nodes report as available, by node id.
-    """
-    nodes = snapshot.nodes_by_instance()
-    managed = {i.id: i for i in fleet.instances.values() if i.is_head or spec.manages(i.node_type)}
-    broken = fleet.broken_replicas(snapshot.time_s)
-    busy: list[ClusterNode] = []
-    idle: list[ClusterNode] = []
-    expected, others, unmatched = [], [], dict(managed)
-    for node in snapshot.nodes:
-        instance = fleet.instances.get(node.instance_id)
-        if node.status not in WORKING or (instance and instance.state not in STAYING):
-            continue
-        # Ray was started twice on one machine. Both nodes take work; one speaks for the machine.
-        speaks = nodes[node.instance_id] is node
-        own, is_head = managed.get(node.instance_id) if speaks else None, node.is_head
-        # Kept for work, it would hold its dead hosts' places under a maximum for ever.
-        is_broken = bool(broken) and own is not None and own.replica in broken
-        is_leftover = is_broken and node.idle_since_s is not None
-        member = ClusterNode(
-            node.instance_id if speaks else node.id,
-            instance.node_type if instance else node.node_type,
-            own,
-            node,
-            False,
-            node.total,
-            {} if is_leftover else free.get(node.id, node.available),
-            node.labels,
-            is_head,
-            own is not None and not is_head,
-            own is not None and not is_head and own.state in SERVING and not is_broken,
-            node.idle_since_s,
-        )
-        (busy if node.idle_since_s is None else idle).append(member)
-        if own is not None:
-            del unmatched[own.id]
-    for instance in unmatched.values():
-        listed = nodes.get(instance.id)
-        # A cloud can start a stopped machine again under its old id.
-        if listed and listed.status is NodeStatus.DEAD and instance.state is InstanceState.STARTING:
-            listed = None
-        # A launch in its place would have to wait for it.
-        if instance.lingers:
-            others.append(without_node(instance, False, {}, {}))
-        if instance.state not in STAYING or (listed and listed.status in WORKING):
-            continue
-        # The snapshot may be a moment behind a fleet that already has the node as running.
-        awaited = instance.state in ON_THE_WAY or instance.state is InstanceState.RUNNING
-        if listed is None and awaited:
-            expected.append(instance)
-        else:
-            others.append(without_node(instance, False, {}, {}))
-    # Work goes last to the dearest idle nodes, and to those idle longest, so that they can leave.
-    # One that a minimum keeps costs nothing more, and spare capacity on it lets another leave.
-    serving = Counter([each.node_type for each in managed.values() if each.state in SERVING])
-    bound = {name for name, each in spec.node_types.items() if serving[name] <= each.min_workers}
+    def count(self) -> Headcount:
+        count = Headcount(self.spec, self.view.prices)
+        count.add(self.others.values())
+        for nodes in self.view.steady.groups.values():
+            count.add([next(iter(nodes.values()))], len(nodes))
+        return count
 
-    def saving(member: ClusterNode) -> float:
-        can_leave = member.is_worker and member.node_type not in bound
-        return prices.of(member.node_type, member.total) * can_leave
+    def get(self, node_id: str) -> ClusterNode | None:
+        return self.others.get(node_id) or self.view.steady_node(node_id)
 
-    idle.sort(key=lambda member: (saving(member), -(member.idle_since_s or 0)))
-    return [*busy, *idle, *_expected(spec, expected, busy + idle), *others]
+    def __iter__(self) -> Iterator[ClusterNode]:
+        """Every node. That is slow in a large cluster, so most rounds do without it."""
+        yield from self.others.values()
+        for nodes in self.view.steady.groups.values():
+            yield from nodes.values()
+
+    @cached_property
+    def idle(self) -> list[ClusterNode]:
+        idle = [each for each in self.others.values() if each.idle_since_s is not None]
+        for group, nodes in self.view.steady.groups.items():
+            idle += nodes.values() if group.is_idle else ()
+        return idle
+
+    @cached_property
+    def coming(self) -> list[ClusterNode]:
+        return [each for each in self.others.values() if each.on_the_way]
+
+    def is_lagging(self, node: ClusterNode) -> bool:
+        return node.node is not None and node.node.id in self._lagging
+
+    def replicas_of(self, nodes: Iterable[ClusterNode]) -> list[Replica]:
+        """The whole replicas of those of `nodes` that Heliostat may remove."""
+        replicas: dict[object, Replica] = {}
+        for node in () if self.spec.read_only else nodes:
+            if node.instance is None or node.is_head:
+                continue
+            if not node.instance.replica_id:
+                replicas[node.id] = [node]
+            elif (key := node.instance.replica) not in replicas:
+                hosts = (self.get(host.id) for host in self.view.fleet.instances.hosts_of(key))
+                replicas[key] = [host for host in hosts if host is not None]
+        return list(replicas.values())
+
+    def sizes_for(self, bundles: Iterable[Bundle]) -> list[tuple[ClusterNode, int]]:
+        """The nodes that take work. One stands for all that `bundles` cannot tell apart."""
+        if any(any(b.selectors) or any(is_rays_own(name) for name, _ in b.shape) for b in bundles):
+            return [(node, 1) for node in self if node.takes_work]
+        groups = self.view.steady.groups.values()
+        others = [(node, 1) for node in self.others.values() if node.takes_work]
+        return others + [(next(iter(nodes.values())), len(nodes)) for nodes in groups]
+
+    def with_room_for(self, demand: Demand, *, by_total: bool = False) -> list[ClusterNode]:
+        """The nodes that may have room for some of `demand`, in the order in which they get work.
+
+        That is the busy ones, then the idle ones, then those on their way.
+        """
+        view, may_fit = self.view, _room_filter(demand)
+        busy = {n.id: n for n in self.others.values() if n.node and n.idle_since_s is None}
+        # A group with a locality requirement must know where its other bundles are.
+        needs_all = by_total or any(gang.locality for gang in demand.gangs)
+        for room, nodes in view.by_room.groups.items():
+            if needs_all or may_fit(dict(room)):
+                busy |= nodes
+        for node_id, free in self._lagging.items():
+            if may_fit(free):
+                node = view.steady_node(view.snapshot.nodes.by_id[node_id].instance_id)
+                if node and node.idle_since_s is None and node.node and node.node.id == node_id:
+                    busy[node.id] = node._replace(free=free)
+        return [*map(busy.__getitem__, sorted(busy)), *self._idle_in_order, *self.coming]
+
+    @cached_property
+    def _idle_in_order(self) -> list[ClusterNode]:
+        """Work goes last to the most expensive and the longest idle, so that those can leave.
+
+        One that a minimum keeps costs nothing more, and spare capacity on it lets another leave.
+        """
+        serving, types = self.view.fleet.instances.workers(SERVING), self.spec.node_types
+        kept = {name for name, each in types.items() if serving[name] <= each.min_workers}
+
+        def order(node: ClusterNode) -> tuple[bool, float, float, str]:
+            can_leave = node.is_worker and node.node_type not in kept
+            saving = self.view.prices.of(node.node_type, node.total) * can_leave
+            is_orphan = can_leave and node.node_type not in types
+            return is_orphan, saving, -(node.idle_since_s or 0), node.id
+
+        return sorted(self.idle, key=order)
+
+    def _join_others(self, now_s: float) -> None:
+        fleet, nodes, expected = self.view.fleet, self.view.snapshot.nodes, []
+        broken = fleet.broken_replicas(self.view.snapshot.time_s)
+        for key in sorted(self.view.others):
+            instance, listed = fleet.instances.get(key), nodes.of_instance(key)
+            is_ours = instance and (instance.is_head or self.spec.manages(instance.node_type))
+            stays = instance is None or instance.state in STAYING
+            for node in (each for each in listed if stays and each.status in WORKING):
+                # Ray was started twice on one machine. Both nodes take work; one stands for it.
+                own = instance if is_ours and node is listed[0] else None
+                is_worker = own is not None and not node.is_head
+                is_broken = own is not None and own.replica in broken
+                # Kept for work, it would hold its dead hosts' places under a maximum for ever.
+                is_leftover = is_broken and node.idle_since_s is not None
+                node_id = key if node is listed[0] else node.id
+                self.others[node_id] = ClusterNode(
+                    node_id,
+                    instance.node_type if instance else node.node_type,
+                    own,
+                    node,
+                    False,
+                    node.total,
+                    {} if is_leftover else self._lagging.get(node.id, node.available),
+                    node.labels,
+                    node.is_head,
+                    is_worker,
+                    own is not None and is_worker and own.state in SERVING and not is_broken,
+                    node.idle_since_s,
+                )
+            if instance is None or not is_ours or key in self.others:
+                continue
+            # A cloud can start a stopped machine again under its old id.
+            is_reused = instance.state is InstanceState.STARTING and all(
+                each.status is NodeStatus.DEAD for each in listed
+            )
+            # The snapshot may be a moment behind a fleet that already has the node as running.
+            is_awaited = instance.state in ON_THE_WAY or instance.state is InstanceState.RUNNING
+            if is_awaited and (is_reused or not listed):
+                expected.append(instance)
+            elif stays or instance.lingers(now_s):
+                self.others[key] = without_node(instance, False, {}, {})
+        self.others |= {each.id: each for each in self._expected(expected)}
+
+    def _expected(self, instances: list[Instance]) -> Iterator[ClusterNode]:
+        types = self.spec.node_types
+        by_type: dict[str, list[Instance]] = {name: [] for name in types}
+        # Work goes first to those that are furthest along, so that the others can be cancelled.
+        for instance in sorted(instances, key=order_of_arrival):
+            by_type.setdefault(instance.node_type, []).append(instance)
+        for name, hosts in by_type.items():
+            if not hosts:
+                continue
+            node_type = types.get(name) or NodeType(name, {}, 0)
+            firsts = self._first_hosts(node_type, hosts) if node_type.first_host_resources else ()
+            declared = node_type.resources, labels_of(node_type)
+            for instance in hosts:
+                resources, labels = declared
+                # A machine that exists is what it was launched as, whatever the config says now.
+                if instance.resources and (instance.has_machine or name not in types):
+                    resources, labels = instance.resources, {GROUP_LABEL: name, **instance.labels}
+                    if name in self.undersized:
+                        resources = self.undersized[name].shrink(resources)
+                if instance.id in firsts:
+                    resources = total([resources, node_type.first_host_resources])
+                yield without_node(instance, True, resources, labels)
+
+    def _first_hosts(self, node_type: NodeType, hosts: list[Instance]) -> set[str]:
+        """The hosts on their way to credit with the first host's resources: one in each replica."""
+        joined = [n for n in self if n.node_type == node_type.name and n.is_worker and n.node]
+        replicas = -(-(len(joined) + len(hosts)) // node_type.hosts_per_replica)
+        seen = sum(node_type.first_host_resources.keys() <= node.total.keys() for node in joined)
+        leaders = {instance.replica: instance.id for instance in reversed(hosts)}
+        return set(list(leaders.values())[: max(replicas - seen, 0)])
 
 
 def order_of_arrival(instance: Instance) -> tuple[bool, bool, bool, float]:
@@ -122,80 +198,38 @@ def order_of_arrival(instance: Instance) -> tuple[bool, bool, bool, float]:
     return instance.can_be_cancelled, not instance.has_machine, is_hindered, instance.create_time_s
 
 
-def labels_of(node_type: NodeType) -> Mapping[str, str]:
-    return {GROUP_LABEL: node_type.name, **node_type.labels}
-
-
-def hosts_of(node_type: NodeType) -> list[tuple[Resources, int]]:
-    """The kinds of host in one replica, each with how many there are."""
-    if not node_type.first_host_resources:
-        return [(node_type.resources, node_type.hosts_per_replica)]
-    first = total([node_type.resources, node_type.first_host_resources])
-    kinds = [(first, 1), (node_type.resources, node_type.hosts_per_replica - 1)]
-    return [(resources, count) for resources, count in kinds if count]
-
-
-def workers_by_type(members: Iterable[ClusterNode]) -> Counter[str]:
-    return Counter([member.node_type for member in members if member.is_worker])
-
-
-def counted_by_type(spec: ClusterSpec, members: list[ClusterNode]) -> Counter[str]:
-    """The workers, and other nodes of a configured type: no launch adds to those beyond a limit."""
-    return workers_by_type(members) + unmanaged_by_type(spec, members)
-
-
-def unmanaged_by_type(spec: ClusterSpec, members: list[ClusterNode]) -> Counter[str]:
-    """Nodes of a configured type that the provider does not have."""
-    unknown = [member for member in members if member.instance is None and not member.is_head]
-    return Counter([member.node_type for member in unknown if member.node_type in spec.node_types])
-
-
-def _expected(
-    spec: ClusterSpec, instances: list[Instance], live: list[ClusterNode]
-) -> list[ClusterNode]:
-    by_type: dict[str, list[Instance]] = {name: [] for name in spec.node_types}
-    # Work goes first to those that are furthest along, so that the others can be cancelled.
-    for instance in sorted(instances, key=order_of_arrival):
-        by_type.setdefault(instance.node_type, []).append(instance)
-    members = []
-    for name, hosts in by_type.items():
-        node_type = spec.node_types.get(name) or NodeType(name, {}, 0)
-        firsts = _first_hosts(node_type, hosts, live) if node_type.first_host_resources else set()
-        declared = node_type.resources, labels_of(node_type)
-        for instance in hosts:
-            resources, labels = declared
-            # A machine that exists is what it was launched as, whatever the config says now.
-            if instance.resources and (instance.has_machine or name not in spec.node_types):
-                resources, labels = instance.resources, {GROUP_LABEL: name, **instance.labels}
-            if instance.id in firsts:
-                resources = total([resources, node_type.first_host_resources])
-            members.append(without_node(instance, True, resources, labels))
-    return members
-
-
-def _first_hosts(node_type: NodeType, hosts: list[Instance], live: list[ClusterNode]) -> set[str]:
-    """Which of the hosts on their way to credit with the first host's resources: one a replica."""
-    joined = [member for member in live if member.node_type == node_type.name and member.is_worker]
-    replicas = -(-(len(joined) + len(hosts)) // node_type.hosts_per_replica)
-    seen = sum(node_type.first_host_resources.keys() <= member.total.keys() for member in joined)
-    leaders = {instance.replica: instance.id for instance in reversed(hosts)}
-    return set(list(leaders.values())[: max(replicas - seen, 0)])
-
-
 def without_node(
     instance: Instance, on_the_way: bool, resources: Resources, labels: Mapping[str, str]
 ) -> ClusterNode:
+    is_worker = not instance.is_head
+    roles = instance.is_head, is_worker, is_worker and instance.state in SERVING
+    room = resources, resources, labels
     return ClusterNode(
-        instance.id,
-        instance.node_type,
-        instance,
-        None,
-        on_the_way,
-        resources,
-        resources,
-        labels,
-        instance.is_head,
-        not instance.is_head,
-        not instance.is_head and instance.state in SERVING,
-        None,
+        instance.id, instance.node_type, instance, None, on_the_way, *room, *roles, None
     )
+
+
+def _room_filter(demand: Demand) -> Callable[[Resources], bool]:
+    """A quick test that passes any room in which a bundle of `demand` fits, and some other room."""
+    least: dict[tuple[str, ...], dict[str, int]] = {}
+    for shape in {bundle.shape for bundle in demand.bundles()}:
+        amounts = {name: units for name, units in shape if not is_rays_own(name)}
+        known = least.setdefault(tuple(amounts), amounts)
+        known |= {name: min(units, known[name]) for name, units in amounts.items()}
+    if () in least:
+        return lambda _: True
+    by_last_name: defaultdict[str, list[Shape]] = defaultdict(list)
+    for names, amounts in least.items():
+        by_last_name[names[-1]].append(tuple(amounts.items()))
+
+    def may_fit(free: Resources) -> bool:
+        for last in free:
+            for shape in by_last_name.get(last, ()):
+                for name, units in shape:
+                    if free.get(name, 0) < units:
+                        break
+                else:
+                    return True
+        return False
+
+    return may_fit

@@ -8,34 +8,26 @@ it a second time. So room that was seen free counts as free for `load_lag_s` mor
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from heliostat.model.changes import changed_keys
 from heliostat.model.resources import Resources
-from heliostat.model.snapshot import Snapshot
+from heliostat.model.snapshot import NodeList, Snapshot
 
 
 @dataclass(frozen=True, slots=True)
 class LoadLag:
-    available: Mapping[str, Resources] = field(default_factory=dict)
-    """By node id, at the last snapshot."""
-    earlier: Mapping[str, tuple[tuple[float, Resources], ...]] = field(default_factory=dict)
-    """By node id: room that has since been taken, with the time until which it still counts."""
+    nodes: NodeList = field(default_factory=NodeList)
+    """As of the last snapshot."""
+    taken: tuple[tuple[float, Mapping[str, Resources]], ...] = ()
+    """Oldest first: a time, and the room by node id that counts as free until then."""
+    free: Mapping[str, Resources] = field(default_factory=dict)
+    """By node id, for the nodes on which more counts as free than they report."""
 
     def next_look_s(self, snapshot: Snapshot, now_s: float) -> float | None:
         """When a snapshot may be new enough for some room to stop counting."""
-        if not self.earlier:
+        if not self.taken:
             return None
-        until_s = min(entries[0][0] for entries in self.earlier.values())
         # While no newer one comes, the looks get further apart.
-        return now_s + max(until_s - snapshot.time_s, now_s - snapshot.time_s)
-
-    def free(self) -> dict[str, Resources]:
-        """By node id, for the nodes on which more counts as free than they report."""
-        free: dict[str, Resources] = {}
-        for node_id, entries in self.earlier.items():
-            most = dict(self.available[node_id])
-            for _, resources in entries:
-                most |= {name: n for name, n in resources.items() if n > most.get(name, 0)}
-            free[node_id] = most
-        return free
+        return now_s + max(self.taken[0][0] - snapshot.time_s, now_s - snapshot.time_s)
 
 
 def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
@@ -43,19 +35,27 @@ def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
 
     The clock alone would not do: while the GCS is slow to answer, the list of work is not renewed.
     """
-    available, earlier = {}, {}
-    for node in snapshot.nodes:
-        available[node.id] = node.available
+    nodes, just_taken = snapshot.nodes.by_id, {}
+    changed = changed_keys(lag.nodes.by_id, nodes)
+    for key in filter(nodes.__contains__, changed):
         # A node that we have not seen before may have been empty a moment ago.
-        before = lag.available.get(node.id, node.total)
-        entries = lag.earlier.get(node.id, ())
-        if before is node.available and not entries:
-            continue
-        if before is not node.available and _shrank(before, node.available):
-            entries = (*entries, (snapshot.time_s + lag_s, before))
-        if entries := tuple(entry for entry in entries if entry[0] > snapshot.time_s):
-            earlier[node.id] = entries
-    return LoadLag(available, earlier)
+        before = old.available if (old := lag.nodes.by_id.get(key)) else nodes[key].total
+        if _shrank(before, nodes[key].available):
+            just_taken[key] = before
+    taken, free = [], dict(lag.free)
+    for until_s, rooms in (*lag.taken, (snapshot.time_s + lag_s, just_taken)):
+        if until_s <= snapshot.time_s:
+            changed += rooms
+        elif rooms:
+            taken.append((until_s, rooms))
+    for key in changed:
+        free.pop(key, None)
+        earlier = [rooms[key] for _, rooms in taken if key in rooms]
+        if earlier and key in nodes:
+            free[key] = most = dict(nodes[key].available)
+            for resources in earlier:
+                most |= {name: n for name, n in resources.items() if n > most.get(name, 0)}
+    return LoadLag(snapshot.nodes, tuple(taken), free)
 
 
 def _shrank(before: Resources, after: Resources) -> bool:

@@ -1,6 +1,5 @@
 """What the limits still allow to be launched, and what the minimums require."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heliostat.model.demand import PlacementGroup, Strategy
-from heliostat.model.prices import Prices, is_plain
+from heliostat.model.prices import Prices
 from heliostat.model.resources import Resources, Shape, amount_of, to_shape, total
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec, NodeType
 from heliostat.planner.packing.bins import Floats
 from heliostat.planner.packing.problem import Offers
-from heliostat.planner.supply.capacity import ClusterNode, counted_by_type, unmanaged_by_type
+from heliostat.planner.supply.headcount import Headcount
 
 # At equal price a higher priority wins, and then fewer nodes. Both are shares of a price.
 PRIORITY_STEP = 1e-5
@@ -24,54 +23,36 @@ SPLIT_SURCHARGE = 0.005
 
 @dataclass(frozen=True)
 class PurchaseLimits:
-    """The terms on which nodes are bought in this round."""
+    """The terms on which nodes are bought in one pass."""
 
     spec: ClusterSpec
     prices: Prices
     backing_off: Mapping[str, str]
     """The types that must not be launched yet, each with the cause."""
-    undersized: Mapping[str, str]
-    """The types that `spec` has at less than their declared size, each with the cause."""
-    unbilled: frozenset[str] = frozenset()
-    """Members that stay for a minimum although they are stalled without a host."""
-
-    @property
-    def spares_accelerators(self) -> bool:
-        """An estimate is too rough to justify an accelerator for work that does not need one."""
-        launchable = [each for each in self.spec.node_types.values() if each.max_workers]
-        return bool(self.prices.estimated) and not all(map(is_plain, launchable))
-
-    def spending(self, members: list[ClusterNode]) -> float:
-        """What the workers among `members` cost an hour."""
-        return math.fsum(
-            self.prices.of(m.node_type, m.total)
-            for m in members
-            if m.is_worker and m.id not in self.unbilled
-        )
+    spares_accelerators: bool = True
+    """No accelerator node is bought for work that fits a node type without accelerators."""
+    excluded: frozenset[str] = frozenset()
+    """Other types that this pass does not launch."""
 
 
-def offers_within(terms: PurchaseLimits, members: list[ClusterNode]) -> Offers:
+def offers_within(terms: PurchaseLimits, count: Headcount) -> Offers:
     """One offer for each node type, in the spec's order."""
-    spec, workers = terms.spec, counted_by_type(terms.spec, members)
-    node_types = list(spec.node_types.values())
-    limits = [
-        0 if each.name in terms.backing_off else each.max_workers - workers[each.name]
-        for each in node_types
-    ]
+    node_types = list(terms.spec.node_types.values())
+    closed = terms.excluded.union(terms.backing_off)
+    limits = [0 if t.name in closed else t.max_workers - count.of(t.name) for t in node_types]
     hosts = np.array([each.hosts_per_replica for each in node_types], dtype=float)
     price = np.array([terms.prices.per_host[each.name] for each in node_types]) * hosts
     priorities = sorted({each.priority for each in node_types if each.max_workers}, reverse=True)
     rank = np.array([sum(other > each.priority for other in priorities) for each in node_types])
     rank = rank + _twins_before(node_types, price) / max(len(node_types), 1)
     least = min((each for each in price if each > 0), default=1.0)
-    cap = spec.policy.max_price_per_hour
     return Offers(
         price=price,
         cost=price + np.maximum(price, least) * PRIORITY_STEP * rank + least * PER_HOST * hosts,
         hosts=hosts,
         limit=np.floor(np.clip(limits, 0, MAX_HOSTS_PER_PLAN) / hosts),
-        slots=min(max(spec.max_workers - workers.total(), 0), MAX_HOSTS_PER_PLAN),
-        budget=math.inf if cap is None else cap - terms.spending(members),
+        slots=min(max(count.slots, 0), MAX_HOSTS_PER_PLAN),
+        budget=count.budget,
     )
 
 
@@ -89,7 +70,7 @@ def _twins_before(node_types: list[NodeType], price: Floats) -> Floats:
 def favouring_whole_groups(
     market: Offers, spec: ClusterSpec, gangs: Sequence[PlacementGroup]
 ) -> Offers:
-    """Make a type a little dearer, the less of a PACK group one of its hosts holds.
+    """Make a type a little more expensive, the less of a PACK group one of its hosts holds.
 
     A group starts when the slowest of its nodes has booted, and the others are billed meanwhile.
     """
@@ -113,20 +94,16 @@ def _share(resources: Resources, shape: Shape) -> float:
     return min([1.0, *(amount_of(resources, name) / units for name, units in shape)])
 
 
-def short_of_minimums(spec: ClusterSpec, members: list[ClusterNode]) -> Floats:
-    """[offer]: the replicas that would bring each type to its minimum."""
-    serving = Counter([member.node_type for member in members if member.is_serving])
-    serving += unmanaged_by_type(spec, members)
-    node_types = spec.node_types.values()
-    short = [max(each.min_workers - serving[each.name], 0) for each in node_types]
-    replicas: Floats = np.ceil(np.divide(short, [each.hosts_per_replica for each in node_types]))
-    return replicas
+def for_minimums(spec: ClusterSpec, count: Headcount, offers: Offers) -> Floats:
+    """[offer]: the replicas that bring each type to its minimum, as far as the maximums allow.
 
-
-def within_limits(wanted: Floats, market: Offers) -> Floats:
-    """As much of `wanted` [offer] as the maximums allow. A minimum is not held to the budget."""
-    replicas, slots = np.minimum(wanted, market.limit), market.slots
+    A minimum is not held to the spending cap.
+    """
+    types = spec.node_types.values()
+    short = [max(t.min_workers - count.serving[t.name] - count.unmanaged[t.name], 0) for t in types]
+    replicas: Floats = np.minimum(np.ceil(short / offers.hosts), offers.limit)
+    slots = offers.slots
     for offer in np.flatnonzero(replicas):
-        replicas[offer] = min(replicas[offer], slots // market.hosts[offer])
-        slots -= replicas[offer] * market.hosts[offer]
+        replicas[offer] = min(replicas[offer], slots // offers.hosts[offer])
+        slots -= replicas[offer] * offers.hosts[offer]
     return replicas

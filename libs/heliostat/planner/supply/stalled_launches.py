@@ -1,14 +1,13 @@
 """Hosts on their way that a plan no longer counts on, and types that it should not launch."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 
-from heliostat.model.fleet import AWAITING_A_HOST, Fleet, Instance, InstanceState
+from heliostat.model.fleet import AWAITING_A_HOST, Instance, InstanceState
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import counted, duration
-from heliostat.model.spec import ClusterSpec
-from heliostat.planner.supply.capacity import ClusterNode
+from heliostat.planner.supply.capacity import Capacity, Replica
 
 # A provider may replace a machine that has failed a moment before we hear of the failure.
 _REPLACED_WITHIN_S = 5.0
@@ -18,7 +17,7 @@ _QUEUED = AWAITING_A_HOST | {WaitReason.NOT_CREATED}
 @dataclass(frozen=True, slots=True)
 class StalledLaunches:
     causes: dict[str, str]
-    """By member. One stalled host stalls all those of its replica that are on their way."""
+    """By node. One stalled host stalls all those of its replica that are on their way."""
     movable: frozenset[str]
     """Those that can be withdrawn, and so stand in the way of no other launch."""
     queued: frozenset[str]
@@ -27,21 +26,20 @@ class StalledLaunches:
     """By node type: why it is not launched for work that another type fits."""
     blocked: frozenset[str]
     """The types among those that are not launched for any work."""
-    tried: dict[str, str]
-    """While hosts are stalled: the types whose rest is over, and that have not worked since."""
+    recently_failed: dict[str, str]
+    """While hosts are stalled: the types whose back-off is over, and that have not worked since."""
     due_s: float
 
 
-def find_stalls(
-    spec: ClusterSpec, fleet: Fleet, members: list[ClusterNode], now_s: float
-) -> StalledLaunches:
+def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
+    spec, fleet = capacity.spec, capacity.view.fleet
     backoffs = {name: each for name, each in fleet.backoffs.items() if now_s < each.retry_time_s}
     blocked = {name for name, each in backoffs.items() if not each.last_resort}
     due_s = min((each.retry_time_s for each in backoffs.values()), default=math.inf)
     by_replica: dict[tuple[str, str], str] = {}
     overdue: defaultdict[str, list[Instance]] = defaultdict(list)
     broken = set()
-    for instance in (m.instance for m in members if m.on_the_way and m.is_worker and m.instance):
+    for instance in (m.instance for m in capacity.coming if m.is_worker and m.instance):
         name = instance.node_type
         if name in blocked and _replaces_a_failure(instance, backoffs[name].fail_time_s):
             broken.add(instance.replica)
@@ -54,31 +52,35 @@ def find_stalls(
         else:
             due_s = min(due_s, stall_s)
     backing_off = {
-        name: f"{name} failed to launch and rests "
+        name: f"{name} failed to launch and is backed off for "
         f"{duration(each.retry_time_s - each.fail_time_s)}: {each.message}"
         for name, each in backoffs.items()
     }
     for name, hosts in overdue.items():
         backing_off[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
-    replicas: defaultdict[tuple[str, str], list[ClusterNode]] = defaultdict(list)
-    for member in members if by_replica else ():
-        if member.instance is not None and member.instance.replica in by_replica:
-            replicas[member.instance.replica].append(member)
+    stalled = (m for m in capacity.coming if m.instance and m.instance.replica in by_replica)
+    replicas = {
+        hosts[0].instance.replica: hosts
+        for hosts in (capacity.replicas_of(stalled) if by_replica else ())
+        if hosts[0].instance
+    }
     causes = {
         m.id: by_replica[key] for key, hosts in replicas.items() for m in hosts if m.on_the_way
     }
-    movable = _movable(spec, members, list(replicas.values())) if replicas else frozenset[str]()
+    movable = _movable(capacity, list(replicas.values())) if replicas else frozenset[str]()
     queued = frozenset(
         m.id for key, hosts in replicas.items() if key not in broken for m in hosts if m.on_the_way
     )
-    # Their withdrawal is about to begin a rest.
-    blocked.update(name for name, key in broken if replicas[name, key][0].id in movable)
-    tried = {
+    # Cancelling these launches will back off their node type.
+    blocked.update(key[0] for key in broken & replicas.keys() if replicas[key][0].id in movable)
+    recently_failed = {
         name: f"{name} failed when it was last tried: {each.message}"
         for name, each in fleet.backoffs.items()
         if overdue and name not in backing_off
     }
-    return StalledLaunches(causes, movable, queued, backing_off, frozenset(blocked), tried, due_s)
+    return StalledLaunches(
+        causes, movable, queued, backing_off, frozenset(blocked), recently_failed, due_s
+    )
 
 
 def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:
@@ -90,12 +92,10 @@ def _cause(instance: Instance) -> str:
     return instance.provider_detail or instance.hindrance.name.lower().replace("_", " ")
 
 
-def _movable(
-    spec: ClusterSpec, members: list[ClusterNode], replicas: list[list[ClusterNode]]
-) -> frozenset[str]:
+def _movable(capacity: Capacity, replicas: list[Replica]) -> frozenset[str]:
     """Whole replicas that can be cancelled, newest first, down to each type's minimum."""
-    above = Counter([member.node_type for member in members if member.is_serving])
-    above.subtract({name: each.min_workers for name, each in spec.node_types.items()})
+    above = capacity.count().serving
+    above.subtract({name: each.min_workers for name, each in capacity.spec.node_types.items()})
     movable: set[str] = set()
     for hosts in reversed(replicas):
         name = hosts[0].node_type

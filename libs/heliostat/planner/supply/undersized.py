@@ -3,34 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from heliostat.model.fleet import Fleet, UndersizedType
+from heliostat.model.fleet import UndersizedType
 from heliostat.model.resources import Resources, describe_amount
 from heliostat.model.spec import ClusterSpec
 
 
-def as_observed(
-    spec: ClusterSpec, fleet: Fleet, shortfalls: Mapping[str, UndersizedType]
-) -> tuple[ClusterSpec, Fleet]:
-    """Hosts that are on their way are expected to be as small."""
-    if not shortfalls:
-        return spec, fleet
-
-    def shrunk(resources: Resources, node_type: str) -> Resources:
-        shortfall = shortfalls[node_type]
-        sound = {name: n for name, n in resources.items() if name not in shortfall.declared}
-        return sound | dict(shortfall.observed)
-
-    node_types = {
-        name: replace(each, resources=shrunk(each.resources, name)) if name in shortfalls else each
-        for name, each in spec.node_types.items()
+def as_observed(spec: ClusterSpec, undersized: Mapping[str, UndersizedType]) -> ClusterSpec:
+    smaller = {
+        name: replace(node_type, resources=undersized[name].shrink(node_type.resources))
+        for name, node_type in spec.node_types.items()
+        if name in undersized
     }
-    instances = {
-        key: replace(each, resources=shrunk(each.resources, each.node_type))
-        if each.resources and each.node_type in shortfalls
-        else each
-        for key, each in fleet.instances.items()
-    }
-    return replace(spec, node_types=node_types), replace(fleet, instances=instances)
+    return replace(spec, node_types={**spec.node_types, **smaller}) if smaller else spec
 
 
 def describe_undersized(shortfall: UndersizedType) -> str:

@@ -1,23 +1,22 @@
-"""Stop believing that demand fits when Ray keeps leaving it pending.
+"""Stops counting on room that Ray does not use for pending work.
 
 Ray reports a node's free GPU as one sum, and some scheduling rules not at all. So work can fit on
 paper and still wait. When a plan has put it on live nodes for `fit_patience_s` and none of it has
 started, the nodes that are partly used at that moment no longer count as room for it.
 
 Empty nodes always count: work that does not land on one would not land on another. If the work
-waits as long again beside the node that was bought for it, the doubt is given up, so that the node
-can leave. A doubt is raised again only after some of the work has started.
+waits as long again beside the node that was bought for it, no node is avoided any more, so that the
+new one can leave. Nodes are avoided again only after some of the work has started.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from heliostat.model.demand import Demand
+from heliostat.model.demand import Demand, DemandKey
 from heliostat.model.plan import DemandKind, Plan, Unmet
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
-from heliostat.planner.demand.items import DemandKey
 from heliostat.planner.explain.sentences import describe_gang
 
 _NOT_SCHEDULED = Reason(
@@ -36,91 +35,85 @@ class PendingWatch:
 @dataclass(frozen=True, slots=True)
 class AvoidedNodes:
     instance_ids: frozenset[str]
-    """Empty once the doubt has been given up."""
+    """Empty once a new node has not helped either."""
     pending: int
 
 
 @dataclass(frozen=True, slots=True)
 class Unschedulable:
-    suspicions: Mapping[DemandKey, PendingWatch] = field(default_factory=dict)
-    doubts: Mapping[DemandKey, AvoidedNodes] = field(default_factory=dict)
+    watches: Mapping[DemandKey, PendingWatch] = field(default_factory=dict)
+    avoided_nodes: Mapping[DemandKey, AvoidedNodes] = field(default_factory=dict)
 
     @property
     def due_s(self) -> float | None:
-        return min((each.due_s for each in self.suspicions.values()), default=None)
+        return min((each.due_s for each in self.watches.values()), default=None)
 
     def avoided(self) -> dict[DemandKey, frozenset[str]]:
-        return {key: doubt.instance_ids for key, doubt in self.doubts.items()}
+        return {key: avoided.instance_ids for key, avoided in self.avoided_nodes.items()}
 
 
-def before_plan(beliefs: Unschedulable, snapshot: Snapshot, now_s: float) -> Unschedulable:
-    """Forget what is no longer pending, and turn suspicions that have run their time to doubts."""
-    if not beliefs.suspicions and not beliefs.doubts:
-        return beliefs
-    pending = _pending(snapshot.demand)
-    doubts = {key: doubt for key, doubt in beliefs.doubts.items() if pending[key]}
-    suspicions = {k: s for k, s in beliefs.suspicions.items() if pending[k] >= s.pending}
-    if due := [key for key, suspicion in suspicions.items() if now_s >= suspicion.due_s]:
+def before_plan(memory: Unschedulable, snapshot: Snapshot, now_s: float) -> Unschedulable:
+    """Forget what is no longer pending, and avoid busy nodes for what has waited too long."""
+    if not memory.watches and not memory.avoided_nodes:
+        return memory
+    pending = snapshot.demand.pending()
+    avoided_nodes = {key: avoided for key, avoided in memory.avoided_nodes.items() if pending[key]}
+    watches = {k: s for k, s in memory.watches.items() if pending[k] >= s.pending}
+    if due := [key for key, watch in watches.items() if now_s >= watch.due_s]:
         used = frozenset(node.instance_id for node in snapshot.nodes if _is_partly_used(node))
         for key in due:
-            del suspicions[key]
-            has_not_helped = key in doubts and pending[key] >= doubts[key].pending
-            doubts[key] = AvoidedNodes(frozenset() if has_not_helped else used, pending[key])
-    return Unschedulable(suspicions, doubts)
+            del watches[key]
+            has_not_helped = key in avoided_nodes and pending[key] >= avoided_nodes[key].pending
+            avoided_nodes[key] = AvoidedNodes(frozenset() if has_not_helped else used, pending[key])
+    return Unschedulable(watches, avoided_nodes)
 
 
 def after_plan(
-    beliefs: Unschedulable, snapshot: Snapshot, plan: Plan, due_s: float
+    memory: Unschedulable, snapshot: Snapshot, plan: Plan, due_s: float
 ) -> Unschedulable:
-    """Begin to suspect the demand that `plan` expects Ray to start at once."""
+    """Begin to watch the demand that `plan` expects Ray to start at once."""
     if not plan.placements:
-        return Unschedulable({}, beliefs.doubts)
+        return Unschedulable({}, memory.avoided_nodes)
     demand = snapshot.demand
-    live = {node.instance_id: node for node in snapshot.nodes if node.status is not NodeStatus.DEAD}
     on_live: set[DemandKey] = set()
     on_used: set[DemandKey] = set()
     waiting_for_nodes: set[DemandKey] = set()
     for placement in plan.placements:
         gangs: list[DemandKey] = [demand.gangs[index].id for index, _ in placement.gang_bundles]
-        node = live.get(placement.instance_id or "")
-        if node is None:
+        node = snapshot.nodes.by_instance.get(placement.instance_id or "")
+        if node is None or node.status is NodeStatus.DEAD:
             waiting_for_nodes.update(gangs)
             continue
         keys = gangs + [demand.requests[index].bundle for index, _ in placement.requests]
         on_live.update(keys)
         on_used.update(keys if _is_partly_used(node) else ())
-    pending = _pending(demand)
+    pending = demand.pending()
 
-    def is_suspect(key: DemandKey) -> bool:
-        doubt = beliefs.doubts.get(key)
-        if doubt is None or pending[key] < doubt.pending:
+    def needs_watching(key: DemandKey) -> bool:
+        avoided = memory.avoided_nodes.get(key)
+        if avoided is None or pending[key] < avoided.pending:
             return key in on_used
-        return bool(doubt.instance_ids)
+        return bool(avoided.instance_ids)
 
-    suspicions = {
-        key: PendingWatch(beliefs.suspicions.get(key, PendingWatch(due_s, 0)).due_s, pending[key])
-        for key in filter(is_suspect, on_live - waiting_for_nodes)
+    watches = {
+        key: PendingWatch(memory.watches.get(key, PendingWatch(due_s, 0)).due_s, pending[key])
+        for key in filter(needs_watching, on_live - waiting_for_nodes)
     }
-    return Unschedulable(suspicions, beliefs.doubts)
+    return Unschedulable(watches, memory.avoided_nodes)
 
 
-def given_up(beliefs: Unschedulable, demand: Demand) -> Iterator[Unmet]:
+def given_up(memory: Unschedulable, demand: Demand) -> Iterator[Unmet]:
     """The demand that a new node did not help, and of which nothing has started since."""
-    pending = _pending(demand) if beliefs.doubts else Counter()
-    stuck = {k for k, d in beliefs.doubts.items() if not d.instance_ids and pending[k] >= d.pending}
+    pending = demand.pending() if memory.avoided_nodes else Counter()
+    stuck = {
+        k for k, d in memory.avoided_nodes.items() if not d.instance_ids and pending[k] >= d.pending
+    }
     for index, (bundle, copies) in enumerate(demand.requests if stuck else ()):
         if copies and bundle in stuck:
             yield Unmet(DemandKind.REQUEST, index, copies, str(bundle), _NOT_SCHEDULED, False)
     for index, gang in enumerate(demand.gangs if stuck else ()):
         if gang.id in stuck:
             yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), _NOT_SCHEDULED, False)
-
-
-def _pending(demand: Demand) -> Counter[DemandKey]:
-    pending: Counter[DemandKey] = Counter(gang.id for gang in demand.gangs)
-    for bundle, copies in demand.requests:
-        pending[bundle] += copies
-    return pending
 
 
 def _is_partly_used(node: Node) -> bool:

@@ -5,13 +5,14 @@ import gc
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from heliostat.config.loading import load_config
 from heliostat.config.snapshot_file import load_state
 from heliostat.config.vertex_limits import with_vertex_limits
-from heliostat.model.plan import Plan, Verdict
+from heliostat.model.plan import Kept, Plan, Removal
 from heliostat.model.reason import Reason
 from heliostat.model.snapshot import Snapshot
 from heliostat.planner.offline import fleet_of_nodes
@@ -56,10 +57,14 @@ def plan_data(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
     for each in plan.launches:
         launch[each.node_type] += each.hosts
 
-    def verdicts(entries: tuple[Verdict, ...]) -> list[dict[str, str]]:
+    def verdicts(entries: Sequence[Kept | Removal]) -> list[dict[str, str]]:
         return [
-            {"node": names.get(name, name), "node_type": node_type, **_reason(reason)}
-            for name, node_type, reason in entries
+            {
+                "node": names.get(x.instance_id, x.instance_id),
+                "node_type": x.node_type,
+                **_reason(x.reason),
+            }
+            for x in entries
         ]
 
     return {

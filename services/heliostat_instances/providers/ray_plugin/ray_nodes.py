@@ -38,7 +38,7 @@ class RayNodes:
         if snapshot is None or snapshot.stale:
             self._taken_at, self._unlisted_since = -math.inf, {}
             return
-        now, named = time.monotonic(), snapshot.nodes_by_instance()
+        now, named = time.monotonic(), snapshot.nodes.by_instance
         alive = [node for node in snapshot.nodes if node.status is not NodeStatus.DEAD]
         nameless = {node.ip: node for node in alive if node.instance_id not in machines and node.ip}
         live, unlisted = {}, {}

@@ -59,7 +59,7 @@ class PoolNodes:
 
 def nodes_by_pool(snapshot: Snapshot, head_pool: str, shapes: Mapping[str, Resources]) -> PoolNodes:
     head, workers, strangers = None, defaultdict(list), []
-    for node in snapshot.nodes_by_instance().values():
+    for node in snapshot.nodes.by_instance.values():
         # A node can be listed a moment before its resources are.
         if node.status is NodeStatus.DEAD or not node.total:
             continue

@@ -139,6 +139,8 @@ class _DrainEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Drain.ValueType
     """It takes no new work, and leaves when its work has ended."""
     DRAIN_EVICT: _Drain.ValueType  # 2
     """The same, but its machine is deleted at `evict_time`, with whatever still runs."""
+    DRAIN_CLOSE: _Drain.ValueType  # 3
+    """As DRAIN_GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
 
 class Drain(_Drain, metaclass=_DrainEnumTypeWrapper):
     """How a node is asked to leave."""
@@ -149,6 +151,8 @@ DRAIN_GRACEFUL: Drain.ValueType  # 1
 """It takes no new work, and leaves when its work has ended."""
 DRAIN_EVICT: Drain.ValueType  # 2
 """The same, but its machine is deleted at `evict_time`, with whatever still runs."""
+DRAIN_CLOSE: Drain.ValueType  # 3
+"""As DRAIN_GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
 Global___Drain: _TypeAlias = Drain  # noqa: Y015
 
 class _Mode:
@@ -245,6 +249,7 @@ class Instance(_message.Message):
     DRAIN_FIELD_NUMBER: _builtins.int
     SURPLUS_TIME_FIELD_NUMBER: _builtins.int
     EVICT_TIME_FIELD_NUMBER: _builtins.int
+    OUTDATED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -266,6 +271,8 @@ class Instance(_message.Message):
     hindrance: Global___Hindrance.ValueType
     drain: Global___Drain.ValueType
     """While it is being drained."""
+    outdated: _builtins.bool
+    """It was launched from a config that has since changed."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason:
         """Why it is in this state."""
@@ -335,10 +342,11 @@ class Instance(_message.Message):
         drain: Global___Drain.ValueType = ...,
         surplus_time: _timestamp_pb2.Timestamp | None = ...,
         evict_time: _timestamp_pb2.Timestamp | None = ...,
+        outdated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -680,16 +688,22 @@ class GetFleetRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     KNOWN_VERSION_FIELD_NUMBER: _builtins.int
+    ACCEPT_DELTA_FIELD_NUMBER: _builtins.int
     known_version: _builtins.str
     """If this is still the version, the response holds only `version`."""
+    accept_delta: _builtins.bool
+    """The caller holds the instances of `known_version`, so the response may leave out those that
+    are still the same.
+    """
     def __init__(
         self,
         *,
         known_version: _builtins.str = ...,
+        accept_delta: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_version", b"known_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_delta", b"accept_delta", "known_version", b"known_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -702,16 +716,26 @@ class GetFleetResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FLEET_FIELD_NUMBER: _builtins.int
+    IS_DELTA_FIELD_NUMBER: _builtins.int
+    REMOVED_INSTANCE_IDS_FIELD_NUMBER: _builtins.int
+    is_delta: _builtins.bool
+    """`fleet.instances` has only the instances that are new or changed since `known_version`."""
     @_builtins.property
     def fleet(self) -> Global___Fleet: ...
+    @_builtins.property
+    def removed_instance_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `is_delta`: the instances that have gone, and launches that now have a machine's id."""
+
     def __init__(
         self,
         *,
         fleet: Global___Fleet | None = ...,
+        is_delta: _builtins.bool = ...,
+        removed_instance_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fleet", b"fleet"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet", b"fleet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet", b"fleet", "is_delta", b"is_delta", "removed_instance_ids", b"removed_instance_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -853,7 +877,13 @@ class Removal(_message.Message):
 
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
+    drain: Global___Drain.ValueType
+    """A node cannot refuse the other kinds of drain, so each is allowed only for its own cause:
+    GRACEFUL after `not_ready_grace`, EVICT after `over_maximum_deadline`, and CLOSE for a node that
+    runs only plain tasks, in a plan that also launches something.
+    """
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
     def __init__(
@@ -861,10 +891,11 @@ class Removal(_message.Message):
         *,
         instance_id: _builtins.str = ...,
         reason: _reason_pb2.Reason | None = ...,
+        drain: Global___Drain.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_id", b"instance_id", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "instance_id", b"instance_id", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -882,6 +913,7 @@ class ApplyPlanRequest(_message.Message):
     CLUSTER_ID_FIELD_NUMBER: _builtins.int
     LAUNCHES_FIELD_NUMBER: _builtins.int
     REMOVALS_FIELD_NUMBER: _builtins.int
+    ALLOW_PARTIAL_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a retry safe: the same id is applied once. It becomes the `decision_id` in events.
     Up to 128 printable characters.
@@ -890,6 +922,10 @@ class ApplyPlanRequest(_message.Message):
     instances_version: _builtins.str
     cluster_id: _builtins.str
     """The snapshot's cluster id. Removals need it."""
+    allow_partial: _builtins.bool
+    """Leave out the removals that are no longer allowed, such as that of a node which has turned
+    busy, and apply the rest. If the launches needed those places, they are left out too.
+    """
     @_builtins.property
     def launches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Launch]: ...
     @_builtins.property
@@ -903,10 +939,11 @@ class ApplyPlanRequest(_message.Message):
         cluster_id: _builtins.str = ...,
         launches: _abc.Iterable[Global___Launch] | None = ...,
         removals: _abc.Iterable[Global___Removal] | None = ...,
+        allow_partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "spec_version", b"spec_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "cluster_id", b"cluster_id", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "spec_version", b"spec_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -920,19 +957,29 @@ class ApplyPlanResponse(_message.Message):
 
     INSTANCES_VERSION_FIELD_NUMBER: _builtins.int
     REPEATED_FIELD_NUMBER: _builtins.int
+    SKIPPED_INSTANCE_IDS_FIELD_NUMBER: _builtins.int
+    LAUNCHES_SKIPPED_FIELD_NUMBER: _builtins.int
     instances_version: _builtins.str
     """The version to plan on next."""
     repeated: _builtins.bool
     """The request had been applied before, and nothing was done this time."""
+    launches_skipped: _builtins.bool
+    """With `allow_partial`: the launches were left out."""
+    @_builtins.property
+    def skipped_instance_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `allow_partial`: the removals that were left out."""
+
     def __init__(
         self,
         *,
         instances_version: _builtins.str = ...,
         repeated: _builtins.bool = ...,
+        skipped_instance_ids: _abc.Iterable[_builtins.str] | None = ...,
+        launches_skipped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances_version", b"instances_version", "repeated", b"repeated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances_version", b"instances_version", "launches_skipped", b"launches_skipped", "repeated", b"repeated", "skipped_instance_ids", b"skipped_instance_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -95,7 +95,8 @@ class InstancesServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ApplyPlan(self, request, context):
-        """Records launches and removals, all or none, and then carries them out in the background.
+        """Records launches and removals, all or none unless `allow_partial` is set, and then carries them
+        out in the background.
         ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
         safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
         """

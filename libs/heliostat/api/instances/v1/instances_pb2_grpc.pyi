@@ -44,7 +44,8 @@ class InstancesServiceStub:
     ListInstances: _grpc.UnaryUnaryMultiCallable[_instances_pb2.ListInstancesRequest, _instances_pb2.ListInstancesResponse]
     """Lists instances in order of id."""
     ApplyPlan: _grpc.UnaryUnaryMultiCallable[_instances_pb2.ApplyPlanRequest, _instances_pb2.ApplyPlanResponse]
-    """Records launches and removals, all or none, and then carries them out in the background.
+    """Records launches and removals, all or none unless `allow_partial` is set, and then carries them
+    out in the background.
     ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
     safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
     """
@@ -69,7 +70,8 @@ class InstancesServiceAsyncStub(InstancesServiceStub):
     ListInstances: _aio.UnaryUnaryMultiCallable[_instances_pb2.ListInstancesRequest, _instances_pb2.ListInstancesResponse]  # type: ignore[assignment]
     """Lists instances in order of id."""
     ApplyPlan: _aio.UnaryUnaryMultiCallable[_instances_pb2.ApplyPlanRequest, _instances_pb2.ApplyPlanResponse]  # type: ignore[assignment]
-    """Records launches and removals, all or none, and then carries them out in the background.
+    """Records launches and removals, all or none unless `allow_partial` is set, and then carries them
+    out in the background.
     ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
     safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
     """
@@ -115,7 +117,8 @@ class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _instances_pb2.ApplyPlanRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_instances_pb2.ApplyPlanResponse, _abc.Awaitable[_instances_pb2.ApplyPlanResponse]]:
-        """Records launches and removals, all or none, and then carries them out in the background.
+        """Records launches and removals, all or none unless `allow_partial` is set, and then carries them
+        out in the background.
         ABORTED: the plan is stale, so plan again. FAILED_PRECONDITION: it would break a limit or a
         safety rule, or the standing forbids it. NOT_FOUND: it names an unknown node type or instance.
         """

@@ -152,19 +152,25 @@ class GetSnapshotRequest(_message.Message):
 
     KNOWN_VERSION_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    ACCEPT_DELTA_FIELD_NUMBER: _builtins.int
     known_version: _builtins.str
     """If this is still the version, the response leaves out `state`."""
     refresh: _builtins.bool
     """Read the GCS now, and do not answer from the last poll. The call fails if that read does."""
+    accept_delta: _builtins.bool
+    """The caller holds the nodes of `known_version`, so the response may leave out those that are
+    still the same.
+    """
     def __init__(
         self,
         *,
         known_version: _builtins.str = ...,
         refresh: _builtins.bool = ...,
+        accept_delta: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_version", b"known_version", "refresh", b"refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_delta", b"accept_delta", "known_version", b"known_version", "refresh", b"refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,16 +183,26 @@ class GetSnapshotResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SNAPSHOT_FIELD_NUMBER: _builtins.int
+    IS_DELTA_FIELD_NUMBER: _builtins.int
+    REMOVED_NODE_IDS_FIELD_NUMBER: _builtins.int
+    is_delta: _builtins.bool
+    """`state.node_states` has only the nodes that are new or changed since `known_version`."""
     @_builtins.property
     def snapshot(self) -> Global___Snapshot: ...
+    @_builtins.property
+    def removed_node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """With `is_delta`: the nodes that are no longer listed."""
+
     def __init__(
         self,
         *,
         snapshot: Global___Snapshot | None = ...,
+        is_delta: _builtins.bool = ...,
+        removed_node_ids: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_delta", b"is_delta", "removed_node_ids", b"removed_node_ids", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1242,3 +1258,44 @@ class GetGcsAccessResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetGcsAccessResponse: _TypeAlias = GetGcsAccessResponse  # noqa: Y015
+
+@_typing.final
+class ListNodesWithActorsRequest(_message.Message):
+    """Asks which nodes hold actors or drivers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodesWithActorsRequest: _TypeAlias = ListNodesWithActorsRequest  # noqa: Y015
+
+@_typing.final
+class ListNodesWithActorsResponse(_message.Message):
+    """The nodes that hold actors or drivers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hex."""
+
+    def __init__(
+        self,
+        *,
+        node_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_ids", b"node_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodesWithActorsResponse: _TypeAlias = ListNodesWithActorsResponse  # noqa: Y015

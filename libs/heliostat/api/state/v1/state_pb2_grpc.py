@@ -86,6 +86,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.FromString,
                 _registered_method=True)
+        self.ListNodesWithActors = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/ListNodesWithActors',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -168,6 +173,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListNodesWithActors(self, request, context):
+        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
+        closed to new work. FAILED_PRECONDITION without a GCS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -220,6 +233,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.GetGcsAccess,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.SerializeToString,
+            ),
+            'ListNodesWithActors': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodesWithActors,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -494,6 +512,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/GetGcsAccess',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetGcsAccessResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodesWithActors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/ListNodesWithActors',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,10 @@ class StateServiceStub:
     """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
     answered once, and whenever it cannot be asked about the token.
     """
+    ListNodesWithActors: _grpc.UnaryUnaryMultiCallable[_state_pb2.ListNodesWithActorsRequest, _state_pb2.ListNodesWithActorsResponse]
+    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
+    closed to new work. FAILED_PRECONDITION without a GCS.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -102,6 +106,10 @@ class StateServiceAsyncStub(StateServiceStub):
     GetGcsAccess: _aio.UnaryUnaryMultiCallable[_state_pb2.GetGcsAccessRequest, _state_pb2.GetGcsAccessResponse]  # type: ignore[assignment]
     """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
     answered once, and whenever it cannot be asked about the token.
+    """
+    ListNodesWithActors: _aio.UnaryUnaryMultiCallable[_state_pb2.ListNodesWithActorsRequest, _state_pb2.ListNodesWithActorsResponse]  # type: ignore[assignment]
+    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
+    closed to new work. FAILED_PRECONDITION without a GCS.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -197,6 +205,16 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_state_pb2.GetGcsAccessResponse, _abc.Awaitable[_state_pb2.GetGcsAccessResponse]]:
         """Says how the GCS is guarded, and whether it takes a given token. UNAVAILABLE until the GCS has
         answered once, and whenever it cannot be asked about the token.
+        """
+
+    @_abc_1.abstractmethod
+    def ListNodesWithActors(
+        self,
+        request: _state_pb2.ListNodesWithActorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.ListNodesWithActorsResponse, _abc.Awaitable[_state_pb2.ListNodesWithActorsResponse]]:
+        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
+        closed to new work. FAILED_PRECONDITION without a GCS.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

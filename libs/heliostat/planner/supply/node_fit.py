@@ -1,4 +1,4 @@
-"""How many of one bundle an empty node holds. Explanations need this one case at a time."""
+"""How many of one bundle an empty node holds, for questions that need no packing."""
 
 from collections.abc import Mapping
 
@@ -14,13 +14,15 @@ from heliostat.model.resources import (
     amount_of,
 )
 from heliostat.model.spec import NodeType
-from heliostat.planner.supply.capacity import hosts_of, labels_of
+from heliostat.planner.supply.node_types import hosts_of, labels_of
 
 MANY = 10**18
 
 
 def fit_on_type(bundle: Bundle, node_type: NodeType) -> int:
-    return max(fit_on_node(bundle, kind, labels_of(node_type)) for kind, _ in hosts_of(node_type))
+    count = fit_by_size(bundle.shape, hosts_of(node_type)[0][0])
+    is_allowed = count and any(matches(each, labels_of(node_type)) for each in bundle.selectors)
+    return count if is_allowed else 0
 
 
 def fit_on_node(bundle: Bundle, resources: Resources, labels: Mapping[str, str]) -> int:

@@ -1,0 +1,30 @@
+"""Where the provider picks which node of a pool goes, no node can go until all of them are idle."""
+
+from heliostat.model.reason import Code, Reason
+from heliostat.planner.inputs import PlanInputs
+
+HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shrunk")
+
+
+def why_pool_stays(inputs: PlanInputs, pool: str, expects_work: bool) -> Reason | None:
+    spec = inputs.spec
+    if not spec.shrinks_blindly:
+        return None
+    if pool == spec.head_node_type:
+        return HEADS_POOL
+    chooses = "Vertex AI chooses which node a shrink removes"
+    since_s = inputs.now_s - spec.idle_timeout_of(pool)
+    idle_s = (node.idle_since_s for node in inputs.capacity if node.node_type == pool)
+    if expects_work or any(each is None or each >= since_s for each in idle_s):
+        return Reason(
+            Code.REPLICA_IN_USE,
+            f"{chooses}, and another node of the pool has to stay; a pool is shrunk only when all "
+            "of it is idle and the policy sets shrink_without_drain",
+        )
+    if spec.may_remove_nodes:
+        return None
+    return Reason(
+        Code.SHRINK_NOT_ALLOWED,
+        f"{chooses}, so work that starts meanwhile could be lost; to accept that risk, set "
+        "shrink_without_drain in the policy",
+    )

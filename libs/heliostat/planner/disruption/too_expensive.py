@@ -1,0 +1,55 @@
+"""Finds idle nodes that spare capacity or `request_resources` would otherwise keep for ever.
+
+Those are nodes of a type that the config no longer has, and nodes that cost far more than the ones
+that could be launched in their place.
+"""
+
+import math
+from collections import Counter
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Demand
+from heliostat.planner.disruption.budget import Candidate, Removals
+from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
+
+# A node is replaced only if that saves at least half of its price.
+FAR_MORE = 2.0
+
+
+def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals) -> list[Candidate]:
+    """Those of `idle` that `demand` should do without, once other nodes have joined."""
+    inputs, count = removals.inputs, removals.count
+    types, prices = inputs.spec.node_types, inputs.view.prices
+    # The replacements that earlier rounds launched must not count against themselves.
+    unused = removals.unclaimed([*inputs.capacity.coming, *inputs.capacity.idle]) if idle else []
+    reusable = Counter(host.node_type for hosts in unused for host in hosts)
+
+    def replacement_price(node: ClusterNode) -> float:
+        """What the cheapest nodes cost that hold as much of `demand` as this one can."""
+        price = 0.0
+        for bundle, copies in demand.requests:
+            if held := min(fit_on_node(bundle, node.total, node.labels), copies):
+                options = [math.inf]
+                for name, each in types.items():
+                    if (fit := fit_on_type(bundle, each)) and name not in inputs.stalls.backing_off:
+                        size = each.hosts_per_replica
+                        hosts = math.ceil(held / fit / size) * size
+                        room = min(each.max_workers - count.of(name), max(count.slots, 0) + 1)
+                        if hosts <= room + reusable[name]:
+                            options.append(hosts * prices.per_host[name])
+                price += min(options)
+        return price
+
+    verdicts: dict[object, bool] = {}
+    found = []
+    for candidate in idle:
+        node = candidate.hosts[0]
+        key = inputs.view.steady.keys.get(node.id, node.id)
+        if key not in verdicts:
+            price = prices.of(node.node_type, node.total) * len(candidate.hosts)
+            verdicts[key] = (
+                node.node_type not in types or 0 < FAR_MORE * replacement_price(node) < price
+            )
+        if verdicts[key] and node.node is not None:
+            found.append(candidate)
+    return found

@@ -1,0 +1,68 @@
+"""Says why each node stays. It goes through every node, so it runs only when someone asks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.plan import Kept, KeptTotal
+from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
+from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.disruption.idle import idle_since_s
+from heliostat.planner.disruption.over_maximum import excess
+from heliostat.planner.inputs import PlanInputs
+
+_HEAD = Reason(Code.HEAD, "it is the head")
+_UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is never removed")
+_LEFT_ALONE = Reason(Code.UNMANAGED, "its group is faulty or gone, so it is never removed")
+_OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that are in use")
+_REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
+
+
+def kept_nodes(removals: Removals) -> Iterator[Kept]:
+    inputs, workers = removals.inputs, removals.count.workers
+    spec, reasons = inputs.spec, dict(removals.stays)
+    over = {name: excess(spec, workers, name) for name in workers}
+    for hosts in removals.unclaimed(inputs.capacity.idle):
+        timeout_s, since_s = spec.idle_timeout_of(hosts[0].node_type), idle_since_s(hosts)
+        if since_s is not None and inputs.now_s <= since_s + timeout_s:
+            message = f"it has been idle for less than the timeout of {duration(timeout_s)}"
+            reasons |= {host.id: Reason(Code.IDLE_WITHIN_TIMEOUT, message) for host in hosts}
+    reasons |= removals.claims
+
+    def why(node: ClusterNode) -> Reason:
+        if node.is_head:
+            return _HEAD
+        if spec.read_only:
+            return ONLY_OBSERVES
+        if node.instance is None:
+            return _UNMANAGED if spec.manages(node.node_type) else _LEFT_ALONE
+        if node.node is not None and node.idle_since_s is None:
+            if message := over[node.node_type]:
+                return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but it holds work")
+            busy = ": ".join(filter(None, ["it holds work", " ".join(node.node.activity)]))
+            return _OBJECTS if node.node.holds_only_objects else Reason(Code.BUSY, busy)
+        if node.id in reasons:
+            return reasons[node.id]
+        is_usable = node.node is not None and not node.instance.is_held(inputs.now_s)
+        return _REPLICA_IN_USE if is_usable and node.instance.replica_id else node.instance.reason
+
+    def order(node: ClusterNode) -> tuple[bool, bool, str]:
+        return node.node is None, node.idle_since_s is not None, node.id
+
+    for node in sorted(inputs.capacity, key=order):
+        if node.id not in removals.removed:
+            yield Kept(node.id, node.node_type, why(node))
+
+
+def kept_totals(inputs: PlanInputs, kept: Iterable[Kept]) -> Iterator[KeptTotal]:
+    prices: defaultdict[str, list[float]] = defaultdict(list)
+    for each in kept:
+        node = inputs.capacity.get(each.instance_id)
+        assert node is not None
+        is_paid_for = node.is_worker and node.instance is not None and node.instance.has_host
+        prices[each.reason.code].append(
+            inputs.view.prices.of(node.node_type, node.total) * is_paid_for
+        )
+    for code, found in sorted(prices.items()):
+        yield KeptTotal(code, len(found), round(math.fsum(found), 6))

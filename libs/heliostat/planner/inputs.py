@@ -1,0 +1,33 @@
+"""The facts on which one plan is made."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.spec import ClusterSpec
+from heliostat.model.write_status import Mode
+from heliostat.planner.memory import Memory
+from heliostat.planner.supply.capacity import Capacity
+from heliostat.planner.supply.stalled_launches import StalledLaunches, find_stalls
+
+
+@dataclass(frozen=True)
+class PlanInputs:
+    view: ClusterView
+    now_s: float
+    mode: Mode
+    memory: Memory
+    is_one_shot: bool
+    """No round came before this one and none follows, so work is taken to have waited already."""
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        return Capacity(self.view, self.memory.lag.free, self.now_s)
+
+    @cached_property
+    def spec(self) -> ClusterSpec:
+        return self.capacity.spec
+
+    @cached_property
+    def stalls(self) -> StalledLaunches:
+        return find_stalls(self.capacity, self.now_s)

@@ -1,0 +1,52 @@
+"""Decides when accelerator nodes may be bought for work that needs no accelerator.
+
+They are bought at once only if the work can never run otherwise. Work that merely waits at the
+maximum of the plain node types gets them after `accelerator_wait_s` in which its backlog has not
+shrunk. Prices make no difference.
+"""
+
+import math
+from dataclasses import replace
+
+from heliostat.model.demand import Bundle, DemandKey, PlacementGroup
+from heliostat.model.plan import DemandKind
+from heliostat.model.prices import is_plain
+from heliostat.planner.demand.tiers import Tier
+from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.supply.ceiling import Ceiling, needs_of
+from heliostat.planner.supply.node_fit import fit_on_type
+
+
+def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
+    """`tier` has only the demand for which the plain node types have no room."""
+    inputs = removals.inputs
+    types, wait_s = inputs.spec.node_types.values(), inputs.spec.policy.accelerator_wait_s
+    plain = list(filter(is_plain, types))
+    others = [each for each in types if each.max_workers and not is_plain(each)]
+    if not (plain and others) or tier.kind not in (DemandKind.REQUEST, DemandKind.FLOOR):
+        return set()
+
+    def has_waited(key: DemandKey) -> bool:
+        # `request_resources` counts whole nodes, so no end of other work would make room for it.
+        if inputs.is_one_shot or not wait_s or tier.kind is DemandKind.FLOOR:
+            return wait_s < math.inf
+        backlog = inputs.memory.backlogs.get(key)
+        return backlog is not None and backlog.is_stuck(wait_s)
+
+    def is_spared(bundle: Bundle) -> bool:
+        return all(any(fit_on_type(bundle, each) for each in some) for some in (plain, others))
+
+    ceiling, too_large = Ceiling(inputs.capacity, removals.count, plain), {}
+
+    def never_fits(gang: PlacementGroup) -> bool:
+        if (key := (gang.strategy, gang.bundles)) not in too_large:
+            spared = tuple(filter(is_spared, needs_of(gang).elements()))
+            too_large[key] = bool(spared) and any(ceiling.excesses(replace(gang, bundles=spared)))
+        return too_large[key]
+
+    requests = (bundle for bundle, copies in tier.demand.requests if copies)
+    allowed: set[DemandKey] = {each for each in requests if has_waited(each) and is_spared(each)}
+    for gang in (each for each in tier.demand.gangs if each.bundles):
+        if any(map(is_spared, set(gang.bundles))) and (has_waited(gang.id) or never_fits(gang)):
+            allowed.add(gang.id)
+    return allowed
