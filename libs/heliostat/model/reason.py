@@ -60,6 +60,7 @@ class Code(StrEnum):
     SPENDING_CAP = auto()
     NO_LOCALITY = auto()
     UPSCALING_SPEED = auto()
+    LAUNCH_STAGED = auto()
     BACKING_OFF = auto()
     NOT_SCHEDULED = auto()
     NODES_FULL = auto()

@@ -38,6 +38,7 @@ from heliostat.planner.scale_up.allocate import (
 )
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.purchase import count_of
+from heliostat.planner.scale_up.staged_launch import next_stage
 from heliostat.planner.supply import unschedulable
 from heliostat.planner.supply.load_lag import note_load
 
@@ -147,7 +148,8 @@ def _allocate(
     inputs: PlanInputs, demand: Demand, *, floor_first: bool
 ) -> tuple[Allocation, list[Served]]:
     removals = Removals(inputs)
-    allocation, reserves = Allocation(removals), reserve_tiers(inputs.view, inputs.now_s)
+    allocation = Allocation(removals, next_stage(inputs, demand))
+    reserves = reserve_tiers(inputs.view, inputs.now_s)
     for method in BEFORE_WORK:
         removals.run(method)
     # What no pending work fits on goes at once, so that the work can have its replacement.
@@ -157,7 +159,7 @@ def _allocate(
     if floor_first:
         serve(allocation, reserves[0])
         allocation.forget_claims()
-    work = work_tiers(demand, inputs.memory.backlogs, inputs.capacity)
+    work = work_tiers(demand, inputs.memory.backlogs, inputs.capacity, allocation.stage.plain_first)
     tiers = [serve(allocation, tier) for tier in work]
     keep_launches_for_lagging_work(allocation, demand)
     for method in UNLESS_WORK_NEEDS_THEM:

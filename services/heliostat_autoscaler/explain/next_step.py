@@ -43,6 +43,7 @@ _BY_CODE: dict[str, str] = {
     Code.SPENDING_CAP: "it waits until other work ends, or max_price_per_hour is raised",
     Code.NO_LOCALITY: "it waits until a maximum is raised, or a type with that label is added",
     Code.UPSCALING_SPEED: "more is launched as the hosts that are on their way join",
+    Code.LAUNCH_STAGED: "more is launched as the hosts that are on their way join",
     Code.NOT_SCHEDULED: "nothing more is bought until some of it starts; check its strategy",
     Code.NODES_FULL: "it waits until work on those nodes ends",
     Code.READ_ONLY: "nothing changes until Heliostat is given --config",

@@ -6,9 +6,8 @@ most lists come out of hash tables.
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import compress, repeat
-from operator import ne
-from typing import Final
+from itertools import compress
+from operator import methodcaller, ne
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -18,7 +17,6 @@ from heliostat.model.resources import HEAD_RESOURCE
 
 # The GCS works out idle times from raylets' reports, so they wobble by those reports' delays.
 IDLE_JITTER_S = 0.5
-_VERSION: Final = "node_state_version"
 
 
 class Mirror:
@@ -79,7 +77,7 @@ class Mirror:
         self, nodes: list[ray_pb.NodeState], asked_s: float, answered_s: float
     ) -> list[str]:
         """Most nodes are as they were and where they were. No Python code runs for those."""
-        deque(map(ray_pb.NodeState.ClearField, nodes, repeat(_VERSION)), maxlen=0)
+        deque(map(methodcaller("ClearField", "node_state_version"), nodes), maxlen=0)
         idle_ms: dict[int, int] = {}
 
         def take_idle_time(position: int) -> None:

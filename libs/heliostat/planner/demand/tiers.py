@@ -5,6 +5,7 @@ capacity.
 """
 
 from collections import defaultdict
+from collections.abc import Set
 from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterView
@@ -38,8 +39,10 @@ class Tier(NamedTuple):
     """It is old, and none of it can start on the nodes that the cluster has."""
 
 
-def work_tiers(demand: Demand, backlogs: Backlogs, capacity: Capacity) -> list[Tier]:
-    """Starved work, then other old work, each from the oldest; and then all the rest."""
+def work_tiers(
+    demand: Demand, backlogs: Backlogs, capacity: Capacity, early: Set[DemandKey]
+) -> list[Tier]:
+    """Starved work, then other old work, each from the oldest; then `early`; then the rest."""
     by_rank: defaultdict[tuple[bool, float], set[DemandKey]] = defaultdict(set)
     for key, backlog in backlogs.items():
         if backlog.is_old:
@@ -53,7 +56,10 @@ def work_tiers(demand: Demand, backlogs: Backlogs, capacity: Capacity) -> list[T
         tiers.append(
             Tier(DemandKind.REQUEST, demand.only(by_rank[rank].__contains__), True, not rank[0])
         )
-    return [*tiers, Tier(DemandKind.REQUEST, demand.only(lambda key: key not in old))]
+    if early := early - old:
+        tiers.append(Tier(DemandKind.REQUEST, demand.only(early.__contains__)))
+    rest = demand.only(lambda key: key not in old and key not in early) if tiers else demand
+    return [*tiers, Tier(DemandKind.REQUEST, rest)]
 
 
 def reserve_tiers(view: ClusterView, now_s: float) -> list[Tier]:

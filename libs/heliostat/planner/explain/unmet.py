@@ -48,12 +48,7 @@ class Obstacle(NamedTuple):
 
 
 def unmet(removals: Removals, tiers: Iterable[Served]) -> Iterator[Unmet]:
-    spec = removals.inputs.spec
     obstacles = {spared: Obstacles(removals, spared) for spared in (False, True)}
-    pace = Reason(
-        Code.UPSCALING_SPEED,
-        f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join",
-    )
     for served in tiers:
         kind, demand = served.tier.kind, served.tier.demand
         # Ray knows nothing of other demand, so it must not be told that that is infeasible.
@@ -64,8 +59,8 @@ def unmet(removals: Removals, tiers: Iterable[Served]) -> Iterator[Unmet]:
                     bundle
                 )
                 yield Unmet(kind, index, copies, str(bundle), reason, infeasible and is_rays)
-        for index, copies in served.held_back.items():
-            yield Unmet(kind, index, copies, str(demand.requests[index].bundle), pace, False)
+        for (index, reason), copies in served.held_back.items():
+            yield Unmet(kind, index, copies, str(demand.requests[index].bundle), reason, False)
         known: dict[object, tuple[str, Obstacle]] = {}
         for index, gang in enumerate(demand.gangs):
             if gang.bundles:

@@ -11,6 +11,7 @@ A tier goes down this list, and each step gets only what the steps before it lef
    keeps its place in a queue, and a placement group keeps the nodes that it already has.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,10 +30,14 @@ from heliostat.planner.disruption.unneeded_launch import unneeded_launches
 from heliostat.planner.explain.sentences import FOR_DEMAND, KEPT_FOR
 from heliostat.planner.scale_up.accelerators import may_use_accelerators
 from heliostat.planner.scale_up.allocation import Allocation
-from heliostat.planner.scale_up.purchase import Load, held_by, new_replicas
-from heliostat.planner.scale_up.rate_limit import hold_back
+from heliostat.planner.scale_up.purchase import Load, Purchase, held_by, new_replicas
+from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
 
+_STAGED = Reason(
+    Code.LAUNCH_STAGED,
+    "waiting CPU work could fill new accelerator nodes, so they are launched in stages",
+)
 # Stands for a host that a placement group needs, and that cannot be launched yet.
 _NOT_LAUNCHED = ClusterNode("", "", None, None, True, {}, {}, {}, False, False, False, None)
 
@@ -44,8 +49,8 @@ class Served:
     tier: Tier
     """With only the demand that has found no room so far."""
     loads: dict[str, Load] = field(default_factory=dict)
-    held_back: Counter[int] = field(default_factory=Counter)
-    """By request: how many wait only for `upscaling_speed`."""
+    held_back: Counter[tuple[int, Reason]] = field(default_factory=Counter)
+    """By request and cause: how many have room within the limits, and are launched for later."""
     homeless: set[int] = field(default_factory=set)
     with_accelerators: set[DemandKey] = field(default_factory=set)
     """The demand for which accelerator nodes may be bought."""
@@ -151,10 +156,9 @@ def _buy(
         bought = allocation.pack_steadily(tier, terms, nodes)
     else:
         bought = allocation.pack(tier, terms, nodes, [each.hosts for each in making_way])
-    if tier.kind is not DemandKind.FLOOR:
-        for load in hold_back(terms.spec, allocation.removals.count, bought):
-            for index, copies in load.requests:
-                served.held_back[index] += copies
+    for reason, loads in () if tier.kind is DemandKind.FLOOR else _pace(allocation, bought):
+        for index, copies in (pair for load in loads for pair in load.requests):
+            served.held_back[index, reason] += copies
     for key, load in allocation.commit(tier, terms, bought, making_way).items():
         served.loads[key] = served.loads[key].plus(load) if key in served.loads else load
     left, served.homeless = bought.left, served.homeless | bought.homeless
@@ -168,6 +172,22 @@ def _buy(
             tuple(new if old.id in only else old for new, old in gangs),
         )
     served.tier = tier._replace(demand=left)
+
+
+def _pace(allocation: Allocation, bought: Purchase) -> list[tuple[Reason, list[Load]]]:
+    """Take the launches that must wait out of `bought`, and say why."""
+    if not bought.replicas:
+        return []
+    spec, count = allocation.inputs.spec, allocation.removals.count
+    speed = f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join"
+    held = [(Reason(Code.UPSCALING_SPEED, speed), hold_back(spec, count, bought))]
+    if (stage := allocation.stage).hosts < math.inf:
+        launched = (each for each in allocation.launches if each.node_type in stage.node_types)
+        hosts = stage.hosts - sum(each.hosts for each in launched)
+        # Once plain work has nodes of its own on their way, those are waited for.
+        hosts *= not (stage.plain_first and DemandKind.REQUEST in allocation.bought_for)
+        held.append((_STAGED, keep_at_most(hosts, stage.node_types, bought)))
+    return held
 
 
 def _keep_until_replaced(

@@ -20,6 +20,7 @@ from heliostat.planner.scale_up.purchase import (
     purchase,
     room_after,
 )
+from heliostat.planner.scale_up.staged_launch import Stage
 from heliostat.planner.scale_up.warm_start import last_loads, reuse
 from heliostat.planner.supply.capacity import Replica
 from heliostat.planner.supply.node_types import labels_of
@@ -27,8 +28,8 @@ from heliostat.planner.supply.offers import PurchaseLimits
 
 
 class Allocation:
-    def __init__(self, removals: Removals) -> None:
-        self.inputs, self.removals = removals.inputs, removals
+    def __init__(self, removals: Removals, stage: Stage) -> None:
+        self.inputs, self.removals, self.stage = removals.inputs, removals, stage
         self.launches: list[Launch] = []
         self.price_per_hour = 0.0
         self.bought_for: set[DemandKind] = set()

@@ -1,0 +1,86 @@
+"""Launches accelerator nodes in stages while plain work is waiting that could fill them.
+
+Ray gives a new node to whichever work it looks at first. If that is plain work, it takes all the
+CPUs of a GPU node, and the GPUs are *stranded*: they are paid for, and the GPU work needs another
+node. Ray does not say in which order it looks, so a few nodes are launched first to find out.
+
+- If the accelerator node that joined last runs accelerator work, the rest are launched.
+- If it is stranded, no more are launched until the plain nodes on their way have joined.
+- If it is stranded although they had joined, plain work stops counting on the CPUs of new
+  accelerator nodes, and gets plain nodes for all of itself.
+"""
+
+import math
+from typing import NamedTuple
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Bundle, Demand
+from heliostat.model.prices import is_plain
+from heliostat.model.resources import DEVICE_RESOURCES
+from heliostat.planner.inputs import PlanInputs
+from heliostat.planner.scale_up.rate_limit import ALWAYS_ALLOWED
+from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node, fit_on_type
+
+# An older node says nothing about today's queue, and an older launch is not waited for.
+RECENT_S = 300.0
+
+
+class Stage(NamedTuple):
+    hosts: float = math.inf
+    """How many accelerator hosts may be launched now. Placement groups are not held back."""
+    node_types: frozenset[str] = frozenset()
+    """The accelerator types that `hosts` is for."""
+    plain_first: frozenset[Bundle] = frozenset()
+    """The plain work that must not count on new accelerator nodes."""
+
+
+def next_stage(inputs: PlanInputs, demand: Demand) -> Stage:
+    requests = [each for each in demand.requests if each.copies]
+    types = [each for each in inputs.spec.node_types.values() if each.max_workers]
+    plain_types = {each.name: each for each in types if is_plain(each)}
+    if inputs.is_one_shot or len(requests) < 2 or len(plain_types) in (0, len(types)):
+        return Stage()
+    plain = {b: n for b, n in requests if any(fit_on_type(b, t) for t in plain_types.values())}
+    special = [bundle for bundle, _ in requests if bundle not in plain]
+    at_risk = {
+        each.name
+        for each in types
+        if any(fit_on_type(bundle, each) for bundle in special)
+        if sum(n / fit for b, n in plain.items() if (fit := fit_on_type(b, each))) > ALWAYS_ALLOWED
+    }
+    if not at_risk:
+        return Stage()
+    since_s = inputs.now_s - RECENT_S
+    recent = [n for n in inputs.capacity if n.node and n.is_worker and _join_s(n) > since_s]
+    used = (n for n in recent if n.node_type in at_risk and n.idle_since_s is None)
+    latest = max(used, key=lambda node: (_join_s(node), _is_stranded(node, special)), default=None)
+    coming = [n for n in inputs.capacity.coming if n.id not in inputs.stalls.causes]
+    few = Stage(
+        ALWAYS_ALLOWED - sum(node.node_type in at_risk for node in coming), frozenset(at_risk)
+    )
+    if latest is None:
+        return few
+    if not _is_stranded(latest, special):
+        return Stage()
+    plain_coming = (n.instance for n in coming if n.node_type in plain_types and n.instance)
+    if any(each.create_time_s > since_s for each in plain_coming):
+        return few._replace(hosts=0)
+    if any(n.node_type in plain_types and _join_s(n) >= _join_s(latest) for n in recent):
+        return few
+    return few._replace(plain_first=frozenset(plain))
+
+
+def _join_s(node: ClusterNode) -> float:
+    return (node.instance.join_time_s or 0.0) if node.instance else 0.0
+
+
+def _is_stranded(node: ClusterNode, bundles: list[Bundle]) -> bool:
+    """It has the accelerators free that one of `bundles` needs, but not the rest."""
+    assert node.node is not None
+    free = node.node.available
+    return any(
+        fit_by_size(devices, free) and not fit_by_size(bundle.shape, free)
+        for bundle in bundles
+        if (devices := tuple(each for each in bundle.shape if each[0] in DEVICE_RESOURCES))
+        if fit_on_node(bundle, node.total, node.labels)
+    )
