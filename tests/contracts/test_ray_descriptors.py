@@ -24,6 +24,15 @@ METHODS = {
     for method in service.method
 }
 POOL = descriptor_pool.Default()
+# Of these messages we declare only the fields that we use.
+PARTIAL = {
+    "ActorTableData",
+    "Address",
+    "Filters",
+    "GetAllActorInfoRequest",
+    "GetAllJobInfoRequest",
+    "JobTableData",
+}
 
 
 def rays(find, ours):
@@ -55,8 +64,11 @@ def fields(message):
 
 
 @pytest.mark.parametrize("ours", MESSAGES, ids=lambda message: message.name)
-def test_message_has_exactly_the_fields_of_rays(ours):
-    assert fields(ours) == fields(rays(POOL.FindMessageTypeByName, ours))
+def test_message_has_the_fields_of_rays(ours):
+    theirs = fields(rays(POOL.FindMessageTypeByName, ours))
+    if ours.name in PARTIAL:
+        theirs = {number: theirs.get(number) for number in ours.fields_by_number}
+    assert fields(ours) == theirs
 
 
 @pytest.mark.parametrize("ours", ENUMS, ids=lambda enum: enum.name)

@@ -24,7 +24,9 @@ def _methods():
             yield from ((f"{service.name}.{each.name}", each) for each in service.methods)
 
 
-METHODS = dict(sorted(_methods()))
+# Services of the GCS that we call but do not serve.
+_NOT_SERVED = ("ActorInfoGcsService.", "JobInfoGcsService.")
+METHODS = {name: each for name, each in sorted(_methods()) if not name.startswith(_NOT_SERVED)}
 
 
 def request_of(name, fields=()):

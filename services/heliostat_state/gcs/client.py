@@ -29,7 +29,13 @@ _ABORTS: dict[str, type[errors.HeliostatError]] = {
     "NotFound": errors.NotFoundError,
     "TimedOut": errors.TimedOutError,
 }
-_READS = (ray_pb.GetClusterStatusRequest, gcs_pb2.InternalKVGetRequest, gcs_pb2.CheckAliveRequest)
+_READS = (
+    ray_pb.GetClusterStatusRequest,
+    gcs_pb2.InternalKVGetRequest,
+    gcs_pb2.CheckAliveRequest,
+    gcs_pb2.GetAllActorInfoRequest,
+    gcs_pb2.GetAllJobInfoRequest,
+)
 
 
 class GcsClient(Peer):
@@ -44,6 +50,8 @@ class GcsClient(Peer):
         security = Security(self._search.token if is_token_mode() else None, find_tls())
         super().__init__("the GCS", str(Address.parse(address)), security)
         self.autoscaler = autoscaler_service_pb2_grpc.AutoscalerStateServiceStub(self.channel)
+        self.actors = gcs_service_pb2_grpc.ActorInfoGcsServiceStub(self.channel)
+        self.jobs = gcs_service_pb2_grpc.JobInfoGcsServiceStub(self.channel)
         self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel)
         self._store = gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel)
         self.cluster_id = b""
@@ -79,7 +87,7 @@ class GcsClient(Peer):
         """Learn the cluster id, which every later call carries."""
         # This call alone is refused if it carries an id, even the right one.
         reply = await self.call(self._nodes.GetClusterId, gcs_pb2.GetClusterIdRequest())
-        self._check(reply.status)
+        self.check(reply.status)
         self.cluster_id = reply.cluster_id
 
     async def send(
@@ -119,7 +127,7 @@ class GcsClient(Peer):
             response_deserializer=gcs_pb2.CheckAliveReply.FromString,
         )
         reply: gcs_pb2.CheckAliveReply = await self.send(method, gcs_pb2.CheckAliveRequest())
-        self._check(reply.status)
+        self.check(reply.status)
         return reply.ray_version
 
     async def get(self, key: keys.Key) -> bytes | None:
@@ -127,7 +135,7 @@ class GcsClient(Peer):
         reply = await self.send(self._store.InternalKVGet, request)
         if reply.status.code == keys.NOT_FOUND:
             return None
-        self._check(reply.status)
+        self.check(reply.status)
         return reply.value
 
     async def put(self, key: keys.Key, value: bytes, *, overwrite: bool = True) -> bool:
@@ -136,12 +144,12 @@ class GcsClient(Peer):
             key=key.name, namespace=key.namespace, value=value, overwrite=overwrite
         )
         reply = await self.send(self._store.InternalKVPut, request)
-        self._check(reply.status)
+        self.check(reply.status)
         return reply.added
 
     async def delete(self, key: keys.Key) -> None:
         request = gcs_pb2.InternalKVDelRequest(key=key.name, namespace=key.namespace)
-        self._check((await self.send(self._store.InternalKVDel, request)).status)
+        self.check((await self.send(self._store.InternalKVDel, request)).status)
 
     def translate(self, failure: grpc.aio.AioRpcError) -> errors.HeliostatError:
         code, details, reason = failure.code(), failure.details() or "", _reason(failure)
@@ -156,7 +164,8 @@ class GcsClient(Peer):
             return _ABORTS.get(details, errors.UnavailableError)(f"{where}: {reason or details}")
         return super().translate(failure)
 
-    def _check(self, status: gcs_pb2.GcsStatus) -> None:
+    def check(self, status: gcs_pb2.GcsStatus) -> None:
+        """Raise the failure that a GCS reports in the body of a reply, if there is one."""
         if status.code:
             raise errors.UnavailableError(
                 f"{self.name} at {self.address} failed with status {status.code}: {status.message}"

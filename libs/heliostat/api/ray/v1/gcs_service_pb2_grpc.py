@@ -263,3 +263,155 @@ class InternalKVGcsService(object):
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ActorInfoGcsServiceStub(object):
+    """The part of Ray's actor service that we call. The state service does not serve it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetAllActorInfo = channel.unary_unary(
+                '/ray.rpc.ActorInfoGcsService/GetAllActorInfo',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.FromString,
+                _registered_method=True)
+
+
+class ActorInfoGcsServiceServicer(object):
+    """The part of Ray's actor service that we call. The state service does not serve it.
+    """
+
+    def GetAllActorInfo(self, request, context):
+        """Lists actors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ActorInfoGcsServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetAllActorInfo': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAllActorInfo,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'ray.rpc.ActorInfoGcsService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('ray.rpc.ActorInfoGcsService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class ActorInfoGcsService(object):
+    """The part of Ray's actor service that we call. The state service does not serve it.
+    """
+
+    @staticmethod
+    def GetAllActorInfo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.ActorInfoGcsService/GetAllActorInfo',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class JobInfoGcsServiceStub(object):
+    """The part of Ray's job service that we call. The state service does not serve it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetAllJobInfo = channel.unary_unary(
+                '/ray.rpc.JobInfoGcsService/GetAllJobInfo',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoReply.FromString,
+                _registered_method=True)
+
+
+class JobInfoGcsServiceServicer(object):
+    """The part of Ray's job service that we call. The state service does not serve it.
+    """
+
+    def GetAllJobInfo(self, request, context):
+        """Lists jobs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_JobInfoGcsServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetAllJobInfo': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAllJobInfo,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'ray.rpc.JobInfoGcsService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('ray.rpc.JobInfoGcsService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class JobInfoGcsService(object):
+    """The part of Ray's job service that we call. The state service does not serve it.
+    """
+
+    @staticmethod
+    def GetAllJobInfo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.JobInfoGcsService/GetAllJobInfo',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllJobInfoReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -111,3 +111,65 @@ class InternalKVGcsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Deletes a key. The state service refuses it."""
 
 def add_InternalKVGcsServiceServicer_to_server(servicer: InternalKVGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class ActorInfoGcsServiceStub:
+    """The part of Ray's actor service that we call. The state service does not serve it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ActorInfoGcsServiceAsyncStub: ...
+    GetAllActorInfo: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetAllActorInfoRequest, _gcs_pb2.GetAllActorInfoReply]
+    """Lists actors."""
+
+@_typing.type_check_only
+class ActorInfoGcsServiceAsyncStub(ActorInfoGcsServiceStub):
+    """The part of Ray's actor service that we call. The state service does not serve it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetAllActorInfo: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetAllActorInfoRequest, _gcs_pb2.GetAllActorInfoReply]  # type: ignore[assignment]
+    """Lists actors."""
+
+class ActorInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
+    """The part of Ray's actor service that we call. The state service does not serve it."""
+
+    @_abc_1.abstractmethod
+    def GetAllActorInfo(
+        self,
+        request: _gcs_pb2.GetAllActorInfoRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.GetAllActorInfoReply, _abc.Awaitable[_gcs_pb2.GetAllActorInfoReply]]:
+        """Lists actors."""
+
+def add_ActorInfoGcsServiceServicer_to_server(servicer: ActorInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class JobInfoGcsServiceStub:
+    """The part of Ray's job service that we call. The state service does not serve it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> JobInfoGcsServiceAsyncStub: ...
+    GetAllJobInfo: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetAllJobInfoRequest, _gcs_pb2.GetAllJobInfoReply]
+    """Lists jobs."""
+
+@_typing.type_check_only
+class JobInfoGcsServiceAsyncStub(JobInfoGcsServiceStub):
+    """The part of Ray's job service that we call. The state service does not serve it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetAllJobInfo: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetAllJobInfoRequest, _gcs_pb2.GetAllJobInfoReply]  # type: ignore[assignment]
+    """Lists jobs."""
+
+class JobInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
+    """The part of Ray's job service that we call. The state service does not serve it."""
+
+    @_abc_1.abstractmethod
+    def GetAllJobInfo(
+        self,
+        request: _gcs_pb2.GetAllJobInfoRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.GetAllJobInfoReply, _abc.Awaitable[_gcs_pb2.GetAllJobInfoReply]]:
+        """Lists jobs."""
+
+def add_JobInfoGcsServiceServicer_to_server(servicer: JobInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
