@@ -1,20 +1,12 @@
 """Whole files: read up to a limit, as editors and shells save them, and replaced in one step."""
 
-import codecs
 import contextlib
+import json
 import os
 from pathlib import Path
 from typing import IO
 
 from heliostat.errors import InvalidInputError
-
-# UTF-32's marks begin with UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: Path, max_bytes: int, what: str = "") -> bytes:
@@ -57,15 +49,11 @@ def check_size(size: int, source: str, max_bytes: int) -> None:
 
 
 def text_of(raw: bytes, source: str) -> str:
-    """Read UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    """Decode UTF-8, UTF-16 or UTF-32, as `json.loads` does when it is given bytes."""
     try:
-        text = raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(
             f"{source}, line {line}: not UTF-8; save the file as UTF-8"
         ) from error
-    if "\0" in text:
-        raise InvalidInputError(f"{source} holds NUL bytes; save it as UTF-8 text")
-    return text

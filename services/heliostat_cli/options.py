@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -86,6 +87,18 @@ TlsCa = Annotated[
         metavar="FILE", envvar="HELIOSTAT_TLS_CA", help="The CA that signs the other side's."
     ),
 ]
+
+
+def read_argument(path: Path) -> tuple[str, str]:
+    """The text of a file, or for `-` that of standard input, and its name for messages."""
+    from heliostat.config.parsing.document import MAX_CONFIG_BYTES, read_text
+    from heliostat.files import check_size, text_of
+
+    if str(path) != "-":
+        return read_text(path), str(path)
+    raw, source = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1), "standard input"
+    check_size(len(raw), source, MAX_CONFIG_BYTES)
+    return text_of(raw, source), source
 
 
 def given_token(file: Path | None, variable: str, *, to_serve: bool = False) -> str | None:

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from heliostat.config.loading import load_config
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.auth import read_token
 from heliostat_sim.workloads.file import parse_workload
@@ -34,11 +35,15 @@ ENCODINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "no-last-newline": lambda text: text.rstrip().encode(),
 }
 FORMS = ENCODINGS | {
     "json": as_json,
     "json-with-tabs": lambda text: as_json(text, indent="\t"),
+    "json-with-tabs-everywhere": lambda text: (
+        b"\t%b\t\n" % as_json(text, separators=("\t,\t", "\t:\t"))
+    ),
     "numbers-in-quotes": lambda text: as_json(text, quoted_numbers),
 }
 YAML_FORMS = {
@@ -63,7 +68,7 @@ def test_every_saved_form_gives_the_same_result(kind, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_text_in_a_fence_or_an_old_encoding_is_refused_with_its_place(kind, tmp_path):
     text = KINDS[kind].text
-    with pytest.raises(InvalidInputError, match=r"(saved|json), line 1, column 1: .*``` lines"):
+    with pytest.raises(InvalidInputError, match=r"(saved|json), line 1, column 1: .*found .*'`"):
         read(kind, f"```\n{text}```\n".encode(), tmp_path)
     with pytest.raises(InvalidInputError, match=r"(saved|json), line 2: not UTF-8"):
         read(kind, f"\n# é\n{text}".encode("latin-1", "replace"), tmp_path)
@@ -85,7 +90,7 @@ def test_token_is_the_same_however_it_was_saved(form, tmp_path):
         ("policy", "\n\nprices: \x1b", r"line 3: the character U\+001B"),
         ("policy", 'spare: [{labels: {a: "\\ud83d"}}]', "line 1, column 22: .*half of a character"),
         ("launcher", LAUNCHER.replace("max_workers: 3", "MAX_WORKERS: 3"), "mean 'max_workers'"),
-        ("state", '{"nodeStates": [],\n}', "line [12], .*comma"),
+        ("state", '{"nodeStates": [],\n}', "line [12], .*(comma|found '}')"),
         ("state", '{"nodeStates": [{"totalResources": {"CPU": null}}]}', "'CPU' must be a finite"),
         ("state", '{"\\ud800": 1}', "ud800 is only half of a character"),
     ],
@@ -114,6 +119,11 @@ def test_amount_that_is_negative_infinite_or_nan_is_refused(kind, before, number
     text = KINDS[kind].text.replace(before + number, before + bad, 1)
     with pytest.raises(InvalidInputError, match=rf"saved, line \d+: .*{before}"):
         read(kind, text.encode(), tmp_path)
+
+
+def test_text_in_a_request_may_still_have_its_byte_order_mark():
+    for text in ("a: 1\nb: 2", '{\n\t"a": 1,\n\t"b": 2\n}'):
+        assert Document.parse(f"\ufeff{text}", "config").data == {"a": 1, "b": 2}
 
 
 def test_empty_policy_file_is_the_default_policy_with_a_warning(tmp_path):

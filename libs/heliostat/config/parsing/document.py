@@ -24,11 +24,6 @@ def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
     return text_of(read_bytes(path, max_bytes), str(path))
 
 
-def decode(raw: bytes, source: str) -> str:
-    check_size(len(raw), source, MAX_CONFIG_BYTES)
-    return text_of(raw, source)
-
-
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     names = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(str(word)[:200].casefold(), names, n=1, cutoff=cutoff)
@@ -61,8 +56,7 @@ class Document:
     def parse_all(cls, text: str, source: str, dialect: type[BoundedLoader]) -> list[Self]:
         """The documents that are not empty."""
         check_size(len(text), source, MAX_CONFIG_BYTES)
-        # Text that came in a request still has the mark that its file began with.
-        found = read_yaml(text.removeprefix("\ufeff"), source, dialect)
+        found = read_yaml(text, source, dialect)
         return [cls(source, data, root) for data, root in found if data is not None]
 
     def part(self, *keys: Key) -> Self:

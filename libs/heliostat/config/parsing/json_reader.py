@@ -31,26 +31,15 @@ def load_json(path: Path, max_bytes: int = MAX_CONFIG_BYTES, *, strict: bool = T
         half = ord(error.object[error.start])
         raise InvalidInputError(f"{path}: \\u{half:x} is only half of a character") from None
     except json.JSONDecodeError as error:
-        raise InvalidInputError(
-            f"{path}, line {error.lineno}, column {error.colno}: {_cause(text, error)}"
-        ) from None
+        found = text[error.pos : error.pos + 3]
+        cause = f"not JSON: {error.msg}; found {found!r}" if text.strip() else "the file is empty"
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise InvalidInputError(f"{place}: {cause}") from None
     except RecursionError:
         raise InvalidInputError(f"{path}: nested too deeply") from None
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
     return data
-
-
-def _cause(text: str, error: json.JSONDecodeError) -> str:
-    if not text.strip():
-        return "the file is empty"
-    if text.startswith("```", error.pos):
-        return "not JSON: remove the ``` lines around the text"
-    if text.startswith(("//", "/*", "#"), error.pos):
-        return "not JSON, which has no comments"
-    if text.startswith(("}", "]"), error.pos) and text[: error.pos].rstrip().endswith(","):
-        return "not JSON: remove the comma before this bracket"
-    return f"not JSON: {error.msg}"
 
 
 def _integer(digits: str) -> int:

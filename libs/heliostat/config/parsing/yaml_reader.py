@@ -1,6 +1,5 @@
 """YAML or JSON as plain values and their nodes, within limits. Every error has its place."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +23,13 @@ class BoundedLoader(yaml.SafeLoader):
         event = super().get_event()  # type: ignore[no-untyped-call]
         self._gauge.take(event)
         return event
+
+    def scan_to_next_token(self) -> None:
+        """YAML allows tabs outside of indented blocks, where JSON has them. PyYAML does not."""
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or self.indent < 0):
+            self.forward()
+            super().scan_to_next_token()
 
     def fetch_flow_collection_start(self, token: Any) -> None:
         """The scanner runs far ahead of the events, and takes quadratic time over brackets."""
@@ -74,7 +80,9 @@ def read_yaml(text: str, source: str, dialect: type[BoundedLoader]) -> list[tupl
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        hint = _syntax_hint(text, mark.line) if mark else ""
+        is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
+        # An editor shows it as a space, so the line and column alone would not reveal it.
+        hint = "; the file has a no-break space (U+00A0)" if is_syntax and "\xa0" in text else ""
         raise InvalidInputError(f"{source}{place}: {_cause(error)}{hint}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -91,9 +99,6 @@ def read_yaml(text: str, source: str, dialect: type[BoundedLoader]) -> list[tupl
 def _documents(text: str, dialect: type[BoundedLoader]) -> Iterator[tuple[Any, yaml.Node]]:
     if len(text) > _SHORT_CHARS:
         _refuse_early(text)
-    if "\t" in text and text.lstrip().startswith(("{", "[")) and _is_json(text):
-        # JSON is YAML, except that it may be indented with tabs. None can be inside a string.
-        text = text.replace("\t", " ")
     loader = dialect(text)
     while loader.check_node():
         if (root := loader.get_node()) is not None:
@@ -127,28 +132,3 @@ def _cause(error: yaml.MarkedYAMLError) -> str:
     if problem == "second occurrence":
         return "an anchor of this name is already defined; give it another"
     return problem
-
-
-def _syntax_hint(text: str, line: int) -> str:
-    """Name the usual causes that YAML's own message hides. It may notice them a line late."""
-    so_far = text.split("\n")[: line + 1]
-    near = so_far[-2:]
-    if any("\xa0" in each for each in near):
-        return "; there is a no-break space here or just above, so type a plain one"
-    if any(each.startswith("```") for each in near):
-        return "; remove the ``` lines around the text"
-    if any("{{" in each for each in near):
-        return "; if this is a template, render it first"
-    if near and near[-1].lstrip(" ").startswith("\t"):
-        return "; indent with spaces, not tabs"
-    if any(each.lstrip().startswith("//") for each in so_far):
-        return "; JSON has no comments, and YAML's begin with #"
-    return ""
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True

@@ -1,6 +1,5 @@
 """Reads a config offline, and writes what it found for programs or for people."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,17 +9,15 @@ from rich.console import Group, RenderableType
 
 from heliostat.config.diagnostics import LAUNCHER_KIND, Config, Diagnostic, Severity
 from heliostat.config.kuberay.schema import MAX_INT32
-from heliostat.config.loading import load_config, load_policy, parse_config, policy_variable
-from heliostat.config.parsing.document import MAX_CONFIG_BYTES, decode
+from heliostat.config.loading import load_policy, parse_config, policy_variable
 from heliostat.model.reason import duration
 from heliostat.model.resources import describe_amount
 from heliostat.model.spec import NodeType
-from heliostat_cli.options import Output
+from heliostat_cli.options import Output, read_argument
 from heliostat_cli.render import reports
 from heliostat_cli.render.reports import line, table
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 
-_STANDARD_INPUT = "standard input"
 _HEADINGS = {
     Severity.ERROR: ("Error: ", "red"),
     Severity.WARNING: ("Warning: ", "yellow"),
@@ -30,12 +27,9 @@ _HEADINGS = {
 
 def print_check(path: Path, policy_path: Path | None, name: str | None, output: Output) -> bool:
     """Returns whether the config is sound."""
-    if str(path) == "-":
-        text = decode(sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1), _STANDARD_INPUT)
-        policy, variable = load_policy(policy_path), policy_variable()
-        config = parse_config(text, _STANDARD_INPUT, policy, name, read_launcher, variable)
-    else:
-        config = load_config(path, policy_path, name, read_launcher)
+    text, source = read_argument(path)
+    policy = load_policy(policy_path)
+    config = parse_config(text, source, policy, name, read_launcher, policy_variable())
     if output is Output.JSON:
         reports.print_json(check_data(config))
     else:

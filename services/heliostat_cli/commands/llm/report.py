@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from heliostat.config.loading import load_policy
-from heliostat.config.parsing.document import read_text
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import UNIT, Shape
 from heliostat_cli.commands.llm.views import report_view
-from heliostat_cli.options import Output
+from heliostat_cli.options import Output, read_argument
 from heliostat_cli.render import reports
 from heliostat_llm.cluster import Site, parse_site, site_of_manifest
 from heliostat_llm.deployment import Companion, Deployment
@@ -26,7 +25,7 @@ def local_files(
 
 
 def load_models(file: Path, files: LocalFiles, name: str | None) -> ServeFile:
-    return parse_serve_file(*_text(file), files, name)
+    return parse_serve_file(*read_argument(file), files, name)
 
 
 def load_site(
@@ -34,7 +33,9 @@ def load_site(
 ) -> Site | None:
     """`name` has been spent on the RayService, if there is one."""
     if config is not None:
-        return parse_site(*_text(config), load_policy(policy), None if models.service else name)
+        return parse_site(
+            *read_argument(config), load_policy(policy), None if models.service else name
+        )
     return site_of_manifest(models.service, load_policy(policy)) if models.service else None
 
 
@@ -125,12 +126,6 @@ def _amounts(shape: Shape) -> dict[str, float | None]:
 def _sum(values: Iterable[float | None]) -> float | None:
     listed = list(values)
     return None if None in listed else number(round(sum(filter(None, listed)), 4))
-
-
-def _text(file: Path) -> tuple[str, str]:
-    if str(file) == "-":
-        return read_text(Path("/dev/stdin")), "standard input"
-    return read_text(file), str(file)
 
 
 def _folders(pairs: Sequence[str], flag: str) -> dict[str, Path]:

@@ -7,8 +7,9 @@ import yaml
 
 from heliostat.config.diagnostics import LAUNCHER_KIND, Config
 from heliostat.config.loading import parse_config
-from heliostat.config.parsing.document import Document, FieldError, decode, did_you_mean
+from heliostat.config.parsing.document import Document, FieldError, did_you_mean
 from heliostat.errors import InvalidInputError, RefusedError
+from heliostat.files import text_of
 from heliostat.model.resources import to_floats
 from heliostat.model.spec import PROCESS_PROVIDER, ClusterSpec
 from heliostat_instances.clusters.backend import Spec
@@ -42,7 +43,7 @@ class LauncherFile(NamedTuple):
 
 def parse(text: str) -> LauncherFile:
     # As Heliostat will read it from the disk.
-    text = decode(text.encode(errors="surrogatepass"), _SOURCE)
+    text = text_of(text.encode(errors="surrogatepass"), _SOURCE)
     config = parse_config(text, _SOURCE)
     if config.kind != LAUNCHER_KIND:
         raise InvalidInputError(
