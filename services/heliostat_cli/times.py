@@ -1,13 +1,13 @@
 """Moments and lengths of time, as flags give them."""
 
+import contextlib
+import math
 import re
 import time
 from datetime import UTC, datetime
 
 from heliostat.config.parsing.durations import seconds_of
 from heliostat.errors import InvalidInputError
-
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 def read_length(text: str, flag: str) -> float:
@@ -26,9 +26,9 @@ def seconds_given(text: str, flag: str, if_zero: str = "") -> float:
 def read_time(text: str | None, flag: str, now_s: float) -> float | None:
     if text is None:
         return None
-    if re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text := text.strip()):
-        parts = re.findall(r"([\d.]+)(\D)", text)
-        return max(now_s - sum(float(number) * _UNITS_S[unit] for number, unit in parts), 0)
+    text = text.strip()
+    with contextlib.suppress(ValueError):
+        return max(now_s - seconds_of(text, most_s=math.inf), 0)
     try:
         moment = datetime.fromisoformat(text)
         time_s = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

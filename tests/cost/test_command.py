@@ -119,6 +119,7 @@ def test_name_stays_text_in_a_spreadsheet(name, cell):
 
 def test_times_are_read_as_ago_or_as_iso():
     assert read_time("1h30m", "--since", 10_000) == 4600
+    assert read_time("52w", "--since", 365 * 86_400) == 86_400
     assert read_time("1970-01-02", "--since", 0) == 86_400
     assert read_time("1970-01-02T01:00+01:00", "--since", 0) == 86_400
     for text in ("yesterday", "01/02/2026", "5", "1960-01-01"):
