@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any
 
 import structlog
+import tenacity
 
 from heliostat.disk import disk_is_full
 from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
@@ -18,7 +19,11 @@ log = structlog.get_logger()
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # Another process may hold a lock only for a moment, in `is_in_use`.
-_LOCK_TRIES, _LOCK_RETRY_S = 10, 0.02
+_flock = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(BlockingIOError),
+    wait=tenacity.wait_fixed(0.02),
+    stop=tenacity.stop_after_attempt(10),
+)(fcntl.flock)
 
 
 @contextlib.contextmanager
@@ -160,16 +165,13 @@ class Database:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         with self._path.with_suffix(".lock").open("w") as lock:
-            for _ in range(_LOCK_TRIES):
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | (0 if self._shared else fcntl.LOCK_NB))
-                    break
-                time.sleep(_LOCK_RETRY_S)
-            else:
+            try:
+                _flock(lock, fcntl.LOCK_EX | (0 if self._shared else fcntl.LOCK_NB))
+            except tenacity.RetryError:
                 raise RefusedError(
                     f"another Heliostat is using {self._path}; stop it, or choose another "
                     "--state-dir"
-                )
+                ) from None
             yield
 
 

@@ -52,7 +52,7 @@ class Server:
 
 @pytest.fixture
 async def server(vertex, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker, "WAITS_BEFORE_RESENDING_S", (0, 0))
+    monkeypatch.setattr(tracker, "WAIT_BEFORE_RESENDING", lambda _: 0)
     started = Server(tmp_path / "clusters")
     await started.start()
     yield started
@@ -190,16 +190,14 @@ async def test_resize_is_not_sent_again_once_its_etag_is_out_of_date(vertex, cli
         pools = pool(HEAD, "n1-standard-16", 1), pool(POOL, "n1-standard-8", workers)
         vertex.store(resource(*pools))
 
-    def waits_in_which_another_grows_the_pool():
+    def wait_in_which_another_grows_the_pool(_):
         store(workers=6)
-        yield 0
+        return 0
 
     store(workers=2)
     growth = resized(4)
     growth.etag = (await client.get(ref())).etag
-    monkeypatch.setattr(
-        tracker, "WAITS_BEFORE_RESENDING_S", waits_in_which_another_grows_the_pool()
-    )
+    monkeypatch.setattr(tracker, "WAIT_BEFORE_RESENDING", wait_in_which_another_grows_the_pool)
     vertex.lose_request()
     with pytest.raises(errors.StaleError):
         await client.update(growth)

@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import lightkube
+import tenacity
 from lightkube.generic_resource import GenericNamespacedResource, create_api_info
 
 from heliostat.errors import HeliostatError, InvalidInputError, NotFoundError, StaleError
@@ -163,14 +164,15 @@ class Lease:
         """It reads first, since a write that was cancelled may still have been carried out."""
         with contextlib.suppress(HeliostatError, TimeoutError):
             async with asyncio.timeout(RELEASE_TIMEOUT_S):
-                while True:
-                    record = await self._read()
-                    if not record or record.get("spec", {}).get("holderIdentity") != self._identity:
-                        return
-                    record["spec"]["holderIdentity"] = ""
-                    with contextlib.suppress(StaleError), translated("release the Lease"):
-                        self._observe(await self._client.replace(record))
-                        return
+                await self._give_up()
+
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(StaleError))
+    async def _give_up(self) -> None:
+        record = await self._read()
+        if record and record.get("spec", {}).get("holderIdentity") == self._identity:
+            record["spec"]["holderIdentity"] = ""
+            with translated("release the Lease"):
+                self._observe(await self._client.replace(record))
 
     def _announce(self) -> None:
         state = (self.held, self.holder, self.problem)

@@ -39,6 +39,16 @@ _OPTIONS = (
 )
 
 
+def retrying_briefly(within_s: float) -> tenacity.AsyncRetrying:
+    """Repeats a call that is safe to repeat, while the other side is unavailable."""
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(UnavailableError),
+        wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(within_s),
+        reraise=True,
+    )
+
+
 class Peer:
     """A channel to one server. Calls raise `HeliostatError`, never `grpc.RpcError`."""
 
@@ -101,12 +111,7 @@ class Peer:
         metadata: Metadata = (),
     ) -> ResponseT:
         """Call a method that is safe to repeat, retrying briefly while the peer is unavailable."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(UnavailableError),
-            wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
-            stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(timeout_s),
-            reraise=True,
-        )
+        retrying = retrying_briefly(timeout_s)
         return await retrying(self.call, method, request, timeout_s=timeout_s, metadata=metadata)
 
     async def watch(

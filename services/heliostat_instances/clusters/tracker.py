@@ -5,9 +5,10 @@ line needs no daemon, and a restart loses nothing. A read never sends an order a
 repeated request does.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+
+import tenacity
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.model.reason import duration
@@ -15,7 +16,8 @@ from heliostat.rpc.errors import code_of
 from heliostat_instances.clusters.backend import Backend, OperationProgress
 from heliostat_instances.clusters.operations import Operation, Operations
 
-WAITS_BEFORE_RESENDING_S = (0.5, 2.0)
+SEND_ATTEMPTS = 3
+WAIT_BEFORE_RESENDING = tenacity.wait_exponential(multiplier=0.5, exp_base=4)
 # An order that the provider does not show by then never reached it.
 ARRIVES_WITHIN_S = 300.0
 _UNCONFIRMED = "the provider has not confirmed the request"
@@ -35,24 +37,26 @@ class Tracker:
         self, backend: Backend, operation: Operation, check: Check, *, is_repeat: bool
     ) -> Operation:
         """`operation` is stored. If the provider or `check` refuses it, it is forgotten."""
-        waits_s = iter(WAITS_BEFORE_RESENDING_S)
-        while True:
-            try:
-                handle = await self._send_once(backend, operation, check, is_repeat)
-            except UnavailableError as error:
-                if (wait_s := next(waits_s, None)) is None:
-                    self._operations.save(replace(operation, progress=f"{_UNCONFIRMED}: {error}"))
-                    raise type(error)(
-                        f"{error}; the request for {operation.order.ref.name} may have taken "
-                        "effect, and is safe to repeat"
-                    ) from error
-                is_repeat = True
-                await asyncio.sleep(wait_s)
-            except HeliostatError:
-                self._operations.forget(operation)
-                raise
-            else:
-                return self._operations.save(replace(operation, handle=handle, progress=""))
+        try:
+            async for attempt in tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(UnavailableError),
+                wait=WAIT_BEFORE_RESENDING,
+                stop=tenacity.stop_after_attempt(SEND_ATTEMPTS),
+                reraise=True,
+            ):
+                is_repeat |= attempt.retry_state.attempt_number > 1
+                with attempt:
+                    handle = await self._send_once(backend, operation, check, is_repeat)
+        except UnavailableError as error:
+            self._operations.save(replace(operation, progress=f"{_UNCONFIRMED}: {error}"))
+            raise type(error)(
+                f"{error}; the request for {operation.order.ref.name} may have taken effect, and "
+                "is safe to repeat"
+            ) from error
+        except HeliostatError:
+            self._operations.forget(operation)
+            raise
+        return self._operations.save(replace(operation, handle=handle, progress=""))
 
     async def _send_once(
         self, backend: Backend, operation: Operation, check: Check, is_repeat: bool

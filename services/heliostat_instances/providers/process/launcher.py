@@ -12,11 +12,12 @@ import os
 import signal
 import socket
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
+
+import tenacity
 
 from heliostat_instances.providers.process import children
 from heliostat_instances.providers.process.process_tag import (
@@ -35,16 +36,16 @@ NODE_ID_DIGITS = 56
 
 def wait_for_gcs(host: str, port: int) -> None:
     """Fail soon and plainly when nothing listens. Ray itself would retry for minutes."""
-    deadline = time.monotonic() + CONNECT_TIMEOUT_S
-    while True:
-        try:
-            socket.create_connection((host, port), CONNECT_TIMEOUT_S).close()
-            return
-        except OSError as error:
-            if time.monotonic() > deadline:
-                print(f"cannot reach the GCS at {host}:{port}: {error}", file=sys.stderr)
-                sys.exit(children.NO_GCS)
-            time.sleep(0.25)
+    retrying = tenacity.Retrying(
+        wait=tenacity.wait_fixed(0.25),
+        stop=tenacity.stop_after_delay(CONNECT_TIMEOUT_S),
+        reraise=True,
+    )
+    try:
+        retrying(socket.create_connection, (host, port), CONNECT_TIMEOUT_S).close()
+    except OSError as error:
+        print(f"cannot reach the GCS at {host}:{port}: {error}", file=sys.stderr)
+        sys.exit(children.NO_GCS)
 
 
 def check_access(gcs_address: str) -> None:

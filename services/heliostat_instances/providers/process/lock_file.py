@@ -10,9 +10,10 @@ import json
 import os
 import secrets
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import tenacity
 
 from heliostat.disk import NO_SPACE
 from heliostat.errors import UnavailableError
@@ -69,14 +70,11 @@ def lock_path(cluster_key: str) -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[LockFile]:
-    deadline = time.monotonic() + LOCK_TIMEOUT_S
-    while (fd := _try_lock(path)) is None:
-        if time.monotonic() > deadline:
-            raise UnavailableError(
-                f"another process has held {path} for {LOCK_TIMEOUT_S:g} s; "
-                "look for a suspended Heliostat on this cluster"
-            )
-        time.sleep(0.002)
+    if (fd := _lock(path)) is None:
+        raise UnavailableError(
+            f"another process has held {path} for {LOCK_TIMEOUT_S:g} s; "
+            "look for a suspended Heliostat on this cluster"
+        )
     try:
         yield LockFile(path, fd)
     finally:
@@ -99,7 +97,13 @@ def _open(path: Path) -> int:
     return fd
 
 
-def _try_lock(path: Path) -> int | None:
+@tenacity.retry(
+    retry=tenacity.retry_if_result(lambda fd: fd is None),
+    wait=tenacity.wait_fixed(0.002),
+    stop=tenacity.stop_after_delay(LOCK_TIMEOUT_S),
+    retry_error_callback=lambda _: None,
+)
+def _lock(path: Path) -> int | None:
     with contextlib.ExitStack() as on_failure:
         fd = _open(path)
         on_failure.callback(os.close, fd)

@@ -10,16 +10,14 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import tenacity
-
 from heliostat.errors import (
     HeliostatError,
     InvalidInputError,
     UnauthenticatedError,
-    UnavailableError,
     UnsupportedError,
 )
 from heliostat.rpc.address import Address
+from heliostat.rpc.channel import retrying_briefly
 from heliostat_instances.providers.vertex.api.failures import SIGN_IN
 from heliostat_instances.providers.vertex.api.names import check_location, check_project
 
@@ -31,7 +29,6 @@ T = TypeVar("T")
 ENDPOINT_VARIABLE = "HELIOSTAT_VERTEX_ENDPOINT"
 CALL_TIMEOUT_S = 30.0
 CREDENTIALS_TIMEOUT_S = 60.0
-READ_ATTEMPTS = 3
 
 
 class OperationStatus(NamedTuple):
@@ -90,14 +87,7 @@ class Gateway:
         async def attempt() -> T:
             return await call(clients)
 
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(UnavailableError),
-            wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
-            stop=tenacity.stop_after_attempt(READ_ATTEMPTS)
-            | tenacity.stop_after_delay(CALL_TIMEOUT_S / 2),
-            reraise=True,
-        )
-        return await retrying(attempt)
+        return await retrying_briefly(CALL_TIMEOUT_S / 2)(attempt)
 
     async def _connected(self) -> "Clients":
         async with self._connecting:
