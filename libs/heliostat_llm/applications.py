@@ -50,10 +50,8 @@ def read_application(
     """
     entry = checked(document, ApplicationEntry)
     module, _, function = entry.import_path.replace(":", ".").rpartition(".")
-    if module.startswith("ray.") and function in _BUILDER_OF_ARG.values():
+    if module.startswith("ray.") and function in (*_BUILDER_OF_ARG.values(), _ROUTER):
         return _Reader(document, entry, target_capacity, lookups).read(function)
-    if module.startswith("ray.") and function == _ROUTER:
-        return _Reader(document, entry, target_capacity, lookups).read(_ROUTER)
     place = document.place("import_path")
     warning = (
         f"{place}: not one of Ray's LLM builders{did_you_mean(function, _BUILDER_OF_ARG.values())}"
@@ -105,8 +103,7 @@ class _Reader:
         self._complete = True
         self._minimums: list[int] = []
         self._overrides: dict[str, Document] = {}
-        for index in range(len(entry.deployments)):
-            override = document.part("deployments", index)
+        for override in document.part("deployments").entries():
             name = checked(override, Options).name
             if name is None or name in self._overrides:
                 cause = "this key is required" if name is None else "this name is listed twice"
@@ -238,7 +235,7 @@ class _Reader:
             listed = self._args.part("llm_configs")
             if not isinstance(listed.data, list) or not listed.data:
                 raise listed.error("must be a list of one or more LLM configs")
-            yield from ((listed.part(index), None) for index in range(len(listed.data)))
+            yield from ((each, None) for each in listed.entries())
 
     def _resolved(self, given: Document) -> Document | None:
         if given.data is None:

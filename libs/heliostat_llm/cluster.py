@@ -132,8 +132,7 @@ def _sound_groups(
     if HEAD_GROUP in spec.node_types:
         head = manifest.part("headGroupSpec")
         yield HEAD_GROUP, head, head.validate(GroupSpec)
-    for index in range(len(manifest.part("workerGroupSpecs").data or ())):
-        part = manifest.part("workerGroupSpecs", index)
+    for part in manifest.part("workerGroupSpecs").entries():
         name = part.part("groupName").data
         if isinstance(name, str) and name in spec.node_types:
             yield name, part, part.validate(WorkerGroup)

@@ -47,7 +47,7 @@ def selected_gpus(selector: Mapping[str, str], pod: Document) -> frozenset[str] 
     fixed = [(key, [value]) for key, value in selector.items()]
     found: set[str] = set()
     # A node must meet the selector, and all of any one term.
-    for term in list(_items(pod.part(*_REQUIRED, "nodeSelectorTerms"))) or [pod.part(*_REQUIRED)]:
+    for term in pod.part(*_REQUIRED, "nodeSelectorTerms").entries() or [pod.part(*_REQUIRED)]:
         named = (_gpus(key, values) for key, values in (*fixed, *_listed(term, "In")))
         limits = [each for each in named if each is not None]
         if not limits:
@@ -56,14 +56,10 @@ def selected_gpus(selector: Mapping[str, str], pod: Document) -> frozenset[str] 
     return frozenset(found)
 
 
-def _items(part: Document) -> Iterator[Document]:
-    return map(part.part, range(len(part.data) if isinstance(part.data, list) else 0))
-
-
 def _listed(term: Document, operator: str) -> Iterator[tuple[object, list[str]]]:
-    for each in _items(term.part("matchExpressions")):
+    for each in term.part("matchExpressions").entries():
         if each.part("operator").data == operator:
-            yield each.part("key").data, [str(one.data) for one in _items(each.part("values"))]
+            yield each.part("key").data, [str(one.data) for one in each.part("values").entries()]
 
 
 def _gpus(key: object, values: Sequence[str]) -> set[str] | None:

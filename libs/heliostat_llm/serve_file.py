@@ -70,8 +70,7 @@ def _embedded(service: Document, text: str) -> Document:
 def _applications(document: Document, lookups: Lookups) -> tuple[Application, ...]:
     config = checked(document, ServeConfig)
     found: dict[str, Application] = {}
-    for index in range(len(config.applications)):
-        entry = document.part("applications", index)
+    for entry in document.part("applications").entries():
         read = read_application(entry, target_capacity=config.target_capacity, lookups=lookups)
         if found.setdefault(read.name, read) is not read:
             raise entry.error(f"another application is named {read.name!r}", "name")

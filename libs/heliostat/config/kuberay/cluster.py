@@ -38,7 +38,7 @@ def cluster_config(document: Document) -> Config:
     rules = OperatorRules(spec, cluster)
     diagnostics = [*name_refusals(document.part("metadata"), name), *cluster_refusals(spec)]
     diagnostics += rules.about_cluster()
-    groups = list(_groups(spec, cluster))
+    groups = list(_groups(spec))
     uses = Counter(group_name for group_name, _, _ in groups)
     node_types, declared = {}, {}
     for group_name, part, model in groups:
@@ -66,11 +66,10 @@ def cluster_config(document: Document) -> Config:
     return config.noting(diagnostics)
 
 
-def _groups(spec: Document, cluster: CrdSpec) -> Iterator[tuple[str, Document, type[GroupSpec]]]:
+def _groups(spec: Document) -> Iterator[tuple[str, Document, type[GroupSpec]]]:
     """A group with no usable name has an empty one."""
     yield HEAD_GROUP, spec.part("headGroupSpec"), GroupSpec
-    for index in range(len(cluster.worker_group_specs or ())):
-        part = spec.part("workerGroupSpecs", index)
+    for part in spec.part("workerGroupSpecs").entries():
         name = part.part("groupName").data
         yield name if isinstance(name, str) and name.isprintable() else "", part, WorkerGroup
 

@@ -28,10 +28,7 @@ def kubernetes_objects(text: str, source: str) -> list[Document]:
     for document in Document.parse_all(text, source, KubernetesLoader):
         is_list = _text(document, "kind").endswith("List")
         items = document.part("items") if is_list else document
-        if isinstance(items.data, list) and items.data:
-            objects += [items.part(index) for index in range(len(items.data))]
-        else:
-            objects.append(document)
+        objects += items.entries() or [document]
     marked = any(_text(each, "kind") or _text(each, "apiVersion") for each in objects)
     return objects if marked else []
 

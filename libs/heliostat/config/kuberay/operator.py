@@ -18,8 +18,7 @@ _FIRST_RAY_WITH_PRIORITY = (2, 56)
 
 def variables(env: Document) -> dict[str, Document]:
     """A container's environment: each entry by its name."""
-    entries = (env.part(n) for n in range(len(env.data) if isinstance(env.data, list) else 0))
-    return {name: each for each in entries if isinstance(name := each.part("name").data, str)}
+    return {name: each for each in env.entries() if isinstance(name := each.part("name").data, str)}
 
 
 def fatal_flaws(part: Document, group: GroupSpec) -> Iterator[tuple[Document, str]]:

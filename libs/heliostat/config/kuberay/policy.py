@@ -23,8 +23,7 @@ def policy_annotation(document: Document) -> Document:
 
 def policy_variables(document: Document) -> list[Document]:
     """The entries of `autoscalerOptions.env` that set the policy. The last one counts."""
-    env = _options(document).part("env")
-    entries = (env.part(n) for n in range(len(env.data) if isinstance(env.data, list) else 0))
+    entries = _options(document).part("env").entries()
     return [each for each in entries if each.part("name").data == POLICY_VARIABLE]
 
 

@@ -23,8 +23,7 @@ def sidecar_env_warnings(document: Document) -> Iterator[Diagnostic]:
     env, image = options.part("env"), str(options.part("image").data)
     # In a running cluster, `status` says whether anything scales it.
     is_a_file = document.root is not None
-    for index in range(len(env.data) if isinstance(env.data, list) else 0):
-        entry = env.part(index)
+    for entry in env.entries():
         name, value = str(entry.part("name").data), entry.part("value").data
         if name not in SERVER_VARIABLES and (hint := _meant(name)):
             yield Diagnostic.at(entry, DiagnosticCode.MISPLACED, f"nothing reads {name}{hint}")

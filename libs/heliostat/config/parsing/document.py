@@ -68,6 +68,10 @@ class Document:
                 data = data.get(key) if isinstance(data, dict) else None
         return replace(self, data=data, keys=(*self.keys, *keys))
 
+    def entries(self) -> list[Self]:
+        """The parts of a list. Any other value has none."""
+        return [self.part(n) for n in range(len(self.data))] if isinstance(self.data, list) else []
+
     def line(self, *keys: Key) -> int | None:
         return _line_of(self.root, (*self.keys, *keys))
 
