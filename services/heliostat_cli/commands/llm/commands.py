@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from heliostat_cli.commands.llm import registry_commands
+from heliostat_cli.commands.llm.registry_commands import ListBuckets, LoraDirs, ModelDirs
 from heliostat_cli.options import ClusterName, Output, OutputOption, PolicyFile
 from heliostat_server.numpy_threads import load_numpy
 
@@ -48,17 +49,9 @@ _Cluster = Annotated[
 def report(
     file: _Models,
     config: _Cluster = None,
-    model_dir: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID=DIR", help="The folder with a model's config.json. Repeatable."),
-    ] = None,
-    lora_dir: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID=DIR", help="A copy of a model's LoRA folder. Repeatable."),
-    ] = None,
-    list_buckets: Annotated[
-        bool, typer.Option("--list-buckets", help="Count LoRA adapters in their buckets.")
-    ] = False,
+    model_dir: ModelDirs = None,
+    lora_dir: LoraDirs = None,
+    list_buckets: ListBuckets = False,
     name: ClusterName = None,
     output: OutputOption = Output.TEXT,
 ) -> None:

@@ -7,6 +7,18 @@ import typer
 
 from heliostat_cli.options import ClientOptions, ClusterName, Output, OutputOption, gathered
 
+ModelDirs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID=DIR", help="The folder with a model's config.json. Repeatable."),
+]
+LoraDirs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID=DIR", help="A copy of a model's LoRA folder. Repeatable."),
+]
+ListBuckets = Annotated[
+    bool, typer.Option("--list-buckets", help="Count LoRA adapters in their buckets.")
+]
+
 
 @gathered
 def list_models(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
@@ -28,17 +40,9 @@ def record(
         Path,
         typer.Argument(metavar="FILE", help="A Serve config or a RayService. - is standard input."),
     ],
-    model_dir: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID=DIR", help="As for `llm report`: where config.json is."),
-    ] = None,
-    lora_dir: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID=DIR", help="As for `llm report`: where the adapters are."),
-    ] = None,
-    list_buckets: Annotated[
-        bool, typer.Option("--list-buckets", help="Count adapters in the LoRA path's bucket.")
-    ] = False,
+    model_dir: ModelDirs = None,
+    lora_dir: LoraDirs = None,
+    list_buckets: ListBuckets = False,
     name: ClusterName = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
