@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import grpc
 import structlog
 
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.feeds.snapshot import SnapshotFeed, SnapshotReading
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
+from heliostat.rpc.server import Service
 from heliostat_sim.recording.file import Writer
 from heliostat_sim.recording.records import Sample, line_of
 from heliostat_sim.recording.sampler import Sampler
@@ -38,8 +38,8 @@ def open_recorder(path: Path, max_bytes: int, state: Peer) -> Iterator["Recorder
         yield Recorder(writer, SnapshotFeed(state, time.time))
 
 
-class Recorder:
-    """A `Service` with no RPCs. Whatever goes wrong in it is logged, and fails nothing else."""
+class Recorder(Service):
+    """Whatever goes wrong in the recorder is logged, and fails nothing else."""
 
     def __init__(self, writer: Writer, snapshots: SnapshotFeed) -> None:
         self._writer = writer
@@ -51,15 +51,6 @@ class Recorder:
         self._sampled_s = 0.0
         self._noted_s = self._written_s = -math.inf
         self._stopped = False
-
-    def register(self, server: grpc.aio.Server) -> Sequence[str]:
-        return ()
-
-    def is_healthy(self) -> bool:
-        return True
-
-    def is_alive(self) -> bool:
-        return True
 
     async def run(self) -> None:
         # One thread, so that samples and writes keep their order even when this is cancelled.

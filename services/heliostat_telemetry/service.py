@@ -13,6 +13,7 @@ from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, t
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.feeds.events import MAX_BATCH
 from heliostat.rpc.paging import page_size
+from heliostat.rpc.server import Service
 from heliostat.storage import open_database
 from heliostat.wire.times import checked_seconds
 from heliostat_telemetry import cost_store
@@ -41,7 +42,9 @@ def open_service(
         )
 
 
-class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
+class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
+    """Always healthy: in `heliostat run`, a failed probe would restart the control loop too."""
+
     def __init__(
         self,
         history: EventStore,
@@ -69,12 +72,6 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer):
             with contextlib.suppress(UnavailableError):
                 await self._costs.compact(time.time())
             await asyncio.sleep(PRUNE_INTERVAL_S)
-
-    def is_healthy(self) -> bool:
-        """Always: in `heliostat run`, a failed probe would restart the control loop too."""
-        return True
-
-    is_alive = is_healthy
 
     async def RecordEvents(
         self, request: telemetry_pb2.RecordEventsRequest, context: object

@@ -34,16 +34,21 @@ CALLS_END_S = 1.0
 
 
 class Service(Protocol):
+    """A class that inherits from it has no RPCs and is always healthy, unless it says otherwise."""
+
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         """Add the servicers, and return the full names of their gRPC services."""
+        return ()
 
     async def run(self) -> None:
         """Do the background work until cancelled. An exception ends the process."""
 
-    def is_healthy(self) -> bool: ...
+    def is_healthy(self) -> bool:
+        return True
 
     def is_alive(self) -> bool:
         """False only when a restart would help, and so not because something else is down."""
+        return True
 
 
 class _Calls(grpc.aio.ServerInterceptor):

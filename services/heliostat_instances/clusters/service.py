@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from heliostat.api.clusters.v1 import clusters_pb2, clusters_pb2_grpc
+from heliostat.rpc.server import Service
 from heliostat_instances.clusters.backend import Backend
 from heliostat_instances.clusters.manager import Manager
 from heliostat_instances.clusters.operations import Operations
@@ -30,7 +31,7 @@ def _backends(folder: Path) -> Mapping[str, Callable[[], Backend]]:
     return {"process": process, "vertex": vertex}
 
 
-class ClusterService:
+class ClusterService(Service):
     def __init__(self, folder: Path, clock: Callable[[], float] = time.time) -> None:
         folder = folder.absolute()
         self._manager = Manager(_backends(folder), Operations(folder), clock)
@@ -39,11 +40,6 @@ class ClusterService:
         servicer = ClusterServicer(self._manager)
         clusters_pb2_grpc.add_ClusterServiceServicer_to_server(servicer, server)
         return [clusters_pb2.DESCRIPTOR.services_by_name["ClusterService"].full_name]
-
-    def is_healthy(self) -> bool:
-        return True
-
-    is_alive = is_healthy
 
     async def run(self) -> None:
         try:

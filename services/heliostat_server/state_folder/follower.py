@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import grpc
 import structlog
 
 from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
@@ -15,6 +14,7 @@ from heliostat.disk import StateFile
 from heliostat.errors import HeliostatError, InvalidInputError, UnavailableError
 from heliostat.rpc.address import Address
 from heliostat.rpc.channel import Peer
+from heliostat.rpc.server import Service
 from heliostat.storage import is_in_use
 from heliostat_server.settings import Settings
 from heliostat_server.state_folder import identity, layout
@@ -137,20 +137,12 @@ class FolderFollower:
         self._on_move()
 
 
-class FolderAnnouncer:
-    """A `Service` with no RPCs. It names the cluster to a telemetry service that runs elsewhere."""
+class FolderAnnouncer(Service):
+    """Names the cluster to a telemetry service that runs elsewhere."""
 
     def __init__(self, follower: FolderFollower, telemetry: Peer) -> None:
         self._follower = follower
         self._peer = telemetry
-
-    def register(self, server: grpc.aio.Server) -> Sequence[str]:
-        return ()
-
-    def is_healthy(self) -> bool:
-        return True
-
-    is_alive = is_healthy
 
     async def run(self) -> None:
         method = telemetry_pb2_grpc.TelemetryServiceStub(self._peer.channel).RecordEvents

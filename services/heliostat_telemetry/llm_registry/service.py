@@ -18,6 +18,7 @@ from heliostat.notify import Alarm
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import page_size
+from heliostat.rpc.server import Service
 from heliostat.storage import open_database
 from heliostat_llm.messages import checked_model, read_model
 from heliostat_llm.tags import usage_tags
@@ -53,7 +54,7 @@ def open_registry(
         yield ModelRegistry(ModelStore(database), disk, state, live, write_tags=write_tags)
 
 
-class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
+class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer, Service):
     def __init__(
         self,
         store: ModelStore,
@@ -83,12 +84,6 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer):
                 group.create_task(self._follow(self._live))
             if self._write_tags:
                 group.create_task(self._keep_tags_written())
-
-    def is_healthy(self) -> bool:
-        """Always, as with the rest of telemetry."""
-        return True
-
-    is_alive = is_healthy
 
     async def RecordModels(
         self, request: models_pb2.RecordModelsRequest, context: object
