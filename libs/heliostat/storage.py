@@ -42,7 +42,7 @@ def open_database(
 
 
 def is_in_use(path: Path) -> bool:
-    """Whether a Heliostat has the database open."""
+    """Whether a Heliostat holds the lock of a file, as it does while a database is open."""
     try:
         with path.with_suffix(".lock").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -47,7 +47,7 @@ class Address(NamedTuple):
 
 
 def address_of(text: str, flag: str) -> Address:
-    """Parses the value of a flag. An error names the flag."""
+    """Parses the value of a flag or a variable, which an error names."""
     try:
         return Address.parse(text)
     except InvalidInputError as error:

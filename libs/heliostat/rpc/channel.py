@@ -108,11 +108,10 @@ class Peer:
         request: RequestT,
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
-        metadata: Metadata = (),
     ) -> ResponseT:
         """Call a method that is safe to repeat, retrying briefly while the peer is unavailable."""
         retrying = retrying_briefly(timeout_s)
-        return await retrying(self.call, method, request, timeout_s=timeout_s, metadata=metadata)
+        return await retrying(self.call, method, request, timeout_s=timeout_s)
 
     async def watch(
         self,

@@ -7,13 +7,15 @@ import asyncio
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from cryptography import x509
 
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.kubernetes.client import RayCluster, connect, translated
 from heliostat.rpc.address import Address
 from heliostat_server.sidecar import arguments, pod
-from heliostat_server.sidecar.certificates import names_in
 
 DEFAULT_GCS_PORT = 6379
 # The rest of the container's memory is for the supervisor, the kernel and `kubectl exec`.
@@ -35,21 +37,23 @@ def gcs_port(raycluster: Mapping[str, Any]) -> int:
 
 def gcs_host(own_ip: str) -> str:
     """The GCS listens on every interface, but its certificate may name only the pod's address."""
-    files = [
-        os.environ.get(f"RAY_TLS_{part}", "") for part in ("SERVER_CERT", "SERVER_KEY", "CA_CERT")
-    ]
-    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") or not all(files):
+    path = os.environ.get("RAY_TLS_SERVER_CERT")
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") or not path:
         return pod.LOOPBACK
-    return pod.LOOPBACK if pod.LOOPBACK in names_in(*files) else own_ip
+    try:
+        certificate = x509.load_pem_x509_certificate(Path(path).read_bytes())
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return own_ip
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(f"cannot use the certificate {path}: {error}") from error
+    return pod.LOOPBACK if any(str(each.value) == pod.LOOPBACK for each in names) else own_ip
 
 
 async def _read(given: arguments.Arguments) -> Mapping[str, Any]:
     with translated(f"read the RayCluster {given.namespace}/{given.name}"):
-        client = connect()
-        try:
+        async with connect() as client:
             return await client.get(RayCluster, given.name, namespace=given.namespace)
-        finally:
-            await client.close()
 
 
 def _flags(given: arguments.Arguments) -> list[str]:

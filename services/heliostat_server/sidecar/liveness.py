@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from heliostat.errors import InvalidInputError
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import Address, address_of
 from heliostat_server.sidecar.pod import LOOPBACK
 
 TIMEOUT_S = 5.0
@@ -26,10 +26,7 @@ class Liveness:
             self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             self._reserved.bind((LOOPBACK, 0))
             os.environ[_VARIABLE] = str(Address(*self._reserved.getsockname()))
-        try:
-            host, port = Address.parse(os.environ[_VARIABLE])
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{_VARIABLE}: {error}") from None
+        host, port = address_of(os.environ[_VARIABLE], _VARIABLE)
         if not port:
             raise InvalidInputError(f"{_VARIABLE} needs a fixed port, where health can be checked")
         self._address = Address(LOOPBACK if host in ("0.0.0.0", "::") else host, port)

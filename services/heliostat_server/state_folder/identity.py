@@ -81,7 +81,7 @@ async def of_raycluster(namespace: str, name: str, gcs: Address | None) -> Clust
     cluster = ClusterIdentity(
         folder_name(KUBERAY_PROVIDER, namespace, name), name, gcs, namespace=namespace
     )
-    try:
+    async with client:
         with contextlib.suppress(HeliostatError, TimeoutError), translated("read the RayCluster"):
             async with asyncio.timeout(READ_TIMEOUT_S):
                 stored = await client.get(RayCluster, name, namespace=namespace)
@@ -93,6 +93,4 @@ async def of_raycluster(namespace: str, name: str, gcs: Address | None) -> Clust
                 uid=stored["metadata"]["uid"],
                 create_time_s=created.timestamp(),
             )
-    finally:
-        await client.close()
     return cluster

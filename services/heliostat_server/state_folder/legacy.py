@@ -115,7 +115,7 @@ async def _pods(cluster: ClusterIdentity) -> dict[str, float]:
     client = connect()
     try:
         with translated("list pods"):
-            async with asyncio.timeout(READ_TIMEOUT_S):
+            async with client, asyncio.timeout(READ_TIMEOUT_S):
                 pods = client.list(
                     Pod,
                     namespace=cluster.namespace,
@@ -126,8 +126,6 @@ async def _pods(cluster: ClusterIdentity) -> dict[str, float]:
         return {each.id: each.create_time_s for each in hosts if each.create_time_s}
     except (HeliostatError, TimeoutError):
         return {}
-    finally:
-        await client.close()
 
 
 def _instances(top: Path) -> list[Instance]:

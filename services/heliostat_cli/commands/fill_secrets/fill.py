@@ -23,17 +23,14 @@ async def fill(
     certificates: Mapping[str, Sequence[str] | None],
 ) -> None:
     """`certificates` gives each Secret's host names, or None for a client's certificate."""
-    client = connect()
-    update = functools.partial(_update, client, namespace)
-    try:
+    async with connect() as client:
+        update = functools.partial(_update, client, namespace)
         for name, key in tokens:
             await update(name, _unless_present(key, secrets.token_hex(32).encode()))
         if ca is not None:
             ca_key = (await update(ca, _unless_present(CA_KEY, new_key())))[CA_KEY]
             for name, hosts in certificates.items():
                 await update(name, functools.partial(renewed, ca_key, hosts, datetime.now(UTC)))
-    finally:
-        await client.close()
 
 
 def _unless_present(key: str, value: bytes) -> Callable[[Files], Files]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heliostat.errors import AlreadyExistsError
+from heliostat.storage import is_in_use
 from heliostat_instances.providers.process import children, head
 from heliostat_instances.providers.process.local_cluster import record
 from heliostat_instances.providers.process.local_cluster.record import DamagedRecordError, Record
@@ -77,16 +78,7 @@ class ClusterFolder:
 
     def is_supervised(self) -> bool:
         """The system frees the lock when its holder ends, so a reused process id cannot mislead."""
-        if (path := self._lock()) is None:
-            return False
-        try:
-            with path.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return (path := self._lock()) is not None and is_in_use(path)
 
     def read_record(self) -> Record:
         try:

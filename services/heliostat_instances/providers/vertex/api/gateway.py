@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from heliostat.errors import (
     HeliostatError,
-    InvalidInputError,
     UnauthenticatedError,
     UnsupportedError,
 )
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import address_of
 from heliostat.rpc.channel import retrying_briefly
 from heliostat_instances.providers.vertex.api.failures import SIGN_IN
 from heliostat_instances.providers.vertex.api.names import check_location, check_project
@@ -42,7 +41,8 @@ class Gateway:
 
     def __init__(self, location: str) -> None:
         check_location(location)
-        self.address = _endpoint(location)
+        default = f"{location}-aiplatform.googleapis.com:443"
+        self.address = address_of(os.environ.get(ENDPOINT_VARIABLE) or default, ENDPOINT_VARIABLE)
         self._clients: Clients | None = None
         self._connecting = asyncio.Lock()
         self._numbers: dict[str, str] = {}
@@ -102,14 +102,6 @@ class Gateway:
                 credentials = None if local else await _in_time(find_credentials)
                 self._clients = Clients(self.address, credentials, CALL_TIMEOUT_S)
             return self._clients
-
-
-def _endpoint(location: str) -> Address:
-    text = os.environ.get(ENDPOINT_VARIABLE)
-    try:
-        return Address.parse(text or f"{location}-aiplatform.googleapis.com:443")
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{ENDPOINT_VARIABLE}: {error}") from error
 
 
 def _load_google() -> None:
