@@ -10,16 +10,13 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import tenacity
-
 from heliostat.errors import (
     HeliostatError,
-    InvalidInputError,
     UnauthenticatedError,
-    UnavailableError,
     UnsupportedError,
 )
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import address_of
+from heliostat.rpc.channel import retrying_briefly
 from heliostat_instances.providers.vertex.api.failures import SIGN_IN
 from heliostat_instances.providers.vertex.api.names import check_location, check_project
 
@@ -31,7 +28,6 @@ T = TypeVar("T")
 ENDPOINT_VARIABLE = "HELIOSTAT_VERTEX_ENDPOINT"
 CALL_TIMEOUT_S = 30.0
 CREDENTIALS_TIMEOUT_S = 60.0
-READ_ATTEMPTS = 3
 
 
 class OperationStatus(NamedTuple):
@@ -45,7 +41,8 @@ class Gateway:
 
     def __init__(self, location: str) -> None:
         check_location(location)
-        self.address = _endpoint(location)
+        default = f"{location}-aiplatform.googleapis.com:443"
+        self.address = address_of(os.environ.get(ENDPOINT_VARIABLE) or default, ENDPOINT_VARIABLE)
         self._clients: Clients | None = None
         self._connecting = asyncio.Lock()
         self._numbers: dict[str, str] = {}
@@ -90,14 +87,7 @@ class Gateway:
         async def attempt() -> T:
             return await call(clients)
 
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(UnavailableError),
-            wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
-            stop=tenacity.stop_after_attempt(READ_ATTEMPTS)
-            | tenacity.stop_after_delay(CALL_TIMEOUT_S / 2),
-            reraise=True,
-        )
-        return await retrying(attempt)
+        return await retrying_briefly(CALL_TIMEOUT_S / 2)(attempt)
 
     async def _connected(self) -> "Clients":
         async with self._connecting:
@@ -112,14 +102,6 @@ class Gateway:
                 credentials = None if local else await _in_time(find_credentials)
                 self._clients = Clients(self.address, credentials, CALL_TIMEOUT_S)
             return self._clients
-
-
-def _endpoint(location: str) -> Address:
-    text = os.environ.get(ENDPOINT_VARIABLE)
-    try:
-        return Address.parse(text or f"{location}-aiplatform.googleapis.com:443")
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{ENDPOINT_VARIABLE}: {error}") from error
 
 
 def _load_google() -> None:
