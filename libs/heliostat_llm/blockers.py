@@ -18,7 +18,8 @@ from heliostat.model.resources import (
     to_shape,
     total,
 )
-from heliostat.model.spec import KUBERAY_PROVIDER, MAX_HOSTS_PER_PLAN, ClusterSpec
+from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
+from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_llm.cluster import Site, accelerators_of
 from heliostat_llm.placing import Need, ReplicaLayout, place
 

@@ -146,7 +146,7 @@ class HeliostatController:
 
     def _drain(self, simulation: Simulation) -> None:
         now_s, policy = simulation.now_s, simulation.spec.policy
-        for hosts in () if simulation.spec.shrinks_blindly else drains_due(self.fleet):
+        for hosts in () if simulation.spec.traits.removes_by_count else drains_due(self.fleet):
             for host in hosts:
                 # A refusal by one host keeps the others of its replica.
                 if self.fleet.instances[host.id].state is not InstanceState.DRAIN_REQUESTED:

@@ -31,7 +31,7 @@ class Drainer:
         async with asyncio.TaskGroup() as group:
             async for _ in self._store.version.follow():
                 # After a restart or a hold, the records may no longer be wanted.
-                if not self._store.write_guard.may_act or self._store.spec.shrinks_blindly:
+                if not self._store.write_guard.may_act or self._store.spec.traits.removes_by_count:
                     continue
                 for hosts in drains_due(self._store.fleet):
                     if hosts[0].replica not in self._under_way:

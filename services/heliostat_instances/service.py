@@ -16,8 +16,9 @@ from heliostat.errors import InvalidInputError
 from heliostat.feeds.events import EventSink
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.reason import Code, Reason
-from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec
+from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
+from heliostat.providers import READ_ONLY_PROVIDER, empty_spec
 from heliostat.rpc.channel import Peer
 from heliostat.storage import open_database
 from heliostat_instances.config_sources import ConfigSource
@@ -46,7 +47,7 @@ def open_service(
     clock: Callable[[], float] = time.time,
 ) -> Iterator["InstancesService"]:
     """With no `source` it only observes. A `provider` takes the place of the one that it names."""
-    config = source.initial if source else Config(ClusterSpec("", READ_ONLY_PROVIDER))
+    config = source.initial if source else Config(empty_spec("", READ_ONLY_PROVIDER))
     snapshots = SnapshotFeed(state, clock, with_demand=False)
     with open_database(state_dir / FILE_NAME, MIGRATIONS) as database:
         if provider is None and mode is Mode.SHADOW:

@@ -14,7 +14,7 @@ from heliostat.errors import UnavailableError
 from heliostat.feeds.events import EventSink
 from heliostat.model.provider import Capabilities
 from heliostat.model.reason import Code, Reason
-from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
+from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import NEVER_DRAINS, Mode, Pause, WriteStatus
 from heliostat_instances.journal import Journal
 
@@ -73,7 +73,7 @@ class WriteGuard:
         if self.mode is Mode.SCALE_UP_ONLY:
             # Plans must not count on room that removals would free.
             policy = replace(policy, max_concurrent_drains=0, over_maximum_deadline_s=None)
-        elif self.mode is Mode.SHADOW and spec.provider_type != KUBERAY_PROVIDER:
+        elif self.mode is Mode.SHADOW and not spec.traits.readable_in_shadow:
             # From Ray's reports, a slow start cannot be told from a lack of capacity.
             policy = replace(policy, capacity_deadline_s=policy.start_timeout_s)
         return replace(spec, policy=policy)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Change, GroupChange, Phase
-from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat.providers import KUBERAY_PROVIDER
 
 # KubeRay's default is ten minutes. This outlasts the longest time for which a seed stops Heliostat.
 PROBE_FAILS_AFTER_S = 120

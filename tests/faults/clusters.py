@@ -7,9 +7,10 @@ needs is a matter of counting, and the invariants need no planner of their own.
 from dataclasses import replace
 
 from heliostat.model.demand import Strategy
-from heliostat.model.spec import KUBERAY_PROVIDER, Spare
+from heliostat.model.spec import Spare
+from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_sim.ray.jobs import JobKind, Work
-from tests.support.values import bundle, node_type, spec_of, tasks
+from tests.support.values import bundle, node_type, on_provider, spec_of, tasks
 
 UNITS = 2
 RESOURCE = {"cheap": "CPU", "dear": "CPU", "slice": "TPU"}
@@ -36,7 +37,7 @@ def draw_spec(random):
         **TIMERS,
     )
     if random.random() < 0.5:
-        spec = replace(spec, provider_type=KUBERAY_PROVIDER)
+        spec = on_provider(spec, KUBERAY_PROVIDER)
     return with_new_policy(random, with_new_maximum(random, spec))
 
 

@@ -5,14 +5,13 @@ The fault simulation's invariants watch every scene, so lost work or a leak fail
 
 import asyncio
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.model.provider import Phase, WaitReason
-from heliostat.model.spec import KUBERAY_PROVIDER
+from heliostat.providers import KUBERAY_PROVIDER
 from heliostat.wire.times import duration
 from heliostat_sim.ray.jobs import Work
 from tests.faults.check_work_safety import LATE_JOIN
@@ -21,7 +20,7 @@ from tests.faults.clusters import HOSTS, RESOURCE, TIMERS, UNITS, with_type
 from tests.faults.coverage import above_ceiling
 from tests.faults.random_streams import SOUND, Fate
 from tests.faults.world import Scene, run_seed
-from tests.support.values import bundle, node_type, spec_of
+from tests.support.values import bundle, node_type, on_provider, spec_of
 
 START_TIMEOUT_S = TIMERS["start_timeout_s"]
 GRACE_S = 30
@@ -36,7 +35,7 @@ def kind(name, replicas):
 
 def play(scene, provider=KUBERAY_PROVIDER, allowed=(), **policy):
     spec = spec_of(kind("cheap", 1), kind("slice", 1), idle_timeout_s=4, **TIMERS | policy)
-    trace = run_seed(0, True, Scene(replace(spec, provider_type=provider), scene))
+    trace = run_seed(0, True, Scene(on_provider(spec, provider), scene))
     print(*trace.lines, sep="\n")
     assert trace.violations == []
     assert [name for name in trace.counts if name.startswith("allowed")] == list(allowed)

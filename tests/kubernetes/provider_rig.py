@@ -7,6 +7,7 @@ from dataclasses import replace
 from heliostat.kubernetes.client import connect
 from heliostat.model.resources import UNIT
 from heliostat.model.spec import NodeType
+from heliostat.providers import traits_of
 from heliostat_instances.providers.kuberay.provider import KubeRayProvider
 from tests.kubernetes.api_server import cluster_path
 from tests.kubernetes.kubelets import MarkingKubelet, write_status
@@ -23,6 +24,7 @@ class KubeRayHarness(Harness):
     spec = replace(
         Harness.spec,
         provider_type="kuberay",
+        traits=traits_of("kuberay"),
         node_types={**Harness.spec.node_types, "slice": SLICE},
     )
 

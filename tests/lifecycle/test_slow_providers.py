@@ -8,7 +8,7 @@ from heliostat.errors import RefusedError
 from heliostat.model.provider import Phase
 from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, SLICE, World
-from tests.support.values import head, instance, node, spec_of
+from tests.support.values import head, instance, node, on_provider, spec_of
 
 
 def cancelled(*hosts, kind=GPU, **fields):
@@ -86,7 +86,7 @@ def test_launch_whose_node_does_not_name_its_instance_is_never_deleted():
 
 
 def test_faulty_kuberay_group_is_left_alone_and_uses_up_no_limit():
-    spec = replace(spec_of(GPU, max_workers=1), provider_type="kuberay", set_aside=("bad",))
+    spec = replace(on_provider(spec_of(GPU, max_workers=1), "kuberay"), set_aside=("bad",))
     world = World(instance("idle", "bad"), instance("dead", "bad", "STOPPED"), spec=spec)
     world.nodes = [node("idle", replace(GPU, name="bad"), idle_s=999)]
     world.owed["bad"] = 3

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from heliostat.model.spec import READ_ONLY_PROVIDER, ClusterSpec, Spare
+from heliostat.model.spec import Spare
+from heliostat.providers import READ_ONLY_PROVIDER, empty_spec
 from tests.planner.planning import kept, launched, plan_for, removed, unmet
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
@@ -75,7 +76,7 @@ def test_node_that_refused_a_drain_is_left_alone_for_a_while():
 
 
 def test_without_a_config_nothing_changes_and_nothing_is_called_infeasible():
-    observer = ClusterSpec("", READ_ONLY_PROVIDER)
+    observer = empty_spec("", READ_ONLY_PROVIDER)
     plan = plan_for(observer, node("n", GPU, idle_s=9999), tasks(1, {"GPU": 9}))
     assert (plan.launches, plan.removals, unmet(plan)) == ((), (), [(1, "READ_ONLY", False)])
 

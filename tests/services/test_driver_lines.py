@@ -14,14 +14,14 @@ from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import Backoff
 from heliostat.model.plan import DemandKind, Launch, Plan, Removal, Unmet
 from heliostat.model.reason import Reason
-from heliostat.model.spec import READ_ONLY_PROVIDER
 from heliostat.model.write_status import Mode, WriteStatus
+from heliostat.providers import READ_ONLY_PROVIDER
 from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.driver_log import DriverLines
 from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
 from heliostat_state.gcs.driver_log import publish_lines
 from tests.state.caller import state_service
-from tests.support.values import NOW, fleet_of, node, node_type, snapshot_of, spec_of
+from tests.support.values import NOW, fleet_of, node, node_type, on_provider, snapshot_of, spec_of
 
 GPU = node_type("gpu", {"CPU": 4, "GPU": 1, "memory": 2**30})
 WHY = Reason("DEMAND", "for pending work")
@@ -52,7 +52,7 @@ class HastyLoop(asyncio.SelectorEventLoop):
 def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None):
     """The messages, while 1,000 nodes are launched one by one and join over 100 s."""
     messages, rounds = [], LatestRound(NOW, decision=Decision(STEADY, NOW, 0))
-    spec = replace(spec_of(GPU), provider_type=READ_ONLY_PROVIDER if read_only else "fake")
+    spec = on_provider(spec_of(GPU), READ_ONLY_PROVIDER if read_only else "fake")
     rounds.view = FleetReading(None, spec, fleet_of(), standing or WriteStatus())
 
     async def call(method, request):

@@ -1,11 +1,14 @@
 """Short ways to write the model's values in tests."""
 
+from dataclasses import replace
+
 from heliostat.model.demand import Bundle, Demand, LabelRule, PlacementGroup, Request, Strategy
 from heliostat.model.fleet import Fleet, Instance, InstanceState, InstanceTable
 from heliostat.model.reason import Reason
 from heliostat.model.resources import HEAD_RESOURCE, to_fixed, to_shape
 from heliostat.model.snapshot import Node, NodeList, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, NodeType, Policy
+from heliostat.providers import traits_of
 
 NOW = 1_000_000.0
 GIB = 2**30
@@ -105,3 +108,7 @@ def instance(name, kind, state="RUNNING", **fields):
 
 def fleet_of(*instances, backoffs=()):
     return Fleet(InstanceTable(instances), {b.node_type: b for b in backoffs})
+
+
+def on_provider(spec, provider_type):
+    return replace(spec, provider_type=provider_type, traits=traits_of(provider_type))

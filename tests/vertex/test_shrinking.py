@@ -2,7 +2,6 @@
 
 import io
 import time
-from dataclasses import replace
 from itertools import combinations_with_replacement, permutations, product
 
 import grpc
@@ -29,7 +28,16 @@ from heliostat_instances.providers.vertex.observation import PoolNodes
 from heliostat_instances.providers.vertex.provider import VertexProvider
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted
-from tests.support.values import NOW, fleet_of, instance, node, node_type, snapshot_of, spec_of
+from tests.support.values import (
+    NOW,
+    fleet_of,
+    instance,
+    node,
+    node_type,
+    on_provider,
+    snapshot_of,
+    spec_of,
+)
 from tests.support.waiting import eventually
 from tests.vertex.scaling import L4, LIMITS, OPT_IN, SHAPES, T4, everything, pools
 from tests.vertex.site import HEAD, NAME, Nodes, resource, write_config
@@ -165,7 +173,7 @@ async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):
 
 def test_another_callers_plan_cannot_shrink_a_pool():
     kind = node_type(T4, {"CPU": 8})
-    spec = replace(spec_of(kind), provider_type="vertex")
+    spec = on_provider(spec_of(kind), "vertex")
     snapshot = snapshot_of(node("a", kind, idle_s=999), node("b", kind, idle_s=999))
     order = Order(
         "d", snapshot.cluster_id, removals=(Removal("a", T4, Reason(Code.IDLE_TIMEOUT, "")),)
@@ -177,7 +185,7 @@ def test_another_callers_plan_cannot_shrink_a_pool():
 
 def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
     kind, can = node_type(T4, {"CPU": 8}), VertexProvider.capabilities
-    spec, snapshot = replace(spec_of(kind), provider_type="vertex"), snapshot_of()
+    spec, snapshot = on_provider(spec_of(kind), "vertex"), snapshot_of()
     launch = Order("d", launches=(Launch(T4, 1, Reason(Code.DEMAND, "")),))
     fleet = admit(fleet_of(), spec, can, snapshot, launch, NOW).fleet
     (name,) = (key for key, each in fleet.instances.items() if not each.is_head)
@@ -198,7 +206,7 @@ def losses_during(readings, target):
     Each reading names the nodes that the provider finds dead, then those that the reconciler does.
     """
     kind, can = node_type(T4, {"CPU": 8}), VertexProvider.capabilities
-    spec = replace(spec_of(kind), provider_type="vertex")
+    spec = on_provider(spec_of(kind), "vertex")
     fleet = fleet_of(*(instance(x, kind, "DRAIN_REQUESTED") for x in "abc"), instance("d", kind))
     losses = set()
     for unlisted, dead in readings:

@@ -7,12 +7,12 @@ import pytest
 
 from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind, running
-from tests.support.values import bundle
+from tests.support.values import bundle, on_provider
 
 
 def scene_with(**policy):
     scene = Scene(kind("gpu", GPU, max_workers=6), **policy)
-    scene.set_spec(replace(scene.spec, provider_type="vertex"))
+    scene.set_spec(on_provider(scene.spec, "vertex"))
     return scene
 
 

@@ -21,7 +21,8 @@ from heliostat.config.labels import accelerator_label
 from heliostat.config.parsing.document import Document, Key, did_you_mean
 from heliostat.config.resource_mistakes import amounts_at, resource_mistakes
 from heliostat.model.resources import to_fixed
-from heliostat.model.spec import PLUGIN_PROVIDERS, VERTEX_PROVIDER, ClusterSpec, NodeType
+from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.providers import PLUGIN_PROVIDERS, VERTEX_PROVIDER, traits_of
 
 # Keys that only `ray up` and `ray attach` read. No autoscaler is expected to act on them.
 _FOR_THE_LAUNCHER = frozenset(
@@ -115,6 +116,7 @@ def launcher_config(document: Document) -> Config:
     spec = ClusterSpec(
         name=file.cluster_name,
         provider_type=file.provider.type,
+        traits=traits_of(file.provider.type),
         node_types=node_types,
         head_node_type=head,
         max_workers=file.max_workers,

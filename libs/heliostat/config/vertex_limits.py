@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from heliostat.model.spec import VERTEX_PROVIDER, ClusterSpec
+from heliostat.model.spec import ClusterSpec
+from heliostat.providers import VERTEX_PROVIDER
 
 
 def with_vertex_limits(spec: ClusterSpec) -> ClusterSpec:

@@ -172,9 +172,11 @@ def _why_not_drained(
         return "has not been unready for not_ready_grace_s"
     if drain is Drain.EVICT and now_s < instance.surplus_too_long_s(spec.policy):
         return "has not been beyond a maximum for over_maximum_deadline_s"
+    if drain is Drain.CLOSE and not spec.policy.close_busy_nodes:
+        return "is not closed, since close_busy_nodes is off"
     if drain is Drain.CLOSE and (instance.replica_id or not snapshot.can_be_closed(node)):
         return "may hold more than plain tasks, so it is not closed"
-    if spec.shrinks_blindly and not (spec.may_remove_nodes and drain is Drain.IDLE):
+    if spec.traits.removes_by_count and not (spec.may_remove_nodes and drain is Drain.IDLE):
         return (
             "stays: the provider chooses which node goes, and the policy does not set "
             "shrink_without_drain"

@@ -30,7 +30,7 @@ def change_needed(
         # It may not list every node yet.
         snapshot = None
     present = {m.id: m.phase for m in observation.instances if m.phase is not Phase.DELETING}
-    spared = present if spec.shrinks_blindly else ()
+    spared = present if spec.traits.removes_by_count else ()
     revocable = {each.id for each in observation.instances if each.revocable}
     uncounted = {each.id for each in observation.instances if not each.in_target}
     listed = {machine.id: fleet.instances[machine.id] for machine in observation.instances}
@@ -46,7 +46,7 @@ def change_needed(
     release: defaultdict[str, list[str]] = defaultdict(list)
     remaining = []
     for instance in active:
-        if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
+        if instance.state is InstanceState.DRAIN_REQUESTED and spec.traits.removes_by_count:
             release[instance.node_type].append(instance.id)
         elif instance.state is not InstanceState.DELETING or instance.id in spared:
             remaining.append(instance)

@@ -96,7 +96,7 @@ def reconcile(
     nodes = watchlist.nodes if snapshot is None or snapshot.stale else snapshot.nodes
     watchlist = watchlist.with_news(fleet, observation, nodes)
     # Where the provider picks which nodes go, the load of every node of a pool matters.
-    if is_first or spec.shrinks_blindly:
+    if is_first or spec.traits.removes_by_count:
         watchlist = replace(watchlist, ids=(*watchlist.ids, *watchlist.machines, *fleet.instances))
     ids, seen = watchlist.narrow(fleet, observation)
 
@@ -169,7 +169,7 @@ def _sync(
     snapshot: Snapshot | None,
     refusals: Mapping[str, str],
 ) -> FleetUpdate:
-    if spec.shrinks_blindly:
+    if spec.traits.removes_by_count:
         sync_provider_choice(transaction, observation)
     sync_provider(transaction, observation, refusals)
     match_launches(transaction, spec, observation, refusals)
@@ -177,7 +177,7 @@ def _sync(
         sync_ray(transaction, spec, allowed, observation, snapshot)
         if allowed.remove:
             sync_evictions(transaction, spec)
-    if spec.shrinks_blindly:
+    if spec.traits.removes_by_count:
         call_off(transaction, observation, snapshot)
     forget_redeclared(transaction, spec)
     _forget_backoffs(transaction, spec)

@@ -105,7 +105,7 @@ def _covered(
     is_cancelled = (
         launch.state is InstanceState.DELETING and launch.reason.code != Code.LAUNCH_FAILED
     )
-    if is_cancelled and spec.shrinks_blindly:
+    if is_cancelled and spec.traits.removes_by_count:
         reason = Reason(Code.ACCEPTED, "the provider accepted it before it could be cancelled")
         launch = transaction.move(launch, InstanceState.REQUESTED, reason)
     if launch.state is not InstanceState.REQUESTED:

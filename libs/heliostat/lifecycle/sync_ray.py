@@ -42,7 +42,7 @@ def sync_ray(
                 transaction, spec, instance, machine, snapshot, capabilities.remove_unseen
             )
         elif node.status is NodeStatus.DEAD:
-            if not (spec.shrinks_blindly and may_have_been_chosen(transaction, instance)):
+            if not (spec.traits.removes_by_count and may_have_been_chosen(transaction, instance)):
                 _with_dead_node(transaction, spec, instance)
         else:
             _with_live_node(transaction, instance, node, snapshot.time_s)

@@ -15,7 +15,7 @@ from heliostat.model.fleet import Fleet, Instance, InstanceState
 from heliostat.model.prices import Prices, prices_of
 from heliostat.model.resources import Resources, Shape, size_of
 from heliostat.model.snapshot import WORKING, Node, NodeList, NodeStatus, Snapshot
-from heliostat.model.spec import PLUGIN_PROVIDERS, ClusterSpec
+from heliostat.model.spec import ClusterSpec
 
 KeyT = TypeVar("KeyT")
 
@@ -55,8 +55,8 @@ class NodeGroup(NamedTuple):
     node_type: str
     size: Shape
     is_idle: bool
+    holds_objects: bool
     holds_only_objects: bool
-    is_outdated: bool
 
 
 class NodeIndex(Generic[KeyT]):
@@ -154,7 +154,7 @@ class ClusterView:
         self.others.discard(key)
         only_objects = idle_s is None and node.holds_only_objects
         self.steady.put(
-            joined, NodeGroup(name, size, idle_s is not None, only_objects, instance.outdated)
+            joined, NodeGroup(name, size, idle_s is not None, node.holds_objects, only_objects)
         )
         if idle_s is None:
             free = node.available
@@ -177,7 +177,7 @@ def linked(snapshot: Snapshot, spec: ClusterSpec, fleet: Fleet) -> Snapshot:
 
     That works only on VM clusters, where a machine has an address to itself.
     """
-    if spec.provider_type not in PLUGIN_PROVIDERS:
+    if not spec.traits.has_own_addresses:
         return snapshot
     nodes, instances = snapshot.nodes, fleet.instances
     nameless = [nodes.by_id[key] for key in nodes.by_id.keys() & nodes.by_instance.keys()]

@@ -50,12 +50,15 @@ class Node:
         )
 
     @property
+    def holds_objects(self) -> bool:
+        return self.available.get(OBJECT_STORE, 0) < self.total.get(OBJECT_STORE, 0)
+
+    @property
     def holds_only_objects(self) -> bool:
         """It runs nothing, and is busy only because objects in its store are in use."""
         if self.activity:
             return all(OBJECT_STORE in each for each in self.activity)
-        holds_objects = self.available.get(OBJECT_STORE, 0) < self.total.get(OBJECT_STORE, 0)
-        return holds_objects and not self.has_room_in_use
+        return self.holds_objects and not self.has_room_in_use
 
 
 class NodeList:
@@ -139,14 +142,14 @@ class Snapshot:
     been asked, which it is only before a node is closed."""
 
     def can_be_closed(self, node: Node) -> bool:
-        """Whether a drain with no deadline would leave the node's work undisturbed.
+        """Whether it runs only plain tasks, and has nothing in its object store.
 
-        That holds for plain tasks alone. Ray Train and Ray Data take such a drain for a pre-emption
-        of their placement groups and actors.
+        Ray Train and Ray Data take a drain for a pre-emption of their placement groups and actors,
+        and a driver dies with its node. `planner/disruption/safe_to_close.py` asks for more.
         """
         if self.nodes_with_actors is None or node.id in self.nodes_with_actors:
             return False
-        return not any(map(belongs_to_group, node.total))
+        return not node.holds_objects and not any(map(belongs_to_group, node.total))
 
 
 _RANKS = (NodeStatus.DEAD, NodeStatus.DRAINING, NodeStatus.IDLE, NodeStatus.RUNNING)

@@ -9,12 +9,6 @@ from heliostat.model.demand import Request
 from heliostat.model.resources import Resources
 from heliostat.model.schedule import Schedule
 
-READ_ONLY_PROVIDER = "read-only"
-PROCESS_PROVIDER = "process"
-KUBERAY_PROVIDER = "kuberay"
-VERTEX_PROVIDER = "vertex"
-PLUGIN_PROVIDERS = ("aws", "gcp", "azure", "vsphere", "aliyun", "spark", "local", "external")
-"""Those that Ray's own `NodeProvider` plugins serve."""
 # Each host gets a record, so a plan's size is bounded even where the config sets no maximum.
 MAX_HOSTS_PER_PLAN = 100_000
 
@@ -76,7 +70,24 @@ class Policy:
     max_removals_per_minute: int | None = None
     shrink_without_drain: bool = False
     accelerator_wait_s: SecondsOrNever = 300.0
+    close_busy_nodes: bool = True
     spare: tuple[Spare, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderTraits:
+    """What a plan has to know about a kind of provider. `heliostat.providers` has the values."""
+
+    title: str = "the provider"
+    read_only: bool = False
+    removes_by_count: bool = False
+    """It picks which nodes of a type go, so none can go until all are idle."""
+    removes_through_group: bool = False
+    """It deletes only through a group of the config, so that group must be there and be sound."""
+    has_own_addresses: bool = False
+    """Each machine has an IP address to itself, by which its node can be found."""
+    readable_in_shadow: bool = False
+    """Otherwise shadow mode knows of launches only from the reports of Ray's autoscaler."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,28 +102,20 @@ class ClusterSpec:
     policy: Policy = field(default_factory=Policy)
     set_aside: tuple[str, ...] = ()
     """Node types that the config has, but with a fault. They are not in `node_types`."""
+    traits: ProviderTraits = ProviderTraits()
 
     @property
     def read_only(self) -> bool:
-        return self.provider_type == READ_ONLY_PROVIDER
-
-    @property
-    def shrinks_blindly(self) -> bool:
-        """The provider picks which nodes of a type go, so none can until all are idle."""
-        return self.provider_type == VERTEX_PROVIDER
+        return self.traits.read_only
 
     @property
     def may_remove_nodes(self) -> bool:
         """Where the provider picks, no drain can protect work, so the policy must accept that."""
-        return not self.shrinks_blindly or self.policy.shrink_without_drain
+        return not self.traits.removes_by_count or self.policy.shrink_without_drain
 
     def manages(self, node_type: str) -> bool:
-        """Otherwise its instances are left alone, and count towards no limit.
-
-        KubeRay and Vertex AI delete only through a group, so that must be there and be sound.
-        """
-        by_group = self.provider_type in (KUBERAY_PROVIDER, VERTEX_PROVIDER)
-        return node_type in self.node_types or not by_group
+        """Otherwise its instances are left alone, and count towards no limit."""
+        return node_type in self.node_types or not self.traits.removes_through_group
 
     def managed(self, workers: Counter[str]) -> Counter[str]:
         return Counter({name: count for name, count in workers.items() if self.manages(name)})

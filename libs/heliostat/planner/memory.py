@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Placement
 from heliostat.planner.demand.backlog import Backlogs
+from heliostat.planner.disruption.safe_to_close import TaskHistory
 from heliostat.planner.scale_up.placement_group_deadline import Attempts
 from heliostat.planner.supply.load_lag import LoadLag
 from heliostat.planner.supply.unschedulable import Unschedulable
@@ -18,6 +19,9 @@ class Memory:
     lag: LoadLag = field(default_factory=LoadLag)
     unschedulable: Unschedulable = field(default_factory=Unschedulable)
     backlogs: Backlogs = field(default_factory=dict)
+    tasks: TaskHistory = field(default_factory=TaskHistory)
+    asked_for_actors: bool = False
+    """The last plan had `needs_actor_list`, so the snapshot has that list if it can be had."""
     group_attempts: Attempts = field(default_factory=dict)
     grace_ends: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """By node type: when each launch that nothing needs is cancelled, earliest first.

@@ -17,6 +17,7 @@ from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import idle_nodes
 from heliostat.planner.disruption.outdated import outdated_nodes
 from heliostat.planner.disruption.over_maximum import evictions, over_maximum
+from heliostat.planner.disruption.safe_to_close import note_tasks
 from heliostat.planner.disruption.undersized import undersized_nodes
 from heliostat.planner.disruption.unhealthy import unhealthy_nodes
 from heliostat.planner.disruption.unneeded_launch import (
@@ -65,23 +66,28 @@ def plan_round(
 ) -> tuple[Plan, Memory]:
     """One plan of a series. Pass the memory that it returns to the next."""
     policy, snapshot, demand = view.spec.policy, view.snapshot, view.snapshot.demand
+    lag = note_load(memory.lag, snapshot, policy.load_lag_s)
     memory = replace(
         memory,
-        lag=note_load(memory.lag, snapshot, policy.load_lag_s),
+        lag=lag,
+        # A node that is seen for the first time also counts as lagging.
+        tasks=note_tasks(memory.tasks, view, bool(lag.free and memory.backlogs), now_s),
         unschedulable=unschedulable.before_plan(memory.unschedulable, snapshot, now_s),
         backlogs=backlog.before_plan(memory.backlogs, demand, policy, now_s),
         group_attempts=group_deadline.before_plan(memory.group_attempts, demand, policy, now_s),
     )
     plan, memory = _plan(PlanInputs(view, now_s, mode, memory, is_one_shot=False))
+    wants_list_now = plan.needs_actor_list and not memory.asked_for_actors
     patience_s = now_s + policy.fit_patience_s
     memory = replace(
         memory,
         unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
         backlogs=backlog.after_plan(memory.backlogs, demand, _waiting(demand, plan.unmet), now_s),
         assignment=(demand, plan.placements),
+        asked_for_actors=plan.needs_actor_list,
     )
     deadlines_s = [
-        plan.due_s,
+        now_s if wants_list_now else plan.due_s,
         memory.lag.next_look_s(snapshot, now_s),
         memory.unschedulable.due_s,
         backlog.due_s(memory.backlogs, policy),

@@ -3,6 +3,7 @@
 from heliostat.api.instances.v1 import spec_pb2
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.providers import traits_of
 from heliostat.wire.policy import read_policy, write_policy
 from heliostat.wire.times import duration, seconds
 
@@ -25,6 +26,7 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
     return ClusterSpec(
         name=message.name,
         provider_type=message.provider_type,
+        traits=traits_of(message.provider_type),
         node_types={each.name: _read_node_type(each) for each in message.node_types},
         head_node_type=message.head_node_type,
         max_workers=message.max_workers,

@@ -134,7 +134,7 @@ class ModelProvider:
         """Make new machines by this spec, and bill them at its prices."""
         if spec is not self._spec:
             self._spec, prices = spec, prices_of(spec).per_host
-            self.capabilities = _LIKE_VERTEX if spec.shrinks_blindly else _BY_NAME
+            self.capabilities = _LIKE_VERTEX if spec.traits.removes_by_count else _BY_NAME
             self._kinds |= {name: (kind, prices[name]) for name, kind in spec.node_types.items()}
 
     # Scripting.
@@ -215,7 +215,7 @@ class ModelProvider:
 
     def _minimums(self) -> dict[str, int]:
         """As on Vertex AI, a count can fall only with the opt-in, once all nodes have joined."""
-        if self._spec is None or not self._spec.shrinks_blindly:
+        if self._spec is None or not self._spec.traits.removes_by_count:
             return {}
         least = dict(self._targets)
         for name in least if self._spec.may_remove_nodes else ():

@@ -91,7 +91,7 @@ def of_host(
         yield step(STAGE_PROVIDER, instance.provider_detail, instance.hindrance_time_s)
     if instance and instance.state in _BY_STATE:
         message = _BY_STATE[instance.state]
-        if instance.state is InstanceState.DRAIN_REQUESTED and spec.shrinks_blindly:
+        if instance.state is InstanceState.DRAIN_REQUESTED and spec.traits.removes_by_count:
             message = "its pool's count is lowered, unless work starts on the pool first"
         is_put_off = instance.state in (InstanceState.STOPPED, InstanceState.DELETING)
         next_s = instance.keep_until_s if is_put_off else None
@@ -104,7 +104,7 @@ def of_host(
         if kept.code == Code.IDLE_WITHIN_TIMEOUT and node and node.idle_since_s is not None:
             timeout_s = spec.idle_timeout_of(node.node_type)
             message = f"it is drained, if it has then been idle for {duration(timeout_s)}"
-            if spec.shrinks_blindly:
+            if spec.traits.removes_by_count:
                 message = "its pool is shrunk, if all of it is idle and shrink_without_drain is set"
             # A timeout that stands for "never" gives a time that no clock can show.
             due_s = node.idle_since_s + timeout_s if timeout_s < 10**9 else None

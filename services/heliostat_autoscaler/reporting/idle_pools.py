@@ -12,7 +12,7 @@ from heliostat.planner.disruption.count_only_pools import HEADS_POOL
 
 
 def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePool]:
-    if not spec.shrinks_blindly:
+    if not spec.traits.removes_by_count:
         return []
     is_idle = {node.instance_id for node in snapshot.nodes if node.status is NodeStatus.IDLE}
     workers, idle = Counter[str](), Counter[str]()

@@ -9,7 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.api.clusters.v1 import clusters_pb2_grpc
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import PROCESS_PROVIDER
+from heliostat.providers import PROCESS_PROVIDER
 from heliostat.rpc.paging import page_size
 from heliostat.wire.times import seconds, timestamp
 from heliostat_instances.clusters.backend import ManagedCluster, Ref, Spec, State

@@ -11,7 +11,7 @@ import structlog
 from heliostat.config.parsing.document import did_you_mean
 from heliostat.errors import InvalidInputError
 from heliostat.feeds.snapshot import SnapshotFeed
-from heliostat.model.spec import (
+from heliostat.providers import (
     KUBERAY_PROVIDER,
     PLUGIN_PROVIDERS,
     PROCESS_PROVIDER,

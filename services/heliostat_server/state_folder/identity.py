@@ -10,7 +10,7 @@ from datetime import datetime
 
 from heliostat.config.diagnostics import Config
 from heliostat.errors import HeliostatError
-from heliostat.model.spec import KUBERAY_PROVIDER, PROCESS_PROVIDER
+from heliostat.providers import KUBERAY_PROVIDER, PROCESS_PROVIDER
 from heliostat.rpc.address import Address
 
 READ_TIMEOUT_S = 5.0

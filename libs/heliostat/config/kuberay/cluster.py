@@ -12,7 +12,8 @@ from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.ray_differences import RAY_FAILS
 from heliostat.config.kuberay.schema import HEAD_GROUP, CrdSpec, GroupSpec, Metadata, WorkerGroup
 from heliostat.config.parsing.document import Document, shown
-from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
+from heliostat.model.spec import ClusterSpec
+from heliostat.providers import KUBERAY_PROVIDER, traits_of
 
 DEFAULT_IDLE_TIMEOUT_S = 60
 
@@ -53,6 +54,7 @@ def cluster_config(document: Document) -> Config:
     cluster_spec = ClusterSpec(
         name=name,
         provider_type=KUBERAY_PROVIDER,
+        traits=traits_of(KUBERAY_PROVIDER),
         node_types=node_types,
         head_node_type=HEAD_GROUP,
         max_workers=min(sum(each.max_workers for each in node_types.values()), _MAX_WORKERS),

@@ -104,7 +104,10 @@ class Removals:
         assert instance is not None
         if node.node is None:
             # Where the provider picks what goes, lowering a count could take a node that works.
-            is_safe = instance.state is InstanceState.QUEUED or not self.inputs.spec.shrinks_blindly
+            is_safe = (
+                instance.state is InstanceState.QUEUED
+                or not self.inputs.spec.traits.removes_by_count
+            )
             return node.can_be_cancelled and is_safe
         if instance.keep_until_s is not None and instance.is_held(self.inputs.now_s):
             self.wake_at(instance.keep_until_s)

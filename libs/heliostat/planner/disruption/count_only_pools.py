@@ -8,11 +8,11 @@ HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shru
 
 def why_pool_stays(inputs: PlanInputs, pool: str, expects_work: bool) -> Reason | None:
     spec = inputs.spec
-    if not spec.shrinks_blindly:
+    if not spec.traits.removes_by_count:
         return None
     if pool == spec.head_node_type:
         return HEADS_POOL
-    chooses = "Vertex AI chooses which node a shrink removes"
+    chooses = f"{spec.traits.title} chooses which node a shrink removes"
     since_s = inputs.now_s - spec.idle_timeout_of(pool)
     idle_s = (node.idle_since_s for node in inputs.capacity if node.node_type == pool)
     if expects_work or any(each is None or each >= since_s for each in idle_s):

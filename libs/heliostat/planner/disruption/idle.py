@@ -19,7 +19,7 @@ def idle_nodes(removals: Removals) -> Iterator[Candidate]:
     timeouts_s = {name: spec.idle_timeout_of(name) for name in removals.count.workers}
     expired, due_s = [], removals.due_s
     for node in capacity.idle:
-        if node.is_worker and (node.id not in claims or spec.shrinks_blindly):
+        if node.is_worker and (node.id not in claims or spec.traits.removes_by_count):
             end_s = (node.idle_since_s or 0) + timeouts_s[node.node_type]
             if now_s > end_s or node.id in given_up:
                 expired.append(node)

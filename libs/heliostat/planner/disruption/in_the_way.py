@@ -1,7 +1,7 @@
 """Finds the nodes whose places under a maximum old work needs for nodes of another type.
 
 An idle node is drained. A busy one is *closed*: it takes no new work, and exits when its work has
-ended. Closing cannot be undone, so only nodes that run nothing but plain tasks are closed.
+ended. Closing cannot be undone, so only nodes that run plain tasks with small results are closed.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Request
-from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Drain
+from heliostat.model.fleet import Drain
 from heliostat.model.prices import is_plain
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import BYTE_RESOURCES, size_of
@@ -27,14 +27,14 @@ FAR_SMALLER = 4
 SHARE_AT_ONCE = 0.25
 # How many of the largest node types are tried in the place of small nodes.
 MAX_TRIED = 3
+# A raylet takes a moment to report the result of its last task as an object in use.
+SHORTEST_IDLE_S = 2.0
 
 
 class Trade(NamedTuple):
     candidates: list[Candidate]
     node_types: set[str]
     """Those that may be launched in their place."""
-    needs_actor_list: bool
-    """Busy nodes were passed over because it is not known which of them hold actors."""
 
 
 def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
@@ -66,11 +66,10 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         names = {each.name for each in types} - {node.node_type for node in found}
         is_all_or_nothing = any(gang.bundles for gang in tier.demand.gangs)
         most = len(found) if is_all_or_nothing else math.ceil(len(found) * SHARE_AT_ONCE)
-        candidates = removals.removable(_candidates(removals, found, Reason(Code.IN_THE_WAY, why)))
-        is_unknown = inputs.view.snapshot.nodes_with_actors is None
-        return Trade(
-            candidates[:most], names, is_unknown and len(candidates) < most and bool(names)
-        )
+        reason = Reason(Code.IN_THE_WAY, why)
+        # Until the GCS has been asked where actors and drivers are, even an idle node stays.
+        candidates = _candidates(removals, found, reason) if inputs.memory.asked_for_actors else ()
+        return Trade(removals.removable(candidates)[:most], names if found else set())
 
     if tier.is_starved:
         yield trade(
@@ -115,33 +114,52 @@ def _candidates(
     removals: Removals, nodes: list[ClusterNode], reason: Reason
 ) -> Iterator[Candidate]:
     """Launches and idle nodes first. Then the busy ones, from the least used."""
-    inputs = removals.inputs
-    unused = removals.unclaimed(each for each in nodes if each.id not in removals.uncounted)
-    for hosts in sorted((r for r in unused if all(map(removals.can_go, r))), key=order_of_leaving):
-        yield Candidate(hosts, reason)
-    closed = [each for each in inputs.view.fleet.instances.unsettled.values() if each.is_closed]
-    waiting_s = [
-        i.state_time_s + CLOSED_NODE_PATIENCE_S for i in closed if not i.lingers(inputs.now_s)
-    ]
-    # Nodes are closed step by step, and never most of a cluster whose tasks run for hours.
-    if (
-        waiting_s
-        or 2 * len(closed) >= removals.count.workers.total()
-        or inputs.spec.shrinks_blindly
+    inputs, snapshot = removals.inputs, removals.inputs.view.snapshot
+    types = inputs.spec.node_types.values()
+    tied = [b for b in snapshot.demand.bundles() if not any(fit_on_type(b, t) for t in types)]
+    replicas = removals.unclaimed(
+        node
+        for node in nodes
+        if node.id not in removals.uncounted
+        if not (node.node and node.node.id in (snapshot.nodes_with_actors or ()))
+        # Some pending work can run on this node, and on no new one.
+        if not any(fit_on_node(bundle, node.total, node.labels) for bundle in tied)
+    )
+    for hosts in sorted(
+        (r for r in replicas if all(map(removals.can_go, r))), key=order_of_leaving
     ):
-        return
-    busy = [
-        (_used_share(each), each.id, each)
-        for each in nodes
-        if each.node
-        and each.idle_since_s is None
-        and each.instance
-        and not each.instance.replica_id
-        if each.id not in removals.claims and each.id not in removals.removed
-        if inputs.view.snapshot.can_be_closed(each.node) and removals.can_go(each, busy_too=True)
-    ]
-    for *_, node in sorted(busy):
-        yield Candidate([node], reason, Drain.CLOSE)
+        if inputs.now_s >= (due_s := max(h.idle_since_s or 0 for h in hosts) + SHORTEST_IDLE_S):
+            yield Candidate(hosts, reason)
+        else:
+            removals.wake_at(due_s)
+    if _may_close_more(removals):
+        busy = [hosts[0] for hosts in replicas if _may_close(removals, hosts[0])]
+        for node in sorted(busy, key=lambda each: (_used_share(each), each.id)):
+            yield Candidate([node], reason, Drain.CLOSE)
+
+
+def _may_close_more(removals: Removals) -> bool:
+    """Nodes are closed step by step, and never most of a cluster whose tasks run for hours."""
+    inputs = removals.inputs
+    closed = [each for each in inputs.view.fleet.instances.unsettled.values() if each.is_closed]
+    return (
+        inputs.spec.policy.close_busy_nodes
+        and all(each.lingers(inputs.now_s) for each in closed)
+        and 2 * len(closed) < removals.count.workers.total()
+    )
+
+
+def _may_close(removals: Removals, node: ClusterNode) -> bool:
+    inputs = removals.inputs
+    if node.node is None or node.instance is None or node.idle_since_s is not None:
+        return False
+    # The provider deletes a whole replica once one of its hosts has exited.
+    return (
+        not node.instance.replica_id
+        and removals.can_go(node, busy_too=True)
+        and inputs.view.snapshot.can_be_closed(node.node)
+        and inputs.memory.tasks.shows_small_results(node.node_type, inputs.now_s)
+    )
 
 
 def _used_share(node: ClusterNode) -> float:

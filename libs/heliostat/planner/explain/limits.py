@@ -1,7 +1,9 @@
 """Which limit keeps the types that would fit some demand from being launched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from heliostat.model.fleet import Backoff
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
@@ -21,10 +23,29 @@ _ORDER = (
 
 
 class Limits:
-    def __init__(self, terms: PurchaseLimits, count: Headcount, unbilled: int) -> None:
+    def __init__(
+        self,
+        terms: PurchaseLimits,
+        count: Headcount,
+        unbilled: int,
+        backoffs: Mapping[str, Backoff],
+    ) -> None:
         """`count` is as of the end of the plan. `unbilled` of its hosts are stalled in a queue."""
-        self._terms, self._count, self._unbilled = terms, count, unbilled
+        self._retried = {
+            name: f"{name} is being tried again, after it failed to launch: {each.message}"
+            for name, each in backoffs.items()
+            if count.coming[name] and name not in terms.backing_off
+        }
+        self._terms = replace(terms, backing_off={**terms.backing_off, **self._retried})
+        self._count, self._unbilled = count, unbilled
         self._spending, self._cluster_room = count.spending, count.slots
+
+    def _on_trial(self, node_type: NodeType) -> int:
+        """The hosts on their way of a type that keeps failing.
+
+        They come and go with each try, so they must not make a maximum the reason in between.
+        """
+        return self._count.coming[node_type.name] * (node_type.name in self._retried)
 
     def own_room(self, node_type: NodeType) -> int:
         """The hosts that the type's own maximum and back-off allow."""
@@ -61,9 +82,10 @@ class Limits:
 
     def _first_reached(self, node_type: NodeType) -> Reason:
         size, cap = node_type.hosts_per_replica, self._terms.spec.policy.max_price_per_hour
-        if node_type.max_workers - self._count.of(node_type.name) < size:
+        on_trial = self._on_trial(node_type)
+        if node_type.max_workers - self._count.of(node_type.name) + on_trial < size:
             return self._own(node_type)
-        if self._cluster_room < size:
+        if self._cluster_room + on_trial < size:
             return self._cluster()
         if node_type.name in self._terms.backing_off:
             return self._own(node_type)
@@ -75,7 +97,8 @@ class Limits:
     def _own(self, node_type: NodeType) -> Reason:
         name = node_type.name
         room = node_type.max_workers - self._count.of(name)
-        if room >= node_type.hosts_per_replica and name in self._terms.backing_off:
+        is_open = room + self._on_trial(node_type) >= node_type.hosts_per_replica
+        if is_open and name in self._terms.backing_off:
             return Reason(Code.BACKING_OFF, self._terms.backing_off[name])
         return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
 

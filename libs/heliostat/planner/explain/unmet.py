@@ -91,7 +91,8 @@ class Obstacles:
         # Stalled hosts that keep their place only use what the other types have left.
         waiting = inputs.stalls.movable - self._removals.uncounted
         count = self._removals.count.without(self._capacity.others[each] for each in waiting)
-        return Limits(terms, count, len(inputs.stalls.queued - inputs.stalls.movable))
+        unbilled = len(inputs.stalls.queued - inputs.stalls.movable)
+        return Limits(terms, count, unbilled, inputs.view.fleet.backoffs)
 
     @cached_property
     def _types(self) -> list[NodeType]:

@@ -17,7 +17,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
     outcome = "the first to finish its work goes"
     if deadline_s is not None:
         outcome += f", and after {duration(deadline_s)} work is interrupted"
-    if spec.shrinks_blindly:
+    if spec.traits.removes_by_count:
         outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
     if spec.policy.max_concurrent_drains == 0 or removals.inputs.mode is Mode.SCALE_UP_ONLY:
         outcome = "no node is being drained at present"
@@ -36,7 +36,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
             )
             yield Reason(Code.ORPHANED, message)
         elif (over := count - spec.node_types[name].max_workers) > 0:
-            is_heads_pool = spec.shrinks_blindly and name == spec.head_node_type
+            is_heads_pool = spec.traits.removes_by_count and name == spec.head_node_type
             then = "the head's pool is only shrunk by hand" if is_heads_pool else outcome
             message = f"{name} is {counted(over, 'node')} over its maximum; {then}"
             yield Reason(Code.BUSY_OVER_MAXIMUM, message)

@@ -107,7 +107,7 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
         _buy(allocation, served, anywhere, _removable(allocation), only=served.with_accelerators)
     if served.waits and tier.is_old:
         for trade in trades_for(served.tier, allocation.removals):
-            served.needs_actor_list |= trade.needs_actor_list
+            served.needs_actor_list |= bool(trade.node_types)
             if trade.candidates and trade.node_types:
                 excluded = frozenset(inputs.spec.node_types.keys() - trade.node_types)
                 waiting = served.tier.demand

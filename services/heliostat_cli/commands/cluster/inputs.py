@@ -9,8 +9,8 @@ from google.protobuf import json_format
 from heliostat.api.clusters.v1.clusters_pb2 import Cluster, ClusterRef
 from heliostat.config.parsing.document import Document, did_you_mean, read_text
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import PROCESS_PROVIDER as PROCESS
-from heliostat.model.spec import VERTEX_PROVIDER as VERTEX
+from heliostat.providers import PROCESS_PROVIDER as PROCESS
+from heliostat.providers import VERTEX_PROVIDER as VERTEX
 from heliostat_cli.commands.cluster.options import Where
 from heliostat_instances.providers.vertex.spec.reader import RESOURCE_NAME, read_changes, read_spec
 

@@ -16,7 +16,7 @@ from heliostat.config.parsing.document import Document, read_text
 from heliostat.config.policy import PolicyFile
 from heliostat.disk import StateFile
 from heliostat.errors import InvalidInputError
-from heliostat.model.spec import KUBERAY_PROVIDER, ClusterSpec
+from heliostat.providers import KUBERAY_PROVIDER, empty_spec
 from heliostat_instances.config_sources import Deliver, FollowedFiles
 
 GOOD_POLICY_FILE = "last-good-policy.yaml"
@@ -27,7 +27,7 @@ class RayClusterConfig:
 
     def __init__(self, namespace: str, name: str, policy: Path | None = None) -> None:
         self.namespace, self.name = namespace, name
-        self.initial = Config(ClusterSpec(name, KUBERAY_PROVIDER))
+        self.initial = Config(empty_spec(name, KUBERAY_PROVIDER))
         self.check_uid: Callable[[str], None] = lambda uid: None
         """It sees the uid of each RayCluster first, and raises if that is another cluster's."""
         self._policy_path = policy

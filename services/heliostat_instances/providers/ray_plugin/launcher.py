@@ -11,7 +11,7 @@ from heliostat.config.fields import ConfigSection, Count
 from heliostat.config.launcher import MARK_OF_RAY_UP, launcher_config
 from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError, UnsupportedError
-from heliostat.model.spec import PLUGIN_PROVIDERS
+from heliostat.providers import PLUGIN_PROVIDERS
 from heliostat_instances.providers.ray_plugin import internals
 
 _LEGACY = ("head_node", "worker_nodes")

@@ -9,7 +9,8 @@ from heliostat.config.parsing.document import did_you_mean
 from heliostat.config.vertex_limits import with_vertex_limits
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import Resources, to_fixed
-from heliostat.model.spec import READ_ONLY_PROVIDER, VERTEX_PROVIDER, ClusterSpec, NodeType
+from heliostat.model.spec import NodeType
+from heliostat.providers import READ_ONLY_PROVIDER, VERTEX_PROVIDER, empty_spec
 from heliostat_instances.config_sources import ConfigSource, Deliver
 from heliostat_instances.providers.vertex.api.names import resource_name
 from heliostat_instances.providers.vertex.api.pools import Resource, head_pool_id, pools_of
@@ -27,7 +28,7 @@ class VertexConfig:
         self._files, self._file = files, files.initial
         self.location: str = self._file.launcher["provider"]["location"]
         self.name = _name_in(self._file)
-        self.initial = Config(ClusterSpec(self._file.spec.name, VERTEX_PROVIDER))
+        self.initial = Config(empty_spec(self._file.spec.name, VERTEX_PROVIDER))
         self.shapes: Mapping[str, Resources] = {}
         """Of every pool that can have workers, managed or not."""
         self._resource: Resource | None = None
@@ -77,7 +78,7 @@ class VertexConfig:
         self.shapes = {name: to_fixed(each, name) for name, each in amounts.items()}
         if has_native_autoscaling(resource):
             warning = "Vertex AI's own autoscaler has this cluster, so Heliostat only observes it"
-            self._deliver(Config(ClusterSpec(self._file.spec.name, READ_ONLY_PROVIDER), (warning,)))
+            self._deliver(Config(empty_spec(self._file.spec.name, READ_ONLY_PROVIDER), (warning,)))
         else:
             self._deliver(_joined(self._file, head_pool_id(resource), amounts, self.shapes))
 

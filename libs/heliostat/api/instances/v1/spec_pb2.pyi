@@ -275,6 +275,7 @@ class Policy(_message.Message):
     SPARE_FIELD_NUMBER: _builtins.int
     SHRINK_WITHOUT_DRAIN_FIELD_NUMBER: _builtins.int
     ACCELERATOR_WAIT_S_FIELD_NUMBER: _builtins.int
+    CLOSE_BUSY_NODES_FIELD_NUMBER: _builtins.int
     max_concurrent_drains: _builtins.int
     strict_priority: _builtins.bool
     max_price_per_hour: _builtins.float
@@ -284,6 +285,8 @@ class Policy(_message.Message):
     """On Vertex AI: idle pools are shrunk, although that can end work."""
     accelerator_wait_s: _builtins.float
     """In seconds. Infinity means never, which a `Duration` cannot hold. Absent means 300."""
+    close_busy_nodes: _builtins.bool
+    """At a maximum, busy nodes may be closed to new work to make way for work that has waited long."""
     @_builtins.property
     def start_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
@@ -334,13 +337,16 @@ class Policy(_message.Message):
         spare: _abc.Iterable[Global___Spare] | None = ...,
         shrink_without_drain: _builtins.bool | None = ...,
         accelerator_wait_s: _builtins.float | None = ...,
+        close_busy_nodes: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accelerator_wait_s: _TypeAlias = _typing.Literal["accelerator_wait_s"]  # noqa: Y015
     _WhichOneofArgType__accelerator_wait_s: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s"]  # noqa: Y015
+    _WhichOneofReturnType__close_busy_nodes: _TypeAlias = _typing.Literal["close_busy_nodes"]  # noqa: Y015
+    _WhichOneofArgType__close_busy_nodes: _TypeAlias = _typing.Literal["_close_busy_nodes", b"_close_busy_nodes"]  # noqa: Y015
     _WhichOneofReturnType__max_concurrent_drains: _TypeAlias = _typing.Literal["max_concurrent_drains"]  # noqa: Y015
     _WhichOneofArgType__max_concurrent_drains: _TypeAlias = _typing.Literal["_max_concurrent_drains", b"_max_concurrent_drains"]  # noqa: Y015
     _WhichOneofReturnType__max_price_per_hour: _TypeAlias = _typing.Literal["max_price_per_hour"]  # noqa: Y015
@@ -355,6 +361,8 @@ class Policy(_message.Message):
     _WhichOneofArgType__strict_priority: _TypeAlias = _typing.Literal["_strict_priority", b"_strict_priority"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__accelerator_wait_s) -> _WhichOneofReturnType__accelerator_wait_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__close_busy_nodes) -> _WhichOneofReturnType__close_busy_nodes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrent_drains) -> _WhichOneofReturnType__max_concurrent_drains | None: ...
     @_typing.overload

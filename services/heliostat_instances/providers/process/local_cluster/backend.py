@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from heliostat.config.parsing.document import read_text, shown
 from heliostat.errors import HeliostatError, InvalidInputError, NotFoundError, StaleError
-from heliostat.model.spec import PROCESS_PROVIDER
+from heliostat.providers import PROCESS_PROVIDER
 from heliostat.rpc.auth import read_token
 from heliostat.rpc.paging import page_size
 from heliostat_instances.clusters.backend import (

@@ -11,7 +11,8 @@ from heliostat.config.parsing.document import Document, FieldError, did_you_mean
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.files import text_of
 from heliostat.model.resources import to_floats
-from heliostat.model.spec import PROCESS_PROVIDER, ClusterSpec
+from heliostat.model.spec import ClusterSpec
+from heliostat.providers import PROCESS_PROVIDER
 from heliostat_instances.clusters.backend import Spec
 from heliostat_instances.providers.process import children
 from heliostat_instances.providers.process.local_cluster.record import Head, Record

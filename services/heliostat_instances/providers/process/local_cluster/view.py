@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from heliostat.config.parsing.document import read_text
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
-from heliostat.model.spec import PROCESS_PROVIDER
+from heliostat.providers import PROCESS_PROVIDER
 from heliostat_instances.clusters.backend import ManagedCluster, Ref, Spec, State
 from heliostat_instances.providers.process.local_cluster import launcher_file
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder

@@ -1,0 +1,51 @@
+"""Which nodes actors and drivers depend on. Ray's cluster state does not show this.
+
+A node that is drained with no deadline exits once no task or actor runs on it. It does not wait
+for a driver, nor for a process that owns an actor on another node, and both die with it. An actor
+on the node itself keeps it up, but Ray Train and Ray Data stop using such an actor.
+
+A node that is not listed can still lose objects when it exits: a large result of its last task,
+and any object that one of its workers owns. The GCS has no record of either.
+"""
+
+from heliostat import errors
+from heliostat.api.ray.v1 import gcs_pb2
+from heliostat_state.gcs.client import GcsClient
+
+_Actor = gcs_pb2.ActorTableData
+# We ask state by state, because a GCS also keeps up to 100,000 dead actors. ALIVE comes last, so
+# that an actor which starts between two calls is still seen.
+_STATES = (_Actor.DEPENDENCIES_UNREADY, _Actor.PENDING_CREATION, _Actor.RESTARTING, _Actor.ALIVE)
+_NO_NODE = {b"", b"\xff" * 28}
+
+
+async def nodes_with_actors_or_drivers(client: GcsClient) -> set[bytes]:
+    """The ids of the nodes that hold an actor, the owner of an actor, or a running job's driver.
+
+    Actors that are starting or restarting count. An incomplete answer raises a `HeliostatError`.
+    """
+    nodes: set[bytes] = set()
+    for state in _STATES:
+        for actor in await _actors_in(client, state):
+            nodes.add(actor.address.node_id)
+            if not actor.is_detached:
+                nodes.add(actor.owner_address.node_id)
+    request = gcs_pb2.GetAllJobInfoRequest(
+        skip_submission_job_info_field=True, skip_is_running_tasks_field=True
+    )
+    reply = await client.send(client.jobs.GetAllJobInfo, request)
+    client.check(reply.status)
+    nodes.update(job.driver_address.node_id for job in reply.job_info_list if not job.is_dead)
+    return nodes - _NO_NODE
+
+
+async def _actors_in(client: GcsClient, state: "_Actor.ActorState.ValueType") -> list[_Actor]:
+    request = gcs_pb2.GetAllActorInfoRequest()
+    request.filters.state = state
+    reply = await client.send(client.actors.GetAllActorInfo, request)
+    client.check(reply.status)
+    if (missing := reply.total - reply.num_filtered - len(reply.actor_table_data)) > 0:
+        raise errors.UnavailableError(
+            f"{client.name} at {client.address} left {missing} actors out of its list"
+        )
+    return list(reply.actor_table_data)
