@@ -1,3 +1,6 @@
+import asyncio
+import contextlib
+import inspect
 import signal
 
 import pytest
@@ -5,11 +8,40 @@ import structlog
 
 pytest.register_assert_rewrite("tests.providers.contract", "tests.support", "tests.e2e.processes")
 
+from tests.support.memory_grpc import grpc_in_memory  # noqa: E402
+from tests.support.virtual_time import VirtualTimeLoop, install_clocks  # noqa: E402
+
+install_clocks()
+
+VIRTUAL_TIME_FOLDERS = ("services", "state")
+
 
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _in_virtual_time(item):
+    """The marker nearest to the test decides, and without one its folder does."""
+    if not inspect.iscoroutinefunction(item.function):
+        return False
+    for marker in item.iter_markers():
+        if marker.name in ("virtual_time", "real_time", "ray"):
+            return marker.name == "virtual_time"
+    return item.path.parent.name in VIRTUAL_TIME_FOLDERS
+
+
+def pytest_asyncio_loop_factories(item):
+    if _in_virtual_time(item):
+        return {"virtual_time": VirtualTimeLoop}
+    return {"real_time": asyncio.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def _grpc_transport(request):
+    with grpc_in_memory() if _in_virtual_time(request.node) else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

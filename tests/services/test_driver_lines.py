@@ -22,31 +22,11 @@ from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
 from heliostat_state.gcs.driver_log import publish_lines
 from tests.state.caller import state_service
 from tests.support.values import NOW, fleet_of, node, node_type, snapshot_of, spec_of
+from tests.support.virtual_time import VirtualTimeLoop
 
 GPU = node_type("gpu", {"CPU": 4, "GPU": 1, "memory": 2**30})
 WHY = Reason("DEMAND", "for pending work")
 STEADY = Plan(WHY)
-
-
-class HastyLoop(asyncio.SelectorEventLoop):
-    """Its clock jumps to the next timer, and it runs a thread's work at once."""
-
-    def __init__(self):
-        super().__init__()
-        self._now_s = 0.0
-        self._selector.select = self._skip
-
-    def _skip(self, timeout_s):
-        self._now_s += timeout_s
-        return ()
-
-    def time(self):
-        return self._now_s
-
-    def run_in_executor(self, executor, function, *arguments):
-        done = self.create_future()
-        done.set_result(function(*arguments))
-        return done
 
 
 def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None):
@@ -75,7 +55,7 @@ def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None)
         await asyncio.sleep(60)
         assert not sending.done()
 
-    with asyncio.Runner(loop_factory=HastyLoop) as runner:
+    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
         runner.run(burst())
     return messages
 

@@ -35,6 +35,7 @@ async def command(stack, *words):
     return await asyncio.to_thread(heliostat, *words, "--address", stack.peer.address)
 
 
+@pytest.mark.real_time
 @pytest.mark.parametrize("version", ["v1", "v2"])
 async def test_launcher_file_of_any_provider_is_compared_by_rays_reports(
     monkeypatch, gcs, stack, version
@@ -68,6 +69,7 @@ async def test_launcher_file_of_any_provider_is_compared_by_rays_reports(
     assert gcs.writes == []
 
 
+@pytest.mark.real_time
 async def test_shadow_mode_leaves_the_provider_alone_whoever_asks(gcs, stack):
     want_cpus(gcs, 1)
     async with stack.running(mirror=gcs.address):
@@ -86,6 +88,7 @@ async def test_shadow_mode_leaves_the_provider_alone_whoever_asks(gcs, stack):
     assert (stack.cloud.changes, gcs.writes) == ([], [])
 
 
+@pytest.mark.real_time
 async def test_it_is_unhealthy_but_alive_until_another_autoscaler_reports(monkeypatch, gcs, stack):
     for name in ("MIN_SILENCE_S", "GRACE_S"):
         monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0.1)
@@ -131,6 +134,7 @@ async def test_there_is_no_report_outside_shadow_mode(stack):
             )
 
 
+@pytest.mark.real_time
 async def test_pause_and_resume_commands_show_the_reason_as_text(stack):
     async with stack.running():
         paused = await command(stack, "pause", "--for", "1h30m", "--reason", "[red]a\x1b[2J")

@@ -3,9 +3,12 @@
 import asyncio
 
 import grpc
+import pytest
 from google.protobuf.empty_pb2 import Empty
 
 from tests.support.hosting import hosted
+
+pytestmark = pytest.mark.real_time
 
 
 class Lingering:

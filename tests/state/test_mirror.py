@@ -109,6 +109,7 @@ async def test_fields_that_we_do_not_declare_reach_readers_and_count_as_change(g
     assert state.node_states[1].SerializeToString().endswith(UNKNOWN_FIELD)
 
 
+@pytest.mark.real_time
 async def test_state_over_four_mebibytes_arrives_whole(gcs, mirror):
     gcs.state.node_states[1].labels["large"] = "x" * 5 * 2**20
     snapshot = await mirror.until(lambda s: s.state.ByteSize() > 5 * 2**20, "the large state")
@@ -124,6 +125,7 @@ async def test_polls_back_off_when_each_is_slow(gcs):
         assert time.monotonic() - began_s > 1.2
 
 
+@pytest.mark.real_time
 async def test_gcs_that_starts_later_is_found_and_its_absence_is_logged_once():
     port = free_port()
     with capture_logs() as logs:
@@ -142,6 +144,7 @@ async def test_gcs_that_starts_later_is_found_and_its_absence_is_logged_once():
     assert events == ["gcs_problem_started", "gcs_problem_ended"]
 
 
+@pytest.mark.real_time
 async def test_hanging_gcs_makes_the_snapshot_stale_but_not_empty(impatient, gcs, mirror):
     stream = mirror.watch()
     fresh = (await stream.read()).snapshot
@@ -178,6 +181,7 @@ async def test_service_that_is_only_read_writes_nothing(gcs, mirror):
     assert gcs.writes == []
 
 
+@pytest.mark.real_time
 @pytest.mark.parametrize("place", ["named", "home", "kubernetes"])
 async def test_refused_token_is_read_again_and_never_shown(gcs, tmp_path, monkeypatch, place):
     path = tmp_path / (".ray/auth_token" if place == "home" else "token")

@@ -158,6 +158,7 @@ async def test_drain_of_a_dead_node_is_accepted_without_being_forwarded(gcs, mir
     assert gcs.writes == []
 
 
+@pytest.mark.real_time
 async def test_drain_is_an_error_while_the_gcs_hangs(impatient, gcs, mirror):
     gcs.answering.clear()
     with pytest.raises(errors.TimedOutError):
