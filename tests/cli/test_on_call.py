@@ -22,6 +22,8 @@ from heliostat_cli.render.why import past_view, why_view
 from tests.cli.processes import heliostat
 from tests.services.stack import Stack
 
+pytestmark = pytest.mark.virtual_time
+
 NO_ROOM = "0/9 nodes are available"
 HOSTILE = "[red]a\x1b[2J'\n<b>"
 MARKUP = "[red]a'[/]"
@@ -159,6 +161,7 @@ async def test_demand_that_nothing_fits_and_a_pause_each_end_in_their_cure(stack
     assert re.fullmatch("NEXT nothing is launched: .*paused.*lunch", links(answer, 1)[-1])
 
 
+@pytest.mark.real_time
 async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stack):
     stack.config["provider"]["heliostat"]["load_lag_s"] = 0
     stack.write_config()
@@ -233,6 +236,7 @@ async def test_chain_and_top_do_without_the_telemetry_service(stack):
     assert watch.samples[-1][1:] == (1, 1)
 
 
+@pytest.mark.real_time
 async def test_names_stay_text_in_every_view(stack):
     stack.config["available_node_types"][MARKUP] = {"resources": {"TPU": 1}}
     stack.config["cluster_name"] = "[bold]:fire:"

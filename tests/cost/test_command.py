@@ -34,6 +34,7 @@ async def cost(stack, *arguments, status=0):
     return done.stdout + done.stderr
 
 
+@pytest.mark.virtual_time
 async def test_running_cluster_is_booked_and_the_books_outlive_a_restart(tmp_path, monkeypatch):
     monkeypatch.setattr(cost_meter, "SEND_EVERY_S", 0.05)
     monkeypatch.setattr(cost_meter, "READ_EVERY_S", 0.05)

@@ -10,6 +10,8 @@ from heliostat_telemetry.llm_registry import store
 from tests.llm_registry.registry import bundles_of, need_of, registry_in
 from tests.state.stand_in import node, stand_in_gcs
 
+pytestmark = pytest.mark.virtual_time
+
 TWO_GPUS = [{"resources": {"CPU": 1, "GPU": 1}}, {"resources": {"GPU": 1}}]
 
 

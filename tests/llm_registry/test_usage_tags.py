@@ -12,6 +12,8 @@ from tests.llm_registry.registry import registry_in
 from tests.state.stand_in import stand_in_gcs
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.virtual_time
+
 MODELS = keys.usage_tag_key("LLM_SERVE_MODELS")
 
 

@@ -8,6 +8,8 @@ from heliostat.model.provider import Phase
 from tests.providers.contract import Harness, ProviderContract
 from tests.support.fake_provider import FakeCloud, FakeProvider
 
+pytestmark = pytest.mark.virtual_time
+
 
 class FakeHarness(Harness):
     def __init__(self):

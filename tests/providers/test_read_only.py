@@ -15,6 +15,8 @@ from heliostat_state.service import StateService
 from tests.providers.contract import Harness, ProviderContract
 from tests.support.hosting import hosted
 
+pytestmark = pytest.mark.virtual_time
+
 
 class ReadOnlyHarness(Harness):
     def __init__(self, peer):

@@ -56,6 +56,7 @@ async def recording(writer, monkeypatch):
                 await asyncio.wait([task])
 
 
+@pytest.mark.virtual_time
 async def test_at_its_limit_recording_stops_with_a_warning_and_no_failure(tmp_path, monkeypatch):
     path = tmp_path / "load.gz"
     async with recording(Writer(path, 50), monkeypatch) as (_, task, logs):
@@ -65,6 +66,7 @@ async def test_at_its_limit_recording_stops_with_a_warning_and_no_failure(tmp_pa
     assert path.stat().st_size == 0
 
 
+@pytest.mark.virtual_time
 async def test_after_a_failed_write_recording_begins_a_new_session(tmp_path, monkeypatch):
     class FullOnce(Writer):
         def append(self, lines):

@@ -19,6 +19,8 @@ from tests.support.waiting import eventually
 from tests.vertex.site import HEAD, pool, resource
 from tests.vertex.standin import CREATE, DELETE, LOCATION, PROJECT, QUOTA, UPDATE, WRITES
 
+pytestmark = pytest.mark.virtual_time
+
 POOL = "worker-pool1"
 
 
@@ -65,6 +67,7 @@ async def client(server):
         yield opened
 
 
+@pytest.mark.real_time
 async def test_blocking_client_goes_through_a_clusters_life(vertex, server):
     def life():
         with ClusterClient(server.address) as clusters:

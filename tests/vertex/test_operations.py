@@ -12,6 +12,8 @@ from heliostat_instances.clusters.backend import (
 from tests.vertex.orders import CPU, REF, T4, create, plan_create, plan_update, sized, workers
 from tests.vertex.standin import QUOTA, Code
 
+pytestmark = pytest.mark.virtual_time
+
 DONE = OperationProgress(done=True)
 
 

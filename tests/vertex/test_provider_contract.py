@@ -14,6 +14,8 @@ from tests.providers.contract import LARGE, SMALL, Harness, ProviderContract
 from tests.support.hosting import hosted
 from tests.vertex.site import HEAD, Nodes, pool, resource, write_config
 
+pytestmark = pytest.mark.virtual_time
+
 OPERATION_S = 0.3
 
 

@@ -19,6 +19,8 @@ from tests.vertex.scaling import L4, LIMITS, OPT_IN, T4, everything, pools
 from tests.vertex.site import HEAD, NAME, pool, resource, write_config
 from tests.vertex.standin import QUOTA, UPDATE
 
+pytestmark = pytest.mark.virtual_time
+
 
 async def test_pool_grows_for_demand_and_with_the_opt_in_shrinks_once_all_of_it_is_idle(site):
     site.vertex.store(resource(*pools()))

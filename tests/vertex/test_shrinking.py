@@ -34,6 +34,8 @@ from tests.vertex.scaling import L4, LIMITS, OPT_IN, SHAPES, T4, everything, poo
 from tests.vertex.site import HEAD, NAME, Nodes, resource, write_config
 from tests.vertex.standin import QUOTA, UPDATE
 
+pytestmark = pytest.mark.virtual_time
+
 
 def shown(view):
     console = Console(file=io.StringIO(), width=1000)
