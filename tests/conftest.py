@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import inspect
+import os
 import signal
 
 import pytest
@@ -58,6 +59,12 @@ def _state_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _cached_bytecode():
+    """Many images turn the cache off, and then every subprocess compiles the product again."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(trylast=True)
