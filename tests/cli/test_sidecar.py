@@ -24,14 +24,14 @@ STOCK = "ray kuberay-autoscaler --cluster-name demo --cluster-namespace team"
 SUPERVISE = """
 import os, sys
 from pathlib import Path
-from heliostat_server.sidecar.output import Output
+from heliostat_server.sidecar.output import SidecarOutput
 from heliostat_server.sidecar.supervisor import Pace, SidecarSupervisor
 
 if sys.platform == "linux":  # Inherit orphans, as PID 1 does.
     import ctypes
     ctypes.CDLL(None).prctl(36, 1)
 pace = Pace(first_pause_s=0.01, longest_pause_s=0.04, probe_interval_s=0.01, stop_grace_s={grace_s})
-SidecarSupervisor(Output(Path("logs")), pace).keep_running(
+SidecarSupervisor(SidecarOutput(Path("logs")), pace).keep_running(
     {command!r}, lambda: not os.path.exists("hung")
 )
 """
