@@ -1,5 +1,4 @@
 import contextlib
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.support.programs import missing, program
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(Path(__file__).parent):
+        if "api_server" in item.fixturenames:
             item.add_marker(pytest.mark.kubernetes)
 
 
