@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Test processes. Ray fails to start on a busy machine, so keep to one for each core.
 JOBS ?= 2
+# The markers of the tests in `test-slow`. `test` runs all the others.
+SLOW := ray or kubernetes or packaging or slow
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # The compiler's version sets the oldest protobuf runtime that the wheel works with.
 PROTOC := grpcio-tools==1.71.2
@@ -10,13 +12,16 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale constraints clean
+.PHONY: demo test test-slow test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -m 'not ($(SLOW))' --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -m '$(SLOW)' --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray
 test-oldest-ray: .venv-oldest/.ready

@@ -69,7 +69,7 @@ def _cached_bytecode():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Gives one process all the tests that start Ray, and shares out the others by file.
+    """In `make test-slow`, one process gets all tests that start Ray. The others go by file.
 
     Ray gives up on a slow start, and one cluster that starts nodes can fill two cores. That
     process has the most to do, so its tests come first.

@@ -11,6 +11,7 @@ from tests.support.waiting import wait_until
 CONFIG = "provider: {type: %s}\nhead_node_type: h\navailable_node_types: {h: {}}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -42,6 +43,7 @@ def test_bad_input_exits_2(tmp_path, words, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_empty_token_variable_stops_a_server_and_not_a_client(tmp_path):
     env = {"HELIOSTAT_TOKEN": ""}
     refused = heliostat("run", "--listen", "127.0.0.1:0", "--state-dir", tmp_path / "no", env=env)
@@ -58,6 +60,7 @@ def test_unreachable_server_is_one_line():
     assert result.stderr.endswith(f"at {address}: connection refused\n")
 
 
+@pytest.mark.slow
 def test_second_heliostat_gets_neither_the_port_nor_the_journal(tmp_path):
     with server(tmp_path, "run") as address:
         same_port = heliostat("run", "--listen", address, "--state-dir", tmp_path / "other")

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.programs import ROOT
 
 PROGRAM = """
@@ -37,6 +39,7 @@ main.main()
 """
 
 
+@pytest.mark.slow
 def test_every_forked_child_runs_and_local_nodes_keep_grpcs_default(monkeypatch):
     monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
     # An earlier test may have run `main` in this process, which sets the variable with `putenv`.

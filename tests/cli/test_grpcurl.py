@@ -36,6 +36,7 @@ def grpcurl(address, *words, flags=None, body=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OWN)
 def test_each_service_starts_alone_with_health_and_reflection(tmp_path, name):
     with server(tmp_path, "serve", name) as address:
@@ -90,6 +91,7 @@ def test_token_guards_every_call_but_the_health_check(tmp_path):
     assert "s3cret" not in (tmp_path / "output").read_text()
 
 
+@pytest.mark.slow
 def test_mutual_tls_admits_only_certificates_from_the_same_ca(tmp_path):
     write_guard = trustme.CA()
     write_guard.cert_pem.write_to_path(tmp_path / "ca")

@@ -6,6 +6,8 @@ import pty
 import re
 import subprocess
 
+import pytest
+
 from heliostat.rpc.default_token import token_path
 from tests.cli.processes import COMMAND, environment, server
 from tests.support.waiting import wait_until
@@ -23,6 +25,7 @@ def test_logs_are_json_lines_when_not_on_a_terminal(tmp_path):
     assert {"level", "timestamp", "address"} <= lines[1].keys()
 
 
+@pytest.mark.slow
 def test_first_line_says_where_the_token_came_from(tmp_path, tmp_path_factory):
     def source(*flags):
         folder = tmp_path_factory.mktemp("server")
@@ -56,6 +59,7 @@ def test_level_hides_what_is_below_it(tmp_path):
     assert run_and_stop(tmp_path, "--logging-level=warning") == ""
 
 
+@pytest.mark.slow
 def test_logs_dir_takes_the_log_unless_the_file_name_is_empty(tmp_path):
     assert run_and_stop(tmp_path, f"--logs-dir={tmp_path}") == ""
     assert "listening" in (tmp_path / "monitor.log").read_text()

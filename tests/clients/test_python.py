@@ -246,6 +246,7 @@ async def test_tls_files_come_from_arguments_before_variables(tmp_path, monkeypa
                 await clusters.list()
 
 
+@pytest.mark.slow
 def test_four_services_are_called_at_their_own_addresses(tmp_path):
     with contextlib.ExitStack() as stack:
         addresses = {}

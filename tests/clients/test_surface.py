@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import heliostat.client
 from tests.support.programs import ROOT
 
 
+@pytest.mark.slow
 def test_strict_mypy_sees_real_types_through_the_installed_package(tmp_path):
     # Outside the checkout and without its config, the package counts only if it has `py.typed`.
     (tmp_path / "program.py").write_text(Path(__file__).with_name("typed_program.py").read_text())

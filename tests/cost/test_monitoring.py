@@ -92,6 +92,7 @@ async def test_every_panel_has_data_and_each_trouble_raises_its_alert(tmp_path):
         await stack.until(raised, lambda names: names == {"MetricsMissing"}, "missing metrics")
 
 
+@pytest.mark.slow
 async def test_shadow_mode_with_no_other_autoscaler_raises_an_alert(tmp_path, monkeypatch):
     for name in ("MIN_SILENCE_S", "GRACE_S"):
         monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0)

@@ -31,6 +31,7 @@ def test_invariants_hold_and_every_fault_and_path_is_met():
     assert above_ceiling(counts, seed + 1) == []
 
 
+@pytest.mark.slow
 def test_replay_in_another_process_gives_the_same_trace():
     replay = subprocess.run(
         [sys.executable, "-m", "tests.faults", "--replay", "6"],
@@ -101,6 +102,7 @@ def claim_lapses_at_once(patch):
     patch.setattr(WriterLease, "_has_lapsed", lambda self, value: True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "invariant", "likely_seed"),
     [

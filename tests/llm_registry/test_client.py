@@ -27,6 +27,7 @@ def llm(*args, address):
     return heliostat("llm", *args, "--address", address)
 
 
+@pytest.mark.slow
 async def test_hundred_racing_reports_leave_one_record_that_survives_a_kill(tmp_path):
     address, nobody = free_address(), f"--state-address={free_address()}"
     command = [*COMMAND, "serve", "telemetry", f"--state-dir={tmp_path / 'state'}", nobody]

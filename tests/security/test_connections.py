@@ -6,6 +6,7 @@ import resource
 import socket
 
 import grpc
+import pytest
 import trustme
 
 from heliostat.api.ray.v1.autoscaler_pb2 import ReportAutoscalingStateRequest
@@ -45,6 +46,7 @@ def idle_connections(address, count, greeting=b""):
         yield
 
 
+@pytest.mark.slow
 async def test_idle_connections_stop_neither_scaling_nor_probes_and_are_closed(tmp_path):
     address, health, metrics = free_address(), free_address(), free_port()
 
@@ -98,6 +100,7 @@ def test_health_port_serves_only_small_health_checks_and_so_does_the_main_one(tm
             assert code_of_call(health, path) == "UNIMPLEMENTED"
 
 
+@pytest.mark.slow
 async def test_calls_and_quiet_watches_between_services_leave_a_dead_connection():
     async with (
         state_service() as caller,

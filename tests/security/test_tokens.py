@@ -123,6 +123,7 @@ def test_every_read_names_a_method():
     assert (READS | CLUSTER_READS) - set(PATHS) == {"ServerReflectionInfo"}
 
 
+@pytest.mark.slow
 def test_pause_records_who_asked_across_a_restart(tmp_path):
     with server(tmp_path, "run") as address:
         paused = heliostat("pause", "--reason", "new driver", "--address", address).stdout
@@ -141,6 +142,7 @@ def test_pause_records_who_asked_across_a_restart(tmp_path):
         wait_until(lambda: pause()["requested_by"] == "a caller (from 127.0.0.1)", "the new pause")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["empty", "readable by all"])
 def test_token_file_that_cannot_be_trusted_is_replaced(tmp_path, damage):
     path = token_path()

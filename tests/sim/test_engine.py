@@ -57,6 +57,7 @@ def test_work_that_never_ran_counts_with_its_whole_wait():
     assert (waits.never_ran, waits.p95_s) == (1, 500)
 
 
+@pytest.mark.slow
 def test_a_seed_decides_the_whole_run():
     def run(seed):
         simulation, _ = started(seed=seed, boot=Span(30, 90), preemptions_per_hour=3)

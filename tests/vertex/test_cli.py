@@ -65,6 +65,7 @@ def test_dry_run_needs_no_credentials_and_writes_nothing(spec):
     assert not (spec.parent / "state").exists()
 
 
+@pytest.mark.slow
 def test_creation_that_is_left_is_picked_up_by_a_later_command(vertex, spec):
     vertex.hold = True
     with begin("create", "--file", spec, *PLACE) as first:
@@ -95,6 +96,7 @@ def test_creation_that_is_left_is_picked_up_by_a_later_command(vertex, spec):
     assert len(vertex.sent(UPDATE)) == 1
 
 
+@pytest.mark.slow
 def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec, terminal):
     cluster("create", "--file", spec, *PLACE, "--no-wait")
     ours, theirs = terminal
@@ -112,6 +114,7 @@ def test_deletion_asks_on_a_terminal_and_reports_a_failure(vertex, spec, termina
     assert QUOTA in err
 
 
+@pytest.mark.slow
 def test_update_asks_on_a_terminal_before_it_lowers_a_count(vertex, spec, terminal):
     ours, theirs = terminal
     store(vertex, head=3, workers=5)
@@ -133,6 +136,7 @@ def test_update_asks_on_a_terminal_before_it_lowers_a_count(vertex, spec, termin
     assert (vertex.counts("demo"), len(vertex.sent(UPDATE))) == ({HEAD: 3, POOL: 2}, 1)
 
 
+@pytest.mark.slow
 def test_update_does_not_ask_with_yes_or_with_no_terminal_or_for_growth(vertex, spec, terminal):
     store(vertex, head=1, workers=5)
     for count, flags, stdin in (
@@ -158,6 +162,7 @@ def test_pool_that_grows_while_the_question_is_open_is_not_lowered(vertex, spec,
     assert vertex.sent(UPDATE) == []
 
 
+@pytest.mark.slow
 def test_wait_ends_as_an_operation_that_is_already_over(vertex, spec):
     vertex.store(resource(pool(HEAD, "n1-standard-16", 1)))
     vertex.hold = True

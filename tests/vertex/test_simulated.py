@@ -29,6 +29,7 @@ def test_idle_pool_shrinks_only_with_the_opt_in_and_never_below_one_node(opts_in
     assert (len(scene.workers), scene.targets, scene.ray.drains) == (left, {"gpu": left}, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_no_sequence_of_work_restarts_and_limits_lowers_a_count_by_default(seed):
     chance, scene = random.Random(seed), scene_with(unneeded_launch_grace_s=0, start_timeout_s=20)

@@ -126,6 +126,7 @@ def test_refused_tags_fail_only_their_own_machine_and_block_no_later_call(ec2, t
     assert statuses(cloud) == statuses(Cloud(config)) == ["up-to-date", "setting-up"]
 
 
+@pytest.mark.slow
 async def test_crash_in_mid_launch_buys_nothing_twice(vm_site, ec2, tmp_path):
     config, address = vm_site.configure(small={"min_workers": 2}), free_address()
     command = [HELIOSTAT, "run", f"--listen={address}", f"--autoscaling-config={config}"]

@@ -78,6 +78,7 @@ def test_rays_defaults_are_found():
     assert {"aws", "gcp", "azure", "local"} <= {path.parent.name for path in DEFAULTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", DEFAULTS, ids=lambda path: path.parent.name)
 def test_defaults_that_ray_ships_are_sound(path):
     if IS_OLDEST and path.parent.name == "spark":
