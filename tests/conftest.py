@@ -3,6 +3,7 @@ import contextlib
 import inspect
 import os
 import signal
+import sys
 
 import pytest
 import structlog
@@ -13,6 +14,10 @@ from tests.support.memory_grpc import grpc_in_memory  # noqa: E402
 from tests.support.virtual_time import VirtualTimeLoop, install_clocks  # noqa: E402
 
 install_clocks()
+
+# Many images turn the bytecode cache off. Each run and each subprocess would then compile again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 VIRTUAL_TIME_FOLDERS = ("services", "state")
 
@@ -59,12 +64,6 @@ def _state_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
         yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _cached_bytecode():
-    """Many images turn the cache off, and then every subprocess compiles the product again."""
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(trylast=True)
