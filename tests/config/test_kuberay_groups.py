@@ -205,6 +205,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 def test_any_damage_gives_a_usable_spec_or_a_clear_error():
     text = edited(
         (LIMITS, SLICE),

@@ -91,6 +91,7 @@ def carry_out(case, plan):
 
 @pytest.mark.parametrize("tight", [False, True], ids=["roomy", "tight"])
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_plan_is_valid_repeatable_and_not_made_twice(seed, tight, tmp_path):
     case = random_case(seed, tight=tight)
     plan, verdict = planned(case, tmp_path)
@@ -110,6 +111,7 @@ def test_plan_is_valid_repeatable_and_not_made_twice(seed, tight, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*cases.FAMILIES, "shapes_200", "requests_1000000"])
+@pytest.mark.slow
 def test_price_is_close_to_the_proven_bound(name, tmp_path):
     _, verdict = planned(cases.build(name, 99), tmp_path)
     assert (verdict["faults"], verdict["neglected_requests"]) == ([], 0)

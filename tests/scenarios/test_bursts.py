@@ -11,6 +11,7 @@ TYPE = kind("cpu", NODE, max_workers=2000)
 
 
 @pytest.mark.parametrize("as_groups", [False, True])
+@pytest.mark.slow
 def test_thousand_nodes_are_requested_in_one_call_and_never_again(as_groups):
     scene = Scene(TYPE, boot=Span(50, 80))
     # Each join is a round otherwise, and a thousand of those are a benchmark.
