@@ -21,12 +21,8 @@ from heliostat_autoscaler.reporting.driver_log import DriverLines
 from heliostat_autoscaler.reporting.driver_messages import Decided, Observed
 from heliostat_state.gcs.driver_log import publish_lines
 from tests.state.caller import state_service
-<<<<<<< HEAD
 from tests.support.values import NOW, fleet_of, node, node_type, on_provider, snapshot_of, spec_of
-=======
-from tests.support.values import NOW, fleet_of, node, node_type, snapshot_of, spec_of
 from tests.support.virtual_time import VirtualTimeLoop
->>>>>>> h-tests
 
 GPU = node_type("gpu", {"CPU": 4, "GPU": 1, "memory": 2**30})
 WHY = Reason("DEMAND", "for pending work")
