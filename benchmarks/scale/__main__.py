@@ -1,4 +1,4 @@
-"""Measure `heliostat run` on simulated clusters of up to 10,000 nodes and a million tasks.
+"""Measure `heliostat run` on simulated clusters of up to 50,000 nodes and a million tasks.
 
 The four services are real, and talk over gRPC. The GCS, in this process, and the provider are
 simulated. Ray's scheduler is no peer here: it takes over a minute for one such plan.
@@ -9,6 +9,7 @@ import itertools
 import math
 import random
 import statistics
+import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -19,11 +20,13 @@ from benchmarks import report
 from benchmarks.rig import command
 from benchmarks.rig.meter import metered
 from benchmarks.rig.waiting import pause
-from benchmarks.scale.stage import staged
+from benchmarks.scale.stage import Stage, staged
 
 SEED = 11
-P99_LIMITS_MS = {1000: 250, 10_000: 1500}
-MAX_MEMORY_MB = 512
+P99_LIMITS_MS = {1000: 150, 10_000: 600, 50_000: 3000}
+# These three hold at 10,000 nodes.
+MAX_MEMORY_MB, MAX_CPU_PERCENT, MAX_ONE_CHANGE_MS = 350, 50, 10
+ONE_CHANGE_S = 20.0
 # A start adopts every machine, and records that.
 WARM_UP_S = 10.0
 CHURN_NODES, CHURN_BURST = 1000, 10
@@ -36,6 +39,10 @@ class Size:
     times_ms: list[float]
     cpu_percent: float
     peak_rss_mb: float
+    read_ms: float
+    """The CPU time to receive and parse the GCS's reply."""
+    one_change_ms: float
+    """The CPU time beyond that, for each read that finds one node changed."""
 
     def percentile(self, share: float) -> float:
         return sorted(self.times_ms)[math.ceil(share * len(self.times_ms)) - 1]
@@ -58,7 +65,25 @@ def measure_size(nodes: int, samples: int) -> Size:
                 pause(chance.uniform(0.5, 1.5))
                 times_ms.append(1000 * stage.buy(1))
                 stage.gcs.free_oldest(keep=5)
-    return Size(nodes, times_ms, usage.cpu_percent, usage.peak_rss_mb)
+        round_ms = _cpu_per_read_ms(stage)
+        stage.process.terminate()
+        reader = [
+            sys.executable,
+            "-m",
+            "benchmarks.scale.reader_main",
+            f"127.0.0.1:{stage.gcs.port}",
+        ]
+        read_ms = 1000 * float(subprocess.check_output(reader))
+    return Size(nodes, times_ms, usage.cpu_percent, usage.peak_rss_mb, read_ms, round_ms - read_ms)
+
+
+def _cpu_per_read_ms(stage: Stage) -> float:
+    """All that the four services do meanwhile is counted, their timers included."""
+    stage.gcs.one_change_per_read, process = True, psutil.Process(stage.process.pid)
+    pause(WARM_UP_S)
+    reads, cpu_s = stage.gcs.reads, sum(process.cpu_times()[:2])
+    pause(ONE_CHANGE_S)
+    return 1000 * (sum(process.cpu_times()[:2]) - cpu_s) / (stage.gcs.reads - reads)
 
 
 def measure_churn(minutes: int) -> list[Minute]:
@@ -84,7 +109,14 @@ def judge(sizes: list[Size], churn: list[Minute]) -> list[report.Verdict]:
         subject = f"{size.nodes:,} nodes"
         if limit := P99_LIMITS_MS.get(size.nodes):
             verdicts.append(report.Verdict(subject, "p99", size.percentile(0.99), limit, " ms"))
-        verdicts.append(report.Verdict(subject, "peak RSS", size.peak_rss_mb, MAX_MEMORY_MB, " MB"))
+        if size.nodes == 10_000:
+            verdicts += [
+                report.Verdict(subject, "peak RSS", size.peak_rss_mb, MAX_MEMORY_MB, " MB"),
+                report.Verdict(subject, "CPU", size.cpu_percent, MAX_CPU_PERCENT, "%"),
+                report.Verdict(
+                    subject, "one changed node", size.one_change_ms, MAX_ONE_CHANGE_MS, " ms"
+                ),
+            ]
     for small, large in itertools.pairwise(sizes):
         subject, ratio = f"{small.nodes:,} to {large.nodes:,} nodes", large.nodes / small.nodes
         for measure, growth in (
@@ -117,11 +149,24 @@ def measure(options: argparse.Namespace) -> None:
             f"{each.nodes:,}",
             *(f"{each.percentile(share):,.0f} ms" for share in (0.5, 0.99, 1)),
             *(f"{each.cpu_percent:.0f}%", f"{each.peak_rss_mb:.0f} MB"),
+            *(f"{each.read_ms:.1f} ms", f"{each.one_change_ms:.1f} ms"),
         ]
         for each in sizes
     )
     parts = [
-        report.table(["Nodes", "Median", "p99", "Worst", "CPU, of one core", "Peak RSS"], rows)
+        report.table(
+            [
+                "Nodes",
+                "Median",
+                "p99",
+                "Worst",
+                "CPU, of one core",
+                "Peak RSS",
+                "Ray's reply",
+                "One changed node",
+            ],
+            rows,
+        )
     ]
     if churn:
         minutes = (
@@ -148,7 +193,13 @@ def measure(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = command.parser_for("scale", __doc__, ())
     add = parser.add_argument
-    add("--nodes", type=command.positive, nargs="*", default=[100, 1000, 10_000], help="the sizes")
+    add(
+        "--nodes",
+        type=command.positive,
+        nargs="*",
+        default=[100, 1000, 10_000, 50_000],
+        help="the sizes",
+    )
     add("--samples", type=command.positive, default=100, help="for each size (default: 100)")
     add("--churn", type=int, default=20, metavar="MINUTES", help="0 leaves it out (default: 20)")
     options = parser.parse_args()

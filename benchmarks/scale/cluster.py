@@ -45,6 +45,9 @@ class BusyGcs(SimulatedGcs):
         self.machines = {"head": "head"}
         self._random = random.Random(seed)
         self._serial = 0
+        self.reads = 0
+        self.one_change_per_read = False
+        """In place of the load reports: each read of the state finds one node's load changed."""
         self._probes: dict[bytes, ray_pb.NodeState] = {}
         self._dead: deque[bytes] = deque()
         self.add_head("head", "head")
@@ -64,9 +67,10 @@ class BusyGcs(SimulatedGcs):
 
     def report_load(self) -> None:
         """What Ray's pull of load, once a second, would change."""
+        if self.one_change_per_read:
+            return
         with self._lock:
-            for node in self._random.sample(self._full, int(len(self._full) * CHANGING_SHARE)):
-                node.available_resources["memory"] = self._random.randrange(1, 32) * 2**28
+            self._change_load(int(len(self._full) * CHANGING_SHARE))
             for queue in self._state.pending_resource_requests[:SHAPES]:
                 queue.count = PENDING_TASKS // SHAPES + self._random.randrange(1000)
             for node in self._probes.values():
@@ -98,6 +102,10 @@ class BusyGcs(SimulatedGcs):
                 del node.node_activity[:]
 
     def answer(self, method: str, request: bytes) -> bytes:
+        if method == "GetClusterStatus":
+            with self._lock:
+                self.reads += 1
+                self._change_load(self.one_change_per_read)
         if method != "DrainNode":
             return super().answer(method, request)
         with self._lock:
@@ -107,6 +115,11 @@ class BusyGcs(SimulatedGcs):
                     node.ClearField(field)
                 self._dead.append(node.node_id)
         return ray_pb.DrainNodeReply(is_accepted=True).SerializeToString()
+
+    def _change_load(self, nodes: int) -> None:
+        for node in self._random.sample(self._full, nodes):
+            steps = node.available_resources["memory"] // 2**28 + self._random.randrange(30)
+            node.available_resources["memory"] = (1 + steps % 31) * 2**28
 
     def _worker(self, name: str, kind: str, own: dict[str, float]) -> ray_pb.NodeState:
         self._serial += 1

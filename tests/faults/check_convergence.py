@@ -82,6 +82,8 @@ class Ending:
             node = nodes.get(machine.id)
             if machine.phase is not Phase.UP or not (node and node.takes_work):
                 return "leak", f"{machine.id} is {machine.phase.name}, with no node that takes work"
+            if machine.node_type not in spec.node_types and spec.manages(machine.node_type):
+                return "leak", f"{machine.id} stays, although the config no longer has its type"
             if machine.id in world.cloud.doomed:
                 return "leak", f"the deletion of {machine.id} is neither done nor taken back"
         have = Counter(each.node_type for each in model.machines.values())
@@ -98,22 +100,9 @@ class Ending:
             spare = min(len(spec.policy.spare), self._room(resource)) * (resource == "CPU")
             wanted = max(sum(least[name] for name in names), spare)
             hosts = sum(have[name] for name in names)
-            if hosts != wanted and not (hosts == wanted + 1 and self._may_keep_another(resource)):
+            if hosts != wanted:
                 return "leak", f"{hosts} {resource} hosts are left where {wanted} should be"
         return None
-
-    def _may_keep_another(self, resource):
-        """Spare capacity can keep a node of a removed type, or one beside an undersized node."""
-        world = self._world
-        spec, nodes = world.simulation.spec, world.simulation.ray.nodes.values()
-        nodes = [each for each in nodes if RESOURCE.get(each.node_type) == resource == "CPU"]
-        is_odd = any(
-            each.node_type not in spec.node_types or each.total[resource] < UNITS * UNIT
-            for each in nodes
-        )
-        # Until then it may only be waiting for its timeout, or for the budget of removals.
-        stays = all(world.now_s > (each.idle_since_s or world.now_s) + 80 for each in nodes)
-        return bool(spec.policy.spare) and is_odd and stays
 
     async def _bad_records(self):
         machines = self._world.cloud.model.machines

@@ -95,7 +95,7 @@ class Purchases:
             if hosts > (planned := len(self._warrants[write.sender, name])):
                 trace.violate(NAME, f"{hosts} {name} were bought where plans had left {planned}")
                 return
-        for name in sorted(bought.keys() - self._world.undersized):
+        for name in sorted(bought):
             if self._is_surplus(write, truth, name, bought):
                 trace.violate(NAME, f"{name} was bought for work that had room already")
             else:

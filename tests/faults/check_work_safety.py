@@ -6,6 +6,9 @@ from collections import Counter
 from heliostat.model.provider import Phase, WaitReason
 
 NAME = "busy node"
+# From the pass on which a drain is decided until it is sent.
+SLACK_S = 1.0
+EVICTED = "allowed: evicted at the deadline that Ray was given"
 LATE_JOIN = "allowed: an overdue node joined while its deletion was on its way"
 
 
@@ -21,13 +24,15 @@ class WorkSafety:
         self._drained = {}
         self._deadlines_s = {}
         self._sent_s = {}
-        self._was_surplus = set()
-        self._was_unready = set()
+        self._surplus_until_s = {}
+        self._unready_until_s = {}
+        self._known_s = {}
+        """By node: how old the facts were of the process that last sent it a drain."""
         world.on_write_sent.append(self._sent)
         world.network.on_sent.append(self._called)
         world.gcs.before_drain.append(self._draining)
         world.cloud.before_delete.append(self._deleting)
-        world.on_change.append(self._note_excuses)
+        world.on_change.append(self._note_causes)
         self._kill, self._ray.kill = self._ray.kill, self._killing
         self._join, self._ray.join = self._ray.join, self._joining
 
@@ -39,20 +44,34 @@ class WorkSafety:
 
     def _called(self, call):
         """Behind a pre-emption notice, nobody can tell whether an eviction has reached its node."""
+        told = self._world.knowledge.of[call.caller]
+        if call.method == "DrainNode" and told.machines_s > -math.inf:
+            self._known_s[call.request.node_id.hex()] = told.machines_s - SLACK_S
         if call.method == "DrainNode" and call.request.deadline_timestamp_ms:
             self._sent_s[call.request.node_id.hex()] = call.request.deadline_timestamp_ms / 1000
 
-    def _note_excuses(self):
-        spec = self._world.simulation.spec
+    def _note_causes(self):
+        """Until when each machine has had a cause for a drain that it cannot refuse."""
+        spec, now_s = self._world.simulation.spec, self._world.now_s
         workers = [m for m in self._machines.values() if not m.is_head and m.join_s is not None]
-        self._was_unready.update(m.id for m in workers if m.hindrance is WaitReason.NOT_READY)
-        if spec.policy.over_maximum_deadline_s is not None:
-            counts = Counter(each.node_type for each in workers)
-            for worker in workers:
-                kind = spec.node_types.get(worker.node_type)
-                is_over = kind is not None and counts[kind.name] > kind.max_workers
-                if is_over or len(workers) > spec.max_workers:
-                    self._was_surplus.add(worker.id)
+        counts = Counter(each.node_type for each in workers)
+
+        def is_surplus(worker):
+            kind = spec.node_types.get(worker.node_type)
+            is_over = kind is not None and counts[kind.name] > kind.max_workers
+            has_deadline = spec.policy.over_maximum_deadline_s is not None
+            return has_deadline and (is_over or len(workers) > spec.max_workers)
+
+        for until_s, holds in (
+            (self._surplus_until_s, is_surplus),
+            (self._unready_until_s, lambda worker: worker.hindrance is WaitReason.NOT_READY),
+        ):
+            until_s |= {name: min(time_s, now_s) for name, time_s in until_s.items()}
+            until_s |= {each.id: math.inf for each in workers if holds(each)}
+
+    def _had(self, until_s, node):
+        """The cause still held when the drain's sender last read the cluster."""
+        return until_s.get(node.instance_id, -math.inf) >= self._known_s[node.id]
 
     def _draining(self, node, may_refuse, deadline_s):
         machine = self._machines[node.instance_id]
@@ -61,10 +80,10 @@ class WorkSafety:
         elif may_refuse:
             if not node.is_busy and machine.replica_id:
                 self._drained.setdefault(machine.replica_id, machine.id)
-        elif deadline_s and machine.id in self._was_surplus:
+        elif deadline_s and self._had(self._surplus_until_s, node):
             # A node keeps the first deadline that it is given.
             self._deadlines_s.setdefault(node.id, deadline_s)
-        elif deadline_s or machine.id not in self._was_unready:
+        elif deadline_s or not self._had(self._unready_until_s, node):
             message = (
                 f"{machine.id} got a drain that it could not refuse, with deadline {deadline_s}"
             )
@@ -78,7 +97,7 @@ class WorkSafety:
         deadlines_s = self._sent_s if machine.preempted else self._deadlines_s
         may_evict = write.spec.policy.over_maximum_deadline_s is not None
         if may_evict and write.time_s >= deadlines_s.get(node.id, math.inf):
-            self._trace.note("allowed: evicted at the deadline that Ray was given", machine.id)
+            self._trace.note(EVICTED, machine.id)
         elif self._joined_too_late_to_be_seen(machine, node, write):
             self._trace.note(LATE_JOIN, machine.id)
         else:

@@ -1,10 +1,13 @@
 """Runs the planner on values that a test lists in any order."""
 
 from collections import Counter
+from dataclasses import replace
 
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Instance
 from heliostat.model.snapshot import Node, NodeStatus
-from heliostat.planner.plan import make_plan
+from heliostat.planner.memory import Memory
+from heliostat.planner.plan import make_plan, plan_round
 from tests.support.values import NOW, fleet_of, head, instance, snapshot_of
 
 
@@ -23,6 +26,20 @@ def world_of(*things, floor=(), backoffs=(), unmanaged=()):
 
 def plan_for(spec, *things, **options):
     return make_plan(spec, *world_of(*things, **options), NOW)
+
+
+class Rounds:
+    """One plan after another, on worlds that a test writes out."""
+
+    def __init__(self, spec):
+        self.spec, self.memory, self.now_s = spec, Memory(), NOW
+
+    def plan(self, *things, after_s=0, age_s=0, **options):
+        self.now_s += after_s
+        fleet, snapshot = world_of(*things, **options)
+        view = ClusterView(self.spec, fleet, replace(snapshot, time_s=self.now_s - age_s))
+        plan, self.memory = plan_round(self.memory, view, self.now_s)
+        return plan
 
 
 def launched(plan):

@@ -1,30 +1,11 @@
 """What the planner learns from round to round."""
 
-from dataclasses import replace
-
 import pytest
 
-from heliostat.model.cluster_view import ClusterView
-from heliostat.planner.memory import Memory
-from heliostat.planner.plan import plan_round
-from tests.planner.planning import launched, removed, unmet, world_of
+from tests.planner.planning import Rounds, launched, removed, unmet
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, max_workers=2000, price=0.4)
-
-
-class Rounds:
-    def __init__(self, spec):
-        self.spec, self.memory, self.now_s = spec, Memory(), NOW
-
-    def plan(self, *things, after_s=0, age_s=0):
-        self.now_s += after_s
-        fleet, snapshot = world_of(*things)
-        snapshot = replace(snapshot, time_s=self.now_s - age_s)
-        plan, self.memory = plan_round(
-            self.memory, ClusterView(self.spec, fleet, snapshot), self.now_s
-        )
-        return plan
 
 
 def test_work_that_has_landed_but_is_still_listed_is_not_bought_for_again():

@@ -1,8 +1,12 @@
 from dataclasses import replace
 
+import pytest
+
 from heliostat.model.spec import Spare
+from heliostat.model.write_status import Mode
+from heliostat.planner.plan import make_plan
 from heliostat.providers import READ_ONLY_PROVIDER, empty_spec
-from tests.planner.planning import kept, launched, plan_for, removed, unmet
+from tests.planner.planning import kept, launched, plan_for, removed, unmet, world_of
 from tests.support.values import NOW, gang, instance, node, node_type, spec_of, tasks
 
 GPU = node_type("gpu", {"CPU": 8, "GPU": 1}, max_workers=6, price=3)
@@ -95,3 +99,51 @@ def test_idle_remnant_of_a_replica_is_not_kept_for_a_group_that_its_dead_host_wo
         spec_of(pod), *hosts, node("a", pod, idle_s=99), gang("PACK", *[{"TPU": 4}] * 3)
     )
     assert (removed(plan), launched(plan)) == ({"a": "IDLE_TIMEOUT"}, {})
+
+
+def test_minimum_keeps_the_warm_node_although_unused_ones_fell_idle_later():
+    spec = spec_of(replace(GPU, min_workers=1))
+    warm = instance("warm", GPU, join_time_s=NOW - 9000), node("warm", GPU, idle_s=100)
+    for idle_s, expected in ((30, {}), (70, {"unused": "IDLE_TIMEOUT"})):
+        unused = (
+            instance("unused", GPU, join_time_s=NOW - idle_s),
+            node("unused", GPU, idle_s=idle_s),
+        )
+        plan = plan_for(spec, *warm, *unused)
+        assert (removed(plan), kept(plan)["warm"]) == (expected, "MINIMUM")
+
+
+def test_outdated_node_stays_while_a_pending_group_needs_it():
+    old = instance("old", GPU, outdated=True), node("old", GPU, idle_s=30)
+    assert removed(plan_for(spec_of(GPU), *old)) == {"old": "OUTDATED"}
+    plan = plan_for(spec_of(GPU), *old, gang("STRICT_SPREAD", {"GPU": 1}, {"GPU": 1}))
+    assert (removed(plan), kept(plan), launched(plan)) == (
+        {},
+        {"old": "WAITING_FOR_GANG"},
+        {"gpu": 1},
+    )
+
+
+def test_outdated_node_of_a_minimum_is_replaced_in_the_same_plan():
+    old = instance("old", GPU, outdated=True), node("old", GPU, idle_s=30)
+    plan = plan_for(spec_of(replace(GPU, min_workers=1, max_workers=1)), *old)
+    assert (removed(plan), launched(plan)) == ({"old": "OUTDATED"}, {"gpu": 1})
+
+
+@pytest.mark.parametrize("asker", ["floor", "spare"])
+def test_reserved_room_never_outranks_work_or_a_minimum(asker):
+    cpu, room = node_type("cpu", {"CPU": 2}, price=0.1), tasks(4, {"CPU": 1})
+    policy, options = (
+        ({}, {"floor": [room]}) if asker == "floor" else ({"spare": (Spare(room),)}, {})
+    )
+    idle = node("a", cpu, idle_s=9000), node("b", cpu, idle_s=8000)
+    for gpu, work in ((GPU, [tasks(1, {"GPU": 1})]), (replace(GPU, min_workers=1), [])):
+        plan = plan_for(spec_of(cpu, gpu, max_workers=2, **policy), *idle, *work, **options)
+        assert (launched(plan), "a" in removed(plan)) == ({"gpu": 1}, True)
+
+
+def test_scale_up_only_mode_neither_drains_nor_counts_on_a_drain():
+    cpu = node_type("cpu", {"CPU": 2}, price=0.1)
+    world = world_of(node("a", cpu, idle_s=9000), tasks(1, {"GPU": 1}))
+    plan = make_plan(spec_of(cpu, GPU, max_workers=1), *world, NOW, Mode.SCALE_UP_ONLY)
+    assert (plan.launches, plan.removals, kept(plan)) == ((), (), {"a": "SCALE_UP_ONLY"})

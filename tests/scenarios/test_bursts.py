@@ -2,6 +2,8 @@
 
 import pytest
 
+from heliostat.model.fleet import Fleet
+from heliostat.planner.plan import make_plan
 from heliostat_sim.random_streams import Span
 from tests.scenarios.scene import BOOT_S, Scene, kind, running
 from tests.support.values import tasks
@@ -43,3 +45,30 @@ def test_idle_nodes_that_pending_work_fits_are_neither_added_to_nor_removed():
     scene.ray.misreport([tasks(256, {"CPU": 1})])
     scene.settle(600)
     assert (scene.provider.calls, scene.ray.drains) == ([], [])
+
+
+def mixed_burst(gpu_work_is_last):
+    """Actors whose cheapest plan puts much of the CPU work on the GPU nodes."""
+    types = kind("cpu", {"CPU": 16}, price=0.6), kind("gpu", {"CPU": 8, "GPU": 1}, price=1.5)
+    scene = Scene(*types, boot=Span(70, 120))
+    before, after = (450, 0) if gpu_work_is_last else (250, 200)
+    jobs = scene.actors(before, {"CPU": 2}) + scene.actors(70, {"CPU": 2, "GPU": 1})
+    jobs += scene.actors(after * 2, {"CPU": 1})
+    scene.set_controller(None)
+    scene.run_for(2)
+    planned = make_plan(scene.spec, Fleet(), scene.ray.snapshot(), scene.now_s).price_per_hour
+    scene.set_controller(scene.heliostat)
+    scene.settle(1500)
+    assert running(jobs)
+    prices = (scene.spec.node_types[m.node_type].price_per_hour for m in scene.workers.values())
+    return scene, sum(prices) / planned
+
+
+def test_burst_costs_what_its_plan_said_although_nodes_join_at_different_times():
+    _, share_of_plan = mixed_burst(gpu_work_is_last=False)
+    assert share_of_plan < 1.08
+
+
+def test_cpu_work_that_ray_always_places_first_strands_only_a_few_gpus():
+    scene, _ = mixed_burst(gpu_work_is_last=True)
+    assert scene.made["gpu"] <= 70 + 10

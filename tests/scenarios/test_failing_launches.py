@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from heliostat.model.provider import WaitReason
-from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, running
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, running
 from tests.support.values import GIB, fixed
 
 WORK = {"GPU": 1, "memory": 30 * GIB}
@@ -125,3 +125,13 @@ def test_node_without_its_gpu_does_not_hold_a_reserved_place_for_ever():
     scene.run_for(BOOT_S + ROUND_S)
     scene.provider.set_supply("a", resources=None)
     scene.until(lambda: running(jobs), 120 + BOOT_S + 2 * ROUND_S)
+
+
+def test_reason_for_waiting_work_stays_the_same_while_a_type_is_tried_again_and_again():
+    scene, codes = Scene(kind("gpu", GPU, max_workers=2)), set()
+    scene.provider.set_supply("gpu", capacity=0, refuses=True)
+    scene.actors(5, ONE_GPU)
+    scene.run_for(10)
+    scene.after_step.append(lambda: codes.update(scene.unmet))
+    scene.run_for(1200)
+    assert (codes, len(scene.provider.calls) > 5) == ({"BACKING_OFF"}, True)

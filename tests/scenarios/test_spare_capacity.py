@@ -3,7 +3,10 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, configured, kind, running
+from tests.support.values import tasks
 
 ZONE = "America/New_York"
 TYPE = kind("gpu", GPU, min_workers=1, max_workers=6, price=3.0)
@@ -86,3 +89,38 @@ def test_spare_capacity_gives_way_to_a_new_minimum_under_the_clusters_maximum():
     scene.set_spec(configured(kind("gpu", GPU), needed, **settings))
     scene.settle(600)
     assert (scene.targets, scene.made) == ({"gpu": 1, "cpu": 2}, {"gpu": 2, "cpu": 2})
+
+
+@pytest.mark.parametrize("max_workers", [1, 10])
+@pytest.mark.parametrize("asker", ["spare", "request_resources"])
+@pytest.mark.parametrize("cause", ["far more expensive", "removed from the config"])
+def test_reserved_room_moves_off_a_node_that_it_would_keep_for_ever(cause, asker, max_workers):
+    cpu = kind("cpu", {"CPU": 8}, price=0.4)
+    old = kind("old", {"CPU": 8}, price=30.0 if cause == "far more expensive" else 0.3)
+    spare = [{"resources": {"CPU": 4}}] * (asker == "spare")
+    scene = Scene(cpu, old, spare=spare, max_workers=max_workers)
+    scene.heliostat.quiet_interval_s = 3600
+    scene.provider.add("old")
+    scene.run_for(1)
+    if not spare:
+        scene.ray.request_resources([tasks(1, {"CPU": 4})])
+    if cause == "removed from the config":
+        scene.set_spec(configured(cpu, spare=spare, max_workers=max_workers))
+    if max_workers > 1:
+        # The old node goes only once the new one has joined.
+        scene.after_step.append(lambda: has_room(scene) or pytest.fail("the room was lost"))
+    scene.settle(3600)
+    assert (scene.targets, scene.made) == ({"cpu": 1}, {"old": 1, "cpu": 1})
+
+
+def has_room(scene):
+    return any(each.takes_work for name, each in scene.ray.nodes.items() if name != "head")
+
+
+def test_spare_capacity_stays_on_a_node_that_costs_only_a_little_more():
+    types = kind("cpu", {"CPU": 8}, price=0.4), kind("old", {"CPU": 8}, price=0.7)
+    scene = Scene(*types, spare=[{"resources": {"CPU": 4}}])
+    scene.heliostat.quiet_interval_s = 3600
+    scene.provider.add("old")
+    scene.settle(3600)
+    assert scene.made == {"old": 1}

@@ -123,3 +123,67 @@ async def test_instances_are_listed_in_pages_and_watched(stack):
         request.page_token = "made up"
         with pytest.raises(InvalidInputError, match="page_token"):
             await stack.peer.call(stack.instances.ListInstances, request)
+
+
+async def idle_nodes(stack, count):
+    await stack.beat("head")
+    await apply(stack, await plan(stack, "launch", cpu=count))
+    await stack.until_states(STARTING=count)
+    names = [each.id for each in (await stack.fleet()).instances]
+    for name in names:
+        await stack.beat(name, idle_s=999)
+    await stack.until_states(RUNNING=count)
+    return names
+
+
+async def test_node_that_turns_busy_holds_up_no_other_removal(stack):
+    async with stack.running(autoscaler=False):
+        busy, *others = await idle_nodes(stack, 10)
+        await stack.beat(busy)
+        fields = {"remove": [busy, *others], "cluster_id": await stack.cluster_id()}
+        with pytest.raises(RefusedError, match=f"{busy} is not idle"):
+            await apply(stack, await plan(stack, "whole", **fields))
+        # The launch needs all ten places, so it has to be planned again.
+        answer = await apply(stack, await plan(stack, "part", cpu=10, allow_partial=True, **fields))
+        assert (answer.skipped_instance_ids, answer.launches_skipped) == ([busy], True)
+        await stack.until_states(RUNNING=1, DRAINING=9)
+
+
+@pytest.mark.parametrize(
+    ("drain", "error", "message"),
+    [
+        (instances_pb2.DRAIN_GRACEFUL, RefusedError, "has not been unready"),
+        (instances_pb2.DRAIN_EVICT, RefusedError, "has not been beyond a maximum"),
+        (instances_pb2.DRAIN_CLOSE, RefusedError, "may hold more than plain tasks"),
+        (9, InvalidInputError, "no kind of drain"),
+    ],
+)
+async def test_caller_cannot_force_a_drain_on_a_busy_node(stack, drain, error, message):
+    async with stack.running(autoscaler=False):
+        [name] = await idle_nodes(stack, 1)
+        await stack.beat(name)
+        request = await plan(stack, "x", cpu=1, remove=[name], cluster_id=await stack.cluster_id())
+        request.removals[0].drain = drain
+        with pytest.raises(error, match=message):
+            await apply(stack, request)
+
+
+async def test_reader_that_accepts_a_delta_gets_only_what_has_changed(stack):
+    async def since(version):
+        request = instances_pb2.GetFleetRequest(known_version=version, accept_delta=True)
+        return await stack.peer.call(stack.instances.GetFleet, request)
+
+    async with stack.running(autoscaler=False):
+        gone, *others = await idle_nodes(stack, 3)
+        version = (await stack.fleet()).version
+        await stack.beat(gone, stopped=True)
+        await stack.until_states(RUNNING=2, STOPPED=1)
+        delta = await since(version)
+        assert (delta.is_delta, [each.id for each in delta.fleet.instances]) == (True, [gone])
+        stack.skew_s += 61
+        await stack.until_states(RUNNING=2)
+        delta = await since(version)
+        assert (delta.removed_instance_ids, list(delta.fleet.instances)) == ([gone], [])
+        for unknown in ("", "another-run-7", version + "9" * 5000):
+            whole = await since(unknown)
+            assert (whole.is_delta, [each.id for each in whole.fleet.instances]) == (False, others)

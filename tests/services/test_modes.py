@@ -171,6 +171,11 @@ async def test_scale_up_only_keeps_an_idle_node_and_does_not_count_on_its_room(s
         status = await stack.until(stack.status, lambda s: s.plan.unmet, "the demand to wait")
         assert status.plan.unmet[0].reason.code == "CLUSTER_MAXIMUM"
         assert (await stack.explain("cpu-1")).plan.kept[0].reason.code == "SCALE_UP_ONLY"
+        # A policy of its own replaces the one in force, but not the mode.
+        question = autoscaler_pb2.WhatIfRequest(policy="node_grace_s: 5")
+        answer = (await stack.peer.call(stack.autoscaler.WhatIf, question)).plan
+        assert (list(answer.launches), list(answer.removals)) == ([], [])
+        assert "SCALE_UP_ONLY" in [each.reason.code for each in answer.kept]
         request = await plan(stack, "mine", remove=["cpu-1"], cluster_id=await stack.cluster_id())
         with pytest.raises(RefusedError, match="scale-up-only"):
             await apply(stack, request)

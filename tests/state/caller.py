@@ -17,7 +17,7 @@ PREEMPTION = ray_pb.DRAIN_NODE_REASON_PREEMPTION
 class Caller:
     def __init__(self, peer, service):
         self.service = service
-        self.address = peer.address
+        self.peer, self.address = peer, peer.address
         self.call = peer.call
         self.ours = state_pb2_grpc.StateServiceStub(peer.channel)
         self.rays = autoscaler_service_pb2_grpc.AutoscalerStateServiceStub(peer.channel)

@@ -1,6 +1,7 @@
 """Reading a GCS, against the stand-in."""
 
 import asyncio
+import random
 import time
 
 import pytest
@@ -9,6 +10,9 @@ from structlog.testing import capture_logs
 from heliostat import errors
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
+from heliostat.feeds.snapshot import SnapshotFeed
+from heliostat.notify import CHANGES_KEPT
+from heliostat.wire.ray_state import read_snapshot
 from heliostat_state import keys
 from heliostat_state.gcs import credentials
 from heliostat_state.gcs.mirror import Mirror
@@ -212,3 +216,40 @@ async def test_service_whose_loop_has_stopped_turning_is_unhealthy(gcs, monkeypa
     monkeypatch.setattr("heliostat_state.gcs.poller.STALL_S", 0.05)
     never_run = StateService(gcs.address)
     await eventually(lambda: not never_run.is_healthy(), "the health check to fail")
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_reader_of_deltas_ends_up_with_the_whole_state(gcs, mirror, seed):
+    chance, nodes = random.Random(seed), gcs.state.node_states
+    feed = SnapshotFeed(mirror.peer, time.time)
+    for step in range(60):
+        position = chance.randrange(1, len(nodes) + 1)
+        if position == len(nodes) or chance.random() < 0.3:
+            nodes.insert(position, node(bytes([step]) * 27 + b"!", CPU=4))
+        elif chance.random() < 0.3:
+            del nodes[position]
+        else:
+            nodes[position].available_resources["CPU"] = chance.randrange(4)
+            nodes[position].status = chance.choice([ray_pb.IDLE, ray_pb.RUNNING])
+        await gcs.polled()
+        if chance.random() < 0.6:
+            seen = (await feed.fetch()).snapshot.nodes
+            truth = read_snapshot(gcs.state, "", 0).nodes
+            assert {n.id: (n.status, n.available) for n in seen} == {
+                n.id: (n.status, n.available) for n in truth
+            }
+
+
+async def test_delta_has_only_the_changed_node_unless_the_reader_is_far_behind(gcs, mirror):
+    async def since(version):
+        request = state_pb.GetSnapshotRequest(known_version=version, accept_delta=True)
+        response = await mirror.call(mirror.ours.GetSnapshot, request)
+        return response.is_delta, [each.node_id for each in response.snapshot.state.node_states]
+
+    version = (await mirror.snapshot()).version
+    for change in range(CHANGES_KEPT + 1):
+        gcs.state.node_states[1].available_resources["custom"] = change
+        await gcs.polled()
+        if change == 3:
+            assert await since(version) == (True, [WORKER])
+    assert await since(version) == (False, [HEAD, WORKER])

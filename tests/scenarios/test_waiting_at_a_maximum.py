@@ -1,0 +1,119 @@
+"""Work that has waited long at a maximum gets the places of nodes that are in its way."""
+
+import pytest
+
+from heliostat_sim.ray.jobs import JobKind, Work
+from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind
+from tests.support.values import bundle
+
+CPU = kind("cpu", {"CPU": 8}, price=0.2)
+WITH_GPU = kind("gpu", GPU, price=1.2)
+
+
+def full_cluster(*node_types, nodes=4, objects_s=0, **settings):
+    """CPU nodes that never have an idle moment, since their queue of tasks lasts for hours."""
+    scene = Scene(*node_types, **{"max_workers": nodes, **settings})
+    scene.heliostat.quiet_interval_s = 3600
+    scene.provider.add("cpu", nodes)
+    for number in range(nodes * 400):
+        work = Work((bundle({"CPU": 2}),), 90 + number % 50, objects_s=objects_s)
+        scene.ray.submit(work)
+    return scene
+
+
+def closed(scene):
+    return [call.instance_id for call in scene.ray.drains if call.preemption]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_workers": 99, "max_price_per_hour": 1.85}])
+def test_gpu_work_starts_although_cpu_tasks_keep_every_node_busy(limit):
+    scene = full_cluster(
+        kind("cpu", {"CPU": 8}, price=0.2, max_workers=4),
+        WITH_GPU,
+        accelerator_wait_s=None,
+        **limit,
+    )
+    scene.run_for(600)
+    [job] = scene.actors(1, ONE_GPU)
+    scene.after_step.append(lambda: len(scene.workers) <= 4 or pytest.fail("a limit was passed"))
+    scene.run_for(290)
+    assert scene.ray.drains == []
+    scene.until(lambda: job.is_running, 400)
+    scene.run_for(1200)
+    assert (len(closed(scene)), scene.targets) == (1, {"cpu": 3, "gpu": 1})
+
+
+def test_placement_group_gets_all_the_places_that_it_needs():
+    scene = full_cluster(CPU, WITH_GPU)
+    job = scene.group(3, ONE_GPU, "STRICT_SPREAD")
+    scene.until(lambda: job.is_running, 900)
+    assert len(closed(scene)) == 3
+
+
+def test_long_queue_of_other_work_takes_only_a_share_of_the_cluster():
+    scene = full_cluster(CPU, WITH_GPU, nodes=8)
+    scene.actors(100, ONE_GPU)
+    scene.run_for(2400)
+    assert scene.targets == {"cpu": 6, "gpu": 2}
+
+
+@pytest.mark.parametrize("holder", [JobKind.ACTOR, JobKind.GROUP])
+def test_node_with_an_actor_or_a_placement_group_is_never_closed(holder):
+    scene = Scene(CPU, WITH_GPU, max_workers=2)
+    for _ in scene.provider.add("cpu", 2):
+        assert scene.ray.submit(Work((bundle({"CPU": 5}),), kind=holder)).is_running
+    for _ in range(400):
+        scene.ray.submit(Work((bundle({"CPU": 1}),), 60))
+    scene.actors(1, ONE_GPU)
+    scene.run_for(1800)
+    assert (scene.ray.drains, "CLUSTER_MAXIMUM" in scene.unmet) == ([], True)
+
+
+@pytest.mark.parametrize("setting", [{"objects_s": 0.5}, {"close_busy_nodes": False}])
+def test_no_node_is_closed_where_tasks_return_large_results_or_the_policy_forbids_it(setting):
+    scene = full_cluster(CPU, WITH_GPU, **setting)
+    scene.actors(1, ONE_GPU)
+    scene.run_for(1800)
+    assert scene.ray.drains == []
+
+
+def test_node_on_which_no_task_has_been_seen_to_end_is_left_until_it_is_idle():
+    scene = Scene(CPU, WITH_GPU, max_workers=1, close_busy_nodes=True)
+    scene.provider.add("cpu")
+    scene.ray.submit(Work((bundle({"CPU": 8}),), 2000))
+    scene.run_for(10)
+    [job] = scene.actors(1, ONE_GPU)
+    scene.until(lambda: job.is_running, 2040)
+    assert closed(scene) == []
+
+
+def test_minimum_is_not_given_up_for_waiting_work():
+    scene = full_cluster(kind("cpu", {"CPU": 8}, min_workers=4), WITH_GPU)
+    scene.actors(1, ONE_GPU)
+    scene.run_for(1200)
+    assert scene.ray.drains == []
+
+
+def test_another_node_is_closed_if_the_first_runs_a_task_for_hours():
+    scene = Scene(CPU, WITH_GPU, max_workers=4, accelerator_wait_s=None)
+    first, *_ = scene.provider.add("cpu", 4)
+    scene.ray.submit(Work((bundle({"CPU": 2}),), 50_000), on=first)
+    for number in range(2000):
+        scene.ray.submit(Work((bundle({"CPU": 2}),), 90 + number % 50))
+    [job] = scene.actors(1, ONE_GPU)
+    scene.until(lambda: job.is_running, 1800)
+    assert (len(closed(scene)), closed(scene)[0], first in scene.workers) == (2, first, True)
+
+
+def test_small_nodes_make_way_for_large_ones_while_the_backlog_is_long():
+    scene = full_cluster(kind("cpu", {"CPU": 2}, price=0.1), kind("large", {"CPU": 32}, price=1.6))
+    scene.run_for(280)
+    assert scene.ray.drains == []
+    scene.until(lambda: scene.targets == {"large": 4}, 3000)
+    assert scene.made == {"cpu": 4, "large": 4}
+
+
+def test_nodes_that_are_only_somewhat_smaller_stay():
+    scene = full_cluster(CPU, kind("large", {"CPU": 16}, price=0.4))
+    scene.run_for(1800)
+    assert scene.ray.drains == []
