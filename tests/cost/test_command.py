@@ -67,7 +67,7 @@ async def test_all_three_forms_mark_estimates_and_gaps_and_keep_names_as_text(tm
         )
         assert "'gpo' is not on record" in await cost(stack, "--node-type", "gpo", status=1)
     assert "\x1b" not in text
-    for words in ("[red]", "*7.50", "spare capacity", "1.50 rests on estimated prices", "Gap: "):
+    for words in ("[red]", "*7.50", "spare capacity", "1.50 is based on estimated prices", "Gap: "):
         assert words in text
     data = json.loads(data)
     assert (data["cost"], data["estimated_cost"]) == (pytest.approx(7.5), pytest.approx(1.5))

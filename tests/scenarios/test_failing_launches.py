@@ -135,3 +135,12 @@ def test_reason_for_waiting_work_stays_the_same_while_a_type_is_tried_again_and_
     scene.after_step.append(lambda: codes.update(scene.unmet))
     scene.run_for(1200)
     assert (codes, len(scene.provider.calls) > 5) == ({"BACKING_OFF"}, True)
+
+
+def test_cpu_work_gets_a_gpu_node_after_five_minutes_of_refused_cpu_launches():
+    scene = Scene(kind("cpu", {"CPU": 8}, price=0.4), kind("gpu", GPU, price=3.0))
+    scene.provider.set_supply("cpu", capacity=0, refuses=True)
+    jobs = scene.actors(1, {"CPU": 8})
+    scene.run_for(290)
+    assert scene.made == {}
+    scene.until(lambda: running(jobs), 60)

@@ -107,7 +107,7 @@ def test_each_failure_is_told_once_and_one_from_an_earlier_run_is_not():
     assert not news(old)
     again = replace(old, fail_time_s=NOW, retry_time_s=NOW + 10)
     assert news(again) == [
-        "Warning: failed to launch 2 nodes of type gpu: quota. The type rests for 10 s."
+        "Warning: failed to launch 2 nodes of type gpu: quota. The type is backed off for 10 s."
     ]
     assert not news(again)
 

@@ -78,7 +78,7 @@ async def test_idle_timeout_falls_due_with_no_change_to_wake_the_loop(stack):
         await stack.beat("head", waiting=[(1, {"CPU": 1})])
         await stack.until_states(STARTING=1)
         await stack.beat("head")
-        with mock.patch.object(loop, "QUIET_INTERVAL_S", 3600):
+        with mock.patch.object(loop, "QUIET_ROUND_S", 3600):
             await stack.beat("cpu-1", idle_s=100)
             await stack.until_states(DRAINING=1)
 
@@ -115,6 +115,8 @@ async def test_restart_buys_nothing_twice(stack, journal, state):
 
 async def test_refused_type_is_reported_to_ray_and_the_next_type_takes_over(stack):
     stack.cloud.quotas["cpu"] = 1
+    stack.config["provider"]["heliostat"]["accelerator_wait_s"] = 0
+    stack.write_config()
     async with stack.running():
         await stack.beat("head", waiting=EIGHT_CPUS)
         await stack.until_states(STARTING=2)

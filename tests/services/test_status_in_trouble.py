@@ -39,7 +39,9 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
         async def why(subject):
             return printed(why_view(await stack.explain(subject)))
 
-        await stack.until(lambda: why("cpu"), lambda text: "cpu rests after" in text, "its rest")
+        await stack.until(
+            lambda: why("cpu"), lambda text: "cpu is backed off after" in text, "its back-off"
+        )
         await stack.until(
             lambda: why("gpu"), lambda text: "while cpu cannot" in text, "the history"
         )

@@ -4,11 +4,11 @@ import types
 
 import grpc
 import pytest
-from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
 
 from heliostat import errors
 from heliostat.api.ray.v1 import gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc import channel
+from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
 from heliostat_state.gcs.client import GcsClient
 
 FAILED = {"status": {"code": 5, "message": "storage is down"}}
@@ -22,6 +22,7 @@ def answer(reply):
     return handler
 
 
+@pytest.mark.real_time
 @pytest.mark.parametrize(
     ("actors", "jobs", "message"),
     [

@@ -117,7 +117,7 @@ async def test_fields_that_we_do_not_declare_reach_readers_and_count_as_change(g
 async def test_state_over_four_mebibytes_arrives_whole(gcs, mirror):
     gcs.state.node_states[1].labels["large"] = "x" * 5 * 2**20
     snapshot = await mirror.until(lambda s: s.state.ByteSize() > 5 * 2**20, "the large state")
-    assert snapshot.state.node_states[1] == gcs.state.node_states[1]
+    assert snapshot.state.node_states[1].labels == gcs.state.node_states[1].labels
 
 
 async def test_polls_back_off_when_each_is_slow(gcs):

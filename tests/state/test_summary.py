@@ -11,7 +11,7 @@ from ray.core.generated.gcs_pb2 import PlacementGroupTableData
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat_state.heartbeats.node_table import NodeTable
-from heliostat_state.heartbeats.render import render, set_idle_times
+from heliostat_state.heartbeats.render import render
 from heliostat_state.heartbeats.report import read_report
 from heliostat_state.summary import summarize
 from tests.state.stand_in import WORKER, node
@@ -56,8 +56,7 @@ def feed_both(rng, monkeypatch):
         # Ray's class takes the whole cluster's demand with each node.
         theirs.update(ip, ip.encode(), total, free, idle_s, waiting, infeasible, groups)
     clock.now_s = NOW_S
-    state = render(roster)
-    set_idle_times(state, roster, NOW_S)
+    state = render(roster, None, NOW_S)
     requested = rng.choices(BUNDLES, k=rng.randint(0, 6))
     theirs.set_resource_requests(requested)
     state.cluster_resource_constraints.add(

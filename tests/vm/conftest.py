@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from heliostat.lifecycle import reconcile
 from heliostat_instances import config_sources, reconciler
 from heliostat_instances.providers.ray_plugin import listing
 from heliostat_state.service import StateService
@@ -19,7 +20,8 @@ def _join_plugin_calls():
 @pytest.fixture
 def quick_polls(monkeypatch):
     monkeypatch.setattr(listing, "QUIET_POLL_S", 0.05)
-    monkeypatch.setattr(reconciler, "QUIET_INTERVAL_S", 0.1)
+    monkeypatch.setattr(reconcile, "QUIET_INTERVAL_S", 0.1)
+    monkeypatch.setattr(reconcile, "BUSY_INTERVAL_S", 0.1)
     monkeypatch.setattr(reconciler, "BUSY_INTERVAL_S", 0.1)
     monkeypatch.setattr(config_sources, "POLL_S", 0.02)
 

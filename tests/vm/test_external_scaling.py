@@ -2,7 +2,8 @@
 
 import pytest
 
-from heliostat.lifecycle import retirement, sync_launches
+from heliostat.lifecycle import sync_launches
+from heliostat.planner.disruption import outdated
 from heliostat_instances.providers.ray_plugin import launches as plugin_launches
 from tests.support.waiting import eventually
 from tests.vm.plugin import Plugin
@@ -12,7 +13,7 @@ NEW = {"node_config": {"image": "new"}}
 
 @pytest.fixture
 def cloud(fake, monkeypatch):
-    monkeypatch.setattr(retirement, "OUTDATED_IDLE_S", 0.1)
+    monkeypatch.setattr(outdated, "OUTDATED_IDLE_S", 0.1)
     monkeypatch.setattr(sync_launches, "REFUSAL_IS_CURRENT_AFTER_S", 0)
     return fake
 

@@ -10,6 +10,7 @@ from ray.autoscaler._private.command_runner import SSHCommandRunner
 from structlog.testing import capture_logs
 
 from heliostat.api.state.v1 import state_pb2
+from heliostat.lifecycle import reconcile
 from heliostat_cli import queries
 from heliostat_instances import reconciler
 from heliostat_instances.providers.ray_plugin import listing, setup_attempt, setups
@@ -33,6 +34,7 @@ esac
 @pytest.fixture
 async def site(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "QUIET_POLL_S", 0.05)
+    monkeypatch.setattr(reconcile, "BUSY_INTERVAL_S", 0.1)
     monkeypatch.setattr(reconciler, "BUSY_INTERVAL_S", 0.1)
     monkeypatch.setattr(setup_attempt, "SHOWS_WITHIN_S", 0.5)
     monkeypatch.setattr(setups, "GIVES_UP_EARLY_S", 1)

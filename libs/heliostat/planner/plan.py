@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.demand import Demand, DemandKey
+from heliostat.model.demand import Demand
 from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Fleet
-from heliostat.model.plan import DemandKind, Lazy, Plan, Unmet
+from heliostat.model.plan import DemandKind, Lazy, Plan
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
@@ -82,7 +82,7 @@ def plan_round(
     memory = replace(
         memory,
         unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
-        backlogs=backlog.after_plan(memory.backlogs, demand, _waiting(demand, plan.unmet), now_s),
+        backlogs=backlog.after_plan(memory.backlogs, snapshot, plan, now_s),
         assignment=(demand, plan.placements),
         asked_for_actors=plan.needs_actor_list,
     )
@@ -178,14 +178,6 @@ def _rank(outcome: tuple[Allocation, list[Served]]) -> tuple[object, ...]:
     """The less that waits in the earlier tiers the better, and then the cheaper."""
     allocation, tiers = outcome
     return *(count_of(each.tier.demand) for each in tiers), allocation.price_per_hour
-
-
-def _waiting(demand: Demand, waiting: tuple[Unmet, ...]) -> list[DemandKey]:
-    feasible = [each for each in waiting if not each.infeasible]
-    return [
-        *(demand.requests[x.position].bundle for x in feasible if x.kind is DemandKind.REQUEST),
-        *(demand.gangs[x.position].id for x in feasible if x.kind is DemandKind.GANG),
-    ]
 
 
 def _earliest(times_s: Sequence[float | None]) -> float | None:

@@ -25,6 +25,7 @@ READS = frozenset(
         "InternalKVGet",
         "ListEvents",
         "ListInstances",
+        "ListNodesWithActors",
         "ListModels",
         "ServerReflectionInfo",
         "WatchFleet",

@@ -70,7 +70,7 @@ def with_move(state: LaunchPairs, move: HostChange, now: Round) -> LaunchPairs:
     )
     if earlier.lead_s is None and lead_s is not None:
         purchase = purchase._replace(why=why, lead_s=lead_s)
-    # The end of a launch that an earlier purchase counted is no occasion of its own.
+    # The end of a launch that an earlier purchase counted is no decision of its own.
     return LaunchPairs(wishes, purchase if state.purchase or +move.theirs else None)
 
 

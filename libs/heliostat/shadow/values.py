@@ -54,7 +54,7 @@ class Round:
 
 
 class ShadowFinding(NamedTuple):
-    """One occasion. `shadow.proto` describes the fields."""
+    """One decision. `shadow.proto` describes the fields."""
 
     time_s: float
     reason: Reason | None

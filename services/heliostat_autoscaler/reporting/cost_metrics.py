@@ -12,7 +12,7 @@ from heliostat_autoscaler.reporting.cost_meter import CostReporter
 from heliostat_autoscaler.reporting.metrics import SESSION
 
 _ACCOUNT = ["NodeType", "state", "cause", "estimated", SESSION]
-# After a rest, this long without another failure means that the type works or is not wanted.
+# After a back-off, this long without another failure means that the type works or is not wanted.
 _RETRY_SHOWS_S = 600.0
 
 

@@ -184,8 +184,8 @@ class Metrics(Collector):
         is_up = self._rounds.nothing_scales is None
         for name, meaning, value in (
             ("other_autoscaler_up", "0 while no autoscaler scales the cluster.", is_up),
-            ("agreements_total", "Occasions on which both do the same.", totals.agreements),
-            ("differences_total", "Occasions on which they differ.", totals.differences),
+            ("agreements_total", "Decisions in which both do the same.", totals.agreements),
+            ("differences_total", "Decisions in which they differ.", totals.differences),
             ("ray_cost_total", "What the live workers have cost.", totals.their_cost),
             ("own_cost_total", "An estimate of what ours would have cost.", totals.our_cost),
             ("launch_lead_seconds", "Mean lead over Ray.", totals.launch_lead_s.value),

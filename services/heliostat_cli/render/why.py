@@ -107,7 +107,7 @@ def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
     if plan.launches or plan.unmet:
         return "is wanted by the demand below"
     if any(seconds(each.retry_time) > time.time() for each in answer.backoffs):
-        return "rests after a failed launch, and other types take its work"
+        return "is backed off after a failed launch, and other types take its work"
     if any(x.code == Code.UNDERSIZED and x.message.startswith(f"{name} ") for x in plan.notes):
         return "came up smaller than it declares, and is bought only for work that still fits it"
     return "gets no further launch: nothing needs more of it than is running or on its way"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.demand import NO_GROUP, Bundle, Demand, Request
-from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
+from heliostat.model.demand import NO_GROUP, Bundle, Demand, DemandKey, Request
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of, belongs_to_group
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.items import Avoided, DemandItems, on_devices
 from heliostat.planner.packing.greedy import greedy
@@ -21,6 +21,7 @@ from heliostat.planner.scale_up.matrices import make_matrices
 from heliostat.planner.scale_up.placement_groups import place_workload
 from heliostat.planner.scale_up.preferences import Packer
 from heliostat.planner.supply.headcount import Headcount
+from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.planner.supply.node_types import hosts_of
 from heliostat.planner.supply.offers import PurchaseLimits, favouring_whole_groups, offers_within
 
@@ -81,9 +82,9 @@ def purchase(
     by_total: bool = False,
 ) -> Purchase:
     """With `by_total`, each node's whole size is room, whatever runs on it."""
-    if not demand.has_work:
-        return Purchase(demand)
     spec = terms.spec
+    if not demand.has_work or not (nodes or demand.gangs or _may_launch(terms, count, demand)):
+        return Purchase(demand.only(lambda key: not _is_for_a_group(key)))
     offers = favouring_whole_groups(offers_within(terms, count), spec, demand.gangs)
     none = np.zeros_like(offers.price)
     gangs, homeless = locate(terms, nodes, demand.gangs, avoided, offers, none)
@@ -117,6 +118,17 @@ def purchase(
         replicas,
         set(homeless),
     )
+
+
+def _may_launch(terms: PurchaseLimits, count: Headcount, demand: Demand) -> bool:
+    """A quick test that spares a full cluster the packing of its queue in every round."""
+    bundles, types = demand.bundles(), terms.spec.node_types.values()
+    with_room = (t for t in types if min(t.max_workers - count.of(t.name), count.slots) > 0)
+    return any(fit_on_type(bundle, each) for each in with_room for bundle in bundles)
+
+
+def _is_for_a_group(key: DemandKey) -> bool:
+    return isinstance(key, Bundle) and any(belongs_to_group(name) for name, _ in key.shape)
 
 
 def new_replicas(

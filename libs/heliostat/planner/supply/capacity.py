@@ -87,22 +87,24 @@ class Capacity:
 
         That is the busy ones, then the idle ones, then those on their way.
         """
-        view, may_fit = self.view, _room_filter(demand)
-        busy = {n.id: n for n in self.others.values() if n.node and n.idle_since_s is None}
+        view = self.view
         # A group with a locality requirement must know where its other bundles are.
         needs_all = by_total or any(gang.locality for gang in demand.gangs)
+        may_fit = _room_filter(set() if needs_all else demand.bundles())
+        others = (n for n in self.others.values() if n.node and n.idle_since_s is None)
+        busy = {node.id: node for node in others if may_fit(node.free)}
         for room, nodes in view.by_room.groups.items():
-            if needs_all or may_fit(dict(room)):
+            if may_fit(dict(room)):
                 busy |= nodes
         for node_id, free in self._lagging.items():
             if may_fit(free):
                 node = view.steady_node(view.snapshot.nodes.by_id[node_id].instance_id)
                 if node and node.idle_since_s is None and node.node and node.node.id == node_id:
                     busy[node.id] = node._replace(free=free)
-        return [*map(busy.__getitem__, sorted(busy)), *self._idle_in_order, *self.coming]
+        idle, coming = ([n for n in some if may_fit(n.free)] for some in (self.idle, self.coming))
+        return [*map(busy.__getitem__, sorted(busy)), *(idle and self._in_order(idle)), *coming]
 
-    @cached_property
-    def _idle_in_order(self) -> list[ClusterNode]:
+    def _in_order(self, idle: list[ClusterNode]) -> list[ClusterNode]:
         """Work goes last to the most expensive and the longest idle, so that those can leave.
 
         One that a minimum keeps costs nothing more, and spare capacity on it lets another leave.
@@ -116,7 +118,7 @@ class Capacity:
             is_orphan = can_leave and node.node_type not in types
             return is_orphan, saving, -(node.idle_since_s or 0), node.id
 
-        return sorted(self.idle, key=order)
+        return sorted(idle, key=order)
 
     def _join_others(self, now_s: float) -> None:
         fleet, nodes, expected = self.view.fleet, self.view.snapshot.nodes, []
@@ -209,14 +211,14 @@ def without_node(
     )
 
 
-def _room_filter(demand: Demand) -> Callable[[Resources], bool]:
-    """A quick test that passes any room in which a bundle of `demand` fits, and some other room."""
+def _room_filter(bundles: set[Bundle]) -> Callable[[Resources], bool]:
+    """A quick test that passes any room in which one of `bundles` fits. With none, all passes."""
     least: dict[tuple[str, ...], dict[str, int]] = {}
-    for shape in {bundle.shape for bundle in demand.bundles()}:
+    for shape in {bundle.shape for bundle in bundles}:
         amounts = {name: units for name, units in shape if not is_rays_own(name)}
         known = least.setdefault(tuple(amounts), amounts)
         known |= {name: min(units, known[name]) for name, units in amounts.items()}
-    if () in least:
+    if not least or () in least:
         return lambda _: True
     by_last_name: defaultdict[str, list[Shape]] = defaultdict(list)
     for names, amounts in least.items():

@@ -130,7 +130,7 @@ def _sections(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     yield ""
     if any(each.estimated for each in answer.entries):
         yield line(
-            f"* {answer.estimated_cost:,.2f} rests on estimated prices; set `prices` in the policy."
+            f"* {answer.estimated_cost:,.2f} is based on estimated prices; set `prices` in the policy."
         )
     if answer.prorated_cost >= 0.005:
         yield line(f"{answer.prorated_cost:,.2f} is a share of longer steps that the range cuts.")

@@ -109,7 +109,7 @@ class CostRate(_message.Message):
     idle_share: _builtins.float
     """That part's share of the total, from 0 to 1."""
     estimated_per_hour: _builtins.float
-    """The part that rests on estimated prices."""
+    """The part that is based on estimated prices."""
     def __init__(
         self,
         *,

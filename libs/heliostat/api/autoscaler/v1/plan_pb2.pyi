@@ -223,7 +223,7 @@ class KeptTotal(_message.Message):
     code: _builtins.str
     hosts: _builtins.int
     price_per_hour: _builtins.float
-    """Of the workers among them. It may rest on estimates."""
+    """Of the workers among them. It may be based on estimates."""
     def __init__(
         self,
         *,

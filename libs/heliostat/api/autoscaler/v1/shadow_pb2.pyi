@@ -23,7 +23,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Difference(_message.Message):
-    """One occasion on which Heliostat would have acted otherwise."""
+    """One decision that Heliostat would have made otherwise."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

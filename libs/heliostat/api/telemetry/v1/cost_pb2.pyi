@@ -263,7 +263,7 @@ class GetCostResponse(_message.Message):
     node_hours: _builtins.float
     cost: _builtins.float
     estimated_cost: _builtins.float
-    """The part of `cost` that rests on estimated prices."""
+    """The part of `cost` that is based on estimated prices."""
     prorated_cost: _builtins.float
     """The part of `cost` that is a share of a longer step of the ledger, which the range cuts."""
     @_builtins.property
