@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from heliostat.model.demand import Bundle, PlacementGroup, Request, Selector, Strategy
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, belongs_to_group, to_shape, total
-from heliostat.planner.packing.bins import Floats
+from heliostat.planner.packing.bins import Floats, Ints
 from heliostat.planner.supply.capacity import ClusterNode
 
 MAX_JOINT_SELECTORS = 16
@@ -85,13 +86,17 @@ class DemandItems:
             counts[item] += self.requests[index].copies
         return counts
 
+    @cached_property
+    def uses(self) -> tuple[Ints, Ints, Ints]:
+        """Three columns: a kind, one of its items, and how many of that item one gang takes."""
+        rows = [(n, *use) for n, kind in enumerate(self.kinds) for use in kind.needs.items()]
+        kinds, items, counts = np.array(rows, dtype=np.intp).reshape(-1, 3).T
+        return kinds, items, counts
+
     def needs(self, admitted: Sequence[int]) -> Floats:
         """[item]: how many it takes to place `admitted[kind]` gangs of each kind."""
-        counts = np.zeros(len(self.items))
-        for kind, gangs in zip(self.kinds, admitted, strict=True):
-            for part in kind.parts if gangs else ():
-                counts[part.item] += gangs
-        return counts
+        kinds, items, counts = self.uses
+        return np.bincount(items, np.array(admitted)[kinds] * counts, len(self.items)).astype(float)
 
     def quotas(self, admitted: Sequence[int]) -> Floats:
         """[group]: one node can hold one bundle of each admitted gang of a STRICT_SPREAD kind."""
@@ -111,7 +116,7 @@ class DemandItems:
             if not gang.bundles:
                 continue
             avoid = holders.get(gang.marker, _NOBODY) | doubts.get(gang.id, _NOBODY)
-            key = gang.strategy, gang.bundles, avoid
+            key = gang.strategy, gang.bundles, gang.locality, avoid
             if key not in kinds:
                 kinds[key] = self._kind(gang, avoid)
             kinds[key].gangs.append(index)

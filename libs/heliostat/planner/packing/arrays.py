@@ -17,6 +17,17 @@ def first_of_each(rows: Floats) -> Ints:
     return np.unique(fingerprints(rows), return_index=True)[1]
 
 
+def leading(scores: Floats, count: int) -> tuple[Ints, Ints]:
+    """Where up to `count` positive scores are: the best of each row and column, then the next."""
+    rows, columns = np.nonzero(scores > 0)
+    if len(rows) <= count:
+        return rows, columns
+    keys = -scores[rows, columns]
+    ranks = np.minimum(ranks_within(rows, keys), ranks_within(columns, keys))
+    chosen = np.sort(np.lexsort((keys, ranks))[:count])
+    return rows[chosen], columns[chosen]
+
+
 def ranks_within(groups: Ints, keys: Floats) -> Ints:
     """Each element's place among those of its group, lowest key first."""
     order = np.lexsort((keys, groups))

@@ -15,9 +15,10 @@ from heliostat.planner.packing.column_generation import Mix
 from heliostat.planner.packing.greedy import fill
 from heliostat.planner.packing.problem import Problem, Solution
 
-# Each partial plan tries the best pattern of every bin, and this many more.
+# Each partial plan tries the best pattern of each of its MAX_BINS best bins, and this many more.
 EXTRA_MOVES = 12
 EXTRA_STEPS = 6
+MAX_BINS = 24
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class _Search:
         spare, bought = plans.spare[parents], plans.bought[parents]
         buying = spare[rows, bin_numbers] == 0
         offers = np.where(buying, problem.offer[bin_numbers], -1)
-        spare += problem.brings[offers]
+        spare += problem.brings(offers)
         spare[rows, bin_numbers] -= 1
         bought[rows[buying], offers[buying]] += 1
         waste = plans.waste[parents] + mix.bin_values[bin_numbers] - loads @ mix.values
@@ -181,8 +182,11 @@ class _Search:
         waste = np.where(
             allowed, mix.bin_values[self._bins] - held @ mix.values + self._nudge, np.inf
         )
-        best_of_bin = np.minimum.reduceat(waste, self._first, axis=1)[:, self._group]
+        best = np.minimum.reduceat(waste, self._first, axis=1)
+        if best.shape[1] > MAX_BINS:
+            share = best / np.maximum(mix.bin_values[self._bins[self._first]], 1e-12)
+            best[share > np.partition(share, MAX_BINS, axis=1)[:, MAX_BINS, None]] = -np.inf
         nth = min(EXTRA_MOVES, waste.shape[1] - 1)
         bar = np.partition(waste, nth, axis=1)[:, nth, None]
-        parents, patterns = np.nonzero(allowed & ((waste == best_of_bin) | (waste <= bar)))
+        parents, patterns = np.nonzero(allowed & ((waste == best[:, self._group]) | (waste <= bar)))
         return parents, patterns

@@ -93,23 +93,24 @@ class Bins:
         for array in (self.origin, self.free, self.devices, self.load):
             array[target] = array[source]
 
-    def narrowed(self, items: Ints, most: Floats) -> Self:
-        """The same room seen afresh: unloaded, for `items` only, and at most `most` of each."""
+    def narrowed(self, rows: Ints, items: Ints, most: Floats) -> Self:
+        """The room on `rows` seen afresh: unloaded, for `items` only, at most `most` of each."""
         rules = self.rules
         sizes = rules.sizes[items]
         dimensions = sizes.any(axis=0)
         kinds = (rules.whole[:, items] + rules.share[:, items]).any(axis=1)
-        caps = rules.caps[self.origin[:, None], items] - self.load[:, items]
+        caps = rules.caps[self.origin[rows, None], items] - self.load[rows[:, None], items]
+        groups, spread = np.unique(rules.spread[items], return_inverse=True)
         narrow = Rules(
             sizes=sizes[:, dimensions],
             caps=np.minimum(np.maximum(caps, 0), most),
-            spread=rules.spread[items],
-            quotas=self._quotas_left(),
+            spread=spread - (groups < 0).sum(),
+            quotas=self._quotas_left()[rows][:, groups[groups >= 0]],
             whole=rules.whole[kinds][:, items],
             share=rules.share[kinds][:, items],
         )
-        free, devices = self.free[:, dimensions], self.devices[:, kinds]
-        return type(self)(narrow, np.arange(len(self)), free, devices, np.zeros_like(caps))
+        free, devices = self.free[rows][:, dimensions], self.devices[rows][:, kinds]
+        return type(self)(narrow, np.arange(len(rows)), free, devices, np.zeros_like(caps))
 
     def with_rules(self, **changes: Floats) -> Self:
         return replace(self, rules=replace(self.rules, **changes))  # type: ignore[arg-type]
@@ -162,12 +163,12 @@ class Bins:
         """Add whole loads that fit in sum. Returns them, less what the devices could not take."""
         loads = loads.copy()
         plain = loads.copy()
-        for item in self.rules.device_items:
-            if loads[:, item].any():
-                on_devices = self._fit_on_devices(np.array([item]))[:, 0]
-                loads[:, item] = np.minimum(loads[:, item], on_devices)
-                self.put(int(item), loads[:, item])
-                plain[:, item] = 0
+        items = self.rules.device_items
+        for item in items[loads[:, items].any(axis=0)]:
+            on_devices = self._fit_on_devices(np.array([item]))[:, 0]
+            loads[:, item] = np.minimum(loads[:, item], on_devices)
+            self.put(int(item), loads[:, item])
+            plain[:, item] = 0
         self.free -= plain @ self.rules.sizes
         self.load += plain
         return loads
@@ -184,7 +185,8 @@ class Bins:
         rules = self.rules
         left = rules.quotas[self.origin]
         if len(items := rules.spread_items):
-            left -= self.load[:, items] @ np.eye(left.shape[1])[rules.spread[items]]
+            rows, columns = np.nonzero(held := self.load[:, items])
+            np.subtract.at(left, (rows, rules.spread[items[columns]]), held[rows, columns])
         return left
 
     def _fit_on_devices(self, items: Ints) -> Floats:

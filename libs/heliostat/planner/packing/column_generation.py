@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heliostat.planner.packing.arrays import first_of_each, ranks_within
+from heliostat.planner.packing.arrays import first_of_each, leading, ranks_within
 from heliostat.planner.packing.bins import Floats, Ints
 from heliostat.planner.packing.greedy import fill, lone_costs
 from heliostat.planner.packing.linear_program import Programme
@@ -20,6 +20,8 @@ CLOSE_ENOUGH = 1e-3
 NEW_PER_BIN = 4
 # Rows times items in one round of pricing.
 PRICING_CELLS = 3000
+# With more pairs of a bin and an item than this, a round tries only the most promising ones.
+MAX_PAIRS = 600
 
 
 @dataclass(frozen=True)
@@ -43,23 +45,25 @@ def best_mix(problem: Problem, spent: float) -> Mix:
     """`spent` is the cost of the rest of the plan. The more it is, the less exact this must be."""
     items, bin_numbers = len(problem.wanted), len(problem.copies)
     programme = Programme(
-        problem.market,
+        problem,
         lower=np.concatenate([problem.wanted, np.full(bin_numbers, -np.inf)]),
         upper=np.concatenate([np.full(items, np.inf), problem.copies]),
-        supply=np.hstack([np.zeros((len(problem.market.cost), items)), -problem.brings[:-1]]),
+        rows=items + np.arange(bin_numbers)[:, None],
+        supply=-np.ones((bin_numbers, 1)),
     )
-    left_out = np.eye(items, items + bin_numbers)
-    programme.add(np.full(items, problem.penalty), problem.wanted - problem.required, left_out)
-    programme.add(np.full(items, problem.required_penalty), problem.required, left_out)
+    left_out = np.arange(items)[:, None], np.ones((items, 1))
+    programme.add(np.full(items, problem.penalty), problem.wanted - problem.required, *left_out)
+    programme.add(np.full(items, problem.required_penalty), problem.required, *left_out)
     pool = _Pool(problem, programme)
-    fit = problem.bins.fit()
-    lone_bins, lone_items = np.nonzero(fit)
+    fit, values = problem.bins.fit(), lone_costs(problem)
+    gains = fit * values / np.maximum(problem.list_prices, 1e-12)[:, None]
+    lone_bins, lone_items = leading(gains, MAX_PAIRS + bin_numbers)
     lone = np.eye(items)[lone_items] * fit[lone_bins]
-    pool.add(*_completed(problem, lone_bins, lone, lone_costs(problem)))
+    pool.add(*_completed(problem, lone_bins, lone, values))
     for turn in range(MAX_ROUNDS + 1):
         optimum = programme.solve()
         values, bin_values = optimum.duals[:items], optimum.duals[items:]
-        bin_values = np.maximum(bin_values, problem.list_prices)
+        bin_values = np.maximum(bin_values + optimum.overpriced, problem.list_prices)
         hurdles = bin_values * (1 + CLOSE_ENOUGH * (1 + spent / max(optimum.objective, 1e-9)))
         if turn == MAX_ROUNDS or not _improve(problem, pool, fit, values, hurdles):
             break
@@ -73,12 +77,12 @@ class _Pool:
         self.bin_numbers = np.zeros(0, dtype=np.intp)
         self.loads = np.zeros((0, len(problem.wanted)))
         self._programme = programme
-        self._bin_count = len(problem.copies)
 
     def add(self, bin_numbers: Ints, loads: Floats) -> None:
-        entries = np.hstack([loads, np.zeros((len(bin_numbers), self._bin_count))])
-        entries[np.arange(len(bin_numbers)), loads.shape[1] + bin_numbers] = 1
-        self._programme.add(np.zeros(len(bin_numbers)), np.full(len(bin_numbers), np.inf), entries)
+        count, items = loads.shape
+        rows = np.column_stack([np.tile(np.arange(items), (count, 1)), items + bin_numbers])
+        entries = np.column_stack([loads, np.ones(count)])
+        self._programme.add(np.zeros(count), np.full(count, np.inf), rows, entries)
         self.bin_numbers = np.concatenate([self.bin_numbers, bin_numbers])
         self.loads = np.concatenate([self.loads, loads])
 
@@ -89,6 +93,11 @@ def _improve(problem: Problem, pool: _Pool, fit: Floats, values: Floats, hurdles
     hopeful = np.flatnonzero(ceiling > hurdles)
     if not len(hopeful):
         return False
+    if len(hopeful) > (most := MAX_PAIRS // len(values)):
+        bins = problem.bins.take(hopeful)
+        fill(bins, values)
+        worth = bins.load @ values / np.maximum(hurdles[hopeful], 1e-12)
+        hopeful = np.sort(hopeful[np.argsort(-worth, kind="stable")[:most]])
     for seeds in (_fresh_seeds, _nearby_seeds):
         bin_numbers, loads = _completed(
             problem, *seeds(problem, pool, fit, hopeful, values), values

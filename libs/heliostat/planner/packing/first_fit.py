@@ -21,8 +21,9 @@ def first_fit(solution: Solution, only: Mask | bool = True) -> None:
     if not len(bin_numbers) or not len(order):
         return
     # An item splits at most one row, into three: full, partly filled and untouched.
-    bins = bins.take(np.concatenate([bin_numbers, np.full(2 * len(order), bin_numbers[0])]))
-    copies = np.concatenate([solution.spare[bin_numbers], np.zeros(2 * len(order))])
+    extra = int(min(2 * len(order), (solution.spare[bin_numbers] - 1).sum()))
+    bins = bins.take(np.concatenate([bin_numbers, np.full(extra, bin_numbers[0])]))
+    copies = np.concatenate([solution.spare[bin_numbers], np.zeros(extra)])
     queue = np.arange(len(bin_numbers))
     for item in order.tolist():
         counts = np.zeros(len(bins))
@@ -34,15 +35,18 @@ def first_fit(solution: Solution, only: Mask | bool = True) -> None:
         if full < len(queue) and left[item]:
             row = queue[full]
             filled, rest = divmod(left[item], fit[row])
-            parts = np.array([len(queue), len(queue) + 1])
-            for part in parts:
-                bins.copy_row(row, part)
-            copies[parts], counts[parts] = (filled, rest > 0), (fit[row], rest)
-            copies[row] -= copies[parts].sum()
-            queue = np.concatenate([queue[:full], parts, queue[full:]])
+            for number, count in ((filled, fit[row]), (float(rest > 0), rest)):
+                if number == copies[row]:
+                    counts[row] = count
+                elif number:
+                    part = len(queue)
+                    bins.copy_row(row, part)
+                    copies[part], counts[part] = number, count
+                    copies[row] -= number
+                    queue, full = np.concatenate([queue[:full], [part], queue[full:]]), full + 1
             left[item] = 0
         bins.put(item, counts)
-    for row in queue[(copies[queue] > 0) & bins.load[queue].any(axis=1)].tolist():
+    for row in queue[bins.load[queue].any(axis=1)].tolist():
         solution.add(int(bins.origin[row]), bins.load[row], copies[row])
 
 

@@ -63,7 +63,7 @@ def _buy(solution: Solution, values: Floats) -> None:
         items = np.flatnonzero(solution.left)
         if not len(bin_numbers):
             return
-        bins = problem.bins.take(bin_numbers).narrowed(items, solution.left[items])
+        bins = problem.bins.narrowed(bin_numbers, items, solution.left[items])
         fill(bins, values[items])
         if not bins.load.any():
             return

@@ -1,17 +1,21 @@
 """Nodes with what has been put on them so far. Each step of packing makes a new layout."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from heliostat.planner.packing.bins import Bins, Floats, Ints, Mask
 from heliostat.planner.packing.devices import rearrangements
+from heliostat.planner.packing.dominance import dominated
 from heliostat.planner.packing.first_fit import first_fit
 from heliostat.planner.packing.greedy import greedy
 from heliostat.planner.packing.problem import Offers, Problem, Solution, Solver
 
 MAX_REARRANGEMENTS = 16
+# Up to this many, looking for dominated offers takes longer than it saves.
+FEW_OFFERS = 32
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,20 @@ class Layout:
     bought: Floats
     """[offer]"""
 
-    @property
+    @cached_property
     def placed(self) -> Floats:
         """[item]"""
         return self.copies @ self.bins.load
 
+    @property
+    def for_sale(self) -> Floats:
+        """[origin]: how many more could be bought, for each origin alone."""
+        hosts: Floats = np.append(self.market.room(), 0)[self.offer] * self.per_replica
+        return hosts
+
     def with_quotas(self, quotas: Floats) -> Self:
-        """`quotas` is by group, and holds for every node."""
-        by_origin = np.tile(quotas, (len(self.offer), 1))
+        """`quotas` is by group, or by origin and group."""
+        by_origin = np.broadcast_to(quotas, self.bins.rules.quotas.shape)
         return replace(self, bins=self.bins.with_rules(quotas=by_origin))
 
     def packed(
@@ -54,7 +64,7 @@ class Layout:
         layout, start = self, self.placed
         while True:
             done = layout.placed - start
-            posed = layout._pose(wanted - done, np.maximum(required - done, 0), allowed, offers)
+            posed = layout.pose(wanted - done, np.maximum(required - done, 0), allowed, offers)
             if posed is None:
                 break
             problem, rows, items = posed
@@ -82,8 +92,12 @@ class Layout:
                 return replace(self, bins=self.bins.joined(grown), copies=copies)
         return None
 
-    def _pose(
-        self, wanted: Floats, required: Floats, allowed: Mask | None, offers: Mask | None
+    def pose(
+        self,
+        wanted: Floats,
+        required: Floats,
+        allowed: Mask | None = None,
+        offers: Mask | None = None,
     ) -> tuple[Problem, Ints, Ints] | None:
         """The problem that is left, with the rows and items that its bins and items stand for."""
         items = np.flatnonzero(wanted)
@@ -102,9 +116,13 @@ class Layout:
         rows = rows[np.lexsort((-rows, bins.origin[rows]))]
         per_replica = self.per_replica[bins.origin]
         whole = Problem(bins, self.copies, offer, per_replica, market, wanted, required)
-        fits = whole.part(rows, items).bins.fit() > 0
-        rows, items = rows[fits.any(axis=1)], items[fits.any(axis=0)]
-        return (whole.part(rows, items), rows, items) if len(items) else None
+        fit = bins.narrowed(rows, items, wanted[items]).fit()
+        rows, items = rows[fit.any(axis=1)], items[fit.any(axis=0)]
+        if not len(items):
+            return None
+        if market.large_only or np.count_nonzero(offer[rows] >= 0) > FEW_OFFERS:
+            rows = rows[~dominated(whole.part(rows, items))]
+        return whole.part(rows, items), rows, items
 
     def _with(self, solution: Solution, rows: Ints, items: Ints) -> Self:
         bins, narrow_loads, times = (

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-from heliostat.planner.packing.bins import Floats
-from heliostat.planner.packing.problem import Offers
+from heliostat.planner.packing.bins import Floats, Ints
+from heliostat.planner.packing.problem import Problem
 
 # The cheapest offer is scaled to this, which puts the amounts that settle ties well above the
 # solver's tolerances.
@@ -30,11 +30,16 @@ class Optimum(NamedTuple):
     """The values of the caller's columns."""
     duals: Floats
     """The dual values of the caller's rows, made positive."""
+    overpriced: Floats
+    """[bin]: by how much one that is only for sale costs more than the duals say it is worth."""
 
 
 class Programme:
-    def __init__(self, market: Offers, lower: Floats, upper: Floats, supply: Floats) -> None:
-        """`supply` [offer, row] is what one replica adds to each of the caller's rows."""
+    def __init__(
+        self, problem: Problem, lower: Floats, upper: Floats, rows: Ints, supply: Floats
+    ) -> None:
+        """Each bin that is bought adds `supply` [bin, n] to the caller's `rows` [bin, n]."""
+        self._problem, market = problem, problem.market
         self._offers = len(market.cost)
         self._scale = CHEAPEST / market.cost.min(initial=math.inf) if self._offers else 1.0
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -49,12 +54,25 @@ class Programme:
         upper = np.concatenate([[market.slots, max(market.budget, 0)], upper])
         nothing = np.zeros(0, dtype=np.int32)
         self._highs.addRows(len(lower), lower, upper, 0, nothing, nothing, np.zeros(0))
-        limits = np.column_stack([market.hosts, market.price])
-        self._add(market.cost, market.room(), np.hstack([limits, supply]), 0)
+        offers, sold = np.arange(self._offers), problem.offer >= 0
+        self._add(
+            market.cost,
+            market.room(),
+            np.concatenate([offers, offers, np.repeat(problem.offer[sold], rows.shape[1])]),
+            np.concatenate([np.repeat([0, 1], self._offers), rows[sold].ravel() + 2]),
+            np.concatenate(
+                [market.hosts, market.price, (supply * problem.per_replica[:, None])[sold].ravel()]
+            ),
+        )
 
-    def add(self, costs: Floats, most: Floats, entries: Floats) -> None:
-        """Add one column for each row of `entries` [column, the caller's row]."""
-        self._add(costs, most, entries, 2)
+    def add(self, costs: Floats, most: Floats, rows: Ints, entries: Floats) -> None:
+        """Add columns that have `entries` [column, n] in the caller's `rows` [column, n]."""
+        columns = np.repeat(np.arange(len(costs)), rows.shape[1])
+        self._add(costs, most, columns, rows.ravel() + 2, entries.ravel())
+
+    def is_infeasible(self) -> bool:
+        self._highs.run()
+        return self._highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible
 
     def solve(self) -> Optimum:
         self._highs.run()
@@ -64,22 +82,26 @@ class Programme:
         self._highs.setOptionValue("simplex_strategy", 4)
         solution = self._highs.getSolution()
         values = np.array(solution.col_value)
+        problem = self._problem
+        excess = np.maximum(solution.col_dual[: self._offers], 0) / problem.market.hosts
         return Optimum(
             self._highs.getObjectiveValue() / self._scale,
             values[: self._offers],
             values[self._offers :],
             np.abs(solution.row_dual[2:]) / self._scale,
+            np.append(excess, 0)[problem.offer] * (problem.copies == 0) / self._scale,
         )
 
-    def _add(self, costs: Floats, most: Floats, entries: Floats, first_row: int) -> None:
-        columns, rows = np.nonzero(entries)
+    def _add(self, costs: Floats, most: Floats, columns: Ints, rows: Ints, entries: Floats) -> None:
+        order = np.flatnonzero(entries)
+        order = order[np.argsort(columns[order], kind="stable")]
         self._highs.addCols(
             len(costs),
             costs * self._scale,
             np.zeros(len(costs)),
             most,
-            len(rows),
-            np.searchsorted(columns, np.arange(len(costs))).astype(np.int32),
-            (rows + first_row).astype(np.int32),
-            entries[columns, rows],
+            len(order),
+            np.searchsorted(columns[order], np.arange(len(costs))).astype(np.int32),
+            rows[order].astype(np.int32),
+            entries[order],
         )

@@ -42,18 +42,20 @@ def _merged(solution: Solution) -> Solution:
 
     Small sizes go first, so that what they merge into can merge again.
     """
-    problem = solution.problem
+    problem, limit = solution.problem, solution.problem.market.limit
     sold = np.flatnonzero(problem.list_prices)
     sold = sold[np.argsort(problem.list_prices[sold], kind="stable")]
     free, prices = problem.bins.free[sold], problem.list_prices[sold]
-    # [small, large]: how many of the one have their room in the other.
-    multiple = np.floor((free + 0.5) / np.maximum(free[:, None], 1e-9)).min(axis=2, initial=1e9)
-    worthwhile = (multiple > 1) & (multiple < 1e9) & (multiple * prices[:, None] > prices)
-    for small, large in np.argwhere(worthwhile).tolist():
-        if solution.bought[problem.offer[sold[small]]] >= multiple[small, large]:
-            cuts = _regrouped(
-                problem, solution.cuts, sold[small], sold[large], multiple[small, large]
-            )
+    for small, room, price in zip(sold.tolist(), free, prices, strict=True):
+        if solution.bought[problem.offer[small]] < 2:
+            continue
+        # [large]: how many of the small have their room in it.
+        multiple = np.floor((free + 0.5) / np.maximum(room, 1e-9)).min(axis=1, initial=1e9)
+        for large in np.flatnonzero((multiple > 1) & (multiple * price > prices)).tolist():
+            offer, bought = problem.offer[sold[large]], solution.bought
+            if bought[problem.offer[small]] < multiple[large] or bought[offer] >= limit[offer]:
+                continue
+            cuts = _regrouped(problem, solution.cuts, small, sold[large], multiple[large])
             if (better := _replayed(problem, cuts)) is not None and better.cost < solution.cost:
                 solution = better
     return solution

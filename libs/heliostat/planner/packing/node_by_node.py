@@ -29,7 +29,7 @@ def pack_until_few(solution: Solution, few: int) -> None:
     least_values = 1e-3 * lone_costs(solution.problem)
     fits = solution.problem.bins.fit() > 0
     while (kinds := np.count_nonzero(solution.left)) > few:
-        outlook = pooled_outlook(solution)
+        outlook = pooled_outlook(solution.rest(), fits & (solution.available() > 0)[:, None])
         outlook = outlook._replace(values=np.maximum(outlook.values, least_values))
         used = np.zeros_like(outlook.nodes)
         while np.count_nonzero(solution.left) > max(few, kinds * REFRESH_AT):
@@ -54,7 +54,7 @@ def _add_nodes(solution: Solution, outlook: Outlook, bin_: int, fits: Mask, most
     items = np.flatnonzero(fits & (solution.left > 0))
     stride = -(-len(items) // CANDIDATES)
     items = items[len(solution.cuts) % stride :: stride]
-    room = solution.problem.bins.take(np.array([bin_])).narrowed(items, solution.left[items])
+    room = solution.problem.bins.narrowed(np.array([bin_]), items, solution.left[items])
     values = outlook.values[items]
     bulk = (room.rules.sizes / np.maximum(room.free, 1)).sum(axis=1) / max(room.free.size, 1)
     load = np.zeros_like(solution.left)

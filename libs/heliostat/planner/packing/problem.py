@@ -29,6 +29,8 @@ class Offers:
     slots: float
     """Hosts, over all offers."""
     budget: float = math.inf
+    large_only: bool = False
+    """More work waits for the slots, so none is to be spent on a type that has a far larger one."""
 
     def after(self, bought: Floats) -> Self:
         return replace(
@@ -73,11 +75,9 @@ class Problem:
     required: Floats
     """[item]: the part of `wanted` that comes before all the rest."""
 
-    @cached_property
-    def brings(self) -> Floats:
-        """[offer, bin]: what one replica adds. A last row of zeros stands for no offer."""
-        offers = np.arange(len(self.market.cost) + 1)
-        brings: Floats = (offers[:, None] == self.offer) * self.per_replica
+    def brings(self, offers: Ints) -> Floats:
+        """[..., bin]: what one replica of each of `offers` adds. -1 adds nothing."""
+        brings: Floats = ((offers[..., None] == self.offer) & (self.offer >= 0)) * self.per_replica
         return brings
 
     @cached_property
@@ -101,7 +101,7 @@ class Problem:
     def part(self, bins: Ints, items: Ints) -> "Problem":
         """The smaller problem that has only these bins and items."""
         return Problem(
-            bins=self.bins.take(bins).narrowed(items, self.wanted[items]),
+            bins=self.bins.narrowed(bins, items, self.wanted[items]),
             copies=self.copies[bins],
             offer=self.offer[bins],
             per_replica=self.per_replica[bins],
@@ -169,18 +169,22 @@ class Solution:
         """How many nodes with this load the items that are left would fill."""
         return float(np.floor(self.left[load > 0] / load[load > 0]).min())
 
-    def solve_rest(self, solver: "Solver") -> None:
-        """Pose what is left as a smaller problem, and add the solver's answer to it."""
+    def rest(self) -> Problem:
+        """What is left to do, with the same bins and items."""
         problem = self.problem
-        rest = replace(
+        return replace(
             problem,
             copies=self.spare,
             market=problem.market.after(self.bought),
             wanted=self.left,
             required=problem.required_of(self.left),
         )
+
+    def solve_rest(self, solver: "Solver") -> None:
+        """Pose what is left as a smaller problem, and add the solver's answer to it."""
+        rest = self.rest()
         items, bins = np.flatnonzero(self.left), np.flatnonzero(self.available())
-        bins = bins[rest.part(bins, items).bins.fit().any(axis=1)]
+        bins = bins[rest.bins.narrowed(bins, items, self.left[items]).fit().any(axis=1)]
         if not len(bins):
             return
         for cut in solver(rest.part(bins, items)).cuts:
@@ -194,7 +198,7 @@ class Solution:
             offer = problem.offer[bin_]
             replicas = math.ceil(short / problem.per_replica[bin_])
             self.bought[offer] += replicas
-            self.spare += problem.brings[offer] * replicas
+            self.spare += problem.brings(offer) * replicas
         self.spare[bin_] -= times
         self.left -= load * times
         self.cuts.append(Cut(bin_, load, times))
