@@ -4,7 +4,6 @@ A domain is one value of the requirement's label, such as a rack. STRICT_PACK ne
 one domain and STRICT_SPREAD each in its own. The other two strategies are only preferences.
 """
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,17 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from heliostat.model.demand import Bundle, LabelRule, PlacementGroup, Selector, Strategy
-from heliostat.planner.demand.items import Avoided, DemandItems
-from heliostat.planner.packing.bins import Floats
+from heliostat.planner.demand.items import Avoided, DemandItems, GroupKind
+from heliostat.planner.packing.bins import Floats, Mask
+from heliostat.planner.packing.bounds import by_domain
+from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.problem import Offers
 from heliostat.planner.packing.solve import solve
 from heliostat.planner.scale_up.matrices import Matrices, make_matrices
-from heliostat.planner.scale_up.placement_groups import Pack, Packed, attempt
+from heliostat.planner.scale_up.placement_groups import attempt
 from heliostat.planner.scale_up.preferences import Packer
 from heliostat.planner.supply.capacity import ClusterNode, labels_of
 from heliostat.planner.supply.offers import PurchaseLimits
 
 _STRICT = (Strategy.STRICT_PACK, Strategy.STRICT_SPREAD)
+# A gang is packed on trial in at most this many of the domains that look cheapest, and then in the
+# one with most room.
+MAX_TRIALS = 8
+# Trials that only compare prices, once a gang has a domain. All gangs share these.
+COMPARISONS = 64
 
 
 class Located(NamedTuple):
@@ -50,25 +56,25 @@ def locate(
         label: list(dict.fromkeys(each[label] for each in places if label in each))
         for label in {_label(gangs[number]) for number in strict}
     }
-    # The other gangs, and then each part of each of these in each domain. Equal ones become one
-    # kind, and so share their work.
-    trials = [
-        gang for gang in located if not gang.locality or gang.locality.strategy not in _STRICT
-    ]
-    others = len(trials)
-    choices: dict[int, list[dict[str, int]]] = {}
+    # The gangs that have no choice to make get room first. Then come the parts of the others.
+    trials = [g for g in located if not g.locality or g.locality.strategy not in _STRICT]
+    others, parts = len(trials), {}
     for number in strict:
-        label, choices[number] = _label(gangs[number]), []
-        values = _open_to(gangs[number], domains[label], members)
-        for part in _parts(located[number]):
-            choices[number].append({value: len(trials) + n for n, value in enumerate(values)})
-            trials += [_narrowed(part, (LabelRule(label, (value,)),)) for value in values]
+        own = _parts(located[number])
+        parts[number] = range(len(trials), len(trials) + len(own))
+        trials += own
     workload = DemandItems((), trials, members, doubts)
-    matrices = make_matrices(terms.spec, members, workload, market, ordered)
+    matrices = make_matrices(terms.spec, members, workload, market, ordered, labels=domains)
+    admitted = [sum(gang < others for gang in kind.gangs) for kind in workload.kinds]
+    start = attempt(matrices.layout, workload, admitted, Packer(terms, matrices, solve))
+    markers = {gangs[number].marker for number in strict}
+    holders = [member for member in members if not markers.isdisjoint(member.labels)]
+    open_to = {n: _open_to(gangs[n], domains[_label(gangs[n])], holders) for n in strict}
 
-    def choose(order: list[int]) -> dict[int, list[int] | None]:
-        chooser = _Chooser(matrices, Packer(terms, matrices, solve), workload, others)
-        return {number: chooser.choose(choices[number]) for number in order}
+    def choose(order: list[int]) -> dict[int, list[str] | None]:
+        comparisons = COMPARISONS // max(len(trials) - others, 1)
+        chooser = _Chooser(terms, matrices, workload, domains, comparisons, start)
+        return {n: chooser.choose(parts[n], _label(gangs[n]), open_to[n]) for n in order}
 
     chosen = choose(strict)
     if any(chosen.values()) and not all(chosen.values()):
@@ -77,8 +83,10 @@ def locate(
         chosen = again if all(again[number] for number in strict if chosen[number]) else chosen
     homeless = []
     for number in strict:
-        if (parts := chosen[number]) is not None:
-            bundles = tuple(bundle for trial in parts for bundle in trials[trial].bundles)
+        if (values := chosen[number]) is not None:
+            rules = [(LabelRule(_label(gangs[number]), (value,)),) for value in values]
+            narrowed = map(_narrowed, _parts(located[number]), rules)
+            bundles = tuple(bundle for part in narrowed for bundle in part.bundles)
             located[number] = replace(located[number], bundles=bundles)
         # Where no type declares the label, new nodes learn it as they start. Plan as Ray does.
         elif any(_label(gangs[number]) in labels for labels in declared):
@@ -87,79 +95,112 @@ def locate(
     return Located(located, homeless)
 
 
-def _open_to(gang: PlacementGroup, domains: list[str], members: list[ClusterNode]) -> list[str]:
+def _open_to(gang: PlacementGroup, domains: list[str], members: list[ClusterNode]) -> Mask:
     """A gang that has lost only some bundles must stay in its domain, or keep out of them."""
     label, marker = _label(gang), gang.marker
     held = {member.labels.get(label) for member in members if marker in member.labels}
     stays = gang.locality is not None and gang.locality.strategy is Strategy.STRICT_PACK
-    return [each for each in domains if (each in held) == stays] if held else domains
+    return np.array([not held or (each in held) == stays for each in domains], dtype=bool)
 
 
 class _Chooser:
-    def __init__(self, matrices: Matrices, pack: Pack, trials: DemandItems, others: int) -> None:
-        """The first `others` gangs of `trials` have no choice to make, so they get room first."""
-        self._trials = trials
-        self._pack = pack
-        self._kind_of = {gang: n for n, kind in enumerate(trials.kinds) for gang in kind.gangs}
-        admitted = [sum(gang < others for gang in kind.gangs) for kind in trials.kinds]
-        layout = attempt(matrices.layout, trials, admitted, pack)
-        self._packed = (
-            Packed(layout, admitted) if layout else Packed(matrices.layout, [0] * len(admitted))
-        )
-        # What each kind cost when it was last tried. Trying the cheapest first saves most trials.
-        self._costs = dict.fromkeys(range(len(trials.kinds)), 0.0)
-
-    def choose(self, parts: list[dict[str, int]]) -> list[int] | None:
-        """One trial for each part, each in a domain of its own, and reserve their room."""
-        packed, costs = self._packed, dict(self._costs)
-        chosen: dict[int, tuple[str, int]] = {}
-        # The part with the fewest usable domains chooses first.
-        order = range(len(parts))
-        for part in (
-            sorted(order, key=lambda n: self._usable(parts[n])) if len(parts) > 1 else order
-        ):
-            taken = {domain for domain, _ in chosen.values()}
-            found = self._cheapest(
-                packed, {d: t for d, t in parts[part].items() if d not in taken}, costs
+    def __init__(
+        self,
+        terms: PurchaseLimits,
+        matrices: Matrices,
+        workload: DemandItems,
+        domains: dict[str, list[str]],
+        comparisons: int,
+        start: Layout | None,
+    ) -> None:
+        self._terms, self._matrices, self._domains = terms, matrices, domains
+        self._comparisons = comparisons
+        self._layout = start or matrices.layout
+        self._kind_of = {gang: kind for kind in workload.kinds for gang in kind.gangs}
+        self._domain_of = {}
+        for label, values in domains.items():
+            numbers: dict[str | None, int] = {value: n for n, value in enumerate(values)}
+            self._domain_of[label] = np.array(
+                [numbers.get(origin.labels.get(label), -1) for origin in matrices.origins]
             )
+        # [domain]: what each kind, known by its first gang, cost there when it was last tried.
+        self._costs: dict[int, Floats] = {}
+
+    def choose(self, parts: range, label: str, is_open: Mask) -> list[str] | None:
+        """A domain of its own for each part. Their room is reserved."""
+        layout, costs, is_open = self._layout, dict(self._costs), is_open.copy()
+        kinds = {part: self._kind_of[part] for part in parts}
+        chosen: dict[int, str] = {}
+
+        def usable(part: int) -> int:
+            return int(np.isfinite(self._bounds(layout, kinds[part], label)[0][is_open]).sum())
+
+        # The part with the fewest usable domains chooses first.
+        for part in sorted(parts, key=usable) if len(parts) > 1 else parts:
+            key = kinds[part].gangs[0]
+            costs[key] = costs.get(key, np.zeros(len(is_open))).copy()
+            found = self._cheapest(layout, kinds[part], label, is_open, costs[key])
             if found is None:
                 if not chosen:
                     self._costs = costs
                 return None
-            packed, domain = found
-            chosen[part] = domain, parts[part][domain]
-        self._packed, self._costs = packed, costs
-        return [trial for _, (_, trial) in sorted(chosen.items())]
+            layout, domain = found
+            # What was just bought there may have room for the next.
+            chosen[part], is_open[domain], costs[key][domain] = (
+                self._domains[label][domain],
+                False,
+                0,
+            )
+        self._layout, self._costs = layout, costs
+        return [chosen[part] for part in parts]
 
-    def _usable(self, options: dict[str, int]) -> int:
-        kinds = [self._kind_of[trial] for trial in options.values()]
-        return sum(self._add(self._packed, kind) is not None for kind in kinds)
+    def _bounds(self, start: Layout, kind: GroupKind, label: str) -> tuple[Floats, Floats]:
+        layout = start.with_quotas(start.bins.rules.quotas + 1)
+        return by_domain(
+            layout, _wanted(start, kind), self._domain_of[label], len(self._domains[label])
+        )
 
     def _cheapest(
-        self, start: Packed, options: dict[str, int], costs: dict[int, float]
-    ) -> tuple[Packed, str] | None:
-        kinds = [(domain, self._kind_of[trial]) for domain, trial in options.items()]
-        queue = [(costs[kind], n) for n, (_, kind) in enumerate(kinds) if costs[kind] < np.inf]
-        heapq.heapify(queue)
-        tried: dict[int, Packed] = {}
-        while queue:
-            _, n = heapq.heappop(queue)
-            domain, kind = kinds[n]
-            if n in tried:
-                # What was just bought there may have room for the next.
-                costs[kind] = 0.0
-                return tried[n], domain
-            costs[kind] = np.inf
-            if (packed := self._add(start, kind)) is not None:
-                extra = packed.layout.bought - start.layout.bought
-                costs[kind], tried[n] = float(extra @ start.layout.market.cost), packed
-                heapq.heappush(queue, (costs[kind], n))
-        return None
+        self, start: Layout, kind: GroupKind, label: str, is_open: Mask, costs: Floats
+    ) -> tuple[Layout, int] | None:
+        """`costs` is brought up to date for the domains that are tried."""
+        least, room = self._bounds(start, kind, label)
+        least = np.maximum(least, costs)
+        order = np.flatnonzero(is_open & (least < np.inf))
+        order = order[np.argsort(least[order], kind="stable")]
+        last_resort = sorted(order[MAX_TRIALS:], key=lambda domain: -room[domain])[:1]
+        best, lowest, comparisons = None, np.inf, self._comparisons
+        for domain in [*order[:MAX_TRIALS], *last_resort]:
+            if least[domain] * (1 + 1e-8) >= lowest or (
+                best and (comparisons := comparisons - 1) < 0
+            ):
+                break
+            costs[domain] = np.inf
+            if layout := self._add(start, kind, self._domain_of[label] == domain):
+                costs[domain] = (layout.bought - start.bought) @ start.market.cost
+                if costs[domain] < lowest:
+                    best, lowest = (layout, domain), costs[domain]
+        return best
 
-    def _add(self, start: Packed, kind: int) -> Packed | None:
-        admitted = [count + (number == kind) for number, count in enumerate(start.admitted)]
-        layout = attempt(start.layout, self._trials, admitted, self._pack)
-        return None if layout is None else Packed(layout, admitted)
+    def _add(self, start: Layout, kind: GroupKind, inside: Mask) -> Layout | None:
+        """`start` with one more gang of `kind` on the origins `inside`, if it fits."""
+        rules, wanted = start.bins.rules, _wanted(start, kind)
+        caps = rules.caps * inside[:, None]
+        quotas = rules.quotas + np.outer(inside, np.arange(rules.quotas.shape[1]) == kind.spread)
+        empty = self._matrices.layout
+        matrices = replace(
+            self._matrices, layout=replace(empty, bins=empty.bins.with_rules(caps=caps))
+        )
+        confined = replace(start, bins=start.bins.with_rules(caps=caps, quotas=quotas))
+        layout = Packer(self._terms, matrices, solve)(confined, wanted, wanted)
+        if (layout.placed - start.placed < wanted).any():
+            return None
+        return replace(layout, bins=layout.bins.with_rules(caps=rules.caps))
+
+
+def _wanted(layout: Layout, kind: GroupKind) -> Floats:
+    items = [part.item for part in kind.parts]
+    return np.bincount(items, minlength=layout.bins.load.shape[1]).astype(float)
 
 
 def _label(gang: PlacementGroup) -> str:

@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.demand import Selector, matches
+from heliostat.model.demand import LabelRule
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.demand.items import DemandItems, Item
-from heliostat.planner.packing.bins import PLENTY, Bins, Floats, Rules
+from heliostat.planner.packing.bins import PLENTY, Bins, Floats, Ints, Mask, Rules
 from heliostat.planner.packing.layout import Layout
 from heliostat.planner.packing.problem import Offers
 from heliostat.planner.supply.capacity import ClusterNode, hosts_of, labels_of
@@ -52,17 +53,19 @@ def make_matrices(
     ordered: Floats,
     *,
     by_total: bool = False,
+    labels: Collection[str] = (),
 ) -> Matrices:
-    """`ordered` [offer] is what the plan has already bought. `by_total` ignores what is in use."""
+    """`ordered` [offer] is what the plan has already bought. `by_total` ignores what is in use.
+
+    Members that differ in one of `labels` are kept apart, even if no selector names it.
+    """
     items = workload.items
     shapes = [dict(item.bundle.shape) for item in items]
     users = Counter(name for shape in shapes for name in shape)
-    origins = _alike(members, items, frozenset(users), by_total)
+    origins = _alike(members, items, frozenset(users), by_total, labels)
     for offer, node_type in enumerate(spec.node_types.values()):
-        labels = labels_of(node_type)
-        origins += [
-            NodeClass(each, labels, [], offer, count) for each, count in hosts_of(node_type)
-        ]
+        declared = labels_of(node_type)
+        origins += [NodeClass(each, declared, [], offer, n) for each, n in hosts_of(node_type)]
     choice = _choices(origins, items)
     caps = np.where(np.isfinite(choice), PLENTY, 0)
     # A resource that one item alone takes is a cap on that item, which is cheaper to apply.
@@ -101,10 +104,14 @@ def make_matrices(
 
 
 def _alike(
-    members: Sequence[ClusterNode], items: Sequence[Item], names: frozenset[str], by_total: bool
+    members: Sequence[ClusterNode],
+    items: Sequence[Item],
+    names: frozenset[str],
+    by_total: bool,
+    labels: Collection[str],
 ) -> list[NodeClass]:
     selectors = {selector for item in items for selector in item.bundle.selectors}
-    keys = sorted({rule.key for selector in selectors for rule in selector})
+    keys = sorted({rule.key for selector in selectors for rule in selector}.union(labels))
     avoided = list({item.avoid for item in items if item.avoid})
     origins: dict[Hashable, NodeClass] = {}
     are_few = len(names) <= _FEW_NAMES
@@ -131,22 +138,28 @@ def _alike(
 
 
 def _choices(origins: Sequence[NodeClass], items: Sequence[Item]) -> Floats:
-    choice = np.zeros((len(origins), len(items)))
-    known: dict[tuple[Selector, ...], list[float]] = {}
+    @cache
+    def values_of(key: str) -> tuple[dict[str | None, int], Ints]:
+        """A number for each value of the label, and each origin's number."""
+        numbers: dict[str | None, int] = {}
+        by_origin = [numbers.setdefault(o.labels.get(key), len(numbers)) for o in origins]
+        return numbers, np.array(by_origin, dtype=np.intp)
+
+    @cache
+    def holds(rule: LabelRule) -> Mask:
+        numbers, by_origin = values_of(rule.key)
+        return np.isin(by_origin, [numbers.get(v, -1) for v in rule.values], invert=rule.negated)
+
+    choice, everywhere = np.zeros((len(origins), len(items))), np.ones(len(origins), dtype=bool)
     for column, item in enumerate(items):
-        selectors = item.bundle.selectors
-        if selectors[0]:
-            if selectors not in known:
-                known[selectors] = [_first_match(selectors, origin.labels) for origin in origins]
-            choice[:, column] = known[selectors]
+        if item.bundle.selectors[0]:
+            choice[:, column] = np.inf
+            for number, selector in reversed(list(enumerate(item.bundle.selectors))):
+                choice[np.all([everywhere, *map(holds, selector)], axis=0), column] = number
         if item.avoid:
             avoided = [bool(o.members) and o.members[0].id in item.avoid for o in origins]
             choice[avoided, column] = np.inf
     return choice
-
-
-def _first_match(selectors: Sequence[Selector], labels: Mapping[str, str]) -> float:
-    return next((n for n, each in enumerate(selectors) if matches(each, labels)), math.inf)
 
 
 def _devices(origins: Sequence[NodeClass], kinds: Sequence[str]) -> Floats:
