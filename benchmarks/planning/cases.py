@@ -153,6 +153,16 @@ def ladder_shapes(b: Builder, shapes: int) -> None:
         b.tasks(2000 // shapes, shape(cpu, gib, gpu=int(index % 10 == 0)))
 
 
+def gangs_at_maximum(b: Builder, gangs: int = 1000) -> None:
+    """Placement groups that all differ, and about twice as many as ``max_workers`` has room for."""
+    b.offer(MIXED)
+    b.max_workers = gangs // 12
+    for index in range(gangs):
+        cpu, gib = b.rng.choice([0.5, 1, 2, 4]), b.rng.randint(100, 1000) / 100
+        worker = shape(cpu, gib, gpu=int(index % 5 == 0))
+        b.gang("PACK", [shape(1)] + [worker] * b.rng.randint(1, 4))
+
+
 CASES: dict[str, Callable[[Builder], None]] = {
     "cpu_uniform": cpu_uniform,
     "small_burst": small_burst,
@@ -172,6 +182,7 @@ CASES: dict[str, Callable[[Builder], None]] = {
     **{f"requests_{10**e}": partial(ladder_requests, requests=10**e) for e in (3, 4, 5, 6)},
     **{f"shapes_{n}": partial(ladder_shapes, shapes=n) for n in (10, 200, 1000)},
     "gangs_1000": partial(tune_pack, trials=1000),
+    "gangs_at_maximum": gangs_at_maximum,
 }
 FAMILIES = list(CASES)[:14]
 
