@@ -122,7 +122,7 @@ class DemandItems:
 
     def _kind(self, gang: PlacementGroup, avoid: frozenset[str]) -> GroupKind:
         if gang.strategy is Strategy.STRICT_PACK:
-            item = self._number(Item(_joined(gang.bundles), avoid=avoid))
+            item = self._number(Item(on_one_node(gang.bundles), avoid=avoid))
             return GroupKind([GroupPart(item, tuple(range(len(gang.bundles))))], -1)
         # PACK and SPREAD are only preferences, so their bundles may go anywhere.
         spread = -1
@@ -144,7 +144,7 @@ def _holders(
     return {marker: frozenset(ids) for marker, ids in holders.items()}
 
 
-def _joined(bundles: Sequence[Bundle]) -> Bundle:
+def on_one_node(bundles: Sequence[Bundle]) -> Bundle:
     """One bundle that stands for several on the same node."""
     amounts = total(dict(bundle.shape) for bundle in bundles)
     for name in DEVICE_RESOURCES.intersection(amounts):

@@ -45,7 +45,7 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         for each in inputs.spec.node_types.values()
         if each.max_workers - count.of(each.name) >= each.hosts_per_replica
         if each.name not in inputs.stalls.backing_off
-        if any(fit_on_type(bundle, each) for bundle in bundles)
+        if any(each.name in inputs.capacity.per_host(bundle) for bundle in bundles)
     ]
     if not launchable:
         return
@@ -115,8 +115,7 @@ def _candidates(
 ) -> Iterator[Candidate]:
     """Launches and idle nodes first. Then the busy ones, from the least used."""
     inputs, snapshot = removals.inputs, removals.inputs.view.snapshot
-    types = inputs.spec.node_types.values()
-    tied = [b for b in snapshot.demand.bundles() if not any(fit_on_type(b, t) for t in types)]
+    tied = [b for b in snapshot.demand.bundles() if not inputs.capacity.per_host(b)]
     replicas = removals.unclaimed(
         node
         for node in nodes

@@ -10,7 +10,7 @@ from collections import Counter
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand
 from heliostat.planner.disruption.budget import Candidate, Removals
-from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
+from heliostat.planner.supply.node_fit import fit_on_node
 
 # A node is replaced only if that saves at least half of its price.
 FAR_MORE = 2.0
@@ -30,13 +30,12 @@ def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals)
         for bundle, copies in demand.requests:
             if held := min(fit_on_node(bundle, node.total, node.labels), copies):
                 options = [math.inf]
-                for name, each in types.items():
-                    if (fit := fit_on_type(bundle, each)) and name not in inputs.stalls.backing_off:
-                        size = each.hosts_per_replica
-                        hosts = math.ceil(held / fit / size) * size
-                        room = min(each.max_workers - count.of(name), max(count.slots, 0) + 1)
-                        if hosts <= room + reusable[name]:
-                            options.append(hosts * prices.per_host[name])
+                for name, fit in inputs.capacity.per_host(bundle).items():
+                    size = types[name].hosts_per_replica
+                    hosts = math.ceil(held / fit / size) * size
+                    room = min(types[name].max_workers - count.of(name), max(count.slots, 0) + 1)
+                    if hosts <= room + reusable[name] and name not in inputs.stalls.backing_off:
+                        options.append(hosts * prices.per_host[name])
                 price += min(options)
         return price
 

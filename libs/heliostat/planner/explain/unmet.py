@@ -5,13 +5,12 @@ Demand is called infeasible only if it could not be placed even with every doubt
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, PlacementGroup, Request, Strategy
 from heliostat.model.plan import DemandKind, Unmet
-from heliostat.model.prices import is_plain
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
@@ -32,7 +31,6 @@ from heliostat.planner.supply.node_fit import (
     MANY,
     fit_by_size,
     fit_on_node,
-    fit_on_type,
     undeclared,
 )
 from heliostat.planner.supply.node_types import hosts_of
@@ -82,7 +80,8 @@ class Obstacles:
         inputs = self._inputs = removals.inputs
         self._removals, self._capacity = removals, inputs.capacity
         self._spec, self._spares_accelerators = inputs.spec, spares_accelerators
-        self._by_bundle: dict[Bundle, Obstacle] = {}
+        # Many placement groups share a bundle.
+        self.for_bundle, self._most_now = cache(self._for_bundle), cache(self._room_now)
 
     @cached_property
     def _limits(self) -> Limits:
@@ -102,14 +101,13 @@ class Obstacles:
         ]
 
     @cached_property
+    def _ceiling(self) -> Ceiling:
+        return Ceiling(self._capacity, self._removals.count, {each.name for each in self._types})
+
+    @cached_property
     def _knows_all(self) -> bool:
         """Until a machine of unknown shape has joined, nothing can be called impossible."""
         return all(node.total for node in self._capacity.coming)
-
-    def for_bundle(self, bundle: Bundle) -> Obstacle:
-        if bundle not in self._by_bundle:
-            self._by_bundle[bundle] = self._for_bundle(bundle)
-        return self._by_bundle[bundle]
 
     def _for_bundle(self, bundle: Bundle) -> Obstacle:
         if self._spec.read_only:
@@ -152,8 +150,7 @@ class Obstacles:
                 infeasible &= self.for_bundle(next(iter(needs))._replace(shape=summed)).infeasible
             return Obstacle(reason, infeasible)
         apart = gang.strategy is Strategy.STRICT_SPREAD
-        ceiling = Ceiling(self._capacity, self._removals.count, self._types)
-        if excess := next(ceiling.excesses(gang), None):
+        if excess := next(self._ceiling.excesses(gang), None):
             hint = next(filter(None, map(self._hint, needs)), "")
             return Obstacle(
                 Reason(Code.GANG_TOO_LARGE, excess + hint), self._knows_all and not hint
@@ -170,9 +167,10 @@ class Obstacles:
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         """The types that would be launched for it if the limits allowed."""
-        fitting = [each for each in self._types if fit_on_type(bundle, each)]
-        plain = list(filter(is_plain, fitting)) if self._spares_accelerators else []
-        return plain or fitting
+        per_host = self._capacity.per_host(bundle)
+        fitting = [each for each in self._types if each.name in per_host]
+        plain = [each for each in fitting if each.name in self._capacity.plain_types]
+        return plain if plain and self._spares_accelerators else fitting
 
     def _hint(self, bundle: Bundle) -> str:
         for undersized in self._capacity.undersized.values():
@@ -186,9 +184,9 @@ class Obstacles:
 
     def _notes(self, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:
         names = {each.name for each in fitting}
-        others = [each for each in self._types if each.name not in names and each.max_workers]
+        others = self._capacity.accelerator_types - names
         notes = ""
-        if any(fit_on_type(bundle, each) for bundle in bundles for each in others):
+        if any(not others.isdisjoint(self._capacity.per_host(each)) for each in bundles):
             wait_s = self._spec.policy.accelerator_wait_s
             notes = "; accelerator nodes are not bought for it"
             if wait_s < math.inf:
@@ -220,14 +218,14 @@ class Obstacles:
                 return f"no node type has {describe_amount(resource, units)}{nearest * bool(most)}"
         return f"no one node type has all of {describe(shape)}"
 
-    def _most_now(self, bundle: Bundle, apart: bool) -> int:
+    def _room_now(self, bundle: Bundle, apart: bool) -> int:
         """A ceiling on how many fit on free room and within the types' own limits."""
         top = 1 if apart else MANY
         nodes = self._capacity.with_room_for(Demand((Request(bundle, 1),)))
         gone = self._removals.removed.keys() | self._inputs.stalls.movable
         fits = [min(fit_on_node(bundle, x.free, x.labels), top) for x in nodes if x.id not in gone]
         new = (
-            self._limits.own_room(t) * min(fit_on_type(bundle, t), top)
+            self._limits.own_room(t) * min(self._capacity.per_host(bundle)[t.name], top)
             for t in self._types_for(bundle)
         )
         return sum(fits) + sum(new)

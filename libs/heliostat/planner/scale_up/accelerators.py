@@ -10,19 +10,16 @@ from dataclasses import replace
 
 from heliostat.model.demand import Bundle, DemandKey, PlacementGroup
 from heliostat.model.plan import DemandKind
-from heliostat.model.prices import is_plain
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.supply.ceiling import Ceiling, needs_of
-from heliostat.planner.supply.node_fit import fit_on_type
 
 
 def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
     """`tier` has only the demand for which the plain node types have no room."""
     inputs = removals.inputs
-    types, wait_s = inputs.spec.node_types.values(), inputs.spec.policy.accelerator_wait_s
-    plain = list(filter(is_plain, types))
-    others = [each for each in types if each.max_workers and not is_plain(each)]
+    capacity, wait_s = inputs.capacity, inputs.spec.policy.accelerator_wait_s
+    plain, others = capacity.plain_types, capacity.accelerator_types
     if not (plain and others) or tier.kind not in (DemandKind.REQUEST, DemandKind.FLOOR):
         return set()
 
@@ -34,7 +31,7 @@ def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
         return backlog is not None and backlog.is_stuck(wait_s)
 
     def is_spared(bundle: Bundle) -> bool:
-        return all(any(fit_on_type(bundle, each) for each in some) for some in (plain, others))
+        return not any(some.isdisjoint(capacity.per_host(bundle)) for some in (plain, others))
 
     ceiling, too_large = Ceiling(inputs.capacity, removals.count, plain), {}
 

@@ -5,6 +5,7 @@ the work that needs them, and the policy's strict order of priority.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -26,24 +27,24 @@ class _Stage(NamedTuple):
 
 class Packer:
     def __init__(self, terms: PurchaseLimits, matrices: Matrices, solver: Solver) -> None:
-        self._solver = solver
-        self._matrices = matrices
-        node_types = list(terms.spec.node_types.values())
-        self._plain = np.array([is_plain(each) for each in node_types], dtype=bool)
-        has_accelerators = any(each.max_workers and not is_plain(each) for each in node_types)
-        self._spares = terms.spares_accelerators and has_accelerators
-        priority = np.array([each.priority for each in node_types])
-        ranks = np.unique(priority)[::-1] if terms.spec.policy.strict_priority else ()
-        levels, tiers = self._levels(), [priority >= rank for rank in ranks] or [None]
-        self._preferred = list(self._stages(levels, tiers))
-        self._indifferent = (
-            list(self._stages([None], [None])) if len(levels) * len(tiers) > 1 else []
-        )
+        self._terms, self._matrices, self._solver = terms, matrices, solver
+
+    @cached_property
+    def _preferred(self) -> list[_Stage]:
+        spec = self._terms.spec
+        priority = np.array([each.priority for each in spec.node_types.values()])
+        ranks = np.unique(priority)[::-1] if spec.policy.strict_priority else ()
+        return list(self._stages(self._levels(), [priority >= rank for rank in ranks] or [None]))
+
+    @cached_property
+    def _indifferent(self) -> list[_Stage]:
+        return list(self._stages([None], [None]))
 
     def __call__(self, layout: Layout, wanted: Floats, required: Floats) -> Layout:
         """Add what fits of `wanted`. A preference gives way if more is served without it."""
         best = self._run(self._preferred, layout, wanted, required)
-        if self._indifferent and (best.placed - layout.placed < wanted).any():
+        is_short = (best.placed - layout.placed < wanted).any()
+        if is_short and len(self._preferred) > len(self._indifferent):
 
             def served(result: Layout) -> tuple[float, float]:
                 added = result.placed - layout.placed
@@ -61,6 +62,7 @@ class Packer:
             )
         return layout
 
+    @cached_property
     def _fits(self) -> Mask:
         """[origin, item]"""
         layout = self._matrices.layout
@@ -71,7 +73,7 @@ class Packer:
         choice = self._matrices.choice
         if not choice[np.isfinite(choice)].any():
             return [None]
-        fits = self._fits()
+        fits = self._fits
         first = np.where(fits.any(axis=0), np.where(fits, choice, np.inf).min(axis=0), 0)
         rank = choice - first
         return [rank <= level for level in np.unique(rank[fits])] or [None]
@@ -79,17 +81,19 @@ class Packer:
     def _stages(
         self, levels: list[Mask | None], tiers: list[Mask] | list[None]
     ) -> Iterator[_Stage]:
-        if not self._spares:
+        node_types = self._terms.spec.node_types.values()
+        is_plain_offer = np.array([is_plain(each) for each in node_types], dtype=bool)
+        has_others = any(each.max_workers and not is_plain(each) for each in node_types)
+        if not (has_others and self._terms.spares_accelerators):
             yield from (_Stage(*pair) for pair in product(levels, tiers))
             return
-        plain = np.append(self._plain, False)[self._matrices.layout.offer]
+        plain = np.append(is_plain_offer, False)[self._matrices.layout.offer]
         for level in levels:
-            fits = self._fits() if level is None else self._fits() & level
+            fits = self._fits if level is None else self._fits & level
             suits_plain = fits[plain].any(axis=0)
             # Plain work comes second, so that it can ride on the nodes that the rest has bought.
-            for tier in tiers:
+            for tier in tiers if fits[:, ~suits_plain].any() else ():
                 yield _Stage(fits & ~suits_plain, tier)
-            for tier in tiers:
-                yield _Stage(
-                    fits & suits_plain, self._plain if tier is None else self._plain & tier
-                )
+            for tier in tiers if suits_plain.any() else ():
+                offers = is_plain_offer if tier is None else is_plain_offer & tier
+                yield _Stage(fits & suits_plain, offers)

@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand
-from heliostat.model.prices import is_plain
 from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.scale_up.rate_limit import ALWAYS_ALLOWED
-from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node, fit_on_type
+from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node
 
 # An older node says nothing about today's queue, and an older launch is not waited for.
 RECENT_S = 300.0
@@ -35,18 +34,16 @@ class Stage(NamedTuple):
 
 
 def next_stage(inputs: PlanInputs, demand: Demand) -> Stage:
-    requests = [each for each in demand.requests if each.copies]
-    types = [each for each in inputs.spec.node_types.values() if each.max_workers]
-    plain_types = {each.name: each for each in types if is_plain(each)}
-    if inputs.is_one_shot or len(requests) < 2 or len(plain_types) in (0, len(types)):
+    requests, per_host = [each for each in demand.requests if each.copies], inputs.capacity.per_host
+    plain_types = inputs.capacity.plain_types
+    if inputs.is_one_shot or len(requests) < 2 or not inputs.capacity.accelerator_types:
         return Stage()
-    plain = {b: n for b, n in requests if any(fit_on_type(b, t) for t in plain_types.values())}
+    plain = {bundle: n for bundle, n in requests if not plain_types.isdisjoint(per_host(bundle))}
     special = [bundle for bundle, _ in requests if bundle not in plain]
     at_risk = {
-        each.name
-        for each in types
-        if any(fit_on_type(bundle, each) for bundle in special)
-        if sum(n / fit for b, n in plain.items() if (fit := fit_on_type(b, each))) > ALWAYS_ALLOWED
+        name
+        for name in inputs.capacity.accelerator_types & {t for b in special for t in per_host(b)}
+        if sum(n / per_host(b).get(name, math.inf) for b, n in plain.items()) > ALWAYS_ALLOWED
     }
     if not at_risk:
         return Stage()

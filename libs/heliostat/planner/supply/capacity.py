@@ -7,11 +7,13 @@ from functools import cached_property
 from heliostat.model.cluster_view import ClusterNode, ClusterView
 from heliostat.model.demand import Bundle, Demand
 from heliostat.model.fleet import ON_THE_WAY, SERVING, STAYING, Instance, InstanceState
+from heliostat.model.prices import is_plain
 from heliostat.model.provider import WaitReason
 from heliostat.model.resources import Resources, Shape, is_rays_own, total
 from heliostat.model.snapshot import WORKING, NodeStatus
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat.planner.supply.headcount import Headcount
+from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.planner.supply.node_types import GROUP_LABEL, labels_of
 from heliostat.planner.supply.undersized import as_observed
 
@@ -27,6 +29,7 @@ class Capacity:
         self.spec: ClusterSpec = as_observed(view.spec, self.undersized)
         """With each undersized node type at its real size."""
         self._lagging = lagging
+        self._per_host: dict[Bundle, dict[str, int]] = {}
         self.others: dict[str, ClusterNode] = {}
         """Every node that is not steady. Those on their way are in their order of arrival."""
         self._join_others(now_s)
@@ -57,6 +60,23 @@ class Capacity:
     @cached_property
     def coming(self) -> list[ClusterNode]:
         return [each for each in self.others.values() if each.on_the_way]
+
+    def per_host(self, bundle: Bundle) -> Mapping[str, int]:
+        """By node type: how many of `bundle` a new host holds, for the types that hold any."""
+        if bundle not in self._per_host:
+            fits = ((name, fit_on_type(bundle, t)) for name, t in self.spec.node_types.items())
+            self._per_host[bundle] = {name: count for name, count in fits if count}
+        return self._per_host[bundle]
+
+    @cached_property
+    def plain_types(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.spec.node_types.items() if is_plain(each))
+
+    @cached_property
+    def accelerator_types(self) -> frozenset[str]:
+        """Like `plain_types`, it has only types that may be launched."""
+        launchable = (name for name, each in self.spec.node_types.items() if each.max_workers)
+        return frozenset(launchable) - self.plain_types
 
     def is_lagging(self, node: ClusterNode) -> bool:
         return node.node is not None and node.node.id in self._lagging

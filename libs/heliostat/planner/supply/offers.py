@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, reduce
 
 import numpy as np
 
 from heliostat.model.demand import PlacementGroup, Strategy
 from heliostat.model.prices import Prices
-from heliostat.model.resources import Resources, Shape, amount_of, to_shape, total
+from heliostat.model.resources import Shape, amount_of, to_shape, total
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec, NodeType
 from heliostat.planner.packing.bins import Floats
 from heliostat.planner.packing.problem import Offers
@@ -80,18 +81,21 @@ def favouring_whole_groups(
     if not groups or len({each.priority for each in node_types if each.max_workers}) > 1:
         return market
     held = np.ones_like(market.cost)
+
+    @cache
+    def amounts(name: str) -> Floats:
+        return np.array([amount_of(each.resources, name) for each in node_types], dtype=float)
+
+    @cache
+    def share(shape: Shape) -> Floats:
+        """[offer]: how much of `shape` one host covers, up to 1."""
+        return reduce(np.minimum, (amounts(name) / n for name, n in shape), np.ones_like(held))
+
     for bundles in groups:
-        shapes = {bundle.shape for bundle in bundles}
+        holds_one = reduce(np.maximum, (share(bundle.shape) for bundle in bundles)) == 1
         whole = to_shape(total(dict(bundle.shape) for bundle in bundles))
-        for offer, node_type in enumerate(node_types):
-            if any(_share(node_type.resources, shape) == 1 for shape in shapes):
-                held[offer] = min(held[offer], _share(node_type.resources, whole))
+        np.minimum(held, share(whole), out=held, where=holds_one)
     return replace(market, cost=market.cost * (1 + SPLIT_SURCHARGE * (1 - held)))
-
-
-def _share(resources: Resources, shape: Shape) -> float:
-    """How much of `shape` they cover, up to 1."""
-    return min([1.0, *(amount_of(resources, name) / units for name, units in shape)])
 
 
 def for_minimums(spec: ClusterSpec, count: Headcount, offers: Offers) -> Floats:
