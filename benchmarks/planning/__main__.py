@@ -57,13 +57,15 @@ def _row(trials: list[Trial], cap_s: float) -> list[str]:
     rays = [each.rays for each in trials if each.rays]
     our_gaps = [gap for each in trials if (gap := each.gap(each.ours)) is not None]
     ray_gaps = [gap for each in trials if (gap := each.gap(each.rays)) is not None]
-    our_cost = f"{statistics.fmean(each.ours.requests for each in trials):,.0f} placed"
+    our_cost = (
+        f"{statistics.fmean(each.ours.requests + each.ours.gangs for each in trials):,.0f} placed"
+    )
     if our_gaps:
         our_cost = f"{statistics.fmean(our_gaps):.2f}% ({max(our_gaps):.2f}%)"
     if not rays:
         ray_time, faster = (f"> {cap_s:g} s", f"> {cap_s / ours_s:,.0f}x") if cap_s else ("-", "-")
         return [f"`{trials[0].case}`", ray_time, _ms(ours_s), faster, "-", our_cost]
-    ray_cost = f"{statistics.fmean(each.requests for each in rays):,.0f} placed"
+    ray_cost = f"{statistics.fmean(each.requests + each.gangs for each in rays):,.0f} placed"
     if ray_gaps or not any(each.valid for each in rays):
         ray_cost = f"{statistics.fmean(ray_gaps):.1f}%" if ray_gaps else ""
     if invalid := sum(not each.valid for each in rays):

@@ -8,7 +8,7 @@ from heliostat.model.plan import DemandKind, Launch, Removal, Unmet
 from heliostat.model.prices import is_plain
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.planner.demand.items import Avoided
-from heliostat.planner.scale_up.purchase import NewReplica
+from heliostat.planner.scale_up.purchase import Load, NewReplicas
 from heliostat.planner.supply.offers import PurchaseLimits
 
 MAX_NAMED = 3
@@ -43,11 +43,14 @@ def why_launched(
     terms: PurchaseLimits,
     kind: DemandKind,
     demand: Demand,
-    replicas: list[NewReplica],
+    replicas: list[NewReplicas],
     avoided: Avoided,
 ) -> Reason:
     """`replicas` are of one type."""
-    name, loads = replicas[0].node_type.name, Counter(x for each in replicas for _, x in each.hosts)
+    name, loads = replicas[0].node_type.name, Counter[Load]()
+    for each in replicas:
+        for _, load in each.hosts:
+            loads[load] += each.copies
     bundles, gangs = Counter[Bundle](), {gang for load in loads for gang, _ in load.gang_bundles}
     for load, hosts in loads.items():
         for index, count in load.requests:

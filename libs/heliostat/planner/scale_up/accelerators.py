@@ -12,23 +12,17 @@ from heliostat.model.demand import Bundle, DemandKey, PlacementGroup
 from heliostat.model.plan import DemandKind
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.ceiling import Ceiling, needs_of
 
 
 def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
     """`tier` has only the demand for which the plain node types have no room."""
     inputs = removals.inputs
-    capacity, wait_s = inputs.capacity, inputs.spec.policy.accelerator_wait_s
+    capacity = inputs.capacity
     plain, others = capacity.plain_types, capacity.accelerator_types
-    if not (plain and others) or tier.kind not in (DemandKind.REQUEST, DemandKind.FLOOR):
+    if not (plain and others):
         return set()
-
-    def has_waited(key: DemandKey) -> bool:
-        # `request_resources` counts whole nodes, so no end of other work would make room for it.
-        if inputs.is_one_shot or not wait_s or tier.kind is DemandKind.FLOOR:
-            return wait_s < math.inf
-        backlog = inputs.memory.backlogs.get(key)
-        return backlog is not None and backlog.is_stuck(wait_s)
 
     def is_spared(bundle: Bundle) -> bool:
         return not any(some.isdisjoint(capacity.per_host(bundle)) for some in (plain, others))
@@ -42,8 +36,23 @@ def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
         return too_large[key]
 
     requests = (bundle for bundle, copies in tier.demand.requests if copies)
-    allowed: set[DemandKey] = {each for each in requests if has_waited(each) and is_spared(each)}
+    allowed: set[DemandKey] = {
+        each for each in requests if has_waited(inputs, tier, each) and is_spared(each)
+    }
     for gang in (each for each in tier.demand.gangs if each.bundles):
-        if any(map(is_spared, set(gang.bundles))) and (has_waited(gang.id) or never_fits(gang)):
+        if any(map(is_spared, set(gang.bundles))) and (
+            has_waited(inputs, tier, gang.id) or never_fits(gang)
+        ):
             allowed.add(gang.id)
     return allowed
+
+
+def has_waited(inputs: PlanInputs, tier: Tier, key: DemandKey) -> bool:
+    wait_s = inputs.spec.policy.accelerator_wait_s
+    if tier.kind not in (DemandKind.REQUEST, DemandKind.FLOOR):
+        return False
+    # `request_resources` counts whole nodes, so no end of other work would make room for it.
+    if inputs.is_one_shot or not wait_s or tier.kind is DemandKind.FLOOR:
+        return wait_s < math.inf
+    backlog = inputs.memory.backlogs.get(key)
+    return backlog is not None and backlog.is_stuck(wait_s)

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.demand import Demand, DemandKey
+from heliostat.model.demand import Demand, DemandKey, Request
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason
@@ -28,9 +28,16 @@ from heliostat.planner.disruption.in_the_way import trades_for
 from heliostat.planner.disruption.too_expensive import too_expensive_for
 from heliostat.planner.disruption.unneeded_launch import unneeded_launches
 from heliostat.planner.explain.sentences import FOR_DEMAND, KEPT_FOR
-from heliostat.planner.scale_up.accelerators import may_use_accelerators
+from heliostat.planner.scale_up.accelerators import has_waited, may_use_accelerators
 from heliostat.planner.scale_up.allocation import Allocation
-from heliostat.planner.scale_up.purchase import Load, Purchase, held_by, new_replicas
+from heliostat.planner.scale_up.purchase import (
+    Load,
+    NewReplicas,
+    Purchase,
+    held_by,
+    less,
+    new_replicas,
+)
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
 
@@ -38,8 +45,6 @@ _STAGED = Reason(
     Code.LAUNCH_STAGED,
     "waiting CPU work could fill new accelerator nodes, so they are launched in stages",
 )
-# Stands for a host that a placement group needs, and that cannot be launched yet.
-_NOT_LAUNCHED = ClusterNode("", "", None, None, True, {}, {}, {}, False, False, False, None)
 
 
 @dataclass
@@ -48,7 +53,7 @@ class Served:
 
     tier: Tier
     """With only the demand that has found no room so far."""
-    loads: dict[str, Load] = field(default_factory=dict)
+    on_live_nodes: list[Load] = field(default_factory=list)
     held_back: Counter[tuple[int, Reason]] = field(default_factory=Counter)
     """By request and cause: how many have room within the limits, and are launched for later."""
     homeless: set[int] = field(default_factory=set)
@@ -81,6 +86,9 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
     served, inputs, terms = Served(tier), allocation.inputs, _terms(allocation)
     if not served.waits:
         return served
+    terms = replace(
+        terms, has_waited=all(has_waited(inputs, tier, x) for x in tier.demand.pending())
+    )
     is_work, failed = tier.kind is DemandKind.REQUEST, inputs.stalls.recently_failed
     unwanted = (
         []
@@ -116,8 +124,6 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
                     break
     if served.waits and terms.backing_off:
         _try_stalled(allocation, served.tier)
-    for key, load in served.loads.items() if is_work else ():
-        allocation.work[key] = allocation.work[key].plus(load) if key in allocation.work else load
     return served
 
 
@@ -156,11 +162,13 @@ def _buy(
         bought = allocation.pack_steadily(tier, terms, nodes)
     else:
         bought = allocation.pack(tier, terms, nodes, [each.hosts for each in making_way])
-    for reason, loads in () if tier.kind is DemandKind.FLOOR else _pace(allocation, bought):
-        for index, copies in (pair for load in loads for pair in load.requests):
-            served.held_back[index, reason] += copies
-    for key, load in allocation.commit(tier, terms, bought, making_way).items():
-        served.loads[key] = served.loads[key].plus(load) if key in served.loads else load
+    for reason, waiting in () if tier.kind is DemandKind.FLOOR else _pace(allocation, bought):
+        for each in waiting:
+            for index, copies in (pair for _, load in each.hosts for pair in load.requests):
+                served.held_back[index, reason] += copies * each.copies
+    allocation.commit(tier, terms, bought, making_way)
+    holders = ((allocation.inputs.capacity.get(key), load) for key, load in bought.loads.items())
+    served.on_live_nodes += [load for node, load in holders if node and node.node]
     left, served.homeless = bought.left, served.homeless | bought.homeless
     if only:
         requests, gangs = (
@@ -174,7 +182,7 @@ def _buy(
     served.tier = tier._replace(demand=left)
 
 
-def _pace(allocation: Allocation, bought: Purchase) -> list[tuple[Reason, list[Load]]]:
+def _pace(allocation: Allocation, bought: Purchase) -> list[tuple[Reason, list[NewReplicas]]]:
     """Take the launches that must wait out of `bought`, and say why."""
     if not bought.replicas:
         return []
@@ -193,19 +201,27 @@ def _pace(allocation: Allocation, bought: Purchase) -> list[tuple[Reason, list[L
 def _keep_until_replaced(
     allocation: Allocation, served: Served, demand: Demand, unwanted: list[Candidate]
 ) -> None:
-    """Keep unwanted nodes for what no other node holds, or only one that has yet to join."""
-    ids = {host.id for each in unwanted for host in each.hosts}
-    nodes = ((allocation.inputs.capacity.get(key), load) for key, load in served.loads.items())
-    awaited = held_by(demand, [load for node, load in nodes if node is None or node.on_the_way])
+    """Keep unwanted nodes for what waits for a new node, and for what no other node holds.
+
+    A node whose type has left the config is kept only for the first.
+    """
+    hosts = [host for each in unwanted for host in each.hosts]
+    configured = [host for host in hosts if host.node_type in allocation.inputs.spec.node_types]
+    pairs = zip(
+        less(demand, served.on_live_nodes).requests, served.tier.demand.requests, strict=True
+    )
+    awaited = Demand(tuple(Request(each.bundle, each.copies - left.copies) for each, left in pairs))
     kept = KEPT_FOR[served.tier.kind]
-    until = kept._replace(message=f"{kept.message}, until other nodes have joined in its place")
-    for part, reason in ((served.tier.demand, kept), (awaited, until)):
-        tier = served.tier._replace(demand=part)
+
+    def hold(part: Demand, nodes: list[ClusterNode], reason: Reason) -> Tier:
+        tier, ids = served.tier._replace(demand=part), {node.id for node in nodes}
         room = [each for each in allocation.room_for(tier) if each.id in ids]
         held = allocation.pack(tier, _no_launches(allocation), room)
         allocation.claim(tier, held.loads, reason)
-        if reason is kept:
-            served.tier = tier._replace(demand=held.left)
+        return tier._replace(demand=held.left)
+
+    served.tier = hold(served.tier.demand, configured, kept)
+    hold(awaited, hosts, kept._replace(message=f"{kept.message}, until other nodes have joined"))
 
 
 def _try_stalled(allocation: Allocation, tier: Tier) -> None:
@@ -231,11 +247,9 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
     if tier.kind is not DemandKind.FLOOR:
         hold_back(terms.spec, removals.count, bought)
     if any(each.node_type.name in blocked for each in bought.replicas):
-        for replica in bought.replicas:
-            for gang in {g for _, load in replica.hosts for g, _ in load.gang_bundles}:
-                allocation.gang_nodes[gang] += [_NOT_LAUNCHED] * len(replica.hosts)
+        allocation.expect_hosts(bought.replicas)
         bought.replicas = []
-    allocation.commit(tier, terms, bought)
+    allocation.commit(tier, terms, bought, is_placed=False)
 
 
 def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:

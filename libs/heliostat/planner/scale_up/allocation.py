@@ -8,13 +8,15 @@ from heliostat.model.demand import Demand
 from heliostat.model.plan import DemandKind, Launch, Placement
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Reason
+from heliostat.model.resources import Resources
+from heliostat.model.spec import NodeType
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.explain import sentences
 from heliostat.planner.scale_up.purchase import (
     NO_LOAD,
     Load,
-    NewReplica,
+    NewReplicas,
     Purchase,
     less,
     purchase,
@@ -33,10 +35,12 @@ class Allocation:
         self.launches: list[Launch] = []
         self.price_per_hour = 0.0
         self.bought_for: set[DemandKind] = set()
-        self.planned: dict[str, ClusterNode] = {}
-        """The hosts that this plan launches. Later tiers can use the room that is left on them."""
         self.work: dict[str, Load] = {}
         """By node: the pending work that is to run on it."""
+        self._new: list[tuple[NewReplicas, Tier | None, bool]] = []
+        """Launches, each with its tier and whether it is to show among the placements."""
+        self._planned: dict[str, ClusterNode] = {}
+        """Earlier launches host by host, once a later tier has asked for the room left on them."""
         self.gang_nodes: defaultdict[int, list[ClusterNode]] = defaultdict(list)
         self._taken: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
         self._covered: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
@@ -44,12 +48,13 @@ class Allocation:
 
     def room_for(self, tier: Tier, stalled: Sequence[ClusterNode] = ()) -> list[ClusterNode]:
         """The nodes on which `tier` may go, each with the room that earlier passes have left."""
+        self._split_launches()
         removed, causes = self.removals.removed, self.inputs.stalls.causes
         by_total = tier.kind is DemandKind.FLOOR
         nodes = self.inputs.capacity.with_room_for(tier.demand, by_total=by_total)
         if removed or causes:
             nodes = [each for each in nodes if each.id not in removed and each.id not in causes]
-        nodes += [*self.planned.values(), *stalled]
+        nodes += [*self._planned.values(), *stalled]
         taken = self._covered if by_total else self._taken
         return (
             [_loaded(x, taken[x.id], by_total) if x.id in taken else x for x in nodes]
@@ -113,54 +118,57 @@ class Allocation:
         terms: PurchaseLimits,
         bought: Purchase,
         making_way: Sequence[Candidate] = (),
-    ) -> dict[str, Load]:
-        """Carry out a purchase, and return its loads by node, those on new hosts included."""
-        loads = dict(bought.loads)
-        avoided = (
-            self.inputs.memory.unschedulable.avoided() if tier.kind is DemandKind.REQUEST else {}
-        )
-        by_type: defaultdict[str, list[NewReplica]] = defaultdict(list)
-        for replica in bought.replicas:
-            by_type[replica.node_type.name].append(replica)
+        *,
+        is_placed: bool = True,
+    ) -> None:
+        """Carry out a purchase. Without `is_placed`, its work is still reported as waiting."""
+        is_work = tier.kind is DemandKind.REQUEST
+        avoided = self.inputs.memory.unschedulable.avoided() if is_work else {}
+        by_type: defaultdict[str, list[NewReplicas]] = defaultdict(list)
+        for each in bought.replicas:
+            by_type[each.node_type.name].append(each)
         for replicas in by_type.values():
-            loads |= self.launch(
-                replicas, sentences.why_launched(terms, tier.kind, tier.demand, replicas, avoided)
-            )
+            reason = sentences.why_launched(terms, tier.kind, tier.demand, replicas, avoided)
+            self.launch(replicas, reason, tier, is_placed and is_work)
             self.bought_for.add(tier.kind)
-        self.claim(tier, loads, sentences.KEPT_FOR[tier.kind])
+        self.expect_hosts(bought.replicas)
+        self.claim(tier, bought.loads, sentences.KEPT_FOR[tier.kind], is_placed and is_work)
         if by_type:
             self.make_way(making_way, by_type.keys(), within_budget=True)
-        return loads
 
-    def claim(self, tier: Tier, loads: dict[str, Load], reason: Reason) -> None:
-        taken = self._covered if tier.kind is DemandKind.FLOOR else self._taken
+    def claim(
+        self, tier: Tier, loads: dict[str, Load], reason: Reason, is_placed: bool = False
+    ) -> None:
         for key, load in loads.items():
-            taken[key].append((load, tier.demand))
+            self._take(tier, key, load, is_placed)
             self.removals.claims.setdefault(key, reason)
             if tier.kind is DemandKind.REQUEST:
-                node = self.planned.get(key) or self.inputs.capacity.get(key)
+                node = self._planned.get(key) or self.inputs.capacity.get(key)
                 assert node is not None
                 self.removals.work_expected.add(node.node_type)
                 for gang in {gang for gang, _ in load.gang_bundles}:
                     self.gang_nodes[gang].append(node)
 
-    def launch(self, replicas: list[NewReplica], reason: Reason) -> dict[str, Load]:
-        """`replicas` are of one type. Returns the loads of their hosts."""
-        node_type, loads = replicas[0].node_type, {}
-        name, labels = node_type.name, labels_of(node_type)
-        for size, load in (host for each in replicas for host in each.hosts):
-            key = f"planned/{len(self.planned)}"
-            node = ClusterNode(
-                key, name, None, None, True, size, size, labels, False, True, True, None
-            )
-            self.planned[key] = node
-            if load is not NO_LOAD:
-                loads[key] = load
-        hosts = len(replicas) * node_type.hosts_per_replica
-        self.removals.count.add([node], hosts)
-        self.launches.append(Launch(name, hosts, reason))
-        self.price_per_hour += hosts * self.inputs.view.prices.per_host[name]
-        return loads
+    def expect_hosts(self, replicas: list[NewReplicas]) -> None:
+        """Note the new hosts for which placement groups have to wait."""
+        for each in replicas:
+            for size, load in each.hosts:
+                for gang in {gang for gang, _ in load.gang_bundles}:
+                    self.gang_nodes[gang] += [_new_host("", each.node_type, size)] * each.copies
+
+    def launch(
+        self,
+        replicas: list[NewReplicas],
+        reason: Reason,
+        tier: Tier | None = None,
+        is_placed: bool = False,
+    ) -> None:
+        """`replicas` are of one type."""
+        node_type, hosts = replicas[0].node_type, sum(each.host_count for each in replicas)
+        self._new += [(each, tier, is_placed) for each in replicas]
+        self.removals.count.add([_new_host("", node_type, node_type.resources)], hosts)
+        self.launches.append(Launch(node_type.name, hosts, reason))
+        self.price_per_hour += hosts * self.inputs.view.prices.per_host[node_type.name]
 
     def make_way(
         self, candidates: Sequence[Candidate], launched: Set[str], *, within_budget: bool
@@ -179,6 +187,7 @@ class Allocation:
 
     def forget_claims(self) -> None:
         """Keep the launches so far, but leave all nodes free for the tiers that follow."""
+        self._split_launches()
         self.removals.claims.clear()
         self._taken.clear()
         self._covered.clear()
@@ -186,11 +195,37 @@ class Allocation:
     def placements(self) -> Iterator[Placement]:
         new: Counter[tuple[str, Load]] = Counter()
         for key, load in self.work.items():
-            if key in self.planned:
-                new[self.planned[key].node_type, load] += 1
+            if key in self._planned:
+                new[self._planned[key].node_type, load] += 1
             elif node := self.inputs.capacity.get(key):
                 yield Placement(key, node.node_type, 1, *load)
-        yield from (Placement(None, name, copies, *load) for (name, load), copies in new.items())
+        for each, _, is_placed in self._new:
+            for _, load in each.hosts:
+                new[each.node_type.name, load] += each.copies * (is_placed and any(load))
+        yield from (Placement(None, name, copies, *load) for (name, load), copies in (+new).items())
+
+    def _take(self, tier: Tier, key: str, load: Load, is_placed: bool) -> None:
+        taken = self._covered if tier.kind is DemandKind.FLOOR else self._taken
+        taken[key].append((load, tier.demand))
+        if is_placed:
+            self.work[key] = self.work.get(key, NO_LOAD).plus(load)
+
+    def _split_launches(self) -> None:
+        """A plan may launch 100,000 hosts, so they get records only when something needs them."""
+        for each, tier, is_placed in self._new:
+            for size, load in each.hosts * each.copies:
+                key = f"planned/{len(self._planned)}"
+                self._planned[key] = _new_host(key, each.node_type, size)
+                if tier is not None and any(load):
+                    self._take(tier, key, load, is_placed)
+        self._new = []
+
+
+def _new_host(key: str, node_type: NodeType, size: Resources) -> ClusterNode:
+    labels = labels_of(node_type)
+    return ClusterNode(
+        key, node_type.name, None, None, True, size, size, labels, False, True, True, None
+    )
 
 
 def _loaded(node: ClusterNode, loads: list[tuple[Load, Demand]], by_total: bool) -> ClusterNode:

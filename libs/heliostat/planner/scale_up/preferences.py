@@ -30,6 +30,13 @@ class Packer:
         self._terms, self._matrices, self._solver = terms, matrices, solver
 
     @cached_property
+    def _is_plain(self) -> Mask:
+        """[offer]"""
+        return np.array(
+            [is_plain(each) for each in self._terms.spec.node_types.values()], dtype=bool
+        )
+
+    @cached_property
     def _preferred(self) -> list[_Stage]:
         spec = self._terms.spec
         priority = np.array([each.priority for each in spec.node_types.values()])
@@ -43,15 +50,26 @@ class Packer:
     def __call__(self, layout: Layout, wanted: Floats, required: Floats) -> Layout:
         """Add what fits of `wanted`. A preference gives way if more is served without it."""
         best = self._run(self._preferred, layout, wanted, required)
-        is_short = (best.placed - layout.placed < wanted).any()
-        if is_short and len(self._preferred) > len(self._indifferent):
+        if (best.placed - layout.placed >= wanted).all():
+            return best
 
-            def served(result: Layout) -> tuple[float, float]:
-                added = result.placed - layout.placed
-                return np.minimum(added, required).sum(), added.sum()
+        def served(result: Layout) -> tuple[float, float]:
+            added = result.placed - layout.placed
+            return np.minimum(added, required).sum(), added.sum()
 
-            best = max(best, self._run(self._indifferent, layout, wanted, required), key=served)
-        return best
+        others = [self._indifferent] if len(self._preferred) > len(self._indifferent) else []
+        if len(self._indifferent) > 1 and best.market.slots < 1 and (wanted > required).any():
+            others.append(self._sharing_places())
+        return max([best, *(self._run(x, layout, wanted, required) for x in others)], key=served)
+
+    def _sharing_places(self) -> list[_Stage]:
+        """At the cluster's maximum, accelerator work must not take all the places first."""
+        if self._terms.has_waited:
+            return [_Stage()]
+        plain = self._indifferent[1]
+        assert plain.allowed is not None
+        is_new_accelerator = np.append(~self._is_plain, False)[self._matrices.layout.offer]
+        return [_Stage(~(plain.allowed & is_new_accelerator[:, None])), plain]
 
     def _run(self, stages: list[_Stage], start: Layout, wanted: Floats, required: Floats) -> Layout:
         layout = start
@@ -82,12 +100,11 @@ class Packer:
         self, levels: list[Mask | None], tiers: list[Mask] | list[None]
     ) -> Iterator[_Stage]:
         node_types = self._terms.spec.node_types.values()
-        is_plain_offer = np.array([is_plain(each) for each in node_types], dtype=bool)
         has_others = any(each.max_workers and not is_plain(each) for each in node_types)
         if not (has_others and self._terms.spares_accelerators):
             yield from (_Stage(*pair) for pair in product(levels, tiers))
             return
-        plain = np.append(is_plain_offer, False)[self._matrices.layout.offer]
+        plain = np.append(self._is_plain, False)[self._matrices.layout.offer]
         for level in levels:
             fits = self._fits if level is None else self._fits & level
             suits_plain = fits[plain].any(axis=0)
@@ -95,5 +112,5 @@ class Packer:
             for tier in tiers if fits[:, ~suits_plain].any() else ():
                 yield _Stage(fits & ~suits_plain, tier)
             for tier in tiers if suits_plain.any() else ():
-                offers = is_plain_offer if tier is None else is_plain_offer & tier
+                offers = self._is_plain if tier is None else self._is_plain & tier
                 yield _Stage(fits & suits_plain, offers)

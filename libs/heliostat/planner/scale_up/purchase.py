@@ -1,7 +1,7 @@
 """Packs some demand once: on the room that given nodes have, and on new nodes within the limits."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from heliostat.model.spec import NodeType
 from heliostat.planner.demand.items import Avoided, DemandItems, on_devices
 from heliostat.planner.packing.greedy import greedy
 from heliostat.planner.packing.solve import solve
-from heliostat.planner.scale_up.assignment import assign, unplaced
+from heliostat.planner.scale_up.assignment import Assigned, assign, unplaced
 from heliostat.planner.scale_up.locality import locate
 from heliostat.planner.scale_up.matrices import make_matrices
 from heliostat.planner.scale_up.placement_groups import place_workload
@@ -45,10 +45,17 @@ class Load(NamedTuple):
 NO_LOAD = Load()
 
 
-class NewReplica(NamedTuple):
+class NewReplicas(NamedTuple):
+    """Equal replicas to launch."""
+
     node_type: NodeType
     hosts: tuple[tuple[Resources, Load], ...]
-    """The first host comes first."""
+    """Those of one replica. The first host comes first."""
+    copies: int
+
+    @property
+    def host_count(self) -> int:
+        return len(self.hosts) * self.copies
 
 
 @dataclass
@@ -57,13 +64,13 @@ class Purchase:
     """What found no room. Each entry keeps its index."""
     loads: dict[str, Load] = field(default_factory=dict)
     """By id, for the nodes that exist or are on their way."""
-    replicas: list[NewReplica] = field(default_factory=list)
+    replicas: list[NewReplicas] = field(default_factory=list)
     homeless: set[int] = field(default_factory=set)
     """The placement groups among `left` whose locality requirement cannot be met."""
 
     def rank(self, terms: PurchaseLimits) -> tuple[int, int, float]:
         """Of two purchases for the same demand, the one with the lower rank is better."""
-        price = sum(terms.prices.per_host[r.node_type.name] * len(r.hosts) for r in self.replicas)
+        price = sum(terms.prices.per_host[r.node_type.name] * r.host_count for r in self.replicas)
         return *count_of(self.left), round(price, 9)
 
 
@@ -101,20 +108,17 @@ def purchase(
         node_types = list(spec.node_types.values())
         for offer in np.flatnonzero(packed.layout.bought).tolist():
             kinds = (n for n, origin in enumerate(matrices.origins) if origin.offer == offer)
-            loads = (
-                chain.from_iterable(
-                    [Load(tuple(x.requests), tuple(x.gang_bundles))] * x.copies
-                    for x in [each for each in assigned if each.origin == kind]
-                )
+            loads = [
+                [(_load_of(each), each.copies) for each in assigned if each.origin == kind]
                 for kind in kinds
-            )
+            ]
             replicas += new_replicas(node_types[offer], int(packed.layout.bought[offer]), loads)
     return Purchase(
         Demand(
             tuple(Request(each.bundle, left[n]) for n, each in enumerate(demand.requests)),
             tuple(each if n in refused else NO_GROUP for n, each in enumerate(demand.gangs)),
         ),
-        {x.member.id: Load(tuple(x.requests), tuple(x.gang_bundles)) for x in assigned if x.member},
+        {x.member.id: _load_of(x) for x in assigned if x.member},
         replicas,
         set(homeless),
     )
@@ -131,18 +135,30 @@ def _is_for_a_group(key: DemandKey) -> bool:
     return isinstance(key, Bundle) and any(belongs_to_group(name) for name, _ in key.shape)
 
 
+def _load_of(node: Assigned) -> Load:
+    return Load(tuple(node.requests), tuple(node.gang_bundles))
+
+
 def new_replicas(
-    node_type: NodeType, count: int, loads: Iterable[Iterable[Load]] = ()
-) -> list[NewReplica]:
-    """`loads` has the loads for each kind of host that `hosts_of` names. The rest stay empty."""
-    kinds = [
-        (zip(repeat(resources), chain(given, repeat(NO_LOAD))), size)
-        for (resources, size), given in zip(
-            hosts_of(node_type), chain(loads, repeat(())), strict=False
-        )
+    node_type: NodeType, count: int, loads: Sequence[Sequence[tuple[Load, int]]] = ((), ())
+) -> list[NewReplicas]:
+    """`loads` has, for each kind of host that `hosts_of` names, loads and how many hosts get each.
+
+    The other hosts stay empty.
+    """
+    kinds = list(zip(hosts_of(node_type), loads, strict=False))
+    if node_type.hosts_per_replica == 1:
+        [((size, _), given)] = kinds
+        every = [*given, (NO_LOAD, count - sum(copies for _, copies in given))]
+        return [NewReplicas(node_type, ((size, load),), copies) for load, copies in every if copies]
+    queues = [
+        (size, hosts, chain((load for load, n in given for _ in range(n)), repeat(NO_LOAD)))
+        for (size, hosts), given in kinds
     ]
     return [
-        NewReplica(node_type, tuple(host for hosts, size in kinds for host in islice(hosts, size)))
+        NewReplicas(
+            node_type, tuple((size, x) for size, n, queue in queues for x in islice(queue, n)), 1
+        )
         for _ in range(count)
     ]
 

@@ -5,10 +5,9 @@ As in Ray, a minimum, `request_resources` and placement groups are not held back
 
 import math
 from collections.abc import Container
-from operator import itemgetter
 
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
-from heliostat.planner.scale_up.purchase import Load, NewReplica, Purchase
+from heliostat.planner.scale_up.purchase import NewReplicas, Purchase
 from heliostat.planner.supply.headcount import Headcount
 
 ALWAYS_ALLOWED = 5
@@ -19,8 +18,8 @@ def replicas_at_once(spec: ClusterSpec, running_replicas: int) -> int:
     return max(math.ceil(allowed), ALWAYS_ALLOWED)
 
 
-def hold_back(spec: ClusterSpec, count: Headcount, bought: Purchase) -> list[Load]:
-    """Take the replicas that must wait out of `bought`, and return what they were to hold."""
+def hold_back(spec: ClusterSpec, count: Headcount, bought: Purchase) -> list[NewReplicas]:
+    """Take the replicas that must wait out of `bought`, and return them."""
     waiting = []
     for name in dict.fromkeys(each.node_type.name for each in bought.replicas):
         size = spec.hosts_per_replica(name)
@@ -31,17 +30,22 @@ def hold_back(spec: ClusterSpec, count: Headcount, bought: Purchase) -> list[Loa
     return waiting
 
 
-def keep_at_most(hosts: float, node_types: Container[str], bought: Purchase) -> list[Load]:
+def keep_at_most(hosts: float, node_types: Container[str], bought: Purchase) -> list[NewReplicas]:
     """The same for a limit on the hosts of these types. Replicas with a group's bundle all stay."""
-    limited = [each for each in bought.replicas if each.node_type.name in node_types]
-    if sum(len(each.hosts) for each in limited) <= hosts:
-        return []
-    waiting: dict[int, NewReplica] = {}
-    for has_no_gang, each in sorted(
-        ((not any(load.gang_bundles for _, load in x.hosts), x) for x in limited), key=itemgetter(0)
-    ):
-        if has_no_gang and hosts <= 0:
-            waiting[id(each)] = each
-        hosts -= len(each.hosts)
-    bought.replicas = [each for each in bought.replicas if id(each) not in waiting]
-    return [load for each in waiting.values() for _, load in each.hosts]
+
+    def has_gang(replicas: NewReplicas) -> bool:
+        return any(load.gang_bundles for _, load in replicas.hosts)
+
+    hosts -= sum(
+        x.host_count for x in bought.replicas if x.node_type.name in node_types and has_gang(x)
+    )
+    staying, waiting = [], []
+    for each in bought.replicas:
+        copies = each.copies
+        if each.node_type.name in node_types and not has_gang(each):
+            copies = min(copies, max(math.ceil(hosts / len(each.hosts)), 0))
+            hosts -= copies * len(each.hosts)
+        staying.append(each._replace(copies=copies))
+        waiting.append(each._replace(copies=each.copies - copies))
+    bought.replicas = [each for each in staying if each.copies]
+    return [each for each in waiting if each.copies]

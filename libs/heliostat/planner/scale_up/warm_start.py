@@ -6,12 +6,13 @@ planner can start from the loads that the last plan gave to nodes that are still
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, matches
 from heliostat.model.plan import Placement
 from heliostat.model.resources import Resources, amount_of, size_of
-from heliostat.planner.scale_up.purchase import Load, NewReplica, Purchase
+from heliostat.planner.scale_up.purchase import Load, NewReplicas, Purchase
 from heliostat.planner.supply.capacity import Replica
 from heliostat.planner.supply.node_types import labels_of
 
@@ -63,7 +64,7 @@ def reuse(bought: Purchase, replicas: Iterable[Replica], demand: Demand) -> None
     for hosts in reversed(list(replicas)) if bought.replicas else ():
         by_type[hosts[0].node_type].append(hosts)
 
-    def is_replaced(new: NewReplica) -> bool:
+    def is_replaced(new: NewReplicas) -> bool:
         pool, labels = by_type[new.node_type.name], labels_of(new.node_type)
         while pool:
             # In this order a replica's first host, which has the most, comes first.
@@ -78,7 +79,9 @@ def reuse(bought: Purchase, replicas: Iterable[Replica], demand: Demand) -> None
         return False
 
     if by_type:
-        bought.replicas = [each for each in bought.replicas if not is_replaced(each)]
+        found = [sum(1 for _ in takewhile(is_replaced, [x] * x.copies)) for x in bought.replicas]
+        pairs = zip(bought.replicas, found, strict=True)
+        bought.replicas = [x._replace(copies=x.copies - n) for x, n in pairs if n < x.copies]
 
 
 def _holds(node: ClusterNode, load: Load, demand: Demand) -> bool:

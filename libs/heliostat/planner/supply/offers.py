@@ -32,6 +32,8 @@ class PurchaseLimits:
     """The types that must not be launched yet, each with the cause."""
     spares_accelerators: bool = True
     """No accelerator node is bought for work that fits a node type without accelerators."""
+    has_waited: bool = False
+    """All such work has waited long enough, so a better use of a full cluster may overrule that."""
     excluded: frozenset[str] = frozenset()
     """Other types that this pass does not launch."""
 
