@@ -85,7 +85,7 @@ class Transaction:
 
     def update(self, instance: Instance, **changes: Any) -> Instance:
         """Change fields other than the state."""
-        if all(getattr(instance, name) == value for name, value in changes.items()):
+        if list(map(instance.__getattribute__, changes)) == list(changes.values()):
             return instance
         return self._record(instance, replace(instance, **changes))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 
 from heliostat.model.changes import changed_keys
 from heliostat.model.demand import Demand
@@ -61,6 +62,10 @@ class Node:
         return self.holds_objects and not self.has_room_in_use
 
 
+# A reader that is more updates behind than this compares all nodes.
+_KEPT = 8
+
+
 class NodeList:
     """Ray's nodes, indexed by node id and by instance. `updated` costs only what has changed."""
 
@@ -70,6 +75,8 @@ class NodeList:
         """For each instance, the node that is furthest from gone."""
         self._shared: dict[str, tuple[Node, ...]] = {}
         """An instance has several nodes when Ray was restarted on it, or started on it twice."""
+        self._updates: tuple[list[str], ...] = ([],)
+        """The node ids of the latest updates, oldest first. Each list also stands for a version."""
         for index, node in enumerate(nodes):
             # In a state file, nodes need no id of their own.
             self._put(f"{node.id}/{index}" if node.id in self.by_id else node.id, node)
@@ -93,14 +100,22 @@ class NodeList:
             return self
         copy = NodeList()
         copy.by_id, copy.by_instance = self.by_id.copy(), self.by_instance.copy()
-        copy._shared = self._shared.copy()
+        copy._shared, copy._updates = self._shared.copy(), (*self._updates[-_KEPT:], list(changes))
         for node_id, node in changes.items():
             copy._put(node_id, node)
         return copy
 
+    def changed_since(self, earlier: "NodeList") -> list[str]:
+        """The ids of the nodes that are new, changed or gone."""
+        for position, update in enumerate(self._updates):
+            if update is earlier._updates[-1]:
+                return list(dict.fromkeys(chain.from_iterable(self._updates[position + 1 :])))
+        return changed_keys(earlier.by_id, self.by_id)
+
     def instances_changed_since(self, earlier: "NodeList") -> list[str]:
-        changed = changed_keys(earlier.by_instance, self.by_instance)
-        return changed + changed_keys(earlier._shared, self._shared)
+        keys = self.changed_since(earlier)
+        nodes = chain(map(earlier.by_id.get, keys), map(self.by_id.get, keys))
+        return list({node.instance_id: None for node in nodes if node is not None})
 
     def _put(self, key: str, node: Node | None) -> None:
         old = self.by_id.get(key)

@@ -8,7 +8,6 @@ it a second time. So room that was seen free counts as free for `load_lag_s` mor
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from heliostat.model.changes import changed_keys
 from heliostat.model.resources import Resources
 from heliostat.model.snapshot import NodeList, Snapshot
 
@@ -36,7 +35,7 @@ def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
     The clock alone would not do: while the GCS is slow to answer, the list of work is not renewed.
     """
     nodes, just_taken = snapshot.nodes.by_id, {}
-    changed = changed_keys(lag.nodes.by_id, nodes)
+    changed = snapshot.nodes.changed_since(lag.nodes)
     for key in filter(nodes.__contains__, changed):
         # A node that we have not seen before may have been empty a moment ago.
         before = old.available if (old := lag.nodes.by_id.get(key)) else nodes[key].total
