@@ -53,9 +53,11 @@ def unmet(removals: Removals, tiers: Iterable[Served]) -> Iterator[Unmet]:
         is_rays = kind in (DemandKind.REQUEST, DemandKind.FLOOR)
         for index, (bundle, copies) in enumerate(demand.requests):
             if copies:
-                reason, infeasible = obstacles[bundle not in served.with_accelerators].for_bundle(
-                    bundle
-                )
+                some = obstacles[bundle not in served.with_accelerators]
+                reason, infeasible = some.for_bundle(bundle)
+                if reason.code is Code.UPSCALING_SPEED:
+                    # The room that is left under the limits is meant for the launches that wait.
+                    reason = next((cause for _, cause in served.held_back), reason)
                 yield Unmet(kind, index, copies, str(bundle), reason, infeasible and is_rays)
         for (index, reason), copies in served.held_back.items():
             yield Unmet(kind, index, copies, str(demand.requests[index].bundle), reason, False)

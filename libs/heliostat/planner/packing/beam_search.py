@@ -111,7 +111,7 @@ class _Search:
         self._bins, self._loads = mix.bin_numbers[usable], mix.loads[usable]
         _, self._first, self._group = np.unique(self._bins, return_index=True, return_inverse=True)
         self._holds = (problem.bins.fit() > 0).astype(float)
-        # Items that the mix leaves out need not be placed. Of the rest, the dearest goes first.
+        # Items that the mix leaves out need not be placed. Of the rest, the costliest goes first.
         served = mix.times @ mix.loads >= problem.wanted - 1e-6
         self._urgency = np.where(served, 1 + np.argsort(np.argsort(mix.values, kind="stable")), 0)
         self._nudge = np.arange(len(usable)) * 1e-12 * mix.bin_values.max()

@@ -12,7 +12,7 @@ import numpy as np
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.planner.packing.bins import Bins, Floats, Ints, Mask
 
-# Leaving an item out costs this many of the dearest replica.
+# Leaving an item out costs this many of the most expensive replica.
 PENALTY = 10.0
 MAX_DISPLACED = 10_000.0
 

@@ -1,5 +1,6 @@
 """Chooses how to solve a problem. Effort is bounded by counts of work, never by a clock."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,7 @@ def solve(problem: Problem) -> Solution:
     try:
         solution = _continued(Solution(problem))
         if not solution.is_complete:
-            solution = min(solution, _second_try(solution), key=lambda each: each.objective)
+            solution = min([solution, *_other_tries(solution)], key=lambda each: each.objective)
     except SolverFailedError:
         solution = greedy(problem)
     return polished(solution)
@@ -52,21 +53,22 @@ def _continued(solution: Solution) -> Solution:
     return solution if solution.is_complete else greedy_from(solution)
 
 
-def _second_try(first: Solution) -> Solution:
-    """The relaxations count on perfect packing, and so can use up the last slot too early."""
+def _other_tries(first: Solution) -> Iterator[Solution]:
+    """The relaxations count on perfect packing and on parts of replicas, and so can use up the
+    last slots too early."""
     problem, market = first.problem, first.problem.market
-    if len(problem.wanted) <= FEW:
-        return greedy(problem)
-    if (
-        market.after(first.bought).slots >= 1
-        or first.left.sum() > SPARE_SLOTS * problem.wanted.sum()
-    ):
-        return first
-    fewer = replace(market, slots=np.floor(market.slots * (1 - SPARE_SLOTS)))
+    if are_few := len(problem.wanted) <= FEW:
+        yield greedy(problem)
+    largest = market.hosts[problem.offer[problem.offer >= 0]].max(initial=1)
+    is_close = not are_few and first.left.sum() <= SPARE_SLOTS * problem.wanted.sum()
+    if market.after(first.bought).slots >= largest or not (is_close or largest > 1):
+        return
+    held_back = max(np.ceil(market.slots * SPARE_SLOTS), largest)
+    fewer = replace(market, slots=max(market.slots - held_back, 0))
     solution = Solution(problem)
     for cut in _continued(Solution(replace(problem, market=fewer))).cuts:
         solution.add(*cut)
-    return _continued(solution)
+    yield _continued(solution)
 
 
 def _by_patterns(problem: Problem, spent: float) -> Solution:

@@ -44,7 +44,6 @@ def locate(
     gangs: Sequence[PlacementGroup],
     doubts: Avoided,
     market: Offers,
-    ordered: Floats,
 ) -> Located:
     """Give each gang, in order, the domains that add least to the price."""
     located = [_narrowed(g, g.locality.selector) if g.locality else g for g in gangs]
@@ -65,7 +64,7 @@ def locate(
         parts[number] = range(len(trials), len(trials) + len(own))
         trials += own
     workload = DemandItems((), trials, members, doubts)
-    matrices = make_matrices(terms.spec, members, workload, market, ordered, labels=domains)
+    matrices = make_matrices(terms.spec, members, workload, market, labels=domains)
     admitted = [sum(gang < others for gang in kind.gangs) for kind in workload.kinds]
     start = attempt(matrices.layout, workload, admitted, Packer(terms, matrices, solve))
     markers = {gangs[number].marker for number in strict}

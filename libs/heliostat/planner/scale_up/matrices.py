@@ -51,12 +51,11 @@ def make_matrices(
     members: Sequence[ClusterNode],
     workload: DemandItems,
     market: Offers,
-    ordered: Floats,
     *,
     by_total: bool = False,
     labels: Collection[str] = (),
 ) -> Matrices:
-    """`ordered` [offer] is what the plan has already bought. `by_total` ignores what is in use.
+    """`by_total` ignores what is in use.
 
     Members that differ in one of `labels` are kept apart, even if no selector names it.
     """
@@ -97,10 +96,8 @@ def make_matrices(
     )
     offers = np.array([origin.offer for origin in origins], dtype=np.intp)
     per_replica = np.array([origin.per_replica for origin in origins], dtype=float)
-    copies = [len(origin.members) for origin in origins] + np.append(ordered, 0)[
-        offers
-    ] * per_replica
-    layout = Layout(bins, copies, offers, per_replica, market, np.zeros_like(ordered))
+    copies = np.array([len(origin.members) for origin in origins], dtype=float)
+    layout = Layout(bins, copies, offers, per_replica, market, np.zeros_like(market.price))
     return Matrices(origins, layout, choice)
 
 

@@ -93,12 +93,11 @@ def purchase(
     if not demand.has_work or not (nodes or demand.gangs or _may_launch(terms, count, demand)):
         return Purchase(demand.only(lambda key: not _is_for_a_group(key)))
     offers = favouring_whole_groups(offers_within(terms, count), spec, demand.gangs)
-    none = np.zeros_like(offers.price)
-    gangs, homeless = locate(terms, nodes, demand.gangs, avoided, offers, none)
+    gangs, homeless = locate(terms, nodes, demand.gangs, avoided, offers)
     items = DemandItems(demand.requests, gangs, nodes, avoided)
     refused, left, assigned, replicas = set(homeless), Counter[int](), [], []
     if items.items:
-        matrices = make_matrices(spec, nodes, items, offers, none, by_total=by_total)
+        matrices = make_matrices(spec, nodes, items, offers, by_total=by_total)
         well, quickly = Packer(terms, matrices, solve), Packer(terms, matrices, greedy)
         packed = place_workload(matrices.layout, items, well, quickly)
         assigned = assign(matrices, items, packed)
