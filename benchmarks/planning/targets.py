@@ -37,11 +37,11 @@ def targets(trials: Sequence[Trial]) -> Iterator[Verdict]:
     many = _gaps(each for each in trials if each.case in MANY_SHAPES)
     yield from _at_most("cost", "the worst from 200 shapes", many, 3, "%")
     paired = [(each, each.rays) for each in trials if each.rays]
-    dearer = [
+    costlier = [
         t.ours.price > rays.price + 1e-4 for t, rays in paired if rays.valid and rays.complete
     ]
-    if dearer:
-        yield Verdict("cost", "the number of plans dearer than Ray's", sum(dearer), 0, "")
+    if costlier:
+        yield Verdict("cost", "the number of plans that cost more than Ray's", sum(costlier), 0, "")
     placed = [t.ours.requests / rays.requests for t, rays in paired if t.case == "tight_limits"]
     yield from _at_least("tight_limits", "requests placed against Ray", placed, 2)
     for case, factor in SPEED_UPS.items():

@@ -134,3 +134,11 @@ def test_nothing_new_is_asked_for_as_the_nodes_join_one_by_one(shapes):
         nodes = [node(str(n), types[name], idle_s=0.5) for n, name in hosts[:joined]]
         coming = [instance(str(n), name, "STARTING") for n, name in hosts[joined:]]
         assert plan_for(spec, *demand, *nodes, *coming).launches == ()
+
+
+def test_work_beyond_the_maximum_is_not_blamed_on_the_size_of_the_plan():
+    spec = spec_of(node_type("small", {"CPU": 1}, max_workers=8), upscaling_speed=1.0)
+    plan = plan_for(spec, tasks(20, {"CPU": 1}))
+    assert launched(plan) == {"small": 5}
+    assert sum(each.copies for each in plan.unmet) == 15
+    assert all("upscaling_speed is 1" in each.reason.message for each in plan.unmet)

@@ -71,7 +71,7 @@ def _sound_group(
     all_suspended: bool,
 ) -> GroupReading:
     each_host = {resource: amount.value for resource, amount in amounts.items()}
-    notes = list(_doubts(part, group, name))
+    notes = list(_warnings(part, group, name))
     slice_head = {}
     if each_host.get("TPU"):
         if (head := tpu.head_resource(group.template.spec.node_selector)) is None:
@@ -106,7 +106,7 @@ def _sound_group(
     return GroupReading(notes, (node_type, declared))
 
 
-def _doubts(part: Document, group: GroupSpec, name: str) -> Iterator[Diagnostic]:
+def _warnings(part: Document, group: GroupSpec, name: str) -> Iterator[Diagnostic]:
     if isinstance(group, WorkerGroup) and group.suspend:
         cause = "the group is suspended, so it has no pods"
         yield Diagnostic.at(part.part("suspend"), DiagnosticCode.SUSPENDED, cause, name)

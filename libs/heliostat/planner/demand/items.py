@@ -17,7 +17,7 @@ from heliostat.planner.packing.bins import Floats, Ints
 MAX_JOINT_SELECTORS = 16
 
 Avoided = Mapping[DemandKey, frozenset[str]]
-"""For demand that stays pending although it seems to fit, the members that are no room for it."""
+"""For demand that stays pending although it seems to fit, the nodes that are no room for it."""
 
 _NOBODY: frozenset[str] = frozenset()
 
@@ -29,7 +29,7 @@ class Item(NamedTuple):
     spread: int = -1
     """For a STRICT_SPREAD bundle, the group of items that its gang keeps apart."""
     avoid: frozenset[str] = _NOBODY
-    """Members that cannot take it, whatever room they show."""
+    """Nodes that cannot take it, whatever room they show."""
 
 
 class GroupPart(NamedTuple):
@@ -58,8 +58,8 @@ class DemandItems:
         self,
         requests: Sequence[Request],
         gangs: Sequence[PlacementGroup],
-        members: Sequence[ClusterNode],
-        doubts: Avoided,
+        nodes: Sequence[ClusterNode],
+        avoided: Avoided,
     ) -> None:
         self.requests = requests
         self.gangs = gangs
@@ -73,9 +73,9 @@ class DemandItems:
             # Only its placement group can supply such a resource, and the gang stands for that.
             if copies and not any(belongs_to_group(name) for name, _ in bundle.shape):
                 self.request_items[index] = self._number(
-                    Item(bundle, avoid=doubts.get(bundle, _NOBODY))
+                    Item(bundle, avoid=avoided.get(bundle, _NOBODY))
                 )
-        self._add_gangs(members, doubts)
+        self._add_gangs(nodes, avoided)
 
     def requested(self) -> Floats:
         """[item]: how many the requests want."""
@@ -107,13 +107,13 @@ class DemandItems:
             self.items.append(item)
         return number
 
-    def _add_gangs(self, members: Sequence[ClusterNode], doubts: Avoided) -> None:
-        holders = _holders(self.gangs, members)
+    def _add_gangs(self, nodes: Sequence[ClusterNode], avoided: Avoided) -> None:
+        holders = _holders(self.gangs, nodes)
         kinds: dict[object, GroupKind] = {}
         for index, gang in enumerate(self.gangs):
             if not gang.bundles:
                 continue
-            avoid = holders.get(gang.marker, _NOBODY) | doubts.get(gang.id, _NOBODY)
+            avoid = holders.get(gang.marker, _NOBODY) | avoided.get(gang.id, _NOBODY)
             key = gang.strategy, gang.bundles, gang.locality, avoid
             if key not in kinds:
                 kinds[key] = self._kind(gang, avoid)
@@ -133,14 +133,14 @@ class DemandItems:
 
 
 def _holders(
-    gangs: Iterable[PlacementGroup], members: Iterable[ClusterNode]
+    gangs: Iterable[PlacementGroup], nodes: Iterable[ClusterNode]
 ) -> dict[str, frozenset[str]]:
-    """For each STRICT_SPREAD gang that lost only some bundles, the members that hold the rest."""
+    """For each STRICT_SPREAD gang that lost only some bundles, the nodes that hold the rest."""
     markers = {gang.marker for gang in gangs if gang.strategy is Strategy.STRICT_SPREAD}
     holders: dict[str, set[str]] = {}
-    for member in members if markers else ():
-        for marker in markers.intersection(member.labels):
-            holders.setdefault(marker, set()).add(member.id)
+    for node in nodes if markers else ():
+        for marker in markers.intersection(node.labels):
+            holders.setdefault(marker, set()).add(node.id)
     return {marker: frozenset(ids) for marker, ids in holders.items()}
 
 

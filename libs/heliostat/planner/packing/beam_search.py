@@ -153,25 +153,25 @@ class _Search:
         return plans.take(rows)
 
     def _moves(self, plans: _Plans, most_waste: float) -> tuple[Ints, Ints]:
-        problem, mix, market = self._problem, self._mix, self._problem.market
+        problem, mix, offers = self._problem, self._mix, self._problem.offers
         # Room that is paid for is used first. Then each node must take the most urgent item, so
         # that no plan looks good by putting a wasteful node off.
         free = (plans.spare > 0) & ((plans.left > 0) @ self._holds.T > 0)
         has_free = free.any(axis=1, keepdims=True)
         for_sale = (
-            (plans.bought < market.limit)
-            & ((plans.bought @ market.hosts)[:, None] + market.hosts <= market.slots)
+            (plans.bought < offers.limit)
+            & ((plans.bought @ offers.hosts)[:, None] + offers.hosts <= offers.slots)
             & (
-                (plans.bought @ market.price)[:, None] + market.price
-                <= max(market.budget, 0) + PRICE_SLACK
+                (plans.bought @ offers.price)[:, None] + offers.price
+                <= max(offers.budget, 0) + PRICE_SLACK
             )
         )
-        offers = problem.offer[self._bins]
+        numbers = problem.offer[self._bins]
         urgency = (plans.left > 0) * self._urgency
         takes_urgent = (self._loads.T[urgency.argmax(axis=1)] > 0) | ~urgency.any(
             axis=1, keepdims=True
         )
-        buyable = for_sale[:, offers] & (offers >= 0)
+        buyable = for_sale[:, numbers] & (numbers >= 0)
         urgent = buyable & takes_urgent
         buyable = np.where(urgent.any(axis=1, keepdims=True), urgent, buyable)
         allowed = np.where(has_free, self._bins == free.argmax(axis=1)[:, None], buyable)

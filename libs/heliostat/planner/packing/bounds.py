@@ -22,7 +22,7 @@ def most_of_each(layout: Layout, sets: Ints, items: Ints, counts: Ints) -> Float
     def in_sum(usable: Floats, each: Floats) -> Floats:
         """The sum of `each` [row, n] over the nodes, and those for sale, in `usable` [m, row]."""
         new = usable[:, sold] @ (each[sold] * for_sale[sold, None])
-        most: Floats = np.minimum(new, each[sold].max(axis=0, initial=0) * layout.market.slots)
+        most: Floats = np.minimum(new, each[sold].max(axis=0, initial=0) * layout.offers.slots)
         return usable @ (each * layout.copies[:, None]) + most
 
     places = in_sum(np.ones((1, len(bins))), fit)[0, items] // counts
@@ -60,7 +60,7 @@ def by_domain(layout: Layout, wanted: Floats, domain: Ints, domains: int) -> tup
 
     `domain` is by origin, and -1 stands for none.
     """
-    items, market, for_sale = np.flatnonzero(wanted), layout.market, layout.for_sale
+    items, offers, for_sale = np.flatnonzero(wanted), layout.offers, layout.for_sale
     bins = layout.bins.narrowed(np.arange(len(layout.bins)), items, wanted[items])
     fit, sizes = bins.fit(), bins.rules.sizes
     # Room is measured in places for each item, and in the usable amount of each resource.
@@ -71,8 +71,8 @@ def by_domain(layout: Layout, wanted: Floats, domain: Ints, domains: int) -> tup
     sold = np.flatnonzero(for_sale)
     np.add.at(new, domain[sold], room[sold] * for_sale[sold, None])
     np.maximum.at(largest, domain[sold], room[sold])
-    host_costs = (market.cost / market.hosts)[layout.offer[sold], None]
+    host_costs = (offers.cost / offers.hosts)[layout.offer[sold], None]
     np.maximum.at(best_value, domain[sold], room[sold] / host_costs)
     least = (np.maximum(1 - 1e-9 - live, 0) / np.maximum(best_value, 1e-30)).max(axis=1)
-    times = (live + np.minimum(new, largest * market.slots)).min(axis=1)
+    times = (live + np.minimum(new, largest * offers.slots)).min(axis=1)
     return np.where(times > 1 - 1e-9, least, np.inf)[:-1], times[:-1]

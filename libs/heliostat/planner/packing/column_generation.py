@@ -68,7 +68,7 @@ def best_mix(problem: Problem, spent: float) -> Mix:
         if turn == MAX_ROUNDS or not _improve(problem, pool, fit, values, hurdles):
             break
     times = optimum.columns[2 * items :]
-    price = float(optimum.replicas @ problem.market.cost)
+    price = float(optimum.replicas @ problem.offers.cost)
     return Mix(optimum.objective, price, values, bin_values, pool.bin_numbers, pool.loads, times)
 
 

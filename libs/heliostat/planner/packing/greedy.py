@@ -19,8 +19,8 @@ def greedy_from(solution: Solution) -> Solution:
 
 def _bin_costs(problem: Problem) -> Floats:
     """[bin]: its share of a replica's cost. Infinite where none can be bought."""
-    market = problem.market
-    costs: Floats = np.append(market.cost / market.hosts, np.inf)[problem.offer]
+    offers = problem.offers
+    costs: Floats = np.append(offers.cost / offers.hosts, np.inf)[problem.offer]
     return costs
 
 
@@ -82,6 +82,6 @@ def _buy(solution: Solution, values: Floats) -> None:
         most = solution.spare[bin_]
         if not most:
             # Leave the replicas' other hosts their share of the repeats.
-            replicas = max(repeats // problem.market.hosts[problem.offer[bin_]], 1)
+            replicas = max(repeats // problem.offers.hosts[problem.offer[bin_]], 1)
             most = min(available[bin_], replicas * problem.per_replica[bin_])
         solution.add(bin_, load, min(repeats, most))

@@ -28,7 +28,7 @@ class Layout:
     """[origin]: the offer that sells it, or -1 for nodes that exist."""
     per_replica: Floats
     """[origin]"""
-    market: Offers
+    offers: Offers
     """What may still be bought."""
     bought: Floats
     """[offer]"""
@@ -41,7 +41,7 @@ class Layout:
     @property
     def for_sale(self) -> Floats:
         """[origin]: how many more could be bought, for each origin alone."""
-        hosts: Floats = np.append(self.market.room(), 0)[self.offer] * self.per_replica
+        hosts: Floats = np.append(self.offers.room(), 0)[self.offer] * self.per_replica
         return hosts
 
     def with_quotas(self, quotas: Floats) -> Self:
@@ -97,16 +97,16 @@ class Layout:
         wanted: Floats,
         required: Floats,
         allowed: Mask | None = None,
-        offers: Mask | None = None,
+        on_sale: Mask | None = None,
     ) -> tuple[Problem, Ints, Ints] | None:
         """The problem that is left, with the rows and items that its bins and items stand for."""
         items = np.flatnonzero(wanted)
         if not len(items):
             return None
-        market = self.market if offers is None else self.market.only(offers)
+        offers = self.offers if on_sale is None else self.offers.only(on_sale)
         offer = np.full(len(self.bins), -1)
         offer[: len(self.offer)] = np.where(
-            np.append(market.room(), 0)[self.offer] > 0, self.offer, -1
+            np.append(offers.room(), 0)[self.offer] > 0, self.offer, -1
         )
         bins = self.bins
         if allowed is not None:
@@ -115,12 +115,12 @@ class Layout:
         # Origins are in order of preference. Within one, fill the nodes that have been begun.
         rows = rows[np.lexsort((-rows, bins.origin[rows]))]
         per_replica = self.per_replica[bins.origin]
-        whole = Problem(bins, self.copies, offer, per_replica, market, wanted, required)
+        whole = Problem(bins, self.copies, offer, per_replica, offers, wanted, required)
         fit = bins.narrowed(rows, items, wanted[items]).fit()
         rows, items = rows[fit.any(axis=1)], items[fit.any(axis=0)]
         if not len(items):
             return None
-        if market.large_only or np.count_nonzero(offer[rows] >= 0) > FEW_OFFERS:
+        if offers.large_only or np.count_nonzero(offer[rows] >= 0) > FEW_OFFERS:
             rows = rows[~dominated(whole.part(rows, items))]
         return whole.part(rows, items), rows, items
 
@@ -139,6 +139,6 @@ class Layout:
             self,
             bins=self.bins.joined(filled),
             copies=np.concatenate([copies, times]),
-            market=self.market.after(solution.bought),
+            offers=self.offers.after(solution.bought),
             bought=self.bought + solution.bought,
         )

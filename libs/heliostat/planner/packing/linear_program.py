@@ -1,6 +1,6 @@
 """The linear programme that both solvers build on: buy replicas so that bins can be used.
 
-Its first columns are the replicas of each offer, and its first rows are the market's limits. The
+Its first columns are the replicas of each offer, and its first rows are the offers's limits. The
 caller adds rows and columns of its own.
 """
 
@@ -39,9 +39,9 @@ class Programme:
         self, problem: Problem, lower: Floats, upper: Floats, rows: Ints, supply: Floats
     ) -> None:
         """Each bin that is bought adds `supply` [bin, n] to the caller's `rows` [bin, n]."""
-        self._problem, market = problem, problem.market
-        self._offers = len(market.cost)
-        self._scale = CHEAPEST / market.cost.min(initial=math.inf) if self._offers else 1.0
+        self._problem, offers = problem, problem.offers
+        self._offers = len(offers.cost)
+        self._scale = CHEAPEST / offers.cost.min(initial=math.inf) if self._offers else 1.0
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         for option, value in (
             ("output_flag", False),
@@ -51,17 +51,17 @@ class Programme:
         ):
             self._highs.setOptionValue(option, value)
         lower = np.concatenate([[-np.inf, -np.inf], lower])
-        upper = np.concatenate([[market.slots, max(market.budget, 0)], upper])
+        upper = np.concatenate([[offers.slots, max(offers.budget, 0)], upper])
         nothing = np.zeros(0, dtype=np.int32)
         self._highs.addRows(len(lower), lower, upper, 0, nothing, nothing, np.zeros(0))
-        offers, sold = np.arange(self._offers), problem.offer >= 0
+        numbers, sold = np.arange(self._offers), problem.offer >= 0
         self._add(
-            market.cost,
-            market.room(),
-            np.concatenate([offers, offers, np.repeat(problem.offer[sold], rows.shape[1])]),
+            offers.cost,
+            offers.room(),
+            np.concatenate([numbers, numbers, np.repeat(problem.offer[sold], rows.shape[1])]),
             np.concatenate([np.repeat([0, 1], self._offers), rows[sold].ravel() + 2]),
             np.concatenate(
-                [market.hosts, market.price, (supply * problem.per_replica[:, None])[sold].ravel()]
+                [offers.hosts, offers.price, (supply * problem.per_replica[:, None])[sold].ravel()]
             ),
         )
 
@@ -83,7 +83,7 @@ class Programme:
         solution = self._highs.getSolution()
         values = np.array(solution.col_value)
         problem = self._problem
-        excess = np.maximum(solution.col_dual[: self._offers], 0) / problem.market.hosts
+        excess = np.maximum(solution.col_dual[: self._offers], 0) / problem.offers.hosts
         return Optimum(
             self._highs.getObjectiveValue() / self._scale,
             values[: self._offers],

@@ -22,7 +22,7 @@ def _moved_to_cheaper(solution: Solution) -> Solution:
     bought = solution.bought.copy()
     for index, bin_ in sorted(np.argwhere(possible).tolist(), key=lambda pair: prices[pair[1]]):
         cut, offer = cuts[index], problem.offer[bin_]
-        times = min(cut.times, problem.market.limit[offer] - bought[offer])
+        times = min(cut.times, problem.offers.limit[offer] - bought[offer])
         is_single = problem.per_replica[[bin_, cut.bin]].max() == 1
         if (
             times > 0
@@ -42,7 +42,7 @@ def _merged(solution: Solution) -> Solution:
 
     Small sizes go first, so that what they merge into can merge again.
     """
-    problem, limit = solution.problem, solution.problem.market.limit
+    problem, limit = solution.problem, solution.problem.offers.limit
     sold = np.flatnonzero(problem.list_prices)
     sold = sold[np.argsort(problem.list_prices[sold], kind="stable")]
     free, prices = problem.bins.free[sold], problem.list_prices[sold]
@@ -93,4 +93,4 @@ def _replayed(problem: Problem, cuts: list[Cut]) -> Solution | None:
     solution = Solution(problem)
     for cut in cuts:
         solution.add(*cut)
-    return solution if problem.market.allows(solution.bought) else None
+    return solution if problem.offers.allows(solution.bought) else None

@@ -69,7 +69,7 @@ class Problem:
     """[bin]: the offer that sells more, or -1."""
     per_replica: Floats
     """[bin]: how many one replica of that offer brings."""
-    market: Offers
+    offers: Offers
     wanted: Floats
     """[item]"""
     required: Floats
@@ -83,15 +83,15 @@ class Problem:
     @cached_property
     def list_prices(self) -> Floats:
         """[bin]: its cost where it is sold by itself, and otherwise 0."""
-        alone = self.per_replica == np.append(self.market.hosts, 0)[self.offer]
-        each = np.append(self.market.cost / self.market.hosts, 0)[self.offer]
+        alone = self.per_replica == np.append(self.offers.hosts, 0)[self.offer]
+        each = np.append(self.offers.cost / self.offers.hosts, 0)[self.offer]
         prices: Floats = each * (alone & (self.copies == 0))
         return prices
 
     @cached_property
     def penalty(self) -> float:
         """The cost of leaving one item out: more than any node that could take it."""
-        return PENALTY * float(self.market.cost[self.offer[self.offer >= 0]].max(initial=1e-3))
+        return PENALTY * float(self.offers.cost[self.offer[self.offer >= 0]].max(initial=1e-3))
 
     @cached_property
     def required_penalty(self) -> float:
@@ -105,7 +105,7 @@ class Problem:
             copies=self.copies[bins],
             offer=self.offer[bins],
             per_replica=self.per_replica[bins],
-            market=self.market,
+            offers=self.offers,
             wanted=self.wanted[items],
             required=self.required[items],
         )
@@ -119,7 +119,7 @@ class Problem:
         required_left = self.required_of(left).sum(axis=-1)
         shortfall = self.penalty * (left.sum(axis=-1) - required_left)
         total: Floats = (
-            bought @ self.market.cost + shortfall + self.required_penalty * required_left
+            bought @ self.offers.cost + shortfall + self.required_penalty * required_left
         )
         return total
 
@@ -138,7 +138,7 @@ class Solution:
         self.cuts: list[Cut] = []
         self.left = problem.wanted.copy()
         self.spare = problem.copies.copy()
-        self.bought = np.zeros_like(problem.market.price)
+        self.bought = np.zeros_like(problem.offers.price)
 
     def copy(self) -> Self:
         twin = copy(self)
@@ -152,7 +152,7 @@ class Solution:
 
     @property
     def cost(self) -> float:
-        return float(self.bought @ self.problem.market.cost)
+        return float(self.bought @ self.problem.offers.cost)
 
     @property
     def objective(self) -> float:
@@ -161,7 +161,7 @@ class Solution:
     def available(self) -> Floats:
         """[bin]: how many more can be filled, for each bin alone."""
         problem = self.problem
-        room = np.append(problem.market.after(self.bought).room(), 0)
+        room = np.append(problem.offers.after(self.bought).room(), 0)
         available: Floats = self.spare + room[problem.offer] * problem.per_replica
         return available
 
@@ -175,7 +175,7 @@ class Solution:
         return replace(
             problem,
             copies=self.spare,
-            market=problem.market.after(self.bought),
+            offers=problem.offers.after(self.bought),
             wanted=self.left,
             required=problem.required_of(self.left),
         )

@@ -56,17 +56,17 @@ def _continued(solution: Solution) -> Solution:
 def _other_tries(first: Solution) -> Iterator[Solution]:
     """The relaxations count on perfect packing and on parts of replicas, and so can use up the
     last slots too early."""
-    problem, market = first.problem, first.problem.market
+    problem, offers = first.problem, first.problem.offers
     if are_few := len(problem.wanted) <= FEW:
         yield greedy(problem)
-    largest = market.hosts[problem.offer[problem.offer >= 0]].max(initial=1)
+    largest = offers.hosts[problem.offer[problem.offer >= 0]].max(initial=1)
     is_close = not are_few and first.left.sum() <= SPARE_SLOTS * problem.wanted.sum()
-    if market.after(first.bought).slots >= largest or not (is_close or largest > 1):
+    if offers.after(first.bought).slots >= largest or not (is_close or largest > 1):
         return
-    held_back = max(np.ceil(market.slots * SPARE_SLOTS), largest)
-    fewer = replace(market, slots=max(market.slots - held_back, 0))
+    held_back = max(np.ceil(offers.slots * SPARE_SLOTS), largest)
+    fewer = replace(offers, slots=max(offers.slots - held_back, 0))
     solution = Solution(problem)
-    for cut in _continued(Solution(replace(problem, market=fewer))).cuts:
+    for cut in _continued(Solution(replace(problem, offers=fewer))).cuts:
         solution.add(*cut)
     yield _continued(solution)
 

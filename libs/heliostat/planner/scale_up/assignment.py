@@ -14,10 +14,10 @@ from heliostat.planner.scale_up.placement_groups import Packed
 
 @dataclass(slots=True)
 class Assigned:
-    """One member, or several equal new hosts, and what each is to hold."""
+    """One existing node, or several equal new hosts, and what each is to hold."""
 
     origin: int
-    member: ClusterNode | None
+    existing: ClusterNode | None
     copies: int
     requests: list[tuple[int, int]] = field(default_factory=list)
     gang_bundles: list[tuple[int, int]] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Assigned:
 
 def assign(matrices: Matrices, workload: DemandItems, packed: Packed) -> list[Assigned]:
     claims = _Claims(workload, packed.admitted)
-    members = [iter(origin.members) for origin in matrices.origins]
+    unused = [iter(origin.nodes) for origin in matrices.origins]
     bins, copies = packed.layout.bins, packed.layout.copies
     assigned = []
     for row in np.flatnonzero((copies > 0) & bins.load.any(axis=1)).tolist():
@@ -33,8 +33,8 @@ def assign(matrices: Matrices, workload: DemandItems, packed: Packed) -> list[As
         items = np.flatnonzero(bins.load[row])
         load = list(zip(items.tolist(), map(int, bins.load[row, items]), strict=True))
         while left:
-            member = next(members[origin], None)
-            node = Assigned(origin, member, 1 if member else claims.repeats(load, left))
+            existing = next(unused[origin], None)
+            node = Assigned(origin, existing, 1 if existing else claims.repeats(load, left))
             for item, count in load:
                 claims.hand_out(item, count, node)
             assigned.append(node)

@@ -40,10 +40,10 @@ class Located(NamedTuple):
 
 def locate(
     terms: PurchaseLimits,
-    members: list[ClusterNode],
+    nodes: list[ClusterNode],
     gangs: Sequence[PlacementGroup],
-    doubts: Avoided,
-    market: Offers,
+    avoided: Avoided,
+    offers: Offers,
 ) -> Located:
     """Give each gang, in order, the domains that add least to the price."""
     located = [_narrowed(g, g.locality.selector) if g.locality else g for g in gangs]
@@ -51,7 +51,7 @@ def locate(
     if not strict:
         return Located(located, [])
     declared = [labels_of(each) for each in terms.spec.node_types.values() if each.max_workers]
-    places = [*(member.labels for member in members if member.takes_work), *declared]
+    places = [*(node.labels for node in nodes if node.takes_work), *declared]
     domains = {
         label: list(dict.fromkeys(each[label] for each in places if label in each))
         for label in {_label(gangs[number]) for number in strict}
@@ -63,12 +63,12 @@ def locate(
         own = _parts(located[number])
         parts[number] = range(len(trials), len(trials) + len(own))
         trials += own
-    workload = DemandItems((), trials, members, doubts)
-    matrices = make_matrices(terms.spec, members, workload, market, labels=domains)
+    workload = DemandItems((), trials, nodes, avoided)
+    matrices = make_matrices(terms.spec, nodes, workload, offers, labels=domains)
     admitted = [sum(gang < others for gang in kind.gangs) for kind in workload.kinds]
     start = attempt(matrices.layout, workload, admitted, Packer(terms, matrices, solve))
     markers = {gangs[number].marker for number in strict}
-    holders = [member for member in members if not markers.isdisjoint(member.labels)]
+    holders = [node for node in nodes if not markers.isdisjoint(node.labels)]
     open_to = {n: _open_to(gangs[n], domains[_label(gangs[n])], holders) for n in strict}
 
     def choose(order: list[int]) -> dict[int, list[str] | None]:
@@ -95,10 +95,10 @@ def locate(
     return Located(located, homeless)
 
 
-def _open_to(gang: PlacementGroup, domains: list[str], members: list[ClusterNode]) -> Mask:
+def _open_to(gang: PlacementGroup, domains: list[str], nodes: list[ClusterNode]) -> Mask:
     """A gang that has lost only some bundles must stay in its domain, or keep out of them."""
     label, marker = _label(gang), gang.marker
-    held = {member.labels.get(label) for member in members if marker in member.labels}
+    held = {node.labels.get(label) for node in nodes if marker in node.labels}
     stays = gang.locality is not None and gang.locality.strategy is Strategy.STRICT_PACK
     return np.array([not held or (each in held) == stays for each in domains], dtype=bool)
 
@@ -177,7 +177,7 @@ class _Chooser:
                 break
             costs[domain] = np.inf
             if layout := self._add(start, kind, self._domain_of[label] == domain):
-                costs[domain] = (layout.bought - start.bought) @ start.market.cost
+                costs[domain] = (layout.bought - start.bought) @ start.offers.cost
                 if costs[domain] < lowest:
                     best, lowest = (layout, domain), costs[domain]
         return best

@@ -1,4 +1,4 @@
-"""Members, node types and items as the arrays that packing works on."""
+"""Turns nodes, node types and demand into the arrays that packing works on."""
 
 import math
 from collections import Counter
@@ -29,11 +29,11 @@ _ALWAYS_DIMENSIONS = DEVICE_RESOURCES | {"CPU", "memory"}
 
 
 class NodeClass(NamedTuple):
-    """Members that are alike for this workload, or else one kind of host that can be launched."""
+    """Nodes that are alike for this workload, or else one kind of host that can be launched."""
 
     resources: Resources
     labels: Mapping[str, str]
-    members: list[ClusterNode]
+    nodes: list[ClusterNode]
     offer: int = -1
     per_replica: int = 0
 
@@ -48,21 +48,21 @@ class Matrices:
 
 def make_matrices(
     spec: ClusterSpec,
-    members: Sequence[ClusterNode],
+    nodes: Sequence[ClusterNode],
     workload: DemandItems,
-    market: Offers,
+    offers: Offers,
     *,
     by_total: bool = False,
     labels: Collection[str] = (),
 ) -> Matrices:
     """`by_total` ignores what is in use.
 
-    Members that differ in one of `labels` are kept apart, even if no selector names it.
+    Nodes that differ in one of `labels` are kept apart, even if no selector names it.
     """
     items = workload.items
     shapes = [dict(item.bundle.shape) for item in items]
     users = Counter(name for shape in shapes for name in shape)
-    origins = _alike(members, items, frozenset(users), by_total, labels)
+    origins = _alike(nodes, items, frozenset(users), by_total, labels)
     for offer, node_type in enumerate(spec.node_types.values()):
         declared = labels_of(node_type)
         origins += [NodeClass(each, declared, [], offer, n) for each, n in hosts_of(node_type)]
@@ -94,15 +94,15 @@ def make_matrices(
         devices=_devices(origins, shared),
         load=np.zeros_like(caps),
     )
-    offers = np.array([origin.offer for origin in origins], dtype=np.intp)
+    numbers = np.array([origin.offer for origin in origins], dtype=np.intp)
     per_replica = np.array([origin.per_replica for origin in origins], dtype=float)
-    copies = np.array([len(origin.members) for origin in origins], dtype=float)
-    layout = Layout(bins, copies, offers, per_replica, market, np.zeros_like(market.price))
+    copies = np.array([len(origin.nodes) for origin in origins], dtype=float)
+    layout = Layout(bins, copies, numbers, per_replica, offers, np.zeros_like(offers.price))
     return Matrices(origins, layout, choice)
 
 
 def _alike(
-    members: Sequence[ClusterNode],
+    nodes: Sequence[ClusterNode],
     items: Sequence[Item],
     names: frozenset[str],
     by_total: bool,
@@ -113,25 +113,25 @@ def _alike(
     avoided = list({item.avoid for item in items if item.avoid})
     origins: dict[Hashable, NodeClass] = {}
     are_few = len(names) <= _FEW_NAMES
-    for member in members:
-        if member.node is None and not member.on_the_way:
+    for node in nodes:
+        if node.node is None and not node.on_the_way:
             continue
-        resources = member.total if by_total else member.free
+        resources = node.total if by_total else node.free
         key = (
             tuple(map(resources.get, names))
             if are_few
             else frozenset([pair for pair in resources.items() if pair[0] in names]),
             # Kept apart so that the order of preference between these holds.
-            member.on_the_way,
-            member.idle_since_s is not None and member.node_type,
-            tuple(map(member.labels.get, keys)) if keys else None,
-            tuple([member.id in ids for ids in avoided]) if avoided else None,
+            node.on_the_way,
+            node.idle_since_s is not None and node.node_type,
+            tuple(map(node.labels.get, keys)) if keys else None,
+            tuple([node.id in ids for ids in avoided]) if avoided else None,
         )
         origin = origins.get(key)
         if origin is None:
-            origins[key] = NodeClass(resources, member.labels, [member])
+            origins[key] = NodeClass(resources, node.labels, [node])
         else:
-            origin.members.append(member)
+            origin.nodes.append(node)
     return list(origins.values())
 
 
@@ -155,7 +155,7 @@ def _choices(origins: Sequence[NodeClass], items: Sequence[Item]) -> Floats:
             for number, selector in reversed(list(enumerate(item.bundle.selectors))):
                 choice[np.all([everywhere, *map(holds, selector)], axis=0), column] = number
         if item.avoid:
-            avoided = [bool(o.members) and o.members[0].id in item.avoid for o in origins]
+            avoided = [bool(o.nodes) and o.nodes[0].id in item.avoid for o in origins]
             choice[avoided, column] = np.inf
     return choice
 

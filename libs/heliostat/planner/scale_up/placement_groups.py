@@ -47,15 +47,15 @@ def place_workload(empty: Layout, workload: DemandItems, well: Pack, quickly: Pa
     large_only = (
         most >= STEPS
         and not might_all_fit
-        and empty.market.budget == np.inf
-        and not is_too_many(most + 1, replace(empty, market=replace(empty.market, slots=np.inf)))
+        and empty.offers.budget == np.inf
+        and not is_too_many(most + 1, replace(empty, offers=replace(empty.offers, slots=np.inf)))
     )
-    start = Packed(replace(empty, market=replace(empty.market, large_only=large_only)), none)
+    start = Packed(replace(empty, offers=replace(empty.offers, large_only=large_only)), none)
     best = _longest(start, workload, queue[:most], well)
     gangs_only, admitted = _topped_up(best, workload, queue[sum(best.admitted) :], quickly)
-    gangs_only = replace(gangs_only, market=replace(gangs_only.market, large_only=False))
+    gangs_only = replace(gangs_only, offers=replace(gangs_only.offers, large_only=False))
     is_settled = (gangs_only.bought == best.layout.bought).all()
-    if not requested.any() and (gangs_only.market.slots < 1 if large_only else is_settled):
+    if not requested.any() and (gangs_only.offers.slots < 1 if large_only else is_settled):
         return Packed(gangs_only, admitted)
     # Packed together they may cost less or serve more. Failing that, requests get what is left.
     layout = attempt(empty, workload, admitted, well, requested)

@@ -58,7 +58,7 @@ class Packer:
             return np.minimum(added, required).sum(), added.sum()
 
         others = [self._indifferent] if len(self._preferred) > len(self._indifferent) else []
-        if len(self._indifferent) > 1 and best.market.slots < 1 and (wanted > required).any():
+        if len(self._indifferent) > 1 and best.offers.slots < 1 and (wanted > required).any():
             others.append(self._sharing_places())
         return max([best, *(self._run(x, layout, wanted, required) for x in others)], key=served)
 

@@ -117,7 +117,7 @@ def purchase(
             tuple(Request(each.bundle, left[n]) for n, each in enumerate(demand.requests)),
             tuple(each if n in refused else NO_GROUP for n, each in enumerate(demand.gangs)),
         ),
-        {x.member.id: _load_of(x) for x in assigned if x.member},
+        {x.existing.id: _load_of(x) for x in assigned if x.existing},
         replicas,
         set(homeless),
     )

@@ -71,7 +71,7 @@ def _twins_before(node_types: list[NodeType], price: Floats) -> Floats:
 
 
 def favouring_whole_groups(
-    market: Offers, spec: ClusterSpec, gangs: Sequence[PlacementGroup]
+    offers: Offers, spec: ClusterSpec, gangs: Sequence[PlacementGroup]
 ) -> Offers:
     """Make a type a little more expensive, the less of a PACK group one of its hosts holds.
 
@@ -81,8 +81,8 @@ def favouring_whole_groups(
     node_types = spec.node_types.values()
     # The surcharge would outweigh the operator's priorities.
     if not groups or len({each.priority for each in node_types if each.max_workers}) > 1:
-        return market
-    held = np.ones_like(market.cost)
+        return offers
+    held = np.ones_like(offers.cost)
 
     @cache
     def amounts(name: str) -> Floats:
@@ -97,7 +97,7 @@ def favouring_whole_groups(
         holds_one = reduce(np.maximum, (share(bundle.shape) for bundle in bundles)) == 1
         whole = to_shape(total(dict(bundle.shape) for bundle in bundles))
         np.minimum(held, share(whole), out=held, where=holds_one)
-    return replace(market, cost=market.cost * (1 + SPLIT_SURCHARGE * (1 - held)))
+    return replace(offers, cost=offers.cost * (1 + SPLIT_SURCHARGE * (1 - held)))
 
 
 def for_minimums(spec: ClusterSpec, count: Headcount, offers: Offers) -> Floats:
