@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from heliostat.model.fleet import InstanceState
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
 from heliostat.planner.supply.capacity import Replica
@@ -26,10 +27,18 @@ def unneeded_launches(removals: Removals) -> Iterator[Candidate]:
     )
     due.subtract(removals.cancelled)
     reason = Reason(Code.NOT_NEEDED, f"nothing has needed it for {duration(grace_s)}")
-    for hosts in _cancellable(removals) if +due or not grace_s else ():
+    unsent = Reason(Code.NOT_NEEDED, "nothing needs it, and the provider has not taken it yet")
+    queued = {
+        each.id
+        for each in inputs.capacity.coming
+        if each.instance and each.instance.state is InstanceState.QUEUED
+    }
+    for hosts in _cancellable(removals) if +due or queued or not grace_s else ():
         if due[hosts[0].node_type] > 0 or not grace_s:
             due[hosts[0].node_type] -= 1
             yield Candidate(hosts, reason)
+        elif hosts[0].id in queued:
+            yield Candidate(hosts, unsent)
 
 
 def start_grace(removals: Removals) -> dict[str, tuple[float, ...]]:

@@ -23,7 +23,7 @@ from heliostat.planner.scale_up.purchase import (
     room_after,
 )
 from heliostat.planner.scale_up.staged_launch import Stage
-from heliostat.planner.scale_up.warm_start import last_loads, reuse
+from heliostat.planner.scale_up.warm_start import last_loads, latest_launches, reuse
 from heliostat.planner.supply.capacity import Replica
 from heliostat.planner.supply.node_types import labels_of
 from heliostat.planner.supply.offers import PurchaseLimits
@@ -96,12 +96,14 @@ class Allocation:
             return fresh
         last = self.inputs.memory.assignment
         if last is None or tier.kind is not DemandKind.REQUEST:
-            # Without its empty nodes, the planner would make the plan that bought them.
+            # Without the nodes that it bought, the planner would make the same plan again.
             usable = {each.id for each in empty}
             whole = [hosts for hosts in replicas if all(host.id in usable for host in hosts)]
-            again = self.pack(tier, terms, nodes, whole)
-            is_same = len(again.loads) and not again.replicas
-            return min(again, fresh, key=lambda each: each.rank(terms)) if is_same else fresh
+            for batch in latest_launches(whole, self.inputs.spec, self.removals.count):
+                again = self.pack(tier, terms, nodes, batch)
+                if again.loads and not again.replicas:
+                    return min(again, fresh, key=lambda each: each.rank(terms))
+            return fresh
         loads = last_loads(*last, tier.demand, [n for n in empty if n.id not in self._taken])
         if not loads:
             return fresh

@@ -37,11 +37,16 @@ class Packer:
         )
 
     @cached_property
-    def _preferred(self) -> list[_Stage]:
+    def _priorities(self) -> list[Mask] | list[None]:
+        """The offers of the highest priority, of the two highest, ..."""
         spec = self._terms.spec
         priority = np.array([each.priority for each in spec.node_types.values()])
         ranks = np.unique(priority)[::-1] if spec.policy.strict_priority else ()
-        return list(self._stages(self._levels(), [priority >= rank for rank in ranks] or [None]))
+        return [priority >= rank for rank in ranks] or [None]
+
+    @cached_property
+    def _preferred(self) -> list[_Stage]:
+        return list(self._stages(self._levels(), self._priorities))
 
     @cached_property
     def _indifferent(self) -> list[_Stage]:
@@ -49,6 +54,8 @@ class Packer:
 
     def __call__(self, layout: Layout, wanted: Floats, required: Floats) -> Layout:
         """Add what fits of `wanted`. A preference gives way if more is served without it."""
+        if together := self._packed_together(layout, wanted, required):
+            return together
         best = self._run(self._preferred, layout, wanted, required)
         if (best.placed - layout.placed >= wanted).all():
             return best
@@ -61,6 +68,26 @@ class Packer:
         if len(self._indifferent) > 1 and best.offers.slots < 1 and (wanted > required).any():
             others.append(self._sharing_places())
         return max([best, *(self._run(x, layout, wanted, required) for x in others)], key=served)
+
+    def _packed_together(self, start: Layout, wanted: Floats, required: Floats) -> Layout | None:
+        """Plain and accelerator work cost least when they are packed at once.
+
+        The result stands only if no accelerator node in it is bought for plain work: each holds
+        other work, and the plain node types have room for more.
+        """
+        if len(self._indifferent) < 2 or self._terms.prices.estimated:
+            return None
+        stages = [_Stage(*pair) for pair in product(self._levels(), self._priorities)]
+        layout = self._run(stages, start, wanted, required)
+        is_plain_origin = np.append(self._is_plain, False)[layout.offer]
+        is_plain_work = self._fits[is_plain_origin].any(axis=0)
+        has_room = self._fits[is_plain_origin & (layout.for_sale > 0)].any(axis=0)
+        is_new_accelerator = (~is_plain_origin & (layout.offer >= 0))[layout.bins.origin]
+        loads = layout.bins.load[is_new_accelerator & (layout.copies > 0)]
+        is_misused = loads.any(axis=1) & ~loads[:, ~is_plain_work].any(axis=1)
+        is_complete = (layout.placed - start.placed >= wanted).all()
+        stands = is_complete and has_room[is_plain_work].all() and not is_misused.any()
+        return layout if stands else None
 
     def _sharing_places(self) -> list[_Stage]:
         """At the cluster's maximum, accelerator work must not take all the places first."""

@@ -4,17 +4,23 @@ A tight packing is hard to find a second time on the very nodes that were bought
 planner can start from the loads that the last plan gave to nodes that are still empty.
 """
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, matches
 from heliostat.model.plan import Placement
 from heliostat.model.resources import Resources, amount_of, size_of
+from heliostat.model.spec import ClusterSpec
 from heliostat.planner.scale_up.purchase import Load, NewReplicas, Purchase
 from heliostat.planner.supply.capacity import Replica
+from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.node_types import labels_of
+
+# Nodes that fell idle this close together are taken to have joined together.
+_TOGETHER_S = 1.0
 
 
 def last_loads(
@@ -53,6 +59,24 @@ def last_loads(
     for node_id, load in loads.items():
         loads[node_id] = Load(load.requests, tuple(x for x in load.gang_bundles if x[0] in whole))
     return {node_id: load for node_id, load in loads.items() if any(load)}
+
+
+def latest_launches(
+    empty: list[Replica], spec: ClusterSpec, count: Headcount
+) -> Iterator[list[Replica]]:
+    """Guesses at which of `empty` the last plan bought for work, when that plan is not known."""
+    above = count.serving.copy()
+    above.subtract({name: each.min_workers for name, each in spec.node_types.items()})
+    optional = []
+    for hosts in sorted(empty, key=lambda hosts: -(hosts[0].idle_since_s or math.inf)):
+        above[hosts[0].node_type] -= len(hosts)
+        optional += [hosts] * (above[hosts[0].node_type] >= 0)
+    latest_s = max((hosts[0].idle_since_s or 0.0 for hosts in optional), default=0.0)
+    newest = [x for x in optional if (x[0].idle_since_s or math.inf) >= latest_s - _TOGETHER_S]
+    if 0 < len(newest) < len(optional):
+        yield newest
+    if optional:
+        yield optional
 
 
 def reuse(bought: Purchase, replicas: Iterable[Replica], demand: Demand) -> None:
