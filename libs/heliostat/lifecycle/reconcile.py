@@ -17,12 +17,12 @@ from heliostat.lifecycle.sync_launches import match_launches
 from heliostat.lifecycle.sync_provider import sync_provider
 from heliostat.lifecycle.sync_ray import sync_ray
 from heliostat.lifecycle.transaction import MAX_BACKOFF_S, FleetUpdate, Transaction
-from heliostat.lifecycle.undersized import forget_redeclared
 from heliostat.lifecycle.watchlist import Watchlist
 from heliostat.model.fleet import AWAITING_A_HOST, Fleet, InstanceState
 from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
+from heliostat.model.undersized import forget_redeclared
 
 # While an instance is between states its timers are checked this often, and failures are retried.
 BUSY_INTERVAL_S = 1.0
@@ -179,7 +179,7 @@ def _sync(
             sync_evictions(transaction, spec)
     if spec.traits.removes_by_count:
         call_off(transaction, observation, snapshot)
-    forget_redeclared(transaction, spec)
+    forget_redeclared(transaction.shortfalls, spec)
     _forget_backoffs(transaction, spec)
     return transaction.finish()
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from heliostat.lifecycle.count_only_removal import may_have_been_chosen
 from heliostat.lifecycle.transaction import TRIAL_S, Transaction
-from heliostat.lifecycle.undersized import note_size
 from heliostat.model.fleet import (
     AWAITING_A_HOST,
     BEING_DRAINED,
@@ -18,6 +17,7 @@ from heliostat.model.provider import Capabilities, Observation, ObservedInstance
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
+from heliostat.model.undersized import note_size
 
 # A snapshot can lag an accepted drain by this long before we conclude that it did not take.
 DRAIN_SHOWS_WITHIN_S = 10.0
@@ -100,8 +100,7 @@ def _with_live_node(
     backoff = transaction.backoffs.get(instance.node_type)
     if backoff and _has_proved_itself(instance, backoff, transaction.now_s):
         del transaction.backoffs[instance.node_type]
-    if instance.resources and node.total:
-        note_size(transaction, instance, node)
+    note_size(transaction.shortfalls, instance, node, transaction.now_s)
     facts: dict[str, object] = {
         "node_id": node.id,
         # A node can be listed a moment before its resources are.

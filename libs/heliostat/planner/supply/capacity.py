@@ -12,6 +12,7 @@ from heliostat.model.provider import WaitReason
 from heliostat.model.resources import Resources, Shape, is_rays_own, total
 from heliostat.model.snapshot import WORKING, NodeStatus
 from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.model.undersized import note_size
 from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.planner.supply.node_types import GROUP_LABEL, labels_of
@@ -25,7 +26,12 @@ class Capacity:
     def __init__(self, view: ClusterView, lagging: Mapping[str, Resources], now_s: float) -> None:
         """`lagging` is the room to count on, by node id, where a node reports less."""
         self.view = view
-        self.undersized = {k: x for k, x in view.fleet.shortfalls.items() if now_s < x.retry_time_s}
+        undersized = dict(view.fleet.shortfalls)
+        # The snapshot may be a moment ahead of the fleet.
+        for each in view.fleet.instances.unsettled.values():
+            if node := view.snapshot.nodes.by_instance.get(each.id):
+                note_size(undersized, each, node, now_s)
+        self.undersized = {k: x for k, x in undersized.items() if now_s < x.retry_time_s}
         self.spec: ClusterSpec = as_observed(view.spec, self.undersized)
         """With each undersized node type at its real size."""
         self._lagging = lagging
