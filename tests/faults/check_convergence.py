@@ -27,7 +27,10 @@ class Ending:
     async def check(self):
         world = self._world
         deadline_s = world.now_s + SETTLES_WITHIN_S
-        while problem := self._unfinished() or self._leak() or await self._bad_records():
+        # A delayed call may land while the records are read, so the truth is looked at again.
+        while problem := (
+            self._unfinished() or self._leak() or await self._bad_records() or self._leak()
+        ):
             if world.now_s > deadline_s:
                 world.trace.violate(*problem)
                 return
