@@ -15,6 +15,7 @@ from tests.faults.check_maximums import purchase, tally
 from tests.faults.clusters import HOSTS, RESOURCE, UNITS
 
 NAME = "bought twice"
+UNDONE = "allowed: a purchase was undone before it was seen"
 # The time that the services take to pass on what they have been told.
 SLACK_S = 0.1
 
@@ -85,7 +86,7 @@ class Purchases:
             self._unseen[process].remove(entry)
             _, name, target, warrants = entry
             if (undone := target - observation.targets.get(name, 0)) > 0:
-                self._world.trace.note("allowed: a purchase was undone before it was seen")
+                self._world.trace.note(UNDONE)
                 self._warrants[process, name] += warrants[: undone * HOSTS[name]]
 
     def _check(self, write, _):

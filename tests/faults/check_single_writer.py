@@ -8,6 +8,7 @@ from heliostat.wire.times import seconds
 
 ONE_WRITER = "one writer"
 PAUSE = "pause"
+TWO_CLAIMS = "allowed: two claims after the GCS lost its keys"
 
 
 class Restraint:
@@ -73,7 +74,7 @@ class Restraint:
         if process not in holders:
             self._trace.violate(ONE_WRITER, f"{process.name} {deed} without a claim")
         elif len(holders) > 1 and any(n < world.gcs.key_losses for _, n in holders.values()):
-            self._trace.note("allowed: two claims after the GCS lost its keys")
+            self._trace.note(TWO_CLAIMS)
         elif len(holders) > 1:
             self._trace.violate(ONE_WRITER, f"{process.name} {deed} while another had a claim")
         if self._last_writer not in (None, process.site):

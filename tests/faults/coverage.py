@@ -2,7 +2,9 @@
 
 import math
 
-from tests.faults.check_work_safety import LATE_JOIN
+from tests.faults.check_double_launch import UNDONE
+from tests.faults.check_single_writer import TWO_CLAIMS
+from tests.faults.check_work_safety import EVICTED, LATE_JOIN
 from tests.faults.faults import FAULTS
 from tests.faults.random_streams import RATES
 
@@ -40,7 +42,7 @@ PATHS = [
 RARE_PATHS = [
     "the other Heliostat takes over",
     "a cancellation is refused, since its machine has started",
-    "allowed: evicted at the deadline that Ray was given",
+    EVICTED,
     "deletion taken back",
     "instance DELETING: STALLED",
     "ApplyPlan fails: RefusedError",
@@ -53,8 +55,8 @@ RARE_PATHS = [
     "instance GONE: LAUNCH_DROPPED",
     "instance GONE: WITHDRAWN",
 ]
-# For each 1,000 seeds: how often a race that cannot be closed may end work.
-CEILINGS = {LATE_JOIN: 2}
+# For each 1,000 seeds: how often each thing that the checks allow may happen.
+CEILINGS = {EVICTED: 60, LATE_JOIN: 2, UNDONE: 6, TWO_CLAIMS: 2}
 # Fewer seeds than these may miss something by chance.
 ENOUGH_SEEDS = 300
 ENOUGH_FOR_RARE_PATHS = 3000

@@ -1,3 +1,7 @@
+import cProfile
+import pstats
+from dataclasses import replace
+
 import pytest
 
 from heliostat.errors import NotFoundError, RefusedError, StaleError
@@ -184,8 +188,43 @@ def test_multi_host_type_that_left_the_config_is_still_counted_in_replicas():
     assert world.reconcile() == {"slice": (1, ["r2a", "r2b"])}
 
 
+def evicting(*node_types):
+    return spec_of(*node_types, over_maximum_deadline_s=60)
+
+
 def test_evicting_the_last_host_of_a_replica_lowers_the_target():
     evicted = instance("a", SLICE, "DELETING", replica_id="r", drain=Drain.EVICT)
-    world = World(evicted, instance("b", SLICE, "STOPPED", replica_id="r", keep_until_s=NOW + 9))
+    stopped = instance("b", SLICE, "STOPPED", replica_id="r", keep_until_s=NOW + 9)
+    world = World(evicted, stopped, spec=evicting(replace(SLICE, max_workers=0)))
     world.nodes = [node("a", SLICE, status=NodeStatus.DRAINING)]
     assert world.reconcile() == {"slice": (0, ["a"])}
+
+
+@pytest.mark.parametrize("spec", [evicting(GPU), spec_of(replace(GPU, max_workers=0))])
+def test_deletion_that_the_provider_has_not_taken_ends_with_the_cause_of_the_eviction(spec):
+    world = World(instance("a", GPU, "DELETING", drain=Drain.EVICT), spec=spec)
+    world.nodes = [node("a", GPU, status=NodeStatus.DRAINING)]
+    assert (world.reconcile(), world.reconcile(600), world.state("a")) == ({}, {}, "DRAINING")
+
+
+def test_eviction_takes_steps_in_proportion_to_the_nodes():
+    def calls_for(count):
+        names = [str(number) for number in range(count)]
+        doomed = (instance(x, GPU, "DRAINING", drain=Drain.EVICT, evict_time_s=NOW) for x in names)
+        world = World(*doomed, spec=evicting(replace(GPU, max_workers=0)))
+        world.nodes = [node(name, GPU, status=NodeStatus.DRAINING) for name in names]
+        with cProfile.Profile() as profile:
+            assert world.reconcile(1) == {"gpu": (0, sorted(names))}
+        return pstats.Stats(profile).total_calls
+
+    assert calls_for(1000) < 11 * calls_for(100)
+
+
+def test_restart_that_the_provider_has_not_taken_is_not_given_up():
+    world = idle_world("a", "b", kind=SLICE, replica_id="r")
+    world.capabilities = replace(world.capabilities, restart=True)
+    world.machine("a", "slice", replica_id="r", restartable=True)
+    world.nodes = [node("a", SLICE, status=NodeStatus.DEAD), node("b", SLICE)]
+    for after_s in (0, 2 * world.spec.policy.start_timeout_s):
+        world.reconcile(after_s)
+        assert list(world.change.groups["slice"].restart) == ["a"]

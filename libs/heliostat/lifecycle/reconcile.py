@@ -176,7 +176,7 @@ def _sync(
     if snapshot is not None and not snapshot.stale:
         sync_ray(transaction, spec, allowed, observation, snapshot)
         if allowed.remove:
-            sync_evictions(transaction, spec)
+            sync_evictions(transaction, spec, observation, snapshot.nodes)
     if spec.traits.removes_by_count:
         call_off(transaction, observation, snapshot)
     forget_redeclared(transaction.shortfalls, spec)

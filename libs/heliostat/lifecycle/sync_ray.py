@@ -177,7 +177,12 @@ def _without_node(
         _lose(transaction, instance, f"Ray has not listed its node for {duration(waited_s)}")
     elif instance.state is InstanceState.STARTING and _is_overdue(transaction, spec, instance):
         message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
-        if _may_have_a_nameless_node(transaction, instance, snapshot):
+        if _is_restart_unsent(instance, machine):
+            # To give up would cost the work on the other hosts of its replica.
+            transaction.update(
+                instance, keep_until_s=transaction.now_s + spec.policy.start_timeout_s
+            )
+        elif _may_have_a_nameless_node(transaction, instance, snapshot):
             _lose(transaction, instance, "a node at its address lacks RAY_CLOUD_INSTANCE_ID")
         elif instance.decision_id or instance.is_restarting:
             transaction.back_off(instance, message)
@@ -189,6 +194,14 @@ def _without_node(
                 _lose(transaction, instance, message)
         else:
             _lose(transaction, instance, message)
+
+
+def _is_restart_unsent(instance: Instance, machine: ObservedInstance) -> bool:
+    return (
+        instance.is_restarting
+        and machine.restartable
+        and machine.restarted_after != instance.node_id
+    )
 
 
 def _may_have_a_nameless_node(
