@@ -437,7 +437,7 @@ async def test_cluster_scales_recovers_changes_and_leaves_nothing(backend, root,
         ]
         ray_folder = folder.ray_link.readlink()
         assert ray_folder.is_dir()
-        member(folder, "process.supervisor").kill()
+        member(folder, "local_cluster.supervisor").kill()
         assert "supervisor is gone" in await failure(backend, LAB)
         await delete(backend)
         assert (alive(started), ray_folder.exists(), list(root.iterdir())) == ([], False, [])

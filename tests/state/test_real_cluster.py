@@ -180,7 +180,7 @@ async def test_waiting_placement_groups_are_all_gangs_and_their_retries_wake_no_
         later.ClearField("node_states")
         first.state.ClearField("node_states")
         mirror = Mirror()
-        assert [mirror.update(state, 0, 0) for state in (first.state, later)] == [True, False]
+        assert [mirror.update(state, 0, 0) for state in (first.state, later)] == [[], None]
     finally:
         await driver.communicate(b"")
     await caller.until(lambda s: not s.state.pending_gang_resource_requests, "the groups to go")
