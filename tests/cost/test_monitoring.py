@@ -95,7 +95,7 @@ async def test_every_panel_has_data_and_each_trouble_raises_its_alert(tmp_path):
 @pytest.mark.slow
 async def test_shadow_mode_with_no_other_autoscaler_raises_an_alert(tmp_path, monkeypatch):
     for name in ("MIN_SILENCE_S", "GRACE_S"):
-        monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0)
+        monkeypatch.setattr(f"heliostat_state.gcs.shadowed_autoscaler.{name}", 0)
     stack, metrics = Stack(tmp_path), Address.parse(free_address())
     with prometheus(tmp_path, str(metrics)) as query:
         async with (

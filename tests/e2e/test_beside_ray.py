@@ -121,9 +121,9 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
 
 @pytest.mark.parametrize("is_v2", ["0", "1"], ids=["v1", "v2"])
 async def test_shadow_knows_whether_rays_autoscaler_is_at_work(tmp_path, monkeypatch, is_v2):
-    for name in ("detect_ray_autoscaler.MIN_SILENCE_S", "other_autoscaler.MIN_SILENCE_S"):
+    for name in ("detect_ray_autoscaler.MIN_SILENCE_S", "shadowed_autoscaler.MIN_SILENCE_S"):
         monkeypatch.setattr(f"heliostat_state.gcs.{name}", 1)
-    monkeypatch.setattr("heliostat_state.gcs.other_autoscaler.GRACE_S", 0.1)
+    monkeypatch.setattr("heliostat_state.gcs.shadowed_autoscaler.GRACE_S", 0.1)
     settings = {"RAY_enable_autoscaler_v2": is_v2, "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     with stock_ray(tmp_path / "stock.yaml", **settings) as (head, monitor):
         monkeypatch.setenv("RAY_AUTH_TOKEN", head.token)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.reconcile import PassMemory, reconcile
-from heliostat.lifecycle.watchlist import Watchlist
+from heliostat.lifecycle.work_queue import WorkQueue
 from heliostat.model.fleet import Drain
 from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
@@ -59,7 +59,7 @@ class World:
         seen = Observation("revision", tuple(self.machines.values()), targets, **observed)
         snapshot = self.snapshot()
         # Tests replace the fleet as they please, so every instance is watched.
-        watched = Watchlist(ids=tuple(self.fleet.instances))
+        watched = WorkQueue(ids=tuple(self.fleet.instances))
         memory = PassMemory(watched, refusals or {})
         facts = self.spec, self.capabilities, seen, snapshot, self.now_s
         self.step, _, self.change, _ = reconcile(memory, self.fleet, *facts)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from heliostat.lifecycle.reconcile import reconcile
-from heliostat.lifecycle.watchlist import Watchlist
+from heliostat.lifecycle.work_queue import WorkQueue
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import STAYING, InstanceTable
 from heliostat.model.snapshot import NodeList
@@ -47,8 +47,8 @@ def stir(scene, chance):
 def test_view_and_pass_that_follow_changes_equal_those_made_from_scratch(seed, monkeypatch):
     def checked(memory, fleet, *facts):
         result = reconcile(memory, fleet, *facts)
-        if memory.watchlist is not None:
-            everything = replace(memory, watchlist=Watchlist(ids=tuple(fleet.instances)))
+        if memory.work_queue is not None:
+            everything = replace(memory, work_queue=WorkQueue(ids=tuple(fleet.instances)))
             whole = reconcile(everything, fleet, *facts)
             assert summary(result) == summary(whole)
         return result

@@ -91,7 +91,7 @@ async def test_shadow_mode_leaves_the_provider_alone_whoever_asks(gcs, stack):
 @pytest.mark.real_time
 async def test_it_is_unhealthy_but_alive_until_another_autoscaler_reports(monkeypatch, gcs, stack):
     for name in ("MIN_SILENCE_S", "GRACE_S"):
-        monkeypatch.setattr(f"heliostat_state.gcs.other_autoscaler.{name}", 0.1)
+        monkeypatch.setattr(f"heliostat_state.gcs.shadowed_autoscaler.{name}", 0.1)
 
     async def serves(name):
         check = health_pb2_grpc.HealthStub(stack.peer.channel).Check

@@ -3,7 +3,7 @@
 import pytest
 
 from heliostat_state.gcs.detect_ray_autoscaler import Traces
-from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
+from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
 from tests.state.stand_in import v1_status
 
 

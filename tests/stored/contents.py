@@ -19,7 +19,7 @@ from heliostat_instances.clusters.backend import ClusterChange, OperationKind, R
 from heliostat_instances.clusters.operations import Operation
 from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Head, Record
 from heliostat_instances.providers.ray_plugin.pending_launches import PendingLaunch
-from heliostat_instances.providers.vertex.resize_file import Resize
+from heliostat_instances.providers.vertex.pending_resize import Resize
 from heliostat_sim.recording.records import BundleRecord, GangRecord, LoadRecord, NodeRecord, Sample
 
 DAY_S = 86_400

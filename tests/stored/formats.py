@@ -14,7 +14,7 @@ from heliostat_instances.clusters import operations
 from heliostat_instances.providers.process.local_cluster import record
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
 from heliostat_instances.providers.ray_plugin import pending_launches as launches
-from heliostat_instances.providers.vertex import resize_file
+from heliostat_instances.providers.vertex import pending_resize
 from heliostat_sim.recording import file as recording
 from heliostat_sim.recording import records
 from heliostat_telemetry import cost_store, event_store
@@ -158,10 +158,10 @@ FORMATS = (
         launches.FILE_NAME, launches.VERSION, write_launches, read_launches, {1: contents.LAUNCHES}
     ),
     Format(
-        resize_file.FILE_NAME,
-        resize_file.VERSION,
-        lambda path, content: resize_file.ResizeFile(path.parent).store(content),
-        lambda path: resize_file.ResizeFile(path.parent).load(contents.VERTEX_CLUSTER),
+        pending_resize.FILE_NAME,
+        pending_resize.VERSION,
+        lambda path, content: pending_resize.ResizeFile(path.parent).store(content),
+        lambda path: pending_resize.ResizeFile(path.parent).load(contents.VERTEX_CLUSTER),
         {1: contents.RESIZE},
     ),
 )

@@ -81,7 +81,7 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
         from heliostat import disk
         from heliostat_instances.providers.process.lock_file import locked
         from heliostat_instances.providers.ray_plugin.pending_launches import PendingLaunches
-        from heliostat_instances.providers.vertex.resize_file import ResizeFile
+        from heliostat_instances.providers.vertex.pending_resize import ResizeFile
         from heliostat_sim.recording.file import Writer
         from heliostat_sim.recording.records import line_of
         from tests.stored import contents, formats

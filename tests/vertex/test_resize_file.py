@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from heliostat.errors import InvalidInputError
-from heliostat_instances.providers.vertex.resize_file import FILE_NAME, ResizeFile
+from heliostat_instances.providers.vertex.pending_resize import FILE_NAME, ResizeFile
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from heliostat.errors import RefusedError, StaleError
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.reconcile import PassMemory, reconcile
-from heliostat.lifecycle.watchlist import Watchlist
+from heliostat.lifecycle.work_queue import WorkQueue
 from heliostat.model.fleet import InstanceState
 from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Change, GroupChange, Observation
@@ -197,7 +197,7 @@ def test_launch_that_is_cancelled_as_vertex_accepts_it_is_still_awaited():
     fleet = admit(fleet, spec, can, snapshot, cancel, NOW).fleet
     accepted = Observation("1", targets={T4: 1}, minimums={T4: 1}, busy=True)
     fleet = reconcile(
-        PassMemory(Watchlist()), fleet, spec, can, accepted, snapshot, NOW + 1
+        PassMemory(WorkQueue()), fleet, spec, can, accepted, snapshot, NOW + 1
     ).update.fleet
     assert fleet.instances[name].state is InstanceState.REQUESTED
 
@@ -218,7 +218,7 @@ def losses_during(readings, target):
         nodes = [node(x, kind, idle_s=999) for x in "abcd" if x not in dead]
         snapshot = snapshot_of(*nodes, *(node(x, kind, status=NodeStatus.DEAD) for x in dead))
         step = reconcile(
-            PassMemory(Watchlist()),
+            PassMemory(WorkQueue()),
             fleet,
             spec,
             can,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from heliostat.lifecycle.sync_launches import queued_within_limits
 from heliostat.lifecycle.sync_ray import has_a_new_head
-from heliostat.lifecycle.watchlist import skipped
+from heliostat.lifecycle.work_queue import skipped
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
 from heliostat.model.reason import Code

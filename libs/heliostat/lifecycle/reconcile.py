@@ -17,7 +17,7 @@ from heliostat.lifecycle.sync_launches import match_launches
 from heliostat.lifecycle.sync_provider import sync_provider
 from heliostat.lifecycle.sync_ray import sync_ray
 from heliostat.lifecycle.transaction import MAX_BACKOFF_S, FleetUpdate, Transaction
-from heliostat.lifecycle.watchlist import Watchlist
+from heliostat.lifecycle.work_queue import WorkQueue
 from heliostat.model.fleet import AWAITING_A_HOST, Fleet, InstanceState
 from heliostat.model.provider import Capabilities, Change, GroupChange, Observation
 from heliostat.model.snapshot import Snapshot
@@ -43,7 +43,7 @@ _AT_REST = (InstanceState.RUNNING, InstanceState.LOST)
 class PassMemory:
     """What one pass leaves for the next. It is not stored."""
 
-    watchlist: Watchlist | None = None
+    work_queue: WorkQueue | None = None
     """None before the first pass."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """By node type: what the provider answered to the last change."""
@@ -92,13 +92,15 @@ def reconcile(
     `was_interrupted` says that Heliostat has been kept from acting since the last pass, as by a
     pause. `being_drained` is the replicas for which Ray has yet to answer a drain.
     """
-    watchlist, is_first = memory.watchlist or Watchlist(), memory.watchlist is None
-    nodes = watchlist.nodes if snapshot is None or snapshot.stale else snapshot.nodes
-    watchlist = watchlist.with_news(fleet, observation, nodes)
+    work_queue, is_first = memory.work_queue or WorkQueue(), memory.work_queue is None
+    nodes = work_queue.nodes if snapshot is None or snapshot.stale else snapshot.nodes
+    work_queue = work_queue.with_news(fleet, observation, nodes)
     # Where the provider picks which nodes go, the load of every node of a pool matters.
     if is_first or spec.traits.removes_by_count:
-        watchlist = replace(watchlist, ids=(*watchlist.ids, *watchlist.machines, *fleet.instances))
-    ids, seen = watchlist.narrow(fleet, observation)
+        work_queue = replace(
+            work_queue, ids=(*work_queue.ids, *work_queue.machines, *fleet.instances)
+        )
+    ids, seen = work_queue.narrow(fleet, observation)
 
     def synced(fleet: Fleet, allowed: Capabilities, refusals: Mapping[str, str]) -> FleetUpdate:
         return _sync(Transaction(fleet, now_s, ids), spec, allowed, seen, snapshot, refusals)
@@ -110,8 +112,8 @@ def reconcile(
     if was_interrupted:
         update = update.then(withdraw(update.fleet, seen, being_drained, now_s))
         update = update.then(synced(update.fleet, allowed, {}))
-    watchlist = watchlist.after_pass(update.fleet, seen.instances)
-    memory = replace(memory, watchlist=watchlist, refusals={})
+    work_queue = work_queue.after_pass(update.fleet, seen.instances)
+    memory = replace(memory, work_queue=work_queue, refusals={})
     change = change_for(memory, update.fleet, spec, allowed, observation, snapshot, now_s)
     if change is None:
         return Pass(update, replace(memory, sent={}, failing_since_s=None), None, True)
@@ -130,8 +132,8 @@ def change_for(
     now_s: float,
 ) -> Change | None:
     """The change that the last pass asks for. A newer `snapshot` checks that change again."""
-    assert memory.watchlist is not None
-    _, seen = memory.watchlist.narrow(fleet, observation)
+    assert memory.work_queue is not None
+    _, seen = memory.work_queue.narrow(fleet, observation)
     if allowed.launch or allowed.remove:
         return change_needed(fleet, spec, seen, snapshot, now_s, allowed.remove_unseen)
     return restarts_needed(fleet, seen, snapshot) if allowed.restart else None
@@ -142,7 +144,7 @@ def after_write(
 ) -> PassMemory:
     """`outcome` is the provider's refusals by node type, or else the error that it raised."""
     if not isinstance(outcome, Exception):
-        return PassMemory(memory.watchlist, outcome, memory.sent, memory.sent_s)
+        return PassMemory(memory.work_queue, outcome, memory.sent, memory.sent_s)
     if isinstance(outcome, StaleError):
         lost = memory.races_lost + 1
         return replace(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import count
 
 from heliostat.lifecycle.transaction import Transaction
-from heliostat.lifecycle.watchlist import skipped
+from heliostat.lifecycle.work_queue import skipped
 from heliostat.model.fleet import BEING_DRAINED, STAND_IN_PREFIX, STAYING, Instance, InstanceState
 from heliostat.model.prices import PRICE_SLACK, prices_of
 from heliostat.model.provider import Observation, Phase, WaitReason

@@ -160,7 +160,7 @@ class Snapshot:
         """Whether it runs only plain tasks, and has nothing in its object store.
 
         Ray Train and Ray Data take a drain for a pre-emption of their placement groups and actors,
-        and a driver dies with its node. `planner/disruption/safe_to_close.py` asks for more.
+        and a driver dies with its node. `planner/disruption/safe_to_drain_busy.py` asks for more.
         """
         if self.nodes_with_actors is None or node.id in self.nodes_with_actors:
             return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Placement
 from heliostat.planner.demand.backlog import Backlogs
-from heliostat.planner.disruption.safe_to_close import TaskHistory
+from heliostat.planner.disruption.safe_to_drain_busy import TaskHistory
 from heliostat.planner.scale_up.placement_group_deadline import Attempts
 from heliostat.planner.supply.load_lag import LoadLag
 from heliostat.planner.supply.unschedulable import Unschedulable

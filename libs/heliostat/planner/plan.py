@@ -17,7 +17,7 @@ from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import idle_nodes
 from heliostat.planner.disruption.outdated import outdated_nodes
 from heliostat.planner.disruption.over_maximum import evictions, over_maximum
-from heliostat.planner.disruption.safe_to_close import note_tasks
+from heliostat.planner.disruption.safe_to_drain_busy import note_tasks
 from heliostat.planner.disruption.undersized import undersized_nodes
 from heliostat.planner.disruption.unhealthy import unhealthy_nodes
 from heliostat.planner.disruption.unneeded_launch import (
@@ -46,7 +46,7 @@ from heliostat.planner.supply.load_lag import note_load
 # A round runs at least this often, which is what shows that the loop and its peers are alive.
 QUIET_ROUND_S = 5.0
 
-# The disruption methods, in three steps. `allocate.py` runs two more, `in_the_way.py` and
+# The disruption methods, in three steps. `allocate.py` runs `make_room_at_maximum.py` and
 # `too_expensive.py`, since those remove a node only for a launch that takes its place.
 BEFORE_WORK = (over_maximum, evictions, unhealthy_nodes)
 UNLESS_WORK_NEEDS_THEM = (outdated_nodes, undersized_nodes)

@@ -17,9 +17,9 @@ from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
 from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
-from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
+from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import SnapshotHeader, match_version
 from heliostat_state.writer_lease import WriterLease

@@ -14,8 +14,8 @@ from heliostat.notify import Version
 from heliostat.wire.times import duration
 from heliostat_state import keys
 from heliostat_state.gcs.detect_ray_autoscaler import Traces
-from heliostat_state.gcs.other_autoscaler import OtherAutoscaler
 from heliostat_state.gcs.ray_reports import v2_launches
+from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
 from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
 from heliostat_state.heartbeats.render import SESSION_NAME, render
 from heliostat_state.heartbeats.report import read_report

@@ -26,7 +26,7 @@ from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.explain.limits import Limits
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.scale_up.allocate import Served
-from heliostat.planner.supply.ceiling import Ceiling, needs_of
+from heliostat.planner.supply.group_too_large import Ceiling, needs_of
 from heliostat.planner.supply.node_fit import (
     MANY,
     fit_by_size,

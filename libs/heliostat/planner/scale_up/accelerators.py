@@ -13,7 +13,7 @@ from heliostat.model.plan import DemandKind
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.inputs import PlanInputs
-from heliostat.planner.supply.ceiling import Ceiling, needs_of
+from heliostat.planner.supply.group_too_large import Ceiling, needs_of
 
 
 def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:

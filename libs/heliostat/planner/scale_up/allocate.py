@@ -24,7 +24,7 @@ from heliostat.model.reason import Code, Reason
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate
 from heliostat.planner.disruption.idle import idle_nodes
-from heliostat.planner.disruption.in_the_way import trades_for
+from heliostat.planner.disruption.make_room_at_maximum import trades_for
 from heliostat.planner.disruption.too_expensive import too_expensive_for
 from heliostat.planner.disruption.unneeded_launch import unneeded_launches
 from heliostat.planner.explain.sentences import FOR_DEMAND, KEPT_FOR

@@ -22,11 +22,11 @@ from heliostat.model.provider import Capabilities, Change, Observation, Phase, W
 from heliostat.model.spec import ClusterSpec
 from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
 from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
-from heliostat_instances.providers.kuberay.patches import patch_for
 from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
+from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
 
 POLL_S = 2.0
 # Pods change in bursts, and each observation costs a pass over all of them.

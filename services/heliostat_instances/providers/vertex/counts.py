@@ -26,7 +26,7 @@ from heliostat_instances.providers.vertex.api.pools import (
     resize_request,
 )
 from heliostat_instances.providers.vertex.config import VertexConfig
-from heliostat_instances.providers.vertex.resize_file import Resize, ResizeFile
+from heliostat_instances.providers.vertex.pending_resize import Resize, ResizeFile
 
 log = structlog.get_logger()
 

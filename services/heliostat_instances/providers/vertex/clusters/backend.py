@@ -20,7 +20,7 @@ from heliostat_instances.providers.vertex.api.pools import (
     replica_counts,
     resize_request,
 )
-from heliostat_instances.providers.vertex.clusters import fixed, outcome
+from heliostat_instances.providers.vertex.clusters import immutable_fields, outcome
 from heliostat_instances.providers.vertex.clusters.creation import create_request, spec_warnings
 from heliostat_instances.providers.vertex.clusters.read_back import cluster_of, state_of
 from heliostat_instances.providers.vertex.clusters.resizing import new_replicas
@@ -70,11 +70,11 @@ class VertexBackend:
             network = await self._network(ref, asked.network, offline=False)
             asked = asked.model_copy(update={"network": network})
         replicas = new_replicas(resource, asked, document)
-        fixed.check_cluster(resource, ref.location, asked, document)
+        immutable_fields.check_cluster(resource, ref.location, asked, document)
         _require_running(ref, resource)
         request = resize_request(resource, replicas)
         warnings = (
-            *fixed.unchecked(resource, asked),
+            *immutable_fields.unchecked(resource, asked),
             *peering.growth_warnings(resource, request["persistent_resource"]),
             *(
                 f"Vertex AI picks which nodes of {pool} go, whatever runs on them"

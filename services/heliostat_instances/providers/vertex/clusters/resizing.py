@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat_instances.providers.vertex.api.pools import Pool, Resource, pools_of
-from heliostat_instances.providers.vertex.clusters import fixed
+from heliostat_instances.providers.vertex.clusters import immutable_fields
 from heliostat_instances.providers.vertex.spec.schema import Shape, VertexChanges, VertexNodeType
 
 
@@ -17,7 +17,7 @@ def new_replicas(resource: Resource, changes: VertexChanges, at: Document) -> di
         pool = _addressed(pools, workers, here)
         if pool.id in entries and not pool.has_head:
             raise here.error(f"the pool {pool.id} is named twice; give it one entry")
-        fixed.check_node_type(pool, workers, changes.image_of(workers), here)
+        immutable_fields.check_node_type(pool, workers, changes.image_of(workers), here)
         _check_count(pool, workers, here.part("node_count"))
         entries.setdefault(pool.id, []).append(workers)
     replicas = {}

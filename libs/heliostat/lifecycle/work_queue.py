@@ -15,7 +15,7 @@ from heliostat.model.snapshot import WORKING, Node, NodeList
 
 
 @dataclass(frozen=True, slots=True)
-class Watchlist:
+class WorkQueue:
     listed: tuple[ObservedInstance, ...] = ()
     """What the provider last reported, and `machines` is the same by id."""
     machines: Mapping[str, ObservedInstance] = field(default_factory=dict)
@@ -24,7 +24,7 @@ class Watchlist:
     ids: tuple[str, ...] = ()
     """The instances to look at, besides the unsettled ones."""
 
-    def with_news(self, fleet: Fleet, observation: Observation, nodes: NodeList) -> "Watchlist":
+    def with_news(self, fleet: Fleet, observation: Observation, nodes: NodeList) -> "WorkQueue":
         """Add the instances whose machine or node has changed. A change of load is no news."""
         machines, news = self.machines, []
         if observation.instances != self.listed:
@@ -37,7 +37,7 @@ class Watchlist:
             if each in machines
             if not is_in_step(fleet.instances.get(each), nodes.by_instance.get(each))
         ]
-        return Watchlist(observation.instances, machines, nodes, (*self.ids, *news))
+        return WorkQueue(observation.instances, machines, nodes, (*self.ids, *news))
 
     def narrow(self, fleet: Fleet, observation: Observation) -> tuple[list[str], Observation]:
         """The ids to look at, and `observation` with only their machines. Replicas stay whole."""
@@ -49,7 +49,7 @@ class Watchlist:
         listed = tuple(machines[each] for each in ids if each in machines)
         return list(ids), replace(observation, instances=listed)
 
-    def after_pass(self, fleet: Fleet, looked_at: Iterable[ObservedInstance]) -> "Watchlist":
+    def after_pass(self, fleet: Fleet, looked_at: Iterable[ObservedInstance]) -> "WorkQueue":
         """Keep watching the instances that the next pass cannot simply count."""
 
         def needs_watching(machine: ObservedInstance) -> bool:
