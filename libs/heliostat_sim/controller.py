@@ -140,7 +140,10 @@ class HeliostatController:
             self._commit(update, now_s)
             applied = replace(plan, launches=done.launches, removals=done.removals)
             self.decisions.append(
-                AppliedPlan(now_s, replace(applied, kept=(), kept_totals=(), placements=()))
+                AppliedPlan(
+                    now_s,
+                    replace(applied, kept=(), kept_totals=(), kept_in_brief=(), placements=()),
+                )
             )
         return plan.due_s
 

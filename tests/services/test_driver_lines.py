@@ -44,11 +44,10 @@ def sent_in_a_burst(*, standing=None, leads=True, read_only=False, failure=None)
         peer = SimpleNamespace(channel=SimpleNamespace(), call=call)
         peer.channel.unary_unary = peer.channel.unary_stream = lambda *_, **__: None
         drivers = DriverLines(rounds, peer, lambda: leads, lambda: NOW)
-        sending, joined = asyncio.create_task(drivers.run()), node("a", GPU)
-        for count in range(1, 1001):
-            rounds.reading = SimpleNamespace(
-                snapshot=replace(snapshot_of(), nodes=(joined,) * count)
-            )
+        sending, nodes = asyncio.create_task(drivers.run()), snapshot_of().nodes
+        for joined in (node(str(number), GPU) for number in range(1000)):
+            nodes = nodes.updated({joined.id: joined})
+            rounds.reading = SimpleNamespace(snapshot=replace(snapshot_of(), nodes=nodes))
             drivers.applied(Plan(WHY, (Launch("gpu", 1, WHY),)))
             drivers.round_ended()
             await asyncio.sleep(0.1)

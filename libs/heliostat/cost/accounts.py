@@ -73,7 +73,7 @@ _ENDED = frozenset({InstanceState.STOPPED, InstanceState.DELETING})
 def each_second(view: ClusterView, plan: Plan) -> Amounts:
     """What one second costs. `plan` must have been made on `view`."""
     spec, prices = view.spec, view.prices
-    kept = {each.instance_id: each.reason.code for each in plan.kept}
+    kept = {each.instance_id: each.reason.code for each in plan.kept_in_brief}
     hosts: Counter[tuple[str, Activity, float]] = Counter()
     for key, instance, listed, copies in view.machines():
         node = None if listed is None or listed.status is NodeStatus.DEAD else listed

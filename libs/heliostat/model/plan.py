@@ -105,6 +105,8 @@ class Plan:
     notes: tuple[Reason, ...] = ()
     """What an operator should know, beyond the decisions."""
     kept_totals: Sequence[KeptTotal] = ()
+    kept_in_brief: Sequence[Kept] = ()
+    """Only the machines of `ClusterView.machines`, where one stands for all equal busy ones."""
     needs_actor_list: bool = False
     """The next plan might close a busy node, if its snapshot had `nodes_with_actors`."""
     due_s: float | None = None

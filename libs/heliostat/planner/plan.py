@@ -144,6 +144,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         prices_estimated=bool(inputs.view.prices.estimated),
         notes=(*warnings.notes(removals), *dict.fromkeys(reason for _, reason in partial)),
         kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
+        kept_in_brief=Lazy(lambda: kept_nodes(removals, in_brief=True)),
         needs_actor_list=any(each.needs_actor_list for each in tiers),
         due_s=_earliest(deadlines_s),
     )

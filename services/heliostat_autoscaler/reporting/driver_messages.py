@@ -8,7 +8,7 @@ from heliostat.model.fleet import Fleet
 from heliostat.model.plan import DemandKind, Plan
 from heliostat.model.reason import Code, counted, duration
 from heliostat.model.resources import DEVICE_RESOURCES, describe_amount
-from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.snapshot import NodeList, NodeStatus, Snapshot
 
 MAX_LINES_OF_A_KIND = 4
 # Drivers that have connected since then have not seen it.
@@ -61,6 +61,7 @@ class Observed:
 
     def __init__(self) -> None:
         self._size: str | None = None
+        self._nodes, self._alive, self._totals = NodeList(), 0, Counter[str]()
         self._failures_s: dict[str, float] | None = None
         self._infeasible_told_s: dict[tuple[str, str], float] = {}
         self._limits_told_s: dict[str, float] = {}
@@ -74,14 +75,16 @@ class Observed:
         ]
 
     def _resized(self, snapshot: Snapshot) -> list[str]:
-        nodes = [node for node in snapshot.nodes if node.status is not NodeStatus.DEAD]
-        totals = Counter({"CPU": 0})
-        for node in nodes:
-            for name, units in node.total.items():
-                if name == "CPU" or name in DEVICE_RESOURCES:
-                    totals[name] += units
+        earlier, self._nodes = self._nodes, snapshot.nodes
+        for key in self._nodes.changed_since(earlier):
+            for sign, node in ((-1, earlier.by_id.get(key)), (1, self._nodes.by_id.get(key))):
+                if node and node.status is not NodeStatus.DEAD:
+                    self._alive += sign
+                    for name in node.total.keys() & {"CPU", *DEVICE_RESOURCES}:
+                        self._totals[name] += sign * node.total[name]
+        totals = {"CPU": 0, **+self._totals}
         amounts = ", ".join(describe_amount(*each) for each in sorted(totals.items()))
-        before, self._size = self._size, f"{counted(len(nodes), 'node')}: {amounts}"
+        before, self._size = self._size, f"{counted(self._alive, 'node')}: {amounts}"
         return [] if before in (None, self._size) else [f"Resized to {self._size}."]
 
     def _failures(self, fleet: Fleet, now_s: float) -> Iterator[str]:

@@ -19,7 +19,7 @@ _OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
 
 
-def kept_nodes(removals: Removals) -> Iterator[Kept]:
+def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     inputs, workers = removals.inputs, removals.count.workers
     spec, reasons = inputs.spec, dict(removals.stays)
     over = {name: excess(spec, workers, name) for name in workers}
@@ -50,7 +50,10 @@ def kept_nodes(removals: Removals) -> Iterator[Kept]:
     def order(node: ClusterNode) -> tuple[bool, bool, str]:
         return node.node is None, node.idle_since_s is not None, node.id
 
-    for node in sorted(inputs.capacity, key=order):
+    nodes: Iterable[ClusterNode] = inputs.capacity
+    if in_brief:
+        nodes = filter(None, (inputs.capacity.get(key) for key, *_ in inputs.view.machines()))
+    for node in sorted(nodes, key=order):
         if node.id not in removals.removed:
             yield Kept(node.id, node.node_type, why(node))
 
