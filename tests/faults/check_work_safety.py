@@ -4,11 +4,13 @@ import math
 from collections import Counter
 
 from heliostat.model.provider import Phase, WaitReason
+from heliostat.planner.demand.backlog import LONG_WAIT_S
 
 NAME = "busy node"
 # From the pass on which a drain is decided until it is sent.
 SLACK_S = 1.0
 EVICTED = "allowed: evicted at the deadline that Ray was given"
+CLOSED = "a busy node is closed"
 LATE_JOIN = "allowed: an overdue node joined while its deletion was on its way"
 
 
@@ -83,11 +85,20 @@ class WorkSafety:
         elif deadline_s and self._had(self._surplus_until_s, node):
             # A node keeps the first deadline that it is given.
             self._deadlines_s.setdefault(node.id, deadline_s)
+        elif not deadline_s and self._may_be_closed(node):
+            self._trace.note(CLOSED, machine.id)
         elif deadline_s or not self._had(self._unready_until_s, node):
             message = (
                 f"{machine.id} got a drain that it could not refuse, with deadline {deadline_s}"
             )
             self._trace.violate(NAME, message)
+
+    def _may_be_closed(self, node):
+        """It runs only tasks, and work that it cannot run has waited long."""
+        since_s = self._world.now_s - LONG_WAIT_S
+        waiting = (j for j in self._ray.jobs if j.start_s is None and j.submit_s < since_s)
+        is_starved = any(job.work.bundles[0].shape[0][0] not in node.total for job in waiting)
+        return is_starved and node.id not in self._ray.nodes_with_actors()
 
     def _deleting(self, machine, write):
         self._deleted.add(machine.id)

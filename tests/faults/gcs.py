@@ -40,6 +40,22 @@ class Gcs(
             gcs_pb2.CheckAliveReply.SerializeToString,
         )
         server.add_registered_method_handlers("ray.rpc.NodeInfoGcsService", {"CheckAlive": alive})
+        for service, name in (("ActorInfo", "GetAllActorInfo"), ("JobInfo", "GetAllJobInfo")):
+            request, reply = (getattr(gcs_pb2, name + part) for part in ("Request", "Reply"))
+            handler = grpc.unary_unary_rpc_method_handler(
+                getattr(self, name), request.FromString, reply.SerializeToString
+            )
+            server.add_registered_method_handlers(f"ray.rpc.{service}GcsService", {name: handler})
+
+    async def GetAllActorInfo(self, request, context):
+        self._require_up()
+        nodes = sorted(self._simulation.ray.nodes_with_actors())
+        actors = [{"address": {"node_id": bytes.fromhex(each)}} for each in nodes]
+        return gcs_pb2.GetAllActorInfoReply(actor_table_data=actors, total=len(actors))
+
+    async def GetAllJobInfo(self, request, context):
+        self._require_up()
+        return gcs_pb2.GetAllJobInfoReply()
 
     def restart(self, keeps_keys):
         self._published, self._reads = ray_pb.AutoscalingState(), 0

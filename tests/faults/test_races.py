@@ -11,10 +11,11 @@ import pytest
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.model.provider import Phase, WaitReason
+from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.providers import KUBERAY_PROVIDER
 from heliostat.wire.times import duration
-from heliostat_sim.ray.jobs import Work
-from tests.faults.check_work_safety import LATE_JOIN
+from heliostat_sim.ray.jobs import JobKind, Work
+from tests.faults.check_work_safety import CLOSED, LATE_JOIN
 from tests.faults.cloud import PROBE_FAILS_AFTER_S
 from tests.faults.clusters import HOSTS, RESOURCE, TIMERS, UNITS, with_type
 from tests.faults.coverage import above_ceiling
@@ -33,8 +34,10 @@ def kind(name, replicas):
     return node_type(name, {RESOURCE[name]: UNITS}, replicas * size, 1.0, hosts_per_replica=size)
 
 
-def play(scene, provider=KUBERAY_PROVIDER, allowed=(), **policy):
-    spec = spec_of(kind("cheap", 1), kind("slice", 1), idle_timeout_s=4, **TIMERS | policy)
+def play(scene, provider=KUBERAY_PROVIDER, allowed=(), types=None, **policy):
+    spec = spec_of(
+        *types or (kind("cheap", 1), kind("slice", 1)), idle_timeout_s=4, **TIMERS | policy
+    )
     trace = run_seed(0, True, Scene(on_provider(spec, provider), scene))
     print(*trace.lines, sep="\n")
     assert trace.violations == []
@@ -216,3 +219,24 @@ def test_evicted_node_ends_at_the_deadline_that_ray_was_given(name, trouble):
 
     evicted = ["allowed: evicted at the deadline that Ray was given"]
     play(scene, allowed=evicted, over_maximum_deadline_s=2, node_grace_s=GRACE_S)
+
+
+@pytest.mark.slow
+def test_services_close_nodes_for_starved_work_but_not_the_one_with_an_actor():
+    async def scene(world):
+        ray = world.simulation.ray
+        [with_actor] = world.cloud.model.add("cheap")
+        world.cloud.model.add("cheap", 2)
+        ray.submit(Work((bundle({"CPU": 1}),), 600, kind=JobKind.ACTOR), on=with_actor)
+        tasks = [submit(world, 40 + number % 7) for number in range(60)]
+        starved = submit(world, 5, "slice")
+        await asyncio.sleep(LONG_WAIT_S)
+        await until(lambda: starved.end_s)
+        assert ray.nodes[with_actor].takes_work
+        assert not all(each.start_s is not None for each in tasks)
+        for each in tasks:
+            assert each.interruptions == 0
+            ray.end(each)
+
+    types = kind("cheap", 3), kind("slice", 1)
+    assert play(scene, types=types, max_workers=3).counts[CLOSED] == 2

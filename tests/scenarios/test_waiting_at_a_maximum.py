@@ -50,6 +50,20 @@ def test_placement_group_gets_all_the_places_that_it_needs():
     assert len(closed(scene)) == 3
 
 
+@pytest.mark.parametrize(
+    ("wanted", "limit"),
+    [
+        (kind("gpu", GPU, price=1.2, hosts_per_replica=2), {}),
+        (kind("gpu", GPU, price=0.4), {"max_workers": 99, "max_price_per_hour": 0.85}),
+    ],
+)
+def test_one_launch_that_needs_two_places_gets_both(wanted, limit):
+    scene = full_cluster(CPU, wanted, accelerator_wait_s=None, **limit)
+    [job] = scene.actors(1, ONE_GPU)
+    scene.until(lambda: job.is_running, 900)
+    assert len(closed(scene)) == 2
+
+
 def test_long_queue_of_other_work_takes_only_a_share_of_the_cluster():
     scene = full_cluster(CPU, WITH_GPU, nodes=8)
     scene.actors(100, ONE_GPU)

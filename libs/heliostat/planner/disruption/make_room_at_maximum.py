@@ -51,9 +51,9 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         return
     waited = f"has waited for over {duration(LONG_WAIT_S)}"
 
-    def trade(
+    def trades(
         is_in_the_way: Callable[[ClusterNode], bool], types: list[NodeType], why: str
-    ) -> Trade:
+    ) -> Iterator[Trade]:
         # Judged by one node of each size, so that a full cluster costs little in each round.
         groups = inputs.view.steady.groups.values()
         found = [
@@ -69,17 +69,22 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         reason = Reason(Code.IN_THE_WAY, why)
         # Until the GCS has been asked where actors and drivers are, even an idle node stays.
         candidates = _candidates(removals, found, reason) if inputs.memory.asked_for_actors else ()
-        return Trade(removals.removable(candidates)[:most], names if found else set())
+        removable = removals.removable(candidates)
+        yield Trade(removable[:most], names if found else set())
+        # One multi-host replica, or one costly node under a spending cap, may need more places.
+        while tier.is_starved and most < len(removable):
+            most *= 2
+            yield Trade(removable[:most], names)
 
     if tier.is_starved:
-        yield trade(
+        yield from trades(
             lambda node: not all(fit_on_node(each, node.total, node.labels) for each in bundles),
             launchable,
             f"work that it cannot run {waited}, and needs its place under the limits",
         )
     requests = [each for each in tier.demand.requests if each.copies]
     for larger in sorted(launchable, key=lambda each: -each.resources.get("CPU", 0))[:MAX_TRIED]:
-        yield trade(
+        yield from trades(
             partial(_is_far_smaller, removals, larger, requests),
             [larger],
             f"a backlog {waited}, and a {larger.name} node in its place runs far more of it",
