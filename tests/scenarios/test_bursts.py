@@ -5,8 +5,9 @@ import pytest
 from heliostat.model.fleet import Fleet
 from heliostat.planner.plan import make_plan
 from heliostat_sim.random_streams import Span
+from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import BOOT_S, Scene, kind, running
-from tests.support.values import tasks
+from tests.support.values import bundle, tasks
 
 NODE = {"CPU": 8}
 TYPE = kind("cpu", NODE, max_workers=2000)
@@ -72,3 +73,21 @@ def test_burst_costs_what_its_plan_said_although_nodes_join_at_different_times()
 def test_cpu_work_that_ray_always_places_first_strands_only_a_few_gpus():
     scene, _ = mixed_burst(gpu_work_is_last=True)
     assert scene.made["gpu"] <= 70 + 10
+
+
+def test_gpu_nodes_that_a_cpu_backlog_keeps_filling_are_not_bought_without_end():
+    types = kind("cpu", NODE, max_workers=10), kind("gpu", {"CPU": 8, "GPU": 1}, max_workers=30)
+    scene = Scene(*types, accelerator_wait_s=None)
+    scene.heliostat.reaction_s = 5.0
+    scene.actors(3000, {"CPU": 2})
+    scene.actors(2, {"CPU": 1, "GPU": 1})
+    scene.run_for(1800)
+    assert scene.made["gpu"] <= 10
+
+
+def test_time_that_cpu_nodes_take_to_boot_buys_no_gpu_nodes():
+    types = kind("cpu", NODE, max_workers=4), kind("gpu", {"CPU": 8, "GPU": 1})
+    scene = Scene(*types, boot=360)
+    jobs = [scene.ray.submit(Work((bundle({"CPU": 1}),), 5)) for _ in range(400)]
+    scene.until(lambda: all(each.end_s for each in jobs), 600)
+    assert scene.made == {"cpu": 4}

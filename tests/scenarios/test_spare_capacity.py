@@ -5,8 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, configured, kind, running
-from tests.support.values import tasks
+from tests.support.values import bundle, tasks
 
 ZONE = "America/New_York"
 TYPE = kind("gpu", GPU, min_workers=1, max_workers=6, price=3.0)
@@ -124,3 +125,22 @@ def test_spare_capacity_stays_on_a_node_that_costs_only_a_little_more():
     scene.provider.add("old")
     scene.settle(3600)
     assert scene.made == {"old": 1}
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_spare_capacity_stays_on_its_fall_back_while_the_cheap_type_cannot_be_had(refuses):
+    types = kind("spot", {"CPU": 8}, price=0.4), kind("on-demand", {"CPU": 8}, price=1.2)
+    scene = Scene(*types, spare=[{"resources": {"CPU": 8}, "count": 2}], max_workers=2)
+    scene.heliostat.quiet_interval_s = 60
+    scene.provider.set_supply("spot", capacity=0, refuses=refuses)
+    scene.run_for(4 * 3600)
+    assert (scene.made["on-demand"], scene.ray.drains) == (2, [])
+
+
+def test_gpu_node_that_works_every_few_minutes_is_not_joined_by_a_cheaper_one_each_time():
+    scene = Scene(kind("cpu", {"CPU": 8}, price=0.4), kind("gpu", {"CPU": 8, "GPU": 1}, price=4))
+    scene.ray.request_resources([tasks(4, {"CPU": 1})])
+    for _ in range(6):
+        scene.ray.submit(Work((bundle({"GPU": 1}),), 200))
+        scene.run_for(300)
+    assert scene.made["cpu"] <= 1

@@ -3,7 +3,7 @@
 import pytest
 
 from heliostat_sim.ray.jobs import JobKind, Work
-from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind
+from tests.scenarios.scene import GPU, ONE_GPU, Scene, kind, running
 from tests.support.values import bundle
 
 CPU = kind("cpu", {"CPU": 8}, price=0.2)
@@ -62,6 +62,75 @@ def test_one_launch_that_needs_two_places_gets_both(wanted, limit):
     [job] = scene.actors(1, ONE_GPU)
     scene.until(lambda: job.is_running, 900)
     assert len(closed(scene)) == 2
+
+
+def test_two_kinds_of_starved_work_each_keep_their_launch():
+    scene = full_cluster(CPU, WITH_GPU, kind("tpu", {"CPU": 8, "TPU": 4}, price=1.0), boot=120)
+    jobs = scene.actors(1, ONE_GPU)
+    scene.run_for(60)
+    jobs += scene.actors(1, {"TPU": 4})
+    scene.until(lambda: running(jobs), 900)
+    assert scene.made == {"cpu": 4, "gpu": 1, "tpu": 1}
+
+
+def test_two_queues_that_need_the_only_place_take_turns_that_are_worth_a_boot():
+    scene = Scene(*(kind(name, {name: 4}) for name in "ab"), max_workers=1, boot=120)
+    queues = [
+        [scene.ray.submit(Work((bundle({name: 1}),), 60 + n % 20)) for n in range(300)]
+        for name in "ab"
+    ]
+    scene.run_for(3600)
+    assert scene.made.total() <= 8
+    assert all(sum(job.end_s is not None for job in queue) > 50 for queue in queues)
+
+
+@pytest.mark.parametrize(("with_gpus", "expected"), [(0, 2), (1, 0)])
+def test_queue_of_small_placement_groups_is_treated_like_a_queue_of_tasks(with_gpus, expected):
+    scene = full_cluster(CPU, WITH_GPU, nodes=8, max_workers=8 + with_gpus)
+    scene.provider.add("gpu", with_gpus)
+    for _ in range(50):
+        scene.group(1, GPU)
+    scene.run_for(1800)
+    assert len(closed(scene)) == expected
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+@pytest.mark.parametrize("large", [False, True])
+def test_type_that_cannot_be_had_costs_about_one_node_in_half_an_hour(refuses, large):
+    wanted = kind("large", {"CPU": 32}, price=0.8) if large else WITH_GPU
+    scene = full_cluster(CPU, wanted, accelerator_wait_s=None)
+    scene.provider.set_supply(wanted.name, capacity=0, refuses=refuses)
+    scene.actors(0 if large else 1, ONE_GPU)
+    scene.run_for(3600)
+    assert 1 <= len(closed(scene)) <= 2
+    assert "UPSCALING_SPEED" not in scene.unmet
+
+
+def test_small_nodes_stay_if_large_ones_cost_far_more_for_each_task():
+    scene = full_cluster(CPU, kind("large", {"CPU": 32}, price=4.0))
+    scene.run_for(900)
+    assert scene.ray.drains == []
+
+
+def test_start_of_a_task_is_no_sign_that_its_result_will_be_small():
+    scene = Scene(CPU, WITH_GPU, max_workers=2, boot=120)
+    for _ in range(2):
+        scene.ray.submit(Work((bundle({"CPU": 8}),), 3600, objects_s=30))
+    scene.run_for(20)
+    scene.actors(1, ONE_GPU)
+    scene.run_for(3000)
+    assert scene.ray.drains == []
+
+
+def test_large_result_of_an_hour_ago_keeps_a_node_from_being_closed():
+    scene = Scene(CPU, WITH_GPU, max_workers=1)
+    scene.provider.add("cpu")
+    for number in range(800):
+        scene.ray.submit(Work((bundle({"CPU": 2}),), 60 + number % 9, objects_s=20 * (number == 0)))
+    scene.run_for(3600)
+    scene.actors(1, ONE_GPU)
+    scene.run_for(1200)
+    assert scene.ray.drains == []
 
 
 def test_long_queue_of_other_work_takes_only_a_share_of_the_cluster():

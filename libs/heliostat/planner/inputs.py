@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from heliostat.model.cluster_view import ClusterView
+from heliostat.model.fleet import Backoff
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
 from heliostat.planner.memory import Memory
@@ -31,3 +32,18 @@ class PlanInputs:
     @cached_property
     def stalls(self) -> StalledLaunches:
         return find_stalls(self.capacity, self.now_s)
+
+    @cached_property
+    def failing(self) -> dict[str, Backoff]:
+        """By node type: its last failure to launch, unless a node of it has been launched since."""
+        failures = {**self.memory.failures, **self.view.fleet.backoffs}
+        for node in self.capacity if failures else ():
+            last = failures.get(node.node_type)
+            if (
+                last
+                and node.node
+                and node.instance
+                and node.instance.create_time_s > last.fail_time_s
+            ):
+                del failures[node.node_type]
+        return failures

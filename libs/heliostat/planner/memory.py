@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from heliostat.model.demand import Demand
+from heliostat.model.fleet import Backoff
 from heliostat.model.plan import Placement
 from heliostat.planner.demand.backlog import Backlogs
 from heliostat.planner.disruption.safe_to_drain_busy import TaskHistory
@@ -20,6 +21,8 @@ class Memory:
     unschedulable: Unschedulable = field(default_factory=Unschedulable)
     backlogs: Backlogs = field(default_factory=dict)
     tasks: TaskHistory = field(default_factory=TaskHistory)
+    failures: Mapping[str, Backoff] = field(default_factory=dict)
+    """By node type: its last failure to launch, however long ago that was."""
     asked_for_actors: bool = False
     """The last plan had `needs_actor_list`, so the snapshot has that list if it can be had."""
     group_attempts: Attempts = field(default_factory=dict)

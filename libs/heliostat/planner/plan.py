@@ -70,19 +70,21 @@ def plan_round(
     memory = replace(
         memory,
         lag=lag,
+        failures={**memory.failures, **view.fleet.backoffs},
         # A node that is seen for the first time also counts as lagging.
-        tasks=note_tasks(memory.tasks, view, bool(lag.free and memory.backlogs), now_s),
+        tasks=note_tasks(memory.tasks, view, bool(lag.free), now_s),
         unschedulable=unschedulable.before_plan(memory.unschedulable, snapshot, now_s),
         backlogs=backlog.before_plan(memory.backlogs, demand, policy, now_s),
         group_attempts=group_deadline.before_plan(memory.group_attempts, demand, policy, now_s),
     )
-    plan, memory = _plan(PlanInputs(view, now_s, mode, memory, is_one_shot=False))
+    inputs = PlanInputs(view, now_s, mode, memory, is_one_shot=False)
+    plan, memory = _plan(inputs)
     wants_list_now = plan.needs_actor_list and not memory.asked_for_actors
     patience_s = now_s + policy.fit_patience_s
     memory = replace(
         memory,
         unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
-        backlogs=backlog.after_plan(memory.backlogs, snapshot, plan, now_s),
+        backlogs=backlog.after_plan(memory.backlogs, inputs.capacity, plan, now_s),
         assignment=(demand, plan.placements),
         asked_for_actors=plan.needs_actor_list,
     )

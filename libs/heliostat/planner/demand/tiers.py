@@ -22,9 +22,8 @@ from heliostat.model.plan import DemandKind
 from heliostat.model.resources import ACCELERATOR_LABEL, Shape, size_of
 from heliostat.model.snapshot import Node, NodeStatus
 from heliostat.model.spec import NodeType, Policy
-from heliostat.planner.demand.backlog import Backlogs
+from heliostat.planner.demand.backlog import Backlogs, fits_live_nodes
 from heliostat.planner.supply.capacity import Capacity
-from heliostat.planner.supply.node_fit import fit_on_node
 
 # Each tier is packed by itself, so only the oldest few get one of their own.
 MAX_OLD_TIERS = 3
@@ -36,7 +35,7 @@ class Tier(NamedTuple):
     demand: Demand
     is_old: bool = False
     is_starved: bool = False
-    """It is old, and none of it can start on the nodes that the cluster has."""
+    """It is old, and for a long while the cluster has had no nodes that could run it."""
 
 
 def work_tiers(
@@ -44,12 +43,12 @@ def work_tiers(
 ) -> list[Tier]:
     """Starved work, then other old work, each from the oldest; then `early`; then the rest."""
     by_rank: defaultdict[tuple[bool, float], set[DemandKey]] = defaultdict(set)
+    fits = fits_live_nodes(capacity)
     for key, backlog in backlogs.items():
-        if backlog.is_old:
-            has_a_node = isinstance(key, Bundle) and any(
-                fit_on_node(key, node.total, node.labels) for node, _ in capacity.sizes_for([key])
-            )
-            by_rank[has_a_node, backlog.since_s].add(key)
+        if backlog.is_old and backlog.has_long_lacked_nodes and not fits(key):
+            by_rank[False, backlog.had_nodes_s].add(key)
+        elif backlog.is_old:
+            by_rank[True, backlog.since_s].add(key)
     tiers, old = [], set[DemandKey]()
     for rank in sorted(by_rank)[:MAX_OLD_TIERS]:
         old |= by_rank[rank]

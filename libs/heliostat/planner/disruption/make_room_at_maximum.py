@@ -19,12 +19,16 @@ from heliostat.model.spec import NodeType
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.too_expensive import FAR_MORE
+from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
 
 # A node is far too small if another type holds this many times as much of the backlog.
 FAR_SMALLER = 4
-# Tasks and actors get this share of the nodes in one step. A placement group gets what it needs.
+# Waiting work gets this share of the nodes in one step, unless its first launch needs more.
 SHARE_AT_ONCE = 0.25
+# No node is given up for a type that has failed to launch within this time.
+FAILURE_COUNTS_FOR_S = 1800.0
 # How many of the largest node types are tried in the place of small nodes.
 MAX_TRIED = 3
 # A raylet takes a moment to report the result of its last task as an object in use.
@@ -44,7 +48,9 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         each
         for each in inputs.spec.node_types.values()
         if each.max_workers - count.of(each.name) >= each.hosts_per_replica
-        if each.name not in inputs.stalls.backing_off
+        # The next step waits until the nodes of the last one have joined.
+        if each.name not in inputs.stalls.backing_off and not count.coming[each.name]
+        if not _has_failed_lately(inputs, each.name)
         if any(each.name in inputs.capacity.per_host(bundle) for bundle in bundles)
     ]
     if not launchable:
@@ -64,14 +70,13 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         ]
         found += [n for n in inputs.capacity.coming if n.can_be_cancelled and is_in_the_way(n)]
         names = {each.name for each in types} - {node.node_type for node in found}
-        is_all_or_nothing = any(gang.bundles for gang in tier.demand.gangs)
-        most = len(found) if is_all_or_nothing else math.ceil(len(found) * SHARE_AT_ONCE)
+        most = 1 if names <= inputs.failing.keys() else math.ceil(len(found) * SHARE_AT_ONCE)
         reason = Reason(Code.IN_THE_WAY, why)
         # Until the GCS has been asked where actors and drivers are, even an idle node stays.
         candidates = _candidates(removals, found, reason) if inputs.memory.asked_for_actors else ()
         removable = removals.removable(candidates)
         yield Trade(removable[:most], names if found else set())
-        # One multi-host replica, or one costly node under a spending cap, may need more places.
+        # A placement group, a multi-host replica or a node under a spending cap may need more.
         while tier.is_starved and most < len(removable):
             most *= 2
             yield Trade(removable[:most], names)
@@ -91,10 +96,17 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         )
 
 
+def _has_failed_lately(inputs: PlanInputs, node_type: str) -> bool:
+    last = inputs.memory.failures.get(node_type)
+    is_recent = last is not None and inputs.now_s < last.fail_time_s + FAILURE_COUNTS_FOR_S
+    return is_recent and node_type in inputs.failing
+
+
 def _is_far_smaller(
     removals: Removals, larger: NodeType, requests: list[Request], node: ClusterNode
 ) -> bool:
-    """The larger type must also run whatever the node runs, and the backlog must fill it."""
+    """The larger type must also run whatever the node runs, not cost far more for each task, and
+    be filled by the backlog."""
     own = removals.inputs.spec.node_types.get(node.node_type)
     if (
         own is None
@@ -106,13 +118,13 @@ def _is_far_smaller(
         # A node finds out its own memory, so a type need not declare it.
         if larger.resources.get(name, math.inf if name in BYTE_RESOURCES else 0) < units:
             return False
-    return any(
-        0
-        < FAR_SMALLER * fit_on_node(bundle, node.total, node.labels)
-        <= fit_on_type(bundle, larger)
-        <= copies
-        for bundle, copies in requests
-    )
+    prices = removals.inputs.view.prices.per_host
+    for bundle, copies in requests:
+        few, many = fit_on_node(bundle, node.total, node.labels), fit_on_type(bundle, larger)
+        is_affordable = prices[larger.name] * few <= FAR_MORE * prices[own.name] * many
+        if 0 < FAR_SMALLER * few <= many <= copies and is_affordable:
+            return True
+    return False
 
 
 def _candidates(
@@ -160,6 +172,8 @@ def _may_close(removals: Removals, node: ClusterNode) -> bool:
     # The provider deletes a whole replica once one of its hosts has exited.
     return (
         not node.instance.replica_id
+        # Where two kinds of work take turns, each turn must be worth its boot.
+        and inputs.now_s >= (node.instance.join_time_s or 0) + LONG_WAIT_S
         and removals.can_go(node, busy_too=True)
         and inputs.view.snapshot.can_be_closed(node.node)
         and inputs.memory.tasks.shows_small_results(node.node_type, inputs.now_s)

@@ -2,7 +2,7 @@
 
 A closed node exits the moment that its last task ends. If that task's result is large enough to go
 to the object store, the result is lost. Ray does not say what a running task will return, so a node
-is closed only if tasks have kept ending, and no node of its type has had an object in its store.
+is closed only if tasks have lately ended on its type, and none has left an object there for a day.
 """
 
 import math
@@ -10,28 +10,51 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.demand import DemandKey
+from heliostat.model.demand import Bundle, DemandKey
+from heliostat.model.snapshot import NodeList
 from heliostat.planner.demand.backlog import LONG_WAIT_S
+from heliostat.planner.supply.node_fit import fit_on_node
+
+# A task that returns a large result may run for hours before it shows the next one.
+OBJECTS_COUNT_FOR_S = 24 * 3600.0
 
 
 @dataclass(frozen=True, slots=True)
 class TaskHistory:
+    nodes: NodeList = field(default_factory=NodeList)
     pending: Mapping[DemandKey, int] = field(default_factory=dict)
-    started_s: float = -math.inf
-    """When work last left a queue, or took room on a node. In a full cluster, other work ended."""
+    ended_s: Mapping[str, float] = field(default_factory=dict)
+    """By node type: when work last ended on one of its nodes."""
     objects_s: Mapping[str, float] = field(default_factory=dict)
     """By node type: when one of its nodes last had an object in its store."""
 
     def shows_small_results(self, node_type: str, now_s: float) -> bool:
-        return self.objects_s.get(node_type, -math.inf) < now_s - LONG_WAIT_S <= self.started_s
+        return (
+            self.ended_s.get(node_type, -math.inf) >= now_s - LONG_WAIT_S
+            and self.objects_s.get(node_type, -math.inf) < now_s - OBJECTS_COUNT_FOR_S
+        )
 
 
 def note_tasks(
     history: TaskHistory, view: ClusterView, took_room: bool, now_s: float
 ) -> TaskHistory:
-    pending = view.snapshot.demand.pending()
-    has_started = took_room or any(pending[key] < count for key, count in history.pending.items())
-    with_objects = {each.node_type: now_s for each in view.steady.groups if each.holds_objects}
+    """`took_room` says that work has just started in room that was free."""
+    nodes, pending, ended = view.snapshot.nodes, view.snapshot.demand.pending(), set()
+    for key in nodes.changed_since(history.nodes) if pending else ():
+        old, new = history.nodes.by_id.get(key), nodes.by_id.get(key)
+        joined = old and new and view.steady_node(new.instance_id)
+        if old and joined and joined.node_type not in ended and old.total == joined.total:
+            freed = (units > old.available.get(name, 0) for name, units in joined.free.items())
+            ended.update([joined.node_type] * any(freed))
+    # On full nodes, the only sign of a task's end is that another has left the queue.
+    for work, count in () if took_room else history.pending.items():
+        if isinstance(work, Bundle) and pending[work] < count:
+            sizes = (next(iter(group.values())) for group in view.steady.groups.values())
+            ended.update(x.node_type for x in sizes if fit_on_node(work, x.total, x.labels))
+    with_objects = (each.node_type for each in view.steady.groups if each.holds_objects)
     return TaskHistory(
-        pending, now_s if has_started else history.started_s, {**history.objects_s, **with_objects}
+        nodes,
+        pending,
+        {**history.ended_s, **dict.fromkeys(ended, now_s)},
+        {**history.objects_s, **dict.fromkeys(with_objects, now_s)},
     )

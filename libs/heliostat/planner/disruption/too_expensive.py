@@ -14,6 +14,8 @@ from heliostat.planner.supply.node_fit import fit_on_node
 
 # A node is replaced only if that saves at least half of its price.
 FAR_MORE = 2.0
+# Work that comes back sooner than this would keep the node anyway, beside its replacement.
+IDLE_FOR_S = 300.0
 
 
 def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals) -> list[Candidate]:
@@ -33,8 +35,13 @@ def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals)
                 for name, fit in inputs.capacity.per_host(bundle).items():
                     size = types[name].hosts_per_replica
                     hosts = math.ceil(held / fit / size) * size
-                    room = min(types[name].max_workers - count.of(name), max(count.slots, 0) + 1)
-                    if hosts <= room + reusable[name] and name not in inputs.stalls.backing_off:
+                    # A node gives up its own place only for a type that can be had.
+                    slots = max(count.slots, 0) + (name not in inputs.failing)
+                    room = min(types[name].max_workers - count.of(name), slots)
+                    is_closed = (
+                        name in inputs.stalls.backing_off or name in inputs.view.fleet.backoffs
+                    )
+                    if hosts <= room + reusable[name] and not is_closed:
                         options.append(hosts * prices.per_host[name])
                 price += min(options)
         return price
@@ -44,6 +51,11 @@ def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals)
     for candidate in idle:
         node = candidate.hosts[0]
         key = inputs.view.steady.keys.get(node.id, node.id)
+        if node.node_type in types and inputs.now_s < (
+            due_s := (node.idle_since_s or 0) + IDLE_FOR_S
+        ):
+            removals.wake_at(due_s)
+            continue
         if key not in verdicts:
             price = prices.of(node.node_type, node.total) * len(candidate.hosts)
             verdicts[key] = (

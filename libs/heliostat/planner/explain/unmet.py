@@ -11,7 +11,7 @@ from typing import NamedTuple
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, PlacementGroup, Request, Strategy
 from heliostat.model.plan import DemandKind, Unmet
-from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
+from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duration
 from heliostat.model.resources import (
     BYTE_RESOURCES,
     Shape,
@@ -27,6 +27,7 @@ from heliostat.planner.explain.limits import Limits
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.scale_up.allocate import Served
 from heliostat.planner.supply.group_too_large import Ceiling, needs_of
+from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.node_fit import (
     MANY,
     fit_by_size,
@@ -87,11 +88,14 @@ class Obstacles:
 
     @cached_property
     def _limits(self) -> Limits:
+        # Stalled hosts that keep their place only use what the other types have left.
+        waiting = self._inputs.stalls.movable - self._removals.uncounted
+        hosts = (self._capacity.others[each] for each in waiting)
+        return self._limits_for(self._removals.count.without(hosts))
+
+    def _limits_for(self, count: Headcount) -> Limits:
         inputs = self._inputs
         terms = PurchaseLimits(self._spec, inputs.view.prices, inputs.stalls.backing_off)
-        # Stalled hosts that keep their place only use what the other types have left.
-        waiting = inputs.stalls.movable - self._removals.uncounted
-        count = self._removals.count.without(self._capacity.others[each] for each in waiting)
         unbilled = len(inputs.stalls.queued - inputs.stalls.movable)
         return Limits(terms, count, unbilled, inputs.view.fleet.backoffs)
 
@@ -116,7 +120,10 @@ class Obstacles:
             return Obstacle(ONLY_OBSERVES)
         if fitting := self._types_for(bundle):
             code, message = self._limits.on_one_more(fitting)
-            return Obstacle(Reason(code, message + self._notes([bundle], fitting)))
+            if code == Code.UPSCALING_SPEED:
+                # A stalled launch for older work has the room that seems to be left.
+                code, message = self._limits_for(self._removals.count).on_one_more(fitting)
+            return Obstacle(Reason(code, message + self._notes(code, [bundle], fitting)))
         hint, sizes = self._hint(bundle), self._capacity.sizes_for([Bundle(bundle.shape)])
         large_enough = any(fit_by_size(bundle.shape, node.total) for node, _ in sizes)
         nodes = self._capacity.sizes_for([bundle]) if large_enough else []
@@ -164,7 +171,7 @@ class Obstacles:
         if not fitting:
             return self.for_bundle(next(iter(short or needs)))
         code, message = (self._limits.of_their_own if short else self._limits.on_several)(fitting)
-        notes = self._notes(short or list(needs), fitting)
+        notes = self._notes(code, short or list(needs), fitting)
         return Obstacle(Reason(code, f"not all of its bundles fit: {message}{notes}"))
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
@@ -184,7 +191,7 @@ class Obstacles:
                 return f"; {node_type.name} might take it, but does not declare {what}"
         return ""
 
-    def _notes(self, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:
+    def _notes(self, code: str, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:
         names = {each.name for each in fitting}
         others = self._capacity.accelerator_types - names
         notes = ""
@@ -193,6 +200,12 @@ class Obstacles:
             notes = "; accelerator nodes are not bought for it"
             if wait_s < math.inf:
                 notes += f" until its backlog has not shrunk for {duration(wait_s)}"
+        if code in (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP):
+            fleet = self._inputs.view.fleet
+            for name in sorted(names & fleet.backoffs.keys())[:1]:
+                notes += f"; {name} failed when it was last tried: {fleet.backoffs[name].message}"
+            if closed := sum(each.is_closed for each in fleet.instances.unsettled.values()):
+                notes += f"; work has yet to end on {counted(closed, 'closed node')}"
         for node in self._idle:
             if node.node_type in names and not any(
                 fit_on_node(b, node.total, node.labels) for b in bundles

@@ -8,6 +8,8 @@ node. Ray does not say in which order it looks, so a few nodes are launched firs
 - If it is stranded, no more are launched until the plain nodes on their way have joined.
 - If it is stranded although they had joined, plain work stops counting on the CPUs of new
   accelerator nodes, and gets plain nodes for all of itself.
+- If plain work is at its maximum and has filled nearly every new accelerator node, no more are
+  launched for an hour. The accelerator work gets the CPUs on those nodes as plain work ends.
 """
 
 import math
@@ -22,6 +24,8 @@ from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node
 
 # An older node says nothing about today's queue, and an older launch is not waited for.
 RECENT_S = 300.0
+TRIES_COUNT_FOR_S = 3600.0
+NEARLY_ALL = 0.75
 
 
 class Stage(NamedTuple):
@@ -48,21 +52,38 @@ def next_stage(inputs: PlanInputs, demand: Demand) -> Stage:
     if not at_risk:
         return Stage()
     since_s = inputs.now_s - RECENT_S
-    recent = [n for n in inputs.capacity if n.node and n.is_worker and _join_s(n) > since_s]
-    used = (n for n in recent if n.node_type in at_risk and n.idle_since_s is None)
-    latest = max(used, key=lambda node: (_join_s(node), _is_stranded(node, special)), default=None)
+    joined = [
+        n
+        for n in inputs.capacity
+        if n.node and n.is_worker and _join_s(n) > inputs.now_s - TRIES_COUNT_FOR_S
+    ]
+    recent = [n for n in joined if _join_s(n) > since_s]
+    tries = [
+        (_join_s(n), _is_stranded(n, special))
+        for n in joined
+        if n.node_type in at_risk and n.idle_since_s is None
+    ]
+    latest_s, is_stranded = max(tries, default=(-math.inf, False))
     coming = [n for n in inputs.capacity.coming if n.id not in inputs.stalls.causes]
     few = Stage(
         ALWAYS_ALLOWED - sum(node.node_type in at_risk for node in coming), frozenset(at_risk)
     )
-    if latest is None:
+    if is_stranded and sum(x for _, x in tries) >= max(ALWAYS_ALLOWED, NEARLY_ALL * len(tries)):
+        count, types = inputs.capacity.count(), inputs.spec.node_types
+        names = plain_types & {name for bundle in plain for name in per_host(bundle)}
+        if all(count.of(name) >= types[name].max_workers for name in names):
+            return few._replace(hosts=0)
+    if latest_s <= since_s:
         return few
-    if not _is_stranded(latest, special):
+    if not is_stranded:
         return Stage()
     plain_coming = (n.instance for n in coming if n.node_type in plain_types and n.instance)
-    if any(each.create_time_s > since_s for each in plain_coming):
-        return few._replace(hosts=0)
-    if any(n.node_type in plain_types and _join_s(n) >= _join_s(latest) for n in recent):
+    launched_s = max((each.create_time_s for each in plain_coming), default=-math.inf)
+    if launched_s > since_s:
+        # Plain nodes that were launched for lack of room on stranded ones must stay needed.
+        first_s = min(time_s for time_s, _ in tries)
+        return Stage(0, few.node_types, frozenset(plain if launched_s >= first_s else ()))
+    if any(n.node_type in plain_types and _join_s(n) >= latest_s for n in recent):
         return few
     return few._replace(plain_first=frozenset(plain))
 
