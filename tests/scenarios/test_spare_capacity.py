@@ -144,3 +144,16 @@ def test_gpu_node_that_works_every_few_minutes_is_not_joined_by_a_cheaper_one_ea
         scene.ray.submit(Work((bundle({"GPU": 1}),), 200))
         scene.run_for(300)
     assert scene.made["cpu"] <= 1
+
+
+@pytest.mark.parametrize("limit", [{"max_workers": 2}, {"max_price_per_hour": 2.0}])
+def test_spare_capacity_is_not_bought_again_between_the_tries_of_work_that_needs_its_place(limit):
+    types = (kind(name.lower(), {name: 1}, price=1.0) for name in ("GPU", "TPU"))
+    scene = Scene(*types, spare=[{"resources": {"TPU": 1}, "count": 2}], **limit)
+    scene.run_for(400)
+    scene.provider.set_supply("gpu", capacity=0, refuses=True)
+    jobs = scene.actors(2, {"GPU": 1})
+    scene.run_for(3600)
+    assert scene.made == {"tpu": 2}
+    scene.provider.set_supply("gpu", capacity=2)
+    scene.until(lambda: all(each.is_running for each in jobs), 400)

@@ -64,6 +64,51 @@ def test_one_launch_that_needs_two_places_gets_both(wanted, limit):
     assert len(closed(scene)) == 2
 
 
+def test_gpu_node_gives_its_place_back_once_only_cpu_tasks_use_it():
+    scene = full_cluster(CPU, WITH_GPU)
+    scene.heliostat.quiet_interval_s = 60
+    job = scene.ray.submit(Work((bundle(ONE_GPU),), 900))
+    scene.until(lambda: job.end_s, 1500)
+    scene.run_for(290)
+    assert len(closed(scene)) == 1
+    scene.until(lambda: scene.targets == {"cpu": 4}, 300)
+    scene.run_for(1200)
+    assert scene.made == {"cpu": 5, "gpu": 1}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_workers": 9},
+        {"spare": [{"resources": ONE_GPU}]},
+        {"close_busy_nodes": False},
+    ],
+)
+def test_gpu_node_with_cpu_tasks_stays_if_no_cheaper_node_is_to_have_its_place(settings):
+    cpu = kind("cpu", {"CPU": 8}, price=0.2, max_workers=4 if "max_workers" in settings else 9)
+    scene = full_cluster(cpu, WITH_GPU, accelerator_wait_s=None, **{"max_workers": 5, **settings})
+    scene.provider.add("gpu")
+    scene.run_for(1200)
+    assert closed(scene) == []
+
+
+def test_groups_that_the_cap_rules_out_do_not_keep_later_work_from_gaining_rank():
+    scene = full_cluster(CPU, WITH_GPU, nodes=10, max_workers=99, max_price_per_hour=2.1)
+    for _ in range(4):
+        scene.group(2, ONE_GPU)
+        scene.run_for(10)
+    [job] = scene.actors(1, ONE_GPU)
+    scene.until(lambda: job.is_running, 900)
+
+
+def test_small_nodes_that_are_full_of_other_work_are_not_swapped_for_a_backlog():
+    small = kind("cpu", {"CPU": 4, "GPU": 1}, price=1)
+    scene = full_cluster(small, kind("large", {"CPU": 12, "GPU": 4}, price=4))
+    scene.actors(20, {"CPU": 2, "GPU": 1})
+    scene.run_for(900)
+    assert scene.ray.drains == []
+
+
 def test_two_kinds_of_starved_work_each_keep_their_launch():
     scene = full_cluster(CPU, WITH_GPU, kind("tpu", {"CPU": 8, "TPU": 4}, price=1.0), boot=120)
     jobs = scene.actors(1, ONE_GPU)

@@ -65,8 +65,6 @@ def admit(
     for removal in {each.instance_id: each for each in order.removals}.values():
         if state := _state_after(fleet, spec, _trusted(snapshot, order), removal, now_s):
             _remove(transaction, spec, removal, state, order)
-    if not order.launches and any(each.drain is Drain.CLOSE for each in order.removals):
-        raise RefusedError("a node is closed only for a launch that is to take its place")
     removed = transaction.moves
     _launch(transaction, spec, order)
     drained = {after.replica for _, after in removed if after.state in BEING_DRAINED}
@@ -114,6 +112,7 @@ def admit_what_is_allowed(
     except RefusedError:
         if not (order.launches and order.removals):
             raise
+    # A node may have been closed only for a launch that was to take its place.
     removals = tuple(each for each in order.removals if each.drain is not Drain.CLOSE)
     order = (
         replace(order, launches=(), removals=removals) if refused else replace(order, removals=())

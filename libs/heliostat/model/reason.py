@@ -36,6 +36,7 @@ class Code(StrEnum):
     EVICTED = auto()
     OUTDATED = auto()
     IN_THE_WAY = auto()
+    ACCELERATORS_UNUSED = auto()
 
     # Nodes that are kept.
     HEAD = auto()

@@ -25,6 +25,7 @@ from heliostat.planner.disruption.unneeded_launch import (
     start_grace,
     unneeded_launches,
 )
+from heliostat.planner.disruption.unused_accelerators import unused_accelerators
 from heliostat.planner.explain import sentences, warnings
 from heliostat.planner.explain.kept import kept_nodes, kept_totals
 from heliostat.planner.explain.unmet import unmet
@@ -48,7 +49,7 @@ QUIET_ROUND_S = 5.0
 
 # The disruption methods, in three steps. `allocate.py` runs `make_room_at_maximum.py` and
 # `too_expensive.py`, since those remove a node only for a launch that takes its place.
-BEFORE_WORK = (over_maximum, evictions, unhealthy_nodes)
+BEFORE_WORK = (over_maximum, evictions, unhealthy_nodes, unused_accelerators)
 UNLESS_WORK_NEEDS_THEM = (outdated_nodes, undersized_nodes)
 UNLESS_ANY_TIER_NEEDS_THEM = (stalled_launches, unneeded_launches, idle_nodes)
 
@@ -147,7 +148,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         notes=(*warnings.notes(removals), *dict.fromkeys(reason for _, reason in partial)),
         kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
         kept_in_brief=Lazy(lambda: kept_nodes(removals, in_brief=True)),
-        needs_actor_list=any(each.needs_actor_list for each in tiers),
+        needs_actor_list=removals.needs_actor_list,
         due_s=_earliest(deadlines_s),
     )
     return plan, memory

@@ -4,8 +4,9 @@ The order is: minimums, work by age, `request_resources`, replacements for drain
 capacity.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Set
+from itertools import pairwise
 from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterView
@@ -25,7 +26,7 @@ from heliostat.model.spec import NodeType, Policy
 from heliostat.planner.demand.backlog import Backlogs, fits_live_nodes
 from heliostat.planner.supply.capacity import Capacity
 
-# Each tier is packed by itself, so only the oldest few get one of their own.
+# Each tier is packed by itself, so the youngest of the old work shares the last of a few.
 MAX_OLD_TIERS = 3
 
 
@@ -42,20 +43,17 @@ def work_tiers(
     demand: Demand, backlogs: Backlogs, capacity: Capacity, early: Set[DemandKey]
 ) -> list[Tier]:
     """Starved work, then other old work, each from the oldest; then `early`; then the rest."""
-    by_rank: defaultdict[tuple[bool, float], set[DemandKey]] = defaultdict(set)
-    fits = fits_live_nodes(capacity)
-    for key, backlog in backlogs.items():
-        if backlog.is_old and backlog.has_long_lacked_nodes and not fits(key):
-            by_rank[False, backlog.had_nodes_s].add(key)
-        elif backlog.is_old:
-            by_rank[True, backlog.since_s].add(key)
-    tiers, old = [], set[DemandKey]()
-    for rank in sorted(by_rank)[:MAX_OLD_TIERS]:
-        old |= by_rank[rank]
-        tiers.append(
-            Tier(DemandKind.REQUEST, demand.only(by_rank[rank].__contains__), True, not rank[0])
-        )
-    if early := early - old:
+    fits, tiers = fits_live_nodes(capacity), []
+    old = {key: each for key, each in backlogs.items() if each.is_old}
+    starved = {k: x.had_nodes_s for k, x in old.items() if x.has_long_lacked_nodes and not fits(k)}
+    for since_s in (starved, {k: x.since_s for k, x in old.items() if k not in starved}):
+        firsts_s = sorted(set(since_s.values()))[:MAX_OLD_TIERS]
+        for start_s, end_s in pairwise([*firsts_s, math.inf]):
+            keys = {key for key, time_s in since_s.items() if start_s <= time_s < end_s}
+            tiers.append(
+                Tier(DemandKind.REQUEST, demand.only(keys.__contains__), True, since_s is starved)
+            )
+    if early := early - old.keys():
         tiers.append(Tier(DemandKind.REQUEST, demand.only(early.__contains__)))
     rest = demand.only(lambda key: key not in old and key not in early) if tiers else demand
     return [*tiers, Tier(DemandKind.REQUEST, rest)]

@@ -45,6 +45,7 @@ class Removals:
         """Why each candidate that was not removed stays."""
         self.cancelled: Counter[str] = Counter()
         """By node type: the replicas that were removed before they had a node."""
+        self.needs_actor_list = False
         self.due_s = math.inf
         """When the next of the nodes that stay may go."""
         self._drains_left = inputs.view.fleet.drains_allowed(inputs.spec.policy, inputs.now_s)

@@ -21,6 +21,7 @@ from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
 from heliostat.planner.disruption.too_expensive import FAR_MORE
 from heliostat.planner.inputs import PlanInputs
+from heliostat.planner.supply.capacity import Replica
 from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
 
 # A node is far too small if another type holds this many times as much of the backlog.
@@ -72,10 +73,11 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         names = {each.name for each in types} - {node.node_type for node in found}
         most = 1 if names <= inputs.failing.keys() else math.ceil(len(found) * SHARE_AT_ONCE)
         reason = Reason(Code.IN_THE_WAY, why)
+        removals.needs_actor_list |= bool(found and names)
         # Until the GCS has been asked where actors and drivers are, even an idle node stays.
         candidates = _candidates(removals, found, reason) if inputs.memory.asked_for_actors else ()
         removable = removals.removable(candidates)
-        yield Trade(removable[:most], names if found else set())
+        yield Trade(removable[:most], names)
         # A placement group, a multi-host replica or a node under a spending cap may need more.
         while tier.is_starved and most < len(removable):
             most *= 2
@@ -122,7 +124,11 @@ def _is_far_smaller(
     for bundle, copies in requests:
         few, many = fit_on_node(bundle, node.total, node.labels), fit_on_type(bundle, larger)
         is_affordable = prices[larger.name] * few <= FAR_MORE * prices[own.name] * many
-        if 0 < FAR_SMALLER * few <= many <= copies and is_affordable:
+        # A node that is full of other work would only hand that work on to the larger one.
+        runs_it = all(
+            node.free.get(name, 0) + n <= node.total.get(name, n) for name, n in bundle.shape
+        )
+        if 0 < FAR_SMALLER * few <= many <= copies and is_affordable and runs_it:
             return True
     return False
 
@@ -148,10 +154,21 @@ def _candidates(
             yield Candidate(hosts, reason)
         else:
             removals.wake_at(due_s)
-    if _may_close_more(removals):
-        busy = [hosts[0] for hosts in replicas if _may_close(removals, hosts[0])]
-        for node in sorted(busy, key=lambda each: (_used_share(each), each.id)):
-            yield Candidate([node], reason, Drain.CLOSE)
+    yield from nodes_to_close(removals, replicas, reason)
+
+
+def nodes_to_close(removals: Removals, replicas: list[Replica], reason: Reason) -> list[Candidate]:
+    """Those that can be closed now, from the least used."""
+    if not replicas or not _may_close_more(removals):
+        return []
+    busy = [hosts[0] for hosts in replicas if _may_close(removals, hosts[0])]
+    removals.needs_actor_list |= bool(busy)
+    snapshot = removals.inputs.view.snapshot
+    safe = (each for each in busy if each.node and snapshot.can_be_closed(each.node))
+    return [
+        Candidate([x], reason, Drain.CLOSE)
+        for x in sorted(safe, key=lambda x: (_used_share(x), x.id))
+    ]
 
 
 def _may_close_more(removals: Removals) -> bool:
@@ -160,6 +177,7 @@ def _may_close_more(removals: Removals) -> bool:
     closed = [each for each in inputs.view.fleet.instances.unsettled.values() if each.is_closed]
     return (
         inputs.spec.policy.close_busy_nodes
+        and not inputs.spec.traits.removes_by_count
         and all(each.lingers(inputs.now_s) for each in closed)
         and 2 * len(closed) < removals.count.workers.total()
     )
@@ -175,7 +193,6 @@ def _may_close(removals: Removals, node: ClusterNode) -> bool:
         # Where two kinds of work take turns, each turn must be worth its boot.
         and inputs.now_s >= (node.instance.join_time_s or 0) + LONG_WAIT_S
         and removals.can_go(node, busy_too=True)
-        and inputs.view.snapshot.can_be_closed(node.node)
         and inputs.memory.tasks.shows_small_results(node.node_type, inputs.now_s)
     )
 

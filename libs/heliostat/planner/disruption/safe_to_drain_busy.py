@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Bundle, DemandKey
+from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.model.snapshot import NodeList
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.supply.node_fit import fit_on_node
@@ -27,6 +28,8 @@ class TaskHistory:
     """By node type: when work last ended on one of its nodes."""
     objects_s: Mapping[str, float] = field(default_factory=dict)
     """By node type: when one of its nodes last had an object in its store."""
+    accelerators_s: Mapping[str, float] = field(default_factory=dict)
+    """By node type: when one of its nodes last joined, or took or freed an accelerator."""
 
     def shows_small_results(self, node_type: str, now_s: float) -> bool:
         return (
@@ -39,13 +42,21 @@ def note_tasks(
     history: TaskHistory, view: ClusterView, took_room: bool, now_s: float
 ) -> TaskHistory:
     """`took_room` says that work has just started in room that was free."""
-    nodes, pending, ended = view.snapshot.nodes, view.snapshot.demand.pending(), set()
-    for key in nodes.changed_since(history.nodes) if pending else ():
-        old, new = history.nodes.by_id.get(key), nodes.by_id.get(key)
-        joined = old and new and view.steady_node(new.instance_id)
-        if old and joined and joined.node_type not in ended and old.total == joined.total:
-            freed = (units > old.available.get(name, 0) for name, units in joined.free.items())
-            ended.update([joined.node_type] * any(freed))
+    nodes, pending = view.snapshot.nodes, view.snapshot.demand.pending()
+    ended, accelerators = set(), set()
+    for key in nodes.changed_since(history.nodes):
+        new = nodes.by_id.get(key)
+        if new is None or (node := view.steady_node(new.instance_id)) is None:
+            continue
+        before = old.available if (old := history.nodes.by_id.get(key)) else node.total
+        if old is None or any(
+            before.get(x) != node.free.get(x) for x in node.total.keys() & DEVICE_RESOURCES
+        ):
+            accelerators.add(node.node_type)
+        if node.node_type not in ended and any(
+            n > before.get(x, 0) for x, n in node.free.items() if x in (old or new).total
+        ):
+            ended.add(node.node_type)
     # On full nodes, the only sign of a task's end is that another has left the queue.
     for work, count in () if took_room else history.pending.items():
         if isinstance(work, Bundle) and pending[work] < count:
@@ -57,4 +68,5 @@ def note_tasks(
         pending,
         {**history.ended_s, **dict.fromkeys(ended, now_s)},
         {**history.objects_s, **dict.fromkeys(with_objects, now_s)},
+        {**history.accelerators_s, **dict.fromkeys(accelerators, now_s)},
     )

@@ -37,6 +37,7 @@ from heliostat.planner.scale_up.purchase import (
     held_by,
     less,
     new_replicas,
+    price_of,
 )
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
@@ -44,6 +45,10 @@ from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers
 _STAGED = Reason(
     Code.LAUNCH_STAGED,
     "waiting CPU work could fill new accelerator nodes, so they are launched in stages",
+)
+_FOR_WORK = Reason(
+    Code.BACKING_OFF,
+    "the room under the limits is kept for pending work whose node type is backed off",
 )
 
 
@@ -59,7 +64,6 @@ class Served:
     homeless: set[int] = field(default_factory=set)
     with_accelerators: set[DemandKey] = field(default_factory=set)
     """The demand for which accelerator nodes may be bought."""
-    needs_actor_list: bool = False
 
     @property
     def waits(self) -> bool:
@@ -115,7 +119,6 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
         _buy(allocation, served, anywhere, _removable(allocation), only=served.with_accelerators)
     if served.waits and tier.is_old:
         for trade in trades_for(served.tier, allocation.removals):
-            served.needs_actor_list |= bool(trade.node_types)
             if trade.candidates and trade.node_types:
                 excluded = frozenset(inputs.spec.node_types.keys() - trade.node_types)
                 waiting = served.tier.demand
@@ -162,7 +165,7 @@ def _buy(
         bought = allocation.pack_steadily(tier, terms, nodes)
     else:
         bought = allocation.pack(tier, terms, nodes, [each.hosts for each in making_way])
-    for reason, waiting in () if tier.kind is DemandKind.FLOOR else _pace(allocation, bought):
+    for reason, waiting in _pace(allocation, tier, bought):
         for each in waiting:
             for index, copies in (pair for _, load in each.hosts for pair in load.requests):
                 served.held_back[index, reason] += copies * each.copies
@@ -182,13 +185,23 @@ def _buy(
     served.tier = tier._replace(demand=left)
 
 
-def _pace(allocation: Allocation, bought: Purchase) -> list[tuple[Reason, list[NewReplicas]]]:
+def _pace(
+    allocation: Allocation, tier: Tier, bought: Purchase
+) -> list[tuple[Reason, list[NewReplicas]]]:
     """Take the launches that must wait out of `bought`, and say why."""
     if not bought.replicas:
         return []
     spec, count = allocation.inputs.spec, allocation.removals.count
+    held = []
+    if tier.kind is not DemandKind.REQUEST and allocation.postponed:
+        room = count.slots - sum(each.host_count for each in allocation.postponed)
+        price = price_of([*allocation.postponed, *bought.replicas], allocation.inputs.view.prices)
+        room *= price <= count.budget + PRICE_SLACK
+        held.append((_FOR_WORK, keep_at_most(room, spec.node_types, bought)))
+    if tier.kind is DemandKind.FLOOR:
+        return held
     speed = f"upscaling_speed is {spec.upscaling_speed:g}, so more nodes follow as others join"
-    held = [(Reason(Code.UPSCALING_SPEED, speed), hold_back(spec, count, bought))]
+    held.append((Reason(Code.UPSCALING_SPEED, speed), hold_back(spec, count, bought)))
     if (stage := allocation.stage).hosts < math.inf:
         launched = (each for each in allocation.launches if each.node_type in stage.node_types)
         hosts = stage.hosts - sum(each.hosts for each in launched)
@@ -248,6 +261,7 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
         hold_back(terms.spec, removals.count, bought)
     if any(each.node_type.name in blocked for each in bought.replicas):
         allocation.expect_hosts(bought.replicas)
+        allocation.postponed += bought.replicas if tier.kind is DemandKind.REQUEST else ()
         bought.replicas = []
     allocation.commit(tier, terms, bought, is_placed=False)
 

@@ -35,6 +35,8 @@ class Allocation:
         self.launches: list[Launch] = []
         self.price_per_hour = 0.0
         self.bought_for: set[DemandKind] = set()
+        self.postponed: list[NewReplicas] = []
+        """The launches for work that wait for a back-off to end."""
         self.work: dict[str, Load] = {}
         """By node: the pending work that is to run on it."""
         self._new: list[tuple[NewReplicas, Tier | None, bool]] = []

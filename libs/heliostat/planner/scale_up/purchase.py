@@ -10,6 +10,7 @@ import numpy as np
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import NO_GROUP, Bundle, Demand, DemandKey, Request
+from heliostat.model.prices import Prices
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of, belongs_to_group
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.items import Avoided, DemandItems, on_devices
@@ -70,8 +71,11 @@ class Purchase:
 
     def rank(self, terms: PurchaseLimits) -> tuple[int, int, float]:
         """Of two purchases for the same demand, the one with the lower rank is better."""
-        price = sum(terms.prices.per_host[r.node_type.name] * r.host_count for r in self.replicas)
-        return *count_of(self.left), round(price, 9)
+        return *count_of(self.left), round(price_of(self.replicas, terms.prices), 9)
+
+
+def price_of(replicas: Iterable[NewReplicas], prices: Prices) -> float:
+    return sum(prices.per_host[each.node_type.name] * each.host_count for each in replicas)
 
 
 def count_of(demand: Demand) -> tuple[int, int]:

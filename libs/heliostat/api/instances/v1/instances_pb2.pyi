@@ -140,7 +140,7 @@ class _DrainEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Drain.ValueType
     DRAIN_EVICT: _Drain.ValueType  # 2
     """The same, but its machine is deleted at `evict_time`, with whatever still runs."""
     DRAIN_CLOSE: _Drain.ValueType  # 3
-    """As DRAIN_GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
+    """As DRAIN_GRACEFUL, for a node whose place under a limit is needed. A launch waits for it."""
 
 class Drain(_Drain, metaclass=_DrainEnumTypeWrapper):
     """How a node is asked to leave."""
@@ -152,7 +152,7 @@ DRAIN_GRACEFUL: Drain.ValueType  # 1
 DRAIN_EVICT: Drain.ValueType  # 2
 """The same, but its machine is deleted at `evict_time`, with whatever still runs."""
 DRAIN_CLOSE: Drain.ValueType  # 3
-"""As DRAIN_GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
+"""As DRAIN_GRACEFUL, for a node whose place under a limit is needed. A launch waits for it."""
 Global___Drain: _TypeAlias = Drain  # noqa: Y015
 
 class _Mode:

@@ -1,0 +1,66 @@
+"""Closes accelerator nodes that only plain tasks use, in a cluster that is at a limit.
+
+Such a cluster has a queue, so a GPU node whose GPU work has ended would never fall idle.
+"""
+
+import math
+from collections.abc import Iterator
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.prices import PRICE_SLACK
+from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.resources import BYTE_RESOURCES, DEVICE_RESOURCES, is_rays_own
+from heliostat.model.spec import NodeType
+from heliostat.planner.demand.backlog import LONG_WAIT_S
+from heliostat.planner.disruption.budget import Candidate, Removals
+from heliostat.planner.disruption.make_room_at_maximum import SHARE_AT_ONCE, nodes_to_close
+from heliostat.planner.disruption.too_expensive import FAR_MORE
+
+_REASON = Reason(
+    Code.ACCELERATORS_UNUSED,
+    f"its accelerators have been unused for {duration(LONG_WAIT_S)}, and a far cheaper node can "
+    "take its place",
+)
+
+
+def unused_accelerators(removals: Removals) -> Iterator[Candidate]:
+    inputs, count = removals.inputs, removals.count
+    capacity, view, types = inputs.capacity, inputs.view, inputs.spec.node_types
+    quiet = {
+        name
+        for name, used_s in inputs.memory.tasks.accelerators_s.items()
+        if name in capacity.accelerator_types and inputs.now_s >= used_s + LONG_WAIT_S
+        if count.slots <= 0 or count.budget + PRICE_SLACK < view.prices.per_host[name]
+    }
+    demand = view.snapshot.demand
+    reserved = (each.request for each in inputs.spec.policy.spare)
+    for bundle in (
+        (*demand.bundles(), *(x.bundle for x in (*demand.floor, *reserved))) if quiet else ()
+    ):
+        if capacity.plain_types.isdisjoint(capacity.per_host(bundle)):
+            quiet -= capacity.per_host(bundle).keys()
+    plain = [
+        types[name]
+        for name in (capacity.plain_types if quiet else ())
+        if count.of(name) < types[name].max_workers and not count.coming[name]
+        if name not in inputs.failing and types[name].hosts_per_replica == 1
+    ]
+
+    def can_replace(other: NodeType, node: ClusterNode) -> bool:
+        used = {name for name, units in node.total.items() if node.free.get(name, 0) < units}
+        price = view.prices.of(node.node_type, node.total) * other.resources.get("CPU", 0)
+        return FAR_MORE * view.prices.per_host[other.name] * node.total.get(
+            "CPU", 0
+        ) < price and all(
+            name in other.resources or name in BYTE_RESOURCES or is_rays_own(name) for name in used
+        )
+
+    found = [
+        node
+        for room, nodes in (view.by_room.groups.items() if plain else ())
+        if not DEVICE_RESOURCES.isdisjoint(dict(room))
+        for node in nodes.values()
+        if node.node_type in quiet and any(can_replace(each, node) for each in plain)
+    ]
+    closing = nodes_to_close(removals, removals.unclaimed(found), _REASON)
+    yield from closing[: math.ceil(len(found) * SHARE_AT_ONCE)]
