@@ -67,13 +67,15 @@ def before_plan(backlogs: Backlogs, demand: Demand, policy: Policy, now_s: float
 def after_plan(backlogs: Backlogs, capacity: Capacity, plan: Plan, now_s: float) -> Backlogs:
     """Work waits until all of it fits on live nodes. A launch may yet fail, so it ends no wait."""
     snapshot = capacity.view.snapshot
-    demand, awaited_hosts = snapshot.demand, Counter[DemandKey]()
+    demand, booting = snapshot.demand, Counter[DemandKey]()
     for each in plan.placements:
         if each.instance_id not in snapshot.nodes.by_instance:
             keys: list[DemandKey] = [demand.requests[index].bundle for index, _ in each.requests]
             keys += [demand.gangs[index].id for index, _ in each.gang_bundles]
+            coming = capacity.view.fleet.instances.get(each.instance_id or "")
             is_failing = each.node_type in capacity.view.fleet.backoffs
-            awaited_hosts.update(dict.fromkeys(keys, 0 if is_failing else each.copies))
+            is_booting = coming is not None and coming.has_host and not is_failing
+            booting.update(dict.fromkeys(keys, int(is_booting)))
     unmet: dict[DemandKey, None] = {}
     for waiting in (each for each in plan.unmet if not each.infeasible):
         if waiting.kind is DemandKind.REQUEST:
@@ -81,11 +83,11 @@ def after_plan(backlogs: Backlogs, capacity: Capacity, plan: Plan, now_s: float)
         elif waiting.kind is DemandKind.GANG:
             unmet[demand.gangs[waiting.position].id] = None
     pending, fits, current = demand.pending(), fits_live_nodes(capacity), {}
-    for key in {**awaited_hosts, **unmet}:
+    for key in {**booting, **unmet}:
         backlog = backlogs.get(key) or Backlog(now_s, now_s, pending[key], 0, now_s, now_s, False)
         if backlog.since_s < backlog.measured_s == now_s and fits(key):
             backlog = backlog._replace(had_nodes_s=now_s)
-        if awaited_hosts[key] > BOOTING_SHARE * len(capacity.view.steady.keys):
+        if booting[key] > BOOTING_SHARE * len(capacity.view.steady.keys):
             backlog = backlog._replace(last_shrunk_s=now_s)
         current[key] = backlog._replace(is_held_up=key in unmet or backlog.is_old)
     return current
