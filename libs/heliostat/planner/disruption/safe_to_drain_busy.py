@@ -48,14 +48,10 @@ def note_tasks(
         new = nodes.by_id.get(key)
         if new is None or (node := view.steady_node(new.instance_id)) is None:
             continue
-        before = old.available if (old := history.nodes.by_id.get(key)) else node.total
-        if old is None or any(
-            before.get(x) != node.free.get(x) for x in node.total.keys() & DEVICE_RESOURCES
-        ):
+        old, devices = history.nodes.by_id.get(key), node.total.keys() & DEVICE_RESOURCES
+        if old is None or any(old.available.get(x) != node.free.get(x) for x in devices):
             accelerators.add(node.node_type)
-        if node.node_type not in ended and any(
-            n > before.get(x, 0) for x, n in node.free.items() if x in (old or new).total
-        ):
+        if old and any(node.free.get(x, 0) > old.available.get(x, 0) for x in old.total):
             ended.add(node.node_type)
     # On full nodes, the only sign of a task's end is that another has left the queue.
     for work, count in () if took_room else history.pending.items():

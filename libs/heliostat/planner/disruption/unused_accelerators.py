@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.prices import PRICE_SLACK
+from heliostat.model.prices import PRICE_SLACK, Prices
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import BYTE_RESOURCES, DEVICE_RESOURCES, is_rays_own
 from heliostat.model.spec import NodeType
@@ -24,43 +24,49 @@ _REASON = Reason(
 
 
 def unused_accelerators(removals: Removals) -> Iterator[Candidate]:
-    inputs, count = removals.inputs, removals.count
-    capacity, view, types = inputs.capacity, inputs.view, inputs.spec.node_types
-    quiet = {
-        name
-        for name, used_s in inputs.memory.tasks.accelerators_s.items()
-        if name in capacity.accelerator_types and inputs.now_s >= used_s + LONG_WAIT_S
-        if count.slots <= 0 or count.budget + PRICE_SLACK < view.prices.per_host[name]
-    }
-    demand = view.snapshot.demand
-    reserved = (each.request for each in inputs.spec.policy.spare)
-    for bundle in (
-        (*demand.bundles(), *(x.bundle for x in (*demand.floor, *reserved))) if quiet else ()
-    ):
-        if capacity.plain_types.isdisjoint(capacity.per_host(bundle)):
-            quiet -= capacity.per_host(bundle).keys()
+    inputs, count, types = removals.inputs, removals.count, removals.inputs.spec.node_types
+    view, quiet = inputs.view, _quiet_types(removals)
     plain = [
         types[name]
-        for name in (capacity.plain_types if quiet else ())
+        for name in (inputs.capacity.plain_types if quiet else ())
         if count.of(name) < types[name].max_workers and not count.coming[name]
         if name not in inputs.failing and types[name].hosts_per_replica == 1
     ]
-
-    def can_replace(other: NodeType, node: ClusterNode) -> bool:
-        used = {name for name, units in node.total.items() if node.free.get(name, 0) < units}
-        price = view.prices.of(node.node_type, node.total) * other.resources.get("CPU", 0)
-        return FAR_MORE * view.prices.per_host[other.name] * node.total.get(
-            "CPU", 0
-        ) < price and all(
-            name in other.resources or name in BYTE_RESOURCES or is_rays_own(name) for name in used
-        )
-
     found = [
         node
         for room, nodes in (view.by_room.groups.items() if plain else ())
         if not DEVICE_RESOURCES.isdisjoint(dict(room))
         for node in nodes.values()
-        if node.node_type in quiet and any(can_replace(each, node) for each in plain)
+        if node.node_type in quiet and any(_can_replace(each, node, view.prices) for each in plain)
     ]
     closing = nodes_to_close(removals, removals.unclaimed(found), _REASON)
     yield from closing[: math.ceil(len(found) * SHARE_AT_ONCE)]
+
+
+def _quiet_types(removals: Removals) -> set[str]:
+    """The accelerator types at a limit whose accelerators nothing has used or asked for lately."""
+    inputs, count, capacity = removals.inputs, removals.count, removals.inputs.capacity
+    quiet = {
+        name
+        for name, used_s in inputs.memory.tasks.accelerators_s.items()
+        if name in capacity.accelerator_types and inputs.now_s >= used_s + LONG_WAIT_S
+        if count.slots <= 0 or count.budget + PRICE_SLACK < inputs.view.prices.per_host[name]
+    }
+    if not quiet:
+        return quiet
+    demand = inputs.view.snapshot.demand
+    reserved = [*demand.floor, *(each.request for each in inputs.spec.policy.spare)]
+    for bundle in demand.bundles() | {each.bundle for each in reserved}:
+        if capacity.plain_types.isdisjoint(capacity.per_host(bundle)):
+            quiet -= capacity.per_host(bundle).keys()
+    return quiet
+
+
+def _can_replace(plain: NodeType, node: ClusterNode, prices: Prices) -> bool:
+    """`plain` has every resource that is in use on `node`, and its CPUs cost far less."""
+    used = {name for name, units in node.total.items() if node.free.get(name, 0) < units}
+    if not all(map(is_rays_own, used - plain.resources.keys() - BYTE_RESOURCES)):
+        return False
+    old = prices.of(node.node_type, node.total) * plain.resources.get("CPU", 0)
+    new = prices.per_host[plain.name] * node.total.get("CPU", 0)
+    return FAR_MORE * new < old
