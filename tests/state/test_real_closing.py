@@ -4,7 +4,6 @@ import asyncio
 import sys
 
 import pytest
-from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.model.provider import Change, GroupChange
@@ -12,6 +11,7 @@ from heliostat.model.resources import HEAD_RESOURCE, UNIT
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
+from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
 from heliostat_state.gcs.client import GcsClient
 from tests.state.caller import PREEMPTION
 from tests.state.real_ray import read_directly
