@@ -6,7 +6,7 @@ The planner and the reports then work on the groups, and on the few other machin
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -81,6 +81,10 @@ class NodeIndex(Generic[KeyT]):
                 del self.groups[key]
                 self._own.remove(key)
 
+    def samples(self) -> Iterator[tuple[ClusterNode, Collection[ClusterNode]]]:
+        """For each group: one node that stands for it, and all of its nodes."""
+        return ((next(iter(each.values())), each.values()) for each in self.groups.values())
+
     def _group(self, key: KeyT) -> dict[str, ClusterNode]:
         if key not in self._own:
             self._own.add(key)
@@ -129,9 +133,11 @@ class ClusterView:
 
     def machines(self) -> Iterator[tuple[str, Instance | None, Node | None, int]]:
         """Each machine's id, instance and node, and how many equal busy machines it stands for."""
-        for group, nodes in self.steady.groups.items():
-            for each in nodes.values() if group.is_idle else [next(iter(nodes.values()))]:
-                yield each.id, each.instance, each.node, 1 if group.is_idle else len(nodes)
+        for sample, nodes in self.steady.samples():
+            if sample.idle_since_s is None:
+                yield sample.id, sample.instance, sample.node, len(nodes)
+            else:
+                yield from ((each.id, each.instance, each.node, 1) for each in nodes)
         for key in sorted(self.others):
             yield key, self.fleet.instances.get(key), self.snapshot.nodes.by_instance.get(key), 1
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Backoff
@@ -36,14 +37,18 @@ class PlanInputs:
     @cached_property
     def failing(self) -> dict[str, Backoff]:
         """By node type: its last failure to launch, unless a node of it has been launched since."""
+
+        def has_worked_since(last: Backoff) -> bool:
+            groups = (
+                nodes
+                for one, nodes in self.view.steady.samples()
+                if one.node_type == last.node_type
+            )
+            return any(
+                node.node and node.instance and node.instance.create_time_s > last.fail_time_s
+                for node in chain(self.capacity.others.values(), *groups)
+                if node.node_type == last.node_type
+            )
+
         failures = {**self.memory.failures, **self.view.fleet.backoffs}
-        for node in self.capacity if failures else ():
-            last = failures.get(node.node_type)
-            if (
-                last
-                and node.node
-                and node.instance
-                and node.instance.create_time_s > last.fail_time_s
-            ):
-                del failures[node.node_type]
-        return failures
+        return {name: last for name, last in failures.items() if not has_worked_since(last)}

@@ -19,7 +19,7 @@ _MAX_TELLING_READS_PER_S = 2.0
 _NO_CONFIG = "Ray's monitor was started without an autoscaling config, so it only reports"
 
 
-class OtherAutoscaler:
+class ShadowedAutoscaler:
     def __init__(self) -> None:
         self._ray = RayAutoscalerDetector()
         self._epoch: int | None = None

@@ -19,7 +19,7 @@ from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
-from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
+from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
 from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import SnapshotHeader, match_version
 from heliostat_state.writer_lease import WriterLease
@@ -41,9 +41,9 @@ class GcsSource:
         self._announced_epoch: int | None = None
         self._metrics_address = ""
         self._lease = WriterLease(client, lambda: self._poller.epoch)
-        self._ray_watch = RayAutoscalerDetector()
+        self._ray_detector = RayAutoscalerDetector()
         self._event_log = EventLog(client)
-        self._other_autoscaler = OtherAutoscaler()
+        self._shadowed_autoscaler = ShadowedAutoscaler()
 
     async def run(self) -> None:
         async with self._client:
@@ -177,7 +177,7 @@ class GcsSource:
         if request.release:
             return await self._lease.claim(request)
         traces = await self._traces()
-        finding = self._ray_watch.look(traces, time.monotonic())
+        finding = self._ray_detector.look(traces, time.monotonic())
         if finding.rival:
             return state_pb.ClaimClusterResponse(rival=state_pb.RIVAL_RAY, detail=finding.rival)
         answer = await self._lease.claim(request)
@@ -198,7 +198,7 @@ class GcsSource:
         elif traces.v1_status:
             answer.CopyFrom(read_v1(traces.v1_status).launches)
         has_id = any(each.instance_id for each in filter(None, map(mirror.node, mirror.heads)))
-        answer.autoscaler_absence = self._other_autoscaler.absence(
+        answer.autoscaler_absence = self._shadowed_autoscaler.absence(
             traces, claim, time.monotonic(), head_has_instance_id=has_id
         )
         return answer

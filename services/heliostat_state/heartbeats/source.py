@@ -15,7 +15,7 @@ from heliostat.wire.times import duration
 from heliostat_state import keys
 from heliostat_state.gcs.detect_ray_autoscaler import Traces
 from heliostat_state.gcs.ray_reports import v2_launches
-from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
+from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
 from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
 from heliostat_state.heartbeats.render import SESSION_NAME, render
 from heliostat_state.heartbeats.report import read_report
@@ -43,7 +43,7 @@ class HeartbeatSource:
         self._floor: list[ray_pb.ClusterResourceConstraint] = []
         self._autoscaling_state = ray_pb.AutoscalingState()
         self._lease = WriterLease(MemoryStore())
-        self._other_autoscaler = OtherAutoscaler()
+        self._shadowed_autoscaler = ShadowedAutoscaler()
         self._turned_s = time.monotonic()
 
     async def run(self) -> None:
@@ -153,7 +153,7 @@ class HeartbeatSource:
 
     async def ray_launches(self) -> state_pb.GetRayLaunchesResponse:
         answer, claim = v2_launches(self._autoscaling_state), await self._lease.latest_record()
-        answer.autoscaler_absence = self._other_autoscaler.absence(
+        answer.autoscaler_absence = self._shadowed_autoscaler.absence(
             Traces(v2_mark=answer.version), claim, time.monotonic()
         )
         return answer

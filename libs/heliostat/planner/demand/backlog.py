@@ -30,7 +30,7 @@ class Backlog(NamedTuple):
     last_shrunk_s: float
     had_nodes_s: float
     """The last measurement at which the live nodes could have run it, had they been empty."""
-    is_held_up: bool = True
+    is_held_up: bool
     """The last plan left some of it out. Old work stays so, to keep its rank and its launch."""
 
     @property

@@ -166,11 +166,16 @@ def order_of_leaving(hosts: Replica) -> tuple[object, ...]:
         return (
             1,
             not all(map(is_unused, hosts)),
-            max(h.idle_since_s or 0 for h in hosts),
+            last_busy_s(hosts),
             hosts[0].id,
         )
     furthest = min(order_of_arrival(host.instance) for host in hosts if host.instance is not None)
     return 0, *(-each for each in furthest)
+
+
+def last_busy_s(hosts: Replica) -> float:
+    """When the last of its idle hosts fell idle, or 0 if none is idle."""
+    return max(host.idle_since_s or 0 for host in hosts)
 
 
 def is_unused(node: ClusterNode) -> bool:

@@ -1,7 +1,7 @@
 """Finds the nodes whose places under a maximum old work needs for nodes of another type.
 
 An idle node is drained. A busy one is *closed*: it takes no new work, and exits when its work has
-ended. Closing cannot be undone, so only nodes that run plain tasks with small results are closed.
+ended.
 """
 
 import math
@@ -11,23 +11,20 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Request
-from heliostat.model.fleet import Drain
 from heliostat.model.prices import is_plain
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import BYTE_RESOURCES, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.demand.tiers import Tier
-from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
+from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
 from heliostat.planner.disruption.too_expensive import FAR_MORE
 from heliostat.planner.inputs import PlanInputs
-from heliostat.planner.supply.capacity import Replica
 from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
 
 # A node is far too small if another type holds this many times as much of the backlog.
 FAR_SMALLER = 4
-# Waiting work gets this share of the nodes in one step, unless its first launch needs more.
-SHARE_AT_ONCE = 0.25
 # No node is given up for a type that has failed to launch within this time.
 FAILURE_COUNTS_FOR_S = 1800.0
 # How many of the largest node types are tried in the place of small nodes.
@@ -62,13 +59,8 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         is_in_the_way: Callable[[ClusterNode], bool], types: list[NodeType], why: str
     ) -> Iterator[Trade]:
         # Judged by one node of each size, so that a full cluster costs little in each round.
-        groups = inputs.view.steady.groups.values()
-        found = [
-            n
-            for nodes in groups
-            if is_in_the_way(next(iter(nodes.values())))
-            for n in nodes.values()
-        ]
+        samples = inputs.view.steady.samples()
+        found = [node for sample, nodes in samples if is_in_the_way(sample) for node in nodes]
         found += [n for n in inputs.capacity.coming if n.can_be_cancelled and is_in_the_way(n)]
         names = {each.name for each in types} - {node.node_type for node in found}
         most = 1 if names <= inputs.failing.keys() else math.ceil(len(found) * SHARE_AT_ONCE)
@@ -99,9 +91,8 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
 
 
 def _has_failed_lately(inputs: PlanInputs, node_type: str) -> bool:
-    last = inputs.memory.failures.get(node_type)
-    is_recent = last is not None and inputs.now_s < last.fail_time_s + FAILURE_COUNTS_FOR_S
-    return is_recent and node_type in inputs.failing
+    last = inputs.failing.get(node_type)
+    return last is not None and inputs.now_s < last.fail_time_s + FAILURE_COUNTS_FOR_S
 
 
 def _is_far_smaller(
@@ -150,52 +141,8 @@ def _candidates(
     for hosts in sorted(
         (r for r in replicas if all(map(removals.can_go, r))), key=order_of_leaving
     ):
-        if inputs.now_s >= (due_s := max(h.idle_since_s or 0 for h in hosts) + SHORTEST_IDLE_S):
+        if inputs.now_s >= (due_s := last_busy_s(hosts) + SHORTEST_IDLE_S):
             yield Candidate(hosts, reason)
         else:
             removals.wake_at(due_s)
     yield from nodes_to_close(removals, replicas, reason)
-
-
-def nodes_to_close(removals: Removals, replicas: list[Replica], reason: Reason) -> list[Candidate]:
-    """Those that can be closed now, from the least used."""
-    if not replicas or not _may_close_more(removals):
-        return []
-    busy = [hosts[0] for hosts in replicas if _may_close(removals, hosts[0])]
-    removals.needs_actor_list |= bool(busy)
-    snapshot = removals.inputs.view.snapshot
-    safe = (each for each in busy if each.node and snapshot.can_be_closed(each.node))
-    return [
-        Candidate([x], reason, Drain.CLOSE)
-        for x in sorted(safe, key=lambda x: (_used_share(x), x.id))
-    ]
-
-
-def _may_close_more(removals: Removals) -> bool:
-    """Nodes are closed step by step, and never most of a cluster whose tasks run for hours."""
-    inputs = removals.inputs
-    closed = [each for each in inputs.view.fleet.instances.unsettled.values() if each.is_closed]
-    return (
-        inputs.spec.policy.close_busy_nodes
-        and not inputs.spec.traits.removes_by_count
-        and all(each.lingers(inputs.now_s) for each in closed)
-        and 2 * len(closed) < removals.count.workers.total()
-    )
-
-
-def _may_close(removals: Removals, node: ClusterNode) -> bool:
-    inputs = removals.inputs
-    if node.node is None or node.instance is None or node.idle_since_s is not None:
-        return False
-    # The provider deletes a whole replica once one of its hosts has exited.
-    return (
-        not node.instance.replica_id
-        # Where two kinds of work take turns, each turn must be worth its boot.
-        and inputs.now_s >= (node.instance.join_time_s or 0) + LONG_WAIT_S
-        and removals.can_go(node, busy_too=True)
-        and inputs.memory.tasks.shows_small_results(node.node_type, inputs.now_s)
-    )
-
-
-def _used_share(node: ClusterNode) -> float:
-    return sum(1 - node.free.get(name, 0) / units for name, units in size_of(node.total))

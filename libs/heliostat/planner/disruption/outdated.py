@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from heliostat.model.fleet import InstanceState
 from heliostat.model.reason import Code, Reason
-from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
 
 # A gap between two tasks is not yet idleness.
 OUTDATED_IDLE_S = 10.0
@@ -24,7 +24,7 @@ def outdated_nodes(removals: Removals) -> Iterator[Candidate]:
         if name not in spec.node_types or name in inputs.stalls.backing_off:
             continue
         wait_s = min(OUTDATED_IDLE_S, spec.idle_timeout_of(name))
-        if inputs.now_s <= (due_s := max(host.idle_since_s or 0 for host in hosts) + wait_s):
+        if inputs.now_s <= (due_s := last_busy_s(hosts) + wait_s):
             removals.wake_at(due_s)
             continue
         size = max(fleet.instances.workers(_NOT_LOST)[name], spec.node_types[name].min_workers)

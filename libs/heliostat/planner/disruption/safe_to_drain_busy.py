@@ -56,7 +56,7 @@ def note_tasks(
     # On full nodes, the only sign of a task's end is that another has left the queue.
     for work, count in () if took_room else history.pending.items():
         if isinstance(work, Bundle) and pending[work] < count:
-            sizes = (next(iter(group.values())) for group in view.steady.groups.values())
+            sizes = (sample for sample, _ in view.steady.samples())
             ended.update(x.node_type for x in sizes if fit_on_node(work, x.total, x.labels))
     with_objects = (each.node_type for each in view.steady.groups if each.holds_objects)
     return TaskHistory(

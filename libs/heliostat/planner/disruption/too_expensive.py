@@ -38,10 +38,10 @@ def too_expensive_for(demand: Demand, idle: list[Candidate], removals: Removals)
                     # A node gives up its own place only for a type that can be had.
                     slots = max(count.slots, 0) + (name not in inputs.failing)
                     room = min(types[name].max_workers - count.of(name), slots)
-                    is_closed = (
+                    is_backed_off = (
                         name in inputs.stalls.backing_off or name in inputs.view.fleet.backoffs
                     )
-                    if hosts <= room + reusable[name] and not is_closed:
+                    if hosts <= room + reusable[name] and not is_backed_off:
                         options.append(hosts * prices.per_host[name])
                 price += min(options)
         return price

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.reason import Code, Reason
 from heliostat.model.resources import DEVICE_RESOURCES
-from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
 
 # Memory is left out, since most machines report a little less than they are sold with.
 _COUNTED = DEVICE_RESOURCES | {"CPU"}
@@ -31,7 +31,7 @@ def undersized_nodes(removals: Removals) -> Iterator[Candidate]:
     )
     for hosts in sorted(removals.unclaimed(filter(is_undersized, idle)), key=order_of_leaving):
         name = hosts[0].node_type
-        due_s = max(host.idle_since_s or 0 for host in hosts) + spec.idle_timeout_of(name)
+        due_s = last_busy_s(hosts) + spec.idle_timeout_of(name)
         if inputs.now_s <= (due_s := max(due_s, known[name].retry_time_s if name in known else 0)):
             removals.wake_at(due_s)
         elif all(host.node and removals.can_go(host) for host in hosts):

@@ -13,7 +13,7 @@ from heliostat.model.resources import BYTE_RESOURCES, DEVICE_RESOURCES, is_rays_
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.disruption.budget import Candidate, Removals
-from heliostat.planner.disruption.make_room_at_maximum import SHARE_AT_ONCE, nodes_to_close
+from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
 from heliostat.planner.disruption.too_expensive import FAR_MORE
 
 _REASON = Reason(
@@ -57,7 +57,7 @@ def _quiet_types(removals: Removals) -> set[str]:
     demand = inputs.view.snapshot.demand
     reserved = [*demand.floor, *(each.request for each in inputs.spec.policy.spare)]
     for bundle in demand.bundles() | {each.bundle for each in reserved}:
-        if capacity.plain_types.isdisjoint(capacity.per_host(bundle)):
+        if not capacity.is_plain_work(bundle):
             quiet -= capacity.per_host(bundle).keys()
     return quiet
 

@@ -26,7 +26,7 @@ from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.explain.limits import Limits
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.scale_up.allocate import Served
-from heliostat.planner.supply.group_too_large import Ceiling, needs_of
+from heliostat.planner.supply.group_too_large import MostThatFits, needs_of
 from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.node_fit import (
     MANY,
@@ -107,8 +107,10 @@ class Obstacles:
         ]
 
     @cached_property
-    def _ceiling(self) -> Ceiling:
-        return Ceiling(self._capacity, self._removals.count, {each.name for each in self._types})
+    def _most(self) -> MostThatFits:
+        return MostThatFits(
+            self._capacity, self._removals.count, {each.name for each in self._types}
+        )
 
     @cached_property
     def _knows_all(self) -> bool:
@@ -159,7 +161,7 @@ class Obstacles:
                 infeasible &= self.for_bundle(next(iter(needs))._replace(shape=summed)).infeasible
             return Obstacle(reason, infeasible)
         apart = gang.strategy is Strategy.STRICT_SPREAD
-        if excess := next(self._ceiling.excesses(gang), None):
+        if excess := next(self._most.excesses(gang), None):
             hint = next(filter(None, map(self._hint, needs)), "")
             return Obstacle(
                 Reason(Code.GANG_TOO_LARGE, excess + hint), self._knows_all and not hint

@@ -13,7 +13,7 @@ from heliostat.model.plan import DemandKind
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.inputs import PlanInputs
-from heliostat.planner.supply.group_too_large import Ceiling, needs_of
+from heliostat.planner.supply.group_too_large import MostThatFits, needs_of
 
 
 def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
@@ -25,14 +25,14 @@ def may_use_accelerators(tier: Tier, removals: Removals) -> set[DemandKey]:
         return set()
 
     def is_spared(bundle: Bundle) -> bool:
-        return not any(some.isdisjoint(capacity.per_host(bundle)) for some in (plain, others))
+        return capacity.is_plain_work(bundle) and not others.isdisjoint(capacity.per_host(bundle))
 
-    ceiling, too_large = Ceiling(inputs.capacity, removals.count, plain), {}
+    most, too_large = MostThatFits(inputs.capacity, removals.count, plain), {}
 
     def never_fits(gang: PlacementGroup) -> bool:
         if (key := (gang.strategy, gang.bundles)) not in too_large:
             spared = tuple(filter(is_spared, needs_of(gang).elements()))
-            too_large[key] = bool(spared) and any(ceiling.excesses(replace(gang, bundles=spared)))
+            too_large[key] = bool(spared) and any(most.excesses(replace(gang, bundles=spared)))
         return too_large[key]
 
     requests = (bundle for bundle, copies in tier.demand.requests if copies)

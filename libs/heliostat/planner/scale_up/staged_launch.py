@@ -42,7 +42,7 @@ def next_stage(inputs: PlanInputs, demand: Demand) -> Stage:
     plain_types = inputs.capacity.plain_types
     if inputs.is_one_shot or len(requests) < 2 or not inputs.capacity.accelerator_types:
         return Stage()
-    plain = {bundle: n for bundle, n in requests if not plain_types.isdisjoint(per_host(bundle))}
+    plain = {bundle: n for bundle, n in requests if inputs.capacity.is_plain_work(bundle)}
     special = [bundle for bundle, _ in requests if bundle not in plain]
     at_risk = {
         name

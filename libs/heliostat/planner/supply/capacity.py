@@ -43,8 +43,8 @@ class Capacity:
     def count(self) -> Headcount:
         count = Headcount(self.spec, self.view.prices)
         count.add(self.others.values())
-        for nodes in self.view.steady.groups.values():
-            count.add([next(iter(nodes.values()))], len(nodes))
+        for sample, nodes in self.view.steady.samples():
+            count.add([sample], len(nodes))
         return count
 
     def get(self, node_id: str) -> ClusterNode | None:
@@ -84,6 +84,10 @@ class Capacity:
         launchable = (name for name, each in self.spec.node_types.items() if each.max_workers)
         return frozenset(launchable) - self.plain_types
 
+    def is_plain_work(self, bundle: Bundle) -> bool:
+        """It fits a node type that has no accelerator."""
+        return not self.plain_types.isdisjoint(self.per_host(bundle))
+
     def is_lagging(self, node: ClusterNode) -> bool:
         return node.node is not None and node.node.id in self._lagging
 
@@ -104,9 +108,8 @@ class Capacity:
         """The nodes that take work. One stands for all that `bundles` cannot tell apart."""
         if any(any(b.selectors) or any(is_rays_own(name) for name, _ in b.shape) for b in bundles):
             return [(node, 1) for node in self if node.takes_work]
-        groups = self.view.steady.groups.values()
         others = [(node, 1) for node in self.others.values() if node.takes_work]
-        return others + [(next(iter(nodes.values())), len(nodes)) for nodes in groups]
+        return others + [(sample, len(nodes)) for sample, nodes in self.view.steady.samples()]
 
     def with_room_for(self, demand: Demand, *, by_total: bool = False) -> list[ClusterNode]:
         """The nodes that may have room for some of `demand`, in the order in which they get work.

@@ -20,7 +20,7 @@ def needs_of(gang: PlacementGroup) -> Counter[Bundle]:
     )
 
 
-class Ceiling:
+class MostThatFits:
     """It errs on the high side, so a group that it rules out can never run on `node_types`."""
 
     def __init__(self, capacity: Capacity, count: Headcount, node_types: Set[str]) -> None:

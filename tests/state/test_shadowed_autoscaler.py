@@ -3,13 +3,13 @@
 import pytest
 
 from heliostat_state.gcs.detect_ray_autoscaler import Traces
-from heliostat_state.gcs.shadowed_autoscaler import OtherAutoscaler
+from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
 from tests.state.stand_in import v1_status
 
 
 def alarms(traces_at, claim_at=lambda now_s: None, **head):
     """What it says at each second of the first 300 in which nothing seems to scale."""
-    watch = OtherAutoscaler()
+    watch = ShadowedAutoscaler()
     said = {t: watch.absence(traces_at(t), claim_at(t), t, **head) for t in range(300)}
     return {now_s: why for now_s, why in said.items() if why}
 
@@ -55,7 +55,7 @@ def test_active_heliostat_counts_as_an_autoscaler():
 
 
 def test_time_in_which_the_gcs_was_away_does_not_count():
-    watch = OtherAutoscaler()
+    watch = ShadowedAutoscaler()
     assert not watch.absence(Traces(), None, 0)
     assert not watch.absence(Traces(epoch=1), None, 100)
     assert watch.absence(Traces(epoch=1), None, 130)

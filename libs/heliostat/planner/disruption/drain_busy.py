@@ -1,0 +1,59 @@
+"""Chooses the busy nodes that can be *closed*: drained with no deadline, so that tasks finish.
+
+Closing cannot be undone, so only nodes that run plain tasks with small results are closed.
+"""
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.fleet import Drain
+from heliostat.model.reason import Reason
+from heliostat.model.resources import size_of
+from heliostat.planner.demand.backlog import LONG_WAIT_S
+from heliostat.planner.disruption.budget import Candidate, Removals
+from heliostat.planner.supply.capacity import Replica
+
+# One step replaces this share of the nodes in question, unless one launch needs more places.
+SHARE_AT_ONCE = 0.25
+
+
+def nodes_to_close(removals: Removals, replicas: list[Replica], reason: Reason) -> list[Candidate]:
+    """Those that can be closed now, from the least used."""
+    if not replicas or not _may_close_more(removals):
+        return []
+    busy = [hosts[0] for hosts in replicas if _may_close(removals, hosts[0])]
+    removals.needs_actor_list |= bool(busy)
+    snapshot = removals.inputs.view.snapshot
+    safe = (each for each in busy if each.node and snapshot.can_be_closed(each.node))
+    return [
+        Candidate([x], reason, Drain.CLOSE)
+        for x in sorted(safe, key=lambda x: (_used_share(x), x.id))
+    ]
+
+
+def _may_close_more(removals: Removals) -> bool:
+    """Nodes are closed step by step, and never most of a cluster whose tasks run for hours."""
+    inputs = removals.inputs
+    closed = [each for each in inputs.view.fleet.instances.unsettled.values() if each.is_closed]
+    return (
+        inputs.spec.policy.close_busy_nodes
+        and not inputs.spec.traits.removes_by_count
+        and all(each.lingers(inputs.now_s) for each in closed)
+        and 2 * len(closed) < removals.count.workers.total()
+    )
+
+
+def _may_close(removals: Removals, node: ClusterNode) -> bool:
+    inputs = removals.inputs
+    if node.node is None or node.instance is None or node.idle_since_s is not None:
+        return False
+    # The provider deletes a whole replica once one of its hosts has exited.
+    return (
+        not node.instance.replica_id
+        # Where two kinds of work take turns, each turn must be worth its boot.
+        and inputs.now_s >= (node.instance.join_time_s or 0) + LONG_WAIT_S
+        and removals.can_go(node, busy_too=True)
+        and inputs.memory.tasks.shows_small_results(node.node_type, inputs.now_s)
+    )
+
+
+def _used_share(node: ClusterNode) -> float:
+    return sum(1 - node.free.get(name, 0) / units for name, units in size_of(node.total))
