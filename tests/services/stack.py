@@ -1,5 +1,6 @@
 """All four services on one real gRPC server, with heartbeats for Ray and a provider in memory."""
 
+import asyncio
 import contextlib
 import time
 
@@ -49,6 +50,11 @@ class Stack:
 
     def clock(self):
         return time.time() + self.skew_s
+
+    async def jump_clock(self, seconds):
+        """For virtual time. The services first see all that happened before the jump."""
+        await asyncio.sleep(1)
+        self.skew_s += seconds
 
     @contextlib.asynccontextmanager
     async def running(

@@ -180,7 +180,7 @@ async def test_reader_that_accepts_a_delta_gets_only_what_has_changed(stack):
         await stack.until_states(RUNNING=2, STOPPED=1)
         delta = await since(version)
         assert (delta.is_delta, [each.id for each in delta.fleet.instances]) == (True, [gone])
-        stack.skew_s += 61
+        await stack.jump_clock(61)
         await stack.until_states(RUNNING=2)
         delta = await since(version)
         assert (delta.removed_instance_ids, list(delta.fleet.instances)) == ([gone], [])

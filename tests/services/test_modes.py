@@ -76,7 +76,7 @@ async def test_pause_outlasts_a_restart_and_ends_on_time(stack):
         await stack.beat("head", waiting=ONE_CPU)
         await stack.until(stack.status, lambda s: s.plan.launches and s.healthy, "a plan")
         assert not stack.cloud.changes
-        stack.skew_s = 600
+        await stack.jump_clock(600)
         await stack.until_states(STARTING=1)
 
 
@@ -192,7 +192,7 @@ async def test_scale_up_only_does_not_retire_a_node_that_is_not_ready(stack, mod
         await with_a_busy_node(stack)
         set_hindrance(stack.cloud, "cpu-1", WaitReason.NOT_READY)
         await stack.until(stack.fleet, lambda f: f.instances[0].hindrance, "the failed check")
-        stack.skew_s = 11
+        await stack.jump_clock(11)
         await stack.until(stack.fleet, lambda f: not f.standing.HasField("hold"), "a new claim")
         for detail in ("one pass", "and another"):
             stack.cloud.set_phase("cpu-1", Phase.UP, detail)
@@ -207,7 +207,7 @@ async def test_scale_up_only_keeps_a_machine_whose_node_never_joined(stack):
         await stack.beat("head", waiting=ONE_CPU)
         await stack.until_states(STARTING=1)
         await stack.beat("head")
-        stack.skew_s = 4000
+        await stack.jump_clock(4000)
         await stack.until_states(LOST=1)
         stack.cloud.set_phase("cpu-1", Phase.EXITED)
         await stack.until_states()
@@ -220,7 +220,7 @@ async def test_scale_up_only_does_not_finish_an_earlier_runs_deletion_of_such_a_
         await stack.until_states(STARTING=1)
         await stack.beat("head")
         with mock.patch.object(FakeProvider, "apply", side_effect=UnavailableError("down")):
-            stack.skew_s = 4000
+            await stack.jump_clock(4000)
             await stack.until_states(DELETING=1)
             await stack.pause_instances()
     async with stack.running(mode=Mode.SCALE_UP_ONLY):
@@ -235,5 +235,5 @@ async def test_scale_up_only_falls_back_from_a_launch_that_has_no_host(stack):
         await stack.beat("head", waiting=ONE_CPU)
         await stack.until_states(STARTING=1)
         set_hindrance(stack.cloud, "cpu-1", WaitReason.UNSCHEDULABLE, phase=Phase.PENDING)
-        stack.skew_s = 301
+        await stack.jump_clock(301)
         await eventually(lambda: +stack.cloud.targets == {"gpu": 1}, "the other type")

@@ -66,7 +66,7 @@ async def test_work_that_lands_during_a_drain_keeps_its_machine(stack):
         await stack.beat(name, idle_s=100)
         await stack.until_states(DRAINING=1)
         assert not (await stack.beat(name)).HasField("drain")
-        stack.skew_s = 3600
+        await stack.jump_clock(3600)
         await stack.until_states(RUNNING=1)
         assert list(stack.cloud.machines) == [name]
 
@@ -186,7 +186,7 @@ async def test_failed_rounds_fail_the_health_check_and_the_loop_goes_on(stack):
             await stack.beat("head", waiting=EIGHT_CPUS)
             status = await stack.until(stack.status, lambda s: "Zero" in s.problem, "a failure")
             assert (status.healthy, await health()) == (False, "SERVING")
-            stack.skew_s = 61
+            await stack.jump_clock(61)
             await stack.until(health, lambda answer: answer == "NOT_SERVING", "a failed check")
             planner.side_effect = plan_round
             await stack.until_states(STARTING=2)

@@ -29,7 +29,7 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
         status = await stack.until(stack.status, lambda s: s.waiting, "a waiting host")
         assert f"{WHY}; other types are tried in 5 min" in printed(status_view(status))
 
-        stack.skew_s = 301
+        await stack.jump_clock(301)
         await stack.beat("head", waiting=WORK * 2)
         status = await stack.until(stack.status, lambda s: s.backoffs, "the fall-back")
         assert f"cpu: withdrawn after 5 min: {WHY}; it may be tried again in" in printed(
