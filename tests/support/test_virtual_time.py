@@ -30,6 +30,19 @@ async def test_slow_thread_misses_no_deadline(monkeypatch):
 
 
 @pytest.mark.virtual_time
+async def test_slow_thread_is_not_overtaken(monkeypatch):
+    monkeypatch.setattr(virtual_time, "THREAD_PATIENCE_S", 600)
+    finished = []
+
+    async def work(seconds):
+        await asyncio.to_thread(time.sleep, seconds)
+        finished.append(seconds)
+
+    await asyncio.gather(work(0.05), work(0))
+    assert finished == [0.05, 0]
+
+
+@pytest.mark.virtual_time
 async def test_thread_that_waits_for_a_timer_is_released(monkeypatch):
     monkeypatch.setattr(virtual_time, "THREAD_PATIENCE_S", 0.01)
     due = threading.Event()

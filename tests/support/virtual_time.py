@@ -5,19 +5,21 @@ An async test opts in with `@pytest.mark.virtual_time`, or by being in one of th
 machine cannot make a deadline pass. `time.time` and `time.monotonic` follow the loop, while
 `datetime.now` does not. gRPC runs in memory, through `memory_grpc`.
 
-The loop knows of timers and of the work given to `asyncio.to_thread` or an executor. It does not
-wait for a socket, a subprocess or a thread that was started by hand, so a test that needs one of
-these must run in real time.
+The loop stands still while work given to `asyncio.to_thread` or an executor runs, so tasks take
+their turns in the same order on a busy machine as on an idle one. It does not wait for a socket, a
+subprocess or a thread that was started by hand, so a test that needs one of these must run in real
+time.
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import selectors
 import time
 
 # Each turn of the loop takes this long, so that a task that never sleeps cannot stop the clock.
 TURN_S = 1e-5
-# After this much real time the clock moves on by one timer, in case a thread is waiting for that.
+# After this much real time the loop goes on without a thread, which may be waiting for the loop.
 THREAD_PATIENCE_S = 1.0
 
 
@@ -71,12 +73,16 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         selector = _JumpingSelector()
         super().__init__(selector)
         self._thread_jobs = selector.thread_jobs
+        self._threads = concurrent.futures.ThreadPoolExecutor()
+        self.set_default_executor(self._threads)
         self._patches = contextlib.ExitStack()
         for clock in (_wall, _monotonic):
             self._patches.enter_context(clock.following(lambda: selector.elapsed_s))
 
     def run_in_executor(self, executor, function, *arguments):
-        job = super().run_in_executor(executor, function, *arguments)
+        work = (executor or self._threads).submit(function, *arguments)
+        concurrent.futures.wait([work], THREAD_PATIENCE_S)
+        job = asyncio.wrap_future(work, loop=self)
         self._thread_jobs.add(job)
         job.add_done_callback(self._thread_jobs.discard)
         return job
