@@ -121,7 +121,11 @@ class HeliostatController:
         """Returns when the next round is due even if nothing changes."""
         spec, now_s = with_learnt(simulation.spec, self.fleet.learnt), simulation.now_s
         if self.plan is not None and self.plan.needs_actor_list:
-            snapshot = replace(snapshot, nodes_with_actors=simulation.ray.nodes_with_actors())
+            snapshot = replace(
+                snapshot,
+                nodes_with_actors=simulation.ray.nodes_with_actors(),
+                serve_replicas=simulation.ray.serve_replicas(),
+            )
         self.view = ClusterView(spec, self.fleet, snapshot, self.view)
         plan, self.memory = plan_round(self.memory, self.view, now_s)
         self.plan, self.rounds = plan, self.rounds + 1

@@ -6,8 +6,14 @@ from enum import Enum
 from itertools import chain
 
 from heliostat.model.changes import changed_keys
-from heliostat.model.demand import Demand
-from heliostat.model.resources import HEAD_RESOURCE, OBJECT_STORE, Resources, belongs_to_group
+from heliostat.model.demand import Bundle, Demand
+from heliostat.model.resources import (
+    HEAD_RESOURCE,
+    OBJECT_STORE,
+    Resources,
+    belongs_to_group,
+    total,
+)
 
 
 class NodeStatus(Enum):
@@ -155,6 +161,19 @@ class Snapshot:
     nodes_with_actors: frozenset[str] | None = None
     """By node id: those that hold an actor, an actor's owner or a driver. None if the GCS has not
     been asked, which it is only before a node is closed."""
+    serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
+    """By node id, for those of `nodes_with_actors` whose actors Ray Serve would all move to other
+    nodes after a drain: what each replica reserves. It is read together with that list."""
+
+    def can_be_emptied(self, node: Node) -> bool:
+        """Whether all its work is Serve replicas, which a drain moves without a failed request."""
+        if node.id not in self.serve_replicas or node.holds_objects:
+            return False
+        reserved = total(dict(each.shape) for each in self.serve_replicas[node.id])
+        return not any(map(belongs_to_group, node.total)) and all(
+            node.available.get(name, 0) + reserved.get(name, 0) >= units
+            for name, units in node.total.items()
+        )
 
     def can_be_closed(self, node: Node) -> bool:
         """Whether it runs only plain tasks, and has nothing in its object store.

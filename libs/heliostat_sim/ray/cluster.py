@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from heliostat.errors import InvalidInputError, UnavailableError
-from heliostat.model.demand import Demand, Request
+from heliostat.model.demand import Bundle, Demand, Request
 from heliostat.model.resources import HEAD_RESOURCE, Resources
 from heliostat.model.snapshot import Node, NodeList, Snapshot
 from heliostat_sim.random_streams import stream
@@ -117,6 +117,15 @@ class ModelRay:
             if any(job.work.kind is not JobKind.TASK for job, _ in node.grants)
         )
 
+    def serve_replicas(self) -> dict[str, tuple[Bundle, ...]]:
+        """As `Snapshot.serve_replicas`."""
+        found = {}
+        for node in self.nodes.values():
+            held = [job.work for job, _ in node.grants if job.work.kind is not JobKind.TASK]
+            if held and all(each.kind is JobKind.REPLICA for each in held):
+                found[node.id] = tuple(each.bundles[0] for each in held)
+        return found
+
     def demand(self) -> Demand:
         """The demand that a snapshot would have."""
         if self._gangs_changed:
@@ -169,6 +178,7 @@ class ModelRay:
             node.draining = True
             self.roll_version += 1
             self._node_changed(node)
+            self._scheduler.move_replicas(node)
 
     def kill(self, instance_id: str, noticed_after_s: float = 0.0) -> None:
         """End a node's process. Its work is retried once Ray has noticed."""

@@ -15,6 +15,8 @@ class JobKind(Enum):
     """If its node is lost, it is restarted and runs for the time that it had left."""
     GROUP = auto()
     """A placement group. Its time runs only while every bundle is placed."""
+    REPLICA = auto()
+    """An actor of Ray Serve. On a draining node, it serves until its successor has started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,8 @@ class Job:
     """Running time that had to be repeated."""
     instances: dict[int, str] = field(default_factory=dict)
     """The instance that holds each placed bundle, by the bundle's index."""
+    succeeds: "Job | None" = None
+    """The Serve replica that this one is started to replace. Only the scheduler has such jobs."""
 
     @property
     def is_running(self) -> bool:

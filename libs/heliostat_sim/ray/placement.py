@@ -24,7 +24,7 @@ def choose_node(
 ) -> Raylet:
     """Ray's default policy, for a driver on the head: one of the least used fifth of the nodes."""
     shape, ranked = work.bundles[0].shape, vacancy.ranked
-    if work.kind is JobKind.ACTOR and not shape:
+    if work.kind is not JobKind.TASK and not shape:
         return random.choice(ranked)[2]
     avoids_gpus = bool(vacancy.ranked_without_gpu) and "GPU" not in dict(shape)
     if avoids_gpus:

@@ -17,6 +17,8 @@ MAX_REPORTED_SHAPES = 100
 MAX_REPORTED_GANGS = 1000
 # A driver keeps a worker for further tasks of the same shape for this long.
 LEASE_S = 0.5
+# While Serve moves a replica, the old and the new one both hold their resources for this long.
+HANDOVER_S = 10.0
 
 
 class Scheduler:
@@ -40,6 +42,8 @@ class Scheduler:
         self._queues: dict[Bundle, OrderedDict[Job, None]] = {}
         self._groups: dict[Job, int] = {}
         """Those that wait, each with the `Vacancy.news` at which it last failed to fit."""
+        self._successors: dict[Job, Job] = {}
+        """For each Serve replica that is being moved."""
 
     def requests(self) -> tuple[Request, ...]:
         queues = islice(self._queues.items(), MAX_REPORTED_SHAPES)
@@ -75,9 +79,19 @@ class Scheduler:
             if job.on_end is not None:
                 job.on_end(job)
 
+    def move_replicas(self, node: Raylet) -> None:
+        """Start a successor for each Serve replica on a draining node."""
+        for job, _ in list(node.grants):
+            if job.work.kind is JobKind.REPLICA and not (job.succeeds or job in self._successors):
+                now_s = self._timeline.now_s
+                self._successors[job] = Job(job.number, job.work, now_s, HANDOVER_S, succeeds=job)
+                self.submit(self._successors[job], None)
+
     def evict(self, node: Raylet) -> None:
         """Put the work of a node that has died back in the queue, at its front."""
         now_s = self._timeline.now_s
+        for job, _ in list(node.grants):
+            self._call_off_move(job)
         for job, index in reversed(list(node.grants)):
             del node.grants[job, index], job.instances[index]
             if job.running_since_s is not None:
@@ -160,6 +174,9 @@ class Scheduler:
             return
         if any(node.stopped for node in nodes):
             return
+        if job.succeeds is not None:
+            self._hand_over(job.succeeds, nodes[0])
+            return
         work = job.work
         for node in nodes if work.objects_s else ():
             self.hold_objects(node, 1)
@@ -177,7 +194,25 @@ class Scheduler:
         if job.on_end is not None:
             job.on_end(job)
 
+    def _hand_over(self, job: Job, new: Raylet) -> None:
+        successor, old = self._successors.pop(job), self._nodes[job.instances[0]]
+        if old.stopped:
+            # Its death is yet to be noticed, and `evict` will then put it in the queue.
+            self._close(successor)
+            return
+        successor.end_s = self._timeline.now_s
+        new.grants[job, 0], job.instances[0] = new.grants.pop((successor, 0)), new.instance_id
+        old.room.give_back(old.grants.pop((job, 0)))
+        self._node_changed(old)
+        if new.draining:
+            self.move_replicas(new)
+
+    def _call_off_move(self, job: Job) -> None:
+        if (successor := self._successors.pop(job, None)) is not None:
+            self._close(successor)
+
     def _close(self, job: Job) -> None:
+        self._call_off_move(job)
         self._dequeue(job)
         job.end_s, job.running_since_s = self._timeline.now_s, None
         while job.instances:
@@ -192,7 +227,7 @@ class Scheduler:
             self._groups[job] = -1
         else:
             self._queues.setdefault(job.work.bundles[0], OrderedDict())[job] = None
-        self.waiting += 1
+        self.waiting += job.succeeds is None
         self._queue_changed(job)
 
     def _dequeue(self, job: Job) -> None:
@@ -206,5 +241,5 @@ class Scheduler:
             del queue[job]
             if not queue:
                 del self._queues[job.work.bundles[0]]
-        self.waiting -= 1
+        self.waiting -= job.succeeds is None
         self._queue_changed(job)

@@ -18,7 +18,7 @@ from heliostat_sim.workloads.workload import MAX_JOBS
 
 MAX_BUNDLES = 10_000
 
-_KINDS = {"tasks": JobKind.TASK, "groups": JobKind.GROUP}
+_KINDS = {"tasks": JobKind.TASK, "groups": JobKind.GROUP, "replicas": JobKind.REPLICA}
 _Level = Annotated[Number, Field(le=100_000)]
 _Weight = Annotated[Number, Field(le=10**6)]
 
