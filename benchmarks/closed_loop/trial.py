@@ -9,12 +9,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.closed_loop.peer import RayController
 from heliostat.config.loading import load_config
 from heliostat.model.prices import prices_of
 from heliostat.model.spec import ClusterSpec
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Controller
+from heliostat_sim.ray_autoscaler.controller import RayController
 from heliostat_sim.results import measure
 from heliostat_sim.workloads.file import load_workload
 

@@ -8,9 +8,9 @@ from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.demand import Bundle, PlacementGroup, Request
 from heliostat.model.resources import UNIT, Resources, to_floats, to_shape, total
 from heliostat.model.snapshot import Node
+from heliostat.wire.bundles import write_selectors
 from heliostat.wire.ray_state import read_snapshot
 from heliostat.wire.times import duration
-from heliostat_state.bundles import write_selectors
 
 MOST_DELAYED = 5
 

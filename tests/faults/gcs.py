@@ -2,12 +2,12 @@
 
 import grpc
 
-from benchmarks.closed_loop.gcs import ModelGcs
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc as autoscaler_grpc
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1 import gcs_service_pb2_grpc as gcs_grpc
 from heliostat.errors import UnavailableError
+from heliostat_sim.ray_autoscaler.gcs import ModelGcs
 from heliostat_state.keys import NOT_FOUND
 
 ADDRESS = "gcs.invalid:6379"

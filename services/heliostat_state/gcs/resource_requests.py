@@ -14,7 +14,7 @@ from heliostat.config.labels import label_rule
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import Bundle
 from heliostat.model.resources import to_fixed, to_shape
-from heliostat_state.bundles import write_requests
+from heliostat.wire.bundles import write_requests
 from heliostat_state.gcs.mirror import floor_content
 
 

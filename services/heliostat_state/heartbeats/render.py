@@ -7,7 +7,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.model.demand import Bundle, PlacementGroup, Strategy
 from heliostat.model.resources import to_floats
 from heliostat.model.snapshot import NodeStatus
-from heliostat_state.bundles import write_bundle, write_requests
+from heliostat.wire.bundles import write_bundle, write_requests
 from heliostat_state.heartbeats.node_table import NodeTable
 from heliostat_state.heartbeats.report import CountedGroup, Report
 

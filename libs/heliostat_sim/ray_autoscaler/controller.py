@@ -19,14 +19,14 @@ from ray.autoscaler.v2.instance_manager import common, reconciler
 from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 from ray.autoscaler.v2.instance_manager.subscribers import cloud_resource_monitor, ray_stopper
 
-from benchmarks.closed_loop.cloud import ModelCloud
-from benchmarks.closed_loop.gcs import ModelGcs
-from benchmarks.closed_loop.shortcuts import Shortcuts
 from heliostat.errors import InvalidInputError
 from heliostat.model.resources import to_floats
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import stream
+from heliostat_sim.ray_autoscaler.cloud import ModelCloud
+from heliostat_sim.ray_autoscaler.gcs import ModelGcs
+from heliostat_sim.ray_autoscaler.shortcuts import Shortcuts
 
 _CLOCK_READERS = (common, reconciler, scheduler, cloud_resource_monitor)
 

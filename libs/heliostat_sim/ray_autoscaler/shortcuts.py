@@ -18,9 +18,9 @@ from ray.autoscaler.v2.instance_manager import storage
 from ray.autoscaler.v2.instance_manager.config import InstanceReconcileConfig
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from benchmarks.closed_loop.gcs import ModelGcs
 from heliostat.model.demand import Demand
 from heliostat_sim.engine import Simulation
+from heliostat_sim.ray_autoscaler.gcs import ModelGcs
 
 _TIMEOUTS_S = {
     Instance.REQUESTED: InstanceReconcileConfig.request_status_timeout_s,

@@ -1,14 +1,14 @@
-"""Ray's own autoscaler, as the closed-loop benchmark runs it in the model cluster."""
+"""Ray's own autoscaler in the model cluster."""
 
 import pytest
 
-from benchmarks.closed_loop.peer import RayController
 from heliostat.model.demand import Strategy
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import Span
 from heliostat_sim.ray.jobs import JobKind, Work
+from heliostat_sim.ray_autoscaler.controller import RayController
 from tests.support.values import bundle, node_type, spec_of
 
 GPU = bundle({"GPU": 1})

@@ -7,8 +7,8 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.model.demand import PlacementGroup, Request, Strategy
 from heliostat.model.resources import to_floats
 from heliostat.model.snapshot import Node
+from heliostat.wire.bundles import write_bundle
 from heliostat_sim.engine import Simulation
-from heliostat_state.bundles import write_bundle
 
 
 class ModelGcs:
