@@ -27,6 +27,8 @@ CONSTANTS = {
     "Entries of `spare`": CONFIG + "policy:MAX_SPARE_ENTRIES",
     "Accelerators in `rates`": CONFIG + "fields:MAX_RESOURCES",
     "Entries of a workload": SIM + "workloads.file:MAX_ENTRIES",
+    "Size of a job list": SIM + "workloads.job_list:MAX_JOB_LIST_BYTES",
+    "Columns of a job list": CONFIG + "fields:MAX_RESOURCES",
     "Tasks, actors and bundles of a workload": SIM + "workloads.workload:MAX_JOBS",
     "Length of a workload": PARSING + "durations:MAX_DURATION_S",
     "One write of a recording, unpacked": SIM + "recording.file:MAX_MEMBER_BYTES",

@@ -25,7 +25,7 @@ from heliostat_sim.ray.jobs import JobKind
 from heliostat_sim.recording.file import Reader
 from heliostat_sim.recording.inference import LAG_S, Guess, Inference
 from heliostat_sim.recording.records import Counts, Rule, Sample
-from heliostat_sim.workloads.workload import Workload
+from heliostat_sim.workloads.workload import Workload, name_by_shape
 
 # Samples come at least once a minute, so a longer silence is a time that was not recorded.
 GAP_S = 90.0
@@ -207,9 +207,9 @@ def _schedule(
     names: dict[tuple[JobKind, Bundle], str] = {}
 
     def submit(guess: Guess) -> None:
-        key = kind, bundle = guess.work.kind, guess.work.bundles[0]
+        key = guess.work.kind, guess.work.bundles[0]
         if key not in names:
-            names[key] = f"{'groups of ' if kind is JobKind.GROUP else ''}{bundle}"
+            names[key] = name_by_shape(*key)
         job = ray.submit(replace(guess.work, duration_s=_length_s(guess), name=names[key]))
         if guess.start_s is None and guess.end_s is not None:
             timeline.at(simulation.start_s + guess.end_s, ray.end, job)

@@ -117,10 +117,8 @@ def read_entry(part: Document, earlier: dict[str, WorkEntry], duration_s: float)
     if entry.at >= min(entry.until, duration_s):
         raise part.error("must be before `until` and within the workload's duration", "at")
     for name, amount in entry.resources.items():
-        if name in DEVICE_RESOURCES and amount > 1 and amount % 1:
-            raise part.error("Ray takes only whole devices above 1", "resources", name)
-        if 0 < amount < 0.0001:
-            raise part.error("Ray counts in steps of 0.0001", "resources", name)
+        if mistake := amount_mistake(name, amount):
+            raise part.error(mistake, "resources", name)
     if isinstance(entry, GroupsEntry) and not entry.bundle().shape:
         raise part.error("a group's bundles must reserve something", "resources")
     if isinstance(entry, Batches | ReplicasEntry) and entry.every == 0:
@@ -128,6 +126,13 @@ def read_entry(part: Document, earlier: dict[str, WorkEntry], duration_s: float)
     if isinstance(entry, Batches):
         _check_arrivals(part, entry, earlier)
     return entry
+
+
+def amount_mistake(resource: str, amount: float) -> str:
+    """Why Ray would refuse a request for this amount, or else empty."""
+    if resource in DEVICE_RESOURCES and amount > 1 and amount % 1:
+        return "Ray takes only whole devices above 1"
+    return "Ray counts in steps of 0.0001" if 0 < amount < 0.0001 else ""
 
 
 def _check_arrivals(part: Document, entry: Batches, earlier: dict[str, WorkEntry]) -> None:

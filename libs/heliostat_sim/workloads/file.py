@@ -16,10 +16,12 @@ from heliostat.config.parsing.document import Document, read_text, shown
 from heliostat.errors import InvalidInputError
 from heliostat.model.demand import Bundle
 from heliostat_sim.cloud.supply import Supply
-from heliostat_sim.engine import DEFAULT_START_S
+from heliostat_sim.engine import DEFAULT_START_S, Simulation
 from heliostat_sim.recording.records import FORMAT
 from heliostat_sim.workloads.arrivals import REVIEW_S, schedule
 from heliostat_sim.workloads.entries import Batches, ReplicasEntry, WorkEntry, read_entry
+from heliostat_sim.workloads.job_list import read_job_list
+from heliostat_sim.workloads.listed_jobs import ListedJob, schedule_listed
 from heliostat_sim.workloads.values import Moment, Time, TimeSpan
 from heliostat_sim.workloads.workload import MAX_JOBS, Workload
 
@@ -67,14 +69,21 @@ class _File(_Closed):
     duration: Time
     start: Moment = DEFAULT_START_S
     provider: object = None
-    work: Annotated[list[object], Field(min_length=1, max_length=MAX_ENTRIES)]
+    work: list[object] = Field(default_factory=list, max_length=MAX_ENTRIES)
+    jobs: Name | None = None
 
 
 def load_workload(path: Path) -> Workload:
+    if path.suffix.lower() == ".csv":
+        raise InvalidInputError(
+            f"{path} is a job list, not a workload; name it in a YAML file such as "
+            f"`{{version: {VERSION}, duration: 8h, jobs: {path.name}}}`"
+        )
     return parse_workload(read_text(path), str(path))
 
 
 def parse_workload(text: str, source: str) -> Workload:
+    """A job list is looked for in the folder of `source`."""
     if FORMAT in text[:100].partition("\n")[0] and text.startswith("{"):
         raise InvalidInputError(f"{source} is a recording that was unpacked; gzip it again")
     document = Document.parse(text, source)
@@ -82,6 +91,8 @@ def parse_workload(text: str, source: str) -> Workload:
     file = document.validate(_File)
     if not file.duration:
         raise document.error("must be above 0", "duration")
+    if not (file.work or file.jobs):
+        raise document.error("must have an entry, unless `jobs` names a job list", "work")
     entries: dict[str, WorkEntry] = {}
     for index in range(len(file.work)):
         entry = read_entry(document.part("work", index), entries, file.duration)
@@ -89,12 +100,21 @@ def parse_workload(text: str, source: str) -> Workload:
     provider = document.part("provider").validate(_CloudEntry)
     default = provider.over(Supply())
     load_s, jobs = _size(document, entries, file.duration)
+    listed: list[ListedJob] = []
+    job_list = None
+    if file.jobs:
+        path = Path(source).parent / file.jobs
+        listed, job_list = read_job_list(path, file.duration, MAX_JOBS - jobs)
+    for job in (job for job in listed if job.at_s < file.duration):
+        runs_s, bundles = min(job.runs_s, file.duration - job.at_s), job.work.bundles
+        load_s[bundles[0]] += runs_s * len(bundles)
+        jobs += len(bundles)
     return Workload(
         name=file.name or Path(source).stem,
         description=" ".join(file.description.split()),
         duration_s=file.duration,
         start_s=file.start,
-        schedule=partial(schedule, list(entries.values()), file.duration),
+        schedule=partial(_schedule, list(entries.values()), listed, file.duration),
         load_s=load_s,
         jobs=jobs,
         default_supply=default,
@@ -102,7 +122,15 @@ def parse_workload(text: str, source: str) -> Workload:
             name: document.part("provider", "node_types", name).validate(_SupplyEntry).over(default)
             for name in provider.node_types
         },
+        job_list=job_list,
     )
+
+
+def _schedule(
+    entries: list[WorkEntry], listed: list[ListedJob], duration_s: float, simulation: Simulation
+) -> int:
+    jobs = schedule(entries, duration_s, simulation)
+    return jobs + schedule_listed(listed, duration_s, simulation)
 
 
 def _check_version(document: Document) -> None:
@@ -122,7 +150,7 @@ def _check_version(document: Document) -> None:
 
 def _size(
     document: Document, entries: dict[str, WorkEntry], duration_s: float
-) -> tuple[dict[Bundle, float], float]:
+) -> tuple[defaultdict[Bundle, float], float]:
     """The expected load and jobs, so that the limit is checked before anything is drawn."""
     load_s: defaultdict[Bundle, float] = defaultdict(float)
     batches: dict[str, float] = {}

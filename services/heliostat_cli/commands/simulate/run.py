@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -32,7 +32,7 @@ from heliostat_sim.recording.file import is_recording
 from heliostat_sim.recording.replay import load_recording
 from heliostat_sim.runner import Trial, fitting_interval_s, run_trial
 from heliostat_sim.workloads.file import load_workload
-from heliostat_sim.workloads.workload import Workload
+from heliostat_sim.workloads.workload import JobListFile, Workload
 
 MAX_RUNS = 8
 MIN_INTERVAL_S = 1.0
@@ -80,7 +80,12 @@ def read_inputs(
         if key not in known
     ]
     specs = dict(zip(_labels(configs, policies), (each.spec for each in loaded), strict=True))
-    return Inputs(workload, specs, warnings, [path, *configs, *policies])
+    paths = [path, *configs, *policies]
+    if (job_list := workload.job_list) is not None:
+        _check_custom_resources(job_list, specs.values())
+        warnings += job_list.warnings
+        paths.append(job_list.path)
+    return Inputs(workload, specs, warnings, paths)
 
 
 def compare(
@@ -144,6 +149,17 @@ def _labels(configs: Sequence[Path], policies: Sequence[Path]) -> Iterator[str]:
     for label in labels:
         seen[label] += 1
         yield label if seen[label] == 1 else f"{label} ({seen[label]})"
+
+
+def _check_custom_resources(job_list: JobListFile, specs: Iterable[ClusterSpec]) -> None:
+    """A column of numbers such as `priority` would otherwise keep every job from running."""
+    known = {name for spec in specs for each in spec.node_types.values() for name in each.resources}
+    for name, place in job_list.custom_resources.items():
+        if name not in known:
+            raise InvalidInputError(
+                f"{place}: a column of numbers is a resource, and no node type in the configs has "
+                f"this one{did_you_mean(name, known)}; rename the column or delete it"
+            )
 
 
 def _check_writable(html: Path, inputs: Sequence[Path]) -> None:
