@@ -72,7 +72,8 @@ def _as_written(read: Schema, definitions: Schema) -> Schema:
 
 def _or_blank(schema: Schema) -> Schema:
     kinds = schema["type"]
-    return schema | {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
+    blank = {"type": [*([kinds] if isinstance(kinds, str) else kinds), "null"]}
+    return schema | blank | ({"enum": [*schema["enum"], None]} if "enum" in schema else {})
 
 
 def _describe_spare(entry: Schema) -> None:

@@ -26,6 +26,7 @@ from heliostat.model.learnt import with_learnt
 from heliostat.model.plan import Plan
 from heliostat.model.provider import Change, Observation
 from heliostat.model.snapshot import Snapshot
+from heliostat.model.spec import ClusterSpec
 from heliostat.planner.memory import Memory
 from heliostat.planner.plan import QUIET_ROUND_S, plan_round
 from heliostat.planner.supply.load_lag import LoadLag
@@ -33,6 +34,8 @@ from heliostat_sim.engine import Simulation
 
 # The state service polls the GCS this often.
 REACTION_S = 0.1
+# Without quiet rounds, the provider is also read this many times less often while it has no news.
+QUIET_PASS_FACTOR = 20
 
 
 class AppliedPlan(NamedTuple):
@@ -61,6 +64,7 @@ class HeliostatController:
         """Plans that were refused, and calls that failed."""
         self.rounds = 0
         self._pass_memory = PassMemory()
+        self._completed: tuple[ClusterSpec, object, ClusterSpec] | None = None
         self._passed_on: tuple[object, ...] = ()
         self._planned_on: tuple[object, ...] = ()
         self._pass_due_s = self._round_due_s = 0.0
@@ -90,6 +94,12 @@ class HeliostatController:
             return now_s + self.reaction_s
         return min(self._pass_due_s, self._round_due_s)
 
+    def _spec(self, simulation: Simulation) -> ClusterSpec:
+        if self._completed is None or self._completed[:2] != (simulation.spec, self.fleet.learnt):
+            learnt = self.fleet.learnt
+            self._completed = simulation.spec, learnt, with_learnt(simulation.spec, learnt)
+        return self._completed[2]
+
     def _observe(self, simulation: Simulation) -> Observation | None:
         try:
             return simulation.provider.observe()
@@ -100,10 +110,13 @@ class HeliostatController:
     def _reconcile(
         self, simulation: Simulation, observation: Observation, snapshot: Snapshot
     ) -> Change | None:
-        spec = with_learnt(simulation.spec, self.fleet.learnt)
+        spec = self._spec(simulation)
         facts = spec, simulation.provider.capabilities, observation, snapshot
         result = reconcile(self._pass_memory, self.fleet, *facts, simulation.now_s)
-        self._pass_memory, self._pass_due_s = result.memory, simulation.now_s + result.wait_s
+        wait_s = result.wait_s
+        if self.quiet_interval_s == math.inf and result.is_in_sync and not result.update.moves:
+            wait_s *= QUIET_PASS_FACTOR
+        self._pass_memory, self._pass_due_s = result.memory, simulation.now_s + wait_s
         self._commit(result.update, simulation.now_s)
         return result.change
 
@@ -119,7 +132,7 @@ class HeliostatController:
 
     def _round(self, simulation: Simulation, snapshot: Snapshot) -> float | None:
         """Returns when the next round is due even if nothing changes."""
-        spec, now_s = with_learnt(simulation.spec, self.fleet.learnt), simulation.now_s
+        spec, now_s = self._spec(simulation), simulation.now_s
         if self.plan is not None and self.plan.needs_actor_list:
             snapshot = replace(
                 snapshot,

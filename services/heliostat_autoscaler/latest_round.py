@@ -10,6 +10,7 @@ from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
+from heliostat.planner.history.history import History
 from heliostat.shadow.compare import Comparison
 from heliostat.wire.plan import write_plan
 
@@ -26,6 +27,7 @@ class Decision:
     """What the plan's indexes refer to."""
     id: str = ""
     """Set once the plan has been applied."""
+    history: History = field(default_factory=History)
 
     def message(self, **changes: Any) -> plan_pb2.Plan:
         """The plan as a message, with `changes` to its fields."""

@@ -26,6 +26,7 @@ from heliostat.model.write_status import Mode
 from heliostat.notify import Alarm
 from heliostat.observability import tracing
 from heliostat.observability.conditions import Conditions
+from heliostat.planner.history.history import History
 from heliostat.planner.memory import Memory
 from heliostat.planner.plan import QUIET_ROUND_S, plan_round
 from heliostat.shadow.compare import compare
@@ -35,6 +36,7 @@ from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
+from heliostat_autoscaler.stored_history import StoredHistory
 
 log = structlog.get_logger()
 
@@ -72,6 +74,7 @@ class Loop:
         self._clock = clock
         self._alarm = Alarm()
         self._memory = Memory()
+        self.stored_history = StoredHistory(fleets)
         self._was_held = False
         self._actor_list: tuple[float, frozenset[str] | None] = -math.inf, None
         self._conditions = Conditions()
@@ -91,6 +94,9 @@ class Loop:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._snapshots.watch(self.wake))
             group.create_task(self._fleets.watch(self._wake_soon))
+            group.create_task(
+                self.stored_history.keep(lambda: self._memory.history.types, self._leads)
+            )
             while True:
                 wait_s = await self._guarded_round()
                 await asyncio.sleep(MIN_PAUSE_S)
@@ -122,6 +128,8 @@ class Loop:
         with_actors = await self._nodes_with_actors()
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
+        if stored := await self.stored_history.take_once():
+            self._memory = replace(self._memory, history=History(stored))
         reading = await self._snapshots.fetch()
         listed = replace(reading.snapshot or _NO_NODES, nodes_with_actors=with_actors)
         cluster = await asyncio.to_thread(
@@ -141,7 +149,10 @@ class Loop:
         hold = view.standing.hold
         if self._was_held and hold is None:
             # Its deadlines ran while nothing could be done about them.
-            self._memory, self._was_held = Memory(lag=self._memory.lag), False
+            self._memory, self._was_held = (
+                Memory(lag=self._memory.lag, history=self._memory.history),
+                False,
+            )
         self._was_held |= hold is not None and hold.code != Code.UNCONFIRMED
         decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
@@ -176,7 +187,13 @@ class Loop:
     def _plan(self, cluster: ClusterView, mode: Mode) -> Decision:
         now_s, began = self._clock(), time.thread_time()
         plan, self._memory = plan_round(self._memory, cluster, now_s, mode)
-        return Decision(plan, now_s, time.thread_time() - began, cluster.snapshot.demand)
+        return Decision(
+            plan,
+            now_s,
+            time.thread_time() - began,
+            cluster.snapshot.demand,
+            history=self._memory.history,
+        )
 
     async def _compare(self, now: Round) -> None:
         rounds = self._rounds

@@ -123,6 +123,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._ray_status.conditions,
             self._events.conditions,
             self._cost_reporter.conditions,
+            self._loop.stored_history.conditions,
         )
         warnings = [message for each in conditions for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
@@ -145,9 +146,15 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self, request: autoscaler_pb2.WhatIfRequest, context: object
     ) -> autoscaler_pb2.WhatIfResponse:
         async with self._one_what_if:
-            view, reading = self._rounds.view, self._rounds.reading
+            view, reading, decision = self._rounds.view, self._rounds.reading, self._rounds.decision
             work = asyncio.get_running_loop().run_in_executor(
-                None, what_if, request, view, reading, self._clock()
+                None,
+                what_if,
+                request,
+                view,
+                reading,
+                decision.history if decision else None,
+                self._clock(),
             )
             try:
                 return await asyncio.shield(work)

@@ -11,6 +11,7 @@ from heliostat.model.learnt import learnt_from, same_machines
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
+from heliostat.planner.history.history import History
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
 from heliostat.rpc.counts import check_count
@@ -27,6 +28,7 @@ def what_if(
     request: autoscaler_pb2.WhatIfRequest,
     view: FleetReading | None,
     reading: SnapshotReading | None,
+    learnt: History | None,
     now_s: float,
 ) -> autoscaler_pb2.WhatIfResponse:
     _check_size(request)
@@ -44,7 +46,10 @@ def what_if(
         unchanged = same_machines(spec, view.spec)
         spec = learnt_from(spec, (node for node in snapshot.nodes if node.node_type in unchanged))
     snapshot, began = _with_extras(snapshot, request), time.thread_time()
-    plan = make_plan(spec, fleet, snapshot, now_s, view.standing.mode if view else Mode.ACTIVE)
+    mode = view.standing.mode if view else Mode.ACTIVE
+    # What has been learnt is of the running cluster's nodes and node types.
+    is_live = not (request.HasField("state") or request.config)
+    plan = make_plan(spec, fleet, snapshot, now_s, mode, learnt if is_live else None)
     message = write_plan(plan, now_s, time.thread_time() - began)
     return autoscaler_pb2.WhatIfResponse(plan=message, warnings=warnings)
 

@@ -29,6 +29,7 @@ from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
 from heliostat_instances.providers.protocol import Provider
 from heliostat_instances.reconciler import Reconciler
+from heliostat_instances.scaling_history import ScalingHistoryFile
 from heliostat_instances.servicer import InstancesServicer
 
 log = structlog.get_logger()
@@ -59,7 +60,12 @@ def open_service(
         lease_renewer = LeaseRenewer(store, journal, state, clock)
         reconciler = Reconciler(store, provider, snapshots, gcs_address, clock)
         servicer = InstancesServicer(
-            store, provider.capabilities, snapshots, reconciler.wake, clock
+            store,
+            provider.capabilities,
+            snapshots,
+            ScalingHistoryFile(state_dir),
+            reconciler.wake,
+            clock,
         )
         drainer = Drainer(store, state, clock)
         yield InstancesService(

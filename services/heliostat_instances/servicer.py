@@ -27,6 +27,7 @@ from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat.wire.write_status import write_standing
 from heliostat_instances.fleet_store import FleetStore
+from heliostat_instances.scaling_history import ScalingHistoryFile
 
 MAX_ID_CHARS = 128
 MAX_PAUSE_S = 366 * 86_400
@@ -40,12 +41,14 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         store: FleetStore,
         capabilities: Capabilities,
         snapshots: SnapshotFeed,
+        scaling_history: ScalingHistoryFile,
         on_plan: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
         self._store = store
         self._capabilities = capabilities
         self._snapshots = snapshots
+        self._scaling_history = scaling_history
         self._on_plan = on_plan
         self._clock = clock
 
@@ -144,6 +147,17 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         return instances_pb2.ResumeResponse(
             standing=write_standing(write_guard.standing()), was_paused=was_paused
         )
+
+    async def GetScalingHistory(
+        self, request: instances_pb2.GetScalingHistoryRequest, context: object
+    ) -> instances_pb2.GetScalingHistoryResponse:
+        return instances_pb2.GetScalingHistoryResponse(history=self._scaling_history.text)
+
+    async def SetScalingHistory(
+        self, request: instances_pb2.SetScalingHistoryRequest, context: object
+    ) -> instances_pb2.SetScalingHistoryResponse:
+        self._scaling_history.store(request.history)
+        return instances_pb2.SetScalingHistoryResponse()
 
     async def _snapshot_for(self, order: Order) -> Snapshot | None:
         """Closing a node cannot be undone, so for that the GCS is read at the last moment."""

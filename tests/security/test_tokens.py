@@ -26,7 +26,14 @@ PATHS = {
 }
 # Written out, so that a method which joins the reads by mistake fails a test.
 CHANGES = {
-    *("AdvertiseMetrics", "ApplyPlan", "ClaimCluster", "CreateCluster", "DeleteCluster"),
+    *(
+        "AdvertiseMetrics",
+        "ApplyPlan",
+        "SetScalingHistory",
+        "ClaimCluster",
+        "CreateCluster",
+        "DeleteCluster",
+    ),
     *("DrainNode", "GetGcsAccess", "Heartbeat", "InternalKVDel", "InternalKVPut", "Pause"),
     *("RecordCost", "RecordEvents", "RecordModels", "RemoveModels", "ReportAutoscalingState"),
     *("ReportClusterConfig", "RequestClusterResourceConstraint", "ResizeRayletResourceInstances"),

@@ -2,7 +2,6 @@
 cluster_name: batch-inference
 max_workers: 100
 upscaling_speed: 1000
-idle_timeout_minutes: 5
 head_node_type: head
 provider:
   type: process

@@ -2,7 +2,6 @@
 cluster_name: spot-shortage
 max_workers: 80
 upscaling_speed: 1000
-idle_timeout_minutes: 5
 head_node_type: head
 provider:
   type: process

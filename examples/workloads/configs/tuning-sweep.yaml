@@ -2,7 +2,6 @@
 cluster_name: tuning-sweep
 max_workers: 40
 upscaling_speed: 1000
-idle_timeout_minutes: 5
 head_node_type: head
 provider:
   type: process

@@ -123,6 +123,7 @@ def launcher_config(document: Document) -> Config:
         max_workers=file.max_workers,
         upscaling_speed=file.upscaling_speed,
         idle_timeout_s=min(file.idle_timeout_minutes * 60, MAX_SECONDS),
+        idle_timeout_is_default="idle_timeout_minutes" not in file.model_fields_set,
     )
     declared = {
         name: Declared(entry.resources, entry.labels)

@@ -16,6 +16,7 @@ from heliostat.config.resource_mistakes import (
     resource_mistakes,
 )
 from heliostat.config.spare import SpareEntry
+from heliostat.model.optimize_for import OptimizeFor
 from heliostat.model.spec import ClusterSpec, HourlyPrice, Policy, PositiveSeconds, SecondsOrNever
 
 MAX_SPARE_ENTRIES = 100
@@ -34,7 +35,14 @@ _IN_A_FILE: dict[object, object] = {
         Seconds | None, AfterValidator(lambda seconds: math.inf if seconds is None else seconds)
     ],
     HourlyPrice | None: Price | None,
+    OptimizeFor | None: OptimizeFor | None,
 }
+_SET_BY_OPTIMIZE_FOR = (
+    "capacity_deadline_s",
+    "capacity_retry_s",
+    "unneeded_launch_grace_s",
+    "gang_deadline_s",
+)
 _SETTINGS: dict[str, Any] = {
     each.name: (_IN_A_FILE[each.type], each.default)
     for each in fields(Policy)
@@ -85,5 +93,9 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
     spare = tuple(entry.spare(document.part("spare", n)) for n, entry in enumerate(file.spare))
     warnings += file.rates.misspelt(document.part("rates"), spec)[:_MAX_NAMED]
     rates = file.rates.rates(document.part("rates"))
-    policy = Policy(**file.model_dump(include=set(_SETTINGS)), spare=spare, rates=rates)
+    settings = file.model_dump(include=set(_SETTINGS))
+    for name in _SET_BY_OPTIMIZE_FOR if settings["optimize_for"] else ():
+        if settings.pop(name) is not None:
+            warnings.append(f"{document.place(name)} is not used, since optimize_for is given")
+    policy = Policy(**settings, spare=spare, rates=rates)
     return replace(spec, node_types=node_types, policy=policy), warnings

@@ -17,7 +17,7 @@ def with_vertex_limits(spec: ClusterSpec) -> ClusterSpec:
         most = max(node_type.max_workers, least)
         node_types[name] = replace(node_type, min_workers=least, max_workers=most)
     # A resize takes many minutes and cannot be withdrawn. If there is no capacity, it fails.
-    patience_s = max(spec.policy.capacity_deadline_s, spec.policy.start_timeout_s)
+    patience_s = max(spec.policy.capacity_deadline_s or 0, spec.policy.start_timeout_s)
     return replace(
         spec,
         node_types=node_types,

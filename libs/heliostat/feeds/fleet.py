@@ -53,6 +53,14 @@ class FleetFeed:
         """The request's id is what makes it safe to repeat."""
         return await self._peer.call_idempotent(self._stub.ApplyPlan, request)
 
+    async def scaling_history(self) -> str:
+        request = instances_pb2.GetScalingHistoryRequest()
+        return (await self._peer.call_idempotent(self._stub.GetScalingHistory, request)).history
+
+    async def set_scaling_history(self, text: str) -> None:
+        request = instances_pb2.SetScalingHistoryRequest(history=text)
+        await self._peer.call_idempotent(self._stub.SetScalingHistory, request)
+
     async def pause(self, request: instances_pb2.PauseRequest) -> instances_pb2.PauseResponse:
         return await self._peer.call_idempotent(self._stub.Pause, request)
 

@@ -15,8 +15,10 @@ from heliostat.errors import (
 from heliostat.lifecycle.transaction import FleetUpdate, Transaction
 from heliostat.model.fleet import (
     BEING_DRAINED,
+    CAPACITY_RETRY_S,
     ON_THE_WAY,
     SERVING,
+    SHORTAGE_RETRY_S,
     STAND_IN_PREFIX,
     STAYING,
     Drain,
@@ -173,7 +175,9 @@ def _why_not_drained(
         return "has not been beyond a maximum for over_maximum_deadline_s"
     if drain is Drain.CLOSE and not spec.policy.close_busy_nodes:
         return "is not closed, since close_busy_nodes is off"
-    if drain is Drain.CLOSE and (instance.replica_id or not snapshot.can_be_closed(node)):
+    if drain is Drain.CLOSE and (
+        instance.replica_id or not (snapshot.can_be_closed(node) or snapshot.can_be_emptied(node))
+    ):
         return "may hold more than plain tasks, so it is not closed"
     if spec.traits.removes_by_count and not (spec.may_remove_nodes and drain is Drain.IDLE):
         return (
@@ -194,9 +198,14 @@ def _remove(
     if now_s >= instance.stall_time_s(spec.policy):
         waited = duration(now_s - (instance.hindrance_time_s or now_s))
         cause = instance.provider_detail or "the provider gives no cause"
-        has_waited = instance.hindrance is not WaitReason.CRASH_LOOP
         message = f"withdrawn after {waited}: {cause}"
-        transaction.back_off(instance, message, spec.policy.capacity_retry_s * has_waited)
+        retry_s = spec.policy.capacity_retry_s
+        if instance.hindrance is WaitReason.CRASH_LOOP:
+            transaction.back_off(instance, message)
+        elif instance.hindrance is WaitReason.NO_CAPACITY and retry_s is None:
+            transaction.back_off(instance, message, SHORTAGE_RETRY_S, doubles=False)
+        else:
+            transaction.back_off(instance, message, retry_s or CAPACITY_RETRY_S)
     transaction.move(
         instance,
         state,

@@ -116,10 +116,13 @@ class Transaction:
         backoff = self.backoffs.get(node_type)
         return backoff is not None and self.now_s < backoff.retry_time_s
 
-    def back_off(self, failed: Instance, message: str, capacity_retry_s: float = 0) -> None:
+    def back_off(
+        self, failed: Instance, message: str, capacity_retry_s: float = 0, *, doubles: bool = True
+    ) -> None:
         """Note a failed launch. Hosts that were asked for before the last failure share it.
 
-        With `capacity_retry_s` it only waited too long. Trying again costs another such wait.
+        With `capacity_retry_s` it only waited too long. Trying again costs another such wait, so
+        the back-off `doubles` unless that wait is short.
         """
         last = self.backoffs.get(failed.node_type)
         is_shared = last is not None and failed.create_time_s <= last.fail_time_s
@@ -129,7 +132,7 @@ class Transaction:
         attempts = last.attempts + 1 if last else 1
         wait_s = min(FIRST_BACKOFF_S * 2 ** min(attempts - 1, 16), MAX_BACKOFF_S)
         if capacity_retry_s:
-            wait_s = capacity_retry_s * 2 ** min(attempts - 1, MAX_CAPACITY_DOUBLINGS)
+            wait_s = capacity_retry_s * 2 ** min(attempts - 1, MAX_CAPACITY_DOUBLINGS * doubles)
         self.backoffs[failed.node_type] = Backoff(
             node_type=failed.node_type,
             attempts=attempts,

@@ -16,6 +16,11 @@ STAND_IN_PREFIX = "launch-"
 REMOVAL_WINDOW_S = 60.0
 # A launch waits this long for the place of a closed node. After that another node may be closed.
 CLOSED_NODE_PATIENCE_S = 600.0
+# The defaults of `capacity_deadline_s` and `capacity_retry_s`. They leave time for a node
+# autoscaler that Heliostat cannot see.
+CAPACITY_DEADLINE_S = CAPACITY_RETRY_S = 300.0
+# The same where the provider has said that there is no capacity, which makes each try cheap.
+SHORTAGE_DEADLINE_S, SHORTAGE_RETRY_S = 10.0, 60.0
 
 
 class InstanceState(IntEnum):
@@ -47,7 +52,9 @@ class Drain(IntEnum):
     """As GRACEFUL, for a node that is in the way of waiting work. A launch waits for its place."""
 
 
-AWAITING_A_HOST = frozenset({WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING})
+AWAITING_A_HOST = frozenset(
+    {WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING, WaitReason.NO_CAPACITY}
+)
 """It has a place in someone's queue, which deleting it would give up."""
 
 ON_THE_WAY = frozenset(
@@ -162,9 +169,11 @@ class Instance:
         if self.hindrance is WaitReason.CRASH_LOOP:
             return self.hindrance_time_s
         if self.hindrance is WaitReason.PROVISIONING:
-            patience_s = max(policy.provisioning_deadline_s, policy.capacity_deadline_s)
+            patience_s = max(policy.provisioning_deadline_s, policy.capacity_deadline_s or 0)
             return self.hindrance_time_s + patience_s
-        return self.hindrance_time_s + policy.capacity_deadline_s
+        is_certain = self.hindrance is WaitReason.NO_CAPACITY
+        default_s = SHORTAGE_DEADLINE_S if is_certain else CAPACITY_DEADLINE_S
+        return self.hindrance_time_s + (policy.capacity_deadline_s or default_s)
 
     def unready_too_long_s(self, policy: Policy) -> float:
         """When its node may be drained for failing the provider's readiness check.

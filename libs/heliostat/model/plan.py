@@ -51,6 +51,8 @@ class Kept(NamedTuple):
     instance_id: str
     node_type: str
     reason: Reason
+    until_s: float | None = None
+    """For a node within its idle timeout: when that ends."""
 
 
 class KeptTotal(NamedTuple):

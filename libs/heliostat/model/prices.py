@@ -25,6 +25,8 @@ USUAL_GIB_PER_CPU = 4
 ABOVE_KNOWN = 1.05
 # Forgives rounding when prices are added up against a cap.
 PRICE_SLACK = 1e-9
+# A node costs far more than another if it costs this many times as much.
+FAR_MORE = 2.0
 
 _MARKET_LABEL = "ray.io/market-type"
 

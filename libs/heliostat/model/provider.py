@@ -48,6 +48,8 @@ class WaitReason(IntEnum):
     CANNOT_START = 6
     CRASH_LOOP = 7
     NOT_READY = 8
+    NO_CAPACITY = 9
+    """As UNSCHEDULABLE, but it is certain that no host is being added and that it is in no queue."""
 
 
 @dataclass(frozen=True, slots=True)

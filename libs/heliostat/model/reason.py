@@ -25,6 +25,8 @@ class Code(StrEnum):
     SPARE = auto()
     REPLACEMENT = auto()
     REQUESTED_BY_CALLER = auto()
+    FORECAST = auto()
+    CHEAPER_NODE = auto()
 
     # Removals.
     IDLE_TIMEOUT = auto()
@@ -37,6 +39,7 @@ class Code(StrEnum):
     OUTDATED = auto()
     IN_THE_WAY = auto()
     ACCELERATORS_UNUSED = auto()
+    CONSOLIDATED = auto()
 
     # Nodes that are kept.
     HEAD = auto()
@@ -62,6 +65,7 @@ class Code(StrEnum):
     NO_LOCALITY = auto()
     UPSCALING_SPEED = auto()
     LAUNCH_STAGED = auto()
+    SHORT_BACKLOG = auto()
     BACKING_OFF = auto()
     NOT_SCHEDULED = auto()
     NODES_FULL = auto()

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from heliostat.model.demand import Request
 from heliostat.model.hardware import Hardware
+from heliostat.model.optimize_for import DEFAULT, TRADE_OFFS, OptimizeFor, TradeOff
 from heliostat.model.rate_card import Rates
 from heliostat.model.resources import Resources
 from heliostat.model.schedule import Schedule
@@ -79,8 +80,11 @@ class Policy:
 
     The policy file's keys, defaults and checks are made from these fields, and so is the
     conversion to the `Policy` message. A new setting needs a field here and in that message.
+    A deadline that is None follows from `optimize_for` and from what Heliostat sees.
     """
 
+    optimize_for: OptimizeFor | None = None
+    """None is like `balanced`, except that it leaves the config's idle timeouts in force."""
     start_timeout_s: PositiveSeconds = 3600.0
     node_grace_s: float = 60.0
     load_lag_s: float = 2.5
@@ -88,10 +92,10 @@ class Policy:
     fit_patience_s: PositiveSeconds = 30.0
     strict_priority: bool = False
     max_price_per_hour: HourlyPrice | None = None
-    capacity_deadline_s: PositiveSeconds = 300.0
+    capacity_deadline_s: PositiveSeconds | None = None
     provisioning_deadline_s: PositiveSeconds = 900.0
-    capacity_retry_s: PositiveSeconds = 300.0
-    unneeded_launch_grace_s: float = 60.0
+    capacity_retry_s: PositiveSeconds | None = None
+    unneeded_launch_grace_s: float | None = None
     gang_deadline_s: PositiveSeconds | None = None
     replace_preempted: bool = True
     not_ready_grace_s: PositiveSeconds = 300.0
@@ -102,6 +106,10 @@ class Policy:
     close_busy_nodes: bool = True
     spare: tuple[Spare, ...] = ()
     rates: Rates = field(default_factory=Rates)
+
+    @property
+    def trade_off(self) -> TradeOff:
+        return TRADE_OFFS[self.optimize_for or DEFAULT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,10 +137,13 @@ class ClusterSpec:
     max_workers: int = 0
     upscaling_speed: float = 1.0
     idle_timeout_s: float = 300.0
+    """What Ray's autoscaler would use. See `learns_idle_timeout`."""
     policy: Policy = field(default_factory=Policy)
     set_aside: tuple[str, ...] = ()
     """Node types that the config has, but with a fault. They are not in `node_types`."""
     traits: ProviderTraits = ProviderTraits()
+    idle_timeout_is_default: bool = False
+    """The config states no idle timeout for the cluster, so `idle_timeout_s` is Ray's default."""
 
     @property
     def read_only(self) -> bool:
@@ -166,6 +177,14 @@ class ClusterSpec:
     def hosts_per_replica(self, node_type: str) -> int:
         known = self.node_types.get(node_type)
         return known.hosts_per_replica if known else 1
+
+    def learns_idle_timeout(self, node_type: str) -> bool:
+        """Otherwise `idle_timeout_of` holds exactly."""
+        known = self.node_types.get(node_type)
+        if known is None or self.traits.removes_by_count:
+            return False
+        is_stated = known.idle_timeout_s is not None or not self.idle_timeout_is_default
+        return self.policy.optimize_for is not None or not is_stated
 
     def idle_timeout_of(self, node_type: str) -> float:
         known = self.node_types.get(node_type)

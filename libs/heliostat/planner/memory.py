@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from heliostat.model.demand import Demand
+from heliostat.model.demand import Bundle, Demand
 from heliostat.model.fleet import Backoff
 from heliostat.model.plan import Placement
 from heliostat.planner.demand.backlog import Backlogs
+from heliostat.planner.demand.short_backlog import Queued
+from heliostat.planner.disruption.moves import Consolidation
 from heliostat.planner.disruption.safe_to_drain_busy import TaskHistory
+from heliostat.planner.history.history import History
 from heliostat.planner.scale_up.placement_group_deadline import Attempts
 from heliostat.planner.supply.load_lag import LoadLag
 from heliostat.planner.supply.unschedulable import Unschedulable
@@ -20,6 +23,9 @@ class Memory:
     lag: LoadLag = field(default_factory=LoadLag)
     unschedulable: Unschedulable = field(default_factory=Unschedulable)
     backlogs: Backlogs = field(default_factory=dict)
+    queued: Mapping[Bundle, Queued] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    consolidation: Consolidation = field(default_factory=Consolidation)
     tasks: TaskHistory = field(default_factory=TaskHistory)
     failures: Mapping[str, Backoff] = field(default_factory=dict)
     """By node type: its last failure to launch, however long ago that was."""

@@ -11,9 +11,10 @@ from heliostat.model.plan import DemandKind, Lazy, Plan
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
-from heliostat.planner.demand import backlog
+from heliostat.planner.demand import backlog, short_backlog
 from heliostat.planner.demand.tiers import reserve_tiers, schedule_changes_s, work_tiers
 from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.disruption.consolidation import consolidate
 from heliostat.planner.disruption.idle import idle_nodes
 from heliostat.planner.disruption.outdated import outdated_nodes
 from heliostat.planner.disruption.over_maximum import evictions, over_maximum
@@ -29,6 +30,8 @@ from heliostat.planner.disruption.unused_accelerators import unused_accelerators
 from heliostat.planner.explain import sentences, warnings
 from heliostat.planner.explain.kept import kept_nodes, kept_totals
 from heliostat.planner.explain.unmet import unmet
+from heliostat.planner.history import history
+from heliostat.planner.history.history import History
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.memory import Memory
 from heliostat.planner.scale_up import placement_group_deadline as group_deadline
@@ -37,8 +40,10 @@ from heliostat.planner.scale_up.allocate import (
     keep_launches_for_lagging_work,
     serve,
     serve_minimums,
+    serve_without_launches,
 )
 from heliostat.planner.scale_up.allocation import Allocation
+from heliostat.planner.scale_up.prelaunch import prelaunch
 from heliostat.planner.scale_up.purchase import count_of
 from heliostat.planner.scale_up.staged_launch import next_stage
 from heliostat.planner.supply import unschedulable
@@ -46,6 +51,7 @@ from heliostat.planner.supply.load_lag import note_load
 
 # A round runs at least this often, which is what shows that the loop and its peers are alive.
 QUIET_ROUND_S = 5.0
+NEED_SETTLES_S = 1.0
 
 # The disruption methods, in three steps. `allocate.py` runs `make_room_at_maximum.py` and
 # `too_expensive.py`, since those remove a node only for a launch that takes its place.
@@ -55,11 +61,18 @@ UNLESS_ANY_TIER_NEEDS_THEM = (stalled_launches, unneeded_launches, idle_nodes)
 
 
 def make_plan(
-    spec: ClusterSpec, fleet: Fleet, snapshot: Snapshot, now_s: float, mode: Mode = Mode.ACTIVE
+    spec: ClusterSpec,
+    fleet: Fleet,
+    snapshot: Snapshot,
+    now_s: float,
+    mode: Mode = Mode.ACTIVE,
+    learnt: History | None = None,
 ) -> Plan:
     """One plan by itself, as `heliostat plan` and `WhatIf` make it. `snapshot` must be fresh."""
     view = ClusterView(spec, fleet, snapshot)
-    return _plan(PlanInputs(view, now_s, mode, Memory(), is_one_shot=True))[0]
+    return _plan(
+        PlanInputs(view, now_s, mode, Memory(history=learnt or History()), is_one_shot=True)
+    )[0]
 
 
 def plan_round(
@@ -74,6 +87,7 @@ def plan_round(
         failures={**memory.failures, **view.fleet.backoffs},
         # A node that is seen for the first time also counts as lagging.
         tasks=note_tasks(memory.tasks, view, bool(lag.free), now_s),
+        history=history.before_plan(memory.history, view, bool(lag.free), now_s),
         unschedulable=unschedulable.before_plan(memory.unschedulable, snapshot, now_s),
         backlogs=backlog.before_plan(memory.backlogs, demand, policy, now_s),
         group_attempts=group_deadline.before_plan(memory.group_attempts, demand, policy, now_s),
@@ -86,15 +100,21 @@ def plan_round(
         memory,
         unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
         backlogs=backlog.after_plan(memory.backlogs, inputs.capacity, plan, now_s),
+        queued=short_backlog.after_plan(
+            memory.queued, inputs.capacity, memory.history, plan, now_s
+        ),
+        history=history.after_plan(memory.history, view, plan, now_s),
         assignment=(demand, plan.placements),
         asked_for_actors=plan.needs_actor_list,
     )
     deadlines_s = [
         now_s if wants_list_now else plan.due_s,
+        # The plan was made with the need that the last one found.
+        now_s + NEED_SETTLES_S if history.has_fallen(memory.history, now_s) else None,
         memory.lag.next_look_s(snapshot, now_s),
         memory.unschedulable.due_s,
         backlog.due_s(memory.backlogs, policy),
-        *(each.due_s for each in memory.group_attempts.values()),
+        *group_deadline.deadlines_s(memory.group_attempts, policy),
         *(each for ends_s in memory.grace_ends.values() for each in ends_s if each > now_s),
     ]
     waiting = (
@@ -114,14 +134,21 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         outcomes.append(_allocate(inputs, demand, floor_first=True))
     allocation, tiers = min(outcomes, key=_rank)
     removals = allocation.removals
-    partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, now_s))
+    partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, inputs.stalls, now_s))
     removals.claims |= {each: reason for gang, reason in partial for each in gang.idle_ids}
+    prelaunch(allocation)
+    consolidation = consolidate(allocation, any(each.waits for each in tiers))
     for method in UNLESS_ANY_TIER_NEEDS_THEM:
         removals.run(method)
     attempts = group_deadline.after_plan(
         memory.group_attempts, (x for x, _ in partial), policy, now_s
     )
-    memory = replace(memory, grace_ends=start_grace(removals), group_attempts=attempts)
+    memory = replace(
+        memory,
+        grace_ends=start_grace(removals),
+        group_attempts=attempts,
+        consolidation=consolidation,
+    )
 
     launches, removed = tuple(allocation.launches), tuple(removals.removed.values())
     waiting, kept = tuple(unmet(removals, tiers)), Lazy(lambda: kept_nodes(removals))
@@ -169,8 +196,15 @@ def _allocate(
     if floor_first:
         serve(allocation, reserves[0])
         allocation.forget_claims()
-    work = work_tiers(demand, inputs.memory.backlogs, inputs.capacity, allocation.stage.plain_first)
-    tiers = [serve(allocation, tier) for tier in work]
+    memory, capacity = inputs.memory, inputs.capacity
+    later = short_backlog.PutOff()
+    if not inputs.is_one_shot:
+        later = short_backlog.put_off(capacity, memory.history, memory.queued, inputs.now_s)
+    removals.wake_at(later.due_s)
+    work = work_tiers(
+        later.taken_from(demand), memory.backlogs, capacity, allocation.stage.plain_first
+    )
+    tiers = [*(serve(allocation, tier) for tier in work), serve_without_launches(allocation, later)]
     keep_launches_for_lagging_work(allocation, demand)
     for method in UNLESS_WORK_NEEDS_THEM:
         removals.run(method)

@@ -18,6 +18,7 @@ READS = frozenset(
         "GetLoadSummary",
         "GetPlan",
         "GetRayLaunches",
+        "GetScalingHistory",
         "GetShadowReport",
         "GetSnapshot",
         "GetStatus",

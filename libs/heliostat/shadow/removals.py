@@ -60,13 +60,13 @@ def _removed_by_ray_alone(
     """The end of a busy node cannot be told from a crash or a pre-emption, so it is left out."""
     if before.live.keys() <= now.live.keys():
         return
-    for key, name, why in before.plan.kept:
+    for key, name, why, until_s in before.plan.kept:
         node = before.live.get(key)
         if node is None or node.idle_since_s is None or key in intents or not _has_left(key, now):
             continue
         hosts, price, early_s = {name: -1}, before.price_of_worker(key), 0.0
-        if why.code == Code.IDLE_WITHIN_TIMEOUT:
-            early_s = max(node.idle_since_s + now.spec.idle_timeout_of(name) - now.time_s, 0)
+        if until_s is not None:
+            early_s = max(until_s - now.time_s, 0)
             if early_s < PATIENCE_S:
                 yield ShadowFinding(now.time_s, None, hosts, hosts, 0.0, -early_s, key), 0.0
                 continue

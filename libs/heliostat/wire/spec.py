@@ -27,6 +27,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         max_workers=spec.max_workers,
         upscaling_speed=spec.upscaling_speed,
         idle_timeout=duration(spec.idle_timeout_s),
+        idle_timeout_is_default=spec.idle_timeout_is_default,
         policy=write_policy(spec.policy),
         set_aside=spec.set_aside,
     )
@@ -42,6 +43,7 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         max_workers=message.max_workers,
         upscaling_speed=message.upscaling_speed,
         idle_timeout_s=seconds(message.idle_timeout),
+        idle_timeout_is_default=message.idle_timeout_is_default,
         policy=read_policy(message.policy),
         set_aside=tuple(message.set_aside),
     )

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from ipaddress import IPv4Address
 
+from heliostat.model.fleet import AWAITING_A_HOST
 from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 from heliostat.model.resources import HEAD_RESOURCE, UNIT, total
 from heliostat.model.spec import NodeType
 from heliostat_sim.cloud.boot_schedule import BootSchedule
-from heliostat_sim.cloud.supply import WITHOUT_HOST, SimulatedMachine, Supply
+from heliostat_sim.cloud.supply import SimulatedMachine, Supply
 from heliostat_sim.ray.cluster import HEALTH_CHECK_S, ModelRay
 from heliostat_sim.virtual_time import Timeline
 
@@ -33,6 +34,8 @@ class Machines:
         """`reclaim` gets a machine whose notice has run out, `freed` a type that has lost one."""
         self.are_restartable = False
         """Of the hosts of multi-host replicas that are made from now on."""
+        self.shortage = WaitReason.UNSCHEDULABLE
+        """What a machine shows for which there is no capacity."""
         self.present: dict[str, SimulatedMachine] = {}
         self.history: list[SimulatedMachine] = []
         self.listing: dict[str, ObservedInstance] = {}
@@ -79,7 +82,7 @@ class Machines:
         """Give hosts to the replicas that wait for them, oldest first."""
         supply = self._supply_of(node_type)
         for replica in list(self._unhosted[node_type].values()):
-            if any(each.held and each.hindrance in WITHOUT_HOST for each in replica):
+            if any(each.held and each.hindrance in AWAITING_A_HOST for each in replica):
                 continue
             if supply.capacity is None or self.hosted[node_type] + len(replica) <= supply.capacity:
                 self.give_hosts(replica)
@@ -88,7 +91,7 @@ class Machines:
                 continue
             for machine in replica:
                 if machine.hindrance is WaitReason.NONE and not machine.held:
-                    machine.hindrance = WaitReason.UNSCHEDULABLE
+                    machine.hindrance = self.shortage
                     machine.detail = supply.detail or f"there is no capacity for {node_type}"
                     self.publish(machine)
 

@@ -15,6 +15,7 @@ from heliostat.model.provider import (
     WaitReason,
 )
 from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_sim.cloud.machines import Machines
 from heliostat_sim.cloud.supply import SimulatedMachine, Supply
 from heliostat_sim.ray.cluster import HEALTH_CHECK_S, ModelRay
@@ -135,6 +136,11 @@ class ModelProvider:
         if spec is not self._spec:
             self._spec, prices = spec, prices_of(spec).per_host
             self.capabilities = _LIKE_VERTEX if spec.traits.removes_by_count else _BY_NAME
+            # Under KubeRay's default Role, a shortage looks the same as a node autoscaler at work.
+            is_told = spec.provider_type != KUBERAY_PROVIDER
+            self._machines.shortage = (
+                WaitReason.NO_CAPACITY if is_told else WaitReason.UNSCHEDULABLE
+            )
             self._kinds |= {name: (kind, prices[name]) for name, kind in spec.node_types.items()}
 
     # Scripting.

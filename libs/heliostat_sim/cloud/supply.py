@@ -8,8 +8,6 @@ from heliostat.model.spec import NodeType
 from heliostat_sim.random_streams import Span
 from heliostat_sim.ray.raylet import Raylet
 
-WITHOUT_HOST = frozenset({WaitReason.UNSCHEDULABLE, WaitReason.GATED, WaitReason.PROVISIONING})
-
 
 @dataclass(frozen=True, slots=True)
 class Supply:
@@ -22,7 +20,7 @@ class Supply:
     capacity_changes: tuple[tuple[float, int | None], ...] = ()
     """Pairs of seconds after the start and the capacity from then on."""
     refuses: bool = False
-    """Beyond the capacity, `apply` refuses. Otherwise machines wait as UNSCHEDULABLE."""
+    """Beyond the capacity, `apply` refuses. Otherwise machines wait for a host."""
     preemptions_per_hour: float = 0.0
     """For each replica that has its hosts."""
     notice_s: float = 120.0

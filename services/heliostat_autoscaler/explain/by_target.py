@@ -9,6 +9,7 @@ from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.fleet import Instance, InstanceState
 from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.planner.explain.learnt import describe_learnt
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.wire.fleet import write_instance
@@ -80,6 +81,8 @@ class _Inquiry:
                 unmet=unmet,
             )
         )
+        for each in [name] if name else view.spec.node_types:
+            answer.learnt.extend(describe_learnt(view.spec, decision.history, each))
         answer.backoffs.extend(b for b in view.message.backoffs if name in ("", b.node_type))
         answer.history.extend((await history.decisions(MAX_RECENT, node_type=name))[-MAX_RECENT:])
         events = await history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
@@ -151,7 +154,7 @@ class _Inquiry:
 
     def _outlook(self, instance_id: str) -> Iterator[chain_pb2.Step]:
         view, instance = self._view, self._view.fleet.instances.get(instance_id)
-        kept = self._kept[instance_id].reason if instance_id in self._kept else None
+        kept = self._kept.get(instance_id)
         hold = view.standing.hold
         for each in self._decision.plan.removals:
             if hold and each.instance_id == instance_id:
@@ -160,10 +163,11 @@ class _Inquiry:
                 yield step(chain_pb2.STAGE_NEXT, f"it stays: {hold.message}", code=hold.code)
                 return
         if instance and instance.state in next_step.COMING:
-            yield from next_step.of_launch(instance, kept, view.spec, self._decision.time_s)
+            yield from next_step.of_launch(
+                instance, kept.reason if kept else None, view.spec, self._decision.time_s
+            )
         else:
-            node = self._snapshot.nodes.by_instance.get(instance_id) if self._snapshot else None
-            yield from next_step.of_host(instance, node, kept, view.spec)
+            yield from next_step.of_host(instance, kept, view.spec)
 
 
 def _is_outrun(instance: Instance, last: telemetry_pb2.Event) -> bool:

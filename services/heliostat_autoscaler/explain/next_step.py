@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_NEXT, STAGE_PROVIDER, Step
 from heliostat.model.fleet import AWAITING_A_HOST, Backoff, Drain, Instance, InstanceState
-from heliostat.model.reason import Code, Reason, duration
-from heliostat.model.snapshot import Node
+from heliostat.model.plan import Kept
+from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import ClusterSpec
 from heliostat_autoscaler.explain.from_events import step
 
@@ -25,6 +25,7 @@ _BY_STATE = {
     InstanceState.STOPPED: "its machine is deleted",
     InstanceState.DELETING: "the provider is asked to delete it until it is gone",
 }
+_NEVER_S = 2.0**32
 _BY_CODE: dict[str, str] = {
     Code.BUSY: "it stays while it holds work",
     Code.BUSY_OVER_MAXIMUM: "it leaves as soon as it is idle",
@@ -47,7 +48,10 @@ _BY_CODE: dict[str, str] = {
     Code.NOT_SCHEDULED: "nothing more is bought until some of it starts; check its strategy",
     Code.NODES_FULL: "it waits until work on those nodes ends",
     Code.READ_ONLY: "nothing changes until Heliostat is given --config",
-    Code.GANG_DEADLINE: "the group is tried again after capacity_retry_s",
+    Code.GANG_DEADLINE: "the group is tried again after a pause",
+    Code.SHORT_BACKLOG: "nodes are bought for it if it keeps waiting",
+    Code.FORECAST: "it stays until the forecast load has come, or should have",
+    Code.CHEAPER_NODE: "the other node is closed to new work once this one has joined",
 }
 
 
@@ -83,9 +87,7 @@ def of_launch(
         yield step(STAGE_NEXT, "the launch fails, if no node has joined", deadline_s)
 
 
-def of_host(
-    instance: Instance | None, node: Node | None, kept: Reason | None, spec: ClusterSpec
-) -> Iterator[Step]:
+def of_host(instance: Instance | None, kept: Kept | None, spec: ClusterSpec) -> Iterator[Step]:
     """For a node, or an instance that is past its launch."""
     if instance and instance.provider_detail:
         yield step(STAGE_PROVIDER, instance.provider_detail, instance.hindrance_time_s)
@@ -100,13 +102,12 @@ def of_host(
             next_s = instance.eviction_due_s(spec.policy)
         yield step(STAGE_NEXT, message, next_s)
     elif kept:
-        yield step(STAGE_HELIOSTAT, f"keeps it: {kept.message}", code=kept.code)
-        if kept.code == Code.IDLE_WITHIN_TIMEOUT and node and node.idle_since_s is not None:
-            timeout_s = spec.idle_timeout_of(node.node_type)
-            message = f"it is drained, if it has then been idle for {duration(timeout_s)}"
+        yield step(STAGE_HELIOSTAT, f"keeps it: {kept.reason.message}", code=kept.reason.code)
+        if kept.until_s is not None:
+            message = "it is drained, unless work needs it first"
             if spec.traits.removes_by_count:
                 message = "its pool is shrunk, if all of it is idle and shrink_without_drain is set"
             # A timeout that stands for "never" gives a time that no clock can show.
-            due_s = node.idle_since_s + timeout_s if timeout_s < 10**9 else None
+            due_s = kept.until_s if kept.until_s < _NEVER_S else None
             yield step(STAGE_NEXT, message, due_s)
-        yield from after(kept.code)
+        yield from after(kept.reason.code)

@@ -17,7 +17,7 @@ def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePo
     is_idle = {node.instance_id for node in snapshot.nodes if node.status is NodeStatus.IDLE}
     workers, idle = Counter[str](), Counter[str]()
     removable: defaultdict[str, list[str]] = defaultdict(list)
-    for instance_id, name, reason in plan.kept:
+    for instance_id, name, reason, _ in plan.kept:
         if reason.code != Code.HEAD:
             workers[name] += 1
             idle[name] += instance_id in is_idle

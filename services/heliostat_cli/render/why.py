@@ -55,6 +55,7 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
     if not (answer.instance_id or answer.decision_id):
         yield from verdict_sections(answer.plan)
         remarks += notes(answer.plan)
+        remarks += [line(("Learnt: ", "dim"), each) for each in answer.learnt]
         if answer.history:
             yield ""
             yield event_table(answer.history, MAX_DECISIONS)

@@ -60,6 +60,7 @@ def cluster_config(document: Document) -> Config:
         max_workers=min(sum(each.max_workers for each in node_types.values()), _MAX_WORKERS),
         upscaling_speed=1.0 if options.upscaling_mode == "Conservative" else _UNLIMITED_SPEED,
         idle_timeout_s=float(DEFAULT_IDLE_TIMEOUT_S if idle_s is None or idle_s < 0 else idle_s),
+        idle_timeout_is_default=idle_s is None or idle_s < 0,
         set_aside=tuple(each for each in uses if each and each not in node_types),
     )
     config = Config(

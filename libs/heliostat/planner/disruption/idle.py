@@ -1,31 +1,40 @@
-"""Removes nodes that nothing needs, once they have been idle for their type's timeout."""
+"""Removes idle nodes that nothing needs, once their type's stated or learnt timeout has passed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, is_unused, order_of_leaving
+from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
 from heliostat.planner.scale_up.placement_group_deadline import released
 from heliostat.planner.supply.capacity import Replica
 
 _GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 
 
-def idle_nodes(removals: Removals) -> Iterator[Candidate]:
+class IdleReplica(NamedTuple):
+    hosts: Replica
+    since_s: float
+    until_s: float
+    """It may go after this time."""
+    evidence: str = ""
+    """For a learnt timeout, what it is based on."""
+
+
+def idle_nodes(removals: Removals, *, warm_too: bool = False) -> Iterator[Candidate]:
+    """With `warm_too`, those that a learnt timeout keeps as well, since other work needs room."""
     inputs, claims = removals.inputs, removals.claims
-    spec, now_s, capacity = inputs.spec, inputs.now_s, inputs.capacity
+    now_s, capacity = inputs.now_s, inputs.capacity
     # These were held for a placement group that has missed its deadline, and need not wait.
     given_up = released(inputs.memory.group_attempts)
-    timeouts_s = {name: spec.idle_timeout_of(name) for name in removals.count.workers}
-    expired, due_s = [], removals.due_s
-    for node in capacity.idle:
-        if node.is_worker and (node.id not in claims or spec.traits.removes_by_count):
-            end_s = (node.idle_since_s or 0) + timeouts_s[node.node_type]
-            if now_s > end_s or node.id in given_up:
-                expired.append(node)
-            elif end_s < due_s:
-                due_s = end_s
-    removals.wake_at(due_s)
+    expired = []
+    for each in idle_replicas(removals, warm_too=warm_too, only_due=not given_up):
+        if now_s > each.until_s or any(host.id in given_up for host in each.hosts):
+            expired.append(each)
+        else:
+            removals.wake_at(each.until_s)
     # A minimum keeps a warm node, even if one that has never run anything fell idle later.
     unused = Counter(
         node.node_type
@@ -33,20 +42,41 @@ def idle_nodes(removals: Removals) -> Iterator[Candidate]:
         if node.is_serving and is_unused(node) and node.id not in claims
         if node.id not in removals.removed and node.id not in inputs.stalls.causes
     )
-    for hosts in sorted(removals.unclaimed(expired), key=order_of_leaving):
-        name, since_s = hosts[0].node_type, idle_since_s(hosts)
-        is_given_up = any(host.id in given_up for host in hosts)
-        if since_s is None or not (is_given_up or now_s > since_s + timeouts_s[name]):
-            continue
+    for each in sorted(expired, key=lambda each: order_of_leaving(each.hosts)):
+        hosts, name = each.hosts, each.hosts[0].node_type
         if all(map(removals.can_go, hosts)):
-            idle, timeout = duration(now_s - since_s), duration(timeouts_s[name])
-            reason = Reason(Code.IDLE_TIMEOUT, f"idle for {idle}, past the timeout of {timeout}")
             cold = sum(map(is_unused, hosts))
             unused[name] -= cold
             leaving_first = 0 if cold else max(unused[name], 0)
-            yield Candidate(
-                hosts, _GANG_DEADLINE if is_given_up else reason, leaving_first=leaving_first
-            )
+            candidate = Candidate(hosts, _why_removed(each, now_s), leaving_first=leaving_first)
+            if now_s <= each.until_s or _is_safe(removals, candidate, each):
+                yield candidate
+
+
+def idle_replicas(
+    removals: Removals, *, warm_too: bool = False, only_due: bool = False
+) -> Iterator[IdleReplica]:
+    """Those that the plan does not need. `only_due` may leave out any that have time left."""
+    inputs = removals.inputs
+    by_type: defaultdict[str, list[ClusterNode]] = defaultdict(list)
+    for node in inputs.capacity.idle:
+        if node.is_worker:
+            by_type[node.node_type].append(node)
+    for name, nodes in by_type.items():
+        pool, timeout_s = warm_pool(inputs, name), inputs.spec.idle_timeout_of(name)
+        if pool is None and only_due:
+            ends_s = [(node.idle_since_s or 0) + timeout_s for node in nodes]
+            removals.wake_at(min((x for x in ends_s if x >= inputs.now_s), default=removals.due_s))
+            nodes = [node for node, x in zip(nodes, ends_s, strict=True) if x < inputs.now_s]
+        elif pool is not None and only_due and not warm_too:
+            if inputs.now_s <= (until_s := pool.kept_until_s(removals.count.serving[name])):
+                removals.wake_at(until_s)
+                continue
+        found = ((hosts, idle_since_s(hosts)) for hosts in removals.unclaimed(nodes))
+        replicas = [IdleReplica(hosts, x, x + timeout_s) for hosts, x in found if x is not None]
+        if pool is not None:
+            replicas = list(_learnt(pool, replicas, removals.count.serving[name], warm_too))
+        yield from replicas
 
 
 def idle_since_s(hosts: Replica) -> float | None:
@@ -54,3 +84,50 @@ def idle_since_s(hosts: Replica) -> float | None:
     times_s = [host.idle_since_s for host in hosts if host.idle_since_s is not None]
     waiting = sum(host.can_be_cancelled for host in hosts)
     return max(times_s) if times_s and len(times_s) + waiting == len(hosts) else None
+
+
+def _learnt(
+    pool: WarmPool, replicas: list[IdleReplica], serving: int, warm_too: bool
+) -> Iterator[IdleReplica]:
+    until_s = 0.0
+    for each in sorted(replicas, key=lambda each: order_of_leaving(each.hosts)):
+        hosts = sum(host.is_serving for host in each.hosts)
+        level = serving - hosts + 1
+        if hosts and not warm_too:
+            until_s = max(until_s, pool.kept_until_s(level))
+        own_s = max(until_s * bool(hosts), each.since_s + pool.shortest_idle_s)
+        yield each._replace(until_s=own_s, evidence=pool.timeout(level).evidence)
+        serving -= hosts
+
+
+def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> bool:
+    """Ray calls a node idle although a driver or an actor's owner is on it, and would end them.
+
+    Such a node does not go sooner than it would under Ray's autoscaler.
+    """
+    inputs, hosts = removals.inputs, idle.hosts
+    rays_s = idle.since_s + inputs.spec.idle_timeout_of(hosts[0].node_type)
+    if (
+        inputs.now_s > rays_s
+        or inputs.is_one_shot
+        or removals.minimum(hosts, candidate.leaving_first)
+    ):
+        return True
+    removals.needs_actor_list = True
+    listed = inputs.view.snapshot.nodes_with_actors or ()
+    if inputs.memory.asked_for_actors and not any(x.node and x.node.id in listed for x in hosts):
+        return True
+    removals.wake_at(rays_s)
+    reason = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or the owner of an actor may be on it")
+    removals.stays |= {host.id: reason for host in hosts}
+    return False
+
+
+def _why_removed(idle: IdleReplica, now_s: float) -> Reason:
+    if now_s <= idle.until_s:
+        return _GANG_DEADLINE
+    idle_for = f"idle for {duration(now_s - idle.since_s)}"
+    if idle.evidence:
+        return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, and not worth keeping: {idle.evidence}")
+    timeout = duration(idle.until_s - idle.since_s)
+    return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, past the timeout of {timeout}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Request
-from heliostat.model.prices import is_plain
+from heliostat.model.prices import FAR_MORE, is_plain
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import BYTE_RESOURCES, size_of
 from heliostat.model.spec import NodeType
@@ -19,7 +19,6 @@ from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
 from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
-from heliostat.planner.disruption.too_expensive import FAR_MORE
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
 

@@ -33,10 +33,12 @@ class TaskHistory:
     """By node type: when one of its nodes last joined, or took or freed an accelerator."""
 
     def shows_small_results(self, node_type: str, now_s: float) -> bool:
-        return (
-            self.ended_s.get(node_type, -math.inf) >= now_s - LONG_WAIT_S
-            and self.objects_s.get(node_type, -math.inf) < now_s - OBJECTS_COUNT_FOR_S
-        )
+        has_ended = self.ended_s.get(node_type, -math.inf) >= now_s - LONG_WAIT_S
+        return has_ended and self.has_left_no_objects(node_type, now_s)
+
+    def has_left_no_objects(self, node_type: str, now_s: float) -> bool:
+        """That is enough for a node whose replacement has already joined."""
+        return self.objects_s.get(node_type, -math.inf) < now_s - OBJECTS_COUNT_FOR_S
 
 
 def note_tasks(

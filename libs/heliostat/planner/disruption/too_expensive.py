@@ -9,11 +9,10 @@ from collections import Counter
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand
+from heliostat.model.prices import FAR_MORE
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.supply.node_fit import fit_on_node
 
-# A node is replaced only if that saves at least half of its price.
-FAR_MORE = 2.0
 # Work that comes back sooner than this would keep the node anyway, beside its replacement.
 IDLE_FOR_S = 300.0
 

@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from heliostat.model.fleet import InstanceState
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
+from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.capacity import Replica
+
+DEFAULT_GRACE_S = 60.0
 
 
 def stalled_launches(removals: Removals) -> Iterator[Candidate]:
@@ -19,42 +23,66 @@ def stalled_launches(removals: Removals) -> Iterator[Candidate]:
         )
 
 
-def unneeded_launches(removals: Removals) -> Iterator[Candidate]:
+def unneeded_launches(removals: Removals, *, warm_too: bool = False) -> Iterator[Candidate]:
+    """With `warm_too`, those that a learnt timeout keeps as well, since other work needs room."""
     inputs = removals.inputs
-    grace_s = inputs.spec.policy.unneeded_launch_grace_s
     due = Counter(
         {k: sum(t <= inputs.now_s for t in ends) for k, ends in inputs.memory.grace_ends.items()}
     )
     due.subtract(removals.cancelled)
-    reason = Reason(Code.NOT_NEEDED, f"nothing has needed it for {duration(grace_s)}")
     unsent = Reason(Code.NOT_NEEDED, "nothing needs it, and the provider has not taken it yet")
     queued = {
         each.id
         for each in inputs.capacity.coming
         if each.instance and each.instance.state is InstanceState.QUEUED
     }
-    for hosts in _cancellable(removals) if +due or queued or not grace_s else ():
-        if due[hosts[0].node_type] > 0 or not grace_s:
-            due[hosts[0].node_type] -= 1
-            yield Candidate(hosts, reason)
+    has_grace, serving = (
+        inputs.spec.policy.unneeded_launch_grace_s != 0,
+        removals.count.serving.copy(),
+    )
+    for hosts in _cancellable(removals) if +due or queued or not has_grace else ():
+        name, level = hosts[0].node_type, serving[hosts[0].node_type] - len(hosts) + 1
+        grace_s, pool = _grace(inputs, name)
+        if pool and not warm_too and inputs.now_s <= (until_s := pool.kept_until_s(level)):
+            removals.wake_at(until_s)
+        elif due[name] > 0 or not has_grace:
+            due[name], serving[name] = due[name] - 1, level - 1
+            why = f": {pool.timeout(level).evidence}" if pool else f" for {duration(grace_s)}"
+            yield Candidate(hosts, Reason(Code.NOT_NEEDED, f"nothing has needed it{why}"))
         elif hosts[0].id in queued:
+            serving[name] = level - 1
             yield Candidate(hosts, unsent)
 
 
 def start_grace(removals: Removals) -> dict[str, tuple[float, ...]]:
     """Say why the other launches that nothing needs stay, and return the new `grace_ends`."""
     inputs, waiting = removals.inputs, Counter[str]()
-    grace_s = inputs.spec.policy.unneeded_launch_grace_s
-    message = f"nothing needs it, and it is cancelled if that lasts {duration(grace_s)}"
     for hosts in _cancellable(removals):
-        minimum = removals.minimum(hosts, waiting[hosts[0].node_type] * len(hosts))
-        waiting[hosts[0].node_type] += minimum is None
+        name = hosts[0].node_type
+        grace_s, pool = _grace(inputs, name)
+        message = f"nothing needs it, and it is cancelled if that lasts {duration(grace_s)}"
+        if pool:
+            message = (
+                f"nothing needs it now, but {pool.timeout(removals.count.serving[name]).evidence}"
+            )
+        minimum = removals.minimum(hosts, waiting[name] * len(hosts))
+        waiting[name] += minimum is None
         removals.stays |= {h.id: minimum or Reason(Code.WITHIN_GRACE, message) for h in hosts}
     ends_s = {}
     for name, replicas in (+waiting).items():
         running = inputs.memory.grace_ends.get(name, ())[removals.cancelled[name] :][:replicas]
-        ends_s[name] = running + (inputs.now_s + grace_s,) * (replicas - len(running))
+        ends_s[name] = running + (inputs.now_s + _grace(inputs, name)[0],) * (
+            replicas - len(running)
+        )
     return ends_s
+
+
+def _grace(inputs: PlanInputs, node_type: str) -> tuple[float, WarmPool | None]:
+    """For how long a launch must be unneeded, and the pool that may keep it for longer."""
+    if (stated_s := inputs.spec.policy.unneeded_launch_grace_s) is not None:
+        return stated_s, None
+    pool = warm_pool(inputs, node_type)
+    return pool.shortest_idle_s if pool else DEFAULT_GRACE_S, pool
 
 
 def _cancellable(removals: Removals) -> list[Replica]:

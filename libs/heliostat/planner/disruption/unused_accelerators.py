@@ -7,14 +7,13 @@ import math
 from collections.abc import Iterator
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.prices import PRICE_SLACK, Prices
+from heliostat.model.prices import FAR_MORE, PRICE_SLACK, Prices
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import BYTE_RESOURCES, DEVICE_RESOURCES, is_rays_own
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
-from heliostat.planner.disruption.too_expensive import FAR_MORE
 
 _REASON = Reason(
     Code.ACCELERATORS_UNUSED,

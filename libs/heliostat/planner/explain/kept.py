@@ -8,7 +8,7 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.plan import Kept, KeptTotal
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
 from heliostat.planner.disruption.budget import Removals
-from heliostat.planner.disruption.idle import idle_since_s
+from heliostat.planner.disruption.idle import idle_replicas
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
@@ -23,11 +23,18 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     inputs, workers = removals.inputs, removals.count.workers
     spec, reasons = inputs.spec, dict(removals.stays)
     over = {name: excess(spec, workers, name) for name in workers}
-    for hosts in removals.unclaimed(inputs.capacity.idle):
-        timeout_s, since_s = spec.idle_timeout_of(hosts[0].node_type), idle_since_s(hosts)
-        if since_s is not None and inputs.now_s <= since_s + timeout_s:
-            message = f"it has been idle for less than the timeout of {duration(timeout_s)}"
+    ends_s = {}
+    for hosts, since_s, until_s, evidence in idle_replicas(removals):
+        if inputs.now_s <= until_s:
+            if not evidence:
+                timeout = duration(until_s - since_s)
+                message = f"it has been idle for less than the timeout of {timeout}"
+            elif until_s < math.inf:
+                message = f"kept {duration(math.ceil(until_s - inputs.now_s))} more: {evidence}"
+            else:
+                message = f"work has only just stopped needing it: {evidence}"
             reasons |= {host.id: Reason(Code.IDLE_WITHIN_TIMEOUT, message) for host in hosts}
+            ends_s |= {host.id: until_s for host in hosts if until_s < math.inf}
     reasons |= removals.claims
 
     def why(node: ClusterNode) -> Reason:
@@ -55,7 +62,7 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
         nodes = filter(None, (inputs.capacity.get(key) for key, *_ in inputs.view.machines()))
     for node in sorted(nodes, key=order):
         if node.id not in removals.removed:
-            yield Kept(node.id, node.node_type, why(node))
+            yield Kept(node.id, node.node_type, why(node), ends_s.get(node.id))
 
 
 def kept_totals(inputs: PlanInputs, kept: Iterable[Kept]) -> Iterator[KeptTotal]:

@@ -21,6 +21,7 @@ from heliostat.model.demand import Demand, DemandKey, Request
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason
+from heliostat.planner.demand.short_backlog import PutOff
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate
 from heliostat.planner.disruption.idle import idle_nodes
@@ -97,7 +98,9 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
     unwanted = (
         []
         if is_work
-        else too_expensive_for(tier.demand, _removable(allocation), allocation.removals)
+        else too_expensive_for(
+            tier.demand, _removable(allocation, warm_too=False), allocation.removals
+        )
     )
     _buy(
         allocation,
@@ -130,13 +133,29 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
     return served
 
 
+def serve_without_launches(allocation: Allocation, later: PutOff) -> Served:
+    """Work for which nothing is bought yet still keeps the nodes that it fits on."""
+    tier, terms = Tier(DemandKind.REQUEST, later.demand), _no_launches(allocation)
+    served = Served(tier._replace(demand=Demand()))
+    if later.reasons:
+        held = allocation.pack(tier, terms, allocation.room_for(tier))
+        allocation.commit(tier, terms, held)
+        for index, reason in later.reasons.items():
+            served.held_back[index, reason] = held.left.requests[index].copies
+        served.held_back, served.tier = (
+            +served.held_back,
+            tier._replace(demand=held.left.only(lambda _: False)),
+        )
+    return served
+
+
 def keep_launches_for_lagging_work(allocation: Allocation, demand: Demand) -> None:
     """Room that has just been taken still counts as free, which is no ground to cancel a launch.
 
     While nodes keep joining there is always some, so a few launches would seem unneeded.
     """
     capacity, removals = allocation.inputs.capacity, allocation.removals
-    if not allocation.inputs.memory.lag.free or not any(unneeded_launches(removals)):
+    if not allocation.inputs.memory.lag.free or not any(unneeded_launches(removals, warm_too=True)):
         return
     nodes = ((capacity.get(key), load) for key, load in allocation.work.items())
     lagging = [load for node, load in nodes if node and capacity.is_lagging(node)]
@@ -282,9 +301,13 @@ def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:
     return staying
 
 
-def _removable(allocation: Allocation) -> list[Candidate]:
+def _removable(allocation: Allocation, *, warm_too: bool = True) -> list[Candidate]:
+    """Nodes that are only kept in case work comes must not keep out demand that is here."""
     removals = allocation.removals
-    candidates = [*unneeded_launches(removals), *idle_nodes(removals)]
+    candidates = [
+        *unneeded_launches(removals, warm_too=warm_too),
+        *idle_nodes(removals, warm_too=warm_too),
+    ]
     return removals.removable(candidates) if candidates else []
 
 

@@ -1,5 +1,6 @@
 """Keeps track of the room and the launches of one plan, as its tiers are served one by one."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
@@ -19,9 +20,11 @@ from heliostat.planner.scale_up.purchase import (
     NewReplicas,
     Purchase,
     less,
+    new_replicas,
     purchase,
     room_after,
 )
+from heliostat.planner.scale_up.rate_limit import replicas_at_once
 from heliostat.planner.scale_up.staged_launch import Stage
 from heliostat.planner.scale_up.warm_start import last_loads, latest_launches, reuse
 from heliostat.planner.supply.capacity import Replica
@@ -173,6 +176,33 @@ class Allocation:
         self.removals.count.add([_new_host("", node_type, node_type.resources)], hosts)
         self.launches.append(Launch(node_type.name, hosts, reason))
         self.price_per_hour += hosts * self.inputs.view.prices.per_host[node_type.name]
+
+    def launch_up_to(self, name: str, hosts: int, reason: Reason) -> None:
+        """Launch for no pending work, as far as the limits allow and that work leaves room."""
+        inputs, count = self.inputs, self.removals.count
+        if hosts <= 0 or self.postponed or name in inputs.stalls.backing_off:
+            return
+        node_type, price = inputs.spec.node_types[name], inputs.view.prices.per_host[name]
+        size = node_type.hosts_per_replica
+        room = min(
+            node_type.max_workers - count.of(name),
+            count.slots,
+            (count.budget + PRICE_SLACK) / price if price else hosts,
+            size * replicas_at_once(inputs.spec, count.running[name] // size) - count.coming[name],
+        )
+        if (replicas := min(math.ceil(hosts / size), int(room // size))) > 0:
+            self.launch(new_replicas(node_type, replicas), reason)
+
+    def unclaimed_empty(self, name: str) -> list[ClusterNode]:
+        """The idle nodes of a type, and then those on their way, that the plan has no use for."""
+        capacity, removals = self.inputs.capacity, self.removals
+        return [
+            each
+            for each in (*capacity.idle, *capacity.coming)
+            if each.node_type == name and each.is_serving
+            if each.id not in removals.claims and each.id not in removals.removed
+            if each.id not in self.inputs.stalls.causes
+        ]
 
     def make_way(
         self, candidates: Sequence[Candidate], launched: Set[str], *, within_budget: bool

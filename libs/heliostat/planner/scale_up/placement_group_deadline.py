@@ -1,4 +1,9 @@
-"""Placement groups that hold idle nodes while they wait for more, and their deadline."""
+"""Placement groups that hold idle nodes while they wait for more, and their deadline.
+
+A deadline that the policy states holds exactly. Otherwise a group gives up its nodes only while
+all that it lacks cannot be had, and has the whole deadline again whenever it has more nodes than
+ever before. A later try that gets no further ends at once, so tries are cheap and can be frequent.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,11 +12,13 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand, PlacementGroup
+from heliostat.model.fleet import CAPACITY_RETRY_S
 from heliostat.model.plan import DemandKind, Unmet
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
 from heliostat.model.spec import Policy
 from heliostat.planner.explain.sentences import describe_gang
+from heliostat.planner.supply.stalled_launches import StalledLaunches
 
 MAX_DOUBLINGS = 3
 
@@ -23,11 +30,13 @@ class PartialGroup(NamedTuple):
     idle_ids: frozenset[str]
     ready: int
     needed: int
+    is_blocked: bool
+    """Each node that it lacks has stalled, or is of a type that is backed off."""
 
 
 @dataclass(frozen=True, slots=True)
 class GroupAttempt:
-    """What is renodeed of one group, while it is pending."""
+    """What is remembered of one group, while it is pending."""
 
     failures: int = 0
     partial: PartialGroup | None = None
@@ -35,37 +44,48 @@ class GroupAttempt:
     due_s: float | None = None
     """Its deadline or, while it is shelved, the next attempt."""
     shelved: bool = False
+    most_ready: int = 0
+    retried_s: float | None = None
+    """When this attempt began, unless it is the first or has got further than those before."""
 
 
 Attempts = Mapping[str, GroupAttempt]
 
 
 def find_partial(
-    demand: Demand, nodes_of: Mapping[int, list[ClusterNode]], now_s: float
+    demand: Demand, nodes_of: Mapping[int, list[ClusterNode]], stalls: StalledLaunches, now_s: float
 ) -> Iterator[tuple[PartialGroup, Reason]]:
     """`nodes_of` has the nodes on which the plan puts each group, by the group's index."""
     for index, nodes in sorted(nodes_of.items()):
         idle = [node for node in nodes if node.idle_since_s is not None]
         if idle and (ready := sum(node.node is not None for node in nodes)) < len(nodes):
             gang = demand.gangs[index]
-            partial = PartialGroup(gang.id, frozenset(n.id for n in idle), ready, len(nodes))
+            is_blocked = all(
+                n.node
+                or n.id in stalls.causes
+                or (not n.instance and n.node_type in stalls.backing_off)
+                for n in nodes
+            )
+            idle_ids = frozenset(n.id for n in idle)
+            partial = PartialGroup(gang.id, idle_ids, ready, len(nodes), is_blocked)
             yield partial, _waiting(gang, partial, idle, now_s)
 
 
 def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float) -> Attempts:
     """Shelve the groups whose deadline has passed, and take up those whose pause is over."""
-    if not attempts or policy.gang_deadline_s is None:
-        return {}
-    current = {gang.id: attempts[gang.id] for gang in demand.gangs if gang.id in attempts}
+    gangs = demand.gangs if attempts else ()
+    current = {gang.id: attempts[gang.id] for gang in gangs if gang.id in attempts}
     for gang_id, attempt in current.items():
         if attempt.due_s is None or now_s < attempt.due_s:
             continue
         if attempt.shelved:
-            current[gang_id] = GroupAttempt(attempt.failures)
-        else:
-            pause_s = policy.capacity_retry_s * 2 ** min(attempt.failures, MAX_DOUBLINGS)
-            current[gang_id] = GroupAttempt(
-                attempt.failures + 1, attempt.partial, now_s + pause_s, True
+            current[gang_id] = replace(
+                attempt, partial=None, due_s=None, shelved=False, retried_s=now_s
+            )
+        elif attempt.partial and (attempt.partial.is_blocked or policy.gang_deadline_s):
+            due_s = now_s + _pause_s(attempt, policy, now_s)
+            current[gang_id] = replace(
+                attempt, failures=attempt.failures + 1, due_s=due_s, shelved=True
             )
     return current
 
@@ -73,18 +93,36 @@ def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float
 def after_plan(
     attempts: Attempts, partials: Iterable[PartialGroup], policy: Policy, now_s: float
 ) -> Attempts:
-    if policy.gang_deadline_s is None:
-        return {}
-    current = {key: a if a.shelved else GroupAttempt(a.failures) for key, a in attempts.items()}
+    current = {
+        key: each if each.shelved else replace(each, partial=None, due_s=None)
+        for key, each in attempts.items()
+    }
     given_up = released(attempts)
     for partial in partials:
-        last = attempts.get(partial.gang_id, GroupAttempt())
-        due_s = now_s + policy.gang_deadline_s if last.due_s is None else last.due_s
+        last = replace(attempts.get(partial.gang_id, GroupAttempt()), partial=partial)
+        if policy.gang_deadline_s is None and partial.ready > last.most_ready:
+            last = replace(last, due_s=None, most_ready=partial.ready, retried_s=None)
+        default_s = policy.trade_off.gang_deadline_s if last.retried_s is None else 0.0
+        due_s = now_s + (policy.gang_deadline_s or default_s) if last.due_s is None else last.due_s
         # Otherwise two groups would hand the same idle nodes back and forth.
         if partial.idle_ids & given_up:
             due_s = now_s
-        current[partial.gang_id] = GroupAttempt(last.failures, partial, due_s)
+        current[partial.gang_id] = replace(last, due_s=due_s)
     return current
+
+
+def deadlines_s(attempts: Attempts, policy: Policy) -> Iterator[float | None]:
+    for each in attempts.values():
+        if each.shelved or policy.gang_deadline_s or (each.partial and each.partial.is_blocked):
+            yield each.due_s
+
+
+def _pause_s(attempt: GroupAttempt, policy: Policy, now_s: float) -> float:
+    if policy.gang_deadline_s is None and policy.capacity_retry_s is None:
+        # The tries hold nodes for at most a third of the time.
+        return max(CAPACITY_RETRY_S, 2 * (now_s - (attempt.retried_s or now_s)))
+    doublings = min(attempt.failures, MAX_DOUBLINGS)
+    return (policy.capacity_retry_s or CAPACITY_RETRY_S) * 2.0**doublings
 
 
 def without_shelved(demand: Demand, attempts: Attempts) -> Demand:
@@ -104,8 +142,8 @@ def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[
         attempt = attempts.get(gang.id)
         if attempt and attempt.shelved and attempt.partial and attempt.due_s is not None:
             message = (
-                f"only {attempt.partial.ready} of its {attempt.partial.needed} nodes came within "
-                f"gang_deadline_s; it is tried again in {duration(attempt.due_s - now_s)}"
+                f"only {attempt.partial.ready} of its {attempt.partial.needed} nodes came in time, so "
+                f"they were released; it is tried again in {duration(attempt.due_s - now_s)}"
             )
             reason = Reason(Code.GANG_DEADLINE, message)
             yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), reason, False)

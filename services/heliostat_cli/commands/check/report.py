@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from heliostat.config.diagnostics import LAUNCHER_KIND, Config, Diagnostic, Severity
 from heliostat.config.kuberay.schema import MAX_INT32
 from heliostat.config.loading import load_policy, parse_config, policy_variable
+from heliostat.model import optimize_for
 from heliostat.model.prices import prices_of
 from heliostat.model.reason import duration
 from heliostat.model.resources import describe_amount, to_floats
@@ -50,6 +51,8 @@ def check_data(config: Config) -> dict[str, Any]:
         "name": spec.name,
         "max_workers": spec.max_workers,
         "idle_timeout_s": spec.idle_timeout_s,
+        "learns_idle_timeout": list(filter(spec.learns_idle_timeout, spec.node_types)),
+        "optimize_for": spec.policy.optimize_for or optimize_for.DEFAULT,
         "upscaling_speed": spec.upscaling_speed,
         "node_types": {name: _rays_form(config, each) for name, each in spec.node_types.items()},
         "planning": {
@@ -99,11 +102,12 @@ def _gravest_first(config: Config) -> list[Diagnostic]:
 def _view(config: Config) -> Iterator[RenderableType]:
     spec = config.spec
     kind = "Cluster" if config.kind == LAUNCHER_KIND else config.kind
+    is_learnt = any(map(spec.learns_idle_timeout, spec.node_types))
     name = f"{config.namespace}/{spec.name}" if config.namespace else spec.name
     yield line(
         (f"{kind} {name}: ", "bold"),
         f"maximum workers {_limit(spec.max_workers)}, ",
-        f"idle timeout {duration(spec.idle_timeout_s)}, upscaling speed {spec.upscaling_speed:g}",
+        f"idle timeout {'learnt' if is_learnt else duration(spec.idle_timeout_s)}, upscaling speed {spec.upscaling_speed:g}",
     )
     if rows := [_row(config, each) for each in spec.node_types.values()]:
         yield ""
@@ -126,7 +130,7 @@ def _row(config: Config, node_type: NodeType) -> list[str]:
     settings = ["the head"] if node_type.name == config.spec.head_node_type else []
     if node_type.hosts_per_replica > 1:
         settings.append(f"{node_type.hosts_per_replica} hosts a replica")
-    if node_type.idle_timeout_s is not None:
+    if node_type.idle_timeout_s is not None and not config.spec.learns_idle_timeout(node_type.name):
         settings.append(f"idle timeout {duration(node_type.idle_timeout_s)}")
     if node_type.priority:
         settings.append(f"priority {node_type.priority}")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from heliostat.model.provider import Observation, ObservedInstance, Phase, WaitReason
 from heliostat.model.reason import counted
 from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS, PodSummary
+from heliostat_instances.providers.kuberay.provisioning_events import Verdict
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster, LiveGroup
 
 # Longer than a pod's usual end, for which it is not worth making room.
@@ -24,10 +25,10 @@ class PodCount(NamedTuple):
 def observe_pods(
     cluster: LiveCluster,
     hosts: Mapping[str, PodSummary],
-    provisioning: Mapping[str, str],
+    verdicts: Mapping[str, Verdict],
     now_s: float,
 ) -> PodCount:
-    """`provisioning` holds, by pod, the word of a node autoscaler that is adding a host for it."""
+    """`verdicts` holds, by pod, what a node autoscaler last said about adding a host for it."""
     by_group: defaultdict[str, list[PodSummary]] = defaultdict(list)
     for host in hosts.values():
         by_group[host.instance.node_type].append(host)
@@ -39,7 +40,7 @@ def observe_pods(
         group, members = cluster.groups.get(name), by_group[name]
         found = _in_replicas(members, group.hosts if group else 1)
         doomed = _doomed(members, found, named)
-        instances += (_described(each, each.id in doomed, provisioning) for each in found)
+        instances += (_described(x, x.id in doomed, _verdict(hosts[x.id], verdicts)) for x in found)
         if loose := [x for x in found if not (x.in_target or hosts[x.id].goes_with_siblings)]:
             warnings.append(_unremovable(f"multi-host {name} has pods that name no replica", loose))
         staying = [each for each in found if each.phase is not Phase.DELETING and not each.is_head]
@@ -110,18 +111,23 @@ def _doomed(members: list[PodSummary], found: list[ObservedInstance], named: set
     return {each.id for each in found if each.id in named or each.replica_id in replicas}
 
 
+def _verdict(pod: PodSummary, verdicts: Mapping[str, Verdict]) -> Verdict | None:
+    verdict = verdicts.get(pod.instance.id)
+    # No host is added for a pod that waits its turn in a batch scheduler's queue either.
+    is_doubtful = pod.may_be_queued and verdict and verdict[0] is WaitReason.NO_CAPACITY
+    return None if is_doubtful else verdict
+
+
 def _described(
-    instance: ObservedInstance, doomed: bool, provisioning: Mapping[str, str]
+    instance: ObservedInstance, doomed: bool, verdict: Verdict | None
 ) -> ObservedInstance:
     if doomed and instance.phase is not Phase.DELETING and not instance.is_head:
         detail = "it is in workersToDelete, and the operator has not deleted it yet"
         return replace(
             instance, phase=Phase.DELETING, revocable=True, hindrance=WaitReason.NONE, detail=detail
         )
-    if instance.hindrance is WaitReason.UNSCHEDULABLE and instance.id in provisioning:
-        return replace(
-            instance, hindrance=WaitReason.PROVISIONING, detail=provisioning[instance.id]
-        )
+    if instance.hindrance is WaitReason.UNSCHEDULABLE and verdict:
+        return replace(instance, hindrance=verdict[0], detail=verdict[1])
     return instance
 
 

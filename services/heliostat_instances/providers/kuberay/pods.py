@@ -31,6 +31,7 @@ _IMAGE_ERRORS = frozenset(
 _PROGRESS = frozenset({"", "ContainerCreating", "PodInitializing"})
 # One exit may be bad luck.
 _RESTARTS_OF_A_LOOP = 2
+_WITHOUT_QUEUES = (None, "default-scheduler", "gke.io/optimize-utilization-scheduler")
 
 
 class PodSummary(NamedTuple):
@@ -41,6 +42,8 @@ class PodSummary(NamedTuple):
     goes_with_siblings: bool
     """The operator deletes all the pods of its replica when one is named."""
     terminating_since_s: float | None
+    may_be_queued: bool = False
+    """It has a batch scheduler, such as Volcano or YuniKorn."""
 
 
 class _Standing(NamedTuple):
@@ -75,7 +78,8 @@ def read_pod(pod: Pod) -> PodSummary | None:
     since_s = None
     if meta.deletionTimestamp is not None:
         since_s = meta.deletionTimestamp.timestamp() - (meta.deletionGracePeriodSeconds or 0)
-    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s)
+    may_be_queued = pod.spec is not None and pod.spec.schedulerName not in _WITHOUT_QUEUES
+    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s, may_be_queued)
 
 
 def ray_status(pod: Pod) -> ContainerStatus | None:

@@ -1,4 +1,4 @@
-"""Which unschedulable pods a node autoscaler is adding a host for. Only Events say so."""
+"""Whether a node autoscaler is adding a host for an unschedulable pod. Only Events say so."""
 
 import math
 import time
@@ -10,6 +10,7 @@ from lightkube.resources.core_v1 import Event
 
 from heliostat.errors import HeliostatError, RefusedError
 from heliostat.kubernetes.client import translated
+from heliostat.model.provider import WaitReason
 from heliostat_instances.providers.kuberay.pod_informer import PAGE_SIZE
 from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS
 
@@ -20,12 +21,19 @@ READ_EVERY_S = 15.0
 ASK_AGAIN_AFTER_REFUSAL_S = 600.0
 
 # Whether a host is coming, by the reason of the event. Karpenter's is `Nominated`.
-_VERDICTS = {"TriggeredScaleUp": True, "Nominated": True, "NotTriggerScaleUp": False}
+_VERDICTS = {
+    "TriggeredScaleUp": WaitReason.PROVISIONING,
+    "Nominated": WaitReason.PROVISIONING,
+    "NotTriggerScaleUp": WaitReason.NO_CAPACITY,
+}
+
+Verdict = tuple[WaitReason, str]
+"""With the node autoscaler's own words."""
 
 
 class ProvisioningEvents:
     def __init__(self, client: lightkube.AsyncClient, namespace: str) -> None:
-        self.by_pod: Mapping[str, str] = {}
+        self.by_pod: Mapping[str, Verdict] = {}
         self._client = client
         self._namespace = namespace
         self._due_at = -math.inf
@@ -42,9 +50,9 @@ class ProvisioningEvents:
             if isinstance(error, RefusedError):
                 self._due_at += ASK_AGAIN_AFTER_REFUSAL_S
 
-    async def _read(self) -> dict[str, str]:
-        found: list[tuple[float, str, str]] = []
-        for reason, is_coming in _VERDICTS.items():
+    async def _read(self) -> dict[str, Verdict]:
+        found: list[tuple[float, str, Verdict]] = []
+        for reason, hindrance in _VERDICTS.items():
             with translated("list events"):
                 async for event in self._client.list(
                     Event,
@@ -53,9 +61,12 @@ class ProvisioningEvents:
                     chunk_size=PAGE_SIZE,
                 ):
                     when = event.lastTimestamp or event.metadata.creationTimestamp
-                    word = f"{reason}: {event.message or ''}"[:MAX_DETAIL_CHARS] * is_coming
+                    word = f"{reason}: {event.message or ''}"[:MAX_DETAIL_CHARS]
                     found.append(
-                        (when.timestamp() if when else 0, event.involvedObject.name or "", word)
+                        (
+                            when.timestamp() if when else 0,
+                            event.involvedObject.name or "",
+                            (hindrance, word),
+                        )
                     )
-        latest = {pod: word for _, pod, word in sorted(found)}
-        return {pod: word for pod, word in latest.items() if word}
+        return {pod: verdict for _, pod, verdict in sorted(found)}

@@ -53,7 +53,9 @@ def read_launcher(document: Document) -> Config:
             raise InvalidInputError(f"{fault}; {cause}") from None
         return config.noting([Diagnostic.at(document, DiagnosticCode.NOT_HONOURED, cause)])
     whole = replace(document, data=_prepared(ray, document))
-    return launcher_config(whole).noting([*notes, *_refusals(ray, whole)])
+    config = launcher_config(whole).noting([*notes, *_refusals(ray, whole)])
+    is_default = document.part("idle_timeout_minutes").data is None
+    return replace(config, spec=replace(config.spec, idle_timeout_is_default=is_default))
 
 
 def _is_rays_local_defaults(document: Document) -> bool:

@@ -486,6 +486,7 @@ class ExplainResponse(_message.Message):
     DECISION_ID_FIELD_NUMBER: _builtins.int
     CHAINS_FIELD_NUMBER: _builtins.int
     CHAINS_OMITTED_FIELD_NUMBER: _builtins.int
+    LEARNT_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """Set if the subject is an instance or a node."""
     node_type: _builtins.str
@@ -524,6 +525,10 @@ class ExplainResponse(_message.Message):
         stuck first, and at most 100.
         """
 
+    @_builtins.property
+    def learnt(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a node type or the whole cluster: the boot times and idle timeouts that have been learnt."""
+
     def __init__(
         self,
         *,
@@ -538,10 +543,11 @@ class ExplainResponse(_message.Message):
         decision_id: _builtins.str = ...,
         chains: _abc.Iterable[_chain_pb2.Chain] | None = ...,
         chains_omitted: _builtins.int = ...,
+        learnt: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "learnt", b"learnt", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -103,6 +103,8 @@ class _HindranceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Hindrance.V
     """Ray, or a container that has to run before it, keeps exiting."""
     HINDRANCE_NOT_READY: _Hindrance.ValueType  # 8
     """It runs, but fails the provider's readiness check."""
+    HINDRANCE_NO_CAPACITY: _Hindrance.ValueType  # 9
+    """No host has room for it, and the provider says that none is being added."""
 
 class Hindrance(_Hindrance, metaclass=_HindranceEnumTypeWrapper):
     """What keeps an instance from being a sound node."""
@@ -125,6 +127,8 @@ HINDRANCE_CRASH_LOOP: Hindrance.ValueType  # 7
 """Ray, or a container that has to run before it, keeps exiting."""
 HINDRANCE_NOT_READY: Hindrance.ValueType  # 8
 """It runs, but fails the provider's readiness check."""
+HINDRANCE_NO_CAPACITY: Hindrance.ValueType  # 9
+"""No host has room for it, and the provider says that none is being added."""
 Global___Hindrance: _TypeAlias = Hindrance  # noqa: Y015
 
 class _Drain:
@@ -1080,3 +1084,81 @@ class ResumeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeResponse: _TypeAlias = ResumeResponse  # noqa: Y015
+
+@_typing.final
+class GetScalingHistoryRequest(_message.Message):
+    """Asks for the scaling history."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetScalingHistoryRequest: _TypeAlias = GetScalingHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetScalingHistoryResponse(_message.Message):
+    """The scaling history."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HISTORY_FIELD_NUMBER: _builtins.int
+    history: _builtins.str
+    """JSON whose form may change between releases. Empty if there is none."""
+    def __init__(
+        self,
+        *,
+        history: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetScalingHistoryResponse: _TypeAlias = GetScalingHistoryResponse  # noqa: Y015
+
+@_typing.final
+class SetScalingHistoryRequest(_message.Message):
+    """The scaling history to keep."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HISTORY_FIELD_NUMBER: _builtins.int
+    history: _builtins.str
+    """Empty deletes it."""
+    def __init__(
+        self,
+        *,
+        history: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetScalingHistoryRequest: _TypeAlias = SetScalingHistoryRequest  # noqa: Y015
+
+@_typing.final
+class SetScalingHistoryResponse(_message.Message):
+    """It is kept, and written as soon as the disk allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetScalingHistoryResponse: _TypeAlias = SetScalingHistoryResponse  # noqa: Y015

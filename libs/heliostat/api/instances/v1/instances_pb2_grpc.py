@@ -65,6 +65,16 @@ class InstancesServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.FromString,
                 _registered_method=True)
+        self.GetScalingHistory = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/GetScalingHistory',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryResponse.FromString,
+                _registered_method=True)
+        self.SetScalingHistory = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/SetScalingHistory',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.FromString,
+                _registered_method=True)
 
 
 class InstancesServiceServicer(object):
@@ -118,6 +128,20 @@ class InstancesServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetScalingHistory(self, request, context):
+        """Returns what the autoscaler service last stored of the boot times and load that it has learnt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetScalingHistory(self, request, context):
+        """Replaces that, in the state folder. It is for the autoscaler service.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InstancesServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -150,6 +174,16 @@ def add_InstancesServiceServicer_to_server(servicer, server):
                     servicer.Resume,
                     request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.SerializeToString,
+            ),
+            'GetScalingHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetScalingHistory,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryResponse.SerializeToString,
+            ),
+            'SetScalingHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetScalingHistory,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -315,6 +349,60 @@ class InstancesService(object):
             '/heliostat.api.instances.v1.InstancesService/Resume',
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeRequest.SerializeToString,
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.ResumeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetScalingHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/GetScalingHistory',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetScalingHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetScalingHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/SetScalingHistory',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

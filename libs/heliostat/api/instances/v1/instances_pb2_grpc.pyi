@@ -53,6 +53,10 @@ class InstancesServiceStub:
     """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart."""
     Resume: _grpc.UnaryUnaryMultiCallable[_instances_pb2.ResumeRequest, _instances_pb2.ResumeResponse]
     """Ends the pause, if there is one."""
+    GetScalingHistory: _grpc.UnaryUnaryMultiCallable[_instances_pb2.GetScalingHistoryRequest, _instances_pb2.GetScalingHistoryResponse]
+    """Returns what the autoscaler service last stored of the boot times and load that it has learnt."""
+    SetScalingHistory: _grpc.UnaryUnaryMultiCallable[_instances_pb2.SetScalingHistoryRequest, _instances_pb2.SetScalingHistoryResponse]
+    """Replaces that, in the state folder. It is for the autoscaler service."""
 
 @_typing.type_check_only
 class InstancesServiceAsyncStub(InstancesServiceStub):
@@ -79,6 +83,10 @@ class InstancesServiceAsyncStub(InstancesServiceStub):
     """Stops all launches, drains and deletions, replacing any earlier pause. It outlasts a restart."""
     Resume: _aio.UnaryUnaryMultiCallable[_instances_pb2.ResumeRequest, _instances_pb2.ResumeResponse]  # type: ignore[assignment]
     """Ends the pause, if there is one."""
+    GetScalingHistory: _aio.UnaryUnaryMultiCallable[_instances_pb2.GetScalingHistoryRequest, _instances_pb2.GetScalingHistoryResponse]  # type: ignore[assignment]
+    """Returns what the autoscaler service last stored of the boot times and load that it has learnt."""
+    SetScalingHistory: _aio.UnaryUnaryMultiCallable[_instances_pb2.SetScalingHistoryRequest, _instances_pb2.SetScalingHistoryResponse]  # type: ignore[assignment]
+    """Replaces that, in the state folder. It is for the autoscaler service."""
 
 class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
     """Owns the cluster spec and each instance's state, drains nodes and drives the provider."""
@@ -138,5 +146,21 @@ class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_instances_pb2.ResumeResponse, _abc.Awaitable[_instances_pb2.ResumeResponse]]:
         """Ends the pause, if there is one."""
+
+    @_abc_1.abstractmethod
+    def GetScalingHistory(
+        self,
+        request: _instances_pb2.GetScalingHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.GetScalingHistoryResponse, _abc.Awaitable[_instances_pb2.GetScalingHistoryResponse]]:
+        """Returns what the autoscaler service last stored of the boot times and load that it has learnt."""
+
+    @_abc_1.abstractmethod
+    def SetScalingHistory(
+        self,
+        request: _instances_pb2.SetScalingHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.SetScalingHistoryResponse, _abc.Awaitable[_instances_pb2.SetScalingHistoryResponse]]:
+        """Replaces that, in the state folder. It is for the autoscaler service."""
 
 def add_InstancesServiceServicer_to_server(servicer: InstancesServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -597,6 +597,7 @@ class Policy(_message.Message):
     ACCELERATOR_WAIT_S_FIELD_NUMBER: _builtins.int
     CLOSE_BUSY_NODES_FIELD_NUMBER: _builtins.int
     RATES_FIELD_NUMBER: _builtins.int
+    OPTIMIZE_FOR_FIELD_NUMBER: _builtins.int
     max_concurrent_drains: _builtins.int
     strict_priority: _builtins.bool
     max_price_per_hour: _builtins.float
@@ -608,6 +609,8 @@ class Policy(_message.Message):
     """In seconds. Infinity means never, which a `Duration` cannot hold. Absent means 300."""
     close_busy_nodes: _builtins.bool
     """At a maximum, busy nodes may be closed to new work to make way for work that has waited long."""
+    optimize_for: _builtins.str
+    """`cost`, `balanced` or `speed`. Absent is like `balanced`, with the config's idle timeouts."""
     @_builtins.property
     def start_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
@@ -617,16 +620,22 @@ class Policy(_message.Message):
     @_builtins.property
     def fit_patience(self) -> _duration_pb2.Duration: ...
     @_builtins.property
-    def capacity_deadline(self) -> _duration_pb2.Duration: ...
+    def capacity_deadline(self) -> _duration_pb2.Duration:
+        """Absent means that Heliostat chooses."""
+
     @_builtins.property
     def provisioning_deadline(self) -> _duration_pb2.Duration: ...
     @_builtins.property
-    def capacity_retry(self) -> _duration_pb2.Duration: ...
+    def capacity_retry(self) -> _duration_pb2.Duration:
+        """Absent means that Heliostat chooses."""
+
     @_builtins.property
-    def unneeded_launch_grace(self) -> _duration_pb2.Duration: ...
+    def unneeded_launch_grace(self) -> _duration_pb2.Duration:
+        """Absent means that Heliostat chooses."""
+
     @_builtins.property
     def gang_deadline(self) -> _duration_pb2.Duration:
-        """Absent means none."""
+        """Absent means that Heliostat chooses."""
 
     @_builtins.property
     def not_ready_grace(self) -> _duration_pb2.Duration: ...
@@ -662,10 +671,11 @@ class Policy(_message.Message):
         accelerator_wait_s: _builtins.float | None = ...,
         close_busy_nodes: _builtins.bool | None = ...,
         rates: Global___Rates | None = ...,
+        optimize_for: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accelerator_wait_s: _TypeAlias = _typing.Literal["accelerator_wait_s"]  # noqa: Y015
     _WhichOneofArgType__accelerator_wait_s: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s"]  # noqa: Y015
@@ -677,6 +687,8 @@ class Policy(_message.Message):
     _WhichOneofArgType__max_price_per_hour: _TypeAlias = _typing.Literal["_max_price_per_hour", b"_max_price_per_hour"]  # noqa: Y015
     _WhichOneofReturnType__max_removals_per_minute: _TypeAlias = _typing.Literal["max_removals_per_minute"]  # noqa: Y015
     _WhichOneofArgType__max_removals_per_minute: _TypeAlias = _typing.Literal["_max_removals_per_minute", b"_max_removals_per_minute"]  # noqa: Y015
+    _WhichOneofReturnType__optimize_for: _TypeAlias = _typing.Literal["optimize_for"]  # noqa: Y015
+    _WhichOneofArgType__optimize_for: _TypeAlias = _typing.Literal["_optimize_for", b"_optimize_for"]  # noqa: Y015
     _WhichOneofReturnType__replace_preempted: _TypeAlias = _typing.Literal["replace_preempted"]  # noqa: Y015
     _WhichOneofArgType__replace_preempted: _TypeAlias = _typing.Literal["_replace_preempted", b"_replace_preempted"]  # noqa: Y015
     _WhichOneofReturnType__shrink_without_drain: _TypeAlias = _typing.Literal["shrink_without_drain"]  # noqa: Y015
@@ -693,6 +705,8 @@ class Policy(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_price_per_hour) -> _WhichOneofReturnType__max_price_per_hour | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_removals_per_minute) -> _WhichOneofReturnType__max_removals_per_minute | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__optimize_for) -> _WhichOneofReturnType__optimize_for | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__replace_preempted) -> _WhichOneofReturnType__replace_preempted | None: ...
     @_typing.overload
@@ -717,12 +731,15 @@ class ClusterSpec(_message.Message):
     IDLE_TIMEOUT_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
+    IDLE_TIMEOUT_IS_DEFAULT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provider_type: _builtins.str
     """`read-only` when there is no config."""
     head_node_type: _builtins.str
     max_workers: _builtins.int
     upscaling_speed: _builtins.float
+    idle_timeout_is_default: _builtins.bool
+    """The config states no idle timeout, so `idle_timeout` holds only until one has been learnt."""
     @_builtins.property
     def node_types(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeType]: ...
     @_builtins.property
@@ -745,10 +762,11 @@ class ClusterSpec(_message.Message):
         idle_timeout: _duration_pb2.Duration | None = ...,
         policy: Global___Policy | None = ...,
         set_aside: _abc.Iterable[_builtins.str] | None = ...,
+        idle_timeout_is_default: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_timeout", b"idle_timeout", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

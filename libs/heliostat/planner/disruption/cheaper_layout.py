@@ -1,0 +1,161 @@
+"""Finds busy nodes whose work would cost less on other nodes.
+
+Serve replicas can move, into the free room of other nodes or onto cheaper new ones. Tasks cannot,
+but the tasks that follow them can start on a cheaper node: on spot once that is back, or on a small
+node once a large job has ended. A node with any other actor or a placement group is left alone.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import Bundle, Demand, Request
+from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S
+from heliostat.model.reason import Code
+from heliostat.model.resources import Resources, amount_of
+from heliostat.model.spec import NodeType
+from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.disruption.moves import Move
+from heliostat.planner.history.utilization import used_on
+from heliostat.planner.inputs import PlanInputs
+from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
+from heliostat.planner.supply.node_types import labels_of
+from heliostat.planner.supply.substitutes import substitutes
+
+MAX_MOVES = 50
+MAX_DESTINATIONS = 200
+# New nodes are launched only to save at least this share of the old node's price.
+LEAST_SAVING = 0.2
+# A node of tasks is often about to fall idle by itself.
+SHORTEST_WAIT_FOR_TASKS_S = 300.0
+
+
+def find_moves(removals: Removals) -> dict[str, Move]:
+    inputs, snapshot = removals.inputs, removals.inputs.view.snapshot
+    serving, others = [], []
+    for nodes in inputs.view.by_room.groups.values():
+        for node in nodes.values():
+            assert node.node is not None
+            if snapshot.can_be_emptied(node.node):
+                serving.append(node)
+            elif snapshot.can_be_closed(node.node):
+                others.append(node)
+    serving = [each for each in serving if is_movable(removals, each)]
+    moves = dict(_into_free_room(removals, sorted(serving, key=_emptiest_first)[:MAX_MOVES]))
+    replacement = cache(lambda *key: _onto_new_nodes(inputs, *key))
+    for node in serving:
+        if node.id not in moves and (
+            move := replacement(node.node_type, _replicas(inputs, node), ())
+        ):
+            moves[node.id] = move
+    for node in others:
+        if inputs.memory.tasks.has_left_no_objects(node.node_type, inputs.now_s):
+            move = is_movable(removals, node) and replacement(node.node_type, (), used_on(node))
+            moves |= {node.id: move} if move else {}
+    return dict(sorted(moves.items(), key=lambda pair: (-pair[1].saving, pair[0]))[:MAX_MOVES])
+
+
+def is_movable(removals: Removals, node: ClusterNode) -> bool:
+    return (
+        node.idle_since_s is None
+        and node.node_type in removals.inputs.spec.node_types
+        and node.id not in removals.removed
+        and (node.id not in removals.claims or removals.claims[node.id].code == Code.DEMAND)
+        # The provider deletes a whole replica once one of its hosts has exited.
+        and not (node.instance and node.instance.replica_id)
+        and removals.can_go(node, busy_too=True)
+        and removals.minimum([node]) is None
+    )
+
+
+def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tuple[str, Move]]:
+    inputs = removals.inputs
+    bundles = {each for node in nodes for each in _replicas(inputs, node)}
+    demand = Demand(tuple(Request(each, 1) for each in bundles))
+    others = [
+        each
+        for each in (inputs.capacity.with_room_for(demand) if bundles else ())
+        if each.is_worker and each.node and each.idle_since_s is None
+        if each.id not in removals.claims and each.id not in removals.removed
+    ]
+    others = sorted(others, key=_emptiest_first, reverse=True)[:MAX_DESTINATIONS]
+    rooms = {each.id: each.node.available for each in others if each.node}
+    labels, taking = {each.id: each.labels for each in others}, set[str]()
+    for node in nodes:
+        replicas = _replicas(inputs, node)
+        trial = {key: room for key, room in rooms.items() if key != node.id}
+        for bundle in () if node.id in taking else replicas:
+            key = next((k for k, x in trial.items() if fit_on_node(bundle, x, labels[k])), None)
+            if key is None:
+                break
+            trial[key] = _less(trial[key], bundle)
+        else:
+            if node.id not in taking:
+                taking |= {key for key, room in trial.items() if room is not rooms[key]}
+                rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
+                # The room that this uses up may be wanted again, and would then have to boot.
+                risk = float(os.environ.get("CR", 1)) * (
+                    1 + inputs.spec.policy.trade_off.wait_worth
+                )
+                wait_s = risk * inputs.memory.history.of(node.node_type).boot_s
+                yield node.id, Move(inputs.now_s, wait_s, saving, replicas)
+
+
+def _onto_new_nodes(
+    inputs: PlanInputs, name: str, replicas: tuple[Bundle, ...], used: tuple[tuple[str, int], ...]
+) -> Move | None:
+    """For a node that holds `replicas`, or tasks that have `used` in use."""
+    spec, prices, history = inputs.spec, inputs.view.prices, inputs.memory.history
+    count, options = inputs.capacity.count(), []
+    for new in substitutes(
+        spec, prices, spec.node_types[name], replicas or history.of(name).bundles
+    ):
+        hosts = _hosts_for(replicas or [Bundle(used)], new)
+        price = hosts * prices.per_host[new.name]
+        if hosts and price <= (1 - LEAST_SAVING) * prices.per_host[name]:
+            is_full = count.of(new.name) - count.coming[new.name] + hosts > new.max_workers
+            options.append(
+                (is_full, new.name in inputs.view.fleet.backoffs, price, hosts, new.name)
+            )
+    if not options:
+        return None
+    *_, price, hosts, new_type = min(options)
+    saving = prices.per_host[name] - price
+    # Both nodes are paid for while the new one boots, and until the old one's tasks have ended.
+    overlap_s = max(history.of(each).boot_s for each in (name, new_type))
+    overlap_s += 0 if replicas else CLOSED_NODE_PATIENCE_S
+    wait_s = max(2 * overlap_s * price / saving, 1.0 if replicas else SHORTEST_WAIT_FOR_TASKS_S)
+    return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts)
+
+
+def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:
+    """By first fit. It is 0 if the type cannot hold them all."""
+    if not all(fit_on_type(each, node_type) for each in bundles):
+        return 0
+    rooms: list[Resources] = []
+    labels = labels_of(node_type)
+    for bundle in bundles:
+        index = next((n for n, x in enumerate(rooms) if fit_on_node(bundle, x, labels)), len(rooms))
+        rooms += [node_type.resources] * (index == len(rooms))
+        rooms[index] = _less(rooms[index], bundle)
+    return len(rooms)
+
+
+def _replicas(inputs: PlanInputs, node: ClusterNode) -> tuple[Bundle, ...]:
+    """The largest first."""
+    assert node.node is not None
+
+    def share(bundle: Bundle) -> float:
+        return max((n / (amount_of(node.total, name) or n) for name, n in bundle.shape), default=0)
+
+    replicas = inputs.view.snapshot.serve_replicas[node.node.id]
+    return tuple(sorted(replicas, key=lambda each: (-share(each), each)))
+
+
+def _less(room: Resources, bundle: Bundle) -> Resources:
+    return {**room, **{name: amount_of(room, name) - units for name, units in bundle.shape}}
+
+
+def _emptiest_first(node: ClusterNode) -> tuple[float, str]:
+    return max((units / node.total[name] for name, units in used_on(node)), default=0.0), node.id

@@ -1,0 +1,108 @@
+"""Closes busy nodes whose work can be had for less, without ending any of it.
+
+`cheaper_layout.py` finds the moves. This module waits until a move has been worth making for a
+while, launches the new nodes that it needs, and closes the old node once those have joined.
+"""
+
+import math
+from collections import Counter
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Drain
+from heliostat.model.reason import Code, Reason, counted
+from heliostat.planner.disruption.budget import Candidate, Removals
+from heliostat.planner.disruption.cheaper_layout import find_moves, is_movable
+from heliostat.planner.disruption.moves import Consolidation, Move
+from heliostat.planner.scale_up.allocation import Allocation
+from heliostat.planner.supply.node_fit import fit_on_node
+
+# Each search reads the GCS's list of actors, so a cluster with nothing to move is searched less.
+SEARCH_EVERY_S, SEARCH_RARELY_S = 60.0, 300.0
+
+
+def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
+    inputs, removals = allocation.inputs, allocation.removals
+    spec, now_s, last = inputs.spec, inputs.now_s, inputs.memory.consolidation
+    budgets = spec.policy.max_concurrent_drains, spec.policy.max_removals_per_minute
+    if inputs.is_one_shot or spec.traits.removes_by_count or spec.read_only:
+        return Consolidation()
+    if not spec.policy.close_busy_nodes or 0 in budgets or not inputs.view.by_room.groups:
+        return Consolidation({k: x for k, x in last.moves.items() if _is_closing(removals, k)})
+    closing = {key: each for key, each in last.moves.items() if _is_closing(removals, key)}
+    moves = {key: each for key, each in last.moves.items() if inputs.view.steady_node(key)}
+    search_s = last.search_s or now_s + SEARCH_EVERY_S
+    is_searched = now_s >= search_s and inputs.memory.asked_for_actors
+    if is_searched:
+        moves = {
+            key: each._replace(since_s=moves[key].since_s) if key in moves else each
+            for key, each in find_moves(removals).items()
+        }
+        has_any = moves or inputs.view.snapshot.serve_replicas
+        search_s = now_s + (SEARCH_EVERY_S if has_any else SEARCH_RARELY_S)
+    removals.needs_actor_list |= now_s >= search_s
+    removals.wake_at(search_s if search_s > now_s else math.inf)
+    for key, move in closing.items():
+        _reserve(allocation, key, move)
+    missing: Counter[str] = Counter()
+    for key, move in moves.items():
+        node = inputs.view.steady_node(key)
+        if node is None or now_s < move.since_s + move.wait_s or not is_movable(removals, node):
+            continue
+        if not move.hosts:
+            # The free room that it counts on is known only as of a search.
+            if is_searched:
+                _close(removals, node, move)
+        elif not (is_work_waiting and removals.count.slots <= 0):
+            reserved = _reserve(allocation, key, move)
+            missing[move.node_type] += move.hosts - len(reserved)
+            if sum(each.node is not None for each in reserved) == move.hosts:
+                _close(removals, node, move)
+    for name, hosts in (+missing).items():
+        _launch(allocation, name, hosts)
+    return Consolidation(closing | moves, search_s)
+
+
+def _is_closing(removals: Removals, key: str) -> bool:
+    instance = removals.inputs.view.fleet.instances.get(key)
+    if instance is None or not instance.is_closed:
+        return False
+    return removals.inputs.now_s < instance.state_time_s + CLOSED_NODE_PATIENCE_S
+
+
+def _reserve(allocation: Allocation, key: str, move: Move) -> list[ClusterNode]:
+    nodes = allocation.unclaimed_empty(move.node_type)[: move.hosts] if move.hosts else []
+    reason = Reason(Code.CHEAPER_NODE, f"it is to take over from {key}, which costs more")
+    allocation.removals.claims |= {each.id: reason for each in nodes}
+    return nodes
+
+
+def _launch(allocation: Allocation, name: str, hosts: int) -> None:
+    inputs = allocation.inputs
+    if name in inputs.failing:
+        # One launch finds out whether the type can be had again.
+        coming = [x.instance for x in inputs.capacity.coming if x.node_type == name and x.instance]
+        if not any(each.has_host and not each.hindrance for each in coming):
+            hosts = min(hosts, 1 - len(coming))
+    reason = Reason(Code.CHEAPER_NODE, "it can do the work of a more expensive node for less")
+    allocation.launch_up_to(name, hosts, reason)
+
+
+def _close(removals: Removals, node: ClusterNode, move: Move) -> None:
+    inputs, snapshot = removals.inputs, removals.inputs.view.snapshot
+    assert node.node is not None
+    price = inputs.view.prices.per_host
+    # Ray would start the replicas on such a node, and nothing would be saved.
+    if any(
+        fit_on_node(each, idle.total, idle.labels)
+        for idle in inputs.capacity.idle
+        if idle.is_worker and price.get(idle.node_type, math.inf) >= price[node.node_type]
+        for each in move.replicas
+    ):
+        return
+    removals.needs_actor_list = True
+    if not (snapshot.can_be_emptied if move.replicas else snapshot.can_be_closed)(node.node):
+        return
+    place = f"{counted(move.hosts, 'node')} of {move.node_type}" if move.hosts else "other nodes"
+    work = "its Serve replicas fit" if move.replicas else "its next tasks can run"
+    reason = Reason(Code.CONSOLIDATED, f"{work} on {place}, which saves {move.saving:,.2f} an hour")
+    removals.remove(Candidate([node], reason, Drain.CLOSE))

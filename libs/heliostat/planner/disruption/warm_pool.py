@@ -1,0 +1,41 @@
+"""Says how many nodes of a type to keep: as many as the work needed within the learnt timeout.
+
+It does not matter which nodes those are. A node that Ray has just used for one small task may go at
+once, if the others have room enough.
+"""
+
+import math
+
+from heliostat.planner.history.gaps import SHORTEST_GAP_BOOTS
+from heliostat.planner.history.idle_timeout import Timeout
+from heliostat.planner.inputs import PlanInputs
+
+
+class WarmPool:
+    def __init__(self, inputs: PlanInputs, node_type: str) -> None:
+        history = inputs.memory.history
+        self._known, self._now_s = history.of(node_type), inputs.now_s
+        self._utilization = history.utilization(node_type)
+        self._wait_worth = inputs.spec.policy.trade_off.wait_worth
+        self.shortest_idle_s = SHORTEST_GAP_BOOTS * self._known.boot_s
+
+    def kept_until_s(self, hosts: int) -> float:
+        """Until when the type is to have this many hosts that take work or are on their way."""
+        level = self._level(hosts)
+        last_s = self._known.gaps.last_needed_s(level)
+        return last_s + self.timeout(hosts).seconds if math.isfinite(last_s) else last_s
+
+    def timeout(self, hosts: int) -> Timeout:
+        # Levels within a fifth of each other share a timeout.
+        level = round(1.2 ** round(math.log(self._level(hosts), 1.2)))
+        return self._known.timeout(level, self._wait_worth)
+
+    def _level(self, hosts: int) -> int:
+        return max(math.ceil(hosts - self._utilization.misused - 1e-6), 1)
+
+
+def warm_pool(inputs: PlanInputs, node_type: str) -> WarmPool | None:
+    """None if the config's idle timeout holds, as it does until a node has been seen to boot."""
+    has_history = bool(inputs.memory.history.of(node_type).boots_s)
+    is_learnt = has_history and inputs.spec.learns_idle_timeout(node_type)
+    return WarmPool(inputs, node_type) if is_learnt else None

@@ -1,0 +1,1 @@
+"""What the planner learns about each node type as the cluster runs."""

@@ -1,0 +1,149 @@
+"""Keeps the history of every node type up to date, round by round."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.demand import Bundle, DemandKey
+from heliostat.model.plan import Plan
+from heliostat.model.prices import FAR_MORE
+from heliostat.model.snapshot import NodeList
+from heliostat.planner.history.forecast import Forecast, Rise, forecast, with_rise
+from heliostat.planner.history.gaps import note_need
+from heliostat.planner.history.node_type import Turnover, TypeHistory
+from heliostat.planner.history.utilization import Measurement, Utilization, Yardstick, measure
+from heliostat.planner.supply.node_fit import fit_on_type
+from heliostat.planner.supply.substitutes import substitutes
+
+MAX_BOOTS = 20
+MAX_BUNDLES = 8
+# Run times count for this many boot times of use.
+TURNOVER_BOOTS = 2.0
+# A need for more nodes than in this many boot times is a rise, which a forecast may foresee.
+RISE_AFTER_BOOTS = 3.0
+
+_NO_HISTORY = TypeHistory()
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    types: Mapping[str, TypeHistory] = field(default_factory=dict)
+    """This part is kept across restarts."""
+    turnover: Mapping[str, Turnover] = field(default_factory=dict)
+    measured: Measurement = field(default_factory=Measurement)
+    nodes: NodeList = field(default_factory=NodeList)
+    pending: Mapping[DemandKey, int] = field(default_factory=dict)
+
+    def of(self, node_type: str) -> TypeHistory:
+        return self.types.get(node_type, _NO_HISTORY)
+
+    def utilization(self, node_type: str) -> Utilization:
+        return self.measured.by_type.get(node_type, Utilization())
+
+
+def before_plan(history: History, view: ClusterView, took_room: bool, now_s: float) -> History:
+    """`took_room` says that work has just started in room that was free."""
+    types = {name: each for name, each in history.types.items() if name in view.spec.node_types}
+    for name, boots_s in _new_boots(history.nodes, view, now_s).items():
+        known = types.get(name, _NO_HISTORY)
+        types[name] = replace(known, boots_s=(*known.boots_s, *boots_s)[-MAX_BOOTS:])
+    history = replace(history, types=types, nodes=view.snapshot.nodes)
+    history = replace(history, measured=measure(history.measured, view, _yardsticks(history, view)))
+    pending = view.snapshot.demand.pending()
+    replaced = {} if took_room else _replaced(history, view, pending)
+    turnover = {
+        name: history.turnover.get(name, Turnover()).after(
+            history.utilization(name).in_use,
+            replaced.get(name, 0.0),
+            TURNOVER_BOOTS * each.boot_s,
+            now_s,
+        )
+        for name, each in types.items()
+    }
+    return replace(history, turnover=turnover, pending=pending)
+
+
+def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) -> History:
+    """The work needs the room that it uses, and the empty nodes on which the plan has put it."""
+    demand, awaited = view.snapshot.demand, Counter[str]()
+    launched_for: defaultdict[str, list[Bundle]] = defaultdict(list)
+    for each in plan.placements:
+        node = view.snapshot.nodes.by_instance.get(each.instance_id or "")
+        if node is None or node.idle_since_s is not None:
+            awaited[each.node_type] += each.copies
+        if each.instance_id is None:
+            bundles = launched_for[each.node_type]
+            bundles += [demand.requests[index].bundle for index, _ in each.requests]
+            bundles += [demand.gangs[gang].bundles[index] for gang, index in each.gang_bundles]
+    types = dict(history.types)
+    for name in (types.keys() | awaited.keys()) & view.spec.node_types.keys():
+        known = history.of(name)
+        if bundles := launched_for.get(name):
+            latest = list(dict.fromkeys([*bundles, *known.bundles]))[:MAX_BUNDLES]
+            known = replace(known, bundles=tuple(latest))
+        needed = math.ceil(history.utilization(name).needed - 1e-6) + awaited[name]
+        types[name] = _with_need(known, needed, now_s)
+    return replace(history, types=types)
+
+
+def has_fallen(history: History, now_s: float) -> bool:
+    gaps = (each.gaps for each in history.types.values())
+    return any(each.peaks and each.peaks[-1].until_s == now_s for each in gaps)
+
+
+def forecast_for(known: TypeHistory, now_s: float) -> Forecast:
+    return forecast(known.rises, known.slow_boot_s, now_s) if known.boots_s else Forecast()
+
+
+def _with_need(known: TypeHistory, needed: int, now_s: float) -> TypeHistory:
+    if needed == known.gaps.needed:
+        return known
+    rises, boot_s = known.rises, known.boot_s
+    if needed > (lately := known.gaps.most_since(now_s - RISE_AFTER_BOOTS * boot_s)):
+        rises = with_rise(rises, Rise(now_s, lately, needed))
+    foreseen = forecast_for(known, now_s).nodes if needed > lately else 0
+    gaps = note_need(known.gaps, needed, foreseen, boot_s, now_s)
+    return replace(known, gaps=gaps, rises=rises)
+
+
+def _new_boots(earlier: NodeList, view: ClusterView, now_s: float) -> dict[str, list[float]]:
+    """Only of machines that Heliostat launched: one that it adopted may be days older."""
+    nodes, boots_s = view.snapshot.nodes, defaultdict(list)
+    for key in nodes.changed_since(earlier):
+        if key in nodes.by_id and key not in earlier.by_id:
+            instance = view.fleet.instances.get(nodes.by_id[key].instance_id)
+            if instance and instance.decision_id and instance.node_type in view.spec.node_types:
+                boot_s = (instance.join_time_s or now_s) - instance.create_time_s
+                boots_s[instance.node_type].append(boot_s)
+    return boots_s
+
+
+def _yardsticks(history: History, view: ClusterView) -> dict[str, Yardstick]:
+    spec, prices, yardsticks = view.spec, view.prices, {}
+    for name, known in history.types.items():
+        cheaper = tuple(
+            each.resources
+            for each in substitutes(spec, prices, spec.node_types[name], known.bundles)
+            if FAR_MORE * prices.per_host[each.name] <= prices.per_host[name]
+            if each.name not in view.fleet.backoffs
+            if history.of(each.name).gaps.needed < each.max_workers
+        )
+        yardsticks[name] = known.bundles, cheaper
+    return yardsticks
+
+
+def _replaced(
+    history: History, view: ClusterView, pending: Mapping[DemandKey, int]
+) -> dict[str, float]:
+    """On full nodes, the only sign of a task's end is that another has left the queue."""
+    replaced: defaultdict[str, float] = defaultdict(float)
+    for work, count in history.pending.items():
+        if isinstance(work, Bundle) and (started := count - pending.get(work, 0)) > 0:
+            in_use = {name: history.utilization(name).in_use for name in history.types}
+            fits = {name: fit_on_type(work, view.spec.node_types[name]) for name in in_use}
+            running = sum(in_use[name] * fit for name, fit in fits.items())
+            for name in (name for name, fit in fits.items() if fit and running):
+                replaced[name] += started * in_use[name] / running
+    return replaced

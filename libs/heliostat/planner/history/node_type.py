@@ -1,0 +1,61 @@
+"""All that has been learnt about one node type."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+from heliostat.model.demand import Bundle
+from heliostat.planner.history.forecast import Rise
+from heliostat.planner.history.gaps import Gaps
+from heliostat.planner.history.idle_timeout import Timeout, learn_timeout
+
+# Starting afresh also costs imports and caches, which no autoscaler sees.
+SHORTEST_BOOT_S = 10.0
+
+
+class Turnover(NamedTuple):
+    """How quickly work ends. Both sums fade while the type is in use, and count in whole nodes."""
+
+    time_s: float = 0.0
+    in_use: float = 0.0
+    busy_s: float = 0.0
+    ended: float = 0.0
+
+    @property
+    def run_s(self) -> float:
+        """The mean run time, by Little's law."""
+        return self.busy_s / self.ended if self.ended and self.busy_s else math.inf
+
+    def after(self, in_use: float, replaced: float, fades_s: float, now_s: float) -> "Turnover":
+        """`replaced` is work that ended and whose room was taken at once, which shows on no node."""
+        kept = math.exp(-max(now_s - self.time_s, 0) / fades_s) if self.in_use else 1.0
+        busy_s = self.busy_s * kept + self.in_use * fades_s * (1 - kept)
+        ended = self.ended * kept + max(self.in_use - in_use, 0) + replaced
+        return Turnover(now_s, in_use, busy_s, ended)
+
+
+@dataclass(frozen=True)
+class TypeHistory:
+    boots_s: tuple[float, ...] = ()
+    """From the launch until the node joined, for its latest nodes."""
+    bundles: tuple[Bundle, ...] = ()
+    """The latest kinds of work that its nodes were launched for."""
+    gaps: Gaps = field(default_factory=Gaps)
+    rises: tuple[Rise, ...] = ()
+
+    @cached_property
+    def boot_s(self) -> float:
+        return max(statistics.median(self.boots_s or [0.0]), SHORTEST_BOOT_S)
+
+    @cached_property
+    def timeout(self) -> Callable[[int, float], Timeout]:
+        """By level, and by what a second of waiting is worth."""
+        return cache(partial(learn_timeout, self.gaps, self.boot_s))
+
+    @cached_property
+    def slow_boot_s(self) -> float:
+        """Four boots in five take no longer."""
+        return max([self.boot_s, *sorted(self.boots_s)[: math.ceil(0.8 * len(self.boots_s))]])
