@@ -1,94 +1,117 @@
-"""Runs Heliostat and Ray's autoscaler on the example workloads, in the same simulator."""
+"""Runs Heliostat and Ray's autoscaler on twelve workloads, in the same simulator."""
 
 import argparse
+import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchmarks.closed_loop.trial import WORKLOADS, Contender, Run, run_trial, score
-from benchmarks.report import Verdict, setting, table, verdict_list
-from benchmarks.rig.command import progress, write_json
+from benchmarks.closed_loop import scores
+from benchmarks.closed_loop.scores import KUBERAY_DEFAULT_S, RAY_DEFAULT_S, RAY_TIMEOUTS_S, Runs
+from benchmarks.closed_loop.trial import Contender, Run, run_trial
+from benchmarks.closed_loop.workloads import EXAMPLE_NAMES, TRACE_NAMES, WINDOWS, Case
+from benchmarks.report import setting, table, verdict_list
+from benchmarks.rig.command import parser_for, progress, write_json
+from heliostat.model.optimize_for import TRADE_OFFS
 
-# Ray's scheduler takes far too long over a day of this one.
-TOO_LARGE = "thousand-nodes"
-SAVING_PERCENT = 15
-HEADER = ("Workload", "Cost", "Ratio (range)", "Idle cost", "Median wait", "p95 wait", "Unfinished")
-VARIANTS = (
-    (Contender.RAY_RANKED, Contender.HELIOSTAT),
-    (Contender.RAY_UNLAGGED, Contender.HELIOSTAT),
-    (Contender.RAY, Contender.HELIOSTAT_UNPRICED),
+NAMES = (*EXAMPLE_NAMES, *TRACE_NAMES)
+SUMMARY = ("Autoscaler", "Bill", "Mean wait", "p95 wait", "Bill / tuned Ray", "Bill / bound")
+DETAIL = (
+    *("Workload", "Ray's bill", "Ray's mean wait", "Bill", "Mean wait", "p95 wait"),
+    *("Bill / Ray at 60 s", "Bill / tuned Ray", "Bill / bound", "Unfinished (Ray's)"),
 )
 
-Pairs = Mapping[str, tuple[list[Run], list[Run]]]
-"""By workload: Ray's runs and Heliostat's, each in the order of the seeds."""
+Key = tuple[str, int, Contender]
 
 
 def main() -> None:
-    names = sorted(path.stem for path in WORKLOADS.glob("*.yaml"))
-    usual = [name for name in names if name != TOO_LARGE]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
-    parser.add_argument("--only", nargs="+", choices=names, metavar="WORKLOAD", default=usual)
+    args, machine = _arguments(), setting()
+    keys: list[Key] = list(product(args.only, args.windows, (*args.modes, *RAY_TIMEOUTS_S)))
+    done = _read(args.resume)
+    with ProcessPoolExecutor() as pool:
+        running = {
+            key: pool.submit(run_trial, Case(key[0], key[1], args.traces), key[2])
+            for key in keys
+            if key not in done
+        }
+        for key, future in running.items():
+            done[key] = future.result()
+            progress(f"{key[0]}, window {key[1]}, {key[2]}: {done[key].cpu_s:.0f} s")
+            write_json(args.json, {"runs": [_as_json(*each) for each in done.items()]})
+    workloads = {
+        name: {x: [done[name, w, x] for w in args.windows] for x in (*args.modes, *RAY_TIMEOUTS_S)}
+        for name in args.only
+    }
+    print(f"{machine} Windows: {', '.join(map(str, args.windows))}.\n")
+    print(table(SUMMARY, _summary(workloads, args.modes)))
+    for mode in args.modes:
+        rows = [_detail(name, runs, mode) for name, runs in workloads.items()]
+        print(f"\n`{mode}`\n\n{table(DETAIL, rows)}\n")
+        print(verdict_list(scores.verdicts(workloads, mode)))
+    print(f"\nThe runs took {sum(done[key].cpu_s for key in keys):.0f} s of CPU time.")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = parser_for("closed_loop", __doc__, ())
+    parser.add_argument("--only", nargs="+", choices=NAMES, metavar="WORKLOAD", default=NAMES)
+    parser.add_argument("--windows", type=int, nargs="+", choices=WINDOWS, default=WINDOWS)
+    parser.add_argument("--modes", nargs="+", choices=TRADE_OFFS, default=list(TRADE_OFFS))
     parser.add_argument(
-        "--variants",
-        action="store_true",
-        help="also: priorities or no lag for Ray, no prices for us",
+        "--traces",
+        type=Path,
+        default=Path(__file__).parents[3] / "shared" / "traces",
+        metavar="FOLDER",
+        help="the public traces, with their convert.py",
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run here")
+    parser.add_argument(
+        "--resume", type=Path, metavar="FILE", help="do not repeat the runs of an earlier --json"
+    )
     args = parser.parse_args()
-    machine = setting()
-    matches = [(Contender.RAY, Contender.HELIOSTAT), *(VARIANTS if args.variants else ())]
-    contenders = dict.fromkeys(each for match in matches for each in match)
-    runs = list(_runs(args.only, args.seeds, list(contenders)))
-    print(f"{machine} Seeds: {', '.join(map(str, args.seeds))}.")
-    for ray, ours in matches:
-        pairs = {name: (_of(runs, name, ray), _of(runs, name, ours)) for name in args.only}
-        rows = [_row(name, *pair) for name, pair in pairs.items()]
-        print(f"\n{ray} / {ours}\n\n{table(HEADER, rows)}\n\n{verdict_list(targets(pairs))}")
-    print(f"\nThe runs took {sum(run.cpu_s for run in runs):.0f} s of CPU time.")
-    write_json(args.json, {"runs": [_as_json(run) for run in runs]})
+    if set(args.only) & set(TRACE_NAMES) and not (args.traces / "convert.py").exists():
+        examples = " ".join(EXAMPLE_NAMES)
+        parser.error(f"{args.traces} has no traces; give --traces, or --only {examples}")
+    return args
 
 
-def targets(pairs: Pairs) -> Iterator[Verdict]:
-    scores = {name: (score(rays), score(ours)) for name, (rays, ours) in pairs.items()}
-    ratio = statistics.geometric_mean(ours.cost / rays.cost for rays, ours in scores.values())
-    measure = f"the saving (geometric mean of the ratios: {ratio:.3f})"
-    yield Verdict("cost", measure, 100 * (1 - ratio), SAVING_PERCENT, "%", at_least=True)
-    for name, (rays, ours) in scores.items():
-        yield Verdict(name, "the p95 wait beyond Ray's", ours.p95_s - rays.p95_s, 0, " s")
+def _summary(workloads: Mapping[str, Runs], modes: Sequence[Contender]) -> Iterator[list[str]]:
+    every = workloads.values()
+    rays = {RAY_DEFAULT_S: "Ray, its default of 5 min", KUBERAY_DEFAULT_S: "Ray, KubeRay's 60 s"}
+    for each, title in (*rays.items(), *((mode, f"Heliostat, `{mode}`") for mode in modes)):
+        default = scores.overall([scores.against(runs, each, RAY_DEFAULT_S) for runs in every])
+        tuned = [scores.against(runs, each, scores.tuned_timeout_s(runs, each)) for runs in every]
+        bound = statistics.geometric_mean(_over_bound(runs[each]) for runs in every)
+        yield [title, *(f"{x:.2f}" for x in (*default, scores.overall(tuned).bill, bound))]
 
 
-def _runs(
-    names: Sequence[str], seeds: Sequence[int], contenders: Sequence[Contender]
-) -> Iterator[Run]:
-    for seed, name in product(seeds, names):
-        progress(f"seed {seed}: {name}")
-        yield from (run_trial(name, seed, contender) for contender in contenders)
-
-
-def _of(runs: Sequence[Run], name: str, contender: Contender) -> list[Run]:
-    return [run for run in runs if run.workload == name and run.contender is contender]
-
-
-def _row(name: str, rays: list[Run], ours: list[Run]) -> list[str]:
-    ray, our = score(rays), score(ours)
-    ratios = [mine.cost / theirs.cost for mine, theirs in zip(ours, rays, strict=True)]
+def _detail(name: str, runs: Runs, mode: Contender) -> list[str]:
+    ray, ours = scores.mean_run(runs[RAY_DEFAULT_S]), scores.mean_run(runs[mode])
+    tuned_s = scores.tuned_timeout_s(runs, mode)
     return [
         f"`{name}`",
-        f"{ray.cost:,.1f} / {our.cost:,.1f}",
-        f"{our.cost / ray.cost:.3f} ({min(ratios):.2f}-{max(ratios):.2f})",
-        f"{ray.idle_cost:,.1f} / {our.idle_cost:,.1f}",
-        f"{ray.median_s:,.0f} / {our.median_s:,.0f} s",
-        f"{ray.p95_s:,.0f} / {our.p95_s:,.0f} s",
-        f"{round(ray.unfinished, 1):g} / {round(our.unfinished, 1):g}",
+        f"{ray.bill:,.1f}",
+        f"{ray.mean_wait_s:,.0f} s",
+        *(f"{each:.2f}" for each in scores.ratios(ours, ray)),
+        f"{scores.against(runs, mode, KUBERAY_DEFAULT_S).bill:.2f}",
+        f"{scores.against(runs, mode, tuned_s).bill:.2f} ({tuned_s:.0f} s)",
+        f"{_over_bound(runs[mode]):.2f}",
+        f"{ours.unfinished:.0f} ({ray.unfinished:.0f})",
     ]
 
 
-def _as_json(run: Run) -> dict[str, object]:
+def _over_bound(runs: Sequence[Run]) -> float:
+    mean = scores.mean_run(runs)
+    return mean.bill / mean.bound
 
-    named = {"workload": run.workload, "seed": run.seed, "contender": run.contender}
-    return named | score([run])._asdict() | {"cpu_s": run.cpu_s}
+
+def _as_json(key: Key, run: Run) -> dict[str, object]:
+    return dict(zip(("workload", "window", "contender"), key, strict=True)) | run._asdict()
+
+
+def _read(path: Path | None) -> dict[Key, Run]:
+    entries = json.loads(path.read_text())["runs"] if path else []
+    return {(x.pop("workload"), x.pop("window"), x.pop("contender")): Run(**x) for x in entries}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One contender on one window of a workload, and what several such runs add up to."""
+"""One contender on one window of a workload."""
 
 import math
 import time
@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from benchmarks.closed_loop.bound import lower_bound
 from benchmarks.closed_loop.workloads import Case, load_case
+from heliostat.model.optimize_for import OptimizeFor
 from heliostat_sim.controller import HeliostatController
 from heliostat_sim.engine import Controller
 from heliostat_sim.ray_autoscaler.controller import RayController
 from heliostat_sim.results import measure
 
-Contender = str | float
+Contender = OptimizeFor | float
 """Heliostat with this `optimize_for`, or Ray's autoscaler with this idle timeout in seconds."""
 
 
@@ -24,7 +25,7 @@ class Run(NamedTuple):
     mean_wait_s: float
     """Work that never ran counts with the time that it waited."""
     p95_wait_s: float
-    unfinished: int
+    unfinished: float
     """Running, waiting or not yet submitted at the end."""
     cpu_s: float
 

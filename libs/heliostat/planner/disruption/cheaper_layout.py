@@ -27,8 +27,6 @@ MAX_MOVES = 50
 MAX_DESTINATIONS = 200
 # New nodes are launched only to save at least this share of the old node's price.
 LEAST_SAVING = 0.2
-# A node of tasks is often about to fall idle by itself.
-SHORTEST_WAIT_FOR_TASKS_S = 300.0
 
 
 def find_moves(removals: Removals) -> dict[str, Move]:
@@ -51,8 +49,10 @@ def find_moves(removals: Removals) -> dict[str, Move]:
             moves[node.id] = move
     for node in others:
         if inputs.memory.tasks.has_left_no_objects(node.node_type, inputs.now_s):
-            move = is_movable(removals, node) and replacement(node.node_type, (), used_on(node))
-            moves |= {node.id: move} if move else {}
+            if is_movable(removals, node) and (
+                move := replacement(node.node_type, (), used_on(node))
+            ):
+                moves[node.id] = move
     return dict(sorted(moves.items(), key=lambda pair: (-pair[1].saving, pair[0]))[:MAX_MOVES])
 
 
@@ -125,8 +125,8 @@ def _onto_new_nodes(
     # Both nodes are paid for while the new one boots, and until the old one's tasks have ended.
     overlap_s = max(history.of(each).boot_s for each in (name, new_type))
     overlap_s += 0 if replicas else CLOSED_NODE_PATIENCE_S
-    wait_s = max(2 * overlap_s * price / saving, 1.0 if replicas else SHORTEST_WAIT_FOR_TASKS_S)
-    return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts)
+    wait_s = 2 * overlap_s * price / saving
+    return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used)
 
 
 def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:

@@ -13,6 +13,7 @@ from heliostat.model.reason import Code, Reason, counted
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.cheaper_layout import find_moves, is_movable
 from heliostat.planner.disruption.moves import Consolidation, Move
+from heliostat.planner.disruption.warm_pool import warm_pool
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.supply.node_fit import fit_on_node
 
@@ -34,7 +35,7 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     is_searched = now_s >= search_s and inputs.memory.asked_for_actors
     if is_searched:
         moves = {
-            key: each._replace(since_s=moves[key].since_s) if key in moves else each
+            key: each.following(moves[key]) if key in moves else each
             for key, each in find_moves(removals).items()
         }
         has_any = moves or inputs.view.snapshot.serve_replicas
@@ -46,7 +47,7 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     missing: Counter[str] = Counter()
     for key, move in moves.items():
         node = inputs.view.steady_node(key)
-        if node is None or now_s < move.since_s + move.wait_s or not is_movable(removals, node):
+        if node is None or now_s < move.due_s or not _would_save(removals, node, move):
             continue
         if not move.hosts:
             # The free room that it counts on is known only as of a search.
@@ -87,18 +88,28 @@ def _launch(allocation: Allocation, name: str, hosts: int) -> None:
     allocation.launch_up_to(name, hosts, reason)
 
 
-def _close(removals: Removals, node: ClusterNode, move: Move) -> None:
-    inputs, snapshot = removals.inputs, removals.inputs.view.snapshot
-    assert node.node is not None
+def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
+    inputs, name = removals.inputs, node.node_type
+    if not is_movable(removals, node):
+        return False
+    # Its free room may be what the type keeps for work that is likely to come back.
+    pool, usual = warm_pool(inputs, name), inputs.memory.history.of(name).bundles
+    if pool and usual and all(fit_on_node(each, node.free, node.labels) for each in usual):
+        if inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
+            return False
+    # Ray would start the replicas on an idle node that costs as much.
     price = inputs.view.prices.per_host
-    # Ray would start the replicas on such a node, and nothing would be saved.
-    if any(
+    return not any(
         fit_on_node(each, idle.total, idle.labels)
         for idle in inputs.capacity.idle
-        if idle.is_worker and price.get(idle.node_type, math.inf) >= price[node.node_type]
+        if idle.is_worker and price.get(idle.node_type, math.inf) >= price[name]
         for each in move.replicas
-    ):
-        return
+    )
+
+
+def _close(removals: Removals, node: ClusterNode, move: Move) -> None:
+    snapshot = removals.inputs.view.snapshot
+    assert node.node is not None
     removals.needs_actor_list = True
     if not (snapshot.can_be_emptied if move.replicas else snapshot.can_be_closed)(node.node):
         return

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from heliostat.model.demand import Bundle
+from heliostat.model.resources import Shape
+
+SHORTEST_WAIT_S = 60.0
+# A node on which no new task is seen to start will probably fall idle by itself.
+WAIT_FOR_TASKS_S = 1800.0
 
 
 class Move(NamedTuple):
@@ -21,6 +26,20 @@ class Move(NamedTuple):
     node_type: str = ""
     hosts: int = 0
     """The new nodes that it takes. With none, the replicas fit on nodes that are there."""
+    used: Shape = ()
+    """What its tasks had in use."""
+    gets_tasks: bool = False
+    """More tasks have started on it since `since_s`."""
+
+    @property
+    def due_s(self) -> float:
+        least_s = SHORTEST_WAIT_S if self.replicas or self.gets_tasks else WAIT_FOR_TASKS_S
+        return self.since_s + max(self.wait_s, least_s)
+
+    def following(self, earlier: "Move") -> "Move":
+        before = dict(earlier.used)
+        has_grown = any(units > before.get(name, 0) for name, units in self.used)
+        return self._replace(since_s=earlier.since_s, gets_tasks=earlier.gets_tasks or has_grown)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     inputs, workers = removals.inputs, removals.count.workers
     spec, reasons = inputs.spec, dict(removals.stays)
     over = {name: excess(spec, workers, name) for name in workers}
-    ends_s = {}
+    ends_s: dict[str, float] = {}
     for hosts, since_s, until_s, evidence in idle_replicas(removals):
         if inputs.now_s <= until_s:
             if not evidence:

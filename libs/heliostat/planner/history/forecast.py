@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 PERIODS_S = {"hour": 3600.0, "day": 86_400.0}
 MAX_RISES = 2000
-# Rises agree by chance too. A period counts only if this share of its rises were repeats.
-REPEATED_SHARE = 0.5
+# Rises agree by chance too. So over the last few periods, most of the nodes that were needed anew,
+# and more than one, must have been repeats.
+PERIODS_CHECKED = 3
+REPEATED_SHARE = 0.6
 
 
 class Rise(NamedTuple):
@@ -30,7 +32,7 @@ class Forecast(NamedTuple):
 
 
 def with_rise(rises: Sequence[Rise], rise: Rise) -> tuple[Rise, ...]:
-    first = bisect_left(rises, (rise.time_s - 2.1 * max(PERIODS_S.values()),))
+    first = bisect_left(rises, (rise.time_s - (PERIODS_CHECKED + 0.1) * max(PERIODS_S.values()),))
     return (*rises[first:], rise)[-MAX_RISES:]
 
 
@@ -66,6 +68,8 @@ def _repeated(rises: Sequence[Rise], rise: Rise, period_s: float, slack_s: float
 
 
 def _is_regular(rises: Sequence[Rise], now_s: float, period_s: float, slack_s: float) -> bool:
-    last = rises[_at(rises, now_s - period_s - slack_s) : _at(rises, now_s - slack_s)]
+    # Rises in the first period on record had nothing to repeat.
+    from_s = max(now_s - PERIODS_CHECKED * period_s, rises[0].time_s + period_s - 2 * slack_s)
+    last = rises[_at(rises, from_s) : _at(rises, now_s - slack_s)]
     repeated = sum(max(_repeated(rises, x, period_s, slack_s) - x.low, 0) for x in last)
-    return repeated >= REPEATED_SHARE * sum(each.high - each.low for each in last)
+    return repeated > max(REPEATED_SHARE * sum(each.high - each.low for each in last), 1)

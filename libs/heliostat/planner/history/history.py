@@ -80,8 +80,8 @@ def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) ->
     types = dict(history.types)
     for name in (types.keys() | awaited.keys()) & view.spec.node_types.keys():
         known = history.of(name)
-        if bundles := launched_for.get(name):
-            latest = list(dict.fromkeys([*bundles, *known.bundles]))[:MAX_BUNDLES]
+        if name in launched_for:
+            latest = list(dict.fromkeys([*launched_for[name], *known.bundles]))[:MAX_BUNDLES]
             known = replace(known, bundles=tuple(latest))
         needed = math.ceil(history.utilization(name).needed - 1e-6) + awaited[name]
         types[name] = _with_need(known, needed, now_s)

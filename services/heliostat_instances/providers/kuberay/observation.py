@@ -87,7 +87,7 @@ def _in_replicas(members: list[PodSummary], size: int) -> list[ObservedInstance]
     if any(host.goes_with_siblings for host in members):
         # The operator counts replicas by their label, whatever their size, and no other pod.
         sizes: Counter[str] = Counter()
-        for instance, is_labelled, _ in ordered:
+        for instance, is_labelled, *_ in ordered:
             sizes[instance.replica_id] += 1
             if not is_labelled or sizes[instance.replica_id] > size:
                 changes[instance.id] = replace(instance, in_target=False)
