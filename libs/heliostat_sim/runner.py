@@ -1,4 +1,4 @@
-"""Runs a workload under Heliostat, at a pace that a large cluster can be simulated at."""
+"""Runs a workload under Heliostat or Ray's autoscaler, at a pace that suits its size."""
 
 import math
 import statistics
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from heliostat.model.demand import Bundle
 from heliostat.model.spec import ClusterSpec
 from heliostat_sim.controller import HeliostatController, PacedController
+from heliostat_sim.engine import Controller
 from heliostat_sim.results import Outcome, measure
 from heliostat_sim.workloads.workload import Workload
 
@@ -52,22 +53,52 @@ def run_trial(
     began = time.process_time()
     controller = PacedController(interval_s) if interval_s else HeliostatController()
     controller.quiet_interval_s = math.inf
-    simulation, jobs = workload.begin(spec, controller, seed)
-    for step in range(1, PROGRESS_STEPS + 1):
-        simulation.run_until(simulation.start_s + workload.duration_s * step / PROGRESS_STEPS)
+
+    def after_step(part: float) -> None:
         # Nothing here reads them, and a long run would fill the memory.
         controller.moves.clear()
         controller.decisions.clear()
-        on_progress(step / PROGRESS_STEPS)
-    outcome = measure(simulation)
+        on_progress(part)
+
+    outcome, not_submitted = _run(workload, spec, controller, seed, after_step)
     unmet = controller.plan.unmet if controller.plan else ()
     return Trial(
         outcome,
-        jobs - outcome.waits.jobs,
+        not_submitted,
         tuple(dict.fromkeys(f"{each.description}: {each.reason.message}" for each in unmet)),
         controller.rounds,
         time.process_time() - began,
     )
+
+
+def run_ray_trial(
+    workload: Workload,
+    spec: ClusterSpec,
+    seed: int,
+    on_progress: Callable[[float], object] = lambda part: None,
+) -> Trial:
+    """Under Ray's own autoscaler, which needs the `ray` extra and gives no reasons."""
+    from heliostat_sim.ray_autoscaler.controller import RayController
+
+    began, controller = time.process_time(), RayController()
+    outcome, not_submitted = _run(workload, spec, controller, seed, on_progress)
+    return Trial(outcome, not_submitted, (), controller.rounds, time.process_time() - began)
+
+
+def _run(
+    workload: Workload,
+    spec: ClusterSpec,
+    controller: Controller,
+    seed: int,
+    after_step: Callable[[float], object],
+) -> tuple[Outcome, int]:
+    """Also returns the number of jobs that were never submitted."""
+    simulation, jobs = workload.begin(spec, controller, seed)
+    for step in range(1, PROGRESS_STEPS + 1):
+        simulation.run_until(simulation.start_s + workload.duration_s * step / PROGRESS_STEPS)
+        after_step(step / PROGRESS_STEPS)
+    outcome = measure(simulation)
+    return outcome, jobs - outcome.waits.jobs
 
 
 def _mean_nodes(workload: Workload, spec: ClusterSpec) -> float:

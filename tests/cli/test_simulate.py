@@ -6,14 +6,18 @@ import os
 import pty
 import re
 import subprocess
+import sys
 from html.parser import HTMLParser
+from importlib import metadata
 
 import pytest
 import yaml
 
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, UnsupportedError
+from heliostat.providers import VERTEX_PROVIDER
 from heliostat_cli.commands.simulate.run import compare, read_inputs
 from heliostat_cli.options import Output
+from heliostat_sim.ray_autoscaler.cloud import ModelCloud
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.support.programs import ROOT
 
@@ -42,8 +46,10 @@ def config(path, idle_minutes=1, worker="cpu"):
     )
 
 
-def simulated(workload, configs, policies=(), *, boot=None, interval=None, html=None, text=False):
-    inputs = read_inputs(workload, list(configs), list(policies), None, boot)
+def simulated(
+    workload, configs, policies=(), *, boot=None, interval=None, html=None, text=False, ray=False
+):
+    inputs = read_inputs(workload, list(configs), list(policies), None, boot, against_ray=ray)
     compare(inputs, 0, interval, html, Output.TEXT if text else Output.JSON)
 
 
@@ -54,6 +60,7 @@ def test_configs_are_compared_in_one_json_document(workload, tmp_path):
     runs = json.loads(done.stdout)["runs"]
     keys = "starting_cost", "busy_cost", "idle_cost", "cost", "head_cost"
     assert [run["config"] for run in runs] == ["quick", "slow"]
+    assert {run["autoscaler"] for run in runs} == {"heliostat"}
     assert [runs[0][key] for key in keys] == pytest.approx([1, 10, 1, 12, 1], abs=0.02)
     assert [runs[1][key] for key in keys] == pytest.approx([1, 10, 5, 16, 1], abs=0.02)
     assert runs[0]["wait_median_s"] == runs[0]["wait_p95_s"] == pytest.approx(61, abs=0.5)
@@ -122,6 +129,89 @@ def test_a_terminal_gets_a_progress_bar(workload, tmp_path):
                 shown += more
     assert process.returncode == 0
     assert re.search(rb"mine.*100%", shown)
+
+
+def test_ray_runs_the_same_work_on_each_config_at_the_same_prices(workload, tmp_path):
+    quick, slow = config(tmp_path / "quick.yaml"), config(tmp_path / "slow.yaml", 5)
+    flags = "--config", quick, "--config", slow, "--against-ray", "-o", "json"
+    done = heliostat("simulate", workload, *flags)
+    assert (done.returncode, done.stderr) == (0, "")
+    runs = json.loads(done.stdout)["runs"]
+    assert [(run["autoscaler"], run["config"]) for run in runs] == [
+        (autoscaler, name) for autoscaler in ("heliostat", "ray") for name in ("quick", "slow")
+    ]
+    assert all(run.keys() == runs[0].keys() for run in runs)
+    assert {(run["jobs"], run["busy_cost"], run["head_cost"]) for run in runs} == {(2, 10, 1)}
+    assert 1 <= runs[2]["idle_cost"] < 5 <= runs[3]["idle_cost"]
+
+
+@pytest.mark.parametrize(
+    ("prices", "expected"), [((30, 30), {"c": 10}), ((30, 60), {"p0": 10, "p1": 20})]
+)
+def test_ray_runs_again_only_for_a_policy_with_other_prices(
+    workload, tmp_path, capsys, prices, expected
+):
+    policies = [
+        write(tmp_path / f"p{n}.yaml", prices={"cpu": price}, node_grace_s=60 + n)
+        for n, price in enumerate(prices)
+    ]
+    simulated(workload, [config(tmp_path / "c.yaml")], policies, ray=True)
+    runs = json.loads(capsys.readouterr().out)["runs"]
+    assert {r["config"]: r["busy_cost"] for r in runs if r["autoscaler"] == "ray"} == expected
+
+
+def test_the_table_and_the_page_show_both_autoscalers(workload, tmp_path, capsys):
+    report = tmp_path / "report.html"
+    simulated(workload, [config(tmp_path / "c.yaml")], html=report, text=True, ray=True)
+    table = capsys.readouterr().out
+    assert re.search(r"Heliostat +Ray\b", table)
+    assert re.search(r"against Ray +[-+][0-9.]+%", table)
+    marks = re.findall(r"<circle[^>]*><title>(\w+): a bill of", report.read_text())
+    assert marks == ["Heliostat", "Ray"] * 2
+
+
+def test_without_ray_the_extra_is_named(workload, tmp_path, monkeypatch):
+    def absent(name):
+        raise metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(metadata, "version", absent)
+    with pytest.raises(UnsupportedError, match=r"install the `ray` extra, heliostat\[ray\]"):
+        simulated(workload, [config(tmp_path / "c.yaml")], ray=True)
+
+
+def test_a_ray_that_lacks_a_part_is_named(workload, tmp_path, monkeypatch):
+    monkeypatch.setattr(metadata, "version", lambda _: "2.47.1")
+    monkeypatch.delitem(sys.modules, "heliostat_sim.ray_autoscaler.controller", raising=False)
+    monkeypatch.setitem(sys.modules, "ray.autoscaler.v2.instance_manager.subscribers", None)
+    with pytest.raises(UnsupportedError, match=r"autoscaler of Ray 2\.47\.1 .*; install Ray 2"):
+        simulated(workload, [config(tmp_path / "c.yaml")], ray=True)
+
+
+def test_an_untested_ray_is_used_only_if_it_passes_a_trial(workload, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(metadata, "version", lambda _: "3.0.0.dev0")
+    simulated(workload, [config(tmp_path / "c.yaml")], ray=True)
+    assert "and this is 3.0.0.dev0" in capsys.readouterr().err
+    monkeypatch.setattr(ModelCloud, "launch", lambda *_, **__: None)
+    with pytest.raises(UnsupportedError, match="did not add a node"):
+        simulated(workload, [config(tmp_path / "c.yaml")], ray=True)
+
+
+def test_a_config_that_is_not_modelled_for_ray_is_named_before_anything_runs(
+    workload, tmp_path, capsys
+):
+    path = config(tmp_path / "c.yaml")
+    vertex = f"type: {VERTEX_PROVIDER}\n  project: demo-project\n  region: us-central1"
+    path.write_text(path.read_text().replace("type: aws", vertex))
+    with pytest.raises(InvalidInputError, match=r"c\.yaml: .* not modelled for Ray"):
+        simulated(workload, [path], ray=True)
+    assert capsys.readouterr().out == ""
+
+
+def test_a_job_list_with_numbers_that_are_no_resource_is_refused(workload, tmp_path):
+    (tmp_path / "jobs.csv").write_text("at_s,runs_s,CPU,priority\n0,60,1,3\n")
+    write(workload, version=1, duration="5m", jobs="jobs.csv")
+    with pytest.raises(InvalidInputError, match="line 1, column 'priority': a column of numbers"):
+        simulated(workload, [config(tmp_path / "c.yaml")])
 
 
 def test_a_supply_for_an_unknown_type_is_warned_of(workload, tmp_path, capsys):

@@ -12,7 +12,7 @@ from heliostat_sim.ray_autoscaler.controller import RayController
 from tests.support.values import bundle, node_type, spec_of
 
 GPU = bundle({"GPU": 1})
-# A node that joined just as a round began would be bought again, as its work is still listed.
+# With this boot time no node joins just before a round, so Ray's rounds are exactly 5 s apart.
 BOOT = Span(22)
 
 
@@ -42,6 +42,14 @@ def test_ray_tries_another_type_once_a_launch_has_waited_an_hour():
     simulation.run_for(4000)
     assert [each.node_type for each in simulation.provider.history] == ["head", *supplies]
     assert job.waited_s(simulation.now_s) == pytest.approx(3635, abs=10)
+
+
+def test_a_boot_of_whole_rounds_does_not_make_ray_buy_twice_every_time():
+    simulation = started(RayController(), {"gpu": Supply(boot=Span(60))}, idle_timeout_s=10)
+    for burst in range(20):
+        simulation.timeline.after(burst * 300, simulation.ray.submit, Work((GPU,), 30))
+    simulation.run_for(6000)
+    assert 20 <= len(simulation.provider.history[1:]) < 30
 
 
 def test_the_shortcuts_change_none_of_rays_decisions():

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from random import Random
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -16,19 +17,19 @@ from unittest import mock
 from ray.autoscaler._private.constants import AUTOSCALER_UPDATE_INTERVAL_S
 from ray.autoscaler.v2 import autoscaler, scheduler
 from ray.autoscaler.v2.instance_manager import common, reconciler
-from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 from ray.autoscaler.v2.instance_manager.subscribers import cloud_resource_monitor, ray_stopper
 
-from heliostat.errors import InvalidInputError
-from heliostat.model.resources import to_floats
-from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.errors import UnsupportedError
+from heliostat.model.reason import duration
 from heliostat_sim.engine import Simulation
 from heliostat_sim.random_streams import stream
 from heliostat_sim.ray_autoscaler.cloud import ModelCloud
+from heliostat_sim.ray_autoscaler.config import ray_config
 from heliostat_sim.ray_autoscaler.gcs import ModelGcs
 from heliostat_sim.ray_autoscaler.shortcuts import Shortcuts
 
 _CLOCK_READERS = (common, reconciler, scheduler, cloud_resource_monitor)
+_JITTER = 0.25
 
 
 class RayController:
@@ -42,6 +43,7 @@ class RayController:
         self._literal = literal
         self._autoscaler: Any = None
         self._shortcuts: Shortcuts | None = None
+        self._jitter: Random | None = None
 
     def turn(self, simulation: Simulation) -> float:
         interval_s = float(AUTOSCALER_UPDATE_INTERVAL_S)
@@ -51,6 +53,8 @@ class RayController:
                 self._autoscaler = _start(simulation, gcs)
             if not self._literal:
                 self._shortcuts = Shortcuts(simulation, self._autoscaler, gcs)
+            if _joins_meet_rounds(simulation, interval_s):
+                self._jitter = stream(simulation.seed, "ray's jitter")
             # Work that arrives on the minute must not always meet the same phase of the loop.
             return simulation.now_s + stream(simulation.seed, "ray's loop").uniform(0, interval_s)
         if self._shortcuts is None:
@@ -58,16 +62,38 @@ class RayController:
         elif self._shortcuts.has_news():
             with self._shortcuts.taken():
                 self._round(simulation)
+        if self._jitter is not None:
+            interval_s *= self._jitter.uniform(1 - _JITTER, 1 + _JITTER)
         return simulation.now_s + interval_s
 
     def _round(self, simulation: Simulation) -> None:
         self.rounds += 1
-        with _in_virtual_time(simulation):
-            self._autoscaler.update_autoscaling_state()
+        try:
+            with _in_virtual_time(simulation):
+                self._autoscaler.update_autoscaling_state()
+        except Exception as error:
+            after = duration(simulation.now_s - simulation.start_s)
+            raise UnsupportedError(
+                f"Ray's autoscaler failed {after} into the simulation: {error!r}"
+            ) from error
+
+
+def _joins_meet_rounds(simulation: Simulation, interval_s: float) -> bool:
+    """Whether a fixed boot time, such as 60 s, makes every node join just before a round.
+
+    The node's work is then still listed as waiting, and Ray buys for it again. On a real cluster
+    that happens only by chance, so such a run gets rounds of uneven length.
+    """
+    types = simulation.spec.node_types.items()
+    boots = (simulation.provider.supply(name).boot for name, each in types if each.max_workers)
+    return any(
+        boot.mean_s == boot.median_s and -boot.median_s % interval_s <= simulation.ray.load_lag_s
+        for boot in boots
+    )
 
 
 def _start(simulation: Simulation, gcs: ModelGcs) -> Any:
-    config = AutoscalingConfig(_config(simulation.spec), skip_content_hash=True)
+    config = ray_config(simulation.spec)
     reader = SimpleNamespace(
         get_cached_autoscaling_config=lambda: config, refresh_cached_autoscaling_config=lambda: None
     )
@@ -76,37 +102,6 @@ def _start(simulation: Simulation, gcs: ModelGcs) -> Any:
         mock.patch.object(ray_stopper, "ThreadPoolExecutor", return_value=_Inline()),
     ):
         return autoscaler.Autoscaler("simulated", reader, gcs)
-
-
-def _config(spec: ClusterSpec) -> dict[str, Any]:
-    """In the form that Ray derives from a RayCluster."""
-    if spec.head_node_type not in spec.node_types:
-        raise InvalidInputError("Ray's autoscaler needs the head's node type in the config")
-    return {
-        "cluster_name": spec.name,
-        "provider": {"type": "kuberay", "disable_node_updaters": True},
-        "auth": {},
-        "cluster_synced_files": [],
-        "head_node_type": spec.head_node_type,
-        "max_workers": spec.max_workers,
-        "upscaling_speed": spec.upscaling_speed,
-        "idle_timeout_minutes": spec.idle_timeout_s / 60,
-        "available_node_types": {name: _type(spec, each) for name, each in spec.node_types.items()},
-    }
-
-
-def _type(spec: ClusterSpec, node_type: NodeType) -> dict[str, Any]:
-    if node_type.hosts_per_replica > 1:
-        raise InvalidInputError(f"{node_type.name}: multi-host replicas are not modelled for Ray")
-    return {
-        "node_config": {},
-        "resources": to_floats(node_type.resources),
-        "labels": dict(node_type.labels),
-        "min_workers": node_type.min_workers,
-        "max_workers": node_type.max_workers,
-        "idle_timeout_s": spec.idle_timeout_of(node_type.name),
-        "priority": node_type.priority,
-    }
 
 
 class _Inline:

@@ -31,6 +31,13 @@ def simulate(
             help="A policy in place of each config's own. Repeat it to try each config with each.",
         ),
     ] = None,
+    against_ray: Annotated[
+        bool,
+        typer.Option(
+            "--against-ray",
+            help="Also run Ray's own autoscaler on each config. It needs the `ray` extra.",
+        ),
+    ] = False,
     name: ClusterName = None,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Decides arrivals, run times, boots and pre-emptions.")
@@ -64,5 +71,5 @@ def simulate(
 
     # A run makes few cycles and keeps many objects, which the collector would scan over and over.
     gc.set_threshold(200_000, 50, 100)
-    inputs = read_inputs(workload, config, policy or [], name, boot)
+    inputs = read_inputs(workload, config, policy or [], name, boot, against_ray=against_ray)
     compare(inputs, seed, round_interval, html, output)

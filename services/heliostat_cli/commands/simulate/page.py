@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from xml.etree.ElementTree import Element, tostring
 
-from heliostat_cli.commands.simulate.charts import TimeChart, add, bar
+from heliostat_cli.commands.simulate.charts import Mark, ScatterChart, TimeChart, add, bar
+from heliostat_cli.commands.simulate.lineup import Autoscaler
 from heliostat_cli.commands.simulate.result import (
     Grid,
     SimulationResults,
@@ -46,6 +47,10 @@ polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: rou
 .run0, .median { --c: #0072b2 } .run1 { --c: #e69f00 }
 .run2 { --c: #009e73 } .run3 { --c: #cc79a7 } .run4, .p95 { --c: #56b4e9 } .run5 { --c: #d55e00 }
 .run6 { --c: #f0e442 }
+circle { fill: var(--c) } circle.ray { fill: none; stroke: var(--c); stroke-width: 2.5 }
+polyline.ray { stroke-dasharray: 5 3 }
+.legend .ray::before { background: none; box-shadow: inset 0 0 0 2px var(--c) }
+.marks span::before { border-radius: 50% }
 """
 
 
@@ -62,6 +67,8 @@ def html_report(comparison: SimulationResults) -> str:
     add(body, "h1", name)
     add(body, "p", f"A Heliostat simulation: {headline(comparison)}.", class_="dim")
     add(body, "p", plain(comparison.workload.description))
+    if len(comparison.runs) > 1:
+        _bill_against_waiting(body, comparison)
     top = add(body, "div", class_="columns" if len(comparison.trials) < 4 else "")
     _table(add(top, "div"), "Summary", summary(comparison))
     _bars(add(top, "div"), comparison)
@@ -89,10 +96,38 @@ def _table(parent: Element, title: str, grid: Grid) -> None:
             add(row, tag, plain(text), class_=style)
 
 
-def _legend(parent: Element, entries: Iterable[tuple[str, str]]) -> None:
-    legend = add(parent, "p", class_="legend")
+def _legend(parent: Element, entries: Iterable[tuple[str, str]], kind: str = "") -> None:
+    legend = add(parent, "p", class_=f"legend {kind}".strip())
     for name, style in entries:
         add(legend, "span", name, class_=style)
+
+
+def _styles(comparison: SimulationResults) -> dict[str, str]:
+    """By label. Ray's run is hollow or dashed, in the colour of Heliostat's on the same config."""
+    styles: dict[str, str] = {}
+    for index, run in enumerate(comparison.runs):
+        styles.setdefault(run.label, f"run{index}")
+        styles.setdefault(run.ray_label, f"run{index} ray")
+    return styles
+
+
+def _bill_against_waiting(body: Element, comparison: SimulationResults) -> None:
+    styles = _styles(comparison)
+    add(body, "h2", "Bill against waiting")
+    add(body, "p", "The bill includes the head. Lower and further left is better.", class_="dim")
+    _legend(body, ((plain(label), styles[label]) for label in comparison.trials), "marks")
+    columns = add(body, "div", class_="columns")
+    for name, field in ("mean", "mean_s"), ("p95", "p95_s"):
+        marks = []
+        for run in comparison.runs:
+            outcome = comparison.trials[run.label].outcome
+            bill, wait_s = outcome.cost.total + outcome.head_cost, getattr(outcome.waits, field)
+            text = f"{plain(run.label)}: a bill of {money(bill)}, a {name} wait of {wait(wait_s)}"
+            is_ray = run.autoscaler is Autoscaler.RAY
+            marks.append(Mark(text, styles[run.label], wait_s, bill, is_ray))
+        cell, title = add(columns, "div"), f"Bill against the {name} wait"
+        add(cell, "h3", title)
+        ScatterChart(cell, title, marks, _NARROW)
 
 
 def _bars(parent: Element, comparison: SimulationResults) -> None:
@@ -135,9 +170,10 @@ def _nodes(body: Element, comparison: SimulationResults) -> None:
 def _overlay(
     body: Element, comparison: SimulationResults, title: str, value: Callable[[Point], float]
 ) -> None:
+    styles = _styles(comparison)
     curves = [
-        (plain(label), f"run{index}", list(map(value, trial.outcome.series)))
-        for index, (label, trial) in enumerate(comparison.trials.items())
+        (plain(label), styles[label], list(map(value, trial.outcome.series)))
+        for label, trial in comparison.trials.items()
     ]
     add(body, "h2", title)
     _legend(body, ((name, style) for name, style, _ in curves))

@@ -1,9 +1,11 @@
 """The result of `heliostat simulate`: as JSON, and as the tables that the other forms show."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import metadata
 from typing import Any, NamedTuple
 
 from heliostat.model.reason import counted, duration
+from heliostat_cli.commands.simulate.lineup import Autoscaler, Run
 from heliostat_sim.results import Split, Waits
 from heliostat_sim.runner import Trial
 from heliostat_sim.workloads.workload import Workload
@@ -16,7 +18,13 @@ class SimulationResults(NamedTuple):
     workload: Workload
     seed: int
     interval_s: float
+    runs: Sequence[Run]
     trials: Mapping[str, Trial]
+    """By the label of the run, and in the same order."""
+
+    @property
+    def has_ray(self) -> bool:
+        return any(run.autoscaler is Autoscaler.RAY for run in self.runs)
 
 
 class Grid(NamedTuple):
@@ -33,7 +41,14 @@ def comparison_data(comparison: SimulationResults) -> dict[str, Any]:
         "seed": comparison.seed,
         "round_interval_s": comparison.interval_s,
         "notes": list(notes(comparison)),
-        "runs": [{"config": label, **_run(trial)} for label, trial in comparison.trials.items()],
+        "runs": [
+            {
+                "config": run.config,
+                "autoscaler": run.autoscaler.value,
+                **_run(comparison.trials[run.label]),
+            }
+            for run in comparison.runs
+        ],
     }
 
 
@@ -51,6 +66,7 @@ def summary(comparison: SimulationResults) -> Grid:
         "  idle": lambda t: money(t.outcome.cost.idle),
         "  starting": lambda t: money(t.outcome.cost.starting),
         "Cost of the head": lambda t: money(t.outcome.head_cost),
+        "Wait, mean": lambda t: wait(t.outcome.waits.mean_s),
         "Wait, median": lambda t: wait(t.outcome.waits.median_s),
         "Wait, p95": lambda t: wait(t.outcome.waits.p95_s),
         "Wait, longest": lambda t: wait(t.outcome.waits.max_s),
@@ -64,9 +80,11 @@ def summary(comparison: SimulationResults) -> Grid:
         "Nodes started": lambda t: f"{sum(u.launched for u in t.outcome.by_type.values()):,}",
         "CPU time to simulate": lambda t: f"{t.cpu_s:.1f} s",
     }
-    if len(trials) == 1 or not first:
+    if len(trials) == 1 or not first or comparison.has_ray:
         del measures["  against the first"]
     rows = [[name, *map(measure, trials)] for name, measure in measures.items()]
+    if comparison.has_ray:
+        rows.insert(1, ["  against Ray", *(_against_ray(comparison, r) for r in comparison.runs)])
     return Grid(["", *(f">{label}" for label in comparison.trials)], rows)
 
 
@@ -109,6 +127,11 @@ def notes(comparison: SimulationResults) -> Iterator[str]:
             "removals come up to that much later than they would. --round-interval 0 follows every "
             "change."
         )
+    if comparison.has_ray:
+        yield (
+            f"Ray's runs use the v2 autoscaler of Ray {metadata.version('ray')}, with the config's "
+            "limits and idle timeouts. They have the same work and prices, and no Heliostat policy."
+        )
     for label, trial in comparison.trials.items():
         if trial.outcome.prices_estimated:
             yield f"{label}: some prices are estimated; `heliostat check` shows how."
@@ -147,7 +170,7 @@ def _per_config(
         rows += [["" if index else label, *row] for index, row in enumerate(own)]
     if len(comparison.trials) == 1:
         return Grid(headings, [row[1:] for row in rows])
-    return Grid(["Config", *headings], rows)
+    return Grid(["Run" if comparison.has_ray else "Config", *headings], rows)
 
 
 def _mean_nodes(trial: Trial) -> float:
@@ -198,6 +221,11 @@ def _waits(waits: Waits) -> dict[str, float]:
 
 def _rounded(numbers: Mapping[str, float]) -> dict[str, float]:
     return {name: round(number, 6) for name, number in numbers.items()}
+
+
+def _against_ray(comparison: SimulationResults, run: Run) -> str:
+    ray = comparison.trials.get(run.ray_label)
+    return _against(comparison.trials[run.label], ray) if ray and ray.outcome.cost.total else ""
 
 
 def _against(trial: Trial, first: Trial) -> str:

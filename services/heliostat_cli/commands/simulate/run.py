@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -19,6 +18,7 @@ from heliostat.config.unsized import refuse_unsized
 from heliostat.errors import InvalidInputError
 from heliostat.model.price_doubts import unpriced_differences
 from heliostat.model.spec import ClusterSpec
+from heliostat_cli.commands.simulate.lineup import Autoscaler, Run, heliostat_runs, with_ray_runs
 from heliostat_cli.commands.simulate.page import html_report
 from heliostat_cli.commands.simulate.result import SimulationResults, comparison_data
 from heliostat_cli.commands.simulate.view import comparison_view
@@ -28,9 +28,10 @@ from heliostat_cli.render.text import plain
 from heliostat_cli.times import read_length
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from heliostat_sim.random_streams import Span
+from heliostat_sim.ray_autoscaler.installed import check_installed_ray
 from heliostat_sim.recording.file import is_recording
 from heliostat_sim.recording.replay import load_recording
-from heliostat_sim.runner import Trial, fitting_interval_s, run_trial
+from heliostat_sim.runner import Trial, fitting_interval_s, run_ray_trial, run_trial
 from heliostat_sim.workloads.file import load_workload
 from heliostat_sim.workloads.workload import JobListFile, Workload
 
@@ -40,14 +41,19 @@ MIN_INTERVAL_S = 1.0
 
 class Inputs(NamedTuple):
     workload: Workload
-    specs: dict[str, ClusterSpec]
-    """By the name that the reports give them."""
+    runs: list[Run]
     warnings: list[str]
     paths: list[Path]
 
 
 def read_inputs(
-    path: Path, configs: list[Path], policies: list[Path], name: str | None, boot: str | None
+    path: Path,
+    configs: list[Path],
+    policies: list[Path],
+    name: str | None,
+    boot: str | None,
+    *,
+    against_ray: bool = False,
 ) -> Inputs:
     choices: list[Path | None] = [*policies] or [None]
     pairs = list(product(configs, choices))
@@ -79,31 +85,40 @@ def read_inputs(
         for key in workload.supplies
         if key not in known
     ]
-    specs = dict(zip(_labels(configs, policies), (each.spec for each in loaded), strict=True))
+    specs = [each.spec for each in loaded]
     paths = [path, *configs, *policies]
     if (job_list := workload.job_list) is not None:
-        _check_custom_resources(job_list, specs.values())
+        _check_custom_resources(job_list, specs)
         warnings += job_list.warnings
         paths.append(job_list.path)
-    return Inputs(workload, specs, warnings, paths)
+    runs = heliostat_runs(configs, policies, specs)
+    if against_ray:
+        warnings += filter(None, [check_installed_ray()])
+        runs = with_ray_runs(runs, configs)
+    return Inputs(workload, runs, warnings, paths)
 
 
 def compare(
     inputs: Inputs, seed: int, interval: str | None, html: Path | None, output: Output
 ) -> None:
-    workload, specs = inputs.workload, inputs.specs
-    if interval is None:
-        interval_s = fitting_interval_s(workload, list(specs.values()))
-    elif 0 < (interval_s := read_length(interval, "--round-interval")) < MIN_INTERVAL_S:
+    workload, runs, warnings = inputs.workload, inputs.runs, list(inputs.warnings)
+    interval_s = fitting_interval_s(workload, [run.spec for run in runs])
+    if interval_s and any(run.autoscaler is Autoscaler.RAY for run in runs):
+        # Ray's autoscaler keeps its own pace, so a slower Heliostat would make the result unfair.
+        interval_s = 0.0
+        warnings.append("this workload is large, and Ray's autoscaler may take very long over it")
+    if interval is not None:
+        interval_s = read_length(interval, "--round-interval")
+    if 0 < interval_s < MIN_INTERVAL_S:
         raise InvalidInputError("--round-interval must be 0, or at least 1s")
     if html is not None:
         _check_writable(html, inputs.paths)
-    for warning in inputs.warnings:
+    for warning in warnings:
         print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
-    trials = dict(_trials(workload, specs, seed, interval_s))
-    comparison = SimulationResults(workload, seed, interval_s, trials)
+    trials = dict(_trials(workload, runs, seed, interval_s))
+    comparison = SimulationResults(workload, seed, interval_s, runs, trials)
     if output is Output.JSON:
-        reports.print_json(comparison_data(comparison) | {"warnings": inputs.warnings})
+        reports.print_json(comparison_data(comparison) | {"warnings": warnings})
     else:
         reports.console().print(comparison_view(comparison))
     if html is not None:
@@ -114,7 +129,7 @@ def compare(
 
 
 def _trials(
-    workload: Workload, specs: dict[str, ClusterSpec], seed: int, interval_s: float
+    workload: Workload, runs: Sequence[Run], seed: int, interval_s: float
 ) -> Iterator[tuple[str, Trial]]:
     name = TextColumn("{task.description}", markup=False)
     with Progress(
@@ -124,31 +139,17 @@ def _trials(
         transient=True,
         refresh_per_second=4,
     ) as progress:
-        bars = {label: progress.add_task(plain(label), total=1) for label in specs}
-        for label, spec in specs.items():
+        bars = {run.label: progress.add_task(plain(run.label), total=1) for run in runs}
+        for run in runs:
 
-            def show(part: float, label: str = label) -> None:
+            def show(part: float, label: str = run.label) -> None:
                 progress.update(bars[label], completed=part)
 
-            yield label, run_trial(workload, spec, seed, interval_s, show)
+            if run.autoscaler is Autoscaler.RAY:
+                yield run.label, run_ray_trial(workload, run.spec, seed, show)
+            else:
+                yield run.label, run_trial(workload, run.spec, seed, interval_s, show)
             gc.collect()
-
-
-def _labels(configs: Sequence[Path], policies: Sequence[Path]) -> Iterator[str]:
-    """The shortest names that tell the runs apart."""
-
-    def names(paths: Sequence[Path]) -> list[str]:
-        stems = [path.stem for path in paths]
-        return stems if len(set(stems)) == len(set(paths)) else list(map(str, paths))
-
-    labels = names(configs)
-    if len(policies) > 1:
-        pairs = product(labels, names(policies))
-        labels = [" + ".join(pair) if len(configs) > 1 else pair[1] for pair in pairs]
-    seen: Counter[str] = Counter()
-    for label in labels:
-        seen[label] += 1
-        yield label if seen[label] == 1 else f"{label} ({seen[label]})"
 
 
 def _check_custom_resources(job_list: JobListFile, specs: Iterable[ClusterSpec]) -> None:
