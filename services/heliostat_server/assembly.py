@@ -69,7 +69,8 @@ async def assemble(
         if settings.record is not None:
             from heliostat_server.recorder import open_recorder
 
-            recorder = open_recorder(settings.record, settings.record_mib * 2**20, peers["state"])
+            max_bytes = settings.record_mib * 2**20
+            recorder = open_recorder(settings.record, max_bytes, peers["state"], peers["instances"])
             services.append(files.enter_context(recorder))
         yield host, services
 

@@ -200,7 +200,7 @@ def test_a_config_that_is_not_modelled_for_ray_is_named_before_anything_runs(
     workload, tmp_path, capsys
 ):
     path = config(tmp_path / "c.yaml")
-    vertex = f"type: {VERTEX_PROVIDER}\n  project: demo-project\n  region: us-central1"
+    vertex = f"type: {VERTEX_PROVIDER}\n  project: demo-project\n  location: us-central1"
     path.write_text(path.read_text().replace("type: aws", vertex))
     with pytest.raises(InvalidInputError, match=r"c\.yaml: .* not modelled for Ray"):
         simulated(workload, [path], ray=True)

@@ -9,6 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from heliostat.errors import InvalidInputError
+from heliostat.feeds.fleet import FleetFeed
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.demand import Strategy
 from heliostat_instances.providers.process.head import LocalHead
@@ -47,7 +48,7 @@ async def recording(writer, monkeypatch):
     monkeypatch.setattr(recorder, "SAMPLE_INTERVAL_S", 0.01)
     async with stand_in_gcs() as gcs, hosted(lambda _: [StateService(gcs.address)]) as peer:
         with contextlib.closing(writer), capture_logs() as logs:
-            service = recorder.Recorder(writer, SnapshotFeed(peer, time.time))
+            service = recorder.Recorder(writer, SnapshotFeed(peer, time.time), FleetFeed(peer))
             task = asyncio.create_task(service.run())
             try:
                 yield gcs, task, logs
@@ -117,6 +118,7 @@ def test_real_work_is_recorded_across_a_sigkill_and_replayed(tmp_path):
         assert observer.terminate() == 0
 
     workload = load_recording(path)
+    assert 0 < workload.supplies["small"].boot.median_s < workload.duration_s
     simulation, _ = workload.begin(spec_of(), None)
     simulation.run_for(workload.duration_s)
     work = [job.work for job in simulation.ray.jobs if job.work.kind is not JobKind.ACTOR]

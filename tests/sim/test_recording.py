@@ -9,10 +9,14 @@ import pytest
 
 from heliostat.errors import InvalidInputError, LimitExceededError, RefusedError
 from heliostat.model.demand import Strategy
+from heliostat.model.fleet import Fleet, Instance, InstanceState, InstanceTable
+from heliostat.model.reason import Code, Reason
 from heliostat_sim.controller import HeliostatController
+from heliostat_sim.random_streams import Span
 from heliostat_sim.ray.jobs import JobKind
+from heliostat_sim.recording.boots import BootWatch
 from heliostat_sim.recording.file import Reader, Writer
-from heliostat_sim.recording.records import Sample, line_of
+from heliostat_sim.recording.records import BootRecord, Sample, line_of
 from heliostat_sim.recording.replay import load_recording
 from heliostat_sim.recording.sampler import Sampler
 from heliostat_sim.results import measure
@@ -163,6 +167,85 @@ def test_a_queue_that_shrinks_on_full_nodes_is_work_taking_turns(path):
     queue = {s: using(4, tasks(n, {"CPU": 4})) for s, n in ((0, 2), (10, 1), (25, 0))}
     record(path, queue | {45: using(0)})
     assert sorted(jobs_of(path)) == [(0, 10), (0, 15), (0, 20)]
+
+
+def test_work_that_replaces_work_of_another_size_counts_once_and_has_run(path):
+    small, large = tasks(4, {"CPU": 1}), tasks(1, {"CPU": 4})
+    record(path, {0: using(0, small, large), 10: using(4, large), 30: using(4), 45: using(0)})
+    assert sorted(jobs_of(path)) == [(0, 15), *[(0, 20)] * 4]
+
+
+@pytest.mark.parametrize("lag_s", [0, 1])
+def test_a_larger_job_that_replaces_a_smaller_one_is_not_taken_for_two(path, lag_s):
+    small, large = tasks(1, {"CPU": 2}), tasks(1, {"CPU": 3})
+    samples = {0: using(0, small, large), 10: using(2, large), 30: using(3, large)}
+    record(path, samples | {30 + lag_s: using(3), 45: using(0)})
+    assert sorted(jobs_of(path)) == [(0, 15), (0, 20)]
+
+
+def test_a_queue_that_drops_out_of_one_report_is_not_new_work(path):
+    three, one = (tasks(n, {"CPU": 4}) for n in (3, 1))
+    samples = {0: using(0, three), 5: using(4, tasks(2, {"CPU": 4})), 15: using(4)}
+    record(path, samples | {16: using(4, one), 25: using(4), 35: using(0)})
+    assert jobs_of(path) == [(0, 10)] * 3
+
+
+def test_work_that_came_and_went_between_two_samples_has_run(path):
+    record(path, {0: snapshot_of(tasks(1, {"CPU": 1})), 20: using(0), 90: using(0)})
+    assert jobs_of(path) == [(0, 0)]
+
+
+def test_withdrawn_work_does_not_end_running_work_that_it_could_not_replace(path):
+    stuck = tasks(1, {"GPU": 1}), tasks(1, {"CPU": 1}, label("zone", "nowhere"))
+    record(path, {0: using(4), 10: using(4, *stuck), 20: using(4), 50: using(0)})
+    assert jobs_of(path) == [(0, 50), (10, math.inf), (10, math.inf)]
+
+
+def test_results_that_keep_a_node_busy_belong_to_the_task_that_made_them(path):
+    busy = node("n", CPU, free={"CPU": 4})
+    starting_a_worker, holding = snapshot_of(busy, tasks(1, {"CPU": 1})), snapshot_of(busy)
+    record(path, {0: starting_a_worker, 9: using(1), 19: holding, 79: using(0)})
+    [job] = replayed(path).ray.jobs
+    assert (job.work.duration_s, job.work.objects_s) == (10, 60)
+
+
+def test_each_boot_is_noted_once_and_a_node_that_was_only_found_is_not():
+    def fleet(**times):
+        facts = "cpu", InstanceState.RUNNING, Reason(Code.JOINED, ""), 0, 0
+        return Fleet(InstanceTable(Instance(name, *facts, *each) for name, each in times.items()))
+
+    watch = BootWatch(began_s=100)
+    assert watch.news(fleet(found=(5, 101), slow=(90, None))) == []
+    later = fleet(found=(5, 101), slow=(90, 130), quick=(128, 129))
+    assert watch.news(later) == [BootRecord("cpu", 40), BootRecord("cpu", 1)]
+    assert watch.news(later) == []
+
+
+def test_a_replay_boots_each_type_as_it_did_and_leaves_out_a_shortage(path):
+    boots = [BootRecord("cpu", s) for s in (10, 12, 14)] + [
+        BootRecord("gpu", s) for s in (90, 4000)
+    ]
+    append(path, line_of(Sample(NOW, first=True)), line_of(Sample(NOW + 5000, boots=boots)))
+    workload = load_recording(path)
+    assert {name: each.boot for name, each in workload.supplies.items()} == {
+        "cpu": Span(12, 14),
+        "gpu": Span(90, 270),
+    }
+    assert workload.default_supply.boot.median_s == 14
+
+
+def test_a_recording_of_real_ray_replays_its_jobs_and_its_node_time():
+    """14 tasks of 1 CPU and 5 of 2 CPUs took turns on two nodes, which existed for 148 s in all."""
+    workload = load_recording(Path(__file__).with_name("recording-19-tasks.gz"))
+    spec = spec_of(node_type("small", {"CPU": 4}, 2, price=3600), idle_timeout_s=5)
+    simulation, _ = workload.begin(spec, HeliostatController())
+    simulation.run_for(workload.duration_s)
+    outcome = measure(simulation)
+    assert {name: (w.jobs, w.never_ran) for name, w in outcome.waits_by_name.items()} == {
+        "{1 CPU}": (14, 0),
+        "{2 CPU}": (5, 0),
+    }
+    assert outcome.cost.total == pytest.approx(148, rel=0.1)
 
 
 def test_use_that_never_queued_is_split_as_it_ends(path):

@@ -1,234 +1,212 @@
-"""Infers jobs from samples. Ray reports only each node's use and the length of each queue.
+"""Infers tasks and actors from samples. Ray reports only each node's use and each queue's length.
 
-A longer queue is arrivals. More use on a node is starts, of the oldest work that waited. Less use
-is ends. A queue that shrinks with no more use anywhere is work that took the place of work that
-ended; or, if none of its shape runs, work that was withdrawn.
+A longer queue is arrivals, and a shorter one is starts. A start is matched with a rise in some
+node's use at about that time. With no such rise, it took the place of work that ended; or, if no
+node could have held it, it was withdrawn. A rise that no queue explains is work that never waited,
+and a fall is ends. A sample is settled only `LAG_S` later, when the reports have caught up.
 """
 
 import math
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from heliostat.errors import LimitExceededError
-from heliostat.model.demand import Bundle, PlacementGroup, Strategy
-from heliostat.model.resources import Resources, Shape, to_shape, total
+from heliostat.model.demand import Bundle
+from heliostat.model.resources import Resources, to_shape
 from heliostat_sim.ray.jobs import JobKind, Work
-from heliostat_sim.workloads.workload import MAX_JOBS
+from heliostat_sim.recording.busy_nodes import BusyNodes
+from heliostat_sim.recording.guesses import LAG_S, Guess, Guesses, take, take_overlap
+from heliostat_sim.recording.running import Running
 
-# Work that has started may still be reported as waiting for this long.
-LAG_S = 3.0
 # How many of the latest shapes are tried on use that no queue explains.
 SHAPES_TRIED = 32
 
-_HOLDER = Bundle(())
+_UNKNOWN_NODE = "?"
 
-
-@dataclass(eq=False, slots=True)
-class Guess:
-    work: Work
-    submit_s: float
-    start_s: float | None = None
-    end_s: float | None = None
-    node: str = ""
+Loads = Mapping[str, tuple[Resources, bool]]
+"""By node: what is in use, and whether something unseen keeps it busy."""
 
 
 @dataclass(slots=True)
-class _Line:
-    """All that is known of one bundle."""
+class _Step:
+    """What changed at one sample."""
 
-    work: Work
-    reported: int = 0
-    waiting: deque[Guess] = field(default_factory=deque)
-    running: OrderedDict[Guess, None] = field(default_factory=OrderedDict)
-    unreported_s: deque[float] = field(default_factory=deque)
-    """The times of starts that the queue's length does not show yet."""
-    last_ran_s: float = -math.inf
-    vanished: deque[Guess] = field(default_factory=deque)
-    """It left the queue, and may yet show on a node."""
+    time_s: float
+    queued: Mapping[Bundle, int]
+    loads: Loads
+    left: dict[Bundle, deque[Guess]] = field(default_factory=dict)
+    """Jobs that left their queue, and are not yet matched with a rise."""
+    rises: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By node, less what has been matched."""
+    falls: dict[str, dict[str, int]] = field(default_factory=dict)
+    starts: list[tuple[Guess, str]] = field(default_factory=list)
 
 
 class Inference:
-    def __init__(self) -> None:
-        self.guesses: list[Guess] = []
-        self._now_s = self._before_s = 0.0
-        self._lines: OrderedDict[Bundle, _Line] = OrderedDict()
-        """The most recently reported last."""
-        self._queued: dict[Bundle, _Line] = {}
-        self._on_node: dict[str, list[Guess]] = {}
-        self._groups: dict[str, Guess] = {}
-        self._ended_groups: dict[str, Guess] = {}
+    def __init__(self, guesses: Guesses) -> None:
+        self._guesses = guesses
+        self._running = Running(guesses)
+        self._busy = BusyNodes(guesses)
+        self._steps: deque[_Step] = deque()
+        """Those that are not settled."""
+        self._waiting: dict[Bundle, deque[Guess]] = {}
+        self._reported: OrderedDict[Bundle, None] = OrderedDict()
+        """Every bundle that a queue has had, the latest last."""
+        self._has_run: set[Bundle] = set()
+        self._use: dict[str, Resources] = {}
+        self._settled_use: dict[str, Resources] = {}
+        self._joined_s = -math.inf
 
-    def note_work(
-        self,
-        now_s: float,
-        requests: Mapping[Bundle, int],
-        changed: Mapping[str, tuple[Resources, bool]],
-    ) -> None:
-        """`changed` has, by node, what is now in use and whether something unseen keeps it busy."""
-        self._before_s, self._now_s = self._now_s, now_s
-        for bundle in requests:
-            self._queued[bundle] = self._line(bundle)
-            self._lines.move_to_end(bundle)
-        for bundle, line in self._queued.items():
-            self._note_queue(line, requests.get(bundle, 0))
-        for node, (used, held) in changed.items():
-            self._note_use(node, used, held)
-        for bundle, line in list(self._queued.items()):
-            self._settle(line)
-            if not (line.reported or line.unreported_s):
-                del self._queued[bundle]
+    def note(self, now_s: float, queued: Mapping[Bundle, int], loads: Loads) -> None:
+        """`loads` has the nodes that have joined, changed or left."""
+        while self._steps and self._steps[0].time_s < now_s - LAG_S:
+            self._settle(self._steps.popleft())
+        step = _Step(now_s, queued, loads)
+        for bundle in {**self._waiting, **queued}:
+            self._note_queue(step, bundle)
+        for node, (used, _) in loads.items():
+            if node not in self._use:
+                self._joined_s = now_s
+            before, self._use[node] = self._use.get(node, {}), used
+            if rise := _more(used, before):
+                step.rises[node] = rise
+            if fall := _more(before, used):
+                step.falls[node] = fall
+        _match(step, step)
+        for earlier in self._steps:
+            _match(step, earlier)
+            _match(earlier, step)
+        self._steps.append(step)
 
-    def note_groups(
-        self, waiting: Mapping[str, PlacementGroup], placed: Mapping[str, Mapping[int, Bundle]]
-    ) -> None:
-        for name in [name for name in self._groups if name not in waiting and name not in placed]:
-            ended = self._ended_groups[name] = self._groups.pop(name)
-            ended.end_s = self._now_s
-        # A group leaves the GCS's queue a moment before its nodes show it.
-        for name in [name for name in placed if name in self._ended_groups]:
-            if (ended := self._ended_groups.pop(name)).start_s is None:
-                self._groups[name], ended.end_s = ended, None
-        for name, gang in waiting.items():
-            if name not in self._groups:
-                bundles = (*placed.get(name, {}).values(), *gang.bundles)
-                work = Work(
-                    bundles, kind=JobKind.GROUP, strategy=gang.strategy, locality=gang.locality
-                )
-                self._groups[name] = self._new(work)
-        for name, parts in placed.items():
-            group = self._groups.get(name)
-            # Nodes report their bundles one by one.
-            if group is None or len(parts) > len(group.work.bundles):
-                work = Work(tuple(parts.values()), kind=JobKind.GROUP, strategy=Strategy.PACK)
-                group = self._groups[name] = group or self._new(work)
-                group.work = replace(group.work, bundles=work.bundles)
-            if group.start_s is None and name not in waiting:
-                group.start_s = self._now_s
+    def finish(self, now_s: float) -> None:
+        while self._steps:
+            self._settle(self._steps.popleft())
+        self._busy.end_all(now_s)
 
-    def _note_queue(self, line: _Line, count: int) -> None:
-        line.reported, starts_s = count, line.unreported_s
-        while starts_s and starts_s[0] < self._now_s - LAG_S:
-            # The queue never got shorter, so other work joined it as this left.
-            line.waiting.append(self._new(line.work))
-            line.waiting[-1].submit_s = starts_s.popleft()
-        while starts_s and count < len(line.waiting) + len(starts_s):
-            starts_s.popleft()
-        arrivals = count - len(line.waiting) - len(starts_s)
-        self._check_room(arrivals)
-        line.waiting.extend(self._new(line.work) for _ in range(arrivals))
+    def _note_queue(self, step: _Step, bundle: Bundle) -> None:
+        count, waiting = step.queued.get(bundle, 0), self._waiting.pop(bundle, deque())
+        if not waiting and self._steps:
+            # A whole queue drops out of one report when Ray passes it from node to node.
+            gone = self._steps[-1].left.get(bundle, deque())
+            while gone and len(waiting) < count:
+                waiting.appendleft(gone.pop())
+        for job in self._guesses.add(_work(bundle), step.time_s, max(count - len(waiting), 0)):
+            job.was_queued = True
+            waiting.append(job)
+        if len(waiting) > count:
+            step.left[bundle] = deque(waiting.popleft() for _ in range(len(waiting) - count))
+        if waiting:
+            self._waiting[bundle], self._reported[bundle] = waiting, None
+            self._reported.move_to_end(bundle)
 
-    def _note_use(self, node: str, used: Resources, held: bool) -> None:
-        jobs = self._on_node.setdefault(node, [])
-        known = total(dict(_shape(job)) for job in jobs)
-        excess = {name: n - used.get(name, 0) for name, n in known.items() if n > used.get(name, 0)}
-        for job in list(jobs):
-            if _take(excess, _shape(job)) if _shape(job) else not held:
-                self._end(job)
-        for job in list(jobs) if any(excess.values()) else ():
-            self._split(job, excess)
-        known = total(dict(_shape(job)) for job in jobs)
-        extra = {name: units - known.get(name, 0) for name, units in used.items()}
-        if any(extra.values()):
-            self._explain(node, extra)
-        if held and not jobs:
-            self._start(self._line(_HOLDER), node)
-
-    def _split(self, job: Guess, excess: dict[str, int]) -> None:
-        """Less has ended than any one job holds, so this one was really two."""
-        shape = dict(_shape(job))
-        ended = to_shape({name: min(units, excess.get(name, 0)) for name, units in shape.items()})
-        if _take(excess, ended):
-            self._end(job)
-            _take(shape, ended)
-            selectors = job.work.bundles[0].selectors
-            job.work = self._line(Bundle(ended, selectors)).work
-            if rest := to_shape(shape):
-                line = self._line(Bundle(rest, selectors))
-                other = self._new(line.work)
-                self._run(line, other, job.node)
-                other.submit_s, other.start_s = job.submit_s, job.start_s
-
-    def _explain(self, node: str, extra: dict[str, int]) -> None:
-        # Shapes with more kinds of resource first, since the plainer ones fit into those.
-        for bundle, line in sorted(self._queued.items(), key=lambda each: -len(each[0].shape)):
-            while line.waiting and _take(extra, bundle.shape):
-                self._start(line, node)
-        recent = islice(reversed(self._lines.items()), SHAPES_TRIED)
-        for bundle, line in sorted(recent, key=lambda each: -len(each[0].shape)):
-            if copies := _exact_copies(extra, bundle.shape):
-                self._check_room(copies)
-                for _ in range(copies):
-                    self._start(line, node)
-                return
-        if rest := to_shape(extra):
-            self._start(self._line(Bundle(rest)), node)
-
-    def _settle(self, line: _Line) -> None:
-        while len(line.waiting) > line.reported:
-            if line.running:
-                ended = next(iter(line.running))
-                self._end(ended)
-                self._run(line, line.waiting.popleft(), ended.node)
+    def _settle(self, step: _Step) -> None:
+        running, now_s = self._running, step.time_s
+        for node, freed in step.falls.items():
+            running.end_on(node, freed, now_s)
+            running.excess.update(freed)
+        self._has_run.update(job.bundle for job, _ in step.starts)
+        replacing = self._replacing(step)
+        for job in replacing:
+            running.excess.update(dict(job.bundle.shape))
+        for node, rise in step.rises.items():
+            take_overlap(rise, running.excess)
+            self._explain(step, node, rise)
+        # A worker that is done takes the next task of its shape, so that is the likeliest.
+        nodes = [running.end_one_like(job.bundle, now_s) for job in replacing]
+        others = running.end_excess(now_s)
+        unexplained = [node for node, freed in step.falls.items() if any(freed.values())]
+        running.split_excess(unexplained, self._reported, now_s)
+        for job, node in zip(replacing, nodes, strict=True):
+            if take(running.excess, job.bundle.shape) or not job.bundle.shape:
+                # Nothing made room for it, so it came and went between two samples.
+                job.start_s = job.end_s = now_s
+                self._busy.explain(job, now_s)
             else:
-                job = line.waiting.popleft()
-                job.end_s = self._now_s
-                if line.last_ran_s >= self._now_s - LAG_S:
-                    job.start_s = max(self._before_s, self._now_s - LAG_S)
-                line.vanished.append(job)
+                step.starts.append((job, node or next(iter(others or step.rises), _UNKNOWN_NODE)))
+        for job, node in step.starts:
+            running.start(job, node, now_s)
+        for node, (used, is_held) in step.loads.items():
+            self._settled_use.pop(node, None)
+            self._settled_use |= {node: used} if used else {}
+            if is_held:
+                self._busy.begin(node, now_s, running.last_ended.get(node))
+            else:
+                self._busy.end(node, now_s, is_used=bool(used))
 
-    def _start(self, line: _Line, node: str) -> None:
-        while line.vanished:
-            job = line.vanished.popleft()
-            if (job.end_s or 0.0) >= self._now_s - LAG_S:
-                job.end_s = None
-                self._run(line, job, node)
-                return
-        if 0 < len(line.waiting) <= line.reported:
-            line.unreported_s.append(self._now_s)
-        self._run(line, line.waiting.popleft() if line.waiting else self._new(line.work), node)
+    def _replacing(self, step: _Step) -> list[Guess]:
+        """The jobs that started with no rise to match. Those that cannot have are withdrawn."""
+        replacing: list[Guess] = []
+        for bundle, jobs in step.left.items():
+            if jobs and self._could_start(bundle, step):
+                replacing += jobs
+            else:
+                for job in jobs:
+                    job.end_s = step.time_s
+        return replacing
 
-    def _run(self, line: _Line, job: Guess, node: str) -> None:
-        job.start_s, job.node = self._now_s, node
-        line.running[job] = None
-        self._on_node[node].append(job)
+    def _could_start(self, bundle: Bundle, step: _Step) -> bool:
+        # A recording has no labels, so only an earlier start shows that a selector can be met.
+        if any(bundle.selectors) and bundle not in self._has_run:
+            return False
+        if self._joined_s >= step.time_s - LAG_S or not bundle.shape:
+            return True
+        uses = chain(self._settled_use.values(), (used for used, _ in step.loads.values()))
+        return any(all(use.get(name, 0) >= n for name, n in bundle.shape) for use in uses)
 
-    def _end(self, job: Guess) -> None:
-        line = self._lines[job.work.bundles[0]]
-        job.end_s = line.last_ran_s = self._now_s
-        del line.running[job]
-        self._on_node[job.node].remove(job)
+    def _explain(self, step: _Step, node: str, rise: dict[str, int]) -> None:
+        """Finds jobs for what is left of a rise."""
+        # A larger job may have replaced a smaller one, and its queue may show that only later.
+        for later in self._steps:
+            for bundle, jobs in later.left.items():
+                size = dict(bundle.shape)
+                if (
+                    jobs
+                    and take(dict(step.loads[node][0]), bundle.shape)
+                    and take_overlap(rise, size)
+                ):
+                    step.starts.append((jobs.popleft(), node))
+                    self._running.excess.update(size)
+        if not any(rise.values()):
+            return
+        for bundle, copies in self._sizes(step, rise):
+            new = self._guesses.add(_work(bundle), step.time_s, copies)
+            step.starts += [(job, node) for job in new]
 
-    def _line(self, bundle: Bundle) -> _Line:
-        if bundle not in self._lines:
-            kind = JobKind.TASK if bundle.shape else JobKind.ACTOR
-            self._lines[bundle] = _Line(Work((bundle,), kind=kind))
-        return self._lines[bundle]
-
-    def _new(self, work: Work) -> Guess:
-        self._check_room(1)
-        self.guesses.append(Guess(work, self._now_s))
-        return self.guesses[-1]
-
-    def _check_room(self, jobs: int) -> None:
-        if len(self.guesses) + jobs > MAX_JOBS:
-            raise LimitExceededError(f"it holds more than {MAX_JOBS:,} jobs")
+    def _sizes(self, step: _Step, rise: dict[str, int]) -> list[tuple[Bundle, int]]:
+        """As few jobs as may be, of the shapes that queues have shown."""
+        recent = islice(reversed(self._reported), SHAPES_TRIED)
+        for bundle in chain(_largest_first(step.queued), _largest_first(recent)):
+            if to_shape(rise) == tuple((k, n * _copies(rise, bundle)) for k, n in bundle.shape):
+                return [(bundle, _copies(rise, bundle))]
+        sizes = []
+        for bundle in _largest_first(step.queued):
+            copies = min(_copies(rise, bundle), step.queued[bundle])
+            if copies and take(rise, tuple((k, n * copies) for k, n in bundle.shape)):
+                sizes.append((bundle, copies))
+        return [*sizes, (Bundle(rest), 1)] if (rest := to_shape(rise)) else sizes
 
 
-def _shape(job: Guess) -> Shape:
-    return job.work.bundles[0].shape
+def _match(leaving: _Step, rising: _Step) -> None:
+    for bundle in _largest_first(leaving.left):
+        jobs = leaving.left[bundle]
+        for node, rise in rising.rises.items() if jobs else ():
+            while jobs and take(rise, bundle.shape):
+                rising.starts.append((jobs.popleft(), node))
 
 
-def _take(amounts: dict[str, int], shape: Shape) -> bool:
-    if not shape or any(amounts.get(name, 0) < units for name, units in shape):
-        return False
-    for name, units in shape:
-        amounts[name] -= units
-    return True
+def _largest_first(bundles: Iterable[Bundle]) -> list[Bundle]:
+    """More kinds of resource count as larger, since plainer shapes fit into those."""
+    return sorted(bundles, key=lambda each: (len(each.shape), each.shape), reverse=True)
 
 
-def _exact_copies(amounts: Resources, shape: Iterable[tuple[str, int]]) -> int:
-    wanted = dict(shape)
-    copies = min((amounts.get(name, 0) // units for name, units in wanted.items()), default=0)
-    return copies if all(n == copies * wanted.get(name, 0) for name, n in amounts.items()) else 0
+def _copies(amounts: Resources, bundle: Bundle) -> int:
+    return min((amounts.get(name, 0) // units for name, units in bundle.shape), default=0)
+
+
+def _more(amounts: Resources, than: Resources) -> dict[str, int]:
+    return {name: n - than.get(name, 0) for name, n in amounts.items() if n > than.get(name, 0)}
+
+
+def _work(bundle: Bundle) -> Work:
+    return Work((bundle,), kind=JobKind.TASK if bundle.shape else JobKind.ACTOR)

@@ -50,6 +50,12 @@ class GangRecord(Struct, array_like=True):
     locality: tuple[str, StrategyNumber, tuple[Rule, ...]] | None = None
 
 
+class BootRecord(Struct, array_like=True):
+    node_type: str
+    seconds: Annotated[float, Meta(ge=0, lt=1e10)]
+    """From when the provider made the machine until its node joined."""
+
+
 class Sample(Struct, omit_defaults=True):
     """What has changed since the last sample. One with no change shows that recording went on."""
 
@@ -65,6 +71,8 @@ class Sample(Struct, omit_defaults=True):
     """Those that have begun to wait, or wait for other bundles than before."""
     gangs_left: list[str] = []
     floor: Counts | None = None
+    boots: list[BootRecord] = []
+    """Those that have ended since the last sample."""
 
 
 def line_of(record: Header | Sample) -> bytes:

@@ -1,6 +1,5 @@
 """A recording as a workload."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,9 +21,12 @@ from heliostat.model.reason import counted, duration
 from heliostat.model.resources import Resources, to_shape
 from heliostat_sim.engine import Simulation
 from heliostat_sim.ray.jobs import JobKind
+from heliostat_sim.recording.boots import recorded_supplies
 from heliostat_sim.recording.file import Reader
-from heliostat_sim.recording.inference import LAG_S, Guess, Inference
-from heliostat_sim.recording.records import Counts, Rule, Sample
+from heliostat_sim.recording.groups import GroupInference
+from heliostat_sim.recording.guesses import Guess, Guesses
+from heliostat_sim.recording.inference import Inference
+from heliostat_sim.recording.records import BootRecord, Counts, Rule, Sample
 from heliostat_sim.workloads.workload import Workload, name_by_shape
 
 # Samples come at least once a minute, so a longer silence is a time that was not recorded.
@@ -36,7 +38,7 @@ UNKNOWABLE = (
     "A recording has each node's use and each queue's length, not tasks, so jobs and their lengths "
     "are inferred. It cannot know what waits for what: work arrives when it did, however soon "
     "earlier work ends here. It misses work shorter than a second and work that replaced work "
-    "without queuing, and it knows nothing of boot times, shortages or pre-emptions."
+    "without queuing, and it knows nothing of shortages or pre-emptions."
 )
 
 
@@ -47,6 +49,7 @@ def load_recording(path: Path) -> Workload:
             reader = Reader(file, str(path))
             for sample in reader.samples():
                 replay.take(sample)
+        replay.inference.finish(replay.now_s)
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from error
     except IndexError:
@@ -67,16 +70,12 @@ def load_recording(path: Path) -> Workload:
             f"Work is taken to go on across a gap of up to {duration(BRIDGED_GAP_S)}, and to end "
             "before a longer one."
         )
-    # A node shows as busy with nothing in use for a moment whenever a worker starts.
-    guesses = [
-        each
-        for each in replay.inference.guesses
-        if each.work.kind is not JobKind.ACTOR or _length_s(each) > LAG_S
-    ]
+    guesses = sorted(replay.guesses, key=lambda guess: guess.submit_s)
     load_s: defaultdict[Bundle, float] = defaultdict(float)
     for guess in guesses:
         for bundle in guess.work.bundles if guess.start_s is not None else ():
-            load_s[bundle] += min(_length_s(guess), replay.now_s - guess.submit_s)
+            load_s[bundle] += min(guess.length_s, replay.now_s - guess.submit_s)
+    supplies, default_supply = recorded_supplies(replay.boots)
     return Workload(
         name=path.stem,
         description=f"A recording, in which at most {counted(replay.peak, 'worker')} ran.",
@@ -85,6 +84,8 @@ def load_recording(path: Path) -> Workload:
         schedule=partial(_schedule, guesses, replay.floors, replay.first_nodes),
         load_s=load_s,
         jobs=len(guesses),
+        supplies=supplies,
+        default_supply=default_supply,
         caveats=tuple(caveats),
     )
 
@@ -93,12 +94,15 @@ class _Replay:
     """Follows the samples, and passes on what they add up to. Times count from the first."""
 
     def __init__(self) -> None:
-        self.inference = Inference()
+        self.guesses = Guesses()
+        self.inference = Inference(self.guesses)
+        self._groups = GroupInference(self.guesses)
         self.start_s = self.now_s = 0.0
         self.gaps_s: list[float] = []
         self.floors: list[tuple[float, tuple[Request, ...]]] = [(0.0, ())]
         self.first_nodes: Counter[str] = Counter()
         self.peak = 0
+        self.boots: list[BootRecord] = []
         self._live: set[str] = set()
         self._forget()
 
@@ -115,6 +119,7 @@ class _Replay:
             if now_s - self.now_s > BRIDGED_GAP_S:
                 self._apply(Sample(sample.time_s, first=True))
         self.now_s = now_s
+        self.boots += sample.boots
         self._apply(sample)
 
     def _forget(self) -> None:
@@ -139,6 +144,7 @@ class _Replay:
         for node in sample.joined:
             self._nodes.append(node.id)
             self._live.add(node.id)
+            changed[node.id] = {}, False
             self._heads |= {node.id} if node.is_head else set()
         for load in sample.loads:
             name = self._nodes[load.node]
@@ -152,13 +158,13 @@ class _Replay:
             regrouped |= bool(self._reserved.pop(name, ()))
         self.peak = max(self.peak, len(self._live) - len(self._heads & self._live))
         self._note_demand(sample)
-        self.inference.note_work(self.now_s, self._requests, changed)
+        self.inference.note(self.now_s, self._requests, changed)
         if regrouped:
             placed: defaultdict[str, dict[int, Bundle]] = defaultdict(dict)
             for reserved in self._reserved.values():
                 for group, position, bundle in reserved:
                     placed[group][position] = self._bundles[bundle]
-            self.inference.note_groups(self._gangs, placed)
+            self._groups.note(self.now_s, self._gangs, placed)
 
     def _note_demand(self, sample: Sample) -> None:
         if sample.requests is not None:
@@ -185,13 +191,6 @@ def _selector(rules: Iterable[Rule]) -> Selector:
     return tuple(LabelRule(*rule) for rule in rules)
 
 
-def _length_s(guess: Guess) -> float:
-    """Work whose end was not seen, or that never started, runs for as long as it is let."""
-    if guess.start_s is None or guess.end_s is None:
-        return math.inf
-    return guess.end_s - guess.start_s
-
-
 def _schedule(
     guesses: Sequence[Guess],
     floors: Sequence[tuple[float, tuple[Request, ...]]],
@@ -210,7 +209,7 @@ def _schedule(
         key = guess.work.kind, guess.work.bundles[0]
         if key not in names:
             names[key] = name_by_shape(*key)
-        job = ray.submit(replace(guess.work, duration_s=_length_s(guess), name=names[key]))
+        job = ray.submit(replace(guess.work, duration_s=guess.length_s, name=names[key]))
         if guess.start_s is None and guess.end_s is not None:
             timeline.at(simulation.start_s + guess.end_s, ray.end, job)
 

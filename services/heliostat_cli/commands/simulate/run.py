@@ -70,10 +70,7 @@ def read_inputs(
             supplies={key: replace(each, boot=span) for key, each in workload.supplies.items()},
         )
     elif recorded:
-        assumed = (
-            f"Machines take {workload.default_supply.boot.median_s:.0f} s to start; see --boot."
-        )
-        workload = replace(workload, caveats=(*workload.caveats, assumed))
+        workload = replace(workload, caveats=(*workload.caveats, _recorded_boots(workload)))
     for each in loaded:
         refuse_unsized(each.spec)
     said = [warning for each in loaded for warning in each.warnings]
@@ -83,7 +80,7 @@ def read_inputs(
     warnings += [
         f"{path}: provider.node_types.{key} is in no config{did_you_mean(key, known)}"
         for key in workload.supplies
-        if key not in known
+        if key not in known and not recorded
     ]
     specs = [each.spec for each in loaded]
     paths = [path, *configs, *policies]
@@ -150,6 +147,17 @@ def _trials(
             else:
                 yield run.label, run_trial(workload, run.spec, seed, interval_s, show)
             gc.collect()
+
+
+def _recorded_boots(workload: Workload) -> str:
+    usual = f"{workload.default_supply.boot.median_s:.0f} s"
+    if not workload.supplies:
+        return f"The recording has no boot times, so machines take {usual} to start; see --boot."
+    medians = (f"{name} {each.boot.median_s:.0f} s" for name, each in workload.supplies.items())
+    return (
+        "Machines take as long to start as in the recording. The medians are: "
+        f"{', '.join(medians)}, any other type {usual}."
+    )
 
 
 def _check_custom_resources(job_list: JobListFile, specs: Iterable[ClusterSpec]) -> None:
