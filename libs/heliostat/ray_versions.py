@@ -1,13 +1,23 @@
-"""The newest Ray that the tests run on, which is the one that `constraints.txt` pins."""
+"""The versions of Ray that Heliostat tells apart."""
 
 import re
 
+# The newest Ray that the tests run on, which is the one that `constraints.txt` pins.
 NEWEST_TESTED = (2, 61)
+# Before this version, Ray Serve leaves its replicas on a draining node.
+SERVE_MOVES_REPLICAS_SINCE = (2, 60)
+
+_RELEASE = re.compile(r"([0-9]{1,6})\.([0-9]{1,6})")
+
+
+def serve_moves_replicas(ray_version: str) -> bool:
+    release = _RELEASE.match(ray_version)
+    return release is not None and (int(release[1]), int(release[2])) >= SERVE_MOVES_REPLICAS_SINCE
 
 
 def untested_warning(ray_version: str) -> str:
     """Empty unless the version is of a later minor release. Ray's nightly builds are 3.0.0.dev0."""
-    release = re.match(r"([0-9]{1,6})\.([0-9]{1,6})", ray_version)
+    release = _RELEASE.match(ray_version)
     if release is None or (int(release[1]), int(release[2])) <= NEWEST_TESTED:
         return ""
     tested = ".".join(map(str, NEWEST_TESTED))

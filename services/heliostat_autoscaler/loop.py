@@ -1,7 +1,6 @@
 """The control loop: read, plan, apply, publish; then wait for a change or a deadline."""
 
 import asyncio
-import math
 import time
 import uuid
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from heliostat.errors import (
 from heliostat.feeds.fleet import FleetFeed, FleetReading
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.model.cluster_view import ClusterView
+from heliostat.model.fleet import Drain
 from heliostat.model.plan import Plan
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import Snapshot
@@ -31,6 +31,7 @@ from heliostat.planner.plan import QUIET_ROUND_S, plan_round
 from heliostat.shadow.compare import compare
 from heliostat.shadow.values import Round
 from heliostat.wire.plan import write_launch, write_removal
+from heliostat_autoscaler.actor_cache import ActorCache
 from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
@@ -43,8 +44,6 @@ RETRY_S = 1.0
 MIN_PAUSE_S = 0.01
 # Longer than all the deadlines of one round together.
 HUNG_AFTER_S = 180.0
-# The list of actors can be long. `ApplyPlan` reads it again before it closes a node.
-ACTOR_LIST_MAX_AGE_S = 30.0
 
 _NO_NODES = Snapshot("", 0.0)
 _NO_DATA = Reason(Code.NO_DATA, "no node has sent a heartbeat yet")
@@ -73,7 +72,7 @@ class Loop:
         self._alarm = Alarm()
         self._memory = Memory()
         self._was_held = False
-        self._actor_list: tuple[float, frozenset[str] | None] = -math.inf, None
+        self._actors = ActorCache(snapshots.actor_list, self.wake)
         self._conditions = Conditions()
         self._turned_at = time.monotonic()
 
@@ -119,11 +118,14 @@ class Loop:
     async def _round(self) -> float | None:
         """Returns when the next round is due even if nothing changes."""
         rounds, began_s = self._rounds, self._clock()
-        with_actors = await self._nodes_with_actors()
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
         reading = await self._snapshots.fetch()
-        listed = replace(reading.snapshot or _NO_NODES, nodes_with_actors=with_actors)
+        listed = await self._actors.add_to(
+            reading.snapshot or _NO_NODES,
+            view.fleet,
+            is_wanted=bool(rounds.decision and rounds.decision.plan.needs_actor_list),
+        )
         cluster = await asyncio.to_thread(
             ClusterView, view.spec, view.fleet, listed, rounds.cluster
         )
@@ -163,16 +165,6 @@ class Loop:
         await self._ray_status.publish(view, reading, decision.plan)
         return decision.plan.due_s
 
-    async def _nodes_with_actors(self) -> frozenset[str] | None:
-        """The GCS is asked only when the last plan might have closed a node."""
-        asked_s, nodes = self._actor_list
-        if time.monotonic() < asked_s + ACTOR_LIST_MAX_AGE_S:
-            return nodes
-        if not (self._rounds.decision and self._rounds.decision.plan.needs_actor_list):
-            return None
-        self._actor_list = time.monotonic(), await self._snapshots.nodes_with_actors()
-        return self._actor_list[1]
-
     def _plan(self, cluster: ClusterView, mode: Mode) -> Decision:
         now_s, began = self._clock(), time.thread_time()
         plan, self._memory = plan_round(self._memory, cluster, now_s, mode)
@@ -188,6 +180,8 @@ class Loop:
         self, decision: Decision, view: FleetReading, snapshot: Snapshot, began_s: float
     ) -> Decision:
         decision, plan = replace(decision, id=uuid.uuid4().hex), decision.plan
+        if any(each.drain is Drain.CLOSE for each in plan.removals):
+            self._actors.expire()
         request = instances_pb2.ApplyPlanRequest(
             request_id=decision.id,
             spec_version=view.message.spec_version,

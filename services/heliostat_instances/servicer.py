@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -13,6 +12,7 @@ from heliostat.errors import InvalidInputError, RefusedError, StaleError, Unavai
 from heliostat.feeds.events import MAX_MESSAGE_CHARS
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit, admit_what_is_allowed
+from heliostat.model.actor_list import ActorList
 from heliostat.model.cluster_view import linked
 from heliostat.model.fleet import Drain, InstanceState
 from heliostat.model.plan import Launch, Removal
@@ -148,9 +148,9 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     async def _snapshot_for(self, order: Order) -> Snapshot | None:
         """Closing a node cannot be undone, so for that the GCS is read at the last moment."""
         closes = any(each.drain is Drain.CLOSE for each in order.removals)
-        with_actors = await self._snapshots.nodes_with_actors() if closes else None
+        actors = await self._snapshots.actor_list() if closes else ActorList()
         snapshot = (await self._snapshots.fetch(refresh=closes)).snapshot
-        return snapshot and replace(snapshot, nodes_with_actors=with_actors)
+        return snapshot and actors.added_to(snapshot)
 
     def _fleet(self, version_only: bool) -> instances_pb2.Fleet:
         if version_only:

@@ -95,7 +95,7 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     async def ListNodesWithActors(
         self, request: state_pb.ListNodesWithActorsRequest, context: object
     ) -> state_pb.ListNodesWithActorsResponse:
-        return state_pb.ListNodesWithActorsResponse(node_ids=await self._source.nodes_with_actors())
+        return await self._source.nodes_with_actors()
 
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()

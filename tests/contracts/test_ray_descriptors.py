@@ -31,8 +31,12 @@ PARTIAL = {
     "Filters",
     "GetAllActorInfoRequest",
     "GetAllJobInfoRequest",
+    "GetNamedActorInfoReply",
     "JobTableData",
+    "NodeAffinitySchedulingStrategy",
     "PlacementGroupSpec",
+    "SchedulingStrategy",
+    "TaskSpec",
 }
 # Fields that we send for an older Ray's sake. The installed one must not have reused their numbers.
 RETIRED = {"PlacementGroupSpec": {10}}

@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,8 +19,15 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
+from heliostat.api.state.v1 import state_pb2
+from heliostat.api.state.v1.state_pb2_grpc import StateServiceStub
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
+from heliostat.model.fleet import Drain
+from heliostat.model.plan import Removal
+from heliostat.model.reason import Reason
+from heliostat.wire.actor_list import read_actor_list
+from heliostat.wire.plan import write_removal
 from heliostat_instances.providers.process.provider import ProcessProvider
 from tests.e2e.processes import HELIOSTAT, Driver, Server, without_own_settings
 from tests.support.ports import free_address
@@ -44,7 +52,7 @@ def _call(address, token, stub, method, request):
 class Cluster:
     """Ray and Heliostat each require a token. Nodes of the head's earlier tests are hidden."""
 
-    def __init__(self, head, folder, gcs_address=None):
+    def __init__(self, head, folder, gcs_address=None, program="ray_program.py"):
         self.head, self.folder = head, folder
         self.gcs_address = gcs_address or head.address
         self.token = secrets.token_hex(16)
@@ -64,7 +72,7 @@ class Cluster:
             "E2E_BOOT_HOLD": str(self.boot_hold),
         }
         self._earlier = {node.node_id for node in self.ray_state().node_states}
-        self.driver = Driver(head.env, folder)
+        self.driver = Driver(head.env, folder, program)
 
     def close(self, nodes_stay=False):
         with contextlib.ExitStack() as steps:
@@ -167,6 +175,26 @@ class Cluster:
         request = autoscaler_pb2.GetPlanRequest()
         return self._ask("autoscaler", AutoscalerServiceStub, "GetPlan", request).plan
 
+    def actor_list(self):
+        request = state_pb2.ListNodesWithActorsRequest()
+        return read_actor_list(self._ask("state", StateServiceStub, "ListNodesWithActors", request))
+
+    def close_node(self, instance_id):
+        """Ask for the drain as a plan would, whatever Heliostat's own planner thinks."""
+        request = state_pb2.GetSnapshotRequest()
+        snapshot = self._ask("state", StateServiceStub, "GetSnapshot", request).snapshot
+        request = instances_pb2.GetFleetRequest()
+        fleet = self._ask("instances", InstancesServiceStub, "GetFleet", request).fleet
+        removal = Removal(instance_id, "", Reason("TEST", "the test asked"), Drain.CLOSE)
+        plan = instances_pb2.ApplyPlanRequest(
+            request_id=secrets.token_hex(8),
+            spec_version=fleet.spec_version,
+            instances_version=fleet.instances_version,
+            cluster_id=snapshot.cluster_id,
+            removals=[write_removal(removal)],
+        )
+        self._ask("instances", InstancesServiceStub, "ApplyPlan", plan)
+
     def instances(self):
         """The workers, by id."""
         request = instances_pb2.ListInstancesRequest()
@@ -196,6 +224,15 @@ class Cluster:
     def ray_state(self):
         reply = self.ask_gcs("GetClusterStatus", ray_pb.GetClusterStatusRequest())
         return reply.cluster_resource_state
+
+    def give_notice(self, instance_id, seconds):
+        """Drain a node as a cloud's pre-emption handler does. With 0, there is no deadline."""
+        request = ray_pb.DrainNodeRequest(
+            node_id=self.live_workers()[instance_id].node_id,
+            reason=ray_pb.DRAIN_NODE_REASON_PREEMPTION,
+            deadline_timestamp_ms=seconds and int((time.time() + seconds) * 1000),
+        )
+        assert self.ask_gcs("DrainNode", request).is_accepted
 
     def published(self):
         return self.ask_gcs("GetClusterStatus", ray_pb.GetClusterStatusRequest()).autoscaling_state

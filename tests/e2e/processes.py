@@ -77,13 +77,13 @@ class Server:
 
 
 class Driver:
-    """Calling it gives an order to `ray_program.py`, and returns the answer."""
+    """Calling it gives an order to a program like `ray_program.py`, and returns the answer."""
 
-    def __init__(self, env, folder):
+    def __init__(self, env, folder, program="ray_program.py"):
         self._log = folder / "driver.log"
         with self._log.open("wb") as errors:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("ray_program.py"), folder],
+                [sys.executable, "-P", Path(__file__).with_name(program), folder],
                 env=env,
                 cwd=folder,
                 stdin=subprocess.PIPE,

@@ -106,17 +106,17 @@ class Orders:
         return json.loads(writer.get_file_discovery_content())[0]["targets"]
 
 
-def main():
+def take_orders(make_orders):
     # Ray prints to standard output too, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)
     ray.init()
-    orders = Orders(Path(sys.argv[1]))
+    orders = make_orders(Path(sys.argv[1]))
     for line in sys.stdin:
         method, arguments = json.loads(line)
         print(json.dumps(getattr(orders, method)(**arguments)), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    take_orders(Orders)

@@ -9,6 +9,7 @@ from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1 import gcs_service_pb2_grpc as gcs_grpc
 from heliostat.errors import UnavailableError
 from heliostat_state.keys import NOT_FOUND
+from tests.faults.actors import live_actors
 
 ADDRESS = "gcs.invalid:6379"
 
@@ -40,7 +41,11 @@ class Gcs(
             gcs_pb2.CheckAliveReply.SerializeToString,
         )
         server.add_registered_method_handlers("ray.rpc.NodeInfoGcsService", {"CheckAlive": alive})
-        for service, name in (("ActorInfo", "GetAllActorInfo"), ("JobInfo", "GetAllJobInfo")):
+        for service, name in (
+            ("ActorInfo", "GetAllActorInfo"),
+            ("ActorInfo", "GetNamedActorInfo"),
+            ("JobInfo", "GetAllJobInfo"),
+        ):
             request, reply = (getattr(gcs_pb2, name + part) for part in ("Request", "Reply"))
             handler = grpc.unary_unary_rpc_method_handler(
                 getattr(self, name), request.FromString, reply.SerializeToString
@@ -49,9 +54,14 @@ class Gcs(
 
     async def GetAllActorInfo(self, request, context):
         self._require_up()
-        nodes = sorted(self._simulation.ray.nodes_with_actors())
-        actors = [{"address": {"node_id": bytes.fromhex(each)}} for each in nodes]
+        is_asked_for = request.filters.state == gcs_pb2.ActorTableData.ALIVE
+        actors = list(live_actors(self._simulation.ray)) if is_asked_for else []
         return gcs_pb2.GetAllActorInfoReply(actor_table_data=actors, total=len(actors))
+
+    async def GetNamedActorInfo(self, request, context):
+        self._require_up()
+        spread = {"scheduling_strategy": {"spread_scheduling_strategy": {}}}
+        return gcs_pb2.GetNamedActorInfoReply(task_spec=spread)
 
     async def GetAllJobInfo(self, request, context):
         self._require_up()

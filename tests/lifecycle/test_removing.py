@@ -6,11 +6,13 @@ import pytest
 
 from heliostat.errors import NotFoundError, RefusedError, StaleError
 from heliostat.lifecycle.drains import drain_answered, drains_due
+from heliostat.model.actor_list import ActorList
 from heliostat.model.fleet import Drain
 from heliostat.model.provider import Phase
+from heliostat.model.resources import IMPLICIT_PREFIX, OBJECT_STORE
 from heliostat.model.snapshot import NodeStatus
 from tests.lifecycle.world import GPU, SLICE, World
-from tests.support.values import NOW, head, instance, node, node_type, spec_of
+from tests.support.values import NOW, bundle, head, instance, node, node_type, spec_of
 
 
 def idle_world(*names, kind=GPU, spec=None, **fields):
@@ -57,6 +59,38 @@ def test_node_that_accepts_a_drain_but_goes_on_working_is_running_again():
     answer(world, "m1")
     world.nodes = [node("m1", GPU)]
     assert (world.reconcile(after_s=11), world.state("m1")) == ({}, "RUNNING")
+
+
+def serving_world(free=(), total=(), is_movable=True):
+    """As on real Serve: two replicas, each with an object and a share of an implicit resource."""
+    world, share = World(instance("m1", GPU)), f"{IMPLICIT_PREFIX}app:Model"
+    free = {"CPU": 6, share: 0.5, OBJECT_STORE: 2**30 - 232_684, **dict(free)}
+    total = {"CPU": 8, OBJECT_STORE: 2**30, **dict(total)}
+    world.nodes = [serving := node("m1", GPU, free=free, total=total)]
+    replicas = {serving.id: (bundle({"CPU": 1, share: 0.25}),) * 2}
+    world.actors = ActorList(frozenset([serving.id]), replicas if is_movable else {})
+    return world
+
+
+def test_node_of_serve_replicas_may_be_closed():
+    world = serving_world()
+    world.admit(remove=["m1"], drain=Drain.CLOSE)
+    assert world.fleet.instances["m1"].is_closed
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"is_movable": False},
+        {"free": {"CPU": 5}},
+        {"free": {OBJECT_STORE: 2**29}},
+        {"free": {f"bundle_group_{'0' * 36}": 1}, "total": {f"bundle_group_{'0' * 36}": 1}},
+    ],
+    ids=["other actors", "a task", "large objects", "a placement group"],
+)
+def test_node_with_more_than_serve_replicas_is_not_closed(facts):
+    with pytest.raises(RefusedError, match="may hold more than"):
+        serving_world(**facts).admit(remove=["m1"], drain=Drain.CLOSE)
 
 
 def test_nothing_is_deleted_on_a_stale_snapshot():

@@ -5,6 +5,7 @@ from collections import Counter
 from heliostat.lifecycle.admit import Order, admit
 from heliostat.lifecycle.reconcile import PassMemory, reconcile
 from heliostat.lifecycle.work_queue import WorkQueue
+from heliostat.model.actor_list import ActorList
 from heliostat.model.fleet import Drain
 from heliostat.model.plan import Launch, Removal
 from heliostat.model.provider import Capabilities, Observation, ObservedInstance, Phase
@@ -27,6 +28,7 @@ class World:
         """Replicas in the provider's targets beyond those that have machines."""
         self.nodes = []
         self.stale = False
+        self.actors = ActorList()
         self.plans = 0
         for each in instances:
             if each.has_machine:
@@ -36,7 +38,7 @@ class World:
         self.machines[name] = ObservedInstance(name, kind, phase, self.now_s, **fields)
 
     def snapshot(self):
-        return snapshot_of(*self.nodes, stale=self.stale, time_s=self.now_s)
+        return self.actors.added_to(snapshot_of(*self.nodes, stale=self.stale, time_s=self.now_s))
 
     def admit(self, launch=None, remove=(), cluster_id="cluster", drain=Drain.IDLE):
         self.plans += 1

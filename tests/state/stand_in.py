@@ -47,6 +47,8 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.like_ray_2_47 = False
         self.drain_failure = None
         self.jobs, self.actors = [], []
+        self.creations = {}
+        """The calls that created the actors, by the actors' names."""
         self.groups = {}
         """The placement groups that have not been removed, by id."""
         self.place_groups_on = None
@@ -144,7 +146,14 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
 
     async def GetAllActorInfo(self, request, context):
         await self._admit(context)
-        return gcs_pb2.GetAllActorInfoReply(actor_table_data=self.actors)
+        actors = [each for each in self.actors if each.state == request.filters.state]
+        return gcs_pb2.GetAllActorInfoReply(actor_table_data=actors)
+
+    async def GetNamedActorInfo(self, request, context):
+        await self._admit(context)
+        if request.name not in self.creations:
+            return gcs_pb2.GetNamedActorInfoReply(status=gcs_pb2.GcsStatus(code=17))
+        return gcs_pb2.GetNamedActorInfoReply(task_spec=self.creations[request.name])
 
     async def CreatePlacementGroup(self, request, context):
         await self._write(request, context)

@@ -8,7 +8,7 @@ import pytest
 from heliostat import errors
 from heliostat.api.ray.v1 import gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc import channel
-from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
+from heliostat_state.gcs.actors import read_actors_and_drivers
 from heliostat_state.gcs.client import GcsClient
 
 FAILED = {"status": {"code": 5, "message": "storage is down"}}
@@ -38,6 +38,7 @@ async def test_incomplete_answer_is_an_error(monkeypatch, actors, jobs, message)
     gcs = types.SimpleNamespace(
         GetClusterId=answer(gcs_pb2.GetClusterIdReply(cluster_id=b"c" * 28)),
         GetAllActorInfo=answer(gcs_pb2.GetAllActorInfoReply(**actors)),
+        GetNamedActorInfo=None,
         GetAllJobInfo=answer(gcs_pb2.GetAllJobInfoReply(**jobs)),
     )
     server = grpc.aio.server()
@@ -49,6 +50,6 @@ async def test_incomplete_answer_is_an_error(monkeypatch, actors, jobs, message)
     try:
         async with GcsClient(f"127.0.0.1:{port}", read_only=True) as client:
             with pytest.raises(errors.HeliostatError, match=message):
-                await nodes_with_actors_or_drivers(client)
+                await read_actors_and_drivers(client)
     finally:
         await server.stop(None)

@@ -56,7 +56,8 @@ async def test_other_drains_get_no_placeholder(gcs, mirror, reason, deadline_ms)
 
 @pytest.mark.parametrize("actors", [[], [{"job_id": ENDED_JOB}]])
 async def test_job_that_has_ended_is_named_only_while_it_has_an_actor(gcs, mirror, actors):
-    gcs.jobs, gcs.actors = gcs.jobs[:1], actors
+    gcs.jobs = gcs.jobs[:1]
+    gcs.actors = [gcs_pb2.ActorTableData(state="ALIVE", **each) for each in actors]
     assert (await mirror.drain(WORKER, PREEMPTION)).is_accepted
     assert [group_id[14:] for group_id in gcs.groups] == [each["job_id"] for each in actors]
 

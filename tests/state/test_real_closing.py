@@ -13,7 +13,7 @@ from heliostat.model.resources import HEAD_RESOURCE, UNIT
 from heliostat.model.spec import ClusterSpec, NodeType
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
-from heliostat_state.gcs.actors import job_in_use, nodes_with_actors_or_drivers
+from heliostat_state.gcs.actors import job_in_use, read_actors_and_drivers
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
 from heliostat_state.gcs.placeholders import cleanup, groups
 from heliostat_state.gcs.placeholders.groups import place_on
@@ -139,9 +139,13 @@ async def head_id(head):
     return next(node.node_id for node in nodes if HEAD_RESOURCE in node.total_resources)
 
 
+async def listed_nodes(reader):
+    return (await read_actors_and_drivers(reader)).nodes()
+
+
 async def until_listed(reader, expected):
     async def matches():
-        return await nodes_with_actors_or_drivers(reader) == expected
+        return await listed_nodes(reader) == expected
 
     await eventually(matches, f"{len(expected)} nodes to be listed")
 
@@ -168,14 +172,14 @@ async def test_node_is_listed_from_its_actors_creation_to_its_death(
 ):
     gate, only_head = tmp_path / "gate", {await head_id(head)}
     await driver("kept.append(Actor.options(resources={'nowhere': 1}).remote())")
-    assert await nodes_with_actors_or_drivers(reader) == only_head
+    assert await listed_nodes(reader) == only_head
 
     await driver(f"kept.append(Actor.options(resources={{'worker': 1}}).remote('{gate}'))")
     await until_waiting(gate, 1)
-    assert await nodes_with_actors_or_drivers(reader) == only_head | {worker}
+    assert await listed_nodes(reader) == only_head | {worker}
     gate.touch()
     await driver("ray.get(kept[1].__ray_ready__.remote())")
-    assert await nodes_with_actors_or_drivers(reader) == only_head | {worker}
+    assert await listed_nodes(reader) == only_head | {worker}
 
     await driver("ray.kill(kept[1])")
     await until_listed(reader, only_head)
@@ -183,10 +187,10 @@ async def test_node_is_listed_from_its_actors_creation_to_its_death(
 
 async def test_owners_node_is_listed_unless_the_actor_is_detached(head, reader, worker, driver):
     await driver("kept.append(ray.get(create_on_head.remote(lifetime='detached')))")
-    assert worker not in await nodes_with_actors_or_drivers(reader)
+    assert worker not in await listed_nodes(reader)
     await driver("ray.kill(kept[0])")
     await driver("kept.append(ray.get(create_on_head.remote()))")
-    assert worker in await nodes_with_actors_or_drivers(reader)
+    assert worker in await listed_nodes(reader)
 
 
 async def test_drivers_node_is_listed_until_the_job_ends(head, reader, driver):
@@ -201,7 +205,7 @@ async def test_closed_node_finishes_its_plain_tasks_and_then_exits(
     gate = tmp_path / "gate"
     await driver(f"kept.extend(task.remote('{gate}') for _ in range(2))")
     await until_waiting(gate, 2)
-    assert worker not in await nodes_with_actors_or_drivers(reader)
+    assert worker not in await listed_nodes(reader)
     await close(caller, worker)
     await until_status(head, worker, ray_pb.DRAINING)
     gate.touch()

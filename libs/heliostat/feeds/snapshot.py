@@ -11,8 +11,10 @@ from dataclasses import dataclass, field, replace
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
+from heliostat.model.actor_list import ActorList
 from heliostat.model.snapshot import Node, Snapshot
 from heliostat.rpc.channel import Peer
+from heliostat.wire.actor_list import read_actor_list
 from heliostat.wire.ray_state import read_demand, read_node
 from heliostat.wire.times import seconds
 
@@ -93,14 +95,12 @@ class SnapshotFeed:
         self._last = reading
         return reading
 
-    async def nodes_with_actors(self) -> frozenset[str] | None:
-        """None if the state service cannot tell."""
+    async def actor_list(self) -> ActorList:
+        """It is empty if the state service cannot tell."""
         request = state_pb2.ListNodesWithActorsRequest()
         with contextlib.suppress(HeliostatError):
-            return frozenset(
-                (await self._peer.call(self._stub.ListNodesWithActors, request)).node_ids
-            )
-        return None
+            return read_actor_list(await self._peer.call(self._stub.ListNodesWithActors, request))
+        return ActorList()
 
     def _read(
         self, response: state_pb2.GetSnapshotResponse, base: SnapshotReading, time_s: float

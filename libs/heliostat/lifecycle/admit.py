@@ -173,8 +173,10 @@ def _why_not_drained(
         return "has not been beyond a maximum for over_maximum_deadline_s"
     if drain is Drain.CLOSE and not spec.policy.close_busy_nodes:
         return "is not closed, since close_busy_nodes is off"
-    if drain is Drain.CLOSE and (instance.replica_id or not snapshot.can_be_closed(node)):
-        return "may hold more than plain tasks, so it is not closed"
+    if drain is Drain.CLOSE and (
+        instance.replica_id or not (snapshot.can_be_closed(node) or snapshot.can_be_emptied(node))
+    ):
+        return "may hold more than plain tasks or movable Serve replicas, so it is not closed"
     if spec.traits.removes_by_count and not (spec.may_remove_nodes and drain is Drain.IDLE):
         return (
             "stays: the provider chooses which node goes, and the policy does not set "

@@ -87,6 +87,11 @@ def total(parts: Iterable[Resources]) -> dict[str, int]:
     return summed
 
 
+def smallest(first: Resources, second: Resources) -> dict[str, int]:
+    """The smaller amount of each resource that both have."""
+    return {name: min(units, second[name]) for name, units in first.items() if name in second}
+
+
 def describe_amount(name: str, units: int) -> str:
     """For example `0.5 GPU` or `16 GiB memory`."""
     if name in BYTE_RESOURCES:

@@ -10,10 +10,17 @@ from heliostat.model.demand import Bundle, Demand
 from heliostat.model.resources import (
     HEAD_RESOURCE,
     OBJECT_STORE,
+    UNIT,
     Resources,
+    Shape,
     belongs_to_group,
+    size_of,
     total,
 )
+
+# Each Serve replica keeps its answer to Serve's controller, about 115 KB, in its node's object
+# store, and takes it along when it stops. Much more than that belongs to someone else.
+OBJECT_BYTES_PER_REPLICA = 2**20
 
 
 class NodeStatus(Enum):
@@ -55,6 +62,12 @@ class Node:
             for name, units in self.total.items()
             if name != OBJECT_STORE
         )
+
+    @property
+    def used(self) -> Shape:
+        """What work and placement groups reserve, without the resources that Ray adds."""
+        free = self.available
+        return size_of({name: max(n - free.get(name, 0), 0) for name, n in self.total.items()})
 
     @property
     def holds_objects(self) -> bool:
@@ -164,12 +177,17 @@ class Snapshot:
     serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
     """By node id, for those of `nodes_with_actors` whose actors Ray Serve would all move to other
     nodes after a drain: what each replica reserves. It is read together with that list."""
+    use_besides_serve: Mapping[str, Resources] = field(default_factory=dict)
+    """By node id, for draining nodes: the most that is in use by work other than Serve's replicas.
+    A node is missing if Serve is not known to move replicas off it."""
 
     def can_be_emptied(self, node: Node) -> bool:
         """Whether all its work is Serve replicas, which a drain moves without a failed request."""
-        if node.id not in self.serve_replicas or node.holds_objects:
+        if node.id not in self.serve_replicas:
             return False
-        reserved = total(dict(each.shape) for each in self.serve_replicas[node.id])
+        replicas = self.serve_replicas[node.id]
+        reserved = total(dict(each.shape) for each in replicas)
+        reserved[OBJECT_STORE] = len(replicas) * OBJECT_BYTES_PER_REPLICA * UNIT
         return not any(map(belongs_to_group, node.total)) and all(
             node.available.get(name, 0) + reserved.get(name, 0) >= units
             for name, units in node.total.items()

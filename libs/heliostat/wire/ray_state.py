@@ -95,7 +95,7 @@ def read_request(entry: ray_pb.ResourceRequestByCount, where: str) -> Request:
         raise InvalidInputError(
             f"{where}.count is {entry.count}; it must be from 0 to {MAX_COUNT:,}"
         )
-    return Request(_read_bundle(entry.request, f"{where}.request"), entry.count)
+    return Request(read_bundle(entry.request, f"{where}.request"), entry.count)
 
 
 def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> PlacementGroup:
@@ -117,11 +117,11 @@ def read_gang(gang: ray_pb.GangResourceRequest, where: str) -> PlacementGroup:
         else:
             continue
         group_id = marker.removeprefix(GROUP_LABEL_PREFIX)
-    bundles = tuple(_read_bundle(each, f"{at}[{index}]") for index, each in enumerate(requests))
+    bundles = tuple(read_bundle(each, f"{at}[{index}]") for index, each in enumerate(requests))
     return PlacementGroup(group_id, strategy, bundles, locality)
 
 
-def _read_bundle(request: ray_pb.ResourceRequest, where: str) -> Bundle:
+def read_bundle(request: ray_pb.ResourceRequest, where: str) -> Bundle:
     shape = to_shape(to_fixed(request.resources_bundle, f"{where}.resources_bundle"))
     if not request.label_selectors:
         return Bundle(shape)

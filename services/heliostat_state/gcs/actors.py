@@ -8,6 +8,8 @@ A node that is not listed can still lose the objects that one of its workers own
 The GCS has no record of those.
 """
 
+from typing import NamedTuple
+
 from heliostat import errors
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat_state.gcs.client import GcsClient
@@ -20,19 +22,23 @@ _NO_NODE = {b"", b"\xff" * 28}
 _NO_JOB = {b"", b"\xff" * 4}
 
 
-async def nodes_with_actors_or_drivers(client: GcsClient) -> set[bytes]:
-    """The ids of the nodes that hold an actor, the owner of an actor, or a running job's driver.
+class ActorsAndDrivers(NamedTuple):
+    actors: list[_Actor]
+    """Those that are starting or restarting count."""
+    driver_nodes: set[bytes]
 
-    Actors that are starting or restarting count. An incomplete answer raises a `HeliostatError`.
-    """
-    nodes: set[bytes] = set()
-    for state in _STATES:
-        for actor in await _actors_in(client, state):
-            nodes.add(actor.address.node_id)
-            if not actor.is_detached:
-                nodes.add(actor.owner_address.node_id)
-    nodes.update(job.driver_address.node_id for job in await _running_jobs(client))
-    return nodes - _NO_NODE
+    def nodes(self) -> set[bytes]:
+        """The ids of the nodes that hold an actor, the owner of an actor, or a driver."""
+        hosts = {each.address.node_id for each in self.actors}
+        owners = {each.owner_address.node_id for each in self.actors if not each.is_detached}
+        return (hosts | owners | self.driver_nodes) - _NO_NODE
+
+
+async def read_actors_and_drivers(client: GcsClient) -> ActorsAndDrivers:
+    """An incomplete answer raises a `HeliostatError`."""
+    actors = [actor for state in _STATES for actor in await _actors_in(client, state)]
+    drivers = {job.driver_address.node_id for job in await _running_jobs(client)}
+    return ActorsAndDrivers(actors, drivers)
 
 
 async def job_in_use(client: GcsClient) -> bytes | None:

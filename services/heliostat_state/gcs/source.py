@@ -12,7 +12,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
-from heliostat_state.gcs.actors import nodes_with_actors_or_drivers
+from heliostat_state.gcs.actor_list import list_nodes_with_actors
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
 from heliostat_state.gcs.driver_log import publish_lines
@@ -80,8 +80,8 @@ class GcsSource:
         hide_placeholders(state)
         return state
 
-    async def nodes_with_actors(self) -> list[str]:
-        return sorted(each.hex() for each in await nodes_with_actors_or_drivers(self._client))
+    async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
+        return await list_nodes_with_actors(self._client, self._poller.mirror)
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._poller.autoscaling_state

@@ -83,7 +83,7 @@ class HeartbeatSource:
         state.cluster_resource_constraints.extend(self._floor)
         return state
 
-    async def nodes_with_actors(self) -> list[str]:
+    async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
         raise RefusedError("only a GCS knows where actors run")
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:

@@ -352,35 +352,313 @@ class ActorTableData(_message.Message):
     RESTARTING: ActorTableData.ActorState.ValueType  # 3
     DEAD: ActorTableData.ActorState.ValueType  # 4
 
+    @_typing.final
+    class RequiredResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LabelSelectorEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     OWNER_ADDRESS_FIELD_NUMBER: _builtins.int
     IS_DETACHED_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    RAY_NAMESPACE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    REQUIRED_RESOURCES_FIELD_NUMBER: _builtins.int
+    PLACEMENT_GROUP_ID_FIELD_NUMBER: _builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
     job_id: _builtins.bytes
+    state: Global___ActorTableData.ActorState.ValueType
     is_detached: _builtins.bool
+    name: _builtins.str
+    ray_namespace: _builtins.str
+    start_time: _builtins.int
+    """When its constructor returned, in milliseconds since 1970."""
+    placement_group_id: _builtins.bytes
     @_builtins.property
     def address(self) -> Global___Address:
-        """It names no node while the actor waits for one."""
+        """While the actor waits, it names no node, or the one in whose queue it stands."""
 
     @_builtins.property
     def owner_address(self) -> Global___Address:
         """The process that created the actor. Unless it is detached, the actor dies with that process."""
 
+    @_builtins.property
+    def required_resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def label_selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
         job_id: _builtins.bytes = ...,
+        state: Global___ActorTableData.ActorState.ValueType = ...,
         address: Global___Address | None = ...,
         owner_address: Global___Address | None = ...,
         is_detached: _builtins.bool = ...,
+        name: _builtins.str = ...,
+        ray_namespace: _builtins.str = ...,
+        start_time: _builtins.int = ...,
+        required_resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        placement_group_id: _builtins.bytes | None = ...,
+        label_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "owner_address", b"owner_address"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id", "address", b"address", "owner_address", b"owner_address", "placement_group_id", b"placement_group_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "is_detached", b"is_detached", "job_id", b"job_id", "owner_address", b"owner_address"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id", "address", b"address", "is_detached", b"is_detached", "job_id", b"job_id", "label_selector", b"label_selector", "name", b"name", "owner_address", b"owner_address", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__placement_group_id: _TypeAlias = _typing.Literal["placement_group_id"]  # noqa: Y015
+    _WhichOneofArgType__placement_group_id: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__placement_group_id) -> _WhichOneofReturnType__placement_group_id | None: ...
+
+Global___ActorTableData: _TypeAlias = ActorTableData  # noqa: Y015
+
+@_typing.final
+class GetNamedActorInfoRequest(_message.Message):
+    """Reads one live actor by its name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    RAY_NAMESPACE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    ray_namespace: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        ray_namespace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "ray_namespace", b"ray_namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ActorTableData: _TypeAlias = ActorTableData  # noqa: Y015
+Global___GetNamedActorInfoRequest: _TypeAlias = GetNamedActorInfoRequest  # noqa: Y015
+
+@_typing.final
+class GetNamedActorInfoReply(_message.Message):
+    """The actor, if there is one. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    TASK_SPEC_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def task_spec(self) -> Global___TaskSpec: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        task_spec: Global___TaskSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "task_spec", b"task_spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "task_spec", b"task_spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNamedActorInfoReply: _TypeAlias = GetNamedActorInfoReply  # noqa: Y015
+
+@_typing.final
+class TaskSpec(_message.Message):
+    """The call that created an actor. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEDULING_STRATEGY_FIELD_NUMBER: _builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
+    FALLBACK_STRATEGY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def scheduling_strategy(self) -> Global___SchedulingStrategy: ...
+    @_builtins.property
+    def label_selector(self) -> _autoscaler_pb2.LabelSelector: ...
+    @_builtins.property
+    def fallback_strategy(self) -> Global___FallbackStrategy: ...
+    def __init__(
+        self,
+        *,
+        scheduling_strategy: Global___SchedulingStrategy | None = ...,
+        label_selector: _autoscaler_pb2.LabelSelector | None = ...,
+        fallback_strategy: Global___FallbackStrategy | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fallback_strategy", b"fallback_strategy", "label_selector", b"label_selector", "scheduling_strategy", b"scheduling_strategy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fallback_strategy", b"fallback_strategy", "label_selector", b"label_selector", "scheduling_strategy", b"scheduling_strategy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskSpec: _TypeAlias = TaskSpec  # noqa: Y015
+
+@_typing.final
+class SchedulingStrategy(_message.Message):
+    """How Ray chooses a node. At most one field is set, and only those that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEFAULT_SCHEDULING_STRATEGY_FIELD_NUMBER: _builtins.int
+    SPREAD_SCHEDULING_STRATEGY_FIELD_NUMBER: _builtins.int
+    NODE_AFFINITY_SCHEDULING_STRATEGY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def default_scheduling_strategy(self) -> Global___DefaultSchedulingStrategy: ...
+    @_builtins.property
+    def spread_scheduling_strategy(self) -> Global___SpreadSchedulingStrategy: ...
+    @_builtins.property
+    def node_affinity_scheduling_strategy(self) -> Global___NodeAffinitySchedulingStrategy: ...
+    def __init__(
+        self,
+        *,
+        default_scheduling_strategy: Global___DefaultSchedulingStrategy | None = ...,
+        spread_scheduling_strategy: Global___SpreadSchedulingStrategy | None = ...,
+        node_affinity_scheduling_strategy: Global___NodeAffinitySchedulingStrategy | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["default_scheduling_strategy", b"default_scheduling_strategy", "node_affinity_scheduling_strategy", b"node_affinity_scheduling_strategy", "spread_scheduling_strategy", b"spread_scheduling_strategy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_scheduling_strategy", b"default_scheduling_strategy", "node_affinity_scheduling_strategy", b"node_affinity_scheduling_strategy", "spread_scheduling_strategy", b"spread_scheduling_strategy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SchedulingStrategy: _TypeAlias = SchedulingStrategy  # noqa: Y015
+
+@_typing.final
+class DefaultSchedulingStrategy(_message.Message):
+    """Fills nodes one after another, up to a threshold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DefaultSchedulingStrategy: _TypeAlias = DefaultSchedulingStrategy  # noqa: Y015
+
+@_typing.final
+class SpreadSchedulingStrategy(_message.Message):
+    """Takes the nodes that have room in turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SpreadSchedulingStrategy: _TypeAlias = SpreadSchedulingStrategy  # noqa: Y015
+
+@_typing.final
+class NodeAffinitySchedulingStrategy(_message.Message):
+    """Asks for one node. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOFT_FIELD_NUMBER: _builtins.int
+    soft: _builtins.bool
+    """Another node will do if that one will not."""
+    def __init__(
+        self,
+        *,
+        soft: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["soft", b"soft"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeAffinitySchedulingStrategy: _TypeAlias = NodeAffinitySchedulingStrategy  # noqa: Y015
+
+@_typing.final
+class FallbackStrategy(_message.Message):
+    """What else will do if no node matches the label selector."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___FallbackOption]:
+        """Most preferred first."""
+
+    def __init__(
+        self,
+        *,
+        options: _abc.Iterable[Global___FallbackOption] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FallbackStrategy: _TypeAlias = FallbackStrategy  # noqa: Y015
+
+@_typing.final
+class FallbackOption(_message.Message):
+    """One alternative to a label selector."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def label_selector(self) -> _autoscaler_pb2.LabelSelector: ...
+    def __init__(
+        self,
+        *,
+        label_selector: _autoscaler_pb2.LabelSelector | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label_selector", b"label_selector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label_selector", b"label_selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FallbackOption: _TypeAlias = FallbackOption  # noqa: Y015
 
 @_typing.final
 class GetAllActorInfoRequest(_message.Message):

@@ -280,6 +280,11 @@ class ActorInfoGcsServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.FromString,
                 _registered_method=True)
+        self.GetNamedActorInfo = channel.unary_unary(
+                '/ray.rpc.ActorInfoGcsService/GetNamedActorInfo',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoReply.FromString,
+                _registered_method=True)
 
 
 class ActorInfoGcsServiceServicer(object):
@@ -293,6 +298,13 @@ class ActorInfoGcsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetNamedActorInfo(self, request, context):
+        """Reads one actor, with the call that created it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ActorInfoGcsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -300,6 +312,11 @@ def add_ActorInfoGcsServiceServicer_to_server(servicer, server):
                     servicer.GetAllActorInfo,
                     request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.SerializeToString,
+            ),
+            'GetNamedActorInfo': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNamedActorInfo,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -330,6 +347,33 @@ class ActorInfoGcsService(object):
             '/ray.rpc.ActorInfoGcsService/GetAllActorInfo',
             heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoRequest.SerializeToString,
             heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllActorInfoReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNamedActorInfo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.ActorInfoGcsService/GetNamedActorInfo',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetNamedActorInfoReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -121,6 +121,8 @@ class ActorInfoGcsServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ActorInfoGcsServiceAsyncStub: ...
     GetAllActorInfo: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetAllActorInfoRequest, _gcs_pb2.GetAllActorInfoReply]
     """Lists actors."""
+    GetNamedActorInfo: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetNamedActorInfoRequest, _gcs_pb2.GetNamedActorInfoReply]
+    """Reads one actor, with the call that created it."""
 
 @_typing.type_check_only
 class ActorInfoGcsServiceAsyncStub(ActorInfoGcsServiceStub):
@@ -129,6 +131,8 @@ class ActorInfoGcsServiceAsyncStub(ActorInfoGcsServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetAllActorInfo: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetAllActorInfoRequest, _gcs_pb2.GetAllActorInfoReply]  # type: ignore[assignment]
     """Lists actors."""
+    GetNamedActorInfo: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetNamedActorInfoRequest, _gcs_pb2.GetNamedActorInfoReply]  # type: ignore[assignment]
+    """Reads one actor, with the call that created it."""
 
 class ActorInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
     """The part of Ray's actor service that we call. The state service does not serve it."""
@@ -140,6 +144,14 @@ class ActorInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gcs_pb2.GetAllActorInfoReply, _abc.Awaitable[_gcs_pb2.GetAllActorInfoReply]]:
         """Lists actors."""
+
+    @_abc_1.abstractmethod
+    def GetNamedActorInfo(
+        self,
+        request: _gcs_pb2.GetNamedActorInfoRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.GetNamedActorInfoReply, _abc.Awaitable[_gcs_pb2.GetNamedActorInfoReply]]:
+        """Reads one actor, with the call that created it."""
 
 def add_ActorInfoGcsServiceServicer_to_server(servicer: ActorInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -1283,19 +1283,109 @@ class ListNodesWithActorsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_IDS_FIELD_NUMBER: _builtins.int
+    SERVE_NODES_FIELD_NUMBER: _builtins.int
+    DRAINING_NODES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hex."""
+
+    @_builtins.property
+    def serve_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServeNode]:
+        """Those of the nodes whose actors Ray Serve would all move elsewhere after a drain."""
+
+    @_builtins.property
+    def draining_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainingNode]:
+        """All nodes that are draining, if the cluster has a Ray Serve that moves replicas off them."""
 
     def __init__(
         self,
         *,
         node_ids: _abc.Iterable[_builtins.str] | None = ...,
+        serve_nodes: _abc.Iterable[Global___ServeNode] | None = ...,
+        draining_nodes: _abc.Iterable[Global___DrainingNode] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_ids", b"node_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "node_ids", b"node_ids", "serve_nodes", b"serve_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListNodesWithActorsResponse: _TypeAlias = ListNodesWithActorsResponse  # noqa: Y015
+
+@_typing.final
+class ServeNode(_message.Message):
+    """A node whose only actors are Ray Serve's proxy and replicas that can run on other nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.str
+    """Hex."""
+    @_builtins.property
+    def replicas(self) -> _containers.RepeatedCompositeFieldContainer[_autoscaler_pb2.ResourceRequest]:
+        """For each replica, what its successor would ask for."""
+
+    def __init__(
+        self,
+        *,
+        node_id: _builtins.str = ...,
+        replicas: _abc.Iterable[_autoscaler_pb2.ResourceRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "replicas", b"replicas"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServeNode: _TypeAlias = ServeNode  # noqa: Y015
+
+@_typing.final
+class DrainingNode(_message.Message):
+    """A node that is draining."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UseBesidesServeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    USE_BESIDES_SERVE_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.str
+    """Hex."""
+    @_builtins.property
+    def use_besides_serve(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """What is in use on it, less what Ray Serve's replicas and their placement groups reserve. For a
+        second after a replica has ended, this can include that replica's resources.
+        """
+
+    def __init__(
+        self,
+        *,
+        node_id: _builtins.str = ...,
+        use_besides_serve: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "use_besides_serve", b"use_besides_serve"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainingNode: _TypeAlias = DrainingNode  # noqa: Y015

@@ -174,8 +174,9 @@ class StateServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListNodesWithActors(self, request, context):
-        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
-        closed to new work. FAILED_PRECONDITION without a GCS.
+        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
+        Ray Serve would empty after a drain. The others are never closed to new work.
+        FAILED_PRECONDITION without a GCS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -66,8 +66,9 @@ class StateServiceStub:
     answered once, and whenever it cannot be asked about the token.
     """
     ListNodesWithActors: _grpc.UnaryUnaryMultiCallable[_state_pb2.ListNodesWithActorsRequest, _state_pb2.ListNodesWithActorsResponse]
-    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
-    closed to new work. FAILED_PRECONDITION without a GCS.
+    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
+    Ray Serve would empty after a drain. The others are never closed to new work.
+    FAILED_PRECONDITION without a GCS.
     """
 
 @_typing.type_check_only
@@ -108,8 +109,9 @@ class StateServiceAsyncStub(StateServiceStub):
     answered once, and whenever it cannot be asked about the token.
     """
     ListNodesWithActors: _aio.UnaryUnaryMultiCallable[_state_pb2.ListNodesWithActorsRequest, _state_pb2.ListNodesWithActorsResponse]  # type: ignore[assignment]
-    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
-    closed to new work. FAILED_PRECONDITION without a GCS.
+    """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
+    Ray Serve would empty after a drain. The others are never closed to new work.
+    FAILED_PRECONDITION without a GCS.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -213,8 +215,9 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _state_pb2.ListNodesWithActorsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_state_pb2.ListNodesWithActorsResponse, _abc.Awaitable[_state_pb2.ListNodesWithActorsResponse]]:
-        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver. Such a node is never
-        closed to new work. FAILED_PRECONDITION without a GCS.
+        """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
+        Ray Serve would empty after a drain. The others are never closed to new work.
+        FAILED_PRECONDITION without a GCS.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

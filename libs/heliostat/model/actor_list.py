@@ -1,0 +1,25 @@
+"""The part of a snapshot that comes from the GCS's list of actors, which is read on demand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from heliostat.model.demand import Bundle
+from heliostat.model.resources import Resources
+from heliostat.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class ActorList:
+    """`Snapshot` describes the fields. With the defaults, nothing is known."""
+
+    nodes_with_actors: frozenset[str] | None = None
+    serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
+    use_besides_serve: Mapping[str, Resources] = field(default_factory=dict)
+
+    def added_to(self, snapshot: Snapshot) -> Snapshot:
+        return replace(
+            snapshot,
+            nodes_with_actors=self.nodes_with_actors,
+            serve_replicas=self.serve_replicas,
+            use_besides_serve=self.use_besides_serve,
+        )
