@@ -2,7 +2,9 @@
 
 import pytest
 
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, running
+from tests.support.values import bundle
 
 
 def scene_with(spot=(), **policy):
@@ -79,3 +81,44 @@ def test_without_early_replacement_nothing_is_bought_until_the_work_is_pending()
     assert scene.made == {"spot": 1}
     scene.settle(BOOT_S + 2 * ROUND_S)
     assert running(actors.values())
+
+
+@pytest.mark.parametrize(("replicas", "tasks"), [(1, 0), (4, 0), (3, 1), (1, 3), (0, 4)])
+@pytest.mark.parametrize("notice_s", [20, 120])
+def test_node_of_serve_replicas_and_tasks_is_replaced_once(replicas, tasks, notice_s):
+    scene = scene_with()
+    [machine] = scene.provider.add("spot")
+    kinds = [JobKind.REPLICA] * replicas + [JobKind.TASK] * tasks
+    share = (bundle({"CPU": GPU["CPU"] / len(kinds)}),)
+    jobs = [scene.ray.submit(Work(share, kind=each), on=machine) for each in kinds]
+    scene.settle()
+    scene.provider.preempt(machine, notice_s)
+    scene.settle(600)
+    assert (running(jobs), scene.made) == (True, {"spot": 2})
+    assert max(job.waited_s(scene.now_s) for job in jobs) < max(BOOT_S - notice_s, 0) + ROUND_S
+
+
+def test_replicas_that_fit_beside_others_need_no_new_node():
+    scene, quarter = scene_with(), Work((bundle({"GPU": 0.25}),), kind=JobKind.REPLICA)
+    machines = scene.provider.add("spot", 3)
+    jobs = [scene.ray.submit(quarter, on=each) for each in machines * 2]
+    jobs += [scene.ray.submit(quarter, on=each) for each in machines[1:]]
+    scene.settle()
+    scene.provider.preempt(machines[0], 120)
+    scene.settle(600)
+    assert (running(jobs), scene.made) == (True, {"spot": 3})
+    assert not any(job.interruptions for job in jobs)
+
+
+def test_room_for_tasks_is_kept_after_the_replicas_beside_them_have_moved():
+    scene = scene_with()
+    [machine] = scene.provider.add("spot")
+    replica = scene.ray.submit(Work((bundle({"CPU": 4}),), kind=JobKind.REPLICA), on=machine)
+    task = scene.ray.submit(Work((bundle({"CPU": 4}),)), on=machine)
+    scene.settle()
+    scene.provider.preempt(machine, 120)
+    scene.until(lambda: replica.instances[0] != machine, 60)
+    scene.actors(1, {"CPU": 4})
+    scene.settle(600)
+    assert task.is_running
+    assert task.waited_s(scene.now_s) < ROUND_S

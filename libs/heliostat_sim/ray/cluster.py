@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.model.demand import Bundle, Demand, Request
-from heliostat.model.resources import HEAD_RESOURCE, Resources
+from heliostat.model.resources import HEAD_RESOURCE, Resources, total
 from heliostat.model.snapshot import Node, NodeList, Snapshot
 from heliostat_sim.random_streams import stream
 from heliostat_sim.ray.jobs import Job, JobKind, Work
@@ -27,6 +27,11 @@ class DrainCall(NamedTuple):
     instance_id: str
     preemption: bool
     accepted: bool
+
+
+def _use_besides_serve(node: Raylet) -> Resources:
+    held = ((job.work, index) for job, index in node.grants)
+    return total(dict(x.bundles[index].shape) for x, index in held if x.kind is not JobKind.REPLICA)
 
 
 class ModelRay:
@@ -54,6 +59,7 @@ class ModelRay:
         self._joined = 0
         self._listed = NodeList()
         self._unreported: dict[Raylet, None] = {}
+        self._draining: dict[Raylet, None] = {}
         self._dead: deque[str] = deque()
         self._demand = Demand()
         self._gangs_changed = False
@@ -107,7 +113,13 @@ class ModelRay:
         while len(self._dead) > MAX_DEAD_NODES:
             changes[self._dead.popleft()] = None
         self._listed = self._listed.updated(changes)
-        return Snapshot(self.cluster_id, self._timeline.now_s, self._listed, self.demand())
+        return Snapshot(
+            self.cluster_id,
+            self._timeline.now_s,
+            self._listed,
+            self.demand(),
+            use_besides_serve={node.id: _use_besides_serve(node) for node in self._draining},
+        )
 
     def nodes_with_actors(self) -> frozenset[str]:
         """By node id. A placement group's bundles are taken to hold actors."""
@@ -176,9 +188,10 @@ class ModelRay:
         node = self.nodes.get(instance_id)
         if node is not None and not node.draining:
             node.draining = True
+            self._draining[node] = None
             self.roll_version += 1
-            self._node_changed(node)
             self._scheduler.move_replicas(node)
+            self._node_changed(node)
 
     def kill(self, instance_id: str, noticed_after_s: float = 0.0) -> None:
         """End a node's process. Its work is retried once Ray has noticed."""
@@ -222,6 +235,7 @@ class ModelRay:
             return
         node.dead = True
         del self.nodes[node.instance_id]
+        self._draining.pop(node, None)
         self._dead.append(node.id)
         self.roll_version += 1
         self._node_changed(node)

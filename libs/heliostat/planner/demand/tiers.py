@@ -11,19 +11,13 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import (
-    GROUP_LABEL_PREFIX,
-    Bundle,
     Demand,
     DemandKey,
-    LabelRule,
-    Request,
-    Selector,
 )
 from heliostat.model.plan import DemandKind
-from heliostat.model.resources import ACCELERATOR_LABEL, Shape, size_of
-from heliostat.model.snapshot import Node, NodeStatus
-from heliostat.model.spec import NodeType, Policy
+from heliostat.model.spec import Policy
 from heliostat.planner.demand.backlog import Backlogs, fits_live_nodes
+from heliostat.planner.demand.replacement import replacements
 from heliostat.planner.supply.capacity import Capacity
 
 # Each tier is packed by itself, so the youngest of the old work shares the last of a few.
@@ -61,44 +55,18 @@ def work_tiers(
 
 def reserve_tiers(view: ClusterView, now_s: float) -> list[Tier]:
     """Room that is asked for although no work is waiting for it."""
-    spec, replacements = view.spec, []
-    for instance in view.fleet.instances.unsettled.values():
-        if instance.leaves_slowly and spec.policy.replace_preempted and not instance.is_head:
-            for node in view.snapshot.nodes.of_instance(instance.id):
-                if node.status is NodeStatus.DRAINING and (shape := _used(node)):
-                    selectors = _like(node, spec.node_types.get(instance.node_type))
-                    replacements.append(Request(Bundle(shape, selectors), 1))
     spare = (
         each.request
         if each.schedule is None or each.schedule.is_open(now_s)
         else each.request._replace(copies=0)
-        for each in spec.policy.spare
+        for each in view.spec.policy.spare
     )
     return [
         Tier(DemandKind.FLOOR, Demand(view.snapshot.demand.floor)),
-        Tier(DemandKind.REPLACEMENT, Demand(tuple(replacements))),
+        Tier(DemandKind.REPLACEMENT, replacements(view)),
         Tier(DemandKind.SPARE, Demand(tuple(spare))),
     ]
 
 
 def schedule_changes_s(policy: Policy, now_s: float) -> list[float]:
     return [each.schedule.next_change_s(now_s) for each in policy.spare if each.schedule]
-
-
-def _like(node: Node, node_type: NodeType | None) -> tuple[Selector, ...]:
-    """Ray does not say which labels the work asked for, so the same ones are preferred."""
-    declared = node_type.labels if node_type else {}
-    same = {key: LabelRule(key, (value,)) for key, value in sorted(declared.items())}
-    # Its group may have to stay spread, so no node with another of its bundles will do.
-    apart = [
-        LabelRule(k, (v,), True)
-        for k, v in sorted(node.labels.items())
-        if k.startswith(GROUP_LABEL_PREFIX)
-    ]
-    needed = [same[ACCELERATOR_LABEL]] if ACCELERATOR_LABEL in same else []
-    return tuple(dict.fromkeys([(*same.values(), *apart), (*needed, *apart)]))
-
-
-def _used(node: Node) -> Shape:
-    free = node.available
-    return size_of({name: max(units - free.get(name, 0), 0) for name, units in node.total.items()})
