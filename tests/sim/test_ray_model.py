@@ -10,6 +10,7 @@ from heliostat.model.resources import IMPLICIT_PREFIX
 from heliostat.model.snapshot import NodeStatus
 from heliostat_sim.engine import Simulation
 from heliostat_sim.ray.jobs import JobKind, Work
+from heliostat_sim.ray.scheduler import HANDOVER_S, PROXY_DRAIN_S
 from tests.support.values import bundle, label, node_type, spec_of, tasks
 
 CPU = node_type("cpu", {"CPU": 8}, labels={"zone": "a"})
@@ -207,3 +208,26 @@ def test_an_unreachable_gcs_gives_its_last_snapshot_as_stale():
         ray.drain("cpu-1")
     ray.set_reachable(True)
     assert listed(ray, "cpu-1").status is NodeStatus.RUNNING
+
+
+def test_replica_moves_without_a_gap_and_its_node_stays_for_the_proxy():
+    simulation, ray = cluster(cpu=2)
+    replica = ray.submit(task({"CPU": 1}, kind=JobKind.REPLICA), on="cpu-1")
+    ray.give_notice("cpu-1")
+    assert listed(ray, "cpu-2").id not in ray.serve_replicas()
+    simulation.run_for(HANDOVER_S + 1)
+    assert (replica.instances, replica.interruptions) == ({0: "cpu-2"}, 0)
+    assert listed(ray, "cpu-2").id in ray.serve_replicas()
+    assert listed(ray, "cpu-1").status is NodeStatus.DRAINING
+    simulation.run_for(PROXY_DRAIN_S - HANDOVER_S)
+    assert listed(ray, "cpu-1").status is NodeStatus.DEAD
+
+
+def test_successor_that_is_starting_on_a_draining_node_is_started_again_elsewhere():
+    simulation, ray = cluster(cpu=2)
+    replica = ray.submit(task({"CPU": 8}, kind=JobKind.REPLICA), on="cpu-1")
+    ray.give_notice("cpu-1")
+    ray.give_notice("cpu-2")
+    simulation.run_for(2 * HANDOVER_S)
+    assert (replica.instances, ray.demand().requests) == ({0: "cpu-1"}, (tasks(1, {"CPU": 8}),))
+    assert not listed(ray, "cpu-2").has_room_in_use

@@ -133,9 +133,9 @@ class ModelRay:
         """As `Snapshot.serve_replicas`."""
         found = {}
         for node in self.nodes.values():
-            held = [job.work for job, _ in node.grants if job.work.kind is not JobKind.TASK]
-            if held and all(each.kind is JobKind.REPLICA for each in held):
-                found[node.id] = tuple(each.bundles[0] for each in held)
+            held = [job for job, _ in node.grants if job.work.kind is not JobKind.TASK]
+            if held and all(map(self._scheduler.can_move, held)):
+                found[node.id] = tuple(each.work.bundles[0] for each in held)
         return found
 
     def demand(self) -> Demand:
@@ -190,8 +190,8 @@ class ModelRay:
             node.draining = True
             self._draining[node] = None
             self.roll_version += 1
-            self._scheduler.move_replicas(node)
             self._node_changed(node)
+            self._scheduler.move_replicas(node)
 
     def kill(self, instance_id: str, noticed_after_s: float = 0.0) -> None:
         """End a node's process. Its work is retried once Ray has noticed."""

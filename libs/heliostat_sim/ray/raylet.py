@@ -36,6 +36,8 @@ class Raylet:
         self.grants: dict[tuple[Job, int], Grant] = {}
         """By job and index of its bundle."""
         self.objects = 0
+        self.has_proxy = False
+        """Serve's proxy is modelled only while it keeps a draining node up."""
         self.draining = False
         self.stopped = False
         """Its process has ended, which Ray may not have noticed yet."""
@@ -49,7 +51,7 @@ class Raylet:
 
     @property
     def is_busy(self) -> bool:
-        return not self.stopped and bool(self.grants or self.objects)
+        return not self.stopped and bool(self.grants or self.objects or self.has_proxy)
 
     @property
     def takes_work(self) -> bool:
@@ -75,7 +77,7 @@ class Raylet:
             free[OBJECT_STORE] = self.total[OBJECT_STORE] // 2
         used = (name for name, units in self.total.items() if free.get(name, 0) < units)
         activity = [f"Resource: {name} currently in use." for name in used]
-        if self.grants:
+        if self.grants or self.has_proxy:
             activity.append("Busy workers on node.")
         status = NodeStatus.RUNNING if self.idle_since_s is None else NodeStatus.IDLE
         return Node(

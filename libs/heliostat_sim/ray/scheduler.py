@@ -19,6 +19,8 @@ MAX_REPORTED_GANGS = 1000
 LEASE_S = 0.5
 # While Serve moves a replica, the old and the new one both hold their resources for this long.
 HANDOVER_S = 10.0
+# Serve keeps its proxy on a draining node for this long, so that load balancers can take it out.
+PROXY_DRAIN_S = 30.0
 
 
 class Scheduler:
@@ -80,12 +82,22 @@ class Scheduler:
                 job.on_end(job)
 
     def move_replicas(self, node: Raylet) -> None:
-        """Start a successor for each Serve replica on a draining node."""
-        for job, _ in list(node.grants):
-            if job.work.kind is JobKind.REPLICA and not (job.succeeds or job in self._successors):
-                now_s = self._timeline.now_s
-                self._successors[job] = Job(job.number, job.work, now_s, HANDOVER_S, succeeds=job)
-                self.submit(self._successors[job], None)
+        """Start a successor for each Serve replica on a node that has just begun to drain."""
+        replicas = [job for job, _ in node.grants if job.work.kind is JobKind.REPLICA]
+        if replicas:
+            node.has_proxy = True
+            self._timeline.after(PROXY_DRAIN_S, self._stop_proxy, node)
+        for job in (each.succeeds or each for each in replicas):
+            # A successor that is still starting on this node is stopped at once.
+            self._call_off_move(job)
+            now_s = self._timeline.now_s
+            self._successors[job] = Job(job.number, job.work, now_s, HANDOVER_S, succeeds=job)
+            self.submit(self._successors[job], None)
+
+    def can_move(self, job: Job) -> bool:
+        """Whether it is a Serve replica that has started, of a kind of which none waits."""
+        is_replica = job.work.kind is JobKind.REPLICA and job.succeeds is None
+        return is_replica and job.work.bundles[0] not in self._queues
 
     def evict(self, node: Raylet) -> None:
         """Put the work of a node that has died back in the queue, at its front."""
@@ -204,8 +216,11 @@ class Scheduler:
         new.grants[job, 0], job.instances[0] = new.grants.pop((successor, 0)), new.instance_id
         old.room.give_back(old.grants.pop((job, 0)))
         self._node_changed(old)
-        if new.draining:
-            self.move_replicas(new)
+
+    def _stop_proxy(self, node: Raylet) -> None:
+        node.has_proxy = False
+        if not node.stopped:
+            self._node_changed(node)
 
     def _call_off_move(self, job: Job) -> None:
         if (successor := self._successors.pop(job, None)) is not None:
