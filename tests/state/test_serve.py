@@ -9,7 +9,7 @@ from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.resources import IMPLICIT_PREFIX, OBJECT_STORE
 from heliostat.wire.actor_list import read_actor_list
-from heliostat_state.bundles import write_selectors
+from heliostat.wire.bundles import write_selectors
 from heliostat_state.gcs.serve.movable import STARTED_AFTER_S
 from tests.state.stand_in import HEAD, WORKER, node
 from tests.support.values import bundle, fixed, label

@@ -6,8 +6,8 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.resources import to_floats
 from heliostat.ray_versions import serve_moves_replicas
+from heliostat.wire.bundles import write_bundle
 from heliostat.wire.ray_state import read_node
-from heliostat_state.bundles import write_bundle
 from heliostat_state.gcs.actors import read_actors_and_drivers
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.mirror import Mirror
