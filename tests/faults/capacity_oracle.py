@@ -85,7 +85,7 @@ class Shortage:
         simulation, now_s = world.simulation, world.now_s
         waiting = [("CPU", UNITS)] * len(simulation.spec.policy.spare)
         used = Counter()
-        for job in simulation.ray.jobs:
+        for job in (*simulation.ray.jobs, *simulation.ray.successors()):
             for index, bundle in enumerate(job.work.bundles if job.end_s is None else ()):
                 [(resource, units)] = bundle.shape
                 if (host := job.instances.get(index)) is None:

@@ -240,3 +240,40 @@ def test_services_close_nodes_for_starved_work_but_not_the_one_with_an_actor():
 
     types = kind("cheap", 3), kind("slice", 1)
     assert play(scene, types=types, max_workers=3).counts[CLOSED] == 2
+
+
+def serve(world, on):
+    work = Work((bundle({"CPU": 1}),), 900, JobKind.REPLICA)
+    return world.simulation.ray.submit(work, on=on)
+
+
+@pytest.mark.parametrize("tasks", [0, 1])
+def test_services_replace_a_preempted_serve_node_once(tasks):
+    async def scene(world):
+        model = world.cloud.model
+        [old] = model.add("cheap")
+        jobs = [serve(world, old) for _ in range(UNITS - tasks)]
+        jobs += [submit(world, 900, on=old) for _ in range(tasks)]
+        await asyncio.sleep(10)
+        model.preempt(old, 120)
+        await until(lambda: old not in world.simulation.ray.nodes)
+        await asyncio.sleep(10)
+        assert [job.waited_s(world.now_s) for job in jobs] == [0] * UNITS
+        assert [each.node_type for each in model.history].count("cheap") == 2
+        world.simulation.ray.end(*jobs)
+
+    play(scene, "aws", types=[kind("cheap", 4)])
+
+
+@pytest.mark.slow
+def test_services_empty_a_part_used_serve_node_but_not_one_with_an_actor():
+    async def scene(world):
+        ray = world.simulation.ray
+        with_actor, with_replica = world.cloud.model.add("cheap", 2)
+        actor = ray.submit(Work((bundle({"CPU": 1}),), 900, JobKind.ACTOR), on=with_actor)
+        replica = serve(world, with_replica)
+        await until(lambda: with_replica not in ray.nodes)
+        assert (replica.instances, replica.interruptions) == ({0: with_actor}, 0)
+        ray.end(actor, replica)
+
+    assert play(scene, types=[kind("cheap", 4)]).counts[CLOSED] == 1

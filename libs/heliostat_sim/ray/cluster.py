@@ -138,6 +138,10 @@ class ModelRay:
                 found[node.id] = tuple(each.work.bundles[0] for each in held)
         return found
 
+    def successors(self) -> list[Job]:
+        """The replicas that Serve has asked for in the place of others. They are not in `jobs`."""
+        return list(self._scheduler.successors.values())
+
     def demand(self) -> Demand:
         """The demand that a snapshot would have."""
         if self._gangs_changed:

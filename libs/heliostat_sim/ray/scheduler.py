@@ -44,7 +44,7 @@ class Scheduler:
         self._queues: dict[Bundle, OrderedDict[Job, None]] = {}
         self._groups: dict[Job, int] = {}
         """Those that wait, each with the `Vacancy.news` at which it last failed to fit."""
-        self._successors: dict[Job, Job] = {}
+        self.successors: dict[Job, Job] = {}
         """For each Serve replica that is being moved."""
 
     def requests(self) -> tuple[Request, ...]:
@@ -91,8 +91,8 @@ class Scheduler:
             # A successor that is still starting on this node is stopped at once.
             self._call_off_move(job)
             now_s = self._timeline.now_s
-            self._successors[job] = Job(job.number, job.work, now_s, HANDOVER_S, succeeds=job)
-            self.submit(self._successors[job], None)
+            self.successors[job] = Job(job.number, job.work, now_s, HANDOVER_S, succeeds=job)
+            self.submit(self.successors[job], None)
 
     def can_move(self, job: Job) -> bool:
         """Whether it is a Serve replica that has started, of a kind of which none waits."""
@@ -207,7 +207,7 @@ class Scheduler:
             job.on_end(job)
 
     def _hand_over(self, job: Job, new: Raylet) -> None:
-        successor, old = self._successors.pop(job), self._nodes[job.instances[0]]
+        successor, old = self.successors.pop(job), self._nodes[job.instances[0]]
         if old.stopped:
             # Its death is yet to be noticed, and `evict` will then put it in the queue.
             self._close(successor)
@@ -223,7 +223,7 @@ class Scheduler:
             self._node_changed(node)
 
     def _call_off_move(self, job: Job) -> None:
-        if (successor := self._successors.pop(job, None)) is not None:
+        if (successor := self.successors.pop(job, None)) is not None:
             self._close(successor)
 
     def _close(self, job: Job) -> None:
