@@ -231,3 +231,8 @@ def test_successor_that_is_starting_on_a_draining_node_is_started_again_elsewher
     simulation.run_for(2 * HANDOVER_S)
     assert (replica.instances, ray.demand().requests) == ({0: "cpu-1"}, (tasks(1, {"CPU": 8}),))
     assert not listed(ray, "cpu-2").has_room_in_use
+
+
+def test_replicas_go_to_the_nodes_in_turn_even_to_those_with_gpus():
+    _, ray = cluster(cpu=2, gpu=1)
+    assert loads(ray.submit(task({"CPU": 0.5}, kind=JobKind.REPLICA)) for _ in range(6)) == [2] * 3

@@ -34,6 +34,11 @@ def choose_node(
     return ranked[random.randrange(min(max(int(alive * TOP_K_FRACTION), 1), len(ranked)))][2]
 
 
+def next_in_turn(vacancy: NodesThatFit, last_id: str) -> Raylet:
+    """Ray's SPREAD policy, which Serve uses. Unlike the default, it does not spare GPU nodes."""
+    return min(vacancy.nodes, key=lambda node: (node.id <= last_id, node.id))
+
+
 def lay_out(vacancies: FitIndex, work: Work, placed: Layout) -> Layout | None:
     """Nodes for all of a group's bundles that are not in `placed`, or None."""
     wanted = sorted(

@@ -9,7 +9,7 @@ from random import Random
 from heliostat.model.demand import Bundle, PlacementGroup, Request
 from heliostat_sim.ray.fit_index import FitIndex
 from heliostat_sim.ray.jobs import Job, JobKind
-from heliostat_sim.ray.placement import Layout, choose_node, lay_out
+from heliostat_sim.ray.placement import Layout, choose_node, lay_out, next_in_turn
 from heliostat_sim.ray.raylet import Raylet
 from heliostat_sim.virtual_time import Timeline
 
@@ -44,6 +44,7 @@ class Scheduler:
         self._queues: dict[Bundle, OrderedDict[Job, None]] = {}
         self._groups: dict[Job, int] = {}
         """Those that wait, each with the `Vacancy.news` at which it last failed to fit."""
+        self._last_spread_id = ""
         self.successors: dict[Job, Job] = {}
         """For each Serve replica that is being moved."""
 
@@ -149,11 +150,15 @@ class Scheduler:
 
     def _try_single(self, job: Job) -> bool:
         vacancy = self.vacancies.for_bundle(job.work.bundles[0])
-        if vacancy.nodes:
+        if not vacancy.nodes:
+            return False
+        if job.work.kind is JobKind.REPLICA:
+            node = next_in_turn(vacancy, self._last_spread_id)
+            self._last_spread_id = node.id
+        else:
             node = choose_node(job.work, vacancy, self.head, len(self._nodes), self._random)
-            self._start(job, {0: node})
-            return True
-        return False
+        self._start(job, {0: node})
+        return True
 
     def _try_group(self, job: Job) -> None:
         news = sum(
