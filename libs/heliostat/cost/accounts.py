@@ -63,6 +63,7 @@ _IDLE_CAUSES: Mapping[str, Activity] = {
     Code.SPARE: Activity.IDLE_SPARE,
     Code.REPLACEMENT: Activity.IDLE_SPARE,
     Code.FORECAST: Activity.IDLE_SPARE,
+    Code.HEADROOM: Activity.IDLE_SPARE,
     Code.CHEAPER_NODE: Activity.IDLE_SPARE,
     Code.IDLE_WITHIN_TIMEOUT: Activity.IDLE_TIMEOUT,
     Code.WAITING_FOR_GANG: Activity.IDLE_GANG,

@@ -17,7 +17,7 @@ class TradeOff(NamedTuple):
 
 
 TRADE_OFFS: Mapping[OptimizeFor, TradeOff] = {
-    "cost": TradeOff(1.0, 2.0, 300.0),
-    "balanced": TradeOff(6.0, 0.3, 900.0),
-    "speed": TradeOff(30.0, 0.0, 1800.0),
+    "cost": TradeOff(0.7, 1.0, 300.0),
+    "balanced": TradeOff(4.0, 0.15, 900.0),
+    "speed": TradeOff(14.0, 0.0, 1800.0),
 }

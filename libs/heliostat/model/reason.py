@@ -26,6 +26,7 @@ class Code(StrEnum):
     REPLACEMENT = auto()
     REQUESTED_BY_CALLER = auto()
     FORECAST = auto()
+    HEADROOM = auto()
     CHEAPER_NODE = auto()
 
     # Removals.

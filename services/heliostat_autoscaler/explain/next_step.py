@@ -51,6 +51,7 @@ _BY_CODE: dict[str, str] = {
     Code.GANG_DEADLINE: "the group is tried again after a pause",
     Code.SHORT_BACKLOG: "nodes are bought for it if it keeps waiting",
     Code.FORECAST: "it stays until the forecast load has come, or should have",
+    Code.HEADROOM: "it stays while the work keeps needing more nodes",
     Code.CHEAPER_NODE: "the other node is closed to new work once this one has joined",
 }
 

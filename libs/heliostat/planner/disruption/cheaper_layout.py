@@ -5,7 +5,6 @@ but the tasks that follow them can start on a cheaper node: on spot once that is
 node once a large job has ended. A node with any other actor or a placement group is left alone.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -13,13 +12,13 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, Request
 from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S
 from heliostat.model.reason import Code
-from heliostat.model.resources import Resources, amount_of
+from heliostat.model.resources import Resources, amount_of, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.moves import Move
 from heliostat.planner.history.utilization import used_on
 from heliostat.planner.inputs import PlanInputs
-from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
+from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node, fit_on_type
 from heliostat.planner.supply.node_types import labels_of
 from heliostat.planner.supply.substitutes import substitutes
 
@@ -94,12 +93,7 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
             if node.id not in taking:
                 taking |= {key for key, room in trial.items() if room is not rooms[key]}
                 rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
-                # The room that this uses up may be wanted again, and would then have to boot.
-                risk = float(os.environ.get("CR", 1)) * (
-                    1 + inputs.spec.policy.trade_off.wait_worth
-                )
-                wait_s = risk * inputs.memory.history.of(node.node_type).boot_s
-                yield node.id, Move(inputs.now_s, wait_s, saving, replicas)
+                yield node.id, Move(inputs.now_s, _risk_s(inputs, node.node_type), saving, replicas)
 
 
 def _onto_new_nodes(
@@ -126,7 +120,17 @@ def _onto_new_nodes(
     overlap_s = max(history.of(each).boot_s for each in (name, new_type))
     overlap_s += 0 if replicas else CLOSED_NODE_PATIENCE_S
     wait_s = 2 * overlap_s * price / saving
+    if not fit_by_size(
+        size_of(spec.node_types[name].resources), spec.node_types[new_type].resources
+    ):
+        wait_s += _risk_s(inputs, name)
     return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used)
+
+
+def _risk_s(inputs: PlanInputs, name: str) -> float:
+    """The room that a move gives up may be wanted again, and work would then wait for a boot."""
+    known = inputs.memory.history.of(name)
+    return (1 + known.wait_worth(inputs.spec.policy.trade_off)) * known.boot_s
 
 
 def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:

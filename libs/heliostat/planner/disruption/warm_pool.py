@@ -16,7 +16,7 @@ class WarmPool:
         history = inputs.memory.history
         self._known, self._now_s = history.of(node_type), inputs.now_s
         self._utilization = history.utilization(node_type)
-        self._wait_worth = inputs.spec.policy.trade_off.wait_worth
+        self._wait_worth = self._known.wait_worth(inputs.spec.policy.trade_off)
         self.shortest_idle_s = SHORTEST_GAP_BOOTS * self._known.boot_s
 
     def kept_until_s(self, hosts: int) -> float:

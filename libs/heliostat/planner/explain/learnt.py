@@ -14,7 +14,7 @@ def describe_learnt(spec: ClusterSpec, history: History, name: str) -> Iterator[
     boots = counted(len(known.boots_s), "boot")
     yield f"{name} takes {duration(known.boot_s)} to boot, by its last {boots}"
     if spec.learns_idle_timeout(name):
-        timeout = known.timeout(max(known.gaps.needed, 1), spec.policy.trade_off.wait_worth)
+        timeout = known.timeout(max(known.gaps.needed, 1), known.wait_worth(spec.policy.trade_off))
         yield f"{name} keeps an idle node for {duration(timeout.seconds)}: {timeout.evidence}"
     elif not spec.traits.removes_by_count:
         yield (

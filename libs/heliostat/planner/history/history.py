@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Bundle, DemandKey
+from heliostat.model.fleet import SERVING
 from heliostat.model.plan import Plan
 from heliostat.model.prices import FAR_MORE
 from heliostat.model.snapshot import NodeList
 from heliostat.planner.history.forecast import Forecast, Rise, forecast, with_rise
 from heliostat.planner.history.gaps import note_need
+from heliostat.planner.history.headroom import Need, with_need
 from heliostat.planner.history.node_type import Turnover, TypeHistory
 from heliostat.planner.history.utilization import Measurement, Utilization, Yardstick, measure
 from heliostat.planner.supply.node_fit import fit_on_type
@@ -21,6 +23,8 @@ MAX_BOOTS = 20
 MAX_BUNDLES = 8
 # Run times count for this many boot times of use.
 TURNOVER_BOOTS = 2.0
+# What has been paid and waited counts for this many boot times of use.
+SPENDING_BOOTS = 100.0
 # A need for more nodes than in this many boot times is a rise, which a forecast may foresee.
 RISE_AFTER_BOOTS = 3.0
 
@@ -38,6 +42,9 @@ class History:
 
     def of(self, node_type: str) -> TypeHistory:
         return self.types.get(node_type, _NO_HISTORY)
+
+    def run_s(self, node_type: str) -> float:
+        return self.turnover[node_type].run_s if node_type in self.turnover else math.inf
 
     def utilization(self, node_type: str) -> Utilization:
         return self.measured.by_type.get(node_type, Utilization())
@@ -68,11 +75,13 @@ def before_plan(history: History, view: ClusterView, took_room: bool, now_s: flo
 def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) -> History:
     """The work needs the room that it uses, and the empty nodes on which the plan has put it."""
     demand, awaited = view.snapshot.demand, Counter[str]()
+    booting, serving = Counter[str](), view.fleet.instances.workers(SERVING)
     launched_for: defaultdict[str, list[Bundle]] = defaultdict(list)
     for each in plan.placements:
         node = view.snapshot.nodes.by_instance.get(each.instance_id or "")
         if node is None or node.idle_since_s is not None:
             awaited[each.node_type] += each.copies
+            booting[each.node_type] += each.copies * (node is None)
         if each.instance_id is None:
             bundles = launched_for[each.node_type]
             bundles += [demand.requests[index].bundle for index, _ in each.requests]
@@ -84,6 +93,9 @@ def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) ->
             latest = list(dict.fromkeys([*launched_for[name], *known.bundles]))[:MAX_BUNDLES]
             known = replace(known, bundles=tuple(latest))
         needed = math.ceil(history.utilization(name).needed - 1e-6) + awaited[name]
+        if (state := (max(serving[name], booting[name]), booting[name])) != known.spending[1:3]:
+            spending = known.spending.after(*state, SPENDING_BOOTS * known.boot_s, now_s)
+            known = replace(known, spending=spending)
         types[name] = _with_need(known, needed, now_s)
     return replace(history, types=types)
 
@@ -105,7 +117,8 @@ def _with_need(known: TypeHistory, needed: int, now_s: float) -> TypeHistory:
         rises = with_rise(rises, Rise(now_s, lately, needed))
     foreseen = forecast_for(known, now_s).nodes if needed > lately else 0
     gaps = note_need(known.gaps, needed, foreseen, boot_s, now_s)
-    return replace(known, gaps=gaps, rises=rises)
+    needs = with_need(known.needs, Need(now_s, needed), boot_s)
+    return replace(known, gaps=gaps, rises=rises, needs=needs)
 
 
 def _new_boots(earlier: NodeList, view: ClusterView, now_s: float) -> dict[str, list[float]]:

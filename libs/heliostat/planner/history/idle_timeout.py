@@ -5,7 +5,6 @@ and the waiting for it. A gap that outlasts the timeout costs the timeout and sa
 """
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +12,11 @@ import numpy as np
 from heliostat.model.reason import duration
 from heliostat.planner.history.gaps import LONGEST_GAP_S, SHORTEST_GAP_BOOTS, Gaps
 
-E = lambda k, d: float(os.environ.get(k, d))
 # With few gaps of its own, a type is taken to have had these too, in boot times.
 _USUAL_GAPS = np.array([0.25, 0.5, 1, 2, 4, 8, 16, 32, math.inf, math.inf])
-_USUAL_WEIGHT = E("UW", 0.3)
+_USUAL_WEIGHT = 0.3
 # A gap counts half as much once this many later ones have ended.
-_HALF_LIFE_GAPS = E("HL", 100)
+_HALF_LIFE_GAPS = 100
 _STEP = 1.2
 
 
@@ -40,9 +38,9 @@ def learn_timeout(gaps: Gaps, boot_s: float, level: int, wait_worth: float) -> T
     levels, nodes, _, lengths_s, needed_s = rows.T
     has_ended = (np.arange(len(rows)) < len(gaps.ended)) & (lengths_s < LONGEST_GAP_S)
     # The first nodes of a type are needed again sooner than those that only its peaks need.
-    nearness = 1 / (1 + (levels - level) ** 2 / (E("SG", 1) * level))
+    nearness = 1 / (1 + (levels - level) ** 2 / (2 * level))
     later = np.maximum(len(gaps.ended) - 1 - np.arange(len(rows)), 0)
-    weights = nodes ** E("NP", 1) * nearness * 0.5 ** (later / _HALF_LIFE_GAPS)
+    weights = nodes * nearness * 0.5 ** (later / _HALF_LIFE_GAPS)
     # With no node of the type at all, even a short task waits for a whole boot.
     spared_s = np.where(levels == 1, boot_s, needed_s) * has_ended
 

@@ -4,16 +4,21 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from heliostat.model.demand import Bundle
+from heliostat.model.optimize_for import TradeOff
 from heliostat.planner.history.forecast import Rise
 from heliostat.planner.history.gaps import Gaps
+from heliostat.planner.history.headroom import Headroom, Need, learn_headroom
 from heliostat.planner.history.idle_timeout import Timeout, learn_timeout
 
 # Starting afresh also costs imports and caches, which no autoscaler sees.
 SHORTEST_BOOT_S = 10.0
+# `TradeOff.wait_worth` holds for a type that is paid for this many times as long as waited for.
+USUAL_PAID_PER_WAITED = 10.0
+MOST_WORTH = 2.0
 
 
 class Turnover(NamedTuple):
@@ -37,6 +42,22 @@ class Turnover(NamedTuple):
         return Turnover(now_s, in_use, busy_s, ended)
 
 
+class Spending(NamedTuple):
+    """For how many node-seconds a type has lately been paid for, and been waited for."""
+
+    since_s: float = 0.0
+    nodes: int = 0
+    awaited: int = 0
+    paid_s: float = 0.0
+    waited_s: float = 0.0
+
+    def after(self, nodes: int, awaited: int, fades_s: float, now_s: float) -> "Spending":
+        kept = math.exp(-max(now_s - self.since_s, 0) / fades_s) if self.nodes else 1.0
+        paid_s = self.paid_s * kept + self.nodes * fades_s * (1 - kept)
+        waited_s = self.waited_s * kept + self.awaited * fades_s * (1 - kept)
+        return Spending(now_s, nodes, awaited, paid_s, waited_s)
+
+
 @dataclass(frozen=True)
 class TypeHistory:
     boots_s: tuple[float, ...] = ()
@@ -45,6 +66,20 @@ class TypeHistory:
     """The latest kinds of work that its nodes were launched for."""
     gaps: Gaps = field(default_factory=Gaps)
     rises: tuple[Rise, ...] = ()
+    needs: tuple[Need, ...] = ()
+    spending: Spending = Spending()
+
+    def wait_worth(self, trade_off: TradeOff) -> float:
+        """Waiting is worth more on a type whose bill is large beside the waiting that is left.
+
+        For jobs of hours, one spare node hardly shows in the bill. For jobs of minutes, it does.
+        """
+        paid_s = self.spending.paid_s + USUAL_PAID_PER_WAITED * self.boot_s
+        ratio = paid_s / (self.spending.waited_s + self.boot_s) / USUAL_PAID_PER_WAITED
+        # In steps, so that what was learnt for one value holds for a while.
+        return trade_off.wait_worth * 1.25 ** round(
+            math.log(min(math.sqrt(ratio), MOST_WORTH), 1.25)
+        )
 
     @cached_property
     def boot_s(self) -> float:
@@ -54,6 +89,11 @@ class TypeHistory:
     def timeout(self) -> Callable[[int, float], Timeout]:
         """By level, and by what a second of waiting is worth."""
         return cache(partial(learn_timeout, self.gaps, self.boot_s))
+
+    @cached_property
+    def headroom(self) -> Callable[[float, float], Headroom]:
+        """By what a second of waiting is worth, and by the time."""
+        return lru_cache(1)(partial(learn_headroom, self.needs, self.boot_s))
 
     @cached_property
     def slow_boot_s(self) -> float:
