@@ -42,13 +42,24 @@ class Cluster:
             "the autoscaler's first report", lambda: self._status().HasField("autoscaling_state")
         )
 
+    def tell_driver(self, line: str) -> None:
+        assert self._driver.process.stdin is not None
+        self._driver.check_alive()
+        self._driver.process.stdin.write(f"{line}\n".encode())
+
+    def check_alive(self) -> None:
+        self._autoscaler.check_alive()
+        self._driver.check_alive()
+
+    def live_nodes(self) -> list[ray_pb.NodeState]:
+        nodes = self._status().cluster_resource_state.node_states
+        return [node for node in nodes if node.status != ray_pb.DEAD]
+
     def scale_up(self) -> ScaleUp:
         """Submit one more task, and wait for the provider call. Earlier ones must still wait."""
         earlier = self._tasks
         self._tasks += 1
-        assert self._driver.process.stdin is not None
-        self._driver.check_alive()
-        self._driver.process.stdin.write(f"{self._tasks}\n".encode())
+        self.tell_driver(str(self._tasks))
         unseen_s = self._watch_for_demand()
         self._wait("the submit", lambda: events(self._driver.log, "submitted")[earlier:])
         self._wait("the provider call", lambda: self._autoscaler.calls()[earlier:])
@@ -63,7 +74,7 @@ class Cluster:
     def wait_for_scale_down(self) -> None:
         self._wait("the tasks to start", lambda: not self._waiting_tasks())
         self._wait("the last removal", lambda: not self._autoscaler.calls()[-1].workers)
-        self._wait("the head to be the only node", lambda: self._live_nodes() == 1)
+        self._wait("the head to be the only node", lambda: len(self.live_nodes()) == 1)
 
     def _watch_for_demand(self) -> float:
         unseen_s = 0.0
@@ -83,10 +94,6 @@ class Cluster:
         demand = self._status().cluster_resource_state.pending_resource_requests
         return sum(shape.count for shape in demand)
 
-    def _live_nodes(self) -> int:
-        nodes = self._status().cluster_resource_state.node_states
-        return sum(node.status != ray_pb.DEAD for node in nodes)
-
     def _status(self) -> ray_pb.GetClusterStatusReply:
         token = ("authorization", f"Bearer {self._autoscaler.head.token}")
         try:
@@ -98,18 +105,19 @@ class Cluster:
 
     def _wait(self, what: str, probe: Callable[[], object], interval_s: float = POLL_S) -> None:
         def checked() -> object:
-            self._autoscaler.check_alive()
-            self._driver.check_alive()
+            self.check_alive()
             return probe()
 
         wait_for(what, checked, interval_s)
 
 
 @contextlib.contextmanager
-def connect(autoscaler: Autoscaler) -> Iterator[Cluster]:
+def connect(
+    autoscaler: Autoscaler, driver_module: str = "benchmarks.rig.driver_main"
+) -> Iterator[Cluster]:
     head = autoscaler.head
     with (
-        python_program("driver", head, "benchmarks.rig.driver_main") as driver,
+        python_program("driver", head, driver_module) as driver,
         grpc.insecure_channel(head.address, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         cluster = Cluster(autoscaler, driver, channel)

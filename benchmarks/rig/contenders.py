@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import psutil
 import yaml
 
 from benchmarks.rig.programs import Program, events, free_ports, python_program
+from benchmarks.rig.slow_boot import sitecustomize
 from heliostat.errors import UnavailableError
 from heliostat_instances.providers.process.head import HOST, LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
@@ -26,11 +29,25 @@ HEAD_ID = "f" * 51 + "00000"
 
 
 @dataclass(frozen=True)
+class WorkerType:
+    resources: Mapping[str, float]
+    price_per_hour: float
+    boot_s: float
+    """From the launch until its raylet is allowed to start."""
+
+
+@dataclass(frozen=True)
 class Scenario:
     max_workers: int
-    idle_timeout_s: float
+    idle_timeout_s: float | None
+    """None leaves it out of the config."""
     nodes_join: bool
     """If not, the provider lists each new instance, but Ray never finishes starting on it."""
+    worker_types: Mapping[str, WorkerType] = field(default_factory=dict)
+    """With these, both autoscalers get their nodes from the `process` provider.
+
+    Without them there is one type, which has no price and starts as fast as it can.
+    """
 
 
 @dataclass(frozen=True)
@@ -59,13 +76,11 @@ class Heliostat:
 
     @contextlib.contextmanager
     def start(self, scenario: Scenario) -> Iterator[Autoscaler]:
-        with _head() as head, contextlib.ExitStack() as stack:
+        with _head(env=_boot_delays(scenario)) as head, contextlib.ExitStack() as stack:
             config = head.folder / "cluster.yaml"
-            document = _config(scenario) | {"provider": {"type": "process"}}
-            config.write_text(yaml.safe_dump(document))
+            config.write_text(yaml.safe_dump(heliostat_config(scenario)))
             # Nodes outlive Heliostat, and it has to stop first or it would replace them.
-            nodes = ProcessProvider(CLUSTER_NAME, head.address, head.folder / "state" / "nodes")
-            stack.callback(lambda: asyncio.run(nodes.remove_all()))
+            stack.callback(_remove_nodes, head)
             env = {} if scenario.nodes_join else _stall_nodes(head.folder / "stalled")
             programs = {
                 name: stack.enter_context(
@@ -114,13 +129,17 @@ class Stock:
         with tempfile.TemporaryDirectory(prefix="heliostat-benchmark-") as folder:
             config, calls = Path(folder, "cluster.yaml"), Path(folder, "calls.log")
             env = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": str(self.loop_s)}
-            head = _head(config, env)
+            head = _head(config, env | _boot_delays(scenario))
             document = _config(scenario) | _stock_settings(scenario, head, calls)
             config.write_text(yaml.safe_dump(document))
             calls.touch()
             # Its nodes descend from the monitor, and so end with the head.
-            with head:
+            with head, contextlib.ExitStack() as stack:
                 monitor = _find_monitor(config)
+                if scenario.worker_types:
+                    # The `process` provider also has a lock file, outside the head's folder.
+                    stack.callback(_remove_nodes, head)
+                    stack.callback(_kill, monitor)
 
                 def check_alive() -> None:
                     if not monitor.is_running() or monitor.status() == psutil.STATUS_ZOMBIE:
@@ -137,9 +156,38 @@ STOCK_DEFAULT = Stock("stock", "Ray v2, 5 s loop (default)", loop_s=5)
 STOCK_FASTEST = Stock("stock-1s", "Ray v2, 1 s loop", loop_s=1)
 
 
+def process_provider(head: LocalHead) -> ProcessProvider:
+    """It sees the same instances as the autoscaler's own `process` provider."""
+    return ProcessProvider(CLUSTER_NAME, head.address, _nodes_folder(head))
+
+
+def heliostat_config(scenario: Scenario) -> dict[str, Any]:
+    prices = {name: each.price_per_hour for name, each in scenario.worker_types.items()}
+    policy = {"heliostat": {"prices": prices}} if prices else {}
+    return _config(scenario) | {"provider": {"type": "process", **policy}}
+
+
+def _nodes_folder(head: LocalHead) -> Path:
+    return head.folder / "state" / "nodes"
+
+
+def _remove_nodes(head: LocalHead) -> None:
+    asyncio.run(process_provider(head).remove_all())
+
+
+def _kill(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()
+
+
+def _python_path(*first: Path) -> str:
+    """The caller's own path stays, so that children run the same Heliostat as it does."""
+    return os.pathsep.join(filter(None, [*map(str, first), str(ROOT), os.getenv("PYTHONPATH")]))
+
+
 def _head(config: Path | None = None, env: Mapping[str, str] | None = None) -> LocalHead:
     shared = {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": _python_path(),
         "RAY_CLOUD_INSTANCE_ID": HEAD_ID,
         "RAY_NODE_TYPE_NAME": HEAD_TYPE,
         "AUTOSCALER_METRIC_PORT": str(free_ports(1)[0]),
@@ -150,6 +198,17 @@ def _head(config: Path | None = None, env: Mapping[str, str] | None = None) -> L
     return head
 
 
+def _boot_delays(scenario: Scenario) -> dict[str, str]:
+    """An environment in which each node waits for the boot time of its type."""
+    if not scenario.worker_types:
+        return {}
+    boots_s = {name: each.boot_s for name, each in scenario.worker_types.items()}
+    return {
+        "PYTHONPATH": _python_path(Path(sitecustomize.__file__).parent),
+        sitecustomize.BOOT_TIMES_VARIABLE: json.dumps(boots_s),
+    }
+
+
 def _stall_nodes(folder: Path) -> dict[str, str]:
     """An environment in which importing Ray never ends. Heliostat's nodes do so; it does not."""
     folder.mkdir()
@@ -158,19 +217,24 @@ def _stall_nodes(folder: Path) -> dict[str, str]:
 
 
 def _config(scenario: Scenario) -> dict[str, Any]:
-    """A worker has room for exactly one of the driver's tasks."""
-    most = scenario.max_workers
-    resources = {"CPU": 1, "ticket": most, "object_store_memory": OBJECT_STORE_BYTES}
+    most, timeout_s = scenario.max_workers, scenario.idle_timeout_s
+    # The default type has room for exactly one of the driver's tasks.
+    workers = {name: dict(each.resources) for name, each in scenario.worker_types.items()} or {
+        "worker": {"CPU": 1, "ticket": most, "object_store_memory": OBJECT_STORE_BYTES}
+    }
     return {
         "cluster_name": CLUSTER_NAME,
         "max_workers": most,
         # Nodes that are still starting must not hold the next one back.
         "upscaling_speed": most,
-        "idle_timeout_minutes": scenario.idle_timeout_s / 60,
+        **({} if timeout_s is None else {"idle_timeout_minutes": timeout_s / 60}),
         "head_node_type": HEAD_TYPE,
         "available_node_types": {
             HEAD_TYPE: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "worker": {"resources": resources, "node_config": {}, "max_workers": most},
+            **{
+                name: {"resources": resources, "node_config": {}, "max_workers": most}
+                for name, resources in workers.items()
+            },
         },
     }
 
@@ -187,6 +251,12 @@ def _stock_settings(scenario: Scenario, head: LocalHead, calls: Path) -> dict[st
         "disable_launch_config_check": True,
         "launch_multiple": True,
     }
+    if scenario.worker_types:
+        provider |= {
+            "module": "benchmarks.rig.process_nodes.ProcessNodes",
+            "nodes_folder": str(_nodes_folder(head)),
+            "heliostat_config": json.dumps(heliostat_config(scenario)),
+        }
     steps = "initialization setup head_setup worker_setup head_start_ray worker_start_ray"
     commands: dict[str, list[str]] = {f"{step}_commands": [] for step in steps.split()}
     files: dict[str, object] = {"file_mounts": {}, "cluster_synced_files": []}
