@@ -12,7 +12,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale constraints clean
+.PHONY: demo test test-slow test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -81,6 +81,9 @@ bench-kuberay: .venv/.dev
 
 bench-scale: .venv/.dev
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-simulator-accuracy: .venv/.dev
+	$(BIN)/python -m benchmarks.simulator_accuracy $(ARGS)
 
 constraints: .venv/.dev
 	$(BIN)/python $(PIP_INSTALL) uv

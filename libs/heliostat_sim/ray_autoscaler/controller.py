@@ -36,15 +36,18 @@ class RayController:
 
     reaction_s = math.inf
 
-    def __init__(self, *, literal: bool = False) -> None:
+    def __init__(
+        self, *, literal: bool = False, interval_s: float = AUTOSCALER_UPDATE_INTERVAL_S
+    ) -> None:
         self.rounds = 0
         """Those that were run, and not skipped."""
         self._literal = literal
+        self._interval_s = interval_s
         self._autoscaler: Any = None
         self._shortcuts: Shortcuts | None = None
 
     def turn(self, simulation: Simulation) -> float:
-        interval_s = float(AUTOSCALER_UPDATE_INTERVAL_S)
+        interval_s = self._interval_s
         if self._autoscaler is None:
             gcs = ModelGcs(simulation)
             with _in_virtual_time(simulation):

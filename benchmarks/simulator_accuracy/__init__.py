@@ -1,0 +1,1 @@
+"""The same jobs on real Ray and in the simulator, under Heliostat and under Ray's autoscaler."""
