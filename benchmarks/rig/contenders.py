@@ -76,7 +76,7 @@ class Heliostat:
 
     @contextlib.contextmanager
     def start(self, scenario: Scenario) -> Iterator[Autoscaler]:
-        with _head(env=_boot_delays(scenario)) as head, contextlib.ExitStack() as stack:
+        with _head(env=_node_environment(scenario)) as head, contextlib.ExitStack() as stack:
             config = head.folder / "cluster.yaml"
             config.write_text(yaml.safe_dump(heliostat_config(scenario)))
             # Nodes outlive Heliostat, and it has to stop first or it would replace them.
@@ -129,7 +129,7 @@ class Stock:
         with tempfile.TemporaryDirectory(prefix="heliostat-benchmark-") as folder:
             config, calls = Path(folder, "cluster.yaml"), Path(folder, "calls.log")
             env = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": str(self.loop_s)}
-            head = _head(config, env | _boot_delays(scenario))
+            head = _head(config, env | _node_environment(scenario))
             document = _config(scenario) | _stock_settings(scenario, head, calls)
             config.write_text(yaml.safe_dump(document))
             calls.touch()
@@ -198,14 +198,16 @@ def _head(config: Path | None = None, env: Mapping[str, str] | None = None) -> L
     return head
 
 
-def _boot_delays(scenario: Scenario) -> dict[str, str]:
-    """An environment in which each node waits for the boot time of its type."""
+def _node_environment(scenario: Scenario) -> dict[str, str]:
+    """In it, each node waits for the boot time of its type."""
     if not scenario.worker_types:
         return {}
     boots_s = {name: each.boot_s for name, each in scenario.worker_types.items()}
     return {
         "PYTHONPATH": _python_path(Path(sitecustomize.__file__).parent),
         sitecustomize.BOOT_TIMES_VARIABLE: json.dumps(boots_s),
+        # At Ray's default of 15, a worker can take most of a minute to start on a busy machine.
+        "RAY_worker_niceness": "0",
     }
 
 

@@ -3,12 +3,17 @@
 Each workload runs under Heliostat and under Ray's autoscaler: once on a real head with local
 processes as nodes, and then in the simulator, which is told the same job list and the boot times
 that the real nodes had. Node-time runs from an instance's launch to its deletion, and leaves out
-the head. Each of the four real runs takes five minutes, and is best left alone on the machine.
+the head. Each of the four real runs takes up to five minutes.
+
+Leave the machine alone meanwhile. On a busy one, Ray's workers are slow to start, and the real
+runs take more node-time than the simulator can know of.
 """
 
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+
+import psutil
 
 from benchmarks import report
 from benchmarks.rig import command
@@ -37,11 +42,12 @@ def compare(case: cases.Case, contender: Contender, options: argparse.Namespace)
     scenario = Scenario(cases.MAX_WORKERS, timeout_s, True, case.worker_types)
     command.progress(f"{case.name}: {contender.title}: {case.duration_s:g} s on real Ray")
     real = run_on_ray(case, contender, scenario)
+    _, load_average, _ = psutil.getloadavg()
     if not real.instances:
         raise UnavailableError(f"{contender.title} launched no node for {case.name}")
     command.progress(f"  {real.node_s:.0f} node-seconds; simulating")
     simulated = [simulate(case, contender, scenario, real, seed) for seed in range(options.seeds)]
-    return Comparison(case.name, contender, real, simulated)
+    return Comparison(case.name, contender, real, simulated, load_average)
 
 
 def measure(options: argparse.Namespace) -> None:
@@ -59,8 +65,10 @@ def measure(options: argparse.Namespace) -> None:
     ]
     verdicts = list(judge(results))
     ours = "not set" if options.idle_timeout is None else f"{options.idle_timeout} s"
+    loads = ", ".join(f"{each.load_average:.1f}" for each in results)
     conditions = (
-        f"{setting} Times are divided by {cases.COMPRESSION}. The idle timeout is "
+        f"{setting} Load averages of the real runs: {loads}. "
+        f"Times are divided by {cases.COMPRESSION}. The idle timeout is "
         f"{cases.RAY_IDLE_TIMEOUT_S:g} s for Ray and {ours} for Heliostat. "
         f"Simulated figures are means of {options.seeds} seeds."
     )
@@ -73,6 +81,7 @@ def measure(options: argparse.Namespace) -> None:
             {
                 "workload": each.workload,
                 "autoscaler": each.contender.key,
+                "load_average": each.load_average,
                 "real": each.real._asdict() | asdict(each.real_run),
                 "simulated": each.simulated._asdict()
                 | {"seeds": [asdict(run) for run in each.simulated_runs]},

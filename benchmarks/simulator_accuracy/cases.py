@@ -16,7 +16,6 @@ from heliostat.errors import InvalidInputError
 from heliostat_sim.random_streams import Span, stream
 
 COMPRESSION = 10
-DURATION_S = 48 * 60 / COMPRESSION
 RAY_IDLE_TIMEOUT_S = 300 / COMPRESSION
 MAX_WORKERS = 6
 """As many raylets as a machine with two cores can run."""
@@ -38,7 +37,8 @@ class Case:
     name: str
     worker_types: Mapping[str, WorkerType]
     jobs: Sequence[Row]
-    duration_s: float = DURATION_S
+    duration_s: float
+    """Long enough for the jobs to end, and for Ray's idle timeout after that."""
 
     def write_jobs(self, path: Path) -> None:
         with path.open("w", newline="") as file:
@@ -77,7 +77,8 @@ def genai(traces: Path) -> Case:
         for name, each in config["available_node_types"].items()
         if name != config["head_node_type"]
     }
-    return Case("genai", types, next(jobs for jobs in stretches.values() if len(jobs) == usual))
+    chosen = next(jobs for jobs in stretches.values() if len(jobs) == usual)
+    return Case("genai", types, chosen, 48 * 60 / COMPRESSION)
 
 
 def batch_inference() -> Case:
@@ -90,7 +91,7 @@ def batch_inference() -> Case:
         "a10g-1": WorkerType({"CPU": 8, "GPU": 1, "memory": 32 * _GIB}, 1.21, _GPU_BOOT_S),
         "a10g-4": WorkerType({"CPU": 48, "GPU": 4, "memory": 192 * _GIB}, 5.67, _GPU_BOOT_S),
     }
-    return Case("batch-inference", types, list(_shards()))
+    return Case("batch-inference", types, list(_shards()), 40 * 60 / COMPRESSION)
 
 
 def _shards() -> Iterator[Row]:

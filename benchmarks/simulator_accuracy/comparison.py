@@ -45,6 +45,8 @@ class Comparison:
     real_run: Run
     simulated_runs: Sequence[Run]
     """One for each seed."""
+    load_average: float
+    """Of the machine, over the five minutes up to the end of the real run."""
 
     @property
     def title(self) -> str:

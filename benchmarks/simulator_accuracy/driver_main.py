@@ -7,6 +7,7 @@ count from, and a `log` file in which to note when each job is submitted, starts
 import asyncio
 import csv
 import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Mapping
@@ -33,10 +34,12 @@ class Sleeper:
         sleep(log, job, runs_s)
 
 
+# Ray starts a new worker for every call of a function whose decorator asks for a GPU. That time
+# cannot be compressed, so GPUs are asked for in `options`, and Ray then reuses its workers.
+task, actor = ray.remote(sleep), ray.remote(Sleeper)
+
+
 async def run_jobs(rows: Iterable[Mapping[str, str]], start_s: float, log: str) -> None:
-    # Ray starts a new worker for every call of a function whose decorator asks for a GPU. That
-    # time cannot be compressed, so GPUs are asked for in `options`, which lets Ray reuse them.
-    task, actor = ray.remote(sleep), ray.remote(Sleeper)
     by_id: dict[str, asyncio.Task[None]] = {}
 
     async def run(job: int, row: Mapping[str, str]) -> None:
@@ -63,6 +66,8 @@ async def run_jobs(rows: Iterable[Mapping[str, str]], start_s: float, log: str) 
 
 def main() -> None:
     ray.init(log_to_driver=False)
+    # A driver's first submission is slow. This one runs on the head, before the clock starts.
+    ray.get(task.options(num_cpus=0).remote(os.devnull, 0, 0))
     report("connected")
     for line in sys.stdin:
         order = json.loads(line)
