@@ -144,6 +144,15 @@ def test_work_shows_as_running_and_waiting_until_the_next_report():
     assert ray.snapshot().demand.requests == ()
 
 
+@pytest.mark.parametrize(("submit_s", "is_reported"), [(10.2, False), (10.8, True)])
+def test_a_short_wait_is_reported_only_if_the_gcs_asks_during_it(submit_s, is_reported):
+    simulation, ray = cluster(cpu=1)
+    ray.submit(task({"CPU": 8}, duration_s=submit_s + 0.4))
+    simulation.run_for(submit_s)
+    ray.submit(task({"CPU": 8}))
+    assert simulation.wait_for(lambda: ray.demand().requests, 5) == is_reported
+
+
 def test_reports_are_clipped_as_rays_are():
     simulation, ray = cluster()
     for index in range(1100):

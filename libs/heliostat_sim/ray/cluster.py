@@ -33,7 +33,7 @@ class ModelRay:
     def __init__(self, timeline: Timeline, seed: int) -> None:
         self.cluster_id = "simulated"
         self.load_lag_s = LOAD_LAG_S
-        """Waiting tasks and actors are reported this long after they begin to change."""
+        """The GCS asks for waiting tasks and actors this often, and knows of none in between."""
         self.nodes: dict[str, Raylet] = {}
         """Those that Ray takes to be alive, by instance id."""
         self.jobs: list[Job] = []
@@ -247,7 +247,11 @@ class ModelRay:
             self.version += 1
         elif not self._report_due:
             self._report_due = True
-            self._timeline.after(self.load_lag_s, self._report_load)
+            self._timeline.at(self._next_pull_s(), self._report_load)
+
+    def _next_pull_s(self) -> float:
+        start_s, now_s, period_s = self._timeline.start_s, self._timeline.now_s, self.load_lag_s
+        return start_s + ((now_s - start_s) // period_s + 1) * period_s if period_s else now_s
 
     def _report_load(self) -> None:
         self._report_due = False
