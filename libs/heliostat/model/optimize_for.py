@@ -18,6 +18,6 @@ class TradeOff(NamedTuple):
 
 TRADE_OFFS: Mapping[OptimizeFor, TradeOff] = {
     "cost": TradeOff(0.7, 1.0, 300.0),
-    "balanced": TradeOff(4.0, 0.15, 900.0),
-    "speed": TradeOff(14.0, 0.0, 1800.0),
+    "balanced": TradeOff(5.0, 0.15, 900.0),
+    "speed": TradeOff(18.0, 0.0, 1800.0),
 }

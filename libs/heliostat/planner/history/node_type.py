@@ -18,7 +18,7 @@ from heliostat.planner.history.idle_timeout import Timeout, learn_timeout
 SHORTEST_BOOT_S = 10.0
 # `TradeOff.wait_worth` holds for a type that is paid for this many times as long as waited for.
 USUAL_PAID_PER_WAITED = 10.0
-MOST_WORTH = 2.0
+MOST_WORTH = 1.6
 
 
 class Turnover(NamedTuple):
