@@ -27,7 +27,7 @@ def schedule(fields):
 
 def test_every_setting_survives_the_wire():
     defaults = dataclasses.asdict(Policy())
-    del defaults["spare"], defaults["rates"]
+    del defaults["spare"], defaults["rates"], defaults["optimize_for"]
     lines = [f"{k}: {not v if isinstance(v, bool) else 7}" for k, v in defaults.items()]
     lines.append(
         "spare: [{resources: {GPU: 0.5}, count: 3, labels: {zone: a}, days: sat, "
@@ -38,7 +38,8 @@ def test_every_setting_survives_the_wire():
     )
     policy = read("\n".join(lines))
     assert all(getattr(policy, name) != value for name, value in defaults.items())
-    for each in (policy, Policy(), read("over_maximum_deadline_s: 0\nmax_removals_per_minute: 0")):
+    zeros = read("over_maximum_deadline_s: 0\nmax_removals_per_minute: 0")
+    for each in (policy, Policy(), zeros, read("optimize_for: cost")):
         assert read_policy(write_policy(each)) == each
 
 

@@ -208,6 +208,15 @@ async def test_event_shows_that_a_host_is_coming_if_the_role_allows(start, monke
     rig.api.request("PATCH", rig.role, {"rules": rules})
     seen = await observe_until(provider, lambda o: "gpu-pool" in by_id(o)[pod].detail, "the event")
     assert by_id(seen)[pod].hindrance is WaitReason.PROVISIONING
+    refusal = event | {
+        "metadata": {"name": "no-scale-up"},
+        "reason": "NotTriggerScaleUp",
+        "message": "pod didn't trigger scale-up: 1 in backoff after failed scale-up",
+        "lastTimestamp": "2100-01-01T00:00:00Z",
+    }
+    rig.api.request("POST", core_path(rig.namespace, "events"), refusal)
+    seen = await observe_until(provider, lambda o: "backoff" in by_id(o)[pod].detail, "the event")
+    assert by_id(seen)[pod].hindrance is WaitReason.NO_CAPACITY
 
 
 async def test_pod_that_a_quota_refuses_is_reported_for_its_group_alone(start):

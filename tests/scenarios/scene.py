@@ -1,5 +1,6 @@
 """A model cluster under the real planner and lifecycle, with the rules that hold in every scene."""
 
+import math
 from collections import Counter
 
 import yaml
@@ -51,6 +52,18 @@ class Scene(Simulation):
             for _ in range(count)
         ]
 
+    def tasks(self, count, resources, runs_s):
+        return [self.ray.submit(Work((bundle(resources),), runs_s)) for _ in range(count)]
+
+    def replicas(self, count, resources, on=None):
+        work = Work((bundle(resources),), kind=JobKind.REPLICA)
+        return [self.ray.submit(work, on=on) for _ in range(count)]
+
+    def stream(self, resources, runs_s):
+        """One task after another, for ever."""
+        work = Work((bundle(resources),), runs_s)
+        self.ray.submit(work, on_end=lambda _: self.stream(resources, runs_s))
+
     def group(self, count, resources, strategy="PACK"):
         bundles = (bundle(resources),) * count
         return self.ray.submit(Work(bundles, kind=JobKind.GROUP, strategy=Strategy[strategy]))
@@ -97,6 +110,19 @@ class Scene(Simulation):
         return Counter(each.reason.code for each in self.plan.kept if each.instance_id != "head")
 
     @property
+    def launched(self):
+        """The hosts that were ever launched, by the code of the reason."""
+        plans = (each.plan for each in self.heliostat.decisions)
+        return Counter(
+            x.reason.code for plan in plans for x in plan.launches for _ in range(x.hosts)
+        )
+
+    @property
+    def removed(self):
+        plans = (each.plan for each in self.heliostat.decisions)
+        return Counter(each.reason.code for plan in plans for each in plan.removals)
+
+    @property
     def unmet(self):
         return {each.reason.code: each for each in self.plan.unmet}
 
@@ -113,6 +139,13 @@ class Scene(Simulation):
         for name in {each.node_type for each in new if not each.is_head}:
             assert present[name] <= self.spec.node_types[name].max_workers
         assert self.may_interrupt or not any(job.interruptions for job in self.ray.jobs)
+
+
+def long_scene(*node_types, **settings):
+    """For hours of virtual time. Rounds run only on news, or when a plan says that one is due."""
+    scene = Scene(*node_types, **settings)
+    scene.heliostat.quiet_interval_s = math.inf
+    return scene
 
 
 def running(jobs):

@@ -126,3 +126,21 @@ def test_stalled_minimum_does_not_use_up_the_spending_cap():
     scene.provider.set_supply("spot", capacity=0)
     jobs = scene.actors(2, WORK)
     scene.until(lambda: running(jobs), 60 + BOOT_S + ROUND_S)
+
+
+@pytest.mark.parametrize(
+    ("hold", "policy", "after_s"),
+    [
+        ("NO_CAPACITY", {}, 10),
+        ("NO_CAPACITY", {"capacity_deadline_s": 100}, 100),
+        ("UNSCHEDULABLE", {}, 300),
+        ("GATED", {}, 300),
+        ("PROVISIONING", {}, 900),
+    ],
+)
+def test_only_a_certain_shortage_is_left_in_seconds(hold, policy, after_s):
+    scene = Scene(kind("spot", GPU, price=1), kind("ondemand", GPU, price=3), **policy)
+    scene.provider.set_supply("spot", hold=WaitReason[hold])
+    scene.actors(1, WORK)
+    scene.until(lambda: scene.made["ondemand"], 1000)
+    assert scene.now_s - scene.start_s == pytest.approx(after_s, abs=3)

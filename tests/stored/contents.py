@@ -5,6 +5,7 @@ from dataclasses import replace
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.cost.accounts import Account, Activity, Amount
+from heliostat.model.demand import Bundle, LabelRule
 from heliostat.model.fleet import (
     Backoff,
     Drain,
@@ -18,6 +19,10 @@ from heliostat.model.learnt import LearntType, NodeSample
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Reason
 from heliostat.model.write_status import Pause
+from heliostat.planner.history.forecast import Rise
+from heliostat.planner.history.gaps import Gap, Gaps, Peak
+from heliostat.planner.history.headroom import Need
+from heliostat.planner.history.node_type import Spending, TypeHistory
 from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref
 from heliostat_instances.clusters.operations import Operation
 from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Head, Record
@@ -232,3 +237,15 @@ LAUNCHES = (
 RESIZE = Resize(
     VERTEX_CLUSTER, {"cpu": 0, "gpu": 4}, f"{VERTEX_CLUSTER}/operations/17", "no stock", ["i-1"]
 )
+
+SCALING_HISTORY = {
+    "größe": TypeHistory(
+        boots_s=(61.5, 140.0),
+        bundles=(Bundle((("GPU", 5_000),), ((LabelRule("zone", ("a", "b"), True),), ())),),
+        gaps=Gaps(2, NOW, (Peak(5, NOW - 30),), (Gap(3, 1.5, NOW - 400, 90.25, 61.5),)),
+        rises=(Rise(NOW - 400, 1, 5),),
+        needs=(Need(NOW - 400, 5), Need(NOW - 30, 2)),
+        spending=Spending(NOW - 30, 5, 1, 1800.5, 240.0),
+    ),
+    "cpu": TypeHistory(),
+}

@@ -9,7 +9,8 @@ from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
 from heliostat.cost.meter import Period
 from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.storage import open_database
-from heliostat_instances import journal
+from heliostat_autoscaler import stored_history
+from heliostat_instances import journal, scaling_history
 from heliostat_instances.clusters import operations
 from heliostat_instances.providers.process.local_cluster import record
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
@@ -168,5 +169,16 @@ FORMATS = (
         lambda path, content: pending_resize.ResizeFile(path.parent).store(content),
         lambda path: pending_resize.ResizeFile(path.parent).load(contents.VERTEX_CLUSTER),
         {1: contents.RESIZE},
+    ),
+    Format(
+        scaling_history.FILE_NAME,
+        stored_history.VERSION,
+        lambda path, content: scaling_history.ScalingHistoryFile(path.parent).store(
+            stored_history.write_history(content)
+        ),
+        lambda path: stored_history.read_history(
+            scaling_history.ScalingHistoryFile(path.parent).text
+        ),
+        {1: contents.SCALING_HISTORY},
     ),
 )

@@ -21,6 +21,7 @@ from heliostat.planner.supply.substitutes import substitutes
 
 MAX_BOOTS = 20
 MAX_BUNDLES = 8
+SEEN_BOOTING_S = 1.0
 # Run times count for this many boot times of use.
 TURNOVER_BOOTS = 2.0
 # What has been paid and waited counts for this many boot times of use.
@@ -35,6 +36,8 @@ _NO_HISTORY = TypeHistory()
 class History:
     types: Mapping[str, TypeHistory] = field(default_factory=dict)
     """This part is kept across restarts."""
+    since_s: float | None = None
+    """When this run of the planner began."""
     turnover: Mapping[str, Turnover] = field(default_factory=dict)
     measured: Measurement = field(default_factory=Measurement)
     nodes: NodeList = field(default_factory=NodeList)
@@ -53,10 +56,11 @@ class History:
 def before_plan(history: History, view: ClusterView, took_room: bool, now_s: float) -> History:
     """`took_room` says that work has just started in room that was free."""
     types = {name: each for name, each in history.types.items() if name in view.spec.node_types}
-    for name, boots_s in _new_boots(history.nodes, view, now_s).items():
+    since_s = history.since_s or now_s
+    for name, boots_s in _new_boots(history.nodes, view, since_s, now_s).items():
         known = types.get(name, _NO_HISTORY)
         types[name] = replace(known, boots_s=(*known.boots_s, *boots_s)[-MAX_BOOTS:])
-    history = replace(history, types=types, nodes=view.snapshot.nodes)
+    history = replace(history, types=types, since_s=since_s, nodes=view.snapshot.nodes)
     history = replace(history, measured=measure(history.measured, view, _yardsticks(history, view)))
     pending = view.snapshot.demand.pending()
     replaced = {} if took_room else _replaced(history, view, pending)
@@ -121,15 +125,19 @@ def _with_need(known: TypeHistory, needed: int, now_s: float) -> TypeHistory:
     return replace(known, gaps=gaps, rises=rises, needs=needs)
 
 
-def _new_boots(earlier: NodeList, view: ClusterView, now_s: float) -> dict[str, list[float]]:
-    """Only of machines that Heliostat launched: one that it adopted may be days older."""
+def _new_boots(
+    earlier: NodeList, view: ClusterView, since_s: float, now_s: float
+) -> dict[str, list[float]]:
     nodes, boots_s = view.snapshot.nodes, defaultdict(list)
     for key in nodes.changed_since(earlier):
-        if key in nodes.by_id and key not in earlier.by_id:
-            instance = view.fleet.instances.get(nodes.by_id[key].instance_id)
-            if instance and instance.decision_id and instance.node_type in view.spec.node_types:
-                boot_s = (instance.join_time_s or now_s) - instance.create_time_s
-                boots_s[instance.node_type].append(boot_s)
+        is_new = key in nodes.by_id and key not in earlier.by_id
+        instance = view.fleet.instances.get(nodes.by_id[key].instance_id) if is_new else None
+        if instance is None or instance.is_head or instance.node_type not in view.spec.node_types:
+            continue
+        boot_s = (instance.join_time_s or now_s) - instance.create_time_s
+        # A machine that someone else launched may have joined long before it was first seen.
+        if instance.decision_id or (instance.create_time_s > since_s and boot_s >= SEEN_BOOTING_S):
+            boots_s[instance.node_type].append(boot_s)
     return boots_s
 
 

@@ -1,0 +1,144 @@
+"""Busy nodes make way for cheaper ones, and no work is ended for it."""
+
+from dataclasses import replace
+
+import pytest
+
+from heliostat_sim.ray.jobs import JobKind, Work
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
+from tests.support.values import bundle, label
+
+HOUR_S = 3600
+FOUR_GPUS = {"CPU": 32, "GPU": 4}
+
+
+def on_fallback(start, *, refuses=False, spot=None, **policy):
+    """Spot has no capacity while the work starts."""
+    types = (
+        kind("spot", GPU, price=0.4, **spot or {}),
+        kind("od", GPU, price=1.2, labels={"a": "b"}),
+    )
+    scene = long_scene(*types, **policy)
+    scene.provider.set_supply("spot", capacity=0, refuses=refuses)
+    jobs = start(scene)
+    scene.run_for(600)
+    assert {each.node_type for each in scene.workers.values() if each.join_s} == {"od"}
+    scene.provider.set_supply("spot", capacity=None)
+    return scene, jobs
+
+
+def scattered(count=4, **policy):
+    scene = long_scene(kind("gpu", FOUR_GPUS, price=4), **policy)
+    machines = scene.provider.add("gpu", count)
+    return scene, machines, [scene.replicas(1, ONE_GPU, on=each)[0] for each in machines]
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_tasks_return_to_spot_without_waiting(refuses):
+    scene, _ = on_fallback(lambda s: [s.stream(ONE_GPU, 300) for _ in range(3)], refuses=refuses)
+    scene.run_for(HOUR_S)
+    assert scene.targets == {"spot": 3}
+    assert {each.waited_s(scene.now_s) for each in scene.ray.jobs[3:]} == {0}
+
+
+def test_replicas_return_to_spot_within_minutes_and_never_stop_serving():
+    scene, jobs = on_fallback(lambda s: s.replicas(3, ONE_GPU))
+    waits_s = [each.waited_s(scene.now_s) for each in jobs]
+    scene.until(lambda: scene.targets == {"spot": 3}, 300)
+    assert [each.waited_s(scene.now_s) for each in jobs] == waits_s
+
+
+def test_no_node_is_closed_while_the_cheaper_type_cannot_be_had():
+    scene, _ = on_fallback(lambda s: s.replicas(3, ONE_GPU))
+    scene.provider.set_supply("spot", capacity=0)
+    scene.run_for(HOUR_S)
+    assert (scene.ray.drains, scene.made["od"]) == ([], 3)
+    assert scene.made["spot"] < 3 + 70
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda scene: scene.actors(1, ONE_GPU),
+        lambda scene: scene.group(1, ONE_GPU),
+        lambda scene: scene.ray.submit(Work((bundle(ONE_GPU, label("a", "b")),))),
+        lambda scene: scene.ray.submit(
+            Work((bundle(ONE_GPU, label("a", "b")),), kind=JobKind.REPLICA)
+        ),
+    ],
+    ids=["actor", "placement group", "task with a selector", "replica with a selector"],
+)
+def test_work_that_cannot_move_is_left_alone(start):
+    scene, _ = on_fallback(start)
+    scene.run_for(2 * HOUR_S)
+    assert (scene.ray.drains, scene.launched["CHEAPER_NODE"]) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"close_busy_nodes": False},
+        {"max_concurrent_drains": 0},
+        {"max_workers": 1},
+        {"max_price_per_hour": 1.3},
+        {"strict_priority": True, "spot": {"priority": -1}},
+    ],
+    ids=str,
+)
+def test_settings_that_forbid_a_move_are_kept(settings):
+    scene, _ = on_fallback(lambda s: s.replicas(1, ONE_GPU), **settings)
+    scene.run_for(HOUR_S)
+    assert (scene.ray.drains, scene.launched["CHEAPER_NODE"]) == ([], 0)
+
+
+def test_type_that_has_left_large_results_is_not_closed():
+    def start(scene):
+        scene.ray.submit(Work((bundle(ONE_GPU),), 60, objects_s=60))
+        scene.run_for(BOOT_S + 100)
+        scene.stream(ONE_GPU, 300)
+
+    scene, _ = on_fallback(start)
+    scene.run_for(2 * HOUR_S)
+    assert scene.targets == {"od": 1}
+
+
+def test_small_tasks_do_not_keep_a_large_node_after_its_big_job():
+    types = kind("large", {"CPU": 64, "GPU": 8}, price=8), kind("small", GPU, price=1)
+    scene = long_scene(*types)
+    scene.tasks(1, {"GPU": 8}, 600)
+    scene.run_for(BOOT_S + 610)
+    for _ in range(30):
+        scene.tasks(1, ONE_GPU, 100)
+        scene.run_for(70)
+    assert "large" not in scene.targets and scene.removed["CONSOLIDATED"] == 1
+
+
+def test_scattered_replicas_end_up_on_one_node():
+    scene, _, jobs = scattered()
+    scene.run_for(HOUR_S)
+    assert (scene.targets, scene.made) == ({"gpu": 1}, {"gpu": 4})
+    assert running(jobs) and {each.waited_s(scene.now_s) for each in jobs} == {0}
+
+
+def test_replicas_move_within_the_removal_budget():
+    scene, *_ = scattered(8, max_removals_per_minute=1)
+    scene.run_for(HOUR_S)
+    times_s = [each.time_s for each in scene.ray.drains]
+    assert len(times_s) == 6
+    assert min(b - a for a, b in zip(times_s, times_s[1:], strict=False)) >= 60
+
+
+def test_node_with_a_replica_and_a_task_is_not_emptied():
+    scene, machines, _ = scattered(2)
+    for each in machines:
+        scene.ray.submit(Work((bundle({"CPU": 1}),)), on=each)
+    scene.run_for(HOUR_S)
+    assert scene.ray.drains == []
+
+
+def test_minimum_keeps_part_used_nodes():
+    scene, *_ = scattered()
+    gpu = replace(scene.spec.node_types["gpu"], min_workers=3)
+    scene.set_spec(replace(scene.spec, node_types={**scene.spec.node_types, "gpu": gpu}))
+    scene.run_for(HOUR_S)
+    assert (scene.targets, scene.made) == ({"gpu": 3}, {"gpu": 4})

@@ -1,0 +1,115 @@
+"""Idle nodes are kept for as long as that has paid on their type."""
+
+import re
+
+import pytest
+
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
+
+RUNS_S = 120
+
+
+def scene_with(optimize_for="balanced", **settings):
+    return long_scene(kind("gpu", GPU, price=1), optimize_for=optimize_for, **settings)
+
+
+def run_with_gaps(scene, gap_s, times):
+    jobs = []
+    for _ in range(times):
+        jobs += scene.tasks(1, ONE_GPU, RUNS_S)
+        scene.until(lambda: jobs[-1].end_s, 1000)
+        scene.run_for(gap_s)
+    return jobs
+
+
+def seconds_kept(scene):
+    [job] = scene.tasks(1, ONE_GPU, RUNS_S)
+    scene.until(lambda: job.end_s and not scene.workers, 10_000)
+    return scene.now_s - job.end_s
+
+
+def test_node_is_kept_through_gaps_that_end_soon():
+    scene = scene_with()
+    jobs = run_with_gaps(scene, 100, 12)
+    assert [each.waited_s(scene.now_s) for each in jobs[-6:]] == [0] * 6
+    assert 100 < seconds_kept(scene) < 200
+
+
+def test_node_goes_at_once_where_gaps_are_long():
+    scene = scene_with()
+    run_with_gaps(scene, 1000, 6)
+    assert seconds_kept(scene) < BOOT_S / 3
+
+
+def test_timeout_follows_when_the_gaps_change():
+    scene = scene_with()
+    run_with_gaps(scene, 100, 8)
+    run_with_gaps(scene, 1000, 25)
+    assert seconds_kept(scene) < BOOT_S
+
+
+def test_waiting_is_worth_more_from_cost_to_speed():
+    kept_s = [seconds_kept(scene_with(each)) for each in ("cost", "balanced", "speed")]
+    assert kept_s[0] < kept_s[1] < kept_s[2] < 20 * BOOT_S
+
+
+def test_stated_timeout_holds_exactly_whatever_the_gaps():
+    scene = scene_with(None)
+    run_with_gaps(scene, 100, 8)
+    assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
+    assert scene.launched == {"DEMAND": 9}
+
+
+def test_rays_timeout_holds_until_a_node_has_been_seen_to_boot():
+    scene = scene_with("cost")
+    scene.provider.add("gpu")
+    scene.until(lambda: not scene.workers, 1000)
+    assert scene.now_s - scene.start_s == pytest.approx(scene.spec.idle_timeout_s, abs=1)
+
+
+def test_kept_node_says_for_how_long_and_on_what_evidence():
+    scene = scene_with()
+    run_with_gaps(scene, 100, 8)
+    [kept] = [each for each in scene.plan.kept if each.node_type == "gpu"]
+    assert re.fullmatch(
+        r"kept .+ more: on this type, 7 of 7 gaps end within .+", kept.reason.message
+    )
+    scene.until(lambda: not scene.workers, 1000)
+    assert scene.now_s == pytest.approx(kept.until_s, abs=1)
+
+
+def test_node_that_is_kept_warm_makes_way_for_other_work_at_the_maximum():
+    types = kind("gpu", GPU, price=1), kind("tpu", {"TPU": 4}, price=1)
+    scene = long_scene(*types, optimize_for="speed", max_workers=1)
+    run_with_gaps(scene, 300, 6)
+    scene.run_for(1)
+    assert scene.targets == {"gpu": 1}
+    jobs = scene.tasks(1, {"TPU": 4}, RUNS_S)
+    scene.until(lambda: running(jobs), BOOT_S + 10)
+
+
+def test_small_tasks_that_ray_spreads_do_not_keep_every_node():
+    scene = long_scene(kind("cpu", {"CPU": 8}, price=1), optimize_for="balanced")
+    scene.tasks(80, {"CPU": 1}, RUNS_S)
+    scene.run_for(BOOT_S + RUNS_S)
+    for _ in range(200):
+        scene.tasks(3, {"CPU": 1}, 4)
+        scene.run_for(3)
+    assert scene.targets == {"cpu": 1}
+
+
+def test_large_node_is_not_kept_for_work_that_a_small_one_would_do():
+    types = kind("large", {"CPU": 64, "GPU": 8}, price=8), kind("small", GPU, price=1)
+    scene = long_scene(*types, optimize_for="balanced")
+    scene.tasks(1, {"GPU": 8}, RUNS_S)
+    scene.run_for(BOOT_S + RUNS_S + 5)
+    run_with_gaps(scene, 20, 10)
+    assert scene.targets == {"small": 1}
+
+
+def test_node_with_a_driver_stays_as_long_as_it_would_under_ray(monkeypatch):
+    scene = scene_with("cost")
+    monkeypatch.setattr(
+        scene.ray, "nodes_with_actors", lambda: frozenset(x.id for x in scene.ray.nodes.values())
+    )
+    assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
