@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Bundle, DemandKey
+from heliostat.model.fleet import SERVING
 from heliostat.model.plan import Plan
 from heliostat.model.prices import FAR_MORE
 from heliostat.model.snapshot import NodeList
 from heliostat.planner.history.forecast import Forecast, Rise, forecast, with_rise
 from heliostat.planner.history.gaps import note_need
+from heliostat.planner.history.headroom import Need, with_need
 from heliostat.planner.history.node_type import Turnover, TypeHistory
 from heliostat.planner.history.utilization import Measurement, Utilization, Yardstick, measure
 from heliostat.planner.supply.node_fit import fit_on_type
@@ -19,8 +21,11 @@ from heliostat.planner.supply.substitutes import substitutes
 
 MAX_BOOTS = 20
 MAX_BUNDLES = 8
+SEEN_BOOTING_S = 1.0
 # Run times count for this many boot times of use.
 TURNOVER_BOOTS = 2.0
+# What has been paid and waited counts for this many boot times of use.
+SPENDING_BOOTS = 100.0
 # A need for more nodes than in this many boot times is a rise, which a forecast may foresee.
 RISE_AFTER_BOOTS = 3.0
 
@@ -31,6 +36,8 @@ _NO_HISTORY = TypeHistory()
 class History:
     types: Mapping[str, TypeHistory] = field(default_factory=dict)
     """This part is kept across restarts."""
+    since_s: float | None = None
+    """When this run of the planner began."""
     turnover: Mapping[str, Turnover] = field(default_factory=dict)
     measured: Measurement = field(default_factory=Measurement)
     nodes: NodeList = field(default_factory=NodeList)
@@ -39,6 +46,9 @@ class History:
     def of(self, node_type: str) -> TypeHistory:
         return self.types.get(node_type, _NO_HISTORY)
 
+    def run_s(self, node_type: str) -> float:
+        return self.turnover[node_type].run_s if node_type in self.turnover else math.inf
+
     def utilization(self, node_type: str) -> Utilization:
         return self.measured.by_type.get(node_type, Utilization())
 
@@ -46,10 +56,11 @@ class History:
 def before_plan(history: History, view: ClusterView, took_room: bool, now_s: float) -> History:
     """`took_room` says that work has just started in room that was free."""
     types = {name: each for name, each in history.types.items() if name in view.spec.node_types}
-    for name, boots_s in _new_boots(history.nodes, view, now_s).items():
+    since_s = history.since_s or now_s
+    for name, boots_s in _new_boots(history.nodes, view, since_s, now_s).items():
         known = types.get(name, _NO_HISTORY)
         types[name] = replace(known, boots_s=(*known.boots_s, *boots_s)[-MAX_BOOTS:])
-    history = replace(history, types=types, nodes=view.snapshot.nodes)
+    history = replace(history, types=types, since_s=since_s, nodes=view.snapshot.nodes)
     history = replace(history, measured=measure(history.measured, view, _yardsticks(history, view)))
     pending = view.snapshot.demand.pending()
     replaced = {} if took_room else _replaced(history, view, pending)
@@ -68,11 +79,13 @@ def before_plan(history: History, view: ClusterView, took_room: bool, now_s: flo
 def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) -> History:
     """The work needs the room that it uses, and the empty nodes on which the plan has put it."""
     demand, awaited = view.snapshot.demand, Counter[str]()
+    booting, serving = Counter[str](), view.fleet.instances.workers(SERVING)
     launched_for: defaultdict[str, list[Bundle]] = defaultdict(list)
     for each in plan.placements:
         node = view.snapshot.nodes.by_instance.get(each.instance_id or "")
         if node is None or node.idle_since_s is not None:
             awaited[each.node_type] += each.copies
+            booting[each.node_type] += each.copies * (node is None)
         if each.instance_id is None:
             bundles = launched_for[each.node_type]
             bundles += [demand.requests[index].bundle for index, _ in each.requests]
@@ -84,6 +97,9 @@ def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) ->
             latest = list(dict.fromkeys([*launched_for[name], *known.bundles]))[:MAX_BUNDLES]
             known = replace(known, bundles=tuple(latest))
         needed = math.ceil(history.utilization(name).needed - 1e-6) + awaited[name]
+        if (state := (max(serving[name], booting[name]), booting[name])) != known.spending[1:3]:
+            spending = known.spending.after(*state, SPENDING_BOOTS * known.boot_s, now_s)
+            known = replace(known, spending=spending)
         types[name] = _with_need(known, needed, now_s)
     return replace(history, types=types)
 
@@ -105,18 +121,23 @@ def _with_need(known: TypeHistory, needed: int, now_s: float) -> TypeHistory:
         rises = with_rise(rises, Rise(now_s, lately, needed))
     foreseen = forecast_for(known, now_s).nodes if needed > lately else 0
     gaps = note_need(known.gaps, needed, foreseen, boot_s, now_s)
-    return replace(known, gaps=gaps, rises=rises)
+    needs = with_need(known.needs, Need(now_s, needed), boot_s)
+    return replace(known, gaps=gaps, rises=rises, needs=needs)
 
 
-def _new_boots(earlier: NodeList, view: ClusterView, now_s: float) -> dict[str, list[float]]:
-    """Only of machines that Heliostat launched: one that it adopted may be days older."""
+def _new_boots(
+    earlier: NodeList, view: ClusterView, since_s: float, now_s: float
+) -> dict[str, list[float]]:
     nodes, boots_s = view.snapshot.nodes, defaultdict(list)
     for key in nodes.changed_since(earlier):
-        if key in nodes.by_id and key not in earlier.by_id:
-            instance = view.fleet.instances.get(nodes.by_id[key].instance_id)
-            if instance and instance.decision_id and instance.node_type in view.spec.node_types:
-                boot_s = (instance.join_time_s or now_s) - instance.create_time_s
-                boots_s[instance.node_type].append(boot_s)
+        is_new = key in nodes.by_id and key not in earlier.by_id
+        instance = view.fleet.instances.get(nodes.by_id[key].instance_id) if is_new else None
+        if instance is None or instance.is_head or instance.node_type not in view.spec.node_types:
+            continue
+        boot_s = (instance.join_time_s or now_s) - instance.create_time_s
+        # A machine that someone else launched may have joined long before it was first seen.
+        if instance.decision_id or (instance.create_time_s > since_s and boot_s >= SEEN_BOOTING_S):
+            boots_s[instance.node_type].append(boot_s)
     return boots_s
 
 
