@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from heliostat.model.snapshot import NodeStatus
 from heliostat_sim.ray.jobs import JobKind, Work
+from heliostat_sim.ray.raylet import Raylet
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
 from tests.support.values import bundle, label
 
@@ -46,6 +48,18 @@ def test_replicas_return_to_spot_within_minutes_and_never_stop_serving():
     waits_s = [each.waited_s(scene.now_s) for each in jobs]
     scene.until(lambda: scene.targets == {"spot": 3}, 300)
     assert [each.waited_s(scene.now_s) for each in jobs] == waits_s
+
+
+def test_new_node_that_ray_does_not_list_as_idle_yet_is_not_bought_again(monkeypatch):
+    def as_just_joined(raylet, markers, report=Raylet.report):
+        node = report(raylet, markers)
+        is_new = node.status is NodeStatus.IDLE and not raylet.turns_s
+        return replace(node, status=NodeStatus.RUNNING, idle_since_s=None) if is_new else node
+
+    scene, _ = on_fallback(lambda s: s.replicas(1, ONE_GPU))
+    monkeypatch.setattr(Raylet, "report", as_just_joined)
+    scene.until(lambda: scene.targets == {"spot": 1}, 300)
+    assert sum(each.node_type == "spot" for each in scene.provider.history if each.join_s) == 1
 
 
 def test_no_node_is_closed_while_the_cheaper_type_cannot_be_had():

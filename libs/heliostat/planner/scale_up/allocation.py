@@ -198,7 +198,7 @@ class Allocation:
         capacity, removals = self.inputs.capacity, self.removals
         return [
             each
-            for each in (*capacity.idle, *capacity.coming)
+            for each in (*capacity.idle, *capacity.just_joined, *capacity.coming)
             if each.node_type == name and each.is_serving
             if each.id not in removals.claims and each.id not in removals.removed
             if each.id not in self.inputs.stalls.causes

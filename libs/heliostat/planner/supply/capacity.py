@@ -74,6 +74,18 @@ class Capacity:
         return idle
 
     @cached_property
+    def just_joined(self) -> list[ClusterNode]:
+        """For about a second, Ray lists a new node as busy although nothing runs on it."""
+        sizes = sorted({group.size for group in self.view.steady.groups})
+        unused = (x for size in sizes for x in self.view.by_room.groups.get(size, {}).values())
+        return [
+            each
+            for each in (*self.others.values(), *unused)
+            if each.node and each.idle_since_s is None
+            if not (each.node.activity or each.node.has_room_in_use or each.node.holds_objects)
+        ]
+
+    @cached_property
     def coming(self) -> list[ClusterNode]:
         return [each for each in self.others.values() if each.on_the_way]
 
