@@ -13,7 +13,6 @@ spec:
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
-    idleTimeoutSeconds: 60
     image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}

@@ -29,7 +29,7 @@ def test_thousand_nodes_are_requested_in_one_call_and_never_again(as_groups):
 
 @pytest.mark.parametrize(("lasts_s", "total"), [(1, 64), (10, 67)])
 def test_lagging_report_is_bought_for_only_if_it_persists(lasts_s, total):
-    scene = Scene(TYPE)
+    scene = Scene(TYPE, capacity_deadline_s=300)
     scene.provider.set_supply("cpu", capacity=30)
     scene.actors(64, NODE)
     scene.until(lambda: len(scene.ray.nodes) == 1 + 30, BOOT_S + 5)

@@ -28,8 +28,8 @@ def three_of_four(refuses, **policy):
 
 
 @pytest.mark.parametrize("refuses", [False, True])
-def test_half_acquired_group_keeps_its_nodes_without_churn_if_it_has_no_deadline(refuses):
-    scene, job = three_of_four(refuses)
+def test_half_acquired_group_keeps_its_nodes_without_churn_until_its_deadline(refuses):
+    scene, job = three_of_four(refuses, gang_deadline_s=3600)
     scene.run_for(900)
     assert (scene.ray.drains, scene.made) == ([], {"big": 4 - refuses})
     scene.provider.set_supply("big", capacity=None)

@@ -4,7 +4,9 @@ from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, ROUND_S, Scene, kind, ru
 
 
 def job_ended_with_six_pods_pending():
-    scene = Scene(kind("gpu", GPU, max_workers=20), unneeded_launch_grace_s=60)
+    scene = Scene(
+        kind("gpu", GPU, max_workers=20), unneeded_launch_grace_s=60, capacity_deadline_s=300
+    )
     scene.provider.set_supply("gpu", capacity=2)
     jobs = scene.actors(8, ONE_GPU)
     scene.settle(BOOT_S + ROUND_S)

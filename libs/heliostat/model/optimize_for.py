@@ -10,6 +10,8 @@ DEFAULT: OptimizeFor = "balanced"
 class TradeOff(NamedTuple):
     wait_worth: float
     """How many seconds of a node are worth paying to spare its work one second of waiting."""
+    most_wait_worth: float
+    """What that can rise to on a node type whose bill is large beside its waiting."""
     backlog_patience: float
     """For how many boot times short tasks may queue before nodes are bought for all of them."""
     gang_deadline_s: float
@@ -17,7 +19,7 @@ class TradeOff(NamedTuple):
 
 
 TRADE_OFFS: Mapping[OptimizeFor, TradeOff] = {
-    "cost": TradeOff(0.7, 1.0, 300.0),
-    "balanced": TradeOff(5.0, 0.15, 900.0),
-    "speed": TradeOff(18.0, 0.0, 1800.0),
+    "cost": TradeOff(1.0, 4.0, 1.0, 300.0),
+    "balanced": TradeOff(5.0, 8.0, 0.15, 900.0),
+    "speed": TradeOff(15.0, 30.0, 0.0, 1800.0),
 }

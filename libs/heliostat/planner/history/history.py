@@ -105,7 +105,7 @@ def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) ->
 
 
 def has_fallen(history: History, now_s: float) -> bool:
-    gaps = (each.gaps for each in history.types.values())
+    gaps = (each.gaps for each in history.types.values() if each.boots_s)
     return any(each.peaks and each.peaks[-1].until_s == now_s for each in gaps)
 
 

@@ -18,7 +18,6 @@ from heliostat.planner.history.idle_timeout import Timeout, learn_timeout
 SHORTEST_BOOT_S = 10.0
 # `TradeOff.wait_worth` holds for a type that is paid for this many times as long as waited for.
 USUAL_PAID_PER_WAITED = 10.0
-MOST_WORTH = 1.6
 
 
 class Turnover(NamedTuple):
@@ -77,9 +76,8 @@ class TypeHistory:
         paid_s = self.spending.paid_s + USUAL_PAID_PER_WAITED * self.boot_s
         ratio = paid_s / (self.spending.waited_s + self.boot_s) / USUAL_PAID_PER_WAITED
         # In steps, so that what was learnt for one value holds for a while.
-        return trade_off.wait_worth * 1.25 ** round(
-            math.log(min(math.sqrt(ratio), MOST_WORTH), 1.25)
-        )
+        factor = 1.25 ** round(math.log(math.sqrt(ratio), 1.25))
+        return min(trade_off.wait_worth * factor, trade_off.most_wait_worth)
 
     @cached_property
     def boot_s(self) -> float:
