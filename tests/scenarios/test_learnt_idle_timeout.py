@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
+from tests.support.values import bundle
 
 RUNS_S = 120
 
@@ -88,14 +90,18 @@ def test_node_that_is_kept_warm_makes_way_for_other_work_at_the_maximum():
     scene.until(lambda: running(jobs), BOOT_S + 10)
 
 
-def test_small_tasks_that_ray_spreads_do_not_keep_every_node():
-    scene = long_scene(kind("cpu", {"CPU": 8}, price=1), optimize_for="balanced")
-    scene.tasks(80, {"CPU": 1}, RUNS_S)
-    scene.run_for(BOOT_S + RUNS_S)
-    for _ in range(200):
-        scene.tasks(3, {"CPU": 1}, 4)
-        scene.run_for(3)
-    assert scene.targets == {"cpu": 1}
+def test_free_room_on_busy_nodes_is_kept_in_place_of_idle_nodes():
+    scene = long_scene(kind("cpu", {"CPU": 8}, price=1), optimize_for="speed")
+    scene.tasks(32, {"CPU": 1}, RUNS_S)
+    scene.run_for(BOOT_S + RUNS_S + 5)
+    first, *others = scene.workers
+    scene.actors(1, {"CPU": 1}, on=first)
+    # Each node is used every few seconds, so none would reach a timeout of its own.
+    for _ in range(100):
+        for each in filter(scene.workers.__contains__, others):
+            scene.ray.submit(Work((bundle({"CPU": 1}),), 1), on=each)
+        scene.run_for(10)
+    assert list(scene.workers) == [first]
 
 
 def test_large_node_is_not_kept_for_work_that_a_small_one_would_do():

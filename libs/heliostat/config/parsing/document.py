@@ -156,5 +156,7 @@ def _cause(
     if kind == "string_type":
         hint = "" if isinstance(value, dict | list | None) else "; put it in quotes"
         return f"must be text, not {shown(value)}{hint}"
-    rule = message.removeprefix("Value error, ").replace("Input should", "must").partition(",")[0]
+    rule = message.removeprefix("Value error, ").replace("Input should", "must")
+    # What follows a comma is pydantic's own detail, except in a list of quoted choices.
+    rule = re.split(r",(?! ')", rule)[0]
     return f"{rule}, not {shown(value)}"

@@ -6,7 +6,6 @@ once the tasks have queued for a share of a boot time with no node on its way, i
 """
 
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -81,9 +80,7 @@ def put_off(
         mean_s = sum(slots.values()) / per_s if per_s else max(run_s[name] for name in fits)
         # Room for n of Q tasks costs n boots, and they wait Q * Q * run time / 2n in all.
         share = min(
-            math.sqrt(
-                float(os.environ.get("SQ", 1)) * trade_off.wait_worth * mean_s / (2 * boot_s)
-            ),
+            math.sqrt(trade_off.wait_worth * mean_s / (2 * boot_s)),
             1.0,
         )
         bought = math.ceil(share * max(copies - per_s * boot_s, 0))
@@ -91,7 +88,7 @@ def put_off(
         if bought < copies:
             reasons[index] = Reason(
                 Code.SHORT_BACKLOG,
-                f"such work runs for about {mean_s:.1g} s, so it should start on other nodes "
+                f"such work runs for about {duration(float(f'{mean_s:.1g}'))}, so it should start on other nodes "
                 f"sooner than a new one would pay for its boot of {duration(boot_s)}",
             )
             due_s = min(due_s, now_s + max(min(left_s, boot_s / 10), 0.1))

@@ -5,6 +5,7 @@ but the tasks that follow them can start on a cheaper node: on spot once that is
 node once a large job has ended. A node with any other actor or a placement group is left alone.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -12,7 +13,7 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, Request
 from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S
 from heliostat.model.reason import Code
-from heliostat.model.resources import Resources, amount_of, size_of
+from heliostat.model.resources import Resources, Shape, amount_of, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.moves import Move
@@ -97,15 +98,13 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
 
 
 def _onto_new_nodes(
-    inputs: PlanInputs, name: str, replicas: tuple[Bundle, ...], used: tuple[tuple[str, int], ...]
+    inputs: PlanInputs, name: str, replicas: tuple[Bundle, ...], used: Shape
 ) -> Move | None:
     """For a node that holds `replicas`, or tasks that have `used` in use."""
     spec, prices, history = inputs.spec, inputs.view.prices, inputs.memory.history
-    count, options = inputs.capacity.count(), []
-    for new in substitutes(
-        spec, prices, spec.node_types[name], replicas or history.of(name).bundles
-    ):
-        hosts = _hosts_for(replicas or [Bundle(used)], new)
+    count, usual, options = inputs.capacity.count(), history.of(name).bundles, []
+    for new in substitutes(spec, prices, spec.node_types[name], replicas or usual):
+        hosts = _hosts_for(replicas, new) if replicas else _hosts_for_tasks(used, usual, new)
         price = hosts * prices.per_host[new.name]
         if hosts and price <= (1 - LEAST_SAVING) * prices.per_host[name]:
             is_full = count.of(new.name) - count.coming[new.name] + hosts > new.max_workers
@@ -144,6 +143,19 @@ def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:
         rooms += [node_type.resources] * (index == len(rooms))
         rooms[index] = _less(rooms[index], bundle)
     return len(rooms)
+
+
+def _hosts_for_tasks(used: Shape, usual: Sequence[Bundle], node_type: NodeType) -> int:
+    """Ray gives only the sum of a node's tasks. It is divided only if none of the `usual` work
+    of the old node's type could be in it that is too large for the new one."""
+    if fit_by_size(used, node_type.resources):
+        return 1
+    running = [each for each in usual if fit_by_size(each.shape, dict(used))]
+    if not usual or not all(fit_on_type(each, node_type) for each in running):
+        return 0
+    if not all(name in node_type.resources for name, _ in used):
+        return 0
+    return max(math.ceil(units / node_type.resources[name]) for name, units in used)
 
 
 def _replicas(inputs: PlanInputs, node: ClusterNode) -> tuple[Bundle, ...]:

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Drain
+from heliostat.model.fleet import Drain
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.cheaper_layout import find_moves, is_movable
@@ -25,11 +25,14 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     inputs, removals = allocation.inputs, allocation.removals
     spec, now_s, last = inputs.spec, inputs.now_s, inputs.memory.consolidation
     budgets = spec.policy.max_concurrent_drains, spec.policy.max_removals_per_minute
-    if inputs.is_one_shot or spec.traits.removes_by_count or spec.read_only:
-        return Consolidation()
-    if not spec.policy.close_busy_nodes or 0 in budgets or not inputs.view.by_room.groups:
-        return Consolidation({k: x for k, x in last.moves.items() if _is_closing(removals, k)})
     closing = {key: each for key, each in last.moves.items() if _is_closing(removals, key)}
+    for key, move in closing.items():
+        _reserve(allocation, key, move)
+    may_close = spec.policy.close_busy_nodes and 0 not in budgets
+    if inputs.is_one_shot or spec.traits.removes_by_count or spec.read_only or not may_close:
+        return Consolidation(closing)
+    if not inputs.view.by_room.groups:
+        return Consolidation(closing)
     moves = {key: each for key, each in last.moves.items() if inputs.view.steady_node(key)}
     search_s = last.search_s or now_s + SEARCH_EVERY_S
     is_searched = now_s >= search_s and inputs.memory.asked_for_actors
@@ -42,8 +45,6 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
         search_s = now_s + (SEARCH_EVERY_S if has_any else SEARCH_RARELY_S)
     removals.needs_actor_list |= now_s >= search_s
     removals.wake_at(search_s if search_s > now_s else math.inf)
-    for key, move in closing.items():
-        _reserve(allocation, key, move)
     missing: Counter[str] = Counter()
     for key, move in moves.items():
         node = inputs.view.steady_node(key)
@@ -67,7 +68,7 @@ def _is_closing(removals: Removals, key: str) -> bool:
     instance = removals.inputs.view.fleet.instances.get(key)
     if instance is None or not instance.is_closed:
         return False
-    return removals.inputs.now_s < instance.state_time_s + CLOSED_NODE_PATIENCE_S
+    return not instance.lingers(removals.inputs.now_s)
 
 
 def _reserve(allocation: Allocation, key: str, move: Move) -> list[ClusterNode]:
