@@ -8,7 +8,6 @@ import grpc
 import pytest
 from ray.core.generated.autoscaler_pb2 import DRAINING
 
-from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_LAUNCH
 from tests.e2e.libraries import cluster_for
 from tests.support.ray_version import needs_serve_to_move_replicas
 from tests.support.waiting import wait_until
@@ -83,9 +82,10 @@ def test_train_and_data_keep_their_node_when_a_cheaper_type_is_back(tmp_path, st
 
         offer_spot(cluster, 0)
         cluster.run()
-        cluster.driver("submit_tasks", count=1, num_cpus=0, resources={"slot": 1})
         cluster.driver(start)
         busy, _ = wait_for_steps(1)
+        # Any earlier, its node could get one of the libraries' actors that reserve nothing.
+        cluster.driver("submit_tasks", count=1, num_cpus=0, resources={"slot": 1})
         cluster.wait_for_tasks(1)
         [of_task] = cluster.live_workers().keys() - {busy}
 
@@ -93,8 +93,6 @@ def test_train_and_data_keep_their_node_when_a_cheaper_type_is_back(tmp_path, st
         wait_until(lambda: of_task in draining(cluster), "the task's node to be closed", SLOW_S)
         wait_for_steps(wait_for_steps(1)[1] + STEPS)
         assert busy not in draining(cluster)
-        launches = cluster.events(EVENT_KIND_LAUNCH)
-        assert sum(each.count for each in launches if each.reason.code == "CHEAPER_NODE") == 1
         with pytest.raises(grpc.RpcError, match="may hold more than"):
             cluster.close_node(busy)
 

@@ -10,6 +10,7 @@ from heliostat.model.demand import Strategy
 from heliostat.model.spec import Spare
 from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_sim.ray.jobs import JobKind, Work
+from heliostat_sim.ray.scheduler import HANDOVER_S
 from tests.support.values import bundle, node_type, on_provider, spec_of, tasks
 
 UNITS = 2
@@ -90,8 +91,10 @@ def draw_work(random, spec):
         strategy = random.choice((Strategy.PACK, Strategy.STRICT_SPREAD))
         return [Work(bundles, duration_s, JobKind.GROUP, strategy)]
     shape = bundle({resource: random.choice((1, UNITS, UNITS))})
+    # Only the longest would live to see their successors start.
+    actor = JobKind.REPLICA if duration_s > HANDOVER_S else JobKind.ACTOR
     kind, objects_s = random.choice(
-        ((JobKind.TASK, 0), (JobKind.TASK, 0), (JobKind.TASK, 6), (JobKind.ACTOR, 0))
+        ((JobKind.TASK, 0), (JobKind.TASK, 0), (JobKind.TASK, 6), (actor, 0))
     )
     return [Work((shape,), duration_s, kind, objects_s=objects_s)] * random.randint(1, 3)
 
