@@ -59,14 +59,13 @@ def test_part_used_serve_node_is_emptied_and_no_request_fails(tmp_path):
 
 
 def offer_spot(cluster, count):
-    cluster.configure(
-        {
-            "on-demand": {"resources": {"CPU": 3}, "max_workers": 1},
-            "for-a-task": {"resources": {"CPU": 0, "slot": 1}, "max_workers": 1},
-            "spot": {"resources": {"CPU": 3, "slot": 1}, "max_workers": count},
-        },
-        prices={"on-demand": 10, "for-a-task": 10, "spot": 1},
-    )
+    """The libraries get the types with CPUs, and one plain task gets those with a slot."""
+    node_types, prices = {}, {}
+    for name, resources in (("cpu", {"CPU": 3}), ("slot", {"CPU": 0, "slot": 1})):
+        node_types[name] = {"resources": resources, "max_workers": 1}
+        node_types[f"{name}-spot"] = {"resources": dict(resources), "max_workers": count}
+        prices |= {name: 10, f"{name}-spot": 1}
+    cluster.configure(node_types, prices=prices)
 
 
 @pytest.mark.parametrize("start", ["start_training", "start_pipeline"])
@@ -89,10 +88,10 @@ def test_train_and_data_keep_their_node_when_a_cheaper_type_is_back(tmp_path, st
         cluster.wait_for_tasks(1)
         [of_task] = cluster.live_workers().keys() - {busy}
 
-        offer_spot(cluster, 4)
+        offer_spot(cluster, 2)
         wait_until(lambda: of_task in draining(cluster), "the task's node to be closed", SLOW_S)
         wait_for_steps(wait_for_steps(1)[1] + STEPS)
-        assert busy not in draining(cluster)
+        assert (busy in draining(cluster), cluster.launches()["slot-spot"]) == (False, 1)
         with pytest.raises(grpc.RpcError, match="may hold more than"):
             cluster.close_node(busy)
 
