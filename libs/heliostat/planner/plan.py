@@ -22,6 +22,7 @@ from heliostat.planner.disruption.safe_to_drain_busy import note_tasks
 from heliostat.planner.disruption.undersized import undersized_nodes
 from heliostat.planner.disruption.unhealthy import unhealthy_nodes
 from heliostat.planner.disruption.unneeded_launch import (
+    released_launches,
     stalled_launches,
     start_grace,
     unneeded_launches,
@@ -57,7 +58,7 @@ NEED_SETTLES_S = 1.0
 # `too_expensive.py`, since those remove a node only for a launch that takes its place.
 BEFORE_WORK = (over_maximum, evictions, unhealthy_nodes, unused_accelerators)
 UNLESS_WORK_NEEDS_THEM = (outdated_nodes, undersized_nodes)
-UNLESS_ANY_TIER_NEEDS_THEM = (stalled_launches, unneeded_launches, idle_nodes)
+UNLESS_ANY_TIER_NEEDS_THEM = (stalled_launches, released_launches, unneeded_launches, idle_nodes)
 
 
 def make_plan(
@@ -135,7 +136,8 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     allocation, tiers = min(outcomes, key=_rank)
     removals = allocation.removals
     partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, inputs.stalls, now_s))
-    removals.claims |= {each: reason for gang, reason in partial for each in gang.idle_ids}
+    waits_for_group = {x: reason for gang, reason in partial if reason for x in gang.idle_ids}
+    removals.claims |= waits_for_group
     prelaunch(allocation)
     consolidation = consolidate(allocation, any(each.waits for each in tiers))
     for method in UNLESS_ANY_TIER_NEEDS_THEM:
@@ -172,7 +174,10 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         placements=tuple(allocation.placements()),
         price_per_hour=round(allocation.price_per_hour, 6),
         prices_estimated=bool(inputs.view.prices.estimated),
-        notes=(*warnings.notes(removals), *dict.fromkeys(reason for _, reason in partial)),
+        notes=(
+            *warnings.notes(removals),
+            *dict.fromkeys(filter(None, (reason for _, reason in partial))),
+        ),
         kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
         kept_in_brief=Lazy(lambda: kept_nodes(removals, in_brief=True)),
         needs_actor_list=removals.needs_actor_list,

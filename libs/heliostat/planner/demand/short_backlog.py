@@ -3,6 +3,7 @@
 For example, 16 CPUs get through a thousand tasks of 0.3 s in 19 s, so nodes that take a minute to
 boot would find nothing to do. Run times are only estimated, so the planner's patience is limited:
 once the tasks have queued for a share of a boot time with no node on its way, it buys for them all.
+While the queue is getting shorter, that share is a whole boot time.
 """
 
 import math
@@ -11,7 +12,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from heliostat.model.demand import Bundle, Demand, Request
-from heliostat.model.optimize_for import TradeOff
 from heliostat.model.plan import DemandKind, Plan
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.history.history import History
@@ -26,12 +26,13 @@ class Queued(NamedTuple):
 
     seconds: float
     time_s: float
-    is_growing: bool
+    rate: float
+    """How `seconds` goes on. It is negative while nothing queues, but only slightly, so that a
+    queue that keeps coming back is bought for too."""
+    length: int
 
-    def at(self, now_s: float, trade_off: TradeOff) -> float:
-        """It is forgiven slowly, so a queue that keeps coming back is bought for too."""
-        rate = 1.0 if self.is_growing else -1 / trade_off.wait_worth
-        return max(self.seconds + rate * (now_s - self.time_s), 0.0)
+    def at(self, now_s: float) -> float:
+        return max(self.seconds + self.rate * (now_s - self.time_s), 0.0)
 
 
 class PutOff(NamedTuple):
@@ -71,7 +72,7 @@ def put_off(
         }
         boot_s = min((history.of(name).boot_s for name in fits), default=0.0)
         left_s = trade_off.backlog_patience * boot_s
-        left_s -= queued[bundle].at(now_s, trade_off) if bundle in queued else 0.0
+        left_s -= queued[bundle].at(now_s) if bundle in queued else 0.0
         if left_s <= 0:
             later.append(Request(bundle, 0))
             continue
@@ -108,11 +109,14 @@ def after_plan(
         for index, _ in each.requests
     }
     most_s = trade_off.backlog_patience * max((x.boot_s for x in history.types.values()), default=0)
-    current = {}
+    current, lengths = {}, history.pending
     for bundle in waiting | queued.keys():
-        seconds = min(queued[bundle].at(now_s, trade_off), most_s) if bundle in queued else 0.0
+        last, length = queued.get(bundle, Queued(0.0, now_s, 1.0, 0)), lengths.get(bundle, 0)
+        seconds, rate = min(last.at(now_s), most_s), -1 / trade_off.wait_worth
         # Once patience has run out, the launches must stay needed for as long as the tasks queue.
-        is_growing = bundle in waiting - awaited or (bundle in awaited and 0 < most_s <= seconds)
-        if seconds or is_growing:
-            current[bundle] = Queued(seconds, now_s, is_growing)
+        if bundle in waiting - awaited or (bundle in awaited and 0 < most_s <= seconds):
+            is_shorter = length < last.length or (length == last.length and 0 < last.rate < 1)
+            rate = min(trade_off.backlog_patience, 1.0) if is_shorter else 1.0
+        if seconds or rate > 0:
+            current[bundle] = Queued(seconds, now_s, rate, length)
     return current

@@ -8,10 +8,8 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, is_unused, order_of_leaving
 from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
-from heliostat.planner.scale_up.placement_group_deadline import released
+from heliostat.planner.scale_up.placement_group_deadline import GIVEN_UP, released
 from heliostat.planner.supply.capacity import Replica
-
-_GANG_DEADLINE = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 
 
 class IdleReplica(NamedTuple):
@@ -125,7 +123,7 @@ def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> boo
 
 def _why_removed(idle: IdleReplica, now_s: float) -> Reason:
     if now_s <= idle.until_s:
-        return _GANG_DEADLINE
+        return GIVEN_UP
     idle_for = f"idle for {duration(now_s - idle.since_s)}"
     if idle.evidence:
         return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, and not worth keeping: {idle.evidence}")

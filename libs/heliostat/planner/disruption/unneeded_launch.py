@@ -8,6 +8,7 @@ from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
 from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
 from heliostat.planner.inputs import PlanInputs
+from heliostat.planner.scale_up.placement_group_deadline import GIVEN_UP, released
 from heliostat.planner.supply.capacity import Replica
 
 DEFAULT_GRACE_S = 60.0
@@ -21,6 +22,14 @@ def stalled_launches(removals: Removals) -> Iterator[Candidate]:
         yield Candidate(
             hosts, Reason(Code.STALLED, f"it is withdrawn: {stalls.causes[hosts[0].id]}")
         )
+
+
+def released_launches(removals: Removals) -> Iterator[Candidate]:
+    """Those of a placement group that has been given up for now get no grace."""
+    given_up = released(removals.inputs.memory.group_attempts)
+    for hosts in _cancellable(removals) if given_up else ():
+        if hosts[0].id in given_up:
+            yield Candidate(hosts, GIVEN_UP)
 
 
 def unneeded_launches(removals: Removals, *, warm_too: bool = False) -> Iterator[Candidate]:

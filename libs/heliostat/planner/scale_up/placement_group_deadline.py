@@ -21,17 +21,23 @@ from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.stalled_launches import StalledLaunches
 
 MAX_DOUBLINGS = 3
+GIVEN_UP = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 
 
 class PartialGroup(NamedTuple):
-    """A placement group for which idle nodes are held, while others have yet to come."""
+    """A placement group for which nodes are held, while others have yet to come."""
 
     gang_id: str
     idle_ids: frozenset[str]
+    booting_ids: frozenset[str]
     ready: int
     needed: int
     is_blocked: bool
-    """Each node that it lacks has stalled, or is of a type that is backed off."""
+    """Each node for which it has no host has stalled, or is of a type that is backed off."""
+
+    @property
+    def hosts(self) -> int:
+        return self.ready + len(self.booting_ids)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +50,7 @@ class GroupAttempt:
     due_s: float | None = None
     """Its deadline or, while it is shelved, the next attempt."""
     shelved: bool = False
-    most_ready: int = 0
+    most_hosts: int = 0
     retried_s: float | None = None
     """When this attempt began, unless it is the first or has got further than those before."""
 
@@ -54,21 +60,29 @@ Attempts = Mapping[str, GroupAttempt]
 
 def find_partial(
     demand: Demand, nodes_of: Mapping[int, list[ClusterNode]], stalls: StalledLaunches, now_s: float
-) -> Iterator[tuple[PartialGroup, Reason]]:
-    """`nodes_of` has the nodes on which the plan puts each group, by the group's index."""
+) -> Iterator[tuple[PartialGroup, Reason | None]]:
+    """`nodes_of` has the nodes on which the plan puts each group, by the group's index.
+
+    The reason is why its idle nodes stay, if it has any.
+    """
     for index, nodes in sorted(nodes_of.items()):
         idle = [node for node in nodes if node.idle_since_s is not None]
-        if idle and (ready := sum(node.node is not None for node in nodes)) < len(nodes):
-            gang = demand.gangs[index]
-            is_blocked = all(
-                n.node
-                or n.id in stalls.causes
-                or (not n.instance and n.node_type in stalls.backing_off)
-                for n in nodes
-            )
-            idle_ids = frozenset(n.id for n in idle)
-            partial = PartialGroup(gang.id, idle_ids, ready, len(nodes), is_blocked)
-            yield partial, _waiting(gang, partial, idle, now_s)
+        absent = [node for node in nodes if node.node is None]
+        blocked = [
+            n.id in stalls.causes if n.instance else n.node_type in stalls.backing_off
+            for n in absent
+        ]
+        booting = [
+            node.id
+            for node, is_blocked in zip(absent, blocked, strict=True)
+            if node.instance and node.instance.has_host and not is_blocked
+        ]
+        is_blocked = 0 < sum(blocked) == len(absent) - len(booting)
+        if absent and (idle or (booting and is_blocked)):
+            gang, ready = demand.gangs[index], len(nodes) - len(absent)
+            ids = frozenset(node.id for node in idle), frozenset(booting)
+            partial = PartialGroup(gang.id, *ids, ready, len(nodes), is_blocked)
+            yield partial, _waiting(gang, partial, idle, now_s) if idle else None
 
 
 def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float) -> Attempts:
@@ -98,10 +112,10 @@ def after_plan(
         for key, each in attempts.items()
     }
     given_up = released(attempts)
-    for partial in partials:
+    for partial in (each for each in partials if each.idle_ids or not policy.gang_deadline_s):
         last = replace(attempts.get(partial.gang_id, GroupAttempt()), partial=partial)
-        if policy.gang_deadline_s is None and partial.ready > last.most_ready:
-            last = replace(last, due_s=None, most_ready=partial.ready, retried_s=None)
+        if policy.gang_deadline_s is None and partial.hosts > last.most_hosts:
+            last = replace(last, due_s=None, most_hosts=partial.hosts, retried_s=None)
         default_s = policy.trade_off.gang_deadline_s if last.retried_s is None else 0.0
         due_s = now_s + (policy.gang_deadline_s or default_s) if last.due_s is None else last.due_s
         # Otherwise two groups would hand the same idle nodes back and forth.
@@ -134,7 +148,7 @@ def without_shelved(demand: Demand, attempts: Attempts) -> Demand:
 
 def released(attempts: Attempts) -> frozenset[str]:
     shelved = (each.partial for each in attempts.values() if each.shelved and each.partial)
-    return frozenset(instance_id for partial in shelved for instance_id in partial.idle_ids)
+    return frozenset().union(*(each.idle_ids | each.booting_ids for each in shelved))
 
 
 def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[Unmet]:
@@ -142,7 +156,7 @@ def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[
         attempt = attempts.get(gang.id)
         if attempt and attempt.shelved and attempt.partial and attempt.due_s is not None:
             message = (
-                f"only {attempt.partial.ready} of its {attempt.partial.needed} nodes came in time, so "
+                f"only {attempt.partial.hosts} of its {attempt.partial.needed} nodes came in time, so "
                 f"they were released; it is tried again in {duration(attempt.due_s - now_s)}"
             )
             reason = Reason(Code.GANG_DEADLINE, message)
