@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from heliostat.model.snapshot import NodeStatus
+from heliostat.model.write_status import Mode
+from heliostat.planner.plan import plan_round
 from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_sim.ray.raylet import Raylet
-from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
-from tests.support.values import bundle, label
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, Scene, kind, long_scene, running
+from tests.support.values import bundle, fixed, label
 
 HOUR_S = 3600
 FOUR_GPUS = {"CPU": 32, "GPU": 4}
@@ -103,6 +105,59 @@ def test_settings_that_forbid_a_move_are_kept(settings):
     scene, _ = on_fallback(lambda s: s.replicas(1, ONE_GPU), **settings)
     scene.run_for(HOUR_S)
     assert (scene.ray.drains, scene.launched["CHEAPER_NODE"]) == ([], 0)
+
+
+def about_to_move(count=1, **policy):
+    """A search has found that the replicas would cost less on spot, and nothing is launched yet."""
+    scene = Scene(kind("spot", GPU, price=0.4), kind("od", GPU, price=1.2), **policy)
+    for machine in scene.provider.add("od", count):
+        scene.replicas(1, ONE_GPU, on=machine)
+    scene.until(lambda: scene.heliostat.memory.consolidation.moves, 600)
+    # No later search corrects the moves.
+    memory = scene.heliostat.memory
+    found = replace(memory.consolidation, search_s=scene.now_s + HOUR_S)
+    scene.heliostat.memory = replace(memory, consolidation=found)
+    return scene
+
+
+@pytest.mark.parametrize("spot", [{}, {"spot": kind("spot", GPU, price=2)}], ids=["gone", "dearer"])
+def test_move_is_dropped_when_the_config_no_longer_has_its_cheaper_type(spot):
+    scene = about_to_move()
+    types = {name: each for name, each in scene.spec.node_types.items() if name != "spot"}
+    scene.set_spec(replace(scene.spec, node_types=types | spot))
+    scene.run_for(600)
+    assert (scene.ray.drains, scene.launched) == ([], {})
+
+
+def test_node_is_not_closed_for_a_cheaper_one_that_came_up_without_its_gpu():
+    scene = about_to_move()
+    scene.provider.set_supply("spot", resources=fixed({"CPU": 8}))
+    scene.run_for(200)
+    assert (scene.made["spot"], scene.removed["CONSOLIDATED"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("mode", "launches"), [(Mode.ACTIVE, 1), (Mode.SCALE_UP_ONLY, 0)])
+def test_cheaper_node_is_launched_only_in_a_mode_that_can_close_the_old_one(mode, launches):
+    scene = about_to_move()
+    plan, _ = plan_round(scene.heliostat.memory, scene.heliostat.view, scene.now_s + 600, mode)
+    assert len(plan.launches) == launches
+
+
+def test_cheaper_nodes_are_launched_no_faster_than_the_budget_lets_old_ones_close():
+    scene = about_to_move(5, max_concurrent_drains=2)
+    scene.until(lambda: scene.made["spot"], 600)
+    assert scene.made["spot"] == 2
+    scene.until(lambda: scene.targets == {"spot": 5}, 1200)
+
+
+def test_closed_node_whose_replicas_have_left_holds_no_other_node():
+    scene = about_to_move()
+    [old] = scene.workers
+    scene.until(lambda: not scene.ray.nodes[old].grants, 600)
+    scene.provider.add("spot")
+    scene.run_for(5)
+    assert old in scene.ray.nodes
+    assert scene.kept["CHEAPER_NODE"] == 0
 
 
 def test_type_that_has_left_large_results_is_not_closed():

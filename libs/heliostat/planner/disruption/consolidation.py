@@ -8,12 +8,14 @@ import math
 from collections import Counter
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S, Drain
+from heliostat.model.fleet import BEING_DRAINED, CLOSED_NODE_PATIENCE_S, Drain
 from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.cheaper_layout import find_moves, is_movable
 from heliostat.planner.disruption.moves import Consolidation, Move
 from heliostat.planner.disruption.warm_pool import warm_pool
+from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.supply.node_fit import fit_on_node
 
@@ -27,9 +29,10 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     budgets = spec.policy.max_concurrent_drains, spec.policy.max_removals_per_minute
     if inputs.is_one_shot or spec.traits.removes_by_count or spec.read_only:
         return Consolidation()
-    if not spec.policy.close_busy_nodes or 0 in budgets or not inputs.view.by_room.groups:
-        return Consolidation({k: x for k, x in last.moves.items() if _is_closing(removals, k)})
     closing = {key: each for key, each in last.moves.items() if _is_closing(removals, key)}
+    may_close = spec.policy.close_busy_nodes and inputs.mode is not Mode.SCALE_UP_ONLY
+    if not may_close or 0 in budgets or not inputs.view.by_room.groups:
+        return Consolidation(closing)
     moves = {key: each for key, each in last.moves.items() if inputs.view.steady_node(key)}
     search_s = last.search_s or now_s + SEARCH_EVERY_S
     is_searched = now_s >= search_s and inputs.memory.asked_for_actors
@@ -45,6 +48,7 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     for key, move in closing.items():
         _reserve(allocation, key, move)
     missing: Counter[str] = Counter()
+    turns = _moves_at_once(inputs)
     for key, move in moves.items():
         node = inputs.view.steady_node(key)
         if node is None or now_s < move.due_s or not _would_save(removals, node, move):
@@ -53,7 +57,8 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
             # The free room that it counts on is known only as of a search.
             if is_searched:
                 _close(removals, node, move)
-        elif not (is_work_waiting and removals.count.slots <= 0):
+        elif turns > 0 and not (is_work_waiting and removals.count.slots <= 0):
+            turns -= 1
             reserved = _reserve(allocation, key, move)
             missing[move.node_type] += move.hosts - len(reserved)
             if sum(each.node is not None for each in reserved) == move.hosts:
@@ -63,9 +68,18 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
     return Consolidation(closing | moves, search_s)
 
 
+def _moves_at_once(inputs: PlanInputs) -> float:
+    """New nodes for more moves than the budget lets through would be paid for while they wait."""
+    policy, unsettled = inputs.spec.policy, inputs.view.fleet.instances.unsettled.values()
+    lingering = sum(x.state in BEING_DRAINED and x.lingers(inputs.now_s) for x in unsettled)
+    return (policy.max_concurrent_drains or math.inf) - lingering
+
+
 def _is_closing(removals: Removals, key: str) -> bool:
-    instance = removals.inputs.view.fleet.instances.get(key)
-    if instance is None or not instance.is_closed:
+    """Its work has yet to move. A node whose replicas have left stays up a while for its proxy."""
+    view = removals.inputs.view
+    instance, node = view.fleet.instances.get(key), view.snapshot.nodes.by_instance.get(key)
+    if instance is None or not instance.is_closed or node is None or not node.used:
         return False
     return removals.inputs.now_s < instance.state_time_s + CLOSED_NODE_PATIENCE_S
 
@@ -92,13 +106,20 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
     inputs, name = removals.inputs, node.node_type
     if not is_movable(removals, node):
         return False
+    price = inputs.view.prices.per_host
+    # The move is as old as the last search, and its new type may have changed since.
+    if move.hosts and (
+        move.node_type not in inputs.spec.node_types
+        or move.node_type in inputs.capacity.undersized
+        or move.hosts * price[move.node_type] >= price[name]
+    ):
+        return False
     # Its free room may be what the type keeps for work that is likely to come back.
     pool, usual = warm_pool(inputs, name), inputs.memory.history.of(name).bundles
     if pool and usual and all(fit_on_node(each, node.free, node.labels) for each in usual):
         if inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
             return False
     # Ray would start the replicas on an idle node that costs as much.
-    price = inputs.view.prices.per_host
     return not any(
         fit_on_node(each, idle.total, idle.labels)
         for idle in inputs.capacity.idle
