@@ -107,6 +107,12 @@ def test_large_node_is_not_kept_for_work_that_a_small_one_would_do():
     assert scene.targets == {"small": 1}
 
 
+def test_node_stays_as_long_as_it_would_under_ray_while_drivers_cannot_be_listed(monkeypatch):
+    scene = scene_with("cost")
+    monkeypatch.setattr(scene.ray, "nodes_with_actors", lambda: None)
+    assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
+
+
 def test_node_with_a_driver_stays_as_long_as_it_would_under_ray(monkeypatch):
     scene = scene_with("cost")
     monkeypatch.setattr(

@@ -114,8 +114,9 @@ def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> boo
     ):
         return True
     removals.needs_actor_list = True
-    listed = inputs.view.snapshot.nodes_with_actors or ()
-    if inputs.memory.asked_for_actors and not any(x.node and x.node.id in listed for x in hosts):
+    listed = inputs.view.snapshot.nodes_with_actors
+    is_clear = listed is not None and not any(x.node and x.node.id in listed for x in hosts)
+    if inputs.memory.asked_for_actors and is_clear:
         return True
     removals.wake_at(rays_s)
     reason = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or the owner of an actor may be on it")
