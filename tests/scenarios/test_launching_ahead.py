@@ -4,6 +4,8 @@ from random import Random
 
 import pytest
 
+from heliostat.planner.history.history import History
+from heliostat.planner.memory import Memory
 from tests.scenarios.scene import GPU, ONE_GPU, kind, long_scene
 
 HOUR_S, DAY_S = 3600, 86_400
@@ -72,3 +74,15 @@ def test_growing_load_gets_headroom_until_it_stops_growing():
     assert scene.kept["HEADROOM"] == 1
     scene.run_for(2 * HOUR_S)
     assert scene.targets == {"gpu": 20}
+
+
+def test_no_headroom_is_launched_for_work_that_ended_after_the_history_was_stored():
+    scene, jobs = scene_with(), []
+    for _ in range(12):
+        jobs += scene.actors(1, ONE_GPU)
+        scene.run_for(250)
+    assert scene.kept["HEADROOM"] == 1
+    restarted = scene_with(start_s=scene.now_s)
+    restarted.heliostat.memory = Memory(history=History(scene.heliostat.memory.history.types))
+    restarted.run_for(60)
+    assert restarted.launched == {}

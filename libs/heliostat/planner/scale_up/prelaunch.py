@@ -1,6 +1,7 @@
 """Launches and keeps nodes for load that is expected within a boot time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.planner.disruption.warm_pool import warm_pool
@@ -8,22 +9,33 @@ from heliostat.planner.history.history import forecast_for
 from heliostat.planner.scale_up.allocation import Allocation
 
 
+class _Expected(NamedTuple):
+    nodes: int
+    reason: Reason
+    headroom: int | None = None
+
+    def beyond(self, in_use: float) -> int:
+        """Headroom is added to the need that the last round found, which may have ended since."""
+        missing = round(self.nodes - in_use)
+        return missing if self.headroom is None else min(missing, self.headroom * (in_use > 0))
+
+
 def prelaunch(allocation: Allocation) -> None:
     inputs, removals = allocation.inputs, allocation.removals
     history = inputs.memory.history
     # A timeout that the config states is a limit on idle nodes, so none is launched to idle.
     for name in (each for each in history.types if warm_pool(inputs, each)):
-        nodes, reason = max(_expected(allocation, name), default=(0, None))
-        if reason is None:
+        if not (expected := list(_expected(allocation, name))):
             continue
         spare = allocation.unclaimed_empty(name)
         others = removals.count.serving[name] - len(spare) - history.utilization(name).misused
-        if (missing := round(nodes - others)) > 0:
+        missing, reason = max((each.beyond(others), each.reason) for each in expected)
+        if missing > 0:
             removals.claims |= {each.id: reason for each in spare[:missing]}
             allocation.launch_up_to(name, missing - len(spare), reason)
 
 
-def _expected(allocation: Allocation, name: str) -> Iterator[tuple[int, Reason]]:
+def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
     inputs, history = allocation.inputs, allocation.inputs.memory.history
     known = history.of(name)
     nodes, period, due_s = forecast_for(known, inputs.now_s)
@@ -33,7 +45,7 @@ def _expected(allocation: Allocation, name: str) -> Iterator[tuple[int, Reason]]
             f"work needed {counted(nodes, 'node')} of {name} at about this time in each of the "
             f"last two {period}s"
         )
-        yield nodes, Reason(Code.FORECAST, message)
+        yield _Expected(nodes, Reason(Code.FORECAST, message))
     # Short tasks wait for each other, and not for a boot.
     if known.gaps.needed and history.run_s(name) >= known.boot_s:
         step_s = inputs.now_s - inputs.now_s % known.boot_s
@@ -45,4 +57,5 @@ def _expected(allocation: Allocation, name: str) -> Iterator[tuple[int, Reason]]
                 f"for {headroom.growing:.0%} of the recent time, the work needed at least "
                 f"{counted(headroom.nodes, 'node')} of {name} more than a boot time before"
             )
-            yield known.gaps.needed + headroom.nodes, Reason(Code.HEADROOM, message)
+            reason = Reason(Code.HEADROOM, message)
+            yield _Expected(known.gaps.needed + headroom.nodes, reason, headroom.nodes)
