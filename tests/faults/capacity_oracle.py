@@ -7,6 +7,7 @@ from typing import NamedTuple
 from heliostat.model.provider import Phase, WaitReason
 from heliostat.model.resources import UNIT
 from tests.faults.clusters import HOSTS, RESOURCE, TIMERS, UNITS
+from tests.faults.levers import SHORTAGE_DEADLINE_S
 
 
 class Moment(NamedTuple):
@@ -51,10 +52,14 @@ class Shortage:
         sound = [m for m in machines if (m.replica_id or m.id) not in failed]
         return sound, {name for name in HOSTS if self._failed_s[name] < since_s}
 
-    def is_enough(self, resource, sizes, since_s):
-        """Whether hosts with these units, by id, had room for all work at every moment since."""
+    def is_enough(self, resource, sizes, since_s, spare=lambda moment: 0):
+        """Whether hosts with these units, by id, had room for all work at every moment since.
+
+        `spare` says how many of them were to be empty besides.
+        """
         for moment in reversed(self._moments):
             wanted = Counter(units for name, units in moment.waiting if name == resource)
+            wanted[UNITS] += spare(moment)
             wanted.update(
                 units
                 for host, units in moment.used.items()
@@ -126,5 +131,8 @@ class Shortage:
             return math.inf if is_sound else -math.inf
         if machine.hindrance is WaitReason.CRASH_LOOP or self._replaces_a_failure(machine):
             return -math.inf
+        is_stated = world.simulation.spec.policy.capacity_deadline_s is not None
+        if machine.hindrance is WaitReason.NO_CAPACITY and not is_stated:
+            return machine.create_s + SHORTAGE_DEADLINE_S
         timer = "start_timeout_s" if machine.hindrance is WaitReason.NONE else "capacity_deadline_s"
         return machine.create_s + TIMERS[timer]

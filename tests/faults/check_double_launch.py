@@ -3,12 +3,16 @@
 1. Each host that is bought uses up one host of a launch in a plan, counted once for its id.
 2. Each replica that is bought was needed: without it, the hosts that can be counted on would have
    been short of a minimum, or too few for the work at some moment since the plan's snapshot.
+3. Or it was bought ahead of the work, and without it its own type would have been short of the
+   forecast, of its headroom, or of one empty host for each busy host that costs more.
 """
 
+import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from heliostat.model.provider import GroupChange, Phase
+from heliostat.model.reason import Code
 from heliostat_sim.ray.cluster import LOAD_LAG_S
 from tests.faults.capacity_oracle import Shortage
 from tests.faults.check_maximums import purchase, tally
@@ -25,7 +29,9 @@ class Warrant(NamedTuple):
 
     ray_s: float
     machines_s: float
+    sent_s: float
     least: int
+    code: str
 
 
 class Purchases:
@@ -45,7 +51,8 @@ class Purchases:
     def _sent(self, call):
         if call.method == "ApplyPlan":
             told = self._world.knowledge.of[call.caller]
-            self._plans.setdefault(call.request.request_id, (told.ray_s, told.machines_s))
+            times_s = told.ray_s, told.machines_s, self._world.now_s
+            self._plans.setdefault(call.request.request_id, times_s)
 
     def _served(self, call):
         if call.method != "ApplyPlan":
@@ -59,7 +66,7 @@ class Purchases:
             self._shortage.give_up(removal.instance_id)
         for launch in plan.launches:
             least = world.simulation.spec.node_types[launch.node_type].min_workers
-            warrant = Warrant(*self._plans[plan.request_id], least)
+            warrant = Warrant(*self._plans[plan.request_id], least, launch.reason.code)
             world.trace.counts["a gang is bought"] += " group of " in launch.reason.message
             world.trace.counts["a multi-host replica is bought"] += HOSTS[launch.node_type] > 1
             self._warrants[call.server, launch.node_type] += [warrant] * launch.hosts
@@ -122,9 +129,28 @@ class Purchases:
             coming = count - staying[each] if each in still_owed else bought.get(each, 0)
             coming -= HOSTS[name] * (each == name)
             hosts |= {f"{each} {n}": each for n in range(coming if each in pool else 0)}
-        least = max(each.least for each in self._warrants[write.sender, name])
-        if Counter(hosts.values())[name] < least:
+        own = self._warrants[write.sender, name]
+        if Counter(hosts.values())[name] < max(max(x.least, self._forecast(name, x)) for x in own):
             return False
         small = self._world.undersized
         sizes = {host: 1 if kind in small else UNITS for host, kind in hosts.items()}
-        return self._shortage.is_enough(RESOURCE[name], sizes, ray_s)
+        if not (codes := {each.code for each in own} & {Code.HEADROOM, Code.CHEAPER_NODE}):
+            return self._shortage.is_enough(RESOURCE[name], sizes, ray_s)
+        sizes = {host: size * (hosts[host] == name) for host, size in sizes.items()}
+        return self._shortage.is_enough(
+            RESOURCE[name], sizes, ray_s, lambda moment: self._spare(name, codes, moment)
+        )
+
+    def _forecast(self, name, warrant):
+        expected = self._world.levers.expected
+        if warrant.code != Code.FORECAST or expected is None or expected.node_type != name:
+            return 0
+        return expected.hosts if warrant.sent_s <= expected.until_s else 0
+
+    def _spare(self, name, codes, moment):
+        """The most empty hosts of a type that launches with these codes may provide."""
+        types = {each.id: each.node_type for each in self._world.cloud.model.history}
+        busy = Counter(types[host] for host in moment.used)
+        needed = busy[name] + sum(resource == RESOURCE[name] for resource, _ in moment.waiting)
+        headroom = math.ceil(math.sqrt(needed) / 2) if Code.HEADROOM in codes else 0
+        return headroom + (busy["dear"] if Code.CHEAPER_NODE in codes and name == "cheap" else 0)

@@ -5,7 +5,6 @@ from collections import Counter
 
 from heliostat.model.provider import Phase, WaitReason
 from heliostat.planner.demand.backlog import LONG_WAIT_S
-from heliostat_sim.ray.jobs import JobKind
 
 NAME = "busy node"
 # From the pass on which a drain is decided until it is sent.
@@ -13,10 +12,6 @@ SLACK_S = 1.0
 EVICTED = "allowed: evicted at the deadline that Ray was given"
 CLOSED = "a busy node is closed"
 LATE_JOIN = "allowed: an overdue node joined while its deletion was on its way"
-
-
-def _runs_only_replicas(node):
-    return {job.work.kind for job, _ in node.grants} == {JobKind.REPLICA}
 
 
 class WorkSafety:
@@ -81,7 +76,7 @@ class WorkSafety:
         return until_s.get(node.instance_id, -math.inf) >= self._known_s[node.id]
 
     def _draining(self, node, may_refuse, deadline_s):
-        machine = self._machines[node.instance_id]
+        machine, consolidations = self._machines[node.instance_id], self._world.consolidations
         if machine.is_head:
             self._trace.violate(NAME, "the head was drained")
         elif may_refuse:
@@ -90,7 +85,7 @@ class WorkSafety:
         elif deadline_s and self._had(self._surplus_until_s, node):
             # A node keeps the first deadline that it is given.
             self._deadlines_s.setdefault(node.id, deadline_s)
-        elif not deadline_s and (self._may_be_closed(node) or _runs_only_replicas(node)):
+        elif not deadline_s and (self._may_be_closed(node) or consolidations.allows(machine.id)):
             self._trace.note(CLOSED, machine.id)
         elif deadline_s or not self._had(self._unready_until_s, node):
             message = (

@@ -2,6 +2,7 @@
 
 import math
 
+from tests.faults import check_consolidation, check_rounds
 from tests.faults.check_double_launch import UNDONE
 from tests.faults.check_single_writer import TWO_CLAIMS
 from tests.faults.check_work_safety import EVICTED, LATE_JOIN
@@ -39,6 +40,20 @@ PATHS = [
     "instance GONE: LAUNCH_FAILED",
     "instance GONE: DELETED_BY_OTHERS",
 ]
+LEVERS = [
+    "config: optimize_for changes",
+    "instance QUEUED: HEADROOM",
+    "instance QUEUED: FORECAST",
+    "instance QUEUED: CHEAPER_NODE",
+    "instance DRAINING: CONSOLIDATED",
+    check_consolidation.OF_TASKS,
+    check_consolidation.OF_REPLICAS,
+    check_rounds.PUT_OFF,
+    check_rounds.LEARNT_TIMEOUT,
+    check_rounds.DEFAULT_GANG_DEADLINE,
+    check_rounds.SHORTAGE_DEADLINE,
+    check_rounds.HISTORY_READ,
+]
 RARE_PATHS = [
     "the other Heliostat takes over",
     "a cancellation is refused, since its machine has started",
@@ -63,7 +78,7 @@ ENOUGH_FOR_RARE_PATHS = 3000
 
 
 def never_happened(counts, seeds):
-    expected = [*RATES, *FAULTS, *PATHS] if seeds >= ENOUGH_SEEDS else []
+    expected = [*RATES, *FAULTS, *PATHS, *LEVERS] if seeds >= ENOUGH_SEEDS else []
     expected += [*CRASHES, *RARE_PATHS] if seeds >= ENOUGH_FOR_RARE_PATHS else []
     return [name for name in expected if not counts[name]]
 

@@ -45,7 +45,7 @@ class Deployment:
         self.processes = {}
         self._journals_lost = 0
         self._world = world
-        self._state_dir = world.folder / name
+        self.state_dir = world.folder / name
         self._roots = {}
 
     def address(self, service):
@@ -79,7 +79,7 @@ class Deployment:
 
     def delete_journal(self):
         self._journals_lost += 1
-        shutil.rmtree(self._state_dir, ignore_errors=True)
+        shutil.rmtree(self.state_dir, ignore_errors=True)
 
     async def _live(self, service, process):
         world = self._world
@@ -93,7 +93,7 @@ class Deployment:
                 process.journal, process.mode = (self.name, self._journals_lost), self.mode
                 with open_service(
                     world.config,
-                    self._state_dir,
+                    self.state_dir,
                     self.peer("state"),
                     telemetry,
                     gcs_address=gcs.ADDRESS,

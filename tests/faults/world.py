@@ -17,15 +17,18 @@ from heliostat_sim.random_streams import Span, stream
 from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_state.gcs.credentials import TokenSearch
 from tests.faults import clusters, gcs
+from tests.faults.check_consolidation import Consolidations
 from tests.faults.check_convergence import Ending
 from tests.faults.check_double_launch import Purchases
 from tests.faults.check_maximums import Maximums
+from tests.faults.check_rounds import Rounds
 from tests.faults.check_single_writer import Restraint
 from tests.faults.check_work_safety import WorkSafety
 from tests.faults.cloud import PROBE_FAILS_AFTER_S, Cloud
 from tests.faults.crashes import Crashes
 from tests.faults.deployment import SERVICES, ConfigFile, Deployment
 from tests.faults.faults import FAULTS
+from tests.faults.levers import Levers, has_levers, shrunk_constants
 from tests.faults.network import Network, Process
 from tests.faults.random_streams import Chance
 from tests.faults.staleness import Knowledge
@@ -56,6 +59,8 @@ def run_seed(seed, keep_lines=False, scene=None):
             contextlib.closing(world.loop),
             repeatable(world.loop, seed),
             world.trace.taking_logs(),
+            shrunk_constants() if world.has_levers else contextlib.nullcontext(),
+            mock.patch("heliostat_autoscaler.loop.plan_round", Rounds(world).plan_round),
             mock.patch("grpc.aio.insecure_channel", world.network.channel),
             mock.patch.multiple(
                 "heliostat_state.gcs.client",
@@ -85,7 +90,10 @@ class World:
         boot = draw.choice((Span(6, 10), Span(7, 9), Span(8, 10), Span(20, 22)))
         supply = Supply(boot=boot, delete_s=draw.choice((0, 0, 2)))
         spec = clusters.draw_spec(draw)
-        if scene:
+        self.has_levers, self.levers = has_levers(seed) and not scene, Levers(seed)
+        if self.has_levers:
+            spec = self.levers.turned_on(spec)
+        elif scene:
             spec, supply, self.poll_pause_s = scene.spec, Supply(Span(8)), max(POLL_PAUSES_S)
         self.simulation = Simulation(spec, None, default_supply=supply, seed=seed)
         timeline = self.simulation.timeline
@@ -103,6 +111,7 @@ class World:
         self.deployments = [Deployment(self, "a")]
         self.gcs.before_drain.append(self._race_the_drain)
         self.on_write_sent.append(self._race_the_cancellation)
+        self.consolidations = Consolidations(self)
         for invariant in (WorkSafety, Maximums, Purchases, Restraint):
             invariant(self)
         self._ending = Ending(self)
@@ -154,12 +163,16 @@ class World:
             await self._scene.play(self)
             await self._ending.check()
             return
-        for name, kind in clusters.worker_types(spec).items():
+        if self.has_levers:
+            self.levers.begin(self, self.deployments[0].state_dir)
+        for name, kind in () if self.has_levers else clusters.worker_types(spec).items():
             if draw.random() < 0.4:
                 self._start_with(name, draw.randint(1, kind.max_workers // clusters.HOSTS[name]))
         self.deployments[0].start(*SERVICES)
-        for time_s in (0, *(draw.uniform(0, FAULTS_END_S - 10) for _ in range(draw.randint(1, 2)))):
-            later(time_s, self._submit, clusters.draw_work(draw, spec))
+        times_s = [draw.uniform(0, FAULTS_END_S - 10) for _ in range(draw.randint(1, 2))]
+        # The levers have brought work of their own.
+        for time_s in times_s[:1] if self.has_levers else (0, *times_s):
+            later(time_s, self.submit, clusters.draw_work(draw, spec))
         # Every so many seeds have each of them, which a quick set could otherwise miss.
         names = list(FAULTS)
         for name in (
@@ -183,9 +196,9 @@ class World:
                 shape = bundle({clusters.RESOURCE[name]: clusters.UNITS})
                 self.simulation.ray.submit(Work((shape,), FAULTS_END_S, JobKind.ACTOR), on=machine)
 
-    def _submit(self, works):
+    def submit(self, works, on=None):
         for work in works:
-            job = self.simulation.ray.submit(work)
+            job = self.simulation.ray.submit(work, on=on)
             self.trace.say(f"job {job.number}: {work.kind.name}", *work.bundles, work.duration_s)
 
     def _befall(self, name, length_s):
