@@ -1,7 +1,8 @@
 """Says how many nodes of a type to keep: as many as the work needed within the learnt timeout.
 
 It does not matter which nodes those are. A node that Ray has just used for one small task may go at
-once, if the others have room enough.
+once, if the others have room enough. A large node that small work has settled on counts as one of
+those kept, since the same would happen to any node that was kept in its place.
 """
 
 import math
@@ -13,25 +14,19 @@ from heliostat.planner.inputs import PlanInputs
 
 class WarmPool:
     def __init__(self, inputs: PlanInputs, node_type: str) -> None:
-        history = inputs.memory.history
-        self._known, self._now_s = history.of(node_type), inputs.now_s
-        self._utilization = history.utilization(node_type)
+        self._known = inputs.memory.history.of(node_type)
         self._wait_worth = self._known.wait_worth(inputs.spec.policy.trade_off)
         self.shortest_idle_s = SHORTEST_GAP_BOOTS * self._known.boot_s
 
     def kept_until_s(self, hosts: int) -> float:
         """Until when the type is to have this many hosts that take work or are on their way."""
-        level = self._level(hosts)
-        last_s = self._known.gaps.last_needed_s(level)
+        last_s = self._known.gaps.last_needed_s(max(hosts, 1))
         return last_s + self.timeout(hosts).seconds if math.isfinite(last_s) else last_s
 
     def timeout(self, hosts: int) -> Timeout:
         # Levels within a fifth of each other share a timeout.
-        level = round(1.2 ** round(math.log(self._level(hosts), 1.2)))
+        level = round(1.2 ** round(math.log(max(hosts, 1), 1.2)))
         return self._known.timeout(level, self._wait_worth)
-
-    def _level(self, hosts: int) -> int:
-        return max(math.ceil(hosts - self._utilization.misused - 1e-6), 1)
 
 
 def warm_pool(inputs: PlanInputs, node_type: str) -> WarmPool | None:

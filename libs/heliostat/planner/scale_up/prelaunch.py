@@ -14,9 +14,9 @@ class _Expected(NamedTuple):
     reason: Reason
     headroom: int | None = None
 
-    def beyond(self, in_use: float) -> int:
+    def beyond(self, in_use: int) -> int:
         """Headroom is added to the need that the last round found, which may have ended since."""
-        missing = round(self.nodes - in_use)
+        missing = self.nodes - in_use
         return missing if self.headroom is None else min(missing, self.headroom * (in_use > 0))
 
 
@@ -28,7 +28,7 @@ def prelaunch(allocation: Allocation) -> None:
         if not (expected := list(_expected(allocation, name))):
             continue
         spare = allocation.unclaimed_empty(name)
-        others = removals.count.serving[name] - len(spare) - history.utilization(name).misused
+        others = removals.count.serving[name] - len(spare)
         missing, reason = max((each.beyond(others), each.reason) for each in expected)
         if missing > 0:
             removals.claims |= {each.id: reason for each in spare[:missing]}
@@ -45,6 +45,8 @@ def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
             f"work needed {counted(nodes, 'node')} of {name} at about this time in each of the "
             f"last two {period}s"
         )
+        # Nodes that small work has settled on are no room for it.
+        nodes += round(history.utilization(name).misused)
         yield _Expected(nodes, Reason(Code.FORECAST, message))
     # Short tasks wait for each other, and not for a boot.
     if known.gaps.needed and history.run_s(name) >= known.boot_s:
