@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -7,6 +8,10 @@ import pytest
 
 from heliostat.lifecycle import provider_diff, sync_ray
 from heliostat.model.fleet import InstanceState
+from heliostat.model.snapshot import Snapshot
+from heliostat.planner.disruption import consolidation
+from heliostat.planner.disruption.warm_pool import WarmPool
+from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.supply import capacity
 from heliostat_instances import drainer, servicer
 from heliostat_instances.write_guard import WriteGuard
@@ -102,6 +107,29 @@ def claim_lapses_at_once(patch):
     patch.setattr(WriterLease, "_has_lapsed", lambda self, value: True)
 
 
+def node_is_closed_before_the_cheaper_one_joins(patch):
+    def the_old_node(allocation, key, move):
+        return list(filter(None, [allocation.inputs.view.steady_node(key)]))
+
+    patch.setattr(consolidation, "_reserve", the_old_node)
+
+
+def actors_are_taken_for_tasks(patch):
+    patch.setattr(Snapshot, "can_be_closed", lambda self, node: True)
+
+
+def nodes_launched_ahead_are_not_counted_on(patch):
+    patch.setattr(Allocation, "unclaimed_empty", lambda self, name: [])
+
+
+def learnt_timeout_never_ends(patch):
+    patch.setattr(WarmPool, "kept_until_s", lambda self, hosts: math.inf)
+
+
+def every_round_is_due_at_once(patch):
+    patch.setattr("heliostat.planner.plan._earliest", lambda times_s: 0.0)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "invariant", "likely_seed"),
@@ -114,6 +142,11 @@ def claim_lapses_at_once(patch):
         (backoff_never_ends, "demand", 477),
         (pause_is_forgotten, "pause", 162),
         (claim_lapses_at_once, "one writer", 6),
+        (node_is_closed_before_the_cheaper_one_joins, "consolidation", 20),
+        (actors_are_taken_for_tasks, "consolidation", 18),
+        (nodes_launched_ahead_are_not_counted_on, "bought twice", 50),
+        (learnt_timeout_never_ends, "leak", 0),
+        (every_round_is_due_at_once, "quiet", 0),
     ],
 )
 def test_planted_bug_is_caught(monkeypatch, plant, invariant, likely_seed):

@@ -4,12 +4,14 @@ The fault simulation's invariants watch every scene, so lost work or a leak fail
 """
 
 import asyncio
+import math
 from collections import Counter
 
 import pytest
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
+from heliostat.model.fleet import Fleet
 from heliostat.model.provider import Phase, WaitReason
 from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.providers import KUBERAY_PROVIDER
@@ -277,3 +279,21 @@ def test_services_empty_a_part_used_serve_node_but_not_one_with_an_actor():
         ray.end(actor, replica)
 
     assert play(scene, types=[kind("cheap", 4)]).counts[CLOSED] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", ["max_concurrent_drains", "max_removals_per_minute"])
+def test_services_empty_serve_nodes_within_the_budget_and_ignoring_it_is_caught(
+    monkeypatch, budget
+):
+    async def scene(world):
+        ray = world.simulation.ray
+        replicas = [serve(world, each) for each in world.cloud.model.add("cheap", 4)]
+        await until(lambda: len(ray.drains) == 2)
+        ray.end(*replicas)
+
+    settings = {"types": [kind("cheap", 4)], "optimize_for": "cost", budget: 1}
+    assert play(scene, **settings).counts[CLOSED] == 2
+    monkeypatch.setattr(Fleet, "drains_allowed", lambda *_: math.inf)
+    with pytest.raises(AssertionError, match="2 drains, against a budget of 1"):
+        play(scene, **settings)
