@@ -7,7 +7,7 @@ node once a large job has ended. A node with any other actor or a placement grou
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, Request
@@ -41,17 +41,14 @@ def find_moves(removals: Removals) -> dict[str, Move]:
                 others.append(node)
     serving = [each for each in serving if is_movable(removals, each)]
     moves = dict(_into_free_room(removals, sorted(serving, key=_emptiest_first)[:MAX_MOVES]))
-    replacement = cache(lambda *key: _onto_new_nodes(inputs, *key))
-    for node in serving:
-        if node.id not in moves and (
-            move := replacement(node.node_type, _replicas(inputs, node), ())
-        ):
-            moves[node.id] = move
-    for node in others:
-        if inputs.memory.tasks.has_left_no_objects(node.node_type, inputs.now_s):
-            if is_movable(removals, node) and (
-                move := replacement(node.node_type, (), used_on(node))
-            ):
+    replacement = cache(partial(_onto_new_nodes, inputs))
+    tasks = inputs.memory.tasks
+    others = [x for x in others if tasks.has_left_no_objects(x.node_type, inputs.now_s)]
+    work = [(node, _replicas(inputs, node), ()) for node in serving if node.id not in moves]
+    for node, replicas, used in (*work, *((x, (), used_on(x)) for x in others)):
+        if is_movable(removals, node):
+            has_room = has_room_for_usual_work(inputs, node)
+            if move := replacement(node.node_type, replicas, used, has_room):
                 moves[node.id] = move
     return dict(sorted(moves.items(), key=lambda pair: (-pair[1].saving, pair[0]))[:MAX_MOVES])
 
@@ -94,11 +91,19 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
             if node.id not in taking:
                 taking |= {key for key, room in trial.items() if room is not rooms[key]}
                 rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
-                yield node.id, Move(inputs.now_s, _risk_s(inputs, node.node_type), saving, replicas)
+                yield (
+                    node.id,
+                    Move(
+                        inputs.now_s,
+                        _risk_s(inputs, node.node_type, has_room_for_usual_work(inputs, node)),
+                        saving,
+                        replicas,
+                    ),
+                )
 
 
 def _onto_new_nodes(
-    inputs: PlanInputs, name: str, replicas: tuple[Bundle, ...], used: Shape
+    inputs: PlanInputs, name: str, replicas: tuple[Bundle, ...], used: Shape, has_room: bool
 ) -> Move | None:
     """For a node that holds `replicas`, or tasks that have `used` in use."""
     spec, prices, history = inputs.spec, inputs.view.prices, inputs.memory.history
@@ -122,14 +127,19 @@ def _onto_new_nodes(
     if not fit_by_size(
         size_of(spec.node_types[name].resources), spec.node_types[new_type].resources
     ):
-        wait_s += _risk_s(inputs, name)
+        wait_s += _risk_s(inputs, name, has_room)
     return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used)
 
 
-def _risk_s(inputs: PlanInputs, name: str) -> float:
-    """The room that a move gives up may be wanted again, and work would then wait for a boot."""
+def _risk_s(inputs: PlanInputs, name: str, has_room: bool) -> float:
+    """Room that a move gives up may be wanted again, and work would then wait for a boot."""
     known = inputs.memory.history.of(name)
-    return (1 + known.wait_worth(inputs.spec.policy.trade_off)) * known.boot_s
+    return (1 + (known.wait_worth(inputs.spec.policy.trade_off) if has_room else 1)) * known.boot_s
+
+
+def has_room_for_usual_work(inputs: PlanInputs, node: ClusterNode) -> bool:
+    usual = inputs.memory.history.of(node.node_type).bundles
+    return all(fit_on_node(each, node.free, node.labels) for each in usual)
 
 
 def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:

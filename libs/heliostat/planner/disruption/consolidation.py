@@ -12,7 +12,11 @@ from heliostat.model.fleet import BEING_DRAINED, Drain
 from heliostat.model.reason import Code, Reason, counted
 from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Candidate, Removals
-from heliostat.planner.disruption.cheaper_layout import find_moves, is_movable
+from heliostat.planner.disruption.cheaper_layout import (
+    find_moves,
+    has_room_for_usual_work,
+    is_movable,
+)
 from heliostat.planner.disruption.moves import Consolidation, Move
 from heliostat.planner.disruption.warm_pool import warm_pool
 from heliostat.planner.inputs import PlanInputs
@@ -115,10 +119,9 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
     ):
         return False
     # Its free room may be what the type keeps for work that is likely to come back.
-    pool, usual = warm_pool(inputs, name), inputs.memory.history.of(name).bundles
-    if pool and usual and all(fit_on_node(each, node.free, node.labels) for each in usual):
-        if inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
-            return False
+    pool = warm_pool(inputs, name) if has_room_for_usual_work(inputs, node) else None
+    if pool and inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
+        return False
     # Ray would start the replicas on an idle node that costs as much.
     return not any(
         fit_on_node(each, idle.total, idle.labels)

@@ -10,34 +10,31 @@ from heliostat.planner.scale_up.allocation import Allocation
 
 
 class _Expected(NamedTuple):
-    nodes: int
-    reason: Reason
-    headroom: int | None = None
+    """Beside the nodes that are in use."""
 
-    def beyond(self, in_use: int) -> int:
-        """Headroom is added to the need that the last round found, which may have ended since."""
-        missing = self.nodes - in_use
-        return missing if self.headroom is None else min(missing, self.headroom * (in_use > 0))
+    kept: int
+    launched: int
+    reason: Reason
 
 
 def prelaunch(allocation: Allocation) -> None:
     inputs, removals = allocation.inputs, allocation.removals
-    history = inputs.memory.history
     # A timeout that the config states is a limit on idle nodes, so none is launched to idle.
-    for name in (each for each in history.types if warm_pool(inputs, each)):
-        if not (expected := list(_expected(allocation, name))):
-            continue
+    for name in (each for each in inputs.memory.history.types if warm_pool(inputs, each)):
         spare = allocation.unclaimed_empty(name)
-        others = removals.count.serving[name] - len(spare)
-        missing, reason = max((each.beyond(others), each.reason) for each in expected)
-        if missing > 0:
-            removals.claims |= {each.id: reason for each in spare[:missing]}
-            allocation.launch_up_to(name, missing - len(spare), reason)
+        expected = list(_expected(allocation, name, removals.count.serving[name] - len(spare)))
+        for kept, _, reason in sorted(expected):
+            removals.claims |= {each.id: reason for each in spare[: max(kept, 0)]}
+        if expected:
+            _, launched, reason = max(expected, key=lambda each: each.launched)
+            allocation.launch_up_to(name, launched - len(spare), reason)
 
 
-def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
+def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expected]:
     inputs, history = allocation.inputs, allocation.inputs.memory.history
     known = history.of(name)
+    # Nodes that small work has settled on are no room for the type's own work.
+    misused = round(history.utilization(name).misused)
     nodes, period, due_s = forecast_for(known, inputs.now_s)
     allocation.removals.wake_at(due_s)
     if nodes:
@@ -45,9 +42,8 @@ def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
             f"work needed {counted(nodes, 'node')} of {name} at about this time in each of the "
             f"last two {period}s"
         )
-        # Nodes that small work has settled on are no room for it.
-        nodes += round(history.utilization(name).misused)
-        yield _Expected(nodes, Reason(Code.FORECAST, message))
+        missing = nodes + misused - in_use
+        yield _Expected(missing, missing, Reason(Code.FORECAST, message))
     # Short tasks wait for each other, and not for a boot.
     if known.gaps.needed and history.run_s(name) >= known.boot_s:
         step_s = inputs.now_s - inputs.now_s % known.boot_s
@@ -59,5 +55,10 @@ def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
                 f"for {headroom.growing:.0%} of the recent time, the work needed at least "
                 f"{counted(headroom.nodes, 'node')} of {name} more than a boot time before"
             )
-            reason = Reason(Code.HEADROOM, message)
-            yield _Expected(known.gaps.needed + headroom.nodes, reason, headroom.nodes)
+            # Small work would settle on every node that made up for one, so only one is.
+            beyond = headroom.nodes + min(misused, 1) - in_use
+            # The need is the last round's, and may have ended since.
+            launched = min(known.gaps.needed + beyond, headroom.nodes) if in_use else 0
+            # A short dip in the need is no reason to cancel a launch.
+            kept = known.gaps.most_since(inputs.now_s - known.boot_s) + beyond
+            yield _Expected(kept, launched, Reason(Code.HEADROOM, message))
