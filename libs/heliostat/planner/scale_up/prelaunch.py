@@ -32,7 +32,17 @@ def prelaunch(allocation: Allocation) -> None:
         missing, reason = max((each.beyond(others), each.reason) for each in expected)
         if missing > 0:
             removals.claims |= {each.id: reason for each in spare[:missing]}
-            allocation.launch_up_to(name, missing - len(spare), reason)
+            doubtful = _claimed_by_lagging_work(allocation, name)
+            allocation.launch_up_to(name, missing - len(spare) - doubtful, reason)
+
+
+def _claimed_by_lagging_work(allocation: Allocation, name: str) -> int:
+    """Work that has just started is listed as pending for a moment, and may claim an idle node."""
+    capacity, lagging = allocation.inputs.capacity, allocation.inputs.memory.lag.free
+    claimed = sum(x.node_type == name and x.id in allocation.work for x in capacity.idle)
+    nodes = capacity.view.snapshot.nodes.by_id
+    started = (capacity.get(nodes[key].instance_id) for key in lagging if claimed and key in nodes)
+    return min(claimed, sum(x is not None and x.node_type == name for x in started))
 
 
 def _expected(allocation: Allocation, name: str) -> Iterator[_Expected]:
