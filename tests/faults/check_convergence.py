@@ -58,7 +58,8 @@ class Ending:
             kind = worker_types(world.simulation.spec).get(node.node_type)
             if kind and kind.min_workers and node.total[RESOURCE[kind.name]] < UNITS * UNIT:
                 return "leak", f"the undersized {node.instance_id} is not replaced"
-        for job in world.simulation.ray.jobs:
+        # Work that waits comes last, since what is left of an infeasible group may hold its nodes.
+        for job in sorted(world.simulation.ray.jobs, key=lambda job: not job.instances):
             [(resource, _)] = job.work.bundles[0].shape
             if job.end_s is not None:
                 continue
