@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.feeds.fleet import FleetFeed
@@ -26,6 +26,8 @@ class _Header(BaseModel):
 
 
 class _File(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     version: Literal[1]
     node_types: dict[str, TypeHistory]
 

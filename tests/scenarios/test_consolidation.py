@@ -1,6 +1,7 @@
 """Busy nodes make way for cheaper ones, and no work is ended for it."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -172,21 +173,18 @@ def test_type_that_has_left_large_results_is_not_closed():
 
 
 def test_small_tasks_do_not_keep_a_large_node_after_its_big_job():
-    types = kind("large", {"CPU": 64, "GPU": 8}, price=8), kind("small", GPU, price=1)
-    scene = long_scene(*types)
-    scene.tasks(1, {"GPU": 8}, 600)
-    scene.run_for(BOOT_S + 610)
-    for _ in range(30):
-        scene.tasks(1, ONE_GPU, 100)
-        scene.run_for(70)
-    assert "large" not in scene.targets and scene.removed["CONSOLIDATED"] == 1
+    scene = after_a_big_job()
+    small_tasks_keep_coming(scene)
+    assert "large" not in scene.targets
+    assert scene.removed["CONSOLIDATED"] == 1
 
 
 def test_scattered_replicas_end_up_on_one_node():
     scene, _, jobs = scattered()
     scene.run_for(HOUR_S)
     assert (scene.targets, scene.made) == ({"gpu": 1}, {"gpu": 4})
-    assert running(jobs) and {each.waited_s(scene.now_s) for each in jobs} == {0}
+    assert running(jobs)
+    assert {each.waited_s(scene.now_s) for each in jobs} == {0}
 
 
 def test_replicas_move_within_the_removal_budget():
@@ -194,7 +192,7 @@ def test_replicas_move_within_the_removal_budget():
     scene.run_for(HOUR_S)
     times_s = [each.time_s for each in scene.ray.drains]
     assert len(times_s) == 6
-    assert min(b - a for a, b in zip(times_s, times_s[1:], strict=False)) >= 60
+    assert min(b - a for a, b in pairwise(times_s)) >= 60
 
 
 def test_node_with_a_replica_and_a_task_is_not_emptied():
@@ -211,3 +209,31 @@ def test_minimum_keeps_part_used_nodes():
     scene.set_spec(replace(scene.spec, node_types={**scene.spec.node_types, "gpu": gpu}))
     scene.run_for(HOUR_S)
     assert (scene.targets, scene.made) == ({"gpu": 3}, {"gpu": 4})
+
+
+def after_a_big_job(**large):
+    types = kind("large", {"CPU": 64, "GPU": 8}, price=8, **large), kind("small", GPU, price=1)
+    scene = long_scene(*types)
+    scene.tasks(1, {"GPU": 8}, 600)
+    scene.run_for(BOOT_S + 610)
+    return scene
+
+
+def small_tasks_keep_coming(scene):
+    for _ in range(30):
+        scene.tasks(1, ONE_GPU, 100)
+        scene.run_for(70)
+
+
+def test_large_node_is_not_closed_under_one_long_task():
+    scene = after_a_big_job()
+    scene.tasks(1, ONE_GPU, 5 * HOUR_S)
+    scene.run_for(3 * HOUR_S)
+    assert (scene.ray.drains, scene.made) == ([], {"large": 1})
+
+
+@pytest.mark.parametrize("large", [{"max_workers": 1}, {"idle_timeout_s": HOUR_S}], ids=str)
+def test_last_place_and_a_stated_timeout_keep_the_large_node_open(large):
+    scene = after_a_big_job(**large)
+    small_tasks_keep_coming(scene)
+    assert (scene.ray.drains, scene.made) == ([], {"large": 1})

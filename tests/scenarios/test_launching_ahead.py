@@ -29,7 +29,8 @@ def longest_waits_s(scene, gaps_s, count=4):
 def test_load_that_came_twice_finds_its_nodes_ready(period_s):
     scene = scene_with()
     waits_s = longest_waits_s(scene, [period_s] * 5)
-    assert min(waits_s[:2]) > 120 and max(waits_s[2:]) < 2
+    assert min(waits_s[:2]) > 120
+    assert max(waits_s[2:]) < 2
     idle_s = [m.nodes[0].turns_s[0] - m.join_s for m in scene.provider.history[9:21]]
     assert max(idle_s) < 30
 

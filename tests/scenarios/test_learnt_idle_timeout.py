@@ -4,9 +4,12 @@ import re
 
 import pytest
 
+from heliostat.planner.history.history import History
+from heliostat.planner.memory import Memory
+from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_sim.ray.jobs import Work
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
-from tests.support.values import bundle
+from tests.support.values import bundle, on_provider
 
 RUNS_S = 120
 
@@ -19,7 +22,7 @@ def run_with_gaps(scene, gap_s, times):
     jobs = []
     for _ in range(times):
         jobs += scene.tasks(1, ONE_GPU, RUNS_S)
-        scene.until(lambda: jobs[-1].end_s, 1000)
+        scene.until(lambda job=jobs[-1]: job.end_s, 1000)
         scene.run_for(gap_s)
     return jobs
 
@@ -125,3 +128,50 @@ def test_node_with_a_driver_stays_as_long_as_it_would_under_ray(monkeypatch):
         scene.ray, "nodes_with_actors", lambda: frozenset(x.id for x in scene.ray.nodes.values())
     )
     assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
+
+
+@pytest.mark.parametrize("provider", ["fake", KUBERAY_PROVIDER])
+def test_shortage_is_learnt_neither_as_a_boot_nor_as_a_gap(provider):
+    scene = scene_with()
+    scene.set_spec(on_provider(scene.spec, provider))
+    seconds_kept(scene)
+    scene.run_for(3 * 3600)
+    scene.provider.set_supply("gpu", capacity=0)
+    jobs = scene.tasks(4, ONE_GPU, RUNS_S)
+    scene.run_for(3600)
+    scene.provider.set_supply("gpu", capacity=None)
+    scene.until(lambda: jobs[-1].end_s and not scene.workers, BOOT_S + RUNS_S + 100)
+    known = scene.heliostat.memory.history.of("gpu")
+    assert max(known.boots_s) < BOOT_S + 5
+    assert all(each.length_s > 3600 for each in known.gaps.ended)
+
+
+def test_large_node_outlasts_rays_timeout_only_once_gaps_speak_for_it():
+    types = kind("large", {"CPU": 64, "GPU": 8}, price=8), kind("small", GPU, price=1)
+    scene, waits_s = long_scene(*types, optimize_for="balanced", boot=300), []
+    for _ in range(6):
+        [job] = scene.tasks(1, {"GPU": 8}, RUNS_S)
+        scene.until(lambda job=job: job.end_s, 1000)
+        scene.run_for(scene.spec.idle_timeout_s + 30)
+        waits_s.append(job.waited_s(scene.now_s))
+    assert [each > 0 for each in waits_s] == [True] * 4 + [False] * 2
+
+
+def test_large_node_leaves_in_a_short_pause_between_small_tasks():
+    types = kind("large", {"CPU": 64, "GPU": 8}, price=8), kind("small", GPU, price=1)
+    scene = long_scene(*types, optimize_for="balanced", boot=300)
+    [job] = scene.tasks(1, {"GPU": 8}, RUNS_S)
+    scene.until(lambda: job.end_s, 1000)
+    for _ in range(3):
+        scene.tasks(1, {"CPU": 1}, 80)
+        scene.run_for(90)
+    assert "large" not in scene.targets
+
+
+def test_history_from_the_future_keeps_no_node():
+    scene = scene_with()
+    run_with_gaps(scene, 100, 8)
+    history = scene.heliostat.memory.history
+    earlier = scene_with(start_s=scene.start_s - 86_400)
+    earlier.heliostat.memory = Memory(history=History(history.types))
+    assert seconds_kept(earlier) < 5 * BOOT_S

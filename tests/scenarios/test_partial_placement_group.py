@@ -38,7 +38,8 @@ def test_group_keeps_its_nodes_while_more_keep_coming():
     for capacity in range(1, 6):
         scene.provider.set_supply("gpu", capacity=capacity)
         scene.run_for(800)
-    assert job.is_running and scene.made == {"gpu": 5}
+    assert job.is_running
+    assert scene.made == {"gpu": 5}
 
 
 def test_group_keeps_its_nodes_while_the_last_one_is_slow_to_start():

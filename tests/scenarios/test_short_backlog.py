@@ -25,7 +25,8 @@ def test_nothing_is_bought_for_a_burst_that_ends_within_seconds():
     scene.run_for(3)
     assert re.search("runs for about 0.[34] s", scene.unmet["SHORT_BACKLOG"].reason.message)
     scene.run_for(600)
-    assert all(each.end_s for each in jobs) and scene.made == made
+    assert all(each.end_s for each in jobs)
+    assert scene.made == made
 
 
 def test_long_backlog_of_short_tasks_is_bought_for_at_once():
@@ -41,4 +42,15 @@ def test_long_tasks_that_look_like_short_ones_wait_little_more_than_a_boot(optim
     jobs = scene.tasks(160, CPU, 3600)
     scene.run_for(600)
     most_s = (1 + scene.spec.policy.trade_off.backlog_patience) * BOOT_S + 5
+    assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s
+
+
+def test_long_tasks_after_short_ones_on_an_empty_cluster_wait_for_two_boots_at_most():
+    scene = long_scene(kind("cpu", {"CPU": 16}, price=1), boot=BOOT_S)
+    for _ in range(3):
+        scene.tasks(1000, CPU, 0.3)
+        scene.run_for(600)
+    jobs = scene.tasks(160, CPU, 3600)
+    scene.run_for(600)
+    most_s = (2 + scene.spec.policy.trade_off.backlog_patience) * BOOT_S + 10
     assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s

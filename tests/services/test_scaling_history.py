@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from heliostat.errors import InvalidInputError
 from heliostat.planner.history.node_type import TypeHistory
 from heliostat_autoscaler import stored_history
 from heliostat_autoscaler.stored_history import read_history, write_history
@@ -51,7 +52,7 @@ async def test_stored_history_is_used_and_shown(stack, file):
     async with stack.running():
         boot, timeout = await learnt(stack)
     assert boot == "cpu takes 90 s to boot, by its last 3 boots"
-    assert timeout.startswith("cpu keeps an idle node for ")
+    assert timeout.startswith("cpu keeps as many nodes as the work needed in the last ")
 
 
 @pytest.mark.parametrize(
@@ -74,3 +75,17 @@ async def test_scaling_goes_on_without_a_file_that_cannot_be_read(
 
             await eventually(replaced, "a new file")
     assert (file.read_text() != text) == is_replaced
+
+
+@pytest.mark.parametrize(
+    "known",
+    [
+        '{"boots_s": [NaN]}',
+        '{"spending": [0, 0, 0, -1, 0]}',
+        '{"gaps": {"needed": 2, "peaks": [[2, 0]]}}',
+        '{"gaps": {"ended": [[1, 1, 0, NaN, 0]]}}',
+    ],
+)
+def test_values_that_the_planner_could_not_use_count_as_damage(known):
+    with pytest.raises(InvalidInputError, match="damaged"):
+        read_history(f'{{"version": 1, "node_types": {{"cpu": {known}}}}}')

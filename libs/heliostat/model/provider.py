@@ -49,7 +49,7 @@ class WaitReason(IntEnum):
     CRASH_LOOP = 7
     NOT_READY = 8
     NO_CAPACITY = 9
-    """As UNSCHEDULABLE, but it is certain that no host is being added and that it is in no queue."""
+    """As UNSCHEDULABLE, but it is known to be in no queue, and no host is being added."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,8 @@ from heliostat.planner.supply.capacity import Capacity
 
 # A run time is believed once about this many tasks have ended.
 FEWEST_ENDS = 3.0
+# A queue counts as getting shorter for this long after it was seen to.
+MOVES_WITHIN_S = 3.0
 
 
 class Queued(NamedTuple):
@@ -30,6 +32,8 @@ class Queued(NamedTuple):
     """How `seconds` goes on. It is negative while nothing queues, but only slightly, so that a
     queue that keeps coming back is bought for too."""
     length: int
+    shorter_s: float = -math.inf
+    """When the queue was last seen to get shorter."""
 
     def at(self, now_s: float) -> float:
         return max(self.seconds + self.rate * (now_s - self.time_s), 0.0)
@@ -87,10 +91,11 @@ def put_off(
         bought = math.ceil(share * max(copies - per_s * boot_s, 0))
         later.append(Request(bundle, copies - bought))
         if bought < copies:
+            about = duration(float(f"{mean_s:.1g}"))
             reasons[index] = Reason(
                 Code.SHORT_BACKLOG,
-                f"such work runs for about {duration(float(f'{mean_s:.1g}'))}, so it should start on other nodes "
-                f"sooner than a new one would pay for its boot of {duration(boot_s)}",
+                f"such work runs for about {about}, so it should start on other nodes sooner than "
+                f"a new one would pay for its boot of {duration(boot_s)}",
             )
             due_s = min(due_s, now_s + max(min(left_s, boot_s / 10), 0.1))
     return PutOff(Demand(tuple(later)), reasons, due_s)
@@ -113,10 +118,11 @@ def after_plan(
     for bundle in waiting | queued.keys():
         last, length = queued.get(bundle, Queued(0.0, now_s, 1.0, 0)), lengths.get(bundle, 0)
         seconds, rate = min(last.at(now_s), most_s), -1 / trade_off.wait_worth
+        shorter_s = now_s if length < last.length else last.shorter_s
         # Once patience has run out, the launches must stay needed for as long as the tasks queue.
         if bundle in waiting - awaited or (bundle in awaited and 0 < most_s <= seconds):
-            is_shorter = length < last.length or (length == last.length and 0 < last.rate < 1)
-            rate = min(trade_off.backlog_patience, 1.0) if is_shorter else 1.0
+            is_moving = now_s < shorter_s + MOVES_WITHIN_S
+            rate = min(trade_off.backlog_patience, 1.0) if is_moving else 1.0
         if seconds or rate > 0:
-            current[bundle] = Queued(seconds, now_s, rate, length)
+            current[bundle] = Queued(seconds, now_s, rate, length, shorter_s)
     return current

@@ -124,17 +124,20 @@ def _onto_new_nodes(
     overlap_s = max(history.of(each).boot_s for each in (name, new_type))
     overlap_s += 0 if replicas else CLOSED_NODE_PATIENCE_S
     wait_s = 2 * overlap_s * price / saving
-    if not fit_by_size(
-        size_of(spec.node_types[name].resources), spec.node_types[new_type].resources
-    ):
-        wait_s += _risk_s(inputs, name, has_room)
-    return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used)
+    old, new = spec.node_types[name], spec.node_types[new_type]
+    is_smaller = not fit_by_size(size_of(old.resources), new.resources)
+    wait_s += _risk_s(inputs, name, has_room) if is_smaller else 0.0
+    return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used, False, is_smaller)
 
 
 def _risk_s(inputs: PlanInputs, name: str, has_room: bool) -> float:
     """Room that a move gives up may be wanted again, and work would then wait for a boot."""
-    known = inputs.memory.history.of(name)
-    return (1 + (known.wait_worth(inputs.spec.policy.trade_off) if has_room else 1)) * known.boot_s
+    spec, known = inputs.spec, inputs.memory.history.of(name)
+    boots = 1 + (known.wait_worth(spec.policy.trade_off) if has_room else 1)
+    # A stated timeout says for how long unused room is worth keeping.
+    return max(
+        boots * known.boot_s, 0 if spec.learns_idle_timeout(name) else spec.idle_timeout_of(name)
+    )
 
 
 def has_room_for_usual_work(inputs: PlanInputs, node: ClusterNode) -> bool:

@@ -17,6 +17,7 @@ from heliostat.planner.disruption.cheaper_layout import (
     has_room_for_usual_work,
     is_movable,
 )
+from heliostat.planner.disruption.drain_busy import has_place_left
 from heliostat.planner.disruption.moves import Consolidation, Move
 from heliostat.planner.disruption.warm_pool import warm_pool
 from heliostat.planner.inputs import PlanInputs
@@ -110,6 +111,9 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
     inputs, name = removals.inputs, node.node_type
     if not is_movable(removals, node):
         return False
+    # A long task can keep a closed node up for hours.
+    if not (move.replicas or has_place_left(removals, name)):
+        return False
     price = inputs.view.prices.per_host
     # The move is as old as the last search, and its new type may have changed since.
     if move.hosts and (
@@ -138,6 +142,6 @@ def _close(removals: Removals, node: ClusterNode, move: Move) -> None:
     if not (snapshot.can_be_emptied if move.replicas else snapshot.can_be_closed)(node.node):
         return
     place = f"{counted(move.hosts, 'node')} of {move.node_type}" if move.hosts else "other nodes"
-    work = "its Serve replicas fit" if move.replicas else "its next tasks can run"
-    reason = Reason(Code.CONSOLIDATED, f"{work} on {place}, which saves {move.saving:,.2f} an hour")
+    work = "its Serve replicas fit" if move.replicas else "tasks like its own can run"
+    reason = Reason(Code.CONSOLIDATED, f"{work} on {place}, for {move.saving:,.2f} an hour less")
     removals.remove(Candidate([node], reason, Drain.CLOSE))

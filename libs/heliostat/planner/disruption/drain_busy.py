@@ -36,14 +36,25 @@ def _leaving_a_place(removals: Removals, nodes: list[ClusterNode]) -> Iterator[C
     A large result keeps a closed node up until the job ends, and the job needs a node to get there.
     """
     inputs = removals.inputs
-    closed = Counter(each.node_type for each in _already_closed(removals))
-    closed.update(x.node_type for x in removals.removed.values() if x.drain is Drain.CLOSE)
+    closed = _closed_by_type(removals)
     workers = inputs.capacity.count().workers.total()
     for node in nodes:
         known = inputs.spec.node_types.get(node.node_type)
         if known and closed[known.name] + 1 < known.max_workers and closed.total() + 1 < workers:
             closed[known.name] += 1
             yield node
+
+
+def has_place_left(removals: Removals, node_type: str) -> bool:
+    """Whether the type could still have an open node, if one more were closed."""
+    most = removals.inputs.spec.node_types[node_type].max_workers
+    return _closed_by_type(removals)[node_type] + 1 < most
+
+
+def _closed_by_type(removals: Removals) -> Counter[str]:
+    closed = Counter(each.node_type for each in _already_closed(removals))
+    closed.update(x.node_type for x in removals.removed.values() if x.drain is Drain.CLOSE)
+    return closed
 
 
 def _already_closed(removals: Removals) -> list[Instance]:

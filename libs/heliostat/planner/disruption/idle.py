@@ -8,8 +8,12 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.planner.disruption.budget import Candidate, Removals, is_unused, order_of_leaving
 from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
+from heliostat.planner.history.idle_timeout import Timeout
 from heliostat.planner.scale_up.placement_group_deadline import GIVEN_UP, released
 from heliostat.planner.supply.capacity import Replica
+
+# Ray takes a moment to report that a node has work again, or holds the result of its last task.
+SHORTEST_IDLE_S = 3.0
 
 
 class IdleReplica(NamedTuple):
@@ -17,8 +21,7 @@ class IdleReplica(NamedTuple):
     since_s: float
     until_s: float
     """It may go after this time."""
-    evidence: str = ""
-    """For a learnt timeout, what it is based on."""
+    learnt: Timeout | None = None
 
 
 def idle_nodes(removals: Removals, *, warm_too: bool = False) -> Iterator[Candidate]:
@@ -67,7 +70,8 @@ def idle_replicas(
             removals.wake_at(min((x for x in ends_s if x >= inputs.now_s), default=removals.due_s))
             nodes = [node for node, x in zip(nodes, ends_s, strict=True) if x < inputs.now_s]
         elif pool is not None and only_due and not warm_too:
-            if inputs.now_s <= (until_s := pool.kept_until_s(removals.count.serving[name])):
+            until_s = pool.kept_until_s(removals.count.serving[name])
+            if inputs.now_s <= until_s:
                 removals.wake_at(until_s)
                 continue
         found = ((hosts, idle_since_s(hosts)) for hosts in removals.unclaimed(nodes))
@@ -93,8 +97,8 @@ def _learnt(
         level = serving - hosts + 1
         if hosts and not warm_too:
             until_s = max(until_s, pool.kept_until_s(level))
-        own_s = max(until_s * bool(hosts), each.since_s + pool.shortest_idle_s)
-        yield each._replace(until_s=own_s, evidence=pool.timeout(level).evidence)
+        own_s = max(until_s * bool(hosts), each.since_s + SHORTEST_IDLE_S)
+        yield each._replace(until_s=own_s, learnt=pool.timeout(level))
         serving -= hosts
 
 
@@ -126,7 +130,9 @@ def _why_removed(idle: IdleReplica, now_s: float) -> Reason:
     if now_s <= idle.until_s:
         return GIVEN_UP
     idle_for = f"idle for {duration(now_s - idle.since_s)}"
-    if idle.evidence:
-        return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, and not worth keeping: {idle.evidence}")
+    if idle.learnt:
+        within = f"within the learnt timeout of {duration(idle.learnt.seconds)}"
+        message = f"{idle_for}, and no work has needed so many nodes of its type {within}"
+        return Reason(Code.IDLE_TIMEOUT, message)
     timeout = duration(idle.until_s - idle.since_s)
     return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, past the timeout of {timeout}")

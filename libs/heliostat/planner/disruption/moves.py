@@ -1,5 +1,6 @@
 """What consolidation remembers from one round to the next."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from heliostat.model.demand import Bundle
 from heliostat.model.resources import Shape
 
 SHORTEST_WAIT_S = 60.0
-# A node on which no new task is seen to start will probably fall idle by itself.
+# Ray shows no change on a node whose tasks follow each other without a pause. A node on which no
+# task is seen to start is replaced only after this long, and only by one that is as large.
 WAIT_FOR_TASKS_S = 1800.0
 
 
@@ -30,11 +32,13 @@ class Move(NamedTuple):
     """What its tasks had in use."""
     gets_tasks: bool = False
     """More tasks have started on it since `since_s`."""
+    is_smaller: bool = False
 
     @property
     def due_s(self) -> float:
-        least_s = SHORTEST_WAIT_S if self.replicas or self.gets_tasks else WAIT_FOR_TASKS_S
-        return self.since_s + max(self.wait_s, least_s)
+        if self.replicas or self.gets_tasks:
+            return self.since_s + max(self.wait_s, SHORTEST_WAIT_S)
+        return math.inf if self.is_smaller else self.since_s + max(self.wait_s, WAIT_FOR_TASKS_S)
 
     def following(self, earlier: "Move") -> "Move":
         before = dict(earlier.used)

@@ -56,8 +56,8 @@ def unneeded_launches(removals: Removals, *, warm_too: bool = False) -> Iterator
             removals.wake_at(until_s)
         elif due[name] > 0 or not has_grace:
             due[name], serving[name] = due[name] - 1, level - 1
-            why = f": {pool.timeout(level).evidence}" if pool else f" for {duration(grace_s)}"
-            yield Candidate(hosts, Reason(Code.NOT_NEEDED, f"nothing has needed it{why}"))
+            unneeded = duration(pool.timeout(level).seconds if pool else grace_s)
+            yield Candidate(hosts, Reason(Code.NOT_NEEDED, f"nothing has needed it for {unneeded}"))
         elif hosts[0].id in queued:
             serving[name] = level - 1
             yield Candidate(hosts, unsent)
@@ -91,7 +91,7 @@ def _grace(inputs: PlanInputs, node_type: str) -> tuple[float, WarmPool | None]:
     if (stated_s := inputs.spec.policy.unneeded_launch_grace_s) is not None:
         return stated_s, None
     pool = warm_pool(inputs, node_type)
-    return pool.shortest_idle_s if pool else DEFAULT_GRACE_S, pool
+    return pool.shortest_timeout_s if pool else DEFAULT_GRACE_S, pool
 
 
 def _cancellable(removals: Removals) -> list[Replica]:

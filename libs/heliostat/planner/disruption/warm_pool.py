@@ -7,16 +7,24 @@ those kept, since the same would happen to any node that was kept in its place.
 
 import math
 
+from heliostat.model.spec import ClusterSpec
 from heliostat.planner.history.gaps import SHORTEST_GAP_BOOTS
+from heliostat.planner.history.history import History
 from heliostat.planner.history.idle_timeout import Timeout
 from heliostat.planner.inputs import PlanInputs
 
+# It takes this many gaps to keep a node past Ray's timeout, where a far cheaper type exists. Small
+# work that settles on it meanwhile could hold it for hours.
+FEWEST_GAPS = 3
+
 
 class WarmPool:
-    def __init__(self, inputs: PlanInputs, node_type: str) -> None:
-        self._known = inputs.memory.history.of(node_type)
-        self._wait_worth = self._known.wait_worth(inputs.spec.policy.trade_off)
-        self.shortest_idle_s = SHORTEST_GAP_BOOTS * self._known.boot_s
+    def __init__(self, spec: ClusterSpec, history: History, node_type: str) -> None:
+        self._known = history.of(node_type)
+        self._wait_worth = self._known.wait_worth(spec.policy.trade_off)
+        self.shortest_timeout_s = SHORTEST_GAP_BOOTS * self._known.boot_s
+        _, cheaper = history.measured.yardsticks.get(node_type, ((), ()))
+        self._unproven_s = spec.idle_timeout_of(node_type) if cheaper else math.inf
 
     def kept_until_s(self, hosts: int) -> float:
         """Until when the type is to have this many hosts that take work or are on their way."""
@@ -26,11 +34,14 @@ class WarmPool:
     def timeout(self, hosts: int) -> Timeout:
         # Levels within a fifth of each other share a timeout.
         level = round(1.2 ** round(math.log(max(hosts, 1), 1.2)))
-        return self._known.timeout(level, self._wait_worth)
+        best = self._known.timeout(level, self._wait_worth)
+        if best.ended < FEWEST_GAPS and best.seconds > self._unproven_s:
+            return Timeout(self._unproven_s, 0, 0)
+        return best
 
 
 def warm_pool(inputs: PlanInputs, node_type: str) -> WarmPool | None:
     """None if the config's idle timeout holds, as it does until a node has been seen to boot."""
     has_history = bool(inputs.memory.history.of(node_type).boots_s)
     is_learnt = has_history and inputs.spec.learns_idle_timeout(node_type)
-    return WarmPool(inputs, node_type) if is_learnt else None
+    return WarmPool(inputs.spec, inputs.memory.history, node_type) if is_learnt else None

@@ -8,7 +8,7 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.plan import Kept, KeptTotal
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
 from heliostat.planner.disruption.budget import Removals
-from heliostat.planner.disruption.idle import idle_replicas
+from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
@@ -24,15 +24,16 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     spec, reasons = inputs.spec, dict(removals.stays)
     over = {name: excess(spec, workers, name) for name in workers}
     ends_s: dict[str, float] = {}
-    for hosts, since_s, until_s, evidence in idle_replicas(removals):
+    for hosts, since_s, until_s, learnt in idle_replicas(removals):
         if inputs.now_s <= until_s:
-            if not evidence:
+            if learnt is None:
                 timeout = duration(until_s - since_s)
                 message = f"it has been idle for less than the timeout of {timeout}"
-            elif until_s < math.inf:
-                message = f"kept {duration(math.ceil(until_s - inputs.now_s))} more: {evidence}"
+            elif since_s + SHORTEST_IDLE_S < until_s < math.inf:
+                left = duration(math.ceil(until_s - inputs.now_s))
+                message = f"kept {left} more: {learnt.evidence}"
             else:
-                message = f"work has only just stopped needing it: {evidence}"
+                message = "it has only just fallen idle"
             reasons |= {host.id: Reason(Code.IDLE_WITHIN_TIMEOUT, message) for host in hosts}
             ends_s |= {host.id: until_s for host in hosts if until_s < math.inf}
     reasons |= removals.claims

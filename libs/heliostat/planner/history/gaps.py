@@ -37,7 +37,7 @@ class Gaps:
     needed: int = 0
     since_s: float = 0.0
     peaks: tuple[Peak, ...] = ()
-    """The open gaps, highest and oldest first: each number of nodes, and when it was last needed."""
+    """The open gaps, highest and oldest first: each level, and when it was last needed."""
     ended: tuple[Gap, ...] = ()
 
     def last_needed_s(self, level: int) -> float:

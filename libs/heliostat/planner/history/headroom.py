@@ -43,13 +43,12 @@ def learn_headroom(
 ) -> Headroom:
     if not (needs and needs[-1].nodes):
         return Headroom()
-    times_s, nodes = np.array(needs).T
-
-    def needed(at_s: np.ndarray) -> np.ndarray:
-        return nodes[np.maximum(np.searchsorted(times_s, at_s, side="right") - 1, 0)]
+    times_s, nodes = np.array(needs, dtype=float).T
 
     past_s = now_s - _AGES_BOOTS * boot_s
-    grown, found = needed(past_s) - needed(past_s - boot_s), Headroom()
+    positions = np.searchsorted(times_s, [past_s, past_s - boot_s], side="right") - 1
+    later, earlier = nodes[np.maximum(positions, 0)]
+    grown, found = later - earlier, Headroom()
     # The limit keeps a few large bursts from calling for as many nodes again.
     for spare in range(1, math.ceil(math.sqrt(nodes[-1]) / 2) + 1):
         if (share := float(_WEIGHTS[grown >= spare].sum())) * (1 + wait_worth) <= 1:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Bundle, DemandKey
-from heliostat.model.fleet import SERVING
+from heliostat.model.fleet import CAPACITY_DEADLINE_S, SERVING
 from heliostat.model.plan import Plan
 from heliostat.model.prices import FAR_MORE
+from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeList
 from heliostat.planner.history.forecast import Forecast, Rise, forecast, with_rise
 from heliostat.planner.history.gaps import note_need
@@ -22,6 +23,7 @@ from heliostat.planner.supply.substitutes import substitutes
 MAX_BOOTS = 20
 MAX_BUNDLES = 8
 SEEN_BOOTING_S = 1.0
+CLOCK_SLACK_S = 60.0
 # Run times count for this many boot times of use.
 TURNOVER_BOOTS = 2.0
 # What has been paid and waited counts for this many boot times of use.
@@ -38,6 +40,8 @@ class History:
     """This part is kept across restarts."""
     since_s: float | None = None
     """When this run of the planner began."""
+    stalled: frozenset[str] = frozenset()
+    """The launches on their way that have stalled at some time."""
     turnover: Mapping[str, Turnover] = field(default_factory=dict)
     measured: Measurement = field(default_factory=Measurement)
     nodes: NodeList = field(default_factory=NodeList)
@@ -55,12 +59,22 @@ class History:
 
 def before_plan(history: History, view: ClusterView, took_room: bool, now_s: float) -> History:
     """`took_room` says that work has just started in room that was free."""
-    types = {name: each for name, each in history.types.items() if name in view.spec.node_types}
-    since_s = history.since_s or now_s
-    for name, boots_s in _new_boots(history.nodes, view, since_s, now_s).items():
+    types = {
+        # After the clock was set back, times on record would keep nodes until it had caught up.
+        name: each.without_times() if each.latest_s > now_s + CLOCK_SLACK_S else each
+        for name, each in history.types.items()
+        if name in view.spec.node_types
+    }
+    stalled = frozenset(
+        key
+        for key, each in view.fleet.instances.unsettled.items()
+        if key in history.stalled or now_s >= each.stall_time_s(view.spec.policy)
+    )
+    history = replace(history, since_s=min(history.since_s or now_s, now_s))
+    for name, boots_s in _new_boots(history, view, now_s).items():
         known = types.get(name, _NO_HISTORY)
         types[name] = replace(known, boots_s=(*known.boots_s, *boots_s)[-MAX_BOOTS:])
-    history = replace(history, types=types, since_s=since_s, nodes=view.snapshot.nodes)
+    history = replace(history, types=types, stalled=stalled, nodes=view.snapshot.nodes)
     history = replace(history, measured=measure(history.measured, view, _yardsticks(history, view)))
     pending = view.snapshot.demand.pending()
     replaced = {} if took_room else _replaced(history, view, pending)
@@ -90,13 +104,18 @@ def after_plan(history: History, view: ClusterView, plan: Plan, now_s: float) ->
             bundles = launched_for[each.node_type]
             bundles += [demand.requests[index].bundle for index, _ in each.requests]
             bundles += [demand.gangs[gang].bundles[index] for gang, index in each.gang_bundles]
-    types = dict(history.types)
+    types, short = dict(history.types), set[str]()
+    if any(each.reason.code == Code.BACKING_OFF for each in plan.unmet):
+        stalled = (view.fleet.instances[each].node_type for each in history.stalled)
+        short = {*stalled, *view.fleet.backoffs}
     for name in (types.keys() | awaited.keys()) & view.spec.node_types.keys():
         known = history.of(name)
         if name in launched_for:
             latest = list(dict.fromkeys([*launched_for[name], *known.bundles]))[:MAX_BUNDLES]
             known = replace(known, bundles=tuple(latest))
         needed = math.ceil(history.utilization(name).needed - 1e-6) + awaited[name]
+        # Work that waits out a shortage is on no node, but it is no gap.
+        needed = max(needed, known.gaps.needed) if name in short else needed
         if (state := (max(serving[name], booting[name]), booting[name])) != known.spending[1:3]:
             spending = known.spending.after(*state, SPENDING_BOOTS * known.boot_s, now_s)
             known = replace(known, spending=spending)
@@ -125,19 +144,22 @@ def _with_need(known: TypeHistory, needed: int, now_s: float) -> TypeHistory:
     return replace(known, gaps=gaps, rises=rises, needs=needs)
 
 
-def _new_boots(
-    earlier: NodeList, view: ClusterView, since_s: float, now_s: float
-) -> dict[str, list[float]]:
+def _new_boots(history: History, view: ClusterView, now_s: float) -> dict[str, list[float]]:
+    """Only of launches that were watched throughout, and that never waited out a shortage."""
     nodes, boots_s = view.snapshot.nodes, defaultdict(list)
-    for key in nodes.changed_since(earlier):
-        is_new = key in nodes.by_id and key not in earlier.by_id
-        instance = view.fleet.instances.get(nodes.by_id[key].instance_id) if is_new else None
-        if instance is None or instance.is_head or instance.node_type not in view.spec.node_types:
+    for key in nodes.changed_since(history.nodes):
+        is_new = key in nodes.by_id and key not in history.nodes.by_id
+        new = view.fleet.instances.get(nodes.by_id[key].instance_id) if is_new else None
+        if new is None or new.is_head or new.node_type not in view.spec.node_types:
             continue
-        boot_s = (instance.join_time_s or now_s) - instance.create_time_s
-        # A machine that someone else launched may have joined long before it was first seen.
-        if instance.decision_id or (instance.create_time_s > since_s and boot_s >= SEEN_BOOTING_S):
-            boots_s[instance.node_type].append(boot_s)
+        boot_s = (new.join_time_s or now_s) - new.create_time_s
+        if (
+            new.create_time_s >= (history.since_s or now_s)
+            and new.id not in history.stalled
+            and (new.allocate_time_s or now_s) - new.create_time_s < CAPACITY_DEADLINE_S
+            and (new.decision_id or boot_s >= SEEN_BOOTING_S)
+        ):
+            boots_s[new.node_type].append(max(boot_s, 0.0))
     return boots_s
 
 

@@ -29,7 +29,9 @@ class Timeout(NamedTuple):
     @property
     def evidence(self) -> str:
         if not self.gaps:
-            return f"with no gaps in the work seen yet, the timeout is {duration(self.seconds)}"
+            return (
+                f"with too few gaps in the work seen yet, the timeout is {duration(self.seconds)}"
+            )
         return f"on this type, {self.ended} of {self.gaps} gaps end within {duration(self.seconds)}"
 
 

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from heliostat.model.demand import Bundle
@@ -34,7 +35,7 @@ class Turnover(NamedTuple):
         return self.busy_s / self.ended if self.ended and self.busy_s else math.inf
 
     def after(self, in_use: float, replaced: float, fades_s: float, now_s: float) -> "Turnover":
-        """`replaced` is work that ended and whose room was taken at once, which shows on no node."""
+        """`replaced` is work that ended unseen, since its room was taken at once."""
         kept = math.exp(-max(now_s - self.time_s, 0) / fades_s) if self.in_use else 1.0
         busy_s = self.busy_s * kept + self.in_use * fades_s * (1 - kept)
         ended = self.ended * kept + max(self.in_use - in_use, 0) + replaced
@@ -66,7 +67,22 @@ class TypeHistory:
     gaps: Gaps = field(default_factory=Gaps)
     rises: tuple[Rise, ...] = ()
     needs: tuple[Need, ...] = ()
-    spending: Spending = Spending()
+    spending: Spending = field(default_factory=Spending)
+
+    def __post_init__(self) -> None:
+        """It may come from a file."""
+        levels = [*(each.nodes for each in self.gaps.peaks), self.gaps.needed, -1]
+        if any(high <= low for high, low in pairwise(levels)):
+            raise ValueError("its peaks are out of order")
+        if not all(0 <= each < math.inf for each in (*self.boots_s, *self.spending)):
+            raise ValueError("a boot time or an amount is negative or not a number")
+
+    @property
+    def latest_s(self) -> float:
+        return max(self.gaps.since_s, self.spending.since_s)
+
+    def without_times(self) -> "TypeHistory":
+        return TypeHistory(self.boots_s, self.bundles)
 
     def wait_worth(self, trade_off: TradeOff) -> float:
         """Waiting is worth more on a type whose bill is large beside the waiting that is left.

@@ -36,7 +36,7 @@ class Measurement:
     by_type: Mapping[str, Utilization] = field(default_factory=dict)
     yardsticks: Mapping[str, Yardstick] = field(default_factory=dict)
     parts: Mapping[Shape, tuple[object, _Part]] = field(default_factory=dict)
-    """For each group of `ClusterView.by_room`, so that only those that change are measured again."""
+    """For each group of `ClusterView.by_room`, so that only changed ones are measured again."""
 
 
 def measure(

@@ -156,8 +156,8 @@ def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[
         attempt = attempts.get(gang.id)
         if attempt and attempt.shelved and attempt.partial and attempt.due_s is not None:
             message = (
-                f"only {attempt.partial.hosts} of its {attempt.partial.needed} nodes came in time, so "
-                f"they were released; it is tried again in {duration(attempt.due_s - now_s)}"
+                f"only {attempt.partial.hosts} of its {attempt.partial.needed} nodes came in time, "
+                f"so they were released; it is tried again in {duration(attempt.due_s - now_s)}"
             )
             reason = Reason(Code.GANG_DEADLINE, message)
             yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), reason, False)

@@ -27,7 +27,17 @@ def prelaunch(allocation: Allocation) -> None:
             removals.claims |= {each.id: reason for each in spare[: max(kept, 0)]}
         if expected:
             _, launched, reason = max(expected, key=lambda each: each.launched)
-            allocation.launch_up_to(name, launched - len(spare), reason)
+            doubtful = _claimed_by_lagging_work(allocation, name)
+            allocation.launch_up_to(name, launched - len(spare) - doubtful, reason)
+
+
+def _claimed_by_lagging_work(allocation: Allocation, name: str) -> int:
+    """Work that has just started is listed as pending for a moment, and may claim an idle node."""
+    capacity, lagging = allocation.inputs.capacity, allocation.inputs.memory.lag.free
+    claimed = sum(x.node_type == name and x.id in allocation.work for x in capacity.idle)
+    nodes = capacity.view.snapshot.nodes.by_id
+    started = (capacity.get(nodes[key].instance_id) for key in lagging if claimed and key in nodes)
+    return min(claimed, sum(x is not None and x.node_type == name for x in started))
 
 
 def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expected]:

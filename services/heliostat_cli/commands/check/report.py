@@ -103,11 +103,12 @@ def _view(config: Config) -> Iterator[RenderableType]:
     spec = config.spec
     kind = "Cluster" if config.kind == LAUNCHER_KIND else config.kind
     is_learnt = any(map(spec.learns_idle_timeout, spec.node_types))
+    idle = "learnt" if is_learnt else duration(spec.idle_timeout_s)
     name = f"{config.namespace}/{spec.name}" if config.namespace else spec.name
     yield line(
         (f"{kind} {name}: ", "bold"),
         f"maximum workers {_limit(spec.max_workers)}, ",
-        f"idle timeout {'learnt' if is_learnt else duration(spec.idle_timeout_s)}, upscaling speed {spec.upscaling_speed:g}",
+        f"idle timeout {idle}, upscaling speed {spec.upscaling_speed:g}",
     )
     if rows := [_row(config, each) for each in spec.node_types.values()]:
         yield ""
