@@ -86,7 +86,7 @@ def test_kept_node_says_for_how_long_and_on_what_evidence():
 def test_node_that_is_kept_warm_makes_way_for_other_work_at_the_maximum():
     types = kind("gpu", GPU, price=1), kind("tpu", {"TPU": 4}, price=1)
     scene = long_scene(*types, optimize_for="speed", max_workers=1)
-    run_with_gaps(scene, 300, 6)
+    run_with_gaps(scene, 100, 6)
     scene.run_for(1)
     assert scene.targets == {"gpu": 1}
     jobs = scene.tasks(1, {"TPU": 4}, RUNS_S)
