@@ -28,6 +28,8 @@ class Consolidations:
         self._ray = world.simulation.ray
         self._plans = {}
         self._admitted = set()
+        self._messages = set()
+        """Of consolidations. A drain carries the message of its reason, and not the code."""
         self._closing = set()
         self._drains = defaultdict(list)
         """By journal: the time, the replica and the node of each drain that it has admitted."""
@@ -62,8 +64,10 @@ class Consolidations:
         if call.method == "ApplyPlan":
             told = world.knowledge.of[call.caller]
             self._plans.setdefault(call.request.request_id, (told.ray_s, world.simulation.spec))
+            reasons = (each.reason for each in call.request.removals)
+            self._messages |= {x.message for x in reasons if x.code == Code.CONSOLIDATED}
         elif call.method == "DrainNode" and call.caller.journal is not None:
-            if "which saves" not in call.request.reason_message:
+            if not call.request.reason_message.endswith(tuple(self._messages)):
                 return
             since_s, node_id = world.now_s - SENT_WITHIN_S, call.request.node_id.hex()
             for name in (name for name, node in self._ray.nodes.items() if node.id == node_id):
