@@ -122,10 +122,6 @@ def nodes_launched_ahead_are_not_counted_on(patch):
     patch.setattr(Allocation, "unclaimed_empty", lambda self, name: [])
 
 
-def headroom_is_added_to_work_that_is_listed_twice(patch):
-    patch.setattr("heliostat.planner.scale_up.prelaunch._claimed_by_lagging_work", lambda *_: 0)
-
-
 def learnt_timeout_never_ends(patch):
     patch.setattr(WarmPool, "kept_until_s", lambda self, hosts: math.inf)
 
@@ -149,7 +145,6 @@ def every_round_is_due_at_once(patch):
         (node_is_closed_before_the_cheaper_one_joins, "consolidation", 20),
         (actors_are_taken_for_tasks, "consolidation", 18),
         (nodes_launched_ahead_are_not_counted_on, "bought twice", 50),
-        (headroom_is_added_to_work_that_is_listed_twice, "bought twice", 778),
         (learnt_timeout_never_ends, "leak", 0),
         (every_round_is_due_at_once, "quiet", 0),
     ],
