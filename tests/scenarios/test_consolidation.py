@@ -237,3 +237,16 @@ def test_last_place_and_a_stated_timeout_keep_the_large_node_open(large):
     scene = after_a_big_job(**large)
     small_tasks_keep_coming(scene)
     assert (scene.ray.drains, scene.made) == ([], {"large": 1})
+
+
+def test_half_used_node_returns_to_spot_too():
+    scene, _ = on_fallback(lambda s: s.replicas(1, {"GPU": 0.5}), optimize_for="balanced")
+    scene.until(lambda: scene.targets == {"spot": 1}, 300)
+
+
+def test_cheaper_nodes_are_launched_no_faster_than_the_old_ones_may_go():
+    scene, _ = on_fallback(lambda s: s.replicas(6, ONE_GPU), max_removals_per_minute=1)
+    workers = []
+    scene.after_step.append(lambda: workers.append(len(scene.workers)))
+    scene.until(lambda: scene.targets == {"spot": 6}, HOUR_S)
+    assert max(workers) <= 6 + 3

@@ -77,7 +77,8 @@ def _moves_at_once(inputs: PlanInputs) -> float:
     """New nodes for more moves than the budget lets through would be paid for while they wait."""
     policy, unsettled = inputs.spec.policy, inputs.view.fleet.instances.unsettled.values()
     lingering = sum(x.state in BEING_DRAINED and x.lingers(inputs.now_s) for x in unsettled)
-    return (policy.max_concurrent_drains or math.inf) - lingering
+    at_once = (policy.max_concurrent_drains or math.inf) - lingering
+    return min(at_once, policy.max_removals_per_minute or math.inf)
 
 
 def _is_closing(removals: Removals, key: str) -> bool:
@@ -123,7 +124,8 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
     ):
         return False
     # Its free room may be what the type keeps for work that is likely to come back.
-    pool = warm_pool(inputs, name) if has_room_for_usual_work(inputs, node) else None
+    loses_room = (move.is_smaller or not move.hosts) and has_room_for_usual_work(inputs, node)
+    pool = warm_pool(inputs, name) if loses_room else None
     if pool and inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
         return False
     # Ray would start the replicas on an idle node that costs as much.
