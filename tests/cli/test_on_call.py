@@ -170,7 +170,7 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
         await stack.until_states(STARTING=1)
         await stack.beat("head")
         await stack.beat("gpu-1", idle_s=1)
-        await explained(stack, "gpu-1", "it is drained, if it has then been idle for 60 s")
+        await explained(stack, "gpu-1", "it is drained, unless work needs it first")
         await stack.beat("gpu-1", idle_s=90)
         await stack.until_states(DRAINING=1)
         await stack.beat("gpu-1", idle_s=90, stopped=True)

@@ -45,7 +45,7 @@ def test_a_repeated_change_is_stale_and_buys_nothing():
 def test_a_machine_is_billed_from_its_host_until_it_is_gone():
     simulation, provider = cloud(capacity=0, capacity_changes=((100, 1),), delete_s=7)
     scale(provider, 2)
-    assert set(workers(provider).values()) == {(Phase.PENDING, WaitReason.UNSCHEDULABLE)}
+    assert set(workers(provider).values()) == {(Phase.PENDING, WaitReason.NO_CAPACITY)}
     simulation.run_for(200)
     scale(provider, 0, "a-1", "a-2")
     simulation.run_for(200)

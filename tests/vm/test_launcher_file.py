@@ -4,6 +4,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -134,7 +135,8 @@ def test_file_reads_the_same_after_ray_up_has_prepared_it(text):
     # `ray up` leaves the head's role here on AWS.
     added = {} if text.startswith(LOCAL) else {"head_node": {"IamInstanceProfile": {"Arn": "a"}}}
     before, after = read(text), read(bootstrapped(text, **added))
-    assert after.spec == before.spec
+    # It also fills in an idle timeout, which cannot be told from one that the user wrote.
+    assert after.spec == replace(before.spec, idle_timeout_is_default=False)
     assert after.launcher["worker_setup_commands"] == ["both", "worker"]
     assert [each.code for each in after.diagnostics] == [each.code for each in before.diagnostics]
 

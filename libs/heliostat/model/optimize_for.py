@@ -19,7 +19,7 @@ class TradeOff(NamedTuple):
 
 
 TRADE_OFFS: Mapping[OptimizeFor, TradeOff] = {
-    "cost": TradeOff(1.0, 4.0, 1.0, 300.0),
+    "cost": TradeOff(0.6, 2.0, 1.0, 300.0),
     "balanced": TradeOff(5.0, 8.0, 0.15, 900.0),
     "speed": TradeOff(11.0, 20.0, 0.0, 1800.0),
 }
