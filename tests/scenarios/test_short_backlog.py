@@ -45,12 +45,13 @@ def test_long_tasks_that_look_like_short_ones_wait_little_more_than_a_boot(optim
     assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s
 
 
-def test_long_tasks_after_short_ones_on_an_empty_cluster_wait_for_two_boots_at_most():
+@pytest.mark.parametrize("count", [40, 80, 160, 800])
+def test_long_tasks_after_short_ones_on_an_empty_cluster_wait_for_two_boots_at_most(count):
     scene = long_scene(kind("cpu", {"CPU": 16}, price=1), boot=BOOT_S)
     for _ in range(3):
         scene.tasks(1000, CPU, 0.3)
         scene.run_for(600)
-    jobs = scene.tasks(160, CPU, 3600)
+    jobs = scene.tasks(count, CPU, 3600)
     scene.run_for(600)
     most_s = (2 + scene.spec.policy.trade_off.backlog_patience) * BOOT_S + 10
     assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s

@@ -119,9 +119,13 @@ def after_plan(
         last, length = queued.get(bundle, Queued(0.0, now_s, 1.0, 0)), lengths.get(bundle, 0)
         seconds, rate = min(last.at(now_s), most_s), -1 / trade_off.wait_worth
         shorter_s = now_s if length < last.length else last.shorter_s
+        is_moving = now_s < shorter_s + MOVES_WITHIN_S
+        # A launch stops the clock, unless nodes that have joined are not getting through the queue.
+        is_in_hand = bundle in awaited and (
+            is_moving or not any(history.utilization(x).in_use for x in capacity.per_host(bundle))
+        )
         # Once patience has run out, the launches must stay needed for as long as the tasks queue.
-        if bundle in waiting - awaited or (bundle in awaited and 0 < most_s <= seconds):
-            is_moving = now_s < shorter_s + MOVES_WITHIN_S
+        if (bundle in waiting and not is_in_hand) or (bundle in awaited and 0 < most_s <= seconds):
             rate = min(trade_off.backlog_patience, 1.0) if is_moving else 1.0
         if seconds or rate > 0:
             current[bundle] = Queued(seconds, now_s, rate, length, shorter_s)
