@@ -62,7 +62,8 @@ def offer_spot(cluster, count):
     """The libraries get the types with CPUs, and one plain task gets those with a slot."""
     node_types, prices = {}, {}
     for name, resources in (("cpu", {"CPU": 3}), ("slot", {"CPU": 0, "slot": 1})):
-        node_types[name] = {"resources": resources, "max_workers": 1}
+        # The last place of a type is never closed, whatever runs on it.
+        node_types[name] = {"resources": resources, "max_workers": 2}
         node_types[f"{name}-spot"] = {"resources": dict(resources), "max_workers": count}
         prices |= {name: 10, f"{name}-spot": 1}
     cluster.configure(node_types, prices=prices)
