@@ -80,26 +80,20 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
     rooms = {each.id: each.node.available for each in others if each.node}
     labels, taking = {each.id: each.labels for each in others}, set[str]()
     for node in nodes:
+        if node.id in taking:
+            continue
         replicas = _replicas(inputs, node)
         trial = {key: room for key, room in rooms.items() if key != node.id}
-        for bundle in () if node.id in taking else replicas:
+        for bundle in replicas:
             key = next((k for k, x in trial.items() if fit_on_node(bundle, x, labels[k])), None)
             if key is None:
                 break
             trial[key] = _less(trial[key], bundle)
         else:
-            if node.id not in taking:
-                taking |= {key for key, room in trial.items() if room is not rooms[key]}
-                rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
-                yield (
-                    node.id,
-                    Move(
-                        inputs.now_s,
-                        _risk_s(inputs, node.node_type, has_room_for_usual_work(inputs, node)),
-                        saving,
-                        replicas,
-                    ),
-                )
+            taking |= {key for key, room in trial.items() if room is not rooms[key]}
+            rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
+            wait_s = _risk_s(inputs, node.node_type, has_room_for_usual_work(inputs, node))
+            yield node.id, Move(inputs.now_s, wait_s, saving, replicas)
 
 
 def _onto_new_nodes(
