@@ -27,6 +27,20 @@ def test_cluster_maximum_holds_across_types():
     assert (launched(plan), unmet(plan)) == ({"gpu": 2}, [(3, "CLUSTER_MAXIMUM", False)])
 
 
+@pytest.mark.parametrize(
+    ("also_pending", "expected", "gone"),
+    [(0, {"gpu": 2}, {"idle"}), (1, {"large": 1}, set())],
+    ids=["unneeded", "needed"],
+)
+def test_idle_node_makes_way_for_cheaper_launches_unless_work_needs_it(
+    also_pending, expected, gone
+):
+    gpu, large = node_type("gpu", {"GPU": 1}, price=1), node_type("large", {"GPU": 4}, price=6)
+    work = tasks(2, {"GPU": 1}), tasks(also_pending, {"CPU": 8})
+    plan = plan_for(spec_of(CPU, gpu, large, max_workers=2), node("idle", CPU, idle_s=900), *work)
+    assert (launched(plan), removed(plan).keys()) == (expected, gone)
+
+
 def test_burst_is_bought_in_one_round_without_a_rate_limit():
     spec = spec_of(replace(CPU, max_workers=2000), max_workers=2000)
     assert launched(plan_for(spec, tasks(1000, {"CPU": 8}))) == {"cpu": 1000}

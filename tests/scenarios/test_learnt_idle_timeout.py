@@ -93,6 +93,19 @@ def test_node_that_is_kept_warm_makes_way_for_other_work_at_the_maximum():
     scene.until(lambda: running(jobs), BOOT_S + 10)
 
 
+def test_warm_nodes_make_way_for_nodes_that_cost_less_than_a_large_one_in_the_last_place():
+    cpu, large = kind("cpu", {"CPU": 4}, price=0.2), kind("large", {"GPU": 4}, price=6)
+    types = cpu, kind("gpu", ONE_GPU, price=1), large
+    scene = long_scene(*types, optimize_for="balanced", max_workers=3)
+    first = scene.tasks(2, {"CPU": 4}, RUNS_S)
+    scene.until(lambda: all(each.end_s for each in first), 1000)
+    scene.run_for(10)
+    assert scene.targets == {"cpu": 2}
+    jobs = scene.tasks(2, ONE_GPU, RUNS_S)
+    scene.until(lambda: running(jobs), BOOT_S + 10)
+    assert scene.made == {"cpu": 2, "gpu": 2}
+
+
 def test_free_room_on_busy_nodes_is_kept_in_place_of_idle_nodes():
     scene = long_scene(kind("cpu", {"CPU": 8}, price=1), optimize_for="speed")
     scene.tasks(32, {"CPU": 1}, RUNS_S)

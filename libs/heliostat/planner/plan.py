@@ -38,6 +38,7 @@ from heliostat.planner.memory import Memory
 from heliostat.planner.scale_up import placement_group_deadline as group_deadline
 from heliostat.planner.scale_up.allocate import (
     Served,
+    is_short_of_places,
     keep_launches_for_lagging_work,
     serve,
     serve_minimums,
@@ -129,11 +130,7 @@ def plan_round(
 def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     now_s, memory, policy = inputs.now_s, inputs.memory, inputs.spec.policy
     demand = group_deadline.without_shelved(inputs.view.snapshot.demand, memory.group_attempts)
-    outcomes = [_allocate(inputs, demand, floor_first=False)]
-    if outcomes[0][0].bought_for >= {DemandKind.REQUEST, DemandKind.FLOOR}:
-        # The nodes that `request_resources` needs anyway may hold the work too.
-        outcomes.append(_allocate(inputs, demand, floor_first=True))
-    allocation, tiers = min(outcomes, key=_rank)
+    allocation, tiers = _best_allocation(inputs, demand)
     removals = allocation.removals
     partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, inputs.stalls, now_s))
     waits_for_group = {x: reason for gang, reason in partial if reason for x in gang.idle_ids}
@@ -186,8 +183,27 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     return plan, memory
 
 
+def _best_allocation(inputs: PlanInputs, demand: Demand) -> tuple[Allocation, list[Served]]:
+    outcomes = [_allocate(inputs, demand)]
+    usual, _ = outcomes[0]
+    if usual.bought_for >= {DemandKind.REQUEST, DemandKind.FLOOR}:
+        # The nodes that `request_resources` needs anyway may hold the work too.
+        outcomes.append(_allocate(inputs, demand, floor_first=True))
+    if DemandKind.REQUEST in usual.bought_for and is_short_of_places(inputs, demand):
+        # With few places left, work gets large nodes where more small ones would cost less.
+        outcomes.append(_allocate(inputs, demand, idle_make_way=True))
+        if outcomes[-1][0].removals.needs_actor_list:
+            for each, _ in outcomes:
+                each.removals.needs_actor_list = True
+            if not inputs.memory.asked_for_actors:
+                # The round that follows at once knows which idle nodes have no driver on them.
+                usual.launches, usual.price_per_hour = [], 0.0
+                return outcomes[0]
+    return min(outcomes, key=_rank)
+
+
 def _allocate(
-    inputs: PlanInputs, demand: Demand, *, floor_first: bool
+    inputs: PlanInputs, demand: Demand, *, floor_first: bool = False, idle_make_way: bool = False
 ) -> tuple[Allocation, list[Served]]:
     removals = Removals(inputs)
     allocation = Allocation(removals, next_stage(inputs, demand))
@@ -209,7 +225,8 @@ def _allocate(
     work = work_tiers(
         later.taken_from(demand), memory.backlogs, capacity, allocation.stage.plain_first
     )
-    tiers = [*(serve(allocation, tier) for tier in work), serve_without_launches(allocation, later)]
+    tiers = [serve(allocation, tier, idle_make_way=idle_make_way) for tier in work]
+    tiers.append(serve_without_launches(allocation, later))
     keep_launches_for_lagging_work(allocation, demand)
     for method in UNLESS_WORK_NEEDS_THEM:
         removals.run(method)

@@ -29,6 +29,7 @@ from heliostat.planner.disruption.make_room_at_maximum import trades_for
 from heliostat.planner.disruption.too_expensive import too_expensive_for
 from heliostat.planner.disruption.unneeded_launch import unneeded_launches
 from heliostat.planner.explain.sentences import FOR_DEMAND, KEPT_FOR
+from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.scale_up.accelerators import has_waited, may_use_accelerators
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.purchase import (
@@ -41,6 +42,7 @@ from heliostat.planner.scale_up.purchase import (
     price_of,
 )
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
+from heliostat.planner.supply.node_fit import fit_on_node
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
 
 _STAGED = Reason(
@@ -87,7 +89,18 @@ def serve_minimums(allocation: Allocation) -> None:
     allocation.make_way(removable if launched else (), launched, within_budget=False)
 
 
-def serve(allocation: Allocation, tier: Tier) -> Served:
+def is_short_of_places(inputs: PlanInputs, demand: Demand) -> bool:
+    """The cluster's maximum may rule out the cheapest nodes, while idle ones count towards it."""
+    count, types = inputs.capacity.count(), inputs.spec.node_types.values()
+    bundles = sum(x.copies for x in demand.requests) + sum(len(x.bundles) for x in demand.gangs)
+    within_types = sum(max(each.max_workers - count.of(each.name), 0) for each in types)
+    return count.slots < min(bundles, within_types) and any(
+        each.is_worker and _fits_no_work(inputs, each) for each in inputs.capacity.idle
+    )
+
+
+def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) -> Served:
+    """With `idle_make_way`, idle nodes that no pending work fits on make way from the start."""
     served, inputs, terms = Served(tier), allocation.inputs, _terms(allocation)
     if not served.waits:
         return served
@@ -102,11 +115,12 @@ def serve(allocation: Allocation, tier: Tier) -> Served:
             tier.demand, _removable(allocation, warm_too=False), allocation.removals
         )
     )
+    idle = _removable(allocation) if idle_make_way else []
     _buy(
         allocation,
         served,
         replace(terms, backing_off={**terms.backing_off, **failed}),
-        unwanted,
+        [*unwanted, *(each for each in idle if _fits_no_work(inputs, each.hosts[0]))],
         is_first=True,
     )
     if served.waits and failed:
@@ -309,6 +323,11 @@ def _removable(allocation: Allocation, *, warm_too: bool = True) -> list[Candida
         *idle_nodes(removals, warm_too=warm_too),
     ]
     return removals.removable(candidates) if candidates else []
+
+
+def _fits_no_work(inputs: PlanInputs, node: ClusterNode) -> bool:
+    pending = inputs.view.snapshot.demand.bundles()
+    return not any(fit_on_node(each, node.total, node.labels) for each in pending)
 
 
 def _terms(allocation: Allocation) -> PurchaseLimits:
