@@ -41,6 +41,10 @@ class ClusterNode(NamedTuple):
     idle_since_s: float | None
 
     @property
+    def used(self) -> Shape:
+        return self.node.used if self.node else ()
+
+    @property
     def takes_work(self) -> bool:
         return self.on_the_way or self.node is not None
 

@@ -17,7 +17,6 @@ from heliostat.model.resources import Resources, Shape, amount_of, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.moves import Move
-from heliostat.planner.history.utilization import used_on
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node, fit_on_type
 from heliostat.planner.supply.node_types import labels_of
@@ -45,7 +44,7 @@ def find_moves(removals: Removals) -> dict[str, Move]:
     tasks = inputs.memory.tasks
     others = [x for x in others if tasks.has_left_no_objects(x.node_type, inputs.now_s)]
     work = [(node, _replicas(inputs, node), ()) for node in serving if node.id not in moves]
-    for node, replicas, used in (*work, *((x, (), used_on(x)) for x in others)):
+    for node, replicas, used in (*work, *((x, (), x.used) for x in others)):
         if is_movable(removals, node):
             has_room = has_room_for_usual_work(inputs, node)
             if move := replacement(node.node_type, replicas, used, has_room):
@@ -181,4 +180,4 @@ def _less(room: Resources, bundle: Bundle) -> Resources:
 
 
 def _emptiest_first(node: ClusterNode) -> tuple[float, str]:
-    return max((units / node.total[name] for name, units in used_on(node)), default=0.0), node.id
+    return max((units / node.total[name] for name, units in node.used), default=0.0), node.id

@@ -19,6 +19,7 @@ from heliostat.planner.demand.backlog import LONG_WAIT_S
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
 from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
+from heliostat.planner.disruption.idle import SHORTEST_IDLE_S
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
 
@@ -28,8 +29,6 @@ FAR_SMALLER = 4
 FAILURE_COUNTS_FOR_S = 1800.0
 # How many of the largest node types are tried in the place of small nodes.
 MAX_TRIED = 3
-# A raylet takes a moment to report the result of its last task as an object in use.
-SHORTEST_IDLE_S = 2.0
 
 
 class Trade(NamedTuple):

@@ -11,6 +11,7 @@ from heliostat.model.spec import ClusterSpec
 from heliostat.planner.history.gaps import SHORTEST_GAP_BOOTS
 from heliostat.planner.history.history import History
 from heliostat.planner.history.idle_timeout import Timeout
+from heliostat.planner.history.utilization import UsualWork
 from heliostat.planner.inputs import PlanInputs
 
 # It takes this many gaps to keep a node past Ray's timeout, where a far cheaper type exists. Small
@@ -23,7 +24,7 @@ class WarmPool:
         self._known = history.of(node_type)
         self._wait_worth = self._known.wait_worth(spec.policy.trade_off)
         self.shortest_timeout_s = SHORTEST_GAP_BOOTS * self._known.boot_s
-        _, cheaper = history.measured.yardsticks.get(node_type, ((), ()))
+        cheaper = history.measured.usual_work.get(node_type, UsualWork()).cheaper_sizes
         self._unproven_s = spec.idle_timeout_of(node_type) if cheaper else math.inf
 
     def kept_until_s(self, hosts: int) -> float:

@@ -16,7 +16,7 @@ from heliostat.planner.history.forecast import Forecast, Rise, forecast, with_ri
 from heliostat.planner.history.gaps import note_need
 from heliostat.planner.history.headroom import Need, with_need
 from heliostat.planner.history.node_type import Turnover, TypeHistory
-from heliostat.planner.history.utilization import Measurement, Utilization, Yardstick, measure
+from heliostat.planner.history.utilization import Measurement, UsualWork, Utilization, measure
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.planner.supply.substitutes import substitutes
 
@@ -75,7 +75,7 @@ def before_plan(history: History, view: ClusterView, took_room: bool, now_s: flo
         known = types.get(name, _NO_HISTORY)
         types[name] = replace(known, boots_s=(*known.boots_s, *boots_s)[-MAX_BOOTS:])
     history = replace(history, types=types, stalled=stalled, nodes=view.snapshot.nodes)
-    history = replace(history, measured=measure(history.measured, view, _yardsticks(history, view)))
+    history = replace(history, measured=measure(history.measured, view, _usual_work(history, view)))
     pending = view.snapshot.demand.pending()
     replaced = {} if took_room else _replaced(history, view, pending)
     turnover = {
@@ -163,8 +163,8 @@ def _new_boots(history: History, view: ClusterView, now_s: float) -> dict[str, l
     return boots_s
 
 
-def _yardsticks(history: History, view: ClusterView) -> dict[str, Yardstick]:
-    spec, prices, yardsticks = view.spec, view.prices, {}
+def _usual_work(history: History, view: ClusterView) -> dict[str, UsualWork]:
+    spec, prices, usual_work = view.spec, view.prices, {}
     for name, known in history.types.items():
         cheaper = tuple(
             each.resources
@@ -173,8 +173,8 @@ def _yardsticks(history: History, view: ClusterView) -> dict[str, Yardstick]:
             if each.name not in view.fleet.backoffs
             if history.of(each.name).gaps.needed < each.max_workers
         )
-        yardsticks[name] = known.bundles, cheaper
-    return yardsticks
+        usual_work[name] = UsualWork(known.bundles, cheaper)
+    return usual_work
 
 
 def _replaced(

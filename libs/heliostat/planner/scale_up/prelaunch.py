@@ -44,7 +44,7 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
     inputs, history = allocation.inputs, allocation.inputs.memory.history
     known = history.of(name)
     # Nodes that small work has settled on are no room for the type's own work.
-    misused = round(history.utilization(name).misused)
+    oversized = round(history.utilization(name).oversized)
     nodes, period, due_s = forecast_for(known, inputs.now_s)
     allocation.removals.wake_at(due_s)
     if nodes:
@@ -52,7 +52,7 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
             f"work needed {counted(nodes, 'node')} of {name} at about this time in each of the "
             f"last two {period}s"
         )
-        missing = nodes + misused - in_use
+        missing = nodes + oversized - in_use
         yield _Expected(missing, missing, Reason(Code.FORECAST, message))
     # Short tasks wait for each other, and not for a boot.
     if known.gaps.needed and history.run_s(name) >= known.boot_s:
@@ -66,7 +66,7 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
                 f"{counted(headroom.nodes, 'node')} of {name} more than a boot time before"
             )
             # Small work would settle on every node that made up for one, so only one is.
-            beyond = headroom.nodes + min(misused, 1) - in_use
+            beyond = headroom.nodes + min(oversized, 1) - in_use
             # The need is the last round's, and may have ended since.
             launched = min(known.gaps.needed + beyond, headroom.nodes) if in_use else 0
             # A short dip in the need is no reason to cancel a launch.
