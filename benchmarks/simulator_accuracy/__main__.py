@@ -1,9 +1,9 @@
-"""Check the simulator against real Ray, on two workloads whose times are divided by ten.
+"""Check the simulator against real Ray, on workloads whose times are divided by ten.
 
 Each workload runs under Heliostat and under Ray's autoscaler: once on a real head with local
 processes as nodes, and then in the simulator, which is told the same job list and the boot times
 that the real nodes had. Node-time runs from an instance's launch to its deletion, and leaves out
-the head. Each of the four real runs takes up to five minutes.
+the head. Each real run takes up to eight minutes.
 
 Leave the machine alone meanwhile. On a busy one, Ray's workers are slow to start, and the real
 runs take more node-time than the simulator can know of.
@@ -33,7 +33,8 @@ from heliostat.errors import UnavailableError
 
 # Ray's loop takes whole seconds, so 1 s is the nearest to a tenth of its default of 5 s.
 CONTENDERS = (STOCK_FASTEST, ONE_PROCESS)
-WORKLOADS = ("genai", "batch-inference")
+_MADE_UP = {"batch-inference": cases.batch_inference, "batch-at-maximum": cases.batch_at_maximum}
+WORKLOADS = ("genai", *_MADE_UP)
 
 
 def compare(case: cases.Case, contender: Contender, options: argparse.Namespace) -> Comparison:
@@ -53,7 +54,7 @@ def compare(case: cases.Case, contender: Contender, options: argparse.Namespace)
 def measure(options: argparse.Namespace) -> None:
     setting = report.setting()
     chosen = [
-        cases.genai(options.traces) if name == "genai" else cases.batch_inference()
+        cases.genai(options.traces) if name == "genai" else _MADE_UP[name]()
         for name in WORKLOADS
         if name in options.workloads
     ]

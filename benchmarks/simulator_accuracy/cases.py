@@ -1,4 +1,4 @@
-"""The two workloads. Their times are written at full length, and divided by `COMPRESSION`."""
+"""The workloads. Their times are written at full length, and divided by `COMPRESSION`."""
 
 import csv
 import json
@@ -24,9 +24,7 @@ _CPU_BOOT_S = 70 / COMPRESSION
 _GPU_BOOT_S = 150 / COMPRESSION
 _GIB = 2**30
 _GENAI_ARRIVALS_S = 40 * 60
-_BATCH_ARRIVALS_S = 30 * 60
-_BATCHES = 3
-_SHARDS = (4, 8)
+_S_PER_BATCH = 10 * 60
 
 Row = dict[str, object]
 """A line of a job list, by column."""
@@ -82,26 +80,34 @@ def genai(traces: Path) -> Case:
 
 
 def batch_inference() -> Case:
-    """The example of that name, with fewer shards and smaller CPU nodes so that it fits.
+    """The example of that name, with so few shards that `MAX_WORKERS` seldom matters."""
+    return _batches("batch-inference", 6, (2, 3))
 
-    A task reads each shard on a CPU, and then an actor scores it on a GPU.
-    """
+
+def batch_at_maximum() -> Case:
+    """The same with more shards than `MAX_WORKERS` of the cheapest nodes can hold."""
+    return _batches("batch-at-maximum", 3, (4, 8))
+
+
+def _batches(name: str, batches: int, shards: tuple[int, int]) -> Case:
+    """A task reads each shard on a CPU, and then an actor scores it on a GPU."""
     types = {
         "cpu-4": WorkerType({"CPU": 4, "memory": 16 * _GIB}, 0.19, _CPU_BOOT_S),
         "a10g-1": WorkerType({"CPU": 8, "GPU": 1, "memory": 32 * _GIB}, 1.21, _GPU_BOOT_S),
         "a10g-4": WorkerType({"CPU": 48, "GPU": 4, "memory": 192 * _GIB}, 5.67, _GPU_BOOT_S),
     }
-    return Case("batch-inference", types, list(_shards()), 40 * 60 / COMPRESSION)
+    duration_s = (batches * _S_PER_BATCH + 15 * 60) / COMPRESSION
+    return Case(name, types, list(_shards(batches, shards)), duration_s)
 
 
-def _shards() -> Iterator[Row]:
+def _shards(batches: int, shards: tuple[int, int]) -> Iterator[Row]:
     random = stream(0, "batch-inference")
     to_read = {"CPU": 1, "GPU": 0, "memory": 2 * _GIB}
     to_score = {"CPU": 3, "GPU": 1, "memory": 12 * _GIB}
     # The first batch opens the run, and the others arrive at random.
-    later_s = sorted(random.uniform(0, _BATCH_ARRIVALS_S) for _ in range(_BATCHES - 1))
+    later_s = sorted(random.uniform(0, batches * _S_PER_BATCH) for _ in range(batches - 1))
     for batch, at_s in enumerate([0.0, *later_s]):
-        for shard in range(random.randint(*_SHARDS)):
+        for shard in range(random.randint(*shards)):
             read = f"read-{batch}-{shard}"
             yield _row(at_s, Span(40, 90).draw(random), "task", to_read, name=read)
             yield _row(at_s, Span(240, 420).draw(random), "actor", to_score, after=read)
