@@ -68,12 +68,15 @@ class Busy:
     def leave_a_child(self):
         return subprocess.Popen(["/bin/sleep", "600"], env={}, start_new_session=True).pid
 
+# Ray prints the GCS's warnings to sys.stdout.
+answers, sys.stdout = sys.stdout, sys.stderr
 ray.init(log_to_driver=False)
 busy = Busy.remote()
 child = ray.get(busy.leave_a_child.remote())
 head = next(node for node in ray.nodes() if "node:__internal_head__" in node["Resources"])
 while True:
-    print(json.dumps(ray.get(busy.look.remote()) | {"child": child, "head": head}), flush=True)
+    seen = ray.get(busy.look.remote()) | {"child": child, "head": head}
+    print(json.dumps(seen), file=answers, flush=True)
     input()
 """
 

@@ -201,6 +201,11 @@ class Cluster:
         listed = self._ask("instances", InstancesServiceStub, "ListInstances", request).instances
         return {each.id: each for each in listed if not each.is_head}
 
+    def removals_of(self, instance_id):
+        """How many were planned. A node whose first task is slow to start may refuse one."""
+        removals = self.events(telemetry_pb2.EVENT_KIND_REMOVAL)
+        return sum(each.instance_id == instance_id for each in removals)
+
     def events(self, kind):
         request = telemetry_pb2.ListEventsRequest(kind=kind, page_size=1000)
         return self._ask("telemetry", TelemetryServiceStub, "ListEvents", request).events

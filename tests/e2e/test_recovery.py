@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
-from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_INSTANCE, EVENT_KIND_REMOVAL
+from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_INSTANCE
 from heliostat_instances.providers.process.head import LocalHead
 from tests.e2e.cluster import SERVICES, Cluster
 from tests.e2e.processes import Driver
@@ -145,6 +145,7 @@ def test_scaling_resumes_on_a_gcs_that_has_lost_everything(head, cluster):
     cluster.driver("submit_tasks", count=1, num_cpus=1)
     cluster.wait_for_tasks(1)
     (old,) = cluster.instances()
+    removals_so_far = cluster.removals_of(old)
 
     cluster.driver.kill()
     head.stop()
@@ -153,4 +154,4 @@ def test_scaling_resumes_on_a_gcs_that_has_lost_everything(head, cluster):
     cluster.driver = Driver(head.env, cluster.folder / "again")
     cluster.driver("submit_tasks", count=1, num_cpus=1)
     assert cluster.driver("finish_tasks") != [old]
-    assert old not in {event.instance_id for event in cluster.events(EVENT_KIND_REMOVAL)}
+    assert cluster.removals_of(old) == removals_so_far

@@ -65,17 +65,12 @@ def grow_for_an_actor_and_a_group(cluster):
     assert report["usage"]["GPU"] == {"used": 1, "total": 1}
 
 
-def drains_of(cluster, instance_id):
-    return sum(each.instance_id == instance_id for each in cluster.events(EVENT_KIND_REMOVAL))
-
-
 def shrink_to_the_node_of_a_zero_cpu_actor(cluster):
     driver, workers = cluster.driver, cluster.live_workers()
     kept, spare = (name for name, node in workers.items() if node.ray_node_type_name == "small")
     driver("start_actor", name="lodger", num_cpus=0, node_id=workers[kept].node_id.hex())
     assert driver("locate_actor", name="lodger") == kept
-    # While its first tasks were starting, the node may have been offered a drain that it refused.
-    drains_so_far = drains_of(cluster, kept)
+    removals_so_far = cluster.removals_of(kept)
     assert set(driver("finish_tasks")) == {kept, spare}
     wait_until(lambda: spare not in cluster.live_workers(), "the idle small node to go")
 
@@ -84,7 +79,7 @@ def shrink_to_the_node_of_a_zero_cpu_actor(cluster):
     driver("remove_group")
     cluster.wait_for_hosts("busy", small=1)
     assert list(cluster.live_workers()) == [kept]
-    assert drains_of(cluster, kept) == drains_so_far
+    assert cluster.removals_of(kept) == removals_so_far
 
 
 def stop_and_leave_the_node_running(cluster):
