@@ -38,7 +38,7 @@ from heliostat.planner.memory import Memory
 from heliostat.planner.scale_up import placement_group_deadline as group_deadline
 from heliostat.planner.scale_up.allocate import (
     Served,
-    is_short_of_places,
+    idle_nodes_limit_launches,
     keep_launches_for_lagging_work,
     serve,
     serve_minimums,
@@ -189,8 +189,8 @@ def _best_allocation(inputs: PlanInputs, demand: Demand) -> tuple[Allocation, li
     if usual.bought_for >= {DemandKind.REQUEST, DemandKind.FLOOR}:
         # The nodes that `request_resources` needs anyway may hold the work too.
         outcomes.append(_allocate(inputs, demand, floor_first=True))
-    if DemandKind.REQUEST in usual.bought_for and is_short_of_places(inputs, demand):
-        # With few places left, work gets large nodes where more small ones would cost less.
+    if DemandKind.REQUEST in usual.bought_for and idle_nodes_limit_launches(inputs, demand):
+        # Near `max_workers`, work gets large nodes where more small ones would cost less.
         outcomes.append(_allocate(inputs, demand, idle_make_way=True))
         if outcomes[-1][0].removals.needs_actor_list:
             for each, _ in outcomes:

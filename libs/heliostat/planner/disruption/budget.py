@@ -15,7 +15,7 @@ from heliostat.model.write_status import NEVER_DRAINS, Mode
 from heliostat.planner.disruption import count_only_pools
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.capacity import Replica, order_of_arrival
-from heliostat.planner.supply.node_fit import fit_on_node
+from heliostat.planner.supply.node_fit import could_hold_any
 
 _CLOCK_SLACK_S = 1.0
 
@@ -60,9 +60,7 @@ class Removals:
         unless_it_fits: Collection[Bundle] = (),
     ) -> None:
         for each in method(self):
-            if not any(
-                fit_on_node(b, h.total, h.labels) for h in each.hosts for b in unless_it_fits
-            ):
+            if not any(could_hold_any(host, unless_it_fits) for host in each.hosts):
                 self.remove(each)
 
     def remove(self, candidate: Candidate) -> bool:

@@ -22,7 +22,7 @@ from heliostat.planner.disruption.moves import Consolidation, Move
 from heliostat.planner.disruption.warm_pool import warm_pool
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.scale_up.allocation import Allocation
-from heliostat.planner.supply.node_fit import fit_on_node
+from heliostat.planner.supply.node_fit import could_hold_any
 
 # Each search reads the GCS's list of actors, so a cluster with nothing to move is searched less.
 SEARCH_EVERY_S, SEARCH_RARELY_S = 60.0, 300.0
@@ -130,10 +130,9 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
         return False
     # Ray would start the replicas on an idle node that costs as much.
     return not any(
-        fit_on_node(each, idle.total, idle.labels)
+        could_hold_any(idle, move.replicas)
         for idle in inputs.capacity.idle
         if idle.is_worker and price.get(idle.node_type, math.inf) >= price[name]
-        for each in move.replicas
     )
 
 

@@ -21,7 +21,7 @@ from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s
 from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_close
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S
 from heliostat.planner.inputs import PlanInputs
-from heliostat.planner.supply.node_fit import fit_on_node, fit_on_type
+from heliostat.planner.supply.node_fit import could_hold_any, fit_on_node, fit_on_type
 
 # A node is far too small if another type holds this many times as much of the backlog.
 FAR_SMALLER = 4
@@ -134,7 +134,7 @@ def _candidates(
         if node.id not in removals.uncounted
         if not (node.node and node.node.id in (snapshot.nodes_with_actors or ()))
         # Some pending work can run on this node, and on no new one.
-        if not any(fit_on_node(bundle, node.total, node.labels) for bundle in tied)
+        if not could_hold_any(node, tied)
     )
     for hosts in sorted(
         (r for r in replicas if all(map(removals.can_go, r))), key=order_of_leaving

@@ -30,6 +30,7 @@ from heliostat.planner.supply.group_too_large import MostThatFits, needs_of
 from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.node_fit import (
     MANY,
+    could_hold_any,
     fit_by_size,
     fit_on_node,
     undeclared,
@@ -209,9 +210,7 @@ class Obstacles:
             if closed := sum(each.is_closed for each in fleet.instances.unsettled.values()):
                 notes += f"; work has yet to end on {counted(closed, 'closed node')}"
         for node in self._idle:
-            if node.node_type in names and not any(
-                fit_on_node(b, node.total, node.labels) for b in bundles
-            ):
+            if node.node_type in names and not could_hold_any(node, bundles):
                 return f"{notes}; {node.id} is idle, but lacks what {node.node_type} now declares"
         return notes
 

@@ -42,7 +42,7 @@ from heliostat.planner.scale_up.purchase import (
     price_of,
 )
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
-from heliostat.planner.supply.node_fit import fit_on_node
+from heliostat.planner.supply.node_fit import could_hold_any
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
 
 _STAGED = Reason(
@@ -89,18 +89,19 @@ def serve_minimums(allocation: Allocation) -> None:
     allocation.make_way(removable if launched else (), launched, within_budget=False)
 
 
-def is_short_of_places(inputs: PlanInputs, demand: Demand) -> bool:
+def idle_nodes_limit_launches(inputs: PlanInputs, demand: Demand) -> bool:
     """The cluster's maximum may rule out the cheapest nodes, while idle ones count towards it."""
     count, types = inputs.capacity.count(), inputs.spec.node_types.values()
     bundles = sum(x.copies for x in demand.requests) + sum(len(x.bundles) for x in demand.gangs)
     within_types = sum(max(each.max_workers - count.of(each.name), 0) for each in types)
-    return count.slots < min(bundles, within_types) and any(
-        each.is_worker and _fits_no_work(inputs, each) for each in inputs.capacity.idle
-    )
+    if count.slots >= min(bundles, within_types):
+        return False
+    pending = inputs.view.snapshot.demand.bundles()
+    return any(x.is_worker and not could_hold_any(x, pending) for x in inputs.capacity.idle)
 
 
 def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) -> Served:
-    """With `idle_make_way`, idle nodes that no pending work fits on make way from the start."""
+    """With `idle_make_way`, a tier of work may at once replace idle nodes that no work fits on."""
     served, inputs, terms = Served(tier), allocation.inputs, _terms(allocation)
     if not served.waits:
         return served
@@ -115,12 +116,15 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
             tier.demand, _removable(allocation, warm_too=False), allocation.removals
         )
     )
-    idle = _removable(allocation) if idle_make_way else []
+    making_way = unwanted
+    if idle_make_way:
+        pending = inputs.view.snapshot.demand.bundles()
+        making_way = [x for x in _removable(allocation) if not could_hold_any(x.hosts[0], pending)]
     _buy(
         allocation,
         served,
         replace(terms, backing_off={**terms.backing_off, **failed}),
-        [*unwanted, *(each for each in idle if _fits_no_work(inputs, each.hosts[0]))],
+        making_way,
         is_first=True,
     )
     if served.waits and failed:
@@ -323,11 +327,6 @@ def _removable(allocation: Allocation, *, warm_too: bool = True) -> list[Candida
         *idle_nodes(removals, warm_too=warm_too),
     ]
     return removals.removable(candidates) if candidates else []
-
-
-def _fits_no_work(inputs: PlanInputs, node: ClusterNode) -> bool:
-    pending = inputs.view.snapshot.demand.bundles()
-    return not any(fit_on_node(each, node.total, node.labels) for each in pending)
 
 
 def _terms(allocation: Allocation) -> PurchaseLimits:

@@ -1,8 +1,9 @@
 """How many of one bundle an empty node holds, for questions that need no packing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from heliostat.model.accelerators import detected_as
+from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, matches
 from heliostat.model.resources import (
     ACCELERATOR_LABEL,
@@ -18,6 +19,11 @@ from heliostat.model.spec import NodeType
 from heliostat.planner.supply.node_types import hosts_of, labels_of
 
 MANY = 10**18
+
+
+def could_hold_any(node: ClusterNode, bundles: Iterable[Bundle]) -> bool:
+    """Once the node is empty."""
+    return any(fit_on_node(each, node.total, node.labels) for each in bundles)
 
 
 def fit_on_type(bundle: Bundle, node_type: NodeType) -> int:
