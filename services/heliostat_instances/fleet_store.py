@@ -18,7 +18,7 @@ from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.learnt import with_learnt
 from heliostat.model.price_doubts import unpriced_differences
-from heliostat.model.reason import Code
+from heliostat.model.reason import Code, Reason
 from heliostat.model.write_status import Mode
 from heliostat.notify import Version
 from heliostat.observability.conditions import Conditions
@@ -28,6 +28,7 @@ from heliostat.wire.fleet import (
     write_shortfall,
     write_state,
 )
+from heliostat.wire.reason import write_reason
 from heliostat.wire.spec import write_spec
 from heliostat.wire.times import timestamp
 from heliostat.wire.write_status import write_standing
@@ -91,6 +92,7 @@ class FleetStore:
         self._file_warnings: tuple[str, ...] = ()
         self._config_warnings: tuple[str, ...] = ()
         self._provider_warnings: tuple[str, ...] = ()
+        self._idle_termination: Reason | None = None
         self.set_config(config)
 
     @property
@@ -129,6 +131,13 @@ class FleetStore:
     def set_impairment(self, impairment: str) -> None:
         if self._impairments.report(_IMPAIRMENT, impairment or None):
             self.version.advance()
+
+    def set_idle_termination(self, outlook: Reason | None) -> bool:
+        """Returns whether that is news."""
+        is_news, self._idle_termination = outlook != self._idle_termination, outlook
+        if is_news:
+            self.version.advance()
+        return is_news
 
     def mark_synced(self) -> None:
         self.synced = True
@@ -205,6 +214,9 @@ class FleetStore:
             removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
             standing=standing,
             impairment=self._impairments.about(_IMPAIRMENT) or "",
+            idle_termination=write_reason(self._idle_termination)
+            if self._idle_termination
+            else None,
         )
         instances, encoded = self.fleet.instances, self._encoded
         for key in (

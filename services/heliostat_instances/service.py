@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 
 import grpc
@@ -24,10 +24,11 @@ from heliostat.storage import open_database
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
 from heliostat_instances.fleet_store import FleetStore
+from heliostat_instances.idle_terminator import IdleTerminator
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
 from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
-from heliostat_instances.providers.protocol import Provider
+from heliostat_instances.providers.protocol import EndsIdleCluster, Provider
 from heliostat_instances.reconciler import Reconciler
 from heliostat_instances.scaling_history import ScalingHistoryFile
 from heliostat_instances.servicer import InstancesServicer
@@ -67,9 +68,11 @@ def open_service(
             reconciler.wake,
             clock,
         )
-        drainer = Drainer(store, state, clock)
+        loops = [Drainer(store, state, clock).run]
+        if isinstance(provider, EndsIdleCluster):
+            loops.append(IdleTerminator(store, provider, state, events, clock).run)
         yield InstancesService(
-            source, store, provider, reconciler, drainer, lease_renewer, servicer, events, clock
+            source, store, provider, reconciler, loops, lease_renewer, servicer, events, clock
         )
 
 
@@ -80,7 +83,7 @@ class InstancesService:
         store: FleetStore,
         provider: Provider,
         reconciler: Reconciler,
-        drainer: Drainer,
+        loops: Sequence[Callable[[], Coroutine[object, object, None]]],
         lease_renewer: LeaseRenewer,
         servicer: InstancesServicer,
         events: EventSink,
@@ -92,7 +95,8 @@ class InstancesService:
         self._events = events
         self._clock = clock
         self._reconciler = reconciler
-        self._drainer = drainer
+        self._loops = loops
+        """They run beside the reconciler, so that a slow call in one never delays a launch."""
         self._lease_renewer = lease_renewer
         self._servicer = servicer
 
@@ -115,7 +119,8 @@ class InstancesService:
                 # Before the fleet is shown, so that a cluster that is free is never seen as held.
                 group.create_task(self._lease_renewer.run(await self._lease_renewer.renew()))
                 group.create_task(self._reconciler.run())
-                group.create_task(self._drainer.run())
+                for loop in self._loops:
+                    group.create_task(loop())
         finally:
             await self._lease_renewer.release()
             await self._provider.close()

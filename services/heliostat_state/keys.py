@@ -16,6 +16,8 @@ RESOURCE_REQUEST = Key(b"autoscaler_resource_request")
 METRICS_ADDRESS = Key(b"AutoscalerMetricsAddress")
 SESSION_DIR = Key(b"session_dir", b"session")
 V2_STARTED = Key(b"extra_usage_tag_autoscaler_version", b"usage_stats")
+SUBMITTED_JOBS = Key(b"_ray_internal_job_info_", b"job")
+"""A prefix. Each job that was submitted through the dashboard has a key, even after its end."""
 
 # `GcsStatus.code` for a key that is absent.
 NOT_FOUND = 17

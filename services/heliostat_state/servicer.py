@@ -97,6 +97,11 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     ) -> state_pb.ListNodesWithActorsResponse:
         return await self._source.nodes_with_actors()
 
+    async def GetActivity(
+        self, request: state_pb.GetActivityRequest, context: object
+    ) -> state_pb.GetActivityResponse:
+        return await self._source.activity()
+
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()
         self._fill(response.snapshot, with_state)

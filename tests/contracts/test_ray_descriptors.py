@@ -32,6 +32,7 @@ PARTIAL = {
     "GetAllActorInfoRequest",
     "GetAllJobInfoRequest",
     "GetNamedActorInfoReply",
+    "JobConfig",
     "JobTableData",
     "NodeAffinitySchedulingStrategy",
     "PlacementGroupSpec",

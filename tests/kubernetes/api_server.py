@@ -38,6 +38,15 @@ def cluster_path(namespace: str, *parts: str) -> str:
     return "/".join(["/apis/ray.io/v1/namespaces", namespace, "rayclusters", *parts])
 
 
+def _add_idle_termination(crd: dict[str, Any]) -> None:
+    """Ray 2.61 uses these fields. KubeRay 1.7 lacks them, so its API server would drop them."""
+    options = {"timeoutSeconds": {"type": "integer"}, "policy": {"type": "string"}}
+    for version in crd["spec"]["versions"]:
+        fields = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+        fields.setdefault("idleSuspend", {"type": "boolean"})
+        fields.setdefault("idleTerminationOptions", {"type": "object", "properties": options})
+
+
 class ApiError(Exception):
     def __init__(self, reply: httpx2.Response) -> None:
         self.code = reply.status_code
@@ -86,6 +95,7 @@ class ApiServer:
             )
             self._start_api_server()
             crd = yaml.load(self._crd.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            _add_idle_termination(crd)
             self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
             self._await_status(cluster_path("default"))
             on_failure.pop_all()

@@ -21,6 +21,7 @@ from tests.kubernetes.manifests import Manifest
 from tests.kubernetes.validation import faults
 
 POLL_S = 0.1
+IDLE_FINALIZER = "ray.io/idle-termination-cleanup-finalizer"
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Operator:
         clusters = self._api.request("GET", cluster_path(self._namespace))["items"]
         self._pods = self.pods()
         for cluster in clusters:
+            self._finalize_idle(cluster)
             if found := set(faults(cluster["spec"])):
                 self.warnings |= found
             elif "deletionTimestamp" not in cluster["metadata"]:
@@ -100,6 +102,13 @@ class Operator:
                     self._write_status(cluster, end.failure)
                 else:
                     self._write_status(cluster, None)
+
+    def _finalize_idle(self, cluster: Manifest) -> None:
+        """KubeRay 1.7 has no idle termination, so this follows what Ray's autoscaler expects."""
+        finalizers = cluster["metadata"].get("finalizers", [])
+        if "deletionTimestamp" in cluster["metadata"] and IDLE_FINALIZER in finalizers:
+            patch = {"metadata": {"finalizers": [x for x in finalizers if x != IDLE_FINALIZER]}}
+            self._api.request("PATCH", cluster_path(self._namespace, _name(cluster)), patch)
 
     def _run(self) -> None:
         while not self._done.is_set():
@@ -115,7 +124,7 @@ class Operator:
             self._done.wait(POLL_S)
 
     def _reconcile_cluster(self, cluster: Manifest) -> None:
-        if cluster["spec"].get("suspend"):
+        if cluster["spec"].get("suspend") or cluster["spec"].get("idleSuspend"):
             self._delete(cluster, "", self._members(cluster), "suspended")
             return
         self._reconcile_head(cluster)

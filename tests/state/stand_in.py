@@ -93,6 +93,12 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
             return gcs_pb2.InternalKVGetReply(status=gcs_pb2.GcsStatus(code=17))
         return gcs_pb2.InternalKVGetReply(value=value)
 
+    async def InternalKVKeys(self, request, context):
+        await self._admit(context)
+        asked = gcs_pb2.InternalKVKeysRequest.FromString(request)
+        found = [k for k, ns in self.store if ns == asked.namespace and k.startswith(asked.prefix)]
+        return gcs_pb2.InternalKVKeysReply(results=found).SerializeToString()
+
     async def InternalKVPut(self, request, context):
         await self._write(request, context)
         added = (request.key, request.namespace) not in self.store
@@ -226,9 +232,10 @@ async def stand_in_gcs(port=0):
     gcs_service_pb2_grpc.add_JobInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_ActorInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_PlacementGroupInfoGcsServiceServicer_to_server(gcs, server)
-    extra = {"CheckAlive": grpc.unary_unary_rpc_method_handler(gcs.CheckAlive)}
-    handler = grpc.method_handlers_generic_handler("ray.rpc.NodeInfoGcsService", extra)
-    server.add_generic_rpc_handlers([handler])
+    for service, name in (("NodeInfo", "CheckAlive"), ("InternalKV", "InternalKVKeys")):
+        extra = {name: grpc.unary_unary_rpc_method_handler(getattr(gcs, name))}
+        handler = grpc.method_handlers_generic_handler(f"ray.rpc.{service}GcsService", extra)
+        server.add_generic_rpc_handlers([handler])
     gcs.address = f"127.0.0.1:{server.add_insecure_port(f'127.0.0.1:{port}')}"
     await server.start()
     try:

@@ -11,6 +11,7 @@ from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import WriteStatus
 from heliostat.rpc.channel import Peer
 from heliostat.wire.fleet import read_backoff, read_instance, read_shortfall
+from heliostat.wire.reason import read_reason
 from heliostat.wire.spec import read_spec
 from heliostat.wire.times import seconds
 from heliostat.wire.write_status import read_standing
@@ -80,6 +81,9 @@ def _read(response: instances_pb2.GetFleetResponse, last: FleetReading | None) -
         {each.node_type: read_backoff(each) for each in message.backoffs},
         {each.node_type: read_shortfall(each) for each in message.shortfalls},
         tuple(map(seconds, message.removal_times)),
+        idle_termination=read_reason(message.idle_termination)
+        if message.HasField("idle_termination")
+        else None,
     )
     has_same_spec = last is not None and last.message.spec_version == message.spec_version
     spec = last.spec if last and has_same_spec else read_spec(message.spec)

@@ -290,6 +290,8 @@ class Fleet:
     """When each replica that was drained in the last minute was told to go, oldest first."""
     learnt: Mapping[str, LearntType] = field(default_factory=dict)
     """By node type. Only the instances service has it; the others get the spec that results."""
+    idle_termination: Reason | None = None
+    """When the cluster will be ended, or what keeps it. Only the fleet's readers have it."""
 
     def broken_replicas(self, now_s: float) -> set[tuple[str, str]]:
         """Multi-host replicas that have lost a host for good. They serve no minimum."""

@@ -76,6 +76,14 @@ class Code(StrEnum):
     ORPHANED = auto()
     UNDERSIZED = auto()
 
+    # Idle termination of the whole cluster.
+    CLUSTER_IN_USE = auto()
+    CLUSTER_IDLE = auto()
+    CLUSTER_SUSPENDED = auto()
+    CLUSTER_DELETED = auto()
+    IDLE_TERMINATION_HELD = auto()
+    IDLE_TERMINATION_FAILED = auto()
+
     # An instance's changes of state.
     ACCEPTED = auto()
     ALLOCATED = auto()

@@ -129,6 +129,19 @@ class ProviderTraits:
 
 
 @dataclass(frozen=True, slots=True)
+class IdleTermination:
+    """The whole cluster is ended once nobody has used it for `timeout_s`."""
+
+    timeout_s: float
+    deletes: bool = False
+    """Otherwise it is suspended."""
+
+    @property
+    def outcome(self) -> str:
+        return "deleted" if self.deletes else "suspended"
+
+
+@dataclass(frozen=True, slots=True)
 class ClusterSpec:
     name: str
     provider_type: str
@@ -144,6 +157,7 @@ class ClusterSpec:
     traits: ProviderTraits = ProviderTraits()
     idle_timeout_is_default: bool = False
     """The config states no idle timeout for the cluster, so `idle_timeout_s` is Ray's default."""
+    idle_termination: IdleTermination | None = None
 
     @property
     def read_only(self) -> bool:

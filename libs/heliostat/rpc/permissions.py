@@ -10,6 +10,7 @@ from heliostat.rpc.auth import Security
 READS = frozenset(
     {
         "Explain",
+        "GetActivity",
         "GetClusterId",
         "GetClusterResourceState",
         "GetClusterStatus",

@@ -2,7 +2,7 @@
 
 from heliostat.api.instances.v1 import spec_pb2
 from heliostat.model.resources import to_fixed, to_floats
-from heliostat.model.spec import ClusterSpec, NodeType, Source
+from heliostat.model.spec import ClusterSpec, IdleTermination, NodeType, Source
 from heliostat.providers import traits_of
 from heliostat.wire.hardware import read_hardware, write_hardware
 from heliostat.wire.policy import read_policy, write_policy
@@ -30,6 +30,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         idle_timeout_is_default=spec.idle_timeout_is_default,
         policy=write_policy(spec.policy),
         set_aside=spec.set_aside,
+        idle_termination=_write_idle_termination(spec.idle_termination),
     )
 
 
@@ -46,7 +47,20 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         idle_timeout_is_default=message.idle_timeout_is_default,
         policy=read_policy(message.policy),
         set_aside=tuple(message.set_aside),
+        idle_termination=_read_idle_termination(message),
     )
+
+
+def _write_idle_termination(options: IdleTermination | None) -> spec_pb2.IdleTermination | None:
+    if options is None:
+        return None
+    return spec_pb2.IdleTermination(timeout=duration(options.timeout_s), deletes=options.deletes)
+
+
+def _read_idle_termination(spec: spec_pb2.ClusterSpec) -> IdleTermination | None:
+    if not spec.HasField("idle_termination"):
+        return None
+    return IdleTermination(seconds(spec.idle_termination.timeout), spec.idle_termination.deletes)
 
 
 def _write_node_type(node_type: NodeType) -> spec_pb2.NodeType:

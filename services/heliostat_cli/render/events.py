@@ -22,6 +22,7 @@ _LABELS = {
     telemetry_pb2.EVENT_KIND_GAP: ("gap", "red"),
     telemetry_pb2.EVENT_KIND_STANDING: ("standing", "cyan"),
     telemetry_pb2.EVENT_KIND_SHADOW: ("differ from Ray", "cyan"),
+    telemetry_pb2.EVENT_KIND_IDLE_TERMINATION: ("idle cluster", "yellow"),
 }
 
 

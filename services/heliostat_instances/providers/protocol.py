@@ -4,10 +4,10 @@
 """
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from heliostat.model.provider import Capabilities, Change, Observation
-from heliostat.model.spec import ClusterSpec
+from heliostat.model.spec import ClusterSpec, IdleTermination
 
 
 class Provider(Protocol):
@@ -43,3 +43,14 @@ class Provider(Protocol):
 
     async def close(self) -> None:
         """Release local resources. Instances keep running."""
+
+
+@runtime_checkable
+class EndsIdleCluster(Protocol):
+    """A provider that can also suspend or delete the whole cluster."""
+
+    async def end_cluster(self, options: IdleTermination, *, dry_run: bool) -> None:
+        """Raises `StaleError`, having changed nothing, if the cluster now has other options.
+
+        A dry run changes nothing, and raises what the real one would for lack of a permission.
+        """

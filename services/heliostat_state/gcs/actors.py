@@ -36,7 +36,7 @@ class ActorsAndDrivers(NamedTuple):
 
 async def read_actors_and_drivers(client: GcsClient) -> ActorsAndDrivers:
     """An incomplete answer raises a `HeliostatError`."""
-    actors = [actor for state in _STATES for actor in await _actors_in(client, state)]
+    actors = await live_actors(client)
     drivers = {job.driver_address.node_id for job in await _running_jobs(client)}
     return ActorsAndDrivers(actors, drivers)
 
@@ -47,13 +47,22 @@ async def job_in_use(client: GcsClient) -> bytes | None:
     return next((each.job_id for each in users if each.job_id not in _NO_JOB), None)
 
 
+async def live_actors(client: GcsClient) -> list[_Actor]:
+    """Those that are starting or restarting count."""
+    return [actor for state in _STATES for actor in await _actors_in(client, state)]
+
+
 async def _running_jobs(client: GcsClient) -> list[gcs_pb2.JobTableData]:
+    return [job for job in await all_jobs(client) if not job.is_dead]
+
+
+async def all_jobs(client: GcsClient) -> list[gcs_pb2.JobTableData]:
     request = gcs_pb2.GetAllJobInfoRequest(
         skip_submission_job_info_field=True, skip_is_running_tasks_field=True
     )
     reply = await client.send(client.jobs.GetAllJobInfo, request)
     client.check(reply.status)
-    return [job for job in reply.job_info_list if not job.is_dead]
+    return list(reply.job_info_list)
 
 
 async def _actors_in(client: GcsClient, state: "_Actor.ActorState.ValueType") -> list[_Actor]:

@@ -32,6 +32,7 @@ _ABORTS: dict[str, type[errors.HeliostatError]] = {
 _READS = (
     ray_pb.GetClusterStatusRequest,
     gcs_pb2.InternalKVGetRequest,
+    gcs_pb2.InternalKVKeysRequest,
     gcs_pb2.CheckAliveRequest,
     gcs_pb2.GetAllActorInfoRequest,
     gcs_pb2.GetNamedActorInfoRequest,
@@ -139,6 +140,18 @@ class GcsClient(Peer):
             return None
         self.check(reply.status)
         return reply.value
+
+    async def list_keys(self, prefix: keys.Key) -> list[bytes]:
+        # Like `CheckAlive`, it is in no stub.
+        method = self.channel.unary_unary(
+            "/ray.rpc.InternalKVGcsService/InternalKVKeys",
+            request_serializer=gcs_pb2.InternalKVKeysRequest.SerializeToString,
+            response_deserializer=gcs_pb2.InternalKVKeysReply.FromString,
+        )
+        request = gcs_pb2.InternalKVKeysRequest(prefix=prefix.name, namespace=prefix.namespace)
+        reply: gcs_pb2.InternalKVKeysReply = await self.send(method, request)
+        self.check(reply.status)
+        return list(reply.results)
 
     async def put(self, key: keys.Key, value: bytes, *, overwrite: bool = True) -> bool:
         """Returns whether the key is new."""

@@ -12,6 +12,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
+from heliostat_state.gcs.activity import read_activity
 from heliostat_state.gcs.actor_list import list_nodes_with_actors
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
@@ -82,6 +83,9 @@ class GcsSource:
 
     async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
         return await list_nodes_with_actors(self._client, self._poller.mirror)
+
+    async def activity(self) -> state_pb.GetActivityResponse:
+        return await read_activity(self._client, self._poller)
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._poller.autoscaling_state

@@ -86,6 +86,9 @@ class HeartbeatSource:
     async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
         raise RefusedError("only a GCS knows where actors run")
 
+    async def activity(self) -> state_pb.GetActivityResponse:
+        raise RefusedError("only a GCS knows of drivers and actors")
+
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._autoscaling_state
 

@@ -37,6 +37,13 @@ rules:
     resources: [rayclusters]
     resourceNames: [{{ quote $cluster }}]
     verbs: [get{{ if ne $.Values.mode "shadow" }}, patch{{ end }}]
+  {{- if eq $.Values.mode "active" }}
+  # For `idleTerminationOptions` with `policy: Delete`.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    resourceNames: [{{ quote $cluster }}]
+    verbs: [delete]
+  {{- end }}
   # As in KubeRay's default Role. A patch keeps a cancelled pod from starting Ray.
   - apiGroups: [""]
     resources: [pods]

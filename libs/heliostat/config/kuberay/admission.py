@@ -12,7 +12,7 @@ from heliostat.config.parsing.document import Document, did_you_mean, shown
 # The CRD's other fields, which are the operator's business.
 _NOT_READ: dict[type[BaseModel], str] = {
     schema.CrdSpec: "authOptions gcsFaultToleranceOptions headGroupSpec headServiceAnnotations "
-    "historyServerOptions idleSuspend idleTerminationOptions managedBy networkPolicy tlsOptions "
+    "historyServerOptions idleTerminationOptions managedBy networkPolicy tlsOptions "
     "upgradeStrategy",
     schema.AutoscalerOptions: "args command env envFrom image imagePullPolicy resources "
     "securityContext volumeMounts",

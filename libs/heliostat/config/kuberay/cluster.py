@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
+from heliostat.config.kuberay.idle_termination import read_idle_termination
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
 from heliostat.config.kuberay.quantity import parse_quantity
@@ -49,6 +50,8 @@ def cluster_config(document: Document) -> Config:
         if reading.sound:
             node_types[group_name], declared[group_name] = reading.sound
     diagnostics += [*_remarks(spec, cluster), *_not_honoured(document, spec)]
+    idle_termination, faults = read_idle_termination(spec)
+    diagnostics += faults
     options = cluster.autoscaler_options
     idle_s = options.idle_timeout_seconds
     cluster_spec = ClusterSpec(
@@ -62,6 +65,7 @@ def cluster_config(document: Document) -> Config:
         idle_timeout_s=float(DEFAULT_IDLE_TIMEOUT_S if idle_s is None or idle_s < 0 else idle_s),
         idle_timeout_is_default=idle_s is None or idle_s < 0,
         set_aside=tuple(each for each in uses if each and each not in node_types),
+        idle_termination=None if cluster.is_suspended else idle_termination,
     )
     config = Config(
         cluster_spec, kind=kind_of(document), namespace=metadata.namespace, declared=declared
@@ -81,6 +85,9 @@ def _remarks(spec: Document, cluster: CrdSpec) -> Iterator[Diagnostic]:
     if cluster.suspend:
         cause = "the cluster is suspended, so it has no pods"
         yield Diagnostic.at(spec.part("suspend"), DiagnosticCode.SUSPENDED, cause)
+    if cluster.idle_suspend:
+        cause = "the cluster was suspended for being idle; set this to false to start it again"
+        yield Diagnostic.at(spec.part("idleSuspend"), DiagnosticCode.SUSPENDED, cause)
     if not cluster.enable_in_tree_autoscaling:
         cause = (
             "it is not true, so the operator starts no autoscaler, "
@@ -102,8 +109,6 @@ def _remarks(spec: Document, cluster: CrdSpec) -> Iterator[Diagnostic]:
 def _not_honoured(document: Document, spec: Document) -> Iterator[Diagnostic]:
     settings = [
         (document.part("metadata", "annotations", "ray.io/ippr"), "in-place pod resizing"),
-        (spec.part("idleTerminationOptions"), "ending an idle cluster"),
-        (spec.part("idleSuspend"), "suspending an idle cluster"),
     ]
     settings += [
         (entry, f"{name}, which tunes Ray's autoscaler,")

@@ -42,7 +42,7 @@ def read_group(
         if group.template.spec.containers:
             amounts, about_resources = node_resources(part, group, name)
             if not faults:
-                reading = _sound_group(part, group, name, amounts, rules.cluster.suspend)
+                reading = _sound_group(part, group, name, amounts, rules.cluster.is_suspended)
                 return replace(reading, diagnostics=notes + about_resources + reading.diagnostics)
     except FieldError as error:
         faults.append((error.at, error.cause))

@@ -114,4 +114,9 @@ class CrdSpec(_CrdModel):
     autoscaler_options: AutoscalerOptions = Field(default_factory=AutoscalerOptions)
     enable_in_tree_autoscaling: bool = False
     suspend: bool = False
+    idle_suspend: bool = False
     ray_version: Text = ""
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.suspend or self.idle_suspend

@@ -13,6 +13,8 @@ def notes(removals: Removals) -> Iterator[Reason]:
     spec, fleet, now_s = removals.inputs.spec, removals.inputs.view.fleet, removals.inputs.now_s
     if spec.read_only:
         return
+    if fleet.idle_termination is not None:
+        yield fleet.idle_termination
     workers, deadline_s = +removals.count.workers, spec.policy.over_maximum_deadline_s
     outcome = "the first to finish its work goes"
     if deadline_s is not None:

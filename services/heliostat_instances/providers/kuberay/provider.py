@@ -19,8 +19,9 @@ from heliostat.errors import (
 )
 from heliostat.kubernetes.client import RayCluster, translated
 from heliostat.model.provider import Capabilities, Change, Observation, Phase, WaitReason
-from heliostat.model.spec import ClusterSpec
+from heliostat.model.spec import ClusterSpec, IdleTermination
 from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
+from heliostat_instances.providers.kuberay.idle_termination import end_raycluster
 from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
 from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
@@ -117,6 +118,9 @@ class KubeRayProvider:
                     # `observe` will say why.
                     return
         await asyncio.sleep(GATHER_S)
+
+    async def end_cluster(self, options: IdleTermination, *, dry_run: bool) -> None:
+        await end_raycluster(self._client, self._stored, options, dry_run=dry_run)
 
     async def close(self) -> None:
         await self._pods.stop()

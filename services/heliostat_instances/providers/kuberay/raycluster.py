@@ -44,7 +44,9 @@ class LiveCluster:
         meta, spec = stored["metadata"], stored.get("spec") or {}
         entries = spec.get("workerGroupSpecs") or []
         names = Counter(entry.get("groupName") for entry in entries)
-        stopped = bool(spec.get("suspend") or meta.get("deletionTimestamp"))
+        stopped = bool(
+            spec.get("suspend") or spec.get("idleSuspend") or meta.get("deletionTimestamp")
+        )
         return cls(
             name=meta["name"],
             uid=meta["uid"],

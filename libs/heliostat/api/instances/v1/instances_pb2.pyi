@@ -620,6 +620,7 @@ class Fleet(_message.Message):
     REMOVAL_TIMES_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
     IMPAIRMENT_FIELD_NUMBER: _builtins.int
+    IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -659,6 +660,10 @@ class Fleet(_message.Message):
 
     @_builtins.property
     def standing(self) -> Global___Standing: ...
+    @_builtins.property
+    def idle_termination(self) -> _reason_pb2.Reason:
+        """With `idleTerminationOptions`: when the cluster will be ended, or what keeps it."""
+
     def __init__(
         self,
         *,
@@ -676,10 +681,11 @@ class Fleet(_message.Message):
         removal_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
         standing: Global___Standing | None = ...,
         impairment: _builtins.str = ...,
+        idle_termination: _reason_pb2.Reason | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "idle_termination", b"idle_termination", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

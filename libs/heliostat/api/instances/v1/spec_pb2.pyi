@@ -717,6 +717,34 @@ class Policy(_message.Message):
 Global___Policy: _TypeAlias = Policy  # noqa: Y015
 
 @_typing.final
+class IdleTermination(_message.Message):
+    """A RayCluster's `idleTerminationOptions`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    DELETES_FIELD_NUMBER: _builtins.int
+    deletes: _builtins.bool
+    """The cluster is then deleted. Otherwise it is suspended."""
+    @_builtins.property
+    def timeout(self) -> _duration_pb2.Duration:
+        """For how long nobody must have used the cluster."""
+
+    def __init__(
+        self,
+        *,
+        timeout: _duration_pb2.Duration | None = ...,
+        deletes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deletes", b"deletes", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IdleTermination: _TypeAlias = IdleTermination  # noqa: Y015
+
+@_typing.final
 class ClusterSpec(_message.Message):
     """A cluster's config, with all defaults filled in."""
 
@@ -732,6 +760,7 @@ class ClusterSpec(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     IDLE_TIMEOUT_IS_DEFAULT_FIELD_NUMBER: _builtins.int
+    IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provider_type: _builtins.str
     """`read-only` when there is no config."""
@@ -750,6 +779,10 @@ class ClusterSpec(_message.Message):
     def set_aside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Node types that the config has, but with a fault. They are left alone."""
 
+    @_builtins.property
+    def idle_termination(self) -> Global___IdleTermination:
+        """Absent if the cluster stays however long it is idle."""
+
     def __init__(
         self,
         *,
@@ -763,10 +796,11 @@ class ClusterSpec(_message.Message):
         policy: Global___Policy | None = ...,
         set_aside: _abc.Iterable[_builtins.str] | None = ...,
         idle_timeout_is_default: _builtins.bool = ...,
+        idle_termination: Global___IdleTermination | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -304,6 +304,56 @@ class InternalKVDelReply(_message.Message):
 Global___InternalKVDelReply: _TypeAlias = InternalKVDelReply  # noqa: Y015
 
 @_typing.final
+class InternalKVKeysRequest(_message.Message):
+    """Lists keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREFIX_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    prefix: _builtins.bytes
+    namespace: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        prefix: _builtins.bytes = ...,
+        namespace: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "prefix", b"prefix"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InternalKVKeysRequest: _TypeAlias = InternalKVKeysRequest  # noqa: Y015
+
+@_typing.final
+class InternalKVKeysReply(_message.Message):
+    """The keys that begin with the prefix."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def results(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        results: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InternalKVKeysReply: _TypeAlias = InternalKVKeysReply  # noqa: Y015
+
+@_typing.final
 class Address(_message.Message):
     """Where a worker or a driver runs. Only the fields that we read are declared."""
 
@@ -400,6 +450,7 @@ class ActorTableData(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     RAY_NAMESPACE_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    CLASS_NAME_FIELD_NUMBER: _builtins.int
     REQUIRED_RESOURCES_FIELD_NUMBER: _builtins.int
     PLACEMENT_GROUP_ID_FIELD_NUMBER: _builtins.int
     LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
@@ -410,6 +461,7 @@ class ActorTableData(_message.Message):
     ray_namespace: _builtins.str
     start_time: _builtins.int
     """When its constructor returned, in milliseconds since 1970."""
+    class_name: _builtins.str
     placement_group_id: _builtins.bytes
     @_builtins.property
     def address(self) -> Global___Address:
@@ -434,13 +486,14 @@ class ActorTableData(_message.Message):
         name: _builtins.str = ...,
         ray_namespace: _builtins.str = ...,
         start_time: _builtins.int = ...,
+        class_name: _builtins.str = ...,
         required_resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         placement_group_id: _builtins.bytes | None = ...,
         label_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id", "address", b"address", "owner_address", b"owner_address", "placement_group_id", b"placement_group_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id", "address", b"address", "is_detached", b"is_detached", "job_id", b"job_id", "label_selector", b"label_selector", "name", b"name", "owner_address", b"owner_address", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id", "address", b"address", "class_name", b"class_name", "is_detached", b"is_detached", "job_id", b"job_id", "label_selector", b"label_selector", "name", b"name", "owner_address", b"owner_address", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__placement_group_id: _TypeAlias = _typing.Literal["placement_group_id"]  # noqa: Y015
     _WhichOneofArgType__placement_group_id: _TypeAlias = _typing.Literal["_placement_group_id", b"_placement_group_id"]  # noqa: Y015
@@ -747,9 +800,15 @@ class JobTableData(_message.Message):
 
     JOB_ID_FIELD_NUMBER: _builtins.int
     IS_DEAD_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
     DRIVER_ADDRESS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.bytes
     is_dead: _builtins.bool
+    end_time: _builtins.int
+    """In milliseconds since 1970."""
+    @_builtins.property
+    def config(self) -> Global___JobConfig: ...
     @_builtins.property
     def driver_address(self) -> Global___Address: ...
     def __init__(
@@ -757,15 +816,38 @@ class JobTableData(_message.Message):
         *,
         job_id: _builtins.bytes = ...,
         is_dead: _builtins.bool = ...,
+        config: Global___JobConfig | None = ...,
+        end_time: _builtins.int = ...,
         driver_address: Global___Address | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["driver_address", b"driver_address"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "driver_address", b"driver_address"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["driver_address", b"driver_address", "is_dead", b"is_dead", "job_id", b"job_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "driver_address", b"driver_address", "end_time", b"end_time", "is_dead", b"is_dead", "job_id", b"job_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JobTableData: _TypeAlias = JobTableData  # noqa: Y015
+
+@_typing.final
+class JobConfig(_message.Message):
+    """What a driver gave to `ray.init`. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAY_NAMESPACE_FIELD_NUMBER: _builtins.int
+    ray_namespace: _builtins.str
+    def __init__(
+        self,
+        *,
+        ray_namespace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ray_namespace", b"ray_namespace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobConfig: _TypeAlias = JobConfig  # noqa: Y015
 
 @_typing.final
 class GetAllJobInfoRequest(_message.Message):

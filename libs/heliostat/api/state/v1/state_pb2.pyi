@@ -1389,3 +1389,48 @@ class DrainingNode(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DrainingNode: _TypeAlias = DrainingNode  # noqa: Y015
+
+@_typing.final
+class GetActivityRequest(_message.Message):
+    """Asks whether anyone is using the cluster."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetActivityRequest: _TypeAlias = GetActivityRequest  # noqa: Y015
+
+@_typing.final
+class GetActivityResponse(_message.Message):
+    """What the GCS said during this call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IN_USE_FIELD_NUMBER: _builtins.int
+    JOBS_VERSION_FIELD_NUMBER: _builtins.int
+    in_use: _builtins.str
+    """One thing that is using the cluster, as a sentence. Empty if nothing is."""
+    jobs_version: _builtins.str
+    """Opaque, and set if nothing is using the cluster. It differs from an earlier one if a driver or
+    a submitted job has come and gone since, or if the cluster was replaced.
+    """
+    def __init__(
+        self,
+        *,
+        in_use: _builtins.str = ...,
+        jobs_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_use", b"in_use", "jobs_version", b"jobs_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetActivityResponse: _TypeAlias = GetActivityResponse  # noqa: Y015

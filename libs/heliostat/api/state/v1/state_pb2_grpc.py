@@ -91,6 +91,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
                 _registered_method=True)
+        self.GetActivity = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/GetActivity',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -182,6 +187,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetActivity(self, request, context):
+        """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
+        detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -239,6 +252,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.ListNodesWithActors,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.SerializeToString,
+            ),
+            'GetActivity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetActivity,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -540,6 +558,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/ListNodesWithActors',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetActivity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/GetActivity',
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.FromString,
             options,
             channel_credentials,
             insecure,

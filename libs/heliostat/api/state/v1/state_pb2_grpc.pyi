@@ -70,6 +70,10 @@ class StateServiceStub:
     Ray Serve would empty after a drain. The others are never closed to new work.
     FAILED_PRECONDITION without a GCS.
     """
+    GetActivity: _grpc.UnaryUnaryMultiCallable[_state_pb2.GetActivityRequest, _state_pb2.GetActivityResponse]
+    """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
+    detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -112,6 +116,10 @@ class StateServiceAsyncStub(StateServiceStub):
     """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
     Ray Serve would empty after a drain. The others are never closed to new work.
     FAILED_PRECONDITION without a GCS.
+    """
+    GetActivity: _aio.UnaryUnaryMultiCallable[_state_pb2.GetActivityRequest, _state_pb2.GetActivityResponse]  # type: ignore[assignment]
+    """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
+    detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -218,6 +226,16 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
         """Asks the GCS which nodes hold an actor, the owner of an actor, or a driver, and which of them
         Ray Serve would empty after a drain. The others are never closed to new work.
         FAILED_PRECONDITION without a GCS.
+        """
+
+    @_abc_1.abstractmethod
+    def GetActivity(
+        self,
+        request: _state_pb2.GetActivityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_state_pb2.GetActivityResponse, _abc.Awaitable[_state_pb2.GetActivityResponse]]:
+        """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
+        detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -45,6 +45,8 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """A pause began or ended, another writer came or went, or a mode other than active began."""
     EVENT_KIND_SHADOW: _EventKind.ValueType  # 8
     """In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
+    EVENT_KIND_IDLE_TERMINATION: _EventKind.ValueType  # 9
+    """The whole cluster was suspended or deleted for being idle, or that failed."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What an event is about."""
@@ -66,6 +68,8 @@ EVENT_KIND_STANDING: EventKind.ValueType  # 7
 """A pause began or ended, another writer came or went, or a mode other than active began."""
 EVENT_KIND_SHADOW: EventKind.ValueType  # 8
 """In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
+EVENT_KIND_IDLE_TERMINATION: EventKind.ValueType  # 9
+"""The whole cluster was suspended or deleted for being idle, or that failed."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final
