@@ -1,8 +1,16 @@
-"""SQLite files that carry a schema version, and as a rule have one owner at a time."""
+"""SQLite files that carry a schema version, and as a rule have one owner at a time.
+
+A state folder may be on NFS. There SQLite's usual WAL mode can corrupt a file, because it keeps an
+index in a `-shm` file that its connections share as memory. So no connection of ours uses that file.
+One that owns its database holds SQLite's exclusive lock, and then the index is in its own memory.
+A database that processes share has a rollback journal, which needs only file locks.
+"""
 
 import contextlib
 import fcntl
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +26,7 @@ from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
 log = structlog.get_logger()
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_WAL_HEADER_BYTES = 32
 # Another process may hold a lock only for a moment, in `is_in_use`.
 _flock = tenacity.retry(
     retry=tenacity.retry_if_exception_type(BlockingIOError),
@@ -52,17 +61,48 @@ def is_in_use(path: Path) -> bool:
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
-    """What is stored, for which no space on the disk is needed. It is empty if there is no file."""
+    """What is stored. It is empty if there is no file, and needs no space on the file's disk."""
     if not (path.exists() and path.stat().st_size):
         return sqlite3.connect(":memory:", check_same_thread=False)
+    if Path(f"{path}-wal").exists() and is_in_use(path):
+        return _copy_in_memory(path)
     if any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-journal")):
-        # The last commits are in that file. In this mode SQLite indexes them in memory.
-        connection = sqlite3.connect(path, check_same_thread=False)
-        if not is_in_use(path):
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        return connection
+        # The last commits are in that file, or what is needed to undo half of one.
+        return _connect_exclusively(path)
     uri = f"{path.absolute().as_uri()}?immutable=1"
     return sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(BlockingIOError),
+    stop=tenacity.stop_after_attempt(10),
+    reraise=True,
+)
+def _copy_in_memory(path: Path) -> sqlite3.Connection:
+    """The owner of a database lets no other connection in, so its two files are copied."""
+
+    def last_checkpoint() -> tuple[int, bytes]:
+        # Commits only append to the log. A checkpoint writes the database, and then a new header.
+        with Path(f"{path}-wal").open("rb") as wal:
+            return path.stat().st_mtime_ns, wal.read(_WAL_HEADER_BYTES)
+
+    with tempfile.TemporaryDirectory() as folder:
+        before, copy = last_checkpoint(), Path(folder) / path.name
+        for suffix in ("", "-wal"):
+            shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+        if last_checkpoint() != before:
+            raise BlockingIOError(f"{path} changed while it was being read")
+        in_memory = sqlite3.connect(":memory:", check_same_thread=False)
+        with contextlib.closing(_connect_exclusively(copy)) as on_disk:
+            on_disk.backup(in_memory)
+        return in_memory
+
+
+def _connect_exclusively(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    # SQLite does without the `-shm` file only if this comes before the first read.
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
 
 
 class Database:
@@ -129,12 +169,12 @@ class Database:
         with contextlib.ExitStack() as files:
             files.enter_context(self._locked())
             try:
-                connection = _connect(path, self._migrations)
+                connection = _connect(path, self._migrations, self._shared)
             except sqlite3.Error as error:
                 if error.sqlite_errorcode & 0xFF not in _DAMAGED:
                     raise
                 _set_aside(path, error)
-                connection = _connect(path, self._migrations)
+                connection = _connect(path, self._migrations, self._shared)
             if not self._shared:
                 self._files = files.pop_all()
         self._files.callback(connection.close)
@@ -143,7 +183,7 @@ class Database:
     def _open_read_only(self, cause: str) -> None:
         stored = sqlite3.connect(":memory:", check_same_thread=False)
         # A damaged file reads as empty, and is set aside once there is space.
-        with contextlib.suppress(sqlite3.Error), contextlib.ExitStack() as on_failure:
+        with contextlib.suppress(sqlite3.Error, OSError), contextlib.ExitStack() as on_failure:
             on_disk = on_failure.enter_context(contextlib.closing(open_for_reading(self._path)))
             version = _checked_version(on_disk, self._path, self._migrations)
             # The file itself cannot be migrated, and must not be kept from those who share it.
@@ -175,18 +215,33 @@ class Database:
             yield
 
 
-def _connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
+def _connect(path: Path, migrations: Sequence[str], shared: bool) -> sqlite3.Connection:
     with contextlib.ExitStack() as on_failure:
-        connection = sqlite3.connect(path, check_same_thread=False)
+        if shared:
+            connection = sqlite3.connect(path, check_same_thread=False)
+        else:
+            connection = _connect_exclusively(path)
         on_failure.callback(connection.close)
         _checked_version(connection, path, migrations)
-        # A commit then survives the death of the process without waiting for the disk.
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = NORMAL")
+        if shared:
+            _use_rollback_journal(connection)
+        else:
+            # A commit then survives the death of the process without waiting for the disk.
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA foreign_keys = ON")
         _migrate(connection, migrations)
         on_failure.pop_all()
         return connection
+
+
+def _use_rollback_journal(connection: sqlite3.Connection) -> None:
+    """A file of the first release is in WAL mode, and stays so while that release has it open."""
+    try:
+        connection.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            raise
 
 
 def _checked_version(connection: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> int:
@@ -211,7 +266,7 @@ def _migrate(connection: sqlite3.Connection, migrations: Sequence[str]) -> None:
 
 def _set_aside(path: Path, error: sqlite3.Error) -> None:
     kept = f"{path}.damaged-{time.time_ns()}"
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in ("", "-wal", "-shm", "-journal"):
         with contextlib.suppress(FileNotFoundError):
             Path(f"{path}{suffix}").rename(f"{kept}{suffix}")
     log.warning("database_damaged", path=str(path), kept_as=kept, error=str(error))

@@ -58,8 +58,6 @@ def test_commits_of_a_process_that_crashed_are_read_and_kept(disk, inodes):
             os._exit(0)
     """
     run_on(disk, opening + crash)
-    # SQLite could reuse this file's space, unless another writer were to take it first.
-    (disk.outside / "db-shm").unlink()
     disk.fill(inodes=inodes)
     recover = """
             assert database.execute("SELECT * FROM t").fetchall() == [(1,)]
