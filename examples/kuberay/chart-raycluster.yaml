@@ -10,7 +10,7 @@ spec:
   # With this off, the operator would delete pods of its own choice when `replicas` falls.
   enableInTreeAutoscaling: true
   autoscalerOptions:
-    version: v2
+    version: v2 # It needs KubeRay 1.4 or later. On an older one, leave it out.
     image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
     env:
       - {name: HELIOSTAT_SIDECAR, value: idle}
@@ -20,6 +20,8 @@ spec:
     rayStartParams: {num-cpus: "0"}
     template:
       spec:
+        # If Heliostat's image is private, the head pod needs the registry's Secret:
+        # imagePullSecrets: [{name: my-registry}]
         containers:
           - name: ray-head
             image: rayproject/ray:2.61.0

@@ -12,12 +12,14 @@ spec:
   rayVersion: "2.61.0"
   enableInTreeAutoscaling: true
   autoscalerOptions:
-    version: v2
+    version: v2 # It needs KubeRay 1.4 or later. On an older one, leave it out.
     image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}
     template:
       spec:
+        # If Heliostat's image is private, the head pod needs the registry's Secret:
+        # imagePullSecrets: [{name: my-registry}]
         containers:
           - name: ray-head
             image: rayproject/ray:2.61.0

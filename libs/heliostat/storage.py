@@ -1,7 +1,7 @@
 """SQLite files that carry a schema version, and as a rule have one owner at a time.
 
 A state folder may be on NFS. There SQLite's usual WAL mode can corrupt a file, because it keeps an
-index in a `-shm` file that its connections share as memory. So no connection of ours uses that file.
+index in a `-shm` file that its connections share as memory. So our connections do not use it.
 One that owns its database holds SQLite's exclusive lock, and then the index is in its own memory.
 A database that processes share has a rollback journal, which needs only file locks.
 """

@@ -89,15 +89,16 @@ TlsCa = Annotated[
 ]
 
 
-def read_argument(path: Path) -> tuple[str, str]:
+def read_argument(path: Path, max_bytes: int | None = None) -> tuple[str, str]:
     """The text of a file, or for `-` that of standard input, and its name for messages."""
     from heliostat.config.parsing.document import MAX_CONFIG_BYTES, read_text
     from heliostat.files import check_size, text_of
 
+    max_bytes = max_bytes or MAX_CONFIG_BYTES
     if str(path) != "-":
-        return read_text(path), str(path)
-    raw, source = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1), "standard input"
-    check_size(len(raw), source, MAX_CONFIG_BYTES)
+        return read_text(path, max_bytes), str(path)
+    raw, source = sys.stdin.buffer.read(max_bytes + 1), "standard input"
+    check_size(len(raw), source, max_bytes)
     return text_of(raw, source), source
 
 

@@ -23,6 +23,7 @@ class DiagnosticCode(StrEnum):
     GROUP_SET_ASIDE = "GROUP_SET_ASIDE"
     OPERATOR_REJECTS = "OPERATOR_REJECTS"
     API_SERVER_REJECTS = "API_SERVER_REJECTS"
+    KUEUE_REJECTS = "KUEUE_REJECTS"
     UNSIZED = "UNSIZED"
     AUTOSCALING_OFF = "AUTOSCALING_OFF"
     NEEDS_V2 = "NEEDS_V2"
@@ -40,6 +41,8 @@ class DiagnosticCode(StrEnum):
     MISPLACED = "MISPLACED"
     SUSPECT_RESOURCE = "SUSPECT_RESOURCE"
     DEFAULT_MAXIMUM = "DEFAULT_MAXIMUM"
+    KUEUE = "KUEUE"
+    KUEUE_PODS = "KUEUE_PODS"
     POLICY_UNSEEN = "POLICY_UNSEEN"
     MEMORY_ASSUMED = "MEMORY_ASSUMED"
     SPOT_PREFERRED = "SPOT_PREFERRED"
@@ -52,10 +55,12 @@ class DiagnosticCode(StrEnum):
             DiagnosticCode.GROUP_SET_ASIDE,
             DiagnosticCode.OPERATOR_REJECTS,
             DiagnosticCode.API_SERVER_REJECTS,
+            DiagnosticCode.KUEUE_REJECTS,
             DiagnosticCode.UNSIZED,
         ):
             return Severity.ERROR
         if self in (
+            DiagnosticCode.KUEUE_PODS,
             DiagnosticCode.POLICY_UNSEEN,
             DiagnosticCode.MEMORY_ASSUMED,
             DiagnosticCode.SPOT_PREFERRED,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.cluster import cluster_config
+from heliostat.config.kuberay.kueue import kueue_diagnostics
 from heliostat.config.kuberay.manifest import choose_cluster, kubernetes_objects, repeated_keys
 from heliostat.config.kuberay.policy import manifest_policies
 from heliostat.config.kuberay.sidecar_env import sidecar_env_warnings
@@ -80,7 +81,7 @@ def cluster_config_with_policy(
 ) -> Config:
     """One Kubernetes object, under `policy` or else under the first of its own."""
     config = cluster_config(document).noting(misplaced_in_manifest(document))
-    config = config.noting(sidecar_env_warnings(document))
+    config = config.noting([*sidecar_env_warnings(document), *kueue_diagnostics(document)])
     own, notes = manifest_policies(document, variable)
     if policy is None:
         config = config.noting(notes)

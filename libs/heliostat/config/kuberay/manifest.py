@@ -1,13 +1,14 @@
 """Finds the cluster among the objects of a manifest."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import yaml
 
 from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.kubectl_yaml import KubernetesLoader
-from heliostat.config.parsing.document import Document
+from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat.errors import InvalidInputError
 
 CLUSTER_SPEC_KEYS = {
@@ -21,21 +22,65 @@ _MAX_LISTED = 10
 
 def kubernetes_objects(text: str, source: str) -> list[Document]:
     """All the documents and the items of lists, or nothing if this is not a manifest."""
-    # Spares nearly every launcher file from being parsed twice.
-    if not re.search(r"\b(kind|apiVersion)\b", text):
+    if not may_be_a_manifest(text):
         return []
     objects = []
     for document in Document.parse_all(text, source, KubernetesLoader):
-        is_list = _text(document, "kind").endswith("List")
-        items = document.part("items") if is_list else document
+        items = document.part("items") if is_list(document) else document
         objects += items.entries() or [document]
-    marked = any(_text(each, "kind") or _text(each, "apiVersion") for each in objects)
-    return objects if marked else []
+    return objects if any(map(is_kubernetes, objects)) else []
+
+
+def may_be_a_manifest(text: str) -> bool:
+    """Spares nearly every launcher file from being parsed twice."""
+    return bool(re.search(r"\b(kind|apiVersion)\b", text))
+
+
+def is_kubernetes(document: Document) -> bool:
+    return bool(_text(document, "kind") or _text(document, "apiVersion"))
+
+
+def is_list(document: Document) -> bool:
+    return _text(document, "kind").endswith("List")
+
+
+def is_kuberay(document: Document) -> bool:
+    group = _text(document, "apiVersion").partition("/")[0]
+    return _text(document, "kind") in CLUSTER_SPEC_KEYS and group in ("ray.io", "")
+
+
+def misspelt_type(document: Document) -> InvalidInputError | None:
+    """For an object that was meant to hold a cluster, and would be passed over as another kind."""
+    kind = _text(document, "kind")
+    hint = did_you_mean(unicodedata.normalize("NFKC", kind), CLUSTER_SPEC_KEYS, cutoff=0.85)
+    if is_kuberay(document) or is_list(document):
+        return None
+    if kind in CLUSTER_SPEC_KEYS:
+        cause = f"must be ray.io/v1, not {shown(_text(document, 'apiVersion'))}"
+        return document.error(cause, "apiVersion")
+    if hint or (not kind and _text(document, "apiVersion").startswith("ray.io/")):
+        return document.error(f"{shown(kind)} is no kind of KubeRay{hint}", "kind")
+    return None
+
+
+def identity(document: Document) -> tuple[str, str, str]:
+    """The kind, the namespace and the name. The last two may be empty."""
+    metadata = document.part("metadata")
+    name = _text(metadata, "name") or _text(metadata, "generateName").rstrip("-")
+    return kind_of(document), _text(metadata, "namespace"), name
+
+
+def has_name(document: Document, name: str) -> bool:
+    return name.lower() in map(str.lower, _names(document))
+
+
+def runs_on_another_cluster(document: Document) -> bool:
+    return _own_spec(document).data is None and bool(_cluster_selector(document).data)
 
 
 def choose_cluster(objects: Sequence[Document], name: str | None) -> Document:
     source = objects[0].source
-    rays = [each for each in objects if _is_kuberay(each)]
+    rays = [each for each in objects if is_kuberay(each)]
     if not rays:
         kinds = {
             f"{_text(each, 'apiVersion')} {_text(each, 'kind') or 'with no kind'}".strip(): None
@@ -49,15 +94,14 @@ def choose_cluster(objects: Sequence[Document], name: str | None) -> Document:
         # A job that runs on another cluster is passed over, unless it is all there is to explain.
         chosen = [each for each in rays if _own_spec(each).data is not None] or rays[:1]
     else:
-        chosen = [each for each in rays if name.lower() in map(str.lower, _names(each))]
+        chosen = [each for each in rays if has_name(each, name)]
     if len(chosen) == 1:
         return chosen[0]
     choices = _listed([_names(each)[0] for each in chosen or rays])
     if not chosen:
         raise InvalidInputError(f"{source} holds no cluster named {name!r}, only: {choices}")
     raise InvalidInputError(
-        f"{source} holds {len(chosen)} clusters: {choices}. "
-        "Keep one, or name it with --name for `check` and `plan`"
+        f"{source} holds {len(chosen)} clusters: {choices}. Keep one, or name it with --name"
     )
 
 
@@ -72,8 +116,7 @@ def cluster_spec_of(document: Document) -> Document:
     spec = _own_spec(document)
     if spec.data is not None:
         return spec
-    selector = document.part(*CLUSTER_SPEC_KEYS[kind_of(document)][:-1], "clusterSelector")
-    if selector.data:
+    if (selector := _cluster_selector(document)).data:
         raise selector.error(
             "this job runs on an existing cluster and describes none; give that RayCluster"
         )
@@ -109,9 +152,8 @@ def repeated_keys(document: Document) -> Iterator[Diagnostic]:
                 waiting.append((value, part.part(name.value)))
 
 
-def _is_kuberay(document: Document) -> bool:
-    group = _text(document, "apiVersion").partition("/")[0]
-    return _text(document, "kind") in CLUSTER_SPEC_KEYS and group in ("ray.io", "")
+def _cluster_selector(document: Document) -> Document:
+    return document.part(*CLUSTER_SPEC_KEYS[kind_of(document)][:-1], "clusterSelector")
 
 
 def _own_spec(document: Document) -> Document:
@@ -120,10 +162,8 @@ def _own_spec(document: Document) -> Document:
 
 def _names(document: Document) -> list[str]:
     """The ways to name an object, the fullest first."""
-    kind, metadata = kind_of(document), document.part("metadata")
-    name = _text(metadata, "name") or _text(metadata, "generateName").rstrip("-")
+    kind, namespace, name = identity(document)
     short = [f"{kind}/{name}", name]
-    namespace = _text(metadata, "namespace")
     return [f"{namespace}/{each}" for each in short if namespace] + short
 
 

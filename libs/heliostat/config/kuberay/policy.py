@@ -82,8 +82,9 @@ def _about_a_rayservice(document: Document) -> Iterator[Diagnostic]:
     if _origin(document) == "RayService":
         where = "the RayService's spec.rayClusterConfig.autoscalerOptions.env"
         cause = (
-            "the operator copies a RayService's annotations when it makes a cluster, so a later "
-            f"edit of this policy on the RayService is lost; use {POLICY_VARIABLE} in {where}"
+            "the operator copies a RayService's annotations only when it makes a cluster, adds a "
+            "group or is upgraded, so a later edit of this policy on the RayService is lost until "
+            f"then; use {POLICY_VARIABLE} in {where}"
         )
         yield Diagnostic.at(policy_annotation(document), DiagnosticCode.POLICY, cause)
 

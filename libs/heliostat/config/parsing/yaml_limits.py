@@ -58,6 +58,11 @@ class Gauge:
             if self._documents > MAX_DOCUMENTS:
                 raise ExtentError(f"more than the limit of {MAX_DOCUMENTS:,} documents", event)
 
+    def start_again(self) -> int:
+        """Count what follows as a file of its own. Returns the number of values so far."""
+        values, self._values, self._chars = self._values, 0, 0
+        return values
+
     def _add(self, extent: _Extent, event: yaml.Event) -> None:
         self._values += extent.values
         self._chars += extent.chars

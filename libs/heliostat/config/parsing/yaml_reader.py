@@ -13,6 +13,8 @@ MAX_NUMBER_CHARS = 100
 _TAG = "tag:yaml.org,2002:"
 _SHORT_CHARS = 2**16
 
+FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
 
 class BoundedLoader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
@@ -78,12 +80,10 @@ def read_yaml(text: str, source: str, dialect: type[BoundedLoader]) -> list[tupl
     try:
         return list(_documents(text, dialect))
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
         # An editor shows it as a space, so the line and column alone would not reveal it.
         hint = "; the file has a no-break space (U+00A0)" if is_syntax and "\xa0" in text else ""
-        raise InvalidInputError(f"{source}{place}: {_cause(error)}{hint}") from error
+        raise as_input_error(error, source, hint) from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InvalidInputError(
@@ -94,6 +94,12 @@ def read_yaml(text: str, source: str, dialect: type[BoundedLoader]) -> list[tupl
         raise InvalidInputError(f"{source}: an escape or a directive is out of range") from error
     except RecursionError as error:
         raise InvalidInputError(f"{source}: nested too deeply") from error
+
+
+def as_input_error(error: yaml.MarkedYAMLError, source: str, hint: str = "") -> InvalidInputError:
+    mark = error.problem_mark or error.context_mark
+    place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+    return InvalidInputError(f"{source}{place}: {_cause(error)}{hint}")
 
 
 def _documents(text: str, dialect: type[BoundedLoader]) -> Iterator[tuple[Any, yaml.Node]]:
@@ -109,7 +115,7 @@ def _refuse_early(text: str) -> None:
     """libyaml reaches a limit many times sooner than the loader, and keeps nothing on the way."""
     gauge = Gauge()
     try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(text, FastLoader):
             gauge.take(event)
     except ExtentError:
         raise

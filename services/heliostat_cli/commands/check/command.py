@@ -22,11 +22,13 @@ def check(
 ) -> None:
     """Show how a config is read, and what is wrong with it. It needs no cluster.
 
-    Exits with 1 if a group is faulty, a node type cannot be sized, or Kubernetes or the operator
-    would reject the file, and with 2 if it cannot be read at all.
+    A file with several clusters gets a summary of each. Exits with 1 if a group is faulty, a node
+    type cannot be sized, or Kubernetes, the operator or Kueue would reject a cluster, and with 2 if
+    the file cannot be read at all.
 
     \b
-    Example:
+    Examples:
+      kubectl get rayclusters -A -o yaml | heliostat check -
       kubectl get raycluster demo -o yaml | heliostat check -
     """
     from heliostat_cli.commands.check.report import print_check
