@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Test processes. Ray fails to start on a busy machine, so keep to one for each core.
 JOBS ?= 2
-# The markers of the tests in `test-slow`. `test` runs all the others.
+# The markers of the tests in `test-slow`. `test` runs all the others but `kubelet`.
 SLOW := ray or kubernetes or packaging or slow
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # The compiler's version sets the oldest protobuf runtime that the wheel works with.
@@ -12,16 +12,20 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-simulator-accuracy constraints clean
+.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
 
 test: .venv/.dev
-	$(BIN)/pytest -m 'not ($(SLOW))' --numprocesses $(JOBS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -m 'not ($(SLOW) or kubelet)' --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m '$(SLOW)' --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# Needs root. One cluster serves all the tests, so they run in one process.
+test-kubelet: .venv/.dev
+	$(BIN)/pytest tests/kubelet $(ARGS)
 
 test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray learning
 test-oldest-ray: .venv-oldest/.ready
@@ -91,7 +95,7 @@ constraints: .venv/.dev
 		--no-annotate --custom-compile-command 'make constraints' --output-file constraints.txt $(ARGS)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-protoc .tools dist
+	rm -rf .venv .venv-oldest .venv-protoc .tools .kubelet-cache dist
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Heliostat needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'

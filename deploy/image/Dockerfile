@@ -2,21 +2,40 @@
 # The base needs bash, and Python 3.11 or later with venv.
 ARG BASE=python:3.11-slim
 
-FROM ${BASE} AS build
+FROM ${BASE} AS requirements
+COPY pyproject.toml /
+RUN python3 -c 'import tomllib; \
+project = tomllib.load(open("/pyproject.toml", "rb")); \
+print(*project["project"]["dependencies"], sep="\n", file=open("/run.txt", "w")); \
+print(*project["build-system"]["requires"], sep="\n", file=open("/build.txt", "w"))'
+
+# The libraries are a layer of their own, so a change to Heliostat's source downloads nothing.
+FROM ${BASE} AS libraries
 # For a private package index.
 ARG PIP_INDEX_URL
 ARG PIP_CERT
-COPY LICENSE README.md constraints.txt pyproject.toml /source/
-COPY libs /source/libs
-COPY services /source/services
-RUN python3 -m venv /opt/heliostat \
-    && /opt/heliostat/bin/pip install --quiet --no-cache-dir --disable-pip-version-check \
-        --constraint /source/constraints.txt /source \
-    && /opt/heliostat/bin/pip uninstall --quiet --yes pip setuptools \
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
+COPY constraints.txt /
+COPY --from=requirements /run.txt /build.txt /
+RUN python3 -m venv /opt/build \
+    && /opt/build/bin/pip install --requirement /build.txt \
+    && python3 -m venv --without-pip /opt/heliostat \
+    && /opt/build/bin/pip --python /opt/heliostat/bin/python install \
+        --constraint /constraints.txt --requirement /run.txt \
     && find /opt/heliostat/lib/*/site-packages/numpy -name tests -prune -exec rm -r {} +
 
+FROM libraries AS build
+COPY LICENSE README.md pyproject.toml /source/
+COPY libs /source/libs
+COPY services /source/services
+RUN cd /source \
+    && /opt/build/bin/hatchling build --target wheel \
+    && /opt/build/bin/pip --python /opt/heliostat/bin/python install \
+        --no-index --no-deps --no-warn-script-location --root /installed dist/*.whl
+
 FROM ${BASE}
-COPY --from=build /opt/heliostat /opt/heliostat
+COPY --from=libraries /opt/heliostat /opt/heliostat
+COPY --from=build /installed/opt/heliostat /opt/heliostat
 # /usr/local/bin stays on PATH in a login shell, which some versions of the operator use.
 COPY deploy/image/ray /usr/local/bin/ray
 RUN chmod 755 /usr/local/bin/ray \

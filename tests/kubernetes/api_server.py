@@ -19,6 +19,7 @@ import yaml
 
 CRD = Path(__file__).parents[3] / "shared/fixtures/kuberay/crd/ray.io_rayclusters.yaml"
 HOST = "127.0.0.1"
+SERVICE_RANGE = "10.0.0.0/24"
 TIMEOUT_S = 120
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -67,10 +68,17 @@ class ApiServer:
         crd: Path,
         ports: Sequence[int],
         flags: Sequence[str] = (),
+        host: str = HOST,
+        controllers: bool = False,
     ) -> None:
-        """`ports` are three free ones. `flags` are added to the API server's."""
-        self.host, self.port = HOST, ports[0]
-        self.url = f"https://{HOST}:{self.port}"
+        """`ports` are three free ones. `flags` are added to the API server's.
+
+        With `controllers`, pods get their service account's token, and so need that account.
+        """
+        self.host, self.port = host, ports[0]
+        self.url = f"https://{host}:{self.port}"
+        if not controllers:
+            flags = [*flags, "--disable-admission-plugins=ServiceAccount"]
         self._etcd_url, self._peer_url = (f"http://{HOST}:{port}" for port in ports[1:])
         self.ca_file = folder / "ca.crt"
         self.admin_token = secrets.token_hex(16)
@@ -188,18 +196,19 @@ class ApiServer:
             "HELIOSTAT_SERVICE_ACCOUNT_DIR": str(folder),
         }
 
-    def default_role_account(self, namespace: str, cluster: str) -> str:
-        """A token of the account named `cluster`, which has the default Role and no other."""
+    def default_role_account(self, namespace: str, cluster: str, account: str = "") -> str:
+        """Gives the default Role to `account`, or to one named `cluster`, and returns its token."""
+        account = account or cluster
         named = {"metadata": {"name": cluster}}
         rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
         binding = {
-            "subjects": [{"kind": "ServiceAccount", "name": cluster, "namespace": namespace}],
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": cluster},
         }
-        self.ensure(core_path(namespace, "serviceaccounts"), named)
+        self.ensure(core_path(namespace, "serviceaccounts"), {"metadata": {"name": account}})
         self.ensure(f"{rbac}/roles", {**named, "rules": DEFAULT_ROLE})
         self.ensure(f"{rbac}/rolebindings", {**named, **binding})
-        token = self.token(namespace, cluster)
+        token = self.token(namespace, account)
         self._await_status(core_path(namespace, "pods?limit=1"), token)
         return token
 
@@ -208,9 +217,9 @@ class ApiServer:
         return str(self.request("POST", path, {"spec": {}})["status"]["token"])
 
     def _write_credentials(self) -> None:
-        write_guard = trustme.CA()
-        write_guard.cert_pem.write_to_path(self.ca_file)
-        serving = write_guard.issue_cert(HOST)
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca_file)
+        serving = authority.issue_cert(self.host, "kubernetes.default", "kubernetes.default.svc")
         serving.cert_chain_pems[0].write_to_path(self._folder / "serving.crt")
         serving.private_key_pem.write_to_path(self._folder / "serving.key")
         trustme.CA().private_key_pem.write_to_path(self._folder / "accounts.key")
@@ -220,8 +229,8 @@ class ApiServer:
         self._spawn(
             "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
-            f"--bind-address={HOST}",
-            f"--advertise-address={HOST}",
+            f"--bind-address={self.host}",
+            f"--advertise-address={self.host}",
             f"--secure-port={self.port}",
             "--tls-cert-file=serving.crt",
             "--tls-private-key-file=serving.key",
@@ -230,9 +239,8 @@ class ApiServer:
             f"--service-account-issuer={self.url}",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
-            "--service-cluster-ip-range=10.0.0.0/24",
+            f"--service-cluster-ip-range={SERVICE_RANGE}",
             "--endpoint-reconciler-type=none",
-            "--disable-admission-plugins=ServiceAccount",
             # The cache needs progress reports that etcd 3.4 lacks, and would hide a compaction.
             "--watch-cache=false",
             *self._flags,

@@ -147,11 +147,16 @@ class Operator:
         if not heads:
             name = _name(cluster)
             if cluster["spec"].get("enableInTreeAutoscaling"):
-                self._api.default_role_account(self._namespace, name)
+                account = shapes.head_pod(cluster)["spec"]["serviceAccountName"]
+                self._api.default_role_account(self._namespace, name, account)
             selector = {shapes.CLUSTER: name, shapes.NODE_TYPE: "head"}
             service = {
                 "metadata": {"name": f"{name}-head-svc"},
-                "spec": {"clusterIP": "None", "selector": selector},
+                "spec": {
+                    "clusterIP": "None",
+                    "selector": selector,
+                    "publishNotReadyAddresses": True,
+                },
             }
             self._api.ensure(core_path(self._namespace, "services"), service)
             self._create(shapes.head_pod(cluster), "FailedCreateHeadPod")

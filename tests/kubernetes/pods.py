@@ -34,6 +34,7 @@ _SUFFIXES = (
 _ACCELERATORS = {"google.com/tpu": "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
 _GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")
 _FLAGS = {"cpu": "num-cpus", "gpu": "num-gpus", "memory": "memory"}
+_DEFAULT_FLAGS = {"dashboard-agent-listen-port": "52365", "metrics-export-port": "8080"}
 
 
 def head_pod(cluster: Manifest) -> Manifest:
@@ -47,11 +48,12 @@ def head_pod(cluster: Manifest) -> Manifest:
         options = spec.get("autoscalerOptions", {})
         if version := options.get("version"):
             ray["env"] += _env(RAY_enable_autoscaler_v2=str(version == "v2").lower())
-        shared = {"name": "ray-logs", "mountPath": "/tmp/ray"}
-        ray.setdefault("volumeMounts", []).append(shared)
-        pod["spec"].setdefault("volumes", []).append({"name": "ray-logs", "emptyDir": {}})
+        sidecar = _sidecar(options, ray["image"])
+        sidecar["env"][:0] = _auth(cluster)
+        for container in (ray, sidecar):
+            _mount_empty_dir(pod, container, "ray-logs", "/tmp/ray")
         pod["spec"].setdefault("serviceAccountName", name)
-        pod["spec"]["containers"].append(_sidecar(options, ray["image"], shared))
+        pod["spec"]["containers"].append(sidecar)
     return pod
 
 
@@ -59,9 +61,13 @@ def worker_pod(cluster: Manifest, group: Manifest, labels: dict[str, str]) -> Ma
     name, namespace = cluster["metadata"]["name"], cluster["metadata"]["namespace"]
     head = f"{name}-head-svc.{namespace}.svc.cluster.local"
     prefix = f"{name}-{group['groupName']}".lower()[:50] + "-worker-"
-    pod = _pod(cluster, group, "worker", prefix, head, {"address": f"{head}:{_port(cluster)}"})
+    address = f"{head}:{_port(cluster)}"
+    pod = _pod(cluster, group, "worker", prefix, head, {"address": address})
     pod["metadata"]["labels"] |= labels
     pod["spec"]["containers"][0]["env"] += _env(FQ_RAY_IP=head)
+    waiter = _gcs_waiter(group["template"]["spec"]["containers"][0], address)
+    waiter["env"] = [*waiter.get("env", []), *_auth(cluster)]
+    pod["spec"].setdefault("initContainers", []).append(waiter)
     return pod
 
 
@@ -89,6 +95,7 @@ def _pod(
     ray = pod["spec"]["containers"][0]
     ray["env"] = [
         *ray.get("env", []),
+        *_auth(cluster),
         *_identity(RAY_CLOUD_INSTANCE_ID="metadata.name", RAY_NODE_TYPE_NAME=_label(GROUP)),
         *_env(
             RAY_ADDRESS=f"{head}:{_port(cluster)}",
@@ -96,7 +103,14 @@ def _pod(
             RAY_USAGE_STATS_KUBERAY_IN_USE="1",
         ),
     ]
-    flags = _start_flags(group, ray.get("resources", {})) | flags | {"block": "true"}
+    resources = ray.get("resources", {})
+    flags = _DEFAULT_FLAGS | _start_flags(group, resources) | flags | {"block": "true"}
+    if "plasma-directory" not in flags:
+        memory = (resources.get("requests", {}) | resources.get("limits", {})).get("memory")
+        size = {"sizeLimit": memory} if memory else {}
+        _mount_empty_dir(pod, ray, "shared-mem", "/dev/shm", medium="Memory", **size)
+    for kind_of_probe, probe in _probes(kind, int(flags["dashboard-agent-listen-port"])).items():
+        ray.setdefault(kind_of_probe, probe)
     words = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in sorted(flags.items())]
     ray["command"], ray["args"] = SHELL, [" ".join(["ulimit -n 65536; ray start", *words])]
     return pod
@@ -130,7 +144,40 @@ def _start_flags(group: Manifest, resources: Manifest) -> dict[str, str]:
     return flags
 
 
-def _sidecar(options: Manifest, image: str, shared: Manifest) -> Manifest:
+def _probes(kind: str, port: int) -> dict[str, Manifest]:
+    """As for Ray 2.53 and later. A pod whose Ray node is dead fails its liveness in 10 minutes."""
+    common = {
+        "httpGet": {"path": "/api/healthz", "port": port},
+        "periodSeconds": 5,
+        "timeoutSeconds": 5 if kind == "head" else 2,
+    }
+    return {
+        "livenessProbe": common | {"initialDelaySeconds": 30, "failureThreshold": 120},
+        "readinessProbe": common | {"initialDelaySeconds": 10, "failureThreshold": 10},
+    }
+
+
+def _mount_empty_dir(pod: Manifest, container: Manifest, name: str, path: str, **how: str) -> None:
+    mounts = container.setdefault("volumeMounts", [])
+    volumes = pod["spec"].setdefault("volumes", [])
+    if all(mount["mountPath"] != path for mount in mounts):
+        mounts.append({"name": name, "mountPath": path})
+        if all(volume["name"] != name for volume in volumes):
+            volumes.append({"name": name, "emptyDir": how})
+
+
+def _gcs_waiter(ray: Manifest, address: str) -> Manifest:
+    size = {"cpu": "200m", "memory": "256Mi"}
+    inherited = ("image", "imagePullPolicy", "securityContext", "env", "volumeMounts")
+    return {
+        "name": "wait-gcs-ready",
+        "command": SHELL,
+        "args": [f"until ray health-check --address {address}; do sleep 5; done"],
+        "resources": {"limits": size, "requests": size},
+    } | {field: ray[field] for field in inherited if field in ray}
+
+
+def _sidecar(options: Manifest, image: str) -> Manifest:
     size = {"cpu": "500m", "memory": "512Mi"}
     overridable = ("image", "imagePullPolicy", "resources", "envFrom", "securityContext")
     return {
@@ -144,8 +191,22 @@ def _sidecar(options: Manifest, image: str, shared: Manifest) -> Manifest:
             *options.get("env", []),
         ],
         "resources": {"limits": size, "requests": size},
-        "volumeMounts": [shared, *options.get("volumeMounts", [])],
+        "volumeMounts": list(options.get("volumeMounts", [])),
     } | {field: options[field] for field in overridable if field in options}
+
+
+def token_secret(cluster: Manifest) -> str | None:
+    """The name of the Secret with Ray's token, if the cluster has token authentication."""
+    options = cluster["spec"].get("authOptions") or {}
+    name = options.get("secretName") or cluster["metadata"]["name"]
+    return str(name) if options.get("mode") == "token" else None
+
+
+def _auth(cluster: Manifest) -> list[Manifest]:
+    if not (secret := token_secret(cluster)):
+        return []
+    source = {"secretKeyRef": {"name": secret, "key": "auth_token"}}
+    return [*_env(RAY_AUTH_MODE="token"), {"name": "RAY_AUTH_TOKEN", "valueFrom": source}]
 
 
 def _identity(**fields: str) -> list[Manifest]:

@@ -136,7 +136,7 @@ async def test_pod_can_be_cancelled_until_its_last_init_container_runs(
 ):
     """A kubelet may already have read the spec by which it starts the container after that one."""
     rig, provider = await start(kubelet=PendingKubelet())
-    inits = [{"name": name, "image": IMAGE} for name in ("download-model", "wait-gcs-ready")]
+    inits = [{"name": "download-model", "image": IMAGE}]
     rig.edit(lambda groups: groups[0]["template"]["spec"].update(initContainers=inits))
     (name,) = await launch(rig, provider, SMALL)
     pod = rig.operator.pods()[name]

@@ -10,8 +10,10 @@ ROOT = Path(__file__).parents[2]
 _PACKAGES = {
     "helm": "kubernetes-helm",
     "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
     "kubectl": "kubernetes-client",
+    "kubelet": "kubernetes-server",
     "ssh": "openssh",
     "ssh-keygen": "openssh",
     "sshd": "openssh",

@@ -7,12 +7,12 @@ import time
 POLL_S = 0.02
 
 
-def wait_until(probe, what, timeout_s=60):
+def wait_until(probe, what, timeout_s=60, poll_s=POLL_S):
     """Return the first true result of `probe()`."""
     deadline = time.monotonic() + timeout_s
     while not (result := probe()):
         assert time.monotonic() < deadline, f"timed out after {timeout_s} s waiting for {what}"
-        time.sleep(POLL_S)
+        time.sleep(poll_s)
     return result
 
 
