@@ -12,7 +12,7 @@ PLUGIN_PROVIDERS = ("aws", "gcp", "azure", "vsphere", "aliyun", "spark", "local"
 _TRAITS = {
     READ_ONLY_PROVIDER: ProviderTraits(read_only=True),
     KUBERAY_PROVIDER: ProviderTraits(
-        "KubeRay", removes_through_group=True, readable_in_shadow=True
+        "KubeRay", removes_through_group=True, removes_without_group=True, readable_in_shadow=True
     ),
     VERTEX_PROVIDER: ProviderTraits("Vertex AI", removes_through_group=True, removes_by_count=True),
     **dict.fromkeys(PLUGIN_PROVIDERS, ProviderTraits(has_own_addresses=True)),

@@ -220,7 +220,10 @@ def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:
     return Order(
         decision_id=request.request_id,
         cluster_id=request.cluster_id,
-        launches=tuple(Launch(x.node_type, x.hosts, _reason(x.reason)) for x in request.launches),
+        launches=tuple(
+            Launch(x.node_type, x.hosts, _reason(x.reason), x.hosts_needed_together)
+            for x in request.launches
+        ),
         removals=tuple(map(_read_removal, request.removals)),
         traceparent=current_traceparent(),
     )

@@ -22,6 +22,7 @@ from tests.kubernetes.validation import faults
 
 POLL_S = 0.1
 IDLE_FINALIZER = "ray.io/idle-termination-cleanup-finalizer"
+MOST = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Operator:
         kubelet: PendingKubelet | None = None,
         *,
         indexing: bool = True,
+        validates: bool = True,
         before_delete: Callable[[Deletion], None] = lambda _: None,
     ) -> None:
         self.kubelet = kubelet or MarkingKubelet()
@@ -55,6 +57,8 @@ class Operator:
         """Why a spec was not reconciled."""
         self._api, self._namespace, self._before_delete = api, namespace, before_delete
         self._indexing = indexing
+        self._validates = validates
+        """Older operators reject fewer specs."""
         self._awaited: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         self._pods: dict[str, Manifest] = {}
         self._paused = False
@@ -93,13 +97,13 @@ class Operator:
         self._pods = self.pods()
         for cluster in clusters:
             self._finalize_idle(cluster)
-            if found := set(faults(cluster["spec"])):
+            if self._validates and (found := set(faults(cluster["spec"]))):
                 self.warnings |= found
             elif "deletionTimestamp" not in cluster["metadata"]:
                 try:
                     self._reconcile_cluster(cluster)
                 except _EndOfPass as end:
-                    self._write_status(cluster, end.failure)
+                    self._write_status(cluster, end)
                 else:
                     self._write_status(cluster, None)
 
@@ -181,11 +185,12 @@ class Operator:
         listed = set((group.get("scaleStrategy") or {}).get("workersToDelete") or [])
         named = [key for key, unit in units.items() if listed.intersection(map(_name, unit))]
         remove(named, lambda pod: _name(pod) in listed, "listed")
+        if named and size > 1:
+            raise _EndOfPass
         if size == 1:
             strangers = listed.intersection(self._pods).difference(named)
             self._delete(cluster, name, [self._pods[n] for n in sorted(strangers)], "listed")
-        replicas = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
-        target = replicas * hosts // size
+        target = _replicas(group) * hosts // size
         taken = {_label(unit[0], shapes.REPLICA_INDEX) for unit in units.values()}
         free = (index for index in map(str, itertools.count()) if index not in taken)
         for _ in range(target - len(units)):
@@ -237,24 +242,33 @@ class Operator:
             and group in (None, _label(pod, shapes.GROUP))
         ]
 
-    def _write_status(self, cluster: Manifest, failure: Manifest | None) -> None:
+    def _write_status(self, cluster: Manifest, end: _EndOfPass | None) -> None:
+        """A pass that ends early for another cause leaves the last failure as it is."""
         old = cluster.get("status", {})
-        conditions = old.get("conditions", [])
-        others = [each for each in conditions if each["type"] != "ReplicaFailure"]
-        if failure is None:
-            conditions = others
-        elif len(others) == len(conditions):
+        conditions = {each["type"]: each for each in old.get("conditions", [])}
+        if end is None:
+            conditions.pop("ReplicaFailure", None)
+        elif end.failure:
             raised = {"type": "ReplicaFailure", "status": "True", "lastTransitionTime": now()}
-            conditions = [*others, raised | failure]
+            conditions["ReplicaFailure"] = conditions.get("ReplicaFailure", raised) | end.failure
         workers = [p for p in self._members(cluster) if _label(p, shapes.NODE_TYPE) == "worker"]
+        groups = [g for g in cluster["spec"].get("workerGroupSpecs", []) if not g.get("suspend")]
         status = {
-            "conditions": conditions,
-            "observedGeneration": cluster["metadata"]["generation"],
+            "conditions": list(conditions.values()),
             "availableWorkerReplicas": sum(p["status"]["phase"] == "Running" for p in workers),
+            "desiredWorkerReplicas": sum(_replicas(g) * g["numOfHosts"] for g in groups),
+            "minWorkerReplicas": sum(g["minReplicas"] * g["numOfHosts"] for g in groups),
+            "maxWorkerReplicas": min(sum(g["maxReplicas"] * g["numOfHosts"] for g in groups), MOST),
         }
+        # A new generation alone is no cause to write.
         if any(old.get(field) != value for field, value in status.items()):
+            status["observedGeneration"] = cluster["metadata"]["generation"]
             path = cluster_path(self._namespace, _name(cluster), "status")
             self._api.request("PATCH", path, {"status": status})
+
+
+def _replicas(group: Manifest) -> int:
+    return int(min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"]))
 
 
 def _name(manifest: Manifest) -> str:

@@ -150,6 +150,8 @@ def _state_after(
         raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
     if instance.state not in STAYING:
         return None
+    if instance.hindrance is WaitReason.UNDELETABLE:
+        raise RefusedError(f"{instance_id} is left alone: {instance.provider_detail}")
     if instance.can_be_cancelled and (node is None or node.status is NodeStatus.DEAD):
         return InstanceState.DELETING
     if instance.state is not InstanceState.RUNNING or node is None:
@@ -195,7 +197,7 @@ def _remove(
     order: Order,
 ) -> None:
     instance, now_s = transaction.instances[removal.instance_id], transaction.now_s
-    if now_s >= instance.stall_time_s(spec.policy):
+    if now_s >= instance.stall_time_s(spec.policy) and instance.hindrance is not WaitReason.GATED:
         waited = duration(now_s - (instance.hindrance_time_s or now_s))
         cause = instance.provider_detail or "the provider gives no cause"
         message = f"withdrawn after {waited}: {cause}"
@@ -236,7 +238,7 @@ def _check_removals(
 
 
 def _launch(transaction: Transaction, spec: ClusterSpec, order: Order) -> None:
-    staying = spec.managed(transaction.instances.workers(STAYING))
+    staying = spec.under_limits(transaction.instances.workers(STAYING))
     for launch in order.launches:
         staying[launch.node_type] += launch.hosts
         _check_launch(transaction, spec, launch, staying)
@@ -262,6 +264,7 @@ def _launch(transaction: Transaction, spec: ClusterSpec, order: Order) -> None:
                     traceparent=order.traceparent,
                     resources=node_type.resources,
                     labels=node_type.labels,
+                    hosts_needed_together=min(max(launch.hosts_needed_together, 0), launch.hosts),
                 )
             )
 

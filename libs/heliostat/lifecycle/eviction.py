@@ -30,16 +30,22 @@ def sync_evictions(
     # A deletion that the provider has not begun can still be called off.
     up = (each.id for each in observation.instances if each.phase is Phase.UP)
     working = {x for x in up for n in nodes.of_instance(x) if n.status is NodeStatus.DRAINING}
-    workers = [i for i in transaction.active() if not i.is_head and spec.manages(i.node_type)]
+    workers = [
+        i for i in transaction.active() if not i.is_head and spec.counts_towards_limits(i.node_type)
+    ]
     evicted = {i.replica: i for i in workers if i.drain is Drain.EVICT and i.state in _EVICTING}
     # A drain that failed can leave some hosts of an evicted replica running.
     left = Counter(i.node_type for i in workers if i.replica in evicted and i.state in STAYING)
-    staying = spec.managed(instances.workers(STAYING)) - left
+    staying = spec.under_limits(instances.workers(STAYING)) - left
     # Hosts that have yet to join are no cause to end work.
-    running = spec.managed(instances.workers({InstanceState.RUNNING})) - left
+    running = spec.under_limits(instances.workers({InstanceState.RUNNING})) - left
     over = {name for name in running if has_deadline and spec.is_over_maximum(running, name)}
     if over:
-        workers = [i for i in instances.values() if not i.is_head and spec.manages(i.node_type)]
+        workers = [
+            i
+            for i in instances.values()
+            if not i.is_head and spec.counts_towards_limits(i.node_type)
+        ]
     for instance in workers:
         name = instance.node_type
         if instance.replica not in evicted:

@@ -101,6 +101,14 @@ def change_needed(
                     if _may_yet_join(fleet.instances[each], present[each])
                 },
                 restart=restarts[name],
+                hosts_needed_together=min(
+                    (
+                        each.hosts_needed_together
+                        for each in remaining
+                        if each.node_type == name and not each.has_host
+                    ),
+                    default=0,
+                ),
             )
     return Change(observation.revision, groups) if groups else None
 

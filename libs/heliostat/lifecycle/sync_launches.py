@@ -79,7 +79,7 @@ def queued_within_limits(
     if not replicas:
         return []
     hosts_of = Counter([i.node_type for i in counted if i.state is not queued and not i.is_head])
-    used = Counter({name: n for name, n in (hosts_of + settled).items() if spec.manages(name)})
+    used = spec.under_limits(hosts_of + settled)
     # The plan has checked the spending cap, but without the closed nodes, which are still paid for.
     cap = spec.policy.max_price_per_hour if any(each.is_closed for each in counted) else None
     prices = {} if cap is None else prices_of(spec).per_host

@@ -100,6 +100,7 @@ class Instance:
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     outdated: bool = False
+    hosts_needed_together: int = 0
 
     @property
     def is_settled(self) -> bool:

@@ -36,6 +36,8 @@ class Launch(NamedTuple):
     node_type: str
     hosts: int
     reason: Reason
+    hosts_needed_together: int = 0
+    """Fewer of the hosts would start no work, as with a placement group. 0 if one would."""
 
 
 class Removal(NamedTuple):

@@ -50,6 +50,8 @@ class WaitReason(IntEnum):
     NOT_READY = 8
     NO_CAPACITY = 9
     """As UNSCHEDULABLE, but it is known to be in no queue, and no host is being added."""
+    UNDELETABLE = 10
+    """It runs, but the provider has no way to delete it. Its detail says how the user can."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +121,8 @@ class GroupChange:
     `apply` has returned, however long the deletion itself then takes."""
     restart: Mapping[str, str] = field(default_factory=dict)
     """Restartable instances on which Ray is to start again, each with the id of its dead node."""
+    hosts_needed_together: int = 0
+    """Of the hosts that have yet to come, fewer than this many would be of no use."""
 
 
 @dataclass(frozen=True, slots=True)

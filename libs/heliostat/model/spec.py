@@ -122,6 +122,8 @@ class ProviderTraits:
     """It picks which nodes of a type go, so none can go until all are idle."""
     removes_through_group: bool = False
     """It deletes only through a group of the config, so that group must be there and be sound."""
+    removes_without_group: bool = False
+    """All the same, it has a way to delete what is left of a group that was removed."""
     has_own_addresses: bool = False
     """Each machine has an IP address to itself, by which its node can be found."""
     readable_in_shadow: bool = False
@@ -169,11 +171,19 @@ class ClusterSpec:
         return not self.traits.removes_by_count or self.policy.shrink_without_drain
 
     def manages(self, node_type: str) -> bool:
-        """Otherwise its instances are left alone, and count towards no limit."""
+        """Otherwise its instances are left alone."""
+        if self.counts_towards_limits(node_type):
+            return True
+        # Until a config has been read, every group would seem to have been removed from it.
+        is_removed = bool(self.head_node_type) and node_type not in self.set_aside
+        return is_removed and self.traits.removes_without_group
+
+    def counts_towards_limits(self, node_type: str) -> bool:
+        """Where the cluster's maximum is the sum of its groups', a group that is gone has none."""
         return node_type in self.node_types or not self.traits.removes_through_group
 
-    def managed(self, workers: Counter[str]) -> Counter[str]:
-        return Counter({name: count for name, count in workers.items() if self.manages(name)})
+    def under_limits(self, workers: Counter[str]) -> Counter[str]:
+        return Counter({name: n for name, n in workers.items() if self.counts_towards_limits(name)})
 
     def is_over_maximum(self, workers: Counter[str], node_type: str, extra: int = 0) -> bool:
         """Whether a worker of this type is one too many, given `extra` more of them."""

@@ -151,7 +151,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
 
     launches, removed = tuple(allocation.launches), tuple(removals.removed.values())
     waiting, kept = tuple(unmet(removals, tiers)), Lazy(lambda: kept_nodes(removals))
-    gone = removals.removed.keys() | inputs.stalls.causes.keys()
+    gone = removals.removed.keys() | (inputs.stalls.causes.keys() - inputs.stalls.gated)
     coming = sum(each.id not in gone for each in inputs.capacity.coming)
     unsettled = inputs.view.fleet.instances.unsettled.values()
     closed_s = (each.state_time_s + CLOSED_NODE_PATIENCE_S for each in unsettled if each.is_closed)

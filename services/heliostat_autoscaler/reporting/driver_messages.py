@@ -45,7 +45,7 @@ class Decided:
         self._added, self._removed = Changes("Adding"), Changes("Removing")
 
     def add(self, plan: Plan) -> None:
-        for name, hosts, reason in plan.launches:
+        for name, hosts, reason, _ in plan.launches:
             self._added.add(name, hosts, reason.message)
         # Reasons of one code differ only in their figures, so one speaks for the others.
         firsts: dict[tuple[str, str], str] = {}

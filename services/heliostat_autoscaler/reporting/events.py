@@ -24,7 +24,7 @@ class EventReporter:
         self._drivers.applied(plan)
         log.info("plan_applied", decision_id=decision.id, summary=plan.summary.message)
         shared = {"decision_id": decision.id, "traceparent": current_traceparent()}
-        for name, hosts, reason in plan.launches:
+        for name, hosts, reason, _ in plan.launches:
             log.info("launch", node_type=name, hosts=hosts, detail=reason.message)
             kind = telemetry_pb2.EVENT_KIND_LAUNCH
             self._events.emit(kind, reason, decision.time_s, node_type=name, count=hosts, **shared)

@@ -101,7 +101,8 @@ def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float
 def _waiting(view: FleetReading) -> Iterator[autoscaler_pb2.WaitingHosts]:
     alike: dict[tuple[str, WaitReason], list[Instance]] = {}
     for instance in view.fleet.instances.unsettled.values():
-        if instance.hindrance and instance.state in STAYING:
+        is_waiting = instance.hindrance not in (WaitReason.NONE, WaitReason.UNDELETABLE)
+        if is_waiting and instance.state in STAYING:
             alike.setdefault((instance.node_type, instance.hindrance), []).append(instance)
     for (name, hindrance), hosts in sorted(alike.items()):
         first = min(hosts, key=lambda each: each.hindrance_time_s or 0)

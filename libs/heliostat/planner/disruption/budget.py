@@ -10,6 +10,7 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle
 from heliostat.model.fleet import REMOVAL_WINDOW_S, Drain, InstanceState
 from heliostat.model.plan import Removal
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason
 from heliostat.model.write_status import NEVER_DRAINS, Mode
 from heliostat.planner.disruption import count_only_pools
@@ -70,7 +71,7 @@ class Removals:
             return False
         needs_drain = any(host.node is not None for host in hosts)
         self._drains_left -= needs_drain
-        self.cancelled[name] += not needs_drain and hosts[0].id not in self.inputs.stalls.causes
+        self.cancelled[name] += not needs_drain and hosts[0].id not in self.inputs.stalls.movable
         self.count.add((host for host in hosts if host.id not in self.uncounted), -1)
         # A node that drains with work on it keeps its place under the maximums.
         if candidate.drain is Drain.GRACEFUL and hosts[0].idle_since_s is None:
@@ -108,6 +109,8 @@ class Removals:
                 or not self.inputs.spec.traits.removes_by_count
             )
             return node.can_be_cancelled and is_safe
+        if instance.hindrance is WaitReason.UNDELETABLE:
+            return False
         if instance.keep_until_s is not None and instance.is_held(self.inputs.now_s):
             self.wake_at(instance.keep_until_s)
             return False

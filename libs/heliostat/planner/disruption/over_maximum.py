@@ -38,7 +38,7 @@ def evictions(removals: Removals) -> Iterator[Candidate]:
                 removals.wake_at(due_s)
     if not due:
         return
-    running = spec.managed(instances.workers({InstanceState.RUNNING}))
+    running = spec.under_limits(instances.workers({InstanceState.RUNNING}))
     running.subtract(
         each.node_type
         for each in removals.removed.values()
@@ -64,7 +64,8 @@ def excess(
     if node_type is not None and workers[name] > node_type.max_workers:
         have = counted(workers[name], "worker")
         return f"{name} has {have} against a maximum of {node_type.max_workers}"
-    if cluster_too and workers.total() > spec.max_workers and not spec.read_only:
+    has_limit = cluster_too and spec.counts_towards_limits(name) and not spec.read_only
+    if has_limit and workers.total() > spec.max_workers:
         have = counted(workers.total(), "worker")
         return f"the cluster has {have} against a maximum of {spec.max_workers}"
     return None

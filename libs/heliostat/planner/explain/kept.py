@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.plan import Kept, KeptTotal
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
@@ -50,6 +51,8 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but it holds work")
             busy = ": ".join(filter(None, ["it holds work", " ".join(node.node.activity)]))
             return _OBJECTS if node.node.holds_only_objects else Reason(Code.BUSY, busy)
+        if node.instance.hindrance is WaitReason.UNDELETABLE:
+            return Reason(Code.UNMANAGED, node.instance.provider_detail)
         if node.id in reasons:
             return reasons[node.id]
         is_usable = node.node is not None and not node.instance.is_held(inputs.now_s)

@@ -96,7 +96,7 @@ class Obstacles:
 
     def _limits_for(self, count: Headcount) -> Limits:
         inputs = self._inputs
-        terms = PurchaseLimits(self._spec, inputs.view.prices, inputs.stalls.backing_off)
+        terms = PurchaseLimits(self._spec, inputs.view.prices, inputs.stalls.failing)
         unbilled = len(inputs.stalls.queued - inputs.stalls.movable)
         return Limits(terms, count, unbilled, inputs.view.fleet.backoffs)
 

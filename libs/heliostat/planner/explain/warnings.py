@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from heliostat.model.fleet import BEING_DRAINED, Drain
+from heliostat.model.fleet import BEING_DRAINED, STAYING, Drain
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Removals
@@ -30,14 +31,9 @@ def notes(removals: Removals) -> Iterator[Reason]:
                 f"{instance.id} is deleted with its work in {left}, unless a maximum is raised"
             )
             yield Reason(Code.EVICTED, message)
+    yield from _orphans(removals)
     for name, count in sorted(workers.items()):
-        if name not in spec.node_types:
-            message = (
-                f"{counted(count, 'node')} of {name} orphaned, since the config no longer has "
-                "that type; each goes once it is idle"
-            )
-            yield Reason(Code.ORPHANED, message)
-        elif (over := count - spec.node_types[name].max_workers) > 0:
+        if name in spec.node_types and (over := count - spec.node_types[name].max_workers) > 0:
             is_heads_pool = spec.traits.removes_by_count and name == spec.head_node_type
             then = "the head's pool is only shrunk by hand" if is_heads_pool else outcome
             message = f"{name} is {counted(over, 'node')} over its maximum; {then}"
@@ -49,3 +45,20 @@ def notes(removals: Removals) -> Iterator[Reason]:
         wait_s = undersized.retry_time_s - now_s
         planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
         yield Reason(Code.UNDERSIZED, describe_undersized(undersized) + planned)
+
+
+def _orphans(removals: Removals) -> Iterator[Reason]:
+    inputs = removals.inputs
+    present = inputs.view.fleet.instances.workers(STAYING)
+    for name in filter(inputs.spec.manages, sorted(present.keys() - inputs.spec.node_types.keys())):
+        of_type = (each for each in inputs.capacity if each.node_type == name and each.is_worker)
+        if nodes := [each for each in of_type if each.id not in removals.removed]:
+            price = sum(inputs.view.prices.of(name, each.total) for each in nodes)
+            instances = (each.instance for each in nodes if each.instance)
+            stuck = (x.provider_detail for x in instances if x.hindrance is WaitReason.UNDELETABLE)
+            yield Reason(
+                Code.ORPHANED,
+                f"the config no longer has {name}, of which {counted(len(nodes), 'node')} "
+                f"{'is' if len(nodes) == 1 else 'are'} left, at about {price:,.2f} an hour; "
+                + next(stuck, "each goes once it is idle"),
+            )

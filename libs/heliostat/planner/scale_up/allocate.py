@@ -4,10 +4,11 @@ A tier goes down this list, and each step gets only what the steps before it lef
 
 1. Nodes that are live or on their way, and launches within the limits.
 2. Launches of types that failed when they were last tried.
-3. The places of nodes that could be removed anyway, such as those past their idle timeout.
-4. Accelerator nodes for work that needs none, if it has waited or can run in no other way.
-5. For old work, the places of nodes that are in its way.
-6. Stalled launches and backed-off types. What lands here is still reported as waiting, but a host
+3. Launches that have waited long behind a scheduling gate, and further ones in the same queue.
+4. The places of nodes that could be removed anyway, such as those past their idle timeout.
+5. Accelerator nodes for work that needs none, if it has waited or can run in no other way.
+6. For old work, the places of nodes that are in its way.
+7. Stalled launches and backed-off types. What lands here is still reported as waiting, but a host
    keeps its place in a queue, and a placement group keeps the nodes that it already has.
 """
 
@@ -41,6 +42,7 @@ from heliostat.planner.scale_up.purchase import (
     new_replicas,
     price_of,
 )
+from heliostat.planner.scale_up.queue_places import keep_places
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
 from heliostat.planner.supply.node_fit import could_hold_any
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
@@ -62,6 +64,8 @@ class Served:
     tier: Tier
     """With only the demand that has found no room so far."""
     on_live_nodes: list[Load] = field(default_factory=list)
+    without_a_host: list[tuple[str, Load]] = field(default_factory=list)
+    """By node type. It is filled only while some launch is gated."""
     held_back: Counter[tuple[int, Reason]] = field(default_factory=Counter)
     """By request and cause: how many have room within the limits, and are launched for later."""
     homeless: set[int] = field(default_factory=set)
@@ -129,6 +133,9 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
     )
     if served.waits and failed:
         _buy(allocation, served, terms, unwanted)
+    terms = replace(terms, backing_off=inputs.stalls.failing)
+    if served.waits and inputs.stalls.gated:
+        _buy(allocation, served, terms, unwanted, gated_too=True)
     if served.waits and (removable := _removable(allocation)):
         _buy(allocation, served, terms, removable)
     if unwanted:
@@ -148,6 +155,7 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
                     break
     if served.waits and terms.backing_off:
         _try_stalled(allocation, served.tier)
+    keep_places(allocation, tier, _no_launches(allocation), served.without_a_host)
     return served
 
 
@@ -192,11 +200,12 @@ def _buy(
     *,
     only: set[DemandKey] | None = None,
     is_first: bool = False,
+    gated_too: bool = False,
 ) -> None:
     """Pack what is left of a tier once. `making_way` are removed if launches need their places."""
     whole = served.tier.demand
     tier = served.tier._replace(demand=whole.only(only.__contains__) if only else whole)
-    nodes = allocation.room_for(tier)
+    nodes = allocation.room_for(tier, _long_gated(allocation) if gated_too else ())
     making_way = [x for x in making_way if allocation.removals.unclaimed(x.hosts[:1])]
     if is_first and not making_way:
         bought = allocation.pack_steadily(tier, terms, nodes)
@@ -207,8 +216,13 @@ def _buy(
             for index, copies in (pair for _, load in each.hosts for pair in load.requests):
                 served.held_back[index, reason] += copies * each.copies
     allocation.commit(tier, terms, bought, making_way)
-    holders = ((allocation.inputs.capacity.get(key), load) for key, load in bought.loads.items())
+    holders = [(allocation.inputs.capacity.get(key), load) for key, load in bought.loads.items()]
     served.on_live_nodes += [load for node, load in holders if node and node.node]
+    if allocation.inputs.stalls.has_gates:
+        launches = ((node.instance, load) for node, load in holders if node and node.instance)
+        served.without_a_host += [(x.node_type, load) for x, load in launches if not x.has_host]
+        for each in bought.replicas:
+            served.without_a_host += [(each.node_type.name, x) for _, x in each.hosts] * each.copies
     left, served.homeless = bought.left, served.homeless | bought.homeless
     if only:
         requests, gangs = (
@@ -281,7 +295,9 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
     revived = [host for host in stalled if host.id in removals.uncounted]
     removals.count.add(revived)
     terms = replace(_terms(allocation), backing_off={})
-    bought = allocation.pack(tier, terms, allocation.room_for(tier, stalled))
+    bought = allocation.pack(
+        tier, terms, allocation.room_for(tier, stalled + _long_gated(allocation))
+    )
     for hosts in replicas:
         if any(host.id in bought.loads or host.id in removals.claims for host in hosts):
             removals.uncounted -= {host.id for host in hosts}
@@ -301,6 +317,11 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
         allocation.postponed += bought.replicas if tier.kind is DemandKind.REQUEST else ()
         bought.replicas = []
     allocation.commit(tier, terms, bought, is_placed=False)
+
+
+def _long_gated(allocation: Allocation) -> list[ClusterNode]:
+    gated = allocation.inputs.stalls.gated - allocation.removals.removed.keys()
+    return [each for each in allocation.inputs.capacity.coming if each.id in gated] if gated else []
 
 
 def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:

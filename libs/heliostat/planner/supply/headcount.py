@@ -13,6 +13,7 @@ from heliostat.model.spec import ClusterSpec
 class Headcount:
     def __init__(self, spec: ClusterSpec, prices: Prices) -> None:
         self.workers: Counter[str] = Counter()
+        """Those that count towards the maximums."""
         self.unmanaged: Counter[str] = Counter()
         """Nodes of a configured type that the provider does not have. They count towards the
         limits on launches, but nothing is removed to make up for them."""
@@ -28,7 +29,7 @@ class Headcount:
         for node in nodes:
             name = node.node_type
             if node.is_worker:
-                self.workers[name] += times
+                self.workers[name] += times * self._spec.counts_towards_limits(name)
                 self.serving[name] += times * node.is_serving
                 if node.takes_work:
                     (self.coming if node.on_the_way else self.running)[name] += times

@@ -29,6 +29,17 @@ class StalledLaunches:
     recently_failed: dict[str, str]
     """While hosts are stalled: the types whose back-off is over, and that have not worked since."""
     due_s: float
+    has_gates: bool = False
+    """Some launch is behind a scheduling gate, for however long."""
+    gated: frozenset[str] = frozenset()
+    """Those that have waited long behind a scheduling gate. That is no failure: other types are
+    tried first for their work, but they are never withdrawn and count towards every limit."""
+    only_gated: frozenset[str] = frozenset()
+    """The types in `backing_off` that are there for no other cause."""
+
+    @property
+    def failing(self) -> dict[str, str]:
+        return {k: cause for k, cause in self.backing_off.items() if k not in self.only_gated}
 
 
 def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
@@ -39,18 +50,21 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
     by_replica: dict[tuple[str, str], str] = {}
     overdue: defaultdict[str, list[Instance]] = defaultdict(list)
     broken = set()
+    long_gated: dict[tuple[str, str], Instance] = {}
     for instance in (m.instance for m in capacity.coming if m.is_worker and m.instance):
         name = instance.node_type
         if name in blocked and _replaces_a_failure(instance, backoffs[name].fail_time_s):
             broken.add(instance.replica)
             by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
-        elif now_s >= (stall_s := instance.stall_time_s(spec.policy)):
+        elif now_s < (stall_s := instance.stall_time_s(spec.policy)):
+            due_s = min(due_s, stall_s)
+        elif instance.hindrance is WaitReason.GATED:
+            long_gated[instance.replica] = instance
+        else:
             overdue[name].append(instance)
             by_replica[instance.replica] = _cause(instance)
             if instance.hindrance not in _QUEUED:
                 broken.add(instance.replica)
-        else:
-            due_s = min(due_s, stall_s)
     backing_off = {
         name: f"{name} failed to launch and is backed off for "
         f"{duration(each.retry_time_s - each.fail_time_s)}: {each.message}"
@@ -78,8 +92,27 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
         for name, each in fleet.backoffs.items()
         if overdue and name not in backing_off
     }
+    gated = {
+        m.id: _cause(long_gated[m.instance.replica])
+        for m in (capacity.coming if long_gated else ())
+        if m.instance and m.instance.replica in long_gated and m.id not in causes
+    }
+    only_gated = {
+        each.node_type: f"{each.node_type} has not been admitted yet: {_cause(each)}"
+        for each in long_gated.values()
+        if each.node_type not in backing_off
+    }
     return StalledLaunches(
-        causes, movable, queued, backing_off, frozenset(blocked), recently_failed, due_s
+        causes | gated,
+        movable,
+        queued,
+        backing_off | only_gated,
+        frozenset(blocked),
+        recently_failed,
+        due_s,
+        any(m.instance and m.instance.hindrance is WaitReason.GATED for m in capacity.coming),
+        frozenset(gated),
+        frozenset(only_gated),
     )
 
 

@@ -83,7 +83,7 @@ def plan_data(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
         "prices_estimated": plan.prices_estimated,
         "launches": [
             {"node_type": name, "hosts": hosts, **_reason(reason)}
-            for name, hosts, reason in plan.launches
+            for name, hosts, reason, _ in plan.launches
         ],
         "removals": verdicts(plan.removals),
         "kept": verdicts(plan.kept),

@@ -9,17 +9,37 @@ from heliostat.model.provider import Observation, ObservedInstance, Phase, WaitR
 from heliostat.model.reason import counted
 from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS, PodSummary
 from heliostat_instances.providers.kuberay.provisioning_events import Verdict
-from heliostat_instances.providers.kuberay.raycluster import LiveCluster, LiveGroup
+from heliostat_instances.providers.kuberay.raycluster import ELASTIC_GATE, LiveCluster, LiveGroup
 
 # Longer than a pod's usual end, for which it is not worth making room.
 LINGERS_AFTER_S = 60.0
 
 
+class GroupPods(NamedTuple):
+    """The pods of one worker group, counted in replicas."""
+
+    staying: int = 0
+    made: int = 0
+    """Those that the operator counts as present, which includes some that are terminating."""
+    lingering: int = 0
+    """Those that have been terminating for long and that we did not name. `replicas` has to be
+    higher than the target by as many."""
+    lacks_pods: bool = False
+    awaits_deletion: bool = False
+    is_skipped: bool = False
+    """The operator passes over the group until a pod that it has deleted is gone."""
+    admitted: frozenset[str] = frozenset()
+    """For an elastic group: the replicas that Kueue has ungated, and then those that it has not."""
+    gated: frozenset[str] = frozenset()
+
+    @property
+    def has_work_for_the_operator(self) -> bool:
+        return (self.lacks_pods or self.awaits_deletion) and not self.is_skipped
+
+
 class PodCount(NamedTuple):
     observation: Observation
-    lingering: Mapping[str, int]
-    """By group: terminating replicas that we did not name. The operator counts them as present,
-    so `replicas` has to be higher than the target by as many."""
+    groups: Mapping[str, GroupPods]
 
 
 def observe_pods(
@@ -35,46 +55,86 @@ def observe_pods(
     named = {name for group in cluster.groups.values() for name in group.doomed}
     instances: list[ObservedInstance] = []
     warnings: list[str] = []
-    targets, minimums, delays, lingering = {}, {}, {}, {}
+    targets, minimums, delays, counts = {}, {}, {}, {}
     for name in sorted(by_group.keys() | cluster.groups.keys()):
         group, members = cluster.groups.get(name), by_group[name]
-        found = _in_replicas(members, group.hosts if group else 1)
+        found = _in_replicas(members, group.hosts) if group else [x.instance for x in members]
         doomed = _doomed(members, found, named)
         instances += (_described(x, x.id in doomed, _verdict(hosts[x.id], verdicts)) for x in found)
         if loose := [x for x in found if not (x.in_target or hosts[x.id].goes_with_siblings)]:
             warnings.append(_unremovable(f"multi-host {name} has pods that name no replica", loose))
-        staying = [each for each in found if each.phase is not Phase.DELETING and not each.is_head]
+        if found and name in cluster.repeated_names:
+            warnings.append(_unremovable(f"the RayCluster has no single group {name!r}", found))
         if group is None:
-            if staying:
-                warnings.append(
-                    _unremovable(f"the RayCluster has no single group {name!r}", staying)
-                )
             continue
         terminating = [each for each in found if each.phase is Phase.DELETING and each.in_target]
-        lingering[name] = slots = len(
-            {
-                each.replica_id or each.id
-                for each in terminating
-                if each.id not in doomed
-                if now_s - (hosts[each.id].terminating_since_s or now_s) >= LINGERS_AFTER_S
-            }
-        )
-        pods = sum(each.in_target and each.id not in doomed for each in staying)
-        targets[name], minimums[name] = _target(group, pods, slots), max(group.least - slots, 0)
-        delays[name] = _delay(cluster, terminating, doomed)
+        counts[name] = pods = _count(group, found, hosts, doomed, now_s)
+        targets[name], minimums[name] = _target(group, pods), max(group.least - pods.lingering, 0)
+        delays[name] = _delay(terminating, doomed)
+    refused = _refused(cluster, counts)
+    for name, group in cluster.groups.items() if refused else ():
+        cause = f"cannot create a pod: {cluster.create_failure}"
+        if name == refused:
+            delays[name] = f"the operator {cause}"[:MAX_DETAIL_CHARS]
+        elif group.index > cluster.groups[refused].index:
+            delays[name] = f"the operator has stopped at {refused}, where it {cause}"
+            delays[name] = delays[name][:MAX_DETAIL_CHARS]
     observation = Observation(
         cluster.revision,
         tuple(instances),
         targets,
         minimums=minimums,
         delays=delays,
-        refused=frozenset(filter(cluster.cannot_create, cluster.groups)),
+        refused=frozenset([refused] if refused else ()),
         needs_apply=frozenset(
             name for name, group in cluster.groups.items() if not hosts.keys() >= set(group.doomed)
         ),
         warnings=tuple(warnings),
     )
-    return PodCount(observation, lingering)
+    return PodCount(observation, counts)
+
+
+def _count(
+    group: LiveGroup,
+    found: list[ObservedInstance],
+    hosts: Mapping[str, PodSummary],
+    doomed: set[str],
+    now_s: float,
+) -> GroupPods:
+    present = [each for each in found if each.in_target and each.id not in doomed]
+    staying = [each for each in present if each.phase is not Phase.DELETING]
+    lingering = {
+        each.replica_id or each.id
+        for each in present
+        if each.phase is Phase.DELETING
+        if now_s - (hosts[each.id].terminating_since_s or now_s) >= LINGERS_AFTER_S
+    }
+    elastic = staying if group.is_elastic else []
+    gated = frozenset(x.replica_id or x.id for x in elastic if ELASTIC_GATE in hosts[x.id].gates)
+    named = [hosts[each].terminating_since_s for each in {*doomed, *group.doomed} if each in hosts]
+    return GroupPods(
+        staying=-(-len(staying) // group.hosts),
+        made=len(present) // group.hosts,
+        lingering=len(lingering),
+        lacks_pods=len(present) < group.desired * group.hosts,
+        awaits_deletion=None in named,
+        is_skipped=any(named),
+        admitted=frozenset(each.replica_id or each.id for each in elastic) - gated,
+        gated=gated,
+    )
+
+
+def _refused(cluster: LiveCluster, counts: Mapping[str, GroupPods]) -> str:
+    """The group at which the operator has stopped, if it has.
+
+    A webhook's denial does not name the pod. The operator goes through the groups in order, so it
+    has then stopped at the first that lacks one.
+    """
+    if not (cluster.create_failure and cluster.status_is_current):
+        return ""
+    reached = [name for name in cluster.groups if not counts[name].is_skipped]
+    suspects = list(filter(cluster.failure_names, cluster.groups)) or reached
+    return next((name for name in suspects if counts[name].lacks_pods), "")
 
 
 def _in_replicas(members: list[PodSummary], size: int) -> list[ObservedInstance]:
@@ -131,15 +191,15 @@ def _described(
     return instance
 
 
-def _target(group: LiveGroup, pods: int, lingering: int) -> int:
-    """The operator leaves pods beyond `maxReplicas` alone, and no count can say so."""
+def _target(group: LiveGroup, pods: GroupPods) -> int:
+    """The operator leaves surplus pods alone. They count where `replicas` cannot include them:
+    beyond `maxReplicas`, and while Kueue is asked for only some of them."""
     replicas = group.clamped(group.replicas)
-    return max(replicas - lingering, -(-pods // group.hosts) if replicas >= group.most else 0)
+    has_surplus = replicas >= group.most or group.is_elastic
+    return max(replicas - pods.lingering, pods.staying if has_surplus else 0)
 
 
-def _delay(cluster: LiveCluster, terminating: list[ObservedInstance], doomed: set[str]) -> str:
-    if cluster.create_failure:
-        return f"the operator cannot create a pod: {cluster.create_failure}"[:MAX_DETAIL_CHARS]
+def _delay(terminating: list[ObservedInstance], doomed: set[str]) -> str:
     if not terminating:
         return "the operator has not created its pod"
     pod = min(terminating, key=lambda each: (each.id not in doomed, each.id)).id

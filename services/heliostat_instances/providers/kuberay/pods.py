@@ -44,6 +44,9 @@ class PodSummary(NamedTuple):
     terminating_since_s: float | None
     may_be_queued: bool = False
     """It has a batch scheduler, such as Volcano or YuniKorn."""
+    gates: tuple[str, ...] = ()
+    uid: str = ""
+    """Kept only while it has a scheduling gate."""
 
 
 class _Standing(NamedTuple):
@@ -79,7 +82,9 @@ def read_pod(pod: Pod) -> PodSummary | None:
     if meta.deletionTimestamp is not None:
         since_s = meta.deletionTimestamp.timestamp() - (meta.deletionGracePeriodSeconds or 0)
     may_be_queued = pod.spec is not None and pod.spec.schedulerName not in _WITHOUT_QUEUES
-    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s, may_be_queued)
+    gates = tuple(gate.name for gate in (pod.spec and pod.spec.schedulingGates) or ())
+    uid = (meta.uid or "") if gates else ""
+    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s, may_be_queued, gates, uid)
 
 
 def ray_status(pod: Pod) -> ContainerStatus | None:
@@ -148,7 +153,8 @@ def _probes_serve(container: Container) -> bool:
 
 def _unscheduled(status: PodStatus, scheduled: PodCondition | None, gates: list[str]) -> _Standing:
     if gates:
-        return _Standing(Phase.PENDING, WaitReason.GATED, f"held by the gate {', '.join(gates)}")
+        detail = f"it waits in a queue, behind the scheduling gate {', '.join(gates)}"
+        return _Standing(Phase.PENDING, WaitReason.GATED, detail)
     if status.nominatedNodeName:
         detail = f"Kubernetes is making room for it on {status.nominatedNodeName}"
         return _Standing(Phase.PENDING, WaitReason.PROVISIONING, detail)

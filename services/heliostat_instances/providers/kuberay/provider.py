@@ -22,12 +22,16 @@ from heliostat.model.provider import Capabilities, Change, Observation, Phase, W
 from heliostat.model.spec import ClusterSpec, IdleTermination
 from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
 from heliostat_instances.providers.kuberay.idle_termination import end_raycluster
+from heliostat_instances.providers.kuberay.gated_pods import GatedPods
+from heliostat_instances.providers.kuberay.min_replicas import as_the_user_wrote
 from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
 from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
+from heliostat_instances.providers.kuberay.removed_groups import PodDeleter
+from heliostat_instances.providers.kuberay.replica_counts import ReplicaCounts
 
 POLL_S = 2.0
 # Pods change in bursts, and each observation costs a pass over all of them.
@@ -60,6 +64,9 @@ class KubeRayProvider:
         self._pods = PodInformer(client, namespace, name, self._changed.set)
         self._pod_patcher = PodPatcher(client, namespace)
         self._scale_ups = ProvisioningEvents(client, namespace)
+        self._gated = GatedPods(client, namespace)
+        self._pod_deleter = PodDeleter(client, namespace)
+        self._counts = ReplicaCounts()
         self._rivals = ConflictingWrites()
         self._stored: Mapping[str, Any] = {}
         self._cluster: LiveCluster | None = None
@@ -76,7 +83,7 @@ class KubeRayProvider:
                     f"RayCluster {self._name} needs enableInTreeAutoscaling: true, without which "
                     "the operator may answer a lower count by deleting busy pods"
                 )
-            seen = (await self._count_pods(cluster)).observation
+            seen = await self._look(cluster, operator_may_reject=bool(impairment))
         except HeliostatError as error:
             # The watch may have lost its connection too, and not know it.
             await self._pods.stop()
@@ -94,8 +101,9 @@ class KubeRayProvider:
         if cluster.revision != change.revision:
             raise StaleError("the RayCluster has changed")
         pod_count = await self._count_pods(cluster)
-        operations, refusals = patch_for(cluster, pod_count, change, spec)
+        operations, refusals = patch_for(cluster, pod_count, change, spec, self._counts)
         await self._patch_pods(pod_count.observation, change)
+        refusals |= await self._pod_deleter.delete(cluster, pod_count.observation, change)
         try:
             if operations:
                 await self._patch(operations)
@@ -149,6 +157,18 @@ class KubeRayProvider:
         await self._pod_patcher.undo_cancel(keep)
         await self._pod_patcher.cancel(unjoined, replicas)
 
+    async def _look(self, cluster: LiveCluster, *, operator_may_reject: bool) -> Observation:
+        await self._gated.refresh(cluster, await self._pods.current(), time.time())
+        count, counts = await self._count_pods(cluster), self._counts
+        workloads, now_s = self._gated.workloads, time.monotonic()
+        counts.see(cluster, count, workloads, now_s, operator_may_reject=operator_may_reject)
+        seen = replace(
+            count.observation,
+            instances=self._gated.explained(cluster, count, counts.kueue),
+            needs_apply=count.observation.needs_apply.union(counts.to_write(cluster, count, {})),
+        )
+        return await self._pod_deleter.mark_undeletable(cluster, seen)
+
     async def _count_pods(self, cluster: LiveCluster) -> PodCount:
         hosts = await self._pods.current()
         if any(each.instance.hindrance is WaitReason.UNSCHEDULABLE for each in hosts.values()):
@@ -187,15 +207,10 @@ class KubeRayProvider:
         before, cluster = self._cluster, LiveCluster.read(stored)
         if before is not None and not self._wrote_unseen:
             self._rivals.note(before, cluster, time.monotonic())
-        if cluster != before or _annotations(stored) != _annotations(self._stored):
+        if cluster != before:
             self._changed.set()
         elif before is not None:
             cluster = before
-        self._stored, self._cluster = stored, cluster
+        self._stored, self._cluster = as_the_user_wrote(stored), cluster
         self._read_at, self._wrote_unseen = time.monotonic(), False
         return cluster
-
-
-def _annotations(stored: Mapping[str, Any]) -> object:
-    """They hold the policy, and a change to them leaves the generation as it is."""
-    return stored.get("metadata", {}).get("annotations")

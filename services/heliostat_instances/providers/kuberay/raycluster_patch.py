@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 from heliostat.model.provider import Change
 from heliostat.model.spec import ClusterSpec
+from heliostat_instances.providers.kuberay.min_replicas import annotation_patch
 from heliostat_instances.providers.kuberay.observation import PodCount
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
+from heliostat_instances.providers.kuberay.removed_groups import deleting_group, removed_groups_pods
+from heliostat_instances.providers.kuberay.replica_counts import Counts, ReplicaCounts
 
 
 class Patch(NamedTuple):
@@ -16,29 +19,49 @@ class Patch(NamedTuple):
 
 
 def patch_for(
-    cluster: LiveCluster, pod_count: PodCount, change: Change, spec: ClusterSpec
+    cluster: LiveCluster,
+    pod_count: PodCount,
+    change: Change,
+    spec: ClusterSpec,
+    counts: ReplicaCounts,
 ) -> Patch:
-    seen, lingering = pod_count
+    seen, pods = pod_count
     workers = {each.id: each.node_type for each in seen.instances if not each.is_head}
-    writes: list[dict[str, Any]] = []
-    refusals = {}
+    changes, refusals = {}, {}
     for name, wanted in change.groups.items():
         group = cluster.groups.get(name)
         if group is None or name not in spec.node_types:
-            refusals[name] = f"the RayCluster has no sound worker group named {name!r}"
+            if not (cluster.has_removed(name) and (wanted.remove or wanted.keep)):
+                refusals[name] = f"the RayCluster has no sound worker group named {name!r}"
             continue
-        if wanted.target > max(group.most - lingering[name], seen.targets[name]):
-            cause = f", and {seen.delays[name]}" if lingering[name] else ""
+        changes[name] = wanted
+        if wanted.target > max(group.most - pods[name].lingering, seen.targets[name]):
+            cause = f", and {seen.delays[name]}" if pods[name].lingering else ""
             refusals[name] = f"{name} can have at most {group.most} replicas{cause}"
-        path = f"/spec/workerGroupSpecs/{group.index}"
-        if (replicas := group.clamped(wanted.target + lingering[name])) != group.replicas:
-            writes.append({"op": "add", "path": f"{path}/replicas", "value": replicas})
-        # The operator would delete a pod of any group by this name, so it must be of this one.
-        added = [pod for pod in wanted.remove if workers.get(pod) == name]
-        doomed = _names(group.doomed, added, workers.keys() - set(wanted.keep))
-        if doomed != list(group.doomed):
-            strategy = {"workersToDelete": doomed}
-            writes.append({"op": "add", "path": f"{path}/scaleStrategy", "value": strategy})
+    # The operator would delete a pod of any group by this name, so it must be of the one meant.
+    added = {k: [pod for pod in x.remove if workers.get(pod) == k] for k, x in changes.items()}
+    if deleting := deleting_group(cluster):
+        added.setdefault(deleting, []).extend(removed_groups_pods(cluster, seen, change))
+    kept = {pod for wanted in change.groups.values() for pod in wanted.keep}
+    new_counts = counts.to_write(cluster, pod_count, changes)
+    writes: list[dict[str, Any]] = []
+    minimums = {}
+    for name, group in cluster.groups.items():
+        replicas, least = new_counts.get(name, Counts(group.replicas, group.min_replicas))
+        doomed = _names(group.doomed, added.get(name, ()), workers.keys() - kept)
+        fields = (
+            ("replicas", replicas, replicas != group.replicas),
+            ("minReplicas", least, least != group.min_replicas),
+            ("scaleStrategy", {"workersToDelete": doomed}, doomed != list(group.doomed)),
+        )
+        writes += (
+            {"op": "add", "path": f"/spec/workerGroupSpecs/{group.index}/{key}", "value": value}
+            for key, value, differs in fields
+            if differs
+        )
+        if least != group.own_min_replicas:
+            minimums[name] = group.own_min_replicas, least
+    writes += annotation_patch(cluster.annotations, minimums)
     tests: list[dict[str, Any]] = [
         {"op": "test", "path": "/metadata/uid", "value": cluster.uid},
         {"op": "test", "path": "/metadata/generation", "value": cluster.generation},

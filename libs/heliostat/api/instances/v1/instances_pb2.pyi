@@ -105,6 +105,8 @@ class _HindranceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Hindrance.V
     """It runs, but fails the provider's readiness check."""
     HINDRANCE_NO_CAPACITY: _Hindrance.ValueType  # 9
     """No host has room for it, and the provider says that none is being added."""
+    HINDRANCE_UNDELETABLE: _Hindrance.ValueType  # 10
+    """It runs, but the provider has no way to delete it. `provider_detail` says how you can."""
 
 class Hindrance(_Hindrance, metaclass=_HindranceEnumTypeWrapper):
     """What keeps an instance from being a sound node."""
@@ -129,6 +131,8 @@ HINDRANCE_NOT_READY: Hindrance.ValueType  # 8
 """It runs, but fails the provider's readiness check."""
 HINDRANCE_NO_CAPACITY: Hindrance.ValueType  # 9
 """No host has room for it, and the provider says that none is being added."""
+HINDRANCE_UNDELETABLE: Hindrance.ValueType  # 10
+"""It runs, but the provider has no way to delete it. `provider_detail` says how you can."""
 Global___Hindrance: _TypeAlias = Hindrance  # noqa: Y015
 
 class _Drain:
@@ -254,6 +258,7 @@ class Instance(_message.Message):
     SURPLUS_TIME_FIELD_NUMBER: _builtins.int
     EVICT_TIME_FIELD_NUMBER: _builtins.int
     OUTDATED_FIELD_NUMBER: _builtins.int
+    HOSTS_NEEDED_TOGETHER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -277,6 +282,8 @@ class Instance(_message.Message):
     """While it is being drained."""
     outdated: _builtins.bool
     """It was launched from a config that has since changed."""
+    hosts_needed_together: _builtins.int
+    """That of its launch."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason:
         """Why it is in this state."""
@@ -347,10 +354,11 @@ class Instance(_message.Message):
         surplus_time: _timestamp_pb2.Timestamp | None = ...,
         evict_time: _timestamp_pb2.Timestamp | None = ...,
         outdated: _builtins.bool = ...,
+        hosts_needed_together: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "hosts_needed_together", b"hosts_needed_together", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -859,9 +867,14 @@ class Launch(_message.Message):
     NODE_TYPE_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    HOSTS_NEEDED_TOGETHER_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     hosts: _builtins.int
     """A multiple of the type's hosts per replica."""
+    hosts_needed_together: _builtins.int
+    """Fewer of the hosts would start no work, as with a placement group, so a queue that admits a
+    request whole is not asked for fewer. 0 if each host is of use by itself.
+    """
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
     def __init__(
@@ -870,10 +883,11 @@ class Launch(_message.Message):
         node_type: _builtins.str = ...,
         hosts: _builtins.int = ...,
         reason: _reason_pb2.Reason | None = ...,
+        hosts_needed_together: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "hosts_needed_together", b"hosts_needed_together", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
