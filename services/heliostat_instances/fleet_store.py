@@ -100,6 +100,14 @@ class FleetStore:
         """Why the provider cannot be read, if it cannot."""
         return self._conditions.about(PROVIDER_READ)
 
+    def problems(self) -> list[str]:
+        """What is wrong at present, without the remarks on the config."""
+        return [
+            *self._impairments.messages(),
+            *self._conditions.messages(),
+            *self._provider_warnings,
+        ]
+
     def set_config(self, config: Config) -> bool:
         """Returns whether the spec has changed."""
         old = self.stated_spec

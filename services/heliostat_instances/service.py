@@ -26,9 +26,10 @@ from heliostat_instances.drainer import Drainer
 from heliostat_instances.fleet_store import FleetStore
 from heliostat_instances.idle_terminator import IdleTerminator
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
+from heliostat_instances.kubernetes_events import KubernetesEvents
 from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
-from heliostat_instances.providers.protocol import EndsIdleCluster, Provider
+from heliostat_instances.providers.protocol import EndsIdleCluster, Provider, RecordsEvents
 from heliostat_instances.reconciler import Reconciler
 from heliostat_instances.scaling_history import ScalingHistoryFile
 from heliostat_instances.servicer import InstancesServicer
@@ -71,6 +72,8 @@ def open_service(
         loops = [Drainer(store, state, clock).run]
         if isinstance(provider, EndsIdleCluster):
             loops.append(IdleTerminator(store, provider, state, events, clock).run)
+        if isinstance(provider, RecordsEvents) and mode is not Mode.SHADOW:
+            loops.append(KubernetesEvents(provider, store, telemetry, clock).run)
         yield InstancesService(
             source, store, provider, reconciler, loops, lease_renewer, servicer, events, clock
         )

@@ -4,6 +4,7 @@ import pytest
 
 from tests.kubernetes.api_server import CRD, ApiServer
 from tests.kubernetes.provider_rig import KubeRayHarness
+from tests.kubernetes.scaled_cluster import ScaledCluster
 from tests.support.ports import free_port
 from tests.support.programs import missing, program
 
@@ -47,3 +48,8 @@ async def start(api_server, namespace, tmp_path, monkeypatch):
             return rig, provider
 
         yield started
+
+
+@pytest.fixture
+def scaled(api_server, namespace, tmp_path, monkeypatch):
+    return ScaledCluster(api_server, namespace, tmp_path, monkeypatch)

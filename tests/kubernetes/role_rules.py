@@ -1,7 +1,10 @@
-"""Takes a permission out of the autoscaler's Role for a while."""
+"""Changes what the autoscaler's service account may do."""
 
 import contextlib
 
+import yaml
+
+from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 
@@ -31,3 +34,12 @@ def without_verb(api, namespace, account, verb, *resources):
     finally:
         api.request("PATCH", path, {"rules": rules})
     wait_until(is_allowed, f"the Role to have {verb} again")
+
+
+def allow_the_optional_role(api, namespace, account):
+    rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
+    for each in yaml.safe_load_all((ROOT / "deploy/kuberay/optional-role.yaml").read_text()):
+        if each["kind"] == "RoleBinding":
+            each["subjects"] = [{"kind": "ServiceAccount", "name": account}]
+        if each["kind"].startswith("Role"):
+            api.ensure(f"{rbac}/{each['kind'].lower()}s", each)

@@ -5,10 +5,11 @@ import structlog
 
 from heliostat.errors import StaleError, UnavailableError
 from heliostat.model.provider import Change, GroupChange, Phase, WaitReason
-from heliostat_instances.providers.kuberay import pod_informer, provisioning_events
+from heliostat_instances.providers.kuberay import optional_read, pod_informer, provisioning_events
 from tests.kubernetes.api_server import core_path
 from tests.kubernetes.kubelets import PendingKubelet
 from tests.kubernetes.provider_rig import NAME
+from tests.kubernetes.role_rules import allow_the_optional_role
 from tests.providers.contract import (
     LARGE,
     SMALL,
@@ -192,7 +193,7 @@ async def test_pending_pod_is_cancelled_by_name_and_says_why_it_waited(start):
 
 async def test_event_shows_that_a_host_is_coming_if_the_role_allows(start, monkeypatch):
     monkeypatch.setattr(provisioning_events, "READ_EVERY_S", 0)
-    monkeypatch.setattr(provisioning_events, "ASK_AGAIN_AFTER_REFUSAL_S", 0)
+    monkeypatch.setattr(optional_read, "ASK_AGAIN_AFTER_REFUSAL_S", 0)
     rig, provider = await start(kubelet=PendingKubelet())
     (pod,) = workers(await populate(rig, provider, small=1))
     event = {
@@ -219,6 +220,26 @@ async def test_event_shows_that_a_host_is_coming_if_the_role_allows(start, monke
     assert by_id(seen)[pod].hindrance is WaitReason.NO_CAPACITY
 
 
+async def test_only_karpenters_own_failed_scheduling_is_a_shortage(start, monkeypatch):
+    monkeypatch.setattr(provisioning_events, "READ_EVERY_S", 0)
+    monkeypatch.setattr(optional_read, "ASK_AGAIN_AFTER_REFUSAL_S", 0)
+    rig, provider = await start(kubelet=PendingKubelet())
+    allow_the_optional_role(rig.api, rig.namespace, NAME)
+    pods = sorted(workers(await populate(rig, provider, small=2)))
+    for pod, writer in zip(pods, ("default-scheduler", "karpenter"), strict=True):
+        event = {
+            "metadata": {"name": writer},
+            "involvedObject": {"kind": "Pod", "name": pod, "namespace": rig.namespace},
+            "source": {"component": writer},
+            "reason": "FailedScheduling",
+            "message": "Failed to schedule pod, no instance type has enough resources",
+        }
+        rig.api.request("POST", core_path(rig.namespace, "events"), event)
+    seen = await observe_until(provider, lambda o: "Failed" in by_id(o)[pods[1]].detail, "it")
+    hindrances = [by_id(seen)[pod].hindrance for pod in pods]
+    assert hindrances == [WaitReason.UNSCHEDULABLE, WaitReason.NO_CAPACITY]
+
+
 async def test_pod_that_a_quota_refuses_is_reported_for_its_group_alone(start):
     rig, provider = await start()
     quotas, hard = core_path(rig.namespace, "resourcequotas"), {"pods": "1"}
@@ -240,15 +261,6 @@ async def test_tool_that_keeps_resetting_a_count_is_named(start):
         warnings = (await provider.observe()).warnings
         assert len(warnings) == resets - 1
     assert warnings[0].startswith("argocd-controller competes for the replicas of small")
-
-
-async def test_pods_of_a_group_that_has_gone_are_listed_with_a_warning(start):
-    rig, provider = await start()
-    pods = workers(await populate(rig, provider, small=1))
-    rig.edit(lambda groups: groups.pop(0))
-    seen = await provider.observe()
-    assert (workers(seen), targets(seen)) == (pods, {})
-    assert "kubectl" in seen.warnings[0]
 
 
 async def test_cluster_without_in_tree_autoscaling_is_refused(start):

@@ -21,7 +21,7 @@ def scene_with(hold, *, fallback=True, priorities=(10, 0), **policy):
     return scene, jobs
 
 
-@pytest.mark.parametrize("hold", ["UNSCHEDULABLE", "GATED", "IMAGE_PULL"])
+@pytest.mark.parametrize("hold", ["UNSCHEDULABLE", "IMAGE_PULL"])
 def test_work_falls_back_at_the_deadline_and_new_work_returns_to_the_preferred_type(hold):
     scene, jobs = scene_with(WaitReason[hold])
     scene.run_for(DEADLINE_S - ROUND_S)

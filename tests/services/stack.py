@@ -48,6 +48,9 @@ class Stack:
     def write_config(self, text=None):
         (self.folder / "cluster.yaml").write_text(text or yaml.safe_dump(self.config))
 
+    def source(self):
+        return ConfigFiles(self.folder / "cluster.yaml")
+
     def clock(self):
         return time.time() + self.skew_s
 
@@ -78,7 +81,7 @@ class Stack:
                 yield StateService(mirror, heartbeat_timeout_s=600)
                 yield files.enter_context(
                     instances_service.open_service(
-                        ConfigFiles(self.folder / "cluster.yaml"),
+                        self.source(),
                         state_dir,
                         peer,
                         peer,

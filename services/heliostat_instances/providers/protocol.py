@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from heliostat.model.provider import Capabilities, Change, Observation
 from heliostat.model.spec import ClusterSpec, IdleTermination
@@ -54,3 +54,18 @@ class EndsIdleCluster(Protocol):
 
         A dry run changes nothing, and raises what the real one would for lack of a permission.
         """
+
+
+class Notice(NamedTuple):
+    reason: str
+    """One word in CamelCase, as Kubernetes has it."""
+    message: str
+    is_warning: bool = False
+
+
+@runtime_checkable
+class RecordsEvents(Protocol):
+    """A provider whose platform shows events beside the cluster."""
+
+    async def record_event(self, notice: Notice) -> None:
+        """Call it only after an observation. Raises `RefusedError` if it is not allowed."""

@@ -21,17 +21,19 @@ from heliostat.kubernetes.client import RayCluster, translated
 from heliostat.model.provider import Capabilities, Change, Observation, Phase, WaitReason
 from heliostat.model.spec import ClusterSpec, IdleTermination
 from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
-from heliostat_instances.providers.kuberay.idle_termination import end_raycluster
 from heliostat_instances.providers.kuberay.gated_pods import GatedPods
+from heliostat_instances.providers.kuberay.idle_termination import end_raycluster
 from heliostat_instances.providers.kuberay.min_replicas import as_the_user_wrote
 from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
 from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
+from heliostat_instances.providers.kuberay.raycluster_events import write_event
 from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
 from heliostat_instances.providers.kuberay.removed_groups import PodDeleter
 from heliostat_instances.providers.kuberay.replica_counts import ReplicaCounts
+from heliostat_instances.providers.protocol import Notice
 
 POLL_S = 2.0
 # Pods change in bursts, and each observation costs a pass over all of them.
@@ -129,6 +131,9 @@ class KubeRayProvider:
 
     async def end_cluster(self, options: IdleTermination, *, dry_run: bool) -> None:
         await end_raycluster(self._client, self._stored, options, dry_run=dry_run)
+
+    async def record_event(self, notice: Notice) -> None:
+        await write_event(self._client, self._stored, notice)
 
     async def close(self) -> None:
         await self._pods.stop()

@@ -1,0 +1,66 @@
+"""Scaling under Kueue, which is a stand-in. The API server and its scheduling gates are real."""
+
+import pytest
+
+from heliostat_instances.providers.kuberay import kueue_scale_up
+from tests.kubernetes.kueue import Kueue, elastic, queued
+from tests.kubernetes.manifests import ray_cluster
+from tests.kubernetes.scaled_cluster import NAME, cpu_group, gpu_group
+
+SHORT = "insufficient unused quota for nvidia.com/gpu"
+
+
+@pytest.fixture
+def kueue(api_server, namespace, monkeypatch):
+    monkeypatch.setattr(kueue_scale_up, "ANSWER_S", 3)
+    with Kueue(api_server, namespace, free_gpus=4) as running:
+        yield running
+
+
+@pytest.mark.parametrize("optional_role", [False, True])
+async def test_what_fits_the_quota_is_admitted_and_cpu_work_does_not_wait(
+    scaled, kueue, optional_role
+):
+    manifest = elastic(ray_cluster(NAME, gpu_group(), cpu_group()))
+    async with scaled.scaling(manifest, optional_role=optional_role):
+        scaled.gpu_tasks, scaled.cpu_tasks = 10, 1
+        await scaled.wait_for_tasks(gpu=4, cpu=1)
+        if optional_role:
+            # Kueue has said how much is lacking, so no other count had to be tried.
+            assert {each["gpu"] for each in kueue.requests} <= {10, 5}
+        scaled.cpu_tasks = 3
+        await scaled.wait_for_tasks(gpu=4, cpu=3)
+
+        def asks_for_one_more():
+            return scaled.groups()["gpu"]["replicas"] == 5 and kueue.pending()
+
+        await scaled.wait(asks_for_one_more, "a place in the queue")
+        why = await scaled.until(scaled.why, lambda text: "1 of 6 waiting" in text, "the reason")
+        assert (SHORT in why) == optional_role
+        kueue.free_gpus = 10
+        await scaled.wait_for_tasks(gpu=10, cpu=3)
+        assert not scaled.operator.deletions
+        assert not (await scaled.fleet()).backoffs
+        scaled.gpu_tasks = 0
+        await scaled.wait(lambda: not scaled.operator.pods("gpu"), "the GPU pods to go")
+        assert scaled.groups()["gpu"]["replicas"] == 0
+
+
+async def test_minimum_is_written_as_replicas_since_kueue_reads_only_that(scaled, kueue):
+    async with scaled.scaling(elastic(ray_cluster(NAME, gpu_group(minReplicas=2)))):
+        scaled.gpu_tasks = 2
+        await scaled.wait_for_tasks(gpu=2)
+
+
+async def test_pods_that_are_admitted_one_by_one_keep_their_places_in_two_queues(scaled, kueue):
+    kueue.free_gpus = 0
+    manifest = ray_cluster(NAME, queued(gpu_group("a100")), queued(gpu_group("h100")))
+    async with scaled.scaling(manifest, optional_role=True, policy={"capacity_deadline_s": 1}):
+        scaled.gpu_tasks = 1
+        await scaled.wait(lambda: len(kueue.pending()) == 2, "a place in each queue")
+        await scaled.until(scaled.why, lambda text: SHORT in text, "Kueue's reason")
+        scaled.skew_s += 3600
+        await scaled.wait(lambda: "WaitingInQueue" in scaled.kubernetes_events(), "an Event")
+        assert not scaled.operator.deletions
+        assert not (await scaled.fleet()).backoffs
+        assert not (await scaled.status()).plan.unmet

@@ -1,0 +1,83 @@
+"""A scheduling gate is a place in a queue."""
+
+import pytest
+
+from heliostat.model.provider import WaitReason
+from heliostat.model.reason import Code
+from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, long_scene, running
+
+WORK = {"CPU": 4, "GPU": 1}
+HOUR_S = 3600
+
+
+def queues(*gated, **settings):
+    scene = long_scene(kind("a100", GPU, price=1), kind("h100", GPU, price=3), **settings)
+    for name in gated:
+        scene.provider.set_supply(name, hold=WaitReason.GATED, detail="no quota is free")
+    return scene
+
+
+@pytest.mark.parametrize("admitted", ["a100", "h100"])
+@pytest.mark.parametrize("as_a_group", [False, True])
+def test_work_waits_in_both_queues_and_runs_on_the_first_that_admits_it(admitted, as_a_group):
+    scene = queues("a100", "h100")
+    jobs = [scene.group(3, WORK | {"CPU": 8})] if as_a_group else scene.actors(3, WORK)
+    scene.run_for(3 * HOUR_S)
+    assert scene.made == scene.targets == {"a100": 3, "h100": 3}
+    assert not scene.heliostat.fleet.backoffs
+    assert not scene.plan.unmet
+    scene.provider.set_supply(admitted, hold=None)
+    scene.until(lambda: running(jobs), BOOT_S + ROUND_S)
+    scene.run_for(120)
+    assert scene.targets == {admitted: 3}
+    assert not scene.heliostat.fleet.backoffs
+
+
+def test_work_moves_to_a_type_that_has_quota_and_its_place_is_given_up():
+    scene = queues("a100")
+    jobs = scene.actors(2, WORK)
+    scene.until(lambda: running(jobs), 300 + BOOT_S + ROUND_S)
+    scene.run_for(120)
+    assert scene.targets == {"h100": 2}
+    assert scene.removed == {Code.NOT_NEEDED: 2}
+
+
+def test_new_work_joins_the_only_queue_that_fits_it():
+    scene = long_scene(kind("a100", GPU))
+    scene.provider.set_supply("a100", hold=WaitReason.GATED)
+    for count in (1, 2, 3):
+        scene.actors(1, WORK)
+        scene.run_for(HOUR_S)
+        assert scene.made == scene.targets == {"a100": count}
+        assert not scene.plan.unmet
+
+
+@pytest.mark.parametrize("limit", [{"max_workers": 2}, {"max_price_per_hour": 2.5}])
+def test_place_is_not_traded_for_another_under_a_limit(limit):
+    scene = queues("a100", "h100", **limit)
+    scene.actors(2, WORK)
+    scene.run_for(3 * HOUR_S)
+    assert scene.made == scene.targets == {"a100": 2}
+
+
+def test_queue_that_fills_the_cluster_makes_room_for_other_work():
+    scene = long_scene(kind("a100", {"GPU": 1}), kind("cpu", {"CPU": 8}), max_workers=3)
+    scene.provider.set_supply("a100", hold=WaitReason.GATED)
+    scene.actors(3, {"GPU": 1})
+    scene.run_for(HOUR_S)
+    jobs = scene.actors(1, {"CPU": 8})
+    scene.until(lambda: running(jobs), 900)
+    assert scene.targets == {"a100": 2, "cpu": 1}
+
+
+def test_launch_says_how_many_of_its_hosts_a_placement_group_needs():
+    def needed_together(submit):
+        scene = Scene(kind("a100", GPU))
+        submit(scene)
+        scene.run_for(ROUND_S)
+        return {x.hosts_needed_together for x in scene.heliostat.fleet.instances.values()}
+
+    head = {0}
+    assert needed_together(lambda s: (s.group(4, WORK), s.group(3, WORK))) == head | {3}
+    assert needed_together(lambda s: (s.group(1, WORK), s.group(1, WORK))) == head
+    assert needed_together(lambda s: s.actors(4, WORK)) == head
