@@ -148,7 +148,7 @@ class ElasticScaleUp:
 
         name = min(waiting, key=order)
         replicas, fewest = waiting[name]
-        return {name: min(max(self._searches[name].next_try, fewest), replicas)}
+        return {name: min(max(self._searches[name].next_try // fewest, 1) * fewest, replicas)}
 
     def _step_down(
         self,
