@@ -58,7 +58,7 @@ def _orphans(removals: Removals) -> Iterator[Reason]:
             stuck = (x.provider_detail for x in instances if x.hindrance is WaitReason.UNDELETABLE)
             yield Reason(
                 Code.ORPHANED,
-                f"the config no longer has {name}, of which {counted(len(nodes), 'node')} "
-                f"{'is' if len(nodes) == 1 else 'are'} left, at about {price:,.2f} an hour; "
+                f"{counted(len(nodes), 'node')} of {name}, which the config no longer has, at "
+                f"about {price:,.2f} an hour; "
                 + next(stuck, "each goes once it is idle"),
             )
