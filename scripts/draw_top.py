@@ -30,7 +30,7 @@ JOINS_A_SECOND = 2
 SPARE_NODES = 2
 # Past the idle timeout.
 IDLE_S = 61
-NO_ROOM = "0/12 nodes are available: 12 Insufficient nvidia.com/gpu"
+NO_ROOM = "Unschedulable: 0/12 nodes are available: 12 Insufficient nvidia.com/gpu"
 
 
 async def play(stack: Any, watch: Watch) -> None:

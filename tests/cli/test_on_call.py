@@ -79,8 +79,10 @@ def large_status():
         ],
         usage={f"resource-{number}": {"used": 1, "total": 2} for number in range(50)},
         demand=[{"kind": 1, "description": f"{{{n} CPU}}", "count": 10**6} for n in range(500)],
-        waiting=[{"node_type": name, "hosts": 15, "detail": "full " * 99} for name in names],
-        warnings=["something is wrong " * 20] * 30,
+        waiting=[
+            {"node_type": name, "hosts": 15, "detail": f"{name} full " * 99} for name in names
+        ],
+        warnings=[f"thing {number} is wrong " * 20 for number in range(30)],
     )
 
 
@@ -88,11 +90,10 @@ def test_status_of_a_large_cluster_fits_one_screen_and_says_what_is_cut():
     text = printed(status_view(large_status()))
     assert len(text.splitlines()) <= 23
     assert max(map(len, text.splitlines())) <= 80
-    for words in ("is unhealthy", "91,234.50 an hour, of which 10%", "5,900.00", "x {0 CPU}"):
+    for words in ("is unhealthy", "91,234.50 an hour, of which 10%", "5,900.00", "498 more shapes"):
         assert words in text
     assert re.findall(r"\d+\s+of\s+(\d+)", text.partition("Not shown: ")[2]) == [
         "60",
-        "500",
         "60",
         "30",
     ]
@@ -263,7 +264,7 @@ async def test_names_stay_text_in_every_view(stack):
     for text in (printed(view, 240) for view in views):
         assert SPELT_OUT in text or MARKUP in text
         assert "\x1b" not in text
-    for words in ("[bold]:fire: (fake provider)", MARKUP, f"s: {SPELT_OUT}"):
+    for words in ("[bold]:fire: (fake provider)", MARKUP, f"min): {SPELT_OUT}"):
         assert words in printed(views[0], 240)
     assert MARKUP in [each["name"] for each in data["status"]["node_types"]]
     assert data["status"]["cost"]["estimated_per_hour"] > 0

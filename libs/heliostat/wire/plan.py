@@ -41,6 +41,7 @@ def write_removal(removal: Removal) -> instances_pb2.Removal:
         instance_id=removal.instance_id,
         reason=write_reason(removal.reason),
         drain=write_drain(removal.drain),
+        node_type=removal.node_type,
     )
 
 

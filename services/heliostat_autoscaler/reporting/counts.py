@@ -4,11 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.fleet import ON_THE_WAY, STAYING, InstanceState
+from heliostat.model.fleet import AWAITING_A_HOST, ON_THE_WAY, STAYING, Fleet, InstanceState
+from heliostat.model.provider import WaitReason
 from heliostat.model.resources import Resources, belongs_to_group, total
 from heliostat.model.snapshot import NodeStatus, Snapshot
 
 WITHOUT_NODE = (InstanceState.MISSING, InstanceState.LOST)
+_NOT_STARTING = AWAITING_A_HOST | {
+    WaitReason.IMAGE_PULL,
+    WaitReason.CANNOT_START,
+    WaitReason.CRASH_LOOP,
+}
 
 
 def hosts_by_type(view: ClusterView) -> Counter[tuple[str, str]]:
@@ -32,6 +38,16 @@ def hosts_by_type(view: ClusterView) -> Counter[tuple[str, str]]:
             node_type = view.spec.head_node_type or "head"
         counts[node_type, state] += copies
     return counts
+
+
+def pending_by_type(fleet: Fleet) -> Counter[str]:
+    """The hosts on their way that have no machine yet, or whose machine cannot start Ray."""
+    return Counter(
+        each.node_type
+        for each in fleet.instances.unsettled.values()
+        if each.state in (InstanceState.QUEUED, InstanceState.REQUESTED)
+        or (each.state is InstanceState.STARTING and each.hindrance in _NOT_STARTING)
+    )
 
 
 def usage(snapshot: Snapshot | None) -> Iterator[tuple[str, int, int]]:

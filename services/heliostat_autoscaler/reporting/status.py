@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2
@@ -23,7 +24,12 @@ from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
 from heliostat_autoscaler.latest_round import Decision, LatestRound
-from heliostat_autoscaler.reporting.counts import WITHOUT_NODE, hosts_by_type, usage
+from heliostat_autoscaler.reporting.counts import (
+    WITHOUT_NODE,
+    hosts_by_type,
+    pending_by_type,
+    usage,
+)
 from heliostat_autoscaler.reporting.idle_pools import idle_pools
 from heliostat_autoscaler.shadow import shadow_totals
 
@@ -79,11 +85,20 @@ def status_message(
 
 def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
     instances = view.fleet.instances
+    ended: defaultdict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
     for loss in view.message.recent_losses:
         if (ago_s := now_s - times.seconds(loss.state_time)) < LOSS_SHOWN_S:
-            yield f"{loss.id} ({loss.node_type}) ended {duration(ago_s)} ago: {loss.reason.message}"
-    nodeless = [each for each in instances.unsettled.values() if each.state in WITHOUT_NODE]
-    yield from (f"{each.id}: {each.reason.message}" for each in nodeless[:MAX_LISTED])
+            ended[loss.node_type, loss.reason.message].append((ago_s, loss.id))
+    for (name, cause), losses in ended.items():
+        ago_s, last = min(losses)
+        others = f", and {len(losses) - 1:,} more before it" if losses[1:] else ""
+        yield f"{last} ({name}) ended {duration(ago_s)} ago{others}: {cause}"
+    nodeless: defaultdict[str, list[str]] = defaultdict(list)
+    for each in instances.unsettled.values():
+        if each.state in WITHOUT_NODE:
+            nodeless[each.reason.message].append(each.id)
+    for cause, (first, *rest) in islice(nodeless.items(), MAX_LISTED):
+        yield f"{first} and {len(rest):,} more: {cause}" if rest else f"{first}: {cause}"
     unmanaged = [
         node.instance_id
         for node in (snapshot.nodes if snapshot else ())
@@ -136,7 +151,7 @@ def _node_types(
     view: FleetReading, cluster: ClusterView | None, amounts: Amounts
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
     hosts = hosts_by_type(cluster or ClusterView(view.spec, view.fleet, Snapshot("", 0.0)))
-    configured = view.spec.node_types
+    configured, pending = view.spec.node_types, pending_by_type(view.fleet)
     each_hour: defaultdict[str, float] = defaultdict(float)
     for account, amount in amounts.items():
         each_hour[account.node_type] += amount.money * 3600
@@ -147,6 +162,7 @@ def _node_types(
             busy=hosts[name, "busy"],
             idle=hosts[name, "idle"],
             starting=hosts[name, "starting"],
+            pending=min(pending[name], hosts[name, "starting"]),
             leaving=hosts[name, "leaving"],
             lost=hosts[name, "lost"],
             configured=node_type is not None,

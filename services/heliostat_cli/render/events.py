@@ -95,7 +95,9 @@ def _what(group: Sequence[Event]) -> tuple[str, str]:
     if first.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
         return f"remove {who}", "yellow"
     if first.kind == telemetry_pb2.EVENT_KIND_INSTANCE:
-        return f"{who} {state_name(first.to_state)}", ""
+        # The API's STARTING begins when a pod exists, which may be long before it has a host.
+        is_new = first.from_state < first.to_state == instances_pb2.INSTANCE_STATE_STARTING
+        return f"{who} {'created' if is_new else state_name(first.to_state)}", ""
     label, style = _LABELS.get(first.kind, ("event", ""))
     is_counted = first.kind == telemetry_pb2.EVENT_KIND_UNMET
     return f"{label} {first.count:,}" if is_counted else label, style

@@ -10,10 +10,12 @@ from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.reason import duration
 from heliostat.wire.times import seconds
+from heliostat_cli.render.causes import without
 from heliostat_cli.render.reports import line, table
 
 MAX_ROWS = 20
 MAX_IDS = 3
+MAX_ID_CHARS = 40
 
 DEMAND_KINDS = {
     plan_pb2.DEMAND_KIND_REQUEST: "tasks and actors",
@@ -51,25 +53,33 @@ def _sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     yield from notes(plan)
 
 
-def verdict_sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
-    yield from _section([">Remove", "Instances", "Reason", ""], _by_reason(plan.removals))
-    yield from _section([">Keep", "Instances", "Reason", ""], _by_reason(plan.kept))
+def verdict_sections(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[RenderableType]:
+    """Here and below, `said` has the causes that other lines give."""
+    yield from _section([">Remove", "Instances", "Reason", ""], _by_reason(plan.removals, said))
+    yield from _section([">Keep", "Instances", "Reason", ""], _by_reason(plan.kept, said))
 
 
-def notes(plan: plan_pb2.Plan) -> Iterator[Text]:
+def notes(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[Text]:
     for note in plan.notes[:MAX_ROWS]:
-        yield line(("Note: ", "yellow"), note.message)
+        yield line(("Note: ", "yellow"), without(said, note.message))
 
 
-def notices(backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str]) -> Iterator[Text]:
-    for backoff in backoffs:
+def notices(
+    backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str], said: Sequence[str] = ()
+) -> Iterator[Text]:
+    alike: dict[tuple[str, bool], list[instances_pb2.Backoff]] = {}
+    for each in backoffs:
+        alike.setdefault((each.message, each.last_resort), []).append(each)
+    for failed in alike.values():
+        backoff = min(failed, key=lambda each: seconds(each.retry_time))
         wait_s = seconds(backoff.retry_time) - time.time()
         retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
         if wait_s > 0 and backoff.last_resort:
             retry += ", or at once for work that no other type fits"
-        yield line(("Failed: ", "red"), f"{backoff.node_type}: {backoff.message}{retry}")
+        names = ", ".join(each.node_type for each in failed)
+        yield line(("Failed: ", "red"), without(said, f"{names}: {backoff.message}"), retry)
     for warning in warnings:
-        yield line(("Warning: ", "yellow"), warning)
+        yield line(("Warning: ", "yellow"), without(said, warning))
 
 
 def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
@@ -83,11 +93,19 @@ def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator
         yield line(f"... and {len(rows) - MAX_ROWS:,} more rows; --output json has them all")
 
 
-def _by_reason(verdicts: Iterable[instances_pb2.Removal | plan_pb2.Kept]) -> list[list[str]]:
+def _by_reason(
+    verdicts: Iterable[instances_pb2.Removal | plan_pb2.Kept], said: Sequence[str]
+) -> list[list[str]]:
     groups: dict[tuple[str, str], list[str]] = {}
     for each in verdicts:
         groups.setdefault((each.reason.code, each.reason.message), []).append(each.instance_id)
     return [
-        [f"{len(ids):,}", ", ".join(ids[:MAX_IDS]) + (", ..." if ids[MAX_IDS:] else ""), *reason]
-        for reason, ids in groups.items()
+        [f"{len(ids):,}", _examples(ids), code, without(said, message)]
+        for (code, message), ids in groups.items()
     ]
+
+
+def _examples(ids: Sequence[str]) -> str:
+    """A pod's name is long, and the reason needs the room."""
+    count = MAX_IDS if sum(map(len, ids[:MAX_IDS])) <= MAX_ID_CHARS else 1
+    return ", ".join(ids[:count]) + (", ..." if ids[count:] else "")

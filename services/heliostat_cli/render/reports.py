@@ -1,6 +1,7 @@
 """The two forms of a report: JSON for programs, and tables in which users' text stays text."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +20,8 @@ MessageT = TypeVar("MessageT", bound=Message)
 
 # Wide enough that a pipe gets each row on one line.
 PIPED_WIDTH = 240
+# Without -t, `kubectl exec` shows a pipe on a terminal whose width it does not pass on.
+EXEC_WIDTH = 80
 
 
 def as_data(message: Message) -> dict[str, Any]:
@@ -43,8 +46,8 @@ def print_json(data: object) -> None:
 
 def console() -> Console:
     terminal = Console(highlight=False, markup=False, emoji=False)
-    if not terminal.is_terminal:
-        terminal.width = PIPED_WIDTH
+    if not (terminal.is_terminal or os.environ.get("COLUMNS", "").isdigit()):
+        terminal.width = EXEC_WIDTH if "KUBERNETES_SERVICE_HOST" in os.environ else PIPED_WIDTH
     return terminal
 
 

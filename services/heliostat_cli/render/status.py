@@ -1,30 +1,30 @@
 """`heliostat status` for people. `top` shows the same sections."""
 
-import math
-import time
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
-from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.reason import counted, duration
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.model.resources import BYTE_RESOURCES
-from heliostat.wire.times import seconds
-from heliostat_cli.render.plan import DEMAND_KINDS, notes, notices
-from heliostat_cli.render.reports import line, one_line, table
+from heliostat_cli.render.causes import without
+from heliostat_cli.render.reports import EXEC_WIDTH, line, one_line, table
 from heliostat_cli.render.screen import Screen, ScreenSection
 from heliostat_cli.render.shadow import totals_lines
+from heliostat_cli.render.troubles import trouble_sections
 from heliostat_cli.render.write_status import standing_lines
 
 # A terminal of 24 lines keeps one for the prompt.
 HEIGHT = 23
-# Beside a longer name, 80 columns have no room for the price of one host.
-MAX_SHORT_NAME = 16
 
-_STANDINGS = ("busy", "idle", "starting", "leaving", "lost")
+_STANDINGS = ("busy", "idle", "pending", "starting", "leaving", "lost")
+_HEADINGS = ("Node type", *map(str.capitalize, _STANDINGS), "Min-max", "Price/h", "Cost/h")
+_ONLY_IF_USED = ("Pending", "Lost")
+_GAP = 2
+# The default of a worker group's `maxReplicas`.
+_NO_MAXIMUM = 2**31 - 1
 _FIRST_RESOURCES = ("CPU", "GPU", "TPU", "memory")
 
 
@@ -33,7 +33,7 @@ def status_view(status: autoscaler_pb2.Status, height: int | None = HEIGHT) -> R
     sections = [
         *summary_sections(status),
         ScreenSection(nodes_table(status, whole_names=height is None), "node types"),
-        *trouble_sections(status),
+        *trouble_sections(status, is_whole=height is None),
     ]
     return Screen(sections, height, "--all shows them.")
 
@@ -45,43 +45,52 @@ def summary_sections(status: autoscaler_pb2.Status) -> list[ScreenSection]:
     ]
 
 
-def trouble_sections(status: autoscaler_pb2.Status) -> list[ScreenSection]:
-    hosts = sorted(status.waiting, key=lambda each: -each.hosts)
-    remarks = [*notices(status.backoffs, status.warnings), *notes(status.plan)]
-    return [
-        ScreenSection(
-            list(_demand(status)), "pending shapes", line(("Pending", "bold")), row_lines=2
-        ),
-        ScreenSection([_waiting(each) for each in hosts], "hold-ups", gap=not status.demand),
-        ScreenSection([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
-        ScreenSection(remarks, "warnings"),
-    ]
-
-
 def nodes_table(status: autoscaler_pb2.Status, *, whole_names: bool = False) -> Table:
     """The types that cost most come first, and so are the last to be cut."""
-    types = sorted(status.node_types, key=lambda each: (-each.cost_per_hour, -_hosts(each)))
-    standings = [x for x in _STANDINGS if x != "lost" or any(each.lost for each in types)]
-    priced = whole_names or all(len(each.name) <= MAX_SHORT_NAME for each in types)
-    headings = [*map(str.capitalize, standings), "Min-max", *["Price/h"] * priced, "Cost/h"]
-    grid = table(["Node type", *(f">{heading}" for heading in headings)], [])
+    types = sorted(status.node_types, key=lambda x: (-x.cost_per_hour, -_hosts(x).total()))
+    rows, totals = list(map(_cells, types)), _total_hosts(status)
+    empty = [name.capitalize() for name, count in totals.items() if not count]
+    headings = [x for x in _HEADINGS if not (x in empty and x in _ONLY_IF_USED)]
+
+    def width() -> int:
+        cells = [[heading, *(row[heading] for row in rows)] for heading in headings]
+        return sum(max(map(len, column)) + _GAP for column in cells) - _GAP
+
+    # Long names need the room more than these do.
+    for heading in () if whole_names else ("Price/h", *reversed(empty)):
+        if heading in headings and width() > EXEC_WIDTH:
+            headings.remove(heading)
+    grid = table([headings[0], *(f">{heading}" for heading in headings[1:])], [])
     for column in grid.columns[1:]:
         column.no_wrap = True
-    for each in types:
-        price = f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-"
-        mark = "*" if each.cost_estimated and each.cost_per_hour else ""
-        grid.add_row(
-            (line if whole_names else one_line)(each.name or "(none)"),
-            *(f"{getattr(each, standing):,}" for standing in standings),
-            f"{each.min_workers}-{each.max_workers}" if each.configured else "-",
-            *[price] * priced,
-            f"{mark}{each.cost_per_hour:,.2f}",
-        )
+    for row in rows:
+        name = (line if whole_names else one_line)(row["Node type"])
+        grid.add_row(name, *(row[heading] for heading in headings[1:]))
     return grid
 
 
-def _hosts(node_type: autoscaler_pb2.NodeTypeStatus) -> int:
-    return sum(getattr(node_type, standing) for standing in _STANDINGS)
+def _cells(each: autoscaler_pb2.NodeTypeStatus) -> dict[str, str]:
+    most = "+" if each.max_workers >= _NO_MAXIMUM else f"-{each.max_workers}"
+    mark = "*" if each.cost_estimated and each.cost_per_hour else ""
+    return {
+        "Node type": each.name or "(none)",
+        **{name.capitalize(): f"{count:,}" for name, count in _hosts(each).items()},
+        "Min-max": f"{each.min_workers}{most}" if each.configured else "-",
+        "Price/h": f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-",
+        "Cost/h": f"{mark}{each.cost_per_hour:,.2f}",
+    }
+
+
+def _hosts(node_type: autoscaler_pb2.NodeTypeStatus) -> Counter[str]:
+    hosts = Counter({name: getattr(node_type, name) for name in _STANDINGS})
+    # In the API, `starting` includes them.
+    hosts["starting"] -= node_type.pending
+    return hosts
+
+
+def _total_hosts(status: autoscaler_pb2.Status) -> dict[str, int]:
+    by_type = list(map(_hosts, status.node_types))
+    return {name: sum(each[name] for each in by_type) for name in _STANDINGS}
 
 
 def _verdict(status: autoscaler_pb2.Status) -> Iterator[Text]:
@@ -89,18 +98,19 @@ def _verdict(status: autoscaler_pb2.Status) -> Iterator[Text]:
     provider = f" ({status.provider_type} provider)" if status.provider_type else ""
     verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
     yield line((name, "bold"), f"{provider} is ", verdict)
-    standing = [*standing_lines(status.standing)]
+    standing = [*standing_lines(status.standing, status.problem)]
     if status.HasField("plan"):
         label = "If it acted: " if status.standing.HasField("hold") else "Now: "
         label = label if status.healthy else "Last plan: "
-        standing.append(line(label, status.plan.summary.message))
+        said_below = (each.reason.message for each in status.plan.unmet)
+        standing.append(line(label, without(said_below, status.plan.summary.message)))
     if status.HasField("shadow"):
         standing += totals_lines(status.shadow)
     yield from (each for each in standing if isinstance(each, Text))
 
 
 def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
-    counts = {x: sum(getattr(each, x) for each in status.node_types) for x in _STANDINGS}
+    counts = _total_hosts(status)
     if any(counts.values()):
         yield line(
             "Nodes, with the head: ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
@@ -116,25 +126,6 @@ def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
         yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated)
 
 
-def _waiting(hosts: autoscaler_pb2.WaitingHosts) -> Text:
-    name = instances_pb2.Hindrance.Name(hosts.hindrance).removeprefix("HINDRANCE_")
-    waited = duration(max(round(time.time() - seconds(hosts.since_time)), 0))
-    outlook = ""
-    if (left_s := seconds(hosts.stall_time) - time.time()) > 0:
-        outlook = f"; other types are tried in {duration(math.ceil(left_s))}"
-    held = f"{hosts.hosts:,} x {hosts.node_type} held up for {waited}: "
-    return line((held, "yellow"), hosts.detail or name, outlook)
-
-
-def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
-    estimated = "an estimated " if pool.estimated else ""
-    cost = f"{estimated}{pool.cost_per_hour:,.2f} an hour"
-    has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
-    saving = f"{pool.saving_per_hour:,.2f} an hour"
-    removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"
-    return line(("Idle: ", "yellow"), f"{has}. {removing}. {pool.advice}")
-
-
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
     first = [name for name in _FIRST_RESOURCES if name in status.usage]
     for name in [*first, *sorted(set(status.usage) - set(first))]:
@@ -143,22 +134,3 @@ def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
             yield f"{usage.used / 2**30:.1f}/{usage.total / 2**30:.1f} GiB {name}"
         else:
             yield f"{usage.used:.12g}/{usage.total:.12g} {name}"
-
-
-def _demand(status: autoscaler_pb2.Status) -> Iterator[Text]:
-    unmet: dict[tuple[int, str], list[plan_pb2.Unmet]] = {}
-    for each in status.plan.unmet:
-        unmet.setdefault((each.kind, each.description), []).append(each)
-    # What is stuck matters most, so it is the last to be cut.
-    for entry in sorted(status.demand, key=lambda each: (each.kind, each.description) not in unmet):
-        why = "it fits on nodes that are running or on their way" if status.healthy else "unknown"
-        if status.plan.launches and status.standing.HasField("hold"):
-            why = "it fits on nodes that are running, on their way, or would be launched"
-        if stuck := unmet.get((entry.kind, entry.description)):
-            count = sum(each.count for each in stuck)
-            some = f"{count:,} of them: " if count < entry.count else ""
-            why = some + "; ".join(dict.fromkeys(each.reason.message for each in stuck))
-        is_plain = entry.kind in (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
-        kind = "" if is_plain else f" ({DEMAND_KINDS.get(entry.kind, '')})"
-        what = f"{entry.count:,} x {entry.description}{kind}: "
-        yield line((what, "yellow" if stuck else "cyan"), why)

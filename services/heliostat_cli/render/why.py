@@ -1,15 +1,19 @@
 """`heliostat why` for people."""
 
+import re
+import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2
+from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.model.reason import Code, counted, duration
 from heliostat.wire.times import seconds
+from heliostat_cli.render.causes import causes_of, held_up_state, without
 from heliostat_cli.render.events import ID_DIGITS, clock, event_table, state_name
 from heliostat_cli.render.plan import notes, notices, verdict_sections
 from heliostat_cli.render.reports import line
@@ -18,6 +22,7 @@ from heliostat_cli.render.write_status import standing_lines
 MAX_CHAINS = 5
 MAX_DECISIONS = 5
 LINES_BEFORE_A_TIME = 20
+REPEATED_CHARS = 56
 
 _STAGES = {
     chain_pb2.STAGE_RAY: ("Ray", "cyan"),
@@ -44,17 +49,21 @@ def past_view(page: telemetry_pb2.ListEventsResponse, most: int | None = None) -
 
 def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
     yield from standing_lines(answer.standing)
-    yield _headline(answer)
-    for chain in answer.chains[:MAX_CHAINS]:
+    chains = answer.chains[:MAX_CHAINS]
+    steps = [step for chain in chains for step in chain.steps]
+    in_chains = [_cause(step, answer) for step in steps if step.stage == chain_pb2.STAGE_PROVIDER]
+    causes, said = [*in_chains, *causes_of(answer.backoffs)], set[str]()
+    yield _headline(answer, [*causes, *(each.reason.message for each in answer.plan.unmet)])
+    for chain in chains:
         yield ""
-        yield _chain(chain)
+        yield _chain(chain, causes, said)
     if more := len(answer.chains[MAX_CHAINS:]) + answer.chains_omitted:
         cut = f"... {counted(more, 'more chain')} cut; name a node type, or see --output json"
         yield line((cut, "dim"))
-    remarks = [*notices(answer.backoffs, answer.warnings)]
+    remarks = [*notices(answer.backoffs, answer.warnings, in_chains)]
     if not (answer.instance_id or answer.decision_id):
-        yield from verdict_sections(answer.plan)
-        remarks += notes(answer.plan)
+        yield from verdict_sections(answer.plan, causes)
+        remarks += notes(answer.plan, causes)
         remarks += [line(("Learnt: ", "dim"), each) for each in answer.learnt]
         if answer.history:
             yield ""
@@ -64,29 +73,45 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
         yield from remarks
 
 
-def _headline(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
+def _cause(step: chain_pb2.Step, answer: autoscaler_pb2.ExplainResponse) -> str:
+    """The provider's own words in one of its steps, which may have some of ours before them."""
+    message = step.reason.message
+    failures = (each.message for each in answer.backoffs if message.endswith(each.message))
+    return next(failures, re.sub(r"^for [\d,]+ of them: ", "", message))
+
+
+def _headline(answer: autoscaler_pb2.ExplainResponse, said: Sequence[str]) -> RenderableType:
     if answer.decision_id:
         return line((f"Decision {answer.decision_id}", "bold"))
     if answer.instance_id:
         kind = f" ({answer.node_type})" if answer.node_type else ""
-        return line((answer.instance_id, "bold"), f"{kind} {_standing(answer)}")
+        return line((answer.instance_id, "bold"), f"{kind} {without(said, _standing(answer))}")
     if answer.node_type:
         return line((answer.node_type, "bold"), f" {_type_standing(answer)}")
     label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
-    return line((label, "bold"), answer.plan.summary.message)
+    return line((label, "bold"), without(said, answer.plan.summary.message))
 
 
-def _chain(chain: chain_pb2.Chain) -> Table:
+def _chain(chain: chain_pb2.Chain, causes: Sequence[str], said: set[str]) -> Table:
+    """Only the first provider's step with a cause gives it. `said` has the causes so far."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for number, step in enumerate(chain.steps):
         name, style = _STAGES.get(step.stage, ("", ""))
+        message = step.reason.message
+        if step.stage != chain_pb2.STAGE_PROVIDER:
+            message = without(causes, message)
+        elif message in said:
+            message = textwrap.shorten(message, REPEATED_CHARS, placeholder=" ... (as above)")
+        else:
+            message = without(said, message)
+            said.update(each for each in causes if each in message)
         grid.add_row(
             line("-> " if number else "   ", (name, style)),
             line((clock(seconds(step.time)) if step.HasField("time") else "", "dim")),
-            line(step.reason.message, (_aside(step), "dim")),
+            line(message, (_aside(step), "dim")),
         )
     return grid
 
@@ -117,6 +142,8 @@ def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
 def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:
     instance = answer.instance
     state = f"is {state_name(instance.state)}" if answer.HasField("instance") else "is a node"
+    if instance.hindrance and instance.state < INSTANCE_STATE_RUNNING:
+        state = f"is {held_up_state(instance.hindrance, instance.provider_detail)[0]}"
     if answer.plan.removals:
         verb = "would be" if answer.standing.HasField("hold") else "is being"
         return f"{state}, and {verb} removed: {answer.plan.removals[0].reason.message}"

@@ -11,14 +11,14 @@ from heliostat.wire.write_status import read_standing
 from heliostat_cli.render.reports import line
 
 
-def standing_lines(message: instances_pb2.Standing) -> Iterator[RenderableType]:
-    """None while it scales in the usual way."""
+def standing_lines(message: instances_pb2.Standing, said: str = "") -> Iterator[RenderableType]:
+    """None while it scales in the usual way, and none that would repeat a part of `said`."""
     standing = read_standing(message)
     if standing.mode is not Mode.ACTIVE:
         reason = IN_SHADOW if standing.mode is Mode.SHADOW else NEVER_DRAINS
         yield line(("Mode: ", "yellow"), reason.message)
     for hold in (standing.exclusion, standing.pause.reason if standing.pause else None):
-        if hold is not None:
+        if hold is not None and hold.message not in said:
             yield line(("Not acting: ", "yellow"), hold.message)
 
 

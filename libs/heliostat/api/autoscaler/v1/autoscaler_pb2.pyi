@@ -45,6 +45,7 @@ class NodeTypeStatus(_message.Message):
     PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
     COST_PER_HOUR_FIELD_NUMBER: _builtins.int
     COST_ESTIMATED_FIELD_NUMBER: _builtins.int
+    PENDING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     busy: _builtins.int
     """Live nodes, the head included, that hold work."""
@@ -66,6 +67,8 @@ class NodeTypeStatus(_message.Message):
     """Of all its hosts that are being paid for."""
     cost_estimated: _builtins.bool
     """The policy has no price for the type, so `cost_per_hour` is an estimate."""
+    pending: _builtins.int
+    """Those of `starting` that are not under way: they have no machine or no host, or cannot start."""
     def __init__(
         self,
         *,
@@ -81,10 +84,11 @@ class NodeTypeStatus(_message.Message):
         price_per_hour: _builtins.float | None = ...,
         cost_per_hour: _builtins.float = ...,
         cost_estimated: _builtins.bool = ...,
+        pending: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "price_per_hour", b"price_per_hour"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "cost_estimated", b"cost_estimated", "cost_per_hour", b"cost_per_hour", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "cost_estimated", b"cost_estimated", "cost_per_hour", b"cost_per_hour", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "pending", b"pending", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__price_per_hour: _TypeAlias = _typing.Literal["price_per_hour"]  # noqa: Y015
     _WhichOneofArgType__price_per_hour: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour"]  # noqa: Y015

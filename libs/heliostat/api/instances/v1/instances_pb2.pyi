@@ -902,12 +902,15 @@ class Removal(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     drain: Global___Drain.ValueType
     """A node cannot refuse the other kinds of drain, so each is allowed only for its own cause:
     GRACEFUL after `not_ready_grace`, EVICT after `over_maximum_deadline`, and CLOSE for a node that
     runs only plain tasks, in a plan that also launches something.
     """
+    node_type: _builtins.str
+    """For those who read a plan. `ApplyPlan` does not use it."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
     def __init__(
@@ -916,10 +919,11 @@ class Removal(_message.Message):
         instance_id: _builtins.str = ...,
         reason: _reason_pb2.Reason | None = ...,
         drain: Global___Drain.ValueType = ...,
+        node_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "instance_id", b"instance_id", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "instance_id", b"instance_id", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
