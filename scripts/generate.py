@@ -1,4 +1,4 @@
-"""Rewrite the API's code and reference and the policy's schema, or check that they are current."""
+"""Rewrite the generated code, pages and alert rules, or check that they are current."""
 
 import argparse
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from scripts import api_reference, policy_schema
+from scripts import alert_rules, api_reference, policy_schema
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
@@ -61,6 +61,7 @@ def pages(compiler: Path, scratch: Path) -> dict[Path, str]:
     return {
         DOCS / "api-reference.md": api_reference.render(files),
         DOCS / "policy.schema.json": policy_schema.render(manual),
+        **alert_rules.render(ROOT / "deploy"),
     }
 
 

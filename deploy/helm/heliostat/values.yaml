@@ -61,6 +61,23 @@ llm:
 metrics:
   enabled: true
   port: 44217
+  # These two need the Prometheus operator. Give them the labels that your Prometheus selects.
+  podMonitor:
+    # It sends the token if one is needed. Name your Prometheus in networkPolicy.scrapers too.
+    enabled: false
+    labels: {}
+  prometheusRule:
+    # The alerts cover every cluster that a Prometheus scrapes, so one release is enough.
+    enabled: false
+    labels: {}
+
+# Permissions of the instances service that scaling can do without. Shadow mode gets no writes.
+rbac:
+  # Read and write events, and read Kueue's Workloads and ResourceQuotas.
+  eventsAndQueues: true
+  # Delete the idle pods of a worker group that was removed from the RayCluster. Kubernetes cannot
+  # limit this to one cluster's pods, so it holds for the RayCluster's whole namespace.
+  deletePods: true
 
 networkPolicy:
   enabled: true

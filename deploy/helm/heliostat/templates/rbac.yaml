@@ -1,5 +1,8 @@
 {{- $name := include "heliostat.name" . }}
 {{- $cluster := include "heliostat.clusterName" . }}
+{{- /* `helm upgrade --reuse-values` from the first release has no such values. */}}
+{{- $optional := .Values.rbac | default dict }}
+{{- $namespace := include "heliostat.clusterNamespace" . }}
 {{- $services := list "autoscaler" "instances" }}
 {{- range $service := list "state" "telemetry" }}
 {{- if and $.Values.gcs.kubernetesAuth (include "heliostat.callsRay" (list $ $service)) }}
@@ -9,7 +12,6 @@
 {{- range $service := $services }}
 {{- $it := list $ $service }}
 {{- $role := include "heliostat.metadata" $it | fromYaml }}
-{{- $namespace := include "heliostat.clusterNamespace" $ }}
 {{- if and (ne $service "autoscaler") (ne $namespace $.Release.Namespace) }}
 {{- /* Releases of one name in two namespaces may each scale a cluster in a third. */}}
 {{- $role = merge (dict "name" (printf "%s-%s" $role.name $.Release.Namespace) "namespace" $namespace) $role }}
@@ -48,10 +50,25 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch{{ if ne $.Values.mode "shadow" }}, get, patch{{ end }}]
-  # To see that a machine is being added for a pod.
+  {{- if dig "eventsAndQueues" true $optional }}
+  # To see that a machine is being added for a pod, and to write events on the RayCluster.
   - apiGroups: [""]
     resources: [events]
+    verbs: [list{{ if ne $.Values.mode "shadow" }}, create, patch{{ end }}]
+  # To see why Kueue has not admitted a scale-up, and how much of a quota is free.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  {{- end }}
+  {{- if and (dig "deletePods" true $optional) (ne $.Values.mode "shadow") }}
+  # To delete the idle pods of a worker group that was removed, which KubeRay leaves running.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
   {{- else }}
   - apiGroups: [ray.io]
     resources: [rayclusters]
@@ -66,3 +83,22 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role.name }
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-{{ $service }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
+{{- $reader := include "heliostat.metadata" (list . "autoscaler") | fromYaml }}
+{{- $reader = merge (dict "name" (printf "%s-check-%s" $name .Release.Namespace) "namespace" $namespace) $reader }}
+---
+# For `heliostat check` in the autoscaler's pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- toYaml $reader | nindent 2 }}
+rules:
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    resourceNames: [{{ quote $cluster }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- toYaml $reader | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $reader.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-autoscaler, namespace: {{ quote .Release.Namespace }}}
