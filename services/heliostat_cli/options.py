@@ -14,6 +14,7 @@ import typer
 
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import DEFAULT_ADDRESS
+from heliostat_cli.discovery import refuse_in_idle_sidecar
 
 if TYPE_CHECKING:
     from heliostat.rpc.auth import Security
@@ -26,12 +27,13 @@ class Output(StrEnum):
 
 OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the report.")]
 ServerAddress = Annotated[
-    str,
+    str | None,
     typer.Option(
         "--address",
         metavar="HOST:PORT",
         envvar="HELIOSTAT_ADDRESS",
-        help="Where `heliostat run`, or the service that is asked, listens.",
+        help="Where `heliostat run`, or the service that is asked, listens. In Heliostat's own "
+        f"pods it is known.  [default: {DEFAULT_ADDRESS}]",
     ),
 ]
 ConfigFile = Annotated[
@@ -133,7 +135,11 @@ class SecurityOptions:
 
 @dataclass(frozen=True)
 class ClientOptions(SecurityOptions):
-    address: ServerAddress = DEFAULT_ADDRESS
+    address: ServerAddress = None
+
+    def __post_init__(self) -> None:
+        if self.address is None:
+            refuse_in_idle_sidecar()
 
 
 def gathered(command: Callable[..., None]) -> Callable[..., None]:

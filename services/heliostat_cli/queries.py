@@ -12,11 +12,11 @@ from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServ
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.errors import NotFoundError, UnauthenticatedError
-from heliostat.rpc.address import address_of
 from heliostat.rpc.auth import Security
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import duration, timestamp
+from heliostat_cli.discovery import service_address
 from heliostat_cli.options import ClientOptions
 from heliostat_cli.render.text import sendable
 
@@ -24,18 +24,21 @@ AnswerT = TypeVar("AnswerT")
 
 EVENTS_BEFORE_A_TIME = 1000
 EVENTS_IN_A_RANGE = 20_000
+PLAN_TIMEOUT_S = 60.0
 
 
 def ask(
     client: ClientOptions, service: str, query: Callable[[Peer], Awaitable[AnswerT]]
 ) -> AnswerT:
-    address, security = address_of(client.address, "--address"), client.security()
-
     async def connected() -> AnswerT:
-        async with Peer(service, str(address), security) as peer:
+        async with peer_of(client, service) as peer:
             return await query(peer)
 
     return asyncio.run(connected())
+
+
+def peer_of(client: ClientOptions, service: str) -> Peer:
+    return Peer(service, str(service_address(client.address, service)), client.security())
 
 
 async def status(peer: Peer) -> autoscaler_pb2.Status:
@@ -46,6 +49,13 @@ async def status(peer: Peer) -> autoscaler_pb2.Status:
 async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
     request = autoscaler_pb2.ExplainRequest(subject=sendable(subject))
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
+
+
+async def what_if(
+    peer: Peer, request: autoscaler_pb2.WhatIfRequest
+) -> autoscaler_pb2.WhatIfResponse:
+    method = AutoscalerServiceStub(peer.channel).WhatIf
+    return await peer.call(method, request, timeout_s=PLAN_TIMEOUT_S)
 
 
 async def events(peer: Peer, most: int, **filters: Any) -> telemetry_pb2.ListEventsResponse:

@@ -13,7 +13,8 @@ COMMAND = [sys.executable, "-m", "heliostat_cli"]
 
 
 def environment(extra=None):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HELIOSTAT_", "OTEL_"))}
+    left_out = ("HELIOSTAT_", "OTEL_", "RAY_CLUSTER_", "KUBERNETES_SERVICE_", "COLUMNS")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(left_out)}
     return inherited | (extra or {})
 
 

@@ -166,6 +166,8 @@ def test_server_accepts_the_chart_and_its_pods_as_restricted(api_server, namespa
         ({"gcs": {"address": "head"}}, "address"),
         ({"tls": {"enabled": False, "existingSecret": "mine"}}, "needs tls.enabled"),
         ({"instances": {"replicas": 2}}, "replicas"),
+        ({"metrics": {"podMonitor": {"enabled": True}}}, "networkPolicy.scrapers"),
+        ({"metrics": {"enabled": False, "prometheusRule": {"enabled": True}}}, "need metrics"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, complaint):
@@ -189,6 +191,24 @@ def test_network_policies_admit_only_the_services_that_call():
         "state": ["autoscaler", "instances", "telemetry"],
         "telemetry": ["autoscaler", "instances"],
     }
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_commands_in_a_pod_know_just_the_services_that_its_policy_admits(is_guarded):
+    objects = render(LEAST | {"networkPolicy": {"enabled": is_guarded}})
+    policies = of_kind("NetworkPolicy", objects)
+    for name, deployment in of_kind("Deployment", objects).items():
+        template = deployment["spec"]["template"]
+        env = {each["name"] for each in template["spec"]["containers"][0]["env"]}
+        for service in ("autoscaler", "state", "telemetry"):
+            policy = policies.get(f"heliostat-{service}")
+            is_admitted = policy is None or any(
+                peer["podSelector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
+                for rule in policy["spec"].get("ingress", [])
+                for peer in rule["from"]
+            )
+            is_known = f"HELIOSTAT_{service.upper()}_ADDRESS" in env
+            assert is_known == (is_admitted or name == f"heliostat-{service}"), (name, service)
 
 
 @pytest.mark.parametrize("address", ["", "http://head:8265"])
@@ -345,9 +365,11 @@ def test_accounts_may_do_no_more_than_their_jobs(api_server, namespace):
     assert not allowed("instances", "patch", "rayclusters", "other")
     assert allowed("instances", "delete", "rayclusters", "demo")
     assert not allowed("instances", "delete", "rayclusters", "other")
-    assert not allowed("instances", "delete", "pods", "any")
+    assert not allowed("instances", "create", "pods")
     assert not allowed("instances", "get", "secrets", "heliostat-token")
     assert not allowed("autoscaler", "patch", "rayclusters", "demo")
+    wait_until(lambda: allowed("autoscaler", "get", "rayclusters", "demo"), "its Role to hold")
+    assert not allowed("autoscaler", "get", "rayclusters", "other")
     assert not allowed("autoscaler", "update", "leases", "other")
     accounts = api_server.request("GET", core_path(namespace, "serviceaccounts"))["items"]
     names = [each["metadata"]["name"] for each in accounts]

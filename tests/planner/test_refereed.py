@@ -18,7 +18,9 @@ from heliostat.config.snapshot_file import load_state
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.packing import linear_program
 from heliostat.planner.plan import make_plan
-from heliostat_cli.commands.plan.offline import plan_data
+from heliostat.wire.plan import write_plan
+from heliostat_cli.commands.plan.offline import node_names
+from heliostat_cli.commands.plan.report import plan_data
 from tests.support.values import NOW
 
 
@@ -70,7 +72,7 @@ def planned(case, folder):
         load_state(folder / "state.json", NOW),
     )
     plan = make_plan(spec, fleet_of_nodes(spec, snapshot), snapshot, NOW)
-    data = json.loads(json.dumps(plan_data(plan, snapshot)))
+    data = json.loads(json.dumps(plan_data(write_plan(plan, NOW, 0), node_names(snapshot))))
     return data, verify(load_case(folder), data)
 
 

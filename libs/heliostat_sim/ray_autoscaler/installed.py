@@ -24,7 +24,8 @@ def check_installed_ray() -> str:
         version = metadata.version("ray")
     except metadata.PackageNotFoundError:
         raise UnsupportedError(
-            "simulating Ray's autoscaler needs Ray: install the `ray` extra, heliostat[ray]"
+            "simulating Ray's autoscaler needs Ray, which the container image lacks; elsewhere, "
+            "install the `ray` extra, heliostat[ray]"
         ) from None
     tested = " to ".join(f"{major}.{minor}" for major, minor in (OLDEST_TESTED, NEWEST_TESTED))
     release = tuple(map(int, re.findall("[0-9]+", version)[:2]))

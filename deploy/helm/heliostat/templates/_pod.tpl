@@ -81,10 +81,34 @@ command: [heliostat]
 {{- end }}
 {{- end -}}
 
+{{/* What a command that is run with `kubectl exec` can reach from this pod. */}}
+{{- define "heliostat.commandEnv" -}}
+{{- $root := first . }}{{ $service := last . }}{{ $name := include "heliostat.name" $root }}
+{{- $ports := include "heliostat.ports" $root | fromYaml }}
+{{- $peers := get (include "heliostat.peers" $root | fromYaml) $service }}
+{{- range $asked := list "autoscaler" "state" "telemetry" }}
+{{- if or (eq $asked $service) (has $asked $peers) (not $root.Values.networkPolicy.enabled) }}
+{{- $host := eq $asked $service | ternary "127.0.0.1" (printf "%s-%s" $name $asked) }}
+- {name: HELIOSTAT_{{ upper $asked }}_ADDRESS, value: "{{ $host }}:{{ get $ports $asked }}"}
+{{- end }}
+{{- end }}
+{{- if ne $service "autoscaler" }}
+- {name: HELIOSTAT_AUTOSCALER_DEPLOYMENT, value: "{{ $root.Release.Namespace }}/{{ $name }}-autoscaler"}
+{{- end }}
+{{- if has $service (list "autoscaler" "instances") }}
+- name: HELIOSTAT_RAYCLUSTER
+  value: "{{ include "heliostat.clusterNamespace" $root }}/{{ include "heliostat.clusterName" $root }}"
+{{- if $root.Values.policy }}
+- {name: HELIOSTAT_CHART_POLICY, value: /etc/heliostat/policy/policy.yaml}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{- define "heliostat.env" -}}
 {{- $values := (first .).Values }}{{ $service := last . -}}
 - {name: HELIOSTAT_TOKEN_FILE, value: /etc/heliostat/token/token}
 - {name: HELIOSTAT_READ_TOKEN_FILE, value: /etc/heliostat/read-token/token}
+{{- include "heliostat.commandEnv" . }}
 {{- if include "heliostat.tlsSecret" (first .) }}
 - {name: HELIOSTAT_TLS_CERT, value: /etc/heliostat/tls/tls.crt}
 - {name: HELIOSTAT_TLS_KEY, value: /etc/heliostat/tls/tls.key}
@@ -139,7 +163,7 @@ tls:
     secretName: {{ quote . }}
     items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
 {{- end }}
-{{- if and (eq $service "instances") $values.policy }}
+{{- if and (has $service (list "autoscaler" "instances")) $values.policy }}
 policy:
   configMap: {name: {{ include "heliostat.name" $root }}-policy}
 {{- end }}

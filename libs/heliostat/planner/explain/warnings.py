@@ -59,6 +59,5 @@ def _orphans(removals: Removals) -> Iterator[Reason]:
             yield Reason(
                 Code.ORPHANED,
                 f"{counted(len(nodes), 'node')} of {name}, which the config no longer has, at "
-                f"about {price:,.2f} an hour; "
-                + next(stuck, "each goes once it is idle"),
+                f"about {price:,.2f} an hour; " + next(stuck, "each goes once it is idle"),
             )

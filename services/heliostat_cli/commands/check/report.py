@@ -13,21 +13,22 @@ from heliostat.model import optimize_for
 from heliostat.model.prices import prices_of
 from heliostat.model.resources import to_floats
 from heliostat.model.spec import NodeType
-from heliostat_cli.commands.check.clusters import Clusters, Unreadable, read_clusters
+from heliostat_cli.commands.check.clusters import Clusters, Unreadable, read_cluster, read_clusters
 from heliostat_cli.commands.check.details import details_view, gravest_first
 from heliostat_cli.commands.check.hardware import hardware_data
 from heliostat_cli.commands.check.summary import summary_view
+from heliostat_cli.live_raycluster import read_live_raycluster
 from heliostat_cli.options import Output, read_argument
 from heliostat_cli.render import reports
 
+_WHAT_TO_GIVE = "give a FILE, or pipe in `kubectl get rayclusters -A -o yaml`"
 
-def print_check(path: Path, policy_path: Path | None, name: str | None, output: Output) -> bool:
+
+def print_check(
+    path: Path | None, policy_path: Path | None, name: str | None, output: Output
+) -> bool:
     """Returns whether every cluster is sound."""
-    text, source = read_argument(path, MAX_LIST_BYTES)
-    if not text.strip():
-        # As when the kubectl before it in a pipe has failed.
-        raise InvalidInputError(f"{source} is empty")
-    clusters = read_clusters(text, source, load_policy(policy_path), name)
+    clusters = _read(path, policy_path, name)
     only = clusters.found[0] if len(clusters.found) == 1 else None
     if isinstance(only, Unreadable):
         raise only.error
@@ -38,6 +39,17 @@ def print_check(path: Path, policy_path: Path | None, name: str | None, output: 
     else:
         reports.console().print(Group(*(details_view(only) if only else summary_view(clusters))))
     return is_sound
+
+
+def _read(path: Path | None, policy_path: Path | None, name: str | None) -> Clusters:
+    if path is None:
+        live = read_live_raycluster(policy_path, name, _WHAT_TO_GIVE)
+        return Clusters(live.document.source, [read_cluster(*live)])
+    text, source = read_argument(path, MAX_LIST_BYTES)
+    if not text.strip():
+        # As when the kubectl before it in a pipe has failed.
+        raise InvalidInputError(f"{source} is empty; {_WHAT_TO_GIVE}")
+    return read_clusters(text, source, load_policy(policy_path), name)
 
 
 def _list_data(clusters: Clusters) -> dict[str, Any]:

@@ -16,8 +16,10 @@ from heliostat_cli.commands.llm.report import (
     refuse_if_empty,
 )
 from heliostat_cli.commands.llm.views import fit_view
+from heliostat_cli.live_raycluster import read_live_raycluster
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
+from heliostat_llm.cluster import site_of_manifest
 from heliostat_llm.fit import Case, check_fit
 from heliostat_llm.lookups import LocalFiles
 from heliostat_llm.upgrade import upgrade_of
@@ -43,7 +45,8 @@ def print_fit(
     refuse_if_empty(file, models)
     site = load_site(models, config, policy, name)
     if site is None:
-        raise InvalidInputError(f"{file} describes no cluster; give one with --config")
+        otherwise = f"{file} describes no cluster; give one with --config"
+        site = site_of_manifest(*read_live_raycluster(policy, None, otherwise))
     for pair in accelerators:
         group, _, accelerator = pair.partition("=")
         if not (group and accelerator):

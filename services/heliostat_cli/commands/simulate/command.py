@@ -18,12 +18,13 @@ def simulate(
         ),
     ],
     config: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="A KubeRay manifest or a Ray cluster-launcher file. Repeat it to compare.",
+            help="A KubeRay manifest or a Ray cluster-launcher file. Repeat it to compare. By "
+            "default, the RayCluster that this pod scales.",
         ),
-    ],
+    ] = None,
     policy: Annotated[
         list[Path] | None,
         typer.Option(
@@ -71,5 +72,5 @@ def simulate(
 
     # A run makes few cycles and keeps many objects, which the collector would scan over and over.
     gc.set_threshold(200_000, 50, 100)
-    inputs = read_inputs(workload, config, policy or [], name, boot, against_ray=against_ray)
+    inputs = read_inputs(workload, config or [], policy or [], name, boot, against_ray=against_ray)
     compare(inputs, seed, round_interval, html, output)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from heliostat.config.diagnostics import Config
 from heliostat.config.loading import load_config
 from heliostat.config.parsing.document import did_you_mean
 from heliostat.config.unsized import refuse_unsized
@@ -22,6 +23,7 @@ from heliostat_cli.commands.simulate.lineup import Autoscaler, Run, heliostat_ru
 from heliostat_cli.commands.simulate.page import html_report
 from heliostat_cli.commands.simulate.result import SimulationResults, comparison_data
 from heliostat_cli.commands.simulate.view import comparison_view
+from heliostat_cli.live_raycluster import read_live_raycluster
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
 from heliostat_cli.render.text import plain
@@ -56,11 +58,12 @@ def read_inputs(
     against_ray: bool = False,
 ) -> Inputs:
     choices: list[Path | None] = [*policies] or [None]
-    pairs = list(product(configs, choices))
+    files: list[Path | None] = [*configs] or [None]
+    pairs = list(product(files, choices))
     if len(pairs) > MAX_RUNS:
         raise InvalidInputError(f"that makes {len(pairs)} runs; one report holds up to {MAX_RUNS}")
     span = None if boot is None else Span(read_length(boot, "--boot"))
-    loaded = [load_config(config, policy, name, read_launcher) for config, policy in pairs]
+    loaded = [_load(config, policy, name) for config, policy in pairs]
     recorded = is_recording(path)
     workload = load_recording(path) if recorded else load_workload(path)
     if span is not None:
@@ -88,11 +91,18 @@ def read_inputs(
         _check_custom_resources(job_list, specs)
         warnings += job_list.warnings
         paths.append(job_list.path)
+    configs = configs or [Path(specs[0].name)]
     runs = heliostat_runs(configs, policies, specs)
     if against_ray:
         warnings += filter(None, [check_installed_ray()])
         runs = with_ray_runs(runs, configs)
     return Inputs(workload, runs, warnings, paths)
+
+
+def _load(config: Path | None, policy: Path | None, name: str | None) -> Config:
+    if config is None:
+        return read_live_raycluster(policy, name, "give the cluster's file with --config").config()
+    return load_config(config, policy, name, read_launcher)
 
 
 def compare(

@@ -32,7 +32,10 @@ def run_top(client: ClientOptions, window_s: float, once: bool, output: Output) 
     terminal = reports.console()
 
     async def show(peer: Peer) -> None:
-        watch = Watch(peer, window_s)
+        async with queries.peer_of(client, "the telemetry service") as history:
+            await show_watch(Watch(peer, window_s, history))
+
+    async def show_watch(watch: Watch) -> None:
         await watch.begin()
         if output is Output.JSON:
             reports.print_json(

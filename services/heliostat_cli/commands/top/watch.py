@@ -27,7 +27,8 @@ class CountSample(NamedTuple):
 
 
 class Watch:
-    def __init__(self, peer: Peer, window_s: float) -> None:
+    def __init__(self, peer: Peer, window_s: float, history: Peer | None = None) -> None:
+        """`history` is the telemetry service, if that has an address of its own."""
         self.address, self.window_s = peer.address, window_s
         self.status = autoscaler_pb2.Status()
         self.events: list[telemetry_pb2.Event] = []
@@ -36,7 +37,7 @@ class Watch:
         self.answered_s = 0.0
         self.outage = ""
         self.events_problem = ""
-        self._peer = peer
+        self._peer, self._history = peer, history or peer
 
     async def begin(self) -> None:
         """Unlike `refresh`, it fails if the server does not answer."""
@@ -65,7 +66,7 @@ class Watch:
     async def _read_events(self) -> None:
         try:
             try:
-                self.events = (await queries.events(self._peer, MAX_EVENTS)).events[::-1]
+                self.events = (await queries.events(self._history, MAX_EVENTS)).events[::-1]
             except UnsupportedError:
                 # The autoscaler service on its own passes on only the decisions.
                 self.events = list((await queries.explain(self._peer, "")).history)
@@ -79,7 +80,7 @@ class Watch:
         start_s, kind = max(now_s - self.window_s, 0), telemetry_pb2.EVENT_KIND_INSTANCE
         times = {"start_time": timestamp(start_s), "end_time": timestamp(now_s)}
         try:
-            page = await queries.events(self._peer, MAX_REPLAYED, kind=kind, **times)
+            page = await queries.events(self._history, MAX_REPLAYED, kind=kind, **times)
         except HeliostatError:
             return
         if nodes is None:

@@ -30,8 +30,9 @@ def require_ray(user: str) -> None:
     absent = [name for name in ("ray", "psutil") if importlib.util.find_spec(name) is None]
     if absent:
         raise InvalidInputError(
-            f"{user} needs {' and '.join(absent)}, which {sys.executable} cannot import. Install "
-            "Heliostat with its `ray` extra: run `pip install '.[ray]'` in its source folder"
+            f"{user} needs {' and '.join(absent)}, which {sys.executable} cannot import. The "
+            "container image has no Ray. Elsewhere, install Heliostat with its `ray` extra: run "
+            "`pip install '.[ray]'` in its source folder"
         )
 
 
