@@ -2,9 +2,12 @@
 
 import pytest
 
+from heliostat.model.demand import Strategy
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code
+from heliostat_sim.ray.jobs import JobKind, Work
 from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, long_scene, running
+from tests.support.values import bundle
 
 WORK = {"CPU": 4, "GPU": 1}
 HOUR_S = 3600
@@ -68,6 +71,19 @@ def test_queue_that_fills_the_cluster_makes_room_for_other_work():
     jobs = scene.actors(1, {"CPU": 8})
     scene.until(lambda: running(jobs), 900)
     assert scene.targets == {"a100": 2, "cpu": 1}
+
+
+@pytest.mark.parametrize("admitted_after_s", [1300, 1700, 3 * HOUR_S])
+def test_placement_group_releases_its_idle_node_and_keeps_its_place(admitted_after_s):
+    scene = long_scene(kind("a100", {"GPU": 1}), kind("cpu", {"CPU": 8}))
+    scene.provider.set_supply("a100", hold=WaitReason.GATED)
+    bundles = bundle({"CPU": 8}), bundle({"GPU": 1}), bundle({"GPU": 1})
+    job = scene.ray.submit(Work(bundles, kind=JobKind.GROUP, strategy=Strategy.PACK))
+    scene.run_for(admitted_after_s)
+    assert scene.removed[Code.GANG_DEADLINE]
+    scene.provider.set_supply("a100", hold=None)
+    scene.until(lambda: job.is_running, 2 * BOOT_S)
+    assert scene.made["a100"] == 2
 
 
 def test_launch_says_how_many_of_its_hosts_a_placement_group_needs():

@@ -47,6 +47,7 @@ from heliostat.planner.scale_up.allocate import (
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.prelaunch import prelaunch
 from heliostat.planner.scale_up.purchase import count_of
+from heliostat.planner.scale_up.queue_places import KEEPS_ITS_PLACE
 from heliostat.planner.scale_up.staged_launch import next_stage
 from heliostat.planner.supply import unschedulable
 from heliostat.planner.supply.load_lag import note_load
@@ -92,7 +93,7 @@ def plan_round(
         history=history.before_plan(memory.history, view, bool(lag.free), now_s),
         unschedulable=unschedulable.before_plan(memory.unschedulable, snapshot, now_s),
         backlogs=backlog.before_plan(memory.backlogs, demand, policy, now_s),
-        group_attempts=group_deadline.before_plan(memory.group_attempts, demand, policy, now_s),
+        group_attempts=group_deadline.before_plan(memory.group_attempts, view, now_s),
     )
     inputs = PlanInputs(view, now_s, mode, memory, is_one_shot=False)
     plan, memory = _plan(inputs)
@@ -135,6 +136,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     partial = list(group_deadline.find_partial(demand, allocation.gang_nodes, inputs.stalls, now_s))
     waits_for_group = {x: reason for gang, reason in partial if reason for x in gang.idle_ids}
     removals.claims |= waits_for_group
+    removals.claims |= dict.fromkeys(group_deadline.queued(memory.group_attempts), KEEPS_ITS_PLACE)
     prelaunch(allocation)
     consolidation = consolidate(allocation, any(each.waits for each in tiers))
     for method in UNLESS_ANY_TIER_NEEDS_THEM:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.cluster_view import ClusterNode, ClusterView
 from heliostat.model.demand import Demand, PlacementGroup
 from heliostat.model.fleet import CAPACITY_RETRY_S
 from heliostat.model.plan import DemandKind, Unmet
+from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
 from heliostat.model.spec import Policy
@@ -34,6 +35,9 @@ class PartialGroup(NamedTuple):
     needed: int
     is_blocked: bool
     """Each node for which it has no host has stalled, or is of a type that is backed off."""
+    queued_ids: frozenset[str] = frozenset()
+    """Its gated launches of types of which it has no node. They cost nothing, so they keep their
+    place in the queue while the group is shelved, and their admission ends the pause."""
 
     @property
     def hosts(self) -> int:
@@ -81,18 +85,24 @@ def find_partial(
         if absent and (idle or (booting and is_blocked)):
             gang, ready = demand.gangs[index], len(nodes) - len(absent)
             ids = frozenset(node.id for node in idle), frozenset(booting)
-            partial = PartialGroup(gang.id, *ids, ready, len(nodes), is_blocked)
+            # Where part of a type was admitted, the rest would only be given the released quota.
+            admitted = {node.node_type for node in nodes if node.node or node.id in booting}
+            queued = (n.id for n in absent if n.id in stalls.gated and n.node_type not in admitted)
+            partial = PartialGroup(gang.id, *ids, ready, len(nodes), is_blocked, frozenset(queued))
             yield partial, _waiting(gang, partial, idle, now_s) if idle else None
 
 
-def before_plan(attempts: Attempts, demand: Demand, policy: Policy, now_s: float) -> Attempts:
+def before_plan(attempts: Attempts, view: ClusterView, now_s: float) -> Attempts:
     """Shelve the groups whose deadline has passed, and take up those whose pause is over."""
-    gangs = demand.gangs if attempts else ()
+    gangs, policy = view.snapshot.demand.gangs if attempts else (), view.spec.policy
     current = {gang.id: attempts[gang.id] for gang in gangs if gang.id in attempts}
     for gang_id, attempt in current.items():
-        if attempt.due_s is None or now_s < attempt.due_s:
+        launches = map(view.fleet.instances.get, queued({gang_id: attempt}))
+        if any(each is None or each.hindrance is not WaitReason.GATED for each in launches):
+            current[gang_id] = GroupAttempt(attempt.failures)
+        elif attempt.due_s is None or now_s < attempt.due_s:
             continue
-        if attempt.shelved:
+        elif attempt.shelved:
             current[gang_id] = replace(
                 attempt, partial=None, due_s=None, shelved=False, retried_s=now_s
             )
@@ -149,6 +159,12 @@ def without_shelved(demand: Demand, attempts: Attempts) -> Demand:
 def released(attempts: Attempts) -> frozenset[str]:
     shelved = (each.partial for each in attempts.values() if each.shelved and each.partial)
     return frozenset().union(*(each.idle_ids | each.booting_ids for each in shelved))
+
+
+def queued(attempts: Attempts) -> frozenset[str]:
+    """The launches that keep their place in a queue for a shelved group."""
+    shelved = (each.partial for each in attempts.values() if each.shelved and each.partial)
+    return frozenset().union(*(each.queued_ids for each in shelved))
 
 
 def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[Unmet]:

@@ -15,7 +15,7 @@ from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.purchase import Load, held_by
 from heliostat.planner.supply.offers import PurchaseLimits
 
-_KEEPS_ITS_PLACE = Reason(
+KEEPS_ITS_PLACE = Reason(
     Code.KEEPS_ITS_PLACE, "it keeps its place in the queue until its work has a host elsewhere"
 )
 
@@ -37,5 +37,5 @@ def keep_places(
         if elsewhere := [load for node_type, load in without_a_host if node_type != name]:
             waiting = tier._replace(demand=held_by(tier.demand, elsewhere))
             claims |= dict.fromkeys(
-                allocation.pack(waiting, no_launches, nodes).loads, _KEEPS_ITS_PLACE
+                allocation.pack(waiting, no_launches, nodes).loads, KEEPS_ITS_PLACE
             )
