@@ -13,6 +13,7 @@ import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat_cli.commands import pause, status
+from heliostat_cli.commands.adopt.command import adopt, unadopt
 from heliostat_cli.commands.check.command import check
 from heliostat_cli.commands.cluster.commands import cluster
 from heliostat_cli.commands.cost.command import cost
@@ -82,6 +83,8 @@ app.command()(pause.pause)
 app.command()(pause.resume)
 app.command()(token)
 app.command()(check)
+app.command()(adopt)
+app.command()(unadopt)
 app.command()(plan)
 app.command()(simulate)
 app.add_typer(llm, name="llm")

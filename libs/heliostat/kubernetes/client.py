@@ -49,15 +49,28 @@ _ERRORS: dict[int, type[HeliostatError]] = {
 
 def connect() -> lightkube.AsyncClient:
     """With the pod's service account, or else with `KUBECONFIG` or `~/.kube/config`."""
+    return _connect(prefers_file=False, context=None)
+
+
+def connect_as_user(context: str | None) -> lightkube.AsyncClient:
+    """In kubectl's order, so that a command run from a CI pod reaches the cluster that is meant."""
+    return _connect(prefers_file=True, context=context)
+
+
+def _connect(*, prefers_file: bool, context: str | None) -> lightkube.AsyncClient:
     account = Path(os.environ.get("HELIOSTAT_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
     in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and (account / "token").exists()
     file = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)[0]
+    if prefers_file and (
+        context or os.environ.get("KUBECONFIG") or Path(file).expanduser().exists()
+    ):
+        in_cluster = False
     try:
         config = (
             KubeConfig.from_service_account(account) if in_cluster else KubeConfig.from_file(file)
         )
         client = lightkube.AsyncClient(
-            config,
+            config.get(context),
             timeout=httpx2.Timeout(READ_TIMEOUT_S),
             field_manager=FIELD_MANAGER,
             # A proxy that a pod has for the internet cannot reach the cluster's own address.
@@ -74,7 +87,8 @@ def connect() -> lightkube.AsyncClient:
         TypeError,
         ValueError,
     ) as error:
-        source = account if in_cluster else f"no service account is mounted, and {file}"
+        no_account = "" if prefers_file else "no service account is mounted, and "
+        source = account if in_cluster else f"{no_account}{file}"
         raise InvalidInputError(
             f"no Kubernetes credentials: {source} cannot be used: {error}"
         ) from error

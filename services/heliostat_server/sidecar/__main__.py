@@ -11,11 +11,12 @@ from heliostat_server.sidecar.supervisor import SidecarSupervisor
 
 
 def main(words: list[str]) -> None:
-    arguments.parse(words)
-    output = SidecarOutput(ray_folder() / "session_latest" / "logs")
+    # Before `--help` is answered, with which `heliostat adopt` tests the image.
     mode = os.environ.get("HELIOSTAT_SIDECAR", "")
     if mode not in ("", "run", "idle"):
         raise InvalidInputError(f"HELIOSTAT_SIDECAR is {mode!r}; it must be `run` or `idle`")
+    arguments.parse(words)
+    output = SidecarOutput(ray_folder() / "session_latest" / "logs")
     supervisor = SidecarSupervisor(output)
     if mode == "idle":
         output.log("info", "sidecar_idle", detail="HELIOSTAT_SIDECAR=idle, so nothing runs here")

@@ -23,7 +23,7 @@ _UNLIMITED_SPEED = 1000.0
 # The API counts in 64 bits, and the CRD's largest numbers can add up to more.
 _MAX_WORKERS = 2**62
 _RAY_TUNING = ("AUTOSCALER_", "RAY_AUTOSCALER_", "RAY_KUBERAY_", "KUBERAY_REQUEST_TIMEOUT_S")
-_LEAST_SIDECAR_MIB = 256
+LEAST_SIDECAR_MIB = 256
 _HONOURED_VARIABLES = ("AUTOSCALER_METRIC_PORT",)
 
 
@@ -98,8 +98,8 @@ def _remarks(spec: Document, cluster: CrdSpec) -> Iterator[Diagnostic]:
         )
     memory = spec.part("autoscalerOptions", "resources", "limits", "memory")
     is_idle = "HELIOSTAT_SIDECAR" in variables(spec.part("autoscalerOptions", "env"))
-    if not is_idle and 0 < (parse_quantity(str(memory.data)) or 0) < _LEAST_SIDECAR_MIB * 2**20:
-        cause = f"the sidecar needs {_LEAST_SIDECAR_MIB}Mi, and is not restarted if it runs out"
+    if not is_idle and 0 < (parse_quantity(str(memory.data)) or 0) < LEAST_SIDECAR_MIB * 2**20:
+        cause = f"the sidecar needs {LEAST_SIDECAR_MIB}Mi, and is not restarted if it runs out"
         yield Diagnostic.at(memory, DiagnosticCode.POD_MAY_FAIL, cause)
     if cluster.worker_group_specs is None:
         cause = f"{RAY_FAILS}: it needs this key, even if the list is empty"
