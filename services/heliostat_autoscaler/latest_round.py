@@ -11,7 +11,7 @@ from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
 from heliostat.planner.history.history import History
-from heliostat.shadow.compare import Comparison
+from heliostat.shadow.compare import Comparison, Totals
 from heliostat.wire.plan import write_plan
 
 # With no good round for this long, the health check fails.
@@ -46,6 +46,8 @@ class LatestRound:
     decision: Decision | None = None
     comparison: Comparison = field(default_factory=Comparison)
     """With Ray's autoscaler, in shadow mode."""
+    compared_here: Totals = field(default_factory=Totals)
+    """This process's part of the totals. Prometheus would take a restored total for a burst."""
     nothing_scales: str | None = None
     """In shadow mode, what to tell the user while no other autoscaler scales the cluster."""
     count: int = 0

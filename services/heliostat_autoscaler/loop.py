@@ -37,6 +37,7 @@ from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
+from heliostat_autoscaler.stored_comparison import StoredComparison
 from heliostat_autoscaler.stored_history import StoredHistory
 
 log = structlog.get_logger()
@@ -74,6 +75,7 @@ class Loop:
         self._alarm = Alarm()
         self._memory = Memory()
         self.stored_history = StoredHistory(fleets)
+        self.stored_comparison = StoredComparison(rounds, fleets, leads)
         self._was_held = False
         self._actors = ActorCache(snapshots.actor_list, self.wake)
         self._conditions = Conditions()
@@ -96,6 +98,7 @@ class Loop:
             group.create_task(
                 self.stored_history.keep(lambda: self._memory.history.types, self._leads)
             )
+            group.create_task(self.stored_comparison.keep())
             while True:
                 wait_s = await self._guarded_round()
                 await asyncio.sleep(MIN_PAUSE_S)
@@ -128,6 +131,8 @@ class Loop:
         rounds.view = view = await self._fleets.fetch()
         if stored := await self.stored_history.take_once():
             self._memory = replace(self._memory, history=History(stored))
+        if view.standing.mode is Mode.SHADOW:
+            await self.stored_comparison.catch_up()
         reading = await self._snapshots.fetch()
         listed = await self._actors.add_to(
             reading.snapshot or _NO_NODES,
@@ -160,7 +165,7 @@ class Loop:
         rounds.decision = decision
         if hold is not None and hold.code == Code.UNCONFIRMED:
             raise UnavailableError(f"nothing changes: {hold.message}")
-        if view.standing.mode is Mode.SHADOW:
+        if view.standing.mode is Mode.SHADOW and self.stored_comparison.is_ours:
             await self._compare(
                 Round(view.spec, view.fleet, snapshot, decision.plan, decision.time_s)
             )
@@ -188,9 +193,13 @@ class Loop:
         )
 
     async def _compare(self, now: Round) -> None:
-        rounds = self._rounds
-        rounds.comparison, differences = await asyncio.to_thread(compare, rounds.comparison, now)
-        for each in differences if self._leads() else ():
+        rounds, before = self._rounds, self._rounds.comparison
+        rounds.comparison, differences = await asyncio.to_thread(compare, before, now)
+        after = rounds.comparison.totals
+        rounds.compared_here = rounds.compared_here.with_gain(before.totals, after)
+        if differences or after.agreements > before.totals.agreements:
+            self.stored_comparison.store_soon()
+        for each in differences:
             self._event_reporter.differs(each)
 
     async def _apply(

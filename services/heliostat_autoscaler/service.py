@@ -124,6 +124,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._events.conditions,
             self._cost_reporter.conditions,
             self._loop.stored_history.conditions,
+            self._loop.stored_comparison.conditions,
         )
         warnings = [message for each in conditions for message in each.messages()]
         status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())

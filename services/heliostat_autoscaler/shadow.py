@@ -6,6 +6,7 @@ import contextlib
 from heliostat.api.autoscaler.v1 import shadow_pb2
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
+from heliostat.model.prices import prices_of
 from heliostat.model.write_status import Mode
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
@@ -58,9 +59,9 @@ def shadow_report(rounds: LatestRound) -> shadow_pb2.ShadowReport:
 
 
 def shadow_totals(rounds: LatestRound) -> shadow_pb2.ShadowTotals:
-    totals, last = rounds.comparison.totals, rounds.comparison.last
+    totals, view = rounds.comparison.totals, rounds.view
     return shadow_pb2.ShadowTotals(
-        start_time=timestamp(rounds.start_time_s),
+        start_time=timestamp(rounds.comparison.start_time_s or rounds.start_time_s),
         observed=duration(totals.observed_s),
         agreements=totals.agreements,
         differences=totals.differences,
@@ -68,7 +69,7 @@ def shadow_totals(rounds: LatestRound) -> shadow_pb2.ShadowTotals:
         mean_removal_lead=duration(totals.removal_lead_s.value),
         ray_cost=totals.their_cost,
         heliostat_cost=totals.our_cost,
-        prices_estimated=last is not None and bool(last.prices.estimated),
+        prices_estimated=view is not None and bool(prices_of(view.spec).estimated),
     )
 
 

@@ -6,7 +6,7 @@ standby autoscaler that takes over must find the same one.
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -19,6 +19,7 @@ VERSION = 1
 STORE_EVERY_S = 60.0
 
 Types = Mapping[str, TypeHistory]
+FileT = TypeVar("FileT", bound=BaseModel)
 
 
 class _Header(BaseModel):
@@ -41,10 +42,14 @@ def write_history(types: Types) -> str:
 
 
 def read_history(text: str) -> Types:
+    return read_versioned(text, _File, VERSION).node_types
+
+
+def read_versioned(text: str, model: type[FileT], known: int) -> FileT:
     try:
-        if (version := _Header.model_validate_json(text).version) > VERSION:
-            raise NewerFileError(f"it is at version {version}, and this release reads {VERSION}")
-        return _File.model_validate_json(text).node_types
+        if (version := _Header.model_validate_json(text).version) > known:
+            raise NewerFileError(f"it is at version {version}, and this release reads {known}")
+        return model.model_validate_json(text)
     except ValidationError as error:
         raise InvalidInputError(f"it is damaged: {error.errors()[0]['msg']}") from None
 

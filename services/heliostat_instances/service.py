@@ -21,6 +21,7 @@ from heliostat.model.write_status import Mode
 from heliostat.providers import READ_ONLY_PROVIDER, empty_spec
 from heliostat.rpc.channel import Peer
 from heliostat.storage import open_database
+from heliostat_instances.autoscaler_files import SCALING_HISTORY, SHADOW_COMPARISON, AutoscalerFile
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
 from heliostat_instances.fleet_store import FleetStore
@@ -31,7 +32,6 @@ from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
 from heliostat_instances.providers.protocol import EndsIdleCluster, Provider, RecordsEvents
 from heliostat_instances.reconciler import Reconciler
-from heliostat_instances.scaling_history import ScalingHistoryFile
 from heliostat_instances.servicer import InstancesServicer
 
 log = structlog.get_logger()
@@ -65,7 +65,8 @@ def open_service(
             store,
             provider.capabilities,
             snapshots,
-            ScalingHistoryFile(state_dir),
+            AutoscalerFile(state_dir / SCALING_HISTORY),
+            AutoscalerFile(state_dir / SHADOW_COMPARISON),
             reconciler.wake,
             clock,
         )

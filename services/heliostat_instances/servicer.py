@@ -26,8 +26,8 @@ from heliostat.rpc.paging import page_size
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat.wire.write_status import write_standing
+from heliostat_instances.autoscaler_files import AutoscalerFile
 from heliostat_instances.fleet_store import FleetStore
-from heliostat_instances.scaling_history import ScalingHistoryFile
 
 MAX_ID_CHARS = 128
 MAX_PAUSE_S = 366 * 86_400
@@ -41,7 +41,8 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         store: FleetStore,
         capabilities: Capabilities,
         snapshots: SnapshotFeed,
-        scaling_history: ScalingHistoryFile,
+        scaling_history: AutoscalerFile,
+        shadow_comparison: AutoscalerFile,
         on_plan: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
@@ -49,6 +50,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         self._capabilities = capabilities
         self._snapshots = snapshots
         self._scaling_history = scaling_history
+        self._shadow_comparison = shadow_comparison
         self._on_plan = on_plan
         self._clock = clock
 
@@ -158,6 +160,17 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
     ) -> instances_pb2.SetScalingHistoryResponse:
         self._scaling_history.store(request.history)
         return instances_pb2.SetScalingHistoryResponse()
+
+    async def GetShadowComparison(
+        self, request: instances_pb2.GetShadowComparisonRequest, context: object
+    ) -> instances_pb2.GetShadowComparisonResponse:
+        return instances_pb2.GetShadowComparisonResponse(comparison=self._shadow_comparison.text)
+
+    async def SetShadowComparison(
+        self, request: instances_pb2.SetShadowComparisonRequest, context: object
+    ) -> instances_pb2.SetShadowComparisonResponse:
+        self._shadow_comparison.store(request.comparison)
+        return instances_pb2.SetShadowComparisonResponse()
 
     async def _snapshot_for(self, order: Order) -> Snapshot | None:
         """Closing a node cannot be undone, so for that the GCS is read at the last moment."""

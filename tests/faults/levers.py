@@ -14,7 +14,7 @@ from heliostat.planner.history.forecast import Rise
 from heliostat.planner.history.headroom import Need
 from heliostat.planner.history.node_type import TypeHistory
 from heliostat_autoscaler.stored_history import write_history
-from heliostat_instances.scaling_history import ScalingHistoryFile
+from heliostat_instances.autoscaler_files import SCALING_HISTORY, AutoscalerFile
 from heliostat_sim.random_streams import stream
 from heliostat_sim.ray.jobs import JobKind, Work
 from tests.faults import clusters
@@ -116,7 +116,7 @@ class Levers:
         self._work(self, world, random)
         if self.stored:
             state_dir.mkdir()
-            ScalingHistoryFile(state_dir).store(write_history(self.stored))
+            AutoscalerFile(state_dir / SCALING_HISTORY).store(write_history(self.stored))
         if random.random() < 0.4:
             world.loop.call_later(random.uniform(0, 25), self._change_optimize_for, world)
 

@@ -30,6 +30,7 @@ CHANGES = {
         "AdvertiseMetrics",
         "ApplyPlan",
         "SetScalingHistory",
+        "SetShadowComparison",
         "ClaimCluster",
         "CreateCluster",
         "DeleteCluster",

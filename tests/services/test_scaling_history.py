@@ -8,7 +8,7 @@ from heliostat.errors import InvalidInputError
 from heliostat.planner.history.node_type import TypeHistory
 from heliostat_autoscaler import stored_history
 from heliostat_autoscaler.stored_history import read_history, write_history
-from heliostat_instances.scaling_history import FILE_NAME
+from heliostat_instances.autoscaler_files import SCALING_HISTORY
 from tests.support.waiting import eventually
 
 
@@ -18,7 +18,7 @@ def file(stack, monkeypatch):
     del stack.config["idle_timeout_minutes"]
     stack.write_config()
     (stack.folder / "state").mkdir(exist_ok=True)
-    return stack.folder / "state" / FILE_NAME
+    return stack.folder / "state" / SCALING_HISTORY
 
 
 async def boot_a_node(stack):

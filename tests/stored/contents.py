@@ -23,6 +23,8 @@ from heliostat.planner.history.forecast import Rise
 from heliostat.planner.history.gaps import Gap, Gaps, Peak
 from heliostat.planner.history.headroom import Need
 from heliostat.planner.history.node_type import Spending, TypeHistory
+from heliostat.shadow import compare, costs, launches, removals
+from heliostat.shadow.values import ShadowFinding
 from heliostat_instances.clusters.backend import ClusterChange, OperationKind, Ref
 from heliostat_instances.clusters.operations import Operation
 from heliostat_instances.providers.process.local_cluster.record import ClusterPhase, Head, Record
@@ -249,3 +251,19 @@ SCALING_HISTORY = {
     ),
     "cpu": TypeHistory(),
 }
+
+SHADOW_COMPARISON = compare.Comparison(
+    compare.Totals(3600.5, 7, 1, compare.Mean(6.25, 2), compare.Mean(-1.5, 1), 12.75, 9.5),
+    (
+        ShadowFinding(
+            NOW - 90, Reason("WOULD_REMOVE", "größe is idle"), {"größe": -1}, {}, -2.5, 3.0, "i-1"
+        ),
+    ),
+    buying=launches.LaunchPairs(
+        {"cpu": launches.Wish(2, "for 8 CPU", NOW - 60, NOW, told=True)},
+        launches.LaunchPair(NOW - 5, NOW - 1, {"gpu": 1}, {"cpu": 1}, "for 1 CPU", 2.5),
+    ),
+    intents={"i-1": removals.Intent("idle", NOW - 90, told=True)},
+    shares=costs.Shares({"gpu": (NOW - 5,)}, {"i-2": NOW - 400.25}, {NOW - 400.25: 0.25}),
+    start_time_s=NOW - 4000,
+)

@@ -9,8 +9,9 @@ from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
 from heliostat.cost.meter import Period
 from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.storage import open_database
-from heliostat_autoscaler import stored_history
-from heliostat_instances import journal, scaling_history
+from heliostat_autoscaler import stored_comparison, stored_history
+from heliostat_instances import journal
+from heliostat_instances.autoscaler_files import SCALING_HISTORY, SHADOW_COMPARISON, AutoscalerFile
 from heliostat_instances.clusters import operations
 from heliostat_instances.providers.process.local_cluster import record
 from heliostat_instances.providers.process.local_cluster.folder import ClusterFolder
@@ -171,14 +172,19 @@ FORMATS = (
         {1: contents.RESIZE},
     ),
     Format(
-        scaling_history.FILE_NAME,
+        SCALING_HISTORY,
         stored_history.VERSION,
-        lambda path, content: scaling_history.ScalingHistoryFile(path.parent).store(
-            stored_history.write_history(content)
-        ),
-        lambda path: stored_history.read_history(
-            scaling_history.ScalingHistoryFile(path.parent).text
-        ),
+        lambda path, content: AutoscalerFile(path).store(stored_history.write_history(content)),
+        lambda path: stored_history.read_history(AutoscalerFile(path).text),
         {1: contents.SCALING_HISTORY},
+    ),
+    Format(
+        SHADOW_COMPARISON,
+        stored_comparison.VERSION,
+        lambda path, content: AutoscalerFile(path).store(
+            stored_comparison.write_comparison(content)
+        ),
+        lambda path: stored_comparison.read_comparison(AutoscalerFile(path).text),
+        {1: contents.SHADOW_COMPARISON},
     ),
 )

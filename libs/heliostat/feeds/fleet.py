@@ -62,6 +62,15 @@ class FleetFeed:
         request = instances_pb2.SetScalingHistoryRequest(history=text)
         await self._peer.call_idempotent(self._stub.SetScalingHistory, request)
 
+    async def shadow_comparison(self) -> str:
+        request = instances_pb2.GetShadowComparisonRequest()
+        answer = await self._peer.call_idempotent(self._stub.GetShadowComparison, request)
+        return answer.comparison
+
+    async def set_shadow_comparison(self, text: str) -> None:
+        request = instances_pb2.SetShadowComparisonRequest(comparison=text)
+        await self._peer.call_idempotent(self._stub.SetShadowComparison, request)
+
     async def pause(self, request: instances_pb2.PauseRequest) -> instances_pb2.PauseResponse:
         return await self._peer.call_idempotent(self._stub.Pause, request)
 

@@ -20,6 +20,7 @@ READS = frozenset(
         "GetPlan",
         "GetRayLaunches",
         "GetScalingHistory",
+        "GetShadowComparison",
         "GetShadowReport",
         "GetSnapshot",
         "GetStatus",

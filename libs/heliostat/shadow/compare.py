@@ -31,6 +31,16 @@ class Totals:
     their_cost: float = 0.0
     our_cost: float = 0.0
 
+    def with_gain(self, before: "Totals", after: "Totals") -> "Totals":
+        """Adds what the counts and the costs gained from `before` to `after`."""
+        return replace(
+            self,
+            agreements=self.agreements + after.agreements - before.agreements,
+            differences=self.differences + after.differences - before.differences,
+            their_cost=self.their_cost + (after.their_cost - before.their_cost),
+            our_cost=self.our_cost + (after.our_cost - before.our_cost),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
@@ -41,6 +51,8 @@ class Comparison:
     buying: launches.LaunchPairs = field(default_factory=launches.LaunchPairs)
     intents: removals.Intents = field(default_factory=dict)
     shares: costs.Shares = field(default_factory=costs.Shares)
+    start_time_s: float | None = None
+    """That of its first round."""
 
     def open_difference(self) -> ShadowFinding | None:
         """How a purchase that Ray may not have finished differs so far."""
@@ -81,7 +93,8 @@ def compare(state: Comparison, now: Round) -> tuple[Comparison, list[ShadowFindi
         our_cost=totals.our_cost + for_wishes + for_kept,
     )
     latest = (*state.differences, *different)[-KEPT_DIFFERENCES:]
-    return Comparison(totals, latest, now, buying, intents, shares), different
+    start_s = now.time_s if state.start_time_s is None else state.start_time_s
+    return Comparison(totals, latest, now, buying, intents, shares, start_s), different
 
 
 def _follows(before: Round, now: Round) -> bool:

@@ -180,14 +180,14 @@ class Metrics(Collector):
             yield from self._shadow()
 
     def _shadow(self) -> Iterator[tuple[str, str, float]]:
-        totals = self._rounds.comparison.totals
+        totals, here = self._rounds.comparison.totals, self._rounds.compared_here
         is_up = self._rounds.nothing_scales is None
         for name, meaning, value in (
             ("other_autoscaler_up", "0 while no autoscaler scales the cluster.", is_up),
-            ("agreements_total", "Decisions in which both do the same.", totals.agreements),
-            ("differences_total", "Decisions in which they differ.", totals.differences),
-            ("ray_cost_total", "What the live workers have cost.", totals.their_cost),
-            ("own_cost_total", "An estimate of what ours would have cost.", totals.our_cost),
+            ("agreements_total", "Decisions in which both do the same.", here.agreements),
+            ("differences_total", "Decisions in which they differ.", here.differences),
+            ("ray_cost_total", "What the live workers have cost.", here.their_cost),
+            ("own_cost_total", "An estimate of what ours would have cost.", here.our_cost),
             ("launch_lead_seconds", "Mean lead over Ray.", totals.launch_lead_s.value),
             ("removal_lead_seconds", "Mean lead over Ray.", totals.removal_lead_s.value),
         ):

@@ -121,7 +121,7 @@ Global___Difference: _TypeAlias = Difference  # noqa: Y015
 
 @_typing.final
 class ShadowTotals(_message.Message):
-    """Sums since the autoscaler service started."""
+    """Sums since the comparison began. They are stored, and go on after a restart."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -1186,3 +1186,81 @@ class SetScalingHistoryResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetScalingHistoryResponse: _TypeAlias = SetScalingHistoryResponse  # noqa: Y015
+
+@_typing.final
+class GetShadowComparisonRequest(_message.Message):
+    """Asks for the stored comparison of shadow mode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetShadowComparisonRequest: _TypeAlias = GetShadowComparisonRequest  # noqa: Y015
+
+@_typing.final
+class GetShadowComparisonResponse(_message.Message):
+    """The stored comparison of shadow mode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPARISON_FIELD_NUMBER: _builtins.int
+    comparison: _builtins.str
+    """JSON whose form may change between releases. Empty if there is none."""
+    def __init__(
+        self,
+        *,
+        comparison: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetShadowComparisonResponse: _TypeAlias = GetShadowComparisonResponse  # noqa: Y015
+
+@_typing.final
+class SetShadowComparisonRequest(_message.Message):
+    """The comparison to keep."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPARISON_FIELD_NUMBER: _builtins.int
+    comparison: _builtins.str
+    """Empty deletes it."""
+    def __init__(
+        self,
+        *,
+        comparison: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetShadowComparisonRequest: _TypeAlias = SetShadowComparisonRequest  # noqa: Y015
+
+@_typing.final
+class SetShadowComparisonResponse(_message.Message):
+    """It is kept, and written as soon as the disk allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetShadowComparisonResponse: _TypeAlias = SetShadowComparisonResponse  # noqa: Y015

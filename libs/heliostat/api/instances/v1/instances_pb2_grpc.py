@@ -75,6 +75,16 @@ class InstancesServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.FromString,
                 _registered_method=True)
+        self.GetShadowComparison = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/GetShadowComparison',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonResponse.FromString,
+                _registered_method=True)
+        self.SetShadowComparison = channel.unary_unary(
+                '/heliostat.api.instances.v1.InstancesService/SetShadowComparison',
+                request_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonResponse.FromString,
+                _registered_method=True)
 
 
 class InstancesServiceServicer(object):
@@ -142,6 +152,20 @@ class InstancesServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetShadowComparison(self, request, context):
+        """Returns what the autoscaler service last stored of its totals and differences in shadow mode.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetShadowComparison(self, request, context):
+        """Replaces that, in the state folder. It is for the autoscaler service.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InstancesServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -184,6 +208,16 @@ def add_InstancesServiceServicer_to_server(servicer, server):
                     servicer.SetScalingHistory,
                     request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.SerializeToString,
+            ),
+            'GetShadowComparison': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetShadowComparison,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonResponse.SerializeToString,
+            ),
+            'SetShadowComparison': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetShadowComparison,
+                    request_deserializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -403,6 +437,60 @@ class InstancesService(object):
             '/heliostat.api.instances.v1.InstancesService/SetScalingHistory',
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryRequest.SerializeToString,
             heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetScalingHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetShadowComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/GetShadowComparison',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.GetShadowComparisonResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetShadowComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.instances.v1.InstancesService/SetShadowComparison',
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonRequest.SerializeToString,
+            heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2.SetShadowComparisonResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,10 @@ class InstancesServiceStub:
     """Returns what the autoscaler service last stored of the boot times and load that it has learnt."""
     SetScalingHistory: _grpc.UnaryUnaryMultiCallable[_instances_pb2.SetScalingHistoryRequest, _instances_pb2.SetScalingHistoryResponse]
     """Replaces that, in the state folder. It is for the autoscaler service."""
+    GetShadowComparison: _grpc.UnaryUnaryMultiCallable[_instances_pb2.GetShadowComparisonRequest, _instances_pb2.GetShadowComparisonResponse]
+    """Returns what the autoscaler service last stored of its totals and differences in shadow mode."""
+    SetShadowComparison: _grpc.UnaryUnaryMultiCallable[_instances_pb2.SetShadowComparisonRequest, _instances_pb2.SetShadowComparisonResponse]
+    """Replaces that, in the state folder. It is for the autoscaler service."""
 
 @_typing.type_check_only
 class InstancesServiceAsyncStub(InstancesServiceStub):
@@ -86,6 +90,10 @@ class InstancesServiceAsyncStub(InstancesServiceStub):
     GetScalingHistory: _aio.UnaryUnaryMultiCallable[_instances_pb2.GetScalingHistoryRequest, _instances_pb2.GetScalingHistoryResponse]  # type: ignore[assignment]
     """Returns what the autoscaler service last stored of the boot times and load that it has learnt."""
     SetScalingHistory: _aio.UnaryUnaryMultiCallable[_instances_pb2.SetScalingHistoryRequest, _instances_pb2.SetScalingHistoryResponse]  # type: ignore[assignment]
+    """Replaces that, in the state folder. It is for the autoscaler service."""
+    GetShadowComparison: _aio.UnaryUnaryMultiCallable[_instances_pb2.GetShadowComparisonRequest, _instances_pb2.GetShadowComparisonResponse]  # type: ignore[assignment]
+    """Returns what the autoscaler service last stored of its totals and differences in shadow mode."""
+    SetShadowComparison: _aio.UnaryUnaryMultiCallable[_instances_pb2.SetShadowComparisonRequest, _instances_pb2.SetShadowComparisonResponse]  # type: ignore[assignment]
     """Replaces that, in the state folder. It is for the autoscaler service."""
 
 class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -161,6 +169,22 @@ class InstancesServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _instances_pb2.SetScalingHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_instances_pb2.SetScalingHistoryResponse, _abc.Awaitable[_instances_pb2.SetScalingHistoryResponse]]:
+        """Replaces that, in the state folder. It is for the autoscaler service."""
+
+    @_abc_1.abstractmethod
+    def GetShadowComparison(
+        self,
+        request: _instances_pb2.GetShadowComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.GetShadowComparisonResponse, _abc.Awaitable[_instances_pb2.GetShadowComparisonResponse]]:
+        """Returns what the autoscaler service last stored of its totals and differences in shadow mode."""
+
+    @_abc_1.abstractmethod
+    def SetShadowComparison(
+        self,
+        request: _instances_pb2.SetShadowComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instances_pb2.SetShadowComparisonResponse, _abc.Awaitable[_instances_pb2.SetShadowComparisonResponse]]:
         """Replaces that, in the state folder. It is for the autoscaler service."""
 
 def add_InstancesServiceServicer_to_server(servicer: InstancesServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

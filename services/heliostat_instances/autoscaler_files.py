@@ -1,4 +1,4 @@
-"""The file in which the autoscaler service keeps what it has learnt. Only that service reads it."""
+"""The files that are kept for the autoscaler service. Only that service reads what they hold."""
 
 from pathlib import Path
 
@@ -8,12 +8,13 @@ from heliostat.disk import StateFile
 
 log = structlog.get_logger()
 
-FILE_NAME = "scaling-history.json"
+SCALING_HISTORY = "scaling-history.json"
+SHADOW_COMPARISON = "shadow-comparison.json"
 
 
-class ScalingHistoryFile:
-    def __init__(self, state_dir: Path) -> None:
-        self._file = StateFile(state_dir / FILE_NAME)
+class AutoscalerFile:
+    def __init__(self, path: Path) -> None:
+        self._file = StateFile(path)
         self.text = ""
         try:
             self.text = self._file.path.read_text("utf-8", errors="replace")
