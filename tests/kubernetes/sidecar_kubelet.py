@@ -36,6 +36,7 @@ class SidecarKubelet:
         self.tested = []
         """The pods that tested an image."""
         self.commands = []
+        self.deleted_images = set()
         self.leaving = 0
         self.rays_log = TURNS
         self.is_stalled = False
@@ -118,7 +119,7 @@ class SidecarKubelet:
             text = "Scale a RayCluster with Heliostat" if is_heliostat(image) else "Usage: ray"
             end = {"exitCode": 0, "reason": "Completed", "message": text}
         state = {"terminated": end}
-        if "missing" in image:
+        if "missing" in image or image in self.deleted_images:
             state = {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}
         if "huge" in image:
             state = {"waiting": {"reason": "ContainerCreating"}}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import pytest
 
 from heliostat_cli import main
 from heliostat_cli.commands.adopt import api, swap
+from heliostat_cli.commands.adopt.sidecar import WHICH_SCRIPT
 from heliostat_instances.providers.kuberay.pods import CANCELLED_SUFFIX
 from tests.kubernetes.api_server import cluster_path, core_path
 from tests.kubernetes.kubelets import write_status
@@ -19,6 +21,7 @@ from tests.kubernetes.manifests import IMAGE as RAY
 from tests.kubernetes.manifests import group, ray_cluster
 from tests.kubernetes.pods import head_pod, worker_pod
 from tests.kubernetes.sidecar_kubelet import SidecarKubelet
+from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 HELIOSTAT, NEWER = "registry.test/heliostat:1", "registry.test/heliostat:2"
@@ -263,8 +266,16 @@ def test_image_is_tested_within_a_limit_range(rig):
 def test_heliostat_that_does_not_scale_is_rolled_back(rig, first, kind, cause):
     rig.create(image=first)
     before, image = rig.state(), f"registry.test/heliostat:{kind}"
-    fails(rig.adopt(image, *BRIEFLY), cause, f"have {first} again, and it scales")
+    fails(rig.adopt(image, *BRIEFLY), cause, f"has {first} again, and it scales")
     assert (rig.state(), rig.kubelet.starts) == (before, [first, image, first])
+
+
+def test_earlier_image_that_must_be_pulled_again_and_cannot_be_is_not_put_back(rig):
+    rig.create(image=OWN_RAY, imagePullPolicy="Always")
+    rig.kubelet.deleted_images.add(OWN_RAY)
+    image = "registry.test/heliostat:sick"
+    fails(rig.adopt(image, *BRIEFLY), f"cannot pull {OWN_RAY}", f"may still have {image}")
+    assert rig.kubelet.starts == [OWN_RAY, image]
 
 
 def test_rays_autoscaler_that_logs_errors_is_rolled_back(rig):
@@ -535,6 +546,22 @@ def test_pod_that_was_only_half_cancelled_may_start_under_ray(rig):
     succeeds(rig.unadopt())
     images = [rig.server.request("GET", x)["spec"]["containers"][0]["image"] for x in (half, named)]
     assert images == [RAY, RAY + CANCELLED_SUFFIX]
+
+
+@pytest.mark.parametrize(
+    ("shim", "is_heliostat"),
+    [
+        ((ROOT / "deploy/image/ray").read_text(), True),
+        ('#!/bin/sh\nexec "$python" -P -m heliostat_cli.sidecar "$@"', True),
+        ("#!/opt/heliostat/bin/python\nfrom ray.scripts.scripts import main", False),
+    ],
+    ids=["today's", "the first release's", "Ray's"],
+)
+def test_sidecar_is_known_by_its_ray_program(tmp_path, shim, is_heliostat):
+    (tmp_path / "ray").write_text(shim)
+    (tmp_path / "ray").chmod(0o755)
+    done = subprocess.run(["/bin/bash", "-c", WHICH_SCRIPT], env={"PATH": str(tmp_path)})
+    assert (done.returncode == 0) == is_heliostat
 
 
 def test_bad_input_is_named(rig):

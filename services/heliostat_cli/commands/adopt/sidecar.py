@@ -3,6 +3,7 @@
 import re
 
 from google.protobuf import json_format
+from lightkube.types import ExecResponse
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import Status
 from heliostat.api.instances.v1.instances_pb2 import MODE_SHADOW
@@ -11,7 +12,7 @@ from heliostat_cli.commands.adopt.api import ClusterApi
 from heliostat_cli.commands.adopt.cluster import HeadPod
 
 # Only bash runs, since importing Ray a second time could take the container past its memory limit.
-WHICH_SCRIPT = '[[ $(<"$(command -v ray)") == *heliostat_server* ]]'
+WHICH_SCRIPT = '[[ $(<"$(command -v ray)") == *"-m heliostat_"* ]]'
 RAY_IS_SILENT = "Ray's autoscaler has logged no error, but no turn of its loop either"
 
 _ADDRESS = '--address "${HELIOSTAT_ADDRESS:-${HELIOSTAT_LISTEN:-127.0.0.1:7460}}"'
@@ -33,12 +34,13 @@ async def heliostat_status(api: ClusterApi, head: HeadPod) -> Status:
     try:
         return json_format.Parse(done.stdout or "", Status(), ignore_unknown_fields=True)
     except json_format.ParseError:
-        said = " ".join(str(done.stderr or "").split()).removeprefix("heliostat: ")
-        raise UnavailableError(f"`heliostat status` failed: {said}") from None
+        raise _failure("status", done) from None
 
 
 async def pause_heliostat(api: ClusterApi, head: HeadPod) -> None:
-    await api.run(head, f"heliostat pause --for {_PAUSE} --reason 'heliostat unadopt' {_ADDRESS}")
+    done = await api.run(head, f"heliostat pause --for {_PAUSE} --reason unadopt {_ADDRESS}")
+    if done.exit_code:
+        raise _failure("pause", done)
 
 
 async def heliostat_problem(api: ClusterApi, head: HeadPod) -> str:
@@ -61,3 +63,8 @@ async def ray_problem(api: ClusterApi, head: HeadPod) -> str:
     if log.count(_RAY_TURN, fault.end() if fault else 0) >= _RAY_TURNS:
         return ""
     return f"Ray's autoscaler logs: {fault[1] or fault[2]}" if fault else RAY_IS_SILENT
+
+
+def _failure(command: str, done: ExecResponse) -> UnavailableError:
+    said = " ".join(str(done.stderr or "").split()).removeprefix("heliostat: ")
+    return UnavailableError(f"`heliostat {command}` failed: {said}")

@@ -347,9 +347,12 @@ class Swap:
                 f"so nothing scales the cluster. Running work goes on; {refusals.NEW_HEAD}"
             )
             return
+        if old.sidecar.get("imagePullPolicy") == "Always":
+            # The kubelet pulls it anew, and a sidecar that runs is better than one that has ended.
+            await image_test_pod.is_heliostat(self._api, now, old.image, self._timeout_s)
         await _wait_out_backoff(now)
         restored = await self._set_sidecar(new, old.image)
-        self.outcome = f"The RayCluster and the head pod have {old.image} again"
+        self.outcome = f"The change is undone. The head pod has {old.image} again"
         if heliostat is None:
             return
         problem = await self._wait_until_scaling(restored, heliostat)
