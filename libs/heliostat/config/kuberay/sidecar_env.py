@@ -30,7 +30,7 @@ def sidecar_env_warnings(document: Document) -> Iterator[Diagnostic]:
         elif is_a_file and (name, value) == ("HELIOSTAT_MODE", "shadow"):
             cause = (
                 "in shadow mode this sidecar changes nothing, and it replaces Ray's autoscaler, so "
-                "nothing scales the cluster; run shadow mode with the Helm chart instead"
+                "nothing scales the cluster; run shadow mode in a third container instead"
             )
             yield Diagnostic.at(entry, DiagnosticCode.AUTOSCALING_OFF, cause)
         elif is_a_file and name == POLICY_VARIABLE and "rayproject/" in image:
