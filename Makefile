@@ -12,7 +12,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated check-image breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-simulator-accuracy constraints clean
+.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -52,9 +52,6 @@ generate: .venv/.dev .venv-protoc/.ready
 
 check-generated: .venv/.dev .venv-protoc/.ready
 	$(BIN)/python -m scripts.generate --compiler .venv-protoc/bin/python --check
-
-check-image:
-	deploy/image/check
 
 # With a short hash, buf looks only through the latest 50 commits.
 breaking: .venv/.dev

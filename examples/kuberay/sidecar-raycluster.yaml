@@ -10,6 +10,8 @@ metadata:
       start_timeout_s: 900
 spec:
   rayVersion: "2.61.0"
+  # Ray 2.61 does not start without a token. With this, KubeRay makes one.
+  authOptions: {mode: token}
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2 # It needs KubeRay 1.4 or later. On an older one, leave it out.

@@ -35,12 +35,12 @@ class Proxy(grpc.GenericRpcHandler):
 
 
 @contextlib.contextmanager
-def proxy_to(address):
+def proxy_to(address, host="127.0.0.1"):
     options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 200)]
     with grpc.insecure_channel(address, options) as channel:
         proxy = Proxy(channel)
         server = grpc.server(ThreadPoolExecutor(16), [proxy])
-        proxy.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        proxy.address = f"{host}:{server.add_insecure_port(f'{host}:0')}"
         server.start()
         try:
             yield proxy

@@ -28,6 +28,10 @@ kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-po
     --controllers='*,-node-lifecycle-controller' --root-ca-file ca.crt \
     --flex-volume-plugin-dir /run/flex &>controllers.log &
 for archive; do ctr --namespace k8s.io images import "$archive"; rm "$archive"; done
+# An image that was pulled from a registry is known by its digest too.
+ctr --namespace k8s.io images list | while read -r name _ digest _; do
+    [[ $name != localhost/* ]] || ctr --namespace k8s.io images tag "$name" "${name%:*}@$digest"
+done
 kubelet --config kubelet.json --kubeconfig kubeconfig --hostname-override "$NODE_NAME" \
     --node-ip "$NODE_IP" &>kubelet.log &
 wait -n

@@ -3,12 +3,14 @@
 import itertools
 import json
 import textwrap
+from base64 import b64decode
 from secrets import token_hex
 
 from tests.kubelet.images import HELIOSTAT_IMAGE, RAY_IMAGE, RAY_VERSION
 from tests.kubelet.node import until
 from tests.kubernetes import manifests
 from tests.kubernetes.api_server import cluster_path, core_path
+from tests.kubernetes.live_cluster import live_nodes
 from tests.kubernetes.pods import CLUSTER, HEAD_GROUP, token_secret
 from tests.support.programs import ROOT
 
@@ -24,6 +26,14 @@ def report(value):
 def wait_for(signal):
     while not pathlib.Path("/tmp/signal-" + signal).exists():
         time.sleep(0.2)
+
+def own_pod():
+    return os.environ["RAY_CLOUD_INSTANCE_ID"]
+
+@ray.remote(max_restarts=0)
+class Resident:
+    def pod(self):
+        return own_pod()
 
 ray.init(log_to_driver=False)
 """
@@ -119,11 +129,27 @@ class RayCluster:
         """Until the group has none, asks for none and lists none for deletion."""
 
         def is_empty():
-            spec = self.groups()[group]
-            listed = spec.get("scaleStrategy", {}).get("workersToDelete")
-            return not (self.pods(group) or spec["replicas"] or listed)
+            replicas = self.groups()[group]["replicas"]
+            return not (self.pods(group) or replicas or self.named_for_deletion(group))
 
         until(is_empty, f"{group} to have no pods")
+
+    def set_fields(self, group, **fields):
+        path = f"/spec/workerGroupSpecs/{list(self.groups()).index(group)}"
+        self.patch([{"op": "add", "path": f"{path}/{k}", "value": v} for k, v in fields.items()])
+
+    def set_policy(self, **policy):
+        self.patch({"metadata": {"annotations": {"heliostat/policy": json.dumps(policy)}}})
+
+    def named_for_deletion(self, group):
+        return self.groups()[group].get("scaleStrategy", {}).get("workersToDelete", [])
+
+    def live_nodes(self):
+        """What the GCS says of each, by pod name."""
+        (head,) = self.pods(HEAD_GROUP).values()
+        path = core_path(self.namespace.name, "secrets", token_secret(self.read()))
+        token = b64decode(self.namespace.api.request("GET", path)["data"]["auth_token"]).decode()
+        return live_nodes(f"{head['status']['podIP']}:6379", token)
 
     def heliostat(self, *words, **options):
         """What `kubectl exec HEAD -c autoscaler -- heliostat WORDS` prints, on one line."""
@@ -141,6 +167,7 @@ class RayCluster:
         """Starts a script in the head pod, after `ray.init()`.
 
         The script can call `report(VALUE)`, and `wait_for(SIGNAL)` to wait for `Driver.signal`.
+        `own_pod()` is the caller's pod, and `Resident` is an actor whose method `pod` returns that.
         """
         return Driver(self, f"/tmp/driver-{next(self._drivers)}", script)
 

@@ -16,6 +16,7 @@ STOP_TIMEOUT_S = 25
 
 
 def environment(pod: Manifest, container: Manifest) -> dict[str, str]:
+    """Without the variables that come from Secrets."""
     metadata = pod["metadata"]
     fields = {f"metadata.{name}": metadata[name] for name in ("name", "namespace")}
     fields |= {f"metadata.labels['{key}']": value for key, value in metadata["labels"].items()}
@@ -24,6 +25,7 @@ def environment(pod: Manifest, container: Manifest) -> dict[str, str]:
         if "valueFrom" in each
         else each.get("value", "")
         for each in container["env"]
+        if "secretKeyRef" not in each.get("valueFrom", {})
     }
 
 

@@ -122,10 +122,13 @@ class PendingKubelet:
 class MarkingKubelet(PendingKubelet):
     """Marks each pod as Running, with no process behind it.
 
-    It follows the Ray container's image as a real kubelet does under `restartPolicy: Never`. An
-    invalid name is never started. A pull that has begun starts its container, whatever the spec
-    says by then. A running container whose image has changed is stopped and started again, and is
-    reported as ended only if it cannot start.
+    It follows the Ray container's image as a real kubelet does. An invalid name is never started. A
+    pull that has begun starts its container, whatever the spec says by then. A running container
+    whose image has changed is stopped and started again.
+
+    A container that crashes, fails its liveness probe or cannot start again fails its pod only
+    under `restartPolicy: Never`, which KubeRay sets for `autoscalerOptions.version: v2`. Otherwise
+    it is started again as soon as it can be. tests/kubelet shows the same of a real kubelet.
     """
 
     def __init__(self) -> None:
@@ -134,6 +137,11 @@ class MarkingKubelet(PendingKubelet):
         """The groups whose pods have a host, and whose image has not arrived yet."""
         self.starts: defaultdict[str, list[str]] = defaultdict(list)
         """By pod, the image of each start of its Ray container."""
+        self.failing_liveness: set[str] = set()
+        """The pods whose Ray container is to be killed, once, for its liveness probe.
+
+        A real kubelet does that ten minutes after the pod's Ray node has died.
+        """
         self._pulls: dict[str, str] = {}
         self._ips = map(ipaddress.IPv4Address, itertools.count(0x7F010001))
 
@@ -146,11 +154,23 @@ class MarkingKubelet(PendingKubelet):
         starts = self.starts[name]
         if phase == "Pending" and not starts:
             self._pull_and_run(api, pod)
-        elif phase == "Running" and starts and image != starts[-1] and self._stop(pod):
-            if _IMAGE_NAME.fullmatch(image):
-                self._run(api, pod, image)
-            else:
-                write_status(api, pod, failed_status(pod))
+        if phase != "Running" or not starts:
+            return
+        has_ended = name in self.failing_liveness or self._has_crashed(name)
+        is_waiting = "InvalidImageName" in str(pod["status"])
+        if not ((has_ended or is_waiting or image != starts[-1]) and self._stop(pod)):
+            return
+        is_valid = _IMAGE_NAME.fullmatch(image)
+        if pod["spec"]["restartPolicy"] == "Never" and (has_ended or not is_valid):
+            write_status(api, pod, failed_status(pod))
+        elif is_valid:
+            self._run(api, pod, image)
+        elif not is_waiting:
+            write_status(api, pod, starting_status(pod, "InvalidImageName"))
+        self.failing_liveness.discard(name)
+
+    def _has_crashed(self, name: str) -> bool:
+        return False
 
     def _pull_and_run(self, api: ApiServer, pod: Manifest) -> None:
         name = pod["metadata"]["name"]

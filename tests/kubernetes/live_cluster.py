@@ -25,6 +25,13 @@ NAME = "shop"
 IDLE_TIMEOUT_S = 1
 
 
+def live_nodes(gcs_address, token):
+    request = ray_pb.GetClusterStatusRequest()
+    reply = _call(gcs_address, token, AutoscalerStateServiceStub, "GetClusterStatus", request)
+    nodes = reply.cluster_resource_state.node_states
+    return {node.instance_id: node for node in nodes if node.status != ray_pb.DEAD}
+
+
 class LiveCluster:
     def __init__(self, api, namespace, folder, groups, gcs_port=None, proxy=None):
         """With `proxy`, Heliostat calls that address in place of the GCS."""
@@ -68,6 +75,7 @@ class LiveCluster:
             # pytest shows this if the test has failed.
             print(written := log.read(), self.operator.deletions, self.groups())
         self.set_policy()
+        self.set_version("v2")
         self.operator.resume()
         assert "sidecar_restarting" not in written
         assert "HTTP Request" not in written
@@ -95,6 +103,12 @@ class LiveCluster:
     def set_policy(self, **policy):
         annotations = {"heliostat/policy": json.dumps(policy) if policy else None}
         self._api.request("PATCH", self._path, {"metadata": {"annotations": annotations}})
+
+    def set_version(self, version):
+        """`autoscalerOptions.version`, which decides the restart policy of new pods."""
+        self._api.request(
+            "PATCH", self._path, {"spec": {"autoscalerOptions": {"version": version}}}
+        )
 
     def wait_for_pods(self, name, *pods):
         """Until the group has only these, asks for no more, and lists none for deletion."""
@@ -129,12 +143,7 @@ class LiveCluster:
 
     def live_nodes(self):
         """By pod name."""
-        head, request = self.kubelet.head, ray_pb.GetClusterStatusRequest()
-        reply = _call(
-            head.address, head.token, AutoscalerStateServiceStub, "GetClusterStatus", request
-        )
-        nodes = reply.cluster_resource_state.node_states
-        return {node.instance_id: node for node in nodes if node.status != ray_pb.DEAD}
+        return live_nodes(self.kubelet.head.address, self.kubelet.head.token)
 
     def _note_if_alive(self, deletion):
         if deletion.name in self.live_nodes():

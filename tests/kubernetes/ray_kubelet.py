@@ -15,7 +15,7 @@ from heliostat_instances.providers.process import children, node_files
 from heliostat_instances.providers.process.head import HOST, LocalHead
 from heliostat_instances.providers.process.process_tag import MARKER_VARIABLE, ProcessTag
 from tests.kubernetes import containers
-from tests.kubernetes.kubelets import MarkingKubelet, failed_status, write_status
+from tests.kubernetes.kubelets import MarkingKubelet
 from tests.kubernetes.pods import GROUP, NODE_TYPE
 
 _AMOUNTS = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}
@@ -63,8 +63,6 @@ class RayKubelet(MarkingKubelet):
         name = pod["metadata"]["name"]
         if name in self._hung:
             self._start_containers(api, pod)
-        elif pod["status"]["phase"] == "Running" and self._has_crashed(name):
-            write_status(api, pod, failed_status(pod))
 
     def _has_crashed(self, name):
         """`ray start --block` goes on after a raylet has exited cleanly, as a drained one does."""
@@ -73,11 +71,12 @@ class RayKubelet(MarkingKubelet):
 
     def _stop(self, pod):
         self._hung.discard(pod["metadata"]["name"])
-        self._exit_notes.pop(pod["metadata"]["name"], None)
         keeper = self._keepers.get(pod["metadata"]["name"])
         if keeper:
             keeper.terminate()
-        return keeper is None or keeper.poll() is not None
+        if has_stopped := keeper is None or keeper.poll() is not None:
+            self._exit_notes.pop(pod["metadata"]["name"], None)
+        return has_stopped
 
     def _start_head(self, api, pod, flags, env):
         assert "no-monitor" in flags

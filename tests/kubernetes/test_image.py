@@ -1,4 +1,4 @@
-"""The image's entry point, run from the checkout. `make check-image` builds the image itself."""
+"""The image's entry point, run from the checkout. `make test-kubelet` builds the image itself."""
 
 import os
 import signal
