@@ -160,7 +160,7 @@ def test_node_that_joins_after_its_timeout_but_before_its_deletion_keeps_its_wor
     cluster.wait_for_pods("late")
 
 
-def drain_and_fail_the_liveness_probe(cluster, driver):
+def drain(cluster, driver):
     """Returns the pod, which Heliostat has named and a slow operator has not deleted."""
     pod = launch_for_a_task(cluster, driver, "drained")
     wait_for_the_task(driver)
@@ -168,12 +168,12 @@ def drain_and_fail_the_liveness_probe(cluster, driver):
     wait_until(lambda: named_for_deletion(cluster, "drained") == [pod], "the pod to be named")
     assert pod not in cluster.live_nodes()
     assert cluster.operator.pods()[pod]["status"]["phase"] == "Running"
-    cluster.kubelet.failing_liveness.add(pod)
     return pod
 
 
 def test_drained_pod_that_fails_its_liveness_probe_is_not_replaced(cluster, driver):
-    pod = drain_and_fail_the_liveness_probe(cluster, driver)
+    pod = drain(cluster, driver)
+    cluster.kubelet.failing_liveness.add(pod)
     wait_until(lambda: cluster.operator.pods()[pod]["status"]["phase"] == "Failed", "it to fail")
     cluster.operator.resume()
     cluster.wait_for_pods("drained")
@@ -182,15 +182,19 @@ def test_drained_pod_that_fails_its_liveness_probe_is_not_replaced(cluster, driv
 
 def test_drained_pod_whose_container_restarts_is_kept_for_the_work_that_it_takes(cluster, driver):
     cluster.set_version(None)
-    pod = drain_and_fail_the_liveness_probe(cluster, driver)
+    pod = drain(cluster, driver)
     driver("submit_tasks", count=1, resources={"drained": 1})
-    wait_for_the_task(driver)
+    wait_until(lambda: cluster.groups()["drained"]["replicas"], "a launch in the pod's place")
+    cluster.kubelet.failing_liveness.add(pod)
+    wait_until(lambda: driver("running_tasks") == 2, "the second task to run")
     wait_until(lambda: not named_for_deletion(cluster, "drained"), "its name to be taken back")
     cluster.operator.reconcile()
     assert (len(cluster.kubelet.starts[pod]), cluster.operator.deletions) == (2, [])
     cluster.operator.resume()
-    assert driver("finish_tasks") == [pod]
+    assert driver("finish_tasks") == [pod, pod]
     cluster.wait_for_pods("drained")
+    lines = cluster.kubelet.sidecar_log.read_text().splitlines()
+    assert not [line for line in lines if '"drained"' in line and "LAUNCH_FAILED" in line]
 
 
 def test_multi_host_replica_is_made_whole_when_one_host_accepts_its_drain_and_one_has_work(

@@ -16,6 +16,7 @@ from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 _CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
 _LEAVING = BEING_DRAINED | {InstanceState.STOPPED}
 _LEFT = (InstanceState.DELETING, InstanceState.GONE)
+_NO_ROOM = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
 # Until then, a refusal that the provider shows may be its answer to an earlier launch.
 REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
@@ -49,8 +50,13 @@ def match_launches(
         waiting = sorted(launches[name], key=lambda i: (_CLAIMS.index(i.state), i.create_time_s))
         for launch in waiting[:owed]:
             _covered(transaction, spec, observation, launch)
+        is_full = name in spec.node_types and filled[name] >= spec.node_types[name].max_workers
         for launch in waiting[owed:]:
-            _uncovered(transaction, launch, refusals.get(name))
+            if is_full and name in refusals and launch.state is InstanceState.REQUESTED:
+                # A machine that was leaving has been kept, so the node type has not failed.
+                transaction.move(launch, InstanceState.GONE, _NO_ROOM)
+            else:
+                _uncovered(transaction, launch, refusals.get(name))
         unclaimed = owed - len(waiting)
         if transaction.is_backing_off(name):
             # The target is then lowered, so that the provider stops replacing what keeps failing.
@@ -61,8 +67,7 @@ def match_launches(
     possible = {launch.id for launch in queued_within_limits(counted, settled, spec)}
     for launch in counted:
         if launch.state is InstanceState.QUEUED and launch.id not in possible:
-            reason = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
-            transaction.move(launch, InstanceState.GONE, reason)
+            transaction.move(launch, InstanceState.GONE, _NO_ROOM)
 
 
 def queued_within_limits(
