@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 
+from tests.kubelet import host
 from tests.support.programs import ROOT
 
 FOLDER = (ROOT / ".kubelet-cache").resolve()
@@ -18,6 +19,10 @@ PACKAGES = (
     "iproute2",
     "runc",
     "wget",
+)
+# apt keeps a log, and its hooks keep caches and time stamps.
+_PRIVATE = host.after(
+    "for to in /var/cache /var/lib/apt /var/log; do mount -t tmpfs tmpfs $to; done"
 )
 
 
@@ -54,7 +59,8 @@ def debian_programs():
             for part in ("lists", "archives"):
                 (apt / part / "partial").mkdir(parents=True)
             settings = (f"Dir::State::lists={apt}/lists", f"Dir::Cache={apt}", "Debug::NoLocking=1")
-            apt_get = ["apt-get", "--yes", *(f"--option={each}" for each in settings)]
+            settings += (f"Dir::Log={apt}",)
+            apt_get = [*_PRIVATE, "apt-get", "--yes", *(f"--option={each}" for each in settings)]
             run(*apt_get, "update")
             only = ("--download-only", "--reinstall", "--no-install-recommends")
             run(*apt_get, "install", *only, *PACKAGES)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.kubelet)
             # The first test's fixtures may have to download and build everything.
             item.add_marker(pytest.mark.timeout(600, func_only=True))
+    # Once the cluster has started, the process stays in its network, so the others go first.
+    items.sort(key=lambda item: bool(item.get_closest_marker("kubelet")))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,11 +31,14 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def node(tmp_path_factory):
     """The cluster. While it runs, the tests are in its network and can reach nothing else."""
     if sys.platform != "linux" or os.geteuid() != 0:
         missing("a kubelet needs root on Linux")
+    trial = subprocess.run(["unshare", "--mount", "--net", "true"], capture_output=True, text=True)
+    if trial.returncode:
+        missing(f"a kubelet needs namespaces of its own: {trial.stderr.strip()}")
     if not shutil.which("apt-get"):
         missing("containerd and buildah come from Debian 12, and apt-get is not installed")
     if sys.version_info[:2] != (3, 11):

@@ -21,8 +21,17 @@ _SYSCTLS = (
     "kernel/keys/root_maxbytes",
     "net/ipv4/ip_forward",
 )
+_FOLDERS = (
+    *("/etc/cni", "/opt/cni", "/opt/containerd", "/run/containerd"),
+    *("/var/lib/cni", "/var/lib/containers", "/var/lib/kubelet", "/var/log/pods"),
+)
 _OWN_NETWORK = Path("/proc/thread-self/ns/net")
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def after(script):
+    """Goes before a command, which then runs with the private mounts that `script` makes."""
+    return (*PRIVATE_MOUNTS_AND_PROCESSES, "sh", "-ec", f'{script}\n"$@"', "sh")
 
 
 @contextlib.contextmanager
@@ -37,14 +46,15 @@ def private_network():
 
 
 def traces(folder):
-    """What a kubelet, if it got out, would change. `folder` is where the node keeps its files."""
+    """What the builds and the node would change if they got out. `folder` is the node's."""
     mounts = Path("/proc/self/mounts").read_text().splitlines()
-    places = ("/var/lib/kubelet", "/var/lib/cni", "/run/containerd", "/var/log/pods", "/opt/cni")
     cgroups = Path("/sys/fs/cgroup")
     return {
         "sysctls": {name: Path("/proc/sys", name).read_text() for name in _SYSCTLS},
-        "mounts": [m for m in mounts if any(p in m for p in (str(folder), "/run/netns", *places))],
-        "folders": [place for place in places if Path(place).exists()],
+        "mounts": [
+            m for m in mounts if any(p in m for p in (str(folder), "/run/netns", *_FOLDERS))
+        ],
+        "folders": [place for place in _FOLDERS if Path(place).exists()],
         "cgroups": [p for name in ("kube*", "k8s*") for p in cgroups.glob(f"*/{name}")]
         + [p for name in ("kube*", "k8s*") for p in cgroups.glob(name)],
     }

@@ -25,9 +25,8 @@ _SCRIPT = """
 for folder in /var/lib /var/cache; do mount -t tmpfs tmpfs $folder; done
 (IFS=:; ldconfig -X -C /var/cache/ld.so.cache $LD_LIBRARY_PATH)
 mount --bind /var/cache/ld.so.cache /etc/ld.so.cache
-"$@"
 """
-_PRIVATE = (*host.PRIVATE_MOUNTS_AND_PROCESSES, "sh", "-ec", _SCRIPT, "sh")
+_PRIVATE = host.after(_SCRIPT)
 
 
 def build(debian, folder):
@@ -44,13 +43,12 @@ def build(debian, folder):
             HELIOSTAT_IMAGE: [*pip, f"--file={ROOT}/deploy/image/Dockerfile", ROOT],
             RAY_IMAGE: [Path(__file__).with_name("ray_image")],
         }
-        policy = f"--signature-policy={debian}/etc/containers/policy.json"
         archives = []
         for index, (name, source) in enumerate(sources.items()):
             flags = ["--layers", "--pull-never", f"--build-arg=BASE={_BASE}", f"--tag={name}"]
-            _buildah(debian, "build", policy, *flags, *source)
+            _buildah(debian, "build", *flags, *source)
             archives.append(folder / f"image-{index}.tar")
-            _buildah(debian, "push", policy, name, f"docker-archive:{archives[-1]}:{name}")
+            _buildah(debian, "push", name, f"docker-archive:{archives[-1]}:{name}")
     return archives
 
 
@@ -68,12 +66,14 @@ def _build_base(debian):
     (context / "Dockerfile").write_text(
         "FROM scratch\nCOPY tree /\nENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin\n"
     )
-    policy = f"--signature-policy={debian}/etc/containers/policy.json"
-    _buildah(debian, "build", policy, f"--tag={_BASE}", context)
+    _buildah(debian, "build", f"--tag={_BASE}", context)
     shutil.rmtree(context)
 
 
-def _buildah(debian, *arguments):
+def _buildah(debian, verb, *arguments):
     env = os.environ | cache.environment(debian) | {"BUILDAH_ISOLATION": "chroot"}
     store = (f"--root={cache.FOLDER}/layers", "--runroot=/var/lib/run", "--storage-driver=overlay")
-    return cache.run(*_PRIVATE, "buildah", *store, *arguments, env=env)
+    policy = f"--signature-policy={debian}/etc/containers/policy.json"
+    # A build makes the folder of CNI settings, by default in /etc, although it uses none.
+    flags = {"build": [policy, "--cni-config-dir=/var/lib/cni"], "push": [policy]}.get(verb, [])
+    return cache.run(*_PRIVATE, "buildah", *store, verb, *flags, *arguments, env=env)

@@ -56,11 +56,11 @@ def running(folder):
             "kubelet",
         )
     }
+    before = host.traces(folder)
     debian = cache.debian_programs()
     archives = images.build(debian, folder)
     env = cache.environment(debian) | {"NODE_NAME": NODE_NAME, "NODE_IP": NODE_IP}
     env["PATH"] += "".join(f":{Path(path).parent}" for path in own_programs.values())
-    before = host.traces(folder)
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder / "containerd", ignore_errors=True)
         stack.enter_context(host.private_network())
