@@ -32,18 +32,14 @@ rules:
   # writes its own launches, removals and problems as events on the RayCluster.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, create, patch]
+    verbs: [list, create]
   # It reads why Kueue has not admitted a scale-up. This rule is harmless without Kueue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list]
-  # It reads how much of a ResourceQuota is free, and asks for no more than that.
-  - apiGroups: [""]
-    resources: [resourcequotas]
-    verbs: [list]
-  # When a worker group is removed from a RayCluster, KubeRay leaves its pods running. With this
-  # rule Heliostat deletes them once they are idle. Without it, `heliostat status` gives their cost
-  # and the command that deletes them.
+  # When a worker group is removed from a RayCluster, KubeRay leaves its pods running. Heliostat
+  # needs `delete` for them only if no single-host group is left. `patch` keeps a cancelled pod from
+  # starting Ray, and KubeRay's own Role has it from 1.5 on.
   #
   # Kubernetes cannot limit the rule to one cluster's pods, and every container of the head pod has
   # the same service account. So code that runs on the head can delete any pod in the namespace.

@@ -18,10 +18,10 @@ from tests.support.programs import ROOT, program
 from tests.support.waiting import wait_until
 
 EXTRAS = ROOT / "deploy" / "kuberay"
-READS = {("list", "events"), ("list", "workloads"), ("list", "resourcequotas")}
-EVENT_WRITES = {("create", "events"), ("patch", "events")}
+READS = {("list", "events"), ("list", "workloads")}
+EVENT_WRITES = {("create", "events")}
 DELETE = {("delete", "pods")}
-NEVER = {("delete", "events"), ("patch", "workloads"), ("patch", "resourcequotas")}
+NEVER = {("delete", "events"), ("patch", "workloads"), ("patch", "events")}
 NEVER |= {("create", "pods"), ("list", "secrets")}
 
 

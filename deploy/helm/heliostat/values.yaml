@@ -73,10 +73,11 @@ metrics:
 
 # Permissions of the instances service that scaling can do without. Shadow mode gets no writes.
 rbac:
-  # Read and write events, and read Kueue's Workloads and ResourceQuotas.
+  # Read and write events, and read Kueue's Workloads.
   eventsAndQueues: true
-  # Delete the idle pods of a worker group that was removed from the RayCluster. Kubernetes cannot
-  # limit this to one cluster's pods, so it holds for the RayCluster's whole namespace.
+  # Delete the idle pods of a worker group that was removed from a RayCluster that has no
+  # single-host group left. Kubernetes cannot limit this to one cluster's pods, so it holds for the
+  # RayCluster's whole namespace.
   deletePods: true
 
 networkPolicy:

@@ -54,13 +54,10 @@ rules:
   # To see that a machine is being added for a pod, and to write events on the RayCluster.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list{{ if ne $.Values.mode "shadow" }}, create, patch{{ end }}]
-  # To see why Kueue has not admitted a scale-up, and how much of a quota is free.
+    verbs: [list{{ if ne $.Values.mode "shadow" }}, create{{ end }}]
+  # To see why Kueue has not admitted a scale-up.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [list]
-  - apiGroups: [""]
-    resources: [resourcequotas]
     verbs: [list]
   {{- end }}
   {{- if and (dig "deletePods" true $optional) (ne $.Values.mode "shadow") }}
