@@ -66,6 +66,11 @@ class Alarm:
             self._timer = None
         self._rung.set()
 
+    async def ring_on(self, version: Version) -> None:
+        """Ring now and after each change, until cancelled."""
+        async for _ in version.follow():
+            self.ring()
+
     def ring_unhurried(self, hosts: int) -> None:
         """A large cluster always has news, and a turn for each would hold up what is urgent."""
         if (delay_s := min(hosts * DELAY_PER_HOST_S, LONGEST_DELAY_S)) < SHORTEST_DELAY_S:

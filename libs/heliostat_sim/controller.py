@@ -97,7 +97,10 @@ class HeliostatController:
     def _spec(self, simulation: Simulation) -> ClusterSpec:
         if self._completed is None or self._completed[:2] != (simulation.spec, self.fleet.learnt):
             learnt = self.fleet.learnt
-            self._completed = simulation.spec, learnt, with_learnt(simulation.spec, learnt)
+            spec = with_learnt(simulation.spec, learnt)
+            # Simulated nodes cannot grow in place, so work must not wait for them to.
+            types = {name: replace(each, resize=None) for name, each in spec.node_types.items()}
+            self._completed = simulation.spec, learnt, replace(spec, node_types=types)
         return self._completed[2]
 
     def _observe(self, simulation: Simulation) -> Observation | None:

@@ -31,7 +31,7 @@ from heliostat.planner.memory import Memory
 from heliostat.planner.plan import QUIET_ROUND_S, plan_round
 from heliostat.shadow.compare import compare
 from heliostat.shadow.values import Round
-from heliostat.wire.plan import write_launch, write_removal
+from heliostat.wire.plan import write_launch, write_removal, write_resize
 from heliostat_autoscaler.actor_cache import ActorCache
 from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
@@ -171,7 +171,8 @@ class Loop:
             )
         if not self._leads() or not view.standing.is_writer:
             return decision.plan.due_s
-        if hold is None and (decision.plan.launches or decision.plan.removals):
+        plan = decision.plan
+        if hold is None and (plan.launches or plan.resizes or plan.removals):
             try:
                 rounds.decision = await self._apply(decision, view, snapshot, began_s)
             except StaleError as error:
@@ -215,6 +216,7 @@ class Loop:
             cluster_id=snapshot.cluster_id,
             launches=map(write_launch, plan.launches),
             removals=map(write_removal, plan.removals),
+            resizes=map(write_resize, plan.resizes),
             allow_partial=True,
         )
         attributes = {"decision.id": decision.id, "decision.summary": plan.summary.message}
@@ -224,6 +226,8 @@ class Loop:
             skipped = set(answer.skipped_instance_ids)
             removals = tuple(each for each in plan.removals if each.instance_id not in skipped)
             launches = () if answer.launches_skipped else plan.launches
-            decision = replace(decision, plan=replace(plan, launches=launches, removals=removals))
+            resizes = tuple(each for each in plan.resizes if each.instance_id not in skipped)
+            plan = replace(plan, launches=launches, removals=removals, resizes=resizes)
+            decision = replace(decision, plan=plan)
             self._event_reporter.applied(decision)
         return decision

@@ -19,12 +19,14 @@ from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.learnt import with_learnt
 from heliostat.model.price_doubts import unpriced_differences
 from heliostat.model.reason import Code, Reason
+from heliostat.model.resize import ResizeState
 from heliostat.model.write_status import Mode
 from heliostat.notify import Version
 from heliostat.observability.conditions import Conditions
 from heliostat.wire.fleet import (
     write_backoff,
     write_instance,
+    write_resize_state,
     write_shortfall,
     write_state,
 )
@@ -77,6 +79,9 @@ class FleetStore:
         """The provider has been read at least once."""
         self.being_asked: set[tuple[str, str]] = set()
         """The replicas whose drain has been sent to Ray, and is not yet answered for all hosts."""
+        self.resizes: dict[str, ResizeState] = {}
+        """By instance id: those that are to grow in place, are growing, or cannot."""
+        self.resizes_version = Version()
         self.version = Version()
         self.standing_version = Version()
         self.spec_version = Version()
@@ -146,6 +151,13 @@ class FleetStore:
         if is_news:
             self.version.advance()
         return is_news
+
+    def set_resizes(self, changes: Mapping[str, ResizeState | None]) -> None:
+        """None forgets an instance."""
+        if any(self.resizes.get(key) != each for key, each in changes.items()):
+            self.resizes = {k: x for k, x in {**self.resizes, **changes}.items() if x is not None}
+            self.resizes_version.advance()
+            self.version.advance()
 
     def mark_synced(self) -> None:
         self.synced = True
@@ -221,6 +233,7 @@ class FleetStore:
             shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
             removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
             standing=standing,
+            resizes=[write_resize_state(key, each) for key, each in self.resizes.items()],
             impairment=self._impairments.about(_IMPAIRMENT) or "",
             idle_termination=write_reason(self._idle_termination)
             if self._idle_termination

@@ -12,7 +12,7 @@ from heliostat.feeds.events import EventSink
 from heliostat.lifecycle import idle_termination as rules
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import IdleTermination
-from heliostat.notify import Alarm, Version
+from heliostat.notify import Alarm
 from heliostat.rpc.channel import Peer
 from heliostat_instances.fleet_store import FleetStore
 from heliostat_instances.providers.protocol import EndsIdleCluster
@@ -44,8 +44,8 @@ class IdleTerminator:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._wake_on(self._store.spec_version))
-            group.create_task(self._wake_on(self._store.standing_version))
+            group.create_task(self._alarm.ring_on(self._store.spec_version))
+            group.create_task(self._alarm.ring_on(self._store.standing_version))
             while True:
                 if (options := self._store.spec.idle_termination) is None:
                     self._spell = None
@@ -54,10 +54,6 @@ class IdleTerminator:
                 else:
                     self._show(await self._look(options))
                     await self._alarm.wait(rules.next_look_s(options, self._spell))
-
-    async def _wake_on(self, version: Version) -> None:
-        async for _ in version.follow():
-            self._alarm.ring()
 
     async def _look(self, options: IdleTermination) -> Reason:
         before, self._spell = self._spell, None

@@ -77,6 +77,12 @@ class KubernetesEvents:
             message = f"Removing {_pods([each.instance_id for each in events], name)}"
             notice = Notice("ScaledDown", f"{message}: {events[0].reason.message}")
             found.append(([each.id for each in events], notice))
+        for each in await self._untold(telemetry_pb2.EVENT_KIND_RESIZE, now_s):
+            pod, message = each.instance_id, each.reason.message
+            if each.decision_id:
+                found.append(([each.id], Notice("GrowingPod", f"Growing {pod} {message}")))
+            elif each.reason.code == Code.CANNOT_RESIZE:
+                found.append(([each.id], Notice("CannotGrowPod", f"{pod}: {message}", True)))
         for each in await self._untold(telemetry_pb2.EVENT_KIND_UNMET, now_s):
             if each.reason.code not in _ENDS_BY_ITSELF:
                 # It begins with the work's shape, as in "{1 GPU}: gpu is at its maximum of 4".

@@ -30,8 +30,14 @@ from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
 from heliostat_instances.kubernetes_events import KubernetesEvents
 from heliostat_instances.lease_renewer import LeaseRenewer
 from heliostat_instances.providers.factory import make_provider, make_shadow_provider
-from heliostat_instances.providers.protocol import EndsIdleCluster, Provider, RecordsEvents
+from heliostat_instances.providers.protocol import (
+    EndsIdleCluster,
+    Provider,
+    RecordsEvents,
+    ResizesInPlace,
+)
 from heliostat_instances.reconciler import Reconciler
+from heliostat_instances.resizer import Resizer
 from heliostat_instances.servicer import InstancesServicer
 
 log = structlog.get_logger()
@@ -75,6 +81,8 @@ def open_service(
             loops.append(IdleTerminator(store, provider, state, events, clock).run)
         if isinstance(provider, RecordsEvents) and mode is not Mode.SHADOW:
             loops.append(KubernetesEvents(provider, store, telemetry, clock).run)
+        if isinstance(provider, ResizesInPlace):
+            loops.append(Resizer(store, provider, state, snapshots, events, clock).run)
         yield InstancesService(
             source, store, provider, reconciler, loops, lease_renewer, servicer, events, clock
         )

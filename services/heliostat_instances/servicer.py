@@ -12,6 +12,7 @@ from heliostat.errors import InvalidInputError, RefusedError, StaleError, Unavai
 from heliostat.feeds.events import MAX_MESSAGE_CHARS
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.lifecycle.admit import Order, admit, admit_what_is_allowed
+from heliostat.lifecycle.admit_resizes import admit_resizes
 from heliostat.model.actor_list import ActorList
 from heliostat.model.cluster_view import linked
 from heliostat.model.fleet import Drain, InstanceState
@@ -109,6 +110,7 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
             snapshot = await self._snapshot_for(order)
         # Nothing is awaited from here on, which makes the checks and the commit one atomic step.
         earlier, applied = store.applied_plans.get(order.decision_id), order
+        skipped_resizes: list[str] = []
         if earlier is None:
             self._require_current(request)
             self._require_allowed(order)
@@ -118,7 +120,13 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
                 update, applied = admit_what_is_allowed(*facts, order, self._clock())
             else:
                 update = admit(*facts, order, self._clock())
+            asked = [each.instance_id for each in request.resizes]
+            resizes = admit_resizes(
+                update.fleet, store.spec, store.resizes, asked, allow_partial=request.allow_partial
+            )
+            skipped_resizes = [each for each in asked if each not in resizes]
             store.commit(update, {order.decision_id: digest})
+            store.set_resizes(resizes)
             self._on_plan()
         elif earlier != digest:
             raise InvalidInputError(
@@ -128,7 +136,8 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
         return instances_pb2.ApplyPlanResponse(
             instances_version=str(store.instances_version),
             repeated=earlier is not None,
-            skipped_instance_ids=[each.instance_id for each in order.removals if each not in done],
+            skipped_instance_ids=[x.instance_id for x in order.removals if x not in done]
+            + skipped_resizes,
             launches_skipped=applied.launches != order.launches,
         )
 

@@ -150,7 +150,6 @@ def test_other_groups_outlive_a_bad_name_or_head(old, new, left, aside):
         ("idleTimeoutSeconds: 120", "idleTimeoutSecond: 1", "API_SERVER_REJECTS", "TimeoutSecond"),
         ("name: demo", "name: Demo", "API_SERVER_REJECTS", "metadata.name"),
         ("Autoscaling: true", "Autoscaling: false", "AUTOSCALING_OFF", "enableInTreeAutoscaling"),
-        ("namespace: team", "annotations: {ray.io/ippr: x}", "NOT_HONOURED", "ray.io/ippr"),
         (": v2", ": v2\n    env: [{name: AUTOSCALER_MAX_LAUNCH_BATCH}]", "NOT_HONOURED", "env[0]"),
         (*added("colour: red"), "NOT_HONOURED", "colour"),
         (*added("maxReplicas: 4"), "CONFLICT", "maxReplicas"),

@@ -146,6 +146,16 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
                 each.status = ray_pb.DRAINING
         return ray_pb.DrainNodeReply(is_accepted=True)
 
+    async def ResizeRayletResourceInstances(self, request, context):
+        await self._write(request, context)
+        if self.like_ray_2_47:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "")
+        (found,) = [each for each in self.state.node_states if each.node_id == request.node_id]
+        for name, amount in request.resources.items():
+            found.available_resources[name] += amount - found.total_resources[name]
+            found.total_resources[name] = amount
+        return ray_pb.ResizeRayletResourceInstancesReply(total_resources=found.total_resources)
+
     async def GetAllJobInfo(self, request, context):
         await self._admit(context)
         return gcs_pb2.GetAllJobInfoReply(job_info_list=self.jobs)

@@ -10,7 +10,7 @@ from heliostat.model.fleet import Fleet, InstanceTable
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import WriteStatus
 from heliostat.rpc.channel import Peer
-from heliostat.wire.fleet import read_backoff, read_instance, read_shortfall
+from heliostat.wire.fleet import read_backoff, read_instance, read_resize_state, read_shortfall
 from heliostat.wire.reason import read_reason
 from heliostat.wire.spec import read_spec
 from heliostat.wire.times import seconds
@@ -93,6 +93,7 @@ def _read(response: instances_pb2.GetFleetResponse, last: FleetReading | None) -
         idle_termination=read_reason(message.idle_termination)
         if message.HasField("idle_termination")
         else None,
+        resizes={each.instance_id: read_resize_state(each) for each in message.resizes},
     )
     has_same_spec = last is not None and last.message.spec_version == message.spec_version
     spec = last.spec if last and has_same_spec else read_spec(message.spec)

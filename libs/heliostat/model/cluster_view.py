@@ -113,6 +113,10 @@ class ClusterView:
         self.fleet: Fleet = fleet
         self.snapshot: Snapshot = linked(snapshot, spec, fleet)
         self.prices: Prices = earlier.prices if earlier else prices_of(spec)
+        self.can_resize: bool = (
+            earlier.can_resize if earlier else any(x.resize for x in spec.node_types.values())
+        )
+        """Some node type's nodes may be grown in place."""
         self.steady: NodeIndex[NodeGroup] = NodeIndex(earlier.steady if earlier else None)
         self.by_room: NodeIndex[Shape] = NodeIndex(earlier.by_room if earlier else None)
         """The steady nodes that are busy, by what they have free."""

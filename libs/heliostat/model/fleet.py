@@ -9,6 +9,7 @@ from enum import IntEnum
 from heliostat.model.learnt import LearntType
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason
+from heliostat.model.resize import ResizeState
 from heliostat.model.resources import Resources
 from heliostat.model.spec import Policy
 
@@ -293,6 +294,8 @@ class Fleet:
     """By node type. Only the instances service has it; the others get the spec that results."""
     idle_termination: Reason | None = None
     """When the cluster will be ended, or what keeps it. Only the fleet's readers have it."""
+    resizes: Mapping[str, ResizeState] = field(default_factory=dict)
+    """By instance id. It is not in the journal either, since the provider keeps that record."""
 
     def broken_replicas(self, now_s: float) -> set[tuple[str, str]]:
         """Multi-host replicas that have lost a host for good. They serve no minimum."""

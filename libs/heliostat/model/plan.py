@@ -47,6 +47,14 @@ class Removal(NamedTuple):
     drain: Drain = Drain.IDLE
 
 
+class Resize(NamedTuple):
+    """A running instance is to grow in place, to the largest size that its type allows."""
+
+    instance_id: str
+    node_type: str
+    reason: Reason
+
+
 class Kept(NamedTuple):
     """Why one instance stays."""
 
@@ -115,3 +123,4 @@ class Plan:
     """The next plan might close a busy node, if its snapshot had `nodes_with_actors`."""
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""
+    resizes: tuple[Resize, ...] = ()

@@ -1,11 +1,12 @@
 """What each node type costs an hour: the policy's price, or else an estimate from its hardware."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from heliostat.model.accelerators import NEURON_CORES, model_in
 from heliostat.model.rate_card import PER_ACCELERATOR, UNKNOWN, Rates
+from heliostat.model.resize import growth
 from heliostat.model.resources import (
     ACCELERATOR_LABEL,
     ACCELERATOR_PREFIX,
@@ -38,9 +39,15 @@ class Prices:
     """The types that may be launched and have no price in the policy."""
     rates: Rates
     unknown_rate: float
+    resizable: Mapping[str, NodeType] = field(default_factory=dict)
+    """The types whose price is estimated from their size, and whose nodes can grow in place."""
 
     def of(self, node_type: str, resources: Resources) -> float:
-        """`resources` is only used for a type that the config does not have."""
+        """`resources` is only used for a type that can grow, or that the config does not have."""
+        if node_type in self.resizable:
+            return estimate(
+                _grown(self.resizable[node_type], resources), self.rates, self.unknown_rate
+            )
         if (known := self.per_host.get(node_type)) is not None:
             return known
         return estimate(NodeType(node_type, resources, 0), self.rates, self.unknown_rate)
@@ -68,7 +75,30 @@ def prices_of(spec: ClusterSpec) -> Prices:
         for name, each in spec.node_types.items()
     }
     workers = (name for name, each in spec.node_types.items() if each.max_workers)
-    return Prices(per_host, frozenset(filter(spec.is_estimated, workers)), rates, unknown_rate)
+    resizable = {k: x for k, x in spec.node_types.items() if x.resize and spec.is_estimated(k)}
+    estimated = frozenset(filter(spec.is_estimated, workers))
+    return Prices(per_host, estimated, rates, unknown_rate, resizable)
+
+
+def _grown(node_type: NodeType, size: Resources) -> NodeType:
+    """With the hardware that one of its nodes takes, if that node has grown to `size`."""
+    more, hardware = growth(node_type.resources, size), node_type.hardware
+    most_memory = node_type.resize.largest["memory"] if node_type.resize else 0
+    # Until a pod with no memory limit is resized, its node reports the memory of its whole machine.
+    if "CPU" not in more and size.get("memory", 0) > most_memory:
+        return node_type
+
+    def paid_for(amount: float, name: str, unit: int) -> float:
+        if name not in more:
+            return amount
+        # A pod's share of a known machine can include CPUs and memory that it has not asked for.
+        return (
+            max(amount, size[name] / unit) if hardware.instance_type else amount + more[name] / unit
+        )
+
+    cpus = paid_for(hardware.cpus, "CPU", UNIT)
+    memory_gib = paid_for(hardware.memory_gib, "memory", UNIT * 2**30)
+    return replace(node_type, hardware=replace(hardware, cpus=cpus, memory_gib=memory_gib))
 
 
 def estimate(node_type: NodeType, rates: Rates, unknown_rate: float) -> float:

@@ -131,3 +131,14 @@ class Change:
     """The revision of the observation that this was worked out from."""
     groups: Mapping[str, GroupChange]
     """By node type. Groups that are left out stay as they are."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResizeProgress:
+    """The provider's record of growing one instance in place."""
+
+    is_under_way: bool = False
+    target: Mapping[str, int] = field(default_factory=dict)
+    """The CPU and memory that can be counted on once it is over, or that it has ended with."""
+    obstacle: str = ""
+    """Why the instance cannot have its type's largest size."""

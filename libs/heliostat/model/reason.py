@@ -76,6 +76,11 @@ class Code(StrEnum):
     ORPHANED = auto()
     UNDERSIZED = auto()
 
+    # Growing a node in place.
+    RESIZING = auto()
+    RESIZED = auto()
+    CANNOT_RESIZE = auto()
+
     # Idle termination of the whole cluster.
     CLUSTER_IN_USE = auto()
     CLUSTER_IDLE = auto()

@@ -10,6 +10,7 @@ from heliostat.model.demand import Request
 from heliostat.model.hardware import Hardware
 from heliostat.model.optimize_for import DEFAULT, TRADE_OFFS, OptimizeFor, TradeOff
 from heliostat.model.rate_card import Rates
+from heliostat.model.resize import ResizeLimits
 from heliostat.model.resources import Resources
 from heliostat.model.schedule import Schedule
 
@@ -51,6 +52,8 @@ class NodeType:
     """For each resource that the file does not state, or states as 0."""
     learnt_labels: frozenset[str] = frozenset()
     """The keys of `labels` that come from the type's nodes."""
+    resize: ResizeLimits | None = None
+    """How far its running nodes may be grown in place. `resources` is what they start with."""
 
     def source_of(self, resource: str) -> Source | None:
         return self.sources.get(resource, Source.FILE if resource in self.resources else None)

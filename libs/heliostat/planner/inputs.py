@@ -1,15 +1,17 @@
 """The facts on which one plan is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Backoff
+from heliostat.model.prices import Prices
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
 from heliostat.planner.memory import Memory
 from heliostat.planner.supply.capacity import Capacity
+from heliostat.planner.supply.resizable import sizes_to_launch_at
 from heliostat.planner.supply.stalled_launches import StalledLaunches, find_stalls
 from heliostat.planner.supply.unknown_sizes import assumed_sizes
 
@@ -28,7 +30,17 @@ class PlanInputs:
         view = self.view
         # Trying a node type only makes sense if a later round will see the result.
         assumed = {} if self.is_one_shot else assumed_sizes(view)
-        return Capacity(view, self.memory.lag.free, assumed, self.now_s)
+        capacity = Capacity(view, self.memory.lag.free, assumed, self.now_s)
+        if view.can_resize and (grown := sizes_to_launch_at(capacity, self.now_s)):
+            return Capacity(view, self.memory.lag.free, assumed | grown, self.now_s)
+        return capacity
+
+    @cached_property
+    def launch_prices(self) -> Prices:
+        """A node that is launched in order to be grown costs what it will once it has."""
+        prices, types = self.view.prices, self.spec.node_types
+        grown = {name: prices.of(name, types[name].resources) for name in prices.resizable}
+        return replace(prices, per_host={**prices.per_host, **grown}) if grown else prices
 
     @cached_property
     def spec(self) -> ClusterSpec:

@@ -48,6 +48,7 @@ from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.prelaunch import prelaunch
 from heliostat.planner.scale_up.purchase import count_of
 from heliostat.planner.scale_up.queue_places import KEEPS_ITS_PLACE
+from heliostat.planner.scale_up.resize import resizes
 from heliostat.planner.scale_up.staged_launch import next_stage
 from heliostat.planner.supply import unschedulable
 from heliostat.planner.supply.load_lag import note_load
@@ -83,7 +84,7 @@ def plan_round(
 ) -> tuple[Plan, Memory]:
     """One plan of a series. Pass the memory that it returns to the next."""
     policy, snapshot, demand = view.spec.policy, view.snapshot, view.snapshot.demand
-    lag = note_load(memory.lag, snapshot, policy.load_lag_s)
+    lag = note_load(memory.lag, snapshot, policy.load_lag_s, may_grow=view.can_resize)
     memory = replace(
         memory,
         lag=lag,
@@ -99,9 +100,13 @@ def plan_round(
     plan, memory = _plan(inputs)
     wants_list_now = plan.needs_actor_list and not memory.asked_for_actors
     patience_s = now_s + policy.fit_patience_s
+    growing = {x.instance_id for x in plan.resizes}
+    growing.update(key for key, each in view.fleet.resizes.items() if each.target)
     memory = replace(
         memory,
-        unschedulable=unschedulable.after_plan(memory.unschedulable, snapshot, plan, patience_s),
+        unschedulable=unschedulable.after_plan(
+            memory.unschedulable, snapshot, plan, patience_s, growing
+        ),
         backlogs=backlog.after_plan(memory.backlogs, inputs.capacity, plan, now_s),
         queued=short_backlog.after_plan(
             memory.queued, inputs.capacity, memory.history, plan, now_s
@@ -152,6 +157,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     )
 
     launches, removed = tuple(allocation.launches), tuple(removals.removed.values())
+    resized = tuple(resizes(allocation))
     waiting, kept = tuple(unmet(removals, tiers)), Lazy(lambda: kept_nodes(removals))
     gone = removals.removed.keys() | (inputs.stalls.causes.keys() - inputs.stalls.gated)
     coming = sum(each.id not in gone for each in inputs.capacity.coming)
@@ -165,8 +171,9 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         *(each for each in closed_s if each > now_s),
     ]
     plan = Plan(
-        summary=sentences.summary(launches, removed, waiting, coming),
+        summary=sentences.summary(launches, resized, removed, waiting, coming),
         launches=launches,
+        resizes=resized,
         removals=removed,
         kept=kept,
         unmet=waiting,

@@ -5,6 +5,7 @@ from typing import Literal, cast
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.fleet import Backoff, Drain, Instance, InstanceState, UndersizedType
 from heliostat.model.provider import WaitReason
+from heliostat.model.resize import ResizeState
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
@@ -137,3 +138,18 @@ def read_shortfall(message: instances_pb2.Shortfall) -> UndersizedType:
         seen_time_s=seconds(message.seen_time),
         retry_time_s=seconds(message.retry_time),
     )
+
+
+def write_resize_state(instance_id: str, state: ResizeState) -> instances_pb2.ResizeState:
+    return instances_pb2.ResizeState(
+        instance_id=instance_id,
+        node_type=state.node_type,
+        target=to_floats(state.target),
+        obstacle=state.obstacle,
+        obstacle_time=timestamp(state.obstacle_time_s if state.obstacle else None),
+    )
+
+
+def read_resize_state(message: instances_pb2.ResizeState) -> ResizeState:
+    target = to_fixed(message.target, message.instance_id)
+    return ResizeState(message.node_type, target, message.obstacle, seconds(message.obstacle_time))

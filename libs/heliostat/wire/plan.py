@@ -4,7 +4,7 @@ from typing import cast
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.plan import DemandKind, Kept, Launch, Placement, Plan, Removal, Unmet
+from heliostat.model.plan import DemandKind, Kept, Launch, Placement, Plan, Removal, Resize, Unmet
 from heliostat.wire.fleet import write_drain
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import duration, timestamp
@@ -15,6 +15,7 @@ def write_plan(plan: Plan, time_s: float, cpu_s: float) -> plan_pb2.Plan:
         summary=write_reason(plan.summary),
         launches=map(write_launch, plan.launches),
         removals=map(write_removal, plan.removals),
+        resizes=map(write_resize, plan.resizes),
         kept=map(_write_kept, plan.kept),
         placements=map(_write_placement, plan.placements),
         create_time=timestamp(time_s),
@@ -42,6 +43,14 @@ def write_removal(removal: Removal) -> instances_pb2.Removal:
         reason=write_reason(removal.reason),
         drain=write_drain(removal.drain),
         node_type=removal.node_type,
+    )
+
+
+def write_resize(resize: Resize) -> instances_pb2.Resize:
+    return instances_pb2.Resize(
+        instance_id=resize.instance_id,
+        node_type=resize.node_type,
+        reason=write_reason(resize.reason),
     )
 
 

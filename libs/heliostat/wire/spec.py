@@ -1,6 +1,7 @@
 """The cluster spec as a message."""
 
 from heliostat.api.instances.v1 import spec_pb2
+from heliostat.model.resize import ResizeLimits
 from heliostat.model.resources import to_fixed, to_floats
 from heliostat.model.spec import ClusterSpec, IdleTermination, NodeType, Source
 from heliostat.providers import traits_of
@@ -78,7 +79,18 @@ def _write_node_type(node_type: NodeType) -> spec_pb2.NodeType:
         hardware=write_hardware(node_type.hardware),
         resource_sources={name: _SOURCES[each] for name, each in node_type.sources.items()},
         learnt_labels=sorted(node_type.learnt_labels),
+        resize=_write_resize(node_type.resize) if node_type.resize else None,
     )
+
+
+def _write_resize(limits: ResizeLimits) -> spec_pb2.ResizeLimits:
+    return spec_pb2.ResizeLimits(
+        largest=to_floats(limits.largest), timeout=duration(limits.timeout_s)
+    )
+
+
+def _read_resize(message: spec_pb2.ResizeLimits) -> ResizeLimits:
+    return ResizeLimits(to_fixed(message.largest, "resize"), seconds(message.timeout))
 
 
 def _read_node_type(message: spec_pb2.NodeType) -> NodeType:
@@ -99,4 +111,5 @@ def _read_node_type(message: spec_pb2.NodeType) -> NodeType:
             for name, value in message.resource_sources.items()
         },
         learnt_labels=frozenset(message.learnt_labels),
+        resize=_read_resize(message.resize) if message.HasField("resize") else None,
     )

@@ -76,6 +76,7 @@ class _Inquiry:
             decision.message(
                 placements=(),
                 launches=[each for each in plan.launches if name in ("", each.node_type)],
+                resizes=[each for each in plan.resizes if name in ("", each.node_type)],
                 removals=[each for each in plan.removals if name in ("", each.node_type)],
                 kept=[each for each in plan.kept if name in ("", each.node_type)],
                 unmet=unmet,
@@ -111,7 +112,7 @@ class _Inquiry:
             answer.instance.CopyFrom(write_instance(instance))
         answer.plan.CopyFrom(
             self._decision.message(
-                placements=(), launches=(), unmet=(), removals=removals, kept=kept
+                placements=(), launches=(), resizes=(), unmet=(), removals=removals, kept=kept
             )
         )
         answer.history.extend(events)

@@ -23,6 +23,7 @@ _STAGES = {
         (Code.ACCEPTED, Code.ALLOCATED, Code.ADOPTED, Code.LAUNCH_FAILED, Code.DELETED_BY_OTHERS),
         STAGE_PROVIDER,
     ),
+    **dict.fromkeys((Code.RESIZED, Code.CANNOT_RESIZE), STAGE_PROVIDER),
     **dict.fromkeys(
         (Code.JOINED, Code.NODE_MISSING, Code.NODE_DEAD, Code.DRAINED_BY_OTHERS, Code.DRAIN_FAILED),
         STAGE_RAY,
@@ -74,6 +75,10 @@ def _steps(events: Sequence[Event]) -> Iterator[tuple[Event, Step]]:
             removal = step(STAGE_HELIOSTAT, f"decided to remove it: {message}", time_s, code)
             removal.decision_id = event.decision_id
             yield event, removal
+        elif event.kind == telemetry_pb2.EVENT_KIND_RESIZE and event.decision_id:
+            resize = step(STAGE_HELIOSTAT, f"decided to grow it {message}", time_s, code)
+            resize.decision_id = event.decision_id
+            yield event, resize
         elif event.to_state == instances_pb2.INSTANCE_STATE_QUEUED:
             if event.decision_id not in announced:
                 yield event, step(STAGE_HELIOSTAT, f"is to be launched: {message}", time_s, code)

@@ -18,7 +18,12 @@ MAX_STORY_EVENTS = 5000
 MAX_SEARCHED = 20_000
 TIMEOUT_S = 2.0
 
-_DECISIONS = (telemetry_pb2.EVENT_KIND_LAUNCH, telemetry_pb2.EVENT_KIND_REMOVAL)
+_DECISIONS = (
+    telemetry_pb2.EVENT_KIND_LAUNCH,
+    telemetry_pb2.EVENT_KIND_REMOVAL,
+    telemetry_pb2.EVENT_KIND_RESIZE,
+    telemetry_pb2.EVENT_KIND_IDLE_TERMINATION,
+)
 _PREFIX = re.compile(r"[0-9a-f]{4,31}")
 
 
@@ -48,7 +53,7 @@ class EventReader:
         return events[::-1]
 
     async def decisions(self, most: int, **filters: Any) -> list[Event]:
-        """Up to `most` launches and as many removals."""
+        """Up to `most` of each kind of decision."""
         pages = await asyncio.gather(*(self.latest(most, kind=k, **filters) for k in _DECISIONS))
         events = (event for page in pages for event in page)
         return sorted(events, key=lambda event: event.time.ToMicroseconds())

@@ -23,7 +23,7 @@ from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
-from heliostat_autoscaler.explain.from_events import launch_step, step
+from heliostat_autoscaler.explain.from_events import launch_step, some_of, step
 from heliostat_autoscaler.latest_round import Decision
 
 MAX_SHAPES = 3
@@ -160,6 +160,12 @@ class Waiting:
 
     def _fitting(self, placements: Sequence[Placement]) -> Iterator[Step]:
         yield step(STAGE_RAY, f"waits for {self._work(placements)}")
+        growing = {each.instance_id for each in self._decision.plan.resizes}
+        growing.update(key for key, each in self._view.fleet.resizes.items() if each.target)
+        if used := sorted(growing.intersection(each.instance_id for each in placements)):
+            yield step(STAGE_HELIOSTAT, f"launches nothing: it grows {some_of(used)} in place")
+            yield step(STAGE_NEXT, "Kubernetes resizes the pod; if it cannot, a node is launched")
+            return
         yield step(STAGE_HELIOSTAT, "launches nothing: it fits on nodes that are running")
         patience = duration(self._view.spec.policy.fit_patience_s)
         message = f"Ray starts it; busy nodes stop counting as room if it has not in {patience}"

@@ -43,17 +43,20 @@ class Changes:
 class Decided:
     def __init__(self) -> None:
         self._added, self._removed = Changes("Adding"), Changes("Removing")
+        self._grown = Changes("Growing")
 
     def add(self, plan: Plan) -> None:
         for name, hosts, reason, _ in plan.launches:
             self._added.add(name, hosts, reason.message)
+        for _, name, reason in plan.resizes:
+            self._grown.add(name, 1, reason.message)
         # Reasons of one code differ only in their figures, so one speaks for the others.
         firsts: dict[tuple[str, str], str] = {}
         for _, name, reason, _ in plan.removals:
             self._removed.add(name, 1, firsts.setdefault((name, reason.code), reason.message))
 
     def take(self) -> list[str]:
-        return self._added.take() + self._removed.take()
+        return self._grown.take() + self._added.take() + self._removed.take()
 
 
 class Observed:

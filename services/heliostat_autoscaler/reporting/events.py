@@ -31,6 +31,10 @@ class EventReporter:
         for instance_id, name, reason, _ in plan.removals:
             fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
             self._events.emit(telemetry_pb2.EVENT_KIND_REMOVAL, reason, decision.time_s, **fields)
+        for instance_id, name, reason in plan.resizes:
+            log.info("resize", instance_id=instance_id, detail=reason.message)
+            fields = {"instance_id": instance_id, "node_type": name, "count": 1, **shared}
+            self._events.emit(telemetry_pb2.EVENT_KIND_RESIZE, reason, decision.time_s, **fields)
 
     def differs(self, finding: ShadowFinding) -> None:
         assert finding.reason is not None

@@ -94,6 +94,8 @@ def _what(group: Sequence[Event]) -> tuple[str, str]:
         return f"launch {first.count:,} x {first.node_type}", "green"
     if first.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
         return f"remove {who}", "yellow"
+    if first.kind == telemetry_pb2.EVENT_KIND_RESIZE:
+        return (f"grow {who}", "green") if first.decision_id else (who, "")
     if first.kind == telemetry_pb2.EVENT_KIND_INSTANCE:
         # The API's STARTING begins when a pod exists, which may be long before it has a host.
         is_new = first.from_state < first.to_state == instances_pb2.INSTANCE_STATE_STARTING

@@ -55,6 +55,7 @@ def _sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
 
 def verdict_sections(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[RenderableType]:
     """Here and below, `said` has the causes that other lines give."""
+    yield from _section([">Grow", "Instances", "Reason", ""], _by_reason(plan.resizes, said))
     yield from _section([">Remove", "Instances", "Reason", ""], _by_reason(plan.removals, said))
     yield from _section([">Keep", "Instances", "Reason", ""], _by_reason(plan.kept, said))
 
@@ -94,7 +95,8 @@ def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator
 
 
 def _by_reason(
-    verdicts: Iterable[instances_pb2.Removal | plan_pb2.Kept], said: Sequence[str]
+    verdicts: Iterable[instances_pb2.Removal | instances_pb2.Resize | plan_pb2.Kept],
+    said: Sequence[str],
 ) -> list[list[str]]:
     groups: dict[tuple[str, str], list[str]] = {}
     for each in verdicts:

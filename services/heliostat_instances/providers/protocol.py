@@ -3,10 +3,12 @@
 `tests/providers/contract.py` holds the behaviour that every provider must show.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from heliostat.model.provider import Capabilities, Change, Observation
+from heliostat.model.provider import Capabilities, Change, Observation, ResizeProgress
+from heliostat.model.resize import ResizeLimits
+from heliostat.model.resources import Resources
 from heliostat.model.spec import ClusterSpec, IdleTermination
 
 
@@ -69,3 +71,24 @@ class RecordsEvents(Protocol):
 
     async def record_event(self, notice: Notice) -> None:
         """Call it only after an observation. Raises `RefusedError` if it is not allowed."""
+
+
+@runtime_checkable
+class ResizesInPlace(Protocol):
+    """A provider that can also grow a running instance. It keeps the record of each resize."""
+
+    def resizes(self) -> Mapping[str, ResizeProgress]:
+        """By instance id, as last observed and with no `target`: those that have a record."""
+
+    async def resize(
+        self,
+        instance_id: str,
+        node_id: str,
+        limits: ResizeLimits,
+        resize_node: Callable[[Resources], Awaitable[None]],
+    ) -> ResizeProgress:
+        """Take the next step of a resize. Unless `limits.largest` is empty, it may begin one.
+
+        `resize_node` gives the Ray node a size. It is called only once the instance has that size.
+        A resize never leaves an instance with less than it had.
+        """

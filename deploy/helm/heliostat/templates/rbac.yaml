@@ -50,6 +50,12 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch{{ if ne $.Values.mode "shadow" }}, get, patch{{ end }}]
+  {{- if ne $.Values.mode "shadow" }}
+  # For the annotation `ray.io/ippr`.
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
+  {{- end }}
   {{- if dig "eventsAndQueues" true $optional }}
   # To see that a machine is being added for a pod, and to write events on the RayCluster.
   - apiGroups: [""]

@@ -7,6 +7,7 @@ from heliostat.config.diagnostics import Config, Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.admission import cluster_refusals, name_refusals
 from heliostat.config.kuberay.group import read_group
 from heliostat.config.kuberay.idle_termination import read_idle_termination
+from heliostat.config.kuberay.in_place_resize import with_resize_limits
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
 from heliostat.config.kuberay.quantity import parse_quantity
@@ -49,7 +50,10 @@ def cluster_config(document: Document) -> Config:
         diagnostics += reading.diagnostics
         if reading.sound:
             node_types[group_name], declared[group_name] = reading.sound
-    diagnostics += [*_remarks(spec, cluster), *_not_honoured(document, spec)]
+    diagnostics += [*_remarks(spec, cluster), *_not_honoured(spec)]
+    parts = {group_name: part for group_name, part, _ in groups}
+    node_types, faults = with_resize_limits(document, parts, node_types)
+    diagnostics += faults
     idle_termination, faults = read_idle_termination(spec)
     diagnostics += faults
     options = cluster.autoscaler_options
@@ -106,15 +110,8 @@ def _remarks(spec: Document, cluster: CrdSpec) -> Iterator[Diagnostic]:
         yield Diagnostic.at(spec.part("workerGroupSpecs"), DiagnosticCode.RAY_FAILS, cause)
 
 
-def _not_honoured(document: Document, spec: Document) -> Iterator[Diagnostic]:
-    settings = [
-        (document.part("metadata", "annotations", "ray.io/ippr"), "in-place pod resizing"),
-    ]
-    settings += [
-        (entry, f"{name}, which tunes Ray's autoscaler,")
-        for name, entry in variables(spec.part("autoscalerOptions", "env")).items()
-        if name.startswith(_RAY_TUNING) and name not in _HONOURED_VARIABLES
-    ]
-    for part, what in settings:
-        if part.data:
-            yield Diagnostic.at(part, DiagnosticCode.NOT_HONOURED, f"{what} is not honoured")
+def _not_honoured(spec: Document) -> Iterator[Diagnostic]:
+    for name, entry in variables(spec.part("autoscalerOptions", "env")).items():
+        if name.startswith(_RAY_TUNING) and name not in _HONOURED_VARIABLES:
+            cause = f"{name}, which tunes Ray's autoscaler, is not honoured"
+            yield Diagnostic.at(entry, DiagnosticCode.NOT_HONOURED, cause)

@@ -90,7 +90,7 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
             trial[key] = _less(trial[key], bundle)
         else:
             taking |= {key for key, room in trial.items() if room is not rooms[key]}
-            rooms, saving = trial, inputs.view.prices.per_host[node.node_type]
+            rooms, saving = trial, inputs.view.prices.of(node.node_type, node.total)
             wait_s = _risk_s(inputs, node.node_type, has_room_for_usual_work(inputs, node))
             yield node.id, Move(inputs.now_s, wait_s, saving, replicas)
 

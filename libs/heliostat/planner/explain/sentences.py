@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from heliostat.model.demand import Bundle, Demand, DemandKey, PlacementGroup
-from heliostat.model.plan import DemandKind, Launch, Removal, Unmet
+from heliostat.model.plan import DemandKind, Launch, Removal, Resize, Unmet
 from heliostat.model.prices import is_plain
 from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.resources import Resources, describe, to_shape
 from heliostat.planner.demand.items import Avoided
 from heliostat.planner.scale_up.purchase import Load, NewReplicas
 from heliostat.planner.supply.offers import PurchaseLimits
@@ -73,10 +74,27 @@ def why_launched(
     return Reason(KEPT_FOR[kind].code, message)
 
 
+def why_grown(
+    kind: DemandKind, demand: Demand, load: Load, size: Resources, price: float
+) -> Reason:
+    bundles = Counter[Bundle]()
+    for bundle, count in load.bundles(demand):
+        bundles[bundle] += count
+    target = describe(to_shape({name: size.get(name, 0) for name in ("CPU", "memory")}))
+    cost = f", at an estimated {price:,.2f} an hour more" if price else ""
+    return Reason(KEPT_FOR[kind].code, f"to {target} for {_ASKERS[kind]} {_some(bundles)}{cost}")
+
+
 def summary(
-    launched: Sequence[Launch], removed: Sequence[Removal], left: Sequence[Unmet], coming: int
+    launched: Sequence[Launch],
+    resized: Sequence[Resize],
+    removed: Sequence[Removal],
+    left: Sequence[Unmet],
+    coming: int,
 ) -> Reason:
     steps = []
+    if resized:
+        steps.append(f"grow {_some(Counter(each.node_type for each in resized))} in place")
     if launched:
         steps.append(f"launch {_some(hosts_launched(launched))}")
     if removed:

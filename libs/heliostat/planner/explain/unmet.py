@@ -33,10 +33,12 @@ from heliostat.planner.supply.node_fit import (
     could_hold_any,
     fit_by_size,
     fit_on_node,
+    fit_on_type,
     undeclared,
 )
 from heliostat.planner.supply.node_types import hosts_of
 from heliostat.planner.supply.offers import PurchaseLimits
+from heliostat.planner.supply.resizable import at_its_largest
 from heliostat.planner.supply.undersized import describe_undersized
 
 _HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
@@ -96,7 +98,7 @@ class Obstacles:
 
     def _limits_for(self, count: Headcount) -> Limits:
         inputs = self._inputs
-        terms = PurchaseLimits(self._spec, inputs.view.prices, inputs.stalls.failing)
+        terms = PurchaseLimits(self._spec, inputs.launch_prices, inputs.stalls.failing)
         unbilled = len(inputs.stalls.queued - inputs.stalls.movable)
         return Limits(terms, count, unbilled, inputs.view.fleet.backoffs)
 
@@ -192,6 +194,9 @@ class Obstacles:
         for node_type in self._types:
             if what := undeclared(bundle, node_type):
                 return f"; {node_type.name} might take it, but does not declare {what}"
+        for node_type in self._spec.node_types.values() if self._inputs.view.can_resize else ():
+            if node_type.resize and fit_on_type(bundle, at_its_largest(node_type)):
+                return f"; {node_type.name} might take it, if a node of it can be grown in place"
         return ""
 
     def _notes(self, code: str, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from heliostat.model.fleet import BEING_DRAINED, STAYING, Drain
+from heliostat.model.fleet import BEING_DRAINED, STAYING, Drain, Fleet
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.resources import describe, to_shape
 from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.supply.undersized import describe_undersized
@@ -41,6 +42,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
     if (over := workers.total() - spec.max_workers) > 0:
         message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"
         yield Reason(Code.BUSY_OVER_MAXIMUM, message)
+    yield from _resizes(fleet)
     for undersized in fleet.shortfalls.values():
         wait_s = undersized.retry_time_s - now_s
         planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
@@ -61,3 +63,19 @@ def _orphans(removals: Removals) -> Iterator[Reason]:
                 f"{counted(len(nodes), 'node')} of {name}, which the config no longer has, at "
                 f"about {price:,.2f} an hour; " + next(stuck, "each goes once it is idle"),
             )
+
+
+def _resizes(fleet: Fleet) -> Iterator[Reason]:
+    """One note for each node type's nodes that are growing, and one for those that cannot."""
+    alike: dict[tuple[str, bool], list[str]] = {}
+    for key, each in sorted(fleet.resizes.items()):
+        alike.setdefault((each.node_type, bool(each.target)), []).append(key)
+    for (name, is_growing), (key, *others) in alike.items():
+        first = fleet.resizes[key]
+        also = f" (and {len(others):,} more of {name})" if others else ""
+        if is_growing:
+            target = describe(to_shape(first.target))
+            yield Reason(Code.RESIZING, f"{key}{also} is growing in place to {target}")
+        else:
+            message = f"{key}{also} cannot grow any further in place: {first.obstacle}"
+            yield Reason(Code.CANNOT_RESIZE, message)

@@ -2,7 +2,7 @@
 
 A tier goes down this list, and each step gets only what the steps before it left:
 
-1. Nodes that are live or on their way, and launches within the limits.
+1. Nodes that are live or on their way, nodes that can grow in place, and launches within limits.
 2. Launches of types that failed when they were last tried.
 3. Launches that have waited long behind a scheduling gate, and further ones in the same queue.
 4. The places of nodes that could be removed anyway, such as those past their idle timeout.
@@ -44,6 +44,7 @@ from heliostat.planner.scale_up.purchase import (
 )
 from heliostat.planner.scale_up.queue_places import keep_places
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
+from heliostat.planner.scale_up.resize import choose_nodes_to_grow
 from heliostat.planner.supply.node_fit import could_hold_any
 from heliostat.planner.supply.offers import PurchaseLimits, for_minimums, offers_within
 
@@ -113,6 +114,8 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
         terms, has_waited=all(has_waited(inputs, tier, x) for x in tier.demand.pending())
     )
     is_work, failed = tier.kind is DemandKind.REQUEST, inputs.stalls.recently_failed
+    if inputs.view.can_resize and (is_work or tier.kind is DemandKind.FLOOR):
+        choose_nodes_to_grow(allocation, tier, terms)
     unwanted = (
         []
         if is_work
@@ -352,7 +355,7 @@ def _removable(allocation: Allocation, *, warm_too: bool = True) -> list[Candida
 
 def _terms(allocation: Allocation) -> PurchaseLimits:
     inputs = allocation.inputs
-    return PurchaseLimits(inputs.spec, inputs.view.prices, inputs.stalls.backing_off)
+    return PurchaseLimits(inputs.spec, inputs.launch_prices, inputs.stalls.backing_off)
 
 
 def _no_launches(allocation: Allocation) -> PurchaseLimits:

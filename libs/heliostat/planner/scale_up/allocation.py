@@ -9,7 +9,8 @@ from heliostat.model.demand import Demand
 from heliostat.model.plan import DemandKind, Launch, Placement
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Reason
-from heliostat.model.resources import Resources
+from heliostat.model.resize import growth
+from heliostat.model.resources import Resources, total
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, Removals
@@ -50,6 +51,13 @@ class Allocation:
         self._taken: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
         self._covered: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
         """The same for `request_resources`, which counts a node's whole size."""
+        self.growing: dict[str, Resources] = {}
+        """By node: the room that it gains by a resize, which is planned or under way."""
+        self.why_grown: dict[str, Reason] = {}
+        for key, resize in self.inputs.view.fleet.resizes.items():
+            node = self.inputs.capacity.get(key)
+            if node and node.node and (more := growth(node.total, resize.target)):
+                self.grow(node, more)
 
     def room_for(self, tier: Tier, stalled: Sequence[ClusterNode] = ()) -> list[ClusterNode]:
         """The nodes on which `tier` may go, each with the room that earlier passes have left."""
@@ -57,6 +65,8 @@ class Allocation:
         removed, causes = self.removals.removed, self.inputs.stalls.causes
         by_total = tier.kind is DemandKind.FLOOR
         nodes = self.inputs.capacity.with_room_for(tier.demand, by_total=by_total)
+        if self.growing:
+            nodes = self._with_growing(nodes)
         if removed or causes:
             nodes = [each for each in nodes if each.id not in removed and each.id not in causes]
         nodes += [*self._planned.values(), *stalled]
@@ -66,6 +76,21 @@ class Allocation:
             if taken
             else nodes
         )
+
+    def room_left_on(self, node: ClusterNode, kind: DemandKind) -> ClusterNode:
+        by_total = kind is DemandKind.FLOOR
+        return _loaded(
+            node, (self._covered if by_total else self._taken).get(node.id, []), by_total
+        )
+
+    def grow(self, node: ClusterNode, more: Resources) -> None:
+        """Count on `node` to gain this room, and count what that costs."""
+        self.growing[node.id] = more
+        self.removals.count.surcharge(self.price_of_growing(node, more) * node.is_worker)
+
+    def price_of_growing(self, node: ClusterNode, more: Resources) -> float:
+        prices, name = self.inputs.view.prices, node.node_type
+        return prices.of(name, total([node.total, more])) - prices.of(name, node.total)
 
     def pack(
         self,
@@ -238,6 +263,13 @@ class Allocation:
                 new[each.node_type.name, load] += each.copies * (is_placed and any(load))
         yield from (Placement(None, name, copies, *load) for (name, load), copies in (+new).items())
 
+    def _with_growing(self, nodes: list[ClusterNode]) -> list[ClusterNode]:
+        by_id = {each.id: each for each in nodes}
+        for key, more in self.growing.items():
+            if node := by_id.get(key) or self.inputs.capacity.get(key):
+                by_id[key] = enlarged(node, more)
+        return list(by_id.values())
+
     def _take(self, tier: Tier, key: str, load: Load, is_placed: bool) -> None:
         taken = self._covered if tier.kind is DemandKind.FLOOR else self._taken
         taken[key].append((load, tier.demand))
@@ -264,6 +296,10 @@ def _needed_together(replicas: list[NewReplicas]) -> int:
                 return 0
             hosts.update(dict.fromkeys((gang for gang, _ in load.gang_bundles), each.copies))
     return fewest if (fewest := min(hosts.values())) > 1 else 0
+
+
+def enlarged(node: ClusterNode, more: Resources) -> ClusterNode:
+    return node._replace(total=total([node.total, more]), free=total([node.free, more]))
 
 
 def _new_host(key: str, node_type: NodeType, size: Resources) -> ClusterNode:

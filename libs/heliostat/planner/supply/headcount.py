@@ -41,6 +41,10 @@ class Headcount:
         """Go on counting these workers, but not their price."""
         self._billed.subtract(self._prices.of(node.node_type, node.total) for node in nodes)
 
+    def surcharge(self, price: float) -> None:
+        """Count what a worker costs more once it has grown in place."""
+        self._billed[price] += 1
+
     def without(self, nodes: Iterable[ClusterNode]) -> "Headcount":
         twin = copy(self)
         vars(twin).update({k: v.copy() for k, v in vars(self).items() if isinstance(v, Counter)})

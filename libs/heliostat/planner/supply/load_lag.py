@@ -8,7 +8,8 @@ it a second time. So room that was seen free counts as free for `load_lag_s` mor
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from heliostat.model.resources import Resources
+from heliostat.model.resize import growth
+from heliostat.model.resources import Resources, size_of, total
 from heliostat.model.snapshot import NodeList, Snapshot
 
 
@@ -29,7 +30,7 @@ class LoadLag:
         return now_s + max(self.taken[0][0] - snapshot.time_s, now_s - snapshot.time_s)
 
 
-def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
+def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float, *, may_grow: bool) -> LoadLag:
     """Room that `snapshot` shows as taken counts as free until a snapshot that is `lag_s` newer.
 
     The clock alone would not do: while the GCS is slow to answer, the list of work is not renewed.
@@ -39,6 +40,9 @@ def note_load(lag: LoadLag, snapshot: Snapshot, lag_s: float) -> LoadLag:
     for key in filter(nodes.__contains__, changed):
         # A node that we have not seen before may have been empty a moment ago.
         before = old.available if (old := lag.nodes.by_id.get(key)) else nodes[key].total
+        if may_grow and old:
+            # Work can land on a node in the same moment in which it grows in place.
+            before = total([before, growth(old.total, dict(size_of(nodes[key].total)))])
         if _shrank(before, nodes[key].available):
             just_taken[key] = before
     taken, free = [], dict(lag.free)

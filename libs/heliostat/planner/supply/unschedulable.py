@@ -10,7 +10,7 @@ new one can leave. Nodes are avoided again only after some of the work has start
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from heliostat.model.demand import Demand, DemandKey
@@ -69,9 +69,12 @@ def before_plan(memory: Unschedulable, snapshot: Snapshot, now_s: float) -> Unsc
 
 
 def after_plan(
-    memory: Unschedulable, snapshot: Snapshot, plan: Plan, due_s: float
+    memory: Unschedulable, snapshot: Snapshot, plan: Plan, due_s: float, growing: Set[str]
 ) -> Unschedulable:
-    """Begin to watch the demand that `plan` expects Ray to start at once."""
+    """Begin to watch the demand that `plan` expects Ray to start at once.
+
+    That leaves out what is to run on the nodes that are `growing` in place.
+    """
     if not plan.placements:
         return Unschedulable({}, memory.avoided_nodes)
     demand = snapshot.demand
@@ -85,6 +88,8 @@ def after_plan(
             waiting_for_nodes.update(gangs)
             continue
         keys = gangs + [demand.requests[index].bundle for index, _ in placement.requests]
+        if node.instance_id in growing:
+            waiting_for_nodes.update(keys)
         on_live.update(keys)
         on_used.update(keys if _is_partly_used(node) else ())
     pending = demand.pending()

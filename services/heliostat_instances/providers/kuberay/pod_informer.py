@@ -41,6 +41,10 @@ class PodInformer:
         self._version = ""
         self._watch: asyncio.Task[None] | None = None
 
+    @property
+    def last_seen(self) -> Mapping[str, PodSummary]:
+        return self._hosts
+
     async def current(self) -> Mapping[str, PodSummary]:
         if self._watch is None or self._watch.done():
             ended, self._watch = self._watch, None

@@ -12,6 +12,7 @@ MAX_DETAIL_CHARS = 500
 # An image name cannot hold a "+", so the kubelet neither pulls nor starts a container with this.
 CANCELLED_SUFFIX = "+cancelled-by-heliostat"
 RESTARTED_AFTER = "heliostat/restarted-after-node"
+RESIZE_STATUS = "ray.io/ippr-status"
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
 _GKE_REPLICA = "replicaIndex"
@@ -47,6 +48,7 @@ class PodSummary(NamedTuple):
     gates: tuple[str, ...] = ()
     uid: str = ""
     """Kept only while it has a scheduling gate."""
+    resize_status: str = ""
 
 
 class _Standing(NamedTuple):
@@ -82,9 +84,12 @@ def read_pod(pod: Pod) -> PodSummary | None:
     if meta.deletionTimestamp is not None:
         since_s = meta.deletionTimestamp.timestamp() - (meta.deletionGracePeriodSeconds or 0)
     may_be_queued = pod.spec is not None and pod.spec.schedulerName not in _WITHOUT_QUEUES
+    resize_status = (meta.annotations or {}).get(RESIZE_STATUS, "")
     gates = tuple(gate.name for gate in (pod.spec and pod.spec.schedulingGates) or ())
     uid = (meta.uid or "") if gates else ""
-    return PodSummary(instance, _OPERATORS_REPLICA in labels, since_s, may_be_queued, gates, uid)
+    return PodSummary(
+        instance, _OPERATORS_REPLICA in labels, since_s, may_be_queued, gates, uid, resize_status
+    )
 
 
 def ray_status(pod: Pod) -> ContainerStatus | None:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,16 @@ from heliostat.errors import (
     UnavailableError,
 )
 from heliostat.kubernetes.client import RayCluster, translated
-from heliostat.model.provider import Capabilities, Change, Observation, Phase, WaitReason
+from heliostat.model.provider import (
+    Capabilities,
+    Change,
+    Observation,
+    Phase,
+    ResizeProgress,
+    WaitReason,
+)
+from heliostat.model.resize import ResizeLimits
+from heliostat.model.resources import Resources
 from heliostat.model.spec import ClusterSpec, IdleTermination
 from heliostat_instances.providers.kuberay.conflicting_writes import ConflictingWrites
 from heliostat_instances.providers.kuberay.gated_pods import GatedPods
@@ -27,12 +36,14 @@ from heliostat_instances.providers.kuberay.min_replicas import as_the_user_wrote
 from heliostat_instances.providers.kuberay.observation import PodCount, observe_pods
 from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
+from heliostat_instances.providers.kuberay.pod_resize import PodResizer
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 from heliostat_instances.providers.kuberay.raycluster_events import write_event
 from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
 from heliostat_instances.providers.kuberay.removed_groups import PodDeleter
 from heliostat_instances.providers.kuberay.replica_counts import ReplicaCounts
+from heliostat_instances.providers.kuberay.resize_status import recorded_resizes
 from heliostat_instances.providers.protocol import Notice
 
 POLL_S = 2.0
@@ -65,6 +76,7 @@ class KubeRayProvider:
         self._changed = asyncio.Event()
         self._pods = PodInformer(client, namespace, name, self._changed.set)
         self._pod_patcher = PodPatcher(client, namespace)
+        self._pod_resizer = PodResizer(client, namespace)
         self._scale_ups = ProvisioningEvents(client, namespace)
         self._gated = GatedPods(client, namespace)
         self._pod_deleter = PodDeleter(client, namespace)
@@ -134,6 +146,18 @@ class KubeRayProvider:
 
     async def record_event(self, notice: Notice) -> None:
         await write_event(self._client, self._stored, notice)
+
+    def resizes(self) -> Mapping[str, ResizeProgress]:
+        return recorded_resizes(self._pods.last_seen)
+
+    async def resize(
+        self,
+        instance_id: str,
+        node_id: str,
+        limits: ResizeLimits,
+        resize_node: Callable[[Resources], Awaitable[None]],
+    ) -> ResizeProgress:
+        return await self._pod_resizer.step(instance_id, node_id, limits, resize_node, time.time())
 
     async def close(self) -> None:
         await self._pods.stop()

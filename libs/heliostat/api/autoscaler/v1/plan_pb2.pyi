@@ -258,10 +258,11 @@ class Plan(_message.Message):
     PLACEMENTS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     KEPT_TOTALS_FIELD_NUMBER: _builtins.int
+    RESIZES_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
-    """Set if the plan launches or removes anything and was applied."""
+    """Set if the plan launches, resizes or removes anything and was applied."""
     price_per_hour: _builtins.float
-    """What the launches cost."""
+    """What the launches and resizes cost."""
     prices_estimated: _builtins.bool
     """Some node type has no price in the policy, so its price was estimated from its resources."""
     @_builtins.property
@@ -292,6 +293,8 @@ class Plan(_message.Message):
     def kept_totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptTotal]:
         """Over the whole cluster, also where `kept` is cut down or left out."""
 
+    @_builtins.property
+    def resizes(self) -> _containers.RepeatedCompositeFieldContainer[_instances_pb2.Resize]: ...
     def __init__(
         self,
         *,
@@ -308,10 +311,11 @@ class Plan(_message.Message):
         placements: _abc.Iterable[Global___Placement] | None = ...,
         notes: _abc.Iterable[_reason_pb2.Reason] | None = ...,
         kept_totals: _abc.Iterable[Global___KeptTotal] | None = ...,
+        resizes: _abc.Iterable[_instances_pb2.Resize] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "plan_duration", b"plan_duration", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "kept_totals", b"kept_totals", "launches", b"launches", "notes", b"notes", "placements", b"placements", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decision_id", b"decision_id", "kept", b"kept", "kept_totals", b"kept_totals", "launches", b"launches", "notes", b"notes", "placements", b"placements", "plan_duration", b"plan_duration", "price_per_hour", b"price_per_hour", "prices_estimated", b"prices_estimated", "removals", b"removals", "resizes", b"resizes", "summary", b"summary", "unmet", b"unmet"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

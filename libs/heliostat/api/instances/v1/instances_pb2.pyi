@@ -500,6 +500,66 @@ class Shortfall(_message.Message):
 Global___Shortfall: _TypeAlias = Shortfall  # noqa: Y015
 
 @_typing.final
+class ResizeState(_message.Message):
+    """An instance that is being grown in place, or that can grow no further."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TargetEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    OBSTACLE_TIME_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    node_type: _builtins.str
+    obstacle: _builtins.str
+    """Why it cannot have its type's largest size."""
+    @_builtins.property
+    def target(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """While a resize is under way: the `CPU` and `memory` that its node is to have."""
+
+    @_builtins.property
+    def obstacle_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when that has been known."""
+
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        node_type: _builtins.str = ...,
+        target: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        obstacle: _builtins.str = ...,
+        obstacle_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["obstacle_time", b"obstacle_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_id", b"instance_id", "node_type", b"node_type", "obstacle", b"obstacle", "obstacle_time", b"obstacle_time", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResizeState: _TypeAlias = ResizeState  # noqa: Y015
+
+@_typing.final
 class Totals(_message.Message):
     """Counts since the service started."""
 
@@ -629,6 +689,7 @@ class Fleet(_message.Message):
     STANDING_FIELD_NUMBER: _builtins.int
     IMPAIRMENT_FIELD_NUMBER: _builtins.int
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
+    RESIZES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -672,6 +733,10 @@ class Fleet(_message.Message):
     def idle_termination(self) -> _reason_pb2.Reason:
         """With `idleTerminationOptions`: when the cluster will be ended, or what keeps it."""
 
+    @_builtins.property
+    def resizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResizeState]:
+        """One with an obstacle is listed for 10 minutes at least, even if its instance has gone."""
+
     def __init__(
         self,
         *,
@@ -690,10 +755,11 @@ class Fleet(_message.Message):
         standing: Global___Standing | None = ...,
         impairment: _builtins.str = ...,
         idle_termination: _reason_pb2.Reason | None = ...,
+        resizes: _abc.Iterable[Global___ResizeState] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "idle_termination", b"idle_termination", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "idle_termination", b"idle_termination", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "resizes", b"resizes", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -930,6 +996,35 @@ class Removal(_message.Message):
 Global___Removal: _TypeAlias = Removal  # noqa: Y015
 
 @_typing.final
+class Resize(_message.Message):
+    """A running instance to grow in place, to the largest size that its type allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    instance_id: _builtins.str
+    node_type: _builtins.str
+    """For those who read a plan. `ApplyPlan` does not use it."""
+    @_builtins.property
+    def reason(self) -> _reason_pb2.Reason: ...
+    def __init__(
+        self,
+        *,
+        instance_id: _builtins.str = ...,
+        reason: _reason_pb2.Reason | None = ...,
+        node_type: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance_id", b"instance_id", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resize: _TypeAlias = Resize  # noqa: Y015
+
+@_typing.final
 class ApplyPlanRequest(_message.Message):
     """A plan, with the versions that it was made on."""
 
@@ -942,6 +1037,7 @@ class ApplyPlanRequest(_message.Message):
     LAUNCHES_FIELD_NUMBER: _builtins.int
     REMOVALS_FIELD_NUMBER: _builtins.int
     ALLOW_PARTIAL_FIELD_NUMBER: _builtins.int
+    RESIZES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a retry safe: the same id is applied once. It becomes the `decision_id` in events.
     Up to 128 printable characters.
@@ -958,6 +1054,8 @@ class ApplyPlanRequest(_message.Message):
     def launches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Launch]: ...
     @_builtins.property
     def removals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Removal]: ...
+    @_builtins.property
+    def resizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resize]: ...
     def __init__(
         self,
         *,
@@ -968,10 +1066,11 @@ class ApplyPlanRequest(_message.Message):
         launches: _abc.Iterable[Global___Launch] | None = ...,
         removals: _abc.Iterable[Global___Removal] | None = ...,
         allow_partial: _builtins.bool = ...,
+        resizes: _abc.Iterable[Global___Resize] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "cluster_id", b"cluster_id", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "spec_version", b"spec_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "cluster_id", b"cluster_id", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "resizes", b"resizes", "spec_version", b"spec_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -995,7 +1094,7 @@ class ApplyPlanResponse(_message.Message):
     """With `allow_partial`: the launches were left out."""
     @_builtins.property
     def skipped_instance_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """With `allow_partial`: the removals that were left out."""
+        """With `allow_partial`: the removals and resizes that were left out."""
 
     def __init__(
         self,

@@ -26,13 +26,15 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/instances/v1/spec.proto\x12\x1aheliostat.api.instances.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\x01\n\x08Hardware\x12\x15\n\rinstance_type\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\x01\x12\x12\n\nmemory_gib\x18\x03 \x01(\x01\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0c\x61\x63\x63\x65lerators\x18\x05 \x01(\x01\x12\x0e\n\x06models\x18\x06 \x03(\t\x12\x15\n\rlikely_models\x18\x07 \x03(\t\x12\x0c\n\x04spot\x18\x08 \x01(\x08\x12\x15\n\rfamily_factor\x18\t \x01(\x01\x12\x0e\n\x06unread\x18\n \x03(\t\x12\x0f\n\x07origins\x18\x0b \x03(\t\x12\x16\n\x0eis_time_shared\x18\x0c \x01(\x08\"\xda\x06\n\x08NodeType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x46\n\tresources\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.NodeType.ResourcesEntry\x12@\n\x06labels\x18\x03 \x03(\x0b\x32\x30.heliostat.api.instances.v1.NodeType.LabelsEntry\x12\x13\n\x0bmin_workers\x18\x04 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12/\n\x0cidle_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x07 \x01(\x03\x12\x1b\n\x0eprice_per_hour\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x11hosts_per_replica\x18\t \x01(\x03\x12Z\n\x14\x66irst_host_resources\x18\n \x03(\x0b\x32<.heliostat.api.instances.v1.NodeType.FirstHostResourcesEntry\x12\x36\n\x08hardware\x18\x0b \x01(\x0b\x32$.heliostat.api.instances.v1.Hardware\x12S\n\x10resource_sources\x18\x0c \x03(\x0b\x32\x39.heliostat.api.instances.v1.NodeType.ResourceSourcesEntry\x12\x15\n\rlearnt_labels\x18\r \x03(\t\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x39\n\x17\x46irstHostResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x62\n\x14ResourceSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x39\n\x05value\x18\x02 \x01(\x0e\x32*.heliostat.api.instances.v1.ResourceSource:\x02\x38\x01\x42\x11\n\x0f_price_per_hour\"\xfb\x01\n\nNodeSample\x12H\n\tresources\x18\x01 \x03(\x0b\x32\x35.heliostat.api.instances.v1.NodeSample.ResourcesEntry\x12\x42\n\x06labels\x18\x02 \x03(\x0b\x32\x32.heliostat.api.instances.v1.NodeSample.LabelsEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\nLearntType\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12.\n\nsince_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x07samples\x18\x04 \x03(\x0b\x32&.heliostat.api.instances.v1.NodeSample\"\x9f\x02\n\x05Rates\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nmemory_gib\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12I\n\x0c\x61\x63\x63\x65lerators\x18\x03 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Rates.AcceleratorsEntry\x12\x1a\n\rspot_discount\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x17\n\nmultiplier\x18\x05 \x01(\x01H\x03\x88\x01\x01\x1a\x33\n\x11\x41\x63\x63\x65leratorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x06\n\x04_cpuB\r\n\x0b_memory_gibB\x10\n\x0e_spot_discountB\r\n\x0b_multiplier\"U\n\x08Schedule\x12\x11\n\ttime_zone\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ys\x18\x02 \x03(\x05\x12\x14\n\x0cstart_minute\x18\x03 \x01(\x05\x12\x12\n\nend_minute\x18\x04 \x01(\x05\"\xb3\x02\n\x05Spare\x12\x43\n\tresources\x18\x01 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Spare.ResourcesEntry\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12=\n\x06labels\x18\x03 \x03(\x0b\x32-.heliostat.api.instances.v1.Spare.LabelsEntry\x12\x36\n\x08schedule\x18\x04 \x01(\x0b\x32$.heliostat.api.instances.v1.Schedule\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9c\t\n\x06Policy\x12\x30\n\rstart_timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnode_grace\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08load_lag\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\"\n\x15max_concurrent_drains\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0c\x66it_patience\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x0fstrict_priority\x18\x06 \x01(\x08H\x01\x88\x01\x01\x12\x1f\n\x12max_price_per_hour\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x34\n\x11\x63\x61pacity_deadline\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15provisioning_deadline\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0e\x63\x61pacity_retry\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15unneeded_launch_grace\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rgang_deadline\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x11replace_preempted\x18\r \x01(\x08H\x03\x88\x01\x01\x12\x32\n\x0fnot_ready_grace\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15over_maximum_deadline\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x17max_removals_per_minute\x18\x10 \x01(\x03H\x04\x88\x01\x01\x12\x30\n\x05spare\x18\x11 \x03(\x0b\x32!.heliostat.api.instances.v1.Spare\x12!\n\x14shrink_without_drain\x18\x12 \x01(\x08H\x05\x88\x01\x01\x12\x1f\n\x12\x61\x63\x63\x65lerator_wait_s\x18\x13 \x01(\x01H\x06\x88\x01\x01\x12\x1d\n\x10\x63lose_busy_nodes\x18\x14 \x01(\x08H\x07\x88\x01\x01\x12\x30\n\x05rates\x18\x15 \x01(\x0b\x32!.heliostat.api.instances.v1.Rates\x12\x19\n\x0coptimize_for\x18\x16 \x01(\tH\x08\x88\x01\x01\x42\x18\n\x16_max_concurrent_drainsB\x12\n\x10_strict_priorityB\x15\n\x13_max_price_per_hourB\x14\n\x12_replace_preemptedB\x1a\n\x18_max_removals_per_minuteB\x17\n\x15_shrink_without_drainB\x15\n\x13_accelerator_wait_sB\x13\n\x11_close_busy_nodesB\x0f\n\r_optimize_for\"N\n\x0fIdleTermination\x12*\n\x07timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64\x65letes\x18\x02 \x01(\x08\"\x92\x03\n\x0b\x43lusterSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rprovider_type\x18\x02 \x01(\t\x12\x38\n\nnode_types\x18\x03 \x03(\x0b\x32$.heliostat.api.instances.v1.NodeType\x12\x16\n\x0ehead_node_type\x18\x04 \x01(\t\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12\x17\n\x0fupscaling_speed\x18\x06 \x01(\x01\x12/\n\x0cidle_timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x32\n\x06policy\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Policy\x12\x11\n\tset_aside\x18\t \x03(\t\x12\x1f\n\x17idle_timeout_is_default\x18\n \x01(\x08\x12\x45\n\x10idle_termination\x18\x0b \x01(\x0b\x32+.heliostat.api.instances.v1.IdleTermination*\xc0\x01\n\x0eResourceSource\x12\x1f\n\x1bRESOURCE_SOURCE_UNSPECIFIED\x10\x00\x12\x18\n\x14RESOURCE_SOURCE_FILE\x10\x01\x12\x1c\n\x18RESOURCE_SOURCE_HARDWARE\x10\x02\x12\x19\n\x15RESOURCE_SOURCE_NODES\x10\x03\x12\x1b\n\x17RESOURCE_SOURCE_UNKNOWN\x10\x04\x12\x1d\n\x19RESOURCE_SOURCE_FEW_NODES\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/instances/v1/spec.proto\x12\x1aheliostat.api.instances.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\x01\n\x08Hardware\x12\x15\n\rinstance_type\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\x01\x12\x12\n\nmemory_gib\x18\x03 \x01(\x01\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0c\x61\x63\x63\x65lerators\x18\x05 \x01(\x01\x12\x0e\n\x06models\x18\x06 \x03(\t\x12\x15\n\rlikely_models\x18\x07 \x03(\t\x12\x0c\n\x04spot\x18\x08 \x01(\x08\x12\x15\n\rfamily_factor\x18\t \x01(\x01\x12\x0e\n\x06unread\x18\n \x03(\t\x12\x0f\n\x07origins\x18\x0b \x03(\t\x12\x16\n\x0eis_time_shared\x18\x0c \x01(\x08\"\xb2\x01\n\x0cResizeLimits\x12\x46\n\x07largest\x18\x01 \x03(\x0b\x32\x35.heliostat.api.instances.v1.ResizeLimits.LargestEntry\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a.\n\x0cLargestEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x94\x07\n\x08NodeType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x46\n\tresources\x18\x02 \x03(\x0b\x32\x33.heliostat.api.instances.v1.NodeType.ResourcesEntry\x12@\n\x06labels\x18\x03 \x03(\x0b\x32\x30.heliostat.api.instances.v1.NodeType.LabelsEntry\x12\x13\n\x0bmin_workers\x18\x04 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12/\n\x0cidle_timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08priority\x18\x07 \x01(\x03\x12\x1b\n\x0eprice_per_hour\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x11hosts_per_replica\x18\t \x01(\x03\x12Z\n\x14\x66irst_host_resources\x18\n \x03(\x0b\x32<.heliostat.api.instances.v1.NodeType.FirstHostResourcesEntry\x12\x36\n\x08hardware\x18\x0b \x01(\x0b\x32$.heliostat.api.instances.v1.Hardware\x12S\n\x10resource_sources\x18\x0c \x03(\x0b\x32\x39.heliostat.api.instances.v1.NodeType.ResourceSourcesEntry\x12\x15\n\rlearnt_labels\x18\r \x03(\t\x12\x38\n\x06resize\x18\x0e \x01(\x0b\x32(.heliostat.api.instances.v1.ResizeLimits\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x39\n\x17\x46irstHostResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x62\n\x14ResourceSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x39\n\x05value\x18\x02 \x01(\x0e\x32*.heliostat.api.instances.v1.ResourceSource:\x02\x38\x01\x42\x11\n\x0f_price_per_hour\"\xfb\x01\n\nNodeSample\x12H\n\tresources\x18\x01 \x03(\x0b\x32\x35.heliostat.api.instances.v1.NodeSample.ResourcesEntry\x12\x42\n\x06labels\x18\x02 \x03(\x0b\x32\x32.heliostat.api.instances.v1.NodeSample.LabelsEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\nLearntType\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12.\n\nsince_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x07samples\x18\x04 \x03(\x0b\x32&.heliostat.api.instances.v1.NodeSample\"\x9f\x02\n\x05Rates\x12\x10\n\x03\x63pu\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nmemory_gib\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12I\n\x0c\x61\x63\x63\x65lerators\x18\x03 \x03(\x0b\x32\x33.heliostat.api.instances.v1.Rates.AcceleratorsEntry\x12\x1a\n\rspot_discount\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x17\n\nmultiplier\x18\x05 \x01(\x01H\x03\x88\x01\x01\x1a\x33\n\x11\x41\x63\x63\x65leratorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x06\n\x04_cpuB\r\n\x0b_memory_gibB\x10\n\x0e_spot_discountB\r\n\x0b_multiplier\"U\n\x08Schedule\x12\x11\n\ttime_zone\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ys\x18\x02 \x03(\x05\x12\x14\n\x0cstart_minute\x18\x03 \x01(\x05\x12\x12\n\nend_minute\x18\x04 \x01(\x05\"\xb3\x02\n\x05Spare\x12\x43\n\tresources\x18\x01 \x03(\x0b\x32\x30.heliostat.api.instances.v1.Spare.ResourcesEntry\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12=\n\x06labels\x18\x03 \x03(\x0b\x32-.heliostat.api.instances.v1.Spare.LabelsEntry\x12\x36\n\x08schedule\x18\x04 \x01(\x0b\x32$.heliostat.api.instances.v1.Schedule\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9c\t\n\x06Policy\x12\x30\n\rstart_timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnode_grace\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08load_lag\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\"\n\x15max_concurrent_drains\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0c\x66it_patience\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x0fstrict_priority\x18\x06 \x01(\x08H\x01\x88\x01\x01\x12\x1f\n\x12max_price_per_hour\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x34\n\x11\x63\x61pacity_deadline\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15provisioning_deadline\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0e\x63\x61pacity_retry\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15unneeded_launch_grace\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\rgang_deadline\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x11replace_preempted\x18\r \x01(\x08H\x03\x88\x01\x01\x12\x32\n\x0fnot_ready_grace\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x38\n\x15over_maximum_deadline\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x17max_removals_per_minute\x18\x10 \x01(\x03H\x04\x88\x01\x01\x12\x30\n\x05spare\x18\x11 \x03(\x0b\x32!.heliostat.api.instances.v1.Spare\x12!\n\x14shrink_without_drain\x18\x12 \x01(\x08H\x05\x88\x01\x01\x12\x1f\n\x12\x61\x63\x63\x65lerator_wait_s\x18\x13 \x01(\x01H\x06\x88\x01\x01\x12\x1d\n\x10\x63lose_busy_nodes\x18\x14 \x01(\x08H\x07\x88\x01\x01\x12\x30\n\x05rates\x18\x15 \x01(\x0b\x32!.heliostat.api.instances.v1.Rates\x12\x19\n\x0coptimize_for\x18\x16 \x01(\tH\x08\x88\x01\x01\x42\x18\n\x16_max_concurrent_drainsB\x12\n\x10_strict_priorityB\x15\n\x13_max_price_per_hourB\x14\n\x12_replace_preemptedB\x1a\n\x18_max_removals_per_minuteB\x17\n\x15_shrink_without_drainB\x15\n\x13_accelerator_wait_sB\x13\n\x11_close_busy_nodesB\x0f\n\r_optimize_for\"N\n\x0fIdleTermination\x12*\n\x07timeout\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64\x65letes\x18\x02 \x01(\x08\"\x92\x03\n\x0b\x43lusterSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rprovider_type\x18\x02 \x01(\t\x12\x38\n\nnode_types\x18\x03 \x03(\x0b\x32$.heliostat.api.instances.v1.NodeType\x12\x16\n\x0ehead_node_type\x18\x04 \x01(\t\x12\x13\n\x0bmax_workers\x18\x05 \x01(\x03\x12\x17\n\x0fupscaling_speed\x18\x06 \x01(\x01\x12/\n\x0cidle_timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x32\n\x06policy\x18\x08 \x01(\x0b\x32\".heliostat.api.instances.v1.Policy\x12\x11\n\tset_aside\x18\t \x03(\t\x12\x1f\n\x17idle_timeout_is_default\x18\n \x01(\x08\x12\x45\n\x10idle_termination\x18\x0b \x01(\x0b\x32+.heliostat.api.instances.v1.IdleTermination*\xc0\x01\n\x0eResourceSource\x12\x1f\n\x1bRESOURCE_SOURCE_UNSPECIFIED\x10\x00\x12\x18\n\x14RESOURCE_SOURCE_FILE\x10\x01\x12\x1c\n\x18RESOURCE_SOURCE_HARDWARE\x10\x02\x12\x19\n\x15RESOURCE_SOURCE_NODES\x10\x03\x12\x1b\n\x17RESOURCE_SOURCE_UNKNOWN\x10\x04\x12\x1d\n\x19RESOURCE_SOURCE_FEW_NODES\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.instances.v1.spec_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_RESIZELIMITS_LARGESTENTRY']._loaded_options = None
+  _globals['_RESIZELIMITS_LARGESTENTRY']._serialized_options = b'8\001'
   _globals['_NODETYPE_RESOURCESENTRY']._loaded_options = None
   _globals['_NODETYPE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_NODETYPE_LABELSENTRY']._loaded_options = None
@@ -51,44 +53,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPARE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_SPARE_LABELSENTRY']._loaded_options = None
   _globals['_SPARE_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_RESOURCESOURCE']._serialized_start=4006
-  _globals['_RESOURCESOURCE']._serialized_end=4198
+  _globals['_RESOURCESOURCE']._serialized_start=4245
+  _globals['_RESOURCESOURCE']._serialized_end=4437
   _globals['_HARDWARE']._serialized_start=135
   _globals['_HARDWARE']._serialized_end=373
-  _globals['_NODETYPE']._serialized_start=376
-  _globals['_NODETYPE']._serialized_end=1234
-  _globals['_NODETYPE_RESOURCESENTRY']._serialized_start=961
-  _globals['_NODETYPE_RESOURCESENTRY']._serialized_end=1009
-  _globals['_NODETYPE_LABELSENTRY']._serialized_start=1011
-  _globals['_NODETYPE_LABELSENTRY']._serialized_end=1056
-  _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_start=1058
-  _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_end=1115
-  _globals['_NODETYPE_RESOURCESOURCESENTRY']._serialized_start=1117
-  _globals['_NODETYPE_RESOURCESOURCESENTRY']._serialized_end=1215
-  _globals['_NODESAMPLE']._serialized_start=1237
-  _globals['_NODESAMPLE']._serialized_end=1488
-  _globals['_NODESAMPLE_RESOURCESENTRY']._serialized_start=961
-  _globals['_NODESAMPLE_RESOURCESENTRY']._serialized_end=1009
-  _globals['_NODESAMPLE_LABELSENTRY']._serialized_start=1011
-  _globals['_NODESAMPLE_LABELSENTRY']._serialized_end=1056
-  _globals['_LEARNTTYPE']._serialized_start=1491
-  _globals['_LEARNTTYPE']._serialized_end=1648
-  _globals['_RATES']._serialized_start=1651
-  _globals['_RATES']._serialized_end=1938
-  _globals['_RATES_ACCELERATORSENTRY']._serialized_start=1831
-  _globals['_RATES_ACCELERATORSENTRY']._serialized_end=1882
-  _globals['_SCHEDULE']._serialized_start=1940
-  _globals['_SCHEDULE']._serialized_end=2025
-  _globals['_SPARE']._serialized_start=2028
-  _globals['_SPARE']._serialized_end=2335
-  _globals['_SPARE_RESOURCESENTRY']._serialized_start=961
-  _globals['_SPARE_RESOURCESENTRY']._serialized_end=1009
-  _globals['_SPARE_LABELSENTRY']._serialized_start=1011
-  _globals['_SPARE_LABELSENTRY']._serialized_end=1056
-  _globals['_POLICY']._serialized_start=2338
-  _globals['_POLICY']._serialized_end=3518
-  _globals['_IDLETERMINATION']._serialized_start=3520
-  _globals['_IDLETERMINATION']._serialized_end=3598
-  _globals['_CLUSTERSPEC']._serialized_start=3601
-  _globals['_CLUSTERSPEC']._serialized_end=4003
+  _globals['_RESIZELIMITS']._serialized_start=376
+  _globals['_RESIZELIMITS']._serialized_end=554
+  _globals['_RESIZELIMITS_LARGESTENTRY']._serialized_start=508
+  _globals['_RESIZELIMITS_LARGESTENTRY']._serialized_end=554
+  _globals['_NODETYPE']._serialized_start=557
+  _globals['_NODETYPE']._serialized_end=1473
+  _globals['_NODETYPE_RESOURCESENTRY']._serialized_start=1200
+  _globals['_NODETYPE_RESOURCESENTRY']._serialized_end=1248
+  _globals['_NODETYPE_LABELSENTRY']._serialized_start=1250
+  _globals['_NODETYPE_LABELSENTRY']._serialized_end=1295
+  _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_start=1297
+  _globals['_NODETYPE_FIRSTHOSTRESOURCESENTRY']._serialized_end=1354
+  _globals['_NODETYPE_RESOURCESOURCESENTRY']._serialized_start=1356
+  _globals['_NODETYPE_RESOURCESOURCESENTRY']._serialized_end=1454
+  _globals['_NODESAMPLE']._serialized_start=1476
+  _globals['_NODESAMPLE']._serialized_end=1727
+  _globals['_NODESAMPLE_RESOURCESENTRY']._serialized_start=1200
+  _globals['_NODESAMPLE_RESOURCESENTRY']._serialized_end=1248
+  _globals['_NODESAMPLE_LABELSENTRY']._serialized_start=1250
+  _globals['_NODESAMPLE_LABELSENTRY']._serialized_end=1295
+  _globals['_LEARNTTYPE']._serialized_start=1730
+  _globals['_LEARNTTYPE']._serialized_end=1887
+  _globals['_RATES']._serialized_start=1890
+  _globals['_RATES']._serialized_end=2177
+  _globals['_RATES_ACCELERATORSENTRY']._serialized_start=2070
+  _globals['_RATES_ACCELERATORSENTRY']._serialized_end=2121
+  _globals['_SCHEDULE']._serialized_start=2179
+  _globals['_SCHEDULE']._serialized_end=2264
+  _globals['_SPARE']._serialized_start=2267
+  _globals['_SPARE']._serialized_end=2574
+  _globals['_SPARE_RESOURCESENTRY']._serialized_start=1200
+  _globals['_SPARE_RESOURCESENTRY']._serialized_end=1248
+  _globals['_SPARE_LABELSENTRY']._serialized_start=1250
+  _globals['_SPARE_LABELSENTRY']._serialized_end=1295
+  _globals['_POLICY']._serialized_start=2577
+  _globals['_POLICY']._serialized_end=3757
+  _globals['_IDLETERMINATION']._serialized_start=3759
+  _globals['_IDLETERMINATION']._serialized_end=3837
+  _globals['_CLUSTERSPEC']._serialized_start=3840
+  _globals['_CLUSTERSPEC']._serialized_end=4242
 # @@protoc_insertion_point(module_scope)

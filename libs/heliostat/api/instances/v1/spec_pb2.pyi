@@ -128,6 +128,56 @@ class Hardware(_message.Message):
 Global___Hardware: _TypeAlias = Hardware  # noqa: Y015
 
 @_typing.final
+class ResizeLimits(_message.Message):
+    """How far a running node may be grown in place, from the RayCluster's annotation `ray.io/ippr`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LargestEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LARGEST_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def largest(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """`CPU` and `memory`."""
+
+    @_builtins.property
+    def timeout(self) -> _duration_pb2.Duration:
+        """A resize that takes longer has failed."""
+
+    def __init__(
+        self,
+        *,
+        largest: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        timeout: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["largest", b"largest", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResizeLimits: _TypeAlias = ResizeLimits  # noqa: Y015
+
+@_typing.final
 class NodeType(_message.Message):
     """A template for instances. Counts and the price are per host, and never include the head."""
 
@@ -226,6 +276,7 @@ class NodeType(_message.Message):
     HARDWARE_FIELD_NUMBER: _builtins.int
     RESOURCE_SOURCES_FIELD_NUMBER: _builtins.int
     LEARNT_LABELS_FIELD_NUMBER: _builtins.int
+    RESIZE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     min_workers: _builtins.int
     max_workers: _builtins.int
@@ -256,6 +307,10 @@ class NodeType(_message.Message):
     def learnt_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys of `labels` that come from the type's nodes."""
 
+    @_builtins.property
+    def resize(self) -> Global___ResizeLimits:
+        """Absent if its nodes keep their size."""
+
     def __init__(
         self,
         *,
@@ -272,10 +327,11 @@ class NodeType(_message.Message):
         hardware: Global___Hardware | None = ...,
         resource_sources: _abc.Mapping[_builtins.str, Global___ResourceSource.ValueType] | None = ...,
         learnt_labels: _abc.Iterable[_builtins.str] | None = ...,
+        resize: Global___ResizeLimits | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "hardware", b"hardware", "idle_timeout", b"idle_timeout", "price_per_hour", b"price_per_hour"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "hardware", b"hardware", "idle_timeout", b"idle_timeout", "price_per_hour", b"price_per_hour", "resize", b"resize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "first_host_resources", b"first_host_resources", "hardware", b"hardware", "hosts_per_replica", b"hosts_per_replica", "idle_timeout", b"idle_timeout", "labels", b"labels", "learnt_labels", b"learnt_labels", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "price_per_hour", b"price_per_hour", "priority", b"priority", "resource_sources", b"resource_sources", "resources", b"resources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "first_host_resources", b"first_host_resources", "hardware", b"hardware", "hosts_per_replica", b"hosts_per_replica", "idle_timeout", b"idle_timeout", "labels", b"labels", "learnt_labels", b"learnt_labels", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "price_per_hour", b"price_per_hour", "priority", b"priority", "resize", b"resize", "resource_sources", b"resource_sources", "resources", b"resources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__price_per_hour: _TypeAlias = _typing.Literal["price_per_hour"]  # noqa: Y015
     _WhichOneofArgType__price_per_hour: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour"]  # noqa: Y015

@@ -47,6 +47,8 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
     EVENT_KIND_IDLE_TERMINATION: _EventKind.ValueType  # 9
     """The whole cluster was suspended or deleted for being idle, or that failed."""
+    EVENT_KIND_RESIZE: _EventKind.ValueType  # 10
+    """A decision to grow an instance in place, or what became of one."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What an event is about."""
@@ -70,6 +72,8 @@ EVENT_KIND_SHADOW: EventKind.ValueType  # 8
 """In shadow mode: Heliostat would have acted otherwise than Ray's autoscaler did."""
 EVENT_KIND_IDLE_TERMINATION: EventKind.ValueType  # 9
 """The whole cluster was suspended or deleted for being idle, or that failed."""
+EVENT_KIND_RESIZE: EventKind.ValueType  # 10
+"""A decision to grow an instance in place, or what became of one."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final
