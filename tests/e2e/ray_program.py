@@ -85,6 +85,14 @@ class Orders:
     def kill_actor(self, name):
         ray.kill(self._actors.pop(name))
 
+    def start_detached_actor(self, name):
+        options = {"namespace": "app", "lifetime": "detached", "num_cpus": 0}
+        actor = Resident.options(name=name, **options).remote()
+        ray.get(actor.count_call.remote(), timeout=TIMEOUT_S)
+
+    def kill_detached_actor(self, name):
+        ray.kill(ray.get_actor(name, namespace="app"))
+
     def request_resources(self, **request):
         request_resources(**request)
 

@@ -33,11 +33,12 @@ def environment(pod: Manifest, container: Manifest) -> dict[str, str]:
 def sidecar(
     head_pod: Manifest, surroundings: Mapping[str, str], log: Path
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run the autoscaler container's command. Of this process's variables it gets none."""
+    """Run the autoscaler container's command. Of our variables it gets only PYTHONPATH."""
     (container,) = (c for c in head_pod["spec"]["containers"] if c["name"] == "autoscaler")
     path = os.pathsep.join([str(SHIM_FOLDER), sysconfig.get_path("scripts"), os.defpath])
     own = str(log.parent)
     env = {"PATH": path, "HOME": own, "TMPDIR": own, "RAY_TMPDIR": own, **surroundings}
+    env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     env |= environment(head_pod, container)
     command = [
         re.sub(r"\$\((\w+)\)", lambda match: env.get(match[1], match[0]), word)

@@ -33,9 +33,9 @@ def live_nodes(gcs_address, token):
 
 
 class LiveCluster:
-    def __init__(self, api, namespace, folder, groups, gcs_port=None, proxy=None):
+    def __init__(self, api, namespace, folder, groups, gcs_port=None, proxy=None, kubelet=None):
         """With `proxy`, Heliostat calls that address in place of the GCS."""
-        self.kubelet = RayKubelet(folder)
+        self.kubelet = (kubelet or RayKubelet)(folder)
         self.operator = Operator(api, namespace, self.kubelet, before_delete=self._note_if_alive)
         self.deleted_alive = []
         """Pods that were deleted while Ray had a live node on them."""

@@ -203,7 +203,11 @@ def _amounts(quantities: Mapping[str, str] | None) -> Resources:
 
 
 def _quantities(amounts: Resources) -> dict[str, str]:
-    return {
-        RESIZABLE[name]: f"{units // _STEPS[name]}{'m' if name == 'CPU' else ''}"
-        for name, units in amounts.items()
-    }
+    return {RESIZABLE[name]: _quantity(name, n // _STEPS[name]) for name, n in amounts.items()}
+
+
+def _quantity(name: str, steps: int) -> str:
+    """The API server shortens `4000m` to `4` and `1048576Ki` to `1Gi`, but not a count of bytes."""
+    if name == "CPU":
+        return f"{steps}m"
+    return str(steps) if steps % 1024 else f"{steps // 1024}Ki"
