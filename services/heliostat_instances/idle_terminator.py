@@ -1,6 +1,7 @@
 """Suspends or deletes the cluster once nobody has used it for the time that its config gives."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 import structlog
@@ -15,11 +16,16 @@ from heliostat.model.spec import IdleTermination
 from heliostat.notify import Alarm
 from heliostat.rpc.channel import Peer
 from heliostat_instances.fleet_store import FleetStore
-from heliostat_instances.providers.protocol import EndsIdleCluster
+from heliostat_instances.providers.protocol import EndsIdleCluster, Notice, RecordsEvents
 
 log = structlog.get_logger()
 
-_RECORDED = (Code.CLUSTER_SUSPENDED, Code.CLUSTER_DELETED, Code.IDLE_TERMINATION_FAILED)
+# What goes in the history, with the reason of its Kubernetes Event.
+_RECORDED: dict[str, str] = {
+    Code.CLUSTER_SUSPENDED: "SuspendedWhenIdle",
+    Code.CLUSTER_DELETED: "DeletedWhenIdle",
+    Code.IDLE_TERMINATION_FAILED: "IdleTerminationFailed",
+}
 
 
 class IdleTerminator:
@@ -52,7 +58,7 @@ class IdleTerminator:
                     self._store.set_idle_termination(None)
                     await self._alarm.wait(rules.LONGEST_LOOK_S)
                 else:
-                    self._show(await self._look(options))
+                    await self._show(await self._look(options))
                     await self._alarm.wait(rules.next_look_s(options, self._spell))
 
     async def _look(self, options: IdleTermination) -> Reason:
@@ -91,9 +97,16 @@ class IdleTerminator:
         unread = store.read_problem or ("" if store.synced else "the provider is not read yet")
         return rules.forbidden_by(store.write_guard.standing()) or unread
 
-    def _show(self, reason: Reason) -> None:
+    async def _show(self, reason: Reason) -> None:
         if not self._store.set_idle_termination(reason):
             return
         log.info("idle_termination", code=str(reason.code), detail=reason.message)
-        if reason.code in _RECORDED:
-            self._events.emit(telemetry_pb2.EVENT_KIND_IDLE_TERMINATION, reason, self._clock())
+        if reason.code not in _RECORDED:
+            return
+        self._events.emit(telemetry_pb2.EVENT_KIND_IDLE_TERMINATION, reason, self._clock())
+        # At once, since a sidecar and its history are about to go with the head pod.
+        if isinstance(self._provider, RecordsEvents):
+            has_failed = reason.code == Code.IDLE_TERMINATION_FAILED
+            notice = Notice(_RECORDED[reason.code], reason.message, has_failed)
+            with contextlib.suppress(HeliostatError):
+                await self._provider.record_event(notice)

@@ -1,4 +1,4 @@
-"""A RayCluster with `idleTerminationOptions`, and KubeRay's default Role."""
+"""A RayCluster with `idleTerminationOptions`."""
 
 from tests.kubelet.node import until
 from tests.kubelet.ray_cluster import RayCluster, manifest
@@ -22,7 +22,7 @@ END_THE_ACTOR = """
 
 
 def test_detached_actor_keeps_the_cluster_and_then_it_is_suspended(namespace):
-    cluster = RayCluster.start(namespace, manifest())
+    cluster = RayCluster.start(namespace, manifest(), optional_role=True)
     cluster.driver(LEAVE_AN_ACTOR).finish()
     cluster.patch({"spec": {"idleTerminationOptions": {"timeoutSeconds": TIMEOUT_S}}})
     until(lambda: "the detached actor 'cache'" in cluster.heliostat("status"), "status to name it")
@@ -35,3 +35,4 @@ def test_detached_actor_keeps_the_cluster_and_then_it_is_suspended(namespace):
     driver.signal("end")
     until(lambda: cluster.read()["spec"].get("idleSuspend"), "the cluster to be suspended")
     until(lambda: not cluster.pods("headgroup"), "the head pod to go")
+    assert "SuspendedWhenIdle" in namespace.kubectl("get", "events")

@@ -364,6 +364,7 @@ def test_accounts_may_do_no_more_than_their_jobs(api_server, namespace):
     wait_until(lambda: allowed("instances", "patch", "rayclusters", "demo"), "the Roles to hold")
     assert not allowed("instances", "patch", "rayclusters", "other")
     assert allowed("instances", "delete", "rayclusters", "demo")
+    assert allowed("instances", "patch", "pods/resize", "any")
     assert not allowed("instances", "delete", "rayclusters", "other")
     assert not allowed("instances", "create", "pods")
     assert not allowed("instances", "get", "secrets", "heliostat-token")

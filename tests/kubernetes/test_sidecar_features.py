@@ -75,7 +75,7 @@ def test_work_that_fits_only_a_grown_pod_gets_another_if_the_first_cannot_grow(c
     driver("start_actor", name="small", num_cpus=1)
     first = driver("locate_actor", name="small")
     cluster.operator.pause()
-    driver("start_actor", name="large", num_cpus=3)
+    driver("start_actor", name="large", num_cpus=2)
     assert "had room for only 1 CPU" in note(cluster, "CANNOT_RESIZE")
     cluster.kubelet.cpus_in_use = 0
     cluster.operator.resume()

@@ -37,7 +37,9 @@ def plan_data(plan: plan_pb2.Plan, names: Mapping[str, str]) -> dict[str, Any]:
     for each in plan.launches:
         launch[each.node_type] += each.hosts
 
-    def verdicts(entries: Iterable[plan_pb2.Kept | instances_pb2.Removal]) -> list[dict[str, str]]:
+    def verdicts(
+        entries: Iterable[plan_pb2.Kept | instances_pb2.Removal | instances_pb2.Resize],
+    ) -> list[dict[str, str]]:
         return [
             {
                 "node": names.get(x.instance_id, x.instance_id),
@@ -58,6 +60,7 @@ def plan_data(plan: plan_pb2.Plan, names: Mapping[str, str]) -> dict[str, Any]:
             for each in plan.launches
         ],
         "removals": verdicts(plan.removals),
+        "resizes": verdicts(plan.resizes),
         "kept": verdicts(plan.kept),
         "notes": list(map(_reason, plan.notes)),
         "unmet": [

@@ -25,7 +25,7 @@ class ResizeStatus(BaseModel):
     """When the pod was last patched. It is cleared once the raylet has the pod's size."""
     suggested_max_cpu: _Amount | None = None
     """The most that the kubelet has said there is room for, and likewise for memory."""
-    suggested_max_memory: int | None = Field(None, le=MAX_AMOUNT)
+    suggested_max_memory: int | None = Field(default=None, le=MAX_AMOUNT)
     last_failed_at: int | None = None
     """Once it is set, the pod is not asked to grow again."""
     last_failed_reason: str | None = None
