@@ -148,6 +148,12 @@ def test_work_that_fits_only_a_grown_node_gets_one_launch_and_then_the_resize(wo
     assert (grown(last), launched(last), last.unmet) == (["new"], {}, ())
 
 
+def test_small_work_does_not_take_the_node_that_was_launched_for_large_work():
+    new, partly_used = node("new", SMALL, idle_s=0), node("n0", SMALL, total=LARGEST, free=CPU)
+    plan = plan_for(new, partly_used, node("n1", SMALL), tasks(2, CPU), tasks(1, {"CPU": 4}))
+    assert (grown(plan), launched(plan), plan.unmet) == (["n1", "new"], {}, ())
+
+
 def test_placement_group_gets_grown_nodes_and_new_ones_together():
     plan = plan_for(*busy(1), gang("PACK", *[CPU] * 5))
     assert (grown(plan), launched(plan), plan.unmet) == (["n0"], {"small": 2}, ())
@@ -157,6 +163,12 @@ def test_type_that_holds_the_work_from_the_start_is_preferred_unless_it_has_gpus
     large, gpu = node_type("large", {"CPU": 4}), node_type("gpu", {"CPU": 4, "GPU": 1})
     assert launched(plan_for(tasks(1, {"CPU": 3}), spec=spec_of(SMALL, large))) == {"large": 1}
     assert launched(plan_for(tasks(1, {"CPU": 3}), spec=spec_of(SMALL, gpu))) == {"small": 1}
+
+
+def test_node_is_launched_to_be_grown_if_the_type_that_holds_the_work_is_at_its_maximum():
+    large = node_type("large", {"CPU": 4}, max_workers=1)
+    plan = plan_for(node("only", large), tasks(1, {"CPU": 3}), spec=spec_of(SMALL, large))
+    assert (launched(plan), plan.unmet) == ({"small": 1}, ())
 
 
 def test_work_beyond_the_largest_size_is_infeasible():

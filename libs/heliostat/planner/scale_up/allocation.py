@@ -72,16 +72,14 @@ class Allocation:
         nodes += [*self._planned.values(), *stalled]
         taken = self._covered if by_total else self._taken
         return (
-            [_loaded(x, taken[x.id], by_total) if x.id in taken else x for x in nodes]
+            [loaded(x, taken[x.id], by_total) if x.id in taken else x for x in nodes]
             if taken
             else nodes
         )
 
     def room_left_on(self, node: ClusterNode, kind: DemandKind) -> ClusterNode:
         by_total = kind is DemandKind.FLOOR
-        return _loaded(
-            node, (self._covered if by_total else self._taken).get(node.id, []), by_total
-        )
+        return loaded(node, (self._covered if by_total else self._taken).get(node.id, []), by_total)
 
     def grow(self, node: ClusterNode, more: Resources) -> None:
         """Count on `node` to gain this room, and count what that costs."""
@@ -138,7 +136,7 @@ class Allocation:
         if not loads:
             return fresh
         nodes = [
-            _loaded(n, [(loads[n.id], tier.demand)], False) if n.id in loads else n for n in nodes
+            loaded(n, [(loads[n.id], tier.demand)], False) if n.id in loads else n for n in nodes
         ]
         warm = self.pack(tier._replace(demand=less(tier.demand, loads.values())), terms, nodes)
         warm.loads |= {key: load.plus(warm.loads.get(key, NO_LOAD)) for key, load in loads.items()}
@@ -309,7 +307,7 @@ def _new_host(key: str, node_type: NodeType, size: Resources) -> ClusterNode:
     )
 
 
-def _loaded(node: ClusterNode, loads: list[tuple[Load, Demand]], by_total: bool) -> ClusterNode:
+def loaded(node: ClusterNode, loads: list[tuple[Load, Demand]], by_total: bool) -> ClusterNode:
     room = node.total if by_total else node.free
     for load, demand in loads:
         room = room_after(room, load, demand)

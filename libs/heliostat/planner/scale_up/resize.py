@@ -4,7 +4,7 @@ This only chooses the nodes. The tier is then packed as usual, with those nodes 
 size, and the plan resizes the ones whose added room was used.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from heliostat.model.cluster_view import ClusterNode
@@ -14,8 +14,8 @@ from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.resources import Resources
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.explain.sentences import why_grown
-from heliostat.planner.scale_up.allocation import Allocation, enlarged
-from heliostat.planner.scale_up.purchase import room_after
+from heliostat.planner.scale_up.allocation import Allocation, enlarged, loaded
+from heliostat.planner.scale_up.purchase import Purchase
 from heliostat.planner.supply.offers import PurchaseLimits
 from heliostat.planner.supply.resizable import growable_nodes
 
@@ -34,30 +34,28 @@ def choose_nodes_to_grow(allocation: Allocation, tier: Tier, terms: PurchaseLimi
     ]
     if not growable:
         return
-    room = {each.id: each for each in nodes}
+    larger = {each.id: each for each in nodes}
     # The nodes that may grow go last, so that the room which the others already have is used first.
     for node, more in sorted(growable, key=lambda pair: _order(allocation, pair[0])):
-        left = room.pop(node.id, None) or allocation.room_left_on(node, tier.kind)
-        room[node.id] = enlarged(left, more)
-    by_total = tier.kind is DemandKind.FLOOR
-    for key, load in as_they_are.loads.items():
-        free = room_after(room[key].total if by_total else room[key].free, load, tier.demand)
-        room[key] = room[key]._replace(total=free) if by_total else room[key]._replace(free=free)
-    rest = tier._replace(demand=as_they_are.left)
-    # A placement group may need both grown nodes and new ones.
-    has_gangs = any(each.bundles for each in rest.demand.gangs)
-    loads = allocation.pack(rest, terms if has_gangs else no_launches, list(room.values())).loads
+        left = larger.pop(node.id, None) or allocation.room_left_on(node, tier.kind)
+        larger[node.id] = enlarged(left, more)
+    # First, only the demand that is left over gets the added room, which grows the fewest nodes.
+    room = _after(larger, as_they_are, tier)
+    best = allocation.pack(tier._replace(demand=as_they_are.left), terms, list(room.values()))
+    if best.replicas or best.left.has_work:
+        # Small work may have taken a part of the node that large work needs all of.
+        afresh = allocation.pack(tier, terms, list(larger.values()))
+        if afresh.rank(terms) < best.rank(terms):
+            best, room = afresh, larger
+    room = _after(room, best, tier)
     for node, more in growable:
+        if node.id not in best.loads or not _uses(_room_of(room[node.id], tier.kind), more):
+            continue
         price = allocation.price_of_growing(node, more)
-        if (
-            node.id in loads
-            and price * node.is_worker <= max(removals.count.budget, 0) + PRICE_SLACK
-        ):
+        if price * node.is_worker <= max(removals.count.budget, 0) + PRICE_SLACK:
             allocation.grow(node, more)
-            size = enlarged(node, more).total
-            allocation.why_grown[node.id] = why_grown(
-                tier.kind, tier.demand, loads[node.id], size, price
-            )
+            load, size = best.loads[node.id], enlarged(node, more).total
+            allocation.why_grown[node.id] = why_grown(tier.kind, tier.demand, load, size, price)
 
 
 def resizes(allocation: Allocation) -> Iterator[Resize]:
@@ -76,10 +74,25 @@ def resizes(allocation: Allocation) -> Iterator[Resize]:
 
 
 def _is_used(allocation: Allocation, node: ClusterNode, more: Resources) -> bool:
-    grown = enlarged(node, more)
-    free = allocation.room_left_on(grown, DemandKind.REQUEST).free
-    uncovered = allocation.room_left_on(grown, DemandKind.FLOOR).total
-    return any(min(free[name], uncovered[name]) < units for name, units in more.items())
+    return any(
+        _uses(_room_of(allocation.room_left_on(enlarged(node, more), kind), kind), more)
+        for kind in (DemandKind.REQUEST, DemandKind.FLOOR)
+    )
+
+
+def _uses(room_left: Resources, more: Resources) -> bool:
+    return any(room_left[name] < units for name, units in more.items())
+
+
+def _room_of(node: ClusterNode, kind: DemandKind) -> Resources:
+    return node.total if kind is DemandKind.FLOOR else node.free
+
+
+def _after(
+    nodes: Mapping[str, ClusterNode], packed: Purchase, tier: Tier
+) -> dict[str, ClusterNode]:
+    by_total, loads = tier.kind is DemandKind.FLOOR, packed.loads.items()
+    return {**nodes, **{k: loaded(nodes[k], [(x, tier.demand)], by_total) for k, x in loads}}
 
 
 def _order(allocation: Allocation, node: ClusterNode) -> tuple[bool, bool, bool, str]:

@@ -51,17 +51,20 @@ def sizes_to_launch_at(capacity: Capacity, now_s: float) -> dict[str, Resources]
         if each.resize and each.max_workers and failures[each.name] < MAX_FAILED_TRIES
     ]
     bundles = snapshot.demand.bundles().union(x for x, copies in snapshot.demand.floor if copies)
+    count, failing = capacity.count(), capacity.view.fleet.backoffs.keys()
+    full = {name for name, each in types.items() if count.running[name] >= each.max_workers}
     too_large: set[Bundle] = set()
     if snapshot.demand.gangs:
-        most = MostThatFits(capacity, capacity.count(), types.keys())
+        most = MostThatFits(capacity, count, types.keys())
         for gang in snapshot.demand.gangs:
             bundles.update(needs_of(gang) if gang.bundles else ())
             too_large.update(needs_of(gang) if gang.bundles and any(most.excesses(gang)) else ())
 
     def has_no_other_home(bundle: Bundle, name: str) -> bool:
         # An accelerator node is no home for work that a grown CPU node could take.
-        homes = capacity.plain_types
-        homes |= frozenset() if name in homes else capacity.accelerator_types
+        plain = capacity.plain_types
+        homes = plain if name in plain else plain | capacity.accelerator_types
+        homes = (homes - full - failing) | {name}
         return bundle in too_large or homes.isdisjoint(capacity.per_host(bundle))
 
     return {
