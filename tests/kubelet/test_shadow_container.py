@@ -54,7 +54,9 @@ def test_third_container_compares_and_harms_nothing(namespace):
     driver.next_report()
     until(lambda: totals().get("differences") and totals()["ray_cost"], "a difference", poll_s=3)
     print(text := in_shadow("heliostat", "shadow"))
-    assert "Ray launched 1 x snug; Heliostat would have launched 1 x roomy" in text
+    assert "Ray launched 1 x snug; Heliostat would have launched 1 x roomy" in " ".join(
+        text.split()
+    )
     assert not cluster.pods("roomy")
 
     before = report()
