@@ -30,21 +30,20 @@ spec:
             - name: heliostat-shadow
               image: registry.example.com/heliostat:0.2.0 # Your build of deploy/image.
               command: [ray, kuberay-autoscaler]
-              args: [--cluster-name=$(CLUSTER), --cluster-namespace=$(NAMESPACE)]
+              args: [--cluster-name=$(RAY_CLUSTER_NAME), --cluster-namespace=$(RAY_CLUSTER_NAMESPACE)]
               env:
                 - {name: HELIOSTAT_MODE, value: shadow}
                 - {name: HELIOSTAT_STATE_DIR, value: /var/lib/heliostat}
                 # Ports that neither Ray nor a Heliostat in the autoscaler container uses.
                 - {name: HELIOSTAT_LISTEN, value: "127.0.0.1:7470"}
-                - {name: HELIOSTAT_ADDRESS, value: "127.0.0.1:7470"}
                 - {name: HELIOSTAT_HEALTH_LISTEN, value: "127.0.0.1:7471"}
                 - {name: AUTOSCALER_METRIC_PORT, value: "7472"}
                 # KubeRay gives Ray's token only to its own containers. Leave it out if there is none.
                 - name: RAY_AUTH_TOKEN
                   valueFrom: {secretKeyRef: {name: ray-token, key: auth_token}}
-                - name: CLUSTER
+                - name: RAY_CLUSTER_NAME
                   valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/cluster']"}}
-                - name: NAMESPACE
+                - name: RAY_CLUSTER_NAMESPACE
                   valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
               resources:
                 limits: {cpu: 500m, memory: 512Mi}
