@@ -145,9 +145,13 @@ class HeliostatController:
         self.view = ClusterView(spec, self.fleet, snapshot, self.view)
         plan, self.memory = plan_round(self.memory, self.view, now_s)
         self.plan, self.rounds = plan, self.rounds + 1
-        if plan.launches or plan.removals:
+        if plan.launches or plan.removals or plan.group_sizes:
             order = Order(
-                f"decision-{now_s:.3f}", snapshot.cluster_id, plan.launches, plan.removals
+                f"decision-{now_s:.3f}",
+                snapshot.cluster_id,
+                plan.launches,
+                plan.removals,
+                group_sizes=plan.group_sizes,
             )
             facts = self.fleet, spec, simulation.provider.capabilities, snapshot
             try:

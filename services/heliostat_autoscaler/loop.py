@@ -172,7 +172,7 @@ class Loop:
         if not self._leads() or not view.standing.is_writer:
             return decision.plan.due_s
         plan = decision.plan
-        if hold is None and (plan.launches or plan.resizes or plan.removals):
+        if hold is None and (plan.launches or plan.resizes or plan.removals or plan.group_sizes):
             try:
                 rounds.decision = await self._apply(decision, view, snapshot, began_s)
             except StaleError as error:
@@ -217,6 +217,10 @@ class Loop:
             launches=map(write_launch, plan.launches),
             removals=map(write_removal, plan.removals),
             resizes=map(write_resize, plan.resizes),
+            group_sizes=[
+                instances_pb2.GroupSizes(node_type=name, hosts=sizes)
+                for name, sizes in plan.group_sizes.items()
+            ],
             allow_partial=True,
         )
         attributes = {"decision.id": decision.id, "decision.summary": plan.summary.message}

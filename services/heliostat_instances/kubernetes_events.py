@@ -98,7 +98,11 @@ class KubernetesEvents:
         since = timestamp(max(self._started_s, now_s - _LOOK_BACK_S))
         request = telemetry_pb2.ListEventsRequest(kind=kind, start_time=since, page_size=1000)
         stub = telemetry_pb2_grpc.TelemetryServiceStub(self._history.channel)
-        reply = await self._history.call(stub.ListEvents, request)
+        try:
+            reply = await self._history.call(stub.ListEvents, request)
+        except HeliostatError:
+            # That the history is down is among the problems, which must still be told.
+            return []
         return [each for each in reversed(reply.events) if each.id not in self._told_s]
 
     def _problems(self, now_s: float) -> Iterator[tuple[Sequence[object], Notice]]:

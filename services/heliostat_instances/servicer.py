@@ -242,11 +242,9 @@ def _read_order(request: instances_pb2.ApplyPlanRequest) -> Order:
     return Order(
         decision_id=request.request_id,
         cluster_id=request.cluster_id,
-        launches=tuple(
-            Launch(x.node_type, x.hosts, _reason(x.reason), x.hosts_needed_together)
-            for x in request.launches
-        ),
+        launches=tuple(Launch(x.node_type, x.hosts, _reason(x.reason)) for x in request.launches),
         removals=tuple(map(_read_removal, request.removals)),
+        group_sizes={x.node_type: tuple(x.hosts) for x in request.group_sizes},
         traceparent=current_traceparent(),
     )
 

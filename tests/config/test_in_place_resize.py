@@ -8,6 +8,7 @@ import yaml
 from heliostat.config.loading import parse_config
 from heliostat.model.resources import to_floats
 from heliostat.wire.spec import read_spec, write_spec
+from tests.kubernetes.kueue import elastic, queued
 from tests.kubernetes.manifests import group, ray_cluster, template
 
 LIMITS = {"max-cpu": 4, "max-memory": "8Gi", "resize-timeout": 60}
@@ -82,3 +83,14 @@ def test_fault_in_one_group_leaves_the_others_resizable(entry, fields, said):
     config = read(entry | {"other": LIMITS}, **fields)
     assert said in only_fault(config)
     assert resizable(config) == {"other"}
+
+
+@pytest.mark.parametrize("whole_cluster", [False, True])
+def test_no_pod_is_resized_under_kueue(whole_cluster):
+    annotations = {"ray.io/ippr": json.dumps({"groups": {"small": LIMITS}})}
+    small = group("small") if whole_cluster else queued(group("small"))
+    manifest = ray_cluster("demo", small, annotations=annotations)
+    config = parse_config(yaml.safe_dump(elastic(manifest) if whole_cluster else manifest), "m")
+    (fault,) = [each for each in config.diagnostics if each.code == "RESIZE_OFF"]
+    assert "Kueue" in fault.message
+    assert not resizable(config)

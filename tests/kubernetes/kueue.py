@@ -80,6 +80,10 @@ class Kueue:
         if self._failure:
             raise self._failure
 
+    def admitted(self):
+        """The pod counts for which an elastic cluster holds quota."""
+        return [_counts(x) for x in self._unfinished() if _is(x, "QuotaReserved")][-1]
+
     def pending(self):
         """The Workloads that wait, by name."""
         return {x["metadata"]["name"]: x for x in self._unfinished() if not _is(x, "QuotaReserved")}

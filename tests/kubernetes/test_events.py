@@ -29,3 +29,16 @@ async def test_launches_removals_and_what_is_stuck_are_each_told_once(scaled, mo
     assert NO_ROOM in stuck
     assert waiting.startswith("No node for 1 x {2 CPU}: cpu is at its maximum of 1")
     assert not events
+
+
+async def test_work_that_goes_on_waiting_is_told_again(scaled, monkeypatch):
+    monkeypatch.setattr(kubernetes_events, "EVERY_S", 0.2)
+
+    def told():
+        return len(scaled.kubernetes_events().get("WorkWaiting", ()))
+
+    async with scaled.scaling(ray_cluster(NAME, cpu_group()), optional_role=True):
+        scaled.gpu_tasks = 1
+        await scaled.wait(lambda: told() == 1, "the first Event")
+        scaled.skew_s += kubernetes_events.REPEAT_AFTER_S + 10
+        await scaled.wait(lambda: told() == 2, "the second Event")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heliostat_instances.providers.kuberay import kueue_scale_up
+from heliostat_instances.providers.kuberay import kueue_scale_up, observation
 from tests.kubernetes.kueue import Kueue, elastic, queued
 from tests.kubernetes.manifests import ray_cluster
 from tests.kubernetes.scaled_cluster import NAME, cpu_group, gpu_group
@@ -37,13 +37,36 @@ async def test_what_fits_the_quota_is_admitted_and_cpu_work_does_not_wait(
         await scaled.wait(asks_for_one_more, "a place in the queue")
         why = await scaled.until(scaled.why, lambda text: "1 of 6 waiting" in text, "the reason")
         assert (SHORT in why) == optional_role
+        scaled.cpu_tasks = 0
+        await scaled.wait(lambda: not kueue.admitted()["cpu"], "the CPU quota to be given back")
+        await scaled.wait(asks_for_one_more, "a place in the queue again")
         kueue.free_gpus = 10
-        await scaled.wait_for_tasks(gpu=10, cpu=3)
-        assert not scaled.operator.deletions
+        await scaled.wait_for_tasks(gpu=10)
+        assert {each.group for each in scaled.operator.deletions} == {"cpu"}
         assert not (await scaled.fleet()).backoffs
         scaled.gpu_tasks = 0
         await scaled.wait(lambda: not scaled.operator.pods("gpu"), "the GPU pods to go")
         assert scaled.groups()["gpu"]["replicas"] == 0
+
+
+async def test_group_with_a_pod_stuck_in_terminating_does_not_hold_up_another(
+    scaled, kueue, monkeypatch
+):
+    monkeypatch.setattr(observation, "LINGERS_AFTER_S", 5)
+    kueue.free_gpus = 1
+    async with scaled.scaling(elastic(ray_cluster(NAME, gpu_group(), cpu_group()))):
+        scaled.gpu_tasks = 1
+        await scaled.wait_for_tasks(gpu=1)
+        scaled.operator.kubelet.stuck.update(scaled.operator.pods("gpu"))
+        scaled.gpu_tasks = 0
+        await scaled.wait(lambda: scaled.operator.deletions, "its deletion")
+        scaled.gpu_tasks = 3
+        fleet = await scaled.until(
+            scaled.fleet, lambda x: x.backoffs, "the launch to be taken back"
+        )
+        assert "kubectl delete pod --force" in fleet.backoffs[0].message
+        scaled.cpu_tasks = 1
+        await scaled.wait_for_tasks(cpu=1)
 
 
 async def test_minimum_is_written_as_replicas_since_kueue_reads_only_that(scaled, kueue):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from heliostat_instances.providers.kuberay import quota_held_by_queue
 from heliostat_instances.providers.kuberay.min_replicas import ANNOTATION
 from tests.kubernetes.api_server import ApiError, core_path
+from tests.kubernetes.kueue import queued
 from tests.kubernetes.manifests import ray_cluster, template
 from tests.kubernetes.scaled_cluster import NAME, cpu_group, gpu_group
 from tests.support.ports import free_port
@@ -84,3 +86,44 @@ async def test_minimums_that_a_quota_refuses_make_way_and_are_put_back(scaled):
         await scaled.wait(is_as_written, "the minimums to be put back")
         scaled.api.request("DELETE", obstacle)
         await scaled.wait(lambda: len(scaled.operator.pods()) == 4, "the pods of the minimums")
+
+
+@pytest.mark.parametrize("stop", ["pause", "shutdown"])
+async def test_lowered_minimum_is_put_back_when_heliostat_stops_acting(scaled, stop):
+    fill_the_quota(scaled)
+
+    def minimum():
+        return scaled.groups()["gpu"]["minReplicas"]
+
+    async with scaled.scaling(ray_cluster(NAME, gpu_group(minReplicas=2), cpu_group())):
+        await scaled.until(scaled.fleet, lambda fleet: "quota" in str(fleet), "the refusal")
+        scaled.operator.pause()
+        scaled.cpu_tasks = 1
+        await scaled.wait(lambda: minimum() == 0, "the minimum to be lowered")
+        if stop == "pause":
+            await scaled.pause_instances()
+            await scaled.wait(lambda: minimum() == 2, "the minimum to be put back")
+    assert minimum() == 2
+    assert not scaled.stored()["metadata"].get("annotations")
+
+
+async def test_gated_pods_give_up_a_quota_that_another_group_could_use(scaled, monkeypatch):
+    monkeypatch.setattr(quota_held_by_queue, "LONG_GATED_S", 1)
+    monkeypatch.setattr(quota_held_by_queue, "FREED_WITHIN_S", 4)
+    quotas, hard = core_path(scaled.namespace, "resourcequotas"), {GPUS: "2"}
+    scaled.api.request("POST", quotas, {"metadata": {"name": "gpus"}, "spec": {"hard": hard}})
+
+    def count_the_quota():
+        """As the controller manager would. The API server adds each new pod by itself."""
+        used = {GPUS: str(len(scaled.operator.pods("a100") | scaled.operator.pods("h100")))}
+        status = {"status": {"hard": hard, "used": used}}
+        scaled.api.request("PATCH", f"{quotas}/gpus/status", status)
+        return scaled.running_tasks["gpu"] == 2
+
+    manifest = ray_cluster(NAME, queued(gpu_group("a100")), gpu_group("h100"))
+    policy = {"capacity_deadline_s": 2, "prices": {"a100": 1, "h100": 3}}
+    async with scaled.scaling(manifest, policy=policy):
+        count_the_quota()
+        scaled.gpu_tasks = 2
+        await scaled.wait(count_the_quota, "both tasks to run")
+        assert {each.group for each in scaled.operator.deletions} == {"a100"}

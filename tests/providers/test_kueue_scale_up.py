@@ -2,6 +2,7 @@
 
 import pytest
 
+from heliostat.model.group_sizes import marks_for, sizes_from
 from heliostat_instances.providers.kuberay.kueue_scale_up import ANSWER_S, TURN_S, ElasticScaleUp
 from heliostat_instances.providers.kuberay.kueue_workloads import (
     Workload,
@@ -92,13 +93,18 @@ def test_groups_that_get_nothing_take_turns_and_hold_up_no_other(is_readable, fr
 
 
 @pytest.mark.parametrize("is_readable", [False, True])
-@pytest.mark.parametrize(("together", "hosts", "admitted"), [(4, 1, 4), (8, 1, 0), (0, 2, 0)])
+@pytest.mark.parametrize(
+    ("sizes", "hosts", "admitted"),
+    [((4, 4), 1, 4), ((8,), 1, 0), ((7,), 1, 1), ((2, 5), 1, 3), ((), 2, 0)],
+)
 def test_no_part_of_a_placement_group_or_of_a_slice_is_asked_for(
-    is_readable, together, hosts, admitted
+    is_readable, sizes, hosts, admitted
 ):
     queue = Queue({"gpu": 8}, {"gpu": 5}, is_readable=is_readable, hosts=hosts)
-    queue.scale_up.hosts_needed_together["gpu"] = together
-    queue.run_for(300)
+    for _ in range(300):
+        left = sorted(marks_for(sizes, 8))[queue.admitted["gpu"] :]
+        queue.scale_up.group_sizes["gpu"] = sizes_from(left)
+        queue.run_for(1)
     assert (queue.admitted, queue.replicas) == ({"gpu": admitted}, {"gpu": 8})
 
 

@@ -3,10 +3,11 @@
 import pytest
 
 from heliostat.model.demand import Strategy
+from heliostat.model.group_sizes import sizes_from
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code
 from heliostat_sim.ray.jobs import JobKind, Work
-from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, Scene, kind, long_scene, running
+from tests.scenarios.scene import BOOT_S, GPU, ROUND_S, kind, long_scene, running
 from tests.support.values import bundle
 
 WORK = {"CPU": 4, "GPU": 1}
@@ -55,12 +56,48 @@ def test_new_work_joins_the_only_queue_that_fits_it():
         assert not scene.plan.unmet
 
 
-@pytest.mark.parametrize("limit", [{"max_workers": 2}, {"max_price_per_hour": 2.5}])
-def test_place_is_not_traded_for_another_under_a_limit(limit):
-    scene = queues("a100", "h100", **limit)
-    scene.actors(2, WORK)
+LIMITS = [{"max_workers": 3}, {"max_price_per_hour": 9.5}]
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_work_leaves_a_queue_at_a_limit_for_a_type_that_has_quota(limit):
+    scene = queues("a100", **limit)
+    jobs = scene.actors(3, WORK)
+    scene.until(lambda: running(jobs), 900)
+    assert scene.made == {"a100": 3, "h100": 3}
+
+
+@pytest.mark.parametrize("pods", [1, 4])
+def test_only_one_place_is_traded_for_a_place_in_another_queue(pods):
+    scene = queues("a100", "h100", max_workers=pods)
+    scene.actors(pods, WORK)
+    scene.run_for(6 * HOUR_S)
+    assert scene.made == {"a100": pods, "h100": 1}
+    assert sum(scene.targets.values()) == pods
+
+
+def test_time_in_the_queue_does_not_count_as_waiting_for_a_host():
+    scene = queues("a100", "h100")
+    jobs = scene.actors(2, WORK)
+    scene.run_for(HOUR_S)
+    for hold, seconds in (("UNSCHEDULABLE", 20), ("PROVISIONING", 600)):
+        scene.provider.set_supply("a100", hold=WaitReason[hold])
+        scene.run_for(seconds)
+        assert not scene.plan.unmet
+    scene.provider.set_supply("a100", hold=None)
+    scene.until(lambda: running(jobs), BOOT_S + ROUND_S)
+    assert scene.made["a100"] == 2
+
+
+def test_type_that_is_out_of_stock_is_not_launched_again_and_again_beside_a_queue():
+    scene = queues("h100")
+    scene.provider.set_supply("a100", hold=WaitReason.NO_CAPACITY)
+    jobs = scene.actors(2, WORK)
     scene.run_for(3 * HOUR_S)
-    assert scene.made == scene.targets == {"a100": 2}
+    assert scene.made["h100"] == 2
+    assert scene.made["a100"] <= 4
+    scene.provider.set_supply("a100", hold=None)
+    scene.until(lambda: running(jobs), BOOT_S + ROUND_S)
 
 
 def test_queue_that_fills_the_cluster_makes_room_for_other_work():
@@ -84,16 +121,27 @@ def test_placement_group_releases_its_idle_node_and_keeps_its_place(admitted_aft
     scene.provider.set_supply("a100", hold=None)
     scene.until(lambda: job.is_running, 2 * BOOT_S)
     assert scene.made["a100"] == 2
+    assert scene.made["cpu"] <= 2 + admitted_after_s // HOUR_S
 
 
-def test_launch_says_how_many_of_its_hosts_a_placement_group_needs():
-    def needed_together(submit):
-        scene = Scene(kind("a100", GPU))
-        submit(scene)
-        scene.run_for(ROUND_S)
-        return {x.hosts_needed_together for x in scene.heliostat.fleet.instances.values()}
+def group_sizes(scene, name):
+    instances = scene.heliostat.fleet.instances.values()
+    return sizes_from(each.group_size for each in instances if each.node_type == name)
 
-    head = {0}
-    assert needed_together(lambda s: (s.group(4, WORK), s.group(3, WORK))) == head | {3}
-    assert needed_together(lambda s: (s.group(1, WORK), s.group(1, WORK))) == head
-    assert needed_together(lambda s: s.actors(4, WORK)) == head
+
+def test_waiting_launches_say_which_placement_groups_they_are_for():
+    scene = queues("a100", "h100")
+    whole = WORK | {"CPU": 8}
+    large, _ = scene.group(4, whole), scene.group(3, whole)
+    scene.actors(1, whole)
+    scene.run_for(ROUND_S)
+    assert group_sizes(scene, "a100") == (3, 4)
+    scene.run_for(HOUR_S)
+    assert group_sizes(scene, "a100") == group_sizes(scene, "h100") == (3, 4)
+    decisions = len(scene.heliostat.decisions)
+    scene.ray.cancel(large)
+    scene.actors(4, whole)
+    scene.run_for(HOUR_S)
+    assert group_sizes(scene, "a100") == group_sizes(scene, "h100") == (3,)
+    assert scene.made == {"a100": 8, "h100": 8}
+    assert len(scene.heliostat.decisions) - decisions <= 2

@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from heliostat.errors import (
     HeliostatError,
@@ -26,6 +27,7 @@ from heliostat.model.fleet import (
     Instance,
     InstanceState,
 )
+from heliostat.model.group_sizes import marks_for, without_a_host
 from heliostat.model.plan import Launch, Removal
 from heliostat.model.prices import PRICE_SLACK, prices_of
 from heliostat.model.provider import Capabilities, WaitReason
@@ -43,6 +45,7 @@ class Order:
     launches: tuple[Launch, ...] = ()
     removals: tuple[Removal, ...] = ()
     traceparent: str = ""
+    group_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def admit(
@@ -69,6 +72,10 @@ def admit(
             _remove(transaction, spec, removal, state, order)
     removed = transaction.moves
     _launch(transaction, spec, order)
+    for name in filter(order.group_sizes.__contains__, spec.node_types):
+        sizes, waiting = order.group_sizes[name], without_a_host(transaction.active(), name)
+        for instance, mark in zip(waiting, marks_for(sizes, len(waiting)), strict=True):
+            transaction.update(instance, group_size=mark)
     drained = {after.replica for _, after in removed if after.state in BEING_DRAINED}
     if len(drained) > (allowed := max(fleet.drains_allowed(spec.policy, now_s), 0)):
         raise RefusedError(
@@ -197,7 +204,7 @@ def _remove(
     order: Order,
 ) -> None:
     instance, now_s = transaction.instances[removal.instance_id], transaction.now_s
-    if now_s >= instance.stall_time_s(spec.policy) and instance.hindrance is not WaitReason.GATED:
+    if now_s >= instance.stall_time_s(spec.policy) and not instance.is_gated:
         waited = duration(now_s - (instance.hindrance_time_s or now_s))
         cause = instance.provider_detail or "the provider gives no cause"
         message = f"withdrawn after {waited}: {cause}"
@@ -264,7 +271,6 @@ def _launch(transaction: Transaction, spec: ClusterSpec, order: Order) -> None:
                     traceparent=order.traceparent,
                     resources=node_type.resources,
                     labels=node_type.labels,
-                    hosts_needed_together=min(max(launch.hosts_needed_together, 0), launch.hosts),
                 )
             )
 

@@ -6,6 +6,7 @@ from heliostat.lifecycle.sync_launches import queued_within_limits
 from heliostat.lifecycle.sync_ray import has_a_new_head
 from heliostat.lifecycle.work_queue import skipped
 from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
+from heliostat.model.group_sizes import sizes_from, without_a_host
 from heliostat.model.provider import Change, GroupChange, Observation, Phase
 from heliostat.model.reason import Code
 from heliostat.model.snapshot import NodeStatus, Snapshot
@@ -73,6 +74,7 @@ def change_needed(
         if instance.id not in uncounted
     )
     groups, restarts = {}, _restarts(fleet, observation, snapshot)
+    marked = [each for each in remaining if each.group_size]
     for name in filter(spec.manages, sorted({*hosts, *remove, *observation.targets})):
         target = -(-hosts[name] // spec.hosts_per_replica(name))
         if name not in spec.node_types:
@@ -83,12 +85,14 @@ def change_needed(
             target = min(target, len(replicas))
         target = max(target, observation.minimums.get(name, 0))
         retarget = name in spec.node_types and target != observation.targets.get(name, 0)
+        sizes = sizes_from(each.group_size for each in without_a_host(marked, name))
         if (
             remove[name]
             or keep[name]
             or restarts[name]
             or retarget
             or name in observation.needs_apply
+            or sizes != observation.group_sizes.get(name, sizes)
         ):
             groups[name] = GroupChange(
                 target,
@@ -101,28 +105,22 @@ def change_needed(
                     if _may_yet_join(fleet.instances[each], present[each])
                 },
                 restart=restarts[name],
-                hosts_needed_together=min(
-                    (
-                        each.hosts_needed_together
-                        for each in remaining
-                        if each.node_type == name and not each.has_host
-                    ),
-                    default=0,
-                ),
+                group_sizes=sizes,
             )
     return Change(observation.revision, groups) if groups else None
 
 
-def restarts_needed(
+def change_during_a_pause(
     fleet: Fleet, observation: Observation, snapshot: Snapshot | None
 ) -> Change | None:
-    """The only part of `change_needed` that goes on during a pause. No target changes."""
+    """It restarts drained hosts, and lets the provider put settings back. No target changes."""
+    restarts = _restarts(fleet, observation, snapshot)
     groups = {
-        name: GroupChange(observation.targets[name], restart=hosts)
-        for name, hosts in _restarts(fleet, observation, snapshot).items()
+        name: GroupChange(observation.targets[name], restart=restarts[name])
+        for name in sorted(restarts.keys() | observation.altered)
         if name in observation.targets
     }
-    return Change(observation.revision, groups) if groups else None
+    return Change(observation.revision, groups, is_paused=True) if groups else None
 
 
 def may_end_a_node(change: Change, observation: Observation) -> bool:

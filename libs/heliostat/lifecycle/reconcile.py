@@ -11,7 +11,7 @@ from typing import NamedTuple
 from heliostat.errors import RefusedError, StaleError, UnauthenticatedError
 from heliostat.lifecycle.count_only_removal import call_off, sync_provider_choice
 from heliostat.lifecycle.eviction import sync_evictions
-from heliostat.lifecycle.provider_diff import change_needed, restarts_needed
+from heliostat.lifecycle.provider_diff import change_during_a_pause, change_needed
 from heliostat.lifecycle.rollback import resume, withdraw
 from heliostat.lifecycle.sync_launches import match_launches
 from heliostat.lifecycle.sync_provider import sync_provider
@@ -137,7 +137,7 @@ def change_for(
     _, seen = memory.work_queue.narrow(fleet, observation)
     if allowed.launch or allowed.remove:
         return change_needed(fleet, spec, seen, snapshot, now_s, allowed.remove_unseen)
-    return restarts_needed(fleet, seen, snapshot) if allowed.restart else None
+    return change_during_a_pause(fleet, seen, snapshot) if allowed.restart else None
 
 
 def after_write(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from heliostat.lifecycle.transaction import FIRST_BACKOFF_S, MAX_BACKOFF_S, Transaction
 from heliostat.model.fleet import AWAITING_A_HOST, BEING_DRAINED, STAYING, Instance, InstanceState
-from heliostat.model.provider import Observation, ObservedInstance, Phase
+from heliostat.model.provider import Observation, ObservedInstance, Phase, WaitReason
 from heliostat.model.reason import Code, Reason
 
 _AWAITING_A_MACHINE = (InstanceState.REQUESTED, InstanceState.QUEUED)
@@ -114,6 +114,10 @@ def _sync(
             instance = transaction.update(instance, keep_until_s=transaction.now_s + wait_s)
     elif machine.phase is Phase.EXITED and not deleting:
         instance = _exited(transaction, instance, machine)
+    elif machine.gives_way and instance.can_be_cancelled:
+        transaction.back_off(instance, machine.gives_way)
+        reason = Reason(Code.IN_THE_WAY, machine.gives_way)
+        instance = transaction.move(instance, InstanceState.DELETING, reason)
     if instance.hindrance in AWAITING_A_HOST and machine.hindrance not in AWAITING_A_HOST:
         instance = transaction.update(instance, state_time_s=transaction.now_s)
     transaction.update(
@@ -129,9 +133,13 @@ def _sync(
 
 
 def _hindered_since(instance: Instance, machine: ObservedInstance, now_s: float) -> float | None:
-    # It is one wait for a host, however often the provider's account of it changes.
+    # It is one wait for a host, however often the provider's account of it changes. The time in a
+    # queue is no part of it, since no host is sought for a gated pod.
     if machine.hindrance in AWAITING_A_HOST:
-        return instance.allocate_time_s
+        if instance.is_gated and machine.hindrance is not WaitReason.GATED:
+            return now_s
+        is_same_wait = instance.hindrance in AWAITING_A_HOST
+        return instance.hindrance_time_s if is_same_wait else instance.allocate_time_s
     return instance.hindrance_time_s if machine.hindrance is instance.hindrance else now_s
 
 

@@ -101,7 +101,7 @@ class Instance:
     resources: Resources = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     outdated: bool = False
-    hosts_needed_together: int = 0
+    group_size: int = 0
 
     @property
     def is_settled(self) -> bool:
@@ -121,6 +121,10 @@ class Instance:
     def has_host(self) -> bool:
         """From then on it is paid for."""
         return self.has_machine and self.hindrance not in AWAITING_A_HOST
+
+    @property
+    def is_gated(self) -> bool:
+        return self.hindrance is WaitReason.GATED
 
     @property
     def can_be_cancelled(self) -> bool:

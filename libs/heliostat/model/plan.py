@@ -1,7 +1,7 @@
 """What the planner decides."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -36,8 +36,6 @@ class Launch(NamedTuple):
     node_type: str
     hosts: int
     reason: Reason
-    hosts_needed_together: int = 0
-    """Fewer of the hosts would start no work, as with a placement group. 0 if one would."""
 
 
 class Removal(NamedTuple):
@@ -124,3 +122,5 @@ class Plan:
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""
     resizes: tuple[Resize, ...] = ()
+    group_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For the node types whose launches need new marks. See `model/group_sizes.py`."""

@@ -81,6 +81,8 @@ class ObservedInstance:
     `GroupChange.restart` starts Ray on it again."""
     restarted_after: str = ""
     """The id of the dead node for which it was last restarted."""
+    gives_way: str = ""
+    """Why it must be cancelled, although it only waits: another group needs what it holds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,10 @@ class Observation:
     """Node types whose delay is a refusal, as for a quota, that came after `apply` had returned."""
     needs_apply: frozenset[str] = frozenset()
     """Groups to include in the next change, since the provider has work of its own on them."""
+    group_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """As the provider was last told them, for the groups whose requests depend on them."""
+    altered: frozenset[str] = frozenset()
+    """Groups with a setting of the user's that the provider has changed for a moment."""
     warnings: tuple[str, ...] = ()
     impairment: str = ""
     """Why a change would be accepted and then not carried out."""
@@ -121,8 +127,8 @@ class GroupChange:
     `apply` has returned, however long the deletion itself then takes."""
     restart: Mapping[str, str] = field(default_factory=dict)
     """Restartable instances on which Ray is to start again, each with the id of its dead node."""
-    hosts_needed_together: int = 0
-    """Of the hosts that have yet to come, fewer than this many would be of no use."""
+    group_sizes: tuple[int, ...] = ()
+    """The placement groups that its waiting launches are for. See `model/group_sizes.py`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +137,8 @@ class Change:
     """The revision of the observation that this was worked out from."""
     groups: Mapping[str, GroupChange]
     """By node type. Groups that are left out stay as they are."""
+    is_paused: bool = False
+    """The provider is to put back what it has `altered`, and to start nothing of its own."""
 
 
 @dataclass(frozen=True, slots=True)

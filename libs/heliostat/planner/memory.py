@@ -29,6 +29,8 @@ class Memory:
     tasks: TaskHistory = field(default_factory=TaskHistory)
     failures: Mapping[str, Backoff] = field(default_factory=dict)
     """By node type: its last failure to launch, however long ago that was."""
+    gated_types: frozenset[str] = frozenset()
+    """No place in a queue is given up for these, since they were gated too when last tried."""
     asked_for_actors: bool = False
     """The last plan had `needs_actor_list`, so the snapshot has that list if it can be had."""
     group_attempts: Attempts = field(default_factory=dict)

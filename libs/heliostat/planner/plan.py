@@ -47,7 +47,7 @@ from heliostat.planner.scale_up.allocate import (
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.scale_up.prelaunch import prelaunch
 from heliostat.planner.scale_up.purchase import count_of
-from heliostat.planner.scale_up.queue_places import KEEPS_ITS_PLACE
+from heliostat.planner.scale_up.queue_places import KEEPS_ITS_PLACE, changed_group_sizes, note_gated
 from heliostat.planner.scale_up.resize import resizes
 from heliostat.planner.scale_up.staged_launch import next_stage
 from heliostat.planner.supply import unschedulable
@@ -88,6 +88,7 @@ def plan_round(
     memory = replace(
         memory,
         lag=lag,
+        gated_types=note_gated(memory.gated_types, view),
         failures={**memory.failures, **view.fleet.backoffs},
         # A node that is seen for the first time also counts as lagging.
         tasks=note_tasks(memory.tasks, view, bool(lag.free), now_s),
@@ -174,6 +175,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         summary=sentences.summary(launches, resized, removed, waiting, coming),
         launches=launches,
         resizes=resized,
+        group_sizes=changed_group_sizes(allocation),
         removals=removed,
         kept=kept,
         unmet=waiting,

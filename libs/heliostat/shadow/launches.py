@@ -117,7 +117,7 @@ def finding_of(purchase: LaunchPair, now: Round) -> ShadowFinding:
 
 def _renewed(wishes: Mapping[str, Wish], now: Round) -> dict[str, Wish]:
     renewed, wanted = dict(wishes), hosts_launched(now.plan.launches)
-    for name, _, reason, _ in now.plan.launches:
+    for name, _, reason in now.plan.launches:
         wish = renewed.get(name) or Wish(0, reason.message, now.time_s, now.time_s)
         if wish.told or wanted[name] > wish.hosts:
             wish = wish._replace(hosts=wanted[name], why=reason.message)

@@ -54,7 +54,7 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         resources=to_floats(instance.resources),
         labels=instance.labels,
         outdated=instance.outdated,
-        hosts_needed_together=instance.hosts_needed_together,
+        group_size=instance.group_size,
     )
 
 
@@ -88,7 +88,7 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         resources=to_fixed(message.resources, message.id),
         labels=dict(message.labels),
         outdated=message.outdated,
-        hosts_needed_together=message.hosts_needed_together,
+        group_size=message.group_size,
     )
 
 

@@ -30,10 +30,7 @@ def write_plan(plan: Plan, time_s: float, cpu_s: float) -> plan_pb2.Plan:
 
 def write_launch(launch: Launch) -> instances_pb2.Launch:
     return instances_pb2.Launch(
-        node_type=launch.node_type,
-        hosts=launch.hosts,
-        reason=write_reason(launch.reason),
-        hosts_needed_together=launch.hosts_needed_together,
+        node_type=launch.node_type, hosts=launch.hosts, reason=write_reason(launch.reason)
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_NEXT, STAGE_PROVIDER, Step
 from heliostat.model.fleet import AWAITING_A_HOST, Backoff, Drain, Instance, InstanceState
 from heliostat.model.plan import Kept
-from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason
 from heliostat.model.spec import ClusterSpec
 from heliostat_autoscaler.explain.from_events import step
@@ -78,12 +77,12 @@ def of_launch(
     )
     yield step(STAGE_PROVIDER, words, instance.hindrance_time_s or instance.state_time_s)
     stall_s = instance.stall_time_s(spec.policy)
-    has_stalled = stall_s <= now_s and instance.hindrance is not WaitReason.GATED
+    has_stalled = stall_s <= now_s and not instance.is_gated
     if kept and (kept.code == Code.WITHIN_GRACE or has_stalled):
         yield step(STAGE_NEXT, f"it stays for now: {kept.message}", code=kept.code)
     elif kept and kept.code == Code.MINIMUM and math.isfinite(stall_s):
         yield step(STAGE_NEXT, "it waits for the provider, since a minimum is never withdrawn")
-    elif instance.hindrance is WaitReason.GATED:
+    elif instance.is_gated:
         yield step(STAGE_NEXT, "it keeps its place in the queue for as long as it is needed")
         if now_s < stall_s < math.inf:
             yield step(STAGE_NEXT, "other types are tried too, if it has not come", stall_s)

@@ -25,6 +25,7 @@ from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
 from heliostat_autoscaler.explain.from_events import launch_step, some_of, step
 from heliostat_autoscaler.latest_round import Decision
+from heliostat_autoscaler.reporting.events import STILL_WAITING
 
 MAX_SHAPES = 3
 
@@ -65,7 +66,7 @@ class Waiting:
         for event in events:
             if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
                 self._launches[event.decision_id, event.node_type].append(event)
-            else:
+            elif not event.reason.message.endswith(STILL_WAITING):
                 shape = event.reason.message.partition("}: ")[0] + "}"
                 self._unmet_since[shape, event.reason.code] = seconds(event.time)
         self._placed: defaultdict[str | None, list[Placement]] = defaultdict(list)

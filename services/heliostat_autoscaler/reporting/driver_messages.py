@@ -46,7 +46,7 @@ class Decided:
         self._grown = Changes("Growing")
 
     def add(self, plan: Plan) -> None:
-        for name, hosts, reason, _ in plan.launches:
+        for name, hosts, reason in plan.launches:
             self._added.add(name, hosts, reason.message)
         for _, name, reason in plan.resizes:
             self._grown.add(name, 1, reason.message)

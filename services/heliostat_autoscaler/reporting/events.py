@@ -12,19 +12,22 @@ from heliostat_autoscaler.reporting.driver_log import DriverLines
 
 log = structlog.get_logger()
 
+REPEAT_UNMET_AFTER_S = 1800.0
+STILL_WAITING = " (still waiting)"
+
 
 class EventReporter:
     def __init__(self, events: EventSink, drivers: DriverLines) -> None:
         self._events = events
         self._drivers = drivers
-        self._waiting: set[tuple[str, str]] = set()
+        self._announced_s: dict[tuple[str, str], float] = {}
 
     def applied(self, decision: Decision) -> None:
         plan = decision.plan
         self._drivers.applied(plan)
         log.info("plan_applied", decision_id=decision.id, summary=plan.summary.message)
         shared = {"decision_id": decision.id, "traceparent": current_traceparent()}
-        for name, hosts, reason, _ in plan.launches:
+        for name, hosts, reason in plan.launches:
             log.info("launch", node_type=name, hosts=hosts, detail=reason.message)
             kind = telemetry_pb2.EVENT_KIND_LAUNCH
             self._events.emit(kind, reason, decision.time_s, node_type=name, count=hosts, **shared)
@@ -51,18 +54,21 @@ class EventReporter:
         )
 
     def unmet(self, decision: Decision) -> None:
-        """Announce demand when it begins to wait for some cause, and not again while it does."""
+        """Announce demand when it begins to wait for some cause, and every half hour while it does."""
         waiting: dict[tuple[str, str], list[Unmet]] = {}
         for each in decision.plan.unmet:
             waiting.setdefault((each.description, each.reason.code), []).append(each)
         for key, alike in waiting.items():
-            if key not in self._waiting:
+            last_s = self._announced_s.get(key)
+            if last_s is None or decision.time_s >= last_s + REPEAT_UNMET_AFTER_S:
+                self._announced_s[key] = decision.time_s
                 first, count = alike[0], sum(each.copies for each in alike)
                 reason = first.reason._replace(
                     message=f"{first.description}: {first.reason.message}"
+                    + STILL_WAITING * (last_s is not None)
                 )
                 log.info("demand_unmet", code=str(reason.code), count=count, detail=reason.message)
                 kind = telemetry_pb2.EVENT_KIND_UNMET
                 self._events.emit(kind, reason, decision.time_s, count=count)
-        self._waiting = set(waiting)
+        self._announced_s = {key: self._announced_s[key] for key in waiting}
         self._drivers.round_ended()

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.fields import MAX_NODE_TYPES, ConfigSection, Name
+from heliostat.config.kuberay.kueue import ELASTIC_JOB, QUEUE_LABEL
 from heliostat.config.kuberay.manifest import kind_of
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.ray_differences import RAY_FAILS
@@ -52,6 +53,7 @@ def with_resize_limits(
             if name not in groups:
                 raise entry.error(f"the cluster has no such group{did_you_mean(name, groups)}")
             if name in node_types:
+                _check_not_queued(document, groups[name])
                 _check_group(groups[name])
                 result[name] = replace(node_types[name], resize=_limits(entry, node_types[name]))
                 notes += _without_requests(groups[name], name)
@@ -93,6 +95,16 @@ def _units(at: Document, text: str, steps: int) -> int:
     if quantity is None or not 0 < quantity <= MAX_AMOUNT:
         raise at.error(f"must be a quantity above 0, such as 4, 1500m or 8Gi, not {shown(text)}")
     return math.ceil(quantity * steps) * UNIT // steps
+
+
+def _check_not_queued(document: Document, group: Document) -> None:
+    if (label := group.part("template", "metadata", "labels", QUEUE_LABEL)).data:
+        raise label.error("Kueue would delete a pod whose size has changed, with its work")
+    if (label := document.part("metadata", "labels", QUEUE_LABEL)).data:
+        raise label.error("Kueue counts the template's size, so a larger pod would pass its quota")
+    gates = group.part("template", "spec", "schedulingGates")
+    if any(each.part("name").data == ELASTIC_JOB for each in gates.entries()):
+        raise gates.error("Kueue counts the template's size, so a larger pod would pass its quota")
 
 
 def _check_group(group: Document) -> None:

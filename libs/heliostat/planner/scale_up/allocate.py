@@ -4,7 +4,8 @@ A tier goes down this list, and each step gets only what the steps before it lef
 
 1. Nodes that are live or on their way, nodes that can grow in place, and launches within limits.
 2. Launches of types that failed when they were last tried.
-3. Launches that have waited long behind a scheduling gate, and further ones in the same queue.
+3. Launches that have waited long behind a scheduling gate, and further ones in the same queue. At a
+   limit, some of their places first go to types that are not known to be gated.
 4. The places of nodes that could be removed anyway, such as those past their idle timeout.
 5. Accelerator nodes for work that needs none, if it has waited or can run in no other way.
 6. For old work, the places of nodes that are in its way.
@@ -42,7 +43,7 @@ from heliostat.planner.scale_up.purchase import (
     new_replicas,
     price_of,
 )
-from heliostat.planner.scale_up.queue_places import keep_places
+from heliostat.planner.scale_up.queue_places import keep_places, long_gated, places_to_trade
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
 from heliostat.planner.scale_up.resize import choose_nodes_to_grow
 from heliostat.planner.supply.node_fit import could_hold_any
@@ -136,6 +137,9 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
     )
     if served.waits and failed:
         _buy(allocation, served, terms, unwanted)
+    for places, excluded in places_to_trade(allocation) if inputs.stalls.gated else ():
+        if served.waits and not any(x in allocation.removals.removed for x in inputs.stalls.gated):
+            _buy(allocation, served, replace(terms, excluded=excluded), places)
     terms = replace(terms, backing_off=inputs.stalls.failing)
     if served.waits and inputs.stalls.gated:
         _buy(allocation, served, terms, unwanted, gated_too=True)
@@ -158,7 +162,9 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
                     break
     if served.waits and terms.backing_off:
         _try_stalled(allocation, served.tier)
-    keep_places(allocation, tier, _no_launches(allocation), served.without_a_host)
+    if served.without_a_host:
+        stalled = [host for hosts in _stalled_within_limits(allocation) for host in hosts]
+        keep_places(allocation, tier, _no_launches(allocation), served.without_a_host, stalled)
     return served
 
 
@@ -208,7 +214,7 @@ def _buy(
     """Pack what is left of a tier once. `making_way` are removed if launches need their places."""
     whole = served.tier.demand
     tier = served.tier._replace(demand=whole.only(only.__contains__) if only else whole)
-    nodes = allocation.room_for(tier, _long_gated(allocation) if gated_too else ())
+    nodes = allocation.room_for(tier, long_gated(allocation) if gated_too else ())
     making_way = [x for x in making_way if allocation.removals.unclaimed(x.hosts[:1])]
     if is_first and not making_way:
         bought = allocation.pack_steadily(tier, terms, nodes)
@@ -299,7 +305,7 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
     removals.count.add(revived)
     terms = replace(_terms(allocation), backing_off={})
     bought = allocation.pack(
-        tier, terms, allocation.room_for(tier, stalled + _long_gated(allocation))
+        tier, terms, allocation.room_for(tier, stalled + long_gated(allocation))
     )
     for hosts in replicas:
         if any(host.id in bought.loads or host.id in removals.claims for host in hosts):
@@ -320,11 +326,6 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
         allocation.postponed += bought.replicas if tier.kind is DemandKind.REQUEST else ()
         bought.replicas = []
     allocation.commit(tier, terms, bought, is_placed=False)
-
-
-def _long_gated(allocation: Allocation) -> list[ClusterNode]:
-    gated = allocation.inputs.stalls.gated - allocation.removals.removed.keys()
-    return [each for each in allocation.inputs.capacity.coming if each.id in gated] if gated else []
 
 
 def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:

@@ -48,6 +48,8 @@ class Allocation:
         self._planned: dict[str, ClusterNode] = {}
         """Earlier launches host by host, once a later tier has asked for the room left on them."""
         self.gang_nodes: defaultdict[int, list[ClusterNode]] = defaultdict(list)
+        self.second_places: Counter[tuple[str, int]] = Counter()
+        """By node type and placement group: the hosts that wait for it in another queue as well."""
         self._taken: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
         self._covered: defaultdict[str, list[tuple[Load, Demand]]] = defaultdict(list)
         """The same for `request_resources`, which counts a node's whole size."""
@@ -197,7 +199,7 @@ class Allocation:
         node_type, hosts = replicas[0].node_type, sum(each.host_count for each in replicas)
         self._new += [(each, tier, is_placed) for each in replicas]
         self.removals.count.add([_new_host("", node_type, node_type.resources)], hosts)
-        self.launches.append(Launch(node_type.name, hosts, reason, _needed_together(replicas)))
+        self.launches.append(Launch(node_type.name, hosts, reason))
         self.price_per_hour += hosts * self.inputs.view.prices.per_host[node_type.name]
 
     def launch_up_to(self, name: str, hosts: int, reason: Reason) -> None:
@@ -283,17 +285,6 @@ class Allocation:
                 if tier is not None and any(load):
                     self._take(tier, key, load, is_placed)
         self._new = []
-
-
-def _needed_together(replicas: list[NewReplicas]) -> int:
-    """The hosts of the placement group that has fewest among `replicas`, if all are for groups."""
-    hosts: Counter[int] = Counter()
-    for each in replicas:
-        for _, load in each.hosts:
-            if not load.gang_bundles:
-                return 0
-            hosts.update(dict.fromkeys((gang for gang, _ in load.gang_bundles), each.copies))
-    return fewest if (fewest := min(hosts.values())) > 1 else 0
 
 
 def enlarged(node: ClusterNode, more: Resources) -> ClusterNode:

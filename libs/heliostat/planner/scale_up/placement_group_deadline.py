@@ -14,7 +14,6 @@ from heliostat.model.cluster_view import ClusterNode, ClusterView
 from heliostat.model.demand import Demand, PlacementGroup
 from heliostat.model.fleet import CAPACITY_RETRY_S
 from heliostat.model.plan import DemandKind, Unmet
-from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
 from heliostat.model.spec import Policy
@@ -22,6 +21,8 @@ from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.stalled_launches import StalledLaunches
 
 MAX_DOUBLINGS = 3
+# Its admission ends this pause. The tries in between only look for other node types.
+QUEUED_PAUSE_S = 3600.0
 GIVEN_UP = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
 
 
@@ -98,7 +99,7 @@ def before_plan(attempts: Attempts, view: ClusterView, now_s: float) -> Attempts
     current = {gang.id: attempts[gang.id] for gang in gangs if gang.id in attempts}
     for gang_id, attempt in current.items():
         launches = map(view.fleet.instances.get, queued({gang_id: attempt}))
-        if any(each is None or each.hindrance is not WaitReason.GATED for each in launches):
+        if any(each is None or not each.is_gated for each in launches):
             current[gang_id] = GroupAttempt(attempt.failures)
         elif attempt.due_s is None or now_s < attempt.due_s:
             continue
@@ -142,6 +143,8 @@ def deadlines_s(attempts: Attempts, policy: Policy) -> Iterator[float | None]:
 
 
 def _pause_s(attempt: GroupAttempt, policy: Policy, now_s: float) -> float:
+    if attempt.partial and attempt.partial.queued_ids:
+        return QUEUED_PAUSE_S
     if policy.gang_deadline_s is None and policy.capacity_retry_s is None:
         # The tries hold nodes for at most a third of the time.
         return max(CAPACITY_RETRY_S, 2 * (now_s - (attempt.retried_s or now_s)))

@@ -58,7 +58,7 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
             by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
         elif now_s < (stall_s := instance.stall_time_s(spec.policy)):
             due_s = min(due_s, stall_s)
-        elif instance.hindrance is WaitReason.GATED:
+        elif instance.is_gated:
             long_gated[instance.replica] = instance
         else:
             overdue[name].append(instance)
@@ -110,7 +110,7 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
         frozenset(blocked),
         recently_failed,
         due_s,
-        any(m.instance and m.instance.hindrance is WaitReason.GATED for m in capacity.coming),
+        any(m.instance and m.instance.is_gated for m in capacity.coming),
         frozenset(gated),
         frozenset(only_gated),
     )

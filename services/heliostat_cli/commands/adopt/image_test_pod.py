@@ -91,7 +91,8 @@ def _pod(head: HeadPod, image: str, resources: Manifest, timeout_s: float) -> di
             "namespace": head.manifest["metadata"]["namespace"],
             # It has none of Ray's labels, so KubeRay and the autoscalers take no notice of it.
             "labels": {"app.kubernetes.io/created-by": "heliostat"},
-            "ownerReferences": [owner],
+            # Kueue follows the controlling owners, and leaves a pod of a queued cluster ungated.
+            "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {key: head.spec[key] for key in _POD_FIELDS if key in head.spec}
         | {

@@ -16,7 +16,7 @@ from heliostat_instances.providers.kuberay.observation import PodCount
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 
 # Otherwise two groups that are both short of their minimum would make way for each other for ever.
-TRY_A_MINIMUM_EVERY_S = 60.0
+TRY_A_MINIMUM_EVERY_S = 300.0
 
 
 class BlockedGroups:
@@ -49,4 +49,9 @@ class BlockedGroups:
             if name in self._minimum_refused_s or group.written_least < group.least
             if name in at_minimum and pods[name].made < group.least
         }
-        self.may_not_grow = frozenset(earlier if cluster.create_failure else self.lowered_minimums)
+        # Under Kueue, a count for which the operator cannot make pods yet would hold up the others.
+        skipped = (
+            k for k, x in pods.items() if groups[k].is_elastic and x.is_skipped and not x.is_stuck
+        )
+        blocking = earlier if cluster.create_failure else self.lowered_minimums
+        self.may_not_grow = frozenset([*blocking, *skipped])

@@ -7,12 +7,12 @@ admitted. So all ten pods are made and stay gated, and only `replicas` goes up a
 
 Groups that Kueue has not declined are asked for first, together and in full. The others take
 turns, each with a binary search for what fits: 10, 5, 2 (admitted), 1 (admitted), 1 (admitted), 1.
-The last request stays, and holds the cluster's place in the queue.
+The last request stays in the queue.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate, repeat
 
 from heliostat.model.reason import counted
 from heliostat_instances.providers.kuberay.kueue_workloads import Workload, replicas_too_many
@@ -23,6 +23,8 @@ from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 ANSWER_S = 10.0
 # How long a group for which nothing fits has the place in the queue, if others wait for it too.
 TURN_S = 30.0
+# Kueue frees the quota of removed pods only when it admits, so nothing is asked for this long.
+RELEASE_S = 5.0
 
 
 @dataclass
@@ -33,17 +35,12 @@ class _Search:
     declined_s: float
 
 
-class _Waiting(NamedTuple):
-    replicas: int
-    fewest: int
-    """Fewer than this many would be of no use."""
-
-
 class ElasticScaleUp:
     def __init__(self) -> None:
         self.reasons: dict[str, str] = {}
         """By group: what Kueue last said about it."""
-        self.hosts_needed_together: dict[str, int] = {}
+        self.group_sizes: dict[str, tuple[int, ...]] = {}
+        self._release_ends_s: float | None = None
         self._searches: dict[str, _Search] = {}
         self._admitted: dict[str, frozenset[str]] = {}
         self._reserved: dict[str, int] = {}
@@ -64,10 +61,17 @@ class ElasticScaleUp:
             // group.hosts
             for name, group in cluster.groups.items()
         }
+        shrunk = {k for k, x in pods.items() if len(x.admitted) < len(self._admitted.get(k, ()))}
         has_progress = self._count_admitted(pods)
         waiting = self._waiting(cluster, pods, targets)
+        if shrunk - waiting.keys():
+            self._release_ends_s = now_s + RELEASE_S
+        elif self._release_ends_s and (now_s >= self._release_ends_s or has_progress):
+            self._release_ends_s = None
         self._searches = {name: x for name, x in self._searches.items() if name in waiting}
-        self.reasons = {name: x for name, x in self.reasons.items() if pods.get(name, _NONE).gated}
+        self.reasons = {
+            name: x for name, x in self.reasons.items() if name in pods and pods[name].gated
+        }
         asked = self._request(cluster, waiting)
         is_written = all(
             cluster.groups[name].replicas == replicas
@@ -95,7 +99,7 @@ class ElasticScaleUp:
                 counts[name] = group.clamped(targets[name] + pods[name].lingering)
                 # Until the operator has made the pods, only `replicas` says that we want them.
                 if name in waiting and targets[name] <= max(pods[name].staying, group.least):
-                    counts[name] -= waiting[name].replicas - asked.get(name, 0)
+                    counts[name] -= waiting[name][-1] - asked.get(name, 0)
         return counts
 
     def describe(self, name: str, cluster: LiveCluster, pods: GroupPods) -> str:
@@ -125,35 +129,37 @@ class ElasticScaleUp:
 
     def _waiting(
         self, cluster: LiveCluster, pods: Mapping[str, GroupPods], targets: Mapping[str, int]
-    ) -> dict[str, _Waiting]:
+    ) -> dict[str, list[int]]:
+        """By group: the numbers of further replicas that would be of use. The last is all."""
         waiting = {}
         for name, group in cluster.groups.items():
             has = max(len(pods[name].admitted), self._reserved.get(name, 0) - pods[name].lingering)
             if group.is_elastic and (replicas := group.clamped(targets[name]) - has) > 0:
                 # Kueue ungates pods in order of name, so it would admit parts of several replicas.
-                fewest = replicas if group.hosts > 1 else self.hosts_needed_together.get(name, 1)
-                waiting[name] = _Waiting(replicas, min(max(fewest, 1), replicas))
+                sizes = (replicas,) if group.hosts > 1 else self.group_sizes.get(name, ())
+                steps = accumulate([*repeat(1, replicas - sum(sizes)), *sizes])
+                waiting[name] = [*(each for each in steps if each < replicas), replicas]
         return waiting
 
-    def _request(self, cluster: LiveCluster, waiting: Mapping[str, _Waiting]) -> dict[str, int]:
+    def _request(self, cluster: LiveCluster, waiting: Mapping[str, list[int]]) -> dict[str, int]:
         """By group: the further replicas to ask for now."""
-        new = {name: x.replicas for name, x in waiting.items() if name not in self._searches}
-        if new or not waiting:
+        new = {name: steps[-1] for name, steps in waiting.items() if name not in self._searches}
+        if new or not waiting or self._release_ends_s:
             return new
 
         def order(name: str) -> tuple[bool, float, bool]:
-            search, requests = self._searches[name], cluster.groups[name].requests
-            has_devices = any("/" in resource for resource in requests)
-            return search.too_many <= waiting[name].fewest, search.declined_s, has_devices
+            search, uses = self._searches[name], cluster.groups[name].quota_use
+            has_devices = any(key.startswith("limits.") and "/" in key for key in uses)
+            return search.too_many <= waiting[name][0], search.declined_s, has_devices
 
         name = min(waiting, key=order)
-        replicas, fewest = waiting[name]
-        return {name: min(max(self._searches[name].next_try // fewest, 1) * fewest, replicas)}
+        steps, most = waiting[name], self._searches[name].next_try
+        return {name: max((each for each in steps if each <= most), default=steps[0])}
 
     def _step_down(
         self,
         cluster: LiveCluster,
-        waiting: Mapping[str, _Waiting],
+        waiting: Mapping[str, list[int]],
         asked: Mapping[str, int],
         answer: Workload | None,
         now_s: float,
@@ -164,10 +170,10 @@ class ElasticScaleUp:
             declined = list(asked)
         for name in declined:
             last, count = self._searches.get(name), asked[name]
-            if last and last.too_many <= count <= waiting[name].fewest and waited_s < TURN_S:
+            if last and last.too_many <= count <= waiting[name][0] and waited_s < TURN_S:
                 continue
             misfit = answer.declined[name.lower()] if answer else ""
-            if over := replicas_too_many(misfit, cluster.groups[name].requests):
+            if over := replicas_too_many(misfit, cluster.groups[name].quota_use):
                 search = _Search(max(count - over + 1, 1), count - over, now_s)
             elif answer is None and len(asked) > 1:
                 # Any of them may be the cause, so each is tried by itself.
@@ -176,6 +182,3 @@ class ElasticScaleUp:
                 search = _Search(count, count // 2, now_s)
             self._searches[name] = search
             self._asked = frozenset(), now_s
-
-
-_NONE = GroupPods()

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from heliostat.config.kuberay.kueue import ELASTIC_JOB
 from heliostat.model.provider import Observation, ObservedInstance, Phase, WaitReason
 from heliostat.model.reason import counted
 from heliostat_instances.providers.kuberay.pods import MAX_DETAIL_CHARS, PodSummary
 from heliostat_instances.providers.kuberay.provisioning_events import Verdict
-from heliostat_instances.providers.kuberay.raycluster import ELASTIC_GATE, LiveCluster, LiveGroup
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster, LiveGroup
 
 # Longer than a pod's usual end, for which it is not worth making room.
 LINGERS_AFTER_S = 60.0
@@ -28,6 +29,8 @@ class GroupPods(NamedTuple):
     awaits_deletion: bool = False
     is_skipped: bool = False
     """The operator passes over the group until a pod that it has deleted is gone."""
+    is_stuck: bool = False
+    """It has been skipped for long."""
     admitted: frozenset[str] = frozenset()
     """For an elastic group: the replicas that Kueue has ungated, and then those that it has not."""
     gated: frozenset[str] = frozenset()
@@ -79,15 +82,24 @@ def observe_pods(
         elif group.index > cluster.groups[refused].index:
             delays[name] = f"the operator has stopped at {refused}, where it {cause}"
             delays[name] = delays[name][:MAX_DETAIL_CHARS]
+    # Kueue would be asked for these pods, and could keep every other group waiting for them.
+    stuck = {
+        name
+        for name, pods in counts.items()
+        if cluster.groups[name].is_elastic and pods.is_stuck and targets[name] > minimums[name]
+    }
     observation = Observation(
         cluster.revision,
         tuple(instances),
         targets,
         minimums=minimums,
         delays=delays,
-        refused=frozenset([refused] if refused else ()),
+        refused=frozenset(filter(None, [refused, *stuck])),
         needs_apply=frozenset(
             name for name, group in cluster.groups.items() if not hosts.keys() >= set(group.doomed)
+        ),
+        altered=frozenset(
+            name for name, x in cluster.groups.items() if x.min_replicas != x.own_min_replicas
         ),
         warnings=tuple(warnings),
     )
@@ -110,7 +122,7 @@ def _count(
         if now_s - (hosts[each.id].terminating_since_s or now_s) >= LINGERS_AFTER_S
     }
     elastic = staying if group.is_elastic else []
-    gated = frozenset(x.replica_id or x.id for x in elastic if ELASTIC_GATE in hosts[x.id].gates)
+    gated = frozenset(x.replica_id or x.id for x in elastic if ELASTIC_JOB in hosts[x.id].gates)
     named = [hosts[each].terminating_since_s for each in {*doomed, *group.doomed} if each in hosts]
     return GroupPods(
         staying=-(-len(staying) // group.hosts),
@@ -119,6 +131,7 @@ def _count(
         lacks_pods=len(present) < group.desired * group.hosts,
         awaits_deletion=None in named,
         is_skipped=any(named),
+        is_stuck=any(now_s - since_s >= LINGERS_AFTER_S for since_s in filter(None, named)),
         admitted=frozenset(each.replica_id or each.id for each in elastic) - gated,
         gated=gated,
     )

@@ -23,7 +23,7 @@ from heliostat.model.provider import ResizeProgress
 from heliostat.model.reason import duration
 from heliostat.model.resize import ResizeLimits, growth
 from heliostat.model.resources import UNIT, Resources, total
-from heliostat_instances.providers.kuberay.pods import RESIZE_STATUS, ray_status
+from heliostat_instances.providers.kuberay.pods import KUEUE_MANAGED, RESIZE_STATUS, ray_status
 from heliostat_instances.providers.kuberay.resize_status import ResizeStatus
 
 # In thousandths of a CPU, or in bytes. Only Deferred has `used`, which is by the other pods.
@@ -141,6 +141,8 @@ def _check_can_grow(pod: Pod, *, is_settled: bool) -> None:
     policies = pod.spec.containers[0].resizePolicy if pod.spec else None
     if any(each.restartPolicy != "NotRequired" for each in policies or ()):
         raise RefusedError("its resizePolicy would restart Ray")
+    if KUEUE_MANAGED in ((pod.metadata and pod.metadata.labels) or ()):
+        raise RefusedError("Kueue has admitted it at its present size, and would delete it")
     if not is_settled:
         raise RefusedError("something else is resizing it")
 

@@ -15,6 +15,8 @@ RESTARTED_AFTER = "heliostat/restarted-after-node"
 RESIZE_STATUS = "ray.io/ippr-status"
 
 _OPERATORS_REPLICA = "ray.io/worker-group-replica-name"
+KUEUE_MANAGED = "kueue.x-k8s.io/managed"
+"""Kueue has admitted the pod by itself, and deletes it if its containers change."""
 _GKE_REPLICA = "replicaIndex"
 # The operator adds it after the template's own. It takes a few seconds.
 _LAST_INIT_CONTAINER = "wait-gcs-ready"
@@ -77,7 +79,10 @@ def read_pod(pod: Pod) -> PodSummary | None:
         detail=" ".join(detail.split())[:MAX_DETAIL_CHARS],
         is_head=role == "head",
         hindrance=hindrance,
-        restartable=phase is Phase.UP and ends_for_good and _OPERATORS_REPLICA in labels,
+        restartable=phase is Phase.UP
+        and ends_for_good
+        and _OPERATORS_REPLICA in labels
+        and KUEUE_MANAGED not in labels,
         restarted_after=(meta.annotations or {}).get(RESTARTED_AFTER, ""),
     )
     since_s = None

@@ -1,6 +1,7 @@
 """Reads the RayCluster and its pods, and patches them."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -38,11 +39,12 @@ from heliostat_instances.providers.kuberay.pod_informer import PodInformer
 from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.pod_resize import PodResizer
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
+from heliostat_instances.providers.kuberay.quota_held_by_queue import QuotaHeldByQueue
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 from heliostat_instances.providers.kuberay.raycluster_events import write_event
 from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
 from heliostat_instances.providers.kuberay.removed_groups import PodDeleter
-from heliostat_instances.providers.kuberay.replica_counts import ReplicaCounts
+from heliostat_instances.providers.kuberay.replica_counts import ReplicaCounts, as_the_user_set
 from heliostat_instances.providers.kuberay.resize_status import recorded_resizes
 from heliostat_instances.providers.protocol import Notice
 
@@ -81,6 +83,9 @@ class KubeRayProvider:
         self._gated = GatedPods(client, namespace)
         self._pod_deleter = PodDeleter(client, namespace)
         self._counts = ReplicaCounts()
+        self._queue_quota = QuotaHeldByQueue()
+        self._last_spec: ClusterSpec | None = None
+        """That of the last change. With None, this process has never written."""
         self._rivals = ConflictingWrites()
         self._stored: Mapping[str, Any] = {}
         self._cluster: LiveCluster | None = None
@@ -114,7 +119,7 @@ class KubeRayProvider:
         cluster = await self._current()
         if cluster.revision != change.revision:
             raise StaleError("the RayCluster has changed")
-        pod_count = await self._count_pods(cluster)
+        pod_count, self._last_spec = await self._count_pods(cluster), spec
         operations, refusals = patch_for(cluster, pod_count, change, spec, self._counts)
         await self._patch_pods(pod_count.observation, change)
         refusals |= await self._pod_deleter.delete(cluster, pod_count.observation, change)
@@ -160,6 +165,11 @@ class KubeRayProvider:
         return await self._pod_resizer.step(instance_id, node_id, limits, resize_node, time.time())
 
     async def close(self) -> None:
+        # Whatever scales the cluster next may not know that a `minReplicas` is not the user's.
+        if self._last_spec and self._cluster and as_the_user_set(self._cluster):
+            with contextlib.suppress(HeliostatError):
+                change = Change((await self._current()).revision, {}, is_paused=True)
+                await self.apply(change, self._last_spec)
         await self._pods.stop()
         await self._client.close()
 
@@ -189,12 +199,18 @@ class KubeRayProvider:
     async def _look(self, cluster: LiveCluster, *, operator_may_reject: bool) -> Observation:
         await self._gated.refresh(cluster, await self._pods.current(), time.time())
         count, counts = await self._count_pods(cluster), self._counts
+        count = count._replace(observation=self._queue_quota.make_room(cluster, count, time.time()))
         workloads, now_s = self._gated.workloads, time.monotonic()
         counts.see(cluster, count, workloads, now_s, operator_may_reject=operator_may_reject)
         seen = replace(
             count.observation,
             instances=self._gated.explained(cluster, count, counts.kueue),
             needs_apply=count.observation.needs_apply.union(counts.to_write(cluster, count, {})),
+            group_sizes={
+                name: counts.kueue.group_sizes.get(name, ())
+                for name, pods in count.groups.items()
+                if pods.gated
+            },
         )
         return await self._pod_deleter.mark_undeletable(cluster, seen)
 

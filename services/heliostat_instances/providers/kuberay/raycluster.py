@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from heliostat.config.kuberay.kueue import ELASTIC_JOB
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.schema import MAX_INT32
 from heliostat_instances.providers.kuberay.min_replicas import as_the_user_wrote
 
-ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
 _POD_STEM_CHARS = 50
 
 
@@ -26,8 +26,9 @@ class LiveGroup:
     """Its `workersToDelete`."""
     is_elastic: bool = False
     """Kueue admits its pods as part of one Workload for the whole cluster."""
-    requests: Mapping[str, float] = field(default_factory=dict)
-    """What one replica of an elastic group requests, by Kubernetes's name for the resource."""
+    quota_use: Mapping[str, float] = field(default_factory=dict)
+    """What one replica uses, by the names of Kueue's quotas and of a ResourceQuota. It is known
+    only for an elastic group, or while a pod is refused."""
 
     @property
     def least(self) -> int:
@@ -76,7 +77,8 @@ class LiveCluster:
         stopped = bool(
             spec.get("suspend") or spec.get("idleSuspend") or meta.get("deletionTimestamp")
         )
-        groups = [_group(n, entry, own[n], stopped) for n, entry in enumerate(entries)]
+        failure = _create_failure(status)
+        groups = [_group(n, each, own[n], stopped, bool(failure)) for n, each in enumerate(entries)]
         desired = sum(group.desired * group.hosts for group in groups)
         return cls(
             name=meta["name"],
@@ -90,7 +92,7 @@ class LiveCluster:
             },
             repeated_names=frozenset(name for name, uses in names.items() if uses > 1),
             has_autoscaling=bool(spec.get("enableInTreeAutoscaling")),
-            create_failure=_create_failure(status),
+            create_failure=failure,
             # The operator writes no status when only `observedGeneration` would change.
             status_is_current=status.get("observedGeneration") == meta["generation"]
             or status.get("desiredWorkerReplicas", 0) == desired,
@@ -119,11 +121,11 @@ class LiveCluster:
 
 
 def _group(
-    index: int, entry: Mapping[str, Any], own: Mapping[str, Any], stopped: bool
+    index: int, entry: Mapping[str, Any], own: Mapping[str, Any], stopped: bool, is_refused: bool
 ) -> LiveGroup:
     has_pods = not (stopped or entry.get("suspend"))
     pod, hosts = entry.get("template", {}).get("spec", {}), max(entry.get("numOfHosts", 1), 1)
-    is_elastic = {"name": ELASTIC_GATE} in pod.get("schedulingGates", ())
+    is_elastic = {"name": ELASTIC_JOB} in pod.get("schedulingGates", ())
     return LiveGroup(
         index=index,
         replicas=entry.get("replicas", 0),
@@ -133,16 +135,19 @@ def _group(
         hosts=hosts,
         doomed=tuple((entry.get("scaleStrategy") or {}).get("workersToDelete") or ()),
         is_elastic=is_elastic,
-        requests=_requests(pod, hosts) if is_elastic else {},
+        quota_use=_quota_use(pod, hosts) if is_elastic or is_refused else {},
     )
 
 
-def _requests(pod: Mapping[str, Any], hosts: int) -> dict[str, float]:
-    total: defaultdict[str, float] = defaultdict(float)
+def _quota_use(pod: Mapping[str, Any], hosts: int) -> dict[str, float]:
+    total = defaultdict[str, float](float, dict.fromkeys(("pods", "count/pods"), hosts))
     for container in pod.get("containers", ()):
         resources = container.get("resources", {})
-        for name, amount in (resources.get("limits", {}) | resources.get("requests", {})).items():
-            total[name] += hosts * float(parse_quantity(str(amount)) or 0)
+        limits = resources.get("limits", {})
+        requests = limits | resources.get("requests", {})
+        for prefix, amounts in (("", requests), ("requests.", requests), ("limits.", limits)):
+            for name, amount in amounts.items():
+                total[prefix + name] += hosts * float(parse_quantity(str(amount)) or 0)
     return dict(total)
 
 

@@ -9,7 +9,11 @@ from heliostat_instances.providers.kuberay.min_replicas import annotation_patch
 from heliostat_instances.providers.kuberay.observation import PodCount
 from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 from heliostat_instances.providers.kuberay.removed_groups import deleting_group, removed_groups_pods
-from heliostat_instances.providers.kuberay.replica_counts import Counts, ReplicaCounts
+from heliostat_instances.providers.kuberay.replica_counts import (
+    Counts,
+    ReplicaCounts,
+    as_the_user_set,
+)
 
 
 class Patch(NamedTuple):
@@ -43,7 +47,11 @@ def patch_for(
     if deleting := deleting_group(cluster):
         added.setdefault(deleting, []).extend(removed_groups_pods(cluster, seen, change))
     kept = {pod for wanted in change.groups.values() for pod in wanted.keep}
-    new_counts = counts.to_write(cluster, pod_count, changes)
+    new_counts = (
+        as_the_user_set(cluster)
+        if change.is_paused
+        else counts.to_write(cluster, pod_count, changes)
+    )
     writes: list[dict[str, Any]] = []
     minimums = {}
     for name, group in cluster.groups.items():

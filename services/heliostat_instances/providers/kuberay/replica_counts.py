@@ -51,7 +51,7 @@ class ReplicaCounts:
         for name, change in changes.items():
             most = targets[name] if name in self._blocked.may_not_grow else change.target
             targets[name] = min(change.target, most)
-            self.kueue.hosts_needed_together[name] = change.hosts_needed_together
+            self.kueue.group_sizes[name] = change.group_sizes
         replicas = {
             name: group.clamped(targets[name] + count.groups[name].lingering)
             if name in changes or group.written_least < group.least
@@ -71,3 +71,12 @@ class ReplicaCounts:
             for name, counts in wanted.items()
             if counts != (groups[name].replicas, groups[name].min_replicas)
         }
+
+
+def as_the_user_set(cluster: LiveCluster) -> dict[str, Counts]:
+    """For the groups whose `minReplicas` is Heliostat's at present."""
+    return {
+        name: Counts(group.clamped(group.replicas), group.own_min_replicas)
+        for name, group in cluster.groups.items()
+        if group.min_replicas != group.own_min_replicas
+    }

@@ -258,7 +258,7 @@ class Instance(_message.Message):
     SURPLUS_TIME_FIELD_NUMBER: _builtins.int
     EVICT_TIME_FIELD_NUMBER: _builtins.int
     OUTDATED_FIELD_NUMBER: _builtins.int
-    HOSTS_NEEDED_TOGETHER_FIELD_NUMBER: _builtins.int
+    GROUP_SIZE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -282,8 +282,8 @@ class Instance(_message.Message):
     """While it is being drained."""
     outdated: _builtins.bool
     """It was launched from a config that has since changed."""
-    hosts_needed_together: _builtins.int
-    """That of its launch."""
+    group_size: _builtins.int
+    """While it has no host: the hosts of its type that its placement group waits for, or else 0."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason:
         """Why it is in this state."""
@@ -354,11 +354,11 @@ class Instance(_message.Message):
         surplus_time: _timestamp_pb2.Timestamp | None = ...,
         evict_time: _timestamp_pb2.Timestamp | None = ...,
         outdated: _builtins.bool = ...,
-        hosts_needed_together: _builtins.int = ...,
+        group_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "hosts_needed_together", b"hosts_needed_together", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "group_size", b"group_size", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -933,14 +933,9 @@ class Launch(_message.Message):
     NODE_TYPE_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
-    HOSTS_NEEDED_TOGETHER_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     hosts: _builtins.int
     """A multiple of the type's hosts per replica."""
-    hosts_needed_together: _builtins.int
-    """Fewer of the hosts would start no work, as with a placement group, so a queue that admits a
-    request whole is not asked for fewer. 0 if each host is of use by itself.
-    """
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
     def __init__(
@@ -949,11 +944,10 @@ class Launch(_message.Message):
         node_type: _builtins.str = ...,
         hosts: _builtins.int = ...,
         reason: _reason_pb2.Reason | None = ...,
-        hosts_needed_together: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "hosts_needed_together", b"hosts_needed_together", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "node_type", b"node_type", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1025,6 +1019,35 @@ class Resize(_message.Message):
 Global___Resize: _TypeAlias = Resize  # noqa: Y015
 
 @_typing.final
+class GroupSizes(_message.Message):
+    """The placement groups that a node type's launches are for, while those have no host. A queue that
+    admits a request whole or not at all is not asked for a part of one.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_TYPE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    node_type: _builtins.str
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each placement group, how many hosts of this type it waits for."""
+
+    def __init__(
+        self,
+        *,
+        node_type: _builtins.str = ...,
+        hosts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "node_type", b"node_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GroupSizes: _TypeAlias = GroupSizes  # noqa: Y015
+
+@_typing.final
 class ApplyPlanRequest(_message.Message):
     """A plan, with the versions that it was made on."""
 
@@ -1038,6 +1061,7 @@ class ApplyPlanRequest(_message.Message):
     REMOVALS_FIELD_NUMBER: _builtins.int
     ALLOW_PARTIAL_FIELD_NUMBER: _builtins.int
     RESIZES_FIELD_NUMBER: _builtins.int
+    GROUP_SIZES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a retry safe: the same id is applied once. It becomes the `decision_id` in events.
     Up to 128 printable characters.
@@ -1056,6 +1080,10 @@ class ApplyPlanRequest(_message.Message):
     def removals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Removal]: ...
     @_builtins.property
     def resizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resize]: ...
+    @_builtins.property
+    def group_sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GroupSizes]:
+        """A node type that is left out keeps the sizes that it has."""
+
     def __init__(
         self,
         *,
@@ -1067,10 +1095,11 @@ class ApplyPlanRequest(_message.Message):
         removals: _abc.Iterable[Global___Removal] | None = ...,
         allow_partial: _builtins.bool = ...,
         resizes: _abc.Iterable[Global___Resize] | None = ...,
+        group_sizes: _abc.Iterable[Global___GroupSizes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "cluster_id", b"cluster_id", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "resizes", b"resizes", "spec_version", b"spec_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_partial", b"allow_partial", "cluster_id", b"cluster_id", "group_sizes", b"group_sizes", "instances_version", b"instances_version", "launches", b"launches", "removals", b"removals", "request_id", b"request_id", "resizes", b"resizes", "spec_version", b"spec_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
