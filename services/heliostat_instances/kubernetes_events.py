@@ -69,7 +69,12 @@ class KubernetesEvents:
         found: list[tuple[Sequence[object], Notice]] = []
         for each in await self._untold(telemetry_pb2.EVENT_KIND_LAUNCH, now_s):
             message = f"Launching {counted(each.count, 'pod')} of {each.node_type}"
-            found.append(([each.id], Notice("ScaledUp", f"{message}: {each.reason.message}")))
+            # Each retry of a group that keeps failing would read as more pods.
+            if each.node_type in self._store.fleet.backoffs:
+                key, message = ("retry", each.node_type), f"{message}, which has failed lately"
+            else:
+                key = "launch", each.id
+            found.append(([key], Notice("ScaledUp", f"{message}: {each.reason.message}")))
         alike: defaultdict[tuple[str, str], list[telemetry_pb2.Event]] = defaultdict(list)
         for each in await self._untold(telemetry_pb2.EVENT_KIND_REMOVAL, now_s):
             alike[each.node_type, each.reason.code].append(each)

@@ -49,6 +49,21 @@ async def test_what_fits_the_quota_is_admitted_and_cpu_work_does_not_wait(
         assert scaled.groups()["gpu"]["replicas"] == 0
 
 
+async def test_running_pods_keep_their_quota_through_edits_of_the_counts(scaled, kueue):
+    kueue.free_gpus = 2
+    async with scaled.scaling(elastic(ray_cluster(NAME, gpu_group())), optional_role=True):
+        scaled.gpu_tasks = 5
+        await scaled.wait_for_tasks(gpu=2)
+        await scaled.pause_instances()
+        scaled.edit_groups(lambda groups: groups[0].update(replicas=0))
+        await scaled.wait(lambda: kueue.admitted()["gpu"] == 0, "Kueue to take the quota back")
+        await scaled.resume_instances()
+        await scaled.wait(lambda: kueue.admitted()["gpu"] == 2, "the quota to be held again")
+        scaled.edit_groups(lambda groups: groups[0].update(maxReplicas=1))
+        await scaled.wait(lambda: len(scaled.operator.pods("gpu")) == 2, "the gated pods to go")
+        assert scaled.groups()["gpu"]["replicas"] == kueue.admitted()["gpu"] == 2
+
+
 async def test_group_with_a_pod_stuck_in_terminating_does_not_hold_up_another(
     scaled, kueue, monkeypatch
 ):

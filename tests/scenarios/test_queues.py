@@ -117,7 +117,7 @@ def test_placement_group_releases_its_idle_node_and_keeps_its_place(admitted_aft
     bundles = bundle({"CPU": 8}), bundle({"GPU": 1}), bundle({"GPU": 1})
     job = scene.ray.submit(Work(bundles, kind=JobKind.GROUP, strategy=Strategy.PACK))
     scene.run_for(admitted_after_s)
-    assert scene.removed[Code.GANG_DEADLINE]
+    assert scene.targets == {"a100": 2}
     scene.provider.set_supply("a100", hold=None)
     scene.until(lambda: job.is_running, 2 * BOOT_S)
     assert scene.made["a100"] == 2
@@ -139,7 +139,7 @@ def test_waiting_launches_say_which_placement_groups_they_are_for():
     scene.run_for(HOUR_S)
     assert group_sizes(scene, "a100") == group_sizes(scene, "h100") == (3, 4)
     decisions = len(scene.heliostat.decisions)
-    scene.ray.cancel(large)
+    scene.ray.end(large)
     scene.actors(4, whole)
     scene.run_for(HOUR_S)
     assert group_sizes(scene, "a100") == group_sizes(scene, "h100") == (3,)

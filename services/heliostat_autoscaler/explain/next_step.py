@@ -85,7 +85,9 @@ def of_launch(
     elif instance.is_gated:
         yield step(STAGE_NEXT, "it keeps its place in the queue for as long as it is needed")
         if now_s < stall_s < math.inf:
-            yield step(STAGE_NEXT, "other types are tried too, if it has not come", stall_s)
+            yield step(
+                STAGE_NEXT, "other types that fit are tried too, if it has not come", stall_s
+            )
     elif math.isfinite(stall_s):
         yield step(STAGE_NEXT, "other types are tried, if it has not come", stall_s)
     elif instance.hindrance not in AWAITING_A_HOST:

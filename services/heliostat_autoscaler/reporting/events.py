@@ -54,7 +54,7 @@ class EventReporter:
         )
 
     def unmet(self, decision: Decision) -> None:
-        """Announce demand when it begins to wait for some cause, and every half hour while it does."""
+        """Announce demand when it begins to wait for some cause, and then every half hour."""
         waiting: dict[tuple[str, str], list[Unmet]] = {}
         for each in decision.plan.unmet:
             waiting.setdefault((each.description, each.reason.code), []).append(each)

@@ -10,6 +10,7 @@ turns, each with a binary search for what fits: 10, 5, 2 (admitted), 1 (admitted
 The last request stays in the queue.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, repeat
@@ -23,8 +24,9 @@ from heliostat_instances.providers.kuberay.raycluster import LiveCluster
 ANSWER_S = 10.0
 # How long a group for which nothing fits has the place in the queue, if others wait for it too.
 TURN_S = 30.0
-# Kueue frees the quota of removed pods only when it admits, so nothing is asked for this long.
-RELEASE_S = 5.0
+# While a request waits, Kueue does not adjust the quota that the cluster holds. So after pods have
+# gone, or someone has lowered `replicas`, only the pods that run are asked for, for this long.
+SETTLE_S = 5.0
 
 
 @dataclass
@@ -40,7 +42,8 @@ class ElasticScaleUp:
         self.reasons: dict[str, str] = {}
         """By group: what Kueue last said about it."""
         self.group_sizes: dict[str, tuple[int, ...]] = {}
-        self._release_ends_s: float | None = None
+        self._settled_s = -math.inf
+        self._is_settling = False
         self._searches: dict[str, _Search] = {}
         self._admitted: dict[str, frozenset[str]] = {}
         self._reserved: dict[str, int] = {}
@@ -64,10 +67,10 @@ class ElasticScaleUp:
         shrunk = {k for k, x in pods.items() if len(x.admitted) < len(self._admitted.get(k, ()))}
         has_progress = self._count_admitted(pods)
         waiting = self._waiting(cluster, pods, targets)
-        if shrunk - waiting.keys():
-            self._release_ends_s = now_s + RELEASE_S
-        elif self._release_ends_s and (now_s >= self._release_ends_s or has_progress):
-            self._release_ends_s = None
+        is_short = any(cluster.groups[k].replicas < len(x.admitted) for k, x in pods.items())
+        if is_short or (shrunk - waiting.keys() and self._searches):
+            self._settled_s = now_s + SETTLE_S
+        self._is_settling = now_s < self._settled_s
         self._searches = {name: x for name, x in self._searches.items() if name in waiting}
         self.reasons = {
             name: x for name, x in self.reasons.items() if name in pods and pods[name].gated
@@ -96,7 +99,9 @@ class ElasticScaleUp:
         asked, counts = self._request(cluster, waiting), {}
         for name, group in cluster.groups.items():
             if group.is_elastic and group.most:
-                counts[name] = group.clamped(targets[name] + pods[name].lingering)
+                # Pods that are still busy beyond a lowered `maxReplicas` go on using quota.
+                running = min(targets[name], len(pods[name].admitted))
+                counts[name] = max(group.clamped(targets[name] + pods[name].lingering), running)
                 # Until the operator has made the pods, only `replicas` says that we want them.
                 if name in waiting and targets[name] <= max(pods[name].staying, group.least):
                     counts[name] -= waiting[name][-1] - asked.get(name, 0)
@@ -109,7 +114,7 @@ class ElasticScaleUp:
         own = ""
         if name in self._searches and asked < len(pods.gated):
             of = f"{asked} of {counted(len(pods.gated), 'waiting replica')}"
-            own = f"Heliostat asks for {of}" if asked > 0 else "another group has its turn"
+            own = f"Heliostat asks for {of}" if asked > 0 else "Heliostat asks for it again soon"
             own += ", since Kueue admits a scale-up whole or not at all"
         return "; ".join(filter(None, [said, own]))
 
@@ -143,8 +148,10 @@ class ElasticScaleUp:
 
     def _request(self, cluster: LiveCluster, waiting: Mapping[str, list[int]]) -> dict[str, int]:
         """By group: the further replicas to ask for now."""
+        if self._is_settling:
+            return {}
         new = {name: steps[-1] for name, steps in waiting.items() if name not in self._searches}
-        if new or not waiting or self._release_ends_s:
+        if new or not waiting:
             return new
 
         def order(name: str) -> tuple[bool, float, bool]:
