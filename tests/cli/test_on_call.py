@@ -129,7 +129,7 @@ async def test_chain_runs_from_the_request_to_the_provider_and_the_deadline(stac
         "RAY waits for 3 x {1 GPU}",
         "HELIOSTAT launched 3 x gpu: for pending 3 x {1 GPU}, at 15.00 an hour",
         f"PROVIDER {NO_ROOM}",
-        "NEXT other types are tried, if it has not come",
+        "NEXT other types that fit are tried, if it has not come",
     ]
     assert links(of_host)[0] == "RAY asked for 3 x {1 GPU}"
     assert links(of_host)[-2:] == links(answer)[-2:]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from heliostat.model.fleet import CAPACITY_DEADLINE_S
 from heliostat_instances.providers.kuberay import quota_held_by_queue
 from heliostat_instances.providers.kuberay.min_replicas import ANNOTATION
 from tests.kubernetes.api_server import ApiError, core_path
@@ -121,9 +122,11 @@ async def test_gated_pods_give_up_a_quota_that_another_group_could_use(scaled, m
         return scaled.running_tasks["gpu"] == 2
 
     manifest = ray_cluster(NAME, queued(gpu_group("a100")), gpu_group("h100"))
-    policy = {"capacity_deadline_s": 2, "prices": {"a100": 1, "h100": 3}}
+    policy = {"prices": {"a100": 1, "h100": 3}}
     async with scaled.scaling(manifest, policy=policy):
         count_the_quota()
         scaled.gpu_tasks = 2
+        await scaled.until_states(RUNNING=1, STARTING=2)
+        scaled.skew_s += CAPACITY_DEADLINE_S
         await scaled.wait(count_the_quota, "both tasks to run")
         assert {each.group for each in scaled.operator.deletions} == {"a100"}

@@ -27,7 +27,7 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
         (pod,) = await eventually(lambda: stack.cloud.of_type("cpu"), "a machine")
         stack.cloud.set_phase(pod, Phase.PENDING, WHY, WaitReason.UNSCHEDULABLE)
         status = await stack.until(stack.status, lambda s: s.waiting, "a waiting host")
-        assert f"(other types are tried in 5 min): {WHY}" in printed(status_view(status))
+        assert f"(other types that fit are tried in 5 min): {WHY}" in printed(status_view(status))
 
         await stack.jump_clock(301)
         await stack.beat("head", waiting=WORK * 2)

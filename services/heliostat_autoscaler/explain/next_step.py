@@ -89,7 +89,7 @@ def of_launch(
                 STAGE_NEXT, "other types that fit are tried too, if it has not come", stall_s
             )
     elif math.isfinite(stall_s):
-        yield step(STAGE_NEXT, "other types are tried, if it has not come", stall_s)
+        yield step(STAGE_NEXT, "other types that fit are tried, if it has not come", stall_s)
     elif instance.hindrance not in AWAITING_A_HOST:
         deadline_s = instance.state_time_s + spec.policy.start_timeout_s
         yield step(STAGE_NEXT, "the launch fails, if no node has joined", deadline_s)

@@ -63,7 +63,9 @@ def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool) -> Text:
     waited = duration(max(round(now_s - min(seconds(each.since_time) for each in alike)), 0))
     left_s = [wait_s for each in alike if (wait_s := seconds(each.stall_time) - now_s) > 0]
     # It comes before the cause, whose end may be cut.
-    outlook = f" (other types are tried in {duration(math.ceil(min(left_s)))})" if left_s else ""
+    outlook = (
+        f" (other types that fit are tried in {duration(math.ceil(min(left_s)))})" if left_s else ""
+    )
     hosts = listed([f"{each.hosts:,} x {each.node_type}" for each in alike], "type")
     cause = cause if is_whole else shortened(cause)
     return line((f"{hosts} {state} for {waited}", "yellow"), outlook, cause and f": {cause}")
