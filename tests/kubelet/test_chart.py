@@ -2,6 +2,7 @@
 
 import json
 
+from tests.kubelet.every_command import run_every_command
 from tests.kubelet.images import HELIOSTAT_IMAGE
 from tests.kubelet.node import NODE_NAME, until
 from tests.kubelet.ray_cluster import RayCluster, group, is_ready, manifest
@@ -89,10 +90,10 @@ def test_chart_scales_and_keeps_work_and_history_through_an_upgrade_and_a_rollba
         refusal = namespace.exec(pod, service, "touch", "/var/tmp/file", check=False).stderr
         assert "Read-only file system" in refusal
         assert first in ask(namespace, "snapshot", pod=pod, service=service)
-        # The NetworkPolicy lets no other service call the autoscaler.
-        advice = f"run kubectl exec -n {namespace.name} deploy/heliostat-autoscaler -- heliostat"
-        expected = "is healthy" if service == "autoscaler" else advice
-        assert expected in ask(namespace, "status", pod=pod, service=service)
+    for service, pod in {service: pod for pod, service in installed.items()}.items():
+        run_every_command(namespace, pod, service)
+    idle = namespace.exec(cluster.head, "autoscaler", "heliostat", "status", check=False)
+    assert "this sidecar is idle" in idle.stderr
     assert "small" in ask(namespace, "cost")
     assert "small" in ask(namespace, "check")
     in_the_clear = ("env", "-u", "HELIOSTAT_TLS_CERT", "-u", "HELIOSTAT_TLS_KEY", "-u")

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.kubelet.every_command import run_every_command
 from tests.kubelet.node import until
 from tests.kubelet.ray_cluster import RayCluster, container_status, group, manifest
 
@@ -53,10 +54,8 @@ def test_tasks_get_pods_which_go_when_they_end_although_heliostat_is_killed(name
     assert "launch 2 x cpu" in why
     assert all(pod in why for pod in pods)
     assert "2 cpu" in cluster.in_head("ray", "status")
-    # These two need the token, which this container has nowhere to store.
-    cluster.heliostat("pause")
-    until(lambda: "paused" in cluster.heliostat("status", check=False), "the pause to show")
-    cluster.heliostat("resume")
+    # `pause` and `resume` need the token, which this container has nowhere to store.
+    run_every_command(namespace, cluster.head, "autoscaler")
 
     (started,) = events(cluster, "sidecar_started")
     namespace.exec(cluster.head, "autoscaler", "bash", "-c", f"kill -KILL {started['pid']}")

@@ -44,10 +44,12 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def console() -> Console:
+def console(*, is_wide: bool = False) -> Console:
+    """A report `is_wide` if it has too many columns to be squeezed into a width that is a guess."""
     terminal = Console(highlight=False, markup=False, emoji=False)
     if not (terminal.is_terminal or os.environ.get("COLUMNS", "").isdigit()):
-        terminal.width = EXEC_WIDTH if "KUBERNETES_SERVICE_HOST" in os.environ else PIPED_WIDTH
+        is_exec = "KUBERNETES_SERVICE_HOST" in os.environ
+        terminal.width = EXEC_WIDTH if is_exec and not is_wide else PIPED_WIDTH
     return terminal
 
 

@@ -31,7 +31,7 @@ def print_models(client: ClientOptions, output: Output) -> None:
     if output is Output.JSON:
         reports.print_json(data)
     else:
-        reports.console().print(report_view(data))
+        reports.console(is_wide=True).print(report_view(data))
 
 
 def record_file(

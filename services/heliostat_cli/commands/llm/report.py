@@ -77,7 +77,7 @@ def print_report(
     if output is Output.JSON:
         reports.print_json(data)
     else:
-        reports.console().print(report_view(data))
+        reports.console(is_wide=True).print(report_view(data))
 
 
 def model_data(model: Deployment) -> dict[str, Any]:
