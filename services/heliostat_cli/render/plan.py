@@ -15,7 +15,7 @@ from heliostat_cli.render.reports import line, table
 
 MAX_ROWS = 20
 MAX_IDS = 3
-MAX_ID_CHARS = 40
+MAX_ID_CHARS = 64
 
 DEMAND_KINDS = {
     plan_pb2.DEMAND_KIND_REQUEST: "tasks and actors",
