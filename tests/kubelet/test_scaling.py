@@ -20,7 +20,8 @@ TWO_TASKS = """
         def state(self):
             return self.pods, self.is_over
 
-    @ray.remote(num_cpus=1, max_retries=0)
+    # A task gives up its CPU while it waits for a result, but not its memory.
+    @ray.remote(num_cpus=1, memory=600 * 2**20, max_retries=0)
     def task(meeting):
         meeting.join.remote(own_pod())
         while not ray.get(meeting.state.remote())[1]:
