@@ -66,6 +66,15 @@ def _state_home(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_terminal_width():
+    """Reports follow these variables, and the processes of pytest-xdist are given a `COLUMNS`."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("COLUMNS", "KUBERNETES_SERVICE_HOST"):
+            patch.delenv(name, raising=False)
+        yield
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """In `make test-slow`, one process gets all tests that start Ray. The others go by file.

@@ -187,11 +187,11 @@ async def test_failed_drain_is_an_error_with_the_gcs_own_words(gcs, mirror, deta
         (WORKER, {"CPU": math.nan}, errors.InvalidInputError, "nan"),
         (WORKER, {"CPU": -1}, errors.InvalidInputError, "-1"),
         (HEAD, {HEAD_RESOURCE: 0}, errors.InvalidInputError, "identify nodes"),
-        # The stand-in lacks the method, as Ray 2.47 does.
         (WORKER, {"CPU": 1}, errors.UnsupportedError, "the GCS"),
     ],
 )
-async def test_resize_that_cannot_work_says_why(mirror, node_id, resources, error, text):
+async def test_resize_that_cannot_work_says_why(gcs, mirror, node_id, resources, error, text):
+    gcs.like_ray_2_47 = True
     with pytest.raises(error, match=text):
         await mirror.resize(node_id, resources)
 
