@@ -46,7 +46,7 @@ class Maximums:
         # What the provider has made by itself since it was read is no launch of ours.
         now, then = tally(truth, groups)[0], tally(write.shown, groups)[0]
         hosts = {name: min(now[name], then[name]) for name in HOSTS}
-        total = sum(count for name, count in hosts.items() if spec.manages(name))
+        total = sum(count for name, count in hosts.items() if spec.counts_towards_limits(name))
         for name in purchase(write, truth, groups):
             most = spec.node_types[name].max_workers if name in spec.node_types else 0
             if hosts[name] > most:
