@@ -100,11 +100,12 @@ def _units(at: Document, text: str, steps: int) -> int:
 def _check_not_queued(document: Document, group: Document) -> None:
     if (label := group.part("template", "metadata", "labels", QUEUE_LABEL)).data:
         raise label.error("Kueue would delete a pod whose size has changed, with its work")
+    uncounted = "Kueue counts the template's size, so a larger pod would pass its quota"
     if (label := document.part("metadata", "labels", QUEUE_LABEL)).data:
-        raise label.error("Kueue counts the template's size, so a larger pod would pass its quota")
+        raise label.error(uncounted)
     gates = group.part("template", "spec", "schedulingGates")
     if any(each.part("name").data == ELASTIC_JOB for each in gates.entries()):
-        raise gates.error("Kueue counts the template's size, so a larger pod would pass its quota")
+        raise gates.error(uncounted)
 
 
 def _check_group(group: Document) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 
 from heliostat.model.cluster_view import ClusterNode, ClusterView
 from heliostat.model.group_sizes import marks_for, sizes_from, without_a_host
-from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate, order_of_leaving
@@ -30,7 +29,7 @@ _GIVES_UP_ITS_PLACE = Reason(
 def note_gated(before: frozenset[str], view: ClusterView) -> frozenset[str]:
     """The types that were gated when last tried, for as long as any launch waits for a host."""
     waiting = [x for x in view.fleet.instances.unsettled.values() if x.can_be_cancelled]
-    gated = {each.node_type for each in waiting if each.hindrance is WaitReason.GATED}
+    gated = {each.node_type for each in waiting if each.is_gated}
     admitted = {each.node_type for each in waiting if each.has_host}
     return frozenset(gated | (before - admitted)) if waiting else frozenset()
 
@@ -113,6 +112,8 @@ def changed_group_sizes(allocation: Allocation) -> dict[str, tuple[int, ...]]:
     names -= {
         unsettled[x].node_type for x in queued(inputs.memory.group_attempts) if x in unsettled
     }
+    # A type that no placement group waits for, and that has no marks, has nothing to change.
+    names &= {name for name, _ in hosts} | {x.node_type for x in unsettled.values() if x.group_size}
     changed = {}
     for name in names:
         waiting = [x for x in without_a_host(unsettled.values(), name) if x.id not in removed]
