@@ -38,7 +38,7 @@ CHANGES = {
     *("DrainNode", "GetGcsAccess", "Heartbeat", "InternalKVDel", "InternalKVPut", "Pause"),
     *("RecordCost", "RecordEvents", "RecordModels", "RemoveModels", "ReportAutoscalingState"),
     *("ReportClusterConfig", "RequestClusterResourceConstraint", "ResizeRayletResourceInstances"),
-    *("Resume", "TellDrivers", "UpdateCluster", "WriteUsageTags"),
+    *("Resume", "TellDrivers", "UpdateCluster", "WriteUsageTags", "GetUsageByOwner"),
 }
 NOT_A_REQUEST = b"\xff" * 9
 READ = "INVALID_ARGUMENT"

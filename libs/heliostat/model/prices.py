@@ -102,19 +102,41 @@ def _grown(node_type: NodeType, size: Resources) -> NodeType:
 
 
 def estimate(node_type: NodeType, rates: Rates, unknown_rate: float) -> float:
+    cpus, memory, accelerators = _hardware_prices(node_type, rates, unknown_rate)
+    custom = rates.of_host(CPUS_PER_CUSTOM_RESOURCE, 0) * sum(map(_is_custom, node_type.resources))
+    price = cpus + memory + accelerators + custom
+    return price * (1 - rates.spot_discount if is_spot(node_type) else 1)
+
+
+def host_and_accelerator_prices(
+    node_type: NodeType, reported: Resources, prices: Prices
+) -> tuple[float, float, float]:
+    """The list prices of a node's CPUs, its memory and its accelerators.
+
+    `reported` is what the node reports, which can be more than the config says.
+    """
+    resources = {**node_type.resources, **{k: n for k, n in reported.items() if k != "memory"}}
+    node_type = replace(node_type, resources=resources)
+    return _hardware_prices(node_type, prices.rates, prices.unknown_rate)
+
+
+def _hardware_prices(
+    node_type: NodeType, rates: Rates, unknown_rate: float
+) -> tuple[float, float, float]:
     hardware, resources = node_type.hardware, node_type.resources
     cpus = hardware.cpus or resources.get("CPU", 0) / UNIT or 1
     memory_gib = hardware.memory_gib or cpus * USUAL_GIB_PER_CPU
     # A node reports the memory of its whole machine, which it may share with other nodes.
     if not hardware.memory_gib and node_type.source_of("memory") is Source.FILE:
         memory_gib = resources.get("memory", 0) / UNIT / 2**30 or memory_gib
-    price = 0.0 if _has_tpus(node_type) else rates.of_host(cpus, memory_gib)
-    price *= hardware.family_factor
-    if (accelerators := accelerators_of(node_type)).amount:
-        rate = accelerators.rate(rates)
-        price += accelerators.amount * (unknown_rate if rate is None else rate)
-    price += rates.of_host(CPUS_PER_CUSTOM_RESOURCE, 0) * sum(map(_is_custom, resources))
-    return price * (1 - rates.spot_discount if is_spot(node_type) else 1)
+    factor = 0.0 if _has_tpus(node_type) else hardware.family_factor
+    accelerators = accelerators_of(node_type)
+    rate = accelerators.rate(rates) if accelerators.amount else 0.0
+    return (
+        rates.of_host(cpus, 0) * factor,
+        rates.of_host(0, memory_gib) * factor,
+        accelerators.amount * (unknown_rate if rate is None else rate),
+    )
 
 
 def accelerators_of(node_type: NodeType) -> Accelerators:

@@ -27,6 +27,7 @@ READS = frozenset(
         "GetUsageTags",
         "InternalKVGet",
         "ListEvents",
+        "ListHolders",
         "ListInstances",
         "ListNodesWithActors",
         "ListModels",

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from heliostat.api.state.v1 import holders_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2
 from heliostat.api.state.v1 import state_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_state__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
@@ -95,6 +96,16 @@ class StateServiceStub(object):
                 '/heliostat.api.state.v1.StateService/GetActivity',
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.FromString,
+                _registered_method=True)
+        self.ListHolders = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/ListHolders',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersResponse.FromString,
+                _registered_method=True)
+        self.GetUsageByOwner = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/GetUsageByOwner',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.FromString,
                 _registered_method=True)
 
 
@@ -195,6 +206,22 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListHolders(self, request, context):
+        """Lists the actors, placement groups, tasks and drivers that hold nodes or wait for them.
+        FAILED_PRECONDITION without a GCS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUsageByOwner(self, request, context):
+        """Returns how much of each node each job holds. It needs the full token, since the caller chooses
+        which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -257,6 +284,16 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.GetActivity,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.SerializeToString,
+            ),
+            'ListHolders': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHolders,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersResponse.SerializeToString,
+            ),
+            'GetUsageByOwner': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsageByOwner,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -585,6 +622,60 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/GetActivity',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.GetActivityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHolders(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/ListHolders',
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListHoldersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsageByOwner(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/GetUsageByOwner',
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ The state service: what the cluster has and what it is waiting for."""
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from heliostat.api.state.v1 import holders_pb2 as _holders_pb2
 from heliostat.api.state.v1 import state_pb2 as _state_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -74,6 +75,14 @@ class StateServiceStub:
     """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
     detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
     """
+    ListHolders: _grpc.UnaryUnaryMultiCallable[_holders_pb2.ListHoldersRequest, _holders_pb2.ListHoldersResponse]
+    """Lists the actors, placement groups, tasks and drivers that hold nodes or wait for them.
+    FAILED_PRECONDITION without a GCS.
+    """
+    GetUsageByOwner: _grpc.UnaryUnaryMultiCallable[_holders_pb2.GetUsageByOwnerRequest, _holders_pb2.GetUsageByOwnerResponse]
+    """Returns how much of each node each job holds. It needs the full token, since the caller chooses
+    which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -120,6 +129,14 @@ class StateServiceAsyncStub(StateServiceStub):
     GetActivity: _aio.UnaryUnaryMultiCallable[_state_pb2.GetActivityRequest, _state_pb2.GetActivityResponse]  # type: ignore[assignment]
     """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
     detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
+    """
+    ListHolders: _aio.UnaryUnaryMultiCallable[_holders_pb2.ListHoldersRequest, _holders_pb2.ListHoldersResponse]  # type: ignore[assignment]
+    """Lists the actors, placement groups, tasks and drivers that hold nodes or wait for them.
+    FAILED_PRECONDITION without a GCS.
+    """
+    GetUsageByOwner: _aio.UnaryUnaryMultiCallable[_holders_pb2.GetUsageByOwnerRequest, _holders_pb2.GetUsageByOwnerResponse]  # type: ignore[assignment]
+    """Returns how much of each node each job holds. It needs the full token, since the caller chooses
+    which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -236,6 +253,26 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_state_pb2.GetActivityResponse, _abc.Awaitable[_state_pb2.GetActivityResponse]]:
         """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
         detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
+        """
+
+    @_abc_1.abstractmethod
+    def ListHolders(
+        self,
+        request: _holders_pb2.ListHoldersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holders_pb2.ListHoldersResponse, _abc.Awaitable[_holders_pb2.ListHoldersResponse]]:
+        """Lists the actors, placement groups, tasks and drivers that hold nodes or wait for them.
+        FAILED_PRECONDITION without a GCS.
+        """
+
+    @_abc_1.abstractmethod
+    def GetUsageByOwner(
+        self,
+        request: _holders_pb2.GetUsageByOwnerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holders_pb2.GetUsageByOwnerResponse, _abc.Awaitable[_holders_pb2.GetUsageByOwnerResponse]]:
+        """Returns how much of each node each job holds. It needs the full token, since the caller chooses
+        which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,74 @@
+"""The jobs, actors, placement groups and tasks that hold a cluster's nodes.
+
+`holders.proto` describes each field.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from heliostat.model.resources import Resources, Shape
+
+
+class Job(NamedTuple):
+    id: str
+    name: str
+    start_s: float | None = None
+    end_s: float | None = None
+
+
+class HolderKind(Enum):
+    ACTOR = 1
+    PLACEMENT_GROUP = 2
+    TASK = 3
+    DRIVER = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    kind: HolderKind
+    node_id: str
+    """Empty while it waits."""
+    job: Job | None = None
+    app: str = ""
+    name: str = ""
+    class_name: str = ""
+    ray_namespace: str = ""
+    id: str = ""
+    count: int = 1
+    resources: Resources = field(default_factory=dict)
+    """Of all `count` together."""
+    placement_group_id: str = ""
+    detached: bool = False
+    left_over: bool = False
+    since_s: float | None = None
+    last_call_s: float | None = None
+    internal: bool = False
+
+
+class HolderList(NamedTuple):
+    holders: tuple[Holder, ...] = ()
+    omitted: int = 0
+    jobs: tuple[Job, ...] = ()
+    read_s: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Owner(NamedTuple):
+    job: str = ""
+    team: str = ""
+    app: str = ""
+
+
+class OwnerUsage(NamedTuple):
+    """What one owner holds on one node."""
+
+    owner: Owner
+    reserved: Shape = ()
+    """By actors and placement groups."""
+    tasks: Shape = ()
+
+
+UsageByNode = Mapping[str, tuple[OwnerUsage, ...]]
+"""By Ray's node id."""
