@@ -61,7 +61,7 @@ async def hold_up_gpus(stack, detail=NO_ROOM):
     for name in stack.cloud.of_type("gpu"):
         stack.cloud.set_phase(name, Phase.PENDING, detail, WaitReason.UNSCHEDULABLE)
     await stack.until(stack.status, lambda s: [x.hosts for x in s.waiting] == [3], "three to wait")
-    return await explained(stack, "", "for pending")
+    return await explained(stack, "", "pending tasks or actors")
 
 
 def large_status():
@@ -102,7 +102,7 @@ def test_status_of_a_large_cluster_fits_one_screen_and_says_what_is_cut():
 def test_status_with_no_limit_cuts_nothing():
     text = printed(status_view(large_status(), None), 240)
     assert "Not shown" not in text
-    assert all(words in text for words in ("group-0 ", "{499 CPU}", "resource-49"))
+    assert all(words in text for words in ("group-0 ", "(499 CPU each)", "resource-49"))
 
 
 async def test_cost_is_one_total_with_its_idle_and_estimated_parts(stack):
@@ -127,11 +127,11 @@ async def test_chain_runs_from_the_request_to_the_provider_and_the_deadline(stac
         of_host = await explained(stack, "gpu-1", "machine was made")
     assert links(answer) == [
         "RAY waits for 3 x {1 GPU}",
-        "HELIOSTAT launched 3 x gpu: for pending 3 x {1 GPU}, at 15.00 an hour",
+        "HELIOSTAT launched 3 x gpu: for 3 pending tasks or actors (1 GPU each), at 15.00 an hour",
         f"PROVIDER {NO_ROOM}",
         "NEXT other types that fit are tried, if it has not come",
     ]
-    assert links(of_host)[0] == "RAY asked for 3 x {1 GPU}"
+    assert links(of_host)[0] == "RAY asked for 3 pending tasks or actors (1 GPU each)"
     assert links(of_host)[-2:] == links(answer)[-2:]
     _, launch, held, due = answer.chains[0].steps
     assert seconds(due.time) - seconds(held.time) == pytest.approx(300)
@@ -189,12 +189,12 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
             await queries.past(stack.peer, "nobody", 0, None)
     story = links(answer)
     assert story[:4] == [
-        "RAY asked for 1 x {1 GPU}",
+        "RAY asked for 1 pending task or actor (1 GPU)",
         "HELIOSTAT launched 1 x gpu, at 5.00 an hour",
         "PROVIDER its machine was made",
         "RAY its node is alive",
     ]
-    assert story[4].startswith("HELIOSTAT decided to remove it: idle for")
+    assert story[4].startswith("HELIOSTAT decided to remove it: the node has been idle for")
     assert (story[5], story[-1]) == ("RAY its node is draining", "PROVIDER it is gone")
     assert (launch.decision_id, links(launch)[:2]) == (bought, story[:2])
     assert links(removal)[-1] == "PROVIDER gpu-1: it is gone"
@@ -246,7 +246,7 @@ async def test_names_stay_text_in_every_view(stack):
         await hold_up_gpus(stack, HOSTILE)
         await stack.beat("head", waiting=[(3, {"GPU": 1}), (1, {"TPU": 1}), (1, {HOSTILE: 1})])
         await stack.until_states(STARTING=4)
-        of_type = await explained(stack, MARKUP, "for pending")
+        of_type = await explained(stack, MARKUP, "pending task or actor")
         await queries.pause(stack.peer, None, HOSTILE)
         status = await stack.until(stack.status, lambda s: s.standing.pause.reason, "the pause")
         await (watch := Watch(stack.peer, 600)).begin()

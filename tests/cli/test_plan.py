@@ -22,8 +22,8 @@ def test_plan_prints_one_json_document():
     plan = json.loads(result.stdout)
     assert (result.returncode, plan["launch"], plan["terminate"]) == (0, {"small": 1, "gpu": 1}, [])
     assert [(each["code"], each["reason"], each["infeasible"]) for each in plan["unmet"]] == [
-        ("TYPE_MAXIMUM", "gpu is at its maximum of 1", False),
-        ("NO_TYPE_FITS", "no node type has 2 GPU; the most is 1 GPU, on gpu", True),
+        ("TYPE_MAXIMUM", 'node type "gpu" is at its maximum of 1 node', False),
+        ("NO_TYPE_FITS", 'no node type has 2 GPU; the most is 1 GPU, on node type "gpu"', True),
     ]
     assert plan["placements"][0]["node"] == "worker-1"
     assert plan["plan_seconds"] > 0
@@ -35,7 +35,7 @@ def test_plan_says_when_its_prices_are_estimates(tmp_path):
         "plan", "--config", CONFIG, "--state", STATE, "--policy", tmp_path / "policy"
     )
     assert "Plan: launch 1 x small, 1 x gpu" in result.stdout
-    assert "by estimated prices" in result.stdout
+    assert "at estimated prices" in result.stdout
 
 
 def test_plan_goes_on_with_the_sound_groups_of_a_manifest(tmp_path):

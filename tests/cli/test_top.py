@@ -84,7 +84,7 @@ async def test_top_follows_a_resize_outlasts_a_restart_and_quits_on_q(stack, mon
             address = stack.peer.address
             await stack.beat("head", waiting=[(2, {"GPU": 1})])
             terminal, process = await later.enter_async_context(top(address))
-            await terminal.shows("2 x {1 GPU}")
+            await terminal.shows("2 tasks or actors (1 GPU each)")
             await terminal.fills(24, 80)
             termios.tcsetwinsize(terminal.ours, (40, 120))
             process.send_signal(signal.SIGWINCH)
@@ -95,7 +95,7 @@ async def test_top_follows_a_resize_outlasts_a_restart_and_quits_on_q(stack, mon
         monkeypatch.setattr(stacks, "hosted", lambda services: hosted(services, port=port))
         async with stack.running():
             await stack.beat("head", waiting=[(1, {"CPU": 3})])
-            await terminal.shows("1 x {3 CPU}")
+            await terminal.shows("1 task or actor (3 CPU)")
             assert "out of date" not in " ".join(terminal.screen())
             os.write(terminal.ours, b"q")
             assert await process.wait() == 0

@@ -100,7 +100,7 @@ def check_full_run(heliostat, folder):
         r"The tasks ran on node-",
         r"launch 1 x gpu",
         r"The actor answered from GPU \d+ of node-",
-        r"launch 1 x large, for pending STRICT_PACK group",
+        r"launch 1 x large, for 1 pending STRICT_PACK placement group",
         r"Both of its bundles ran on node-\w+\n",
         r"back to zero workers",
     )

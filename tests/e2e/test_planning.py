@@ -76,5 +76,5 @@ def test_work_that_fits_only_on_paper_gets_one_more_node_which_leaves_if_ray_ign
     cluster.wait_for_status(is_reported, "the actor to be reported as stuck")
     cluster.wait_for_hosts("busy", gpu=1)
     assert cluster.launches() == {"gpu": 2}
-    assert "Ray has left it pending" in cluster.events(EVENT_KIND_LAUNCH)[0].reason.message
+    assert "Ray left this work pending" in cluster.events(EVENT_KIND_LAUNCH)[0].reason.message
     assert set(cluster.driver("finish_tasks")) == {cluster.driver("locate_actor", name="late")}

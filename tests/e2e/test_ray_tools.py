@@ -61,7 +61,7 @@ def test_ray_learns_what_is_pending_what_failed_and_what_is_infeasible(cluster):
     printed = cluster.driver.wait_for_line
     printed(r"Warning: failed to launch 1 node of type half-gpu: .*only whole GPUs.*")
     assert len(printed(r"Error: 1 request for \{64 CPU\} can never run: .+")) == 1
-    assert len(printed(r"Adding 1 node of type small: for pending .*\{1 CPU\}.*")) == 1
+    assert len(printed(r"Adding 1 node of type small: for \d+ pending .*\(1 CPU( each)?\).*")) == 1
 
 
 def test_request_resources_grows_the_cluster_and_holds_it(cluster):
@@ -80,7 +80,9 @@ def test_request_resources_grows_the_cluster_and_holds_it(cluster):
         cluster.wait_for_hosts("idle", small=2)
         wait_until(lambda: why_kept() == ["REQUESTED_RESOURCES"] * 2, "a plan that keeps both")
         assert not cluster.events(EVENT_KIND_REMOVAL)
-        cluster.driver.wait_for_line(r"Adding 2 nodes of type small: for requested 3 x .+")
+        cluster.driver.wait_for_line(
+            r"Adding 2 nodes of type small: for 3 bundles .+ from request_resources.+"
+        )
         cluster.driver.wait_for_line(r"Resized to 3 nodes: 4 CPU\.")
     finally:
         cluster.driver("request_resources", num_cpus=0)

@@ -67,7 +67,7 @@ class Purchases:
         for launch in plan.launches:
             least = world.simulation.spec.node_types[launch.node_type].min_workers
             warrant = Warrant(*self._plans[plan.request_id], least, launch.reason.code)
-            world.trace.counts["a gang is bought"] += " group of " in launch.reason.message
+            world.trace.counts["a gang is bought"] += " placement group (" in launch.reason.message
             world.trace.counts["a multi-host replica is bought"] += HOSTS[launch.node_type] > 1
             self._warrants[call.server, launch.node_type] += [warrant] * launch.hosts
 

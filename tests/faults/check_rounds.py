@@ -43,7 +43,7 @@ class Rounds:
         for each in plan.removals:
             code = each.reason.code
             is_short = view.fleet.instances[each.instance_id].hindrance is WaitReason.NO_CAPACITY
-            if code == Code.IDLE_TIMEOUT and "learnt timeout" in each.reason.message:
+            if code == Code.IDLE_TIMEOUT and "learnt idle timeout" in each.reason.message:
                 yield LEARNT_TIMEOUT
             elif code == Code.GANG_DEADLINE and policy.gang_deadline_s is None:
                 yield DEFAULT_GANG_DEADLINE

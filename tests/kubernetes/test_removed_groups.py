@@ -37,7 +37,7 @@ async def test_status_gives_the_cost_and_the_command_where_no_pod_can_be_deleted
         await with_one_idle_and_one_busy_pod(scaled)
         status = await scaled.until(scaled.status, lambda x: "kubectl" in str(x.plan.notes), "it")
         (note,) = status.plan.notes
-        assert "2 nodes of gpu, which the config no longer has, at about " in note.message
+        assert '2 nodes of type "gpu", which is no longer in the config, at about ' in note.message
         assert "about 0.00" not in note.message
         selector = f"ray.io/cluster={NAME},ray.io/group=gpu"
         assert note.message.endswith(f"kubectl delete pod -n {scaled.namespace} -l {selector}")

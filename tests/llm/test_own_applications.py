@@ -187,7 +187,7 @@ def test_placement_options_choose_the_nodes(check, deployment, nodes):
     [
         (engine(gpus=4), "needs 4 GPU on one node"),
         (engine(actor={"accelerator_type": "H100"}), "asks for accelerator H100"),
-        (engine(actor={"label_selector": {"pool": "b"}}), "labels that match pool in (b)"),
+        (engine(actor={"label_selector": {"pool": "b"}}), "matches the label selector pool in (b)"),
         (engine(replicas=2, max_replicas_per_node=1), "but for its max_replicas_per_node"),
         (engine(replicas=2, actor={"num_cpus": 8}), "CPU is what runs out"),
     ],

@@ -52,7 +52,7 @@ def test_spending_cap_counts_running_workers_and_says_so():
     spec = spec_of(CPU, GPU, max_price_per_hour=3.8)
     plan = plan_for(spec, node("n", GPU), tasks(99, {"CPU": 8}))
     assert (launched(plan), unmet(plan)) == ({"cpu": 2}, [(97, "SPENDING_CAP", False)])
-    assert "cost 3.80 an hour, against a cap of 3.80" in plan.unmet[0].reason.message
+    assert "is 3.80, the workers already cost 3.80 an hour" in plan.unmet[0].reason.message
 
 
 def test_minimum_is_met_even_above_the_spending_cap():

@@ -31,13 +31,15 @@ def test_gang_that_cannot_be_whole_buys_nothing_and_blocks_no_other():
     five, three = gang("STRICT_SPREAD", *[{"GPU": 1}] * 5), gang("STRICT_SPREAD", *[{"GPU": 8}] * 3)
     plan = plan_for(spec_of(BIG), five, three)
     assert (launched(plan), unmet(plan)) == ({"big": 3}, [(1, "GANG_TOO_LARGE", True)])
-    assert plan.unmet[0].reason.message == "it needs 5 separate nodes, and the maximums allow 4"
+    assert (
+        plan.unmet[0].reason.message == "the group needs 5 separate nodes, and the maximums allow 4"
+    )
 
 
 def test_gang_that_only_waits_for_busy_nodes_is_not_infeasible():
     plan = plan_for(spec_of(BIG), node("busy", BIG), gang("PACK", *[{"GPU": 8}] * 4))
     assert (launched(plan), unmet(plan)) == ({}, [(1, "TYPE_MAXIMUM", False)])
-    assert "room for only 3 more hosts" in plan.unmet[0].reason.message
+    assert "room for only 3 more nodes" in plan.unmet[0].reason.message
 
 
 def test_gangs_are_taken_in_order_and_a_later_small_one_fills_the_gap():
@@ -94,14 +96,20 @@ def test_gang_is_not_infeasible_while_it_might_fit():
 def test_gang_whose_sum_passes_the_maximums_is_too_large():
     plan = plan_for(spec_of(BIG), gang("PACK", *[{"GPU": 8}] * 3, *[{"GPU": 4}] * 4))
     assert unmet(plan) == [(1, "GANG_TOO_LARGE", True)]
-    assert plan.unmet[0].reason.message == "it needs 40 GPU in all, and the maximums allow 32 GPU"
+    assert (
+        plan.unmet[0].reason.message
+        == "the group needs 40 GPU in all, and the maximums allow 32 GPU"
+    )
 
 
 def test_reason_names_only_the_limit_that_holds_the_gang_back():
     spec = spec_of(BIG, SMALL, max_workers=20, max_price_per_hour=110)
     busy = [node(str(n), BIG) for n in range(4)]
     (only,) = plan_for(spec, *busy, gang("PACK", {"CPU": 1}, {"GPU": 8})).unmet
-    assert only.reason == ("TYPE_MAXIMUM", "not all of its bundles fit: big is at its maximum of 4")
+    assert only.reason == (
+        "TYPE_MAXIMUM",
+        'not all of the bundles fit: node type "big" is at its maximum of 4 nodes',
+    )
 
 
 def test_fractions_that_fit_only_in_one_layout_are_placed():

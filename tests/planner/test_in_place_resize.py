@@ -76,7 +76,8 @@ def test_decision_names_the_size_the_work_and_the_price():
     assert plan.summary.message == "grow 1 x small in place"
     assert plan.resizes[0].reason == (
         "DEMAND",
-        "to {4 CPU, 8 GiB memory} for pending 2 x {1 CPU}, at an estimated 0.13 an hour more",
+        "to {4 CPU, 8 GiB memory} for 2 pending tasks or actors (1 CPU each), "
+        "at an estimated 0.13 an hour more",
     )
 
 

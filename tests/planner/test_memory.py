@@ -54,7 +54,7 @@ def test_demand_that_fits_on_paper_but_stays_pending_gets_a_new_node(demand):
     assert (launched(believing), believing.due_s) == ({}, NOW + 30)
     assert launched(rounds.plan(fragmented("a"), fragmented("b"), demand, after_s=29)) == {}
     (launch,) = rounds.plan(fragmented("a"), fragmented("b"), demand, after_s=1).launches
-    assert (launch.hosts, "Ray has left it pending" in launch.reason.message) == (1, True)
+    assert (launch.hosts, "Ray left this work pending" in launch.reason.message) == (1, True)
     coming = instance("c", FOUR, "STARTING")
     assert launched(rounds.plan(fragmented("a"), coming, demand, after_s=999)) == {}
 

@@ -18,7 +18,7 @@ def test_demand_buys_just_enough_and_says_why():
     plan = plan_for(spec_of(CPU, GPU), tasks(17, {"CPU": 1}))
     (launch,) = plan.launches
     assert (launch.node_type, launch.hosts, launch.reason.code) == ("cpu", 3, "DEMAND")
-    assert launch.reason.message == "for pending 17 x {1 CPU}, at 1.20 an hour"
+    assert launch.reason.message == "for 17 pending tasks or actors (1 CPU each), at 1.20 an hour"
     assert plan.price_per_hour == pytest.approx(1.2)
 
 
@@ -112,8 +112,8 @@ def test_blocked_by_a_maximum_and_fitting_no_type_are_different_messages():
     plan = plan_for(spec_of(CPU, GPU), tasks(7, {"GPU": 1}), tasks(1, {"GPU": 2}))
     assert launched(plan) == {"gpu": 6}
     assert [(each.copies, each.reason.message, each.infeasible) for each in plan.unmet] == [
-        (1, "gpu is at its maximum of 6", False),
-        (1, "no node type has 2 GPU; the most is 1 GPU, on gpu", True),
+        (1, 'node type "gpu" is at its maximum of 6 nodes', False),
+        (1, 'no node type has 2 GPU; the most is 1 GPU, on node type "gpu"', True),
     ]
 
 
@@ -121,12 +121,12 @@ def test_blocked_by_a_maximum_and_fitting_no_type_are_different_messages():
     ("request_", "code", "infeasible", "words"),
     [
         (tasks(1, {"special": 1}), "NO_TYPE_FITS", True, "no node type has 1 special"),
-        (tasks(1, {"GPU": 1, "fast": 1}), "NO_TYPE_FITS", True, "no one node type has all of"),
+        (tasks(1, {"GPU": 1, "fast": 1}), "NO_TYPE_FITS", True, "no single node type has all of"),
         (tasks(1, {"memory": GIB}), "NO_TYPE_FITS", False, "does not declare memory"),
         (tasks(1, {"CPU": 1}, label("zone", "b")), "NO_LABEL_MATCH", True, "zone in (b)"),
         (tasks(1, {"CPU": 1}, label("ray.io/x", "b")), "NO_LABEL_MATCH", False, "declare ray.io/x"),
         (tasks(1, {"mine": 1}), "NODES_FULL", False, "they are full"),
-        (tasks(1, {"off": 1}), "TYPE_MAXIMUM", False, "off is at its maximum of 0"),
+        (tasks(1, {"off": 1}), "TYPE_MAXIMUM", False, '"off" is at its maximum of 0 nodes'),
     ],
 )
 def test_only_what_can_never_be_placed_is_infeasible(request_, code, infeasible, words):
@@ -159,6 +159,8 @@ def test_node_that_the_provider_does_not_have_still_takes_up_its_types_limits():
 def test_idle_node_from_an_older_config_is_named_when_it_blocks_work():
     spec = spec_of(replace(CPU, min_workers=1, max_workers=1))
     plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=9), tasks(1, {"CPU": 4}))
-    assert plan.unmet[0].reason.message.endswith("old is idle, but lacks what cpu now declares")
+    assert plan.unmet[0].reason.message.endswith(
+        'old is idle, but lacks what node type "cpu" now declares'
+    )
     plan = plan_for(spec, node("old", CPU, total={"CPU": 2}, idle_s=999), tasks(1, {"CPU": 4}))
     assert (removed(plan), launched(plan), plan.unmet) == ({"old": "UNDERSIZED"}, {"cpu": 1}, ())

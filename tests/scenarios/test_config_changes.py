@@ -25,7 +25,7 @@ def test_node_of_a_removed_type_is_an_orphan_that_finishes_its_work():
     scene.settle(600)
     assert running([*actors.values(), *pending])
     assert scene.made == {"a": 2, "b": 1}
-    assert "1 node of b" in scene.notes["ORPHANED"]
+    assert '1 node of type "b"' in scene.notes["ORPHANED"]
     scene.ray.end(actors["b-1"])
     scene.until(lambda: "b-1" not in scene.workers, 60 + ROUND_S)
 

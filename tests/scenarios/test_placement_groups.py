@@ -14,7 +14,7 @@ def test_group_that_can_never_fit_buys_nothing_and_holds_up_no_other():
     scene.settle(600)
     assert (scene.made, second.is_running) == ({"big": 3}, True)
     message = scene.unmet["GANG_TOO_LARGE"].reason.message
-    assert message == "it needs 5 separate nodes, and the maximums allow 4"
+    assert message == "the group needs 5 separate nodes, and the maximums allow 4"
 
 
 def three_of_four(refuses, **policy):
@@ -22,7 +22,7 @@ def three_of_four(refuses, **policy):
     scene.provider.set_supply("big", capacity=3, refuses=refuses)
     job = scene.group(4, {"GPU": 8})
     scene.run_for(BOOT_S + 450)
-    assert "3 of 4 nodes" in scene.notes["WAITING_FOR_GANG"]
+    assert "3 of its 4 nodes" in scene.notes["WAITING_FOR_GANG"]
     assert "3.0 GPU-hours" in scene.notes["WAITING_FOR_GANG"]
     return scene, job
 
@@ -43,7 +43,7 @@ def test_half_acquired_group_is_released_at_its_deadline_and_tried_again(refuses
     assert scene.ray.drains == []
     scene.run_for(2 * ROUND_S)
     assert (scene.workers, scene.targets) == ({}, {})
-    assert "only 3 of its 4 nodes" in scene.unmet["GANG_DEADLINE"].reason.message
+    assert "only 3 of the group's 4 nodes" in scene.unmet["GANG_DEADLINE"].reason.message
     scene.provider.set_supply("big", capacity=None)
     scene.run_for(300 - 2 * ROUND_S)
     assert scene.workers == {}

@@ -1,5 +1,6 @@
 """Removing nodes does not kill work."""
 
+import re
 from dataclasses import replace
 
 from heliostat.errors import TimedOutError
@@ -64,7 +65,7 @@ def lowered_under_three_busy_nodes(**policy):
 
 def test_lowered_maximum_takes_launches_and_idle_nodes_and_then_the_first_to_finish():
     scene, actors = lowered_under_three_busy_nodes()
-    assert "gpu is 1 node over its maximum" in scene.notes["BUSY_OVER_MAXIMUM"]
+    assert 'node type "gpu" is 1 node over its maximum' in scene.notes["BUSY_OVER_MAXIMUM"]
     scene.settle(900)
     assert running(actors.values())
     scene.ray.end(actors.pop("gpu-2"))
@@ -75,7 +76,7 @@ def test_lowered_maximum_takes_launches_and_idle_nodes_and_then_the_first_to_fin
 def test_work_is_interrupted_only_at_the_operators_deadline_and_only_the_surplus():
     scene, actors = lowered_under_three_busy_nodes(over_maximum_deadline_s=600)
     scene.run_for(600 + 50)
-    assert "is deleted with its work in" in scene.notes["EVICTED"]
+    assert re.search("will be deleted in .+, with any work", scene.notes["EVICTED"])
     scene.may_interrupt = True
     scene.run_for(900)
     assert len(scene.workers) == 2

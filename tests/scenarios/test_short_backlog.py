@@ -23,7 +23,7 @@ def test_nothing_is_bought_for_a_burst_that_ends_within_seconds():
     scene = scene_that_ran_short_tasks()
     made, jobs = scene.made, scene.tasks(1000, CPU, 0.3)
     scene.run_for(3)
-    assert re.search("runs for about 0.[34] s", scene.unmet["SHORT_BACKLOG"].reason.message)
+    assert re.search("run for about 0.[34] s", scene.unmet["SHORT_BACKLOG"].reason.message)
     scene.run_for(600)
     assert all(each.end_s for each in jobs)
     assert scene.made == made

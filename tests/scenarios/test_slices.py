@@ -72,7 +72,7 @@ def test_slice_that_only_partly_came_up_leaves_when_its_work_has_gone():
     scene.provider.hold(max(scene.workers), WaitReason.UNSCHEDULABLE, "no room")
     scene.settle(900)
     assert scene.made == {"slice": 4}
-    assert "3 of 4 nodes" in scene.notes["WAITING_FOR_GANG"]
+    assert "3 of its 4 nodes" in scene.notes["WAITING_FOR_GANG"]
     scene.ray.end(job)
     scene.until(lambda: not scene.workers, 70)
 

@@ -39,8 +39,11 @@ def test_working_day_with_a_reason_for_every_node_and_every_wait():
     scene.settle(120)
     waiting = {x.description: x.reason for x in scene.plan.unmet if x.kind.name == "REQUEST"}
     assert waiting == {
-        "{1 GPU}": ("TYPE_MAXIMUM", "gpu is at its maximum of 6"),
-        "{2 GPU}": ("NO_TYPE_FITS", "no node type has 2 GPU; the most is 1 GPU, on gpu"),
+        "{1 GPU}": ("TYPE_MAXIMUM", 'node type "gpu" is at its maximum of 6 nodes'),
+        "{2 GPU}": (
+            "NO_TYPE_FITS",
+            'no node type has 2 GPU; the most is 1 GPU, on node type "gpu"',
+        ),
     }
     assert scene.made == {"gpu": 6}
 

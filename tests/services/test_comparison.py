@@ -86,7 +86,7 @@ def test_dearer_choice_is_one_difference_that_costs_for_as_long_as_its_node_live
     ray.remove("a")
     ray.wait(600, step_s=20)
     assert ray.summary() == [("WOULD_LAUNCH_OTHERS", {"small": 2}, {"large": 1})]
-    assert "for pending 4 x {1 CPU}" in ray.told[0].reason.message
+    assert "for 4 pending tasks or actors (1 CPU each)" in ray.told[0].reason.message
     assert (ray.told[0].price_per_hour, ray.told[0].lead_s) == (-3, 3)
     assert (ray.state.totals.their_cost, ray.state.totals.our_cost) == pytest.approx((5, 2))
 

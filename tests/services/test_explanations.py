@@ -40,7 +40,10 @@ async def test_node_is_explained_from_its_launch_to_after_it_has_gone(stack):
         for subject in ("gpu-1", "10.0.0.2", node_id[:8]):
             answer = await stack.explain(subject)
             assert (answer.instance_id, answer.plan.kept[0].reason.code) == ("gpu-1", "BUSY")
-        assert answer.history[0].reason.message == "for pending 1 x {1 GPU}, at 5.00 an hour"
+        assert (
+            answer.history[0].reason.message
+            == "for 1 pending task or actor (1 GPU), at 5.00 an hour"
+        )
         assert (await stack.explain("10.0.0.1")).plan.kept[0].reason.code == "HEAD"
         del stack.cloud.machines["gpu-1"]
         stack.cloud.targets["gpu"] = 0

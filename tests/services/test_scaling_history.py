@@ -51,8 +51,8 @@ async def test_stored_history_is_used_and_shown(stack, file):
     file.write_text(write_history({"cpu": TypeHistory(boots_s=(80.0, 90.0, 100.0))}))
     async with stack.running():
         boot, timeout = await learnt(stack)
-    assert boot == "cpu takes 90 s to boot, by its last 3 boots"
-    assert timeout.startswith("cpu keeps as many nodes as the work needed in the last ")
+    assert boot == 'node type "cpu" takes 90 s to boot, going by its last 3 boots'
+    assert timeout.startswith('node type "cpu" has an idle timeout of ')
 
 
 @pytest.mark.parametrize(

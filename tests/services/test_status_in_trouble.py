@@ -1,6 +1,7 @@
 """What `status` and `why` print while a type has no capacity, or the provider refuses writes."""
 
 import io
+import re
 
 from rich.console import Console
 
@@ -32,8 +33,9 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
         await stack.jump_clock(301)
         await stack.beat("head", waiting=WORK * 2)
         status = await stack.until(stack.status, lambda s: s.backoffs, "the fall-back")
-        assert f"cpu: withdrawn after 5 min: {WHY}; it may be tried again in" in printed(
-            status_view(status)
+        assert re.search(
+            rf'"cpu" \(next try in .+\): the launch was cancelled after 5 min: {WHY}',
+            printed(status_view(status)),
         )
 
         async def why(subject):
@@ -43,8 +45,53 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
             lambda: why("cpu"), lambda text: "cpu is backed off after" in text, "its back-off"
         )
         await stack.until(
-            lambda: why("gpu"), lambda text: "while cpu cannot" in text, "the history"
+            lambda: why("gpu"), lambda text: 'while node type "cpu" cannot' in text, "the history"
         )
+
+
+async def test_back_off_and_its_cause_are_given_once_beside_the_work_that_waits(stack):
+    work = [(2, {"GPU": 1})]
+    async with stack.running():
+        await stack.beat("head", waiting=work)
+        await stack.until_states(STARTING=2)
+        for name in (pods := stack.cloud.of_type("gpu")):
+            await stack.beat(name)
+        await stack.until_states(RUNNING=2)
+        for name in pods:
+            stack.cloud.set_phase(name, Phase.EXITED, "OOMKilled")
+        await stack.until(stack.status, lambda s: s.backoffs, "the back-off")
+        for name in pods:
+            await stack.beat(name, stopped=True)
+        status = await stack.until(
+            stack.status, lambda s: s.plan.unmet and "OOMKilled" in str(s.warnings), "the losses"
+        )
+        text = printed(status_view(status))
+    assert re.search(
+        r'2 tasks or actors \(1 GPU each\) wait: node type "gpu" is backed off after a failed '
+        r"launch \(next try in \d s\): .*OOMKilled\n",
+        text,
+    )
+    assert re.search(r"Warning: gpu-\d .* ended .*\(the cause is above\)", text)
+    assert [text.count(each) for each in ("OOMKilled", "next try", "failed")] == [1, 1, 1]
+
+
+async def test_work_beyond_a_maximum_is_counted_and_an_estimated_price_is_marked(stack):
+    stack.config["available_node_types"]["gpu"]["max_workers"] = 3
+    stack.config["provider"]["heliostat"]["prices"] = {"head": 0, "gpu": 5}
+    stack.write_config()
+    async with stack.running():
+        await stack.beat("head", waiting=[(14, {"GPU": 1})])
+        status = await stack.until(stack.status, lambda s: s.plan.unmet, "the maximum")
+    text = printed(status_view(status))
+    assert (
+        '11 of 14 tasks or actors (1 GPU each) wait: node type "gpu" is at its maximum of 3 nodes'
+    ) in text
+    types = {each.name: each for each in status.node_types}
+    assert not types["cpu"].HasField("price_per_hour")
+    assert not types["gpu"].HasField("estimated_price_per_hour")
+    assert re.search(r"^cpu .* \*0\.20 +0\.00$", text, re.MULTILINE)
+    assert re.search(r"^gpu .* 5\.00 ", text, re.MULTILINE)
+    assert "* marks an estimate" in text
 
 
 async def test_provider_that_refuses_every_write_is_unhealthy_until_one_succeeds(

@@ -43,7 +43,7 @@ async def test_pool_grows_for_demand_and_with_the_opt_in_shrinks_once_all_of_it_
 async def test_workers_in_the_heads_pool_are_never_shrunk(site):
     site.vertex.store(resource(*pools(head=3)))
     await site.start(LIMITS | {HEAD: {"max_workers": 4}}, **OPT_IN)
-    await site.says("it is in the head's pool")
+    await site.says("the node is in the head's pool")
     site.nodes.want(3, CPU=16)
     await site.has(head=4)
 

@@ -80,7 +80,7 @@ async def test_idle_pool_keeps_its_count(site, settings):
     await site.polls(15)
     assert site.vertex.sent(UPDATE) == []
     await site.has(t4=4)
-    assert "first to finish its work goes" not in str(await site.status())
+    assert "removed as they become idle" not in str(await site.status())
 
 
 async def test_pool_whose_nodes_die_or_never_join_keeps_its_count(site, monkeypatch):
@@ -135,7 +135,7 @@ async def test_status_and_why_give_the_cost_and_both_ways_out(site):
     }
     assert f"heliostat cluster update demo --count {L4}=1" in advice
     assert "shrink_without_drain: true" in advice
-    assert f"{L4} has 4 idle nodes, at 8.00 an hour" in shown(status_view(status))
+    assert f'"{L4}" has 4 idle nodes, at 8.00 an hour' in shown(status_view(status))
     assert f"3 nodes would save 6.00 an hour. {advice}" in shown(status_view(status))
 
     kept = (await queries.explain(site.peer, L4)).plan.kept

@@ -207,7 +207,7 @@ def _remove(
     if now_s >= instance.stall_time_s(spec.policy) and not instance.is_gated:
         waited = duration(now_s - (instance.hindrance_time_s or now_s))
         cause = instance.provider_detail or "the provider gives no cause"
-        message = f"withdrawn after {waited}: {cause}"
+        message = f"the launch was cancelled after {waited}: {cause}"
         retry_s = spec.policy.capacity_retry_s
         if instance.hindrance is WaitReason.CRASH_LOOP:
             transaction.back_off(instance, message)

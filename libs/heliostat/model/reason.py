@@ -1,5 +1,6 @@
 """Why something was done, or was not. `docs/reasons.md` describes each code."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -137,6 +138,28 @@ ONLY_OBSERVES = Reason(Code.READ_ONLY, "with no config to act on, Heliostat only
 def counted(number: int, noun: str) -> str:
     """For example `1 node` or `1,200 nodes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def type_named(name: str) -> str:
+    """Types have names such as `cpu` and `gpu`, which would otherwise read as resources."""
+    return f'node type "{name}"'
+
+
+def types_named(names: Sequence[str]) -> str:
+    """For example `node types "a", "b" and "c"`."""
+    *others, last = names
+    listed = ", ".join(f'"{each}"' for each in others)
+    return f'node types {listed} and "{last}"' if others else type_named(last)
+
+
+def nodes_of(number: int, node_type: str) -> str:
+    """For example `3 nodes of type "cpu"`."""
+    return f'{counted(number, "node")} of type "{node_type}"'
+
+
+def for_minimum(node_type: str, min_workers: int) -> Reason:
+    message = f"{type_named(node_type)} has a minimum of {counted(min_workers, 'node')}"
+    return Reason(Code.MINIMUM, message)
 
 
 def duration(seconds: float) -> str:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from heliostat.model.reason import Code, Reason
 
-IN_SHADOW = Reason(Code.SHADOW_MODE, "in shadow mode, Heliostat only compares")
+IN_SHADOW = Reason(
+    Code.SHADOW_MODE, "in shadow mode, Heliostat only compares its plans with Ray's autoscaler"
+)
 NEVER_DRAINS = Reason(
-    Code.SCALE_UP_ONLY, "in scale-up-only mode, no machine on which Ray may run is removed"
+    Code.SCALE_UP_ONLY, "in scale-up-only mode, Heliostat removes no running node"
 )
 
 

@@ -6,7 +6,7 @@ from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec
 
 _REPLICA_LABELS = ("ray.io/worker-group-replica-name", "ray.io/tpu-slice-name")
-_ASSUMED = Reason(Code.ADOPTED, "it is a node of the snapshot")
+_ASSUMED = Reason(Code.ADOPTED, "the node is in the snapshot")
 
 
 def fleet_of_nodes(spec: ClusterSpec, snapshot: Snapshot) -> Fleet:

@@ -75,7 +75,7 @@ def _why(without: Plan, with_them: Plan, ours: Counter[str]) -> str:
     if causes:
         return "; ".join(causes)
     if without.launches:
-        return "no pending work needs these hosts"
+        return "no pending work needs these nodes"
     if without.placements:
         return "the pending work fits on nodes that are running or on their way"
     return "no demand needs a new node"

@@ -55,6 +55,11 @@ def write_kind(kind: DemandKind) -> plan_pb2.DemandKind.ValueType:
     return cast("plan_pb2.DemandKind.ValueType", kind.value)
 
 
+def read_kind(kind: plan_pb2.DemandKind.ValueType) -> DemandKind:
+    """One that a later release adds is taken for a request."""
+    return next((each for each in DemandKind if each.value == kind), DemandKind.REQUEST)
+
+
 def _write_kept(kept: Kept) -> plan_pb2.Kept:
     return plan_pb2.Kept(
         instance_id=kept.instance_id, node_type=kept.node_type, reason=write_reason(kept.reason)

@@ -13,6 +13,7 @@ from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
+from heliostat.model.prices import prices_of
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import counted, duration
 from heliostat.model.resources import UNIT, belongs_to_group
@@ -59,7 +60,9 @@ def status_message(
     if rounds.reading is not None:
         status.freshness = rounds.reading.header.freshness
         status.warnings.extend(filter(None, [untested_warning(rounds.reading.header.ray_version)]))
-        status.warnings.extend(f"ignored: {fault}" for fault in rounds.reading.faults[:MAX_LISTED])
+        status.warnings.extend(
+            f"ignored in Ray's report: {fault}" for fault in rounds.reading.faults[:MAX_LISTED]
+        )
     if snapshot is not None:
         status.demand.extend(_pending(snapshot.demand, rounds.decision))
         for name, used, units in usage(snapshot):
@@ -152,6 +155,7 @@ def _node_types(
 ) -> Iterator[autoscaler_pb2.NodeTypeStatus]:
     hosts = hosts_by_type(cluster or ClusterView(view.spec, view.fleet, Snapshot("", 0.0)))
     configured, pending = view.spec.node_types, pending_by_type(view.fleet)
+    prices = prices_of(view.spec).per_host
     each_hour: defaultdict[str, float] = defaultdict(float)
     for account, amount in amounts.items():
         each_hour[account.node_type] += amount.money * 3600
@@ -169,6 +173,9 @@ def _node_types(
             min_workers=node_type.min_workers if node_type else 0,
             max_workers=node_type.max_workers if node_type else 0,
             price_per_hour=node_type.price_per_hour if node_type else None,
+            estimated_price_per_hour=(
+                round(prices[name], 6) if node_type and view.spec.is_estimated(name) else None
+            ),
             cost_per_hour=round(each_hour[name], 6),
             cost_estimated=view.spec.is_estimated(name),
         )

@@ -27,7 +27,6 @@ _WITH_A_REASON = (
 _REASON = re.compile(r"([A-Z][A-Za-z]+)(?:: |$)")
 # The scheduler ends nearly every message with what it could not do about it either.
 _SCHEDULERS_END = re.compile(r"(?<=\.) (no new claims to deallocate|preemption: 0/\d+ nodes).*")
-_WITHDRAWN = re.compile(r"withdrawn after [^:]*: (.*)")
 
 
 def held_up_state(hindrance: instances_pb2.Hindrance.ValueType, detail: str) -> tuple[str, str]:
@@ -42,9 +41,9 @@ def shortened(detail: str) -> str:
 
 
 def causes_of(backoffs: Iterable[instances_pb2.Backoff]) -> list[str]:
-    """Each one's message, and the provider's words within that of a withdrawn launch."""
+    """Each one's message, and the provider's words in it, which follow ours and a colon."""
     messages = [each.message for each in backoffs]
-    return messages + [found[1] for each in messages if (found := _WITHDRAWN.fullmatch(each))]
+    return messages + [words for each in messages if (words := each.partition(": ")[2])]
 
 
 def without(causes: Iterable[str], sentence: str) -> str:

@@ -1,5 +1,6 @@
 """A plan for people."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +9,7 @@ from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.reason import duration
+from heliostat.model.reason import duration, types_named
 from heliostat.wire.times import seconds
 from heliostat_cli.render.causes import without
 from heliostat_cli.render.reports import line, table
@@ -36,12 +37,12 @@ def _sections(plan: plan_pb2.Plan) -> Iterator[RenderableType]:
     ]
     yield from _section([">Launch", "Node type", "Reason", ""], launches)
     if launches:
-        basis = ", by estimated prices" if plan.prices_estimated else ""
+        basis = ", at estimated prices" if plan.prices_estimated else ""
         yield line(f"The launches cost {plan.price_per_hour:,.2f} an hour{basis}.")
     yield from verdict_sections(plan)
     waiting: dict[tuple[str, ...], int] = {}
     for each in plan.unmet:
-        never = " (it can never be placed)" if each.infeasible else ""
+        never = " (infeasible with this config)" if each.infeasible else ""
         what = f"{DEMAND_KINDS.get(each.kind, '')}: {each.description}"
         key = what, each.reason.code, each.reason.message + never
         waiting[key] = waiting.get(key, 0) + each.count
@@ -73,14 +74,17 @@ def notices(
         alike.setdefault((each.message, each.last_resort), []).append(each)
     for failed in alike.values():
         backoff = min(failed, key=lambda each: seconds(each.retry_time))
-        wait_s = seconds(backoff.retry_time) - time.time()
-        retry = f"; it may be tried again in {duration(wait_s)}" if wait_s > 0 else ""
-        if wait_s > 0 and backoff.last_resort:
-            retry += ", or at once for work that no other type fits"
-        names = ", ".join(each.node_type for each in failed)
-        yield line(("Failed: ", "red"), without(said, f"{names}: {backoff.message}"), retry)
+        which = types_named([each.node_type for each in failed]) + next_try(backoff)
+        yield line(("Launch failed: ", "red"), which, without(said, f": {backoff.message}"))
     for warning in warnings:
         yield line(("Warning: ", "yellow"), without(said, warning))
+
+
+def next_try(backoff: instances_pb2.Backoff) -> str:
+    """It goes before the cause, whose end may be cut. Empty once the back-off is over."""
+    wait_s = math.ceil(seconds(backoff.retry_time) - time.time())
+    sooner = ", or at once for work that no other type fits" if backoff.last_resort else ""
+    return f" (next try in {duration(wait_s)}{sooner})" if wait_s > 0 else ""
 
 
 def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:

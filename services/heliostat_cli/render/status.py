@@ -76,9 +76,17 @@ def _cells(each: autoscaler_pb2.NodeTypeStatus) -> dict[str, str]:
         "Node type": each.name or "(none)",
         **{name.capitalize(): f"{count:,}" for name, count in _hosts(each).items()},
         "Min-max": f"{each.min_workers}{most}" if each.configured else "-",
-        "Price/h": f"{each.price_per_hour:,.2f}" if each.HasField("price_per_hour") else "-",
+        "Price/h": _price(each),
         "Cost/h": f"{mark}{each.cost_per_hour:,.2f}",
     }
+
+
+def _price(node_type: autoscaler_pb2.NodeTypeStatus) -> str:
+    if node_type.HasField("price_per_hour"):
+        return f"{node_type.price_per_hour:,.2f}"
+    if node_type.HasField("estimated_price_per_hour"):
+        return f"*{node_type.estimated_price_per_hour:,.2f}"
+    return "-"
 
 
 def _hosts(node_type: autoscaler_pb2.NodeTypeStatus) -> Counter[str]:
@@ -113,7 +121,7 @@ def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
     counts = _total_hosts(status)
     if any(counts.values()):
         yield line(
-            "Nodes, with the head: ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
+            "Nodes (head included): ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
         )
     if status.usage:
         yield line("In use: ", ", ".join(_usage(status)))
@@ -122,6 +130,8 @@ def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
         if cost.estimated_per_hour:
             is_all = cost.estimated_per_hour >= cost.per_hour
             estimated = f"; *{'all' if is_all else f'{cost.estimated_per_hour:,.2f}'} estimated"
+        elif any(each.HasField("estimated_price_per_hour") for each in status.node_types):
+            estimated = "; * marks an estimate"
         idle = f", of which {cost.idle_share:.0%} ({cost.idle_per_hour:,.2f}) is idle"
         yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated)
 

@@ -1,17 +1,21 @@
 """The part of `status` and `top` that says what waits or has failed, with each cause once."""
 
 import math
+import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
-from heliostat.model.reason import counted, duration
+from heliostat.api.instances.v1 import instances_pb2
+from heliostat.model.demand_words import demand_in_words
+from heliostat.model.reason import counted, duration, type_named
+from heliostat.wire.plan import read_kind
 from heliostat.wire.times import seconds
 from heliostat_cli.render.causes import causes_of, held_up_state, shortened, without
-from heliostat_cli.render.plan import DEMAND_KINDS, notes, notices
+from heliostat_cli.render.plan import next_try, notes, notices
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.screen import ScreenSection
 
@@ -31,14 +35,15 @@ def trouble_sections(
 
     # A problem is on the first line, and may be a warning as well.
     warnings = [x for x in dict.fromkeys(status.warnings) if x not in status.problem]
-    remarks = [
-        *notices(status.backoffs, [without([status.problem], x) for x in warnings], details),
-        *notes(status.plan, causes),
-    ]
+    warnings = [_pointing_up(causes, without([status.problem], each)) for each in warnings]
+    backoffs = _Backoffs(status.backoffs, details)
+    demand = list(_demand(status, causes, backoffs, listed))
+    remarks = [*notices(backoffs.untold, warnings, backoffs.said), *notes(status.plan, causes)]
     held_up = [_held_up(alike, listed, is_whole) for alike in _by_cause(status.waiting)]
-    demand = list(_demand(status, causes, listed))
     return [
-        ScreenSection(demand, "causes of pending work", line(("Pending work", "bold"))),
+        ScreenSection(
+            demand, "causes of pending work", line(("Pending work", "bold")), row_lines=4
+        ),
         ScreenSection(held_up, "hold-ups", line(("Nodes that are held up", "bold")), row_lines=4),
         ScreenSection([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
         # One may end in a command to run.
@@ -48,6 +53,32 @@ def trouble_sections(
 
 _Lister = Callable[[Sequence[str], str], str]
 _Hosts = list[autoscaler_pb2.WaitingHosts]
+
+
+class _Backoffs:
+    """Tells each back-off once: in the first line of work that it holds up, if there is one."""
+
+    def __init__(self, backoffs: Iterable[instances_pb2.Backoff], said: Iterable[str]) -> None:
+        self.untold = list(backoffs)
+        self.said = list(said)
+        """The causes that some line gives."""
+
+    def tell(self, why: str, reasons: Sequence[str]) -> str:
+        """`why` is `reasons` without their causes. It gets those of the back-offs that it names."""
+        for each in list(self.untold):
+            name = re.escape(type_named(each.node_type))
+            if any(re.search(f"{name}[^:;]*: {re.escape(each.message)}", x) for x in reasons):
+                end = [*re.finditer(f"{name}[^:;]*", why)][-1].end()
+                cause = without(self.said, f": {each.message}")
+                why = f"{why[:end]}{next_try(each)}{cause}{why[end:]}"
+                self.untold.remove(each)
+                self.said.append(each.message)
+        return why
+
+
+def _pointing_up(causes: Sequence[str], warning: str) -> str:
+    shorter = without(causes, warning)
+    return warning if shorter == warning else f"{shorter} (the cause is above)"
 
 
 def _by_cause(waiting: Sequence[autoscaler_pb2.WaitingHosts]) -> list[_Hosts]:
@@ -74,30 +105,39 @@ def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool) -> Text:
 def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
     estimated = "an estimated " if pool.estimated else ""
     cost = f"{estimated}{pool.cost_per_hour:,.2f} an hour"
-    has = f"{pool.node_type} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
+    has = f"{type_named(pool.node_type)} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
     saving = f"{pool.saving_per_hour:,.2f} an hour"
     removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"
     return line(("Idle: ", "yellow"), f"{has}. {removing}. {pool.advice}")
 
 
 def _demand(
-    status: autoscaler_pb2.Status, causes: Sequence[str], listed: _Lister
+    status: autoscaler_pb2.Status, causes: Sequence[str], backoffs: _Backoffs, listed: _Lister
 ) -> Iterator[Text]:
     unmet: defaultdict[tuple[int, str], list[plan_pb2.Unmet]] = defaultdict(list)
     for each in status.plan.unmet:
         unmet[each.kind, each.description].append(each)
-    fits = "it fits on nodes that are running or on their way" if status.healthy else "unknown"
-    if status.plan.launches and status.standing.HasField("hold"):
-        fits = "it fits on nodes that are running, on their way, or would be launched"
-    shapes: defaultdict[str, list[str]] = defaultdict(list)
+    shapes: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+    reasons: defaultdict[str, list[str]] = defaultdict(list)
     for entry in status.demand:
         stuck = unmet.get((entry.kind, entry.description), [])
         why = "; ".join(dict.fromkeys(without(causes, each.reason.message) for each in stuck))
         count = sum(each.count for each in stuck)
-        some = f"{count:,} of " if 0 < count < entry.count else ""
-        is_plain = entry.kind in (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
-        kind = "" if is_plain else f" ({DEMAND_KINDS.get(entry.kind, '')})"
-        shapes[why or fits].append(f"{some}{entry.count:,} x {entry.description}{kind}")
+        is_part = 0 < count < entry.count
+        work = demand_in_words(read_kind(entry.kind), entry.count, entry.description)
+        shapes[why].append((f"{count:,} of {work}", count) if is_part else (work, entry.count))
+        reasons[why] += (each.reason.message for each in stuck)
     # What is stuck matters most, so it is the last to be cut.
-    for why in sorted(shapes, key=lambda why: why == fits):
-        yield line((f"{listed(shapes[why], 'shape')}: ", "cyan" if why == fits else "yellow"), why)
+    for why in sorted(shapes, key=lambda why: not why):
+        work = listed([words for words, _ in shapes[why]], "shape")
+        verb = "waits" if sum(count for _, count in shapes[why]) == 1 else "wait"
+        cause = backoffs.tell(why, reasons[why]) if why else _why_none_is_stuck(status)
+        yield line((f"{work} {verb}: ", "yellow" if why else "cyan"), cause)
+
+
+def _why_none_is_stuck(status: autoscaler_pb2.Status) -> str:
+    if status.plan.launches and status.standing.HasField("hold"):
+        return "there is room on nodes that are running, on their way, or would be launched"
+    if status.healthy:
+        return "there is room on nodes that are running or on their way"
+    return "the cause is not known while Heliostat is unhealthy"

@@ -11,7 +11,7 @@ from rich.table import Table
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2
 from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.model.reason import Code, counted, duration
+from heliostat.model.reason import Code, counted, duration, type_named
 from heliostat.wire.times import seconds
 from heliostat_cli.render.causes import causes_of, held_up_state, without
 from heliostat_cli.render.events import ID_DIGITS, clock, event_table, state_name
@@ -134,7 +134,7 @@ def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
         return "is wanted by the demand below"
     if any(seconds(each.retry_time) > time.time() for each in answer.backoffs):
         return "is backed off after a failed launch, and other types take its work"
-    if any(x.code == Code.UNDERSIZED and x.message.startswith(f"{name} ") for x in plan.notes):
+    if any(x.code == Code.UNDERSIZED and type_named(name) in x.message for x in plan.notes):
         return "came up smaller than it declares, and is bought only for work that still fits it"
     return "gets no further launch: nothing needs more of it than is running or on its way"
 

@@ -94,8 +94,8 @@ def put_off(
             about = duration(float(f"{mean_s:.1g}"))
             reasons[index] = Reason(
                 Code.SHORT_BACKLOG,
-                f"such work runs for about {about}, so it should start on other nodes sooner than "
-                f"a new one would pay for its boot of {duration(boot_s)}",
+                f"tasks like these run for about {about}, so waiting for the existing nodes is "
+                f"cheaper than a new node, which takes {duration(boot_s)} to boot",
             )
             due_s = min(due_s, now_s + max(min(left_s, boot_s / 10), 0.1))
     return PutOff(Demand(tuple(later)), reasons, due_s)

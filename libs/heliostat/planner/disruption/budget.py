@@ -11,7 +11,7 @@ from heliostat.model.demand import Bundle
 from heliostat.model.fleet import REMOVAL_WINDOW_S, Drain, InstanceState
 from heliostat.model.plan import Removal
 from heliostat.model.provider import WaitReason
-from heliostat.model.reason import Code, Reason
+from heliostat.model.reason import Code, Reason, for_minimum
 from heliostat.model.write_status import NEVER_DRAINS, Mode
 from heliostat.planner.disruption import count_only_pools
 from heliostat.planner.inputs import PlanInputs
@@ -128,7 +128,7 @@ class Removals:
             return None
         serving = sum(host.is_serving and host.id not in self.uncounted for host in hosts)
         if serving and self.count.serving[name] - leaving_first - serving < known.min_workers:
-            return Reason(Code.MINIMUM, f"{name} has a minimum of {known.min_workers}")
+            return for_minimum(name, known.min_workers)
         return None
 
     def _why_it_stays(self, candidate: Candidate) -> Reason | None:
@@ -158,7 +158,7 @@ class Removals:
             "max_removals_per_minute": policy.max_removals_per_minute,
         }
         named = " and ".join(f"{key} is {n}" for key, n in budgets.items() if n is not None)
-        return Reason(Code.DRAIN_BUDGET, f"it waits its turn, since {named}")
+        return Reason(Code.DRAIN_BUDGET, f"the node waits its turn to be drained, since {named}")
 
 
 def order_of_leaving(hosts: Replica) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from collections import Counter
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.fleet import BEING_DRAINED, Drain
-from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.reason import Code, Reason, nodes_of
 from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.cheaper_layout import (
@@ -92,7 +92,7 @@ def _is_closing(removals: Removals, key: str) -> bool:
 
 def _reserve(allocation: Allocation, key: str, move: Move) -> list[ClusterNode]:
     nodes = allocation.unclaimed_empty(move.node_type)[: move.hosts] if move.hosts else []
-    reason = Reason(Code.CHEAPER_NODE, f"it is to take over from {key}, which costs more")
+    reason = Reason(Code.CHEAPER_NODE, f"the node will take over from {key}, which costs more")
     allocation.removals.claims |= {each.id: reason for each in nodes}
     return nodes
 
@@ -104,7 +104,7 @@ def _launch(allocation: Allocation, name: str, hosts: int) -> None:
         coming = [x.instance for x in inputs.capacity.coming if x.node_type == name and x.instance]
         if not any(each.has_host and not each.hindrance for each in coming):
             hosts = min(hosts, 1 - len(coming))
-    reason = Reason(Code.CHEAPER_NODE, "it can do the work of a more expensive node for less")
+    reason = Reason(Code.CHEAPER_NODE, "to take over the work of a more expensive node")
     allocation.launch_up_to(name, hosts, reason)
 
 
@@ -142,7 +142,7 @@ def _close(removals: Removals, node: ClusterNode, move: Move) -> None:
     removals.needs_actor_list = True
     if not (snapshot.can_be_emptied if move.replicas else snapshot.can_be_closed)(node.node):
         return
-    place = f"{counted(move.hosts, 'node')} of {move.node_type}" if move.hosts else "other nodes"
-    work = "its Serve replicas fit" if move.replicas else "tasks like its own can run"
+    place = nodes_of(move.hosts, move.node_type) if move.hosts else "other nodes"
+    work = "the node's Serve replicas fit" if move.replicas else "tasks like this node's can run"
     reason = Reason(Code.CONSOLIDATED, f"{work} on {place}, for {move.saving:,.2f} an hour less")
     removals.remove(Candidate([node], reason, Drain.CLOSE))

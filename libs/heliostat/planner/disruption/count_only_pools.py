@@ -3,7 +3,7 @@
 from heliostat.model.reason import Code, Reason
 from heliostat.planner.inputs import PlanInputs
 
-HEADS_POOL = Reason(Code.MINIMUM, "it is in the head's pool, which is never shrunk")
+HEADS_POOL = Reason(Code.MINIMUM, "the node is in the head's pool, which Heliostat never shrinks")
 
 
 def why_pool_stays(inputs: PlanInputs, pool: str, expects_work: bool) -> Reason | None:
@@ -12,7 +12,7 @@ def why_pool_stays(inputs: PlanInputs, pool: str, expects_work: bool) -> Reason 
         return None
     if pool == spec.head_node_type:
         return HEADS_POOL
-    chooses = f"{spec.traits.title} chooses which node a shrink removes"
+    chooses = f"{spec.traits.title} chooses which node to remove when a pool shrinks"
     since_s = inputs.now_s - spec.idle_timeout_of(pool)
     idle_s = (node.idle_since_s for node in inputs.capacity if node.node_type == pool)
     if expects_work or any(each is None or each >= since_s for each in idle_s):

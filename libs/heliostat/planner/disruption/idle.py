@@ -121,7 +121,7 @@ def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> boo
     if inputs.memory.asked_for_actors and is_clear:
         return True
     removals.wake_at(rays_s)
-    reason = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or the owner of an actor may be on it")
+    reason = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
     removals.stays |= {host.id: reason for host in hosts}
     return False
 
@@ -129,10 +129,10 @@ def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> boo
 def _why_removed(idle: IdleReplica, now_s: float) -> Reason:
     if now_s <= idle.until_s:
         return GIVEN_UP
-    idle_for = f"idle for {duration(now_s - idle.since_s)}"
+    idle_for = f"the node has been idle for {duration(now_s - idle.since_s)}"
     if idle.learnt:
-        within = f"within the learnt timeout of {duration(idle.learnt.seconds)}"
+        within = f"within the learnt idle timeout of {duration(idle.learnt.seconds)}"
         message = f"{idle_for}, and no work has needed so many nodes of its type {within}"
         return Reason(Code.IDLE_TIMEOUT, message)
     timeout = duration(idle.until_s - idle.since_s)
-    return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, past the timeout of {timeout}")
+    return Reason(Code.IDLE_TIMEOUT, f"{idle_for}, past the idle timeout of {timeout}")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Request
 from heliostat.model.prices import FAR_MORE, is_plain
-from heliostat.model.reason import Code, Reason, duration
+from heliostat.model.reason import Code, Reason, duration, nodes_of
 from heliostat.model.resources import BYTE_RESOURCES, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.demand.backlog import LONG_WAIT_S
@@ -77,14 +77,16 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         yield from trades(
             lambda node: not all(fit_on_node(each, node.total, node.labels) for each in bundles),
             launchable,
-            f"work that it cannot run {waited}, and needs its place under the limits",
+            f"work that cannot run on this node {waited}, and the limits allow another node only "
+            "if this one goes",
         )
     requests = [each for each in tier.demand.requests if each.copies]
     for larger in sorted(launchable, key=lambda each: -each.resources.get("CPU", 0))[:MAX_TRIED]:
         yield from trades(
             partial(_is_far_smaller, removals, larger, requests),
             [larger],
-            f"a backlog {waited}, and a {larger.name} node in its place runs far more of it",
+            f"a backlog {waited}, and {nodes_of(1, larger.name)} would run far more of it than "
+            "this node",
         )
 
 

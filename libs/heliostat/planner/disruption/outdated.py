@@ -12,7 +12,7 @@ OUTDATED_IDLE_S = 10.0
 OUTDATED_ONE_IN = 5
 
 _NOT_LOST = frozenset(InstanceState) - {InstanceState.LOST}
-_OUTDATED = Reason(Code.OUTDATED, "it is idle, and its launch config has changed")
+_OUTDATED = Reason(Code.OUTDATED, "the node is idle, and its launch config has changed")
 
 
 def outdated_nodes(removals: Removals) -> Iterator[Candidate]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from heliostat.model.fleet import Drain, InstanceState
-from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.reason import Code, Reason, counted, duration, type_named
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
 
@@ -45,7 +45,8 @@ def evictions(removals: Removals) -> Iterator[Candidate]:
         if instances[each.instance_id].state is InstanceState.RUNNING
     )
     deadline = duration(spec.policy.over_maximum_deadline_s or 0)
-    reason = Reason(Code.EVICTED, f"beyond a maximum for over_maximum_deadline_s, {deadline}")
+    message = f"the node has been over a maximum for {deadline} (over_maximum_deadline_s)"
+    reason = Reason(Code.EVICTED, message)
     # The newest has the least work to lose.
     for hosts in inputs.capacity.replicas_of(node for *_, node in sorted(due)):
         name = hosts[0].node_type
@@ -62,10 +63,10 @@ def excess(
     """The maximum that a worker of this type is beyond, as a sentence."""
     node_type = spec.node_types.get(name)
     if node_type is not None and workers[name] > node_type.max_workers:
-        have = counted(workers[name], "worker")
-        return f"{name} has {have} against a maximum of {node_type.max_workers}"
+        have = counted(workers[name], "node")
+        return f"{type_named(name)} has {have}, over its maximum of {node_type.max_workers}"
     has_limit = cluster_too and spec.counts_towards_limits(name) and not spec.read_only
     if has_limit and workers.total() > spec.max_workers:
         have = counted(workers.total(), "worker")
-        return f"the cluster has {have} against a maximum of {spec.max_workers}"
+        return f"the cluster has {have}, over its maximum of {spec.max_workers}"
     return None

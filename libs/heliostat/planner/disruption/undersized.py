@@ -6,7 +6,7 @@ A minimum would otherwise keep such a node for ever, in the place of one that wo
 from collections.abc import Iterator
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.reason import Code, Reason
+from heliostat.model.reason import Code, Reason, type_named
 from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.planner.disruption.budget import Candidate, Removals, last_busy_s, order_of_leaving
 
@@ -39,5 +39,8 @@ def undersized_nodes(removals: Removals) -> Iterator[Candidate]:
         if inputs.now_s <= (due_s := max(due_s, known[name].retry_time_s if name in known else 0)):
             removals.wake_at(due_s)
         elif all(host.node and removals.can_go(host) for host in hosts):
-            message = f"it is idle, and has fewer CPUs or accelerators than {name} declares"
+            message = (
+                f"the node is idle, and has fewer CPUs or accelerators than {type_named(name)} "
+                "declares"
+            )
             yield Candidate(hosts, Reason(Code.UNDERSIZED, message), is_faulty=True)

@@ -30,7 +30,7 @@ def unhealthy_nodes(removals: Removals) -> Iterator[Candidate]:
         has_room = known and count.of(known.name) < known.max_workers and count.slots > 0
         if (has_room or node.idle_since_s is not None) and removals.can_go(node, busy_too=True):
             waited = duration(inputs.now_s - (instance.hindrance_time_s or 0))
-            message = f"not ready for {waited}, so it takes no new work: {instance.provider_detail}"
+            message = f"the node has been unready for {waited}: {instance.provider_detail}"
             yield Candidate([node], Reason(Code.NOT_READY, message), Drain.GRACEFUL, is_faulty=True)
             if node.id in removals.removed:
                 return

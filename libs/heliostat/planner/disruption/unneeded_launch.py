@@ -20,7 +20,7 @@ def stalled_launches(removals: Removals) -> Iterator[Candidate]:
         x for x in removals.inputs.capacity.coming if x.id in stalls.movable
     ):
         yield Candidate(
-            hosts, Reason(Code.STALLED, f"it is withdrawn: {stalls.causes[hosts[0].id]}")
+            hosts, Reason(Code.STALLED, f"the launch has stalled: {stalls.causes[hosts[0].id]}")
         )
 
 
@@ -39,7 +39,7 @@ def unneeded_launches(removals: Removals, *, warm_too: bool = False) -> Iterator
         {k: sum(t <= inputs.now_s for t in ends) for k, ends in inputs.memory.grace_ends.items()}
     )
     due.subtract(removals.cancelled)
-    unsent = Reason(Code.NOT_NEEDED, "nothing needs it, and the provider has not taken it yet")
+    unsent = Reason(Code.NOT_NEEDED, "no work needs the node, and its launch has not begun")
     queued = {
         each.id
         for each in inputs.capacity.coming
@@ -57,7 +57,9 @@ def unneeded_launches(removals: Removals, *, warm_too: bool = False) -> Iterator
         elif due[name] > 0 or not has_grace:
             due[name], serving[name] = due[name] - 1, level - 1
             unneeded = duration(pool.timeout(level).seconds if pool else grace_s)
-            yield Candidate(hosts, Reason(Code.NOT_NEEDED, f"nothing has needed it for {unneeded}"))
+            yield Candidate(
+                hosts, Reason(Code.NOT_NEEDED, f"no work has needed the node for {unneeded}")
+            )
         elif hosts[0].id in queued:
             serving[name] = level - 1
             yield Candidate(hosts, unsent)
@@ -69,11 +71,12 @@ def start_grace(removals: Removals) -> dict[str, tuple[float, ...]]:
     for hosts in _cancellable(removals):
         name = hosts[0].node_type
         grace_s, pool = _grace(inputs, name)
-        message = f"nothing needs it, and it is cancelled if that lasts {duration(grace_s)}"
+        message = (
+            f"no work needs the node, and its launch is cancelled if that lasts {duration(grace_s)}"
+        )
         if pool:
-            message = (
-                f"nothing needs it now, but {pool.timeout(removals.count.serving[name]).evidence}"
-            )
+            evidence = pool.timeout(removals.count.serving[name]).evidence
+            message = f"no work needs the node now, but its launch goes on: {evidence}"
         minimum = removals.minimum(hosts, waiting[name] * len(hosts))
         waiting[name] += minimum is None
         removals.stays |= {h.id: minimum or Reason(Code.WITHIN_GRACE, message) for h in hosts}

@@ -17,8 +17,8 @@ from heliostat.planner.disruption.drain_busy import SHARE_AT_ONCE, nodes_to_clos
 
 _REASON = Reason(
     Code.ACCELERATORS_UNUSED,
-    f"its accelerators have been unused for {duration(LONG_WAIT_S)}, and a far cheaper node can "
-    "take its place",
+    f"the node's accelerators have been unused for {duration(LONG_WAIT_S)}, and a much cheaper "
+    "node can replace it",
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from heliostat.model.fleet import Backoff
 from heliostat.model.prices import PRICE_SLACK
-from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.reason import Code, Reason, counted, type_named
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
 from heliostat.planner.supply.headcount import Headcount
 from heliostat.planner.supply.offers import PurchaseLimits
@@ -32,7 +32,7 @@ class Limits:
     ) -> None:
         """`count` is as of the end of the plan. `unbilled` of its hosts are stalled in a queue."""
         self._retried = {
-            name: f"{name} is being tried again, after it failed to launch: {each.message}"
+            name: f"{type_named(name)} is being tried again after a failed launch: {each.message}"
             for name, each in backoffs.items()
             if count.coming[name] and name not in terms.backing_off
         }
@@ -91,7 +91,9 @@ class Limits:
             return self._own(node_type)
         if cap is not None and self._spending + self._price(node_type) > cap + PRICE_SLACK:
             return self._cap(node_type, cap)
-        message = f"one plan launches at most {MAX_HOSTS_PER_PLAN:,} hosts, so more follow"
+        message = (
+            f"one plan launches at most {MAX_HOSTS_PER_PLAN:,} nodes, so the rest follow later"
+        )
         return Reason(Code.UPSCALING_SPEED, message)
 
     def _own(self, node_type: NodeType) -> Reason:
@@ -100,29 +102,32 @@ class Limits:
         is_open = room + self._on_trial(node_type) >= node_type.hosts_per_replica
         if is_open and name in self._terms.backing_off:
             return Reason(Code.BACKING_OFF, self._terms.backing_off[name])
-        return Reason(Code.TYPE_MAXIMUM, f"{name} {_near(room)} {node_type.max_workers}")
+        most = counted(node_type.max_workers, "node")
+        return Reason(Code.TYPE_MAXIMUM, f"{type_named(name)} {_near(room)} {most}")
 
     def _cluster(self) -> Reason:
         most = counted(self._terms.spec.max_workers, "worker")
         if stalled := self._unbilled:
-            most += f", of which {stalled:,} cannot get a host and stay for a minimum"
+            most += f", counting {counted(stalled, 'pending node')} that a minimum keeps"
         return Reason(Code.CLUSTER_MAXIMUM, f"the cluster {_near(self._cluster_room)} {most}")
 
     def _cap(self, node_type: NodeType, cap: float) -> Reason:
-        spent = f"the workers cost {self._spending:,.2f} an hour, against a cap of {cap:,.2f}"
+        unit = "node" if node_type.hosts_per_replica == 1 else "replica"
         return Reason(
-            Code.SPENDING_CAP, f"{spent}, and {node_type.name} costs {self._price(node_type):,.2f}"
+            Code.SPENDING_CAP,
+            f"max_price_per_hour is {cap:,.2f}, the workers already cost {self._spending:,.2f} an "
+            f"hour, and {type_named(node_type.name)} costs {self._price(node_type):,.2f} a {unit}",
         )
 
 
 def _near(room: int) -> str:
     if room > 0:
-        return f"has room for only {counted(room, 'more host')} under its maximum of"
+        return f"has room for only {counted(room, 'more node')} under its maximum of"
     return "is at its maximum of"
 
 
 def _joined(reasons: list[Reason]) -> Reason:
     distinct = sorted(dict.fromkeys(reasons), key=lambda reason: _ORDER.index(Code(reason.code)))
     more = len(distinct) - MAX_NAMED
-    rest = f"; and so on for {counted(more, 'more type')}" if more > 0 else ""
+    rest = f"; and so on for {counted(more, 'more node type')}" if more > 0 else ""
     return Reason(distinct[0].code, "; ".join(each.message for each in distinct[:MAX_NAMED]) + rest)

@@ -11,7 +11,15 @@ from typing import NamedTuple
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, PlacementGroup, Request, Strategy
 from heliostat.model.plan import DemandKind, Unmet
-from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, counted, duration
+from heliostat.model.reason import (
+    ONLY_OBSERVES,
+    Code,
+    Reason,
+    counted,
+    duration,
+    type_named,
+    types_named,
+)
 from heliostat.model.resources import (
     BYTE_RESOURCES,
     Shape,
@@ -39,6 +47,7 @@ from heliostat.planner.supply.node_fit import (
 from heliostat.planner.supply.node_types import hosts_of
 from heliostat.planner.supply.offers import PurchaseLimits
 from heliostat.planner.supply.resizable import at_its_largest
+from heliostat.planner.supply.stalled_launches import last_failure
 from heliostat.planner.supply.undersized import describe_undersized
 
 _HOPELESS = (Code.READ_ONLY, Code.NO_TYPE_FITS, Code.NO_LABEL_MATCH)
@@ -133,11 +142,11 @@ class Obstacles:
         large_enough = any(fit_by_size(bundle.shape, node.total) for node, _ in sizes)
         nodes = self._capacity.sizes_for([bundle]) if large_enough else []
         if any(fit_on_node(bundle, node.total, node.labels) for node, _ in nodes):
-            message = "only nodes that the cluster already has can take it, and they are full"
+            message = "only existing nodes can run this work, and they are full"
             return Obstacle(Reason(Code.NODES_FULL, message + hint))
         if large_enough or self._types_for(Bundle(bundle.shape)):
             wanted = ", or ".join(" and ".join(map(str, rules)) for rules in bundle.selectors)
-            message = f"no node type with room for it has labels that match {wanted}"
+            message = f"no node type with enough resources matches the label selector {wanted}"
             reason = Reason(Code.NO_LABEL_MATCH, message + hint)
         else:
             reason = Reason(Code.NO_TYPE_FITS, self._lacking(bundle.shape) + hint)
@@ -148,9 +157,12 @@ class Obstacles:
         if gang.locality is None or obstacle.infeasible or obstacle.reason.code in _HOPELESS:
             return obstacle
         label = gang.locality.label
-        message = f"the limits leave no one value of {label} with room for all of its bundles"
+        message = f"all bundles need nodes with the same {label}, and the limits allow too few"
         if gang.locality.strategy is Strategy.STRICT_SPREAD:
-            message = f"it needs room in {len(gang.bundles)} more values of {label}"
+            message = (
+                f"{len(gang.bundles)} bundles each need a node with a different {label}, and too "
+                "few such nodes can be launched"
+            )
         return Obstacle(Reason(Code.NO_LOCALITY, message))
 
     def for_gang(self, gang: PlacementGroup) -> Obstacle:
@@ -177,7 +189,7 @@ class Obstacles:
             return self.for_bundle(next(iter(short or needs)))
         code, message = (self._limits.of_their_own if short else self._limits.on_several)(fitting)
         notes = self._notes(code, short or list(needs), fitting)
-        return Obstacle(Reason(code, f"not all of its bundles fit: {message}{notes}"))
+        return Obstacle(Reason(code, f"not all of the bundles fit: {message}{notes}"))
 
     def _types_for(self, bundle: Bundle) -> list[NodeType]:
         """The types that would be launched for it if the limits allowed."""
@@ -190,13 +202,13 @@ class Obstacles:
         for undersized in self._capacity.undersized.values():
             return f"; {describe_undersized(undersized)}"
         if self._spec.set_aside:
-            return f"; {', '.join(self._spec.set_aside)} might take it, but is set aside as faulty"
+            return f"; {types_named([*self._spec.set_aside])} might fit, once the config is fixed"
         for node_type in self._types:
             if what := undeclared(bundle, node_type):
-                return f"; {node_type.name} might take it, but does not declare {what}"
+                return f"; {type_named(node_type.name)} might fit, but does not declare {what}"
         for node_type in self._spec.node_types.values() if self._inputs.view.can_resize else ():
             if node_type.resize and fit_on_type(bundle, at_its_largest(node_type)):
-                return f"; {node_type.name} might take it, if a node of it can be grown in place"
+                return f"; {type_named(node_type.name)} might fit if a pod can be resized in place"
         return ""
 
     def _notes(self, code: str, bundles: Sequence[Bundle], fitting: Sequence[NodeType]) -> str:
@@ -205,18 +217,19 @@ class Obstacles:
         notes = ""
         if any(not others.isdisjoint(self._capacity.per_host(each)) for each in bundles):
             wait_s = self._spec.policy.accelerator_wait_s
-            notes = "; accelerator nodes are not bought for it"
+            notes = "; accelerator nodes are not launched for this work"
             if wait_s < math.inf:
                 notes += f" until its backlog has not shrunk for {duration(wait_s)}"
         if code in (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP):
             fleet = self._inputs.view.fleet
             for name in sorted(names & fleet.backoffs.keys())[:1]:
-                notes += f"; {name} failed when it was last tried: {fleet.backoffs[name].message}"
+                notes += f"; {last_failure(fleet.backoffs[name])}"
             if closed := sum(each.is_closed for each in fleet.instances.unsettled.values()):
-                notes += f"; work has yet to end on {counted(closed, 'closed node')}"
+                notes += f"; work is still running on {counted(closed, 'draining node')}"
         for node in self._idle:
             if node.node_type in names and not could_hold_any(node, bundles):
-                return f"{notes}; {node.id} is idle, but lacks what {node.node_type} now declares"
+                declared = f"what {type_named(node.node_type)} now declares"
+                return f"{notes}; {node.id} is idle, but lacks {declared}"
         return notes
 
     @cached_property
@@ -235,9 +248,9 @@ class Obstacles:
         for resource, units in sorted(shape, key=lambda pair: pair[0] in BYTE_RESOURCES):
             most, name = max(((amount_of(r, resource), n) for n, r in hosts), default=(0, ""))
             if most < units:
-                nearest = f"; the most is {describe_amount(resource, most)}, on {name}"
+                nearest = f"; the most is {describe_amount(resource, most)}, on {type_named(name)}"
                 return f"no node type has {describe_amount(resource, units)}{nearest * bool(most)}"
-        return f"no one node type has all of {describe(shape)}"
+        return f"no single node type has all of {describe(shape)}"
 
     def _room_now(self, bundle: Bundle, apart: bool) -> int:
         """A ceiling on how many fit on free room and within the types' own limits."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from heliostat.model.fleet import BEING_DRAINED, STAYING, Drain, Fleet
 from heliostat.model.provider import WaitReason
-from heliostat.model.reason import Code, Reason, counted, duration
+from heliostat.model.reason import Code, Reason, counted, duration, nodes_of, type_named
 from heliostat.model.resources import describe, to_shape
 from heliostat.model.write_status import Mode
 from heliostat.planner.disruption.budget import Removals
@@ -18,18 +18,19 @@ def notes(removals: Removals) -> Iterator[Reason]:
     if fleet.idle_termination is not None:
         yield fleet.idle_termination
     workers, deadline_s = +removals.count.workers, spec.policy.over_maximum_deadline_s
-    outcome = "the first to finish its work goes"
+    outcome = "nodes are removed as they become idle"
     if deadline_s is not None:
-        outcome += f", and after {duration(deadline_s)} work is interrupted"
+        outcome += f", and busy ones are evicted after {duration(deadline_s)}"
     if spec.traits.removes_by_count:
         outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
     if spec.policy.max_concurrent_drains == 0 or removals.inputs.mode is Mode.SCALE_UP_ONLY:
-        outcome = "no node is being drained at present"
+        outcome = "none is removed in scale-up-only mode, or while max_concurrent_drains is 0"
     for instance in fleet.instances.unsettled.values():
         if instance.drain is Drain.EVICT and instance.state in BEING_DRAINED:
             left = duration(max(instance.eviction_due_s(spec.policy) - now_s, 0))
             message = (
-                f"{instance.id} is deleted with its work in {left}, unless a maximum is raised"
+                f"{instance.id} will be deleted in {left}, with any work that still runs on it, "
+                "unless the maximum is raised"
             )
             yield Reason(Code.EVICTED, message)
     yield from _orphans(removals)
@@ -37,7 +38,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
         if name in spec.node_types and (over := count - spec.node_types[name].max_workers) > 0:
             is_heads_pool = spec.traits.removes_by_count and name == spec.head_node_type
             then = "the head's pool is only shrunk by hand" if is_heads_pool else outcome
-            message = f"{name} is {counted(over, 'node')} over its maximum; {then}"
+            message = f"{type_named(name)} is {counted(over, 'node')} over its maximum; {then}"
             yield Reason(Code.BUSY_OVER_MAXIMUM, message)
     if (over := workers.total() - spec.max_workers) > 0:
         message = f"the cluster is {counted(over, 'node')} over its maximum; {outcome}"
@@ -45,7 +46,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
     yield from _resizes(fleet)
     for undersized in fleet.shortfalls.values():
         wait_s = undersized.retry_time_s - now_s
-        planned = f"; it is planned at that size for another {duration(wait_s)}" * (wait_s > 0)
+        planned = f"; Heliostat assumes that size for another {duration(wait_s)}" * (wait_s > 0)
         yield Reason(Code.UNDERSIZED, describe_undersized(undersized) + planned)
 
 
@@ -60,8 +61,9 @@ def _orphans(removals: Removals) -> Iterator[Reason]:
             stuck = (x.provider_detail for x in instances if x.hindrance is WaitReason.UNDELETABLE)
             yield Reason(
                 Code.ORPHANED,
-                f"{counted(len(nodes), 'node')} of {name}, which the config no longer has, at "
-                f"about {price:,.2f} an hour; " + next(stuck, "each goes once it is idle"),
+                f"the cluster still has {nodes_of(len(nodes), name)}, which is no longer in the "
+                f"config, at about {price:,.2f} an hour; "
+                + next(stuck, "each is removed once it is idle"),
             )
 
 
@@ -72,7 +74,7 @@ def _resizes(fleet: Fleet) -> Iterator[Reason]:
         alike.setdefault((each.node_type, bool(each.target)), []).append(key)
     for (name, is_growing), (key, *others) in alike.items():
         first = fleet.resizes[key]
-        also = f" (and {len(others):,} more of {name})" if others else ""
+        also = f" (and {len(others):,} more of {type_named(name)})" if others else ""
         if is_growing:
             target = describe(to_shape(first.target))
             yield Reason(Code.RESIZING, f"{key}{also} is growing in place to {target}")

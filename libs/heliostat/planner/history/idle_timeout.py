@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heliostat.model.reason import duration
+from heliostat.model.reason import counted, duration
 from heliostat.planner.history.gaps import LONGEST_GAP_S, SHORTEST_GAP_BOOTS, Gaps
 
 # With few gaps of its own, a type is taken to have had these too, in boot times.
@@ -28,11 +28,13 @@ class Timeout(NamedTuple):
 
     @property
     def evidence(self) -> str:
+        timeout = duration(self.seconds)
         if not self.gaps:
-            return (
-                f"with too few gaps in the work seen yet, the timeout is {duration(self.seconds)}"
-            )
-        return f"on this type, {self.ended} of {self.gaps} gaps end within {duration(self.seconds)}"
+            return f"the timeout is {timeout} until Heliostat has seen how soon demand comes back"
+        return (
+            f"demand for this node type came back within {timeout} after {self.ended} of "
+            f"{counted(self.gaps, 'recent drop')}"
+        )
 
 
 def learn_timeout(gaps: Gaps, boot_s: float, level: int, wait_worth: float) -> Timeout:

@@ -22,7 +22,7 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand, DemandKey, Request
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import PRICE_SLACK
-from heliostat.model.reason import Code, Reason
+from heliostat.model.reason import Code, Reason, for_minimum
 from heliostat.planner.demand.short_backlog import PutOff
 from heliostat.planner.demand.tiers import Tier
 from heliostat.planner.disruption.budget import Candidate
@@ -55,7 +55,7 @@ _STAGED = Reason(
 )
 _FOR_WORK = Reason(
     Code.BACKING_OFF,
-    "the room under the limits is kept for pending work whose node type is backed off",
+    "what the limits still allow is reserved for pending work whose node type is backed off",
 )
 
 
@@ -90,7 +90,7 @@ def serve_minimums(allocation: Allocation) -> None:
     for (name, node_type), replicas in zip(spec.node_types.items(), wanted.tolist(), strict=True):
         if replicas:
             launched.add(name)
-            reason = Reason(Code.MINIMUM, f"{name} has a minimum of {node_type.min_workers}")
+            reason = for_minimum(name, node_type.min_workers)
             allocation.launch(new_replicas(node_type, int(replicas)), reason)
     allocation.make_way(removable if launched else (), launched, within_budget=False)
 
@@ -311,7 +311,10 @@ def _try_stalled(allocation: Allocation, tier: Tier) -> None:
         if any(host.id in bought.loads or host.id in removals.claims for host in hosts):
             removals.uncounted -= {host.id for host in hosts}
             for host in hosts:
-                message = f"no other type takes its work: {stalls.causes[host.id]}"
+                message = (
+                    "the launch has stalled, but no other node type can run its work: "
+                    f"{stalls.causes[host.id]}"
+                )
                 removals.claims[host.id] = Reason(Code.KEEPS_ITS_PLACE, message)
     removals.count.add((host for host in revived if host.id in removals.uncounted), -1)
     # A type whose stalled hosts are about to be withdrawn must not be launched in their place.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode, ClusterView
 from heliostat.model.demand import Demand, PlacementGroup
+from heliostat.model.demand_words import demand_in_words
 from heliostat.model.fleet import CAPACITY_RETRY_S
 from heliostat.model.plan import DemandKind, Unmet
 from heliostat.model.reason import Code, Reason, duration
@@ -23,7 +24,9 @@ from heliostat.planner.supply.stalled_launches import StalledLaunches
 MAX_DOUBLINGS = 3
 # Its admission ends this pause. The tries in between only look for other node types.
 QUEUED_PAUSE_S = 3600.0
-GIVEN_UP = Reason(Code.GANG_DEADLINE, "its placement group did not get all its nodes in time")
+GIVEN_UP = Reason(
+    Code.GANG_DEADLINE, "the node's placement group did not get all its nodes in time"
+)
 
 
 class PartialGroup(NamedTuple):
@@ -175,8 +178,9 @@ def shelved_gangs(demand: Demand, attempts: Attempts, now_s: float) -> Iterator[
         attempt = attempts.get(gang.id)
         if attempt and attempt.shelved and attempt.partial and attempt.due_s is not None:
             message = (
-                f"only {attempt.partial.hosts} of its {attempt.partial.needed} nodes came in time, "
-                f"so they were released; it is tried again in {duration(attempt.due_s - now_s)}"
+                f"only {attempt.partial.hosts} of the group's {attempt.partial.needed} nodes came "
+                "in time, so they were released; Heliostat tries again in "
+                f"{duration(attempt.due_s - now_s)}"
             )
             reason = Reason(Code.GANG_DEADLINE, message)
             yield Unmet(DemandKind.GANG, index, 1, describe_gang(gang), reason, False)
@@ -191,8 +195,9 @@ def _waiting(
         for name, count in (devices or {"node": 1.0}).items():
             hours[name] += count * max(now_s - (node.idle_since_s or 0), 0) / 3600
     spent = " and ".join(f"{amount:,.1f} {name}-hours" for name, amount in sorted(hours.items()))
+    group = demand_in_words(DemandKind.GANG, 1, describe_gang(gang))
     return Reason(
         Code.WAITING_FOR_GANG,
-        f"{partial.ready} of {partial.needed} nodes are here for a {describe_gang(gang)}, and "
-        f"have been idle for {spent} so far",
+        f"{group} has {partial.ready} of its {partial.needed} nodes, which wait for the rest "
+        f"and have been idle for {spent} so far",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from heliostat.model.reason import Code, Reason, counted
+from heliostat.model.reason import Code, Reason, nodes_of
 from heliostat.planner.disruption.warm_pool import warm_pool
 from heliostat.planner.history.history import forecast_for
 from heliostat.planner.scale_up.allocation import Allocation
@@ -49,7 +49,7 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
     allocation.removals.wake_at(due_s)
     if nodes:
         message = (
-            f"work needed {counted(nodes, 'node')} of {name} at about this time in each of the "
+            f"work needed {nodes_of(nodes, name)} at about this time in each of the "
             f"last two {period}s"
         )
         missing = nodes + oversized - in_use
@@ -62,8 +62,8 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
             allocation.removals.wake_at(step_s + known.boot_s * 1.001)
         if headroom.nodes:
             message = (
-                f"for {headroom.growing:.0%} of the recent time, the work needed at least "
-                f"{counted(headroom.nodes, 'node')} of {name} more than a boot time before"
+                f"demand keeps growing: {headroom.growing:.0%} of the time lately, it rose by at "
+                f"least {nodes_of(headroom.nodes, name)} in the time that a node takes to boot"
             )
             # Small work would settle on every node that made up for one, so only one is.
             beyond = headroom.nodes + min(oversized, 1) - in_use

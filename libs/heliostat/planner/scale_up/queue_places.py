@@ -19,10 +19,11 @@ from heliostat.planner.scale_up.purchase import Load, held_by
 from heliostat.planner.supply.offers import PurchaseLimits
 
 KEEPS_ITS_PLACE = Reason(
-    Code.KEEPS_ITS_PLACE, "it keeps its place in the queue until its work has a host elsewhere"
+    Code.KEEPS_ITS_PLACE, "the launch stays queued until another node for its work is scheduled"
 )
 _GIVES_UP_ITS_PLACE = Reason(
-    Code.IN_THE_WAY, "it waits in a queue, and another type needs its place under the limits"
+    Code.IN_THE_WAY,
+    "the launch is queued, and the limits allow another node type only if it is cancelled",
 )
 
 

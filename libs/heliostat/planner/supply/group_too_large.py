@@ -34,16 +34,16 @@ class MostThatFits:
             spreads = [((bundle,), count) for bundle, count in needs.items()]
             for alike, count in [*spreads, (tuple(needs), len(gang.bundles))]:
                 if (most := self._most(alike, 1)) < count:
-                    yield f"it needs {count} separate nodes, and the maximums allow {most}"
+                    yield f"the group needs {count} separate nodes, and the maximums allow {most}"
         if gang.strategy is not Strategy.STRICT_PACK:
             for bundle, count in needs.items():
                 if (most := self._most((bundle,), MANY)) < count:
-                    yield f"it needs {count} x {bundle}, and the maximums allow room for {most}"
+                    yield f"the group needs {count} x {bundle}, and the maximums allow {most}"
         for name, units in total(dict(each.shape) for each in gang.bundles).items():
             step = math.gcd(*(dict(each.shape).get(name, 0) for each in gang.bundles))
             if (most := step * self._most((Bundle(((name, step),)),), MANY)) < units:
                 wanted, allowed = describe_amount(name, units), describe_amount(name, most)
-                yield f"it needs {wanted} in all, and the maximums allow {allowed}"
+                yield f"the group needs {wanted} in all, and the maximums allow {allowed}"
 
     def _work_out_most(self, bundles: tuple[Bundle, ...], top: int) -> int:
         """How many of `bundles` an empty cluster holds, with at most `top` on a node."""

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from heliostat.model.fleet import AWAITING_A_HOST, Instance, InstanceState
+from heliostat.model.fleet import AWAITING_A_HOST, Backoff, Instance, InstanceState
 from heliostat.model.provider import WaitReason
-from heliostat.model.reason import counted, duration
+from heliostat.model.reason import counted, type_named
 from heliostat.planner.supply.capacity import Capacity, Replica
 
 # A provider may replace a machine that has failed a moment before we hear of the failure.
@@ -55,7 +55,8 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
         name = instance.node_type
         if name in blocked and _replaces_a_failure(instance, backoffs[name].fail_time_s):
             broken.add(instance.replica)
-            by_replica[instance.replica] = f"it replaces one that failed: {backoffs[name].message}"
+            cause = backoffs[name].message
+            by_replica[instance.replica] = f"the instance replaces one that failed: {cause}"
         elif now_s < (stall_s := instance.stall_time_s(spec.policy)):
             due_s = min(due_s, stall_s)
         elif instance.is_gated:
@@ -66,12 +67,12 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
             if instance.hindrance not in _QUEUED:
                 broken.add(instance.replica)
     backing_off = {
-        name: f"{name} failed to launch and is backed off for "
-        f"{duration(each.retry_time_s - each.fail_time_s)}: {each.message}"
+        name: f"{type_named(name)} is backed off after a failed launch: {each.message}"
         for name, each in backoffs.items()
     }
     for name, hosts in overdue.items():
-        backing_off[name] = f"{name} has {counted(len(hosts), 'stalled host')}: {_cause(hosts[0])}"
+        stuck = counted(len(hosts), "node")
+        backing_off[name] = f"{type_named(name)} cannot bring up {stuck}: {_cause(hosts[0])}"
     stalled = (m for m in capacity.coming if m.instance and m.instance.replica in by_replica)
     replicas = {
         hosts[0].instance.replica: hosts
@@ -88,7 +89,7 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
     # Cancelling these launches will back off their node type.
     blocked.update(key[0] for key in broken & replicas.keys() if replicas[key][0].id in movable)
     recently_failed = {
-        name: f"{name} failed when it was last tried: {each.message}"
+        name: last_failure(each)
         for name, each in fleet.backoffs.items()
         if overdue and name not in backing_off
     }
@@ -98,7 +99,7 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
         if m.instance and m.instance.replica in long_gated and m.id not in causes
     }
     only_gated = {
-        each.node_type: f"{each.node_type} has not been admitted yet: {_cause(each)}"
+        each.node_type: f"{type_named(each.node_type)} is waiting for admission: {_cause(each)}"
         for each in long_gated.values()
         if each.node_type not in backing_off
     }
@@ -114,6 +115,10 @@ def find_stalls(capacity: Capacity, now_s: float) -> StalledLaunches:
         frozenset(gated),
         frozenset(only_gated),
     )
+
+
+def last_failure(backoff: Backoff) -> str:
+    return f"{type_named(backoff.node_type)} failed when it was last tried: {backoff.message}"
 
 
 def _replaces_a_failure(instance: Instance, fail_time_s: float) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from heliostat.model.fleet import UndersizedType
+from heliostat.model.reason import type_named
 from heliostat.model.resources import Resources, describe_amount
 from heliostat.model.spec import ClusterSpec
 
@@ -23,6 +24,6 @@ def describe_undersized(shortfall: UndersizedType) -> str:
         return " and ".join(describe_amount(name, resources.get(name, 0)) for name in names)
 
     return (
-        f"{shortfall.node_type} declares {amounts(shortfall.declared)}, but its latest node came "
-        f"up with {amounts(shortfall.observed)}"
+        f"{type_named(shortfall.node_type)} declares {amounts(shortfall.declared)}, but its latest "
+        f"node came up with {amounts(shortfall.observed)}"
     )

@@ -21,8 +21,8 @@ from heliostat.planner.explain.sentences import describe_gang
 
 _NOT_SCHEDULED = Reason(
     Code.NOT_SCHEDULED,
-    "Ray left it pending even beside a new node, so no more are bought; it may be tied to a busy "
-    "node, or be queued on one whose free GPU is split over devices",
+    "Ray did not schedule this work even on a new node, so no more are launched; check whether it "
+    "is pinned to a busy node, or needs a GPU fraction that no single GPU has free",
 )
 
 

@@ -46,6 +46,7 @@ class NodeTypeStatus(_message.Message):
     COST_PER_HOUR_FIELD_NUMBER: _builtins.int
     COST_ESTIMATED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
+    ESTIMATED_PRICE_PER_HOUR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     busy: _builtins.int
     """Live nodes, the head included, that hold work."""
@@ -69,6 +70,8 @@ class NodeTypeStatus(_message.Message):
     """The policy has no price for the type, so `cost_per_hour` is an estimate."""
     pending: _builtins.int
     """Those of `starting` that are not under way: they have no machine or no host, or cannot start."""
+    estimated_price_per_hour: _builtins.float
+    """Of one host, for a configured type that has no `price_per_hour`."""
     def __init__(
         self,
         *,
@@ -85,13 +88,19 @@ class NodeTypeStatus(_message.Message):
         cost_per_hour: _builtins.float = ...,
         cost_estimated: _builtins.bool = ...,
         pending: _builtins.int = ...,
+        estimated_price_per_hour: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "price_per_hour", b"price_per_hour"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_estimated_price_per_hour", b"_estimated_price_per_hour", "_price_per_hour", b"_price_per_hour", "estimated_price_per_hour", b"estimated_price_per_hour", "price_per_hour", b"price_per_hour"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "cost_estimated", b"cost_estimated", "cost_per_hour", b"cost_per_hour", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "pending", b"pending", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_estimated_price_per_hour", b"_estimated_price_per_hour", "_price_per_hour", b"_price_per_hour", "busy", b"busy", "configured", b"configured", "cost_estimated", b"cost_estimated", "cost_per_hour", b"cost_per_hour", "estimated_price_per_hour", b"estimated_price_per_hour", "idle", b"idle", "leaving", b"leaving", "lost", b"lost", "max_workers", b"max_workers", "min_workers", b"min_workers", "name", b"name", "pending", b"pending", "price_per_hour", b"price_per_hour", "starting", b"starting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__estimated_price_per_hour: _TypeAlias = _typing.Literal["estimated_price_per_hour"]  # noqa: Y015
+    _WhichOneofArgType__estimated_price_per_hour: _TypeAlias = _typing.Literal["_estimated_price_per_hour", b"_estimated_price_per_hour"]  # noqa: Y015
     _WhichOneofReturnType__price_per_hour: _TypeAlias = _typing.Literal["price_per_hour"]  # noqa: Y015
     _WhichOneofArgType__price_per_hour: _TypeAlias = _typing.Literal["_price_per_hour", b"_price_per_hour"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__estimated_price_per_hour) -> _WhichOneofReturnType__estimated_price_per_hour | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__price_per_hour) -> _WhichOneofReturnType__price_per_hour | None: ...
 
 Global___NodeTypeStatus: _TypeAlias = NodeTypeStatus  # noqa: Y015
