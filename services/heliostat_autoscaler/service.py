@@ -56,7 +56,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._one_what_if = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
-        self._cost_reporter = CostReporter(self._rounds, telemetry, clock)
+        self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
         self._metrics_address = metrics_address
         self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
         self._ray_status = RayStatusReporter(

@@ -1,13 +1,17 @@
 """Costs in SQLite, in steps that grow with their age, and the stretches of time that they cover."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from heliostat.cost.accounts import Account, Activity, Amount
+from heliostat.cost.groups import GroupBy
 from heliostat.cost.meter import STEP_S, Period, in_steps
+from heliostat.cost.owners import Charge, Charges, OwnerAccount
 from heliostat.storage import Database
+from heliostat_telemetry import charge_table
 
 FILE_NAME = "ledger.sqlite"
 
@@ -25,6 +29,7 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE TABLE covered (start_us INTEGER PRIMARY KEY, end_us INTEGER NOT NULL)
     """,
+    charge_table.MIGRATION,
 )
 
 DAY_S = 86_400
@@ -54,11 +59,12 @@ class CostStore:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._charges = charge_table.ChargeTable(database)
 
     def add(self, periods: Iterable[Period]) -> None:
         """Of each period, only the share that falls on time which is not covered yet."""
         with self._database:
-            for start_s, end_s, amounts in periods:
+            for start_s, end_s, amounts, charges in periods:
                 gaps = self._gaps(start_s, end_s)
                 for from_s, to_s in (piece for gap in gaps for piece in in_steps(*gap)):
                     step_start_s, share = (
@@ -72,7 +78,17 @@ class CostStore:
                             for account, amount in amounts.items()
                         ],
                     )
+                    self._charges.add(step_start_s, STEP_S, charges, share)
                 self._cover(round(start_s * _US), round(end_s * _US))
+
+    def describe_cluster(self, name: str, currency: str) -> None:
+        if (name, currency) != self.cluster():
+            with self._database:
+                self._database.execute("REPLACE INTO cluster VALUES (0, ?, ?)", (name, currency))
+
+    def cluster(self) -> tuple[str, str]:
+        """Its name and its currency, as they were last given."""
+        return self._database.execute("SELECT name, currency FROM cluster").fetchone() or ("", "")
 
     def extent(self) -> Stretch | None:
         query = "SELECT min(start_us), max(end_us) FROM covered"
@@ -94,11 +110,8 @@ class CostStore:
             {"start": start_s, "end": end_s, "longest": DAY_S, "type": node_type},
         ).fetchall()
         for cut_s, step_s, name, activity, estimated, *amount in rows:
-            share = 1.0
-            if cut_s is not None:
-                inside_s = self._covered_s(max(cut_s, start_s), min(cut_s + step_s, end_s))
-                share = inside_s / (self._covered_s(cut_s, cut_s + step_s) or math.inf)
-                sums.prorated_money += amount[1] * share * (share < 1)
+            share = self._share_inside(start_s, end_s, cut_s, step_s)
+            sums.prorated_money += amount[1] * share * (share < 1)
             if share:
                 account = Account(name, Activity(activity), bool(estimated))
                 sums.amounts[account] = sums.amounts.get(account, Amount()).plus(
@@ -106,15 +119,35 @@ class CostStore:
                 )
         return sums
 
+    def charges(
+        self, start_s: float, end_s: float, node_type: str = "", by: GroupBy | None = None
+    ) -> Charges:
+        """Who held the parts of `sums` that were held. `by` is all that the caller tells apart."""
+        charges: dict[OwnerAccount, Charge] = {}
+        within = {"start": start_s, "end": end_s, "type": node_type}
+        share_inside = functools.cache(functools.partial(self._share_inside, start_s, end_s))
+        for step_s, _ in TIERS:
+            for cut_s, key, charge in self._charges.sums(step_s, within, by):
+                if share := share_inside(cut_s, step_s):
+                    charges[key] = charges.get(key, Charge()).plus(charge, share)
+        return charges
+
+    def _share_inside(self, start_s: float, end_s: float, cut_s: int | None, step_s: int) -> float:
+        if cut_s is None:
+            return 1.0
+        inside_s = self._covered_s(max(cut_s, start_s), min(cut_s + step_s, end_s))
+        return inside_s / (self._covered_s(cut_s, cut_s + step_s) or math.inf)
+
     def compact(self, now_s: float) -> None:
         """Merge old steps into longer ones, and drop the oldest beyond the limits."""
         run = self._database.execute
         with self._database:
             for (step_s, kept_s), (longer_s, _) in pairwise(TIERS):
+                before_s = max(now_s - kept_s, self._charges.crowded_before_s(step_s))
                 old = {
                     "step": step_s,
                     "longer": longer_s,
-                    "before": (now_s - kept_s) // longer_s * longer_s,
+                    "before": before_s // longer_s * longer_s,
                 }
                 run(
                     f"""
@@ -127,6 +160,9 @@ class CostStore:
                     old,
                 )
                 run("DELETE FROM costs WHERE step_s = :step AND start_s < :before", old)
+                self._charges.merge(old)
+            for step_s, _ in TIERS:
+                self._charges.trim(step_s)
             newest = "SELECT {0} FROM {1} ORDER BY {0} DESC LIMIT 1 OFFSET ?"
             ends_s = [
                 (now_s - TIERS[-1][1],),
@@ -142,6 +178,7 @@ class CostStore:
         """What is dropped becomes a gap, and not a time that cost nothing."""
         run, time_us = self._database.execute, time_s * _US
         run("DELETE FROM costs WHERE start_s < ?", (time_s,))
+        self._charges.forget_before(time_s)
         run("DELETE FROM covered WHERE end_us <= ?", (time_us,))
         run("UPDATE covered SET start_us = ? WHERE start_us < ?", (time_us, time_us))
 

@@ -28,7 +28,8 @@ def schedule(fields):
 def test_every_setting_survives_the_wire():
     defaults = dataclasses.asdict(Policy())
     del defaults["spare"], defaults["rates"], defaults["optimize_for"]
-    lines = [f"{k}: {not v if isinstance(v, bool) else 7}" for k, v in defaults.items()]
+    others = {True: False, False: True, "team": "owner"}
+    lines = [f"{k}: {others[v] if isinstance(v, bool | str) else 7}" for k, v in defaults.items()]
     lines.append(
         "spare: [{resources: {GPU: 0.5}, count: 3, labels: {zone: a}, days: sat, "
         "hours: 22:00-06:00, time_zone: Asia/Tokyo}, {resources: {CPU: 1}}]"

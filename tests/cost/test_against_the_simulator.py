@@ -66,7 +66,7 @@ def test_total_and_split_agree_through_shortage_preemption_and_slow_deletion(tmp
     money = Counter()
     for (name, activity, _), amount in amounts.items():
         # The simulator calls a node busy while it holds anything.
-        state = "busy" if activity.cause == "objects" else activity.state
+        state = "busy" if activity.cause in ("objects", "unused") else activity.state
         money.update({state: amount.money, name: amount.money * (state != "head")})
     assert sum(each.preempted for each in bill.by_type.values())
     assert sum(map(money.get, bill.cost._fields)) == pytest.approx(bill.cost.total, rel=0.005)

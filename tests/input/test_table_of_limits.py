@@ -79,7 +79,7 @@ CONSTANTS = {
     "Events in one call": "heliostat.feeds.events:MAX_BATCH",
     "Size of an event": "heliostat_telemetry.service:MAX_EVENT_BYTES",
     "Cost periods in one call": "heliostat.wire.cost:MAX_PERIODS",
-    "Entries in a cost period": "heliostat.wire.cost:MAX_ENTRIES",
+    "Entries in a cost period, and charges to owners": "heliostat.wire.cost:MAX_ENTRIES",
     "Models in the registry": "heliostat_telemetry.llm_registry.store:MAX_RECORDS",
     "Size of a model's record": "heliostat_llm.messages:MAX_MODEL_BYTES",
     "Characters in a model's name": "heliostat_llm.messages:MAX_TEXT_CHARS",

@@ -110,10 +110,9 @@ class Stack:
             node_type=kind,
             is_head=kind == "head",
             total_resources=RESOURCES[kind],
-            available_resources=RESOURCES[kind] if idle_s else {},
             idle_duration={"seconds": idle_s},
             waiting_bundles=[{"count": count, "resources": each} for count, each in waiting],
-            **fields,
+            **{"available_resources": RESOURCES[kind] if idle_s else {}} | fields,
         )
         stub = state_pb2_grpc.StateServiceStub(self.peer.channel)
         return await self.peer.call(stub.Heartbeat, request)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.cost.accounts import Account, Activity, Amount
+from heliostat.cost.owners import Charge, OwnerAccount
 from heliostat.model.demand import Bundle, LabelRule
 from heliostat.model.fleet import (
     Backoff,
@@ -128,7 +129,7 @@ HISTORY = [
 ]
 
 # By their ages, these are kept in steps of a day, an hour and a minute. Between them are gaps.
-LEDGER = {
+_COSTS = {
     (NOW - 100 * DAY_S, NOW - 100 * DAY_S + 60): {
         Account("cpu", Activity.BUSY, False): Amount(120, 0.5)
     },
@@ -139,6 +140,21 @@ LEDGER = {
         Account("head", Activity.HEAD, True): Amount(120, 0.25),
         Account("gpu", Activity.IDLE_TIMEOUT, False): Amount(240, 8),
     },
+}
+LEDGER = {stretch: (amounts, {}) for stretch, amounts in _COSTS.items()}
+_CHARGES = (
+    {
+        OwnerAccount("cpu", Activity.BUSY, False, "02000000", "ab12cd34", "größe"): Charge(
+            60, 0.25, 0.125, 240
+        ),
+        OwnerAccount("cpu", Activity.BUSY, False): Charge(30, 0.125, 0, 120),
+    },
+    {},
+    {OwnerAccount("head", Activity.HEAD, True, "serve-1", app="chat"): Charge(60, 0.125, 0, 1, 2)},
+)
+LEDGER_2 = {
+    stretch: (amounts, charges)
+    for (stretch, amounts), charges in zip(_COSTS.items(), _CHARGES, strict=True)
 }
 
 _CHAT = {"application": "chat", "deployment": "LLMServer:large", "model_id": "large"}

@@ -78,18 +78,18 @@ def read_history(path):
 def write_ledger(path, stretches):
     with open_database(path, cost_store.MIGRATIONS) as database:
         opened = cost_store.CostStore(database)
-        opened.add(Period(*stretch, amounts) for stretch, amounts in stretches.items())
+        opened.add(Period(*stretch, *sums) for stretch, sums in stretches.items())
         opened.compact(contents.NOW)
 
 
 def read_ledger(path):
-    """The costs of each stretch of time that it covers."""
+    """The costs and the charges of each stretch of time that it covers."""
     with open_database(path, cost_store.MIGRATIONS) as database:
         opened = cost_store.CostStore(database)
         start_s, end_s = opened.extent()
         edges = [start_s, *(s for gap in opened.sums(start_s, end_s).gaps for s in gap), end_s]
         stretches = zip(edges[::2], edges[1::2], strict=True)
-        return {stretch: opened.sums(*stretch).amounts for stretch in stretches}
+        return {each: (opened.sums(*each).amounts, opened.charges(*each)) for each in stretches}
 
 
 def write_models(path, pairs):
@@ -148,7 +148,7 @@ FORMATS = (
         {3: contents.JOURNAL, 4: contents.JOURNAL_4, 5: contents.JOURNAL_5},
     ),
     _sqlite(event_store, write_history, read_history, {1: contents.HISTORY}),
-    _sqlite(cost_store, write_ledger, read_ledger, {1: contents.LEDGER}),
+    _sqlite(cost_store, write_ledger, read_ledger, {1: contents.LEDGER, 2: contents.LEDGER_2}),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),
     _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
     Format(

@@ -33,7 +33,7 @@ from tests.vertex.standin import VertexStandIn
 from tests.vm import plugin
 from tests.vm.site import write_config
 
-STORED_COST = sum(x.money for amounts in contents.LEDGER.values() for x in amounts.values())
+STORED_COST = sum(x.money for amounts, _ in contents.LEDGER.values() for x in amounts.values())
 
 
 @pytest.fixture(scope="module")

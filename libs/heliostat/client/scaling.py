@@ -32,6 +32,7 @@ from heliostat.client.environment import TlsFiles, security_of, target_of
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.paging import MAX_PAGE_SIZE
+from heliostat.wire.cost import read_group_by
 from heliostat.wire.times import duration, timestamp
 
 _TIMEOUT_S = 30.0
@@ -191,14 +192,22 @@ class AsyncClient:
             request.page_token = page.next_page_token
 
     async def cost(
-        self, *, start: datetime | None = None, end: datetime | None = None, node_type: str = ""
+        self,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        node_type: str = "",
+        by: str = "",
+        share_idle: bool = False,
     ) -> cost_pb2.GetCostResponse:
-        """By default over the whole record."""
+        """By default over the whole record. `by` takes the values of `heliostat cost --by`."""
         with _arguments():
             request = cost_pb2.GetCostRequest(
                 start_time=_moment(start, "start"),
                 end_time=_moment(end, "end"),
                 node_type=node_type,
+                group_by=read_group_by(by),
+                share_idle=share_idle,
             )
         return await self._telemetry.call(CostServiceStub(self._telemetry.channel).GetCost, request)
 

@@ -86,13 +86,20 @@ def cluster_config_with_policy(
     if policy is None:
         config = config.noting(notes)
         if not own:
-            return config
+            return _with_team(config, document)
         policy = own.pop(0).parse()
     else:
         config = config.noting(
             [*_if_empty(policy), *(n for n in notes if n.code is DiagnosticCode.MISPLACED)]
         )
-    return _apply(config.noting(overridden(own, policy)), policy)
+    return _with_team(_apply(config.noting(overridden(own, policy)), policy), document)
+
+
+def _with_team(config: Config, document: Document) -> Config:
+    """The operator copies the labels of a RayJob or a RayService to its clusters."""
+    label = document.part("metadata", "labels", config.spec.policy.team_key).data
+    team = label if label and isinstance(label, str) else config.namespace
+    return replace(config, spec=replace(config.spec, team=team))
 
 
 def _apply(config: Config, policy: Document) -> Config:

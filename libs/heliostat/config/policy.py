@@ -17,7 +17,14 @@ from heliostat.config.resource_mistakes import (
 )
 from heliostat.config.spare import SpareEntry
 from heliostat.model.optimize_for import OptimizeFor
-from heliostat.model.spec import ClusterSpec, HourlyPrice, Policy, PositiveSeconds, SecondsOrNever
+from heliostat.model.spec import (
+    ClusterSpec,
+    HourlyPrice,
+    LabelKey,
+    Policy,
+    PositiveSeconds,
+    SecondsOrNever,
+)
 
 MAX_SPARE_ENTRIES = 100
 
@@ -35,6 +42,7 @@ _IN_A_FILE: dict[object, object] = {
         Seconds | None, AfterValidator(lambda seconds: math.inf if seconds is None else seconds)
     ],
     HourlyPrice | None: Price | None,
+    LabelKey: Annotated[Name, Field(min_length=1, max_length=317)],
     OptimizeFor | None: OptimizeFor | None,
 }
 _SET_BY_OPTIMIZE_FOR = (

@@ -1,10 +1,11 @@
-"""Puts every machine that is being paid for on one account."""
+"""Puts the price of every machine that is being paid for on the account of what it does."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from heliostat.cost.resource_prices import PriceSplit, split_price
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import BEING_DRAINED, Instance, InstanceState
 from heliostat.model.plan import Plan
@@ -27,6 +28,7 @@ class Activity(IntEnum):
     IDLE_REPLICA = 10
     IDLE_LEAVING = 11
     IDLE_OTHER = 12
+    IDLE_UNUSED = 13
 
     @property
     def state(self) -> str:
@@ -73,11 +75,45 @@ _IDLE_CAUSES: Mapping[str, Activity] = {
 _ENDED = frozenset({InstanceState.STOPPED, InstanceState.DELETING})
 
 
+class Machines(NamedTuple):
+    """Some that are of one type and size, and do the same."""
+
+    account: Account
+    price: float
+    """Of one, for an hour."""
+    copies: int
+    split: PriceSplit | None = None
+    """Set if work can hold parts of them, as on busy nodes and on the head."""
+    nodes: Iterable[Node] = ()
+    """Set together with `split`."""
+
+
 def each_second(view: ClusterView, plan: Plan) -> Amounts:
-    """What one second costs. `plan` must have been made on `view`."""
-    spec, prices = view.spec, view.prices
+    """What one second costs. `plan` must have been made on `view`.
+
+    A busy node counts as busy for the part of its price that work holds. The rest is idle.
+    """
+    hosts: defaultdict[tuple[Account, float], float] = defaultdict(float)
+    for account, price, copies, split, nodes in paid_machines(view, plan):
+        if split is None or account.activity is not Activity.BUSY:
+            hosts[account, price] += copies
+            continue
+        unused = account._replace(activity=Activity.IDLE_UNUSED)
+        for free, count in Counter(map(split.free_on, nodes)).items():
+            share = split.share_of(split.held(free))
+            hosts[account, price] += share * count
+            hosts[unused, price] += round(1 - share, 12) * count
+    amounts: dict[Account, Amount] = {}
+    for (account, price), count_of in hosts.items():
+        if count_of:
+            second = Amount(1.0, price / 3600)
+            amounts[account] = amounts.get(account, Amount()).plus(second, count_of)
+    return amounts
+
+
+def paid_machines(view: ClusterView, plan: Plan) -> Iterator[Machines]:
+    spec, prices, steady = view.spec, view.prices, view.steady
     kept = {each.instance_id: each.reason.code for each in plan.kept_in_brief}
-    hosts: Counter[tuple[str, Activity, float]] = Counter()
     for key, instance, listed, copies in view.machines():
         node = None if listed is None or listed.status is NodeStatus.DEAD else listed
         # A machine counts from when it has a host until it has gone; a node in any case.
@@ -88,12 +124,16 @@ def each_second(view: ClusterView, plan: Plan) -> Amounts:
         if not name and activity is Activity.HEAD:
             name = spec.head_node_type
         resources = node.total if node else instance.resources if instance else {}
-        hosts[name, activity, prices.of(name, resources)] += copies
-    amounts: dict[Account, Amount] = {}
-    for (name, activity, price), count in hosts.items():
-        account = Account(name, activity, spec.is_estimated(name))
-        amounts[account] = amounts.get(account, Amount()).plus(Amount(1.0, price / 3600), count)
-    return amounts
+        account, price = (
+            Account(name, activity, spec.is_estimated(name)),
+            prices.of(name, resources),
+        )
+        if node is None or activity not in (Activity.BUSY, Activity.HEAD):
+            yield Machines(account, price, copies)
+            continue
+        group = steady.groups[steady.keys[key]].values() if copies > 1 else ()
+        nodes = [each.node for each in group if each.node] or [node]
+        yield Machines(account, price, copies, split_price(spec, prices, name, node.total), nodes)
 
 
 def _activity(instance: Instance | None, node: Node | None, code: str) -> Activity:

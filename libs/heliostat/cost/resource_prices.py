@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from heliostat.model.prices import Prices, host_and_accelerator_prices
 from heliostat.model.resources import DEVICE_RESOURCES, Resources, size_of
+from heliostat.model.snapshot import Node
 from heliostat.model.spec import ClusterSpec, NodeType
 
 
@@ -20,6 +21,16 @@ class PriceSplit(NamedTuple):
     """What the node has."""
     shares: Mapping[str, float]
     """By resource: its part of the node's price. They add up to 1, unless the node has nothing."""
+
+    def free_on(self, node: Node) -> tuple[int, ...]:
+        """What is free of each resource that has a price. It is quick to make and to compare."""
+        free = node.available
+        return tuple([free.get(name, 0) for name in self.shares])
+
+    def held(self, free: tuple[int, ...]) -> dict[str, int]:
+        """What is held on a node for which `free_on` returned `free`."""
+        pairs = zip(self.shares, free, strict=True)
+        return {name: max(self.total.get(name, 0) - units, 0) for name, units in pairs}
 
     def parts(self, held: Resources) -> dict[str, float]:
         """For each resource that has a price: the part of it that `held` is, from 0 to 1."""

@@ -75,6 +75,7 @@ class Spare:
 PositiveSeconds = Annotated[float, "above 0"]
 SecondsOrNever = Annotated[float, "infinity for never, which a file writes as null"]
 HourlyPrice = Annotated[float, "in the currency of the policy's prices"]
+LabelKey = Annotated[str, "as long as the key of a Kubernetes label at most"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +108,7 @@ class Policy:
     shrink_without_drain: bool = False
     accelerator_wait_s: SecondsOrNever = 300.0
     close_busy_nodes: bool = True
+    team_key: LabelKey = "team"
     spare: tuple[Spare, ...] = ()
     rates: Rates = field(default_factory=Rates)
 
@@ -163,6 +165,8 @@ class ClusterSpec:
     idle_timeout_is_default: bool = False
     """The config states no idle timeout for the cluster, so `idle_timeout_s` is Ray's default."""
     idle_termination: IdleTermination | None = None
+    team: str = ""
+    """Of jobs that name none: the RayCluster's label `policy.team_key`, or else its namespace."""
 
     @property
     def read_only(self) -> bool:

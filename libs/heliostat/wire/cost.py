@@ -1,10 +1,14 @@
 """Costs as messages."""
 
+import heapq
+from collections.abc import Iterable
 from typing import cast
 
 from heliostat.api.telemetry.v1 import cost_pb2
-from heliostat.cost.accounts import Account, Activity, Amount
+from heliostat.cost.accounts import Account, Activity, Amount, Amounts
+from heliostat.cost.groups import Group, GroupBy, Row
 from heliostat.cost.meter import Period
+from heliostat.cost.owners import Charge, OwnerAccount
 from heliostat.errors import InvalidInputError
 from heliostat.wire.times import checked_seconds, timestamp
 
@@ -13,6 +17,8 @@ MAX_PERIODS = 1000
 MAX_ENTRIES = 10_000
 MAX_NAME_CHARS = 256
 _MAX_AMOUNT = 1e15
+# Forgives rounding when charges are added up against their entry.
+_SLACK = 1 + 1e-9
 _ACTIVITIES = {each.value: each for each in Activity}
 
 
@@ -30,10 +36,52 @@ def write_entry(account: Account, amount: Amount) -> cost_pb2.CostEntry:
     )
 
 
+def read_group_by(name: str) -> "cost_pb2.GroupBy.ValueType":
+    """`name` is as for `heliostat cost --by`, or empty."""
+    known = {each.name.lower().replace("_", "-"): each.value for each in GroupBy}
+    if name and name not in known:
+        raise InvalidInputError(f"cannot group costs by {name!r}; choose from: {', '.join(known)}")
+    return cast("cost_pb2.GroupBy.ValueType", known.get(name, 0))
+
+
+def write_group(group: Group, row: Row) -> cost_pb2.CostGroup:
+    return cost_pb2.CostGroup(
+        name=group.name,
+        kind=cast("cost_pb2.GroupKind.ValueType", group.kind.value),
+        cost=row.charge.money,
+        node_hours=row.charge.host_seconds / 3600,
+        cpu_hours=row.charge.cpu_seconds / 3600,
+        gpu_hours=row.charge.gpu_seconds / 3600,
+        estimated_cost=row.estimated_money,
+        sampled_cost=row.charge.sampled_money,
+        shared_cost=row.shared_money,
+    )
+
+
 def write_period(period: Period) -> cost_pb2.CostPeriod:
+    """If there are too many charges the cheapest are left out, and their money has no owner."""
+    charges = heapq.nlargest(MAX_ENTRIES, period.charges.items(), key=lambda each: each[1].money)
     return cost_pb2.CostPeriod(
         range=write_range(period.start_s, period.end_s),
         entries=[write_entry(*each) for each in period.amounts.items()],
+        charges=[_write_charge(*each) for each in charges],
+    )
+
+
+def _write_charge(key: OwnerAccount, charge: Charge) -> cost_pb2.OwnerCharge:
+    return cost_pb2.OwnerCharge(
+        node_type=key.node_type[:MAX_NAME_CHARS],
+        activity=cast("cost_pb2.Activity.ValueType", key.activity.value),
+        estimated=key.estimated,
+        job=key.job[:MAX_NAME_CHARS],
+        ray_cluster=key.ray_cluster,
+        team=key.team[:MAX_NAME_CHARS],
+        app=key.app[:MAX_NAME_CHARS],
+        node_hours=charge.host_seconds / 3600,
+        cost=charge.money,
+        sampled_cost=charge.sampled_money,
+        cpu_hours=charge.cpu_seconds / 3600,
+        gpu_hours=charge.gpu_seconds / 3600,
     )
 
 
@@ -42,8 +90,8 @@ def read_period(message: cost_pb2.CostPeriod, where: str) -> Period:
     end_s = checked_seconds(message.range.end_time, f"{where}.range.end_time")
     if not 0 <= end_s - start_s <= MAX_PERIOD_S:
         raise InvalidInputError(f"{where}.range must run forwards, for at most an hour")
-    if len(message.entries) > MAX_ENTRIES:
-        raise InvalidInputError(f"{where} has more than {MAX_ENTRIES:,} entries")
+    if max(len(message.entries), len(message.charges)) > MAX_ENTRIES:
+        raise InvalidInputError(f"{where} has more than {MAX_ENTRIES:,} entries or charges")
     amounts: dict[Account, Amount] = {}
     for index, entry in enumerate(message.entries):
         at = f"{where}.entries[{index}]"
@@ -56,4 +104,31 @@ def read_period(message: cost_pb2.CostPeriod, where: str) -> Period:
         account = Account(entry.node_type, _ACTIVITIES[entry.activity], entry.estimated)
         amount = Amount(entry.node_hours * 3600, entry.cost)
         amounts[account] = amounts.get(account, Amount()).plus(amount)
-    return Period(start_s, end_s, amounts)
+    return Period(start_s, end_s, amounts, _read_charges(message.charges, amounts, where))
+
+
+def _read_charges(
+    messages: Iterable[cost_pb2.OwnerCharge], amounts: Amounts, where: str
+) -> dict[OwnerAccount, Charge]:
+    charges: dict[OwnerAccount, Charge] = {}
+    charged: dict[Account, Amount] = {}
+    for index, each in enumerate(messages):
+        at, activity = f"{where}.charges[{index}]", _ACTIVITIES.get(each.activity)
+        if activity is None or activity not in (Activity.BUSY, Activity.HEAD):
+            raise InvalidInputError(f"{at}.activity must be ACTIVITY_BUSY or ACTIVITY_HEAD")
+        names = each.job, each.ray_cluster, each.team, each.app
+        if max(map(len, (each.node_type, *names))) > MAX_NAME_CHARS:
+            raise InvalidInputError(f"{at} has a name of more than {MAX_NAME_CHARS} characters")
+        given = each.node_hours, each.cost, each.sampled_cost, each.cpu_hours, each.gpu_hours
+        if not all(0 <= amount <= _MAX_AMOUNT for amount in given):
+            raise InvalidInputError(f"{at}: hours and costs must be from 0 to {_MAX_AMOUNT:g}")
+        seconds = each.node_hours * 3600, each.cpu_hours * 3600, each.gpu_hours * 3600
+        charge = Charge(seconds[0], each.cost, min(each.sampled_cost, each.cost), *seconds[1:])
+        account = Account(each.node_type, activity, each.estimated)
+        charged[account] = charged.get(account, Amount()).plus(Amount(seconds[0], each.cost))
+        pairs = zip(charged[account], amounts.get(account, Amount()), strict=True)
+        if any(part > whole * _SLACK for part, whole in pairs):
+            raise InvalidInputError(f"{at}: the charges add up to more than their entry")
+        key = OwnerAccount(*account, *names)
+        charges[key] = charges.get(key, Charge()).plus(charge)
+    return charges

@@ -2,17 +2,24 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections import deque
 from collections.abc import Callable
-from itertools import islice
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.cost.accounts import Amounts, each_second
 from heliostat.cost.meter import MAX_SILENCE_S, STEP_S, Meter, Period
-from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.cost.owners import Charges, charges_each_second
+from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
+from heliostat.feeds.holders import UsageFeed
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.holders import UsageByNode
+from heliostat.model.plan import Plan
+from heliostat.model.rate_card import Rates
+from heliostat.model.spec import ClusterSpec
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
-from heliostat.wire.cost import write_period
+from heliostat.wire.cost import MAX_NAME_CHARS, write_period
 from heliostat_autoscaler.latest_round import Decision, LatestRound
 
 READ_EVERY_S = 0.5
@@ -22,14 +29,19 @@ SLOWEST_S = 5.0
 SEND_EVERY_S = 10.0
 # While the ledger is away there are two periods to a step. Beyond a day the oldest become a gap.
 MAX_UNSENT = 2 * 86_400 // STEP_S
+# Beyond this many, the oldest charges go, and their money has no owner.
+MAX_UNSENT_CHARGES = 100_000
 BATCH = 100
+BATCH_CHARGES = 2000
 LAST_CALL_S = 1.0
 
 
 class CostReporter:
     """A standby meters too. The ledger counts no moment twice, so a failover leaves no gap."""
 
-    def __init__(self, rounds: LatestRound, telemetry: Peer, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, rounds: LatestRound, state: Peer, telemetry: Peer, clock: Callable[[], float]
+    ) -> None:
         self.meter = Meter()
         self.conditions = Conditions()
         self.each_second: Amounts | None = None
@@ -37,22 +49,48 @@ class CostReporter:
         self._peer = telemetry
         self._stub = cost_pb2_grpc.CostServiceStub(telemetry.channel)
         self._clock = clock
+        self._owners = UsageFeed(state)
+        self._charges: Charges = {}
         self._priced: Decision | None = None
+        self._priced_usage: UsageByNode = {}
         self._unsent: deque[Period] = deque()
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_sending())
+                group.create_task(self._follow_owners())
                 while True:
                     await self._read()
-                    hosts = len(self._rounds.view.fleet.instances) if self._rounds.view else 0
-                    await asyncio.sleep(min(max(READ_EVERY_S, hosts / HOSTS_A_SECOND), SLOWEST_S))
+                    await self._pause()
         except asyncio.CancelledError:
             self.meter.read(self._clock(), None)
             with contextlib.suppress(HeliostatError, TimeoutError):
                 await asyncio.wait_for(self._send(), LAST_CALL_S)
             raise
+
+    async def _pause(self) -> None:
+        hosts = len(self._rounds.view.fleet.instances) if self._rounds.view else 0
+        await asyncio.sleep(min(max(READ_EVERY_S, hosts / HOSTS_A_SECOND), SLOWEST_S))
+
+    async def _follow_owners(self) -> None:
+        while True:
+            problem = None
+            try:
+                # While no work holds anything, there is nobody to charge.
+                if self._charges and (view := self._rounds.view):
+                    await self._owners.refresh(view.spec.policy.team_key)
+                    problem = next(iter(self._owners.warnings), None)
+                else:
+                    self._owners.forget()
+            except HeliostatError as error:
+                self._owners.forget()
+                # Only a state service that has no GCS refuses, and that is no fault.
+                problem = None if isinstance(error, RefusedError) else str(error)
+            self.conditions.report(
+                "owners", problem and f"some cost is charged to no job: {problem}"
+            )
+            await self._pause()
 
     async def _read(self) -> None:
         rounds = self._rounds
@@ -60,11 +98,13 @@ class CostReporter:
         snapshot = rounds.reading.snapshot if rounds.reading else None
         is_current = rounds.problem is None and rounds.since_good_s(self._clock()) < MAX_SILENCE_S
         if not (is_current and view and snapshot and decision):
-            self.each_second = self._priced = None
-        elif decision is not self._priced:
-            self._priced = decision
-            self.each_second = await asyncio.to_thread(each_second, view, decision.plan)
-        self.meter.read(self._clock(), self.each_second)
+            self.each_second, self._charges, self._priced = None, {}, None
+        elif decision is not self._priced or self._owners.usage is not self._priced_usage:
+            self._priced, self._priced_usage = decision, self._owners.usage
+            self.each_second, self._charges = await asyncio.to_thread(
+                _rates, view, decision.plan, self._priced_usage
+            )
+        self.meter.read(self._clock(), self.each_second, self._charges)
 
     async def _keep_sending(self) -> None:
         while True:
@@ -77,12 +117,43 @@ class CostReporter:
 
     async def _send(self) -> None:
         self._unsent += self.meter.take()
-        while len(self._unsent) > MAX_UNSENT:
-            self._unsent.popleft()
-        while batch := list(islice(self._unsent, BATCH)):
+        self._bound_unsent()
+        while batch := self._next_batch():
             request = cost_pb2.RecordCostRequest(periods=map(write_period, batch))
+            if view := self._rounds.view:
+                request.cluster_name = view.spec.name[:MAX_NAME_CHARS]
+                request.currency = _currency(view.spec)
             # One that is refused would be refused for ever, and shows as a gap.
             with contextlib.suppress(InvalidInputError):
                 await self._peer.call(self._stub.RecordCost, request)
             for _ in batch:
                 self._unsent.popleft()
+
+    def _bound_unsent(self) -> None:
+        unsent, room = self._unsent, MAX_UNSENT_CHARGES
+        while len(unsent) > MAX_UNSENT:
+            unsent.popleft()
+        for index in reversed(range(len(unsent))):
+            room -= len(unsent[index].charges)
+            if room < 0:
+                unsent[index] = unsent[index]._replace(charges={})
+
+    def _next_batch(self) -> list[Period]:
+        batch: list[Period] = []
+        charges = 0
+        for period in self._unsent:
+            charges += len(period.charges)
+            if len(batch) == BATCH or (batch and charges > BATCH_CHARGES):
+                break
+            batch.append(period)
+        return batch
+
+
+def _rates(view: ClusterView, plan: Plan, usage: UsageByNode) -> tuple[Amounts, Charges]:
+    return each_second(view, plan), charges_each_second(view, plan, usage)
+
+
+def _currency(spec: ClusterSpec) -> str:
+    """The rate card is in US dollars. A policy does not name the currency of its own prices."""
+    rates = dataclasses.replace(spec.policy.rates, spot_discount=Rates().spot_discount)
+    return "USD" if rates == Rates() and all(map(spec.is_estimated, spec.node_types)) else ""

@@ -16,6 +16,14 @@ class CostOutput(StrEnum):
     CSV = "csv"
 
 
+class By(StrEnum):
+    JOB = "job"
+    TEAM = "team"
+    APP = "app"
+    NODE_TYPE = "node-type"
+    CLUSTER = "cluster"
+
+
 @gathered
 def cost(
     client: ClientOptions,
@@ -24,17 +32,24 @@ def cost(
         str | None, typer.Option(metavar="TIME", help="The same. It is not included.")
     ] = None,
     node_type: Annotated[str, typer.Option(metavar="NAME", help="Only this node type.")] = "",
+    by: Annotated[
+        By | None, typer.Option(help="One row for each of these, charged for what its work held.")
+    ] = None,
+    share_idle: Annotated[
+        bool, typer.Option("--share-idle", help="Spread what no work held over the rows of --by.")
+    ] = False,
     output: Annotated[
         CostOutput, typer.Option("--output", "-o", help="The form of the report.")
     ] = CostOutput.TEXT,
 ) -> None:
-    """Show node-hours and money by node type, and why nodes were idle. By default, all on record.
+    """Show where the money went: by node type, or by job, team or app. By default, all on record.
 
     \b
     Examples:
       heliostat cost --since 24h
+      heliostat cost --since 30d --by team --share-idle
       heliostat cost --since 2026-11-01 --until 2026-12-01 --output csv > november.csv
     """
     from heliostat_cli.commands.cost.report import print_cost
 
-    print_cost(client, since, until, node_type, output)
+    print_cost(client, since, until, node_type, output, by, share_idle=share_idle)

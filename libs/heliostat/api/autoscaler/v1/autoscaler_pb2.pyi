@@ -118,7 +118,7 @@ class CostRate(_message.Message):
     per_hour: _builtins.float
     """The total, in the currency of the policy's prices."""
     idle_per_hour: _builtins.float
-    """The part for workers that run nothing."""
+    """The part for idle workers, and for the parts of busy workers that no work holds."""
     idle_share: _builtins.float
     """That part's share of the total, from 0 to 1."""
     estimated_per_hour: _builtins.float

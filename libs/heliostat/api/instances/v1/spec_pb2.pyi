@@ -654,6 +654,7 @@ class Policy(_message.Message):
     CLOSE_BUSY_NODES_FIELD_NUMBER: _builtins.int
     RATES_FIELD_NUMBER: _builtins.int
     OPTIMIZE_FOR_FIELD_NUMBER: _builtins.int
+    TEAM_KEY_FIELD_NUMBER: _builtins.int
     max_concurrent_drains: _builtins.int
     strict_priority: _builtins.bool
     max_price_per_hour: _builtins.float
@@ -667,6 +668,8 @@ class Policy(_message.Message):
     """At a maximum, busy nodes may be closed to new work to make way for work that has waited long."""
     optimize_for: _builtins.str
     """`cost`, `balanced` or `speed`. Absent is like `balanced`, with the config's idle timeouts."""
+    team_key: _builtins.str
+    """The key of a job's metadata, and of the RayCluster's label, that names the team."""
     @_builtins.property
     def start_timeout(self) -> _duration_pb2.Duration: ...
     @_builtins.property
@@ -728,10 +731,11 @@ class Policy(_message.Message):
         close_busy_nodes: _builtins.bool | None = ...,
         rates: Global___Rates | None = ...,
         optimize_for: _builtins.str | None = ...,
+        team_key: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "_team_key", b"_team_key", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "team_key", b"team_key", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s", "_close_busy_nodes", b"_close_busy_nodes", "_max_concurrent_drains", b"_max_concurrent_drains", "_max_price_per_hour", b"_max_price_per_hour", "_max_removals_per_minute", b"_max_removals_per_minute", "_optimize_for", b"_optimize_for", "_replace_preempted", b"_replace_preempted", "_shrink_without_drain", b"_shrink_without_drain", "_strict_priority", b"_strict_priority", "_team_key", b"_team_key", "accelerator_wait_s", b"accelerator_wait_s", "capacity_deadline", b"capacity_deadline", "capacity_retry", b"capacity_retry", "close_busy_nodes", b"close_busy_nodes", "fit_patience", b"fit_patience", "gang_deadline", b"gang_deadline", "load_lag", b"load_lag", "max_concurrent_drains", b"max_concurrent_drains", "max_price_per_hour", b"max_price_per_hour", "max_removals_per_minute", b"max_removals_per_minute", "node_grace", b"node_grace", "not_ready_grace", b"not_ready_grace", "optimize_for", b"optimize_for", "over_maximum_deadline", b"over_maximum_deadline", "provisioning_deadline", b"provisioning_deadline", "rates", b"rates", "replace_preempted", b"replace_preempted", "shrink_without_drain", b"shrink_without_drain", "spare", b"spare", "start_timeout", b"start_timeout", "strict_priority", b"strict_priority", "team_key", b"team_key", "unneeded_launch_grace", b"unneeded_launch_grace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accelerator_wait_s: _TypeAlias = _typing.Literal["accelerator_wait_s"]  # noqa: Y015
     _WhichOneofArgType__accelerator_wait_s: _TypeAlias = _typing.Literal["_accelerator_wait_s", b"_accelerator_wait_s"]  # noqa: Y015
@@ -751,6 +755,8 @@ class Policy(_message.Message):
     _WhichOneofArgType__shrink_without_drain: _TypeAlias = _typing.Literal["_shrink_without_drain", b"_shrink_without_drain"]  # noqa: Y015
     _WhichOneofReturnType__strict_priority: _TypeAlias = _typing.Literal["strict_priority"]  # noqa: Y015
     _WhichOneofArgType__strict_priority: _TypeAlias = _typing.Literal["_strict_priority", b"_strict_priority"]  # noqa: Y015
+    _WhichOneofReturnType__team_key: _TypeAlias = _typing.Literal["team_key"]  # noqa: Y015
+    _WhichOneofArgType__team_key: _TypeAlias = _typing.Literal["_team_key", b"_team_key"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__accelerator_wait_s) -> _WhichOneofReturnType__accelerator_wait_s | None: ...
     @_typing.overload
@@ -769,6 +775,8 @@ class Policy(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__shrink_without_drain) -> _WhichOneofReturnType__shrink_without_drain | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__strict_priority) -> _WhichOneofReturnType__strict_priority | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__team_key) -> _WhichOneofReturnType__team_key | None: ...
 
 Global___Policy: _TypeAlias = Policy  # noqa: Y015
 
@@ -817,6 +825,7 @@ class ClusterSpec(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     IDLE_TIMEOUT_IS_DEFAULT_FIELD_NUMBER: _builtins.int
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
+    TEAM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     provider_type: _builtins.str
     """`read-only` when there is no config."""
@@ -825,6 +834,8 @@ class ClusterSpec(_message.Message):
     upscaling_speed: _builtins.float
     idle_timeout_is_default: _builtins.bool
     """The config states no idle timeout, so `idle_timeout` holds only until one has been learnt."""
+    team: _builtins.str
+    """The team of jobs that name none: the RayCluster's team label, or else its namespace."""
     @_builtins.property
     def node_types(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeType]: ...
     @_builtins.property
@@ -853,10 +864,11 @@ class ClusterSpec(_message.Message):
         set_aside: _abc.Iterable[_builtins.str] | None = ...,
         idle_timeout_is_default: _builtins.bool = ...,
         idle_termination: Global___IdleTermination | None = ...,
+        team: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team", b"team", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

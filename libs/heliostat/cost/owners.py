@@ -1,0 +1,117 @@
+"""Charges what is held on each node to the jobs that hold it.
+
+The node's own report says how much is held, twice a second. The state service's list of holders
+says by whom, and is older. So no job is charged for more than it was seen to hold, nor all jobs
+together for more than the node reports. What is left over has no owner.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from heliostat.cost.accounts import Activity, paid_machines
+from heliostat.cost.resource_prices import PriceSplit
+from heliostat.model.cluster_view import ClusterView
+from heliostat.model.holders import Owner, OwnerUsage, UsageByNode
+from heliostat.model.plan import Plan
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources
+
+_JOB_ID_DIGITS = 8
+_CLUSTER_ID_DIGITS = 8
+
+
+class OwnerAccount(NamedTuple):
+    node_type: str
+    activity: Activity
+    """The account of the node type that this is a part of: `BUSY` or `HEAD`."""
+    estimated: bool
+    job: str = ""
+    """Empty if it is not known."""
+    ray_cluster: str = ""
+    """Set for a job that has only Ray's id as its name, since each Ray cluster uses those anew."""
+    team: str = ""
+    app: str = ""
+
+
+class Charge(NamedTuple):
+    host_seconds: float = 0.0
+    money: float = 0.0
+    sampled_money: float = 0.0
+    """The part of `money` that is for tasks, of which Heliostat sees only samples."""
+    cpu_seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    """Of accelerators of any kind."""
+
+    def plus(self, other: "Charge", times: float = 1.0) -> "Charge":
+        return Charge(*[mine + theirs * times for mine, theirs in zip(self, other, strict=True)])
+
+
+Charges = Mapping[OwnerAccount, Charge]
+
+
+class _Claim(NamedTuple):
+    owner: Owner | None
+    is_sampled: bool
+    held: dict[str, int]
+
+
+def charges_each_second(view: ClusterView, plan: Plan, usage: UsageByNode) -> Charges:
+    """What one second of the held resources costs. `plan` must have been made on `view`."""
+    charges: dict[OwnerAccount, Charge] = {}
+    for account, price, _, split, nodes in paid_machines(view, plan):
+        if split is None:
+            continue
+        by_owner: dict[Owner | None, Charge] = {}
+        alike = Counter((split.free_on(node), usage.get(node.id, ())) for node in nodes)
+        for (free, seen), copies in alike.items():
+            for owner, charge in _charges(split, split.held(free), seen, price / 3600):
+                by_owner[owner] = by_owner.get(owner, Charge()).plus(charge, copies)
+        for owner, charge in by_owner.items():
+            key = OwnerAccount(*account, *(_names(owner, view) if owner else ()))
+            charges[key] = charges.get(key, Charge()).plus(charge)
+    return charges
+
+
+def _names(owner: Owner, view: ClusterView) -> tuple[str, str, str, str]:
+    job = owner.job
+    is_id = len(job) == _JOB_ID_DIGITS and not job.strip("0123456789abcdef")
+    ray_cluster = view.snapshot.cluster_id[:_CLUSTER_ID_DIGITS] if is_id else ""
+    return job, ray_cluster, owner.team or view.spec.team, owner.app
+
+
+def _charges(
+    split: PriceSplit, held: Resources, seen: tuple[OwnerUsage, ...], price: float
+) -> Iterator[tuple[Owner | None, Charge]]:
+    claims = [each for each in _claims(held, seen) if any(each.held.values())]
+    parts = [split.parts(each.held) for each in claims]
+    # Memory that goes with CPUs can make the claims add up to more than the node's own part.
+    worth = {
+        name: split.shares[name] * part / sum(each[name] for each in parts)
+        for name, part in split.parts(held).items()
+        if part
+    }
+    for (owner, is_sampled, own), own_parts in zip(claims, parts, strict=True):
+        share = sum(each * own_parts[name] for name, each in worth.items())
+        money = share * price
+        devices = sum(units for name, units in own.items() if name in DEVICE_RESOURCES)
+        cpus = own.get("CPU", 0)
+        yield owner, Charge(share, money, money * is_sampled, cpus / UNIT, devices / UNIT)
+
+
+def _claims(held: Resources, seen: tuple[OwnerUsage, ...]) -> Iterator[_Claim]:
+    """Divide `held`. Actors and placement groups come first, since they change less than tasks."""
+    left = dict(held)
+    for is_sampled in (False, True):
+        asked = [(x.owner, dict(x.tasks if is_sampled else x.reserved)) for x in seen]
+        asked = [(owner, amounts) for owner, amounts in asked if amounts]
+        room = dict(left)
+        wanted = {name: sum(amounts.get(name, 0) for _, amounts in asked) for name in room}
+        for owner, amounts in asked:
+            own = {
+                name: min(amounts[name], amounts[name] * units // wanted[name])
+                for name, units in room.items()
+                if amounts.get(name)
+            }
+            left |= {name: left[name] - units for name, units in own.items()}
+            yield _Claim(owner, is_sampled, own)
+    yield _Claim(None, False, left)

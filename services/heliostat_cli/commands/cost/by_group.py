@@ -1,0 +1,51 @@
+"""The cost by job, team, app, node type or cluster, as a table and as CSV."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from heliostat.api.telemetry.v1 import cost_pb2
+from heliostat.cost.groups import GroupKind
+from heliostat_cli.commands.cost.command import By
+from heliostat_cli.commands.cost.notes import cost_heading, ends, gap_rows
+from heliostat_cli.render.reports import line, table
+from heliostat_cli.render.text import as_spreadsheet_text
+
+_AMOUNTS = (
+    *("cost", "node_hours", "cpu_hours", "gpu_hours"),
+    *("estimated_cost", "sampled_cost", "shared_cost"),
+)
+
+
+def csv_rows(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[list[str]]:
+    yield ["start", "end", by.replace("-", "_"), "kind", *_AMOUNTS, "currency"]
+    for group in answer.groups:
+        kind = GroupKind(group.kind)
+        name = as_spreadsheet_text(group.name) if kind is GroupKind.NAMED else group.name
+        amounts = (f"{getattr(group, each):.6f}" for each in _AMOUNTS)
+        yield [*ends(answer.range), name, kind.name.lower(), *amounts, answer.currency]
+    for start, end, remark in gap_rows(answer):
+        yield [start, end, remark, "unrecorded", *("" for _ in _AMOUNTS), ""]
+
+
+def tables(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[RenderableType]:
+    title = by.replace("-", " ").capitalize()
+    headings = [title, cost_heading(answer), ">Share", ">Node-hours", ">CPU-hours", ">GPU-hours"]
+    rows = [_row(each.name, [each], answer.cost) for each in answer.groups]
+    yield table(headings, [*rows, _row("Total", answer.groups, answer.cost)])
+    if any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups):
+        yield ""
+        yield line("`--output csv` has a row for each that is still on record by name.")
+
+
+def _row(name: str, groups: Sequence[cost_pb2.CostGroup], total: float) -> list[str]:
+    cost = sum(each.cost for each in groups)
+    mark = "*" if any(each.estimated_cost for each in groups) else ""
+    held = (sum(each.cpu_hours for each in groups), sum(each.gpu_hours for each in groups))
+    return [
+        name,
+        f"{mark}{cost:,.2f}",
+        f"{cost / total:.1%}" if total else "-",
+        f"{sum(each.node_hours for each in groups):,.2f}",
+        *(f"{hours:,.2f}" if hours else "-" for hours in held),
+    ]

@@ -1,0 +1,138 @@
+"""The ledger's table of what each job was charged. `CostStore` keeps it in step with the costs."""
+
+from collections.abc import Iterator, Mapping
+
+from heliostat.cost.accounts import Activity
+from heliostat.cost.groups import SMALLER_JOBS, GroupBy
+from heliostat.cost.owners import Charge, Charges, OwnerAccount
+from heliostat.storage import Database
+
+MIGRATION = """
+    CREATE TABLE charges (
+        step_s INTEGER NOT NULL,
+        start_s INTEGER NOT NULL,
+        node_type TEXT NOT NULL,
+        activity INTEGER NOT NULL,
+        estimated INTEGER NOT NULL,
+        job TEXT NOT NULL,
+        ray_cluster TEXT NOT NULL,
+        team TEXT NOT NULL,
+        app TEXT NOT NULL,
+        host_seconds REAL NOT NULL,
+        money REAL NOT NULL,
+        sampled_money REAL NOT NULL,
+        cpu_seconds REAL NOT NULL,
+        gpu_seconds REAL NOT NULL,
+        PRIMARY KEY (step_s, start_s, node_type, activity, estimated, job, ray_cluster, team, app)
+    ) WITHOUT ROWID;
+    CREATE TABLE cluster (
+        id INTEGER PRIMARY KEY CHECK (id = 0), name TEXT NOT NULL, currency TEXT NOT NULL
+    )
+"""
+
+# For each length of step. There are three.
+MAX_ROWS = 100_000
+
+_ACCOUNT = "node_type, activity, estimated"
+_KEY = f"step_s, start_s, {_ACCOUNT}, job, ray_cluster, team, app"
+_SUMS = ", ".join(f"sum({name})" for name in Charge._fields)
+_ADD = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{x} = {x} + excluded.{x}" for x in Charge._fields)
+# Whether a job is known matters to every report, but which job it is matters to only one.
+_ANY_JOB = "iif(job = '', '', 'any'), ''"
+_NAMES = {
+    GroupBy.JOB: "job, ray_cluster, '', ''",
+    GroupBy.TEAM: f"{_ANY_JOB}, team, ''",
+    GroupBy.APP: f"{_ANY_JOB}, '', app",
+}
+
+
+class ChargeTable:
+    """The caller opens the transactions."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, start_s: float, step_s: int, charges: Charges, share: float) -> None:
+        self._database.executemany(
+            f"INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {_ADD}",
+            [(step_s, start_s, *key, *Charge().plus(x, share)) for key, x in charges.items()],
+        )
+
+    def sums(
+        self, step_s: int, within: Mapping[str, object], by: GroupBy | None
+    ) -> Iterator[tuple[int | None, OwnerAccount, Charge]]:
+        """Each comes with the start of its step if the range cuts that step.
+
+        Of the accounts' names, only those that `by` needs are right. None needs them all.
+        """
+        names = _NAMES.get(by, f"{_ANY_JOB}, '', ''") if by else "job, ray_cluster, team, app"
+        rows = self._database.execute(
+            f"""
+            SELECT iif(start_s >= :start AND start_s + step_s <= :end, NULL, start_s),
+                {_ACCOUNT}, {names}, {_SUMS}
+            FROM charges
+            WHERE step_s = :step AND start_s > :start - :step AND start_s < :end
+                AND :type IN ('', node_type)
+            GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+            """,
+            {**within, "step": step_s},
+        ).fetchall()
+        for cut_s, name, activity, estimated, *rest in rows:
+            key = OwnerAccount(name, Activity(activity), bool(estimated), *rest[:4])
+            yield cut_s, key, Charge(*rest[4:])
+
+    def crowded_before_s(self, step_s: int) -> float:
+        """Steps before this time should be merged now, so that newer jobs keep their names."""
+        query = "SELECT start_s FROM charges WHERE step_s = ? ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+        found = self._database.execute(query, (step_s, MAX_ROWS // 2)).fetchone()
+        return float(found[0]) if found else 0.0
+
+    def merge(self, old: Mapping[str, float]) -> None:
+        """Merge the steps of the length `step` that start `before` into `longer` ones."""
+        self._database.execute(
+            f"""
+            INSERT INTO charges
+            SELECT :longer, start_s / :longer * :longer, {_ACCOUNT}, job, ray_cluster, team, app,
+                {_SUMS}
+            FROM charges WHERE step_s = :step AND start_s < :before
+            GROUP BY 2, 3, 4, 5, 6, 7, 8, 9 {_ADD}
+            """,
+            old,
+        )
+        self._database.execute(
+            "DELETE FROM charges WHERE step_s = :step AND start_s < :before", old
+        )
+
+    def trim(self, step_s: int) -> None:
+        """The cheapest jobs lose their names, but keep their team and app.
+
+        If that is not enough, the cheapest rows go, and their money then has no owner.
+        """
+        run = self._database.execute
+        if excess := self._excess(step_s):
+            # More than is needed, since the rows without names take room too.
+            cheapest = {"step": step_s, "count": excess + MAX_ROWS // 10, "smaller": SMALLER_JOBS}
+            chosen = f"""
+                SELECT {{0}} FROM charges WHERE step_s = :step AND job NOT IN ('', :smaller)
+                ORDER BY money, {_KEY} LIMIT :count
+            """
+            run(
+                f"""
+                INSERT INTO charges
+                SELECT step_s, start_s, {_ACCOUNT}, :smaller, '', team, app, {_SUMS}
+                FROM ({chosen.format("*")}) WHERE true
+                GROUP BY start_s, {_ACCOUNT}, team, app {_ADD}
+                """,
+                cheapest,
+            )
+            run(f"DELETE FROM charges WHERE ({_KEY}) IN ({chosen.format(_KEY)})", cheapest)
+        if excess := self._excess(step_s):
+            chosen = f"SELECT {_KEY} FROM charges WHERE step_s = ? ORDER BY money LIMIT ?"
+            run(f"DELETE FROM charges WHERE ({_KEY}) IN ({chosen})", (step_s, excess))
+
+    def forget_before(self, time_s: int) -> None:
+        self._database.execute("DELETE FROM charges WHERE start_s < ?", (time_s,))
+
+    def _excess(self, step_s: int) -> int:
+        query = "SELECT count(*) FROM charges WHERE step_s = ?"
+        return max(int(self._database.execute(query, (step_s,)).fetchone()[0]) - MAX_ROWS, 0)
