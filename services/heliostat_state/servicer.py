@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
+from heliostat.api.state.v1 import drains_pb2, state_pb2_grpc
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.api.state.v1 import state_pb2_grpc
 from heliostat.rpc.address import Address
 from heliostat.rpc.auth import clean_token
 from heliostat_state import validation
@@ -91,6 +91,11 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         return await self._source.access(
             request.token and clean_token(request.token, "the request")
         )
+
+    async def ListDrains(
+        self, request: drains_pb2.ListDrainsRequest, context: object
+    ) -> drains_pb2.ListDrainsResponse:
+        return await self._source.drains([each.lower() for each in request.node_ids])
 
     async def ListNodesWithActors(
         self, request: state_pb.ListNodesWithActorsRequest, context: object

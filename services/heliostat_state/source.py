@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import drains_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.notify import Version
 from heliostat_state.keys import Key
@@ -64,6 +65,8 @@ class Source(Protocol):
     async def set_floor(self, request: ray_pb.RequestClusterResourceConstraintRequest) -> None: ...
 
     async def drain(self, request: ray_pb.DrainNodeRequest) -> ray_pb.DrainNodeReply: ...
+
+    async def drains(self, node_ids: Collection[str]) -> drains_pb2.ListDrainsResponse: ...
 
     async def resize(
         self, request: ray_pb.ResizeRayletResourceInstancesRequest

@@ -27,7 +27,7 @@ def test_node_with_all_resources_free_stays_while_ray_calls_it_busy():
     holder = replace(node("n", GPU, free={"CPU": 8, "GPU": 1}), activity=("Busy workers on node.",))
     plan = plan_for(spec_of(GPU), holder)
     assert plan.removals == ()
-    assert plan.kept[0].reason.message == "it holds work: Busy workers on node."
+    assert "work on the node that reserves nothing" in plan.kept[0].reason.message
 
 
 def test_head_and_unknown_nodes_are_never_removed():

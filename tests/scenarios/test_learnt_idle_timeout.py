@@ -77,7 +77,7 @@ def test_kept_node_says_for_how_long_and_on_what_evidence():
     run_with_gaps(scene, 100, 8)
     [kept] = [each for each in scene.plan.kept if each.node_type == "gpu"]
     assert re.fullmatch(
-        r"kept .+ more: demand .+ came back within .+ after 7 of 7 recent drops",
+        r".* kept for .+ more: demand .+ came back within .+ after 7 of 7 recent drops",
         kept.reason.message,
     )
     scene.until(lambda: not scene.workers, 1000)

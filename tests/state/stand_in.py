@@ -46,6 +46,9 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.ray_version = "2.47.1"
         self.like_ray_2_47 = False
         self.drain_failure = None
+        self.drains = {}
+        """The accepted requests, by node id."""
+        self.node_table_reads = 0
         self.jobs, self.actors = [], []
         self.creations = {}
         """The calls that created the actors, by the actors' names."""
@@ -144,7 +147,30 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         for each in self.state.node_states:
             if each.node_id == request.node_id:
                 each.status = ray_pb.DRAINING
+                self.drains[each.node_id] = request
         return ray_pb.DrainNodeReply(is_accepted=True)
+
+    async def GetDrainingNodes(self, request, context):
+        await self._admit(context)
+        nodes = [
+            {"node_id": key, "draining_deadline_timestamp_ms": each.deadline_timestamp_ms}
+            for key, each in self.drains.items()
+        ]
+        return gcs_pb2.GetDrainingNodesReply(draining_nodes=nodes).SerializeToString()
+
+    async def GetAllNodeInfo(self, request, context):
+        await self._admit(context)
+        self.node_table_reads += 1
+        reply = gcs_pb2.GetAllNodeInfoReply()
+        for each in self.state.node_states:
+            info = reply.node_info_list.add(node_id=each.node_id)
+            if each.status == ray_pb.DEAD:
+                info.state, death = info.DEAD, info.death_info
+                death.reason, death.reason_message = death.UNEXPECTED_TERMINATION, "no heartbeats"
+                if drain := self.drains.get(each.node_id):
+                    death.reason = death.AUTOSCALER_DRAIN_PREEMPTED
+                    death.reason_message = drain.reason_message
+        return reply.SerializeToString()
 
     async def ResizeRayletResourceInstances(self, request, context):
         await self._write(request, context)
@@ -242,7 +268,12 @@ async def stand_in_gcs(port=0):
     gcs_service_pb2_grpc.add_JobInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_ActorInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_PlacementGroupInfoGcsServiceServicer_to_server(gcs, server)
-    for service, name in (("NodeInfo", "CheckAlive"), ("InternalKV", "InternalKVKeys")):
+    for service, name in (
+        ("NodeInfo", "CheckAlive"),
+        ("NodeInfo", "GetAllNodeInfo"),
+        ("NodeResourceInfo", "GetDrainingNodes"),
+        ("InternalKV", "InternalKVKeys"),
+    ):
         extra = {name: grpc.unary_unary_rpc_method_handler(getattr(gcs, name))}
         handler = grpc.method_handlers_generic_handler(f"ray.rpc.{service}GcsService", extra)
         server.add_generic_rpc_handlers([handler])

@@ -26,6 +26,7 @@ READS = frozenset(
         "GetStatus",
         "GetUsageTags",
         "InternalKVGet",
+        "ListDrains",
         "ListEvents",
         "ListHolders",
         "ListInstances",

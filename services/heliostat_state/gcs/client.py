@@ -34,6 +34,8 @@ _READS = (
     gcs_pb2.InternalKVGetRequest,
     gcs_pb2.InternalKVKeysRequest,
     gcs_pb2.CheckAliveRequest,
+    gcs_pb2.GetAllNodeInfoRequest,
+    gcs_pb2.GetDrainingNodesRequest,
     gcs_pb2.GetAllActorInfoRequest,
     gcs_pb2.GetNamedActorInfoRequest,
     gcs_pb2.GetAllJobInfoRequest,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import drains_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
@@ -16,6 +17,7 @@ from heliostat_state.gcs.activity import read_activity
 from heliostat_state.gcs.actor_list import list_nodes_with_actors
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Traces
+from heliostat_state.gcs.drains import DrainReader
 from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.placeholders.cleanup import PlaceholderCleanup
@@ -41,6 +43,7 @@ class GcsSource:
         self._client = client
         self._poller = Poller(client)
         self.version = self._poller.version
+        self._drains = DrainReader(client, self._poller)
         self._publishing = asyncio.Lock()
         self._announced_epoch: int | None = None
         self._metrics_address = ""
@@ -148,6 +151,9 @@ class GcsSource:
             leaving = (ray_pb.DRAINING, ray_pb.DEAD)
             await self._settle(request.node_id, lambda now: now.status in leaving)
         return reply
+
+    async def drains(self, node_ids: Collection[str]) -> drains_pb2.ListDrainsResponse:
+        return await self._drains.read(node_ids)
 
     async def resize(
         self, request: ray_pb.ResizeRayletResourceInstancesRequest

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import drains_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.notify import Version
@@ -19,6 +20,7 @@ from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
 from heliostat_state.heartbeats.node_table import DrainRequest, NodeTable
 from heliostat_state.heartbeats.render import SESSION_NAME, render
 from heliostat_state.heartbeats.report import read_report
+from heliostat_state.node_drain import node_drain
 from heliostat_state.source import STALL_S, SnapshotHeader, match_version
 from heliostat_state.writer_lease import MemoryStore, WriterLease
 
@@ -132,6 +134,16 @@ class HeartbeatSource:
         refusal = self._table.drain(request.node_id, drain)
         self._announce_changes()
         return ray_pb.DrainNodeReply(is_accepted=not refusal, rejection_reason_message=refusal)
+
+    async def drains(self, node_ids: Collection[str]) -> drains_pb2.ListDrainsResponse:
+        wanted = set(node_ids)
+        return drains_pb2.ListDrainsResponse(
+            drains=[
+                node_drain(key, each.drain.message, deadline_ms=each.drain.deadline_ms)
+                for key, each in (*self._table.live.items(), *self._table.dead.items())
+                if each.drain and key.hex() in wanted
+            ]
+        )
 
     async def resize(
         self, request: ray_pb.ResizeRayletResourceInstancesRequest

@@ -8,16 +8,31 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.plan import Kept, KeptTotal
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import ONLY_OBSERVES, Code, Reason, duration
+from heliostat.model.resources import belongs_to_group
+from heliostat.model.snapshot import Node
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
-_HEAD = Reason(Code.HEAD, "it is the head")
-_UNMANAGED = Reason(Code.UNMANAGED, "the provider does not have it, so it is never removed")
-_LEFT_ALONE = Reason(Code.UNMANAGED, "its group is faulty or gone, so it is never removed")
-_OBJECTS = Reason(Code.HOLDING_OBJECTS, "it runs nothing, but holds objects that are in use")
-_REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of its replica has to stay")
+_HEAD = Reason(Code.HEAD, "the node is the head, which Heliostat never removes")
+_UNMANAGED = Reason(
+    Code.UNMANAGED, "the provider does not list this machine, so Heliostat never removes it"
+)
+_LEFT_ALONE = Reason(
+    Code.UNMANAGED,
+    "the node's worker group is invalid or no longer in the config, so Heliostat never removes it",
+)
+_OBJECTS = Reason(
+    Code.HOLDING_OBJECTS,
+    "the node runs nothing, but holds objects that are still in use",
+)
+_REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of the node's replica has to stay")
+_RESERVED = Reason(Code.BUSY, "a placement group reserves resources on the node")
+_WORKING = Reason(Code.BUSY, "tasks or actors are running on the node")
+_UNSEEN_WORK = Reason(
+    Code.BUSY, "Ray reports work on the node that reserves nothing, such as an actor with no CPU"
+)
 
 
 def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
@@ -29,12 +44,12 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
         if inputs.now_s <= until_s:
             if learnt is None:
                 timeout = duration(until_s - since_s)
-                message = f"it has been idle for less than the timeout of {timeout}"
+                message = f"the node has been idle for less than its idle timeout of {timeout}"
             elif since_s + SHORTEST_IDLE_S < until_s < math.inf:
                 left = duration(math.ceil(until_s - inputs.now_s))
-                message = f"kept {left} more: {learnt.evidence}"
+                message = f"the idle node is kept for {left} more: {learnt.evidence}"
             else:
-                message = "it has only just fallen idle"
+                message = "the node has only just become idle"
             reasons |= {host.id: Reason(Code.IDLE_WITHIN_TIMEOUT, message) for host in hosts}
             ends_s |= {host.id: until_s for host in hosts if until_s < math.inf}
     reasons |= removals.claims
@@ -48,9 +63,8 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
             return _UNMANAGED if spec.manages(node.node_type) else _LEFT_ALONE
         if node.node is not None and node.idle_since_s is None:
             if message := over[node.node_type]:
-                return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but it holds work")
-            busy = ": ".join(filter(None, ["it holds work", " ".join(node.node.activity)]))
-            return _OBJECTS if node.node.holds_only_objects else Reason(Code.BUSY, busy)
+                return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but this node still has work")
+            return _why_busy(node.node)
         if node.instance.hindrance is WaitReason.UNDELETABLE:
             return Reason(Code.UNMANAGED, node.instance.provider_detail)
         if node.id in reasons:
@@ -67,6 +81,15 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     for node in sorted(nodes, key=order):
         if node.id not in removals.removed:
             yield Kept(node.id, node.node_type, why(node), ends_s.get(node.id))
+
+
+def _why_busy(node: Node) -> Reason:
+    """Ray's own account, `Node.activity`, is never shown: it is full of generated names."""
+    if node.holds_only_objects:
+        return _OBJECTS
+    if any(map(belongs_to_group, node.total)):
+        return _RESERVED
+    return _WORKING if node.has_room_in_use else _UNSEEN_WORK
 
 
 def kept_totals(inputs: PlanInputs, kept: Iterable[Kept]) -> Iterator[KeptTotal]:

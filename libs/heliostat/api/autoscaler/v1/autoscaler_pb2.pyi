@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from heliostat.api.autoscaler.v1 import chain_pb2 as _chain_pb2
+from heliostat.api.autoscaler.v1 import explanation_pb2 as _explanation_pb2
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
 from heliostat.api.autoscaler.v1 import shadow_pb2 as _shadow_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
@@ -466,8 +467,9 @@ class ExplainRequest(_message.Message):
 
     SUBJECT_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """A node type; an instance id, a Ray node id (8 hex digits or more) or an IP; or a decision id
-    (4 hex digits or more). Empty means the whole cluster.
+    """A node type; an instance id, a Ray node id (8 hex digits or more) or an IP; a job's submission
+    id or Ray job id; the name of an actor, a placement group, a Serve application or a Serve
+    deployment; or a decision id (4 hex digits or more). Empty means the whole cluster.
     """
     def __init__(
         self,
@@ -500,6 +502,15 @@ class ExplainResponse(_message.Message):
     CHAINS_FIELD_NUMBER: _builtins.int
     CHAINS_OMITTED_FIELD_NUMBER: _builtins.int
     LEARNT_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    HOLDERS_FIELD_NUMBER: _builtins.int
+    HOLDERS_OMITTED_FIELD_NUMBER: _builtins.int
+    OBJECTS_FIELD_NUMBER: _builtins.int
+    DRAINS_FIELD_NUMBER: _builtins.int
+    DRAINS_OMITTED_FIELD_NUMBER: _builtins.int
+    LEFT_OVER_NODES_FIELD_NUMBER: _builtins.int
+    LEFT_OVER_NODES_OMITTED_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """Set if the subject is an instance or a node."""
     node_type: _builtins.str
@@ -507,6 +518,14 @@ class ExplainResponse(_message.Message):
     decision_id: _builtins.str
     """The whole id, if the subject is a decision."""
     chains_omitted: _builtins.int
+    """How many more there are."""
+    summary: _builtins.str
+    """The answer in one sentence. Empty if the subject is only `work`, which has its own."""
+    holders_omitted: _builtins.int
+    """How many more there are."""
+    drains_omitted: _builtins.int
+    """How many more there are."""
+    left_over_nodes_omitted: _builtins.int
     """How many more there are."""
     @_builtins.property
     def plan(self) -> _plan_pb2.Plan:
@@ -526,7 +545,7 @@ class ExplainResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Why the plan may be out of date, or the history missing."""
+        """Why the plan may be out of date, or a part of the answer missing."""
 
     @_builtins.property
     def standing(self) -> _instances_pb2.Standing:
@@ -541,6 +560,30 @@ class ExplainResponse(_message.Message):
     @_builtins.property
     def learnt(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a node type or the whole cluster: the boot times and idle timeouts that have been learnt."""
+
+    @_builtins.property
+    def holders(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.PricedHolder]:
+        """For a node: what runs on it. The largest first, each placement group followed by what runs in
+        it, and at most 100.
+        """
+
+    @_builtins.property
+    def objects(self) -> _explanation_pb2.HeldObjects:
+        """For a node that only holds objects."""
+
+    @_builtins.property
+    def drains(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.DrainExplanation]:
+        """The subject's draining nodes, at most 100. For one node, also why it died."""
+
+    @_builtins.property
+    def left_over_nodes(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.LeftOverNode]:
+        """For a node type or the whole cluster. The most expensive first, and at most 100."""
+
+    @_builtins.property
+    def work(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.Work]:
+        """Whatever in Ray has the subject as its name, even if a node or a node type has that name too.
+        At most 20.
+        """
 
     def __init__(
         self,
@@ -557,10 +600,19 @@ class ExplainResponse(_message.Message):
         chains: _abc.Iterable[_chain_pb2.Chain] | None = ...,
         chains_omitted: _builtins.int = ...,
         learnt: _abc.Iterable[_builtins.str] | None = ...,
+        summary: _builtins.str = ...,
+        holders: _abc.Iterable[_explanation_pb2.PricedHolder] | None = ...,
+        holders_omitted: _builtins.int = ...,
+        objects: _explanation_pb2.HeldObjects | None = ...,
+        drains: _abc.Iterable[_explanation_pb2.DrainExplanation] | None = ...,
+        drains_omitted: _builtins.int = ...,
+        left_over_nodes: _abc.Iterable[_explanation_pb2.LeftOverNode] | None = ...,
+        left_over_nodes_omitted: _builtins.int = ...,
+        work: _abc.Iterable[_explanation_pb2.Work] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "objects", b"objects", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "history", b"history", "instance", b"instance", "instance_id", b"instance_id", "learnt", b"learnt", "node_type", b"node_type", "plan", b"plan", "standing", b"standing", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "drains", b"drains", "drains_omitted", b"drains_omitted", "history", b"history", "holders", b"holders", "holders_omitted", b"holders_omitted", "instance", b"instance", "instance_id", b"instance_id", "learnt", b"learnt", "left_over_nodes", b"left_over_nodes", "left_over_nodes_omitted", b"left_over_nodes_omitted", "node_type", b"node_type", "objects", b"objects", "plan", b"plan", "standing", b"standing", "summary", b"summary", "warnings", b"warnings", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -93,8 +93,9 @@ class AutoscalerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Explain(self, request, context):
-        """Explains a node, a node type, a decision or the whole cluster: the latest plan's reasons, and
-        the events that led there. NOT_FOUND for a name that is neither known nor in the history.
+        """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
+        cluster: the latest plan's reasons, the events that led there, and what holds or waits for
+        nodes. NOT_FOUND for a name that is neither known nor in the history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

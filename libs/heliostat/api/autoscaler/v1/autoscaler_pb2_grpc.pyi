@@ -40,8 +40,9 @@ class AutoscalerServiceStub:
     GetPlan: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.GetPlanRequest, _autoscaler_pb2.GetPlanResponse]
     """Returns the latest plan. NOT_FOUND before the first."""
     Explain: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]
-    """Explains a node, a node type, a decision or the whole cluster: the latest plan's reasons, and
-    the events that led there. NOT_FOUND for a name that is neither known nor in the history.
+    """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
+    cluster: the latest plan's reasons, the events that led there, and what holds or waits for
+    nodes. NOT_FOUND for a name that is neither known nor in the history.
     """
     WhatIf: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
@@ -68,8 +69,9 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     GetPlan: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.GetPlanRequest, _autoscaler_pb2.GetPlanResponse]  # type: ignore[assignment]
     """Returns the latest plan. NOT_FOUND before the first."""
     Explain: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]  # type: ignore[assignment]
-    """Explains a node, a node type, a decision or the whole cluster: the latest plan's reasons, and
-    the events that led there. NOT_FOUND for a name that is neither known nor in the history.
+    """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
+    cluster: the latest plan's reasons, the events that led there, and what holds or waits for
+    nodes. NOT_FOUND for a name that is neither known nor in the history.
     """
     WhatIf: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
@@ -111,8 +113,9 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _autoscaler_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_autoscaler_pb2.ExplainResponse, _abc.Awaitable[_autoscaler_pb2.ExplainResponse]]:
-        """Explains a node, a node type, a decision or the whole cluster: the latest plan's reasons, and
-        the events that led there. NOT_FOUND for a name that is neither known nor in the history.
+        """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
+        cluster: the latest plan's reasons, the events that led there, and what holds or waits for
+        nodes. NOT_FOUND for a name that is neither known nor in the history.
         """
 
     @_abc_1.abstractmethod

@@ -147,6 +147,209 @@ class CheckAliveReply(_message.Message):
 Global___CheckAliveReply: _TypeAlias = CheckAliveReply  # noqa: Y015
 
 @_typing.final
+class GetAllNodeInfoRequest(_message.Message):
+    """Asks for every node. We send it empty, since its filters' numbers differ between versions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAllNodeInfoRequest: _TypeAlias = GetAllNodeInfoRequest  # noqa: Y015
+
+@_typing.final
+class GetAllNodeInfoReply(_message.Message):
+    """The live nodes, and the dead ones that the GCS remembers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    NODE_INFO_LIST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def node_info_list(self) -> _containers.RepeatedCompositeFieldContainer[Global___GcsNodeInfo]: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        node_info_list: _abc.Iterable[Global___GcsNodeInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_info_list", b"node_info_list", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAllNodeInfoReply: _TypeAlias = GetAllNodeInfoReply  # noqa: Y015
+
+@_typing.final
+class GcsNodeInfo(_message.Message):
+    """Part of a node's record."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _GcsNodeState:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _GcsNodeStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[GcsNodeInfo._GcsNodeState.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        ALIVE: GcsNodeInfo._GcsNodeState.ValueType  # 0
+        DEAD: GcsNodeInfo._GcsNodeState.ValueType  # 1
+
+    class GcsNodeState(_GcsNodeState, metaclass=_GcsNodeStateEnumTypeWrapper):
+        """Whether it is alive."""
+
+    ALIVE: GcsNodeInfo.GcsNodeState.ValueType  # 0
+    DEAD: GcsNodeInfo.GcsNodeState.ValueType  # 1
+
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    END_TIME_MS_FIELD_NUMBER: _builtins.int
+    DEATH_INFO_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.bytes
+    state: Global___GcsNodeInfo.GcsNodeState.ValueType
+    end_time_ms: _builtins.int
+    @_builtins.property
+    def death_info(self) -> Global___NodeDeathInfo: ...
+    def __init__(
+        self,
+        *,
+        node_id: _builtins.bytes = ...,
+        state: Global___GcsNodeInfo.GcsNodeState.ValueType = ...,
+        end_time_ms: _builtins.int = ...,
+        death_info: Global___NodeDeathInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["death_info", b"death_info"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["death_info", b"death_info", "end_time_ms", b"end_time_ms", "node_id", b"node_id", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GcsNodeInfo: _TypeAlias = GcsNodeInfo  # noqa: Y015
+
+@_typing.final
+class NodeDeathInfo(_message.Message):
+    """Why a node died."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Reason:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[NodeDeathInfo._Reason.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        UNSPECIFIED: NodeDeathInfo._Reason.ValueType  # 0
+        EXPECTED_TERMINATION: NodeDeathInfo._Reason.ValueType  # 1
+        UNEXPECTED_TERMINATION: NodeDeathInfo._Reason.ValueType  # 2
+        AUTOSCALER_DRAIN_PREEMPTED: NodeDeathInfo._Reason.ValueType  # 3
+        AUTOSCALER_DRAIN_IDLE: NodeDeathInfo._Reason.ValueType  # 4
+
+    class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
+        """The kind of death."""
+
+    UNSPECIFIED: NodeDeathInfo.Reason.ValueType  # 0
+    EXPECTED_TERMINATION: NodeDeathInfo.Reason.ValueType  # 1
+    UNEXPECTED_TERMINATION: NodeDeathInfo.Reason.ValueType  # 2
+    AUTOSCALER_DRAIN_PREEMPTED: NodeDeathInfo.Reason.ValueType  # 3
+    AUTOSCALER_DRAIN_IDLE: NodeDeathInfo.Reason.ValueType  # 4
+
+    REASON_FIELD_NUMBER: _builtins.int
+    REASON_MESSAGE_FIELD_NUMBER: _builtins.int
+    reason: Global___NodeDeathInfo.Reason.ValueType
+    reason_message: _builtins.str
+    """After a drain, the words of its request."""
+    def __init__(
+        self,
+        *,
+        reason: Global___NodeDeathInfo.Reason.ValueType = ...,
+        reason_message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "reason_message", b"reason_message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeDeathInfo: _TypeAlias = NodeDeathInfo  # noqa: Y015
+
+@_typing.final
+class GetDrainingNodesRequest(_message.Message):
+    """Asks which nodes are draining."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDrainingNodesRequest: _TypeAlias = GetDrainingNodesRequest  # noqa: Y015
+
+@_typing.final
+class GetDrainingNodesReply(_message.Message):
+    """The nodes that are draining."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    DRAINING_NODES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def draining_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainingNode]: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        draining_nodes: _abc.Iterable[Global___DrainingNode] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDrainingNodesReply: _TypeAlias = GetDrainingNodesReply  # noqa: Y015
+
+@_typing.final
+class DrainingNode(_message.Message):
+    """One draining node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    DRAINING_DEADLINE_TIMESTAMP_MS_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.bytes
+    draining_deadline_timestamp_ms: _builtins.int
+    """0 if the drain has no deadline."""
+    def __init__(
+        self,
+        *,
+        node_id: _builtins.bytes = ...,
+        draining_deadline_timestamp_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_deadline_timestamp_ms", b"draining_deadline_timestamp_ms", "node_id", b"node_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainingNode: _TypeAlias = DrainingNode  # noqa: Y015
+
+@_typing.final
 class InternalKVGetRequest(_message.Message):
     """Reads one key."""
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from heliostat.api.state.v1 import drains_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2
 from heliostat.api.state.v1 import holders_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2
 from heliostat.api.state.v1 import state_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_state__pb2
 
@@ -91,6 +92,11 @@ class StateServiceStub(object):
                 '/heliostat.api.state.v1.StateService/ListNodesWithActors',
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
+                _registered_method=True)
+        self.ListDrains = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/ListDrains',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsResponse.FromString,
                 _registered_method=True)
         self.GetActivity = channel.unary_unary(
                 '/heliostat.api.state.v1.StateService/GetActivity',
@@ -198,6 +204,13 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDrains(self, request, context):
+        """Says when draining nodes are due to go, and why dead ones died.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetActivity(self, request, context):
         """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
         detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
@@ -279,6 +292,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.ListNodesWithActors,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.SerializeToString,
+            ),
+            'ListDrains': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDrains,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsResponse.SerializeToString,
             ),
             'GetActivity': grpc.unary_unary_rpc_method_handler(
                     servicer.GetActivity,
@@ -595,6 +613,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/ListNodesWithActors',
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_state__pb2.ListNodesWithActorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDrains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/ListDrains',
+            heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_drains__pb2.ListDrainsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ The state service: what the cluster has and what it is waiting for."""
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from heliostat.api.state.v1 import drains_pb2 as _drains_pb2
 from heliostat.api.state.v1 import holders_pb2 as _holders_pb2
 from heliostat.api.state.v1 import state_pb2 as _state_pb2
 import abc as _abc_1
@@ -71,6 +72,8 @@ class StateServiceStub:
     Ray Serve would empty after a drain. The others are never closed to new work.
     FAILED_PRECONDITION without a GCS.
     """
+    ListDrains: _grpc.UnaryUnaryMultiCallable[_drains_pb2.ListDrainsRequest, _drains_pb2.ListDrainsResponse]
+    """Says when draining nodes are due to go, and why dead ones died."""
     GetActivity: _grpc.UnaryUnaryMultiCallable[_state_pb2.GetActivityRequest, _state_pb2.GetActivityResponse]
     """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
     detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
@@ -126,6 +129,8 @@ class StateServiceAsyncStub(StateServiceStub):
     Ray Serve would empty after a drain. The others are never closed to new work.
     FAILED_PRECONDITION without a GCS.
     """
+    ListDrains: _aio.UnaryUnaryMultiCallable[_drains_pb2.ListDrainsRequest, _drains_pb2.ListDrainsResponse]  # type: ignore[assignment]
+    """Says when draining nodes are due to go, and why dead ones died."""
     GetActivity: _aio.UnaryUnaryMultiCallable[_state_pb2.GetActivityRequest, _state_pb2.GetActivityResponse]  # type: ignore[assignment]
     """Asks the GCS whether anyone is using the cluster: a driver, a submitted job, Ray Serve, a
     detached actor, a placement group or pending work. FAILED_PRECONDITION without a GCS.
@@ -244,6 +249,14 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
         Ray Serve would empty after a drain. The others are never closed to new work.
         FAILED_PRECONDITION without a GCS.
         """
+
+    @_abc_1.abstractmethod
+    def ListDrains(
+        self,
+        request: _drains_pb2.ListDrainsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_drains_pb2.ListDrainsResponse, _abc.Awaitable[_drains_pb2.ListDrainsResponse]]:
+        """Says when draining nodes are due to go, and why dead ones died."""
 
     @_abc_1.abstractmethod
     def GetActivity(
