@@ -230,6 +230,8 @@ def _connect(path: Path, migrations: Sequence[str], shared: bool) -> sqlite3.Con
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA foreign_keys = ON")
+        # A large sort would otherwise need a temporary folder, and a pod may have none to write to.
+        connection.execute("PRAGMA temp_store = MEMORY")
         _migrate(connection, migrations)
         on_failure.pop_all()
         return connection

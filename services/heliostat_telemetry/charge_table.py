@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from heliostat.cost.accounts import Activity
-from heliostat.cost.groups import SMALLER_JOBS, GroupBy
+from heliostat.cost.groups import SMALLER, GroupBy
 from heliostat.cost.owners import Charge, Charges, OwnerAccount
 from heliostat.storage import Database
 
@@ -39,11 +39,15 @@ _SUMS = ", ".join(f"sum({name})" for name in Charge._fields)
 _ADD = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{x} = {x} + excluded.{x}" for x in Charge._fields)
 # Whether a job is known matters to every report, but which job it is matters to only one.
 _ANY_JOB = "iif(job = '', '', 'any'), ''"
-_NAMES = {
-    GroupBy.JOB: "job, ray_cluster, '', ''",
-    GroupBy.TEAM: f"{_ANY_JOB}, team, ''",
-    GroupBy.APP: f"{_ANY_JOB}, '', app",
+_SELECTED = {
+    GroupBy.JOB: "{name}, iif({name} = :smaller, '', ray_cluster), '', ''",
+    GroupBy.TEAM: f"{_ANY_JOB}, {{name}}, ''",
+    GroupBy.APP: f"{_ANY_JOB}, '', {{name}}",
+    GroupBy.NODE_TYPE: f"{_ANY_JOB}, '', ''",
+    GroupBy.CLUSTER: f"{_ANY_JOB}, '', ''",
+    None: "job, ray_cluster, team, app",
 }
+_IN_RANGE = "start_s + step_s > :start AND start_s < :end AND :type IN ('', node_type)"
 
 
 class ChargeTable:
@@ -59,27 +63,36 @@ class ChargeTable:
         )
 
     def sums(
-        self, step_s: int, within: Mapping[str, object], by: GroupBy | None
-    ) -> Iterator[tuple[int | None, OwnerAccount, Charge]]:
-        """Each comes with the start of its step if the range cuts that step.
+        self, start_s: float, end_s: float, node_type: str, by: GroupBy | None, most: int
+    ) -> Iterator[tuple[int | None, int, OwnerAccount, Charge]]:
+        """Each comes with its step's start, if the range cuts that step, and the step's length.
 
-        Of the accounts' names, only those that `by` needs are right. None needs them all.
+        Of the accounts' names, only those that `by` needs are right. None needs them all. Beyond
+        the `most` most expensive they become one, so that a report needs little memory.
         """
-        names = _NAMES.get(by, f"{_ANY_JOB}, '', ''") if by else "job, ray_cluster, team, app"
+        column = by.name.lower() if by and by in SMALLER else "job"
+        name = f"iif({column} = '' OR {column} IN largest, {column}, :smaller)"
         rows = self._database.execute(
             f"""
-            SELECT iif(start_s >= :start AND start_s + step_s <= :end, NULL, start_s),
-                {_ACCOUNT}, {names}, {_SUMS}
-            FROM charges
-            WHERE step_s = :step AND start_s > :start - :step AND start_s < :end
-                AND :type IN ('', node_type)
-            GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+            WITH largest AS (
+                SELECT {column} FROM charges WHERE {_IN_RANGE} AND {column} NOT IN ('', :smaller)
+                GROUP BY 1 ORDER BY sum(money) DESC, 1 LIMIT :most
+            )
+            SELECT iif(start_s >= :start AND start_s + step_s <= :end, NULL, start_s), step_s,
+                {_ACCOUNT}, {_SELECTED[by].format(name=name)}, {_SUMS}
+            FROM charges WHERE {_IN_RANGE} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
             """,
-            {**within, "step": step_s},
-        ).fetchall()
-        for cut_s, name, activity, estimated, *rest in rows:
-            key = OwnerAccount(name, Activity(activity), bool(estimated), *rest[:4])
-            yield cut_s, key, Charge(*rest[4:])
+            {
+                "start": start_s,
+                "end": end_s,
+                "type": node_type,
+                "most": most,
+                "smaller": SMALLER.get(by, "") if by else "",
+            },
+        )
+        for cut_s, step_s, of_type, activity, estimated, *rest in rows:
+            key = OwnerAccount(of_type, Activity(activity), bool(estimated), *rest[:4])
+            yield cut_s, step_s, key, Charge(*rest[4:])
 
     def crowded_before_s(self, step_s: int) -> float:
         """Steps before this time should be merged now, so that newer jobs keep their names."""
@@ -111,7 +124,11 @@ class ChargeTable:
         run = self._database.execute
         if excess := self._excess(step_s):
             # More than is needed, since the rows without names take room too.
-            cheapest = {"step": step_s, "count": excess + MAX_ROWS // 10, "smaller": SMALLER_JOBS}
+            cheapest = {
+                "step": step_s,
+                "count": excess + MAX_ROWS // 10,
+                "smaller": SMALLER[GroupBy.JOB],
+            }
             chosen = f"""
                 SELECT {{0}} FROM charges WHERE step_s = :step AND job NOT IN ('', :smaller)
                 ORDER BY money, {_KEY} LIMIT :count

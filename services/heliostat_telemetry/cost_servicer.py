@@ -4,7 +4,7 @@ import heapq
 import math
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
-from heliostat.cost.groups import GroupBy, break_down
+from heliostat.cost.groups import MAX_GROUPS, GroupBy, break_down
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import (
     MAX_NAME_CHARS,
@@ -19,7 +19,6 @@ from heliostat_telemetry.cost_store import CostStore
 from heliostat_telemetry.database_thread import DatabaseThread
 
 MAX_GAPS = 100
-DEFAULT_MAX_GROUPS = 10_000
 
 
 class CostServicer(cost_pb2_grpc.CostServiceServicer):
@@ -63,8 +62,8 @@ class CostServicer(cost_pb2_grpc.CostServiceServicer):
             raise InvalidInputError("group_by must be a known value")
         if request.share_idle and not request.group_by:
             raise InvalidInputError("share_idle needs group_by")
-        if request.max_groups < 0:
-            raise InvalidInputError("max_groups must not be negative")
+        if not 0 <= request.max_groups <= MAX_GROUPS:
+            raise InvalidInputError(f"max_groups must be from 0 to {MAX_GROUPS:,}")
         return await self._disk.run(lambda: self._answer(start_s, end_s, request))
 
     def _answer(
@@ -90,10 +89,10 @@ class CostServicer(cost_pb2_grpc.CostServiceServicer):
             currency=currency if all(each.estimated for each in entries) else "",
         )
         if request.group_by:
-            by, most = GroupBy(request.group_by), request.max_groups or DEFAULT_MAX_GROUPS
-            charges = self._ledger.charges(start_s, end_s, request.node_type, by)
+            by, most = GroupBy(request.group_by), request.max_groups or MAX_GROUPS
+            charges = self._ledger.charges(start_s, end_s, request.node_type, by, most)
             rows, answer.unattributed_cost = break_down(
-                sums.amounts, charges, by, cluster, share_idle=request.share_idle, most=most
+                sums.amounts, charges, by, cluster, share_idle=request.share_idle
             )
             answer.groups.extend(write_group(*each) for each in rows)
             answer.sampled_cost = math.fsum(each.sampled_cost for each in answer.groups)

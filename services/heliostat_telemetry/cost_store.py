@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.cost.groups import GroupBy
+from heliostat.cost.groups import MAX_GROUPS, GroupBy
 from heliostat.cost.meter import STEP_S, Period, in_steps
-from heliostat.cost.owners import Charge, Charges, OwnerAccount
+from heliostat.cost.owners import Charge, Charges, OwnerAccount, add_to
 from heliostat.storage import Database
 from heliostat_telemetry import charge_table
 
@@ -120,16 +120,19 @@ class CostStore:
         return sums
 
     def charges(
-        self, start_s: float, end_s: float, node_type: str = "", by: GroupBy | None = None
+        self,
+        start_s: float,
+        end_s: float,
+        node_type: str = "",
+        by: GroupBy | None = None,
+        most: int = MAX_GROUPS,
     ) -> Charges:
         """Who held the parts of `sums` that were held. `by` is all that the caller tells apart."""
         charges: dict[OwnerAccount, Charge] = {}
-        within = {"start": start_s, "end": end_s, "type": node_type}
         share_inside = functools.cache(functools.partial(self._share_inside, start_s, end_s))
-        for step_s, _ in TIERS:
-            for cut_s, key, charge in self._charges.sums(step_s, within, by):
-                if share := share_inside(cut_s, step_s):
-                    charges[key] = charges.get(key, Charge()).plus(charge, share)
+        for cut_s, step_s, key, charge in self._charges.sums(start_s, end_s, node_type, by, most):
+            if share := share_inside(cut_s, step_s):
+                add_to(charges, key, charge, share)
         return charges
 
     def _share_inside(self, start_s: float, end_s: float, cut_s: int | None, step_s: int) -> float:

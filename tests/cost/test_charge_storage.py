@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.cost.groups import SMALLER_JOBS, GroupBy, GroupKind, break_down
+from heliostat.cost.groups import GroupBy, GroupKind, break_down
 from heliostat.cost.meter import Meter, Period
 from heliostat.cost.owners import Charge, OwnerAccount
 from heliostat.storage import open_database
@@ -17,17 +17,6 @@ BUSY = Account("gpu", Activity.BUSY, False)
 DAY_0 = 20_000 * DAY_S
 
 
-@pytest.fixture
-def database(tmp_path):
-    with open_database(tmp_path / "ledger.sqlite", MIGRATIONS) as database:
-        yield database
-
-
-@pytest.fixture
-def ledger(database):
-    return CostStore(database)
-
-
 def period(start_s, end_s, jobs):
     """`jobs` maps each pair of a job and a team to its cost."""
     charges = {OwnerAccount(*BUSY, job, team=team): Charge(1, x) for (job, team), x in jobs.items()}
@@ -35,9 +24,11 @@ def period(start_s, end_s, jobs):
     return Period(DAY_0 + start_s, DAY_0 + end_s, amounts, charges)
 
 
-def report(ledger, by=GroupBy.JOB, start_s=0, end_s=1000 * DAY_S):
+def report(ledger, by=GroupBy.JOB, start_s=0, end_s=1000 * DAY_S, **limit):
     stretch = DAY_0 + start_s, DAY_0 + end_s
-    rows = break_down(ledger.sums(*stretch).amounts, ledger.charges(*stretch, by=by), by).rows
+    rows = break_down(
+        ledger.sums(*stretch).amounts, ledger.charges(*stretch, by=by, **limit), by
+    ).rows
     return {group.name: row.charge.money for group, row in rows}
 
 
@@ -65,6 +56,18 @@ def test_charges_follow_the_costs_into_longer_steps_and_are_prorated_with_them(l
     assert rows(database) == 0
 
 
+def test_report_names_the_most_expensive_and_adds_up_the_others(ledger):
+    jobs = {("a", "x"): 1, ("b", "y"): 8, ("c", "z"): 2, ("d", ""): 4, ("", ""): 16}
+    ledger.add([period(0, 60, jobs)])
+    assert report(ledger, most=2) == {"b": 8, "d": 4, "(smaller jobs)": 3, "(unattributed)": 16}
+    assert report(ledger, GroupBy.TEAM, most=1) == {
+        "y": 8,
+        "(smaller teams)": 3,
+        "(no team)": 4,
+        "(unattributed)": 16,
+    }
+
+
 def test_many_short_jobs_take_bounded_room_and_teams_and_large_jobs_stay_exact(
     ledger, database, monkeypatch
 ):
@@ -78,7 +81,7 @@ def test_many_short_jobs_take_bounded_room_and_teams_and_large_jobs_stay_exact(
     assert report(ledger, GroupBy.TEAM) == pytest.approx({"x": 50, "y": 50, "z": 5000})
     jobs = report(ledger)
     assert (jobs["train"], sum(jobs.values())) == pytest.approx((5000, 5100))
-    assert jobs[SMALLER_JOBS] > 90
+    assert jobs["(smaller jobs)"] > 90
     assert {f"short-99-{n}" for n in range(100)} <= jobs.keys()
 
 

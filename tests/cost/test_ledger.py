@@ -7,23 +7,11 @@ import pytest
 
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.meter import Meter, Period
-from heliostat.storage import open_database
 from heliostat_telemetry import cost_store as storage
-from heliostat_telemetry.cost_store import DAY_S, MIGRATIONS, CostStore
+from heliostat_telemetry.cost_store import DAY_S
 
 BUSY = Account("gpu", Activity.BUSY, False)
 DAY_0 = 20_000 * DAY_S
-
-
-@pytest.fixture
-def database(tmp_path):
-    with open_database(tmp_path / "ledger.sqlite", MIGRATIONS) as database:
-        yield database
-
-
-@pytest.fixture
-def ledger(database):
-    return CostStore(database)
 
 
 def period(start_s, end_s):

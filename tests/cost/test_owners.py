@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat.cost.accounts import Activity, each_second
+from heliostat.cost.accounts import Activity, each_second, paid_machines
 from heliostat.cost.groups import GroupBy, GroupKind, break_down
 from heliostat.cost.meter import Period
-from heliostat.cost.owners import charges_each_second
+from heliostat.cost.owners import add_to, charges_each_second, within
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.holders import Owner, OwnerUsage
 from heliostat.model.rate_card import PER_ACCELERATOR, PER_CPU, PER_GIB
@@ -56,7 +56,10 @@ def rates(*nodes, kinds=(CPU, GPU, HEAD), starting=(), team=""):
     view = ClusterView(spec, fleet_of(*machines), snapshot)
     plan = make_plan(spec, view.fleet, snapshot, NOW)
     usage = {each.id: tuple(seen) for each, *seen in nodes}
-    return each_second(view, plan), charges_each_second(view, plan, usage)
+    charges = {}
+    for key, charge in charges_each_second(view, paid_machines(view, plan), usage):
+        add_to(charges, key, charge)
+    return each_second(view, plan), charges
 
 
 def an_hour(sums, by=GroupBy.JOB, **options):
@@ -117,6 +120,20 @@ def test_node_of_any_kind_that_one_job_fills_is_charged_to_it_whole(resources):
     assert an_hour(sums) == {"job": 5}
 
 
+@pytest.mark.parametrize(
+    ("used", "expected"),
+    [
+        (8, {"a": 1.5, "b": 0.5, UNATTRIBUTED: 2}),
+        (2, {"a": 0.75, "b": 0.25, IDLE: 3}),
+        (0, {IDLE: 4}),
+    ],
+)
+def test_charges_of_an_earlier_moment_never_exceed_what_is_held_now(used, expected):
+    _, earlier = rates((holding("a", CPU, CPU=4), holds("a", CPU=3), holds("b", CPU=1)))
+    amounts, _ = rates((holding("a", CPU, CPU=used),))
+    assert an_hour((amounts, within(earlier, amounts))) == expected
+
+
 def busy_cluster(team=""):
     return rates(
         (holding("head", HEAD, CPU=1), holds("etl", tasks={"CPU": 1})),
@@ -136,7 +153,6 @@ def test_rows_of_each_report():
     assert an_hour(sums, GroupBy.APP) == {"chat": 6, "(no Serve app)": 4.5} | unheld
     assert an_hour(sums, GroupBy.NODE_TYPE) == {"gpu": 6, "cpu": 4, "head": 0.5} | unheld
     assert an_hour(sums, GroupBy.CLUSTER) == {"prod": 10.5} | unheld
-    assert an_hour(sums, most=1) == {"up": 6, "(smaller jobs)": 4.5} | unheld
 
 
 def test_idle_gpus_are_shared_among_those_who_use_gpus_and_the_head_among_all():
@@ -187,7 +203,7 @@ def test_whatever_was_seen_the_ledger_takes_the_charges_and_the_rows_add_up(seed
     sent = read_period(write_period(Period(NOW, NOW + 1, *sums)), "period")
     for by in GroupBy:
         for share_idle in (False, True):
-            rows = break_down(sent.amounts, sent.charges, by, share_idle=share_idle, most=3).rows
+            rows = break_down(sent.amounts, sent.charges, by, share_idle=share_idle).rows
             assert all(row.charge.money >= 0 for _, row in rows)
             assert sum(x.charge.host_seconds for _, x in rows) == pytest.approx(len(kinds))
             bill = sum(each.price_per_hour for each in kinds)

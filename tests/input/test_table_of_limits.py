@@ -80,6 +80,7 @@ CONSTANTS = {
     "Size of an event": "heliostat_telemetry.service:MAX_EVENT_BYTES",
     "Cost periods in one call": "heliostat.wire.cost:MAX_PERIODS",
     "Entries in a cost period, and charges to owners": "heliostat.wire.cost:MAX_ENTRIES",
+    "Jobs, teams or apps named in a cost report": "heliostat.cost.groups:MAX_GROUPS",
     "Models in the registry": "heliostat_telemetry.llm_registry.store:MAX_RECORDS",
     "Size of a model's record": "heliostat_llm.messages:MAX_MODEL_BYTES",
     "Characters in a model's name": "heliostat_llm.messages:MAX_TEXT_CHARS",

@@ -89,12 +89,17 @@ class Machines(NamedTuple):
 
 
 def each_second(view: ClusterView, plan: Plan) -> Amounts:
-    """What one second costs. `plan` must have been made on `view`.
+    """What one second costs. `plan` must have been made on `view`."""
+    return amounts_of(paid_machines(view, plan))
+
+
+def amounts_of(machines: Iterable[Machines]) -> Amounts:
+    """What one second of these machines costs.
 
     A busy node counts as busy for the part of its price that work holds. The rest is idle.
     """
     hosts: defaultdict[tuple[Account, float], float] = defaultdict(float)
-    for account, price, copies, split, nodes in paid_machines(view, plan):
+    for account, price, copies, split, nodes in machines:
         if split is None or account.activity is not Activity.BUSY:
             hosts[account, price] += copies
             continue

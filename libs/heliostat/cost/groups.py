@@ -11,8 +11,8 @@ from typing import NamedTuple
 from heliostat.cost.accounts import Account, Activity, Amounts
 from heliostat.cost.owners import Charge, Charges, OwnerAccount
 
-# The ledger keeps its cheapest jobs under this one name once it has too many.
-SMALLER_JOBS = "(smaller jobs)"
+# The most jobs, teams or apps that one report names.
+MAX_GROUPS = 20_000
 # Less than this part of an account is what rounding leaves behind.
 _ROUNDING = 1e-9
 
@@ -25,6 +25,14 @@ class GroupBy(IntEnum):
     APP = 3
     NODE_TYPE = 4
     CLUSTER = 5
+
+
+# The name under which the ledger adds up those that are too many to name.
+SMALLER = {
+    GroupBy.JOB: "(smaller jobs)",
+    GroupBy.TEAM: "(smaller teams)",
+    GroupBy.APP: "(smaller apps)",
+}
 
 
 class GroupKind(IntEnum):
@@ -66,6 +74,13 @@ class Breakdown(NamedTuple):
 
 # These are known of every machine, whether or not work holds it.
 _OF_MACHINES = (GroupBy.NODE_TYPE, GroupBy.CLUSTER)
+_FIELDS = {each: each.name.lower() for each in GroupBy}
+_WITHOUT = {
+    GroupBy.TEAM: "(no team)",
+    GroupBy.APP: "(no Serve app)",
+    GroupBy.NODE_TYPE: "(no node type)",
+    GroupBy.CLUSTER: "(this cluster)",
+}
 _IDLE = Group(GroupKind.IDLE, "(idle)")
 _OVERHEAD = Group(GroupKind.OVERHEAD, "(head and starting nodes)")
 _UNATTRIBUTED = Group(GroupKind.UNATTRIBUTED, "(unattributed)")
@@ -78,15 +93,11 @@ def break_down(
     cluster: str = "",
     *,
     share_idle: bool = False,
-    most: int | None = None,
 ) -> Breakdown:
-    """Beyond the `most` most expensive, the named rows become one."""
     clusters = Counter(job for job, _ in {(x.job, x.ray_cluster) for x in charges})
     # Idle GPUs are the cost of those who use GPUs, and not of a job that needs only CPUs. So each
     # node type's idle cost is shared first. What is left, and the head, is shared among all.
-    by_type: defaultdict[str | None, defaultdict[Group, Row]] = defaultdict(
-        lambda: defaultdict(Row)
-    )
+    by_type: defaultdict[str | None, dict[Group, Row]] = defaultdict(dict)
     unattributed = 0.0
     for account, charge, unheld in _parts(amounts, charges):
         group = _group(account, by, cluster, is_reused=clusters[account.job] > 1)
@@ -96,13 +107,19 @@ def break_down(
         elif unheld:
             group = unheld
         rows = by_type[None if unheld and account.activity is Activity.HEAD else account.node_type]
-        rows[group] = rows[group].plus(row)
+        _add(rows, group, row)
         unattributed += charge.money * (not unheld and not account.job)
-    total: defaultdict[Group, Row] = defaultdict(Row)
+    total: dict[Group, Row] = {}
     for rows in by_type.values():
         for group, row in (_shared(rows) if share_idle else rows).items():
-            total[group] = total[group].plus(row)
-    return Breakdown(_largest(_shared(total) if share_idle else total, by, most), unattributed)
+            _add(total, group, row)
+    found = (_shared(total) if share_idle else total).items()
+    in_order = sorted(found, key=lambda each: (each[0].kind, -each[1].charge.money, each[0].name))
+    return Breakdown(in_order, unattributed)
+
+
+def _add(rows: dict[Group, Row], group: Group, row: Row) -> None:
+    rows[group] = rows[group].plus(row) if group in rows else row
 
 
 def _parts(
@@ -111,8 +128,7 @@ def _parts(
     """The charges, and then the rest of each account, with its row if no work held it."""
     charged: defaultdict[Account, Charge] = defaultdict(Charge)
     for key, charge in charges.items():
-        account = Account(key.node_type, key.activity, key.estimated)
-        charged[account] = charged[account].plus(charge)
+        charged[key.account] = charged[key.account].plus(charge)
         yield key, charge, None
     for account, (host_seconds, money) in amounts.items():
         taken = charged[account]
@@ -123,21 +139,15 @@ def _parts(
 
 
 def _group(account: OwnerAccount, by: GroupBy, cluster: str, *, is_reused: bool) -> Group:
-    name, without = {
-        GroupBy.JOB: (account.job, ""),
-        GroupBy.TEAM: (account.team, "(no team)"),
-        GroupBy.APP: (account.app, "(no Serve app)"),
-        GroupBy.NODE_TYPE: (account.node_type, "(no node type)"),
-        GroupBy.CLUSTER: (cluster, "(this cluster)"),
-    }[by]
-    if by is GroupBy.JOB and name == SMALLER_JOBS:
+    name = cluster if by is GroupBy.CLUSTER else getattr(account, _FIELDS[by])
+    if name == SMALLER.get(by):
         return Group(GroupKind.SMALLER, name)
     if by is GroupBy.JOB and is_reused and account.ray_cluster:
         name = f"{name} (Ray cluster {account.ray_cluster})"
     if name:
         return Group(GroupKind.NAMED, name)
     is_known = account.job or by in _OF_MACHINES
-    return Group(GroupKind.NONE, without) if is_known else _UNATTRIBUTED
+    return Group(GroupKind.NONE, _WITHOUT[by]) if is_known else _UNATTRIBUTED
 
 
 def _shared(rows: dict[Group, Row]) -> dict[Group, Row]:
@@ -151,15 +161,3 @@ def _shared(rows: dict[Group, Row]) -> dict[Group, Row]:
         more = Charge().plus(unheld.charge, share)
         held[group] = row.plus(Row(more, unheld.estimated_money * share, more.money))
     return held
-
-
-def _largest(rows: dict[Group, Row], by: GroupBy, most: int | None) -> list[tuple[Group, Row]]:
-    def order(group: Group) -> tuple[GroupKind, float, str]:
-        return group.kind, -rows[group].charge.money, group.name
-
-    rows = dict(rows)
-    named = sorted((group for group in rows if group.kind is GroupKind.NAMED), key=order)
-    smaller = Group(GroupKind.SMALLER, f"(smaller {by.name.lower().replace('_', ' ')}s)")
-    for group in () if most is None else named[most:]:
-        rows[smaller] = rows.get(smaller, Row()).plus(rows.pop(group))
-    return [(group, rows[group]) for group in sorted(rows, key=order)]

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from heliostat.cost.accounts import Account, Amount, Amounts
-from heliostat.cost.owners import Charge, Charges
+from heliostat.cost.owners import Charges, add_to
 
 # Each period lies within one such step of the clock, which is the ledger's finest.
 STEP_S = 60
@@ -73,5 +73,5 @@ class Meter:
             amounts[account] = amounts.get(account, Amount()).plus(second, length_s)
             self.totals[account] = self.totals.get(account, Amount()).plus(second, length_s)
         for key, charge in charged.items():
-            charges[key] = charges.get(key, Charge()).plus(charge, length_s)
+            add_to(charges, key, charge, length_s)
         self._periods.append(Period(start_s, end_s, amounts, charges))

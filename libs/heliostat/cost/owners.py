@@ -5,16 +5,17 @@ says by whom, and is older. So no job is charged for more than it was seen to ho
 together for more than the node reports. What is left over has no owner.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
-from heliostat.cost.accounts import Activity, paid_machines
+from heliostat.cost.accounts import Account, Activity, Amount, Amounts, Machines
 from heliostat.cost.resource_prices import PriceSplit
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.holders import Owner, OwnerUsage, UsageByNode
-from heliostat.model.plan import Plan
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources
+
+KeyT = TypeVar("KeyT")
 
 _JOB_ID_DIGITS = 8
 _CLUSTER_ID_DIGITS = 8
@@ -32,6 +33,10 @@ class OwnerAccount(NamedTuple):
     team: str = ""
     app: str = ""
 
+    @property
+    def account(self) -> Account:
+        return Account(self.node_type, self.activity, self.estimated)
+
 
 class Charge(NamedTuple):
     host_seconds: float = 0.0
@@ -43,10 +48,21 @@ class Charge(NamedTuple):
     """Of accelerators of any kind."""
 
     def plus(self, other: "Charge", times: float = 1.0) -> "Charge":
-        return Charge(*[mine + theirs * times for mine, theirs in zip(self, other, strict=True)])
+        return Charge(
+            self.host_seconds + other.host_seconds * times,
+            self.money + other.money * times,
+            self.sampled_money + other.sampled_money * times,
+            self.cpu_seconds + other.cpu_seconds * times,
+            self.gpu_seconds + other.gpu_seconds * times,
+        )
 
 
 Charges = Mapping[OwnerAccount, Charge]
+
+
+def add_to(sums: dict[KeyT, Charge], key: KeyT, charge: Charge, times: float = 1.0) -> None:
+    known = sums.get(key)
+    sums[key] = charge if known is None and times == 1 else (known or Charge()).plus(charge, times)
 
 
 class _Claim(NamedTuple):
@@ -55,21 +71,33 @@ class _Claim(NamedTuple):
     held: dict[str, int]
 
 
-def charges_each_second(view: ClusterView, plan: Plan, usage: UsageByNode) -> Charges:
-    """What one second of the held resources costs. `plan` must have been made on `view`."""
-    charges: dict[OwnerAccount, Charge] = {}
-    for account, price, _, split, nodes in paid_machines(view, plan):
+def charges_each_second(
+    view: ClusterView, machines: Iterable[Machines], usage: UsageByNode
+) -> Iterator[tuple[OwnerAccount, Charge]]:
+    """What one second of the held resources costs, node by node."""
+    for account, price, _, split, nodes in machines:
         if split is None:
             continue
-        by_owner: dict[Owner | None, Charge] = {}
-        alike = Counter((split.free_on(node), usage.get(node.id, ())) for node in nodes)
-        for (free, seen), copies in alike.items():
-            for owner, charge in _charges(split, split.held(free), seen, price / 3600):
-                by_owner[owner] = by_owner.get(owner, Charge()).plus(charge, copies)
-        for owner, charge in by_owner.items():
-            key = OwnerAccount(*account, *(_names(owner, view) if owner else ()))
-            charges[key] = charges.get(key, Charge()).plus(charge)
-    return charges
+        for node in nodes:
+            held, seen = split.held(split.free_on(node)), usage.get(node.id, ())
+            for owner, charge in _charges(split, held, seen, price / 3600):
+                yield OwnerAccount(*account, *(_names(owner, view) if owner else ())), charge
+
+
+def within(charges: Charges, amounts: Amounts) -> Charges:
+    """Charges of an earlier moment, scaled down wherever they add up to more than `amounts`."""
+    charged: defaultdict[Account, Amount] = defaultdict(Amount)
+    for key, charge in charges.items():
+        charged[key.account] = charged[key.account].plus(Amount(charge.host_seconds, charge.money))
+    factors = {}
+    for account, parts in charged.items():
+        pairs = zip(parts, amounts.get(account, Amount()), strict=True)
+        factors[account] = min([1.0, *(whole / part for part, whole in pairs if part)])
+    return {
+        key: Charge().plus(charge, factor)
+        for key, charge in charges.items()
+        if (factor := factors[key.account])
+    }
 
 
 def _names(owner: Owner, view: ClusterView) -> tuple[str, str, str, str]:

@@ -1,12 +1,12 @@
 """Asks the state service what holds the cluster's nodes."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 
 from heliostat.api.state.v1 import holders_pb2, state_pb2_grpc
 from heliostat.model.holders import HolderList, Owner, OwnerUsage, UsageByNode
 from heliostat.model.resources import to_fixed, to_shape
+from heliostat.pacing import paced
 from heliostat.rpc.channel import Peer
 from heliostat.wire.holders import read_holder_list
 
@@ -35,7 +35,7 @@ class UsageFeed:
         answer = await self._peer.call(self._stub.GetUsageByOwner, request)
         self.warnings = list(answer.warnings)
         if answer.version != self._version:
-            self.usage = await asyncio.to_thread(_read_usage, answer)
+            self.usage = await _read_usage(answer)
             self._version = answer.version
 
     def forget(self) -> None:
@@ -43,12 +43,12 @@ class UsageFeed:
             self.usage, self.warnings, self._version = {}, [], ""
 
 
-def _read_usage(answer: holders_pb2.GetUsageByOwnerResponse) -> UsageByNode:
+async def _read_usage(answer: holders_pb2.GetUsageByOwnerResponse) -> UsageByNode:
     owners = [Owner(each.job, each.team, each.app) for each in answer.owners]
     by_node: defaultdict[str, list[OwnerUsage]] = defaultdict(list)
     # Many nodes hold the same, and then share one value.
     known: dict[OwnerUsage, OwnerUsage] = {}
-    for each in answer.usage:
+    async for each in paced(answer.usage):
         reserved, tasks = (to_shape(to_fixed(x, "usage")) for x in (each.reserved, each.tasks))
         usage = OwnerUsage(owners[each.owner], reserved, tasks)
         by_node[each.node_id].append(known.setdefault(usage, usage))

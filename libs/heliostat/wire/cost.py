@@ -8,7 +8,7 @@ from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Account, Activity, Amount, Amounts
 from heliostat.cost.groups import Group, GroupBy, Row
 from heliostat.cost.meter import Period
-from heliostat.cost.owners import Charge, OwnerAccount
+from heliostat.cost.owners import Charge, OwnerAccount, add_to
 from heliostat.errors import InvalidInputError
 from heliostat.wire.times import checked_seconds, timestamp
 
@@ -129,6 +129,5 @@ def _read_charges(
         pairs = zip(charged[account], amounts.get(account, Amount()), strict=True)
         if any(part > whole * _SLACK for part, whole in pairs):
             raise InvalidInputError(f"{at}: the charges add up to more than their entry")
-        key = OwnerAccount(*account, *names)
-        charges[key] = charges.get(key, Charge()).plus(charge)
+        add_to(charges, OwnerAccount(*account, *names), charge)
     return charges

@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Callable
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
-from heliostat.cost.accounts import Amounts, each_second
+from heliostat.cost.accounts import Amounts, Machines, amounts_of, paid_machines
 from heliostat.cost.meter import MAX_SILENCE_S, STEP_S, Meter, Period
-from heliostat.cost.owners import Charges, charges_each_second
-from heliostat.errors import HeliostatError, InvalidInputError, RefusedError
-from heliostat.feeds.holders import UsageFeed
+from heliostat.cost.owners import within
+from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.holders import UsageByNode
 from heliostat.model.plan import Plan
 from heliostat.model.rate_card import Rates
 from heliostat.model.spec import ClusterSpec
@@ -21,6 +19,7 @@ from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
 from heliostat.wire.cost import MAX_NAME_CHARS, write_period
 from heliostat_autoscaler.latest_round import Decision, LatestRound
+from heliostat_autoscaler.reporting.job_charges import JobCharges
 
 READ_EVERY_S = 0.5
 # A reading goes through every host, so a large cluster is read less often.
@@ -49,17 +48,16 @@ class CostReporter:
         self._peer = telemetry
         self._stub = cost_pb2_grpc.CostServiceStub(telemetry.channel)
         self._clock = clock
-        self._owners = UsageFeed(state)
-        self._charges: Charges = {}
+        self._jobs = JobCharges(state, self.conditions)
+        self._machines: list[Machines] = []
         self._priced: Decision | None = None
-        self._priced_usage: UsageByNode = {}
         self._unsent: deque[Period] = deque()
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_sending())
-                group.create_task(self._follow_owners())
+                group.create_task(self._follow_jobs())
                 while True:
                     await self._read()
                     await self._pause()
@@ -73,23 +71,10 @@ class CostReporter:
         hosts = len(self._rounds.view.fleet.instances) if self._rounds.view else 0
         await asyncio.sleep(min(max(READ_EVERY_S, hosts / HOSTS_A_SECOND), SLOWEST_S))
 
-    async def _follow_owners(self) -> None:
+    async def _follow_jobs(self) -> None:
         while True:
-            problem = None
-            try:
-                # While no work holds anything, there is nobody to charge.
-                if self._charges and (view := self._rounds.view):
-                    await self._owners.refresh(view.spec.policy.team_key)
-                    problem = next(iter(self._owners.warnings), None)
-                else:
-                    self._owners.forget()
-            except HeliostatError as error:
-                self._owners.forget()
-                # Only a state service that has no GCS refuses, and that is no fault.
-                problem = None if isinstance(error, RefusedError) else str(error)
-            self.conditions.report(
-                "owners", problem and f"some cost is charged to no job: {problem}"
-            )
+            if view := self._rounds.cluster:
+                await self._jobs.update(view, self._machines)
             await self._pause()
 
     async def _read(self) -> None:
@@ -98,13 +83,12 @@ class CostReporter:
         snapshot = rounds.reading.snapshot if rounds.reading else None
         is_current = rounds.problem is None and rounds.since_good_s(self._clock()) < MAX_SILENCE_S
         if not (is_current and view and snapshot and decision):
-            self.each_second, self._charges, self._priced = None, {}, None
-        elif decision is not self._priced or self._owners.usage is not self._priced_usage:
-            self._priced, self._priced_usage = decision, self._owners.usage
-            self.each_second, self._charges = await asyncio.to_thread(
-                _rates, view, decision.plan, self._priced_usage
-            )
-        self.meter.read(self._clock(), self.each_second, self._charges)
+            self.each_second = self._priced = None
+        elif decision is not self._priced:
+            self._priced = decision
+            self._machines, self.each_second = await asyncio.to_thread(_price, view, decision.plan)
+        charges = within(self._jobs.each_second, self.each_second or {})
+        self.meter.read(self._clock(), self.each_second, charges)
 
     async def _keep_sending(self) -> None:
         while True:
@@ -149,8 +133,9 @@ class CostReporter:
         return batch
 
 
-def _rates(view: ClusterView, plan: Plan, usage: UsageByNode) -> tuple[Amounts, Charges]:
-    return each_second(view, plan), charges_each_second(view, plan, usage)
+def _price(view: ClusterView, plan: Plan) -> tuple[list[Machines], Amounts]:
+    machines = list(paid_machines(view, plan))
+    return [each for each in machines if each.split], amounts_of(machines)
 
 
 def _currency(spec: ClusterSpec) -> str:

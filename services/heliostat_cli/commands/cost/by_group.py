@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 
 from heliostat.api.telemetry.v1 import cost_pb2
-from heliostat.cost.groups import GroupKind
+from heliostat.cost.groups import MAX_GROUPS, GroupKind
 from heliostat_cli.commands.cost.command import By
 from heliostat_cli.commands.cost.notes import cost_heading, ends, gap_rows
 from heliostat_cli.render.reports import line, table
@@ -35,7 +35,7 @@ def tables(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[RenderableType]
     yield table(headings, [*rows, _row("Total", answer.groups, answer.cost)])
     if any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups):
         yield ""
-        yield line("`--output csv` has a row for each that is still on record by name.")
+        yield line(f"`--output csv` names up to {MAX_GROUPS:,}.")
 
 
 def _row(name: str, groups: Sequence[cost_pb2.CostGroup], total: float) -> list[str]:

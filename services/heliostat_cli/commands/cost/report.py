@@ -26,7 +26,6 @@ from heliostat_cli.times import read_time
 # The autoscaler sends its figures every 10 s.
 UP_TO_DATE_S = 30
 GROUPS_IN_A_TABLE = 40
-GROUPS_IN_A_FILE = 1_000_000
 
 
 def print_cost(
@@ -56,7 +55,7 @@ def print_cost(
         node_type=sendable(node_type),
         group_by=read_group_by(by or ""),
         share_idle=share_idle,
-        max_groups=GROUPS_IN_A_TABLE if output is CostOutput.TEXT else GROUPS_IN_A_FILE,
+        max_groups=GROUPS_IN_A_TABLE if output is CostOutput.TEXT else 0,
     )
 
     async def ask(peer: Peer) -> cost_pb2.GetCostResponse:

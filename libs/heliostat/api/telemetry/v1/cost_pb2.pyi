@@ -426,7 +426,7 @@ class GetCostRequest(_message.Message):
     share_idle: _builtins.bool
     """Spread the idle cost and the overhead over the other groups. It needs `group_by`."""
     max_groups: _builtins.int
-    """The most named groups to return. The others become one group. 0 means 10,000."""
+    """The most jobs, teams or apps to name. The others become one group. 0 means 20,000, the limit."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Absent means the beginning of the record."""
