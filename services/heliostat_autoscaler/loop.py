@@ -145,13 +145,13 @@ class Loop:
         snapshot = reading.snapshot and cluster.snapshot
         rounds.cluster, rounds.reading = cluster, replace(reading, snapshot=snapshot)
         if view.message.problem:
-            raise UnavailableError(f"nothing changes: {view.message.problem}")
+            raise UnavailableError(f"scaling has stopped: {view.message.problem}")
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
             rounds.decision = Decision(Plan(_NO_DATA), began_s, 0.0)
             return None
         if snapshot is None or snapshot.stale:
             raise UnavailableError(
-                f"no fresh snapshot, so nothing changes: {reading.header.problem}"
+                f"no fresh snapshot, so scaling has stopped: {reading.header.problem}"
             )
         hold = view.standing.hold
         if self._was_held and hold is None:
@@ -164,7 +164,7 @@ class Loop:
         decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
         if hold is not None and hold.code == Code.UNCONFIRMED:
-            raise UnavailableError(f"nothing changes: {hold.message}")
+            raise UnavailableError(f"scaling has stopped: {hold.message}")
         if view.standing.mode is Mode.SHADOW and self.stored_comparison.is_ours:
             await self._compare(
                 Round(view.spec, view.fleet, snapshot, decision.plan, decision.time_s)

@@ -68,7 +68,9 @@ class IdleTerminator:
         try:
             activity = await self._peer.call(self._stub.GetActivity, state_pb2.GetActivityRequest())
         except HeliostatError as error:
-            return rules.held(options, f"Heliostat cannot tell whether it is in use: {error}")
+            return rules.held(
+                options, f"Heliostat cannot tell whether the cluster is in use: {error}"
+            )
         if activity.in_use:
             return rules.in_use(options, activity.in_use)
         # A pause may have begun during the call.
@@ -94,7 +96,9 @@ class IdleTerminator:
     def _obstacle(self) -> str:
         """The reconciler is what finds out that the GCS is another cluster's."""
         store = self._store
-        unread = store.read_problem or ("" if store.synced else "the provider is not read yet")
+        unread = store.read_problem or (
+            "" if store.synced else "Heliostat has not read the provider yet"
+        )
         return rules.forbidden_by(store.write_guard.standing()) or unread
 
     async def _show(self, reason: Reason) -> None:

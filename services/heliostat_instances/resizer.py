@@ -110,9 +110,13 @@ class Resizer:
         state, now_s = None, self._clock()
         if outcome.obstacle:
             state = ResizeState(instance.node_type, {}, outcome.obstacle, now_s)
-            self._record(instance, Code.CANNOT_RESIZE, f"it cannot grow further: {state.obstacle}")
+            self._record(
+                instance, Code.CANNOT_RESIZE, f"the pod cannot grow further: {state.obstacle}"
+            )
         elif outcome.target:
-            self._record(instance, Code.RESIZED, f"it has {describe(to_shape(outcome.target))}")
+            self._record(
+                instance, Code.RESIZED, f"the pod now has {describe(to_shape(outcome.target))}"
+            )
         self._store.set_resizes({instance.id: state})
 
     async def _see_through(self, instance: Instance, is_new: bool) -> ResizeProgress:
@@ -162,7 +166,7 @@ class Resizer:
             raise UnsupportedError("this version of Ray cannot resize a node") from error
         # Otherwise the planner would ask for the same resize again and again.
         if growth(to_fixed(reply.total_resources, instance.id), size):
-            raise RefusedError(f"Ray did not give its node {describe(to_shape(size))}")
+            raise RefusedError(f"Ray did not resize the node to {describe(to_shape(size))}")
 
     def _record(self, instance: Instance, code: Code, message: str) -> None:
         log.info("resize_ended", instance_id=instance.id, code=str(code), detail=message)

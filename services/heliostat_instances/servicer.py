@@ -195,7 +195,9 @@ class InstancesServicer(instances_pb2_grpc.InstancesServiceServicer):
 
     def _require_synced(self) -> None:
         if not self._store.synced:
-            raise UnavailableError(self._store.read_problem or "the provider is not read yet")
+            raise UnavailableError(
+                self._store.read_problem or "Heliostat has not read the provider yet"
+            )
 
     def _require_current(self, request: instances_pb2.ApplyPlanRequest) -> None:
         self._require_synced()
@@ -258,5 +260,5 @@ def _read_removal(removal: instances_pb2.Removal) -> Removal:
 def _reason(given: reason_pb2.Reason) -> Reason:
     return Reason(
         given.code[:MAX_ID_CHARS] or Code.REQUESTED_BY_CALLER,
-        given.message[:MAX_MESSAGE_CHARS] or "a caller of ApplyPlan asked for it",
+        given.message[:MAX_MESSAGE_CHARS] or "a caller of ApplyPlan asked for this change",
     )

@@ -20,8 +20,8 @@ from heliostat_instances.journal import Journal
 
 log = structlog.get_logger()
 
-_ACTING = Reason(Code.ACTING, "Heliostat scales the cluster")
-_UNCONFIRMED = "Heliostat cannot confirm that it is the only writer"
+_ACTING = Reason(Code.ACTING, "Heliostat is scaling the cluster")
+_UNCONFIRMED = "Heliostat cannot confirm that it is the cluster's only autoscaler"
 
 
 class WriteGuard:

@@ -49,7 +49,7 @@ async def hold_up(stack, hindrance, detail):
     ("hindrance", "detail", "state"),
     [
         (WaitReason.UNSCHEDULABLE, NO_GPU, "Unschedulable"),
-        (WaitReason.UNSCHEDULABLE, "it is not scheduled yet", "Pending"),
+        (WaitReason.UNSCHEDULABLE, "the pod is not scheduled yet", "Pending"),
         (WaitReason.PROVISIONING, "Karpenter: adding a host", "Unschedulable"),
         (WaitReason.GATED, "behind the gate kueue.x-k8s.io/admission", "SchedulingGated"),
         (WaitReason.IMAGE_PULL, "ImagePullBackOff: Back-off pulling image", "ImagePullBackOff"),
@@ -117,7 +117,7 @@ def test_why_gives_a_cause_that_two_launches_share_once():
 def test_problem_that_is_also_a_hold_and_a_warning_is_given_once():
     cause = "the state service has not answered in time"
     status = autoscaler_pb2.Status(
-        problem=f"nothing changes: {cause}",
+        problem=f"scaling has stopped: {cause}",
         standing={"mode": "MODE_ACTIVE", "exclusion": {"code": "OTHER_WRITER", "message": cause}},
         warnings=[cause],
     )

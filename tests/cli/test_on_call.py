@@ -192,7 +192,7 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
         "RAY asked for 1 pending task or actor (1 GPU)",
         "HELIOSTAT launched 1 x gpu, at 5.00 an hour",
         "PROVIDER its machine was made",
-        "RAY its node is alive",
+        "RAY Ray lists the node as alive",
     ]
     assert story[4].startswith("HELIOSTAT decided to remove it: the node has been idle for")
     assert (story[5], story[-1]) == ("RAY its node is draining", "PROVIDER it is gone")

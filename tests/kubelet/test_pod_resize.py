@@ -42,6 +42,6 @@ def test_pod_is_launched_when_the_kubelet_finds_a_resize_infeasible_and_then_def
     assert pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "1"
     record = json.loads(pod["metadata"]["annotations"]["ray.io/ippr-status"])
     assert (record["suggested-max-cpu"], record["resizing-at"]) == (1, None)
-    assert "its Kubernetes node had room for only 1 CPU" in cluster.heliostat("status")
+    assert "the pod's Kubernetes node had room for only 1 CPU" in cluster.heliostat("status")
     driver.signal("done")
     driver.finish()

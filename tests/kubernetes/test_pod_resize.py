@@ -149,7 +149,9 @@ async def test_pod_takes_the_whole_cpus_that_its_node_has_room_for(worker, cpus,
     pod = await worker()
     pod.kubelet.cpus, pod.kubelet.cpus_in_use = cpus, in_use
     await pod.step()
-    assert (await pod.finish()).obstacle == f"its Kubernetes node had room for only {granted} CPU"
+    assert (
+        await pod.finish()
+    ).obstacle == f"the pod's Kubernetes node had room for only {granted} CPU"
     assert pod.told[-1] == LARGEST | {"CPU": granted}
     assert not (await pod.step()).is_under_way
     _, seen = pod.rays_autoscaler()

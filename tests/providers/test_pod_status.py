@@ -41,7 +41,7 @@ def read(spec, status, role="worker", **metadata):
         ({}, {"conditions": condition("PodScheduled", "Unschedulable")}, "UNSCHEDULABLE", "cause"),
         ({"schedulingGates": [{"name": "kueue/admission"}]}, {}, "GATED", "kueue/admission"),
         ({}, {"nominatedNodeName": "node-9"}, "PROVISIONING", "node-9"),
-        (SCHEDULED, {"containerStatuses": [waiting("ContainerCreating")]}, "NONE", "has a host"),
+        (SCHEDULED, {"containerStatuses": [waiting("ContainerCreating")]}, "NONE", "is scheduled"),
         (SCHEDULED, {"containerStatuses": [waiting("ImagePullBackOff")]}, "IMAGE_PULL", "cause"),
         (
             SCHEDULED,

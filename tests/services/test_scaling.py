@@ -138,7 +138,7 @@ async def test_back_off_survives_a_restart(stack):
         await stack.until_states()
     async with stack.running():
         (backoff,) = (await stack.fleet()).backoffs
-    assert backoff.message == "it ended before its node had joined: no driver"
+    assert backoff.message == "the instance ended before it had joined Ray: no driver"
 
 
 async def test_only_what_fits_no_node_by_its_resources_is_published_as_infeasible(stack):

@@ -98,7 +98,7 @@ async def test_driver_that_came_and_went_shows_and_what_ray_data_leaves_keeps_no
         (
             "ray.get(ray.remote(type('Cache', (), {})).options(name='cache', lifetime='detached')"
             ".remote().__ray_ready__.remote())",
-            "the detached actor 'cache' is on it",
+            "the detached actor 'cache' is alive",
             KILL,
         ),
         (

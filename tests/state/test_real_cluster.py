@@ -83,7 +83,8 @@ async def test_idle_cluster_is_mirrored_and_wakes_no_watcher(head, caller):
 
 
 @pytest.mark.parametrize(
-    ("token", "account"), [(None, "we found none in RAY_AUTH_TOKEN"), ("wrong", "we sent RAY_AUTH")]
+    ("token", "account"),
+    [(None, "Heliostat found none in RAY_AUTH_TOKEN"), ("wrong", "Heliostat sent RAY_AUTH")],
 )
 async def test_missing_or_wrong_token_is_explained(head, monkeypatch, token, account):
     if token:

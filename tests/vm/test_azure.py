@@ -66,7 +66,7 @@ async def test_deployment_is_not_given_up_while_the_plugin_waits_for_it(
     cloud.finishes = threading.Semaphore(0)
     await ask(cloud_provider, small=1)
     await eventually(lambda: cloud.deployed, "the deployment")
-    assert (await polls(cloud_provider, cloud)).delays == {"small": "the cloud has been asked"}
+    assert (await polls(cloud_provider, cloud)).delays == {"small": "the cloud has been asked for the machine"}
     cloud.release()
     await settled(cloud_provider, small=1)
 
@@ -91,5 +91,5 @@ async def test_call_is_not_given_up_while_its_vms_keep_starting(
     cloud.finishes = threading.Semaphore(1)
     await ask(cloud_provider, small=2)
     await settled(cloud_provider, small=1)
-    assert await delay_after_a_timeout() == "the cloud has been asked"
+    assert await delay_after_a_timeout() == "the cloud has been asked for the machine"
     assert await delay_after_a_timeout() == "the launch call has not returned in 25 min"

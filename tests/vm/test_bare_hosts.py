@@ -203,7 +203,9 @@ def test_host_is_set_up_removed_used_again_and_outlives_its_head(head, cluster, 
     cluster.driver.kill()
     head.stop()
     head.start()
-    wait_until(lambda: "Ray runs on it" in cluster.instances()[HOST].provider_detail, "the check")
+    wait_until(
+        lambda: "Ray runs on the machine" in cluster.instances()[HOST].provider_detail, "the check"
+    )
     assert sshd.lines("trace") == whole * 2
     raylet.kill()
     wait_until(lambda: cluster.joined()[TYPE], "the host to join the new head")

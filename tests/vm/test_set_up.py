@@ -202,7 +202,7 @@ async def test_start_command_that_fails_with_no_node_releases_the_machine(site):
 
 async def test_start_command_that_fails_releases_nothing_while_a_raylet_runs(site):
     await launch(site, worker_start_ray_commands=[start_raylet(site), "false"])
-    await site.shows(site.fleet, "Ray runs on it")
+    await site.shows(site.fleet, "Ray runs on the machine")
     assert site.released == []
 
 
@@ -225,13 +225,13 @@ async def test_start_command_that_blocks_is_left_running_while_its_node_lives(si
 
 async def test_machine_whose_start_failed_late_is_kept_while_its_raylet_is_unlisted(site):
     await launch(site, worker_start_ray_commands=[start_raylet(site), JOIN, "false"])
-    await site.shows(site.fleet, "its set-up failed")
+    await site.shows(site.fleet, "the machine's set-up failed")
     await site.is_tagged("up-to-date")
     await site.stop()
     (site.nodes / "m1").unlink()
     site.want()
     await site.start()
-    await site.shows(site.fleet, "Ray runs on it")
+    await site.shows(site.fleet, "Ray runs on the machine")
     assert site.released == []
 
 
@@ -321,7 +321,7 @@ async def test_no_set_up_begins_while_paused(site):
     site.want(CPU=1)
     site.add({STATUS: "uninitialized"})
     site.add({STATUS: "up-to-date"})
-    await site.shows(site.fleet, "its set-up has not begun")
+    await site.shows(site.fleet, "the machine's set-up has not begun")
     await site.polls(12)
     assert not site.set_up_logs.exists()
     await queries.resume(site.peer)
@@ -384,7 +384,7 @@ async def test_machine_with_a_raylet_is_kept_although_its_set_up_could_not_be_ru
     site.add({STATUS: "up-to-date"})
     site.sshd.run(start_raylet(site))
     await site.start()
-    await site.shows(site.fleet, "Ray runs on it")
+    await site.shows(site.fleet, "Ray runs on the machine")
     assert site.released == []
 
 
@@ -392,7 +392,7 @@ async def test_machine_that_cannot_be_asked_about_its_raylet_is_left_alone(site)
     site.configure(auth=site.sshd.auth | {"ssh_user": "nobody-here"})
     site.add({STATUS: "up-to-date"})
     await site.start()
-    await site.shows(site.fleet, "cannot ask it whether Ray runs")
+    await site.shows(site.fleet, "cannot ask the machine whether Ray runs")
     await site.polls(12)
     assert site.released == []
     assert site.tags["m1"][STATUS] == "up-to-date"

@@ -154,7 +154,7 @@ def _state_after(
     if instance.is_head or (node is not None and node.is_head):
         raise RefusedError(f"{instance_id} is the head, which is never removed")
     if not spec.manages(instance.node_type):
-        raise RefusedError(f"{instance_id} is left alone: {instance.node_type} is no sound group")
+        raise RefusedError(f"{instance_id} is left alone: its group is faulty or gone")
     if instance.state not in STAYING:
         return None
     if instance.hindrance is WaitReason.UNDELETABLE:

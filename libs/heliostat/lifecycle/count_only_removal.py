@@ -37,9 +37,11 @@ def sync_provider_choice(transaction: Transaction, observation: Observation) -> 
             continue
         if named := next((x for x in spared if x.node_type == instance.node_type), None):
             spared.remove(named)
-            message = f"the provider took it in place of {named.id}: {named.reason.message}"
+            message = (
+                f"the provider removed this node instead of {named.id}: {named.reason.message}"
+            )
             transaction.move(instance, InstanceState.GONE, named.reason._replace(message=message))
-            stays = Reason(Code.JOINED, f"the provider took {instance.id} in its place")
+            stays = Reason(Code.JOINED, f"the provider removed {instance.id} instead of this node")
             transaction.move(named, InstanceState.RUNNING, stays)
 
 
@@ -61,7 +63,7 @@ def call_off(transaction: Transaction, observation: Observation, snapshot: Snaps
     # A queued launch is not idle either: the group is wanted again.
     in_use = {each.node_type for each in instances if each.id not in idle}
     in_use |= {n for n in going if observation.minimums.get(n, 0) >= observation.targets.get(n, 0)}
-    reason = Reason(Code.DRAIN_FAILED, "not all of its pool is idle and free to go")
+    reason = Reason(Code.DRAIN_FAILED, "the pool cannot shrink: one of its nodes is needed")
     for instance in instances:
         if instance.node_type not in going & in_use:
             continue
@@ -70,6 +72,7 @@ def call_off(transaction: Transaction, observation: Observation, snapshot: Snaps
             transaction.move(instance, InstanceState.RUNNING, reason, keep_until_s=keep_until_s)
         elif instance.state is InstanceState.QUEUED:
             dropped = Reason(
-                Code.LAUNCH_DROPPED, "nodes that were to go stay, so it is decided anew"
+                Code.LAUNCH_DROPPED,
+                "the pool's shrink was called off, so the launch is planned again",
             )
             transaction.move(instance, InstanceState.GONE, dropped)

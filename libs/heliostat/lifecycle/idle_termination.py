@@ -82,7 +82,7 @@ def forbidden_by(standing: WriteStatus) -> str:
 def in_use(options: IdleTermination, user: str) -> Reason:
     return Reason(
         Code.CLUSTER_IN_USE,
-        f"the cluster is {options.outcome} after {duration(options.timeout_s)} without use "
+        f"the cluster will be {options.outcome} after {duration(options.timeout_s)} without use "
         f"(idleTerminationOptions), but {user}",
     )
 
@@ -90,7 +90,7 @@ def in_use(options: IdleTermination, user: str) -> Reason:
 def held(options: IdleTermination, cause: str) -> Reason:
     return Reason(
         Code.IDLE_TERMINATION_HELD,
-        f"for now, the cluster is not {options.outcome} for being idle: {cause}",
+        f"the cluster will not be {options.outcome} for being idle while this lasts: {cause}",
     )
 
 

@@ -8,7 +8,7 @@ from heliostat.model.fleet import Drain, Fleet, Instance, InstanceState
 from heliostat.model.provider import Observation, Phase
 from heliostat.model.reason import Code, Reason
 
-_RESUMES = "Heliostat stopped acting before it was carried out, so it is decided anew"
+_RESUMES = "Heliostat stopped acting before it had carried out this decision, and will plan again"
 
 
 def withdraw(
@@ -46,7 +46,7 @@ def resume(fleet: Fleet, now_s: float) -> FleetUpdate:
     This comes after the first observation, which has shown what the provider did accept.
     """
     transaction = Transaction(fleet, now_s)
-    message = "Heliostat restarted before it was carried out, so it is decided anew"
+    message = "Heliostat restarted before it had carried out this decision, and will plan again"
     for instance in fleet.instances.unsettled.values():
         if instance.state is InstanceState.QUEUED:
             transaction.move(instance, InstanceState.GONE, Reason(Code.LAUNCH_DROPPED, message))

@@ -16,7 +16,7 @@ from heliostat.model.spec import MAX_HOSTS_PER_PLAN, ClusterSpec
 _CLAIMS = (InstanceState.REQUESTED, InstanceState.QUEUED, InstanceState.DELETING)
 _LEAVING = BEING_DRAINED | {InstanceState.STOPPED}
 _LEFT = (InstanceState.DELETING, InstanceState.GONE)
-_NO_ROOM = Reason(Code.LAUNCH_DROPPED, "the limits no longer leave room for it")
+_NO_ROOM = Reason(Code.LAUNCH_DROPPED, "the limits no longer allow this launch")
 # Until then, a refusal that the provider shows may be its answer to an earlier launch.
 REFUSAL_IS_CURRENT_AFTER_S = 3.0
 
@@ -111,7 +111,7 @@ def _covered(
         launch.state is InstanceState.DELETING and launch.reason.code != Code.LAUNCH_FAILED
     )
     if is_cancelled and spec.traits.removes_by_count:
-        reason = Reason(Code.ACCEPTED, "the provider accepted it before it could be cancelled")
+        reason = Reason(Code.ACCEPTED, "the provider accepted the launch before it was cancelled")
         launch = transaction.move(launch, InstanceState.REQUESTED, reason)
     if launch.state is not InstanceState.REQUESTED:
         return
@@ -120,7 +120,7 @@ def _covered(
     if name in observation.refused and waited_s >= REFUSAL_IS_CURRENT_AFTER_S:
         failure = delay
     elif waited_s > spec.policy.start_timeout_s:
-        failure = f"the provider made no machine within {duration(spec.policy.start_timeout_s)}"
+        failure = f"the provider created no instance within {duration(spec.policy.start_timeout_s)}"
     # A launch for the provider's own minimum cannot be taken back.
     if failure is not None and observation.targets[name] > observation.minimums.get(name, 0):
         transaction.back_off(launch, failure)
@@ -141,7 +141,7 @@ def _uncovered(transaction: Transaction, launch: Instance, refusal: str | None) 
         transaction.back_off(launch, refusal)
         transaction.move(launch, InstanceState.GONE, Reason(Code.LAUNCH_FAILED, refusal))
     elif launch.state is InstanceState.REQUESTED:
-        reason = Reason(Code.LAUNCH_DROPPED, "someone else lowered the provider's target")
+        reason = Reason(Code.LAUNCH_DROPPED, "someone else lowered the node type's replica count")
         transaction.move(launch, InstanceState.GONE, reason)
 
 
@@ -158,7 +158,9 @@ def _adopt(transaction: Transaction, spec: ClusterSpec, node_type: str, hosts: i
                 id=name,
                 node_type=node_type,
                 state=InstanceState.REQUESTED,
-                reason=Reason(Code.ADOPTED, "the provider's target asks for it"),
+                reason=Reason(
+                    Code.ADOPTED, "the node type's replica count already asks for this node"
+                ),
                 create_time_s=transaction.now_s,
                 state_time_s=transaction.now_s,
                 replica_id=replica_id,

@@ -41,7 +41,9 @@ def _keep_replicas_whole(transaction: Transaction, observation: Observation) -> 
     unjoined = (each for each in hosts if each.join_time_s is None)
     if cancelled := [each for each in unjoined if each.state is InstanceState.DELETING]:
         staying = {each.replica for each in transaction.active() if each.state in STAYING}
-        reason = Reason(Code.ALLOCATED, "it is not cancelled, since a host of its replica stays")
+        reason = Reason(
+            Code.ALLOCATED, "the launch goes on, since another host of its replica stays"
+        )
         for instance in cancelled:
             if instance.replica in staying:
                 transaction.move(instance, InstanceState.STARTING, reason)
@@ -50,7 +52,7 @@ def _keep_replicas_whole(transaction: Transaction, observation: Observation) -> 
 def _gone(transaction: Transaction, instance: Instance, observation: Observation) -> None:
     reason = instance.reason
     if instance.state in STAYING:
-        message = "the provider no longer has it"
+        message = "the provider no longer lists the instance"
         if instance.join_time_s is None and instance.node_type in observation.refused:
             # The rest of its replica could not be made.
             message += f": {observation.delays[instance.node_type]}"
@@ -69,7 +71,7 @@ def _new(transaction: Transaction, machine: ObservedInstance, launches: list[Ins
         return transaction.move(
             launch,
             InstanceState.STARTING,
-            Reason(Code.ALLOCATED, f"the provider made it for {launch.id}"),
+            Reason(Code.ALLOCATED, f"the provider created the instance for {launch.id}"),
             id=machine.id,
             replica_id=machine.replica_id,
             allocate_time_s=machine.create_time_s,
@@ -79,7 +81,9 @@ def _new(transaction: Transaction, machine: ObservedInstance, launches: list[Ins
             id=machine.id,
             node_type=machine.node_type,
             state=InstanceState.STARTING,
-            reason=Reason(Code.ADOPTED, "the provider has it, and no plan on record launched it"),
+            reason=Reason(
+                Code.ADOPTED, "the instance exists, but Heliostat has no record of launching it"
+            ),
             create_time_s=machine.create_time_s,
             state_time_s=transaction.now_s,
             allocate_time_s=machine.create_time_s,
@@ -94,7 +98,7 @@ def _sync(
 ) -> None:
     deleting = instance.state is InstanceState.DELETING
     if machine.phase is Phase.DELETING and not deleting:
-        reason = Reason(Code.DELETED_BY_OTHERS, "the provider is deleting it")
+        reason = Reason(Code.DELETED_BY_OTHERS, "the provider is deleting the instance")
         if instance.state in BEING_DRAINED or instance.state is InstanceState.STOPPED:
             reason = reason if machine.revocable and instance.leaves_slowly else instance.reason
         elif not machine.revocable:
@@ -103,7 +107,7 @@ def _sync(
             reason = transaction.ended(instance, reason._replace(message=reason.message + detail))
         instance = transaction.move(instance, InstanceState.DELETING, reason)
     elif machine.phase is Phase.UP and deleting and instance.waiting_for_host:
-        reason = Reason(Code.ALLOCATED, "it started before its launch could be cancelled")
+        reason = Reason(Code.ALLOCATED, "the instance started before its launch could be cancelled")
         instance = transaction.move(instance, InstanceState.STARTING, reason)
     elif machine.phase is not Phase.DELETING and deleting:
         if refusal is not None and not instance.is_held(transaction.now_s):

@@ -127,7 +127,7 @@ def _with_live_node(
         "is_head": instance.is_head or node.is_head,
         "join_time_s": transaction.now_s if instance.join_time_s is None else instance.join_time_s,
     }
-    state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "its node is alive")
+    state, reason = InstanceState.RUNNING, Reason(Code.JOINED, "Ray lists the node as alive")
     if not same_node:
         facts["evict_time_s"] = None
     if node.status is NodeStatus.DRAINING:
@@ -135,16 +135,16 @@ def _with_live_node(
         if instance.state is InstanceState.DELETING and instance.drain is Drain.EVICT:
             return
         if instance.state not in BEING_DRAINED and same_node and instance.evict_time_s is not None:
-            reason = Reason(Code.EVICTED, "Ray is draining its node for the eviction sent earlier")
+            reason = Reason(Code.EVICTED, "Ray is draining the node for an earlier eviction")
             facts["drain"] = Drain.EVICT
         elif instance.state not in BEING_DRAINED or _is_eviction_unsent(instance):
-            reason = Reason(Code.DRAINED_BY_OTHERS, "Ray is draining its node")
+            reason = Reason(Code.DRAINED_BY_OTHERS, "someone else asked Ray to drain the node")
             facts["drain"] = Drain.GRACEFUL
     elif instance.state in BEING_DRAINED and same_node:
         awaited = instance.state is InstanceState.DRAIN_REQUESTED
         if awaited or seen_s < instance.state_time_s + DRAIN_SHOWS_WITHIN_S:
             return
-        reason = Reason(Code.DRAIN_FAILED, "its node accepted the drain but did not leave")
+        reason = Reason(Code.DRAIN_FAILED, "the node accepted the drain but is still running")
     if state is InstanceState.RUNNING and not instance.is_held(seen_s):
         # If an eviction was sent, it has not reached this node.
         facts["evict_time_s"] = None
@@ -172,7 +172,7 @@ def _with_dead_node(transaction: Transaction, spec: ClusterSpec, instance: Insta
     elif instance.state not in (InstanceState.STOPPED, InstanceState.DELETING):
         # Nobody asked it to stop, so something may be about to start Ray on it again.
         keep_until_s = transaction.now_s + spec.policy.node_grace_s
-        reason = transaction.ended(instance, Reason(Code.NODE_DEAD, "Ray lists its node as dead"))
+        reason = transaction.ended(instance, Reason(Code.NODE_DEAD, "Ray lists the node as dead"))
         transaction.move(instance, InstanceState.STOPPED, reason, keep_until_s=keep_until_s)
 
 
@@ -188,12 +188,12 @@ def _without_node(
     # Taken for lost, it would be bought again while Ray is being started on it.
     grace_s = spec.policy.start_timeout_s if machine.setting_up else spec.policy.node_grace_s
     if instance.state is InstanceState.RUNNING or instance.state in BEING_DRAINED:
-        reason = Reason(Code.NODE_MISSING, "Ray no longer lists its node, which may come back")
+        reason = Reason(Code.NODE_MISSING, "Ray no longer lists the node, which may come back")
         transaction.move(instance, InstanceState.MISSING, reason)
     elif instance.state is InstanceState.MISSING and waited_s > grace_s:
-        _lose(transaction, instance, f"Ray has not listed its node for {duration(waited_s)}")
+        _lose(transaction, instance, f"Ray has not listed the node for {duration(waited_s)}")
     elif instance.state is InstanceState.STARTING and _is_overdue(transaction, spec, instance):
-        message = f"no node joined within {duration(spec.policy.start_timeout_s)}"
+        message = f"the node did not join Ray within {duration(spec.policy.start_timeout_s)}"
         if _is_restart_unsent(instance, machine):
             # To give up would cost the work on the other hosts of its replica.
             transaction.update(
@@ -240,7 +240,10 @@ def _is_overdue(transaction: Transaction, spec: ClusterSpec, instance: Instance)
 
 
 def _lose(transaction: Transaction, instance: Instance, cause: str) -> None:
-    message = f"{cause}; it is kept in case it holds work, so delete it at the provider if not"
+    message = (
+        f"{cause}; the instance is kept in case it holds work, so check it and then delete it at "
+        "the provider"
+    )
     transaction.move(instance, InstanceState.LOST, Reason(Code.NODE_MISSING, message))
 
 
@@ -262,7 +265,9 @@ def _restart_stopped_hosts(
         # The second is a host whose eviction was called off, and which may finish its work.
         if each.state in STAYING or (each.leaves_slowly and each.reason.code == Code.EVICTED)
     }
-    reason = Reason(Code.RESTARTING, "its node has ended, but another host of its replica stays")
+    reason = Reason(
+        Code.RESTARTING, "Ray is restarted here, since another host of the replica stays"
+    )
     for instance in stopped:
         node = nodes.get(instance.id)
         has_failed = instance.reason.code == Code.LAUNCH_FAILED

@@ -42,7 +42,7 @@ def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePo
 def _advice(spec: ClusterSpec, pool: str, count: int, is_in_use: bool) -> str:
     command = f"`heliostat cluster update {spec.name} --count {pool}={count}`"
     by_hand = f"When no job is about to start, run {command} with your --project and --location"
-    opt_in = "set `shrink_without_drain: true` in the policy, which can end work"
+    opt_in = "set `shrink_without_drain: true` in the policy, which can end running work"
     if is_in_use and pool == spec.head_node_type:
         return "The head's pool is only shrunk by hand. Wait until all of its workers are idle."
     if is_in_use and spec.may_remove_nodes:

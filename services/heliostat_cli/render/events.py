@@ -17,7 +17,7 @@ ID_DIGITS = 8
 ALIKE_WITHIN_S = 60
 
 _LABELS = {
-    telemetry_pb2.EVENT_KIND_UNMET: ("cannot place", "red"),
+    telemetry_pb2.EVENT_KIND_UNMET: ("no node for", "red"),
     telemetry_pb2.EVENT_KIND_CONFIG: ("config", "cyan"),
     telemetry_pb2.EVENT_KIND_GAP: ("gap", "red"),
     telemetry_pb2.EVENT_KIND_STANDING: ("standing", "cyan"),
@@ -79,11 +79,13 @@ def _rows(events: Iterable[Event]) -> Iterator[list[Text]]:
         first = group[0]
         # Its own sentence names the stand-in id of one launch, which says nothing of the others.
         is_made = first.reason.code == Code.ALLOCATED and group[1:]
-        why = "the provider made their machines" if is_made else first.reason.message
+        why = "the provider created the instances" if is_made else first.reason.message
+        # That of unmet demand begins with what is asked for, as in "{1 GPU}: ...".
+        joint = " x " if first.kind == telemetry_pb2.EVENT_KIND_UNMET else ": "
         yield [
             line((clock(seconds(first.time)), "dim")),
             line((first.decision_id[:ID_DIGITS].ljust(ID_DIGITS), "dim")),
-            line(_what(group), f": {why}"),
+            line(_what(group), joint, why),
         ]
 
 

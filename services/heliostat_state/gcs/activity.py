@@ -68,19 +68,19 @@ async def read_activity(client: GcsClient, poller: Poller) -> state_pb.GetActivi
 
 def _describe(actor: ActorTableData) -> str:
     if actor.ray_namespace == SERVE_NAMESPACE:
-        return "Ray Serve is running on it"
+        return "Ray Serve is running"
     if actor.name.startswith(_SUPERVISOR):
         job = actor.name.removeprefix(_SUPERVISOR)[:_MAX_NAME_CHARS]
         return f"the submitted job {job!r} has not ended"
     if actor.name:
-        return f"the detached actor {actor.name[:_MAX_NAME_CHARS]!r} is on it"
-    return f"a detached actor of the class {actor.class_name[:_MAX_NAME_CHARS]!r} is on it"
+        return f"the detached actor {actor.name[:_MAX_NAME_CHARS]!r} is alive"
+    return f"a detached actor of the class {actor.class_name[:_MAX_NAME_CHARS]!r} is alive"
 
 
 def _in_cluster_state(state: ray_pb.ClusterResourceState) -> Iterator[str]:
     for node in state.node_states:
         if node.status != ray_pb.DEAD and any(map(belongs_to_group, node.total_resources)):
-            yield "a placement group holds resources on it"
+            yield "a placement group holds resources"
     if state.pending_gang_resource_requests:
         yield "a placement group is pending"
     if any(each.count for each in state.pending_resource_requests):

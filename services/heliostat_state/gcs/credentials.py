@@ -23,19 +23,19 @@ def find_token() -> TokenSearch:
     """Never fails: the file may appear later, and the GCS may not want a token at all."""
     try:
         if text := os.environ.get("RAY_AUTH_TOKEN"):
-            return TokenSearch(clean_token(text, "RAY_AUTH_TOKEN"), "we sent RAY_AUTH_TOKEN")
+            return TokenSearch(clean_token(text, "RAY_AUTH_TOKEN"), "Heliostat sent RAY_AUTH_TOKEN")
         if named := os.environ.get("RAY_AUTH_TOKEN_PATH"):
             token = read_token(Path(named))
-            return TokenSearch(token, f"we sent the one in {named} (RAY_AUTH_TOKEN_PATH)")
+            return TokenSearch(token, f"Heliostat sent the one in {named} (RAY_AUTH_TOKEN_PATH)")
         paths = [KUBERNETES_TOKEN_PATH] if _is_on("RAY_ENABLE_K8S_TOKEN_AUTH") else []
         # Unlike `pathlib`, `os.path` does not raise for a user whose home is missing or closed.
         paths.append(Path(os.path.expanduser("~/.ray/auth_token")))  # noqa: PTH111
         for path in filter(os.path.exists, paths):
-            return TokenSearch(read_token(path), f"we sent the one in {path}")
+            return TokenSearch(read_token(path), f"Heliostat sent the one in {path}")
     except InvalidInputError as error:
-        return TokenSearch(None, f"we sent none: {error}")
+        return TokenSearch(None, f"Heliostat sent none: {error}")
     places = ", ".join(["RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", *map(str, paths)])
-    return TokenSearch(None, f"we found none in {places}")
+    return TokenSearch(None, f"Heliostat found none in {places}")
 
 
 def is_token_mode() -> bool:

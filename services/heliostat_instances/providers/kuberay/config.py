@@ -109,7 +109,9 @@ class RayClusterConfig:
         faults = [each for each in faults if self._faults_since[each] > _reconciled(stored)]
         self._impairment = ""
         if faults:
-            self._impairment = f"no node is drained, since none could be bought back: {faults[0]}"
+            self._impairment = (
+                f"no node is drained, since KubeRay could not replace it: {faults[0]}"
+            )
             # A pod that does not come then says nothing about its type.
             policy = replace(
                 config.spec.policy, max_concurrent_drains=0, capacity_deadline_s=MAX_SECONDS

@@ -63,7 +63,7 @@ class GatedPods:
         if not any(reasons.values()):
             return count.observation.instances
         return tuple(
-            replace(pod, detail=f"it waits in Kueue: {reason}"[:MAX_DETAIL_CHARS])
+            replace(pod, detail=f"the pod is queued in Kueue: {reason}"[:MAX_DETAIL_CHARS])
             if pod.hindrance is WaitReason.GATED and (reason := reasons.get(pod.node_type))
             else pod
             for pod in count.observation.instances

@@ -31,7 +31,7 @@ async def end_raycluster(
         stored = await client.get(RayCluster, name, namespace=namespace)
     meta, spec = stored["metadata"], stored["spec"]
     if meta.get("deletionTimestamp") or spec.get("suspend") or spec.get("idleSuspend"):
-        raise StaleError("it is already being suspended or deleted")
+        raise StaleError("the cluster is already being suspended or deleted")
     stated, _ = read_idle_termination(Document(name, spec, None))
     if (meta["uid"], stated) != (observed["metadata"]["uid"], options):
         raise StaleError("the RayCluster has changed")

@@ -114,7 +114,7 @@ class ElasticScaleUp:
         own = ""
         if name in self._searches and asked < len(pods.gated):
             of = f"{asked} of {counted(len(pods.gated), 'waiting replica')}"
-            own = f"Heliostat asks for {of}" if asked > 0 else "Heliostat asks for it again soon"
+            own = f"Heliostat asks for {of}" if asked > 0 else "Heliostat will ask again soon"
             own += ", since Kueue admits a scale-up whole or not at all"
         return "; ".join(filter(None, [said, own]))
 

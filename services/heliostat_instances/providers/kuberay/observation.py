@@ -65,9 +65,13 @@ def observe_pods(
         doomed = _doomed(members, found, named)
         instances += (_described(x, x.id in doomed, _verdict(hosts[x.id], verdicts)) for x in found)
         if loose := [x for x in found if not (x.in_target or hosts[x.id].goes_with_siblings)]:
-            warnings.append(_unremovable(f"multi-host {name} has pods that name no replica", loose))
+            warnings.append(
+                _unremovable(f"multi-host group {name} has pods with no replica label", loose)
+            )
         if found and name in cluster.repeated_names:
-            warnings.append(_unremovable(f"the RayCluster has no single group {name!r}", found))
+            warnings.append(
+                _unremovable(f"the RayCluster has several groups named {name!r}", found)
+            )
         if group is None:
             continue
         terminating = [each for each in found if each.phase is Phase.DELETING and each.in_target]
@@ -78,9 +82,9 @@ def observe_pods(
     for name, group in cluster.groups.items() if refused else ():
         cause = f"cannot create a pod: {cluster.create_failure}"
         if name == refused:
-            delays[name] = f"the operator {cause}"[:MAX_DETAIL_CHARS]
+            delays[name] = f"KubeRay {cause}"[:MAX_DETAIL_CHARS]
         elif group.index > cluster.groups[refused].index:
-            delays[name] = f"the operator has stopped at {refused}, where it {cause}"
+            delays[name] = f"KubeRay has stopped at group {refused}, where it {cause}"
             delays[name] = delays[name][:MAX_DETAIL_CHARS]
     # Kueue would be asked for these pods, and could keep every other group waiting for them.
     stuck = {
@@ -195,7 +199,7 @@ def _described(
     instance: ObservedInstance, doomed: bool, verdict: Verdict | None
 ) -> ObservedInstance:
     if doomed and instance.phase is not Phase.DELETING and not instance.is_head:
-        detail = "it is in workersToDelete, and the operator has not deleted it yet"
+        detail = "the pod is in workersToDelete, and KubeRay has not deleted it yet"
         return replace(
             instance, phase=Phase.DELETING, revocable=True, hindrance=WaitReason.NONE, detail=detail
         )
@@ -214,11 +218,11 @@ def _target(group: LiveGroup, pods: GroupPods) -> int:
 
 def _delay(terminating: list[ObservedInstance], doomed: set[str]) -> str:
     if not terminating:
-        return "the operator has not created its pod"
+        return "KubeRay has not created the pod"
     pod = min(terminating, key=lambda each: (each.id not in doomed, each.id)).id
-    effect = "makes no pod in this group while" if pod in doomed else "still counts a pod while"
+    effect = "creates no pod in this group while" if pod in doomed else "still counts a pod while"
     return (
-        f"the operator {effect} {pod} is terminating; if its machine is dead, run "
+        f"KubeRay {effect} {pod} is terminating; if its machine is dead, run "
         f"kubectl delete pod --force {pod}"
     )
 
@@ -226,5 +230,5 @@ def _delay(terminating: list[ObservedInstance], doomed: set[str]) -> str:
 def _unremovable(cause: str, pods: list[ObservedInstance]) -> str:
     return (
         f"{cause}, so {counted(len(pods), 'pod')}, such as {pods[0].id}, cannot be removed through "
-        "the operator; when their work is done, delete them with kubectl"
+        "KubeRay; when their work is done, delete them with kubectl"
     )

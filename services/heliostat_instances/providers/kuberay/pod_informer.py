@@ -85,7 +85,7 @@ class PodInformer:
         except HeliostatError as error:
             log.info("pod_watch_ended", cause=str(error))
             if isinstance(error, RefusedError):
-                self.warnings = (f"every pod is listed each second, since we {error}",)
+                self.warnings = (f"Heliostat lists all pods every second, since it {error}",)
             # A watch that is always refused must not turn into listing at full speed.
             if not isinstance(error, StaleError):
                 await asyncio.sleep(1)

@@ -79,7 +79,7 @@ class PodResizer:
         if before.resizing_at is None and not is_asked:
             return before.progress()
         if has.size.keys() != RESIZABLE.keys():
-            raise RefusedError("its kubelet does not report the CPU and memory that it has")
+            raise RefusedError("the kubelet does not report the pod's CPU and memory")
         status, condition = before.model_copy(update={"raylet_id": node_id}), _condition(pod)
         has_failed = status.last_failed_at is not None
         is_settled = asked.size == has.size and (condition is None or has_failed)
@@ -140,11 +140,11 @@ def _check_can_grow(pod: Pod, *, is_settled: bool) -> None:
     """The pod may be older than its group's template."""
     policies = pod.spec.containers[0].resizePolicy if pod.spec else None
     if any(each.restartPolicy != "NotRequired" for each in policies or ()):
-        raise RefusedError("its resizePolicy would restart Ray")
+        raise RefusedError("the pod's resizePolicy would restart Ray")
     if KUEUE_MANAGED in ((pod.metadata and pod.metadata.labels) or ()):
-        raise RefusedError("Kueue has admitted it at its present size, and would delete it")
+        raise RefusedError("Kueue admitted the pod at its present size, and would delete it")
     if not is_settled:
-        raise RefusedError("something else is resizing it")
+        raise RefusedError("something else is resizing the pod")
 
 
 def _after_answer(

@@ -111,7 +111,7 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
     if pod.metadata.deletionTimestamp:
         return _Standing(Phase.DELETING, detail=_last_exit(ray) or "the pod is terminating")
     if (pod.spec.containers[0].image or "").endswith(CANCELLED_SUFFIX):
-        return _Standing(Phase.EXITED, detail="Heliostat has cancelled it")
+        return _Standing(Phase.EXITED, detail="Heliostat has cancelled the pod")
     state = ray.state if ray else None
     conditions = {each.type: each for each in status.conditions or ()}
     has_ended = state is not None and state.terminated is not None
@@ -125,14 +125,14 @@ def _standing(pod: Pod, status: PodStatus) -> _Standing:
         cause = _said("the pod is not Ready", ready.message)
         return _Standing(Phase.UP, WaitReason.NOT_READY, cause)
     if status.phase == "Unknown":
-        return _Standing(Phase.UP, WaitReason.NOT_READY, "its kubelet has stopped reporting")
+        return _Standing(Phase.UP, WaitReason.NOT_READY, "the pod's kubelet has stopped reporting")
     if status.phase == "Running" and ray is None:
         return _Standing(Phase.UP)
     if not pod.spec.nodeName:
         gates = [gate.name for gate in pod.spec.schedulingGates or ()]
         return _unscheduled(status, conditions.get("PodScheduled"), gates)
     if _is_about_to_run(status, conditions.get("Initialized"), ray):
-        return _Standing(Phase.UP, detail="it has a host, and its Ray container is being started")
+        return _Standing(Phase.UP, detail="the pod is scheduled, and its Ray container is starting")
     return _starting([*(status.initContainerStatuses or ()), *([ray] if ray else ())])
 
 
@@ -163,14 +163,16 @@ def _probes_serve(container: Container) -> bool:
 
 def _unscheduled(status: PodStatus, scheduled: PodCondition | None, gates: list[str]) -> _Standing:
     if gates:
-        detail = f"it waits in a queue, behind the scheduling gate {', '.join(gates)}"
+        detail = f"the pod is queued behind the scheduling gate {', '.join(gates)}"
         return _Standing(Phase.PENDING, WaitReason.GATED, detail)
     if status.nominatedNodeName:
-        detail = f"Kubernetes is making room for it on {status.nominatedNodeName}"
+        detail = f"Kubernetes is making room for the pod on {status.nominatedNodeName}"
         return _Standing(Phase.PENDING, WaitReason.PROVISIONING, detail)
     # A gang scheduler may keep a pod in its queue and never give it a condition.
     cause = _said(scheduled.reason, scheduled.message) if scheduled else ""
-    return _Standing(Phase.PENDING, WaitReason.UNSCHEDULABLE, cause or "it is not scheduled yet")
+    return _Standing(
+        Phase.PENDING, WaitReason.UNSCHEDULABLE, cause or "the pod is not scheduled yet"
+    )
 
 
 def _starting(containers: list[ContainerStatus]) -> _Standing:
@@ -191,7 +193,7 @@ def _starting(containers: list[ContainerStatus]) -> _Standing:
                 WaitReason.IMAGE_PULL if reason in _IMAGE_ERRORS else WaitReason.CANNOT_START
             )
             return _Standing(Phase.PENDING, hindrance, _said(reason, waiting.message))
-    return _Standing(Phase.PENDING, detail="it has a host, and its containers are being made")
+    return _Standing(Phase.PENDING, detail="the pod is scheduled, and its containers are starting")
 
 
 def _last_exit(container: ContainerStatus | None) -> str:

@@ -41,7 +41,9 @@ class QuotaHeldByQueue:
                 self._gave_way_s |= {group: now_s for group, _ in leaving}
         if now_s >= self._since_s + FREED_WITHIN_S:
             return seen
-        cause = f"its gated pods had filled a ResourceQuota that {self._for_group} needs"
+        cause = (
+            f"this group's gated pods had filled a ResourceQuota that group {self._for_group} needs"
+        )
         instances = (
             replace(pod, gives_way=cause)
             if pod.hindrance is WaitReason.GATED and _replica(pod) in self._leaving

@@ -36,7 +36,7 @@ def patch_for(
         group = cluster.groups.get(name)
         if group is None or name not in spec.node_types:
             if not (cluster.has_removed(name) and (wanted.remove or wanted.keep)):
-                refusals[name] = f"the RayCluster has no sound worker group named {name!r}"
+                refusals[name] = f"the RayCluster has no valid worker group named {name!r}"
             continue
         changes[name] = wanted
         if wanted.target > max(group.most - pods[name].lingering, seen.targets[name]):

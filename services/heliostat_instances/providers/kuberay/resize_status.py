@@ -56,10 +56,10 @@ class ResizeStatus(BaseModel):
         obstacle = ""
         if self.last_failed_at is not None:
             obstacle = " ".join((self.last_failed_reason or "").split())[:MAX_DETAIL_CHARS]
-            obstacle = obstacle or "its last resize failed"
+            obstacle = obstacle or "the pod's last resize failed"
         elif self.room:
             amounts = " and ".join(describe_amount(name, n) for name, n in self.room.items())
-            obstacle = f"its Kubernetes node had room for only {amounts}"
+            obstacle = f"the pod's Kubernetes node had room for only {amounts}"
         return ResizeProgress(self.resizing_at is not None, target or {}, obstacle)
 
 

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 KILL_AFTER_S = keeper.GRACE_S + 2
 """A keeper ends its own node. This is for one that is stuck or gone."""
-NO_EXIT_NOTE = "its processes have ended and left no exit code"
+NO_EXIT_NOTE = "the node's processes have ended and left no exit code"
 
 
 class LocalNodes:

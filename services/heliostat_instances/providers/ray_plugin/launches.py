@@ -83,7 +83,10 @@ class LaunchCalls:
 
     def delays(self) -> dict[str, str]:
         launches = sorted(self._open.values(), key=lambda each: bool(each.failure))
-        return {each.node_type: each.failure or "the cloud has been asked" for each in launches}
+        return {
+            each.node_type: each.failure or "the cloud has been asked for the machine"
+            for each in launches
+        }
 
     def refusal_of(self, machine_id: str) -> str:
         """A cloud can list a machine that it could not start. A sound one gets time to show."""

@@ -40,7 +40,7 @@ class DeletionCalls:
             if machine_id not in listed:
                 del self._until[machine_id]
             elif as_of > until:
-                self._failed([machine_id], "it is still listed after its deletion")
+                self._failed([machine_id], "the machine is still listed after its deletion")
         self.failures = {key: cause for key, cause in self.failures.items() if key in listed}
         for machine_id in self._gone.keys() - self._until.keys():
             self._gone.pop(machine_id)[1].set()

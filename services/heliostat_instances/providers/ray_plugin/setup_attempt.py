@@ -93,7 +93,7 @@ class SetupAttempt:
         """Blocks. Its caller then calls `end`."""
         if self.stage is SetupStage.ASKING:
             if has_raylet(plugin, config, self._machine, self.commands):
-                self._finding = "Ray runs on it, but its node is not in this cluster"
+                self._finding = "Ray runs on the machine, but its node is not in this cluster"
                 return
             self.stage = SetupStage.PREPARING
             if self._started_in == self._ray_nodes.cluster_id:
@@ -102,7 +102,7 @@ class SetupAttempt:
         try:
             self._refuse_if_live()
             updater.run()
-            self._finding = "its start commands have run"
+            self._finding = "the machine's start commands have run"
         except _HasNodeError:
             updater.mark_done()
         except HeliostatError as error:
@@ -117,7 +117,7 @@ class SetupAttempt:
         if failure and self.stage is SetupStage.ASKING:
             self.stage, self._finding = (
                 SetupStage.DONE,
-                f"cannot ask it whether Ray runs: {failure}",
+                f"cannot ask the machine whether Ray runs: {failure}",
             )
         elif failure:
             self.stage, self.failure = SetupStage.FAILED, self.failure or failure
@@ -137,11 +137,13 @@ class SetupAttempt:
 
     def _detail(self, machine: CloudMachine) -> str:
         if self.failure:
-            return f"its set-up failed: {self.failure}"
+            return f"the machine's set-up failed: {self.failure}"
         if self.stage in (SetupStage.PREPARING, SetupStage.STARTING):
             # Ray tries ssh again and again in silence, even if the key is refused.
             return ": ".join(
-                filter(None, [f"its set-up is at {machine.status}", self.commands.failure])
+                filter(
+                    None, [f"the machine's set-up is at {machine.status}", self.commands.failure]
+                )
             )
         return "" if self._ray_nodes.is_live(machine) else self._finding
 

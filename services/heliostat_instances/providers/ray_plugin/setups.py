@@ -77,9 +77,9 @@ class Setups:
             return progress._replace(setting_up=progress.setting_up or may_be_revived)
         if (kind := self._next_kind(machine)) is not SetupKind.CHECK:
             phase = Phase.PENDING if kind is SetupKind.FIRST else Phase.UP
-            return SetupProgress(phase, "its set-up has not begun", setting_up=True)
+            return SetupProgress(phase, "the machine's set-up has not begun", setting_up=True)
         if machine.status == ray.UPDATE_FAILED and not self._ray_nodes.may_hold_work(machine):
-            return SetupProgress(Phase.EXITED, f"it is tagged {ray.UPDATE_FAILED}")
+            return SetupProgress(Phase.EXITED, f"the machine is tagged {ray.UPDATE_FAILED}")
         return SetupProgress(Phase.UP, setting_up=may_be_revived)
 
     def begin(self, machines: Mapping[str, CloudMachine], config: Config, head_ip: str) -> None:
@@ -142,7 +142,7 @@ class Setups:
             failure = commands.with_log(f"{commands.step} did not end within start_timeout_s")
         except HeliostatError as error:
             is_stopped = isinstance(error.__cause__, Stopped)
-            failure = "it was stopped" if is_stopped else str(error)
+            failure = "the set-up was stopped" if is_stopped else str(error)
         begun.end(failure)
         if begun.failure and not is_stopped:
             path = str(begun.commands.log)

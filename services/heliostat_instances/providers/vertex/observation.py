@@ -52,7 +52,7 @@ class PoolNodes:
         node = self.strangers[0]
         counted = {k: v for k, v in node.total.items() if k in ("CPU", "GPU", "TPU")}
         return (
-            f"the node at {node.ip} with {describe(to_shape(counted))} is not the shape of exactly "
+            f"the node at {node.ip} with {describe(to_shape(counted))} does not match exactly "
             "one pool, so it is left alone; if a pool's nodes are like it, state its `resources`"
         )
 

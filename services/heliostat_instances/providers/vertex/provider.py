@@ -57,8 +57,8 @@ class VertexProvider:
         have = self._workers(pools.counts, pool_nodes)
         failed = pools.resize if pools.resize and pools.resize.failure else None
         owed = self._workers(failed.counts, pool_nodes) if failed else {}
-        doing = f"Vertex AI is resizing the pool: {pools.progress or 'no word yet'}"
-        delays = dict.fromkeys(have, doing if pools.is_busy else "its node has not joined Ray")
+        doing = f"Vertex AI is resizing the pool: {pools.progress or 'no progress reported yet'}"
+        delays = dict.fromkeys(have, doing if pools.is_busy else "the node has not joined Ray")
         # Vertex AI's own autoscaler does not keep the count up to date.
         if has_native_autoscaling(pools.resource):
             have = {pool: len(nodes) for pool, nodes in pool_nodes.workers.items()}
@@ -131,9 +131,7 @@ class VertexProvider:
     async def _pool_nodes(self) -> PoolNodes:
         snapshot = (await self._snapshots.fetch()).snapshot
         if snapshot is None or snapshot.stale:
-            raise UnavailableError(
-                "only Ray lists the nodes of Vertex AI, and its GCS is not heard"
-            )
+            raise UnavailableError("only Ray lists Vertex AI's nodes, and the GCS is not answering")
         self._first_seen_s = {
             node.instance_id: self._first_seen_s.get(node.instance_id, snapshot.time_s)
             for node in snapshot.nodes
@@ -199,5 +197,5 @@ class VertexProvider:
         resource = self._pools.resource
         if resource.get("state") not in ("ERROR", "STOPPING"):
             return ""
-        cause = resource.get("error", {}).get("message", "it gives no cause")
+        cause = resource.get("error", {}).get("message", "no cause given")
         return f"Vertex AI has the cluster as {resource['state']}: {cause}"
