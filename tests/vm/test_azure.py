@@ -66,7 +66,9 @@ async def test_deployment_is_not_given_up_while_the_plugin_waits_for_it(
     cloud.finishes = threading.Semaphore(0)
     await ask(cloud_provider, small=1)
     await eventually(lambda: cloud.deployed, "the deployment")
-    assert (await polls(cloud_provider, cloud)).delays == {"small": "the cloud has been asked for the machine"}
+    assert (await polls(cloud_provider, cloud)).delays == {
+        "small": "the cloud has been asked for the machine"
+    }
     cloud.release()
     await settled(cloud_provider, small=1)
 
