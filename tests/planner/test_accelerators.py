@@ -57,7 +57,7 @@ def test_policy_can_say_at_once_or_never(types):
 def test_waiting_work_says_when_accelerator_nodes_come(types):
     plan = Rounds(spec_of(*types)).plan(tasks(9, {"CPU": 1}))
     assert (launched(plan), unmet(plan)) == ({"cpu": 1}, [(1, "TYPE_MAXIMUM", False)])
-    assert plan.unmet[0].reason.message.endswith("until its backlog has not shrunk for 5 min")
+    assert plan.unmet[0].reason.message.endswith("unless its backlog stops shrinking for 5 min")
 
 
 def test_plain_type_that_is_backed_off_is_waited_for_too(types):

@@ -95,7 +95,7 @@ class Transaction:
         if not self._is_on_trial(instance):
             return reason
         has_joined = instance.join_time_s is not None
-        when = "within a minute of joining Ray" if has_joined else "before it had joined Ray"
+        when = "within a minute of joining" if has_joined else "before it had joined Ray"
         message = f"the instance ended {when}: {reason.message}"
         self.back_off(instance, message)
         return reason if has_joined else Reason(Code.LAUNCH_FAILED, message)

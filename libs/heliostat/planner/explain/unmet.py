@@ -219,7 +219,7 @@ class Obstacles:
             wait_s = self._spec.policy.accelerator_wait_s
             notes = "; accelerator nodes are not launched for this work"
             if wait_s < math.inf:
-                notes += f" until its backlog has not shrunk for {duration(wait_s)}"
+                notes += f" unless its backlog stops shrinking for {duration(wait_s)}"
         if code in (Code.CLUSTER_MAXIMUM, Code.SPENDING_CAP):
             fleet = self._inputs.view.fleet
             for name in sorted(names & fleet.backoffs.keys())[:1]:
