@@ -55,7 +55,7 @@ class _Entry:
         return self._comments.get((_MEMBER, member), "")
 
     def nested(self, file: FileDescriptorProto) -> Iterator["_Entry"]:
-        """The messages and enums that a message declares inside itself."""
+        """The messages and enums that a message declares inside itself, at any depth."""
         if not isinstance(self.proto, DescriptorProto):
             return
         kinds: dict[int, Iterable[_Declaration]] = {
@@ -66,7 +66,8 @@ class _Entry:
             for position, proto in enumerate(declarations):
                 own = {k[2:]: v for k, v in self._comments.items() if k[:2] == (kind, position)}
                 if not (isinstance(proto, DescriptorProto) and proto.options.map_entry):
-                    yield _Entry(file, self.name, proto, own)
+                    entry = _Entry(file, self.name, proto, own)
+                    yield from (entry, *entry.nested(file))
 
 
 class _Page:

@@ -23,6 +23,10 @@ SUBMITTED_JOBS = Key(b"_ray_internal_job_info_", b"job")
 NOT_FOUND = 17
 
 
+def submitted_job_key(submission_id: str) -> Key:
+    return Key(SUBMITTED_JOBS.name + submission_id.encode(), SUBMITTED_JOBS.namespace)
+
+
 def term_key(term: int) -> Key:
     return Key(b"writer-%d" % term, b"heliostat")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from heliostat.api.state.v1 import drains_pb2, state_pb2_grpc
+from heliostat.api.state.v1 import drains_pb2, holders_pb2, state_pb2_grpc
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.rpc.address import Address
 from heliostat.rpc.auth import clean_token
@@ -106,6 +106,18 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         self, request: state_pb.GetActivityRequest, context: object
     ) -> state_pb.GetActivityResponse:
         return await self._source.activity()
+
+    async def ListHolders(
+        self, request: holders_pb2.ListHoldersRequest, context: object
+    ) -> holders_pb2.ListHoldersResponse:
+        validation.check_holder_filters(request)
+        return await self._source.holders(request)
+
+    async def GetUsageByOwner(
+        self, request: holders_pb2.GetUsageByOwnerRequest, context: object
+    ) -> holders_pb2.GetUsageByOwnerResponse:
+        validation.check_team_key(request.team_key)
+        return await self._source.usage_by_owner(request)
 
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.api.state.v1 import drains_pb2
+from heliostat.api.state.v1 import drains_pb2, holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.notify import Version
 from heliostat_state.keys import Key
@@ -50,6 +50,14 @@ class Source(Protocol):
     async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse: ...
 
     async def activity(self) -> state_pb.GetActivityResponse: ...
+
+    async def holders(
+        self, request: holders_pb2.ListHoldersRequest
+    ) -> holders_pb2.ListHoldersResponse: ...
+
+    async def usage_by_owner(
+        self, request: holders_pb2.GetUsageByOwnerRequest
+    ) -> holders_pb2.GetUsageByOwnerResponse: ...
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState: ...
 

@@ -5,7 +5,10 @@ drained head takes the cluster with it. The fourth fatal call, a read with too h
 needs no check: reads are answered from the mirror and never passed on.
 """
 
+import re
+
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
+from heliostat.api.state.v1 import holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
 from heliostat.model.resources import to_fixed
@@ -17,7 +20,11 @@ NODE_ID_BYTES = 28
 MAX_DEADLINE_MS = 253_402_300_799_999
 MAX_REASON_CHARS = 10_000
 MAX_FLOOR_SHAPES = 10_000
+MAX_HOLDER_NODES = 10_000
+# The longest key of a Kubernetes label.
+MAX_TEAM_KEY_CHARS = 317
 
+_HEX = re.compile("[0-9a-fA-F]+")
 _REASONS = (ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION, ray_pb.DRAIN_NODE_REASON_PREEMPTION)
 
 
@@ -100,6 +107,17 @@ def check_lines(request: state_pb.TellDriversRequest) -> None:
         raise InvalidInputError("lines must have from 1 to 100 entries")
     if any(len(line) > 1000 for line in request.lines):
         raise InvalidInputError("each of lines can have at most 1,000 characters")
+
+
+def check_holder_filters(request: holders_pb2.ListHoldersRequest) -> None:
+    check_count(len(request.node_ids), MAX_HOLDER_NODES, "entries in node_ids")
+    for index, node_id in enumerate(request.node_ids):
+        if not _HEX.fullmatch(node_id):
+            raise InvalidInputError(f"node_ids[{index}] must be a node's id in hex")
+
+
+def check_team_key(team_key: str) -> None:
+    check_count(len(team_key), MAX_TEAM_KEY_CHARS, "characters in team_key")
 
 
 def unknown_node(node_id: bytes) -> NotFoundError:

@@ -13,7 +13,8 @@ from heliostat.api.ray.v1 import autoscaler_pb2, gcs_pb2
 
 OUR_FILES = (autoscaler_pb2.DESCRIPTOR, gcs_pb2.DESCRIPTOR)
 MESSAGES = [each for file in OUR_FILES for each in file.message_types_by_name.values()]
-MESSAGES += [x for each in MESSAGES for x in each.nested_types if not x.GetOptions().map_entry]
+for outer in MESSAGES:  # It grows meanwhile, so that every depth is reached.
+    MESSAGES += [each for each in outer.nested_types if not each.GetOptions().map_entry]
 ENUMS = [x for each in (*OUR_FILES, *MESSAGES) for x in each.enum_types_by_name.values()]
 COMPILED = resources.files("heliostat.api").joinpath("descriptors.binpb").read_bytes()
 METHODS = {
@@ -35,22 +36,28 @@ PARTIAL = {
     "GetAllNodeInfoReply",
     "GetAllNodeInfoRequest",
     "GetNamedActorInfoReply",
+    "GetTaskEventsReply",
     "JobConfig",
     "JobTableData",
     "NodeAffinitySchedulingStrategy",
     "PlacementGroupSpec",
     "SchedulingStrategy",
+    "TaskEvents",
+    "TaskInfoEntry",
     "TaskSpec",
+    "TaskStateUpdate",
 }
 # Fields that we send for an older Ray's sake. The installed one must not have reused their numbers.
 RETIRED = {"PlacementGroupSpec": {10}}
+# Ray's names for what we had to declare elsewhere.
+MOVED = {"TaskStateUpdate.TaskStatus": "TaskStatus"}
 
 
 def rays(find, ours):
     name = ours.full_name.removeprefix(f"{ours.file.package}.")
     for package in (ray_autoscaler.DESCRIPTOR.package, ray_gcs.DESCRIPTOR.package):
         try:
-            return find(f"{package}.{name}")
+            return find(f"{package}.{MOVED.get(name, name)}")
         except KeyError:
             continue
     pytest.fail(f"Ray has no {name}")

@@ -4,8 +4,9 @@ import contextlib
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
+from heliostat.api.state.v1 import holders_pb2, state_pb2_grpc
 from heliostat.api.state.v1 import state_pb2 as state_pb
-from heliostat.api.state.v1 import state_pb2_grpc
+from heliostat.feeds.holders import list_holders
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -50,6 +51,13 @@ class Caller:
 
     async def summary(self):
         return (await self.call(self.ours.GetLoadSummary, state_pb.GetLoadSummaryRequest())).summary
+
+    async def holders(self, **filters):
+        return await list_holders(self.peer, **filters)
+
+    async def usage(self, **fields):
+        request = holders_pb2.GetUsageByOwnerRequest(**fields)
+        return await self.call(self.ours.GetUsageByOwner, request)
 
     async def status(self):
         return await self.call(self.rays.GetClusterStatus, ray_pb.GetClusterStatusRequest())

@@ -9,6 +9,7 @@ import grpc
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import autoscaler_service_pb2_grpc, gcs_pb2, gcs_service_pb2_grpc
+from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
 from heliostat.model.resources import HEAD_RESOURCE
 from tests.support.waiting import eventually
 
@@ -49,7 +50,11 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.drains = {}
         """The accepted requests, by node id."""
         self.node_table_reads = 0
-        self.jobs, self.actors = [], []
+        self.jobs, self.actors, self.tasks = [], [], []
+        """`tests.state.work` fills these, and `groups`."""
+        self.list_requests = []
+        self.failing = set()
+        """The names of those of its lists that it refuses to give."""
         self.creations = {}
         """The calls that created the actors, by the actors' names."""
         self.groups = {}
@@ -183,13 +188,36 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         return ray_pb.ResizeRayletResourceInstancesReply(total_resources=found.total_resources)
 
     async def GetAllJobInfo(self, request, context):
-        await self._admit(context)
-        return gcs_pb2.GetAllJobInfoReply(job_info_list=self.jobs)
+        await self._list("jobs", request, context)
+        jobs = gcs_pb2.GetAllJobInfoReply(job_info_list=self.jobs).job_info_list
+        if name := request.job_or_submission_id:
+            jobs = [
+                job
+                for job in jobs
+                if name in (job.job_id.hex(), job.config.metadata.get("job_submission_id"))
+            ]
+        return gcs_pb2.GetAllJobInfoReply(job_info_list=jobs[: request.limit or None])
 
     async def GetAllActorInfo(self, request, context):
-        await self._admit(context)
-        actors = [each for each in self.actors if each.state == request.filters.state]
-        return gcs_pb2.GetAllActorInfoReply(actor_table_data=actors)
+        await self._list("actors", request, context)
+        wanted = request.filters
+        actors = [each for each in self.actors if each.state == wanted.state]
+        if wanted.HasField("job_id"):
+            assert len(wanted.job_id) == 4, "a GCS would abort"
+            actors = [each for each in actors if each.job_id == wanted.job_id]
+        return gcs_pb2.GetAllActorInfoReply(
+            actor_table_data=actors[: request.limit or None],
+            total=len(self.actors),
+            num_filtered=len(self.actors) - len(actors),
+        )
+
+    async def GetTaskEvents(self, request, context):
+        await self._list("tasks", request, context)
+        tasks = [each for each in reversed(self.tasks) if _passes(each, request.filters)]
+        tasks.sort(key=lambda each: TaskStateUpdate.FINISHED not in each.state_updates.state_ts_ns)
+        return gcs_pb2.GetTaskEventsReply(
+            events_by_task=tasks[: request.limit or None], num_total_stored=len(self.tasks)
+        )
 
     async def GetNamedActorInfo(self, request, context):
         await self._admit(context)
@@ -214,7 +242,8 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         return gcs_pb2.CreatePlacementGroupReply()
 
     async def GetPlacementGroup(self, request, context):
-        await self._admit(context)
+        await self._list("groups", request, context)
+        assert len(request.placement_group_id) == 18, "a GCS would abort"
         group = self.groups.get(request.placement_group_id)
         return gcs_pb2.GetPlacementGroupReply(placement_group_table_data=group)
 
@@ -232,6 +261,23 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
     async def _write(self, request, context):
         await self._admit(context)
         self.writes.append(request)
+
+    async def _list(self, name, request, context):
+        await self._admit(context)
+        self.list_requests.append(request)
+        if name in self.failing:
+            await context.abort(grpc.StatusCode.INTERNAL, f"no {name} today")
+
+
+def _passes(task, filters):
+    info, reached = task.task_info, task.state_updates.state_ts_ns
+    state = TaskStateUpdate.TaskStatus.Name(max(reached, default=TaskStateUpdate.NIL))
+    compared = [
+        *((x.predicate, x.job_id, info.job_id) for x in filters.job_filters),
+        *((x.predicate, x.actor_id, info.actor_id or b"\xff" * 16) for x in filters.actor_filters),
+        *((x.predicate, x.state, state) for x in filters.state_filters),
+    ]
+    return all((asked == found) == (how == gcs_pb2.EQUAL) for how, asked, found in compared)
 
 
 def _reserve(host, group, resources):
@@ -265,6 +311,7 @@ async def stand_in_gcs(port=0):
     autoscaler_service_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(gcs, server)
+    gcs_service_pb2_grpc.add_TaskInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_JobInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_ActorInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_PlacementGroupInfoGcsServiceServicer_to_server(gcs, server)

@@ -10,6 +10,8 @@ from heliostat.api.ray.v1 import gcs_pb2, gcs_service_pb2_grpc
 from heliostat.rpc import channel
 from heliostat_state.gcs.actors import read_actors_and_drivers
 from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.pacing import Pacer
+from heliostat_state.gcs.tables import Tables
 
 FAILED = {"status": {"code": 5, "message": "storage is down"}}
 ACTOR = {"address": {"node_id": b"w" * 28}}
@@ -50,6 +52,6 @@ async def test_incomplete_answer_is_an_error(monkeypatch, actors, jobs, message)
     try:
         async with GcsClient(f"127.0.0.1:{port}", read_only=True) as client:
             with pytest.raises(errors.HeliostatError, match=message):
-                await read_actors_and_drivers(client)
+                await read_actors_and_drivers(Tables(client), Pacer())
     finally:
         await server.stop(None)

@@ -15,9 +15,11 @@ from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
 from heliostat_state.gcs.actors import job_in_use, read_actors_and_drivers
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
+from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders import cleanup, groups
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import pending_placeholders, placeholders_on
+from heliostat_state.gcs.tables import Tables
 from tests.state.caller import PREEMPTION, state_service
 from tests.state.real_ray import read_directly
 from tests.support.waiting import eventually
@@ -140,7 +142,7 @@ async def head_id(head):
 
 
 async def listed_nodes(reader):
-    return (await read_actors_and_drivers(reader)).nodes()
+    return (await read_actors_and_drivers(Tables(reader), Pacer())).nodes()
 
 
 async def until_listed(reader, expected):

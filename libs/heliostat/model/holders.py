@@ -45,6 +45,7 @@ class Holder:
     since_s: float | None = None
     last_call_s: float | None = None
     internal: bool = False
+    last_call_unknown: bool = False
 
 
 class HolderList(NamedTuple):

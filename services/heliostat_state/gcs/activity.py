@@ -14,53 +14,37 @@ from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.resources import belongs_to_group
 from heliostat_state import keys
-from heliostat_state.gcs.actors import all_jobs, live_actors
-from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.internal_names import SUPERVISOR_PREFIX, is_dashboards, is_librarys
+from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders.visibility import hide_placeholders
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.serve.names import NAMESPACE as SERVE_NAMESPACE
+from heliostat_state.gcs.tables import Tables
 
 _MAX_NAME_CHARS = 100
-# The dashboard's own driver has such a namespace.
-_INTERNAL = "_ray_internal_"
-# This actor runs a submitted job's command, from the submission until the job has ended.
-_SUPERVISOR = f"{_INTERNAL}job_actor_"
-# Ray Data, Ray Train and Ray's LLM libraries leave detached actors in these namespaces, for their
-# statistics and bookkeeping. They would keep every cluster that has once used such a library.
-_LIBRARY_NAMESPACES = frozenset(
-    {
-        "ActorLocationTracker",
-        "AutoscalingCoordinator",
-        "AutoscalingRequester",
-        "DataUsageCollectionActor",
-        "_dataset_stats_actor",
-        "_dataset_stats_summary_actor",
-        "_train_state_actor",
-        "llm_batch_telemetry",
-        "llm_serve_telemetry",
-        "ray_data_shuffle_disk",
-    }
-)
 
 
-async def read_activity(client: GcsClient, poller: Poller) -> state_pb.GetActivityResponse:
+async def read_activity(tables: Tables, poller: Poller) -> state_pb.GetActivityResponse:
     """The jobs are read first, so what a driver leaves behind as it exits is not missed."""
+    client, pacer = tables.client, Pacer()
     submitted = await client.list_keys(keys.SUBMITTED_JOBS)
-    jobs = [x for x in await all_jobs(client) if not x.config.ray_namespace.startswith(_INTERNAL)]
-    if driver := min((job.job_id.hex() for job in jobs if not job.is_dead), default=""):
+    jobs = [
+        (job.job_id, job.end_time, job.is_dead)
+        async for job in tables.all_jobs(pacer)
+        if not is_dashboards(job)
+    ]
+    if driver := min((job_id.hex() for job_id, _, is_dead in jobs if not is_dead), default=""):
         return state_pb.GetActivityResponse(in_use=f"the driver of job {driver} is connected")
     # Any other actor dies with the driver or the detached actor that owns it.
-    detached = (each for each in await live_actors(client) if each.is_detached)
-    if users := sorted(
-        _describe(x) for x in detached if x.ray_namespace not in _LIBRARY_NAMESPACES
-    ):
-        return state_pb.GetActivityResponse(in_use=users[0])
+    actors = tables.live_actors(pacer)
+    if users := {_describe(x) async for x in actors if x.is_detached and not is_librarys(x)}:
+        return state_pb.GetActivityResponse(in_use=min(users))
     await poller.poll()
     state = poller.mirror.state(None)
     hide_placeholders(state)
     if user := next(_in_cluster_state(state), ""):
         return state_pb.GetActivityResponse(in_use=user)
-    past = client.cluster_id, sorted(submitted), sorted((job.job_id, job.end_time) for job in jobs)
+    past = client.cluster_id, sorted(submitted), sorted(jobs)
     return state_pb.GetActivityResponse(
         jobs_version=hashlib.sha256(repr(past).encode()).hexdigest()
     )
@@ -69,8 +53,8 @@ async def read_activity(client: GcsClient, poller: Poller) -> state_pb.GetActivi
 def _describe(actor: ActorTableData) -> str:
     if actor.ray_namespace == SERVE_NAMESPACE:
         return "Ray Serve is running"
-    if actor.name.startswith(_SUPERVISOR):
-        job = actor.name.removeprefix(_SUPERVISOR)[:_MAX_NAME_CHARS]
+    if actor.name.startswith(SUPERVISOR_PREFIX):
+        job = actor.name.removeprefix(SUPERVISOR_PREFIX)[:_MAX_NAME_CHARS]
         return f"the submitted job {job!r} has not ended"
     if actor.name:
         return f"the detached actor {actor.name[:_MAX_NAME_CHARS]!r} is alive"

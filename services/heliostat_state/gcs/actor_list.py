@@ -9,30 +9,31 @@ from heliostat.ray_versions import serve_moves_replicas
 from heliostat.wire.bundles import write_bundle
 from heliostat.wire.ray_state import read_node
 from heliostat_state.gcs.actors import read_actors_and_drivers
-from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.mirror import Mirror
+from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.serve.draining import use_besides_serve
 from heliostat_state.gcs.serve.movable import movable_replicas
 from heliostat_state.gcs.serve.names import has_live_controller
+from heliostat_state.gcs.tables import Tables
 
 
 async def list_nodes_with_actors(
-    client: GcsClient, mirror: Mirror
+    tables: Tables, mirror: Mirror, pacer: Pacer
 ) -> state_pb.ListNodesWithActorsResponse:
     draining = {
         each.node_id: read_node(each, 0.0, "a draining node", [])
-        for each in filter(None, map(mirror.node, mirror.positions))
+        async for each in pacer.each(mirror.nodes())
         if each.status == ray_pb.DRAINING
     }
-    listed = await read_actors_and_drivers(client)
+    client, listed = tables.client, await read_actors_and_drivers(tables, pacer)
     answer = state_pb.ListNodesWithActorsResponse(node_ids=sorted(x.hex() for x in listed.nodes()))
     if not (
-        has_live_controller(listed.actors) and serve_moves_replicas(await client.ray_version())
+        has_live_controller(listed.of_serve) and serve_moves_replicas(await client.ray_version())
     ):
         return answer
     movable = await movable_replicas(client, listed, mirror.node, time.time())
     for node_id, replicas in sorted(movable.items()):
         answer.serve_nodes.add(node_id=node_id.hex(), replicas=map(write_bundle, replicas))
-    for node_id, use in sorted(use_besides_serve(draining, listed.actors).items()):
+    for node_id, use in sorted(use_besides_serve(draining, listed.of_serve).items()):
         answer.draining_nodes.add(node_id=node_id.hex(), use_besides_serve=to_floats(use))
     return answer

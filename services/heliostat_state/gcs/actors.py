@@ -10,68 +10,49 @@ The GCS has no record of those.
 
 from typing import NamedTuple
 
-from heliostat import errors
-from heliostat.api.ray.v1 import gcs_pb2
+from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.pacing import Pacer
+from heliostat_state.gcs.serve.names import NAMESPACE, is_proxy, is_replica
+from heliostat_state.gcs.tables import Tables, is_job_id
 
-_Actor = gcs_pb2.ActorTableData
-# We ask state by state, because a GCS also keeps up to 100,000 dead actors. ALIVE comes last, so
-# that an actor which starts between two calls is still seen.
-_STATES = (_Actor.DEPENDENCIES_UNREADY, _Actor.PENDING_CREATION, _Actor.RESTARTING, _Actor.ALIVE)
 _NO_NODE = {b"", b"\xff" * 28}
-_NO_JOB = {b"", b"\xff" * 4}
 
 
 class ActorsAndDrivers(NamedTuple):
-    actors: list[_Actor]
-    """Those that are starting or restarting count."""
-    driver_nodes: set[bytes]
+    """Actors that are starting or restarting count."""
+
+    of_serve: list[ActorTableData]
+    """The actors in Serve's namespace."""
+    pinned: set[bytes]
+    """As `nodes`, but Serve's replicas and proxies do not count."""
 
     def nodes(self) -> set[bytes]:
         """The ids of the nodes that hold an actor, the owner of an actor, or a driver."""
-        hosts = {each.address.node_id for each in self.actors}
-        owners = {each.owner_address.node_id for each in self.actors if not each.is_detached}
-        return (hosts | owners | self.driver_nodes) - _NO_NODE
+        return (self.pinned | {each.address.node_id for each in self.of_serve}) - _NO_NODE
 
 
-async def read_actors_and_drivers(client: GcsClient) -> ActorsAndDrivers:
+async def read_actors_and_drivers(tables: Tables, pacer: Pacer) -> ActorsAndDrivers:
     """An incomplete answer raises a `HeliostatError`."""
-    actors = await live_actors(client)
-    drivers = {job.driver_address.node_id for job in await _running_jobs(client)}
-    return ActorsAndDrivers(actors, drivers)
+    of_serve, pinned = [], set()
+    async for actor in tables.live_actors(pacer):
+        if actor.ray_namespace == NAMESPACE:
+            # A copy without the runtime environment lets the reply be freed.
+            actor.DiscardUnknownFields()
+            of_serve.append(ActorTableData.FromString(actor.SerializeToString()))
+            if is_replica(actor) or is_proxy(actor):
+                continue
+        pinned.add(actor.address.node_id)
+        if not actor.is_detached:
+            pinned.add(actor.owner_address.node_id)
+    pinned |= {x.driver_address.node_id async for x in tables.all_jobs(pacer) if not x.is_dead}
+    return ActorsAndDrivers(of_serve, pinned - _NO_NODE)
 
 
 async def job_in_use(client: GcsClient) -> bytes | None:
     """The id of a job whose driver runs or, failing that, of one that has left a live actor."""
-    users = await _running_jobs(client) or await _actors_in(client, _Actor.ALIVE)
-    return next((each.job_id for each in users if each.job_id not in _NO_JOB), None)
-
-
-async def live_actors(client: GcsClient) -> list[_Actor]:
-    """Those that are starting or restarting count."""
-    return [actor for state in _STATES for actor in await _actors_in(client, state)]
-
-
-async def _running_jobs(client: GcsClient) -> list[gcs_pb2.JobTableData]:
-    return [job for job in await all_jobs(client) if not job.is_dead]
-
-
-async def all_jobs(client: GcsClient) -> list[gcs_pb2.JobTableData]:
-    request = gcs_pb2.GetAllJobInfoRequest(
-        skip_submission_job_info_field=True, skip_is_running_tasks_field=True
-    )
-    reply = await client.send(client.jobs.GetAllJobInfo, request)
-    client.check(reply.status)
-    return list(reply.job_info_list)
-
-
-async def _actors_in(client: GcsClient, state: "_Actor.ActorState.ValueType") -> list[_Actor]:
-    request = gcs_pb2.GetAllActorInfoRequest()
-    request.filters.state = state
-    reply = await client.send(client.actors.GetAllActorInfo, request)
-    client.check(reply.status)
-    if (missing := reply.total - reply.num_filtered - len(reply.actor_table_data)) > 0:
-        raise errors.UnavailableError(
-            f"{client.name} at {client.address} left {missing} actors out of its list"
-        )
-    return list(reply.actor_table_data)
+    tables, pacer = Tables(client), Pacer()
+    job_ids = [job.job_id async for job in tables.all_jobs(pacer) if not job.is_dead] or [
+        actor.job_id async for actor in tables.live_actors(pacer) if actor.state == actor.ALIVE
+    ]
+    return next(filter(is_job_id, job_ids), None)

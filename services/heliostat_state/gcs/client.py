@@ -39,6 +39,8 @@ _READS = (
     gcs_pb2.GetAllActorInfoRequest,
     gcs_pb2.GetNamedActorInfoRequest,
     gcs_pb2.GetAllJobInfoRequest,
+    gcs_pb2.GetPlacementGroupRequest,
+    gcs_pb2.GetTaskEventsRequest,
 )
 
 

@@ -40,6 +40,10 @@ class Mirror:
     def node(self, node_id: str) -> ray_pb.NodeState | None:
         return self._nodes[self.positions[node_id]] if node_id in self.positions else None
 
+    def nodes(self) -> Sequence[ray_pb.NodeState]:
+        """Those of the last reply. A later reply does not change the list."""
+        return self._nodes
+
     def state(self, node_ids: Iterable[str] | None = None) -> ray_pb.ClusterResourceState:
         """A copy of the state, with these nodes or else with all."""
         state = ray_pb.ClusterResourceState()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.api.state.v1 import drains_pb2
+from heliostat.api.state.v1 import drains_pb2, holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
 from heliostat_state import keys, validation
@@ -20,12 +20,15 @@ from heliostat_state.gcs.detect_ray_autoscaler import RayAutoscalerDetector, Tra
 from heliostat_state.gcs.drains import DrainReader
 from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
+from heliostat_state.gcs.holders.answers import Holders
+from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders.cleanup import PlaceholderCleanup
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import hide_placeholders
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
+from heliostat_state.gcs.tables import Tables
 from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import SnapshotHeader, match_version
 from heliostat_state.writer_lease import WriterLease
@@ -51,9 +54,14 @@ class GcsSource:
         self._ray_detector = RayAutoscalerDetector()
         self._event_log = EventLog(client)
         self._shadowed_autoscaler = ShadowedAutoscaler()
+        # Long lists have a connection of their own, so that no poll waits behind one.
+        self._list_client = GcsClient(client.address, read_only=True)
+        self._last_tables = Tables(self._list_client)
+        self._holders = Holders(self._tables, self._poller)
 
     async def run(self) -> None:
-        async with self._client, asyncio.TaskGroup() as tasks:
+        async with self._client, self._list_client, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._holders.run())
             if not self._client.read_only:
                 tasks.create_task(PlaceholderCleanup(self._client, self._poller).run())
             await self._poller.run()
@@ -85,10 +93,20 @@ class GcsSource:
         return state
 
     async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
-        return await list_nodes_with_actors(self._client, self._poller.mirror)
+        return await list_nodes_with_actors(self._tables(), self._poller.mirror, Pacer())
 
     async def activity(self) -> state_pb.GetActivityResponse:
-        return await read_activity(self._client, self._poller)
+        return await read_activity(self._tables(), self._poller)
+
+    async def holders(
+        self, request: holders_pb2.ListHoldersRequest
+    ) -> holders_pb2.ListHoldersResponse:
+        return await self._holders.list_holders(request)
+
+    async def usage_by_owner(
+        self, request: holders_pb2.GetUsageByOwnerRequest
+    ) -> holders_pb2.GetUsageByOwnerResponse:
+        return await self._holders.usage_by_owner(request)
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._poller.autoscaling_state
@@ -221,6 +239,13 @@ class GcsSource:
             traces, claim, time.monotonic(), head_has_instance_id=has_id
         )
         return answer
+
+    def _tables(self) -> Tables:
+        """Those of the cluster that is polled. Nothing is kept from a cluster that it replaced."""
+        if self._list_client.cluster_id != self._client.cluster_id:
+            self._list_client.cluster_id = self._client.cluster_id
+            self._last_tables = Tables(self._list_client)
+        return self._last_tables
 
     async def _traces(self) -> Traces:
         poller = self._poller

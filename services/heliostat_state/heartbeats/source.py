@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 import structlog
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
-from heliostat.api.state.v1 import drains_pb2
+from heliostat.api.state.v1 import drains_pb2, holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.notify import Version
@@ -90,6 +90,16 @@ class HeartbeatSource:
 
     async def activity(self) -> state_pb.GetActivityResponse:
         raise RefusedError("only a GCS knows of drivers and actors")
+
+    async def holders(
+        self, request: holders_pb2.ListHoldersRequest
+    ) -> holders_pb2.ListHoldersResponse:
+        raise RefusedError("only a GCS knows of jobs, actors and tasks")
+
+    async def usage_by_owner(
+        self, request: holders_pb2.GetUsageByOwnerRequest
+    ) -> holders_pb2.GetUsageByOwnerResponse:
+        raise RefusedError("only a GCS knows of jobs, actors and tasks")
 
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._autoscaling_state

@@ -20,7 +20,7 @@ from heliostat.wire.ray_state import read_selector
 from heliostat_state import keys
 from heliostat_state.gcs.actors import ActorsAndDrivers
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.serve.names import NAMESPACE, deployment_of, is_proxy, is_replica
+from heliostat_state.gcs.serve.names import NAMESPACE, deployment_of, is_replica
 
 # Ray puts a result in the object store from this size on.
 STORED_RESULT_BYTES = 100 * 1024
@@ -37,17 +37,15 @@ async def movable_replicas(
     now_s: float,
 ) -> dict[bytes, list[Bundle]]:
     """By node id: what the successor of each replica would ask for."""
-    others = [each for each in listed.actors if not (is_replica(each) or is_proxy(each))]
-    pinned = ActorsAndDrivers(others, listed.driver_nodes).nodes()
     by_node: defaultdict[bytes, list[ActorTableData]] = defaultdict(list)
     by_deployment: defaultdict[str, list[ActorTableData]] = defaultdict(list)
-    for replica in filter(is_replica, listed.actors):
+    for replica in filter(is_replica, listed.of_serve):
         by_node[replica.address.node_id].append(replica)
         by_deployment[deployment_of(replica)].append(replica)
     candidates = {
         node_id: list(map(deployment_of, replicas))
         for node_id, replicas in by_node.items()
-        if node_id not in pinned and _have_started(replicas, node_of(node_id.hex()), now_s)
+        if node_id not in listed.pinned and _have_started(replicas, node_of(node_id.hex()), now_s)
     }
     successors = await _successors(client, by_deployment) if candidates else {}
     return {

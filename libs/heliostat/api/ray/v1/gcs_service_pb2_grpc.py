@@ -623,3 +623,79 @@ class PlacementGroupInfoGcsService(object):
             timeout,
             metadata,
             _registered_method=True)
+
+
+class TaskInfoGcsServiceStub(object):
+    """The part of Ray's task service that we call. The state service does not serve it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetTaskEvents = channel.unary_unary(
+                '/ray.rpc.TaskInfoGcsService/GetTaskEvents',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsReply.FromString,
+                _registered_method=True)
+
+
+class TaskInfoGcsServiceServicer(object):
+    """The part of Ray's task service that we call. The state service does not serve it.
+    """
+
+    def GetTaskEvents(self, request, context):
+        """Lists tasks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_TaskInfoGcsServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetTaskEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTaskEvents,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'ray.rpc.TaskInfoGcsService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('ray.rpc.TaskInfoGcsService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class TaskInfoGcsService(object):
+    """The part of Ray's task service that we call. The state service does not serve it.
+    """
+
+    @staticmethod
+    def GetTaskEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.TaskInfoGcsService/GetTaskEvents',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetTaskEventsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

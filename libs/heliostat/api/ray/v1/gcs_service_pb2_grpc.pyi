@@ -240,3 +240,34 @@ class PlacementGroupInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Removes a placement group."""
 
 def add_PlacementGroupInfoGcsServiceServicer_to_server(servicer: PlacementGroupInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class TaskInfoGcsServiceStub:
+    """The part of Ray's task service that we call. The state service does not serve it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> TaskInfoGcsServiceAsyncStub: ...
+    GetTaskEvents: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetTaskEventsRequest, _gcs_pb2.GetTaskEventsReply]
+    """Lists tasks."""
+
+@_typing.type_check_only
+class TaskInfoGcsServiceAsyncStub(TaskInfoGcsServiceStub):
+    """The part of Ray's task service that we call. The state service does not serve it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetTaskEvents: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetTaskEventsRequest, _gcs_pb2.GetTaskEventsReply]  # type: ignore[assignment]
+    """Lists tasks."""
+
+class TaskInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
+    """The part of Ray's task service that we call. The state service does not serve it."""
+
+    @_abc_1.abstractmethod
+    def GetTaskEvents(
+        self,
+        request: _gcs_pb2.GetTaskEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.GetTaskEventsReply, _abc.Awaitable[_gcs_pb2.GetTaskEventsReply]]:
+        """Lists tasks."""
+
+def add_TaskInfoGcsServiceServicer_to_server(servicer: TaskInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -126,6 +126,7 @@ class Holder(_message.Message):
     SINCE_TIME_FIELD_NUMBER: _builtins.int
     LAST_CALL_TIME_FIELD_NUMBER: _builtins.int
     INTERNAL_FIELD_NUMBER: _builtins.int
+    LAST_CALL_UNKNOWN_FIELD_NUMBER: _builtins.int
     kind: Global___HolderKind.ValueType
     node_id: _builtins.str
     """Hex. Empty while it waits."""
@@ -138,7 +139,9 @@ class Holder(_message.Message):
     ray_namespace: _builtins.str
     """Where `name` is looked up."""
     id: _builtins.str
-    """Ray's id of a placement group or a detached actor, in hex."""
+    """Ray's id of a placement group or a detached actor, in hex. Serve's replicas have none, since
+    those of one deployment share a holder.
+    """
     count: _builtins.int
     """How many equal things this stands for. At least 1."""
     placement_group_id: _builtins.str
@@ -152,6 +155,10 @@ class Holder(_message.Message):
     """
     internal: _builtins.bool
     """Ray or one of its libraries made it for its own use, as with Ray Serve's controller."""
+    last_call_unknown: _builtins.bool
+    """For a left-over actor: its calls were not looked up, or Ray records no tasks. It may be in use
+    although `last_call_time` is absent or long ago.
+    """
     @_builtins.property
     def job(self) -> Global___Job:
         """Absent if the GCS no longer knows the job."""
@@ -189,10 +196,11 @@ class Holder(_message.Message):
         since_time: _timestamp_pb2.Timestamp | None = ...,
         last_call_time: _timestamp_pb2.Timestamp | None = ...,
         internal: _builtins.bool = ...,
+        last_call_unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "last_call_time", b"last_call_time", "since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_time", b"last_call_time", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_time", b"last_call_time", "last_call_unknown", b"last_call_unknown", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
