@@ -10,7 +10,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.errors import HeliostatError
 from heliostat.lifecycle.drains import drain_answered, drain_begins, drains_due
-from heliostat.model.fleet import Drain, Instance, InstanceState
+from heliostat.model.fleet import OWN_DRAIN_PREFIX, Drain, Instance, InstanceState
 from heliostat.observability import tracing
 from heliostat.rpc.channel import Peer
 from heliostat_instances.fleet_store import FleetStore
@@ -75,7 +75,7 @@ class Drainer:
             reason=ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION
             if instance.drain is Drain.IDLE
             else ray_pb.DRAIN_NODE_REASON_PREEMPTION,
-            reason_message=f"Heliostat: {instance.reason.message}",
+            reason_message=OWN_DRAIN_PREFIX + instance.reason.message,
         )
         # No deadline is right for the other drains: we never end a node that is still working.
         if instance.drain is Drain.EVICT and instance.evict_time_s is not None:

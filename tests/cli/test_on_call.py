@@ -124,14 +124,15 @@ async def test_chain_runs_from_the_request_to_the_provider_and_the_deadline(stac
         answer = await hold_up_gpus(stack)
         assert links(await queries.explain(stack.peer, "gpu")) == links(answer)
         assert not (await queries.explain(stack.peer, "cpu")).chains
-        of_host = await explained(stack, "gpu-1", "machine was made")
+        of_host = await explained(stack, "gpu-1", "instance was created")
     assert links(answer) == [
-        "RAY waits for 3 x {1 GPU}",
-        "HELIOSTAT launched 3 x gpu: for 3 pending tasks or actors (1 GPU each), at 15.00 an hour",
+        "RAY needs room for 3 tasks or actors (1 GPU each)",
+        'HELIOSTAT launched 3 nodes of type "gpu" for 3 pending tasks or actors (1 GPU each), '
+        "at 15.00 an hour",
         f"PROVIDER {NO_ROOM}",
-        "NEXT other types that fit are tried, if it has not come",
+        "NEXT if the node is still held up, Heliostat tries other node types",
     ]
-    assert links(of_host)[0] == "RAY asked for 3 pending tasks or actors (1 GPU each)"
+    assert links(of_host)[0] == "RAY asked for room for 3 pending tasks or actors (1 GPU each)"
     assert links(of_host)[-2:] == links(answer)[-2:]
     _, launch, held, due = answer.chains[0].steps
     assert seconds(due.time) - seconds(held.time) == pytest.approx(300)
@@ -144,11 +145,11 @@ async def test_refused_launch_is_followed_to_the_providers_words_and_the_retry(s
     stack.cloud.quotas["gpu"] = 0
     async with stack.running():
         await stack.beat("head", waiting=[(2, {"GPU": 1})])
-        answer = await explained(stack, "", "is tried again")
-    assert links(answer)[0] == "RAY waits for 2 x {1 GPU}"
+        answer = await explained(stack, "", "Heliostat tries")
+    assert links(answer)[0] == "RAY needs room for 2 tasks or actors (1 GPU each)"
     assert links(answer)[2:] == [
-        "PROVIDER gpu failed: the quota for gpu is 0",
-        "NEXT gpu is tried again",
+        'PROVIDER a launch of node type "gpu" failed: the quota for gpu is 0',
+        'NEXT Heliostat tries node type "gpu" again',
     ]
 
 
@@ -157,7 +158,7 @@ async def test_demand_that_nothing_fits_and_a_pause_each_end_in_their_cure(stack
         await stack.fleet()
         await queries.pause(stack.peer, None, "lunch")
         await stack.beat("head", waiting=[(2, {"TPU": 1}), (1, {"CPU": 4})])
-        answer = await explained(stack, "", "would launch 1 x cpu")
+        answer = await explained(stack, "", "would launch 1 node")
     assert "until the config has a node type" in links(answer)[-1]
     assert re.fullmatch("NEXT nothing is launched: .*paused.*lunch", links(answer, 1)[-1])
 
@@ -171,13 +172,13 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
         await stack.until_states(STARTING=1)
         await stack.beat("head")
         await stack.beat("gpu-1", idle_s=1)
-        await explained(stack, "gpu-1", "it is drained, unless work needs it first")
+        await explained(stack, "gpu-1", "drains the node, unless work needs it first")
         await stack.beat("gpu-1", idle_s=90)
         await stack.until_states(DRAINING=1)
         await stack.beat("gpu-1", idle_s=90, stopped=True)
-        answer = await explained(stack, "gpu-1", "it is gone")
+        answer = await explained(stack, "gpu-1", "the instance is gone")
         bought, removed = (x.decision_id for x in answer.chains[0].steps if x.decision_id)
-        launch = await explained(stack, bought[:6].upper(), "gpu-1: it has gone since")
+        launch = await explained(stack, bought[:6].upper(), "gpu-1: the instance has gone since")
         assert (await queries.past(stack.peer, bought[:8], 0, None)).events
         removal = await queries.explain(stack.peer, removed)
 
@@ -189,15 +190,15 @@ async def test_machine_that_is_gone_is_followed_from_its_request_to_its_end(stac
             await queries.past(stack.peer, "nobody", 0, None)
     story = links(answer)
     assert story[:4] == [
-        "RAY asked for 1 pending task or actor (1 GPU)",
-        "HELIOSTAT launched 1 x gpu, at 5.00 an hour",
-        "PROVIDER its machine was made",
+        "RAY asked for room for 1 pending task or actor (1 GPU)",
+        'HELIOSTAT launched 1 node of type "gpu", at 5.00 an hour',
+        "PROVIDER the instance was created",
         "RAY Ray lists the node as alive",
     ]
-    assert story[4].startswith("HELIOSTAT decided to remove it: the node has been idle for")
-    assert (story[5], story[-1]) == ("RAY its node is draining", "PROVIDER it is gone")
+    assert story[4].startswith("HELIOSTAT decided to remove the node: the node has been idle for")
+    assert (story[5], story[-1]) == ("RAY the node is draining", "PROVIDER the instance is gone")
     assert (launch.decision_id, links(launch)[:2]) == (bought, story[:2])
-    assert links(removal)[-1] == "PROVIDER gpu-1: it is gone"
+    assert links(removal)[-1] == "PROVIDER gpu-1: the instance is gone"
     assert re.search(f"{bought[:8]}  launch 1 x gpu.*{removed[:8]}  remove gpu-1", listed, re.S)
     assert re.findall("launch 1|remove gpu", printed(past_view(early))) == ["launch 1"]
 
@@ -208,10 +209,10 @@ async def test_stand_in_id_of_a_launch_leads_to_its_machine(stack):
         await stack.beat("head", waiting=[(1, {"GPU": 1})])
         await stack.until_states(REQUESTED=1)
         (launch,) = (await stack.fleet()).instances
-        await explained(stack, launch.id, "has made no machine yet")
+        await explained(stack, launch.id, "has created no instance yet")
         stack.cloud.fill(type("Spec", (), {"hosts_per_replica": lambda _: 1}))
         await stack.until_states(STARTING=1)
-        assert (await explained(stack, launch.id, "machine was made")).instance_id == "gpu-1"
+        assert (await explained(stack, launch.id, "instance was created")).instance_id == "gpu-1"
 
 
 async def test_prefix_of_two_decisions_is_refused_with_both(stack):
@@ -231,7 +232,7 @@ async def test_prefix_of_two_decisions_is_refused_with_both(stack):
 async def test_chain_and_top_do_without_the_telemetry_service(stack):
     async with stack.running(telemetry=False):
         await stack.beat("head", waiting=[(1, {"GPU": 1})])
-        answer = await explained(stack, "", "launched 1 x gpu")
+        answer = await explained(stack, "", "launched 1 node")
         await (watch := Watch(stack.peer, 600)).begin()
     assert "the history cannot be read" in answer.warnings[0]
     assert watch.samples[-1][1:] == (1, 1)

@@ -50,7 +50,7 @@ async def test_node_is_explained_from_its_launch_to_after_it_has_gone(stack):
         await stack.beat("gpu-1", stopped=True)
         gone = await stack.until(lambda: stack.explain("gpu-1"), lambda a: a.history[3:], "its end")
         assert gone.history[-1].reason.code == "DELETED_BY_OTHERS"
-        with pytest.raises(NotFoundError, match="the types are: cpu, gpu, head"):
+        with pytest.raises(NotFoundError, match="node types are: cpu, gpu, head"):
             await stack.explain("gpus")
 
 

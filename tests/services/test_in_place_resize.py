@@ -81,14 +81,16 @@ async def test_node_grows_once_the_pod_has_and_why_tells_the_story(stack, gcs, p
     async with stack.running(mirror=gcs.address):
         await asyncio.sleep(15)
         assert [each.code for each in (await stack.status()).plan.notes] == ["RESIZING"]
-        assert "it grows pod in place" in str((await stack.explain("")).chains)
+        assert "grows pod in place" in str((await stack.explain("")).chains)
         assert cpus(gcs) == 1
 
         pods.is_done = True
         decision, outcome = await history(stack, 2)
         assert (decision.reason.code, outcome.reason.code, cpus(gcs)) == ("DEMAND", "RESIZED", 4)
         for subject in ("pod", decision.decision_id):
-            assert "decided to grow it to {4 CPU" in str((await stack.explain(subject)).chains)
+            assert "decided to grow the node to {4 CPU" in str(
+                (await stack.explain(subject)).chains
+            )
     assert not stack.cloud.changes
 
 

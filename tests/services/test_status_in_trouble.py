@@ -42,7 +42,7 @@ async def test_waiting_host_and_then_the_fall_back_are_explained(stack):
             return printed(why_view(await stack.explain(subject)))
 
         await stack.until(
-            lambda: why("cpu"), lambda text: "cpu is backed off after" in text, "its back-off"
+            lambda: why("cpu"), lambda text: '"cpu" is backed off' in text, "its back-off"
         )
         await stack.until(
             lambda: why("gpu"), lambda text: 'while node type "cpu" cannot' in text, "the history"

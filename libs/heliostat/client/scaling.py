@@ -89,7 +89,7 @@ class AsyncClient:
         return (await self._autoscaler.call(method, autoscaler_pb2.GetStatusRequest())).status
 
     async def explain(self, subject: str = "") -> autoscaler_pb2.ExplainResponse:
-        """As `heliostat why`: a node type, an instance, a node's id or IP, or the whole cluster."""
+        """As `heliostat why`: a node, a node type, a job, an actor, a Serve app or the cluster."""
         with _arguments():
             request = autoscaler_pb2.ExplainRequest(subject=subject)
         method = AutoscalerServiceStub(self._autoscaler.channel).Explain

@@ -14,6 +14,8 @@ from heliostat.model.resources import Resources
 from heliostat.model.spec import Policy
 
 STAND_IN_PREFIX = "launch-"
+# What we tell Ray of a drain begins with this, and Ray repeats it when the node has died.
+OWN_DRAIN_PREFIX = "Heliostat: "
 REMOVAL_WINDOW_S = 60.0
 # A launch waits this long for the place of a closed node. After that another node may be closed.
 CLOSED_NODE_PATIENCE_S = 600.0

@@ -1,66 +1,112 @@
-"""Gathers the reasons that bear on one node, node type or decision, or on the whole cluster."""
+"""Gathers the reasons that bear on a node, a node type, a decision, a job or the cluster."""
 
+import asyncio
+import itertools
 from collections.abc import Iterator
 
 from heliostat.api.autoscaler.v1 import chain_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.errors import InvalidInputError, NotFoundError
+from heliostat.errors import InvalidInputError
 from heliostat.feeds.fleet import FleetReading
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Instance, InstanceState
-from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeStatus, Snapshot
 from heliostat.planner.explain.learnt import describe_learnt
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
-from heliostat_autoscaler.explain import next_step
+from heliostat_autoscaler.explain import named_work, next_step, summary
+from heliostat_autoscaler.explain.drains import draining, explain_drains
 from heliostat_autoscaler.explain.from_events import some_of, step, told
 from heliostat_autoscaler.explain.history import MAX_RECENT, EventReader
+from heliostat_autoscaler.explain.holder_costs import (
+    MAX_HOLDERS,
+    by_node,
+    charges,
+    listed,
+    priced_node,
+)
+from heliostat_autoscaler.explain.left_over import if_left_over, left_over_nodes
+from heliostat_autoscaler.explain.objects import held_objects
+from heliostat_autoscaler.explain.state_reader import NO_GCS, StateReader
+from heliostat_autoscaler.explain.unknown_subject import not_found
 from heliostat_autoscaler.explain.waiting import Waiting, could_hold
-from heliostat_autoscaler.latest_round import Decision, LatestRound
+from heliostat_autoscaler.latest_round import LatestRound
 
 MAX_CHAINS = 100
+MAX_NODES = 100
 MIN_NODE_ID_DIGITS = 8
 
 
-async def explain(subject: str, rounds: LatestRound, telemetry: Peer) -> ExplainResponse:
-    decision, view = rounds.latest(), rounds.view
-    assert view is not None
-    snapshot = rounds.reading.snapshot if rounds.reading else None
-    history = EventReader(telemetry)
-    inquiry = _Inquiry(decision, view, snapshot, history)
+async def explain(
+    subject: str, rounds: LatestRound, state: Peer, telemetry: Peer, now_s: float
+) -> ExplainResponse:
+    history, ray = EventReader(telemetry), StateReader(state)
+    inquiry = _Inquiry(rounds, ray, history, now_s)
+    answer = inquiry.answer
     if rounds.problem:
-        inquiry.answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
-    present = {x.node_type for x in decision.plan.kept} | {
-        x.node_type for x in decision.plan.removals
-    }
-    if subject in ("", *view.spec.node_types, *present):
+        answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
+    # Users choose these names freely, so a job may well be called as a node type is.
+    is_work = bool(subject) and await inquiry.about_work(subject)
+    if inquiry.is_type(subject):
         await inquiry.about_type(subject)
-    elif not (await inquiry.about_instance(subject) or await inquiry.about_decision(subject)):
-        types = ", ".join(view.spec.node_types) or "none"
-        raise NotFoundError(
-            f"{subject!r} is no node, instance, decision or node type; the types are: {types}"
-            + "".join(f"; {each}" for each in history.warnings)
-        )
-    inquiry.answer.warnings.extend(history.warnings)
-    return inquiry.answer
+    elif not (
+        await inquiry.about_instance(subject) or is_work or await inquiry.about_decision(subject)
+    ):
+        raise await not_found(subject, inquiry.node_types, ray, history.warnings)
+    answer.warnings.extend([*history.warnings, *ray.warnings])
+    return answer
 
 
 class _Inquiry:
-    """Holds one round's values, since the loop goes on while the history is read."""
+    """Holds one round's values, since the loop goes on while the other services are asked."""
 
     def __init__(
-        self,
-        decision: Decision,
-        view: FleetReading,
-        snapshot: Snapshot | None,
-        history: EventReader,
+        self, rounds: LatestRound, ray: StateReader, history: EventReader, now_s: float
     ) -> None:
-        self.answer = ExplainResponse(standing=view.message.standing)
-        self._decision, self._view, self._snapshot = decision, view, snapshot
-        self._history = history
-        self._kept = {each.instance_id: each for each in decision.plan.kept}
+        self._decision = rounds.latest()
+        assert rounds.view is not None
+        assert rounds.cluster is not None
+        self._view: FleetReading = rounds.view
+        self._cluster: ClusterView = rounds.cluster
+        self._only_objects_since_s = rounds.only_objects_since_s
+        self._ray, self._history, self._now_s = ray, history, now_s
+        self._kept = {each.instance_id: each for each in self._decision.plan.kept}
+        self.node_types = self._view.spec.node_types
+        self.answer = ExplainResponse(standing=self._view.message.standing)
+
+    def is_type(self, name: str) -> bool:
+        plan = self._decision.plan
+        present = (each.node_type for verdicts in (plan.kept, plan.removals) for each in verdicts)
+        return not name or name in self.node_types or name in present
+
+    async def about_work(self, name: str) -> bool:
+        named, now_s = await self._ray.holders(name=name), self._now_s
+        if named is None or not (found := named_work.matches(name, named, now_s)):
+            return False
+        if named.omitted:
+            self.answer.warnings.append(
+                f"the totals leave out {named.omitted:,} more actors, tasks or placement groups"
+            )
+        if more := len(found[named_work.MAX_MATCHES :]):
+            self.answer.warnings.append(f"{more:,} more things with this name are left out")
+        node_ids = list(by_node(named.holders))
+        beside = await self._ray.holders(node_ids=node_ids) if node_ids else None
+        if beside is not None and beside.omitted:
+            beside = None
+        is_waiting = any(not each.node_id for each in named.holders)
+        kind = telemetry_pb2.EVENT_KIND_LAUNCH
+        events = await self._history.latest(MAX_PAGE_SIZE, kind=kind) if is_waiting else []
+        waiting = Waiting(self._view, self._decision, events, self._decision.time_s)
+        for match in found[: named_work.MAX_MATCHES]:
+            self.answer.work.append(
+                await asyncio.to_thread(
+                    named_work.explain_work, match, named, beside, self._cluster, waiting, now_s
+                )
+            )
+        return True
 
     async def about_type(self, name: str) -> None:
         """An empty name means the whole cluster."""
@@ -92,10 +138,17 @@ class _Inquiry:
         chains = Waiting(view, decision, events, decision.time_s).chains(name, unmet)
         answer.chains.extend(chain_pb2.Chain(steps=each) for each in chains[:MAX_CHAINS])
         answer.chains_omitted = len(chains[MAX_CHAINS:])
+        answer.summary = summary.of_type(answer, self._now_s) if name else plan.summary.message
+        left = await left_over_nodes(self._cluster, name, self._ray, self._now_s)
+        answer.left_over_nodes.extend(left[:MAX_NODES])
+        answer.left_over_nodes_omitted = len(left[MAX_NODES:])
+        leaving = draining(self._cluster, name)
+        await self._add_drains(leaving[:MAX_NODES])
+        answer.drains_omitted = len(leaving[MAX_NODES:])
 
     async def about_instance(self, subject: str) -> bool:
         answer, fleet = self.answer, self._view.fleet
-        found = _instance_id(subject, self._view, self._snapshot)
+        found = _instance_id(subject, self._view, self._cluster.snapshot)
         if found not in fleet.instances:
             found = await self._history.machine_of(found)
         instance = fleet.instances.get(found)
@@ -104,10 +157,14 @@ class _Inquiry:
         is_coming = instance is not None and instance.state in next_step.COMING
         launch = (instance.decision_id, instance.node_type) if instance and is_coming else ("", "")
         events = await self._history.of_instance(found, *launch)
-        if not (instance or kept or removals or events):
+        node = self._cluster.snapshot.nodes.by_instance.get(found)
+        if not (instance or kept or removals or events or node):
             return False
         answer.instance_id = found
-        answer.node_type = (instance or (kept or removals or events)[0]).node_type
+        if instance or kept or removals or events:
+            answer.node_type = (instance or (kept or removals or events)[0]).node_type
+        elif node:
+            answer.node_type = node.node_type
         if instance:
             answer.instance.CopyFrom(write_instance(instance))
         answer.plan.CopyFrom(
@@ -119,13 +176,45 @@ class _Inquiry:
         chain = answer.chains.add(steps=told(events, name_instances=False))
         if not (instance and events and _is_outrun(instance, events[-1])):
             chain.steps.extend(self._outlook(found))
+        if node and node.status is not NodeStatus.DEAD:
+            await self._add_holders(node)
+        await self._add_drains([found])
+        answer.summary = summary.of_instance(answer, node)
         return True
+
+    async def _add_holders(self, node: Node) -> None:
+        answer, now_s, on = self.answer, self._now_s, priced_node(self._cluster, node)
+        found = await self._ray.holders(node_ids=[node.id])
+        holders = found.holders if found else ()
+        is_whole = found is not None and not found.omitted
+        priced = listed(charges(on, holders, now_s if is_whole else None), now_s)
+        answer.holders.extend(itertools.islice(priced, MAX_HOLDERS))
+        answer.holders_omitted = len(holders[MAX_HOLDERS:]) + (found.omitted if found else 0)
+        if is_whole and (left := if_left_over(on, holders, now_s)):
+            answer.left_over_nodes.append(left)
+        if node.status is NodeStatus.IDLE or node.is_head:
+            return
+        if self._ray.has_no_gcs:
+            answer.warnings.append(NO_GCS)
+        if node.holds_only_objects:
+            since_s = self._only_objects_since_s.get(node.instance_id)
+            answer.objects.CopyFrom(held_objects(on, since_s, await self._ray.holders(), now_s))
+        elif found and not holders and node.status is NodeStatus.RUNNING:
+            answer.warnings.append(
+                "Ray lists no actor, placement group or task on the node; its record of tasks is "
+                "about a second late, so it misses short ones"
+            )
+
+    async def _add_drains(self, instance_ids: list[str]) -> None:
+        found = await explain_drains(self._cluster, instance_ids, self._ray, self._now_s)
+        self.answer.drains.extend(found)
 
     async def about_decision(self, subject: str) -> bool:
         answer = self.answer
         answer.decision_id = await self._history.whole_decision_id(subject)
         if not answer.decision_id:
             return False
+        answer.summary = f"decision {answer.decision_id}"
         events = await self._history.of_decision(answer.decision_id)
         answer.history.extend(events)
         chain = answer.chains.add(steps=told(events, name_instances=True))
@@ -150,7 +239,7 @@ class _Inquiry:
         """A machine's later events belong to the decision that removed it."""
         joined = [x.instance_id for x in events if x.to_state == InstanceState.RUNNING.value]
         if gone := [each for each in joined if each not in self._view.fleet.instances]:
-            message = f"{some_of(gone)}: it has gone since; `heliostat why` with its id says how"
+            message = f"{some_of(gone)}: the instance has gone since; `heliostat why ID` says how"
             yield step(chain_pb2.STAGE_PROVIDER, message)
 
     def _outlook(self, instance_id: str) -> Iterator[chain_pb2.Step]:
@@ -159,9 +248,9 @@ class _Inquiry:
         hold = view.standing.hold
         for each in self._decision.plan.removals:
             if hold and each.instance_id == instance_id:
-                message = f"would remove it: {each.reason.message}"
+                message = f"would remove the node: {each.reason.message}"
                 yield step(chain_pb2.STAGE_HELIOSTAT, message, code=each.reason.code)
-                yield step(chain_pb2.STAGE_NEXT, f"it stays: {hold.message}", code=hold.code)
+                yield step(chain_pb2.STAGE_NEXT, f"the node stays: {hold.message}", code=hold.code)
                 return
         if instance and instance.state in next_step.COMING:
             yield from next_step.of_launch(
@@ -177,11 +266,11 @@ def _is_outrun(instance: Instance, last: telemetry_pb2.Event) -> bool:
     return has_moved and seconds(last.time) >= instance.state_time_s - 1e-6
 
 
-def _instance_id(subject: str, view: FleetReading, snapshot: Snapshot | None) -> str:
+def _instance_id(subject: str, view: FleetReading, snapshot: Snapshot) -> str:
     """A name that matches nothing is taken for the id of an instance that has gone."""
     if subject in view.fleet.instances:
         return subject
-    nodes = snapshot.nodes if snapshot else ()
+    nodes = snapshot.nodes
     found = {each.id for each in view.fleet.instances.values() if each.ip == subject}
     found |= {n.instance_id for n in nodes if n.ip == subject and n.status is not NodeStatus.DEAD}
     found = found or {node.instance_id for node in nodes if node.ip == subject}
@@ -189,5 +278,7 @@ def _instance_id(subject: str, view: FleetReading, snapshot: Snapshot | None) ->
         found |= {node.instance_id for node in nodes if node.id.startswith(subject.lower())}
     if len(found) > 1:
         some = ", ".join(sorted(found)[:5])
-        raise InvalidInputError(f"{subject!r} matches {len(found)} instances; name one, of: {some}")
+        raise InvalidInputError(
+            f"{subject!r} matches {len(found)} instances, such as {some}; name one of them"
+        )
     return found.pop() if found else subject

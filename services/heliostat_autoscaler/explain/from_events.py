@@ -7,16 +7,16 @@ from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_PROVIDE
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
-from heliostat.model.reason import Code, Reason
+from heliostat.model.reason import Code, Reason, nodes_of
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import seconds, timestamp
 
 # An instance that is being removed keeps the reason of its removal, so the state is the news.
 _PROGRESS = {
-    instances_pb2.INSTANCE_STATE_DRAINING: (STAGE_RAY, "its node is draining"),
-    instances_pb2.INSTANCE_STATE_STOPPED: (STAGE_RAY, "its node has ended"),
-    instances_pb2.INSTANCE_STATE_DELETING: (STAGE_PROVIDER, "it is being deleted"),
-    instances_pb2.INSTANCE_STATE_GONE: (STAGE_PROVIDER, "it is gone"),
+    instances_pb2.INSTANCE_STATE_DRAINING: (STAGE_RAY, "the node is draining"),
+    instances_pb2.INSTANCE_STATE_STOPPED: (STAGE_RAY, "the node has stopped"),
+    instances_pb2.INSTANCE_STATE_DELETING: (STAGE_PROVIDER, "the instance is being deleted"),
+    instances_pb2.INSTANCE_STATE_GONE: (STAGE_PROVIDER, "the instance is gone"),
 }
 _STAGES = {
     **dict.fromkeys(
@@ -37,8 +37,13 @@ def step(
     return Step(stage=stage, time=timestamp(time_s), reason=write_reason(Reason(code, message)))
 
 
+def purpose(reason: str) -> str:
+    """A launch's reason, as it follows the words that say what was launched."""
+    return f" {reason}" if reason.startswith("for ") else f": {reason}"
+
+
 def launch_step(event: Event, why: str) -> Step:
-    message = f"launched {event.count:,} x {event.node_type}{why}"
+    message = f"launched {nodes_of(event.count, event.node_type)}{why}"
     launch = step(STAGE_HELIOSTAT, message, seconds(event.time), event.reason.code)
     launch.decision_id = event.decision_id
     return launch
@@ -72,20 +77,24 @@ def _steps(events: Sequence[Event]) -> Iterator[tuple[Event, Step]]:
         if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
             yield from ((event, each) for each in _launch_steps(event))
         elif event.kind == telemetry_pb2.EVENT_KIND_REMOVAL:
-            removal = step(STAGE_HELIOSTAT, f"decided to remove it: {message}", time_s, code)
+            removal = step(STAGE_HELIOSTAT, f"decided to remove the node: {message}", time_s, code)
             removal.decision_id = event.decision_id
             yield event, removal
         elif event.kind == telemetry_pb2.EVENT_KIND_RESIZE and event.decision_id:
-            resize = step(STAGE_HELIOSTAT, f"decided to grow it {message}", time_s, code)
+            resize = step(STAGE_HELIOSTAT, f"decided to grow the node {message}", time_s, code)
             resize.decision_id = event.decision_id
             yield event, resize
         elif event.to_state == instances_pb2.INSTANCE_STATE_QUEUED:
             if event.decision_id not in announced:
-                yield event, step(STAGE_HELIOSTAT, f"is to be launched: {message}", time_s, code)
+                yield event, step(STAGE_HELIOSTAT, f"queued the launch: {message}", time_s, code)
         elif code == Code.ALLOCATED and event.from_state != instances_pb2.INSTANCE_STATE_DELETING:
-            yield event, step(STAGE_PROVIDER, "its machine was made", time_s, code)
+            yield event, step(STAGE_PROVIDER, "the instance was created", time_s, code)
         elif is_news:
-            end = "; it is gone" if event.to_state == instances_pb2.INSTANCE_STATE_GONE else ""
+            end = (
+                "; the instance is gone"
+                if event.to_state == instances_pb2.INSTANCE_STATE_GONE
+                else ""
+            )
             stage = _STAGES[Code(code)] if code in _STAGES else STAGE_HELIOSTAT
             yield event, step(stage, message + end, time_s, code)
         elif event.to_state in _PROGRESS:
@@ -96,8 +105,8 @@ def _launch_steps(event: Event) -> Iterator[Step]:
     """Only the launch's own sentence records what Ray was asking for at the time."""
     wanted, comma, rest = event.reason.message.partition(", at ")
     if comma and event.reason.code in (Code.DEMAND, Code.REQUESTED_RESOURCES):
-        asked = "asked for " + wanted.removeprefix("for ").removeprefix("pending ")
+        asked = f"asked for room {wanted}"
         yield step(STAGE_RAY, asked, seconds(event.time))
         yield launch_step(event, comma + rest)
     else:
-        yield launch_step(event, f": {event.reason.message}")
+        yield launch_step(event, purpose(event.reason.message))

@@ -94,7 +94,9 @@ class EventReader:
         found = sorted({each.decision_id for each in events if each.decision_id.startswith(prefix)})
         if len(found) > 1:
             some = ", ".join(found[:5])
-            raise InvalidInputError(f"{text!r} begins {len(found)} decisions; name one, of: {some}")
+            raise InvalidInputError(
+                f"{len(found)} decision ids begin with {text!r}, such as {some}; give more digits"
+            )
         return found[0] if found else ""
 
     async def of_decision(self, decision_id: str) -> list[Event]:
@@ -102,5 +104,7 @@ class EventReader:
         decided = await self.decisions(MAX_STORY_EVENTS, decision_id=decision_id)
         changes = await self.latest(MAX_STORY_EVENTS, decision_id=decision_id, kind=kind)
         if len(changes) >= MAX_STORY_EVENTS:
-            self.warnings.append(f"only its last {MAX_STORY_EVENTS:,} changes of state are counted")
+            self.warnings.append(
+                f"only the decision's last {MAX_STORY_EVENTS:,} events are counted"
+            )
         return decided + changes

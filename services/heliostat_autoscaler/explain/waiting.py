@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from heliostat.api.autoscaler.v1.chain_pb2 import (
     STAGE_HELIOSTAT,
@@ -15,31 +15,30 @@ from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.demand import Bundle, Demand
+from heliostat.model.demand_words import demand_in_words
 from heliostat.model.fleet import Backoff, Instance
 from heliostat.model.plan import DemandKind, Placement, Unmet
-from heliostat.model.reason import Code, duration
+from heliostat.model.reason import Code, duration, nodes_of, type_named
 from heliostat.model.spec import NodeType
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
-from heliostat_autoscaler.explain.from_events import launch_step, some_of, step
+from heliostat_autoscaler.explain.from_events import launch_step, purpose, some_of, step
 from heliostat_autoscaler.latest_round import Decision
 from heliostat_autoscaler.reporting.events import STILL_WAITING
 
 MAX_SHAPES = 3
 
-_WANTS = {
-    DemandKind.REQUEST: (STAGE_RAY, "waits for"),
-    DemandKind.GANG: (STAGE_RAY, "waits for"),
-    DemandKind.FLOOR: (STAGE_RAY, "request_resources asks for"),
-    DemandKind.SPARE: (STAGE_HELIOSTAT, "the policy's spare capacity lacks"),
-    DemandKind.REPLACEMENT: (STAGE_HELIOSTAT, "the work on draining nodes needs"),
-}
+# Ray knows nothing of these.
+_OUR_OWN = (DemandKind.SPARE, DemandKind.REPLACEMENT)
+
+_Placed = Mapping[str | None, Sequence[Placement]]
+"""By instance id. None stands for the nodes that the plan launches."""
 
 
 def could_hold(node_type: NodeType, unmet: Unmet, demand: Demand) -> bool:
-    if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
+    if unmet.kind in _OUR_OWN:
         return bool(
             re.search(
                 rf"(?<![\w.-]){re.escape(node_type.name)}(?![\w-]|\.\w)", unmet.reason.message
@@ -62,50 +61,75 @@ class Waiting:
         self._view, self._decision, self._now_s = view, decision, now_s
         self._kept = {each.instance_id: each.reason for each in decision.plan.kept}
         self._launches: defaultdict[tuple[str, str], list[Event]] = defaultdict(list)
-        self._unmet_since: dict[tuple[str, str], float] = {}
+        self._began_to_wait: list[Event] = []
         for event in events:
             if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
                 self._launches[event.decision_id, event.node_type].append(event)
             elif not event.reason.message.endswith(STILL_WAITING):
-                shape = event.reason.message.partition("}: ")[0] + "}"
-                self._unmet_since[shape, event.reason.code] = seconds(event.time)
-        self._placed: defaultdict[str | None, list[Placement]] = defaultdict(list)
-        for placement in decision.plan.placements:
-            self._placed[placement.instance_id].append(placement)
+                self._began_to_wait.append(event)
+        self.demand = decision.demand
 
     def chains(self, node_type: str, unmet: Iterable[Unmet]) -> list[Iterator[Step]]:
         """Each is worked out only when it is read. An empty `node_type` means all."""
+        plan = self._decision.plan
+        placed = _by_instance(x for x in plan.placements if node_type in ("", x.node_type))
+        hosts = [each for each in self._on_their_way() if node_type in ("", each.node_type)]
+        planned = [each.node_type for each in plan.launches if node_type in ("", each.node_type)]
+        return self._chains(unmet, placed, hosts, planned)
+
+    def chains_for(self, requests: Set[int], gangs: Set[int]) -> list[Iterator[Step]]:
+        """Only for the requests and placement groups with these indexes in the demand."""
+        plan = self._decision.plan
+        wanted = {DemandKind.REQUEST: requests, DemandKind.GANG: gangs}
+        unmet = [each for each in plan.unmet if each.position in wanted.get(each.kind, ())]
+        parts = (
+            each._replace(
+                requests=tuple(x for x in each.requests if x[0] in requests),
+                gang_bundles=tuple(x for x in each.gang_bundles if x[0] in gangs),
+            )
+            for each in plan.placements
+        )
+        placed = _by_instance(each for each in parts if each.requests or each.gang_bundles)
+        hosts = [each for each in self._on_their_way() if each.id in placed]
+        return self._chains(unmet, placed, hosts, [x.node_type for x in placed.get(None, ())])
+
+    def _on_their_way(self) -> Iterator[Instance]:
+        unsettled = self._view.fleet.instances.unsettled.values()
+        return (each for each in unsettled if each.state in next_step.COMING)
+
+    def _chains(
+        self,
+        unmet: Iterable[Unmet],
+        placed: _Placed,
+        on_their_way: Sequence[Instance],
+        planned: Iterable[str],
+    ) -> list[Iterator[Step]]:
         stuck: defaultdict[object, list[Unmet]] = defaultdict(list)
         for each in unmet:
             stuck[each.kind, each.description, each.reason.code].append(each)
         coming: defaultdict[object, list[Instance]] = defaultdict(list)
-        for host in self._view.fleet.instances.unsettled.values():
-            if host.state in next_step.COMING and node_type in ("", host.node_type):
-                coming[host.node_type, host.decision_id, host.hindrance].append(host)
-        hindered = [hosts for hosts in coming.values() if hosts[0].hindrance]
-        sound = [hosts for hosts in coming.values() if not hosts[0].hindrance]
-        planned = dict.fromkeys(each.node_type for each in self._decision.plan.launches)
-        on_their_way = {host.id for hosts in coming.values() for host in hosts}
-        fitting = [
-            placement
-            for key, placements in self._placed.items()
-            if key is not None and key not in on_their_way
-            for placement in placements
-            if node_type in ("", placement.node_type)
-        ]
+        for host in on_their_way:
+            coming[host.node_type, host.decision_id, host.hindrance].append(host)
+        not_running = {None, *(host.id for host in on_their_way)}
+        fitting = [x for key, some in placed.items() if key not in not_running for x in some]
         return [
-            *map(self._coming, hindered),
+            *(self._coming(hosts, placed) for hosts in coming.values() if hosts[0].hindrance),
             *map(self._stuck, sorted(stuck.values(), key=lambda u: -sum(x.copies for x in u))),
-            *(self._planned(name) for name in planned if node_type in ("", name)),
-            *map(self._coming, sound),
+            *(self._planned(name, placed) for name in dict.fromkeys(planned)),
+            *(self._coming(hosts, placed) for hosts in coming.values() if not hosts[0].hindrance),
             *([self._fitting(fitting)] if self._work(fitting) else []),
         ]
 
     def _stuck(self, alike: Sequence[Unmet]) -> Iterator[Step]:
         first, count = alike[0], sum(each.copies for each in alike)
-        code, (stage, verb) = first.reason.code, _WANTS[first.kind]
-        since_s = self._unmet_since.get((first.description, code))
-        yield step(stage, f"{verb} {count:,} x {first.description}", since_s)
+        code, stage = first.reason.code, STAGE_HELIOSTAT if first.kind in _OUR_OWN else STAGE_RAY
+        began = (
+            seconds(each.time)
+            for each in reversed(self._began_to_wait)
+            if each.reason.code == code and each.reason.message.startswith(f"{first.description}: ")
+        )
+        work = demand_in_words(first.kind, count, first.description)
+        yield step(stage, f"needs room for {work}", next(began, None))
         yield step(STAGE_HELIOSTAT, f"launches nothing: {first.reason.message}", code=code)
         yield from next_step.after(code)
         if code != Code.BACKING_OFF:
@@ -118,27 +142,25 @@ class Waiting:
         ]
         yield from map(next_step.failure, backing_off[:MAX_SHAPES])
         if backing_off:
-            yield step(
-                STAGE_NEXT,
-                f"{backing_off[0].node_type} is tried again",
-                backing_off[0].retry_time_s,
-            )
+            message = f"Heliostat tries {type_named(backing_off[0].node_type)} again"
+            yield step(STAGE_NEXT, message, backing_off[0].retry_time_s)
         else:
-            yield step(STAGE_NEXT, "it waits until the provider has room for the stalled hosts")
+            message = "the work waits until the provider has room for the nodes that are held up"
+            yield step(STAGE_NEXT, message)
 
-    def _coming(self, hosts: Sequence[Instance]) -> Iterator[Step]:
+    def _coming(self, hosts: Sequence[Instance], placed: _Placed) -> Iterator[Step]:
         first = min(hosts, key=lambda each: each.hindrance_time_s or each.state_time_s)
-        placements = [each for host in hosts for each in self._placed.get(host.id, ())]
+        placements = [each for host in hosts for each in placed.get(host.id, ())]
         yield from self._asked(placements, first.node_type)
+        nodes = nodes_of(len(hosts), first.node_type)
         if launches := self._launches.get((first.decision_id, first.node_type)):
-            yield from (launch_step(each, f": {each.reason.message}") for each in launches)
+            yield from (launch_step(each, purpose(each.reason.message)) for each in launches)
         elif first.decision_id:
-            message = f"launched {len(hosts):,} x {first.node_type}"
-            launch = step(STAGE_HELIOSTAT, message, first.create_time_s)
+            launch = step(STAGE_HELIOSTAT, f"launched {nodes}", first.create_time_s)
             launch.decision_id = first.decision_id
             yield launch
         else:
-            message = f"adopted {len(hosts):,} x {first.node_type}, which no plan on record bought"
+            message = f"adopted {nodes}, which it has no record of launching"
             yield step(STAGE_HELIOSTAT, message, first.create_time_s, Code.ADOPTED)
         kept = self._kept.get(first.id)
         for each in next_step.of_launch(first, kept, self._view.spec, self._now_s):
@@ -146,36 +168,40 @@ class Waiting:
                 each.reason.message = f"for {len(hosts):,} of them: {each.reason.message}"
             yield each
 
-    def _planned(self, name: str) -> Iterator[Step]:
-        yield from self._asked([p for p in self._placed.get(None, ()) if p.node_type == name], name)
+    def _planned(self, name: str, placed: _Placed) -> Iterator[Step]:
+        yield from self._asked([p for p in placed.get(None, ()) if p.node_type == name], name)
         hold = self._view.standing.hold
         for launch in self._decision.plan.launches:
             if launch.node_type == name:
                 verb = "would launch" if hold else "launches"
-                message = f"{verb} {launch.hosts:,} x {name}: {launch.reason.message}"
+                message = f"{verb} {nodes_of(launch.hosts, name)}{purpose(launch.reason.message)}"
                 yield step(STAGE_HELIOSTAT, message, code=launch.reason.code)
         if hold:
             yield step(STAGE_NEXT, f"nothing is launched: {hold.message}", code=hold.code)
         else:
-            yield step(STAGE_NEXT, "the provider is asked")
+            yield step(STAGE_NEXT, "Heliostat asks the provider for the nodes")
 
     def _fitting(self, placements: Sequence[Placement]) -> Iterator[Step]:
-        yield step(STAGE_RAY, f"waits for {self._work(placements)}")
+        yield step(STAGE_RAY, f"needs room for {self._work(placements)}")
         growing = {each.instance_id for each in self._decision.plan.resizes}
         growing.update(key for key, each in self._view.fleet.resizes.items() if each.target)
         if used := sorted(growing.intersection(each.instance_id for each in placements)):
-            yield step(STAGE_HELIOSTAT, f"launches nothing: it grows {some_of(used)} in place")
-            yield step(STAGE_NEXT, "Kubernetes resizes the pod; if it cannot, a node is launched")
+            yield step(STAGE_HELIOSTAT, f"launches nothing, and grows {some_of(used)} in place")
+            message = "Kubernetes resizes the pod; if it cannot, Heliostat launches a node"
+            yield step(STAGE_NEXT, message)
             return
-        yield step(STAGE_HELIOSTAT, "launches nothing: it fits on nodes that are running")
+        yield step(STAGE_HELIOSTAT, "launches nothing: the work fits on nodes that are running")
         patience = duration(self._view.spec.policy.fit_patience_s)
-        message = f"Ray starts it; busy nodes stop counting as room if it has not in {patience}"
-        yield step(STAGE_NEXT, message)
+        yield step(
+            STAGE_NEXT,
+            f"Ray should start the work; if it has not after {patience}, Heliostat stops counting "
+            "on the room on busy nodes",
+        )
 
     def _asked(self, placements: Sequence[Placement], node_type: str) -> Iterator[Step]:
         """The work, and the failures of other types that it would have fitted."""
         if work := self._work(placements):
-            yield step(STAGE_RAY, f"waits for {work}")
+            yield step(STAGE_RAY, f"needs room for {work}")
         bundles, types = self._bundles(placements), self._view.spec.node_types
         for each in self._backing_off():
             other = types[each.node_type]
@@ -199,9 +225,17 @@ class Waiting:
 
     def _work(self, placements: Sequence[Placement]) -> str:
         gangs = {index for each in placements for index, _ in each.gang_bundles}
-        shapes = Counter({str(b): count for b, count in self._bundles(placements).items()})
-        shapes.update(describe_gang(self._decision.demand.gangs[n]) for n in sorted(gangs))
+        bundles = self._bundles(placements)
+        shapes = Counter({(DemandKind.REQUEST, str(each)): n for each, n in bundles.items()})
+        shapes.update((DemandKind.GANG, describe_gang(self.demand.gangs[n])) for n in sorted(gangs))
         named = shapes.most_common(MAX_SHAPES)
         rest = shapes.total() - sum(count for _, count in named)
-        text = ", ".join(f"{count:,} x {shape}" for shape, count in named)
+        text = ", ".join(demand_in_words(kind, count, shape) for (kind, shape), count in named)
         return f"{text} and {rest:,} more" if rest else text
+
+
+def _by_instance(placements: Iterable[Placement]) -> _Placed:
+    placed = defaultdict(list)
+    for each in placements:
+        placed[each.instance_id].append(each)
+    return dict(placed)

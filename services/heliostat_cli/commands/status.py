@@ -41,8 +41,9 @@ def why(
         str,
         typer.Argument(
             metavar="[SUBJECT]",
-            help="A node type; an instance id, Ray node id or IP; or the start of a decision id. "
-            "Without one, the whole cluster.",
+            help="A node type; a node's instance id, Ray node id or IP; a job's submission id or "
+            "Ray job id; the name of an actor, a placement group, or a Serve app or deployment; "
+            "or the start of a decision id. Without one, the whole cluster.",
         ),
     ] = "",
     since: Annotated[
@@ -58,7 +59,7 @@ def why(
     ] = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Follow the chain from Ray's request to the provider's answer and what happens next.
+    """Say why work waits, what keeps a node, or what a job holds, and what happens next.
 
     Times are UTC. With --since or --at it asks the telemetry service.
 
@@ -66,6 +67,8 @@ def why(
     Examples:
       heliostat why
       heliostat why gpu
+      heliostat why 10.0.3.7
+      heliostat why train-7
       heliostat why 3f9a1c2e
       heliostat why --at 03:20
     """

@@ -13,8 +13,9 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.model.demand_words import demand_in_words
 from heliostat.model.reason import counted, duration, type_named
 from heliostat.wire.plan import read_kind
+from heliostat.wire.pod_states import held_up_state
 from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import causes_of, held_up_state, shortened, without
+from heliostat_cli.render.causes import causes_of, shortened, without
 from heliostat_cli.render.plan import next_try, notes, notices
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.screen import ScreenSection

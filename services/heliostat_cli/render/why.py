@@ -8,22 +8,24 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2
-from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2, explanation_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.model.reason import Code, counted, duration, type_named
+from heliostat.model.reason import duration
 from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import causes_of, held_up_state, without
-from heliostat_cli.render.events import ID_DIGITS, clock, event_table, state_name
+from heliostat_cli.render.causes import causes_of, without
+from heliostat_cli.render.events import ID_DIGITS, clock, event_table
 from heliostat_cli.render.plan import notes, notices, verdict_sections
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.write_status import standing_lines
 
 MAX_CHAINS = 5
 MAX_DECISIONS = 5
+MAX_ROWS = 10
+MAX_LABEL_CHARS = 40
 LINES_BEFORE_A_TIME = 20
 REPEATED_CHARS = 56
 
+_HOW_TO_FREE = "`heliostat savings` gives the command that ends left-over work."
 _STAGES = {
     chain_pb2.STAGE_RAY: ("Ray", "cyan"),
     chain_pb2.STAGE_HELIOSTAT: ("Heliostat", "green"),
@@ -39,38 +41,104 @@ def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
 def past_view(page: telemetry_pb2.ListEventsResponse, most: int | None = None) -> RenderableType:
     if not page.events:
         return line(
-            "Nothing is on record for that time. A time of day means the last that has passed."
+            "The history has nothing for that time. A time such as 03:20 means the most recent one."
         )
     grid = event_table(reversed(page.events), most)
     is_cut = page.next_page_token or grid.row_count == most
     hint = "For earlier events, give --at an earlier time. " if is_cut else ""
-    return Group(grid, line((f"{hint}`heliostat why DECISION` follows one.", "dim")))
+    return Group(
+        grid, line((f"{hint}`heliostat why DECISION` shows what came of a decision.", "dim"))
+    )
 
 
 def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
     yield from standing_lines(answer.standing)
     chains = answer.chains[:MAX_CHAINS]
-    steps = [step for chain in chains for step in chain.steps]
+    waits = [each.chain for work in answer.work for each in work.waiting[:MAX_CHAINS]]
+    steps = [step for chain in (*chains, *waits) for step in chain.steps]
     in_chains = [_cause(step, answer) for step in steps if step.stage == chain_pb2.STAGE_PROVIDER]
     causes, said = [*in_chains, *causes_of(answer.backoffs)], set[str]()
-    yield _headline(answer, [*causes, *(each.reason.message for each in answer.plan.unmet)])
-    for chain in chains:
-        yield ""
-        yield _chain(chain, causes, said)
-    if more := len(answer.chains[MAX_CHAINS:]) + answer.chains_omitted:
-        cut = f"... {counted(more, 'more chain')} cut; name a node type, or see --output json"
-        yield line((cut, "dim"))
+    is_overview = answer.HasField("plan") and not (answer.instance_id or answer.decision_id)
+    if answer.summary:
+        below = [each.reason.message for each in answer.plan.unmet]
+        below += (each.reason.message for each in answer.drains if answer.instance_id)
+        yield _headline(answer, [*causes, *below])
+    if answer.instance_id:
+        yield from _about_node(answer)
+    yield from _chains(chains, len(answer.chains) + answer.chains_omitted, causes, said)
     remarks = [*notices(answer.backoffs, answer.warnings, in_chains)]
-    if not (answer.instance_id or answer.decision_id):
+    if is_overview:
+        yield from _nodes_to_look_at(answer)
         yield from verdict_sections(answer.plan, causes)
         remarks += notes(answer.plan, causes)
         remarks += [line(("Learnt: ", "dim"), each) for each in answer.learnt]
         if answer.history:
             yield ""
             yield event_table(answer.history, MAX_DECISIONS)
+    for number, work in enumerate(answer.work):
+        if number or answer.summary:
+            yield ""
+        yield line(
+            ("With the same name: " if number or answer.summary else "", "bold"), work.message
+        )
+        rows = [(each.instance_id, _indented(each)) for each in work.holders]
+        yield from _listing("Holds", rows, work.holders_omitted)
+        shown = [each.chain for each in work.waiting[:MAX_CHAINS]]
+        yield from _chains(shown, len(work.waiting) + work.waiting_omitted, causes, said)
     if remarks:
         yield ""
         yield from remarks
+
+
+def _about_node(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
+    for each in answer.drains:
+        yield line(("Death: " if each.death_cause else "Drain: ", "yellow"), each.message)
+    if answer.HasField("objects"):
+        yield line(("Objects: ", "yellow"), answer.objects.message)
+    rows = [("-", _indented(each)) for each in answer.holders]
+    yield from _listing("Held by", rows, answer.holders_omitted)
+    if any(each.holder.left_over for each in answer.holders):
+        yield line((_HOW_TO_FREE, "dim"))
+
+
+def _nodes_to_look_at(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
+    rows = [(each.instance_id, each.message) for each in answer.left_over_nodes]
+    yield from _listing("Kept only by left-over work", rows, answer.left_over_nodes_omitted)
+    if rows:
+        yield line((_HOW_TO_FREE, "dim"))
+    rows = [(each.instance_id, each.message) for each in answer.drains]
+    yield from _listing("Draining", rows, answer.drains_omitted)
+
+
+def _indented(holder: explanation_pb2.PricedHolder) -> str:
+    return f"  in it: {holder.message}" if holder.in_group else holder.message
+
+
+def _listing(title: str, rows: Sequence[tuple[str, str]], omitted: int) -> Iterator[RenderableType]:
+    if not rows:
+        return
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(overflow="fold", max_width=MAX_LABEL_CHARS)
+    grid.add_column(overflow="fold")
+    for label, message in rows[:MAX_ROWS]:
+        grid.add_row(line((label, "cyan")), line(message))
+    yield from ("", line((title, "bold")), grid)
+    yield from _rest(len(rows[MAX_ROWS:]) + omitted)
+
+
+def _chains(
+    chains: Sequence[chain_pb2.Chain], count: int, causes: Sequence[str], said: set[str]
+) -> Iterator[RenderableType]:
+    for chain in chains:
+        if chain.steps:
+            yield ""
+            yield _chain(chain, causes, said)
+    yield from _rest(count - len(chains))
+
+
+def _rest(count: int) -> Iterator[RenderableType]:
+    if count:
+        yield line((f"... and {count:,} more; --output json lists more of them", "dim"))
 
 
 def _cause(step: chain_pb2.Step, answer: autoscaler_pb2.ExplainResponse) -> str:
@@ -81,15 +149,14 @@ def _cause(step: chain_pb2.Step, answer: autoscaler_pb2.ExplainResponse) -> str:
 
 
 def _headline(answer: autoscaler_pb2.ExplainResponse, said: Sequence[str]) -> RenderableType:
+    summary = without(said, answer.summary)
     if answer.decision_id:
-        return line((f"Decision {answer.decision_id}", "bold"))
+        return line((summary.capitalize(), "bold"))
     if answer.instance_id:
-        kind = f" ({answer.node_type})" if answer.node_type else ""
-        return line((answer.instance_id, "bold"), f"{kind} {without(said, _standing(answer))}")
+        return line((answer.instance_id, "bold"), summary.removeprefix(answer.instance_id))
     if answer.node_type:
-        return line((answer.node_type, "bold"), f" {_type_standing(answer)}")
-    label = "If it acted: " if answer.standing.HasField("hold") else "Now: "
-    return line((label, "bold"), without(said, answer.plan.summary.message))
+        return line(summary)
+    return line(("If it acted: " if answer.standing.HasField("hold") else "Now: ", "bold"), summary)
 
 
 def _chain(chain: chain_pb2.Chain, causes: Sequence[str], said: set[str]) -> Table:
@@ -126,29 +193,3 @@ def _aside(step: chain_pb2.Step) -> str:
         ahead_s = round(seconds(step.time) - time.time())
         facts.append(f"in {duration(ahead_s)}" if ahead_s > 0 else f"{duration(-ahead_s)} ago")
     return f" ({', '.join(facts)})" if facts else ""
-
-
-def _type_standing(answer: autoscaler_pb2.ExplainResponse) -> str:
-    plan, name = answer.plan, answer.node_type
-    if plan.launches or plan.unmet:
-        return "is wanted by the demand below"
-    if any(seconds(each.retry_time) > time.time() for each in answer.backoffs):
-        return "is backed off after a failed launch, and other types take its work"
-    if any(x.code == Code.UNDERSIZED and type_named(name) in x.message for x in plan.notes):
-        return "came up smaller than it declares, and is bought only for work that still fits it"
-    return "gets no further launch: nothing needs more of it than is running or on its way"
-
-
-def _standing(answer: autoscaler_pb2.ExplainResponse) -> str:
-    instance = answer.instance
-    state = f"is {state_name(instance.state)}" if answer.HasField("instance") else "is a node"
-    if instance.hindrance and instance.state < INSTANCE_STATE_RUNNING:
-        state = f"is {held_up_state(instance.hindrance, instance.provider_detail)[0]}"
-    if answer.plan.removals:
-        verb = "would be" if answer.standing.HasField("hold") else "is being"
-        return f"{state}, and {verb} removed: {answer.plan.removals[0].reason.message}"
-    if answer.plan.kept:
-        return f"{state}, and stays: {answer.plan.kept[0].reason.message}"
-    if answer.HasField("instance"):
-        return f"{state}: {instance.reason.message}"
-    return f"is gone: {answer.history[-1].reason.message}"

@@ -27,16 +27,32 @@ def describe_holder(
     cost_so_far: float | None = None,
     *,
     estimated: bool = False,
+    with_job: bool = True,
 ) -> str:
     """`total` is what its node has. `estimated` says that the node's price is an estimate."""
-    parts = [name_holder(holder) + _origin(holder, now_s)]
-    if holder.left_over and holder.last_call_s is not None:
+    parts = [name_holder(holder) + (_origin(holder, now_s) if with_job or holder.app else "")]
+    if not (holder.left_over or holder.internal) and holder.since_s is not None:
+        first = "" if holder.count == 1 else "the first "
+        parts.append(f"{first}started {elapsed(now_s - holder.since_s)} ago")
+    if holder.left_over and holder.last_call_s is not None and not holder.last_call_unknown:
         parts.append(f"last called {elapsed(now_s - holder.last_call_s)} ago")
     if holder.kind is not HolderKind.DRIVER:
         parts.append(describe_held(holder.resources, total) or "no resources reserved")
     if cost_so_far is not None:
         parts.append(f"{money(cost_so_far, estimated=estimated)} so far")
     return "; ".join(parts)
+
+
+def describe_waiting(holder: Holder, now_s: float) -> str:
+    """For example `14 tasks of function train (1 GPU each) have been waiting for 5 min`."""
+    count = max(holder.count, 1)
+    each = {name: round(units / count) for name, units in holder.resources.items()}
+    if needs := describe_held(each):
+        needs = f" ({needs}{'' if count == 1 else ' each'})"
+    if holder.since_s is None:
+        return f"{name_holder(holder)}{needs} {'is' if count == 1 else 'are'} waiting"
+    verb = "has been waiting for" if count == 1 else "have been waiting for up to"
+    return f"{name_holder(holder)}{needs} {verb} {elapsed(now_s - holder.since_s)}"
 
 
 def name_holder(holder: Holder) -> str:
@@ -46,7 +62,9 @@ def name_holder(holder: Holder) -> str:
         return "the driver" if count == 1 else counted(count, "driver")
     if holder.kind is HolderKind.TASK:
         return counted(count, "task") + (f" of function {class_name}" if class_name else "")
-    if holder.kind is HolderKind.ACTOR and holder.app and name and not holder.internal:
+    if _is_entry_point(holder):
+        return "the entry point"
+    if is_replica(holder):
         return f"{counted(count, 'replica')} of deployment {name}"
     noun = "actor" if holder.kind is HolderKind.ACTOR else "placement group"
     if holder.internal:
@@ -59,6 +77,11 @@ def name_holder(holder: Holder) -> str:
     if name:
         return f"{counted(count, noun)} named {name}"
     return counted(count, noun) + (f" of class {class_name}" if class_name else "")
+
+
+def is_replica(holder: Holder) -> bool:
+    """What a replica creates belongs to its Serve app too, but is no replica."""
+    return bool(holder.app) and holder.class_name.startswith("ServeReplica")
 
 
 def describe_job(job: Job, now_s: float) -> str:
@@ -81,6 +104,10 @@ def money(amount: float, *, estimated: bool = False) -> str:
     if 0 < amount < 0.005:
         return "less than 0.01"
     return f"{'an estimated ' if estimated else ''}{amount:,.2f}"
+
+
+def hourly(price: float, *, estimated: bool = False) -> str:
+    return f"{money(price, estimated=estimated)} an hour"
 
 
 def elapsed(seconds: float) -> str:
@@ -106,6 +133,11 @@ def short(name: str) -> str:
     return name if len(name) <= MAX_NAME_CHARS else f"{name[: MAX_NAME_CHARS - 3]}..."
 
 
+def _is_entry_point(holder: Holder) -> bool:
+    """Ray runs a submitted job's command in an actor, which holds the entry point's resources."""
+    return holder.class_name == "JobSupervisor" and not (holder.name or holder.internal)
+
+
 def _origin(holder: Holder, now_s: float) -> str:
     # Serve's actors all carry the job that happened to start Serve, which says nothing of them.
     if holder.app:
@@ -114,7 +146,7 @@ def _origin(holder: Holder, now_s: float) -> str:
         return ""
     if holder.job is None:
         return ", from a job that Ray no longer lists"
-    link = " of" if holder.kind is HolderKind.DRIVER else ", from"
+    link = " of" if holder.kind is HolderKind.DRIVER or _is_entry_point(holder) else ", from"
     return f"{link} {describe_job(holder.job, now_s)}"
 
 

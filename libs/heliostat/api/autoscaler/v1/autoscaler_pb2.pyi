@@ -577,7 +577,9 @@ class ExplainResponse(_message.Message):
 
     @_builtins.property
     def left_over_nodes(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.LeftOverNode]:
-        """For a node type or the whole cluster. The most expensive first, and at most 100."""
+        """Those of the subject's nodes that only left-over work keeps. The most expensive first, and at
+        most 100.
+        """
 
     @_builtins.property
     def work(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.Work]:
