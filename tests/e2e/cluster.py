@@ -21,12 +21,14 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
 from heliostat.api.state.v1 import state_pb2
 from heliostat.api.state.v1.state_pb2_grpc import StateServiceStub
-from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
+from heliostat.api.telemetry.v1.cost_pb2_grpc import CostServiceStub
 from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.model.fleet import Drain
 from heliostat.model.plan import Removal
 from heliostat.model.reason import Reason
 from heliostat.wire.actor_list import read_actor_list
+from heliostat.wire.cost import read_group_by
 from heliostat.wire.plan import write_removal
 from heliostat_instances.providers.process.provider import ProcessProvider
 from tests.e2e.processes import HELIOSTAT, Driver, Server, without_own_settings
@@ -209,6 +211,10 @@ class Cluster:
     def events(self, kind):
         request = telemetry_pb2.ListEventsRequest(kind=kind, page_size=1000)
         return self._ask("telemetry", TelemetryServiceStub, "ListEvents", request).events
+
+    def cost(self, by):
+        request = cost_pb2.GetCostRequest(group_by=read_group_by(by))
+        return self._ask("telemetry", CostServiceStub, "GetCost", request)
 
     def launches(self):
         """Hosts by node type, over the whole history."""
