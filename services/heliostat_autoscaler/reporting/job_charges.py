@@ -6,7 +6,7 @@ pass can take half a minute, and the meter goes on with the last one.
 
 from collections.abc import Sequence
 
-from heliostat.cost.accounts import Machines
+from heliostat.cost.accounts import Activity, Machines
 from heliostat.cost.owners import Charge, Charges, OwnerAccount, add_to, charges_each_second
 from heliostat.errors import HeliostatError, RefusedError
 from heliostat.feeds.holders import UsageFeed
@@ -25,7 +25,12 @@ class JobCharges:
 
     async def update(self, view: ClusterView, machines: Sequence[Machines]) -> None:
         earlier = self._feed.usage
-        problem = await self._read_usage(view.spec.policy.team_key)
+        problem = None
+        # While no worker is busy and nothing is held on the head, there is nobody to ask about.
+        if self.each_second or any(each.account.activity is Activity.BUSY for each in machines):
+            problem = await self._read_usage(view.spec.policy.team_key)
+        else:
+            self._feed.forget()
         self._conditions.report("owners", problem and f"some cost is charged to no job: {problem}")
         if machines is self._machines and self._feed.usage is earlier:
             return
@@ -36,10 +41,6 @@ class JobCharges:
 
     async def _read_usage(self, team_key: str) -> str | None:
         """Returns what is wrong with it."""
-        # While no work holds anything, there is nobody to ask about.
-        if not self.each_second:
-            self._feed.forget()
-            return None
         try:
             await self._feed.refresh(team_key)
         except HeliostatError as error:
