@@ -6,13 +6,20 @@ import re
 NEWEST_TESTED = (2, 61)
 # Before this version, Ray Serve leaves its replicas on a draining node.
 SERVE_MOVES_REPLICAS_SINCE = (2, 60)
+# From this version, Ray Serve's pack scheduling also moves running replicas onto fewer nodes.
+SERVE_COMPACTS_SINCE = (2, 60)
+LABEL_SELECTORS_SINCE = (2, 49)
 
 _RELEASE = re.compile(r"([0-9]{1,6})\.([0-9]{1,6})")
 
 
-def serve_moves_replicas(ray_version: str) -> bool:
+def is_at_least(ray_version: str, oldest: tuple[int, int]) -> bool:
     release = _RELEASE.match(ray_version)
-    return release is not None and (int(release[1]), int(release[2])) >= SERVE_MOVES_REPLICAS_SINCE
+    return release is not None and (int(release[1]), int(release[2])) >= oldest
+
+
+def serve_moves_replicas(ray_version: str) -> bool:
+    return is_at_least(ray_version, SERVE_MOVES_REPLICAS_SINCE)
 
 
 def untested_warning(ray_version: str) -> str:

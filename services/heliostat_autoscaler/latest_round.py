@@ -1,5 +1,6 @@
 """What the loop knows after its latest round. The RPCs and the metrics read only this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.plan import Plan
+from heliostat.planner.disruption.moves import Move
 from heliostat.planner.history.history import History
 from heliostat.shadow.compare import Comparison, Totals
 from heliostat.wire.plan import write_plan
@@ -28,6 +30,8 @@ class Decision:
     id: str = ""
     """Set once the plan has been applied."""
     history: History = field(default_factory=History)
+    moves: Mapping[str, Move] = field(default_factory=dict)
+    """By instance: the busy nodes that consolidation means to close."""
 
     def message(self, **changes: Any) -> plan_pb2.Plan:
         """The plan as a message, with `changes` to its fields."""

@@ -192,6 +192,7 @@ class Loop:
             time.thread_time() - began,
             cluster.snapshot.demand,
             history=self._memory.history,
+            moves=self._memory.consolidation.moves,
         )
 
     async def _compare(self, now: Round) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc, savings_pb2
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.feeds.events import EventSink
 from heliostat.feeds.fleet import FleetFeed
@@ -30,6 +30,7 @@ from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.metrics_server import MetricsGuard, serving
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.reporting.status import status_message
+from heliostat_autoscaler.savings import SavingsFinder
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
 from heliostat_autoscaler.what_if import what_if
 
@@ -57,6 +58,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
         self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
+        self._savings = SavingsFinder(self._rounds, state, telemetry, clock)
         self._metrics_address = metrics_address
         self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
         self._ray_status = RayStatusReporter(
@@ -96,6 +98,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             group.create_task(self._loop.run())
             group.create_task(self._cost_reporter.run())
             group.create_task(self._drivers.run())
+            group.create_task(self._savings.run())
             group.create_task(watch_other_autoscaler(self._rounds, self._state))
             group.create_task(self._leadership.run())
             if self._metrics_address is not None:
@@ -186,3 +189,8 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self, request: autoscaler_pb2.GetShadowReportRequest, context: object
     ) -> autoscaler_pb2.GetShadowReportResponse:
         return autoscaler_pb2.GetShadowReportResponse(report=shadow_report(self._rounds))
+
+    async def ListSavings(
+        self, request: savings_pb2.ListSavingsRequest, context: object
+    ) -> savings_pb2.ListSavingsResponse:
+        return await self._savings.find()

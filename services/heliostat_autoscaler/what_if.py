@@ -15,6 +15,7 @@ from heliostat.planner.history.history import History
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
 from heliostat.rpc.counts import check_count
+from heliostat.savings.plan_notes import with_layout_notes
 from heliostat.wire.plan import write_plan
 from heliostat.wire.ray_state import floor_entries, read_gang, read_request, read_snapshot
 
@@ -50,7 +51,8 @@ def what_if(
     # What has been learnt is of the running cluster's nodes and node types.
     is_live = not (request.HasField("state") or request.config)
     plan = make_plan(spec, fleet, snapshot, now_s, mode, learnt if is_live else None)
-    message = write_plan(plan, now_s, time.thread_time() - began)
+    cpu_s = time.thread_time() - began
+    message = write_plan(with_layout_notes(plan, spec, fleet, snapshot, now_s), now_s, cpu_s)
     return autoscaler_pb2.WhatIfResponse(plan=message, warnings=warnings)
 
 

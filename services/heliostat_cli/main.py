@@ -20,6 +20,7 @@ from heliostat_cli.commands.cost.command import cost
 from heliostat_cli.commands.fill_secrets.command import fill_secrets
 from heliostat_cli.commands.llm.commands import llm
 from heliostat_cli.commands.plan.command import plan
+from heliostat_cli.commands.savings import savings
 from heliostat_cli.commands.serve.commands import run, serve
 from heliostat_cli.commands.simulate.command import simulate
 from heliostat_cli.commands.token import token
@@ -77,6 +78,7 @@ app.command()(status.status)
 app.command()(status.why)
 app.command()(status.top)
 app.command()(cost)
+app.command()(savings)
 app.command()(status.snapshot)
 app.command()(status.shadow)
 app.command()(pause.pause)

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, shadow_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, savings_pb2, shadow_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
@@ -56,6 +56,11 @@ async def what_if(
 ) -> autoscaler_pb2.WhatIfResponse:
     method = AutoscalerServiceStub(peer.channel).WhatIf
     return await peer.call(method, request, timeout_s=PLAN_TIMEOUT_S)
+
+
+async def savings(peer: Peer) -> savings_pb2.ListSavingsResponse:
+    method = AutoscalerServiceStub(peer.channel).ListSavings
+    return await peer.call(method, savings_pb2.ListSavingsRequest(), timeout_s=PLAN_TIMEOUT_S)
 
 
 async def events(peer: Peer, most: int, **filters: Any) -> telemetry_pb2.ListEventsResponse:

@@ -23,6 +23,7 @@ EXPECTED = {
     "top": Expected("autoscaler", 0, " RUNNING: "),
     "why": Expected("autoscaler", 0, "HEAD"),
     "plan": Expected("autoscaler", 0, "Plan: "),
+    "savings": Expected("autoscaler", 0, "Nothing is worth changing"),
     "shadow": Expected("autoscaler", 1, "shadow mode"),
     "pause": Expected("autoscaler", 0, "scaling is paused"),
     "resume": Expected("autoscaler", 0, "The pause has ended"),

@@ -16,7 +16,7 @@ from typing import Literal, Self
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2, savings_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
@@ -211,6 +211,11 @@ class AsyncClient:
             )
         return await self._telemetry.call(CostServiceStub(self._telemetry.channel).GetCost, request)
 
+    async def savings(self) -> savings_pb2.ListSavingsResponse:
+        """As `heliostat savings`: what to change to lower the bill, largest first."""
+        method = AutoscalerServiceStub(self._autoscaler.channel).ListSavings
+        return await self._autoscaler.call(method, savings_pb2.ListSavingsRequest())
+
     async def heartbeat(self, report: state_pb2.HeartbeatRequest) -> state_pb2.HeartbeatResponse:
         """Describe one node to a state service that has no GCS."""
         return await self._state.call(StateServiceStub(self._state.channel).Heartbeat, report)
@@ -284,6 +289,7 @@ class Client(Blocking[AsyncClient]):
     instances = blocking(AsyncClient.instances)
     events = blocking(AsyncClient.events)
     cost = blocking(AsyncClient.cost)
+    savings = blocking(AsyncClient.savings)
     heartbeat = blocking(AsyncClient.heartbeat)
     watch_fleet = blocking_iterator(AsyncClient.watch_fleet)
     watch_snapshots = blocking_iterator(AsyncClient.watch_snapshots)

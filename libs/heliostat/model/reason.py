@@ -76,6 +76,7 @@ class Code(StrEnum):
     # Notes on a plan.
     ORPHANED = auto()
     UNDERSIZED = auto()
+    UNDERUSED = auto()
 
     # Growing a node in place.
     RESIZING = auto()

@@ -167,6 +167,8 @@ class ClusterSpec:
     idle_termination: IdleTermination | None = None
     team: str = ""
     """Of jobs that name none: the RayCluster's label `policy.team_key`, or else its namespace."""
+    namespace: str = ""
+    """That of a RayCluster, if its manifest states one."""
 
     @property
     def read_only(self) -> bool:

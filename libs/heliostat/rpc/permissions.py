@@ -32,6 +32,7 @@ READS = frozenset(
         "ListInstances",
         "ListNodesWithActors",
         "ListModels",
+        "ListSavings",
         "ServerReflectionInfo",
         "WatchFleet",
         "WatchSnapshot",

@@ -92,8 +92,13 @@ def read_period(message: cost_pb2.CostPeriod, where: str) -> Period:
         raise InvalidInputError(f"{where}.range must run forwards, for at most an hour")
     if max(len(message.entries), len(message.charges)) > MAX_ENTRIES:
         raise InvalidInputError(f"{where} has more than {MAX_ENTRIES:,} entries or charges")
+    amounts = read_entries(message.entries, where)
+    return Period(start_s, end_s, amounts, _read_charges(message.charges, amounts, where))
+
+
+def read_entries(entries: Iterable[cost_pb2.CostEntry], where: str) -> dict[Account, Amount]:
     amounts: dict[Account, Amount] = {}
-    for index, entry in enumerate(message.entries):
+    for index, entry in enumerate(entries):
         at = f"{where}.entries[{index}]"
         if entry.activity not in _ACTIVITIES:
             raise InvalidInputError(f"{at}.activity is required, and must be a known one")
@@ -104,7 +109,7 @@ def read_period(message: cost_pb2.CostPeriod, where: str) -> Period:
         account = Account(entry.node_type, _ACTIVITIES[entry.activity], entry.estimated)
         amount = Amount(entry.node_hours * 3600, entry.cost)
         amounts[account] = amounts.get(account, Amount()).plus(amount)
-    return Period(start_s, end_s, amounts, _read_charges(message.charges, amounts, where))
+    return amounts
 
 
 def _read_charges(

@@ -22,6 +22,7 @@ _SOURCES_READ = {value: source for source, value in _SOURCES.items()}
 def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
     return spec_pb2.ClusterSpec(
         name=spec.name,
+        namespace=spec.namespace,
         provider_type=spec.provider_type,
         node_types=[_write_node_type(node_type) for node_type in spec.node_types.values()],
         head_node_type=spec.head_node_type,
@@ -39,6 +40,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
 def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
     return ClusterSpec(
         name=message.name,
+        namespace=message.namespace,
         provider_type=message.provider_type,
         traits=traits_of(message.provider_type),
         node_types={each.name: _read_node_type(each) for each in message.node_types},

@@ -1,39 +1,24 @@
 """What the idle nodes that stay on Vertex AI cost, and what the operator can do about them."""
 
-from collections import Counter, defaultdict
-
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import IdlePool
 from heliostat.model.plan import Plan
 from heliostat.model.prices import prices_of
-from heliostat.model.reason import Code
-from heliostat.model.snapshot import NodeStatus, Snapshot
+from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
-from heliostat.planner.disruption.count_only_pools import HEADS_POOL
+from heliostat.planner.explain.idle_pools import find_idle_pools
 
 
 def idle_pools(spec: ClusterSpec, snapshot: Snapshot, plan: Plan) -> list[IdlePool]:
-    if not spec.traits.removes_by_count:
-        return []
-    is_idle = {node.instance_id for node in snapshot.nodes if node.status is NodeStatus.IDLE}
-    workers, idle = Counter[str](), Counter[str]()
-    removable: defaultdict[str, list[str]] = defaultdict(list)
-    for instance_id, name, reason, _ in plan.kept:
-        if reason.code != Code.HEAD:
-            workers[name] += 1
-            idle[name] += instance_id in is_idle
-        if reason.code in (Code.SHRINK_NOT_ALLOWED, Code.REPLICA_IN_USE) or reason == HEADS_POOL:
-            removable[name].append(reason.code)
     pools, prices = [], prices_of(spec).per_host
-    for name, codes in sorted(removable.items()):
-        is_in_use = Code.REPLICA_IN_USE in codes or idle[name] < workers[name]
+    for name, workers, idle, removable, is_in_use in find_idle_pools(spec, snapshot, plan):
         pool = IdlePool(
             node_type=name,
-            idle_nodes=idle[name],
-            removable_nodes=len(codes),
-            cost_per_hour=round(prices[name] * idle[name], 6),
-            saving_per_hour=round(prices[name] * len(codes), 6),
+            idle_nodes=idle,
+            removable_nodes=len(removable),
+            cost_per_hour=round(prices[name] * idle, 6),
+            saving_per_hour=round(prices[name] * len(removable), 6),
             estimated=spec.is_estimated(name),
-            advice=_advice(spec, name, workers[name] - len(codes), is_in_use),
+            advice=_advice(spec, name, workers - len(removable), is_in_use),
         )
         pools.append(pool)
     return sorted(pools, key=lambda each: (-each.saving_per_hour, -each.removable_nodes))

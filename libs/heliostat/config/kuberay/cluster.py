@@ -60,6 +60,7 @@ def cluster_config(document: Document) -> Config:
     idle_s = options.idle_timeout_seconds
     cluster_spec = ClusterSpec(
         name=name,
+        namespace=metadata.namespace,
         provider_type=KUBERAY_PROVIDER,
         traits=traits_of(KUBERAY_PROVIDER),
         node_types=node_types,

@@ -13,9 +13,10 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle, Demand, Request
 from heliostat.model.fleet import CLOSED_NODE_PATIENCE_S
 from heliostat.model.reason import Code
-from heliostat.model.resources import Resources, Shape, amount_of, size_of
+from heliostat.model.resources import Shape, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.disruption.budget import Removals
+from heliostat.planner.disruption.free_room import FreeRoom, emptiest_first, largest_first
 from heliostat.planner.disruption.moves import Move
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.node_fit import fit_by_size, fit_on_node, fit_on_type
@@ -39,7 +40,7 @@ def find_moves(removals: Removals) -> dict[str, Move]:
             elif snapshot.can_be_closed(node.node):
                 others.append(node)
     serving = [each for each in serving if is_movable(removals, each)]
-    moves = dict(_into_free_room(removals, sorted(serving, key=_emptiest_first)[:MAX_MOVES]))
+    moves = dict(_into_free_room(removals, sorted(serving, key=emptiest_first)[:MAX_MOVES]))
     replacement = cache(partial(_onto_new_nodes, inputs))
     tasks = inputs.memory.tasks
     others = [x for x in others if tasks.has_left_no_objects(x.node_type, inputs.now_s)]
@@ -75,22 +76,12 @@ def _into_free_room(removals: Removals, nodes: list[ClusterNode]) -> Iterator[tu
         if each.is_worker and each.node and each.idle_since_s is None
         if each.id not in removals.claims and each.id not in removals.removed
     ]
-    others = sorted(others, key=_emptiest_first, reverse=True)[:MAX_DESTINATIONS]
-    rooms = {each.id: each.node.available for each in others if each.node}
-    labels, taking = {each.id: each.labels for each in others}, set[str]()
+    others = sorted(others, key=emptiest_first, reverse=True)[:MAX_DESTINATIONS]
+    room = FreeRoom((each.id, each.node.available, each.labels) for each in others if each.node)
     for node in nodes:
-        if node.id in taking:
-            continue
         replicas = _replicas(inputs, node)
-        trial = {key: room for key, room in rooms.items() if key != node.id}
-        for bundle in replicas:
-            key = next((k for k, x in trial.items() if fit_on_node(bundle, x, labels[k])), None)
-            if key is None:
-                break
-            trial[key] = _less(trial[key], bundle)
-        else:
-            taking |= {key for key, room in trial.items() if room is not rooms[key]}
-            rooms, saving = trial, inputs.view.prices.of(node.node_type, node.total)
+        if room.take(node.id, replicas) is not None:
+            saving = inputs.view.prices.of(node.node_type, node.total)
             wait_s = _risk_s(inputs, node.node_type, has_room_for_usual_work(inputs, node))
             yield node.id, Move(inputs.now_s, wait_s, saving, replicas)
 
@@ -142,13 +133,10 @@ def _hosts_for(bundles: Sequence[Bundle], node_type: NodeType) -> int:
     """By first fit. It is 0 if the type cannot hold them all."""
     if not all(fit_on_type(each, node_type) for each in bundles):
         return 0
-    rooms: list[Resources] = []
     labels = labels_of(node_type)
-    for bundle in bundles:
-        index = next((n for n, x in enumerate(rooms) if fit_on_node(bundle, x, labels)), len(rooms))
-        rooms += [node_type.resources] * (index == len(rooms))
-        rooms[index] = _less(rooms[index], bundle)
-    return len(rooms)
+    room = FreeRoom((str(n), node_type.resources, labels) for n in range(len(bundles)))
+    room.take("", bundles)
+    return len(room.taking)
 
 
 def _hosts_for_tasks(used: Shape, usual: Sequence[Bundle], node_type: NodeType) -> int:
@@ -165,19 +153,5 @@ def _hosts_for_tasks(used: Shape, usual: Sequence[Bundle], node_type: NodeType) 
 
 
 def _replicas(inputs: PlanInputs, node: ClusterNode) -> tuple[Bundle, ...]:
-    """The largest first."""
     assert node.node is not None
-
-    def share(bundle: Bundle) -> float:
-        return max((n / (amount_of(node.total, name) or n) for name, n in bundle.shape), default=0)
-
-    replicas = inputs.view.snapshot.serve_replicas[node.node.id]
-    return tuple(sorted(replicas, key=lambda each: (-share(each), each)))
-
-
-def _less(room: Resources, bundle: Bundle) -> Resources:
-    return {**room, **{name: amount_of(room, name) - units for name, units in bundle.shape}}
-
-
-def _emptiest_first(node: ClusterNode) -> tuple[float, str]:
-    return max((units / node.total[name] for name, units in node.used), default=0.0), node.id
+    return largest_first(inputs.view.snapshot.serve_replicas[node.node.id], node)

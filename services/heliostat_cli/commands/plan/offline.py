@@ -15,6 +15,7 @@ from heliostat.model.price_doubts import unpriced_differences
 from heliostat.model.snapshot import Snapshot
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
+from heliostat.savings.plan_notes import with_layout_notes
 from heliostat.wire.plan import write_plan
 from heliostat_cli.commands.plan.report import print_plan, print_warnings
 from heliostat_cli.live_raycluster import read_live_raycluster
@@ -49,6 +50,7 @@ def plan_offline(
     began = time.process_time()
     plan = make_plan(spec, fleet, snapshot, NOW_S)
     cpu_s = time.process_time() - began
+    plan = with_layout_notes(plan, spec, fleet, snapshot, NOW_S)
     print_plan(write_plan(plan, NOW_S, cpu_s), node_names(snapshot), warnings, output)
 
 

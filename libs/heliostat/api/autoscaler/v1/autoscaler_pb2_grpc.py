@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2
+from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
 GRPC_VERSION = grpc.__version__
@@ -71,6 +72,11 @@ class AutoscalerServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.FromString,
                 _registered_method=True)
+        self.ListSavings = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/ListSavings',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsResponse.FromString,
+                _registered_method=True)
 
 
 class AutoscalerServiceServicer(object):
@@ -131,6 +137,14 @@ class AutoscalerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSavings(self, request, context):
+        """Returns what an operator could change to lower the bill. It changes nothing. UNAVAILABLE while
+        there is no plan on a fresh snapshot.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AutoscalerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -168,6 +182,11 @@ def add_AutoscalerServiceServicer_to_server(servicer, server):
                     servicer.GetShadowReport,
                     request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.SerializeToString,
+            ),
+            'ListSavings': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSavings,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -361,6 +380,33 @@ class AutoscalerService(object):
             '/heliostat.api.autoscaler.v1.AutoscalerService/GetShadowReport',
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportRequest.SerializeToString,
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.GetShadowReportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSavings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/ListSavings',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2.ListSavingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

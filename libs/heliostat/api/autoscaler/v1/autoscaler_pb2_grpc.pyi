@@ -6,6 +6,7 @@ The autoscaler service: the loop that turns demand into plans."""
 from collections import abc as _abc
 from grpc import aio as _aio
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
+from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -56,6 +57,10 @@ class AutoscalerServiceStub:
     """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
     outside shadow mode.
     """
+    ListSavings: _grpc.UnaryUnaryMultiCallable[_savings_pb2.ListSavingsRequest, _savings_pb2.ListSavingsResponse]
+    """Returns what an operator could change to lower the bill. It changes nothing. UNAVAILABLE while
+    there is no plan on a fresh snapshot.
+    """
 
 @_typing.type_check_only
 class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
@@ -84,6 +89,10 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     GetShadowReport: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.GetShadowReportRequest, _autoscaler_pb2.GetShadowReportResponse]  # type: ignore[assignment]
     """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
     outside shadow mode.
+    """
+    ListSavings: _aio.UnaryUnaryMultiCallable[_savings_pb2.ListSavingsRequest, _savings_pb2.ListSavingsResponse]  # type: ignore[assignment]
+    """Returns what an operator could change to lower the bill. It changes nothing. UNAVAILABLE while
+    there is no plan on a fresh snapshot.
     """
 
 class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -152,6 +161,16 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_autoscaler_pb2.GetShadowReportResponse, _abc.Awaitable[_autoscaler_pb2.GetShadowReportResponse]]:
         """Compares what Heliostat would have done with what Ray's autoscaler did. FAILED_PRECONDITION
         outside shadow mode.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSavings(
+        self,
+        request: _savings_pb2.ListSavingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_savings_pb2.ListSavingsResponse, _abc.Awaitable[_savings_pb2.ListSavingsResponse]]:
+        """Returns what an operator could change to lower the bill. It changes nothing. UNAVAILABLE while
+        there is no plan on a fresh snapshot.
         """
 
 def add_AutoscalerServiceServicer_to_server(servicer: AutoscalerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -815,6 +815,7 @@ class ClusterSpec(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
     PROVIDER_TYPE_FIELD_NUMBER: _builtins.int
     NODE_TYPES_FIELD_NUMBER: _builtins.int
     HEAD_NODE_TYPE_FIELD_NUMBER: _builtins.int
@@ -827,6 +828,8 @@ class ClusterSpec(_message.Message):
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
     TEAM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    namespace: _builtins.str
+    """The Kubernetes namespace of a RayCluster."""
     provider_type: _builtins.str
     """`read-only` when there is no config."""
     head_node_type: _builtins.str
@@ -854,6 +857,7 @@ class ClusterSpec(_message.Message):
         self,
         *,
         name: _builtins.str = ...,
+        namespace: _builtins.str = ...,
         provider_type: _builtins.str = ...,
         node_types: _abc.Iterable[Global___NodeType] | None = ...,
         head_node_type: _builtins.str = ...,
@@ -868,7 +872,7 @@ class ClusterSpec(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team", b"team", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team", b"team", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

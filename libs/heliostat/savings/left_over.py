@@ -1,0 +1,127 @@
+"""Detached actors and placement groups whose job has ended, and the nodes that only they keep.
+
+There is no least age, since the end of the job says enough. But an actor that others still call is
+a service and not a leftover.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.reason import counted
+from heliostat.model.resources import total
+from heliostat.planner.explain.holders import describe_holder, name_holder
+from heliostat.savings import steps
+from heliostat.savings.bill import Bill
+from heliostat.savings.inputs import SavingsInputs
+from heliostat.savings.saving import Kind, Saving, first_few, nodes_in_words
+
+# An actor that a nightly job calls is in use.
+CALLED_LATELY_S = 25 * 3600.0
+
+
+def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
+    forgotten = _forgotten(inputs)
+    detached: defaultdict[str, list[Holder]] = defaultdict(list)
+    for each in filter(_can_be_ended, inputs.left_over):
+        if _identity(each) in forgotten:
+            detached[_job(each)].append(each)
+
+    def is_kept_only_by_them(node: ClusterNode) -> bool:
+        holders = inputs.holders_of(node)
+        if not all(x.left_over and _identity(x) in forgotten for x in holders):
+            return False
+        # Ray's record of tasks can be incomplete, but the node's own count of what is used is not.
+        held = total(each.resources for each in holders if not each.placement_group_id)
+        is_all = all(units <= held.get(name, 0) for name, units in node.used)
+        return bool(holders) and is_all and all(_job(each) in detached for each in holders)
+
+    emptied = [each for each in inputs.busy_workers if is_kept_only_by_them(each)]
+    going = bill.would_go(emptied)
+    units = {bill.unit_of(inputs.nodes[key]) for key in going}
+    for nodes in _linked(inputs, bill, [each for each in emptied if bill.unit_of(each) in units]):
+        gone = [each for node in nodes for each in going.get(node.id, ())]
+        held = [(each, node) for node in nodes for each in inputs.holders_of(node)]
+        to_end = [each for each, _ in held if _can_be_ended(each)]
+        # What is not detached itself ends with its group, or with a detached actor of its job.
+        owned = (x for x, _ in held if not (_can_be_ended(x) or x.placement_group_id))
+        to_end += [x for job in sorted(set(map(_job, owned))) for x in detached[job]]
+        to_end = list({_identity(each): each for each in to_end}.values())
+        here = {_identity(each) for each, _ in held}
+        described = [(each, node.total) for each, node in held]
+        described += [(each, {}) for each in to_end if _identity(each) not in here]
+        evidence = (describe_holder(each, inputs.now_s, size) for each, size in described)
+        yield Saving(
+            Kind.LEFT_OVER,
+            f"{_subject(to_end)} {nodes_in_words(gone)}",
+            bill.claim(gone),
+            first_few(evidence, len(described)),
+            (*steps.end_holders(inputs, to_end), *steps.let_nodes_go(inputs, gone)),
+        )
+
+
+def _forgotten(inputs: SavingsInputs) -> set[Hashable]:
+    """The left-overs that can be ended without ending anything that is in use."""
+    in_use = [each for each in inputs.left_over if _is_in_use(each, inputs.now_s)]
+    used, active_jobs = set(map(_identity, in_use)), set(map(_job, in_use))
+    groups = {each.placement_group_id for each in in_use} - {""}
+    # Ray does not say who owns what is not detached, so it could be any detached actor of the job.
+    unknown_owner = {_job(each) for each in in_use if not each.detached}
+
+    def is_forgotten(each: Holder) -> bool:
+        if _identity(each) in used or each.id in groups:
+            return False
+        return _job(each) not in (unknown_owner if each.detached else active_jobs)
+
+    return {_identity(each) for each in inputs.left_over if is_forgotten(each)}
+
+
+def _is_in_use(holder: Holder, now_s: float) -> bool:
+    if holder.kind is HolderKind.TASK:
+        return True
+    end_s = holder.job.end_s if holder.job and holder.job.end_s else 0.0
+    return (holder.last_call_s or 0.0) > max(end_s, now_s - CALLED_LATELY_S)
+
+
+def _linked(
+    inputs: SavingsInputs, bill: Bill, nodes: Sequence[ClusterNode]
+) -> Iterator[list[ClusterNode]]:
+    """Nodes share one saving if they hold what one job has left, or can only go together."""
+    by_link: defaultdict[Hashable, list[ClusterNode]] = defaultdict(list)
+    links = {x.id: [(bill.unit_of(x),), *map(_job, inputs.holders_of(x))] for x in nodes}
+    for node in nodes:
+        for link in links[node.id]:
+            by_link[link].append(node)
+    for first in nodes:
+        found, waiting = [], [first]
+        while waiting:
+            if (node := waiting.pop()).id in links:
+                found.append(node)
+                waiting += [x for link in links.pop(node.id) for x in by_link.pop(link, ())]
+        if found:
+            yield sorted(found, key=lambda each: each.id)
+
+
+def _subject(holders: Sequence[Holder]) -> str:
+    if len(holders) == 1:
+        name = name_holder(holders[0])
+        return f"{name[0].upper()}{name[1:]} has outlived its job, and keeps"
+    actors = sum(each.kind is HolderKind.ACTOR for each in holders)
+    counts = (actors, "detached actor"), (len(holders) - actors, "detached placement group")
+    jobs = "job" if len(set(map(_job, holders))) == 1 else "jobs"
+    what = " and ".join(counted(*each) for each in counts if each[0])
+    return f"{what} have outlived their {jobs}, and keep"
+
+
+def _can_be_ended(holder: Holder) -> bool:
+    return holder.detached and bool(holder.id or holder.name)
+
+
+def _identity(holder: Holder) -> Hashable:
+    """A placement group is one thing, although it has a holder on each of its nodes."""
+    return holder.id or (_job(holder), holder.node_id, holder.kind, holder.name, holder.class_name)
+
+
+def _job(holder: Holder) -> str:
+    return holder.job.id if holder.job else ""

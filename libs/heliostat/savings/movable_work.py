@@ -1,0 +1,111 @@
+"""Which running work could as well be started on another node, and on which node types."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from heliostat.model.cluster_view import ClusterNode
+from heliostat.model.demand import GROUP_LABEL_PREFIX, Bundle, Selector
+from heliostat.model.holders import HolderKind
+from heliostat.model.resources import (
+    ACCELERATOR_LABEL,
+    DEVICE_RESOURCES,
+    Shape,
+    belongs_to_group,
+    size_of,
+    to_shape,
+    total,
+)
+from heliostat.model.spec import NodeType
+from heliostat.planner.disruption.free_room import largest_first
+from heliostat.planner.explain.holders import describe_held, describe_holder, elapsed
+from heliostat.savings.bill import Bill
+from heliostat.savings.inputs import SavingsInputs
+from heliostat.savings.saving import first_few
+
+# Restarting work is a nuisance, so it is advised only to save this share of what the nodes cost.
+LEAST_SHARE_OF_BILL = 0.02
+_GROUP_ID_DIGITS = 36
+_MAX_PIECES = 64
+
+
+class Movable(NamedTuple):
+    node: ClusterNode
+    used: Shape
+
+    @property
+    def uses_accelerators(self) -> bool:
+        return any(name in DEVICE_RESOURCES for name, _ in self.used)
+
+
+def movable_work(inputs: SavingsInputs, bill: Bill) -> list[Movable]:
+    """The nodes whose use has lasted, and whose work is not tied to them as far as Ray shows."""
+    awaited = {each.instance_id for each in inputs.plan.placements}
+    growing = {x.node_type for x in inputs.plan.placements if x.instance_id not in inputs.nodes}
+    groups = {each.id: _placement_groups(each) for each in inputs.nodes.values()}
+    spans = Counter(group for each in groups.values() for group in each)
+    found = []
+    for node in bill.unclaimed(inputs.busy_workers):
+        if node.id in awaited or node.node_type in growing or not inputs.has_lasted(node):
+            continue
+        if node.instance is None or node.instance.replica_id or not node.instance.is_settled:
+            continue
+        # Ray does not say whether a placement group on several nodes is spread on purpose.
+        is_tied = any(spans[each] > 1 for each in groups[node.id])
+        is_tied |= any(
+            k.startswith("node:") and node.free.get(k, 0) < n for k, n in node.total.items()
+        )
+        is_tied |= any(each.kind is HolderKind.DRIVER for each in inputs.holders_of(node))
+        # Work that reserves nothing could be of any size.
+        if not is_tied and node.node_type in inputs.spec.node_types and (used := node.used):
+            found.append(Movable(node, used))
+    return found
+
+
+def pieces(inputs: SavingsInputs, work: Movable, selector: Selector = ()) -> tuple[Bundle, ...]:
+    """A bundle for each holder if those account for all that is used, and else one for it all."""
+    holders = [x for x in inputs.holders_of(work.node) if x.resources and not x.placement_group_id]
+    shapes = [work.used]
+    if sum(each.count for each in holders) <= _MAX_PIECES:
+        parts = [
+            {name: units // each.count for name, units in size_of(each.resources)}
+            for each in holders
+            for _ in range(each.count)
+        ]
+        shapes = list(map(to_shape, parts)) if to_shape(total(parts)) == work.used else shapes
+    return largest_first((Bundle(each, (selector,)) for each in shapes), work.node)
+
+
+def as_needed(node_type: NodeType, uses_accelerators: bool) -> NodeType:
+    """With only the labels that its work may have asked for: those that the config gives it."""
+    labels = {k: x for k, x in node_type.labels.items() if k not in node_type.learnt_labels}
+    labels.pop(ACCELERATOR_LABEL, None)
+    if uses_accelerators and (model := node_type.labels.get(ACCELERATOR_LABEL)):
+        labels[ACCELERATOR_LABEL] = model
+    return replace(node_type, labels=labels)
+
+
+def is_worth_a_restart(inputs: SavingsInputs, per_hour: float) -> bool:
+    paid = sum(inputs.price(each) for each in inputs.nodes.values() if not each.is_head)
+    return per_hour >= LEAST_SHARE_OF_BILL * paid
+
+
+def describe_use(inputs: SavingsInputs, nodes: Sequence[ClusterNode]) -> tuple[str, ...]:
+    def lines() -> Iterable[str]:
+        for node in nodes:
+            line = f"{node.id}: work reserves {describe_held(dict(node.used), node.total)}"
+            if inputs.lasting_use is not None:
+                line += f", unchanged for {elapsed(inputs.lasted_s(node))}"
+            if holders := [each for each in inputs.holders_of(node) if each.resources]:
+                first = describe_holder(holders[0], inputs.now_s).rpartition("; ")[0]
+                line += f" ({first}{', and others' if holders[1:] else ''})"
+            yield line
+
+    return first_few(lines(), len(nodes))
+
+
+def _placement_groups(node: ClusterNode) -> set[str]:
+    ids = {name[-_GROUP_ID_DIGITS:] for name in node.total if belongs_to_group(name)}
+    marks = (key for key in node.labels if key.startswith(GROUP_LABEL_PREFIX))
+    return ids | {key.removeprefix(GROUP_LABEL_PREFIX) for key in marks}
