@@ -125,3 +125,24 @@ def test_snapshot_of_a_running_cluster_can_be_planned_and_explained(tmp_path):
         json.loads((tmp_path / "s.json").read_text())["nodeStates"],
     )
     assert (plan["launch"], plan["terminate"]) == ({"gpu": 1}, [listed["nodeId"]])
+
+
+def test_plan_says_what_thinly_spread_work_would_save_on_fewer_nodes(tmp_path):
+    types = {"head": {"resources": {}}, "big": {"resources": {"CPU": 16}, "max_workers": 9}}
+    provider = {"type": "process", "heliostat": {"prices": {"big": 2}}}
+    config = {"head_node_type": "head", "max_workers": 9, "provider": provider}
+    (tmp_path / "c.yaml").write_text(json.dumps(config | {"available_node_types": types}))
+    common = {"rayNodeTypeName": "big", "status": "RUNNING", "totalResources": {"CPU": 16}}
+    nodes = [
+        common | {"instanceId": f"i-{n}", "availableResources": {"CPU": 16 - used}}
+        for n, used in enumerate([2, 5, 8, 16])
+    ]
+    (tmp_path / "s.json").write_text(json.dumps({"nodeStates": nodes}))
+    files = ["--config", tmp_path / "c.yaml", "--state", tmp_path / "s.json"]
+    plan = json.loads(heliostat("plan", *files, "-o", "json").stdout)
+    (note,) = plan["notes"]
+    assert (note["code"], plan["terminate"]) == ("UNDERUSED", [])
+    assert note["reason"].startswith(
+        'the work on 3 nodes of type "big" would fit on one node, which would save 4.00 an hour, '
+        "or 2,920.00 a month"
+    )

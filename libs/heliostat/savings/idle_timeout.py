@@ -11,12 +11,12 @@ from heliostat.cost.accounts import Activity
 from heliostat.model.optimize_for import DEFAULT
 from heliostat.model.reason import counted, duration
 from heliostat.planner.disruption.warm_pool import WarmPool
-from heliostat.planner.explain.holders import elapsed, short
+from heliostat.planner.explain.holders import elapsed
 from heliostat.planner.history.gaps import LONGEST_GAP_S
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
 from heliostat.savings.inputs import SavingsInputs
-from heliostat.savings.saving import Kind, Money, Saving, first_few
+from heliostat.savings.saving import Kind, Money, Saving, first_few, types_in_words
 
 FEWEST_GAPS = 10
 # Learning also launches ahead, which costs a little. A smaller gain could be lost to that.
@@ -82,6 +82,7 @@ def _replay(inputs: SavingsInputs, name: str) -> _Outcome | None:
     waits = f"; work would wait for a node after {more_boots:,.0f} more of them"
     return _Outcome(
         saved_nodes if recorded or saved_nodes < 0 else 0.0,
-        f"{short(name)}: the timeout is {duration(stated_s)}, and {learnt} would have been best "
-        f"over the last {counted(len(gaps), 'gap')} in its work{waits if more_boots > 0 else ''}",
+        f"the timeout of {types_in_words([name])} is {duration(stated_s)}, and {learnt} would have "
+        f"been best over the last {counted(len(gaps), 'gap')} in its work"
+        + (waits if more_boots > 0 else ""),
     )

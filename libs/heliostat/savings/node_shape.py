@@ -12,7 +12,7 @@ from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, size_of
 from heliostat.model.spec import NodeType
 from heliostat.planner.disruption.cheaper_layout import LEAST_SAVING
 from heliostat.planner.disruption.free_room import FreeRoom
-from heliostat.planner.explain.holders import describe_held, short
+from heliostat.planner.explain.holders import describe_held
 from heliostat.planner.supply.node_fit import fit_by_size
 from heliostat.planner.supply.node_types import GROUP_LABEL
 from heliostat.planner.supply.substitutes import substitutes
@@ -28,7 +28,7 @@ from heliostat.savings.movable_work import (
     movable_work,
     pieces,
 )
-from heliostat.savings.saving import Kind, Saving, Step, nodes_in_words
+from heliostat.savings.saving import Kind, Saving, Step, nodes_in_words, types_in_words
 
 # A new node type is more trouble than one that the config has, and its price is only an estimate.
 LEAST_SAVING_OF_A_NEW_TYPE = 0.6
@@ -47,9 +47,9 @@ def cheaper_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         for new in cheaper_types(inputs, work[0])[:MAX_TYPES_TRIED]:
             nodes, hosts = _moved(inputs, work, new, new.max_workers - present[new.name])
             saved = sum(map(inputs.price, nodes)) - hosts * prices.per_host[new.name]
-            options.append((saved, nodes, new))
-        saved, nodes, new = max(options, key=lambda each: each[0], default=(0.0, [], None))
-        if new and saved > 0:
+            options += [(saved, nodes, new)] if saved > 0 else []
+        if options:
+            _, nodes, new = max(options, key=lambda each: each[0])
             ids = {each.id for each in nodes}
             chosen.append(([each for each in work if each.node.id in ids], new))
     going = bill.would_go([each.node for work, _ in chosen for each in work])
@@ -64,8 +64,8 @@ def cheaper_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
             yield Saving(
                 Kind.NODE_SHAPE,
                 f"The work on {nodes_in_words(nodes)} would fit on "
-                f"{'one node' if hosts == 1 else counted(hosts, 'node')} of the cheaper type "
-                + short(new.name),
+                f"{'one node' if hosts == 1 else counted(hosts, 'node')} of the cheaper "
+                + types_in_words([new.name]),
                 money._replace(estimated=money.estimated or inputs.spec.is_estimated(new.name)),
                 describe_use(inputs, nodes),
                 (_start_again(inputs, new.name), *steps.let_nodes_go(inputs, nodes)),

@@ -59,12 +59,12 @@ class Saving(NamedTuple):
 
 
 def nodes_in_words(nodes: Sequence[ClusterNode]) -> str:
-    """For example `3 nodes of type gpu`."""
+    """For example `3 nodes of type "gpu"`."""
     return f"{counted(len(nodes), 'node')} of {types_in_words(x.node_type for x in nodes)}"
 
 
 def types_in_words(names: Iterable[str]) -> str:
-    unique = sorted({short(name) or "(none)" for name in names})
+    unique = sorted({f'"{short(name)}"' for name in names})
     return f"type{'s' if unique[1:] else ''} {listed(unique)}"
 
 
