@@ -84,6 +84,11 @@ def test_actor_that_was_called_lately_is_in_use(called_ago_h, is_listed):
     assert bool(at_once(SPEC, A, holder)) == is_listed
 
 
+def test_evidence_says_when_calls_could_not_be_looked_up():
+    (saving,) = at_once(SPEC, A, actor(A, TENTH, last_call_unknown=True))
+    assert saving.evidence[-1].endswith("so check first")
+
+
 def test_call_by_its_own_job_does_not_make_an_actor_used():
     job = ENDED._replace(end_s=NOW - 1)
     assert at_once(SPEC, A, actor(A, TENTH, job=job, last_call_s=NOW - 2))

@@ -19,6 +19,7 @@ from heliostat.savings.saving import Kind, Saving, first_few, nodes_in_words
 
 # An actor that a nightly job calls is in use.
 CALLED_LATELY_S = 25 * 3600.0
+_CALLS_UNKNOWN = "Heliostat could not find out whether other jobs still call it, so check first"
 
 
 def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
@@ -52,11 +53,12 @@ def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         described = [(each, node.total) for each, node in held]
         described += [(each, {}) for each in to_end if _identity(each) not in here]
         evidence = (describe_holder(each, inputs.now_s, size) for each, size in described)
+        doubts = [_CALLS_UNKNOWN] if any(each.last_call_unknown for each, _ in described) else []
         yield Saving(
             Kind.LEFT_OVER,
             f"{_subject(to_end)} {nodes_in_words(gone)}",
             bill.claim(gone),
-            first_few(evidence, len(described)),
+            (*first_few(evidence, len(described)), *doubts),
             (*steps.end_holders(inputs, to_end), *steps.let_nodes_go(inputs, gone)),
         )
 
