@@ -27,7 +27,7 @@ test-slow: .venv/.dev
 test-kubelet: .venv/.dev
 	$(BIN)/pytest tests/kubelet $(ARGS)
 
-test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray learning savings
+test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray learning savings why
 test-oldest-ray: .venv-oldest/.ready
 	.venv-oldest/bin/pytest $(FILES:%=tests/e2e/test_%.py) tests/state/test_real_closing.py $(ARGS)
 

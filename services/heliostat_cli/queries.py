@@ -46,8 +46,10 @@ async def status(peer: Peer) -> autoscaler_pb2.Status:
     return (await peer.call_idempotent(method, autoscaler_pb2.GetStatusRequest())).status
 
 
-async def explain(peer: Peer, subject: str) -> autoscaler_pb2.ExplainResponse:
-    request = autoscaler_pb2.ExplainRequest(subject=sendable(subject))
+async def explain(
+    peer: Peer, subject: str, *, plan_only: bool = False
+) -> autoscaler_pb2.ExplainResponse:
+    request = autoscaler_pb2.ExplainRequest(subject=sendable(subject), plan_only=plan_only)
     return await peer.call_idempotent(AutoscalerServiceStub(peer.channel).Explain, request)
 
 

@@ -14,6 +14,7 @@ from heliostat.api.state.v1 import drains_pb2
 from heliostat.errors import NotFoundError, UnavailableError
 from heliostat.model.provider import ObservedInstance, Phase
 from heliostat.wire.times import seconds
+from heliostat_cli import queries
 from heliostat_cli.render.plan import plan_view
 from heliostat_cli.render.reports import as_data
 from heliostat_cli.render.status import status_view
@@ -112,7 +113,10 @@ async def test_forgotten_actor_carries_the_whole_node_since_its_job_ended(site):
         assert (so_far(each), dict(each.resources)) == ([36], {"GPU": 0.1})
         assert (each.nodes_kept_alone, each.kept_alone_per_hour) == (1, 12)
         assert each.cost_per_hour == pytest.approx(answer.holders[0].cost_per_hour)
-    assert "job train-7 ended 3 h ago; what it left behind holds 0.1 GPU on 1 node" in text(job)
+    assert (
+        "job train-7 ended 3 h ago; what it left behind runs on 1 node and holds 0.1 GPU"
+        in text(job)
+    )
     assert work.SECRET not in f"{answer}{actor}{job}"
 
 
@@ -177,6 +181,20 @@ async def test_group_is_followed_by_what_runs_in_it_and_no_raw_name_is_shown(sit
     assert not re.findall(r"\w+_group_\w*[0-9a-f]{8}|currently in use", " ".join(shown))
 
 
+async def test_head_is_charged_only_for_what_is_held_and_rays_own_actors_come_last(site, gcs):
+    head, job = gcs.state.node_states[0], site.job("etl")
+    head.instance_id = head.ray_node_type_name = "head"
+    head.total_resources["CPU"] = head.available_resources["CPU"] = 4
+    site.policy["prices"]["head"] = 8
+    own = {"name": "SERVE_CONTROLLER_ACTOR", "class_name": "ServeController", "namespace": "serve"}
+    work.add_actor(gcs, job, head.node_id, {}, detached=True, **own)
+    work.add_actor(gcs, job, head.node_id, {"CPU": 1}, name="cache", since_s=site.ago(1))
+    async with site.running():
+        answer = await site.why("head")
+    assert so_far(answer) == [2, None, None]
+    assert re.search("actor cache.*the driver of job etl.*Ray's own actor ServeCon", text(answer))
+
+
 async def test_long_list_of_holders_is_cut_and_counted(site, gcs):
     on, job = site.add_node("cpu-1"), site.job("etl")
     for number in range(130):
@@ -195,6 +213,8 @@ async def test_overview_points_at_the_nodes_that_only_left_over_work_keeps(site,
     work.add_actor(gcs, site.job("etl"), on, {})
     async with site.running():
         whole, of_type = await site.why(""), await site.why("cpu")
+        polled = await queries.explain(site.stack.peer, "", plan_only=True)
+    assert (len(polled.plan.kept), len(polled.left_over_nodes)) == (4, 0)
     assert [(x.instance_id, x.cost_per_hour) for x in whole.left_over_nodes] == [
         ("gpu-1", 12),
         ("cpu-1", 1),
@@ -245,9 +265,12 @@ async def test_waiting_job_gets_the_plans_reason_for_each_thing_that_it_waits_fo
 
 async def test_submitted_job_whose_entry_point_has_no_node_is_explained(site, gcs):
     work.add_supervisor(gcs, "queued", None, {"TPU": 1})
+    # Ray records no events for this actor, so only our own history says since when it waits.
+    gcs.tasks.pop()
     site.want(1, {"TPU": 1})
     async with site.running():
-        answer = await site.why("queued")
+        answer = await site.why("queued", lambda a: "needs room" in str(a.work))
+    assert answer.work[0].waiting[0].chain.steps[1].HasField("time")
     assert codes(answer.work[0].waiting[0]) == ["NO_TYPE_FITS"]
     assert "the entry point (1 TPU)" in text(answer)
 

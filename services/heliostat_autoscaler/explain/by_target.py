@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from heliostat.api.autoscaler.v1 import chain_pb2
-from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainRequest, ExplainResponse
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError
 from heliostat.feeds.fleet import FleetReading
@@ -41,17 +41,19 @@ MIN_NODE_ID_DIGITS = 8
 
 
 async def explain(
-    subject: str, rounds: LatestRound, state: Peer, telemetry: Peer, now_s: float
+    request: ExplainRequest, rounds: LatestRound, state: Peer, telemetry: Peer, now_s: float
 ) -> ExplainResponse:
     history, ray = EventReader(telemetry), StateReader(state)
     inquiry = _Inquiry(rounds, ray, history, now_s)
-    answer = inquiry.answer
+    subject, answer = request.subject, inquiry.answer
     if rounds.problem:
         answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
     # Users choose these names freely, so a job may well be called as a node type is.
     is_work = bool(subject) and await inquiry.about_work(subject)
     if inquiry.is_type(subject):
         await inquiry.about_type(subject)
+        if subject or not request.plan_only:
+            await inquiry.about_nodes_of(subject)
     elif not (
         await inquiry.about_instance(subject) or is_work or await inquiry.about_decision(subject)
     ):
@@ -97,8 +99,7 @@ class _Inquiry:
         if beside is not None and beside.omitted:
             beside = None
         is_waiting = any(not each.node_id for each in named.holders)
-        kind = telemetry_pb2.EVENT_KIND_LAUNCH
-        events = await self._history.latest(MAX_PAGE_SIZE, kind=kind) if is_waiting else []
+        events = await self._launches_and_unmet() if is_waiting else []
         waiting = Waiting(self._view, self._decision, events, self._decision.time_s)
         for match in found[: named_work.MAX_MATCHES]:
             self.answer.work.append(
@@ -132,13 +133,18 @@ class _Inquiry:
             answer.learnt.extend(describe_learnt(view.spec, decision.history, each))
         answer.backoffs.extend(b for b in view.message.backoffs if name in ("", b.node_type))
         answer.history.extend((await history.decisions(MAX_RECENT, node_type=name))[-MAX_RECENT:])
-        events = await history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
-        if unmet:
-            events += await history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_UNMET)
+        events = await self._launches_and_unmet()
         chains = Waiting(view, decision, events, decision.time_s).chains(name, unmet)
         answer.chains.extend(chain_pb2.Chain(steps=each) for each in chains[:MAX_CHAINS])
         answer.chains_omitted = len(chains[MAX_CHAINS:])
         answer.summary = summary.of_type(answer, self._now_s) if name else plan.summary.message
+
+    async def about_nodes_of(self, name: str) -> None:
+        """Of a node type, or of the whole cluster if the name is empty."""
+        answer, node = self.answer, self._cluster.snapshot.nodes.by_instance.get(name)
+        # The head's instance id can be the name of its type.
+        if node and node.is_head:
+            await self._add_holders(node)
         left = await left_over_nodes(self._cluster, name, self._ray, self._now_s)
         answer.left_over_nodes.extend(left[:MAX_NODES])
         answer.left_over_nodes_omitted = len(left[MAX_NODES:])
@@ -181,6 +187,12 @@ class _Inquiry:
         await self._add_drains([found])
         answer.summary = summary.of_instance(answer, node)
         return True
+
+    async def _launches_and_unmet(self) -> list[telemetry_pb2.Event]:
+        events = await self._history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
+        if self._decision.plan.unmet:
+            events += await self._history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_UNMET)
+        return events
 
     async def _add_holders(self, node: Node) -> None:
         answer, now_s, on = self.answer, self._now_s, priced_node(self._cluster, node)

@@ -1,6 +1,7 @@
 """Finds the nodes on which nothing runs but what ended jobs have left behind."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Iterable, Sequence
 
 from heliostat.api.autoscaler.v1.explanation_pb2 import LeftOverNode
 from heliostat.model.cluster_view import ClusterView
@@ -23,12 +24,12 @@ async def left_over_nodes(
     cluster: ClusterView, node_type: str, state: StateReader, now_s: float
 ) -> list[LeftOverNode]:
     """The most expensive first. An empty `node_type` means all."""
-    left, nodes = await state.holders(left_over=True), cluster.snapshot.nodes.by_id
-    suspects = [
-        priced_node(cluster, nodes[x]) for x in by_node(left.holders if left else ()) if x in nodes
-    ]
-    suspects = [each for each in suspects if node_type in ("", each.node_type)]
-    everything = suspects and await state.holders(node_ids=[each.node.id for each in suspects])
+    left, instances = await state.holders(left_over=True), cluster.fleet.instances
+    nodes = filter(
+        None, map(cluster.snapshot.nodes.by_id.get, by_node(left.holders if left else ()))
+    )
+    suspects = [x for x in nodes if node_type in ("", instances.get(x.instance_id, x).node_type)]
+    everything = suspects and await state.holders(node_ids=[each.id for each in suspects])
     if not everything:
         return []
     if everything.omitted:
@@ -38,8 +39,13 @@ async def left_over_nodes(
         )
         return []
     holders = by_node(everything.holders)
-    found = (if_left_over(each, holders.get(each.node.id, ()), now_s) for each in suspects)
-    return sorted(filter(None, found), key=lambda x: (-x.cost_per_hour, -x.cost_so_far))
+    found = (if_left_over(priced_node(cluster, x), holders.get(x.id, ()), now_s) for x in suspects)
+    # There may be thousands, which the control loop should not wait for.
+    return await asyncio.to_thread(_most_expensive_first, filter(None, found))
+
+
+def _most_expensive_first(nodes: Iterable[LeftOverNode]) -> list[LeftOverNode]:
+    return sorted(nodes, key=lambda each: (-each.cost_per_hour, -each.cost_so_far))
 
 
 def if_left_over(on: PricedNode, holders: Sequence[Holder], now_s: float) -> LeftOverNode | None:

@@ -86,11 +86,12 @@ def explain_work(
         found += (each for each in all_charges if match.owns(each.holder))
         held += [each.resources for each in outermost(own)]
         work.nodes += 1
-        work.cost_per_hour += on.price_of(own)
-        work.estimated |= on.estimated
+        work.cost_per_hour += (price := on.price_of(own))
+        work.estimated |= on.estimated and price > 0
         if beside and not node.is_head and all(match.owns(x) or x.internal for x in holders):
             work.nodes_kept_alone += 1
             work.kept_alone_per_hour += on.per_hour
+            work.estimated |= on.estimated
     resources = dict(size_of(total(held)))
     work.resources.update(to_floats(resources))
     is_owner = match.kind in (explanation_pb2.WORK_KIND_JOB, explanation_pb2.WORK_KIND_SERVE_APP)
@@ -157,7 +158,7 @@ def _holding(work: explanation_pb2.Work, match: Match, resources: str) -> Iterat
     nodes = counted(work.nodes, "node")
     if resources:
         price = hourly(work.cost_per_hour, estimated=work.estimated)
-        yield f"{subject} holds {resources} on {nodes}, at {price}"
+        yield f"{subject} runs on {nodes} and holds {resources}, at {price}"
     elif work.nodes:
         yield f"{subject} runs on {nodes}, and reserves no resources"
     else:
@@ -200,8 +201,12 @@ def _why_it_waits(
             return
     chains = waiting.chains_for(set() if group else _requests(holder, waiting.demand), gangs)
     for chain in chains[:MAX_CAUSES]:
-        # Ray's counts are of all jobs together. They help only to tell several causes apart.
-        yield from (each for each in chain if chains[1:] or each.stage != STAGE_RAY)
+        # Ray's demand is that of all jobs together. It is shown only to tell several causes apart,
+        # or for its time when the work has none of its own.
+        for each in chain:
+            has_the_only_time = holder.since_s is None and each.HasField("time")
+            if each.stage != STAGE_RAY or chains[1:] or has_the_only_time:
+                yield each
     if not chains:
         yield step(
             STAGE_NEXT,

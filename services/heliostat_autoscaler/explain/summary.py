@@ -32,7 +32,7 @@ def of_instance(answer: ExplainResponse, node: Node | None) -> str:
     if answer.plan.removals:
         verb = "would be" if answer.standing.HasField("hold") else "is being"
         return f"{name} {state}, and {verb} removed: {answer.plan.removals[0].reason.message}"
-    if answer.plan.kept:
+    if answer.plan.kept and not (has_instance and answer.drains):
         reason = answer.plan.kept[0].reason
         if answer.left_over_nodes and reason.code == Code.BUSY:
             return f"{name} {state}, and stays only for work that is left over from ended jobs"

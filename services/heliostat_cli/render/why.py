@@ -61,10 +61,12 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
     is_overview = answer.HasField("plan") and not (answer.instance_id or answer.decision_id)
     if answer.summary:
         below = [each.reason.message for each in answer.plan.unmet]
-        below += (each.reason.message for each in answer.drains if answer.instance_id)
+        if answer.instance_id and any(not each.death_cause for each in answer.drains):
+            below.append(answer.instance.reason.message)
         yield _headline(answer, [*causes, *below])
     if answer.instance_id:
         yield from _about_node(answer)
+    yield from _holders(answer)
     yield from _chains(chains, len(answer.chains) + answer.chains_omitted, causes, said)
     remarks = [*notices(answer.backoffs, answer.warnings, in_chains)]
     if is_overview:
@@ -95,7 +97,10 @@ def _about_node(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableTy
         yield line(("Death: " if each.death_cause else "Drain: ", "yellow"), each.message)
     if answer.HasField("objects"):
         yield line(("Objects: ", "yellow"), answer.objects.message)
-    rows = [("-", _indented(each)) for each in answer.holders]
+
+
+def _holders(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
+    rows = [("" if each.in_group else "-", _indented(each)) for each in answer.holders]
     yield from _listing("Held by", rows, answer.holders_omitted)
     if any(each.holder.left_over for each in answer.holders):
         yield line((_HOW_TO_FREE, "dim"))

@@ -69,7 +69,7 @@ class Watch:
                 self.events = (await queries.events(self._history, MAX_EVENTS)).events[::-1]
             except UnsupportedError:
                 # The autoscaler service on its own passes on only the decisions.
-                self.events = list((await queries.explain(self._peer, "")).history)
+                self.events = list((await queries.explain(self._peer, "", plan_only=True)).history)
             self.events_problem = ""
         except HeliostatError as error:
             self.events_problem = str(error)

@@ -466,19 +466,25 @@ class ExplainRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SUBJECT_FIELD_NUMBER: _builtins.int
+    PLAN_ONLY_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """A node type; an instance id, a Ray node id (8 hex digits or more) or an IP; a job's submission
     id or Ray job id; the name of an actor, a placement group, a Serve application or a Serve
     deployment; or a decision id (4 hex digits or more). Empty means the whole cluster.
     """
+    plan_only: _builtins.bool
+    """With no subject: leave out `left_over_nodes` and `drains`, for which the GCS is asked. A caller
+    that polls should set it.
+    """
     def __init__(
         self,
         *,
         subject: _builtins.str = ...,
+        plan_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan_only", b"plan_only", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
