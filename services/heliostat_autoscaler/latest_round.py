@@ -47,8 +47,6 @@ class LatestRound:
     reading: SnapshotReading | None = None
     cluster: ClusterView | None = None
     """The join of the two. It has no nodes while there is no snapshot."""
-    only_objects_since_s: dict[str, float] = field(default_factory=dict)
-    """By instance id, for the nodes that hold only objects: when that was first seen."""
     decision: Decision | None = None
     comparison: Comparison = field(default_factory=Comparison)
     """With Ray's autoscaler, in shadow mode."""
@@ -65,16 +63,6 @@ class LatestRound:
         if self.decision is None:
             raise NotFoundError(f"there is no plan yet: {self.problem}")
         return self.decision
-
-    def note_objects(self, cluster: ClusterView, now_s: float) -> None:
-        """Ray does not say how long a node has been busy."""
-        known = self.only_objects_since_s
-        self.only_objects_since_s = {
-            key: known.get(key, now_s)
-            for group, nodes in cluster.steady.groups.items()
-            if group.holds_only_objects
-            for key in nodes
-        }
 
     def since_good_s(self, now_s: float) -> float:
         return now_s - (self.start_time_s if self.last_good_s is None else self.last_good_s)

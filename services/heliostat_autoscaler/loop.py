@@ -144,7 +144,6 @@ class Loop:
         )
         snapshot = reading.snapshot and cluster.snapshot
         rounds.cluster, rounds.reading = cluster, replace(reading, snapshot=snapshot)
-        rounds.note_objects(cluster, began_s)
         if view.message.problem:
             raise UnavailableError(f"scaling has stopped: {view.message.problem}")
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:

@@ -38,7 +38,7 @@ class SavingsFinder:
         self._rounds = rounds
         self._state, self._telemetry = state, telemetry
         self._clock = clock
-        self._use: LastingUse = {}
+        self.use: LastingUse = {}
         self._finding: asyncio.Future[savings_pb2.ListSavingsResponse] | None = None
 
     async def run(self) -> None:
@@ -46,10 +46,10 @@ class SavingsFinder:
         while True:
             await asyncio.sleep(LOOK_EVERY_S)
             if self._rounds.cluster is None or self._rounds.problem:
-                self._use = {}
+                self.use = {}
             else:
                 nodes = self._rounds.cluster.snapshot.nodes
-                self._use = await asyncio.to_thread(note_use, self._use, nodes, self._clock())
+                self.use = await asyncio.to_thread(note_use, self.use, nodes, self._clock())
 
     async def find(self) -> savings_pb2.ListSavingsResponse:
         """Callers who ask at the same time share one answer, which spares the processor."""
@@ -73,7 +73,7 @@ class SavingsFinder:
             view,
             decision.plan,
             now_s,
-            await asyncio.to_thread(note_use, self._use, view.snapshot.nodes, now_s),
+            await asyncio.to_thread(note_use, self.use, view.snapshot.nodes, now_s),
             history=decision.history,
             moves=decision.moves,
             standing=fleet.standing,

@@ -144,7 +144,9 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def Explain(
         self, request: autoscaler_pb2.ExplainRequest, context: object
     ) -> autoscaler_pb2.ExplainResponse:
-        return await explain(request, self._rounds, self._state, self._telemetry, self._clock())
+        return await explain(
+            request, self._rounds, self._savings.use, self._state, self._telemetry, self._clock()
+        )
 
     async def WhatIf(
         self, request: autoscaler_pb2.WhatIfRequest, context: object

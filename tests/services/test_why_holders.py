@@ -1,5 +1,6 @@
 """`why` on what holds a node, on jobs, actors and Serve apps, and on drains."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -14,6 +15,7 @@ from heliostat.api.state.v1 import drains_pb2
 from heliostat.errors import NotFoundError, UnavailableError
 from heliostat.model.provider import ObservedInstance, Phase
 from heliostat.wire.times import seconds
+from heliostat_autoscaler.savings import LOOK_EVERY_S
 from heliostat_cli import queries
 from heliostat_cli.render.plan import plan_view
 from heliostat_cli.render.reports import as_data
@@ -231,7 +233,8 @@ async def test_node_with_only_objects_says_how_much_since_when_and_whose(site, g
     holder.available_resources["object_store_memory"] -= 1.5 * GIB
     holder.node_activity.append("Resource: object_store_memory currently in use.")
     async with site.running():
-        await site.why("cpu-1", lambda a: a.objects.HasField("since_time"))
+        assert not (await site.why("cpu-1")).objects.HasField("since_time")
+        await asyncio.sleep(LOOK_EVERY_S)
         await stack.jump_clock(600)
         answer = await site.why("cpu-1")
     assert answer.objects.size_bytes == 1.5 * GIB

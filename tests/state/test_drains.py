@@ -44,3 +44,9 @@ async def test_without_a_gcs_the_drain_is_told_as_it_was_asked_for(fed):
     await fed.drain(node_id, PREEMPTION, reason_message="spot", deadline_timestamp_ms=DEADLINE_MS)
     (drain,) = await drains(fed, node_id)
     assert (drain.deadline_time.ToMilliseconds(), drain.message) == (DEADLINE_MS, "spot")
+
+
+async def test_refusal_of_a_drain_has_no_generated_resource_name(fed):
+    node_id = (await fed.heartbeat("a", total_resources={f"bundle_group_{'ab' * 18}": 1})).node_id
+    refusal = (await fed.drain(node_id)).rejection_reason_message
+    assert refusal.endswith("resources are in use: a placement group's")

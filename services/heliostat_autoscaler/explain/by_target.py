@@ -11,10 +11,11 @@ from heliostat.errors import InvalidInputError
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Instance, InstanceState
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import Node, NodeList, NodeStatus, Snapshot
 from heliostat.planner.explain.learnt import describe_learnt
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import MAX_PAGE_SIZE
+from heliostat.savings.lasting_use import LastingUse, note_use
 from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import named_work, next_step, summary
@@ -41,10 +42,15 @@ MIN_NODE_ID_DIGITS = 8
 
 
 async def explain(
-    request: ExplainRequest, rounds: LatestRound, state: Peer, telemetry: Peer, now_s: float
+    request: ExplainRequest,
+    rounds: LatestRound,
+    use: LastingUse,
+    state: Peer,
+    telemetry: Peer,
+    now_s: float,
 ) -> ExplainResponse:
     history, ray = EventReader(telemetry), StateReader(state)
-    inquiry = _Inquiry(rounds, ray, history, now_s)
+    inquiry = _Inquiry(rounds, use, ray, history, now_s)
     subject, answer = request.subject, inquiry.answer
     if rounds.problem:
         answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
@@ -66,14 +72,19 @@ class _Inquiry:
     """Holds one round's values, since the loop goes on while the other services are asked."""
 
     def __init__(
-        self, rounds: LatestRound, ray: StateReader, history: EventReader, now_s: float
+        self,
+        rounds: LatestRound,
+        use: LastingUse,
+        ray: StateReader,
+        history: EventReader,
+        now_s: float,
     ) -> None:
         self._decision = rounds.latest()
         assert rounds.view is not None
         assert rounds.cluster is not None
         self._view: FleetReading = rounds.view
         self._cluster: ClusterView = rounds.cluster
-        self._only_objects_since_s = rounds.only_objects_since_s
+        self._use = use
         self._ray, self._history, self._now_s = ray, history, now_s
         self._kept = {each.instance_id: each for each in self._decision.plan.kept}
         self.node_types = self._view.spec.node_types
@@ -209,7 +220,8 @@ class _Inquiry:
         if self._ray.has_no_gcs:
             answer.warnings.append(NO_GCS)
         if node.holds_only_objects:
-            since_s = self._only_objects_since_s.get(node.instance_id)
+            use = note_use(self._use, NodeList([node]), now_s).get(node.id)
+            since_s = use.since_s if use and use.since_s < now_s else None
             answer.objects.CopyFrom(held_objects(on, since_s, await self._ray.holders(), now_s))
         elif found and not holders and node.status is NodeStatus.RUNNING:
             answer.warnings.append(

@@ -12,7 +12,14 @@ from google.protobuf.duration_pb2 import Duration
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.model.demand import Bundle, Request, Strategy
-from heliostat.model.resources import HEAD_RESOURCE, UNIT, Resources, to_fixed, to_shape
+from heliostat.model.resources import (
+    HEAD_RESOURCE,
+    UNIT,
+    Resources,
+    belongs_to_group,
+    to_fixed,
+    to_shape,
+)
 from heliostat.rpc.counts import check_count
 from heliostat.wire.ray_state import MAX_COUNT, read_selector
 from heliostat.wire.times import seconds
@@ -66,7 +73,8 @@ class Report:
     def activity(self) -> str:
         """Why the node is not idle. Empty if it is."""
         used = (name for name, units in self.total.items() if self.available.get(name, 0) < units)
-        if names := ", ".join(sorted(used)):
+        named = {"a placement group's" if belongs_to_group(each) else each for each in used}
+        if names := ", ".join(sorted(named)):
             return f"resources are in use: {names}"
         return "" if self.idle_s else "its last heartbeat gave no idle time"
 

@@ -116,7 +116,9 @@ class HeldObjects(_message.Message):
     """The command that lists the references to them."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
-        """When Heliostat first saw the node hold only objects. They may be older."""
+        """When Heliostat first saw the node hold only objects. It looks once a minute, so they may
+        be older.
+        """
 
     @_builtins.property
     def possible_owners(self) -> _containers.RepeatedCompositeFieldContainer[_holders_pb2.Job]:
