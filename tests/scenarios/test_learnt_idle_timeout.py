@@ -8,7 +8,7 @@ from heliostat.planner.history.history import History
 from heliostat.planner.memory import Memory
 from heliostat.providers import KUBERAY_PROVIDER
 from heliostat_sim.ray.jobs import Work
-from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, kind, long_scene, running
+from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, Scene, kind, long_scene, running
 from tests.support.values import bundle, on_provider
 
 RUNS_S = 120
@@ -136,12 +136,33 @@ def test_node_stays_as_long_as_it_would_under_ray_while_drivers_cannot_be_listed
     assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
 
 
-def test_node_with_a_driver_stays_as_long_as_it_would_under_ray(monkeypatch):
-    scene = scene_with("cost")
+def list_every_node(scene, monkeypatch):
     monkeypatch.setattr(
         scene.ray, "nodes_with_actors", lambda: frozenset(x.id for x in scene.ray.nodes.values())
     )
-    assert seconds_kept(scene) == pytest.approx(scene.spec.idle_timeout_s, abs=1)
+
+
+def assert_stays_until_unlisted(scene, monkeypatch):
+    scene.tasks(1, ONE_GPU, RUNS_S)
+    scene.run_for(1200)
+    assert scene.kept == {"NEEDED_BY_JOB": 1}
+    monkeypatch.undo()
+    scene.until(lambda: not scene.workers, 60)
+
+
+@pytest.mark.parametrize("optimize_for", ["cost", "balanced", "speed"])
+def test_node_with_a_driver_or_an_actors_owner_stays_until_that_has_gone(monkeypatch, optimize_for):
+    scene = Scene(kind("gpu", GPU, price=1), optimize_for=optimize_for)
+    list_every_node(scene, monkeypatch)
+    assert_stays_until_unlisted(scene, monkeypatch)
+
+
+def test_node_with_a_starting_actor_is_asked_only_once_under_a_stated_timeout(monkeypatch):
+    scene, asked = Scene(kind("gpu", GPU, price=1, idle_timeout_s=60)), []
+    list_every_node(scene, monkeypatch)
+    monkeypatch.setattr(scene.ray, "drain", lambda node, **_: asked.append(node) or "it starts")
+    assert_stays_until_unlisted(scene, monkeypatch)
+    assert len(asked) == 1
 
 
 @pytest.mark.parametrize("provider", ["fake", KUBERAY_PROVIDER])

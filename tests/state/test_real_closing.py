@@ -20,7 +20,7 @@ from heliostat_state.gcs.placeholders import cleanup, groups
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import pending_placeholders, placeholders_on
 from heliostat_state.gcs.tables import Tables
-from tests.state.caller import PREEMPTION, state_service
+from tests.state.caller import IDLE_TERMINATION, PREEMPTION, state_service
 from tests.state.real_ray import read_directly
 from tests.support.waiting import eventually
 
@@ -45,6 +45,14 @@ class Actor:
     def __init__(self, gate=None):
         if gate:
             wait_for(gate)
+
+@ray.remote
+class DefaultActor:
+    pass
+
+@ray.remote
+def create_unplaceable():
+    return Actor.options(resources={"nowhere": 1}, lifetime="detached").remote()
 
 @ray.remote(max_retries=0)
 def task(gate, size=1):
@@ -185,6 +193,38 @@ async def test_node_is_listed_from_its_actors_creation_to_its_death(
 
     await driver("ray.kill(kept[1])")
     await until_listed(reader, only_head)
+
+
+async def test_idle_drain_spares_an_actor_that_reserves_nothing_or_still_waits(
+    head, caller, worker, driver, tmp_path
+):
+    async def refusal():
+        return (await caller.drain(worker, IDLE_TERMINATION)).rejection_reason_message
+
+    # It holds up the actor's process, as the installation of a runtime environment does.
+    gate, python = tmp_path / "gate", tmp_path / "python"
+    wait = f"touch {gate}.$$; until [ -e {gate} ]; do sleep 0.05; done"
+    python.write_text(f'#!/bin/sh\n{wait}\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    options = f"runtime_env={{'py_executable': '{python}'}}"
+    await driver(f"kept.append(DefaultActor.options({options}).remote())")
+    await until_waiting(gate, 1)
+    await until_status(head, worker, ray_pb.IDLE)
+    assert "an actor is starting" in await refusal()
+    gate.touch()
+    await driver("ray.get(kept[0].__ray_ready__.remote())")
+    assert "no longer idle" in await refusal()
+
+    await driver("kept.append(ray.get(create_unplaceable.remote()))")
+    await driver("ray.kill(kept[0])")
+    await until_status(head, worker, ray_pb.IDLE)
+    assert "waits in its queue" in await refusal()
+    await driver("ray.kill(kept[1])")
+
+    async def is_accepted():
+        return not await refusal()
+
+    await eventually(is_accepted, "the drain to be accepted")
 
 
 async def test_owners_node_is_listed_unless_the_actor_is_detached(head, reader, worker, driver):

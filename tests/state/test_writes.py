@@ -1,7 +1,9 @@
 """Writing to a GCS and the guards before it, against the stand-in."""
 
+import asyncio
 import json
 import math
+from unittest.mock import AsyncMock
 
 import pytest
 from structlog.testing import capture_logs
@@ -14,6 +16,7 @@ from heliostat.model.demand import LabelRule
 from heliostat.model.resources import HEAD_RESOURCE
 from heliostat.wire.ray_state import read_snapshot
 from heliostat_state import keys
+from heliostat_state.gcs import tables
 from heliostat_state.gcs.resource_requests import ResourceRequests
 from tests.state.caller import IDLE_TERMINATION, PREEMPTION, floor_of, pending_types
 from tests.state.stand_in import HEAD, WORKER, node
@@ -139,6 +142,32 @@ async def test_drain_is_decided_on_a_state_read_just_now(gcs, mirror):
     gcs.state.node_states[1].total_resources[HEAD_RESOURCE] = 1
     with pytest.raises(errors.RefusedError, match="head"):
         await mirror.drain(WORKER)
+
+
+@pytest.mark.parametrize("state", ["PENDING_CREATION", "RESTARTING"])
+async def test_idle_drain_is_refused_only_for_the_node_of_a_starting_actor(gcs, mirror, state):
+    others = [bytes([number]) * 28 for number in range(8)]
+    gcs.state.node_states.extend(node(each, CPU=1) for each in others)
+    assert (await mirror.drain(others.pop(), IDLE_TERMINATION)).is_accepted
+    gcs.actors.append(gcs_pb2.ActorTableData(state=state, address={"node_id": WORKER}))
+    drains = (mirror.drain(each, IDLE_TERMINATION) for each in (WORKER, *others))
+    refused, *accepted = await asyncio.gather(*drains)
+    assert all(each.is_accepted for each in accepted)
+    assert not refused.is_accepted
+    assert "an actor is starting" in refused.rejection_reason_message
+    assert WORKER not in [each.node_id for each in gcs.writes]
+
+    # A pre-emption cannot be refused, and a node that is draining has already agreed.
+    assert (await mirror.drain(WORKER, PREEMPTION, deadline_timestamp_ms=1)).is_accepted
+    assert (await mirror.drain(WORKER, IDLE_TERMINATION)).is_accepted
+
+
+async def test_idle_drain_is_not_forwarded_if_actors_cannot_be_listed(gcs, mirror, monkeypatch):
+    failure = AsyncMock(side_effect=errors.UnavailableError("no list"))
+    monkeypatch.setattr(tables, "read_bounded_list", failure)
+    with pytest.raises(errors.UnavailableError, match="no list"):
+        await mirror.drain(WORKER, IDLE_TERMINATION)
+    assert gcs.writes == []
 
 
 async def test_node_that_could_be_the_head_is_not_drained(gcs, mirror):

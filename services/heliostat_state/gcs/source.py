@@ -28,6 +28,7 @@ from heliostat_state.gcs.placeholders.visibility import hide_placeholders
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.ray_reports import read_v1, v2_launches, v2_mark
 from heliostat_state.gcs.shadowed_autoscaler import ShadowedAutoscaler
+from heliostat_state.gcs.starting_actors import REFUSAL, StartingActors
 from heliostat_state.gcs.tables import Tables
 from heliostat_state.gcs.usage_tags import write_tags
 from heliostat_state.source import SnapshotHeader, match_version
@@ -58,6 +59,7 @@ class GcsSource:
         self._list_client = GcsClient(client.address, read_only=True)
         self._last_tables = Tables(self._list_client)
         self._holders = Holders(self._tables, self._poller)
+        self._starting_actors = StartingActors(self._tables)
 
     async def run(self) -> None:
         async with self._client, self._list_client, asyncio.TaskGroup() as tasks:
@@ -158,6 +160,12 @@ class GcsSource:
             )
         if _waits_for_work(request) and node.status != ray_pb.DRAINING:
             await place_on(self._client, node)
+        if (
+            request.reason == ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION
+            and node.status != ray_pb.DRAINING
+            and await self._starting_actors.are_on(node.node_id)
+        ):
+            return ray_pb.DrainNodeReply(is_accepted=False, rejection_reason_message=REFUSAL)
         reply = await self._client.send(self._client.autoscaler.DrainNode, request)
         log.info(
             "drain_forwarded",

@@ -93,6 +93,13 @@ class Tables:
                 for state in _STATES:
                     self._sizes.pop((state, job_id), None)
 
+    async def starting_actors(self, pacer: Pacer) -> AsyncIterator[_Actor]:
+        """All that Ray is placing or starting. They are usually few, unlike the live ones."""
+        for state in (_Actor.RESTARTING, _Actor.PENDING_CREATION):
+            async for reply in self._replies(state, pacer, None, set()):
+                async for actor in reply:
+                    yield actor
+
     async def _replies(
         self, state: _State, pacer: Pacer, warnings: list[str] | None, covered: set[bytes]
     ) -> AsyncIterator[Reply[_Actor]]:

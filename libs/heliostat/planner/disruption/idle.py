@@ -15,6 +15,12 @@ from heliostat.planner.supply.capacity import Replica
 # Ray takes a moment to report that a node has work again, or holds the result of its last task.
 SHORTEST_IDLE_S = 3.0
 
+_NEEDED_BY_JOB = Reason(
+    Code.NEEDED_BY_JOB,
+    "Ray calls the node idle, but a driver, a starting actor or an actor's owner would die with it",
+)
+_MAY_BE_NEEDED = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
+
 
 class IdleReplica(NamedTuple):
     hosts: Replica
@@ -103,25 +109,31 @@ def _learnt(
 
 
 def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> bool:
-    """Ray calls a node idle although a driver or an actor's owner is on it, and would end them.
+    """Ray calls a node idle although a driver, a starting actor or an actor's owner is on it.
 
-    Such a node does not go sooner than it would under Ray's autoscaler.
+    The list of actors shows them, but it can be long. Under a stated timeout it is read only for a
+    node whose drain was refused, which would otherwise be asked again every few seconds. Without
+    the list, a node does not go sooner than it would under Ray's autoscaler.
     """
-    inputs, hosts = removals.inputs, idle.hosts
-    rays_s = idle.since_s + inputs.spec.idle_timeout_of(hosts[0].node_type)
+    inputs, hosts, name = removals.inputs, idle.hosts, idle.hosts[0].node_type
+    was_refused = any(x.instance and x.instance.reason.code == Code.DRAIN_FAILED for x in hosts)
     if (
-        inputs.now_s > rays_s
+        not (inputs.spec.learns_idle_timeout(name) or was_refused)
         or inputs.is_one_shot
         or removals.minimum(hosts, candidate.leaving_first)
     ):
         return True
     removals.needs_actor_list = True
     listed = inputs.view.snapshot.nodes_with_actors
-    is_clear = listed is not None and not any(x.node and x.node.id in listed for x in hosts)
-    if inputs.memory.asked_for_actors and is_clear:
+    rays_s = idle.since_s + inputs.spec.idle_timeout_of(name)
+    if listed is not None and any(x.node and x.node.id in listed for x in hosts):
+        reason = _NEEDED_BY_JOB
+    elif inputs.memory.asked_for_actors and (listed is not None or inputs.now_s > rays_s):
         return True
-    removals.wake_at(rays_s)
-    reason = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
+    else:
+        reason = _MAY_BE_NEEDED
+        if inputs.now_s <= rays_s:
+            removals.wake_at(rays_s)
     removals.stays |= {host.id: reason for host in hosts}
     return False
 
