@@ -45,6 +45,8 @@ class Gcs(
             ("ActorInfo", "GetAllActorInfo"),
             ("ActorInfo", "GetNamedActorInfo"),
             ("JobInfo", "GetAllJobInfo"),
+            ("PlacementGroupInfo", "GetPlacementGroup"),
+            ("TaskInfo", "GetTaskEvents"),
         ):
             request, reply = (getattr(gcs_pb2, name + part) for part in ("Request", "Reply"))
             handler = grpc.unary_unary_rpc_method_handler(
@@ -66,6 +68,14 @@ class Gcs(
     async def GetAllJobInfo(self, request, context):
         self._require_up()
         return gcs_pb2.GetAllJobInfoReply()
+
+    async def GetPlacementGroup(self, request, context):
+        self._require_up()
+        return gcs_pb2.GetPlacementGroupReply()
+
+    async def GetTaskEvents(self, request, context):
+        self._require_up()
+        return gcs_pb2.GetTaskEventsReply()
 
     def restart(self, keeps_keys):
         self._published, self._reads = ray_pb.AutoscalingState(), 0

@@ -101,7 +101,8 @@ class Network:
             listener(Call(caller, method, request))
         fate = self._chance.fate(_LINKS.get(method, "other"), caller, timeout_s)
         if fate is SOUND and address in self.nearby and method not in _NEVER_AT_ONCE:
-            return await self._call_at_once(self.listening[address].methods[path], data)
+            response = await self._call_at_once(self.listening[address].methods[path], data)
+            return response.SerializeToString() if read is bytes else response
         answer = loop.create_future()
 
         def send(there_s, future):
@@ -171,7 +172,7 @@ class _Channel:
         self._network = network
         self._address = address
 
-    def unary_unary(self, path, response_deserializer, **_):
+    def unary_unary(self, path, request_serializer=None, response_deserializer=bytes, **_):
         def call(request, timeout, metadata):
             return self._network.call(self._address, path, request, response_deserializer, timeout)
 
