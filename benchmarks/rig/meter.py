@@ -35,7 +35,7 @@ def metered(pid: int, sample_s: float = SAMPLE_S) -> Iterator[Usage]:
     def sample() -> None:
         with contextlib.suppress(psutil.Error, OSError):
             tree = _tree(root)
-            rss, pss = sum(map(_high_water, tree)), sum(p.memory_full_info().pss for p in tree)
+            rss, pss = sum(map(high_water, tree)), sum(p.memory_full_info().pss for p in tree)
             usage.peak_rss_mb = max(usage.peak_rss_mb, rss / 1e6)
             usage.peak_pss_mb = max(usage.peak_pss_mb, pss / 1e6)
 
@@ -64,6 +64,6 @@ def _cpu_s(root: psutil.Process) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in _tree(root))
 
 
-def _high_water(process: psutil.Process) -> int:
+def high_water(process: psutil.Process) -> int:
     found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
     return 1024 * int(found[1]) if found else 0

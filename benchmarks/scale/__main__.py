@@ -6,8 +6,6 @@ simulated. Ray's scheduler is no peer here: it takes over a minute for one such 
 
 import argparse
 import itertools
-import math
-import random
 import statistics
 import subprocess
 import sys
@@ -20,15 +18,14 @@ from benchmarks import report
 from benchmarks.rig import command
 from benchmarks.rig.meter import metered
 from benchmarks.rig.waiting import pause
-from benchmarks.scale.stage import Stage, staged
+from benchmarks.scale import holders
+from benchmarks.scale.stage import WARM_UP_S, Stage, percentile, staged
 
 SEED = 11
 P99_LIMITS_MS = {1000: 150, 10_000: 600, 50_000: 3000}
 # These three hold at 10,000 nodes.
 MAX_MEMORY_MB, MAX_CPU_PERCENT, MAX_ONE_CHANGE_MS = 350, 50, 10
 ONE_CHANGE_S = 20.0
-# A start adopts every machine, and records that.
-WARM_UP_S = 10.0
 CHURN_NODES, CHURN_BURST = 1000, 10
 MAX_GROWTH_PERCENT = 5
 
@@ -45,7 +42,7 @@ class Size:
     """The CPU time beyond that, for each read that finds one node changed."""
 
     def percentile(self, share: float) -> float:
-        return sorted(self.times_ms)[math.ceil(share * len(self.times_ms)) - 1]
+        return percentile(self.times_ms, share)
 
 
 @dataclass
@@ -56,15 +53,11 @@ class Minute:
 
 
 def measure_size(nodes: int, samples: int) -> Size:
-    chance, times_ms = random.Random(SEED), []
     with staged(nodes, SEED) as stage:
         stage.buy(1)
         pause(WARM_UP_S)
         with metered(stage.process.pid, sample_s=5) as usage:
-            for _ in range(samples):
-                pause(chance.uniform(0.5, 1.5))
-                times_ms.append(1000 * stage.buy(1))
-                stage.gcs.free_oldest(keep=5)
+            times_ms = stage.reactions_ms(samples, (0.5, 1.5), SEED)
         round_ms = _cpu_per_read_ms(stage)
         stage.process.terminate()
         reader = [
@@ -202,10 +195,15 @@ def main() -> None:
     )
     add("--samples", type=command.positive, default=100, help="for each size (default: 100)")
     add("--churn", type=int, default=20, metavar="MINUTES", help="0 leaves it out (default: 20)")
+    add(
+        "--actors",
+        type=command.positive,
+        help="measure only what reading this many actors does to the reaction, at each size",
+    )
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("only Linux reports a process's peak memory")
-    command.run(lambda: measure(options))
+    command.run(lambda: holders.measure(options, SEED) if options.actors else measure(options))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from benchmarks.rig.gcs import SimulatedGcs
+from benchmarks.scale.actors import Actors
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 
 PENDING_TASKS = 1_000_000
@@ -40,7 +41,7 @@ def config_of(nodes: int) -> str:
 
 
 class BusyGcs(SimulatedGcs):
-    def __init__(self, nodes: int, seed: int) -> None:
+    def __init__(self, nodes: int, seed: int, actors: int = 0) -> None:
         super().__init__()
         self.machines = {"head": "head"}
         self._random = random.Random(seed)
@@ -57,6 +58,7 @@ class BusyGcs(SimulatedGcs):
             self.machines[f"{kind}-{number}"] = kind
             self._full.append(self._worker(f"{kind}-{number}", kind, {"CPU": CPUS}))
             del self._full[-1].available_resources["CPU"]
+        self.actors = Actors([each.node_id for each in self._full], actors, CPUS)
         for shape in range(SHAPES):
             queue = self._state.pending_resource_requests.add(count=PENDING_TASKS // SHAPES)
             bundle = queue.request.resources_bundle
@@ -102,6 +104,8 @@ class BusyGcs(SimulatedGcs):
                 del node.node_activity[:]
 
     def answer(self, method: str, request: bytes) -> bytes:
+        if (listed := self.actors.answer(method, request)) is not None:
+            return listed
         if method == "GetClusterStatus":
             with self._lock:
                 self.reads += 1

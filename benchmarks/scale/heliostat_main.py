@@ -1,6 +1,7 @@
 """`heliostat`, with a provider in memory that prints each change as a line of JSON.
 
 The first argument is a JSON file with the node type of each machine that exists at the start.
+The second is `false` if the state service is to refuse `GetUsageByOwner`, and otherwise `true`.
 """
 
 import asyncio
@@ -13,10 +14,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from unittest import mock
 
-from heliostat.errors import StaleError
+from heliostat.errors import RefusedError, StaleError
 from heliostat.model.provider import Capabilities, Change, Observation, ObservedInstance, Phase
 from heliostat.model.spec import ClusterSpec
 from heliostat_cli.main import main
+from heliostat_state.gcs.source import GcsSource
 
 
 class InstantProvider:
@@ -61,5 +63,7 @@ class InstantProvider:
 
 if __name__ == "__main__":
     provider = InstantProvider(json.loads(Path(sys.argv.pop(1)).read_text()))
+    if not json.loads(sys.argv.pop(1)):
+        mock.patch.object(GcsSource, "usage_by_owner", side_effect=RefusedError("off")).start()
     with mock.patch("heliostat_instances.service.make_provider", return_value=provider):
         main()

@@ -3,21 +3,30 @@
 import contextlib
 import itertools
 import json
+import math
 import queue
+import random
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.rig.gcs import serving
+from benchmarks.rig.waiting import pause
 from benchmarks.scale.cluster import PROBES, BusyGcs, config_of
 from heliostat.errors import HeliostatError, TimedOutError
 
 LOAD_REPORT_S = 1.0
 CALL_TIMEOUT_S = 120.0
+# A start adopts every machine, and records that.
+WARM_UP_S = 10.0
+
+
+def percentile(times: Sequence[float], share: float) -> float:
+    return sorted(times)[math.ceil(share * len(times)) - 1]
 
 
 class Stage:
@@ -44,6 +53,15 @@ class Stage:
             nodes -= len(made)
         return (first_s or asked_s) - asked_s
 
+    def reactions_ms(self, samples: int, pauses_s: tuple[float, float], seed: int) -> list[float]:
+        """Buy one node at a time, each after a pause between these two."""
+        chance, times_ms = random.Random(seed), []
+        for _ in range(samples):
+            pause(chance.uniform(*pauses_s))
+            times_ms.append(1000 * self.buy(1))
+            self.gcs.free_oldest(keep=5)
+        return times_ms
+
     def journal_bytes(self) -> int:
         return sum(each.stat().st_size for each in self.folder.glob("state/*/journal.sqlite*"))
 
@@ -55,15 +73,16 @@ class Stage:
 
 
 @contextlib.contextmanager
-def staged(nodes: int, seed: int) -> Iterator[Stage]:
+def staged(nodes: int, seed: int, actors: int = 0, *, holders: bool = True) -> Iterator[Stage]:
+    """Without `holders`, Heliostat does not read who holds the nodes."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        gcs = stack.enter_context(serving(BusyGcs(nodes, seed)))
+        gcs = stack.enter_context(serving(BusyGcs(nodes, seed, actors)))
         (folder / "cluster.yaml").write_text(config_of(nodes))
         (folder / "machines.json").write_text(json.dumps(gcs.machines))
         command = [
             *(sys.executable, "-m", "benchmarks.scale.heliostat_main"),
-            *(f"{folder}/machines.json", "run", "--listen=127.0.0.1:0"),
+            *(f"{folder}/machines.json", json.dumps(holders), "run", "--listen=127.0.0.1:0"),
             f"--gcs-address=127.0.0.1:{gcs.port}",
             *(f"--config={folder}/cluster.yaml", f"--state-dir={folder}/state"),
         ]

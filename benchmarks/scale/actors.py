@@ -1,0 +1,126 @@
+"""The jobs, actors and running tasks of the simulated cluster, as a GCS lists them."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+from google.protobuf.message import Message
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from heliostat.api.ray.v1 import gcs_pb2
+from heliostat.api.ray.v1.gcs_pb2 import ActorTableData, TaskStateUpdate
+
+RUNNING_JOBS, ENDED_JOBS = 50, 200
+JOBS_PER_NODE = 2
+RUNTIME_ENV_BYTES = 1500
+# Each reading finds another number of a job's actors alive, so that the usage always changes.
+CHANGING_ACTORS = 7
+
+
+class Actors:
+    """Each actor holds one CPU, and one task holds the rest of each node.
+
+    The records are serialized ahead, so that the simulated GCS takes no core from Heliostat.
+    """
+
+    def __init__(self, node_ids: Sequence[bytes], actors: int, node_cpus: int) -> None:
+        self.calls: Counter[str] = Counter()
+        self._jobs: list[bytes] = []
+        self._tasks: list[bytes] = []
+        self._actors: dict[bytes, list[bytes]] = {}
+        if not actors:
+            return
+        self._now_ms = round(time.time() * 1000)
+        jobs = [self._add_job(n, node_ids[0]) for n in range(RUNNING_JOBS + ENDED_JOBS)]
+        for position, node_id in enumerate(node_ids):
+            first = position * RUNNING_JOBS // len(node_ids)
+            numbers = range(position, actors, len(node_ids))
+            for turn, number in enumerate(numbers):
+                self._add_actor(
+                    jobs[(first + turn % JOBS_PER_NODE) % RUNNING_JOBS], node_id, number
+                )
+            self._add_task(jobs[first], node_id, max(node_cpus - len(numbers), 0))
+
+    def answer(self, method: str, request: bytes) -> bytes | None:
+        """None if the method is none of the three lists."""
+        header: Message
+        self.calls[method] += 1
+        match method:
+            case "GetAllJobInfo":
+                limit = gcs_pb2.GetAllJobInfoRequest.FromString(request).limit
+                header, records = gcs_pb2.GetAllJobInfoReply(), self._jobs
+            case "GetTaskEvents":
+                limit = gcs_pb2.GetTaskEventsRequest.FromString(request).limit
+                header = gcs_pb2.GetTaskEventsReply(num_total_stored=len(self._tasks))
+                records = self._tasks
+            case "GetAllActorInfo":
+                asked = gcs_pb2.GetAllActorInfoRequest.FromString(request)
+                limit, records = asked.limit, self._listed(asked.filters)
+                header = gcs_pb2.GetAllActorInfoReply(total=len(records))
+            case _:
+                return None
+        return b"".join([*records[: limit or None], header.SerializeToString()])
+
+    def _listed(self, wanted: gcs_pb2.GetAllActorInfoRequest.Filters) -> list[bytes]:
+        if wanted.state != ActorTableData.ALIVE:
+            return []
+        dead = self.calls["GetTaskEvents"] % CHANGING_ACTORS
+        if wanted.job_id:
+            return self._actors.get(wanted.job_id, [])[dead:]
+        return list(chain.from_iterable(each[dead:] for each in self._actors.values()))
+
+    def _add_job(self, number: int, node_id: bytes) -> gcs_pb2.JobTableData:
+        metadata = {"job_submission_id": f"raysubmit_{number:016}", "team": f"team-{number % 8}"}
+        job = gcs_pb2.JobTableData(
+            job_id=(number + 1).to_bytes(4, "little"),
+            is_dead=number >= RUNNING_JOBS,
+            start_time=self._now_ms,
+            end_time=self._now_ms * (number >= RUNNING_JOBS),
+            config=gcs_pb2.JobConfig(ray_namespace=os.urandom(18).hex(), metadata=metadata),
+            driver_address=gcs_pb2.Address(node_id=node_id, worker_id=os.urandom(28)),
+        )
+        self._jobs.append(_record(job))
+        return job
+
+    def _add_actor(self, job: gcs_pb2.JobTableData, node_id: bytes, number: int) -> None:
+        actor = ActorTableData(
+            actor_id=os.urandom(12) + job.job_id,
+            job_id=job.job_id,
+            state=ActorTableData.ALIVE,
+            address=gcs_pb2.Address(node_id=node_id, worker_id=os.urandom(28)),
+            owner_address=job.driver_address,
+            name="" if number % 100 else f"shard-{number}",
+            ray_namespace=job.config.ray_namespace,
+            start_time=self._now_ms - number,
+            class_name=f"MapWorker(MapBatches(Stage{number % 3}))",
+            required_resources={"CPU": 1, "memory": 2**26},
+        )
+        self._actors.setdefault(job.job_id, []).append(_record(actor))
+
+    def _add_task(self, job: gcs_pb2.JobTableData, node_id: bytes, cpus: int) -> None:
+        info = gcs_pb2.TaskInfoEntry(
+            func_or_class_name="_map_task",
+            job_id=job.job_id,
+            parent_task_id=b"\xff" * 20 + job.job_id,
+            required_resources={"CPU": cpus},
+        )
+        times_ns: dict[int, int] = {TaskStateUpdate.SUBMITTED_TO_WORKER: self._now_ms * 10**6}
+        state = TaskStateUpdate(node_id=node_id, worker_id=os.urandom(28), state_ts_ns=times_ns)
+        task_id = os.urandom(8) + b"\xff" * 12 + job.job_id
+        self._tasks.append(
+            _record(gcs_pb2.TaskEvents(task_id=task_id, task_info=info, state_updates=state))
+        )
+
+
+def _record(message: Message) -> bytes:
+    """As an entry of a reply, with a runtime environment in a field that we do not declare."""
+    return _field(b"\x12", message.SerializeToString() + _RUNTIME_ENV)
+
+
+def _field(tag: bytes, value: bytes) -> bytes:
+    return tag + BytesValue(value=value).SerializeToString()[1:]
+
+
+_RUNTIME_ENV = _field(b"\xb2\x01", b"x" * RUNTIME_ENV_BYTES)
