@@ -7,6 +7,8 @@ be too much: a replica that has just ended is gone from the list a second before
 the room as free, and Serve ends the replicas that are still starting as soon as it sees the drain.
 A draining node takes no new work, so the least of all readings is right, and none is believed until
 a second one has been taken.
+
+With many actors a reading takes seconds. Rounds then go on without it, so that no launch waits.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from heliostat.model.actor_list import ActorList
 from heliostat.model.fleet import BEING_DRAINED, Fleet
@@ -23,38 +26,62 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 # `ApplyPlan` reads the list again before it closes a node.
 MAX_AGE_S = 30.0
 SECOND_READING_AFTER_S = 2.0
+# A round waits for the list at most this long, and not at all if the last one was slow.
+LONGEST_WAIT_S, SLOW_S = 0.5, 0.1
+
+
+class _Read(NamedTuple):
+    task: "asyncio.Task[tuple[ActorList, float]]"
+    """It gives the list, and when that arrived."""
+    began_s: float
+    draining: set[str]
 
 
 class ActorCache:
-    def __init__(self, read: Callable[[], Awaitable[ActorList]], wake: Callable[[], None]) -> None:
-        """`wake` is called when a second reading is due."""
+    def __init__(
+        self, read: Callable[[bool], Awaitable[ActorList]], wake: Callable[[], None]
+    ) -> None:
+        """`read` is told whether it may take its time.
+
+        `wake` is called when a second reading is due, and when a late one has arrived.
+        """
         self._read = read
         self._wake = wake
         self._list = ActorList()
+        self._under_way: _Read | None = None
+        self._is_slow = False
         self._read_s = self._expires_s = -math.inf
         self._first_read_s: dict[str, float] = {}
         """By node id, for the busy nodes that are draining."""
         self._least_use: dict[str, Resources] = {}
 
+    async def aclose(self) -> None:
+        self._give_up()
+
     def expire(self) -> None:
         """Call it when a node is to be closed. Accepted or refused, that dates the list."""
         self._expires_s = -math.inf
+        self._give_up()
 
     async def add_to(self, snapshot: Snapshot, fleet: Fleet, *, is_wanted: bool) -> Snapshot:
         draining, now_s = _busy_draining_nodes(snapshot, fleet), time.monotonic()
+        self._take_answer()
         self._first_read_s = {x: t for x, t in self._first_read_s.items() if x in draining}
         self._least_use = {x: use for x, use in self._least_use.items() if x in draining}
-        is_old = now_s >= self._expires_s
-        if (
-            (is_old and (is_wanted or any(self._least_use.values())))
-            or draining - self._first_read_s.keys()
-            or any(now_s >= due_s for due_s in self._second_readings().values())
-        ):
-            await self._refresh(draining)
-        elif is_old:
+        is_urgent = bool(draining - self._first_read_s.keys()) or any(
+            now_s >= due_s for due_s in self._second_readings().values()
+        )
+        if now_s >= self._expires_s:
             self._list = ActorList()
-        use = {**self._least_use, **{node_id: {} for node_id in self._second_readings()}}
-        return replace(self._list, use_besides_serve=use).added_to(snapshot)
+        if is_urgent and self._under_way and not self._under_way.draining:
+            self._give_up()
+        is_due = now_s >= self._expires_s and (is_wanted or any(self._least_use.values()))
+        if (is_urgent or is_due) and self._under_way is None:
+            await self._begin(draining)
+        unsure = (*self._second_readings(), *(draining - self._first_read_s.keys()))
+        use = {**self._least_use, **{node_id: {} for node_id in unsure}}
+        is_late = self._under_way is not None and self._list.nodes_with_actors is None
+        return replace(self._list, use_besides_serve=use, is_late=is_late).added_to(snapshot)
 
     def _second_readings(self) -> dict[str, float]:
         """By node id: when one is due, if it has not been taken yet."""
@@ -62,10 +89,27 @@ class ActorCache:
         due_s = ((node_id, first_s + SECOND_READING_AFTER_S) for node_id, first_s in firsts_s)
         return {node_id: each for node_id, each in due_s if self._read_s < each}
 
-    async def _refresh(self, draining: set[str]) -> None:
-        self._read_s = time.monotonic()
-        self._expires_s = self._read_s + MAX_AGE_S
-        self._list = await self._read()
+    async def _begin(self, draining: set[str]) -> None:
+        async def read() -> tuple[ActorList, float]:
+            return await self._read(not draining), time.monotonic()
+
+        task = asyncio.create_task(read())
+        self._under_way = _Read(task, time.monotonic(), draining)
+        if not self._is_slow:
+            await asyncio.wait([task], timeout=LONGEST_WAIT_S)
+        if task.done():
+            self._take_answer()
+        else:
+            task.add_done_callback(lambda _: self._wake())
+
+    def _take_answer(self) -> None:
+        if self._under_way is None or not self._under_way.task.done():
+            return
+        (task, self._read_s, draining), self._under_way = self._under_way, None
+        self._list, arrived_s = task.result()
+        self._is_slow = arrived_s - self._read_s > SLOW_S
+        # However long it took, the list is of use for a while.
+        self._expires_s = max(self._read_s + MAX_AGE_S, arrived_s + MAX_AGE_S / 2)
         for node_id in draining & self._list.use_besides_serve.keys():
             use = self._list.use_besides_serve[node_id]
             self._least_use[node_id] = smallest(use, self._least_use.get(node_id, use))
@@ -73,6 +117,11 @@ class ActorCache:
             self._first_read_s |= dict.fromkeys(new, self._read_s)
             if any(map(self._least_use.get, new)):
                 asyncio.get_running_loop().call_later(SECOND_READING_AFTER_S, self._wake)
+
+    def _give_up(self) -> None:
+        if self._under_way is not None:
+            self._under_way.task.cancel()
+            self._under_way = None
 
 
 def _busy_draining_nodes(snapshot: Snapshot, fleet: Fleet) -> set[str]:

@@ -1,6 +1,7 @@
 """The control loop: read, plan, apply, publish; then wait for a change or a deadline."""
 
 import asyncio
+import contextlib
 import time
 import uuid
 from collections.abc import Callable
@@ -92,7 +93,7 @@ class Loop:
         return time.monotonic() - self._turned_at < HUNG_AFTER_S
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
+        async with contextlib.aclosing(self._actors), asyncio.TaskGroup() as group:
             group.create_task(self._snapshots.watch(self.wake))
             group.create_task(self._fleets.watch(self._wake_soon))
             group.create_task(

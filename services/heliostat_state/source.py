@@ -47,7 +47,9 @@ class Source(Protocol):
     def state(self, node_ids: Collection[str] | None = None) -> ray_pb.ClusterResourceState:
         """A copy of the content, with those of these nodes that are listed, or else with all."""
 
-    async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse: ...
+    async def nodes_with_actors(
+        self, *, unhurried: bool
+    ) -> state_pb.ListNodesWithActorsResponse: ...
 
     async def activity(self) -> state_pb.GetActivityResponse: ...
 

@@ -5,9 +5,12 @@ from itertools import pairwise
 
 import pytest
 
+from heliostat.model.actor_list import ActorList
+from heliostat.model.cluster_view import ClusterView
 from heliostat.model.snapshot import NodeStatus
 from heliostat.model.write_status import Mode
 from heliostat.planner.plan import plan_round
+from heliostat_sim import controller
 from heliostat_sim.ray.jobs import JobKind, Work
 from heliostat_sim.ray.raylet import Raylet
 from tests.scenarios.scene import BOOT_S, GPU, ONE_GPU, Scene, kind, long_scene, running
@@ -51,6 +54,21 @@ def test_replicas_return_to_spot_within_minutes_and_never_stop_serving():
     waits_s = [each.waited_s(scene.now_s) for each in jobs]
     scene.until(lambda: scene.targets == {"spot": 3}, 300)
     assert [each.waited_s(scene.now_s) for each in jobs] == waits_s
+
+
+def test_search_waits_for_a_list_of_actors_that_comes_late(monkeypatch):
+    def late_at_first(spec, fleet, snapshot, earlier):
+        if snapshot.nodes_with_actors is None:
+            rounds.clear()
+        elif not rounds:
+            rounds.append(snapshot)
+            snapshot = ActorList(is_late=True).added_to(snapshot)
+        return ClusterView(spec, fleet, snapshot, earlier)
+
+    rounds = []
+    scene, _ = on_fallback(lambda s: s.replicas(3, ONE_GPU))
+    monkeypatch.setattr(controller, "ClusterView", late_at_first)
+    scene.until(lambda: scene.targets == {"spot": 3}, 600)
 
 
 def test_new_node_that_ray_does_not_list_as_idle_yet_is_not_bought_again(monkeypatch):

@@ -1,12 +1,13 @@
 """When the autoscaler reads the list of actors, and which readings it believes."""
 
 import asyncio
+import time
 
 import pytest
 
 from heliostat.model.actor_list import ActorList
 from heliostat.model.snapshot import NodeStatus
-from heliostat_autoscaler.actor_cache import MAX_AGE_S, ActorCache
+from heliostat_autoscaler.actor_cache import LONGEST_WAIT_S, MAX_AGE_S, ActorCache
 from tests.support.values import fixed, fleet_of, instance, node, node_type, snapshot_of
 
 KIND = node_type("cpu", {"CPU": 8})
@@ -17,9 +18,12 @@ class Rig:
     def __init__(self):
         self.answer, self.readings, self.woken = ActorList(frozenset()), 0, asyncio.Event()
         self.cache = ActorCache(self._read, self.woken.set)
+        self.takes_s, self.hurried = 0, []
 
-    async def _read(self):
+    async def _read(self, unhurried):
         self.readings += 1
+        self.hurried.append(not unhurried)
+        await asyncio.sleep(self.takes_s)
         return self.answer
 
     async def quiet(self, is_wanted):
@@ -75,3 +79,36 @@ async def test_drain_without_news_of_serve_costs_one_reading_and_no_wait(rig, an
     assert await rig.draining() is None
     await asyncio.sleep(MAX_AGE_S)
     assert (await rig.draining(), rig.readings) == (None, 1)
+
+
+async def test_rounds_go_on_while_a_slow_list_is_read(rig):
+    rig.takes_s = 2 * MAX_AGE_S
+    for longest_wait_s in (LONGEST_WAIT_S, 0):
+        began_s = time.monotonic()
+        for _ in range(3):
+            snapshot = await rig.quiet(True)
+            assert (snapshot.nodes_with_actors, snapshot.actor_list_is_late) == (None, True)
+        assert time.monotonic() - began_s == pytest.approx(longest_wait_s, abs=0.01)
+        await rig.woken.wait()
+        snapshot = await rig.quiet(True)
+        assert (snapshot.nodes_with_actors, snapshot.actor_list_is_late) == (frozenset(), False)
+        rig.woken.clear()
+        await asyncio.sleep(MAX_AGE_S)
+    assert rig.hurried == [False, False]
+
+
+async def test_new_drain_does_not_wait_behind_an_unhurried_list(rig):
+    rig.takes_s = 20
+    await rig.quiet(True)
+    rig.takes_s, rig.answer = 1, ActorList(frozenset())
+    assert await rig.draining() == {}
+    await asyncio.sleep(1)
+    assert (await rig.draining(), rig.hurried) == (None, [False, True])
+
+
+async def test_list_that_was_begun_before_a_node_was_to_be_closed_is_not_used(rig):
+    rig.takes_s = 5
+    await rig.quiet(True)
+    rig.cache.expire()
+    await asyncio.sleep(5)
+    assert (await rig.quiet(False)).nodes_with_actors is None

@@ -53,6 +53,7 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.jobs, self.actors, self.tasks = [], [], []
         """`tests.state.work` fills these, and `groups`."""
         self.list_requests = []
+        self.list_delay_s = 0
         self.failing = set()
         """The names of those of its lists that it refuses to give."""
         self.creations = {}
@@ -265,6 +266,7 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
     async def _list(self, name, request, context):
         await self._admit(context)
         self.list_requests.append(request)
+        await asyncio.sleep(self.list_delay_s)
         if name in self.failing:
             await context.abort(grpc.StatusCode.INTERNAL, f"no {name} today")
 

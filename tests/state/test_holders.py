@@ -234,6 +234,14 @@ async def test_last_call_is_the_newest_of_any_outcome(gcs, ask):
     assert await last_call_s() == pytest.approx(time.time(), abs=1)
 
 
+async def test_method_that_ran_when_its_job_ended_may_still_run(gcs, ask):
+    job = add_job(gcs, ended_s=2000)
+    for failed_s in (2000, 1999):
+        call = add_call(gcs, add_actor(gcs, job, OTHER, detached=True), failed_s, "FAILED")
+        call.state_updates.state_ts_ns[TaskStateUpdate.RUNNING] = 1
+    assert [each.last_call_unknown for each in await ask()] == [True, False]
+
+
 async def test_actors_take_turns_when_there_are_too_many_to_look_up(gcs, ask, monkeypatch):
     monkeypatch.setattr(lookups, "MAX_ACTORS", 2)
     job = add_job(gcs, ended_s=1000)

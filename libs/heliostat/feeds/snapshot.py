@@ -13,13 +13,14 @@ from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError
 from heliostat.model.actor_list import ActorList
 from heliostat.model.snapshot import Node, Snapshot
-from heliostat.rpc.channel import Peer
+from heliostat.rpc.channel import DEFAULT_TIMEOUT_S, Peer
 from heliostat.wire.actor_list import read_actor_list
 from heliostat.wire.ray_state import read_demand, read_node
 from heliostat.wire.times import seconds
 
 # Idle times are turned into times of day as they arrive. If the clock jumps, all are read anew.
 CLOCK_JUMP_S = 2.0
+UNHURRIED_TIMEOUT_S = 60.0
 _DEMAND = (
     "pending_resource_requests",
     "pending_gang_resource_requests",
@@ -95,11 +96,13 @@ class SnapshotFeed:
         self._last = reading
         return reading
 
-    async def actor_list(self) -> ActorList:
+    async def actor_list(self, unhurried: bool = False) -> ActorList:
         """It is empty if the state service cannot tell."""
-        request = state_pb2.ListNodesWithActorsRequest()
+        request = state_pb2.ListNodesWithActorsRequest(unhurried=unhurried)
+        method = self._stub.ListNodesWithActors
+        timeout_s = UNHURRIED_TIMEOUT_S if unhurried else DEFAULT_TIMEOUT_S
         with contextlib.suppress(HeliostatError):
-            return read_actor_list(await self._peer.call(self._stub.ListNodesWithActors, request))
+            return read_actor_list(await self._peer.call(method, request, timeout_s=timeout_s))
         return ActorList()
 
     def _read(

@@ -15,6 +15,7 @@ class ActorList:
     nodes_with_actors: frozenset[str] | None = None
     serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
     use_besides_serve: Mapping[str, Resources] = field(default_factory=dict)
+    is_late: bool = False
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         return replace(
@@ -22,4 +23,5 @@ class ActorList:
             nodes_with_actors=self.nodes_with_actors,
             serve_replicas=self.serve_replicas,
             use_besides_serve=self.use_besides_serve,
+            actor_list_is_late=self.is_late,
         )

@@ -180,6 +180,8 @@ class Snapshot:
     use_besides_serve: Mapping[str, Resources] = field(default_factory=dict)
     """By node id, for draining nodes: the most that is in use by work other than Serve's replicas.
     A node is missing if Serve is not known to move replicas off it."""
+    actor_list_is_late: bool = False
+    """`nodes_with_actors` has been asked for, and the round did not wait for it."""
 
     def can_be_emptied(self, node: Node) -> bool:
         """Whether all its work is Serve replicas, which a drain moves without a failed request."""

@@ -25,6 +25,11 @@ class PlanInputs:
     is_one_shot: bool
     """No round came before this one and none follows, so work is taken to have waited already."""
 
+    @property
+    def has_actor_list(self) -> bool:
+        """Whether the snapshot has the list of nodes with actors, if that can be had at all."""
+        return self.memory.asked_for_actors and not self.view.snapshot.actor_list_is_late
+
     @cached_property
     def capacity(self) -> Capacity:
         view = self.view

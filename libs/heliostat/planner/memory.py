@@ -32,7 +32,7 @@ class Memory:
     gated_types: frozenset[str] = frozenset()
     """No place in a queue is given up for these, since they were gated too when last tried."""
     asked_for_actors: bool = False
-    """The last plan had `needs_actor_list`, so the snapshot has that list if it can be had."""
+    """The last plan had `needs_actor_list`, so that list has been asked for."""
     group_attempts: Attempts = field(default_factory=dict)
     grace_ends: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """By node type: when each launch that nothing needs is cancelled, earliest first.

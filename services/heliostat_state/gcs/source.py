@@ -94,8 +94,9 @@ class GcsSource:
         hide_placeholders(state)
         return state
 
-    async def nodes_with_actors(self) -> state_pb.ListNodesWithActorsResponse:
-        return await list_nodes_with_actors(self._tables(), self._poller.mirror, Pacer())
+    async def nodes_with_actors(self, *, unhurried: bool) -> state_pb.ListNodesWithActorsResponse:
+        pacer = Pacer(unhurried=unhurried)
+        return await list_nodes_with_actors(self._tables(), self._poller.mirror, pacer)
 
     async def activity(self) -> state_pb.GetActivityResponse:
         return await read_activity(self._tables(), self._poller)

@@ -7,6 +7,7 @@ jobs that have no live actor: nothing is left that could create one.
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from heliostat.api.ray.v1 import gcs_pb2
@@ -17,7 +18,8 @@ from heliostat_state.gcs.listing import ACTORS, JOBS, ListSize, Reply, read_boun
 from heliostat_state.gcs.pacing import Pacer
 
 SPLIT_FROM_BYTES = 8 * 2**20
-MAX_JOBS_PER_READ = 250
+# No more ended jobs are searched in one read. With more jobs, one long reply is tried first.
+MANY_JOBS = 250
 
 _Actor = gcs_pb2.ActorTableData
 _State: TypeAlias = gcs_pb2.ActorTableData.ActorState.ValueType
@@ -37,6 +39,17 @@ def jobs_request() -> gcs_pb2.GetAllJobInfoRequest:
     )
 
 
+@dataclass
+class _Read:
+    """One pass over the live actors."""
+
+    pacer: Pacer
+    must_be_whole: bool
+    covered: set[bytes]
+    """The ended jobs of which it has missed no actor."""
+    gaps: list[str] = field(default_factory=list)
+
+
 class Tables:
     """Of one cluster. Several tasks may read at once."""
 
@@ -44,7 +57,8 @@ class Tables:
         self.client = client
         self._sizes: defaultdict[tuple[_State, bytes], ListSize] = defaultdict(ListSize)
         """By state and job. The list of all jobs' actors has an empty id."""
-        self._split: set[_State] = set()
+        self._split: dict[_State, int] = {}
+        """The states that are read job by job, and how long a reply to try if jobs are many."""
         self._running: set[bytes] = set()
         self._ended: dict[bytes, bool] = {}
         """The ended jobs that may have live actors, and whether the last read found none."""
@@ -72,19 +86,19 @@ class Tables:
     ) -> AsyncIterator[_Actor]:
         """Those that are starting or restarting count. One that starts meanwhile may come twice.
 
-        With `warnings`, the cost is bounded, and what is left out for that is told there. Without,
-        the list is complete whatever that costs, or else a `HeliostatError` is raised.
+        With `warnings`, what had to be left out is told there, and the caller must have noted the
+        jobs. Without, an incomplete list ends in a `HeliostatError`.
         """
+        read = _Read(pacer, warnings is None, set(self._ended))
         seen: set[bytes] = set()
-        covered = set(self._ended)
         for state in _STATES:
-            async for reply in self._replies(state, pacer, warnings, covered):
+            async for reply in self._replies(state, read):
                 async for actor in reply:
                     seen.add(actor.job_id)
                     yield actor
         self._with_actors = seen
         # One read is no proof, since it misses an actor that begins to restart between two calls.
-        async for job_id in pacer.each(covered):
+        async for job_id in pacer.each(read.covered):
             if job_id in seen or not self._ended.get(job_id, True):
                 self._ended[job_id] = job_id not in seen
             else:
@@ -92,61 +106,64 @@ class Tables:
                 self._emptied.add(job_id)
                 for state in _STATES:
                     self._sizes.pop((state, job_id), None)
+        if warnings is not None:
+            warnings += read.gaps
+        elif read.gaps:
+            raise UnavailableError(read.gaps[0])
 
     async def starting_actors(self, pacer: Pacer) -> AsyncIterator[_Actor]:
         """All that Ray is placing or starting. They are usually few, unlike the live ones."""
+        read = _Read(pacer, must_be_whole=True, covered=set())
         for state in (_Actor.RESTARTING, _Actor.PENDING_CREATION):
-            async for reply in self._replies(state, pacer, None, set()):
+            async for reply in self._replies(state, read):
                 async for actor in reply:
                     yield actor
+        if read.gaps:
+            raise UnavailableError(read.gaps[0])
 
-    async def _replies(
-        self, state: _State, pacer: Pacer, warnings: list[str] | None, covered: set[bytes]
-    ) -> AsyncIterator[Reply[_Actor]]:
-        """It takes the jobs whose actors it does not read out of `covered`."""
-        # While ended jobs wait for their turn, a sample shows which of them have many actors.
-        if state not in self._split or (warnings is not None and self._has_too_many_jobs()):
-            reply = await self._read(state, b"", pacer, SPLIT_FROM_BYTES)
-            if not reply.is_cut_off:
-                self._split.discard(state)
+    async def _replies(self, state: _State, read: _Read) -> AsyncIterator[Reply[_Actor]]:
+        pacer = read.pacer
+        if state not in self._split:
+            if reply := await self._at_once(state, pacer, SPLIT_FROM_BYTES):
                 yield reply
                 return
-            self._split.add(state)
-            self._with_actors |= {actor.job_id async for actor in reply}
-        if warnings is None:
+            self._split[state] = listing.MAX_REPLY_BYTES
+        if read.must_be_whole:
             async for _ in self.all_jobs(pacer):
                 pass
-            if self._has_too_many_jobs():
-                self._split.discard(state)
-                yield await self._read(state, b"", pacer, None)
+        if len(self._running) + len(self._ended) > MANY_JOBS:
+            if reply := await self._at_once(state, pacer, self._split.get(state, SPLIT_FROM_BYTES)):
+                yield reply
                 return
-        job_ids = self._jobs_in_order()
-        if warnings is not None and (skipped := job_ids[MAX_JOBS_PER_READ:]):
-            del job_ids[MAX_JOBS_PER_READ:]
-            warnings.append(
-                f"the cluster has too many actors to list at once, and {len(skipped):,} jobs have "
-                "not been searched for theirs"
+            self._split[state] = SPLIT_FROM_BYTES
+        likely = self._running.union(filter(is_job_id, self._with_actors))
+        others = [job_id async for job_id in pacer.each(list(self._ended)) if job_id not in likely]
+        if unread := others[MANY_JOBS:]:
+            read.covered.difference_update(unread)
+            read.gaps.append(
+                f"the cluster has too many actors to list at once, and {len(unread):,} ended jobs "
+                "have not been searched for theirs yet"
             )
-        covered.intersection_update(job_ids)
-        max_bytes = None if warnings is None else listing.MAX_REPLY_BYTES
+        job_ids = [*sorted(likely), *others[:MANY_JOBS]]
+        max_bytes = None if read.must_be_whole else listing.MAX_REPLY_BYTES
         for job_id in job_ids:
             reply = await self._read(state, job_id, pacer, max_bytes)
-            if warnings is not None and reply.is_cut_off:
-                warnings.append(
+            if reply.is_cut_off:
+                read.gaps.append(
                     f"job {job_id.hex()} has too many actors to list, so only {reply.count:,} "
                     "of them are counted"
                 )
             yield reply
         if sum(self._sizes[state, each].bytes for each in job_ids) < SPLIT_FROM_BYTES / 2:
-            self._split.discard(state)
+            self._split.pop(state, None)
 
-    def _has_too_many_jobs(self) -> bool:
-        return len(self._running) + len(self._ended) > MAX_JOBS_PER_READ
-
-    def _jobs_in_order(self) -> list[bytes]:
-        """Those that are most likely to have live actors come first."""
-        likely = [*sorted(filter(is_job_id, self._with_actors)), *sorted(self._running)]
-        return list(dict.fromkeys([*likely, *self._ended]))
+    async def _at_once(self, state: _State, pacer: Pacer, max_bytes: int) -> Reply[_Actor] | None:
+        """None if they are too many. What came is then a sample, which shows the large jobs."""
+        reply = await self._read(state, b"", pacer, max_bytes)
+        if not reply.is_cut_off:
+            return reply
+        self._with_actors |= {actor.job_id async for actor in reply}
+        return None
 
     async def _read(
         self, state: _State, job_id: bytes, pacer: Pacer, max_bytes: int | None

@@ -42,7 +42,7 @@ def consolidate(allocation: Allocation, is_work_waiting: bool) -> Consolidation:
         return Consolidation(closing)
     moves = {key: each for key, each in last.moves.items() if inputs.view.steady_node(key)}
     search_s = last.search_s or now_s + SEARCH_EVERY_S
-    is_searched = now_s >= search_s and inputs.memory.asked_for_actors
+    is_searched = now_s >= search_s and inputs.has_actor_list
     if is_searched:
         moves = {
             key: each.following(moves[key]) if key in moves else each

@@ -128,7 +128,7 @@ def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> boo
     rays_s = idle.since_s + inputs.spec.idle_timeout_of(name)
     if listed is not None and any(x.node and x.node.id in listed for x in hosts):
         reason = _NEEDED_BY_JOB
-    elif inputs.memory.asked_for_actors and (listed is not None or inputs.now_s > rays_s):
+    elif inputs.has_actor_list and (listed is not None or inputs.now_s > rays_s):
         return True
     else:
         reason = _MAY_BE_NEEDED

@@ -65,7 +65,7 @@ def trades_for(tier: Tier, removals: Removals) -> Iterator[Trade]:
         reason = Reason(Code.IN_THE_WAY, why)
         removals.needs_actor_list |= bool(found and names)
         # Until the GCS has been asked where actors and drivers are, even an idle node stays.
-        candidates = _candidates(removals, found, reason) if inputs.memory.asked_for_actors else ()
+        candidates = _candidates(removals, found, reason) if inputs.has_actor_list else ()
         removable = removals.removable(candidates)
         yield Trade(removable[:most], names)
         # A placement group, a multi-host replica or a node under a spending cap may need more.

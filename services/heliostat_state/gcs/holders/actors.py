@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat.model.holders import HolderKind
 from heliostat_state.gcs.holders.work import (
@@ -64,12 +66,12 @@ def _traits(actor: ActorTableData, is_placed: bool) -> Traits:
         return traits
     if serve.is_replica(actor):
         app, deployment = serve.app_and_deployment(actor.name)
-        return traits._replace(name=clip(deployment), app=clip(app), of_serve=True)
+        return replace(traits, name=clip(deployment), app=clip(app), of_serve=True)
     if actor.name.startswith(SUPERVISOR_PREFIX):
         # It stands for the user's entry point, and ends with that.
         submission_id = clip(actor.name.removeprefix(SUPERVISOR_PREFIX))
-        return traits._replace(
-            name="", ray_namespace="", detached=False, submission_id=submission_id
+        return replace(
+            traits, name="", ray_namespace="", detached=False, submission_id=submission_id
         )
     is_internal = is_librarys(actor) or serve.is_serves_own(actor)
-    return traits._replace(id=actor.actor_id.hex(), internal=is_internal)
+    return replace(traits, id=actor.actor_id.hex(), internal=is_internal)

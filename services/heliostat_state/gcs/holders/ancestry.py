@@ -7,6 +7,8 @@ over unless it is detached itself, because the advice for left-over work is to e
 
 from collections.abc import Collection, Mapping
 
+from msgspec.structs import replace
+
 from heliostat.model.holders import HolderKind
 from heliostat_state.gcs.holders.tasks import ACTOR_ID_BYTES
 from heliostat_state.gcs.holders.work import Traits, Work
@@ -33,13 +35,13 @@ class Ancestry:
             return traits
         creator = self.creator_of(work, generation)
         if creator is not None and (creator.of_serve or creator.internal):
-            return traits._replace(
-                app=creator.app, of_serve=creator.of_serve, internal=creator.internal
+            return replace(
+                traits, app=creator.app, of_serve=creator.of_serve, internal=creator.internal
             )
         if traits.job_id in self._ended_job_ids and (
             traits.detached or (creator is not None and creator.left_over)
         ):
-            return traits._replace(left_over=True)
+            return replace(traits, left_over=True)
         return traits
 
     def creator_of(self, work: Work, generation: int = 0) -> Traits | None:

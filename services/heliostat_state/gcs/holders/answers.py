@@ -1,9 +1,12 @@
 """Answers `ListHolders` and `GetUsageByOwner`."""
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TypeVar
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from heliostat.api.state.v1 import holders_pb2
 from heliostat.model.holders import Holder, HolderKind, Job
@@ -18,6 +21,8 @@ from heliostat_state.gcs.holders.work import Traits, clip
 from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
+
+T = TypeVar("T")
 
 MAX_HOLDERS = 10_000
 MAX_WARNINGS = 20
@@ -115,20 +120,23 @@ class _Search:
             return []
         known = (*self._reading.jobs.values(), *self._reading.submitted.values())
         jobs = {x.job.id: x.job for x in known if self._name in (x.job.name, x.job.id)}
-        if not jobs:
-            async with self._lookups.attempt("the past jobs", self._until_s, self._warnings):
-                jobs = {job.id: job for job in await self._lookups.jobs_named(self._request.name)}
-        return sorted(jobs.values(), key=lambda job: (job.start_s or 0, job.id))
+        found = list(jobs.values()) or await self._look_up(
+            "the past jobs", lambda: self._lookups.jobs_named(self._request.name)
+        )
+        return sorted(found or (), key=lambda job: (job.start_s or 0, job.id))
 
     async def _with_waiting_work(self, rows: list[Row], jobs: list[Job]) -> list[Row]:
         """Adds the jobs' waiting tasks, and since when the actors have waited."""
-        lookups, warnings, tasks, since_s = self._lookups, self._warnings, [], {}
-        async with lookups.attempt("the waiting tasks", self._until_s, warnings):
-            if not self._request.left_over:
-                running = (bytes.fromhex(job.id) for job in jobs if job.end_s is None)
-                tasks = await lookups.waiting_tasks(running, warnings)
-            of_actors = (row.traits.job_id for row in rows if row.actor_ids)
-            since_s = await lookups.actors_waiting_since_s(of_actors)
+        lookups = self._lookups
+        tasks: list[Row] = []
+        since_s: dict[bytes, float] = {}
+        running = [bytes.fromhex(job.id) for job in jobs if job.end_s is None]
+        if running and not self._request.left_over:
+            read_tasks = partial(lookups.waiting_tasks, running, self._warnings)
+            tasks = await self._look_up("the waiting tasks", read_tasks) or []
+        if of_actors := [row.traits.job_id for row in rows if row.actor_ids]:
+            read_times = partial(lookups.actors_waiting_since_s, of_actors)
+            since_s = await self._look_up("the times of the waiting actors", read_times) or {}
         dated = [
             replace(row, since_s=min(filter(None, map(since_s.get, row.actor_ids)), default=None))
             if row.actor_ids
@@ -142,18 +150,20 @@ class _Search:
         rows.sort(key=lambda row: (not row.traits.detached, not row.traits.shape))
         if actor_ids := [each for row in rows for each in row.actor_ids or ()]:
             what = "the last calls of some left-over actors"
-            async with self._lookups.attempt(what, self._until_s, self._warnings):
-                await self._lookups.update_last_calls(actor_ids)
+            await self._look_up(what, partial(self._lookups.update_last_calls, actor_ids))
+
+    async def _look_up(self, what: str, read: Callable[[], Awaitable[T]]) -> T | None:
+        return await self._lookups.attempt(read, what, self._until_s, self._warnings)
 
     def _holder(self, node_id: str, row: Row) -> Holder:
         traits, known = row.traits, self._reading.job_of(row.traits)
-        calls = []
+        job, calls = known.job if known else None, []
         if traits.left_over and traits.kind is HolderKind.ACTOR:
             calls = [self._lookups.last_calls.get(each) for each in row.actor_ids or ()]
         return Holder(
             kind=traits.kind,
             node_id=node_id,
-            job=known.job if known else None,
+            job=job,
             app=traits.app,
             name=traits.name,
             class_name=traits.class_name,
@@ -167,5 +177,5 @@ class _Search:
             since_s=row.since_s,
             last_call_s=max((x.time_s for x in calls if x and x.time_s), default=None),
             internal=traits.internal,
-            last_call_unknown=None in calls,
+            last_call_unknown=any(each is None or each.may_still_run(job) for each in calls),
         )

@@ -9,6 +9,8 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.errors import HeliostatError
@@ -65,8 +67,8 @@ class Groups:
             # Ray does not say when a group that was once placed lost a node.
             waits_since_s = None if group.placed_s else group.created_s
             async for node_id, resources in pacer.each(amounts[group_id].items()):
-                traits = group.traits._replace(
-                    shape=plain_shape(resources, is_placed=bool(node_id))
+                traits = replace(
+                    group.traits, shape=plain_shape(resources, is_placed=bool(node_id))
                 )
                 since_s = group.placed_s if node_id else waits_since_s
                 found.append(Work(traits, node_id, since_s, parent_id=group.creator_id))
@@ -81,7 +83,8 @@ class Groups:
         app, name = "", record.name
         if name.startswith(serve.REPLICA_PREFIX):
             app, name = serve.app_and_deployment(name)
-        traits = _traits_from_id(group_id)._replace(
+        traits = replace(
+            _traits_from_id(group_id),
             name=clip(name),
             app=clip(app),
             ray_namespace=clip(record.ray_namespace) if name else "",

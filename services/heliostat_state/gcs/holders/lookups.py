@@ -4,10 +4,9 @@ All callers share one allowance of time, so that no number of them can keep the 
 """
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
@@ -21,6 +20,8 @@ from heliostat_state.gcs.holders.work import Traits
 from heliostat_state.gcs.listing import JOBS, TASKS, ListSize, Reply, read_bounded_list, read_list
 from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.tables import is_job_id, jobs_request
+
+T = TypeVar("T")
 
 # A caller has this long for all of its lookups, which fits a deadline of 10 s after its wait.
 CALLER_TIMEOUT_S = 3.0
@@ -38,6 +39,12 @@ LAST_CALL_FRESH_S, LAST_CALL_KEPT_S = 2.0, 600.0
 class LastCall(NamedTuple):
     looked_up_s: float
     time_s: float | None
+    failed_ms: frozenset[int]
+    """When calls that had begun were marked as failed."""
+
+    def may_still_run(self, job: Job | None) -> bool:
+        """When a job ends, the GCS marks its running calls as failed, even if their actor lives."""
+        return bool(job and job.end_s and round(job.end_s * 1000) in self.failed_ms)
 
 
 class Lookups:
@@ -50,9 +57,10 @@ class Lookups:
         self._lock = asyncio.Lock()
         self._allowance_s, self._counted_s = MAX_ALLOWANCE_S, time.monotonic()
 
-    @contextlib.asynccontextmanager
-    async def attempt(self, what: str, until_s: float, warnings: list[str]) -> AsyncIterator[None]:
-        """Make the lookups inside it. A failure ends them, and becomes a warning."""
+    async def attempt(
+        self, look_up: Callable[[], Awaitable[T]], what: str, until_s: float, warnings: list[str]
+    ) -> T | None:
+        """Make every lookup through it. A failure becomes a warning."""
         try:
             async with asyncio.timeout(until_s - time.monotonic()), self._lock:
                 began_s = time.monotonic()
@@ -60,13 +68,14 @@ class Lookups:
                 self._allowance_s = min(self._allowance_s + earned_s, MAX_ALLOWANCE_S)
                 self._counted_s = began_s
                 try:
-                    yield
+                    return await look_up()
                 finally:
                     self._allowance_s -= time.monotonic() - began_s
         except TimeoutError:
             warnings.append(f"{what} could not be read in time")
         except HeliostatError as error:
             warnings.append(f"{what} could not be read: {error}")
+        return None
 
     async def jobs_named(self, name: str) -> list[Job]:
         self._check_allowance()
@@ -122,13 +131,20 @@ class Lookups:
             # Finished calls come first, and may have crowded out one that runs or has failed.
             request.filters.state_filters.add(predicate=gcs_pb2.NOT_EQUAL, state="FINISHED")
             replies.append(await read_list(self._client, TASKS, request, Pacer()))
-        times_s = [
-            _last_ran_s(event)
+        calls = [
+            dict(event.state_updates.state_ts_ns)
             for reply in replies
             async for event in reply
             if event.task_info.type == gcs_pb2.ACTOR_TASK
         ]
-        return LastCall(time.monotonic(), max(times_s, default=0) or None)
+        failed_ns = (
+            x.get(TaskStateUpdate.FAILED, 0) for x in calls if TaskStateUpdate.RUNNING in x
+        )
+        return LastCall(
+            time.monotonic(),
+            max(map(_last_ran_s, calls), default=0) or None,
+            frozenset(each // 10**6 for each in failed_ns),
+        )
 
     async def _waiting(
         self, job_ids: Iterable[bytes], to_no_actor: gcs_pb2.FilterPredicate.ValueType
@@ -155,8 +171,7 @@ def _waits_since_s(event: gcs_pb2.TaskEvents) -> float | None:
     )
 
 
-def _last_ran_s(call: gcs_pb2.TaskEvents) -> float:
-    times_ns = call.state_updates.state_ts_ns
+def _last_ran_s(times_ns: dict[int, int]) -> float:
     has_ended = TaskStateUpdate.FINISHED in times_ns or TaskStateUpdate.FAILED in times_ns
     if TaskStateUpdate.RUNNING in times_ns and not has_ended:
         return time.time()

@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import HeliostatError
 from heliostat.model.holders import HolderKind
@@ -24,8 +27,7 @@ from heliostat_state.gcs.tables import Tables
 FIRST_EVENT_WITHIN_S = 15.0
 
 
-@dataclass(slots=True)
-class Row:
+class Row(Struct, gc=False):
     """The equal things on one node."""
 
     traits: Traits
@@ -141,8 +143,10 @@ class ClusterReader:
             if traits.group_id and not traits.left_over:
                 members[traits.group_id] = traits
             elif traits.kind is HolderKind.PLACEMENT_GROUP and (member := members.get(traits.id)):
-                traits = traits._replace(
-                    left_over=False, app=traits.app or (member.app if traits.of_serve else "")
+                traits = replace(
+                    traits,
+                    left_over=False,
+                    app=traits.app or (member.app if traits.of_serve else ""),
                 )
             on_node = rows[work.node_id]
             row = on_node.get(traits) or on_node.setdefault(traits, Row(traits))

@@ -1,8 +1,13 @@
-"""Actors, placement groups, tasks and drivers in one compact form."""
+"""Actors, placement groups, tasks and drivers in one compact form.
+
+The garbage collector is told to leave these values alone. They form no cycles, and going through
+100,000 of them would stop the process for a tenth of a second.
+"""
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from heliostat.model.holders import HolderKind
 from heliostat.model.resources import MAX_AMOUNT, UNIT, Shape, to_shape
@@ -13,7 +18,7 @@ MAX_NAME_CHARS = 256
 GROUP_RESOURCE = re.compile(r"(?P<name>.+)_group_(?P<index>[0-9]+_)?(?P<id>[0-9a-f]{36})", re.S)
 
 
-class Traits(NamedTuple):
+class Traits(Struct, frozen=True, cache_hash=True, gc=False):
     """What equal things have in common. `holders.proto` describes most fields."""
 
     kind: HolderKind
@@ -34,7 +39,7 @@ class Traits(NamedTuple):
     left_over: bool = False
 
 
-class Work(NamedTuple):
+class Work(Struct, gc=False):
     traits: Traits
     node_id: str
     """Empty while it waits."""

@@ -156,8 +156,8 @@ class Holder(_message.Message):
     internal: _builtins.bool
     """Ray or one of its libraries made it for its own use, as with Ray Serve's controller."""
     last_call_unknown: _builtins.bool
-    """For a left-over actor: its calls were not looked up, or Ray records no tasks. It may be in use
-    although `last_call_time` is absent or long ago.
+    """For a left-over actor: its calls were not looked up, Ray records no tasks, or a method was still
+    running when its job ended. It may be in use although `last_call_time` is absent or long ago.
     """
     @_builtins.property
     def job(self) -> Global___Job:

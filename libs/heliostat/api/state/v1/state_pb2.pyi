@@ -1265,12 +1265,19 @@ class ListNodesWithActorsRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    UNHURRIED_FIELD_NUMBER: _builtins.int
+    unhurried: _builtins.bool
+    """The caller is in no hurry. Where there are thousands of actors, the service then takes about
+    ten times as long, and leaves the time in between to other calls.
+    """
     def __init__(
         self,
+        *,
+        unhurried: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["unhurried", b"unhurried"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
