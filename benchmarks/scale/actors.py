@@ -27,6 +27,8 @@ class Actors:
 
     def __init__(self, node_ids: Sequence[bytes], actors: int, node_cpus: int) -> None:
         self.calls: Counter[str] = Counter()
+        self.passes = 0
+        """Over all live actors, for the holders or for `ListNodesWithActors`."""
         self._jobs: list[bytes] = []
         self._tasks: list[bytes] = []
         self._actors: dict[bytes, list[bytes]] = {}
@@ -64,6 +66,7 @@ class Actors:
         return b"".join([*records[: limit or None], header.SerializeToString()])
 
     def _listed(self, wanted: gcs_pb2.GetAllActorInfoRequest.Filters) -> list[bytes]:
+        self.passes += wanted.state == ActorTableData.DEPENDENCIES_UNREADY
         if wanted.state != ActorTableData.ALIVE:
             return []
         dead = self.calls["GetTaskEvents"] % CHANGING_ACTORS

@@ -30,6 +30,8 @@ class Run:
     peak_rss_mb: float
     readings: int
     """Of the holders, while the samples were taken or just before."""
+    actor_lists: int
+    """How often the control loop asked which nodes have actors, in the same time."""
 
 
 def measure_run(nodes: int, actors: int, samples: int, seed: int) -> Run:
@@ -42,7 +44,8 @@ def measure_run(nodes: int, actors: int, samples: int, seed: int) -> Run:
         readings = stage.gcs.actors.calls["GetTaskEvents"]
         if actors and (not readings or "holders_not_read" in (stage.folder / "log").read_text()):
             raise HeliostatError("Heliostat did not read the holders, so the times say nothing")
-    return Run(actors, times_ms, usage.cpu_percent, usage.peak_rss_mb, readings)
+        lists = stage.gcs.actors.passes - readings
+    return Run(actors, times_ms, usage.cpu_percent, usage.peak_rss_mb, readings, lists)
 
 
 def measure_reading(nodes: int, actors: int, seed: int) -> dict[str, float]:
@@ -85,7 +88,8 @@ def measure(options: argparse.Namespace, seed: int) -> None:
             f"to {high:.2f}). One reading of {reading['counted']:,} actors, tasks and drivers "
             f"takes {reading['cpu_s']:.2f} s of CPU, holds the event loop for at most "
             f"{reading['longest_stall_ms']:.0f} ms, and adds {reading['added_rss_mb']:.0f} MB at "
-            "its peak."
+            f"its peak. The run had {runs[1].readings} readings of the holders, and "
+            f"{runs[1].actor_lists} lists of actors for the control loop."
         )
         sizes.append({"nodes": nodes, "reading": reading, "runs": list(map(asdict, runs))})
     columns = ["Nodes", "Actors", "Median", "p90", "p99", "Worst", "CPU, of one core", "Peak RSS"]

@@ -41,7 +41,7 @@ class Model:
         self.later = asyncio.create_task(self.create(signal))
 
     async def create(self, signal):
-        # The GCS marks every task that runs when its job ends as failed, even one that lives on.
+        # After a job's end, the GCS marks all its running tasks as failed, even those that live on.
         while not os.path.exists(signal):
             await asyncio.sleep(0.1)
         self.group = ray.util.placement_group([{"CPU": 0.25}])
@@ -107,6 +107,7 @@ def head(tmp_path):
     (tmp_path / "work.py").write_text(WORK)
     # Otherwise Ray starts a worker for each CPU.
     env = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+    env["RAY_gcs_mark_task_failed_on_job_done_delay_ms"] = "0"
     with LocalHead(resources={"CPU": 12, "GPU": 1, "slot": 2}, env=env) as started:
         command = [sys.executable, "-c", SUBMIT, str(tmp_path)]
         with subprocess.Popen(command, env=started.env) as dashboard:
