@@ -85,12 +85,12 @@ class SavingsFinder:
             async with asyncio.timeout(READING_TIMEOUT_S):
                 inputs = await self._with_holders(inputs, warnings)
         except (HeliostatError, TimeoutError) as error:
-            warnings.append(f"left-over actors and placement groups: {_cause(error)}")
+            warnings.append(_not_checked("left-over actors and placement groups", error))
         try:
             async with asyncio.timeout(READING_TIMEOUT_S):
                 inputs = replace(inputs, ledger=await self._ledger(now_s))
         except (HeliostatError, TimeoutError) as error:
-            warnings.append(f"minimums, spare capacity and idle timeouts: {_cause(error)}")
+            warnings.append(_not_checked("minimums, spare capacity and idle timeouts", error))
         else:
             warnings += await asyncio.to_thread(_too_early, inputs)
         answer = await asyncio.to_thread(lambda: write_savings(advise(inputs)))
@@ -102,7 +102,7 @@ class SavingsFinder:
         left = await list_holders(self._state, left_over=True)
         warnings += left.warnings
         if left.omitted:
-            warnings.append(f"{left.omitted:,} more left-over actors and placement groups")
+            warnings.append(f"there are too many left-overs, so {left.omitted:,} were not checked")
         node_ids = await asyncio.to_thread(_nodes_to_ask_about, inputs, left.holders)
         holders: defaultdict[str, list[Holder]] = defaultdict(list)
         parts = [node_ids[n : n + NODES_PER_CALL] for n in range(0, len(node_ids), NODES_PER_CALL)]
@@ -141,8 +141,10 @@ def _too_early(inputs: SavingsInputs) -> list[str]:
     reserved = (x for (_, code), x in inputs.idle_for.items() if code in (Code.MINIMUM, Code.SPARE))
     if inputs.ledger.is_long_enough or not any(any(map(inputs.has_lasted, x)) for x in reserved):
         return []
-    return [f"minimums and spare capacity: that takes {elapsed(LEAST_RECORDED_S)} of cost records"]
+    least = elapsed(LEAST_RECORDED_S)
+    return [f"minimums and spare capacity are checked once the cost ledger has {least}"]
 
 
-def _cause(error: Exception) -> str:
-    return str(error) or f"there was no answer within {READING_TIMEOUT_S:.0f} s"
+def _not_checked(what: str, error: Exception) -> str:
+    cause = str(error) or f"there was no answer within {READING_TIMEOUT_S:.0f} s"
+    return f"{what} were not checked: {cause}"

@@ -111,7 +111,7 @@ class ScaledCluster(Stack):
                     left[kind] -= 1
                 else:
                     beat.available_resources.update(beat.total_resources)
-                    beat.idle_duration.seconds = 1000
+                    beat.idle_duration.seconds = 100_000
             for beat in sorted(beats, key=lambda each: each.is_head):
                 for kind, task in (("gpu", GPU_TASK), ("cpu", CPU_TASK)) if beat.is_head else ():
                     if left[kind]:

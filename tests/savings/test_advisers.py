@@ -198,6 +198,23 @@ def test_work_is_divided_only_where_its_holders_are_known():
     assert amounts(savings_for(SPEC, *nodes, *holders)) == [(Kind.FEWER_NODES, 12)]
 
 
+def test_fractions_of_a_gpu_are_not_added_up_across_devices():
+    nodes = [using(f"n{n}", GPU=1.8) for n in range(2)]
+    holders = [actor(each, {"GPU": 1.8}, job=RUNNING, count=3) for each in nodes]
+    assert savings_for(SPEC, *nodes, *holders) == []
+    nodes = [using(f"n{n}", GPU=0.6) for n in range(6)]
+    assert amounts(savings_for(SPEC, *nodes))[0] == (Kind.FEWER_NODES, 4 * 12)
+
+
+@pytest.mark.parametrize(("idle_h", "saved"), [((30, 30, 1), 24), ((1, 1, 1), 0)])
+def test_minimum_that_short_peaks_may_use_is_kept(idle_h, saved):
+    nodes = [node(f"n{n}", GPU, idle_s=each * HOUR_S) for n, each in enumerate(idle_h)]
+    booked = {Account("gpu", Activity.IDLE_MINIMUM, False): Amount(2.9 * HOUR_S, 1)}
+    ledger = Ledger([Hour(HOUR_S, booked)] * 30)
+    found = savings_for(spec_of(replace(GPU, min_workers=3)), *nodes, ledger=ledger)
+    assert sum(each.money.per_hour for each in found) == saved
+
+
 OTHER_MODEL = replace(GPU, name="l4", labels={"ray.io/accelerator-type": "L4"})
 H100 = replace(GPU, labels={"ray.io/accelerator-type": "H100"})
 SPOT = replace(GPU, name="spot", price_per_hour=11, labels={"ray.io/market-type": "spot"})

@@ -139,7 +139,9 @@ def bursts(timeout_s, period_s):
     return scene
 
 
-@pytest.mark.parametrize(("timeout_s", "period_s"), [(1800, HOUR_S), (HOUR_S, 3 * HOUR_S)])
+@pytest.mark.parametrize(
+    ("timeout_s", "period_s"), [(1800, HOUR_S), (HOUR_S, 3 * HOUR_S), (10 * DAY_S, 12 * HOUR_S)]
+)
 def test_learnt_timeout_saves_what_was_said(timeout_s, period_s):
     scene = bursts(timeout_s, period_s)
     (saving,) = scene.savings()

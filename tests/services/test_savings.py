@@ -37,7 +37,7 @@ async def with_an_idle_minimum(stack):
     await stack.beat("head")
     await stack.until_states(STARTING=1)
     (machine,) = (await stack.fleet()).instances
-    await stack.beat(machine.id, idle_s=5000)
+    await stack.beat(machine.id, idle_s=30 * HOUR_S)
     await stack.until(stack.status, lambda x: x.cost.idle_per_hour == 5, "the idle node")
 
 
@@ -52,8 +52,8 @@ async def test_minimum_is_listed_once_the_ledger_has_a_day(minimum):
     async with minimum.running() as stack:
         await with_an_idle_minimum(stack)
         early = await queries.savings(stack.peer)
-        assert shown(early).startswith("Nothing is worth changing at present.\nNot checked: ")
-        assert early.warnings[-1].endswith("that takes 24 h of cost records")
+        assert shown(early).startswith("Nothing is worth changing at present.\nNote: ")
+        assert early.warnings[-1].endswith("checked once the cost ledger has 24 h")
         await record_idle_minimum(stack, "gpu", 1, 30)
         answer, same = await asyncio.gather(*(queries.savings(stack.peer) for _ in range(2)))
     print(shown(answer))
@@ -66,7 +66,7 @@ async def test_minimum_is_listed_once_the_ledger_has_a_day(minimum):
     )
     assert '1. 3,650.00 a month: The minimum of type "gpu" keeps 1 node' in shown(answer)
     assert "\n       gpu:\n         min_workers: 0\n" in shown(answer)
-    assert [each.partition(":")[0] for each in answer.warnings] == [
+    assert [each.partition(" were not checked: ")[0] for each in answer.warnings] == [
         "left-over actors and placement groups"
     ]
 

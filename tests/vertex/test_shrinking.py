@@ -162,7 +162,7 @@ async def test_idle_pool_without_a_price_has_the_estimate_that_the_table_shows(s
     assert f"3 idle nodes, at an estimated {data['cost_per_hour']:.2f} an hour" in said
 
 
-async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):
+async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site, monkeypatch):
     site.vertex.store(resource(*pools(head=3, t4=3)))
     await site.start(LIMITS | {HEAD: {"max_workers": 4}}, busy=everything(T4)[2:3])
     status = await idle_pools(site, 2, removable=4, advising="cluster update")
@@ -170,6 +170,9 @@ async def test_status_does_not_advise_shrinking_a_pool_that_is_in_use(site):
     assert "--count" not in advice[T4]
     assert "shrink_without_drain" in advice[T4]
     assert f"--count {HEAD}=0" in advice[HEAD]
+    monkeypatch.setattr("heliostat.savings.inputs.LASTING_S", 0)
+    (saving,) = (await queries.savings(site.peer)).savings
+    assert saving.steps[0].command == f"heliostat cluster update demo --count {HEAD}=0"
     assert "shrink_without_drain" not in advice[HEAD]
 
 

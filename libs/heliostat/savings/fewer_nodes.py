@@ -6,15 +6,15 @@ only their owner can start again elsewhere.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import LabelRule, Selector
 from heliostat.model.prices import accelerators_of, is_plain, is_spot
 from heliostat.model.reason import counted
-from heliostat.model.resources import DEVICE_RESOURCES
-from heliostat.planner.disruption.free_room import FreeRoom, emptiest_first
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, smallest
+from heliostat.planner.disruption.free_room import FreeRoom, emptiest_first, less
 from heliostat.planner.supply.node_fit import fit_by_size
 from heliostat.planner.supply.node_types import GROUP_LABEL
 from heliostat.ray_versions import SERVE_COMPACTS_SINCE, is_at_least
@@ -22,6 +22,7 @@ from heliostat.savings import steps
 from heliostat.savings.bill import Bill
 from heliostat.savings.inputs import SavingsInputs
 from heliostat.savings.movable_work import (
+    Movable,
     as_needed,
     describe_use,
     is_worth_a_restart,
@@ -95,13 +96,20 @@ def _moves(inputs: SavingsInputs, bill: Bill) -> dict[str, list[str]]:
         if each.node and not each.node.holds_only_objects
     ]
     others.sort(key=order, reverse=True)
-    room = FreeRoom((x.id, x.free, {GROUP_LABEL: x.node_type}) for x in others)
+    room = FreeRoom((x.id, _free_on(inputs, x), {GROUP_LABEL: x.node_type}) for x in others)
     found = {}
     for work in movable:
         bundles = pieces(inputs, work, allowed(work.node.node_type, work.uses_accelerators))
         if places := room.take(work.node.id, bundles):
             found[work.node.id] = places
     return found
+
+
+def _free_on(inputs: SavingsInputs, node: ClusterNode) -> Resources:
+    """Ray adds up what is left of each GPU. The holders show how much of that one actor can get."""
+    if not any(node.free.get(name, 0) % UNIT for name in DEVICE_RESOURCES):
+        return node.free
+    return smallest(node.free, reduce(less, pieces(inputs, Movable(node, node.used)), node.total))
 
 
 def _steps(

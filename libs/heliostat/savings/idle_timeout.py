@@ -16,6 +16,7 @@ from heliostat.planner.history.gaps import LONGEST_GAP_S
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
 from heliostat.savings.inputs import SavingsInputs
+from heliostat.savings.ledger import is_in_use
 from heliostat.savings.saving import Kind, Money, Saving, first_few, types_in_words
 
 FEWEST_GAPS = 10
@@ -63,25 +64,35 @@ def _replay(inputs: SavingsInputs, name: str) -> _Outcome | None:
     # A minimum keeps its nodes under either timeout.
     least = spec.node_types[name].min_workers
     gaps = [each for each in (*known.gaps.ended, *still_open) if each.level > least]
-    if not known.boots_s or len(gaps) < FEWEST_GAPS:
+    stated_s = spec.idle_timeout_of(name)
+    # No learnt timeout is as long as that, whatever the gaps are.
+    is_too_long = stated_s > LONGEST_GAP_S
+    if not known.boots_s or len(gaps) < (1 if is_too_long else FEWEST_GAPS):
         return None
-    pool, stated_s = WarmPool(spec, inputs.history, name), spec.idle_timeout_of(name)
-    idle_s = saved_s = more_boots = 0.0
+    pool = WarmPool(spec, inputs.history, name)
+    stated_cost_s = learnt_cost_s = more_boots = 0.0
     for gap in gaps:
         length_s, learnt_s = min(gap.length_s, LONGEST_GAP_S), pool.timeout(gap.level).seconds
-        boots = (length_s > learnt_s) - (length_s > stated_s or length_s == LONGEST_GAP_S)
-        idle_s += gap.nodes * min(length_s, stated_s)
-        saved_s += gap.nodes * (min(length_s, stated_s) - min(length_s, learnt_s))
-        saved_s -= gap.nodes * boots * known.boot_s
+        boots = (length_s > learnt_s) - (length_s > stated_s)
+        stated_cost_s += gap.nodes * min(length_s, stated_s)
+        learnt_cost_s += gap.nodes * (min(length_s, learnt_s) + boots * known.boot_s)
         more_boots += boots
-    span_s = inputs.now_s - min(each.end_s - each.length_s for each in gaps)
-    recorded = ledger.mean(ledger.nodes(name, lambda each: each is Activity.IDLE_TIMEOUT))
-    # The ledger may be of an earlier, longer timeout, and the gaps of a busier time than usual.
-    saved_nodes = saved_s / max(span_s, idle_s / recorded if recorded else 0, 1.0)
+    span_s = max(inputs.now_s - min(each.end_s - each.length_s for each in gaps), 1.0)
+    waiting = ledger.nodes(name, lambda each: each is Activity.IDLE_TIMEOUT)
+    by_hour = zip(waiting, ledger.nodes(name, is_in_use), strict=True)
+    recorded = ledger.mean([max(idle - max(least - busy, 0), 0) for idle, busy in by_hour])
+    if is_too_long:
+        # The history does not say how long the longest gaps were, but the ledger has their cost.
+        saved_nodes = recorded - learnt_cost_s / span_s
+    else:
+        # The ledger may be of an earlier timeout, and the gaps of a busier time than usual.
+        saved_nodes = min(recorded, stated_cost_s / span_s) * (
+            1 - learnt_cost_s / max(stated_cost_s, 1.0)
+        )
     learnt = duration(pool.timeout(least + 1).seconds)
     waits = f"; work would wait for a node after {more_boots:,.0f} more of them"
     return _Outcome(
-        saved_nodes if recorded or saved_nodes < 0 else 0.0,
+        saved_nodes,
         f"the timeout of {types_in_words([name])} is {duration(stated_s)}, and {learnt} would have "
         f"been best over the last {counted(len(gaps), 'gap')} in its work"
         + (waits if more_boots > 0 else ""),

@@ -28,6 +28,7 @@ from heliostat.savings.saving import first_few
 LEAST_SHARE_OF_BILL = 0.02
 _GROUP_ID_DIGITS = 36
 _MAX_PIECES = 64
+_ONLY_RESERVATIONS = "work can use more memory than it reserves, so check that before you move it"
 
 
 class Movable(NamedTuple):
@@ -41,13 +42,13 @@ class Movable(NamedTuple):
 
 def movable_work(inputs: SavingsInputs, bill: Bill) -> list[Movable]:
     """The nodes whose use has lasted, and whose work is not tied to them as far as Ray shows."""
-    awaited = {each.instance_id for each in inputs.plan.placements}
-    growing = {x.node_type for x in inputs.plan.placements if x.instance_id not in inputs.nodes}
+    # Pending work is about to change how the nodes of these types are used.
+    changing = {each.node_type for each in inputs.plan.placements}
     groups = {each.id: _placement_groups(each) for each in inputs.nodes.values()}
     spans = Counter(group for each in groups.values() for group in each)
     found = []
     for node in bill.unclaimed(inputs.busy_workers):
-        if node.id in awaited or node.node_type in growing or not inputs.has_lasted(node):
+        if node.node_type in changing or not inputs.has_lasted(node):
             continue
         if node.instance is None or node.instance.replica_id or not node.instance.is_settled:
             continue
@@ -102,7 +103,7 @@ def describe_use(inputs: SavingsInputs, nodes: Sequence[ClusterNode]) -> tuple[s
                 line += f" ({first}{', and others' if holders[1:] else ''})"
             yield line
 
-    return first_few(lines(), len(nodes))
+    return *first_few(lines(), len(nodes)), _ONLY_RESERVATIONS
 
 
 def _placement_groups(node: ClusterNode) -> set[str]:

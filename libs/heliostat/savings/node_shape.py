@@ -79,7 +79,9 @@ def smaller_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         by_type[each.node.node_type].append(each)
     busy = Counter(each.node_type for each in inputs.busy_workers)
     for name, work in sorted(by_type.items()):
-        if len(work) == busy[name] and not inputs.spec.traits.removes_by_count:
+        # Other accelerators come only in a few fixed sizes.
+        is_divisible = DEVICE_RESOURCES.intersection(work[0].node.total) <= {"GPU"}
+        if len(work) == busy[name] and is_divisible and not inputs.spec.traits.removes_by_count:
             size, whole = _size_for(work), work[0].node.total
             share = split_price(inputs.spec, inputs.view.prices, name, whole).share_of(size)
             if share <= 1 - LEAST_SAVING_OF_A_NEW_TYPE and not _is_offered(inputs, name, size):
@@ -146,6 +148,7 @@ def _size_for(work: Sequence[Movable]) -> dict[str, int]:
     part = 2.0 ** math.ceil(math.log2(share))
     size = {name: math.ceil(whole[name] * part / UNIT) * UNIT for name in sized}
     size |= {name: most[name] for name in devices}
+    size |= {name: whole[name] for name in most if name not in sized}
     return {name: units for name, units in size.items() if units}
 
 

@@ -30,7 +30,7 @@ def only_objects(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         by_type[node.node_type].append(node)
     for nodes in by_type.values():
         if gone := [each for node in nodes for each in going.get(node.id, ())]:
-            purpose = "List the objects by node, with the process that refers to each"
+            purpose = "List the objects by size, with the process that refers to each"
             yield Saving(
                 Kind.ONLY_OBJECTS,
                 f"Only objects keep {nodes_in_words(gone)}",

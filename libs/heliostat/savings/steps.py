@@ -133,11 +133,11 @@ def shut_down(hosts: Sequence[str]) -> Step:
 
 
 def shrink_pools(inputs: SavingsInputs, nodes: Iterable[ClusterNode]) -> Step:
-    present = Counter(x.node_type for x in inputs.view.fleet.instances.values())
+    present = Counter(x.node_type for x in inputs.view.fleet.instances.values() if not x.is_head)
     words = ["heliostat", "cluster", "update", inputs.spec.name]
     for pool, count in sorted(Counter(each.node_type for each in nodes).items()):
         is_heads = pool == inputs.spec.head_node_type
-        words += ["--count", f"{pool}={max(present[pool] - is_heads - count, not is_heads)}"]
+        words += ["--count", f"{pool}={max(present[pool] - count, not is_heads)}"]
     return Step(
         f"{inputs.spec.traits.title} chooses which machines a shrink removes. When the whole pool "
         "is idle and no job is about to start, run this with your --project and --location:",

@@ -9,7 +9,7 @@ from heliostat.planner.explain.holders import elapsed
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
 from heliostat.savings.inputs import SavingsInputs
-from heliostat.savings.ledger import is_in_use
+from heliostat.savings.ledger import LEAST_RECORDED_S, is_in_use
 from heliostat.savings.saving import Kind, Saving, types_in_words
 
 # In nodes. A node that has just joined counts as busy for a moment.
@@ -24,6 +24,11 @@ def unused_minimum(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         if not idle or name == inputs.spec.head_node_type:
             continue
         needed = most_needed(inputs, name)
+        rises = inputs.history.of(name).rises
+        if not (rises and rises[0].time_s <= inputs.now_s - LEAST_RECORDED_S):
+            # Short peaks are not on record, so only Ray's own idle times can rule them out.
+            idle = [each for each in idle if inputs.lasted_s(each) >= LEAST_RECORDED_S]
+            needed = max(needed, bill.minimum(name) - len(idle))
         # A pool on Vertex AI cannot be empty.
         least = max(needed, inputs.spec.traits.removes_by_count)
         # A minimum that was raised lately has no record to be judged by.

@@ -41,7 +41,7 @@ def _lines(answer: savings_pb2.ListSavingsResponse) -> Iterator[RenderableType]:
     if answer.estimated:
         yield line("* The price is an estimate. The policy's `prices` gives your own.")
     for warning in answer.warnings:
-        yield line(("Not checked: ", "yellow"), warning)
+        yield line(("Note: ", "yellow"), warning)
 
 
 def _a_month(amount: float, is_estimated: bool) -> str:

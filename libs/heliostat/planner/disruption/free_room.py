@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Bundle
-from heliostat.model.resources import Resources, amount_of
+from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources, amount_of
 from heliostat.planner.supply.node_fit import fit_on_node
 
 # After this many looks at a node, nothing more is said to fit. It bounds the time taken.
@@ -32,8 +32,7 @@ class FreeRoom:
             if (index := self._find(bundle, node_id, trial)) is None:
                 return None
             key, room, _ = self._rooms[index]
-            room = trial.get(index, room)
-            trial[index] = {**room, **{k: amount_of(room, k) - n for k, n in bundle.shape}}
+            trial[index] = less(trial.get(index, room), bundle)
             places.append(key)
         for index, room in trial.items():
             key, _, labels = self._rooms[index]
@@ -53,6 +52,17 @@ class FreeRoom:
             elif key != own and (index not in trial or fit_on_node(bundle, trial[index], labels)):
                 return index
         return None
+
+
+def less(room: Resources, bundle: Bundle) -> Resources:
+    """A fraction of a GPU must come from one device, so only the largest rest of one is kept."""
+    left = dict(room)
+    for name, units in bundle.shape:
+        had = amount_of(room, name)
+        left[name] = had - units
+        if name in DEVICE_RESOURCES and had % UNIT < units < UNIT:
+            left[name] = had // UNIT * UNIT - UNIT + max(had % UNIT, UNIT - units)
+    return left
 
 
 def emptiest_first(node: ClusterNode) -> tuple[float, str]:
