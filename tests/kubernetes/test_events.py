@@ -25,7 +25,7 @@ async def test_launches_removals_and_what_is_stuck_are_each_told_once(scaled, mo
     launches = sorted(each.partition(":")[0] for each in events.pop("ScaledUp"))
     assert launches == ["Launching 1 pod of cpu", "Launching 1 pod of gpu"]
     (removal,), (stuck,), (waiting,) = map(events.pop, ("ScaledDown", "PodsStuck", "WorkWaiting"))
-    assert removal.startswith(f"Removing 1 pod of cpu ({pod}): idle for")
+    assert removal.startswith(f"Removing 1 pod of cpu ({pod}): the node has been idle for")
     assert NO_ROOM in stuck
     assert waiting.startswith(
         'No node for 1 x {2 CPU}: node type "cpu" is at its maximum of 1 node'

@@ -225,7 +225,7 @@ async def test_start_command_that_blocks_is_left_running_while_its_node_lives(si
 
 async def test_machine_whose_start_failed_late_is_kept_while_its_raylet_is_unlisted(site):
     await launch(site, worker_start_ray_commands=[start_raylet(site), JOIN, "false"])
-    await site.shows(site.fleet, "the machine's set-up failed")
+    await site.shows(site.fleet, "set-up failed")
     await site.is_tagged("up-to-date")
     await site.stop()
     (site.nodes / "m1").unlink()
@@ -321,7 +321,7 @@ async def test_no_set_up_begins_while_paused(site):
     site.want(CPU=1)
     site.add({STATUS: "uninitialized"})
     site.add({STATUS: "up-to-date"})
-    await site.shows(site.fleet, "the machine's set-up has not begun")
+    await site.shows(site.fleet, "set-up has not begun")
     await site.polls(12)
     assert not site.set_up_logs.exists()
     await queries.resume(site.peer)
