@@ -108,8 +108,10 @@ def check_placements(spec, snapshot, plan):
 @pytest.mark.parametrize("seed", range(150))
 def test_plan_is_admitted_and_replanning_asks_for_nothing_new(seed):
     spec, fleet, snapshot = random_world(seed)
-    plan, memory = plan_round(Memory(), ClusterView(spec, fleet, snapshot), NOW)
-    assert plan_round(Memory(), ClusterView(spec, fleet, snapshot), NOW)[0] == plan
+    # Otherwise the first round would only ask which idle nodes hold a driver or an actor's owner.
+    first = Memory(asked_for_actors=True)
+    plan, memory = plan_round(first, ClusterView(spec, fleet, snapshot), NOW)
+    assert plan_round(first, ClusterView(spec, fleet, snapshot), NOW)[0] == plan
     check_placements(spec, snapshot, plan)
     order = Order("first", snapshot.cluster_id, plan.launches, plan.removals)
     fleet = admit(fleet, spec, Capabilities(multi_host=True), snapshot, order, NOW).fleet

@@ -157,12 +157,10 @@ def test_node_with_a_driver_or_an_actors_owner_stays_until_that_has_gone(monkeyp
     assert_stays_until_unlisted(scene, monkeypatch)
 
 
-def test_node_with_a_starting_actor_is_asked_only_once_under_a_stated_timeout(monkeypatch):
-    scene, asked = Scene(kind("gpu", GPU, price=1, idle_timeout_s=60)), []
+def test_node_with_a_driver_or_an_actors_owner_stays_past_a_stated_timeout_too(monkeypatch):
+    scene = Scene(kind("gpu", GPU, price=1, idle_timeout_s=60))
     list_every_node(scene, monkeypatch)
-    monkeypatch.setattr(scene.ray, "drain", lambda node, **_: asked.append(node) or "it starts")
     assert_stays_until_unlisted(scene, monkeypatch)
-    assert len(asked) == 1
 
 
 @pytest.mark.parametrize("provider", ["fake", KUBERAY_PROVIDER])

@@ -111,17 +111,11 @@ def _learnt(
 def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> bool:
     """Ray calls a node idle although a driver, a starting actor or an actor's owner is on it.
 
-    The list of actors shows them, but it can be long. Under a stated timeout it is read only for a
-    node whose drain was refused, which would otherwise be asked again every few seconds. Without
-    the list, a node does not go sooner than it would under Ray's autoscaler.
+    The list of actors shows them. Without a GCS to ask, a node does not go sooner than it would
+    under Ray's autoscaler.
     """
     inputs, hosts, name = removals.inputs, idle.hosts, idle.hosts[0].node_type
-    was_refused = any(x.instance and x.instance.reason.code == Code.DRAIN_FAILED for x in hosts)
-    if (
-        not (inputs.spec.learns_idle_timeout(name) or was_refused)
-        or inputs.is_one_shot
-        or removals.minimum(hosts, candidate.leaving_first)
-    ):
+    if inputs.is_one_shot or removals.minimum(hosts, candidate.leaving_first):
         return True
     removals.needs_actor_list = True
     listed = inputs.view.snapshot.nodes_with_actors
