@@ -9,11 +9,11 @@ import psutil
 
 from benchmarks.rig.meter import high_water
 from heliostat.api.state.v1 import holders_pb2
+from heliostat.pacing import Pacer
 from heliostat_server import tuning
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.reading import ClusterReader, Reading
 from heliostat_state.gcs.holders.usage import sum_usage, write_usage
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
 

@@ -7,10 +7,10 @@ import pytest
 
 from heliostat import errors
 from heliostat.api.ray.v1 import gcs_pb2, gcs_service_pb2_grpc
+from heliostat.pacing import Pacer
 from heliostat.rpc import channel
 from heliostat_state.gcs.actors import read_actors_and_drivers
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.tables import Tables
 
 FAILED = {"status": {"code": 5, "message": "storage is down"}}

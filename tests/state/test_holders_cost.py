@@ -9,11 +9,11 @@ import pytest
 import structlog
 from google.protobuf.message import Message
 
-from heliostat import errors
+from heliostat import errors, pacing
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.state.v1 import holders_pb2, state_pb2
 from heliostat.model.holders import HolderKind
-from heliostat_state.gcs import listing, pacing, tables
+from heliostat_state.gcs import listing, tables
 from heliostat_state.gcs.holders import actors, groups, jobs, reader
 from tests.state import work
 from tests.state.caller import state_service

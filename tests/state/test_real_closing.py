@@ -11,11 +11,11 @@ from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.model.provider import Change, GroupChange
 from heliostat.model.resources import HEAD_RESOURCE, UNIT
 from heliostat.model.spec import ClusterSpec, NodeType
+from heliostat.pacing import Pacer
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
 from heliostat_state.gcs.actors import job_in_use, read_actors_and_drivers
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders import cleanup, groups
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import pending_placeholders, placeholders_on

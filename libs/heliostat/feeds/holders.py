@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from heliostat.api.state.v1 import holders_pb2, state_pb2_grpc
 from heliostat.model.holders import HolderList, Owner, OwnerUsage, UsageByNode
 from heliostat.model.resources import to_fixed, to_shape
-from heliostat.pacing import paced
+from heliostat.pacing import Pacer
 from heliostat.rpc.channel import Peer
 from heliostat.wire.holders import read_holder_list
 
@@ -48,7 +48,7 @@ async def _read_usage(answer: holders_pb2.GetUsageByOwnerResponse) -> UsageByNod
     by_node: defaultdict[str, list[OwnerUsage]] = defaultdict(list)
     # Many nodes hold the same, and then share one value.
     known: dict[OwnerUsage, OwnerUsage] = {}
-    async for each in paced(answer.usage):
+    async for each in Pacer(unhurried=True).each(answer.usage):
         reserved, tasks = (to_shape(to_fixed(x, "usage")) for x in (each.reserved, each.tasks))
         usage = OwnerUsage(owners[each.owner], reserved, tasks)
         by_node[each.node_id].append(known.setdefault(usage, usage))

@@ -1,9 +1,10 @@
 """Keeps up with what each job is to be charged for a second.
 
-This goes through every node and every owner on it, so it is paced. In a cluster of 10,000 nodes one
-pass can take half a minute, and the meter goes on with the last one.
+This goes through every node and every owner on it, so it takes at most about 3% of the time. In a
+cluster of 10,000 nodes, passes can be half a minute apart, and the meter goes on with the last one.
 """
 
+import asyncio
 from collections.abc import Sequence
 
 from heliostat.cost.accounts import Activity, Machines
@@ -12,8 +13,10 @@ from heliostat.errors import HeliostatError, RefusedError
 from heliostat.feeds.holders import UsageFeed
 from heliostat.model.cluster_view import ClusterView
 from heliostat.observability.conditions import Conditions
-from heliostat.pacing import paced
+from heliostat.pacing import Pacer
 from heliostat.rpc.channel import Peer
+
+PAUSE_PER_WORK = 30
 
 
 class JobCharges:
@@ -35,9 +38,11 @@ class JobCharges:
         if machines is self._machines and self._feed.usage is earlier:
             return
         charges: dict[OwnerAccount, Charge] = {}
-        async for key, charge in paced(charges_each_second(view, machines, self._feed.usage)):
+        pacer = Pacer(unhurried=True)
+        async for key, charge in pacer.each(charges_each_second(view, machines, self._feed.usage)):
             add_to(charges, key, charge)
         self.each_second, self._machines = charges, machines
+        await asyncio.sleep(pacer.work_s * PAUSE_PER_WORK)
 
     async def _read_usage(self, team_key: str) -> str | None:
         """Returns what is wrong with it."""

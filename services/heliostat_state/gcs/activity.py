@@ -13,9 +13,9 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.resources import belongs_to_group
+from heliostat.pacing import Pacer
 from heliostat_state import keys
 from heliostat_state.gcs.internal_names import SUPERVISOR_PREFIX, is_dashboards, is_librarys
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders.visibility import hide_placeholders
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.serve.names import NAMESPACE as SERVE_NAMESPACE

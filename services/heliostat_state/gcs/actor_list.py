@@ -5,12 +5,12 @@ import time
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.model.resources import to_floats
+from heliostat.pacing import Pacer
 from heliostat.ray_versions import serve_moves_replicas
 from heliostat.wire.bundles import write_bundle
 from heliostat.wire.ray_state import read_node
 from heliostat_state.gcs.actors import read_actors_and_drivers
 from heliostat_state.gcs.mirror import Mirror
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.serve.draining import use_besides_serve
 from heliostat_state.gcs.serve.movable import movable_replicas
 from heliostat_state.gcs.serve.names import has_live_controller

@@ -11,8 +11,8 @@ The GCS has no record of those.
 from typing import NamedTuple
 
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.serve.names import NAMESPACE, is_proxy, is_replica
 from heliostat_state.gcs.tables import Tables, is_job_id
 

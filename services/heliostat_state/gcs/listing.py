@@ -18,8 +18,8 @@ from google.protobuf.message import DecodeError
 
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.errors import UnavailableError
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.pacing import Pacer
 
 # gRPC needs about three times a reply's size to receive it.
 MAX_REPLY_BYTES = 48 * 2**20

@@ -12,6 +12,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import drains_pb2, holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
+from heliostat.pacing import Pacer
 from heliostat_state import keys, validation
 from heliostat_state.gcs.activity import read_activity
 from heliostat_state.gcs.actor_list import list_nodes_with_actors
@@ -21,7 +22,6 @@ from heliostat_state.gcs.drains import DrainReader
 from heliostat_state.gcs.driver_log import publish_lines
 from heliostat_state.gcs.event_log import EventLog
 from heliostat_state.gcs.holders.answers import Holders
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders.cleanup import PlaceholderCleanup
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import hide_placeholders

@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Callable
 
-from heliostat_state.gcs.pacing import Pacer
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.tables import Tables
 
 REFUSAL = "an actor is starting on the node or waits in its queue, and would die with it"

@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.errors import UnavailableError
+from heliostat.pacing import Pacer
 from heliostat_state.gcs import listing
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.listing import ACTORS, JOBS, ListSize, Reply, read_bounded_list, read_list
-from heliostat_state.gcs.pacing import Pacer
 
 SPLIT_FROM_BYTES = 8 * 2**20
 # No more ended jobs are searched in one read. With more jobs, one long reply is tried first.

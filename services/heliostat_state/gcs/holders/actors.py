@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat.model.holders import HolderKind
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.work import (
     Traits,
     Work,
@@ -16,7 +17,6 @@ from heliostat_state.gcs.holders.work import (
     seconds_from_ms,
 )
 from heliostat_state.gcs.internal_names import SUPERVISOR_PREFIX, is_librarys
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.serve import names as serve
 from heliostat_state.gcs.tables import Tables
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from heliostat.api.state.v1 import holders_pb2
 from heliostat.model.holders import Holder, HolderKind, Job
 from heliostat.model.resources import MAX_AMOUNT, UNIT
+from heliostat.pacing import Pacer
 from heliostat.wire.holders import write_holder, write_job
 from heliostat.wire.times import timestamp
 from heliostat_state.gcs.holders.lookups import CALLER_TIMEOUT_S, Lookups
@@ -18,7 +19,6 @@ from heliostat_state.gcs.holders.reader import Reader
 from heliostat_state.gcs.holders.reading import Reading, Row
 from heliostat_state.gcs.holders.usage import Usage, sum_usage, write_usage
 from heliostat_state.gcs.holders.work import Traits, clip
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
 

@@ -15,6 +15,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.errors import HeliostatError
 from heliostat.model.holders import HolderKind
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.work import (
     GROUP_RESOURCE,
@@ -25,7 +26,6 @@ from heliostat_state.gcs.holders.work import (
     seconds_from_ms,
 )
 from heliostat_state.gcs.mirror import Mirror
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.placeholders.visibility import ID_PREFIX
 from heliostat_state.gcs.serve import names as serve
 

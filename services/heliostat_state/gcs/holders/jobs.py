@@ -14,12 +14,12 @@ import msgspec
 
 from heliostat.api.ray.v1.gcs_pb2 import JobTableData
 from heliostat.model.holders import Job
+from heliostat.pacing import Pacer
 from heliostat_state import keys
 from heliostat_state.gcs import listing
 from heliostat_state.gcs.holders.work import clip, seconds_from_ms
 from heliostat_state.gcs.internal_names import is_dashboards
 from heliostat_state.gcs.listing import JOBS, ListSize, read_bounded_list, read_list
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.tables import Tables, is_job_id, jobs_request
 
 SHORT_LIST_BYTES = 256 * 1024

@@ -12,13 +12,13 @@ from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
 from heliostat.errors import HeliostatError, LimitExceededError
 from heliostat.model.holders import Job
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.jobs import read_job
 from heliostat_state.gcs.holders.reading import Row
 from heliostat_state.gcs.holders.tasks import ACTOR_ID_BYTES, NO_ACTOR, task_traits
 from heliostat_state.gcs.holders.work import Traits
 from heliostat_state.gcs.listing import JOBS, TASKS, ListSize, Reply, read_bounded_list, read_list
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.tables import is_job_id, jobs_request
 
 T = TypeVar("T")

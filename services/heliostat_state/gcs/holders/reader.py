@@ -16,8 +16,8 @@ import structlog
 
 from heliostat.errors import HeliostatError, UnavailableError
 from heliostat.notify import Version
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.reading import ClusterReader, Reading
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import HeliostatError
 from heliostat.model.holders import HolderKind
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.actors import read_actors
 from heliostat_state.gcs.holders.ancestry import Ancestry
 from heliostat_state.gcs.holders.groups import Groups
@@ -20,7 +21,6 @@ from heliostat_state.gcs.holders.tasks import RunningTasks, read_running_tasks
 from heliostat_state.gcs.holders.work import Traits, Work
 from heliostat_state.gcs.listing import ListSize
 from heliostat_state.gcs.mirror import Mirror
-from heliostat_state.gcs.pacing import Pacer
 from heliostat_state.gcs.tables import Tables
 
 # A driver reports itself as a task within a second or two, unless task events are off.

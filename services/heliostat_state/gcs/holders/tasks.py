@@ -15,11 +15,11 @@ from typing import NamedTuple
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
 from heliostat.model.holders import HolderKind
+from heliostat.pacing import Pacer
 from heliostat_state.gcs import listing
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.work import Traits, Work, clip, group_id_of, plain_shape
 from heliostat_state.gcs.listing import TASKS, ListSize, read_bounded_list
-from heliostat_state.gcs.pacing import Pacer
 
 ACTOR_ID_BYTES = 16
 NO_ACTOR = b"\xff" * ACTOR_ID_BYTES

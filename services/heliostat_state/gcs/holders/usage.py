@@ -7,8 +7,8 @@ from typing import NamedTuple
 from heliostat.api.state.v1 import holders_pb2
 from heliostat.model.holders import HolderKind, Owner, OwnerUsage
 from heliostat.model.resources import UNIT, Shape, to_shape
+from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.reading import Reading, Row
-from heliostat_state.gcs.pacing import Pacer
 
 _OF_THIS_PROCESS = secrets.token_hex(4)
 
