@@ -141,7 +141,10 @@ class _Page:
     def _heading(self, entry: _Entry) -> str:
         """Without punctuation, which renderers drop from an anchor each in their own way."""
         name = entry.proto.name
-        return name if self._uses[name] == 1 else f"{name} in {entry.group}"
+        if self._uses[name] == 1:
+            return name
+        parent = self._entries.get(entry.name.rpartition(".")[0])
+        return f"{name} in {parent.proto.name if parent else entry.group}"
 
     def _type(self, name: str) -> str:
         if name.startswith(".google.protobuf."):

@@ -23,6 +23,8 @@ MIGRATION = """
         sampled_money REAL NOT NULL,
         cpu_seconds REAL NOT NULL,
         gpu_seconds REAL NOT NULL,
+        unused_seconds REAL NOT NULL,
+        unused_money REAL NOT NULL,
         PRIMARY KEY (step_s, start_s, node_type, activity, estimated, job, ray_cluster, team, app)
     ) WITHOUT ROWID;
     CREATE TABLE cluster (
@@ -35,6 +37,7 @@ MAX_ROWS = 100_000
 
 _ACCOUNT = "node_type, activity, estimated"
 _KEY = f"step_s, start_s, {_ACCOUNT}, job, ray_cluster, team, app"
+_PLACES = ", ".join("?" for _ in ("step_s", "start_s", *OwnerAccount._fields, *Charge._fields))
 _SUMS = ", ".join(f"sum({name})" for name in Charge._fields)
 _ADD = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{x} = {x} + excluded.{x}" for x in Charge._fields)
 # Whether a job is known matters to every report, but which job it is matters to only one.
@@ -58,7 +61,7 @@ class ChargeTable:
 
     def add(self, start_s: float, step_s: int, charges: Charges, share: float) -> None:
         self._database.executemany(
-            f"INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {_ADD}",
+            f"INSERT INTO charges VALUES ({_PLACES}) {_ADD}",
             [(step_s, start_s, *key, *Charge().plus(x, share)) for key, x in charges.items()],
         )
 
@@ -76,7 +79,7 @@ class ChargeTable:
             f"""
             WITH largest AS (
                 SELECT {column} FROM charges WHERE {_IN_RANGE} AND {column} NOT IN ('', :smaller)
-                GROUP BY 1 ORDER BY sum(money) DESC, 1 LIMIT :most
+                GROUP BY 1 ORDER BY sum(money + unused_money) DESC, 1 LIMIT :most
             )
             SELECT iif(start_s >= :start AND start_s + step_s <= :end, NULL, start_s), step_s,
                 {_ACCOUNT}, {_SELECTED[by].format(name=name)}, {_SUMS}
@@ -131,7 +134,7 @@ class ChargeTable:
             }
             chosen = f"""
                 SELECT {{0}} FROM charges WHERE step_s = :step AND job NOT IN ('', :smaller)
-                ORDER BY money, {_KEY} LIMIT :count
+                ORDER BY money + unused_money, {_KEY} LIMIT :count
             """
             run(
                 f"""
@@ -144,7 +147,9 @@ class ChargeTable:
             )
             run(f"DELETE FROM charges WHERE ({_KEY}) IN ({chosen.format(_KEY)})", cheapest)
         if excess := self._excess(step_s):
-            chosen = f"SELECT {_KEY} FROM charges WHERE step_s = ? ORDER BY money LIMIT ?"
+            chosen = f"""
+                SELECT {_KEY} FROM charges WHERE step_s = ? ORDER BY money + unused_money LIMIT ?
+            """
             run(f"DELETE FROM charges WHERE ({_KEY}) IN ({chosen})", (step_s, excess))
 
     def forget_before(self, time_s: int) -> None:

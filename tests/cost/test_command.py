@@ -114,7 +114,7 @@ async def test_rows_by_owner_add_up_in_all_three_forms_and_keep_names_as_text(tm
         ("(idle)", pytest.approx(6)),
     ]
     assert {each["name"]: each["cost"] for each in shared["groups"]} == pytest.approx(
-        {"ml": 6, "(no team)": 3, "(unattributed)": 3}
+        {"ml": 7, "(no team)": 3.5, "(unattributed)": 1.5}
     )
     *groups, gap = csv.DictReader(table.splitlines())
     assert [each["job"][:2] for each in groups] == ["'=", "'0", "(u", "(i"]
@@ -159,9 +159,10 @@ async def test_faulty_period_is_refused_with_its_field(tmp_path):
             ({"cost": math.nan}, "cost must be from 0"),
             ({"node_hours": -1}, "node_hours and cost"),
             ({"activity": 99}, "activity"),
-            ({"charges": [{"cost": 4}, {"cost": 4}]}, r"charges\[1\]: the charges add up to more"),
+            ({"charges": [{"cost": 4}, {"cost": 4}]}, "the charges for 'gpu' add up to more"),
             ({"charges": [{"node_type": "cpu", "cost": 1}]}, "more than their entry"),
-            ({"charges": [{"gpu_hours": math.inf}]}, "hours and costs must be from 0"),
+            ({"charges": [{"gpu_hours": math.inf}]}, "and costs must be from 0"),
+            ({"charges": [{"unused_cost": 1}]}, "more than their entry"),
             ({"charges": [{"activity": "ACTIVITY_STARTING"}]}, "must be ACTIVITY_BUSY or"),
             ({"charges": [{"job": "x" * 257}]}, "more than 256 characters"),
             ({"end_s": NOON - 1}, "must run forwards"),

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from heliostat.cost.accounts import Activity, each_second, paid_machines
+from heliostat.cost.accounts import Activity, Amount, each_second, paid_machines
 from heliostat.cost.groups import GroupBy, GroupKind, break_down
 from heliostat.cost.meter import Period
-from heliostat.cost.owners import add_to, charges_each_second, within
+from heliostat.cost.owners import Charge, add_to, charges_each_second, within
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.holders import Owner, OwnerUsage
 from heliostat.model.rate_card import PER_ACCELERATOR, PER_CPU, PER_GIB
@@ -125,7 +125,7 @@ def test_node_of_any_kind_that_one_job_fills_is_charged_to_it_whole(resources):
     [
         (8, {"a": 1.5, "b": 0.5, UNATTRIBUTED: 2}),
         (2, {"a": 0.75, "b": 0.25, IDLE: 3}),
-        (0, {IDLE: 4}),
+        (0, {"a": 0, "b": 0, IDLE: 4}),
     ],
 )
 def test_charges_of_an_earlier_moment_never_exceed_what_is_held_now(used, expected):
@@ -160,6 +160,23 @@ def test_idle_gpus_are_shared_among_those_who_use_gpus_and_the_head_among_all():
     assert an_hour(sums, share_idle=True) == {"etl": 8.5 * with_head, "up": 24 * with_head}
     assert an_hour(sums, GroupBy.NODE_TYPE, share_idle=True) == {"gpu": 24, "cpu": 8, "head": 1}
     assert an_hour(sums, GroupBy.CLUSTER, share_idle=True) == {"prod": 33}
+
+
+def test_actor_that_reserves_nothing_has_a_row_and_gets_the_node_that_it_keeps():
+    sums = rates((holding("a", GPU), holds("hog")), (holding("b", CPU, CPU=2), holds("etl", CPU=2)))
+    assert an_hour(sums) == {"hog": 0, "etl": 1, IDLE: 15}
+    assert an_hour(sums, share_idle=True) == {"hog": 12, "etl": 4}
+
+
+def test_small_task_on_a_node_type_does_not_pay_for_all_of_its_idle_workers():
+    amounts, charges = rates((holding("a", GPU, CPU=1), holds("tiny", tasks={"CPU": 1})))
+    month, big = rates((node("a", GPU, idle_s=5),), (holding("b", CPU, CPU=8), holds("x", CPU=8)))
+    brief = {key: Charge().plus(each, 1e-5) for key, each in charges.items()}
+    whole = month | {key: Amount().plus(each, 1e-5) for key, each in amounts.items()}
+    rows = break_down(whole, big | brief, GroupBy.JOB, share_idle=True).rows
+    assert {group.name: row.charge.money * 3600 for group, row in rows} == pytest.approx(
+        {"x": 16, "tiny": 0}, abs=0.01
+    )
 
 
 def test_idle_cost_keeps_its_row_when_there_is_nobody_to_share_it():
@@ -200,7 +217,8 @@ def test_whatever_was_seen_the_ledger_takes_the_charges_and_the_rows_add_up(seed
 
     kinds = [HEAD, *chance.choices([CPU, GPU], k=12)]
     sums = rates(*((holding(f"n{n}", x, **some(x)), *seen(x)) for n, x in enumerate(kinds)))
-    sent = read_period(write_period(Period(NOW, NOW + 1, *sums)), "period")
+    period = Period(NOW, NOW + 1, sums[0], within(sums[1], sums[0]))
+    sent = read_period(write_period(period), "period")
     for by in GroupBy:
         for share_idle in (False, True):
             rows = break_down(sent.amounts, sent.charges, by, share_idle=share_idle).rows

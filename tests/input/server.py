@@ -25,7 +25,12 @@ def _methods():
 
 
 # Services of the GCS that we call but do not serve.
-_NOT_SERVED = ("ActorInfoGcsService.", "JobInfoGcsService.", "PlacementGroupInfoGcsService.")
+_NOT_SERVED = (
+    "ActorInfoGcsService.",
+    "JobInfoGcsService.",
+    "PlacementGroupInfoGcsService.",
+    "TaskInfoGcsService.",
+)
 METHODS = {name: each for name, each in sorted(_methods()) if not name.startswith(_NOT_SERVED)}
 
 

@@ -145,7 +145,7 @@ LEDGER = {stretch: (amounts, {}) for stretch, amounts in _COSTS.items()}
 _CHARGES = (
     {
         OwnerAccount("cpu", Activity.BUSY, False, "02000000", "ab12cd34", "größe"): Charge(
-            60, 0.25, 0.125, 240
+            60, 0.25, 0.125, 240, 0, 15, 0.0625
         ),
         OwnerAccount("cpu", Activity.BUSY, False): Charge(30, 0.125, 0, 120),
     },

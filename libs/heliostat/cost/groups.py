@@ -3,16 +3,20 @@
 Every row is a part of one of the ledger's accounts, so the rows add up to its total.
 """
 
+import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from heliostat.cost.accounts import Account, Activity, Amounts
-from heliostat.cost.owners import Charge, Charges, OwnerAccount
+from heliostat.cost.accounts import Activity, Amount, Amounts
+from heliostat.cost.owners import Charge, Charges, OwnerAccount, taken_by
 
 # The most jobs, teams or apps that one report names.
 MAX_GROUPS = 20_000
+# A job that ran for seconds on a node type is not the cause of a month of its idle workers.
+MOST_IDLE_PER_OWN = 10.0
 # Less than this part of an account is what rounding leaves behind.
 _ROUNDING = 1e-9
 
@@ -64,6 +68,10 @@ class Row(NamedTuple):
             self.shared_money + other.shared_money,
         )
 
+    def times(self, factor: float) -> "Row":
+        charge = Charge().plus(self.charge, factor)
+        return Row(charge, self.estimated_money * factor, self.shared_money * factor)
+
 
 class Breakdown(NamedTuple):
     rows: list[tuple[Group, Row]]
@@ -95,25 +103,24 @@ def break_down(
     share_idle: bool = False,
 ) -> Breakdown:
     clusters = Counter(job for job, _ in {(x.job, x.ray_cluster) for x in charges})
-    # Idle GPUs are the cost of those who use GPUs, and not of a job that needs only CPUs. So each
-    # node type's idle cost is shared first. What is left, and the head, is shared among all.
+    # A node type's idle workers are first the cost of those who used that type. What is left of
+    # them, and the head, is shared among all.
     by_type: defaultdict[str | None, dict[Group, Row]] = defaultdict(dict)
     unattributed = 0.0
-    for account, charge, unheld in _parts(amounts, charges):
+    for account, row, unheld in _parts(amounts, charges, with_unused=share_idle):
         group = _group(account, by, cluster, is_reused=clusters[account.job] > 1)
-        row = Row(charge, charge.money * account.estimated)
         if unheld and share_idle and by in _OF_MACHINES:
-            row = row._replace(shared_money=charge.money)
+            row = row._replace(shared_money=row.charge.money)
         elif unheld:
             group = unheld
         rows = by_type[None if unheld and account.activity is Activity.HEAD else account.node_type]
-        _add(rows, group, row)
-        unattributed += charge.money * (not unheld and not account.job)
+        _add(rows, group, row._replace(estimated_money=row.charge.money * account.estimated))
+        unattributed += row.charge.money * (not unheld and not account.job)
     total: dict[Group, Row] = {}
     for rows in by_type.values():
-        for group, row in (_shared(rows) if share_idle else rows).items():
+        for group, row in (_shared(rows, MOST_IDLE_PER_OWN) if share_idle else rows).items():
             _add(total, group, row)
-    found = (_shared(total) if share_idle else total).items()
+    found = (_shared(total, math.inf) if share_idle else total).items()
     in_order = sorted(found, key=lambda each: (each[0].kind, -each[1].charge.money, each[0].name))
     return Breakdown(in_order, unattributed)
 
@@ -123,19 +130,21 @@ def _add(rows: dict[Group, Row], group: Group, row: Row) -> None:
 
 
 def _parts(
-    amounts: Amounts, charges: Charges
-) -> Iterator[tuple[OwnerAccount, Charge, Group | None]]:
+    amounts: Amounts, charges: Charges, *, with_unused: bool
+) -> Iterator[tuple[OwnerAccount, Row, Group | None]]:
     """The charges, and then the rest of each account, with its row if no work held it."""
-    charged: defaultdict[Account, Charge] = defaultdict(Charge)
     for key, charge in charges.items():
-        charged[key.account] = charged[key.account].plus(charge)
-        yield key, charge, None
+        unused = Charge(charge.unused_seconds, charge.unused_money) if with_unused else Charge()
+        yield key, Row(charge.plus(unused), shared_money=unused.money), None
+    charged = taken_by(charges)
     for account, (host_seconds, money) in amounts.items():
-        taken = charged[account]
+        is_taken = with_unused or account.activity is not Activity.IDLE_UNUSED
+        taken = charged.get(account, Amount()) if is_taken else Amount()
         rest = Charge(max(host_seconds - taken.host_seconds, 0), max(money - taken.money, 0))
         if rest.host_seconds > host_seconds * _ROUNDING or rest.money > money * _ROUNDING:
             is_idle, is_busy = account.activity.state == "idle", account.activity is Activity.BUSY
-            yield OwnerAccount(*account), rest, None if is_busy else _IDLE if is_idle else _OVERHEAD
+            unheld = None if is_busy else _IDLE if is_idle else _OVERHEAD
+            yield OwnerAccount(*account), Row(rest), unheld
 
 
 def _group(account: OwnerAccount, by: GroupBy, cluster: str, *, is_reused: bool) -> Group:
@@ -150,14 +159,16 @@ def _group(account: OwnerAccount, by: GroupBy, cluster: str, *, is_reused: bool)
     return Group(GroupKind.NONE, _WITHOUT[by]) if is_known else _UNATTRIBUTED
 
 
-def _shared(rows: dict[Group, Row]) -> dict[Group, Row]:
-    """With what nobody held spread over the other rows, unless there are none."""
-    held = {group: row for group, row in rows.items() if group not in (_IDLE, _OVERHEAD)}
-    if not (whole := sum(row.charge.money for row in held.values())):
+def _shared(rows: dict[Group, Row], most_per_own: float) -> dict[Group, Row]:
+    """With what nobody held spread over the known owners, each up to a multiple of its own cost."""
+    unheld = {group: rows[group] for group in (_IDLE, _OVERHEAD) if group in rows}
+    owners = [group for group in rows if group not in (*unheld, _UNATTRIBUTED)]
+    if not (whole := sum(rows[group].charge.money for group in owners)):
         return rows
-    unheld = rows.get(_IDLE, Row()).plus(rows.get(_OVERHEAD, Row()))
-    for group, row in held.items():
-        share = row.charge.money / whole
-        more = Charge().plus(unheld.charge, share)
-        held[group] = row.plus(Row(more, unheld.estimated_money * share, more.money))
-    return held
+    pool = functools.reduce(Row.plus, unheld.values(), Row())
+    spread = min(1.0, most_per_own * whole / pool.charge.money) if pool.charge.money else 1.0
+    shared = {group: row for group, row in rows.items() if group not in unheld}
+    for group in owners:
+        more = pool.times(spread * rows[group].charge.money / whole)
+        shared[group] = shared[group].plus(more._replace(shared_money=more.charge.money))
+    return shared | {group: row.times(1 - spread) for group, row in unheld.items() if spread < 1}

@@ -5,7 +5,6 @@ says by whom, and is older. So no job is charged for more than it was seen to ho
 together for more than the node reports. What is left over has no owner.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +16,7 @@ from heliostat.model.resources import DEVICE_RESOURCES, UNIT, Resources
 
 KeyT = TypeVar("KeyT")
 
+_LEAST_WEIGHT = 0.01
 _JOB_ID_DIGITS = 8
 _CLUSTER_ID_DIGITS = 8
 
@@ -46,6 +46,9 @@ class Charge(NamedTuple):
     cpu_seconds: float = 0.0
     gpu_seconds: float = 0.0
     """Of accelerators of any kind."""
+    unused_seconds: float = 0.0
+    unused_money: float = 0.0
+    """The owner's share of the unused room on its workers. It is a part of the idle cost."""
 
     def plus(self, other: "Charge", times: float = 1.0) -> "Charge":
         return Charge(
@@ -54,7 +57,15 @@ class Charge(NamedTuple):
             self.sampled_money + other.sampled_money * times,
             self.cpu_seconds + other.cpu_seconds * times,
             self.gpu_seconds + other.gpu_seconds * times,
+            self.unused_seconds + other.unused_seconds * times,
+            self.unused_money + other.unused_money * times,
         )
+
+    def parts(self, account: Account) -> Iterator[tuple[Account, Amount]]:
+        """What it takes of the ledger's accounts, given the one for what is held."""
+        yield account, Amount(self.host_seconds, self.money)
+        unused = Account(account.node_type, Activity.IDLE_UNUSED, account.estimated)
+        yield unused, Amount(self.unused_seconds, self.unused_money)
 
 
 Charges = Mapping[OwnerAccount, Charge]
@@ -80,24 +91,43 @@ def charges_each_second(
             continue
         for node in nodes:
             held, seen = split.held(split.free_on(node)), usage.get(node.id, ())
-            for owner, charge in _charges(split, held, seen, price / 3600):
+            charges = list(_charges(split, held, seen, price / 3600))
+            if account.activity is Activity.BUSY:
+                charges += _unused_room(split, charges, seen, price / 3600)
+            for owner, charge in charges:
                 yield OwnerAccount(*account, *(_names(owner, view) if owner else ())), charge
 
 
 def within(charges: Charges, amounts: Amounts) -> Charges:
     """Charges of an earlier moment, scaled down wherever they add up to more than `amounts`."""
-    charged: defaultdict[Account, Amount] = defaultdict(Amount)
-    for key, charge in charges.items():
-        charged[key.account] = charged[key.account].plus(Amount(charge.host_seconds, charge.money))
-    factors = {}
-    for account, parts in charged.items():
+    factors: dict[Account, float] = {}
+    for account, parts in taken_by(charges).items():
         pairs = zip(parts, amounts.get(account, Amount()), strict=True)
         factors[account] = min([1.0, *(whole / part for part, whole in pairs if part)])
-    return {
-        key: Charge().plus(charge, factor)
-        for key, charge in charges.items()
-        if (factor := factors[key.account])
-    }
+    scaled = {}
+    for key, charge in charges.items():
+        held, unused = (factors[account] for account, _ in charge.parts(key.account))
+        scaled[key] = (
+            Charge()
+            .plus(charge, held)
+            ._replace(
+                unused_seconds=charge.unused_seconds * unused,
+                unused_money=charge.unused_money * unused,
+            )
+        )
+    return {key: charge for key, charge in scaled.items() if any(charge)}
+
+
+def taken_by(charges: Charges) -> dict[Account, Amount]:
+    """How much of each of the ledger's accounts the charges take together."""
+    by_account: dict[Account, Charge] = {}
+    for key, charge in charges.items():
+        add_to(by_account, key.account, charge)
+    taken: dict[Account, Amount] = {}
+    for held, charge in by_account.items():
+        for account, amount in charge.parts(held):
+            taken[account] = taken.get(account, Amount()).plus(amount)
+    return taken
 
 
 def _names(owner: Owner, view: ClusterView) -> tuple[str, str, str, str]:
@@ -124,6 +154,28 @@ def _charges(
         devices = sum(units for name, units in own.items() if name in DEVICE_RESOURCES)
         cpus = own.get("CPU", 0)
         yield owner, Charge(share, money, money * is_sampled, cpus / UNIT, devices / UNIT)
+
+
+def _unused_room(
+    split: PriceSplit,
+    charges: list[tuple[Owner | None, Charge]],
+    seen: tuple[OwnerUsage, ...],
+    price: float,
+) -> list[tuple[Owner | None, Charge]]:
+    """The rest of a worker, split among those who keep it in proportion to what they hold.
+
+    An actor that reserves nothing keeps its node too. It counts as the one CPU that Ray needs in
+    order to place it.
+    """
+    weights = [(owner, charge.host_seconds) for owner, charge in charges]
+    if (unused := round(1 - sum(weight for _, weight in weights), 12)) <= 0:
+        return []
+    for each in seen:
+        if not (each.reserved or each.tasks):
+            weights.append((each.owner, split.share_of({"CPU": UNIT}) or _LEAST_WEIGHT))
+    whole = sum(weight for _, weight in weights)
+    shares = ((owner, unused * weight / whole) for owner, weight in weights if owner and weight)
+    return [(owner, Charge(unused_seconds=x, unused_money=x * price)) for owner, x in shares]
 
 
 def _claims(held: Resources, seen: tuple[OwnerUsage, ...]) -> Iterator[_Claim]:

@@ -8,7 +8,7 @@ from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Account, Activity, Amount, Amounts
 from heliostat.cost.groups import Group, GroupBy, Row
 from heliostat.cost.meter import Period
-from heliostat.cost.owners import Charge, OwnerAccount, add_to
+from heliostat.cost.owners import Charge, OwnerAccount, add_to, taken_by
 from heliostat.errors import InvalidInputError
 from heliostat.wire.times import checked_seconds, timestamp
 
@@ -60,7 +60,9 @@ def write_group(group: Group, row: Row) -> cost_pb2.CostGroup:
 
 def write_period(period: Period) -> cost_pb2.CostPeriod:
     """If there are too many charges the cheapest are left out, and their money has no owner."""
-    charges = heapq.nlargest(MAX_ENTRIES, period.charges.items(), key=lambda each: each[1].money)
+    charges = heapq.nlargest(
+        MAX_ENTRIES, period.charges.items(), key=lambda each: each[1].money + each[1].unused_money
+    )
     return cost_pb2.CostPeriod(
         range=write_range(period.start_s, period.end_s),
         entries=[write_entry(*each) for each in period.amounts.items()],
@@ -82,6 +84,8 @@ def _write_charge(key: OwnerAccount, charge: Charge) -> cost_pb2.OwnerCharge:
         sampled_cost=charge.sampled_money,
         cpu_hours=charge.cpu_seconds / 3600,
         gpu_hours=charge.gpu_seconds / 3600,
+        unused_node_hours=charge.unused_seconds / 3600,
+        unused_cost=charge.unused_money,
     )
 
 
@@ -116,7 +120,6 @@ def _read_charges(
     messages: Iterable[cost_pb2.OwnerCharge], amounts: Amounts, where: str
 ) -> dict[OwnerAccount, Charge]:
     charges: dict[OwnerAccount, Charge] = {}
-    charged: dict[Account, Amount] = {}
     for index, each in enumerate(messages):
         at, activity = f"{where}.charges[{index}]", _ACTIVITIES.get(each.activity)
         if activity is None or activity not in (Activity.BUSY, Activity.HEAD):
@@ -124,15 +127,22 @@ def _read_charges(
         names = each.job, each.ray_cluster, each.team, each.app
         if max(map(len, (each.node_type, *names))) > MAX_NAME_CHARS:
             raise InvalidInputError(f"{at} has a name of more than {MAX_NAME_CHARS} characters")
-        given = each.node_hours, each.cost, each.sampled_cost, each.cpu_hours, each.gpu_hours
-        if not all(0 <= amount <= _MAX_AMOUNT for amount in given):
-            raise InvalidInputError(f"{at}: hours and costs must be from 0 to {_MAX_AMOUNT:g}")
-        seconds = each.node_hours * 3600, each.cpu_hours * 3600, each.gpu_hours * 3600
-        charge = Charge(seconds[0], each.cost, min(each.sampled_cost, each.cost), *seconds[1:])
-        account = Account(each.node_type, activity, each.estimated)
-        charged[account] = charged.get(account, Amount()).plus(Amount(seconds[0], each.cost))
-        pairs = zip(charged[account], amounts.get(account, Amount()), strict=True)
+        charge = Charge(
+            each.node_hours * 3600,
+            each.cost,
+            min(each.sampled_cost, each.cost),
+            each.cpu_hours * 3600,
+            each.gpu_hours * 3600,
+            each.unused_node_hours * 3600,
+            each.unused_cost,
+        )
+        if not all(0 <= amount <= _MAX_AMOUNT for amount in charge):
+            raise InvalidInputError(f"{at}: seconds and costs must be from 0 to {_MAX_AMOUNT:g}")
+        add_to(charges, OwnerAccount(each.node_type, activity, each.estimated, *names), charge)
+    for account, taken in taken_by(charges).items():
+        pairs = zip(taken, amounts.get(account, Amount()), strict=True)
         if any(part > whole * _SLACK for part, whole in pairs):
-            raise InvalidInputError(f"{at}: the charges add up to more than their entry")
-        add_to(charges, OwnerAccount(*account, *names), charge)
+            raise InvalidInputError(
+                f"{where}: the charges for {account.node_type!r} add up to more than their entry"
+            )
     return charges

@@ -47,7 +47,9 @@ def _on_one_node(reading: Reading, rows: list[Row], team_key: str) -> list[Owner
     sums: defaultdict[Owner, tuple[dict[str, int], dict[str, int]]] = defaultdict(lambda: ({}, {}))
     for row in rows:
         traits = row.traits
-        if traits.group_id or not traits.shape:
+        # An actor that reserves nothing is listed with nothing, since it still keeps its node.
+        keeps_node = traits.kind is HolderKind.ACTOR and not traits.internal
+        if traits.group_id or not (traits.shape or keeps_node):
             continue
         owner = Owner(app=traits.app)
         if known := reading.job_of(traits):

@@ -318,7 +318,9 @@ Global___Owner: _TypeAlias = Owner  # noqa: Y015
 
 @_typing.final
 class OwnerUsage(_message.Message):
-    """What one owner holds on one node. Work in a placement group is counted once, with the group."""
+    """What one owner holds on one node. Work in a placement group is counted once, with the group.
+    Both maps are empty if the owner has only actors that reserve nothing.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

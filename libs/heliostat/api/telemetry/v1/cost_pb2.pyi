@@ -205,6 +205,8 @@ class OwnerCharge(_message.Message):
     SAMPLED_COST_FIELD_NUMBER: _builtins.int
     CPU_HOURS_FIELD_NUMBER: _builtins.int
     GPU_HOURS_FIELD_NUMBER: _builtins.int
+    UNUSED_NODE_HOURS_FIELD_NUMBER: _builtins.int
+    UNUSED_COST_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     activity: Global___Activity.ValueType
     """`ACTIVITY_BUSY` or `ACTIVITY_HEAD`."""
@@ -223,6 +225,11 @@ class OwnerCharge(_message.Message):
     cpu_hours: _builtins.float
     gpu_hours: _builtins.float
     """Of accelerators of any kind."""
+    unused_node_hours: _builtins.float
+    """The owner's share of the unused room on its workers, which `share_idle` adds to its cost. It is
+    a part of the entry for `ACTIVITY_IDLE_UNUSED`.
+    """
+    unused_cost: _builtins.float
     def __init__(
         self,
         *,
@@ -238,10 +245,12 @@ class OwnerCharge(_message.Message):
         sampled_cost: _builtins.float = ...,
         cpu_hours: _builtins.float = ...,
         gpu_hours: _builtins.float = ...,
+        unused_node_hours: _builtins.float = ...,
+        unused_cost: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "app", b"app", "cost", b"cost", "cpu_hours", b"cpu_hours", "estimated", b"estimated", "gpu_hours", b"gpu_hours", "job", b"job", "node_hours", b"node_hours", "node_type", b"node_type", "ray_cluster", b"ray_cluster", "sampled_cost", b"sampled_cost", "team", b"team"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "app", b"app", "cost", b"cost", "cpu_hours", b"cpu_hours", "estimated", b"estimated", "gpu_hours", b"gpu_hours", "job", b"job", "node_hours", b"node_hours", "node_type", b"node_type", "ray_cluster", b"ray_cluster", "sampled_cost", b"sampled_cost", "team", b"team", "unused_cost", b"unused_cost", "unused_node_hours", b"unused_node_hours"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
