@@ -29,7 +29,8 @@ test-kubelet: .venv/.dev
 
 test-oldest-ray: FILES ?= scaling ray_tools planning recovery monitor beside_ray learning savings why
 test-oldest-ray: .venv-oldest/.ready
-	.venv-oldest/bin/pytest $(FILES:%=tests/e2e/test_%.py) tests/state/test_real_closing.py $(ARGS)
+	.venv-oldest/bin/pytest $(FILES:%=tests/e2e/test_%.py) tests/state/test_real_closing.py \
+		tests/state/test_real_holders.py $(ARGS)
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)

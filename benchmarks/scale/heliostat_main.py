@@ -1,7 +1,7 @@
 """`heliostat`, with a provider in memory that prints each change as a line of JSON.
 
 The first argument is a JSON file with the node type of each machine that exists at the start.
-The second is `false` if the state service is to refuse `GetUsageByOwner`, and otherwise `true`.
+The second is JSON with the switches that `stage.staged` describes.
 """
 
 import asyncio
@@ -15,8 +15,11 @@ from pathlib import Path
 from unittest import mock
 
 from heliostat.errors import RefusedError, StaleError
+from heliostat.model.fleet import Fleet
 from heliostat.model.provider import Capabilities, Change, Observation, ObservedInstance, Phase
+from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
+from heliostat_autoscaler.actor_cache import ActorCache
 from heliostat_cli.main import main
 from heliostat_state.gcs.source import GcsSource
 
@@ -61,9 +64,21 @@ class InstantProvider:
         """It holds nothing."""
 
 
+_add_to = ActorCache.add_to
+
+
+async def _always_wanted(
+    cache: ActorCache, snapshot: Snapshot, fleet: Fleet, **_: bool
+) -> Snapshot:
+    return await _add_to(cache, snapshot, fleet, is_wanted=True)
+
+
 if __name__ == "__main__":
     provider = InstantProvider(json.loads(Path(sys.argv.pop(1)).read_text()))
-    if not json.loads(sys.argv.pop(1)):
+    switches = json.loads(sys.argv.pop(1))
+    if switches["actor_list"]:
+        mock.patch.object(ActorCache, "add_to", _always_wanted).start()
+    if not switches["holders"]:
         mock.patch.object(GcsSource, "usage_by_owner", side_effect=RefusedError("off")).start()
     with mock.patch("heliostat_instances.service.make_provider", return_value=provider):
         main()

@@ -36,7 +36,7 @@ class Run:
 
 def measure_run(nodes: int, actors: int, samples: int, seed: int) -> Run:
     command.progress(f"{nodes:,} nodes, {actors:,} actors")
-    with staged(nodes, seed, actors, holders=actors > 0) as stage:
+    with staged(nodes, seed, actors, holders=actors > 0, actor_list=True) as stage:
         stage.buy(1)
         pause(WARM_UP_S)
         with metered(stage.process.pid, sample_s=5) as usage:

@@ -73,8 +73,15 @@ class Stage:
 
 
 @contextlib.contextmanager
-def staged(nodes: int, seed: int, actors: int = 0, *, holders: bool = True) -> Iterator[Stage]:
-    """Without `holders`, Heliostat does not read who holds the nodes."""
+def staged(
+    nodes: int, seed: int, actors: int = 0, *, holders: bool = True, actor_list: bool = False
+) -> Iterator[Stage]:
+    """Without `holders`, Heliostat does not read who holds the nodes.
+
+    With `actor_list`, every round wants the list of nodes with actors. That is so in a cluster that
+    learns its idle timeouts and always has a node to remove.
+    """
+    switches = json.dumps({"holders": holders, "actor_list": actor_list})
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         gcs = stack.enter_context(serving(BusyGcs(nodes, seed, actors)))
@@ -82,7 +89,7 @@ def staged(nodes: int, seed: int, actors: int = 0, *, holders: bool = True) -> I
         (folder / "machines.json").write_text(json.dumps(gcs.machines))
         command = [
             *(sys.executable, "-m", "benchmarks.scale.heliostat_main"),
-            *(f"{folder}/machines.json", json.dumps(holders), "run", "--listen=127.0.0.1:0"),
+            *(f"{folder}/machines.json", switches, "run", "--listen=127.0.0.1:0"),
             f"--gcs-address=127.0.0.1:{gcs.port}",
             *(f"--config={folder}/cluster.yaml", f"--state-dir={folder}/state"),
         ]

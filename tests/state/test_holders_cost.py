@@ -227,6 +227,14 @@ async def test_jobs_are_read_by_id_when_they_are_too_many_to_list(gcs, mirror, s
     assert all(0 < each.limit < 100 for each in asked(gcs, gcs_pb2.GetAllJobInfoRequest))
 
 
+async def test_jobs_that_wait_for_their_turn_are_told(gcs, mirror, short_replies, monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_LOOKUPS", 1)
+    for job in [add_job(gcs, ended_s=1000) for _ in range(200)][-3:]:
+        add_actor(gcs, job, WORKER, CPU, detached=True)
+    assert "2 of the jobs that hold something" in (await actors_in(mirror))[1][0]
+    assert [await actors_in(mirror) for _ in range(2)][-1] == (3, ())
+
+
 async def test_callers_share_one_allowance_for_lookups(gcs, mirror):
     await mirror.holders()
     gcs.list_delay_s, warnings = 1, set()

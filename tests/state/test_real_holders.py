@@ -3,19 +3,26 @@
 import asyncio
 import subprocess
 import sys
+import time
 
 import pytest
 
 from heliostat.model.holders import HolderKind
 from heliostat.model.resources import to_floats
 from heliostat_instances.providers.process.head import LocalHead
+from heliostat_state.gcs import tables
+from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.holders.lookups import Lookups
 from tests.state.caller import state_service
+from tests.state.work import SECRET
+from tests.support.ray_version import IS_OLDEST
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.ray, pytest.mark.real_time]
 
 ACTOR, GROUP, TASK, DRIVER = HolderKind
-SECRET = "hunter2-planted"
+# The environment of the oldest Ray lacks the packages that Serve needs.
+WITH_SERVE = not IS_OLDEST
 WORK = """
 import asyncio, os, sys, time, ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as InGroup
@@ -48,15 +55,18 @@ class Model:
         self.made = nap.remote(999), Child.options(num_cpus=0.5).remote()
 
 if sys.argv[1] == "leave":
-    from ray import serve
     ray.init(namespace="app")
     embedder = Embedder.options(name="embedder", lifetime="detached", num_gpus=0.1).remote()
     ray.get(embedder.start.remote())
-    Embedder.options(name="poller", lifetime="detached").remote().loop.remote()
+    poller = Embedder.options(name="poller", lifetime="detached").remote()
+    ray.get(poller.__ray_ready__.remote())
+    poller.loop.remote()
     ray.util.placement_group([{"CPU": 1}], name="pool", lifetime="detached").wait()
-    serve.start(proxy_location="Disabled")
-    app = serve.deployment(Model, ray_actor_options={"num_cpus": 1}).bind()
-    serve.run(app, name="shop", route_prefix=None).remote(f"{__file__}.ended").result()
+    if WITH_SERVE:
+        from ray import serve
+        serve.start(proxy_location="Disabled")
+        app = serve.deployment(Model, ray_actor_options={"num_cpus": 1}).bind()
+        serve.run(app, name="shop", route_prefix=None).remote(f"{__file__}.ended").result()
 else:
     group = ray.util.placement_group([{"CPU": 2}], name="trial")
     kept = [
@@ -96,15 +106,18 @@ asyncio.run(submit())
 """
 USAGE = {
     ("old", "team-old", ""): ({"CPU": 2.5, "GPU": 0.1}, {}),
-    ("old", "team-old", "shop"): ({"CPU": 1.75}, {"CPU": 1}),
     ("new", "team-new", ""): ({"CPU": 2.5}, {"slot": 2}),
     ("sh", "team-sh", ""): ({"CPU": 0.5}, {}),
 }
+INTERNAL = {(DRIVER, "")}
+if WITH_SERVE:
+    USAGE["old", "team-old", "shop"] = {"CPU": 1.75}, {"CPU": 1}
+    INTERNAL.add((ACTOR, "SERVE_CONTROLLER_ACTOR"))
 
 
 @pytest.fixture
 def head(tmp_path):
-    (tmp_path / "work.py").write_text(WORK)
+    (tmp_path / "work.py").write_text(f"WITH_SERVE = {WITH_SERVE}{WORK}")
     # Otherwise Ray starts a worker for each CPU.
     env = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     env["RAY_gcs_mark_task_failed_on_job_done_delay_ms"] = "0"
@@ -140,6 +153,20 @@ async def test_every_kind_of_work_reaches_its_owner(head, monkeypatch):
         left_over = await caller.holders(left_over=True)
         new = await caller.holders(name="new")
 
+        async def read_anew():
+            return (found := await caller.holders()).read_s > changed_s and [found]
+
+        monkeypatch.setattr(tables, "SPLIT_FROM_BYTES", 1)
+        changed_s = time.time()
+        (job_by_job,) = await eventually(read_anew, "another reading")
+    async with GcsClient(head.address, read_only=True) as client:
+        (old,) = await Lookups(client).jobs_named("old")
+
+    at_once, split = ([x for x in y.holders if x.kind is ACTOR] for y in (everything, job_by_job))
+    assert sorted((x.name, x.class_name, x.count) for x in split) == sorted(
+        (x.name, x.class_name, x.count) for x in at_once
+    )
+    assert {each.job for each in left_over.holders} == {old}
     assert SECRET not in repr([everything, left_over, new])
     assert everything.warnings == left_over.warnings == new.warnings == ()
     left = {each.name or each.class_name: each for each in left_over.holders}
@@ -149,10 +176,7 @@ async def test_every_kind_of_work_reaches_its_owner(head, monkeypatch):
     assert not embedder.last_call_unknown
     assert left["poller"].last_call_unknown or left["poller"].last_call_s >= left_over.read_s - 5
     assert (left["Child"].last_call_s, left["Child"].last_call_unknown) == (None, False)
-    assert {(x.kind, x.name) for x in everything.holders if x.internal} == {
-        (ACTOR, "SERVE_CONTROLLER_ACTOR"),
-        (DRIVER, ""),
-    }
+    assert {(x.kind, x.name) for x in everything.holders if x.internal} == INTERNAL
     waiting = [each for each in new.holders if not each.node_id and "GPU" in each.resources]
     assert {x.kind: to_floats(x.resources)["GPU"] for x in waiting} == {
         ACTOR: 8,

@@ -88,10 +88,10 @@ class Jobs:
             )
         self.by_id = {x: y for x, y in self.by_id.items() if x in wanted or y.job.end_s is None}
         self._asked_s = {x: s for x, s in self._asked_s.items() if x in wanted or x in self.by_id}
-        if self._is_too_long:
+        if unread := wanted - self.by_id.keys() - self._asked_s.keys():
             warnings.append(
-                "the GCS has too many past jobs to list, so a job's name and its end are learnt "
-                "late, and a driver that runs nothing may be missing"
+                f"the GCS has too many past jobs to list, and {len(unread):,} of the jobs that "
+                "hold something have not been read yet"
             )
 
     async def submitted(self, pacer: Pacer, ids: Collection[str]) -> dict[str, KnownJob]:
