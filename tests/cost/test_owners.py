@@ -42,9 +42,9 @@ def holding(name, kind, **held):
     return node(name, kind, free=free)
 
 
-def holds(job, *, tasks=None, team="", app="", **reserved):
+def holds(job, *, tasks=None, parents=0, team="", app="", **reserved):
     shapes = to_shape(fixed(reserved)), to_shape(fixed(tasks or {}))
-    return OwnerUsage(Owner(job, team, app), *shapes)
+    return OwnerUsage(Owner(job, team, app), *shapes, parents * 10_000)
 
 
 def rates(*nodes, kinds=(CPU, GPU, HEAD), starting=(), team=""):
@@ -85,6 +85,26 @@ def test_actor_on_a_tenth_of_a_gpu_pays_for_that_and_the_rest_of_the_node_is_idl
         {Activity.BUSY: held, Activity.IDLE_UNUSED: 12 - held}
     )
     assert sum(each.host_seconds for each in amounts.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("used", "expected"),
+    [
+        (3, {"busy": 1.5, IDLE: 2.5}),
+        (4, {"busy": 1.5, "nested": 0.5, IDLE: 2}),
+        (6, {"busy": 1.5, "nested": 1.5, IDLE: 1}),
+    ],
+    ids=["all are blocked", "some are blocked", "none is blocked"],
+)
+def test_tasks_that_may_be_blocked_give_way_to_those_that_run(used, expected):
+    seen = holds("nested", tasks={"CPU": 3}, parents=3), holds("busy", tasks={"CPU": 3})
+    assert an_hour(rates((holding("a", CPU, CPU=used), *seen))) == expected
+
+
+def test_blocked_task_still_pays_for_its_gpus():
+    seen = holds("nested", tasks={"CPU": 8, "GPU": 2}, parents=8), holds("busy", tasks={"CPU": 8})
+    sums = rates((holding("a", GPU, CPU=8, GPU=2), *seen))
+    assert an_hour(sums) == {"nested": 12 * GPUS_SHARE, "busy": 12 * (1 - GPUS_SHARE)}
 
 
 def test_work_that_asks_for_more_than_its_share_of_memory_pays_for_it():

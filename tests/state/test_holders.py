@@ -181,6 +181,25 @@ async def test_each_worker_counts_with_its_newest_task(gcs, ask):
     assert [(x.class_name, x.count, x.since_s) for x in await ask()] == [("200", 1, 200)]
 
 
+@pytest.mark.parametrize("child", ["running task", "waiting task", "call", "actor", "finished"])
+async def test_task_with_unfinished_work_of_its_own_may_be_blocked(gcs, mirror, child):
+    nested = add_job(gcs, "nested")
+    parent, _ = (add_task(gcs, nested, WORKER, {"CPU": 3, "GPU": 1}) for _ in range(2))
+    add_task(gcs, add_job(gcs, "busy"), WORKER, {"CPU": 3})
+    if child == "actor":
+        add_actor(gcs, nested, HEAD).owner_address.worker_id = parent.state_updates.worker_id
+    elif child.endswith("task"):
+        add_task(gcs, nested, HEAD if child == "running task" else None, {}, parent=parent)
+    else:
+        state = "RUNNING" if child == "call" else "FINISHED"
+        call = add_call(gcs, add_actor(gcs, nested, HEAD), 1000, state)
+        call.task_info.parent_task_id = parent.task_id
+    answer = await mirror.usage()
+    found = {answer.owners[x.owner].job: (x.tasks["CPU"], x.parent_task_cpus) for x in answer.usage}
+    assert found == {"nested": (6, 0 if child == "finished" else 3), "busy": (3, 0)}
+    assert [each.count for each in (await mirror.holders(name="nested")).holders].count(2) == 1
+
+
 async def test_actor_holds_its_node_while_its_constructor_runs(gcs, ask):
     add_actor(gcs, add_job(gcs), OTHER, {"GPU": 1}).state = gcs_pb2.ActorTableData.PENDING_CREATION
     assert [each.node_id for each in await ask()] == [OTHER.hex()]

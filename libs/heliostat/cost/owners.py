@@ -179,19 +179,32 @@ def _unused_room(
 
 
 def _claims(held: Resources, seen: tuple[OwnerUsage, ...]) -> Iterator[_Claim]:
-    """Divide `held`. Actors and placement groups come first, since they change less than tasks."""
+    """Divide `held`. Actors and placement groups come first, since they change less than tasks.
+
+    The CPUs of tasks that may be blocked in `ray.get` come last. Such a task keeps all else.
+    """
     left = dict(held)
-    for is_sampled in (False, True):
-        asked = [(x.owner, dict(x.tasks if is_sampled else x.reserved)) for x in seen]
-        asked = [(owner, amounts) for owner, amounts in asked if amounts]
-        room = dict(left)
-        wanted = {name: sum(amounts.get(name, 0) for _, amounts in asked) for name in room}
-        for owner, amounts in asked:
-            own = {
-                name: min(amounts[name], amounts[name] * units // wanted[name])
-                for name, units in room.items()
-                if amounts.get(name)
-            }
-            left |= {name: left[name] - units for name, units in own.items()}
-            yield _Claim(owner, is_sampled, own)
+    reserved = _take(left, [dict(x.reserved) for x in seen])
+    asked = [dict(x.tasks) for x in seen]
+    for amounts, usage in zip(asked, seen, strict=True):
+        if usage.parent_task_cpus:
+            amounts["CPU"] = max(amounts.get("CPU", 0) - usage.parent_task_cpus, 0)
+    tasks = _take(left, asked)
+    parents = _take(left, [{"CPU": x.parent_task_cpus} for x in seen])
+    for usage, own in zip(seen, reserved, strict=True):
+        yield _Claim(usage.owner, False, own)
+    for usage, own, more in zip(seen, tasks, parents, strict=True):
+        yield _Claim(usage.owner, True, own | {x: own.get(x, 0) + more[x] for x in more})
     yield _Claim(None, False, left)
+
+
+def _take(left: dict[str, int], asked: list[dict[str, int]]) -> list[dict[str, int]]:
+    """Take from `left` what each asks for, or the same part of it if there is too little."""
+    taken: list[dict[str, int]] = [{} for _ in asked]
+    for name, units in left.items():
+        if wanted := sum(amounts.get(name, 0) for amounts in asked):
+            for own, amounts in zip(taken, asked, strict=True):
+                if amount := amounts.get(name):
+                    own[name] = min(amount, amount * units // wanted)
+                    left[name] -= own[name]
+    return taken

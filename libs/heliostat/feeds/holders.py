@@ -50,6 +50,7 @@ async def _read_usage(answer: holders_pb2.GetUsageByOwnerResponse) -> UsageByNod
     known: dict[OwnerUsage, OwnerUsage] = {}
     async for each in Pacer(unhurried=True).each(answer.usage):
         reserved, tasks = (to_shape(to_fixed(x, "usage")) for x in (each.reserved, each.tasks))
-        usage = OwnerUsage(owners[each.owner], reserved, tasks)
+        parents = to_fixed({"CPU": each.parent_task_cpus}, "usage").get("CPU", 0)
+        usage = OwnerUsage(owners[each.owner], reserved, tasks, parents)
         by_node[each.node_id].append(known.setdefault(usage, usage))
     return {node_id: tuple(found) for node_id, found in by_node.items()}

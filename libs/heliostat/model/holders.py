@@ -69,6 +69,8 @@ class OwnerUsage(NamedTuple):
     reserved: Shape = ()
     """By actors and placement groups."""
     tasks: Shape = ()
+    parent_task_cpus: int = 0
+    """The part of the CPUs in `tasks` that may have been given back in `ray.get`."""
 
 
 UsageByNode = Mapping[str, tuple[OwnerUsage, ...]]

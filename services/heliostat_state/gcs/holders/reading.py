@@ -35,6 +35,8 @@ class Row(Struct, gc=False):
     since_s: float | None = None
     actor_ids: list[bytes] | None = None
     """Only of actors that wait or are left over, about which more is looked up on demand."""
+    parent_tasks: int = 0
+    """How many of them may be blocked in `ray.get`."""
 
     def add(self, since_s: float | None) -> None:
         self.count += 1
@@ -80,7 +82,7 @@ class ClusterReader:
         groups = await self._groups.read(self._mirror, pacer, reading.warnings)
 
         job_ids, submission_ids, creators = set(running.driver_job_ids), set(), {}
-        parent_ids = set()
+        parent_ids = set(running.parent_ids)
         async for work in pacer.each(chain(running.tasks, actors.values(), groups)):
             job_ids.add(work.traits.job_id)
             submission_ids.add(work.traits.submission_id)
@@ -95,6 +97,8 @@ class ClusterReader:
         ancestry = Ancestry(actors, creators, ended)
 
         tasks = [x async for x in pacer.each(running.tasks) if _still_runs(x, reading, ancestry)]
+        async for task in pacer.each(tasks):
+            task.is_parent_task = task.id in parent_ids or task.worker_id in parent_ids
         reading.has_tasks = bool(tasks)
         if not running.has_records and _has_old_driver(reading):
             reading.warnings.append(
@@ -151,6 +155,7 @@ class ClusterReader:
             on_node = rows[work.node_id]
             row = on_node.get(traits) or on_node.setdefault(traits, Row(traits))
             row.add(work.since_s)
+            row.parent_tasks += work.is_parent_task
             if traits.kind is HolderKind.ACTOR and (traits.left_over or not work.node_id):
                 row.actor_ids = row.actor_ids or []
                 row.actor_ids.append(work.id)

@@ -6,7 +6,8 @@ few milliseconds, the GCS has for each busy worker the one task that the owner h
 which is a fair sample. It may also have many that have begun, but whose worker it does not know
 yet. Those are left out.
 
-A task that is blocked in `ray.get` has given its CPUs back, but its events do not show that.
+A task that is blocked in `ray.get` has given its CPUs back, but its events do not show that. The
+best sign is that work which it submitted has not finished.
 """
 
 import sys
@@ -23,6 +24,7 @@ from heliostat_state.gcs.listing import TASKS, ListSize, read_bounded_list
 
 ACTOR_ID_BYTES = 16
 NO_ACTOR = b"\xff" * ACTOR_ID_BYTES
+MAX_CHILDREN_BYTES = 4 * 2**20
 
 _NOT_ON_A_WORKER = ("NIL", "PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT", "FINISHED", "FAILED")
 
@@ -33,6 +35,8 @@ class RunningTasks(NamedTuple):
     """Ray also keeps a record of each driver, as if it were a task."""
     has_records: bool
     """Whether the GCS has a record of any task, in any state."""
+    parent_ids: frozenset[bytes] = frozenset()
+    """Some of the tasks that have submitted work which is not among `tasks`."""
 
 
 async def read_running_tasks(
@@ -65,7 +69,27 @@ async def read_running_tasks(
                     worker_id,
                     info.parent_task_id,
                 )
-    return RunningTasks(list(by_worker.values()), drivers, reply.header.num_total_stored > 0)
+    tasks = list(by_worker.values())
+    parent_ids = await _read_parent_ids(client, tasks, pacer)
+    return RunningTasks(tasks, drivers, reply.header.num_total_stored > 0, parent_ids)
+
+
+async def _read_parent_ids(client: GcsClient, tasks: list[Work], pacer: Pacer) -> frozenset[bytes]:
+    """Of the newest unfinished tasks of any kind, so also of those that wait or call an actor.
+
+    Which task is blocked matters most where jobs share a node. If none do, the GCS is not asked.
+    """
+    jobs: dict[str, bytes] = {}
+    async for task in pacer.each(tasks):
+        if jobs.setdefault(task.node_id, task.traits.job_id) != task.traits.job_id:
+            break
+    else:
+        return frozenset()
+    request = gcs_pb2.GetTaskEventsRequest()
+    for name in ("FINISHED", "FAILED"):
+        request.filters.state_filters.add(predicate=gcs_pb2.NOT_EQUAL, state=name)
+    reply = await read_bounded_list(client, TASKS, request, pacer, ListSize(), MAX_CHILDREN_BYTES)
+    return frozenset({event.task_info.parent_task_id async for event in reply})
 
 
 def task_traits(info: gcs_pb2.TaskInfoEntry, *, is_placed: bool) -> Traits:

@@ -34,17 +34,22 @@ async def write_usage(
 ) -> None:
     positions: dict[Owner, int] = {}
     async for node_id, entries in pacer.each(usage.by_node.items()):
-        for owner, reserved, tasks in sorted(entries):
+        for owner, reserved, tasks, parent_task_cpus in sorted(entries):
             position = positions.setdefault(owner, len(positions))
             if position == len(response.owners):
                 response.owners.add(job=owner.job, team=owner.team, app=owner.app)
             response.usage.add(
-                node_id=node_id, owner=position, reserved=_floats(reserved), tasks=_floats(tasks)
+                node_id=node_id,
+                owner=position,
+                reserved=_floats(reserved),
+                tasks=_floats(tasks),
+                parent_task_cpus=parent_task_cpus / UNIT,
             )
 
 
 def _on_one_node(reading: Reading, rows: list[Row], team_key: str) -> list[OwnerUsage]:
     sums: defaultdict[Owner, tuple[dict[str, int], dict[str, int]]] = defaultdict(lambda: ({}, {}))
+    parent_cpus: defaultdict[Owner, int] = defaultdict(int)
     for row in rows:
         traits = row.traits
         # An actor that reserves nothing is listed with nothing, since it still keeps its node.
@@ -57,7 +62,12 @@ def _on_one_node(reading: Reading, rows: list[Row], team_key: str) -> list[Owner
         held = sums[owner][traits.kind is HolderKind.TASK]
         for name, units in traits.shape:
             held[name] = held.get(name, 0) + units * row.count
-    return [OwnerUsage(x, to_shape(held), to_shape(tasks)) for x, (held, tasks) in sums.items()]
+        if row.parent_tasks:
+            parent_cpus[owner] += dict(traits.shape).get("CPU", 0) * row.parent_tasks
+    return [
+        OwnerUsage(owner, to_shape(held), to_shape(tasks), parent_cpus[owner])
+        for owner, (held, tasks) in sums.items()
+    ]
 
 
 def _floats(shape: Shape) -> dict[str, float] | None:

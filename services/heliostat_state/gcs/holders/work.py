@@ -49,6 +49,8 @@ class Work(Struct, gc=False):
     worker_id: bytes = b""
     parent_id: bytes = b""
     """The id of the worker, task or actor that created it."""
+    is_parent_task: bool = False
+    """It is a task with unfinished work of its own, and so may be blocked in `ray.get`."""
 
 
 def clip(name: str) -> str:

@@ -368,10 +368,15 @@ class OwnerUsage(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    PARENT_TASK_CPUS_FIELD_NUMBER: _builtins.int
     node_id: _builtins.str
     """Hex."""
     owner: _builtins.int
     """The position in `GetUsageByOwnerResponse.owners`."""
+    parent_task_cpus: _builtins.float
+    """The part of the CPUs in `tasks` that belongs to tasks with unfinished work of their own. Such a
+    task may be blocked in `ray.get`, and has then given its CPUs back.
+    """
     @_builtins.property
     def reserved(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Held by actors and placement groups."""
@@ -387,10 +392,11 @@ class OwnerUsage(_message.Message):
         owner: _builtins.int = ...,
         reserved: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         tasks: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        parent_task_cpus: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "owner", b"owner", "reserved", b"reserved", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "owner", b"owner", "parent_task_cpus", b"parent_task_cpus", "reserved", b"reserved", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
