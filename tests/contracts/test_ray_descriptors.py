@@ -46,11 +46,12 @@ PARTIAL = {
     "TaskInfoEntry",
     "TaskSpec",
     "TaskStateUpdate",
+    "RayErrorInfo",
 }
 # Fields that we send for an older Ray's sake. The installed one must not have reused their numbers.
 RETIRED = {"PlacementGroupSpec": {10}}
 # Ray's names for what we had to declare elsewhere.
-MOVED = {"TaskStateUpdate.TaskStatus": "TaskStatus"}
+MOVED = {"TaskStateUpdate.TaskStatus": "TaskStatus", "RayErrorInfo.ErrorType": "ErrorType"}
 
 
 def rays(find, ours):

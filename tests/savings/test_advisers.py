@@ -84,9 +84,47 @@ def test_actor_that_was_called_lately_is_in_use(called_ago_h, is_listed):
     assert bool(at_once(SPEC, A, holder)) == is_listed
 
 
-def test_evidence_says_when_calls_could_not_be_looked_up():
-    (saving,) = at_once(SPEC, A, actor(A, TENTH, last_call_unknown=True))
-    assert saving.evidence[-1].endswith("so check first")
+def test_actor_in_doubt_is_named_and_has_a_saving_of_its_own_after_the_sure_one():
+    cheap = using("c", CPU, CPU=1)
+    quiet = actor(A, TENTH, "quiet", last_call_doubt="no records")
+    sure, unsure = at_once(SPEC, A, cheap, quiet, actor(cheap, {"CPU": 1}))
+    assert [(x.money.instance_ids, x.money.per_hour) for x in (sure, unsure)] == [
+        (("c",), 1),
+        (("a",), 12),
+    ]
+    assert "quiet" not in str(sure)
+    assert "in use" not in str(sure)
+    assert unsure.summary.endswith("but may still be in use")
+    assert unsure.evidence[-1] == "detached actor quiet may be in use: no records"
+    (step,) = unsure.steps
+    assert step.text.startswith("Check first that nothing uses detached actor quiet")
+
+
+def test_sure_and_doubtful_on_one_node_share_its_money_but_no_command():
+    both = using("a", GPU=0.2)
+    quiet = actor(both, TENTH, "quiet", last_call_doubt="no records")
+    (saving,) = at_once(SPEC, both, quiet, actor(both, TENTH))
+    assert saving.money.per_hour == 12
+    assert saving.summary.endswith("but 1 of them may still be in use")
+    assert [(x.text[:5], x.command.count("kill")) for x in saving.steps] == [
+        ("If no", 1),
+        ("Check", 1),
+    ]
+
+
+def test_doubt_about_what_would_end_with_it_is_a_doubt_about_the_owner_or_group():
+    doubt = {"last_call_doubt": "no records"}
+    group = actor(A, TENTH, "pool", kind=GROUP)
+    inside = actor(A, TENTH, "inner", placement_group_id=group.id, **doubt)
+    child = actor(A, TENTH, "inner", detached=False, **doubt)
+    for held in ([group, inside], [actor(A, {}), child]):
+        (saving,) = at_once(SPEC, A, *held)
+        assert saving.evidence[-1].endswith("actor inner may be in use: no records")
+        assert all(each.text.startswith("Check first") for each in saving.steps)
+
+
+def test_group_that_another_job_used_lately_is_in_use():
+    assert at_once(SPEC, A, actor(A, TENTH, "pool", kind=GROUP, last_call_s=NOW - 3)) == []
 
 
 def test_call_by_its_own_job_does_not_make_an_actor_used():

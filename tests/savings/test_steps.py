@@ -27,7 +27,7 @@ def words_of(command):
 def test_actors_name_reaches_ray_unchanged(name, provider):
     spec = replace(on_provider(spec_of(GPU), provider), namespace="ml")
     holder = actor(node("a", GPU), {}, name, ray_namespace=name * 2)
-    (step,) = steps.end_holders(inputs_for(spec), [holder])
+    (step,) = steps.end_holders(inputs_for(spec), [holder], "End it")
     *start, program = words_of(step.command)
     texts = [x.value for x in ast.walk(ast.parse(program)) if isinstance(x, ast.Constant)]
     assert (texts, step.command.isprintable()) == (["auto", name, name * 2], True)

@@ -52,6 +52,7 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         self.node_table_reads = 0
         self.jobs, self.actors, self.tasks = [], [], []
         """`tests.state.work` fills these, and `groups`."""
+        self.dropped_tasks = 0
         self.list_requests = []
         self.list_delay_s = 0
         self.failing = set()
@@ -216,8 +217,12 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         await self._list("tasks", request, context)
         tasks = [each for each in reversed(self.tasks) if _passes(each, request.filters)]
         tasks.sort(key=lambda each: TaskStateUpdate.FINISHED not in each.state_updates.state_ts_ns)
+        listed = tasks[: request.limit or None]
         return gcs_pb2.GetTaskEventsReply(
-            events_by_task=tasks[: request.limit or None], num_total_stored=len(self.tasks)
+            events_by_task=listed,
+            num_total_stored=len(self.tasks),
+            num_truncated=len(tasks) - len(listed),
+            num_status_task_events_dropped=self.dropped_tasks + len(tasks) - len(listed),
         )
 
     async def GetNamedActorInfo(self, request, context):

@@ -12,7 +12,7 @@ from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
 from heliostat.model.holders import Holder, HolderKind, Job
 from heliostat.model.resources import MAX_AMOUNT, UNIT, to_floats
-from heliostat_state.gcs.holders import answers, lookups
+from heliostat_state.gcs.holders import answers, last_calls, lookups
 from heliostat_state.gcs.placeholders.visibility import ID_PREFIX
 from tests.state import work
 from tests.state.stand_in import HEAD, WORKER, node
@@ -240,7 +240,7 @@ async def test_last_call_is_the_newest_of_any_outcome(gcs, ask):
 
     async def last_call_s():
         (found,) = await ask()
-        assert not found.last_call_unknown
+        assert not found.last_call_doubt
         return found.last_call_s
 
     assert await last_call_s() is None
@@ -253,20 +253,12 @@ async def test_last_call_is_the_newest_of_any_outcome(gcs, ask):
     assert await last_call_s() == pytest.approx(time.time(), abs=1)
 
 
-async def test_method_that_ran_when_its_job_ended_may_still_run(gcs, ask):
-    job = add_job(gcs, ended_s=2000)
-    for failed_s in (2000, 1999):
-        call = add_call(gcs, add_actor(gcs, job, OTHER, detached=True), failed_s, "FAILED")
-        call.state_updates.state_ts_ns[TaskStateUpdate.RUNNING] = 1
-    assert [each.last_call_unknown for each in await ask()] == [True, False]
-
-
 async def test_actors_take_turns_when_there_are_too_many_to_look_up(gcs, ask, monkeypatch):
     monkeypatch.setattr(lookups, "MAX_ACTORS", 2)
     job = add_job(gcs, ended_s=1000)
     for _ in range(3):
         add_call(gcs, add_actor(gcs, job, OTHER, detached=True), 2000)
-    assert [each.last_call_unknown for each in await ask()] == [False, False, True]
+    assert [bool(each.last_call_doubt) for each in await ask()] == [False, False, True]
     assert [each.last_call_s for each in await ask()] == [2000] * 3
 
 
@@ -275,7 +267,7 @@ async def test_task_events_that_are_off_are_told(gcs, mirror):
     add_actor(gcs, add_job(gcs, ended_s=1000), WORKER, detached=True)
     gcs.tasks.clear()
     found = await mirror.holders(left_over=True)
-    assert [each.last_call_unknown for each in found.holders] == [True]
+    assert [each.last_call_doubt for each in found.holders] == [last_calls.NOT_RECORDED]
     assert "Ray records no tasks" in found.warnings[0]
 
 

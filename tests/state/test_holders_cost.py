@@ -52,9 +52,10 @@ def short_replies(monkeypatch):
     monkeypatch.setattr(tables, "SPLIT_FROM_BYTES", 2200)
 
 
-async def test_gcs_is_read_only_for_callers_and_at_most_once_a_second(gcs, mirror):
-    await asyncio.sleep(60)
-    assert gcs.list_requests == []
+async def test_gcs_is_read_twice_a_minute_and_for_callers_once_a_second(gcs, mirror):
+    await asyncio.sleep(65)
+    assert readings(gcs) == len(asked(gcs, gcs_pb2.GetTaskEventsRequest)) == 2
+    gcs.list_requests.clear()
     until_s = time.monotonic() + 10
     while time.monotonic() < until_s:
         await asyncio.gather(*(mirror.holders() for _ in range(5)))

@@ -12,6 +12,7 @@ from heliostat.model.resources import to_floats
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_state.gcs import tables
 from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.holders.last_calls import MAY_STILL_RUN, NOT_RECORDED
 from heliostat_state.gcs.holders.lookups import Lookups
 from tests.state.caller import state_service
 from tests.state.work import SECRET
@@ -61,6 +62,8 @@ if sys.argv[1] == "leave":
     poller = Embedder.options(name="poller", lifetime="detached").remote()
     ray.get(poller.__ray_ready__.remote())
     poller.loop.remote()
+    quiet = Child.options(name="quiet", lifetime="detached", enable_task_events=False).remote()
+    ray.get(quiet.__ray_ready__.remote())
     ray.util.placement_group([{"CPU": 1}], name="pool", lifetime="detached").wait()
     if WITH_SERVE:
         from ray import serve
@@ -170,12 +173,17 @@ async def test_every_kind_of_work_reaches_its_owner(head, monkeypatch):
     assert SECRET not in repr([everything, left_over, new])
     assert everything.warnings == left_over.warnings == new.warnings == ()
     left = {each.name or each.class_name: each for each in left_over.holders}
-    assert left.keys() == {"embedder", "poller", "Child", "pool"}
+    assert left.keys() == {"embedder", "poller", "Child", "pool", "quiet"}
+    assert left["quiet"].last_call_doubt == NOT_RECORDED
+    assert (left["pool"].last_call_s, left["pool"].last_call_doubt) == (None, "")
     embedder = left["embedder"]
     assert embedder.since_s <= embedder.last_call_s <= embedder.job.end_s
-    assert not embedder.last_call_unknown
-    assert left["poller"].last_call_unknown or left["poller"].last_call_s >= left_over.read_s - 5
-    assert (left["Child"].last_call_s, left["Child"].last_call_unknown) == (None, False)
+    assert not embedder.last_call_doubt
+    assert (
+        left["poller"].last_call_doubt == MAY_STILL_RUN
+        or left["poller"].last_call_s >= left_over.read_s - 5
+    )
+    assert (left["Child"].last_call_s, left["Child"].last_call_doubt) == (None, "")
     assert {(x.kind, x.name) for x in everything.holders if x.internal} == INTERNAL
     waiting = [each for each in new.holders if not each.node_id and "GPU" in each.resources]
     assert {x.kind: to_floats(x.resources)["GPU"] for x in waiting} == {

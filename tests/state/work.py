@@ -177,6 +177,24 @@ def add_call(gcs, actor, time_s, state="FINISHED"):
     return _add_event(gcs, actor, state, time_s, type="ACTOR_TASK", actor_id=actor.actor_id)
 
 
+def give_up(call, time_s, cause="WORKER_DIED"):
+    """Marks a call as failed, as the GCS does once its caller's job has ended."""
+    call.state_updates.state_ts_ns[TaskStateUpdate.FAILED] = _ms(time_s) * 10**6
+    call.state_updates.error_info.error_type = cause
+
+
+def finish_tasks(gcs, job, count, *, keep=None, group=None):
+    """Then the GCS drops its oldest finished tasks, until it has only `keep` of them."""
+    for _ in range(count):
+        _add_event(
+            gcs, job, "FINISHED", None, placement_group_id=group and group.placement_group_id
+        )
+    finished = [x for x in gcs.tasks if TaskStateUpdate.FINISHED in x.state_updates.state_ts_ns]
+    dropped = set(map(id, finished[:-keep] if keep else ()))
+    gcs.tasks = [each for each in gcs.tasks if id(each) not in dropped]
+    gcs.dropped_tasks += len(dropped)
+
+
 def _add_event(gcs, job, state, time_s, **info):
     event = gcs_pb2.TaskEvents(
         task_id=os.urandom(8) + info.get("actor_id", b"\xff" * 12 + job.job_id),

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from heliostat.model.resources import Resources, Shape
 
+# What was called or used within this time is in use, so that a nightly job counts.
+CALLED_LATELY_S = 25 * 3600.0
+
 
 class Job(NamedTuple):
     id: str
@@ -45,7 +48,7 @@ class Holder:
     since_s: float | None = None
     last_call_s: float | None = None
     internal: bool = False
-    last_call_unknown: bool = False
+    last_call_doubt: str = ""
 
 
 class HolderList(NamedTuple):

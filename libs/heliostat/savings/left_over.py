@@ -1,29 +1,61 @@
 """Detached actors and placement groups whose job has ended, and the nodes that only they keep.
 
 There is no least age, since the end of the job says enough. But an actor that others still call is
-a service and not a leftover.
+a service and not a leftover, and so is a group that other jobs use. Where Ray's records cannot rule
+that out, the advice says so and never shares a command with what is surely forgotten.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.holders import CALLED_LATELY_S, Holder, HolderKind
 from heliostat.model.reason import counted
 from heliostat.model.resources import total
 from heliostat.planner.explain.holders import describe_holder, name_holder
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
 from heliostat.savings.inputs import SavingsInputs
-from heliostat.savings.saving import Kind, Saving, first_few, nodes_in_words
-
-# An actor that a nightly job calls is in use.
-CALLED_LATELY_S = 25 * 3600.0
-_CALLS_UNKNOWN = "Heliostat could not find out whether other jobs still call it, so check first"
+from heliostat.savings.saving import MAX_EVIDENCE, Kind, Saving, Step, first_few, nodes_in_words
 
 
 def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
-    forgotten = _forgotten(inputs)
+    """The sure ones claim their nodes first, so a doubt about one thing casts none on another."""
+    sure = _forgotten(inputs, lambda x: _is_in_use(x, inputs.now_s) or bool(x.last_call_doubt))
+    likely = _forgotten(inputs, lambda x: _is_in_use(x, inputs.now_s))
+    ended: set[Hashable] = set()
+    for forgotten in [sure] if sure == likely else [sure, likely]:
+        for gone, held, all_to_end in _to_free(inputs, bill, forgotten):
+            # A group on several nodes, or a job's owners, can be part of both kinds of advice.
+            to_end = [x for x in all_to_end if forgotten is sure or _identity(x) not in ended]
+            if not to_end:
+                continue
+            ended.update(_identity(each) for each in to_end if _identity(each) in sure)
+            unsure = [each for each in to_end if _identity(each) not in sure]
+            here = {_identity(each) for each, _ in held}
+            described = [(each, node.total) for each, node in held]
+            described += [(each, {}) for each in to_end if _identity(each) not in here]
+            evidence = (describe_holder(each, inputs.now_s, size) for each, size in described)
+            summary = f"{_subject(to_end)} {nodes_in_words(gone)}"
+            sure_ones = (each for each in to_end if _identity(each) in sure)
+            yield Saving(
+                Kind.LEFT_OVER,
+                f"{summary}, but {_who(unsure, to_end)}may still be in use" if unsure else summary,
+                bill.claim(gone),
+                (*first_few(evidence, len(described)), *_doubts(inputs, unsure)),
+                (
+                    *steps.end_holders(inputs, sure_ones, "If nobody needs this any more, end it"),
+                    *_check_and_end(inputs, unsure),
+                    *steps.let_nodes_go(inputs, gone),
+                ),
+                in_doubt=bool(unsure),
+            )
+
+
+def _to_free(
+    inputs: SavingsInputs, bill: Bill, forgotten: set[Hashable]
+) -> Iterator[tuple[list[ClusterNode], list[tuple[Holder, ClusterNode]], list[Holder]]]:
+    """For each saving: the nodes that would go, what holds them now, and what has to be ended."""
     detached: defaultdict[str, list[Holder]] = defaultdict(list)
     for each in filter(_can_be_ended, inputs.left_over):
         if _identity(each) in forgotten:
@@ -47,26 +79,47 @@ def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         to_end = [each for each, _ in held if _can_be_ended(each)]
         # What is not detached itself ends with its group, or with a detached actor of its job.
         owned = (x for x, _ in held if not (_can_be_ended(x) or x.placement_group_id))
-        to_end += [x for job in sorted(set(map(_job, owned))) for x in detached[job]]
-        to_end = list({_identity(each): each for each in to_end}.values())
-        here = {_identity(each) for each, _ in held}
-        described = [(each, node.total) for each, node in held]
-        described += [(each, {}) for each in to_end if _identity(each) not in here]
-        evidence = (describe_holder(each, inputs.now_s, size) for each, size in described)
-        doubts = [_CALLS_UNKNOWN] if any(each.last_call_unknown for each, _ in described) else []
-        yield Saving(
-            Kind.LEFT_OVER,
-            f"{_subject(to_end)} {nodes_in_words(gone)}",
-            bill.claim(gone),
-            (*first_few(evidence, len(described)), *doubts),
-            (*steps.end_holders(inputs, to_end), *steps.let_nodes_go(inputs, gone)),
+        owners = (x for job in sorted(set(map(_job, owned))) for x in detached[job])
+        to_end += [each for each in owners if each.kind is HolderKind.ACTOR]
+        yield gone, held, list({_identity(each): each for each in to_end}.values())
+
+
+def _doubts(inputs: SavingsInputs, unsure: Sequence[Holder]) -> tuple[str, ...]:
+    """The doubt can also be about what would end with them."""
+    if not unsure:
+        return ()
+    ids, jobs = set(map(_identity, unsure)), set(map(_job, unsure))
+    lines = {
+        _identity(x): f"{name_holder(x)} may be in use: {x.last_call_doubt}"
+        for x in inputs.left_over
+        if x.last_call_doubt
+        and (
+            _identity(x) in ids
+            or x.placement_group_id in ids
+            or (not x.detached and _job(x) in jobs)
         )
+    }
+    return first_few(lines.values(), len(lines))
 
 
-def _forgotten(inputs: SavingsInputs) -> set[Hashable]:
+def _check_and_end(inputs: SavingsInputs, unsure: Sequence[Holder]) -> Iterator[Step]:
+    """The first few get a command each, since the check can come out differently for each."""
+    for each in unsure[:MAX_EVIDENCE]:
+        purpose = f"Check first that nothing uses {name_holder(each)}, and only then end it"
+        yield from steps.end_holders(inputs, [each], purpose)
+    purpose = "Check first that nothing uses the others, and only then end them"
+    yield from steps.end_holders(inputs, unsure[MAX_EVIDENCE:], purpose)
+
+
+def _who(unsure: Sequence[Holder], to_end: Sequence[Holder]) -> str:
+    return "" if len(unsure) == len(to_end) else f"{len(unsure):,} of them "
+
+
+def _forgotten(inputs: SavingsInputs, is_in_use: Callable[[Holder], bool]) -> set[Hashable]:
     """The left-overs that can be ended without ending anything that is in use."""
-    in_use = [each for each in inputs.left_over if _is_in_use(each, inputs.now_s)]
-    used, active_jobs = set(map(_identity, in_use)), set(map(_job, in_use))
+    in_use = list(filter(is_in_use, inputs.left_over))
+    used = set(map(_identity, in_use))
+    active_jobs = {_job(each) for each in in_use if each.kind is not HolderKind.PLACEMENT_GROUP}
     groups = {each.placement_group_id for each in in_use} - {""}
     # Ray does not say who owns what is not detached, so it could be any detached actor of the job.
     unknown_owner = {_job(each) for each in in_use if not each.detached}

@@ -56,6 +56,8 @@ class Saving(NamedTuple):
     money: Money
     evidence: tuple[str, ...]
     steps: tuple[Step, ...]
+    in_doubt: bool = False
+    """What it would end may be in use."""
 
 
 def nodes_in_words(nodes: Sequence[ClusterNode]) -> str:

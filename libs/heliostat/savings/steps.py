@@ -34,7 +34,7 @@ _NEEDED_FIRST = {
 }
 
 
-def end_holders(inputs: SavingsInputs, holders: Iterable[Holder]) -> Iterator[Step]:
+def end_holders(inputs: SavingsInputs, holders: Iterable[Holder], purpose: str) -> Iterator[Step]:
     """For detached actors and placement groups."""
     address = "auto" if _is_kuberay(inputs.spec) else inputs.gcs_address or "auto"
     batches: list[list[str]] = [[]]
@@ -53,7 +53,7 @@ def end_holders(inputs: SavingsInputs, holders: Iterable[Holder]) -> Iterator[St
             for line in lines
         ]
         program = "; ".join(["import ray", f"ray.init({_python(address)})", *helpers, *batch])
-        yield on_the_head(inputs, "If nobody needs this any more, end it", "python", "-c", program)
+        yield on_the_head(inputs, purpose, "python", "-c", program)
 
 
 def _ending(holder: Holder) -> str:

@@ -38,7 +38,7 @@ def write_holder(holder: Holder) -> holders_pb2.Holder:
         since_time=timestamp(holder.since_s),
         last_call_time=timestamp(holder.last_call_s),
         internal=holder.internal,
-        last_call_unknown=holder.last_call_unknown,
+        last_call_doubt=holder.last_call_doubt,
     )
 
 
@@ -60,7 +60,7 @@ def read_holder(message: holders_pb2.Holder) -> Holder:
         since_s=_time(message, "since_time"),
         last_call_s=_time(message, "last_call_time"),
         internal=message.internal,
-        last_call_unknown=message.last_call_unknown,
+        last_call_doubt=message.last_call_doubt,
     )
 
 

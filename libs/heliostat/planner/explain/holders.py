@@ -34,8 +34,9 @@ def describe_holder(
     if not (holder.left_over or holder.internal) and holder.since_s is not None:
         first = "" if holder.count == 1 else "the first "
         parts.append(f"{first}started {elapsed(now_s - holder.since_s)} ago")
-    if holder.left_over and holder.last_call_s is not None and not holder.last_call_unknown:
-        parts.append(f"last called {elapsed(now_s - holder.last_call_s)} ago")
+    if holder.left_over and holder.last_call_s is not None and not holder.last_call_doubt:
+        verb = "called" if holder.kind is HolderKind.ACTOR else "used"
+        parts.append(f"last {verb} {elapsed(now_s - holder.last_call_s)} ago")
     if holder.kind is not HolderKind.DRIVER:
         parts.append(describe_held(holder.resources, total) or "no resources reserved")
     if cost_so_far is not None:

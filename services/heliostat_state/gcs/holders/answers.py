@@ -1,5 +1,7 @@
 """Answers `ListHolders` and `GetUsageByOwner`."""
 
+import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -9,12 +11,14 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from heliostat.api.state.v1 import holders_pb2
+from heliostat.errors import UnavailableError
 from heliostat.model.holders import Holder, HolderKind, Job
 from heliostat.model.resources import MAX_AMOUNT, UNIT
 from heliostat.pacing import Pacer
 from heliostat.wire.holders import write_holder, write_job
 from heliostat.wire.times import timestamp
-from heliostat_state.gcs.holders.lookups import CALLER_TIMEOUT_S, Lookups
+from heliostat_state.gcs.holders.last_calls import LastCall
+from heliostat_state.gcs.holders.lookups import CALLER_TIMEOUT_S, RESERVED_S, Lookups
 from heliostat_state.gcs.holders.reader import Reader
 from heliostat_state.gcs.holders.reading import Reading, Row
 from heliostat_state.gcs.holders.usage import Usage, sum_usage, write_usage
@@ -26,6 +30,7 @@ T = TypeVar("T")
 
 MAX_HOLDERS = 10_000
 MAX_WARNINGS = 20
+SAMPLE_EVERY_S = 30.0
 
 _MAX_UNITS = int(MAX_AMOUNT) * UNIT
 
@@ -40,7 +45,30 @@ class Holders:
         """For each team key."""
 
     async def run(self) -> None:
-        await self._reader.run()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._reader.run())
+            while True:
+                await asyncio.sleep(SAMPLE_EVERY_S)
+                with contextlib.suppress(UnavailableError):
+                    await self._sample_last_calls()
+
+    async def _sample_last_calls(self) -> None:
+        """By the time that someone asks, the GCS may have dropped its record of a call."""
+        reading, _ = await self._reader.current(team_key="")
+        lookups, pacer = self._current_lookups(), Pacer(unhurried=True)
+        placed = (row for node_id, rows in reading.rows.items() if node_id for row in rows)
+        rows = [row async for row in pacer.each(placed) if _has_last_call(row.traits)]
+        live_ids = {
+            each
+            async for row in pacer.each(rows)
+            for each in row.actor_ids or [bytes.fromhex(row.traits.id)]
+        }
+        lookups.last_calls.forget_all_but(live_ids)
+        await lookups.update_last_calls(rows, time.monotonic() + SAMPLE_EVERY_S, [], RESERVED_S)
+
+    def _current_lookups(self) -> Lookups:
+        tables = self._tables()
+        return self._lookups.setdefault(tables, Lookups(tables.client))
 
     async def usage_by_owner(
         self, request: holders_pb2.GetUsageByOwnerRequest
@@ -63,9 +91,14 @@ class Holders:
         self, request: holders_pb2.ListHoldersRequest
     ) -> holders_pb2.ListHoldersResponse:
         reading, warnings = await self._reader.current()
-        tables = self._tables()
-        lookups = self._lookups.setdefault(tables, Lookups(tables.client))
-        return await _Search(request, reading, lookups, warnings).answer()
+        return await _Search(request, reading, self._current_lookups(), warnings).answer()
+
+
+def _has_last_call(traits: Traits) -> bool:
+    """Whether its use is followed. That begins before its job ends, so that none is missed."""
+    if traits.of_serve or traits.internal:
+        return False
+    return traits.detached or (traits.left_over and traits.kind is HolderKind.ACTOR)
 
 
 class _Search:
@@ -90,7 +123,8 @@ class _Search:
             rows[:0] = [("", row) for row in await self._with_waiting_work(waiting, jobs)]
         omitted = max(len(rows) - MAX_HOLDERS, 0)
         del rows[MAX_HOLDERS:]
-        await self._look_up_last_calls([row for _, row in rows if row.traits.left_over])
+        left_over = [row for _, row in rows if row.traits.left_over and _has_last_call(row.traits)]
+        await self._lookups.update_last_calls(left_over, self._until_s, self._warnings)
         response = holders_pb2.ListHoldersResponse(
             omitted=omitted,
             jobs=map(write_job, jobs),
@@ -145,21 +179,23 @@ class _Search:
         ]
         return dated + tasks
 
-    async def _look_up_last_calls(self, rows: list[Row]) -> None:
-        """Detached actors come first, since those are what a user would end."""
-        rows.sort(key=lambda row: (not row.traits.detached, not row.traits.shape))
-        if actor_ids := [each for row in rows for each in row.actor_ids or ()]:
-            what = "the last calls of some left-over actors"
-            await self._look_up(what, partial(self._lookups.update_last_calls, actor_ids))
-
     async def _look_up(self, what: str, read: Callable[[], Awaitable[T]]) -> T | None:
         return await self._lookups.attempt(read, what, self._until_s, self._warnings)
 
+    def _last_calls(self, row: Row, job: Job | None) -> list[LastCall]:
+        traits, calls = row.traits, self._lookups.last_calls
+        if not (traits.left_over and _has_last_call(traits)):
+            return []
+        end_s = job.end_s if job and job.end_s else 0.0
+        if traits.kind is HolderKind.ACTOR:
+            return [calls.of_actor(each, row.since_s, end_s) for each in row.actor_ids or ()]
+        seen_running = LastCall(self._reading.group_used_s.get(traits.id))
+        return [calls.of_group(traits.id, end_s), seen_running]
+
     def _holder(self, node_id: str, row: Row) -> Holder:
         traits, known = row.traits, self._reading.job_of(row.traits)
-        job, calls = known.job if known else None, []
-        if traits.left_over and traits.kind is HolderKind.ACTOR:
-            calls = [self._lookups.last_calls.get(each) for each in row.actor_ids or ()]
+        job = known.job if known else None
+        calls = self._last_calls(row, job)
         return Holder(
             kind=traits.kind,
             node_id=node_id,
@@ -175,7 +211,7 @@ class _Search:
             detached=traits.detached,
             left_over=traits.left_over,
             since_s=row.since_s,
-            last_call_s=max((x.time_s for x in calls if x and x.time_s), default=None),
+            last_call_s=max((x.time_s for x in calls if x.time_s), default=None),
             internal=traits.internal,
-            last_call_unknown=any(each is None or each.may_still_run(job) for each in calls),
+            last_call_doubt=next((each.doubt for each in calls if each.doubt), ""),
         )

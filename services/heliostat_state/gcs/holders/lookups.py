@@ -1,20 +1,24 @@
 """Asks the GCS for what only some callers need: old jobs, waiting tasks and an actor's last call.
 
-All callers share one allowance of time, so that no number of them can keep the GCS busy.
+All callers and the background share one allowance of time, so that they cannot keep the GCS busy.
 """
 
 import asyncio
+import heapq
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from heliostat.api.ray.v1 import gcs_pb2
 from heliostat.api.ray.v1.gcs_pb2 import TaskStateUpdate
 from heliostat.errors import HeliostatError, LimitExceededError
-from heliostat.model.holders import Job
+from heliostat.model.holders import HolderKind, Job
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.jobs import read_job
+from heliostat_state.gcs.holders.last_calls import FRESH_S, LastCalls
 from heliostat_state.gcs.holders.reading import Row
 from heliostat_state.gcs.holders.tasks import ACTOR_ID_BYTES, NO_ACTOR, task_traits
 from heliostat_state.gcs.holders.work import Traits
@@ -27,32 +31,19 @@ T = TypeVar("T")
 CALLER_TIMEOUT_S = 3.0
 MAX_ALLOWANCE_S = 6.0
 ALLOWANCE_PER_S = 0.05
+# Lookups in the background leave this much of the allowance to callers.
+RESERVED_S = CALLER_TIMEOUT_S
 MAX_JOBS = 100
 MAX_JOBS_WITH_WAITING_WORK = 10
 MAX_WAITING_BYTES = 8 * 2**20
 MAX_ACTORS = 200
-MAX_CALLS = 20
-# An actor's last call is looked up again after the first time, and forgotten after the second.
-LAST_CALL_FRESH_S, LAST_CALL_KEPT_S = 2.0, 600.0
-
-
-class LastCall(NamedTuple):
-    looked_up_s: float
-    time_s: float | None
-    failed_ms: frozenset[int]
-    """When calls that had begun were marked as failed."""
-
-    def may_still_run(self, job: Job | None) -> bool:
-        """When a job ends, the GCS marks its running calls as failed, even if their actor lives."""
-        return bool(job and job.end_s and round(job.end_s * 1000) in self.failed_ms)
 
 
 class Lookups:
     """Of one cluster."""
 
     def __init__(self, client: GcsClient) -> None:
-        self.last_calls: dict[bytes, LastCall] = {}
-        """By actor id. An actor about which nothing could be learnt is missing."""
+        self.last_calls = LastCalls(client)
         self._client = client
         self._lock = asyncio.Lock()
         self._allowance_s, self._counted_s = MAX_ALLOWANCE_S, time.monotonic()
@@ -104,47 +95,36 @@ class Lookups:
             and (since_s := _waits_since_s(event))
         }
 
-    async def update_last_calls(self, actor_ids: Sequence[bytes]) -> None:
-        """Those that have gone longest without come first, so that all get their turn."""
-        now_s = time.monotonic()
-        known = self.last_calls = {
-            actor_id: call
-            for actor_id, call in self.last_calls.items()
-            if now_s < call.looked_up_s + LAST_CALL_KEPT_S
-        }
-        old = (x for x, call in known.items() if now_s >= call.looked_up_s + LAST_CALL_FRESH_S)
-        wanted = set(actor_ids)
-        due = [*(x for x in actor_ids if x not in known), *(x for x in old if x in wanted)]
-        for actor_id in due[:MAX_ACTORS]:
-            if len(actor_id) == ACTOR_ID_BYTES and (call := await self._last_call(actor_id)):
-                known.pop(actor_id, None)
-                known[actor_id] = call
-
-    async def _last_call(self, actor_id: bytes) -> LastCall | None:
-        request = gcs_pb2.GetTaskEventsRequest(limit=MAX_CALLS)
-        request.filters.actor_filters.add(predicate=gcs_pb2.EQUAL, actor_id=actor_id)
-        self._check_allowance()
-        replies = [await read_list(self._client, TASKS, request, Pacer())]
-        if not replies[0].header.num_total_stored:
-            return None
-        if replies[0].is_cut_off:
-            # Finished calls come first, and may have crowded out one that runs or has failed.
-            request.filters.state_filters.add(predicate=gcs_pb2.NOT_EQUAL, state="FINISHED")
-            replies.append(await read_list(self._client, TASKS, request, Pacer()))
-        calls = [
-            dict(event.state_updates.state_ts_ns)
-            for reply in replies
-            async for event in reply
-            if event.task_info.type == gcs_pb2.ACTOR_TASK
+    async def update_last_calls(
+        self, rows: Sequence[Row], until_s: float, warnings: list[str], reserved_s: float = 0.0
+    ) -> None:
+        """The actors that have gone longest without come first, so that all get their turn."""
+        calls, fresh_s = self.last_calls, time.time() - FRESH_S
+        due = [
+            # Of equals, detached actors come first, since those are what a user would end.
+            (looked_up_s, not row.traits.detached, not row.traits.shape, actor_id, row.traits)
+            async for row in Pacer().each(rows)
+            for actor_id in row.actor_ids or ()
+            if len(actor_id) == ACTOR_ID_BYTES
+            and (looked_up_s := calls.looked_up_s(actor_id)) <= fresh_s
+            # While its job runs, one look shows whether Ray records an actor's tasks.
+            and (row.traits.left_over or looked_up_s == -math.inf)
         ]
-        failed_ns = (
-            x.get(TaskStateUpdate.FAILED, 0) for x in calls if TaskStateUpdate.RUNNING in x
-        )
-        return LastCall(
-            time.monotonic(),
-            max(map(_last_ran_s, calls), default=0) or None,
-            frozenset(each // 10**6 for each in failed_ns),
-        )
+        steps: list[Callable[[], Awaitable[None]]] = [calls.count_records] if rows else []
+        if any(row.traits.kind is HolderKind.PLACEMENT_GROUP for row in rows):
+            steps.append(calls.look_up_groups)
+        first = heapq.nsmallest(MAX_ACTORS, due, key=lambda each: each[:3])
+        steps += [partial(calls.look_up_actor, actor_id, traits) for *_, actor_id, traits in first]
+
+        async def take(step: Callable[[], Awaitable[None]]) -> bool:
+            self._check_allowance(reserved_s)
+            await step()
+            return True
+
+        what = "the last calls of some left-over actors and placement groups"
+        for step in steps:
+            if not await self.attempt(partial(take, step), what, until_s, warnings):
+                return
 
     async def _waiting(
         self, job_ids: Iterable[bytes], to_no_actor: gcs_pb2.FilterPredicate.ValueType
@@ -159,8 +139,8 @@ class Lookups:
                 self._client, TASKS, request, Pacer(), ListSize(), MAX_WAITING_BYTES
             )
 
-    def _check_allowance(self) -> None:
-        if time.monotonic() - self._counted_s >= self._allowance_s:
+    def _check_allowance(self, reserved_s: float = 0.0) -> None:
+        if time.monotonic() - self._counted_s >= self._allowance_s - reserved_s:
             raise LimitExceededError("the GCS was asked too much just now; try again in a minute")
 
 
@@ -169,10 +149,3 @@ def _waits_since_s(event: gcs_pb2.TaskEvents) -> float | None:
         event.state_updates.state_ts_ns.get(TaskStateUpdate.PENDING_NODE_ASSIGNMENT, 0) / 1e9
         or None
     )
-
-
-def _last_ran_s(times_ns: dict[int, int]) -> float:
-    has_ended = TaskStateUpdate.FINISHED in times_ns or TaskStateUpdate.FAILED in times_ns
-    if TaskStateUpdate.RUNNING in times_ns and not has_ended:
-        return time.time()
-    return max(times_ns.values(), default=0) / 1e9

@@ -1,6 +1,6 @@
 """Decides when the holders are read, and which reading a caller gets.
 
-The GCS is read only when a caller asks, and after each reading comes a pause that grows with what
+The GCS is read only when a reading is asked for, and after each comes a pause that grows with what
 the reading cost. In a small cluster a caller waits for the new reading. In a large one it gets the
 last, while the next is made in the background.
 """

@@ -34,7 +34,7 @@ class Row(Struct, gc=False):
     count: int = 0
     since_s: float | None = None
     actor_ids: list[bytes] | None = None
-    """Only of actors that wait or are left over, about which more is looked up on demand."""
+    """Only of actors that wait, are detached or are left over, about which more is looked up."""
     parent_tasks: int = 0
     """How many of them may be blocked in `ray.get`."""
 
@@ -53,6 +53,8 @@ class Reading:
     jobs: Mapping[bytes, KnownJob] = field(default_factory=dict)
     submitted: Mapping[str, KnownJob] = field(default_factory=dict)
     """The submitted jobs that run, by their submission ids."""
+    group_used_s: dict[str, float] = field(default_factory=dict)
+    """By a group's id: when a reading last found another job's work in it."""
     has_tasks: bool = False
     warnings: list[str] = field(default_factory=list)
 
@@ -70,6 +72,7 @@ class ClusterReader:
         self._mirror = mirror
         self._jobs = Jobs(tables, ())
         self._groups = Groups(tables.client)
+        self._group_used_s: dict[str, float] = {}
         self._tasks_size = ListSize()
 
     async def read(self, team_keys: Collection[str], pacer: Pacer) -> Reading:
@@ -146,19 +149,26 @@ class ClusterReader:
             traits = ancestry.traits_of(work)
             if traits.group_id and not traits.left_over:
                 members[traits.group_id] = traits
+                if not traits.group_id.endswith(traits.job_id.hex()):
+                    self._group_used_s[traits.group_id] = reading.time_s
             elif traits.kind is HolderKind.PLACEMENT_GROUP and (member := members.get(traits.id)):
                 traits = replace(
                     traits,
                     left_over=False,
                     app=traits.app or (member.app if traits.of_serve else ""),
                 )
+            if traits.id in self._group_used_s:
+                reading.group_used_s[traits.id] = self._group_used_s[traits.id]
             on_node = rows[work.node_id]
             row = on_node.get(traits) or on_node.setdefault(traits, Row(traits))
             row.add(work.since_s)
             row.parent_tasks += work.is_parent_task
-            if traits.kind is HolderKind.ACTOR and (traits.left_over or not work.node_id):
+            if traits.kind is HolderKind.ACTOR and (
+                traits.left_over or traits.id or not work.node_id
+            ):
                 row.actor_ids = row.actor_ids or []
                 row.actor_ids.append(work.id)
+        self._group_used_s = dict(reading.group_used_s)
         async for node_id in pacer.each(sorted(rows)):
             reading.rows[node_id] = list(rows.pop(node_id).values())
 

@@ -154,7 +154,9 @@ class ListSavingsResponse(_message.Message):
     cluster_name: _builtins.str
     @_builtins.property
     def savings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Saving]:
-        """Largest first, and at most 100. Empty if nothing is worth doing."""
+        """Largest first, except that a left-over that may be in use never comes before the largest that
+        is surely forgotten. At most 100, and empty if nothing is worth doing.
+        """
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -805,8 +805,10 @@ class TaskSpec(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCHEDULING_STRATEGY_FIELD_NUMBER: _builtins.int
+    ENABLE_TASK_EVENTS_FIELD_NUMBER: _builtins.int
     LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
     FALLBACK_STRATEGY_FIELD_NUMBER: _builtins.int
+    enable_task_events: _builtins.bool
     @_builtins.property
     def scheduling_strategy(self) -> Global___SchedulingStrategy: ...
     @_builtins.property
@@ -817,12 +819,13 @@ class TaskSpec(_message.Message):
         self,
         *,
         scheduling_strategy: Global___SchedulingStrategy | None = ...,
+        enable_task_events: _builtins.bool = ...,
         label_selector: _autoscaler_pb2.LabelSelector | None = ...,
         fallback_strategy: Global___FallbackStrategy | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fallback_strategy", b"fallback_strategy", "label_selector", b"label_selector", "scheduling_strategy", b"scheduling_strategy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fallback_strategy", b"fallback_strategy", "label_selector", b"label_selector", "scheduling_strategy", b"scheduling_strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enable_task_events", b"enable_task_events", "fallback_strategy", b"fallback_strategy", "label_selector", b"label_selector", "scheduling_strategy", b"scheduling_strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1541,9 +1544,12 @@ class TaskStateUpdate(_message.Message):
 
     NODE_ID_FIELD_NUMBER: _builtins.int
     WORKER_ID_FIELD_NUMBER: _builtins.int
+    ERROR_INFO_FIELD_NUMBER: _builtins.int
     STATE_TS_NS_FIELD_NUMBER: _builtins.int
     node_id: _builtins.bytes
     worker_id: _builtins.bytes
+    @_builtins.property
+    def error_info(self) -> Global___RayErrorInfo: ...
     @_builtins.property
     def state_ts_ns(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """When it reached each `TaskStatus`, in nanoseconds since 1970."""
@@ -1553,22 +1559,127 @@ class TaskStateUpdate(_message.Message):
         *,
         node_id: _builtins.bytes | None = ...,
         worker_id: _builtins.bytes | None = ...,
+        error_info: Global___RayErrorInfo | None = ...,
         state_ts_ns: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_node_id", b"_node_id", "_worker_id", b"_worker_id", "node_id", b"node_id", "worker_id", b"worker_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_info", b"_error_info", "_node_id", b"_node_id", "_worker_id", b"_worker_id", "error_info", b"error_info", "node_id", b"node_id", "worker_id", b"worker_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_node_id", b"_node_id", "_worker_id", b"_worker_id", "node_id", b"node_id", "state_ts_ns", b"state_ts_ns", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_info", b"_error_info", "_node_id", b"_node_id", "_worker_id", b"_worker_id", "error_info", b"error_info", "node_id", b"node_id", "state_ts_ns", b"state_ts_ns", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__error_info: _TypeAlias = _typing.Literal["error_info"]  # noqa: Y015
+    _WhichOneofArgType__error_info: _TypeAlias = _typing.Literal["_error_info", b"_error_info"]  # noqa: Y015
     _WhichOneofReturnType__node_id: _TypeAlias = _typing.Literal["node_id"]  # noqa: Y015
     _WhichOneofArgType__node_id: _TypeAlias = _typing.Literal["_node_id", b"_node_id"]  # noqa: Y015
     _WhichOneofReturnType__worker_id: _TypeAlias = _typing.Literal["worker_id"]  # noqa: Y015
     _WhichOneofArgType__worker_id: _TypeAlias = _typing.Literal["_worker_id", b"_worker_id"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__error_info) -> _WhichOneofReturnType__error_info | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__node_id) -> _WhichOneofReturnType__node_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worker_id) -> _WhichOneofReturnType__worker_id | None: ...
 
 Global___TaskStateUpdate: _TypeAlias = TaskStateUpdate  # noqa: Y015
+
+@_typing.final
+class RayErrorInfo(_message.Message):
+    """Why a task failed. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _ErrorType:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ErrorTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[RayErrorInfo._ErrorType.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        WORKER_DIED: RayErrorInfo._ErrorType.ValueType  # 0
+        ACTOR_DIED: RayErrorInfo._ErrorType.ValueType  # 1
+        TASK_EXECUTION_EXCEPTION: RayErrorInfo._ErrorType.ValueType  # 3
+        OBJECT_IN_PLASMA: RayErrorInfo._ErrorType.ValueType  # 4
+        TASK_CANCELLED: RayErrorInfo._ErrorType.ValueType  # 5
+        ACTOR_CREATION_FAILED: RayErrorInfo._ErrorType.ValueType  # 6
+        RUNTIME_ENV_SETUP_FAILED: RayErrorInfo._ErrorType.ValueType  # 7
+        OBJECT_LOST: RayErrorInfo._ErrorType.ValueType  # 8
+        OWNER_DIED: RayErrorInfo._ErrorType.ValueType  # 9
+        OBJECT_DELETED: RayErrorInfo._ErrorType.ValueType  # 10
+        DEPENDENCY_RESOLUTION_FAILED: RayErrorInfo._ErrorType.ValueType  # 11
+        OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED: RayErrorInfo._ErrorType.ValueType  # 12
+        OBJECT_UNRECONSTRUCTABLE_LINEAGE_EVICTED: RayErrorInfo._ErrorType.ValueType  # 13
+        OBJECT_FETCH_TIMED_OUT: RayErrorInfo._ErrorType.ValueType  # 14
+        LOCAL_RAYLET_DIED: RayErrorInfo._ErrorType.ValueType  # 15
+        TASK_PLACEMENT_GROUP_REMOVED: RayErrorInfo._ErrorType.ValueType  # 16
+        ACTOR_PLACEMENT_GROUP_REMOVED: RayErrorInfo._ErrorType.ValueType  # 17
+        TASK_UNSCHEDULABLE_ERROR: RayErrorInfo._ErrorType.ValueType  # 18
+        ACTOR_UNSCHEDULABLE_ERROR: RayErrorInfo._ErrorType.ValueType  # 19
+        OUT_OF_DISK_ERROR: RayErrorInfo._ErrorType.ValueType  # 20
+        OBJECT_FREED: RayErrorInfo._ErrorType.ValueType  # 21
+        OUT_OF_MEMORY: RayErrorInfo._ErrorType.ValueType  # 22
+        NODE_DIED: RayErrorInfo._ErrorType.ValueType  # 23
+        END_OF_STREAMING_GENERATOR: RayErrorInfo._ErrorType.ValueType  # 24
+        ACTOR_UNAVAILABLE: RayErrorInfo._ErrorType.ValueType  # 25
+        GENERATOR_TASK_FAILED_FOR_OBJECT_RECONSTRUCTION: RayErrorInfo._ErrorType.ValueType  # 26
+        OBJECT_UNRECONSTRUCTABLE_PUT: RayErrorInfo._ErrorType.ValueType  # 27
+        OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED: RayErrorInfo._ErrorType.ValueType  # 28
+        OBJECT_UNRECONSTRUCTABLE_BORROWED: RayErrorInfo._ErrorType.ValueType  # 29
+        OBJECT_UNRECONSTRUCTABLE_REF_NOT_FOUND: RayErrorInfo._ErrorType.ValueType  # 30
+        OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED: RayErrorInfo._ErrorType.ValueType  # 31
+        OBJECT_UNRECONSTRUCTABLE_LINEAGE_DISABLED: RayErrorInfo._ErrorType.ValueType  # 32
+        WORKER_STARTUP_FAILED: RayErrorInfo._ErrorType.ValueType  # 33
+        STREAMING_GENERATOR_REPLAY_INCONSISTENT: RayErrorInfo._ErrorType.ValueType  # 34
+
+    class ErrorType(_ErrorType, metaclass=_ErrorTypeEnumTypeWrapper):
+        """The causes of failure. Ray has it at the top level."""
+
+    WORKER_DIED: RayErrorInfo.ErrorType.ValueType  # 0
+    ACTOR_DIED: RayErrorInfo.ErrorType.ValueType  # 1
+    TASK_EXECUTION_EXCEPTION: RayErrorInfo.ErrorType.ValueType  # 3
+    OBJECT_IN_PLASMA: RayErrorInfo.ErrorType.ValueType  # 4
+    TASK_CANCELLED: RayErrorInfo.ErrorType.ValueType  # 5
+    ACTOR_CREATION_FAILED: RayErrorInfo.ErrorType.ValueType  # 6
+    RUNTIME_ENV_SETUP_FAILED: RayErrorInfo.ErrorType.ValueType  # 7
+    OBJECT_LOST: RayErrorInfo.ErrorType.ValueType  # 8
+    OWNER_DIED: RayErrorInfo.ErrorType.ValueType  # 9
+    OBJECT_DELETED: RayErrorInfo.ErrorType.ValueType  # 10
+    DEPENDENCY_RESOLUTION_FAILED: RayErrorInfo.ErrorType.ValueType  # 11
+    OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED: RayErrorInfo.ErrorType.ValueType  # 12
+    OBJECT_UNRECONSTRUCTABLE_LINEAGE_EVICTED: RayErrorInfo.ErrorType.ValueType  # 13
+    OBJECT_FETCH_TIMED_OUT: RayErrorInfo.ErrorType.ValueType  # 14
+    LOCAL_RAYLET_DIED: RayErrorInfo.ErrorType.ValueType  # 15
+    TASK_PLACEMENT_GROUP_REMOVED: RayErrorInfo.ErrorType.ValueType  # 16
+    ACTOR_PLACEMENT_GROUP_REMOVED: RayErrorInfo.ErrorType.ValueType  # 17
+    TASK_UNSCHEDULABLE_ERROR: RayErrorInfo.ErrorType.ValueType  # 18
+    ACTOR_UNSCHEDULABLE_ERROR: RayErrorInfo.ErrorType.ValueType  # 19
+    OUT_OF_DISK_ERROR: RayErrorInfo.ErrorType.ValueType  # 20
+    OBJECT_FREED: RayErrorInfo.ErrorType.ValueType  # 21
+    OUT_OF_MEMORY: RayErrorInfo.ErrorType.ValueType  # 22
+    NODE_DIED: RayErrorInfo.ErrorType.ValueType  # 23
+    END_OF_STREAMING_GENERATOR: RayErrorInfo.ErrorType.ValueType  # 24
+    ACTOR_UNAVAILABLE: RayErrorInfo.ErrorType.ValueType  # 25
+    GENERATOR_TASK_FAILED_FOR_OBJECT_RECONSTRUCTION: RayErrorInfo.ErrorType.ValueType  # 26
+    OBJECT_UNRECONSTRUCTABLE_PUT: RayErrorInfo.ErrorType.ValueType  # 27
+    OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED: RayErrorInfo.ErrorType.ValueType  # 28
+    OBJECT_UNRECONSTRUCTABLE_BORROWED: RayErrorInfo.ErrorType.ValueType  # 29
+    OBJECT_UNRECONSTRUCTABLE_REF_NOT_FOUND: RayErrorInfo.ErrorType.ValueType  # 30
+    OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED: RayErrorInfo.ErrorType.ValueType  # 31
+    OBJECT_UNRECONSTRUCTABLE_LINEAGE_DISABLED: RayErrorInfo.ErrorType.ValueType  # 32
+    WORKER_STARTUP_FAILED: RayErrorInfo.ErrorType.ValueType  # 33
+    STREAMING_GENERATOR_REPLAY_INCONSISTENT: RayErrorInfo.ErrorType.ValueType  # 34
+
+    ERROR_TYPE_FIELD_NUMBER: _builtins.int
+    error_type: Global___RayErrorInfo.ErrorType.ValueType
+    def __init__(
+        self,
+        *,
+        error_type: Global___RayErrorInfo.ErrorType.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error_type", b"error_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RayErrorInfo: _TypeAlias = RayErrorInfo  # noqa: Y015
 
 @_typing.final
 class TaskEvents(_message.Message):
@@ -1743,9 +1854,15 @@ class GetTaskEventsReply(_message.Message):
 
     STATUS_FIELD_NUMBER: _builtins.int
     EVENTS_BY_TASK_FIELD_NUMBER: _builtins.int
+    NUM_STATUS_TASK_EVENTS_DROPPED_FIELD_NUMBER: _builtins.int
     NUM_TOTAL_STORED_FIELD_NUMBER: _builtins.int
+    NUM_TRUNCATED_FIELD_NUMBER: _builtins.int
+    num_status_task_events_dropped: _builtins.int
+    """How many records have been dropped, of the named job or else in all, plus `num_truncated`."""
     num_total_stored: _builtins.int
     """How many records the GCS has, of the named job or else in all."""
+    num_truncated: _builtins.int
+    """How many more passed the filters than the limit allows."""
     @_builtins.property
     def status(self) -> Global___GcsStatus: ...
     @_builtins.property
@@ -1757,11 +1874,13 @@ class GetTaskEventsReply(_message.Message):
         *,
         status: Global___GcsStatus | None = ...,
         events_by_task: _abc.Iterable[Global___TaskEvents] | None = ...,
+        num_status_task_events_dropped: _builtins.int = ...,
         num_total_stored: _builtins.int = ...,
+        num_truncated: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events_by_task", b"events_by_task", "num_total_stored", b"num_total_stored", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events_by_task", b"events_by_task", "num_status_task_events_dropped", b"num_status_task_events_dropped", "num_total_stored", b"num_total_stored", "num_truncated", b"num_truncated", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

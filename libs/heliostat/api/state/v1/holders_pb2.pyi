@@ -126,7 +126,7 @@ class Holder(_message.Message):
     SINCE_TIME_FIELD_NUMBER: _builtins.int
     LAST_CALL_TIME_FIELD_NUMBER: _builtins.int
     INTERNAL_FIELD_NUMBER: _builtins.int
-    LAST_CALL_UNKNOWN_FIELD_NUMBER: _builtins.int
+    LAST_CALL_DOUBT_FIELD_NUMBER: _builtins.int
     kind: Global___HolderKind.ValueType
     node_id: _builtins.str
     """Hex. Empty while it waits."""
@@ -155,9 +155,9 @@ class Holder(_message.Message):
     """
     internal: _builtins.bool
     """Ray or one of its libraries made it for its own use, as with Ray Serve's controller."""
-    last_call_unknown: _builtins.bool
-    """For a left-over actor: its calls were not looked up, Ray records no tasks, or a method was still
-    running when its job ended. It may be in use although `last_call_time` is absent or long ago.
+    last_call_doubt: _builtins.str
+    """Why it may be in use although `last_call_time` is absent or long ago, in words. Empty if Ray's
+    records show no later use, as far back as the end of its job or 25 hours.
     """
     @_builtins.property
     def job(self) -> Global___Job:
@@ -175,7 +175,9 @@ class Holder(_message.Message):
 
     @_builtins.property
     def last_call_time(self) -> _timestamp_pb2.Timestamp:
-        """For a left-over actor: when one of its methods last ran. Absent if Ray has no record of a call."""
+        """For a left-over actor: when one of its methods last ran. For a left-over detached placement
+        group: when another job last ran something in it. Absent if Heliostat has seen neither.
+        """
 
     def __init__(
         self,
@@ -196,11 +198,11 @@ class Holder(_message.Message):
         since_time: _timestamp_pb2.Timestamp | None = ...,
         last_call_time: _timestamp_pb2.Timestamp | None = ...,
         internal: _builtins.bool = ...,
-        last_call_unknown: _builtins.bool = ...,
+        last_call_doubt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "last_call_time", b"last_call_time", "since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_time", b"last_call_time", "last_call_unknown", b"last_call_unknown", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_doubt", b"last_call_doubt", "last_call_time", b"last_call_time", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
