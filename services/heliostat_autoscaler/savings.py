@@ -18,6 +18,7 @@ from heliostat.savings.advise import advise
 from heliostat.savings.inputs import SavingsInputs
 from heliostat.savings.lasting_use import LastingUse, note_use
 from heliostat.savings.ledger import LEAST_RECORDED_S, LOOK_BACK_S, Hour, Ledger
+from heliostat.savings.left_over import beside_other_work
 from heliostat.wire.cost import read_entries
 from heliostat.wire.savings import write_savings
 from heliostat.wire.times import seconds, timestamp
@@ -93,7 +94,9 @@ class SavingsFinder:
             warnings.append(_not_checked("minimums, spare capacity and idle timeouts", error))
         else:
             warnings += await asyncio.to_thread(_too_early, inputs)
-        answer = await asyncio.to_thread(lambda: write_savings(advise(inputs)))
+        savings = await asyncio.to_thread(advise, inputs)
+        warnings += await asyncio.to_thread(beside_other_work, inputs, savings)
+        answer = await asyncio.to_thread(write_savings, savings)
         answer.cluster_name = view.spec.name
         answer.warnings.extend(dict.fromkeys(warnings))
         return answer

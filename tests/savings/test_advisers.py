@@ -8,10 +8,12 @@ import pytest
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.model.holders import HolderKind, Job
 from heliostat.model.provider import WaitReason
+from heliostat.model.resources import IMPLICIT_PREFIX, UNIT
 from heliostat.model.write_status import Mode, Pause, WriteStatus
 from heliostat.providers import empty_spec
 from heliostat.savings.advise import advise
 from heliostat.savings.ledger import Hour, Ledger
+from heliostat.savings.left_over import beside_other_work
 from heliostat.savings.saving import Kind
 from tests.savings.advised import ENDED, HOUR_S, RUNNING, actor, amounts, inputs_for, savings_for
 from tests.scenarios.scene import configured
@@ -47,10 +49,9 @@ def test_forgotten_actor_is_listed_at_once_with_its_whole_node():
     assert saving.evidence == (
         "detached actor embedder, from job train-7, which ended 3 h ago; 0.1 of 4 GPUs",
     )
-    assert [each.command for each in saving.steps] == [
-        """python -c 'import ray; ray.init("10.0.0.1:6379"); """
-        """ray.kill(ray.get_actor("embedder", namespace="search"))'"""
-    ]
+    (step,) = saving.steps
+    assert step.command.startswith("""python -c 'import ray; ray.init("10.0.0.1:6379"); """)
+    assert step.command.endswith(f"""; kill("embedder", "search", "{actor(A, TENTH).id}")'""")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_sure_and_doubtful_on_one_node_share_its_money_but_no_command():
     (saving,) = at_once(SPEC, both, quiet, actor(both, TENTH))
     assert saving.money.per_hour == 12
     assert saving.summary.endswith("but 1 of them may still be in use")
-    assert [(x.text[:5], x.command.count("kill")) for x in saving.steps] == [
+    assert [(x.text[:5], x.command.count("; kill(")) for x in saving.steps] == [
         ("If no", 1),
         ("Check", 1),
     ]
@@ -140,7 +141,7 @@ def test_left_overs_of_several_jobs_on_one_node_share_one_saving():
         saving.summary
         == '2 detached actors have outlived their jobs, and keep 1 node of type "gpu"'
     )
-    assert (saving.money.per_hour, saving.steps[0].command.count("ray.kill")) == (12, 2)
+    assert (saving.money.per_hour, saving.steps[0].command.count("; kill(")) == (12, 2)
 
 
 def test_group_on_two_nodes_is_ended_once_and_not_under_an_actor_in_use():
@@ -265,6 +266,13 @@ SPOT = replace(GPU, name="spot", price_per_hour=11, labels={"ray.io/market-type"
         (SPEC, [using(name) for name in "ab"]),
         (SPEC, quarters(2, extra={f"bundle_group_{'a' * 36}": 1000})),
         (SPEC, [using(x, extra={f"node:{x}": 1}, GPU=1, **{f"node:{x}": 0.01}) for x in "ab"]),
+        (
+            SPEC,
+            [
+                using(x, extra={"object_store_memory": 40}, GPU=1, object_store_memory=39)
+                for x in "ab"
+            ],
+        ),
         (SPEC, [*quarters(2), tasks(6, {"GPU": 1})]),
         (spec_of(H100, OTHER_MODEL), [*quarters(1, H100), *quarters(1, OTHER_MODEL)]),
         (spec_of(GPU, SPOT), [*quarters(1), using("s", SPOT, GPU=3, CPU=1)]),
@@ -280,7 +288,8 @@ def test_serve_is_told_its_compaction(ray_version, word):
     nodes = quarters(4)
     replicas = [actor(each, {"GPU": 1}, job=RUNNING, app="chat") for each in nodes]
     (saving,) = savings_for(SPEC, *nodes, *replicas, ray_version=ray_version)
-    (step,) = saving.steps
+    warning, step = saving.steps
+    assert "ends every job and actor" in warning.text
     assert step.config == f"export RAY_SERVE_USE_{word}_SCHEDULING_STRATEGY=1"
 
 
@@ -297,7 +306,54 @@ def test_cheaper_type_is_named_only_while_it_has_room():
 def test_shape_that_the_config_lacks_is_described_and_estimated():
     (saving,) = savings_for(spec_of(GPU), *quarters(1))
     assert (amounts([saving]), saving.money.estimated) == ([(Kind.NODE_SHAPE, 9)], True)
-    assert saving.steps[0].config.endswith("gpu-small:\n    resources: {CPU: 8, GPU: 1}")
+    assert saving.steps[0].config.endswith("\n    resources: {CPU: 8, GPU: 1}")
+
+
+def test_smaller_shape_can_hold_as_much_as_the_type_that_it_copies():
+    (saving,) = savings_for(spec_of(replace(GPU, max_workers=2)), *quarters(1))
+    assert "gpu-small:\n    max_workers: 8\n" in saving.steps[0].config
+
+
+@pytest.mark.parametrize(("unused", "is_listed"), [(0.05, False), (0.7, True)])
+def test_smaller_shape_is_not_advised_for_a_type_that_is_usually_full(unused, is_listed):
+    parts = {Activity.BUSY: 1 - unused, Activity.IDLE_UNUSED: unused}
+    booked = {Account("gpu", key, False): Amount(n * HOUR_S, n * 12) for key, n in parts.items()}
+    ledger = Ledger([Hour(HOUR_S, booked)] * 30)
+    assert bool(savings_for(spec_of(GPU), *quarters(1), ledger=ledger)) == is_listed
+
+
+def test_tasks_and_actors_of_any_size_are_not_advised_to_start_again():
+    nodes = quarters(2)
+    for held, more in (({"GPU": 1}, {"kind": HolderKind.TASK}), ({}, {})):
+        holders = [actor(each, held, job=RUNNING, **more) for each in nodes]
+        assert savings_for(SPEC, *nodes, *holders) == []
+        assert savings_for(SPEC, *nodes, *(replace(each, internal=True) for each in holders))
+
+
+def test_replicas_with_a_limit_for_each_node_are_left_where_they_are():
+    for free, is_listed in ((0, False), (UNIT, True)):
+        limit = {f"{IMPLICIT_PREFIX}app:Model": free}
+        nodes = [replace(each, available={**each.available, **limit}) for each in quarters(2)]
+        assert bool(savings_for(SPEC, *nodes)) == is_listed
+
+
+def test_advice_that_would_give_up_a_zone_says_so():
+    label = "ray.io/availability-zone"
+    for zones, end in (("aa", "one node"), ("ab", "(if it need not be in 2 zones)")):
+        pairs = zip(quarters(2), zones, strict=True)
+        nodes = [replace(each, labels={**each.labels, label: zone}) for each, zone in pairs]
+        assert savings_for(SPEC, *nodes)[0].summary.endswith(end)
+
+
+def test_forgotten_holder_of_gpus_on_a_node_that_stays_gets_a_note_and_no_money():
+    full = using("full", GPU=4)
+    held = [actor(full, {"GPU": 1}, "live", RUNNING), actor(A, TENTH)]
+    for fields, count in (({}, 1), ({"last_call_s": NOW}, 0)):
+        inputs = inputs_for(SPEC, A, full, *held, actor(full, {"GPU": 3}, "old", **fields))
+        found = advise(inputs)
+        assert [each.money.instance_ids for each in found] == [("a",)]
+        notes = beside_other_work(inputs, found)
+        assert ["actor old" in x and "3 of 4 GPUs" in x for x in notes] == [True] * count
 
 
 def test_busy_cluster_with_a_last_node_half_full_gets_no_advice():

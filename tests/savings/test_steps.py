@@ -3,7 +3,9 @@
 import ast
 import shlex
 import subprocess
+import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -29,10 +31,24 @@ def test_actors_name_reaches_ray_unchanged(name, provider):
     holder = actor(node("a", GPU), {}, name, ray_namespace=name * 2)
     (step,) = steps.end_holders(inputs_for(spec), [holder], "End it")
     *start, program = words_of(step.command)
-    texts = [x.value for x in ast.walk(ast.parse(program)) if isinstance(x, ast.Constant)]
-    assert (texts, step.command.isprintable()) == (["auto", name, name * 2], True)
+    last = ast.parse(program).body[-1]
+    texts = [x.value for x in ast.walk(last) if isinstance(x, ast.Constant)]
+    assert (texts, step.command.isprintable()) == ([name, name * 2, holder.id], True)
     prefix = "kubectl -n ml exec head -- " if provider == "kuberay" else ""
     assert start == shlex.split(f"{prefix}python -c")
+
+
+def test_command_spares_a_newer_actor_of_the_same_name_and_passes_over_one_that_is_gone(
+    monkeypatch,
+):
+    gone, renewed, same = (actor(node("a", GPU), {}, name) for name in ("gone", "renewed", "same"))
+    live = {"renewed": Mock(_actor_id=b"newer"), "same": Mock(_actor_id=bytes.fromhex(same.id))}
+    ray = Mock(get_actor=lambda name, namespace: live[name])
+    ray.util.list_named_actors.return_value = [{"name": x, "namespace": "search"} for x in live]
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    (step,) = steps.end_holders(inputs_for(spec_of(GPU)), [gone, renewed, same], "End it")
+    exec(words_of(step.command)[-1], {})
+    ray.kill.assert_called_once_with(live["same"])
 
 
 @pytest.mark.parametrize("name", NAMES)

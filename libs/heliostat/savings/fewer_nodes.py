@@ -33,6 +33,11 @@ from heliostat.savings.node_shape import cheaper_types
 from heliostat.savings.saving import Kind, Saving, Step, listed, nodes_in_words
 
 MAX_TARGETS = 10
+_ZONE_LABEL = "ray.io/availability-zone"
+_RESTART_ENDS_ALL = Step(
+    "Choose a quiet time for this. Starting the head again ends every job and actor, unless the "
+    "cluster has GCS fault tolerance."
+)
 
 
 def fewer_nodes(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
@@ -50,11 +55,20 @@ def fewer_nodes(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
             yield Saving(
                 Kind.FEWER_NODES,
                 f"The work on {nodes_in_words([*emptied, *taking])} would fit on "
-                + ("one node" if len(taking) == 1 else counted(len(taking), "node")),
+                + ("one node" if len(taking) == 1 else counted(len(taking), "node"))
+                + _fewer_zones(emptied, taking),
                 bill.claim(gone),
                 describe_use(inputs, [*emptied, *taking]),
                 (*_steps(inputs, emptied, places), *steps.let_nodes_go(inputs, gone)),
             )
+
+
+def _fewer_zones(emptied: Sequence[ClusterNode], taking: Sequence[ClusterNode]) -> str:
+    """Ray does not say whether work is spread over zones on purpose."""
+    left, kept = (
+        {x.labels.get(_ZONE_LABEL, "") for x in some} - {""} for some in (emptied, taking)
+    )
+    return f" (if it need not be in {len(left | kept)} zones)" if kept and left - kept else ""
 
 
 def _moves(inputs: SavingsInputs, bill: Bill) -> dict[str, list[str]]:
@@ -117,6 +131,7 @@ def _steps(
 ) -> Iterator[Step]:
     serving = {x.id for x in emptied if any(each.app for each in inputs.holders_of(x))}
     if serving:
+        yield _RESTART_ENDS_ALL
         yield _serve_compaction(inputs)
     if rest := [each for each in emptied if each.id not in serving]:
         lines = ["from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy"]

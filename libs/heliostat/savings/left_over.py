@@ -6,12 +6,12 @@ that out, the advice says so and never shares a command with what is surely forg
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.holders import CALLED_LATELY_S, Holder, HolderKind
 from heliostat.model.reason import counted
-from heliostat.model.resources import total
+from heliostat.model.resources import DEVICE_RESOURCES, total
 from heliostat.planner.explain.holders import describe_holder, name_holder
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
@@ -50,6 +50,30 @@ def left_over(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
                 ),
                 in_doubt=bool(unsure),
             )
+
+
+def beside_other_work(inputs: SavingsInputs, savings: Iterable[Saving]) -> list[str]:
+    """Notes on forgotten holders of accelerators. Their nodes stay, so they have no amount."""
+    going = {key for x in savings if x.kind is Kind.LEFT_OVER for key in x.money.instance_ids}
+    staying = {x.node.id: x for x in inputs.nodes.values() if x.node and x.id not in going}
+    forgotten = _forgotten(inputs, lambda x: _is_in_use(x, inputs.now_s))
+    found = [
+        each
+        for each in inputs.left_over
+        if each.node_id in staying and _identity(each) in forgotten
+        if not (each.placement_group_id or DEVICE_RESOURCES.isdisjoint(each.resources))
+    ]
+    found.sort(key=lambda x: -sum(x.resources.get(name, 0) for name in DEVICE_RESOURCES))
+    notes = [
+        f"a left-over keeps accelerators from other work on {node.id}, although ending it would "
+        f"not remove that node now: {describe_holder(each, inputs.now_s, node.total)}"
+        + (f"; it may be in use: {each.last_call_doubt}" if each.last_call_doubt else "")
+        for each in found[:MAX_EVIDENCE]
+        for node in [staying[each.node_id]]
+    ]
+    if more := len(found) - len(notes):
+        notes.append(f"accelerators are also kept by {counted(more, 'other left-over')}")
+    return notes
 
 
 def _to_free(

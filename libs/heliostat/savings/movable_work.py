@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import GROUP_LABEL_PREFIX, Bundle, Selector
-from heliostat.model.holders import HolderKind
+from heliostat.model.holders import Holder, HolderKind
 from heliostat.model.resources import (
     ACCELERATOR_LABEL,
     DEVICE_RESOURCES,
+    IMPLICIT_PREFIX,
+    OBJECT_STORE,
+    UNIT,
     Shape,
     belongs_to_group,
     size_of,
@@ -54,14 +57,32 @@ def movable_work(inputs: SavingsInputs, bill: Bill) -> list[Movable]:
             continue
         # Ray does not say whether a placement group on several nodes is spread on purpose.
         is_tied = any(spans[each] > 1 for each in groups[node.id])
-        is_tied |= any(
-            k.startswith("node:") and node.free.get(k, 0) < n for k, n in node.total.items()
-        )
-        is_tied |= any(each.kind is HolderKind.DRIVER for each in inputs.holders_of(node))
+        is_tied |= _asks_for_its_node(node) or _is_mostly_objects(node)
+        is_tied |= any(map(_should_stay, inputs.holders_of(node)))
         # Work that reserves nothing could be of any size.
         if not is_tied and node.node_type in inputs.spec.node_types and (used := node.used):
             found.append(Movable(node, used))
     return found
+
+
+def _asks_for_its_node(node: ClusterNode) -> bool:
+    """Serve's `max_replicas_per_node` is an implicit resource, which shows only in what is free."""
+    free = node.node.available if node.node else {}
+    sizes = {name: UNIT for name in free if name.startswith(IMPLICIT_PREFIX)} | dict(node.total)
+    return any(k.startswith("node:") and free.get(k, 0) < n for k, n in sizes.items())
+
+
+def _is_mostly_objects(node: ClusterNode) -> bool:
+    """The node would stay for them, and another node may have no room for them."""
+    return 2 * node.free.get(OBJECT_STORE, 0) < node.total.get(OBJECT_STORE, 0)
+
+
+def _should_stay(holder: Holder) -> bool:
+    """A task ends by itself, and starting it again would lose what it has done."""
+    if holder.kind is HolderKind.DRIVER:
+        return True
+    is_of_any_size = not (holder.resources or holder.placement_group_id)
+    return not holder.internal and (holder.kind is HolderKind.TASK or is_of_any_size)
 
 
 def pieces(inputs: SavingsInputs, work: Movable, selector: Selector = ()) -> tuple[Bundle, ...]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from heliostat.cost.accounts import Activity
 from heliostat.cost.resource_prices import split_price
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.prices import accelerators_of, is_spot
@@ -84,7 +85,8 @@ def smaller_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         if len(work) == busy[name] and is_divisible and not inputs.spec.traits.removes_by_count:
             size, whole = _size_for(work), work[0].node.total
             share = split_price(inputs.spec, inputs.view.prices, name, whole).share_of(size)
-            if share <= 1 - LEAST_SAVING_OF_A_NEW_TYPE and not _is_offered(inputs, name, size):
+            is_smaller = share <= 1 - LEAST_SAVING_OF_A_NEW_TYPE and _is_usual(inputs, name, share)
+            if is_smaller and not _is_offered(inputs, name, size):
                 shapes.append((name, work, size, share))
     going = bill.would_go([each.node for _, work, _, _ in shapes for each in work])
     for name, work, size, share in shapes:
@@ -98,7 +100,9 @@ def smaller_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
                 bill.claim(nodes, share * price)._replace(estimated=True),
                 (*describe_use(inputs, nodes), f"that shape is about {share:.0%} of the price"),
                 (
-                    steps.add_node_type(inputs.spec, name, size),
+                    steps.add_node_type(
+                        inputs.spec, name, size, _most_nodes(inputs, work[0], size)
+                    ),
                     _start_again(inputs, f"{name}-small"),
                     *steps.let_nodes_go(inputs, nodes),
                 ),
@@ -150,6 +154,21 @@ def _size_for(work: Sequence[Movable]) -> dict[str, int]:
     size |= {name: most[name] for name in devices}
     size |= {name: whole[name] for name in most if name not in sized}
     return {name: units for name, units in size.items() if units}
+
+
+def _is_usual(inputs: SavingsInputs, name: str, share: float) -> bool:
+    """Whether the type's busy nodes have on record at least half as much unused room as now."""
+    ledger = inputs.ledger
+    unused = ledger.mean(ledger.nodes(name, lambda each: each is Activity.IDLE_UNUSED))
+    held = ledger.mean(ledger.nodes(name, lambda each: each is Activity.BUSY))
+    return unused >= (1 - share) / 2 * (unused + held)
+
+
+def _most_nodes(inputs: SavingsInputs, work: Movable, size: Resources) -> int:
+    """So many of the smaller nodes hold as much of this work as the type can now."""
+    each = min(work.node.total[name] // units for name, units in size.items())
+    most = inputs.spec.node_types[work.node.node_type].max_workers
+    return min(max(each, 1) * most, inputs.spec.max_workers)
 
 
 def _is_offered(inputs: SavingsInputs, name: str, size: Resources) -> bool:

@@ -28,7 +28,14 @@ _KILL_BY_ID = (
     "from ray._private.gcs_utils import create_gcs_channel",
     "gcs = g.ActorInfoGcsServiceStub(create_gcs_channel(ray.get_runtime_context().gcs_address))",
 )
+# By the time that the command is run, the name may be gone, or be that of a newer actor.
+_KILL_BY_NAME = (
+    "kill = lambda name, namespace, id: [ray.kill(a) for n in ray.util.list_named_actors(True) "
+    "if n == dict(name=name, namespace=namespace) "
+    "for a in [ray.get_actor(**n)] if a._actor_id.hex() == id]",
+)
 _NEEDED_FIRST = {
+    "kill(": _KILL_BY_NAME,
     "gcs.": _KILL_BY_ID,
     "ray.util.": ("from ray.util.placement_group import PlacementGroup",),
 }
@@ -62,7 +69,7 @@ def _ending(holder: Holder) -> str:
         return f"ray.util.remove_placement_group({group})"
     if holder.name and holder.ray_namespace:
         name, namespace = _python(holder.name), _python(holder.ray_namespace)
-        return f"ray.kill(ray.get_actor({name}, namespace={namespace}))"
+        return f"kill({name}, {namespace}, {_python(holder.id)})"
     fields = f"actor_id=bytes.fromhex({_python(holder.id)}), force_kill=True, no_restart=True"
     return f"gcs.KillActorViaGcs(p.KillActorViaGcsRequest({fields}), timeout=30)"
 
@@ -100,11 +107,12 @@ def set_policy(spec: ClusterSpec, purpose: str, lines: str) -> Step:
     return Step(f"{purpose} in the policy ({own}, HELIOSTAT_POLICY or --policy):", config=lines)
 
 
-def add_node_type(spec: ClusterSpec, like: str, size: Resources) -> Step:
+def add_node_type(spec: ClusterSpec, like: str, size: Resources, most: int) -> Step:
     name, amounts = f"{like}-small", {key: units // UNIT for key, units in size.items()}
     if not _is_kuberay(spec):
         pairs = ", ".join(f"{_yaml(key)}: {amount}" for key, amount in amounts.items())
-        lines = f"available_node_types:\n  {_yaml(name)}:\n    resources: {{{pairs}}}"
+        lines = f"available_node_types:\n  {_yaml(name)}:\n    max_workers: {most}"
+        lines += f"\n    resources: {{{pairs}}}"
         return Step(f"Copy node type {like}, and give the copy a machine of this size:", "", lines)
     limits = {
         "cpu": amounts.get("CPU"),
@@ -113,7 +121,8 @@ def add_node_type(spec: ClusterSpec, like: str, size: Resources) -> Step:
     }
     pairs = ", ".join(f"{key}: {amount}" for key, amount in limits.items() if amount)
     return Step(
-        f"Copy group {like} as {name}, with these resources for its Ray container:",
+        f"Copy group {like} as {name}, with maxReplicas {most} and these resources for its Ray "
+        "container:",
         config=f"resources:\n  requests: {{{pairs}}}\n  limits: {{{pairs}}}",
     )
 
