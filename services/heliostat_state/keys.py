@@ -18,6 +18,9 @@ SESSION_DIR = Key(b"session_dir", b"session")
 V2_STARTED = Key(b"extra_usage_tag_autoscaler_version", b"usage_stats")
 SUBMITTED_JOBS = Key(b"_ray_internal_job_info_", b"job")
 """A prefix. Each job that was submitted through the dashboard has a key, even after its end."""
+SERVE_CHECKPOINTS = Key(b"ray-serve-", b"serve")
+"""A prefix. After it come the namespace of the job that started Serve, and a suffix."""
+SERVE_APPLICATIONS_SUFFIX = b"-serve-application-state-checkpoint"
 
 # `GcsStatus.code` for a key that is absent.
 NOT_FOUND = 17

@@ -101,6 +101,15 @@ def test_tasks_that_may_be_blocked_give_way_to_those_that_run(used, expected):
     assert an_hour(rates((holding("a", CPU, CPU=used), *seen))) == expected
 
 
+@pytest.mark.parametrize("team", ["platform", ""])
+def test_serve_app_whose_job_is_not_known_has_its_own_row_and_the_clusters_team(team):
+    seen = holds("", app="asr", CPU=6), holds("a", team="vision", CPU=2)
+    sums = rates((holding("a", CPU, CPU=8), *seen), team=team)
+    assert an_hour(sums) == {"(Serve app asr)": 3, "a": 1}
+    assert an_hour(sums, GroupBy.TEAM) == {team or "(no team)": 3, "vision": 1}
+    assert an_hour(sums, GroupBy.APP) == {"asr": 3, "(no Serve app)": 1}
+
+
 def test_blocked_task_still_pays_for_its_gpus():
     seen = holds("nested", tasks={"CPU": 8, "GPU": 2}, parents=8), holds("busy", tasks={"CPU": 8})
     sums = rates((holding("a", GPU, CPU=8, GPU=2), *seen))

@@ -122,6 +122,23 @@ async def test_forgotten_actor_carries_the_whole_node_since_its_job_ended(site):
     assert work.SECRET not in f"{answer}{actor}{job}"
 
 
+async def test_serve_apps_and_rays_own_actors_are_not_called_left_behind(site, gcs):
+    on = site.add_node("gpu-1")
+    first, second, data = (site.job(name, ended_h=1) for name in ("first", "second", "data"))
+    work.save_serve_checkpoint(gcs, {"chat": first, "asr": second})
+    for app in ("chat", "asr"):
+        work.add_replica(gcs, first, on, {"GPU": 0.25}, app=app)
+    work.add_actor(gcs, first, on, name="cache", detached=True)
+    work.add_actor(gcs, data, on, detached=True, namespace="_dataset_stats_actor")
+    async with site.running():
+        said = [text(await site.why(x)) for x in ("first", "second", "data")]
+    assert "what it deployed (Serve app chat), with its other work, runs on 1 node" in said[0]
+    assert "what it deployed (Serve app asr) runs on 1 node and holds 0.25 GPU" in said[1]
+    assert "what Ray started for its own use runs on 1 node" in said[2]
+    assert "asr" not in said[0]
+    assert "left behind" not in "".join(said)
+
+
 async def test_holders_share_the_node_by_what_they_hold_and_the_largest_is_first(site, gcs):
     on, live = site.add_node("gpu-1"), site.job("etl")
     site.forget_actor(on)

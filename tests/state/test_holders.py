@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import time
 
 import pytest
@@ -132,6 +133,82 @@ async def test_what_a_replica_creates_belongs_to_its_application(gcs, mirror, as
     assert [(x.app, x.count) for x in await ask(name="Model")] == [("shop", 2), ("chat", 1)]
     assert [x.name for x in await ask() if x.internal] == [controller.name, "SERVE_PROXY_ACTOR-1"]
     assert await ask(left_over=True) == []
+
+
+@pytest.fixture
+def teams(gcs):
+    """Two ended jobs. The first started Serve, so all replicas carry its id."""
+    return [add_job(gcs, x, ended_s=1000, team=y) for x, y in (("a", "vision"), ("b", "speech"))]
+
+
+async def owners_of_apps(mirror):
+    usage = await usage_of(mirror, team_key="team")
+    return sorted((app, job, team) for _, job, team, app in usage)
+
+
+async def test_application_belongs_to_the_job_that_last_deployed_it(gcs, mirror, ask, teams):
+    first, second = teams
+    work.save_serve_checkpoint(gcs, {"chat": first, "asr": second})
+    old = add_replica(gcs, first, OTHER, CPU, app="chat")
+    asr = add_replica(gcs, first, OTHER, CPU, app="asr")
+    add_task(gcs, first, OTHER, CPU, parent=add_actor(gcs, first, OTHER, CPU, owner=asr))
+    add_group(gcs, first, [(OTHER, CPU)], name="SERVE_REPLICA::asr#Llm#1", detached=True)
+    assert await owners_of_apps(mirror) == [("asr", "b", "speech"), ("chat", "a", "vision")]
+    assert [each.app for each in await ask(name="a")] == ["chat"]
+    assert await ask(left_over=True) == []
+    work.save_serve_checkpoint(gcs, {"chat": second, "asr": second})
+    work.kill_actor(gcs, old)
+    add_replica(gcs, first, OTHER, CPU, app="chat")
+    await asyncio.sleep(60)
+    assert await owners_of_apps(mirror) == [("asr", "b", "speech"), ("chat", "b", "speech")]
+
+
+async def test_checkpoint_is_read_again_only_for_a_new_replica(gcs, mirror, teams):
+    key = work.save_serve_checkpoint(gcs, {"asr": teams[1]})
+    add_replica(gcs, teams[0], OTHER, CPU, app="asr")
+    gcs.state.node_states.append(node(OTHER, CPU=8))
+    assert await owners_of_apps(mirror) == [("asr", "b", "speech")]
+    del gcs.store[key]
+    await asyncio.sleep(700)
+    assert await owners_of_apps(mirror) == [("asr", "b", "speech")]
+
+
+@pytest.mark.parametrize("case", ["no checkpoint", "config file", "two checkpoints", "cut off"])
+async def test_application_that_either_job_may_have_deployed_has_no_job(gcs, mirror, teams, case):
+    add_replica(gcs, teams[0], WORKER, CPU, app="asr")
+    from_config = ["asr"] if case == "config file" else []
+    key = work.save_serve_checkpoint(gcs, {"asr": teams[0]}, from_config=from_config)
+    if case == "no checkpoint":
+        del gcs.store[key]
+    elif case == "two checkpoints":
+        work.save_serve_checkpoint(gcs, {"asr": teams[1]}, namespace="other")
+    elif case == "cut off":
+        gcs.store[key] = gcs.store[key][:-9]
+    assert await owners_of_apps(mirror) == [("asr", "", "")]
+    warnings = (await mirror.usage()).warnings
+    assert ["which job deployed" in each for each in warnings] == [True] * (case == "cut off")
+
+
+async def test_application_of_the_only_job_stays_its_own_when_others_come(gcs, mirror):
+    add_replica(gcs, add_job(gcs, "a", team="vision"), WORKER, CPU, app="chat")
+    assert await owners_of_apps(mirror) == [("chat", "a", "vision")]
+    add_job(gcs, "b", team="speech")
+    add_replica(gcs, gcs.jobs[0], WORKER, CPU, app="asr")
+    await asyncio.sleep(60)
+    assert await owners_of_apps(mirror) == [("asr", "", ""), ("chat", "a", "vision")]
+
+
+async def test_nothing_in_the_checkpoint_is_run(gcs, mirror, teams, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    info = {"init_args": MakesAFolder(), "deployer_job_id": teams[1].job_id.hex()}
+    key = work.save_serve_checkpoint(gcs, {})
+    gcs.store[key] = pickle.dumps({"asr": {"deployment_infos": {"Model": info}}})
+    add_replica(gcs, teams[0], WORKER, CPU, app="asr")
+    assert await owners_of_apps(mirror) == [("asr", "b", "speech")]
+    assert not (tmp_path / "made").exists()
 
 
 async def test_what_a_left_over_actor_creates_is_left_over(gcs, ask):

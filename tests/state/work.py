@@ -10,7 +10,9 @@ the GCS at most once a second, so wait for a change to show.
 
 import json
 import os
+import pickle
 import time
+from types import SimpleNamespace
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1 import gcs_pb2
@@ -103,6 +105,26 @@ def add_replica(gcs, job, on, resources, *, app, deployment="Model", **more):
         namespace="serve",
         **more,
     )
+
+
+def save_serve_checkpoint(gcs, deployers, *, from_config=(), namespace="app"):
+    """`deployers` has the job that Serve wrote down for each application."""
+    apps = {
+        app: SimpleNamespace(
+            deployment_infos={
+                name: SimpleNamespace(
+                    replica_config=SimpleNamespace(init_args=(SECRET, [1.5, {2}], b"code")),
+                    deployer_job_id=job.job_id.hex(),
+                )
+                for name in ("Model", "Ingress")
+            },
+            code_version="5f1c" if app in from_config else None,
+        )
+        for app, job in deployers.items()
+    }
+    key = f"ray-serve-{namespace}-serve-application-state-checkpoint".encode(), b"serve"
+    gcs.store[key] = pickle.dumps(apps, protocol=5)
+    return key
 
 
 def add_supervisor(gcs, submission_id, on, resources=None, **metadata):

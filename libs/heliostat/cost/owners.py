@@ -27,7 +27,7 @@ class OwnerAccount(NamedTuple):
     """The account of the node type that this is a part of: `BUSY` or `HEAD`."""
     estimated: bool
     job: str = ""
-    """Empty if it is not known."""
+    """Empty if it is not known. A Serve app whose job is not known stands in for that job."""
     ray_cluster: str = ""
     """Set for a job that has only Ray's id as its name, since each Ray cluster uses those anew."""
     team: str = ""
@@ -131,7 +131,7 @@ def taken_by(charges: Charges) -> dict[Account, Amount]:
 
 
 def _names(owner: Owner, view: ClusterView) -> tuple[str, str, str, str]:
-    job = owner.job
+    job = owner.job or (owner.app and f"(Serve app {owner.app})")
     is_id = len(job) == _JOB_ID_DIGITS and not job.strip("0123456789abcdef")
     ray_cluster = view.snapshot.cluster_id[:_CLUSTER_ID_DIGITS] if is_id else ""
     return job, ray_cluster, owner.team or view.spec.team, owner.app

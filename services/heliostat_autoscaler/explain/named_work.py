@@ -103,7 +103,10 @@ def explain_work(
         chain = chain_pb2.Chain(steps=_why_it_waits(each, pending, waiting, now_s))
         work.waiting.add(holder=write_holder(each), chain=chain)
     work.waiting_omitted = len(pending[MAX_WAITING:])
-    parts = [*_holding(work, match, describe_held(resources)), *_waits(match, pending, now_s)]
+    parts = [
+        *_holding(work, match, found, describe_held(resources)),
+        *_waits(match, pending, now_s),
+    ]
     work.message = "; ".join(parts)
     return work
 
@@ -149,12 +152,28 @@ def _job_title(job: Job, now_s: float) -> str:
     return f"{title} has been running for {elapsed(now_s - job.start_s)}"
 
 
-def _holding(work: explanation_pb2.Work, match: Match, resources: str) -> Iterator[str]:
+def _what_outlives(holders: Sequence[Holder]) -> str:
+    """Names what an ended job still has. Serve apps and Ray's own actors are meant to stay."""
+    users = [each for each in holders if not each.internal]
+    apps = sorted({each.app for each in users if each.app})
+    if not users:
+        return "what Ray started for its own use"
+    if not apps:
+        return "what it left behind"
+    deployed = f"Serve app {short(apps[0])}" if len(apps) == 1 else counted(len(apps), "Serve app")
+    if all(each.app for each in users):
+        return f"what it deployed ({deployed})"
+    return f"what it deployed ({deployed}), with its other work,"
+
+
+def _holding(
+    work: explanation_pb2.Work, match: Match, found: Sequence[Charge], resources: str
+) -> Iterator[str]:
     has_ended = match.job is not None and match.job.end_s is not None
     subject = match.title
     if match.job:
         yield match.title
-        subject = "what it left behind" if has_ended and work.nodes else "it"
+        subject = _what_outlives([x.holder for x in found]) if has_ended and found else "it"
     nodes = counted(work.nodes, "node")
     if resources:
         price = hourly(work.cost_per_hour, estimated=work.estimated)

@@ -140,7 +140,7 @@ def _is_entry_point(holder: Holder) -> bool:
 
 
 def _origin(holder: Holder, now_s: float) -> str:
-    # Serve's actors all carry the job that happened to start Serve, which says nothing of them.
+    # A Serve app is meant to outlive the job that deployed it.
     if holder.app:
         return f", in Serve app {short(holder.app)}"
     if holder.internal:

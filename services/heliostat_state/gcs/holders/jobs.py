@@ -54,6 +54,8 @@ class Jobs:
     def __init__(self, tables: Tables, team_keys: Collection[str]) -> None:
         self.team_keys = frozenset(team_keys)
         self.by_id: dict[bytes, KnownJob] = {}
+        self.only_id = b""
+        """Set if the GCS has had just one job, and that is a user's."""
         self._tables = tables
         self._asked_s: dict[bytes, float] = {}
         """When the GCS was last asked about each job that is in use."""
@@ -107,8 +109,11 @@ class Jobs:
     async def _read_all(self, pacer: Pacer, wanted: set[bytes]) -> None:
         client, max_bytes = self._tables.client, listing.MAX_REPLY_BYTES
         reply = await read_bounded_list(client, JOBS, jobs_request(), pacer, self._size, max_bytes)
+        self.only_id = b""
         async for record in reply:
             self._tables.note_job(record)
+            if reply.count == 1 and not reply.is_cut_off and not is_dashboards(record):
+                self.only_id = record.job_id
             if not record.is_dead or record.job_id in wanted or record.job_id in self.by_id:
                 self.by_id[record.job_id] = self._read(record)
         self._is_too_long = reply.is_cut_off

@@ -15,6 +15,7 @@ from heliostat.model.holders import HolderKind
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.actors import read_actors
 from heliostat_state.gcs.holders.ancestry import Ancestry
+from heliostat_state.gcs.holders.deployers import Deployers
 from heliostat_state.gcs.holders.groups import Groups
 from heliostat_state.gcs.holders.jobs import Jobs, KnownJob
 from heliostat_state.gcs.holders.tasks import RunningTasks, read_running_tasks
@@ -73,6 +74,7 @@ class ClusterReader:
         self._jobs = Jobs(tables, ())
         self._groups = Groups(tables.client)
         self._group_used_s: dict[str, float] = {}
+        self._deployers = Deployers(tables.client)
         self._tasks_size = ListSize()
 
     async def read(self, team_keys: Collection[str], pacer: Pacer) -> Reading:
@@ -83,8 +85,10 @@ class ClusterReader:
         await self._jobs.refresh(pacer, running.driver_job_ids)
         actors = await read_actors(self.tables, pacer, reading.warnings)
         groups = await self._groups.read(self._mirror, pacer, reading.warnings)
+        await self._deployers.refresh(actors.values(), self._jobs.only_id, pacer, reading.warnings)
 
         job_ids, submission_ids, creators = set(running.driver_job_ids), set(), {}
+        job_ids.update(self._deployers.job_ids.values())
         parent_ids = set(running.parent_ids)
         async for work in pacer.each(chain(running.tasks, actors.values(), groups)):
             job_ids.add(work.traits.job_id)
@@ -159,6 +163,9 @@ class ClusterReader:
                 )
             if traits.id in self._group_used_s:
                 reading.group_used_s[traits.id] = self._group_used_s[traits.id]
+            if traits.of_serve:
+                # Ray gives it the job that started Serve, which may be another team's.
+                traits = replace(traits, job_id=self._deployers.job_ids.get(traits.app, b""))
             on_node = rows[work.node_id]
             row = on_node.get(traits) or on_node.setdefault(traits, Row(traits))
             row.add(work.since_s)

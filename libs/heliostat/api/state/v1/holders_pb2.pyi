@@ -161,7 +161,7 @@ class Holder(_message.Message):
     """
     @_builtins.property
     def job(self) -> Global___Job:
-        """Absent if the GCS no longer knows the job."""
+        """For the work of a Serve application, the job that deployed it. Absent if it is not known."""
 
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
@@ -298,7 +298,7 @@ class Owner(_message.Message):
     TEAM_FIELD_NUMBER: _builtins.int
     APP_FIELD_NUMBER: _builtins.int
     job: _builtins.str
-    """As `Job.name`. Empty if the GCS no longer knows the job."""
+    """As `Job.name`, of the job in `Holder.job`. Empty if it is not known."""
     team: _builtins.str
     """The value of the job's metadata under the request's `team_key`, if it has one."""
     app: _builtins.str
