@@ -322,6 +322,38 @@ def test_smaller_shape_is_not_advised_for_a_type_that_is_usually_full(unused, is
     assert bool(savings_for(spec_of(GPU), *quarters(1), ledger=ledger)) == is_listed
 
 
+@pytest.mark.parametrize(("count", "kind"), [(1, Kind.NODE_SHAPE), (4, Kind.FEWER_NODES)])
+@pytest.mark.parametrize(
+    ("held", "unused", "busy_h", "is_listed"),
+    [(0.95, 0.05, 30, False), (0.95, 0.05, 2, False), (0.25, 0.75, 2, True), (50, 0.75, 30, True)],
+)
+def test_end_of_a_job_that_filled_its_nodes_is_not_moved(
+    count, kind, held, unused, busy_h, is_listed
+):
+    parts = {Activity.BUSY: held * count, Activity.IDLE_UNUSED: unused * count}
+    booked = {Account("gpu", key, False): Amount(n * HOUR_S, n * 12) for key, n in parts.items()}
+    ledger = Ledger([Hour(HOUR_S, {})] * (30 - busy_h) + [Hour(HOUR_S, booked)] * busy_h)
+    spec = spec_of(GPU, node_type("small", {"CPU": 8, "GPU": 1}, price=3))
+    found = savings_for(spec, *quarters(count), ledger=ledger)
+    assert [each.kind for each in found] == [kind] * is_listed
+
+
+def test_advice_to_move_work_that_cannot_be_seen_says_so():
+    nodes = quarters(2)
+    holders = [actor(each, {"GPU": 1}, job=RUNNING) for each in nodes]
+    for known in range(3):
+        (saving,) = savings_for(SPEC, *nodes, *holders[:known])
+        assert any("cannot see what this work is" in x for x in saving.evidence) == (known < 2)
+
+
+def test_actor_that_reserves_nothing_stays_beside_one_that_reserves_a_gpu():
+    nodes = quarters(2)
+    sized = [actor(each, {"GPU": 1}, job=RUNNING) for each in nodes]
+    unsized = [actor(each, {}, "cache", RUNNING) for each in nodes]
+    assert savings_for(SPEC, *nodes, *sized)
+    assert savings_for(SPEC, *nodes, *sized, *unsized) == []
+
+
 def test_tasks_and_actors_of_any_size_are_not_advised_to_start_again():
     nodes = quarters(2)
     for held, more in (({"GPU": 1}, {"kind": HolderKind.TASK}), ({}, {})):
@@ -379,8 +411,10 @@ def random_cluster(rng):
             [instance(f"n{n}", kind, "LOST", state_time_s=0)],
         ][state]
         idle = rng.choice([Activity.IDLE_MINIMUM, Activity.IDLE_SPARE])
-        account = Account(kind.name, idle if state == 2 else Activity.BUSY, False)
-        booked[account] = booked.get(account, Amount()).plus(Amount(HOUR_S, kind.price_per_hour))
+        hour = Amount(HOUR_S, kind.price_per_hour)
+        for activity in (idle, idle) if state == 2 else (Activity.BUSY, Activity.IDLE_UNUSED):
+            account = Account(kind.name, activity, False)
+            booked[account] = booked.get(account, Amount()).plus(hour, 0.5)
     ledger = Ledger([Hour(HOUR_S, booked)] * 30)
     bill = sum(each.money for each in booked.values())
     return inputs_for(configured(*types, spare=spare), *things, ledger=ledger), bill

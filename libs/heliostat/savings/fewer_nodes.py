@@ -25,6 +25,7 @@ from heliostat.savings.movable_work import (
     Movable,
     as_needed,
     describe_use,
+    is_usually_unused,
     is_worth_a_restart,
     movable_work,
     pieces,
@@ -50,7 +51,8 @@ def fewer_nodes(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         emptied.sort(key=lambda each: each.id)
         gone = [each for node in emptied for each in going[node.id]]
         taking = [inputs.nodes[key] for key in sorted({x for n in emptied for x in places[n.id]})]
-        if is_worth_a_restart(inputs, sum(map(inputs.price, gone))):
+        saved = sum(map(inputs.price, gone))
+        if is_worth_a_restart(inputs, saved) and is_usually_unused(inputs, emptied):
             bill.keep(taking)
             yield Saving(
                 Kind.FEWER_NODES,

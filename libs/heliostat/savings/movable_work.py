@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from heliostat.cost.accounts import Activity
+from heliostat.cost.resource_prices import split_price
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import GROUP_LABEL_PREFIX, Bundle, Selector
 from heliostat.model.holders import Holder, HolderKind
@@ -32,6 +34,10 @@ LEAST_SHARE_OF_BILL = 0.02
 _GROUP_ID_DIGITS = 36
 _MAX_PIECES = 64
 _ONLY_RESERVATIONS = "work can use more memory than it reserves, so check that before you move it"
+_WORK_UNKNOWN = (
+    "Heliostat cannot see what this work is; leave it if it is a task, which ends by itself, or "
+    "includes a driver or an actor that reserves nothing"
+)
 
 
 class Movable(NamedTuple):
@@ -113,6 +119,19 @@ def is_worth_a_restart(inputs: SavingsInputs, per_hour: float) -> bool:
     return per_hour >= LEAST_SHARE_OF_BILL * paid
 
 
+def is_usually_unused(inputs: SavingsInputs, nodes: Sequence[ClusterNode]) -> bool:
+    """Whether their type, while it has work, has on record half the room that these leave unused.
+
+    If not, this is the end of a job that filled its nodes, such as the last trial of a search.
+    """
+    ledger, name = inputs.ledger, nodes[0].node_type
+    unused = ledger.nodes(name, lambda each: each is Activity.IDLE_UNUSED)
+    working = ledger.nodes(name, lambda each: each in (Activity.BUSY, Activity.IDLE_UNUSED))
+    split = split_price(inputs.spec, inputs.view.prices, name, nodes[0].total)
+    now = sum(1 - split.share_of(dict(each.used)) for each in nodes)
+    return ledger.mean(unused) >= now / 2 * ledger.mean([min(each, 1) for each in working])
+
+
 def describe_use(inputs: SavingsInputs, nodes: Sequence[ClusterNode]) -> tuple[str, ...]:
     def lines() -> Iterable[str]:
         for node in nodes:
@@ -124,7 +143,8 @@ def describe_use(inputs: SavingsInputs, nodes: Sequence[ClusterNode]) -> tuple[s
                 line += f" ({first}{', and others' if holders[1:] else ''})"
             yield line
 
-    return *first_few(lines(), len(nodes)), _ONLY_RESERVATIONS
+    unknown = () if all(map(inputs.holders_of, nodes)) else (_WORK_UNKNOWN,)
+    return *first_few(lines(), len(nodes)), *unknown, _ONLY_RESERVATIONS
 
 
 def _placement_groups(node: ClusterNode) -> set[str]:

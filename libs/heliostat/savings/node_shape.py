@@ -25,6 +25,7 @@ from heliostat.savings.movable_work import (
     Movable,
     as_needed,
     describe_use,
+    is_usually_unused,
     is_worth_a_restart,
     movable_work,
     pieces,
@@ -59,7 +60,8 @@ def cheaper_node_type(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
         nodes, hosts = _moved(inputs, work, new, new.max_workers - present[new.name])
         old_price, new_price = sum(map(inputs.price, nodes)), hosts * prices.per_host[new.name]
         is_cheaper = nodes and new_price <= (1 - LEAST_SAVING) * old_price
-        if is_cheaper and is_worth_a_restart(inputs, old_price - new_price):
+        is_worth_it = is_cheaper and is_worth_a_restart(inputs, old_price - new_price)
+        if is_worth_it and is_usually_unused(inputs, nodes):
             present[new.name] += hosts
             money = bill.claim(nodes, new_price)
             yield Saving(

@@ -30,5 +30,6 @@ def _note(saving: Saving) -> Reason:
         Code.UNDERUSED,
         f"{summary[0].lower()}{summary[1:]}, which would save "
         f"{money(amount.per_hour, estimated=amount.estimated)} an hour, or "
-        f"{money(amount.per_month)} a month; if this lasts, `heliostat savings` says what to do",
+        f"{money(amount.per_month)} a month; if this lasts and the work can be moved, "
+        "`heliostat savings` says what to do",
     )
