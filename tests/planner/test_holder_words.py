@@ -48,9 +48,9 @@ def test_each_kind_is_named_as_its_user_knows_it(each, words):
     [
         ({"CPU": 2, "GPU": 1}, NODE, "the GPU and 2 of 8 CPUs"),
         ({"CPU": 10, "GPU": 0.5}, None, "0.5 GPU and 10 CPUs"),
-        ({"memory": 2**31, "disk": 1}, NODE, "1 of 2 disk and 2 GiB of memory"),
+        ({"memory": 2**31, "disk": 1}, NODE, '1 of 2 "disk" and 2 GiB of memory'),
         ({"node:10.0.0.1": 0.001, "accelerator_type:L4": 0.001}, NODE, ""),
-        (dict.fromkeys("abcdef", 1), None, "1 a, 1 b, 1 c and 3 other resources"),
+        (dict.fromkeys("abcdef", 1), None, '1 "a", 1 "b", 1 "c" and 3 other resources'),
     ],
 )
 def test_resources_are_given_as_a_part_of_the_node(held, total, words):

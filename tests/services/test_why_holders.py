@@ -9,6 +9,7 @@ import time
 import pytest
 
 from heliostat.api.autoscaler.v1 import chain_pb2, explanation_pb2
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.state.v1 import drains_pb2
@@ -200,17 +201,22 @@ async def test_group_is_followed_by_what_runs_in_it_and_no_raw_name_is_shown(sit
     assert not re.findall(r"\w+_group_\w*[0-9a-f]{8}|currently in use", " ".join(shown))
 
 
-async def test_head_is_charged_only_for_what_is_held_and_rays_own_actors_come_last(site, gcs):
+@pytest.mark.parametrize("instance_id", ["head", ""])
+async def test_head_is_charged_only_for_what_is_held_and_rays_own_actors_come_last(
+    site, gcs, instance_id
+):
     head, job = gcs.state.node_states[0], site.job("etl")
-    head.instance_id = head.ray_node_type_name = "head"
+    head.instance_id, head.ray_node_type_name = instance_id, "head"
     head.total_resources["CPU"] = head.available_resources["CPU"] = 4
     site.policy["prices"]["head"] = 8
     own = {"name": "SERVE_CONTROLLER_ACTOR", "class_name": "ServeController", "namespace": "serve"}
     work.add_actor(gcs, job, head.node_id, {}, detached=True, **own)
     work.add_actor(gcs, job, head.node_id, {"CPU": 1}, name="cache", since_s=site.ago(1))
     async with site.running():
-        answer = await site.why("head")
+        answer, of_job = await site.why("head"), await site.why("etl")
     assert so_far(answer) == [2, None, None]
+    assert "Holds head actor cache" in text(of_job)
+    assert "ServeController" not in text(of_job)
     assert re.search("actor cache.*the driver of job etl.*Ray's own actor ServeCon", text(answer))
 
 
@@ -253,7 +259,9 @@ async def test_node_with_only_objects_says_how_much_since_when_and_whose(site, g
         assert not (await site.why("cpu-1")).objects.HasField("since_time")
         await asyncio.sleep(LOOK_EVERY_S)
         await stack.jump_clock(600)
-        answer = await site.why("cpu-1")
+        answer, running, ended = [await site.why(x) for x in ("cpu-1", "etl", "over")]
+    assert "it may own the objects that keep cpu-1" in text(running)
+    assert "objects" not in text(ended)
     assert answer.objects.size_bytes == 1.5 * GIB
     assert [each.name for each in answer.objects.possible_owners] == ["etl"]
     for words in ("1.5 GiB", "at least 10 min", "could be job etl;", "`ray memory"):
@@ -281,6 +289,31 @@ async def test_waiting_job_gets_the_plans_reason_for_each_thing_that_it_waits_fo
     assert "3 tasks of function step (1 GPU each) have been waiting for up to 3 h" in text(answer)
     assert "FPGA" not in text(answer)
     assert by_id.work[0].job == answer.work[0].job
+
+
+@pytest.mark.parametrize(("wanted", "is_named"), [(0.5, True), (0.9, False)])
+async def test_job_at_a_maximum_is_told_of_the_left_over_actor_in_its_way(
+    site, gcs, stack, wanted, is_named
+):
+    stack.config["available_node_types"]["gpu"]["max_workers"] = 1
+    on = site.add_node("gpu-1")
+    site.forget_actor(on, gpus=0.75)
+    work.add_task(gcs, site.job("live"), on, {"GPU": 0.25})
+    work.add_task(gcs, site.job("waiter"), None, {"GPU": wanted})
+    site.want(1, {"GPU": wanted})
+    async with site.running():
+        answer = await site.why("waiter", lambda a: "TYPE_MAXIMUM" in str(a.work))
+    said = "left-over work on gpu-1 holds what it needs: detached actor embedder, from job train-7"
+    assert (said in text(answer)) == is_named
+
+
+@pytest.mark.parametrize("form", [int, str])
+async def test_submitted_job_that_ended_without_a_driver_is_known(site, gcs, form):
+    record = {"entrypoint": work.SECRET, "end_time": form(round(site.ago(3) * 1000))}
+    gcs.store[b"_ray_internal_job_info_shell", b"job"] = json.dumps(record).encode()
+    async with site.running():
+        answer = await site.why("shell")
+    assert text(answer) == "job shell ended 3 h ago; it holds nothing"
 
 
 async def test_submitted_job_whose_entry_point_has_no_node_is_explained(site, gcs):
@@ -380,6 +413,14 @@ async def test_drain_by_someone_else_shows_its_deadline_and_then_its_reason(site
     assert answer.holders[0].holder.name == "embedder"
     assert dead.drains[0].death_cause == drains_pb2.DEATH_CAUSE_PREEMPTED
     assert f"spot {SPELT_OUT}" in text(dead)
+
+
+def test_line_on_a_nodes_death_does_not_repeat_the_headlines_reason():
+    reason = "the node has been idle for 6 s"
+    death = {"message": f"Ray says that it left: {reason}", "reason": {"message": reason}}
+    death["death_cause"] = drains_pb2.DEATH_CAUSE_IDLE
+    answer = ExplainResponse(instance_id="a", summary=f"a is gone: {reason}", drains=[death])
+    assert text(answer) == f"a is gone: {reason} Death: Ray says that it left"
 
 
 async def test_own_eviction_shows_its_reason_and_the_deadline_that_ray_was_told(site, gcs, stack):

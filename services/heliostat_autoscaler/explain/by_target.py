@@ -112,10 +112,19 @@ class _Inquiry:
         is_waiting = any(not each.node_id for each in named.holders)
         events = await self._launches_and_unmet() if is_waiting else []
         waiting = Waiting(self._view, self._decision, events, self._decision.time_s)
+        is_stuck = is_waiting and self._decision.plan.unmet
+        left = await self._ray.holders(left_over=True) if is_stuck else None
         for match in found[: named_work.MAX_MATCHES]:
             self.answer.work.append(
                 await asyncio.to_thread(
-                    named_work.explain_work, match, named, beside, self._cluster, waiting, now_s
+                    named_work.explain_work,
+                    match,
+                    named,
+                    beside,
+                    left,
+                    self._cluster,
+                    waiting,
+                    now_s,
                 )
             )
         return True
@@ -153,6 +162,9 @@ class _Inquiry:
     async def about_nodes_of(self, name: str) -> None:
         """Of a node type, or of the whole cluster if the name is empty."""
         answer, node = self.answer, self._cluster.snapshot.nodes.by_instance.get(name)
+        if name and name == self._view.spec.head_node_type:
+            nodes = self._cluster.snapshot.nodes
+            node = next((x for x in nodes if x.is_head and x.status is not NodeStatus.DEAD), None)
         # The head's instance id can be the name of its type.
         if node and node.is_head:
             await self._add_holders(node)

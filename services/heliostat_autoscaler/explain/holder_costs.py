@@ -125,6 +125,7 @@ def _message(charge: Charge, now_s: float, with_job: bool, *, in_group: bool) ->
         cost_so_far=so_far,
         estimated=on.estimated,
         in_group=in_group,
+        on_head=on.node.is_head,
     )
 
 

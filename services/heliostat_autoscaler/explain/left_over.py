@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from heliostat.api.autoscaler.v1.explanation_pb2 import LeftOverNode
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.holders import Holder
-from heliostat.model.resources import total
+from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.resources import size_of, total
 from heliostat.model.snapshot import NodeStatus
-from heliostat.planner.explain.holders import hourly
+from heliostat.planner.explain.holders import describe_holder, hourly
 from heliostat_autoscaler.explain.holder_costs import (
     PricedNode,
     by_node,
@@ -42,6 +42,33 @@ async def left_over_nodes(
     found = (if_left_over(priced_node(cluster, x), holders.get(x.id, ()), now_s) for x in suspects)
     # There may be thousands, which the control loop should not wait for.
     return await asyncio.to_thread(_most_expensive_first, filter(None, found))
+
+
+def in_the_way(
+    waiting: Holder, left: Iterable[Holder], cluster: ClusterView, now_s: float
+) -> str | None:
+    """Names the left-over work without which a node would have room for one of `waiting`."""
+    asked = {x: max(units // waiting.count, 1) for x, units in size_of(waiting.resources)}
+    found: list[tuple[str, Holder]] = []
+    for node_id, holders in by_node(left).items():
+        node = cluster.snapshot.nodes.by_id.get(node_id)
+        if node is None or node.status is not NodeStatus.RUNNING:
+            continue
+        lacking = {x: units - node.available.get(x, 0) for x, units in asked.items()}
+        lacking = {name: units for name, units in lacking.items() if units > 0}
+        theirs = [x for x in holders if not x.placement_group_id and x.resources.keys() & lacking]
+        freed = total(each.resources for each in theirs)
+        # Only the sum of a placement group's bundles is known, and they may go to several nodes.
+        if waiting.kind is HolderKind.PLACEMENT_GROUP or all(
+            freed.get(name, 0) >= units for name, units in lacking.items()
+        ):
+            found += (("the head" if node.is_head else node.instance_id, x) for x in theirs)
+    if not found:
+        return None
+    where, first = max(found, key=lambda x: sum(x[1].resources.get(n, 0) / asked[n] for n in asked))
+    others = sum(each.count for _, each in found) - first.count
+    more = f"; and {others:,} more" if others else ""
+    return f"left-over work on {where} holds what it needs: {describe_holder(first, now_s)}{more}"
 
 
 def _most_expensive_first(nodes: Iterable[LeftOverNode]) -> list[LeftOverNode]:

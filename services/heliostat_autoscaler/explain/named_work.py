@@ -9,7 +9,7 @@ from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_NEXT, STAGE_RAY, Step
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.holders import Holder, HolderKind, HolderList, Job
-from heliostat.model.reason import counted
+from heliostat.model.reason import Code, counted
 from heliostat.model.resources import UNIT, size_of, to_floats, total
 from heliostat.planner.explain.holders import (
     describe_held,
@@ -30,11 +30,14 @@ from heliostat_autoscaler.explain.holder_costs import (
     outermost,
     priced_node,
 )
+from heliostat_autoscaler.explain.left_over import in_the_way
 from heliostat_autoscaler.explain.waiting import Waiting
 
 MAX_MATCHES = 20
 MAX_WAITING = 20
 MAX_CAUSES = 4
+
+_AT_A_MAXIMUM = (Code.TYPE_MAXIMUM, Code.CLUSTER_MAXIMUM)
 
 
 class Match(NamedTuple):
@@ -50,7 +53,13 @@ class Match(NamedTuple):
 def matches(name: str, named: HolderList, now_s: float) -> list[Match]:
     """`named` is what the state service lists under the name."""
     found = [
-        Match(explanation_pb2.WORK_KIND_JOB, job.name, _job_title(job, now_s), _of_job(job), job)
+        Match(
+            explanation_pb2.WORK_KIND_JOB,
+            job.name,
+            _job_title(job, now_s),
+            _of_job(job, named.holders),
+            job,
+        )
         for job in named.jobs
     ]
     if any(each.app == name for each in named.holders):
@@ -67,6 +76,7 @@ def explain_work(
     match: Match,
     named: HolderList,
     beside: HolderList | None,
+    left_over: HolderList | None,
     cluster: ClusterView,
     waiting: Waiting,
     now_s: float,
@@ -101,12 +111,21 @@ def explain_work(
     pending.sort(key=lambda each: (each.since_s or now_s, bool(each.placement_group_id)))
     for each in pending[:MAX_WAITING]:
         chain = chain_pb2.Chain(steps=_why_it_waits(each, pending, waiting, now_s))
+        is_at_limit = any(x.reason.code in _AT_A_MAXIMUM for x in chain.steps)
+        if (
+            is_at_limit
+            and left_over
+            and (said := in_the_way(each, left_over.holders, cluster, now_s))
+        ):
+            chain.steps.append(step(STAGE_NEXT, said))
         work.waiting.add(holder=write_holder(each), chain=chain)
     work.waiting_omitted = len(pending[MAX_WAITING:])
     parts = [
         *_holding(work, match, found, describe_held(resources)),
         *_waits(match, pending, now_s),
     ]
+    if match.job and match.job.id and match.job.end_s is None:
+        parts += _objects(cluster)
     work.message = "; ".join(parts)
     return work
 
@@ -136,8 +155,15 @@ def _in_scope(name: str, is_group: bool, app: str, namespace: str) -> Match:
     return Match(kind, name, f"{noun} {short(name)}{place}", owns)
 
 
-def _of_job(job: Job) -> Callable[[Holder], bool]:
-    return lambda holder: holder.job is not None and holder.job[:2] == job[:2]
+def _of_job(job: Job, holders: Sequence[Holder]) -> Callable[[Holder], bool]:
+    """Ray's own actors serve every job, so they count only for a job that has nothing else."""
+
+    def has_its_id(holder: Holder) -> bool:
+        return holder.job is not None and holder.job[:2] == job[:2]
+
+    if any(has_its_id(each) and not each.internal for each in holders):
+        return lambda holder: has_its_id(holder) and not holder.internal
+    return has_its_id
 
 
 def _job_title(job: Job, now_s: float) -> str:
@@ -186,6 +212,13 @@ def _holding(
         price = hourly(work.kept_alone_per_hour, estimated=work.estimated)
         which = "that node" if work.nodes == 1 else f"{alone:,} of those nodes"
         yield f"nothing else runs on {which}, which {'costs' if alone == 1 else 'cost'} {price}"
+
+
+def _objects(cluster: ClusterView) -> Iterator[str]:
+    """Ray's GCS does not say who owns an object, so it may be any job that runs."""
+    if kept := [x for x in cluster.snapshot.nodes if x.holds_only_objects and not x.is_head]:
+        more = f" and {counted(len(kept) - 1, 'other node')}" if kept[1:] else ""
+        yield f"it may own the objects that keep {min(x.instance_id for x in kept)}{more}"
 
 
 def _waits(match: Match, pending: Sequence[Holder], now_s: float) -> Iterator[str]:

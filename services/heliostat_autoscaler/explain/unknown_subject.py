@@ -29,6 +29,8 @@ async def not_found(
             if close[1:]
             else f"a similar name is {close[0]!r}"
         )
+    elif not state.problem:
+        parts.append("only `heliostat cost --by job` knows the jobs of an earlier Ray cluster")
     listed = ", ".join(types[:MAX_NAMED]) + (", ..." if types[MAX_NAMED:] else "")
     parts.append(f"the node types are: {listed or 'none'}")
     parts += [state.problem] if state.problem else state.warnings

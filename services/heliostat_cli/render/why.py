@@ -83,7 +83,7 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
         yield line(
             ("With the same name: " if number or answer.summary else "", "bold"), work.message
         )
-        rows = [(each.instance_id, _indented(each)) for each in work.holders]
+        rows = [("head" if x.on_head else x.instance_id, _indented(x)) for x in work.holders]
         yield from _listing("Holds", rows, work.holders_omitted)
         shown = [each.chain for each in work.waiting[:MAX_CHAINS]]
         yield from _chains(shown, len(work.waiting) + work.waiting_omitted, causes, said)
@@ -94,7 +94,9 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
 
 def _about_node(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:
     for each in answer.drains:
-        yield line(("Death: " if each.death_cause else "Drain: ", "yellow"), each.message)
+        said = [each.reason.message] * answer.summary.endswith(f"is gone: {each.reason.message}")
+        label = "Death: " if each.death_cause else "Drain: "
+        yield line((label, "yellow"), without(said, each.message))
     if answer.HasField("objects"):
         yield line(("Objects: ", "yellow"), answer.objects.message)
 

@@ -156,6 +156,9 @@ def _amount(name: str, units: int, total_units: int) -> str:
         return f"{byte_size(units / UNIT)} of {name}"
     number, is_hardware = _number(units / UNIT, 4), name in ("CPU", "GPU", "TPU")
     noun = f"{name}s" if is_hardware and max(units, total_units) > UNIT else short(name)
+    if not is_hardware and name not in DEVICE_RESOURCES:
+        # A custom resource may be called anything, such as `d`.
+        noun = f'"{noun}"'
     if not 0 < units <= total_units:
         return f"{number} {noun}"
     if is_hardware and total_units == UNIT:

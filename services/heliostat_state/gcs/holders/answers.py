@@ -164,7 +164,7 @@ class _Search:
         lookups = self._lookups
         tasks: list[Row] = []
         since_s: dict[bytes, float] = {}
-        running = [bytes.fromhex(job.id) for job in jobs if job.end_s is None]
+        running = [bytes.fromhex(job.id) for job in jobs if job.id and job.end_s is None]
         if running and not self._request.left_over:
             read_tasks = partial(lookups.waiting_tasks, running, self._warnings)
             tasks = await self._look_up("the waiting tasks", read_tasks) or []

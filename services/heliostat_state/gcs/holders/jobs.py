@@ -17,6 +17,7 @@ from heliostat.model.holders import Job
 from heliostat.pacing import Pacer
 from heliostat_state import keys
 from heliostat_state.gcs import listing
+from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.holders.work import clip, seconds_from_ms
 from heliostat_state.gcs.internal_names import is_dashboards
 from heliostat_state.gcs.listing import JOBS, ListSize, read_bounded_list, read_list
@@ -27,6 +28,7 @@ PAUSE_PER_COST = 100
 MAX_LOOKUPS = 10
 
 _SUBMISSION_ID = "job_submission_id"
+_MS_DIGITS = 13
 
 
 class KnownJob(NamedTuple):
@@ -38,9 +40,32 @@ class KnownJob(NamedTuple):
 
 
 class _Submission(msgspec.Struct):
-    """The one field that we read of the dashboard's record of a submitted job."""
+    """The fields that we read of the dashboard's record of a submitted job."""
 
     metadata: dict[str, object] | None = None
+    start_time: int | str | None = None
+    end_time: int | str | None = None
+    """In milliseconds. Protobuf's JSON has them as text."""
+
+
+async def read_submitted_job(client: GcsClient, submission_id: str) -> Job | None:
+    """The dashboard keeps a record of it even if it never had a driver."""
+    if (record := _submission(await client.get(keys.submitted_job_key(submission_id)))) is None:
+        return None
+    start_s, end_s = (_seconds(each) for each in (record.start_time, record.end_time))
+    return Job("", clip(submission_id), start_s, end_s)
+
+
+def _seconds(time_ms: int | str | None) -> float | None:
+    text = str(time_ms)
+    return seconds_from_ms(int(text)) if text.isdecimal() and len(text) <= _MS_DIGITS else None
+
+
+def _submission(stored: bytes | None) -> _Submission | None:
+    try:
+        return msgspec.json.decode(stored or b"", type=_Submission)
+    except ValueError:
+        return None
 
 
 def read_job(record: JobTableData) -> Job:
@@ -136,11 +161,8 @@ class Jobs:
 
     async def _teams_of_submission(self, pacer: Pacer, submission_id: str) -> dict[str, str]:
         key = keys.submitted_job_key(submission_id)
-        stored = await pacer.wait_for(self._tables.client.get(key))
-        try:
-            return self._teams(msgspec.json.decode(stored or b"", type=_Submission).metadata or {})
-        except ValueError:
-            return {}
+        record = _submission(await pacer.wait_for(self._tables.client.get(key)))
+        return self._teams(record.metadata or {}) if record else {}
 
     def _teams(self, metadata: Mapping[str, object]) -> dict[str, str]:
         values = ((key, metadata.get(key)) for key in self.team_keys)

@@ -17,7 +17,7 @@ from heliostat.errors import HeliostatError, LimitExceededError
 from heliostat.model.holders import HolderKind, Job
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
-from heliostat_state.gcs.holders.jobs import read_job
+from heliostat_state.gcs.holders.jobs import read_job, read_submitted_job
 from heliostat_state.gcs.holders.last_calls import FRESH_S, LastCalls
 from heliostat_state.gcs.holders.reading import Row
 from heliostat_state.gcs.holders.tasks import ACTOR_ID_BYTES, NO_ACTOR, task_traits
@@ -72,7 +72,8 @@ class Lookups:
         self._check_allowance()
         request = jobs_request()
         request.job_or_submission_id, request.limit = name, MAX_JOBS
-        return [read_job(x) async for x in await read_list(self._client, JOBS, request, Pacer())]
+        found = [read_job(x) async for x in await read_list(self._client, JOBS, request, Pacer())]
+        return found or list(filter(None, [await read_submitted_job(self._client, name)]))
 
     async def waiting_tasks(self, job_ids: Iterable[bytes], warnings: list[str]) -> list[Row]:
         """Those that wait for a node. A task that waits for its arguments is not among them."""

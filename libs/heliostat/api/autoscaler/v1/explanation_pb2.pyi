@@ -63,6 +63,7 @@ class PricedHolder(_message.Message):
     COST_SO_FAR_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
     IN_GROUP_FIELD_NUMBER: _builtins.int
+    ON_HEAD_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     instance_id: _builtins.str
     cost_per_hour: _builtins.float
@@ -75,6 +76,8 @@ class PricedHolder(_message.Message):
     """The node's price is an estimate."""
     in_group: _builtins.bool
     """The placement group that is listed before it holds its resources, and carries its cost."""
+    on_head: _builtins.bool
+    """Its node is the head."""
     @_builtins.property
     def holder(self) -> _holders_pb2.Holder: ...
     def __init__(
@@ -87,10 +90,11 @@ class PricedHolder(_message.Message):
         cost_so_far: _builtins.float | None = ...,
         estimated: _builtins.bool = ...,
         in_group: _builtins.bool = ...,
+        on_head: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "cost_so_far", b"cost_so_far", "holder", b"holder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "holder", b"holder", "in_group", b"in_group", "instance_id", b"instance_id", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "holder", b"holder", "in_group", b"in_group", "instance_id", b"instance_id", "message", b"message", "on_head", b"on_head"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_so_far: _TypeAlias = _typing.Literal["cost_so_far"]  # noqa: Y015
     _WhichOneofArgType__cost_so_far: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far"]  # noqa: Y015
