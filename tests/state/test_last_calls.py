@@ -102,6 +102,13 @@ async def test_records_dropped_unseen_are_a_doubt_for_a_while(gcs, use, ended, m
     assert await use() == {"model": FORGOTTEN, "pool": FORGOTTEN}
 
 
+async def test_actor_whose_constructor_has_not_ended_is_in_no_doubt(gcs, use, ended):
+    detached(gcs, ended)
+    reached = gcs.tasks[-1].state_updates.state_ts_ns
+    reached[gcs_pb2.TaskStateUpdate.RUNNING] = reached.pop(gcs_pb2.TaskStateUpdate.FINISHED)
+    assert await use() == {"model": FORGOTTEN}
+
+
 async def test_restart_of_the_gcs_is_a_doubt(gcs, use, ended):
     detached(gcs, ended)
     pool(gcs, ended)

@@ -137,6 +137,9 @@ class LastCalls:
                 lost_s = max(lost_s, before.looked_up_s)
         if any(TaskStateUpdate.FINISHED in x.state_updates.state_ts_ns for x in events):
             missed_until_s = 0.0
+        elif not dropped and any(x.task_info.type == gcs_pb2.ACTOR_CREATION_TASK for x in events):
+            # It has not started yet, and this GCS has all records since it was asked for.
+            missed_until_s = 0.0
         is_recorded = bool(events) or before.is_recorded
         if not is_recorded and replies[0].header.num_total_stored:
             is_recorded = await self._has_task_events_on(traits)
