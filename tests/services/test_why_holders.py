@@ -10,6 +10,7 @@ import pytest
 
 from heliostat.api.autoscaler.v1 import chain_pb2, explanation_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
+from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsRequest
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.state.v1 import drains_pb2
@@ -246,6 +247,23 @@ async def test_overview_points_at_the_nodes_that_only_left_over_work_keeps(site,
     ]
     assert [each.instance_id for each in of_type.left_over_nodes] == ["cpu-1"]
     assert "gpu-1 the node costs 12.00 an hour" in text(whole)
+
+
+async def test_idle_node_that_a_queued_actor_keeps_names_it_and_so_does_savings(site, gcs, stack):
+    on, job = site.add_node("gpu-1"), site.job("typo", ended_h=1)
+    work.add_actor(gcs, job, None, {"GPU": 8}, name="toobig", detached=True).address.node_id = on
+    idle = gcs.state.node_states[1]
+    idle.status, idle.idle_duration_ms = ray_pb.IDLE, 600_000
+    async with site.running():
+        answer = await site.why(
+            "gpu-1", lambda x: [each.reason.code for each in x.plan.kept] == ["NEEDED_BY_JOB"]
+        )
+        found = await stack.peer.call(stack.autoscaler.ListSavings, ListSavingsRequest())
+    assert "actor toobig, from job typo, which ended 60 min ago; not started" in text(answer)
+    assert [each.instance_id for each in answer.left_over_nodes] == ["gpu-1"]
+    [saving] = found.savings
+    assert "toobig" in saving.summary
+    assert saving.per_month == pytest.approx(12 * 730)
 
 
 async def test_node_with_only_objects_says_how_much_since_when_and_whose(site, gcs, stack):

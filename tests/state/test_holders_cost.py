@@ -101,7 +101,7 @@ async def test_last_reading_is_served_with_a_warning_and_then_no_more(gcs, mirro
     gcs.failing = {"actors"}
     count, (warning,) = await actors_in(mirror)
     assert count == 1
-    assert warning.startswith("jobs and actors are as they were 2 s ago")
+    assert warning.startswith("jobs and actors are as they were at ")
     await asyncio.sleep(reader.MAX_AGE_S)
     with pytest.raises(errors.UnavailableError, match="no actors today"):
         await mirror.usage()

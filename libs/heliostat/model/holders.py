@@ -49,6 +49,7 @@ class Holder:
     last_call_s: float | None = None
     internal: bool = False
     last_call_doubt: str = ""
+    queued: bool = False
 
 
 class HolderList(NamedTuple):

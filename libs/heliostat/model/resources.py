@@ -94,6 +94,9 @@ def smallest(first: Resources, second: Resources) -> dict[str, int]:
 
 def describe_amount(name: str, units: int) -> str:
     """For example `0.5 GPU` or `16 GiB memory`."""
+    if name.startswith(IMPLICIT_PREFIX) and units:
+        # This is how Ray Serve states `max_replicas_per_node`.
+        return f"at most {UNIT // units} on a node"
     if name in BYTE_RESOURCES:
         return f"{_plain(units / UNIT / 2**30)} GiB {name}"
     return f"{_plain(units / UNIT)} {name}"

@@ -17,8 +17,9 @@ from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.fleet import Fleet
 from heliostat.model.plan import Plan
 from heliostat.model.prices import PRICE_SLACK
+from heliostat.model.reason import Code
 from heliostat.model.resources import belongs_to_group
-from heliostat.model.snapshot import Node, NodeStatus, Snapshot
+from heliostat.model.snapshot import WORKING, Node, NodeStatus, Snapshot
 from heliostat.model.spec import ClusterSpec, ProviderTraits
 from heliostat.planner.offline import fleet_of_nodes
 from heliostat.planner.plan import make_plan
@@ -123,9 +124,11 @@ class Bill:
         for node_id, node in snapshot.nodes.by_id.items():
             if node.instance_id in gone:
                 changes[node_id] = None
-            elif node.instance_id in emptied and node.status is NodeStatus.RUNNING:
+            elif node.instance_id in emptied and node.status in WORKING:
                 # The node that has been idle for longest leaves first.
                 changes[node_id] = _empty(node, long_ago_s - 1)
+            elif node.instance_id in self._needed_by_jobs:
+                changes[node_id] = replace(node, status=NodeStatus.RUNNING, idle_since_s=None)
             elif node.idle_since_s is not None:
                 changes[node_id] = replace(node, idle_since_s=long_ago_s)
         nodes = snapshot.nodes.updated(changes)
@@ -152,6 +155,11 @@ class Bill:
         mean_nodes = ledger.mean(ledger.nodes(node_type, lambda _: True))
         usual = mean_nodes * inputs.view.prices.per_host.get(node_type, 0.0)
         return max(self._costs_now[node_type], usual)
+
+    @cached_property
+    def _needed_by_jobs(self) -> set[str]:
+        """These are idle, but stay for a driver or an actor, which a single plan cannot see."""
+        return {key for key, each in self._inputs.kept.items() if each.code == Code.NEEDED_BY_JOB}
 
     @cached_property
     def _costs_now(self) -> defaultdict[str, float]:

@@ -7,10 +7,11 @@ that out, the advice says so and never shares a command with what is surely forg
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.holders import CALLED_LATELY_S, Holder, HolderKind
-from heliostat.model.reason import counted
+from heliostat.model.reason import Code, counted
 from heliostat.model.resources import DEVICE_RESOURCES, total
 from heliostat.planner.explain.holders import describe_holder, name_holder
 from heliostat.savings import steps
@@ -94,7 +95,9 @@ def _to_free(
         is_all = all(units <= held.get(name, 0) for name, units in node.used)
         return bool(holders) and is_all and all(_job(each) in detached for each in holders)
 
-    emptied = [each for each in inputs.busy_workers if is_kept_only_by_them(each)]
+    # Ray calls a node idle while an actor waits in its queue.
+    idle = (x for (_, code), x in inputs.idle_for.items() if code == Code.NEEDED_BY_JOB)
+    emptied = list(filter(is_kept_only_by_them, chain(inputs.busy_workers, *idle)))
     going = bill.would_go(emptied)
     units = {bill.unit_of(inputs.nodes[key]) for key in going}
     for nodes in _linked(inputs, bill, [each for each in emptied if bill.unit_of(each) in units]):

@@ -39,6 +39,7 @@ def write_holder(holder: Holder) -> holders_pb2.Holder:
         last_call_time=timestamp(holder.last_call_s),
         internal=holder.internal,
         last_call_doubt=holder.last_call_doubt,
+        queued=holder.queued,
     )
 
 
@@ -61,6 +62,7 @@ def read_holder(message: holders_pb2.Holder) -> Holder:
         last_call_s=_time(message, "last_call_time"),
         internal=message.internal,
         last_call_doubt=message.last_call_doubt,
+        queued=message.queued,
     )
 
 

@@ -7,7 +7,7 @@ from heliostat.api.autoscaler.v1.explanation_pb2 import LeftOverNode
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.holders import Holder, HolderKind
 from heliostat.model.resources import size_of, total
-from heliostat.model.snapshot import NodeStatus
+from heliostat.model.snapshot import WORKING, NodeStatus
 from heliostat.planner.explain.holders import describe_holder, hourly
 from heliostat_autoscaler.explain.holder_costs import (
     PricedNode,
@@ -78,7 +78,7 @@ def _most_expensive_first(nodes: Iterable[LeftOverNode]) -> list[LeftOverNode]:
 def if_left_over(on: PricedNode, holders: Sequence[Holder], now_s: float) -> LeftOverNode | None:
     """`holders` are all that the node has."""
     node = on.node
-    if node.is_head or node.status is not NodeStatus.RUNNING:
+    if node.is_head or node.status not in WORKING:
         return None
     if not holders or not all(each.left_over for each in holders):
         return None

@@ -73,7 +73,8 @@ class CostReporter:
 
     async def _follow_jobs(self) -> None:
         while True:
-            if view := self._rounds.cluster:
+            # While the cluster cannot be read nothing is metered, and `status` says why.
+            if self.each_second is not None and (view := self._rounds.cluster):
                 await self._jobs.update(view, self._machines)
             await self._pause()
 

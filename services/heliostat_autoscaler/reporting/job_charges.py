@@ -34,7 +34,7 @@ class JobCharges:
             problem = await self._read_usage(view.spec.policy.team_key)
         else:
             self._feed.forget()
-        self._conditions.report("owners", problem and f"some cost is charged to no job: {problem}")
+        self._conditions.report("owners", problem and f"costs by job may be incomplete: {problem}")
         if machines is self._machines and self._feed.usage is earlier:
             return
         charges: dict[OwnerAccount, Charge] = {}

@@ -20,6 +20,7 @@ from heliostat_cli.render.write_status import standing_lines
 HEIGHT = 23
 
 _STANDINGS = ("busy", "idle", "pending", "starting", "leaving", "lost")
+_MUCH_IDLE = 0.25
 _HEADINGS = ("Node type", *map(str.capitalize, _STANDINGS), "Min-max", "Price/h", "Cost/h")
 _ONLY_IF_USED = ("Pending", "Lost")
 _GAP = 2
@@ -133,7 +134,8 @@ def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
         elif any(each.HasField("estimated_price_per_hour") for each in status.node_types):
             estimated = "; * marks an estimate"
         idle = f", of which {cost.idle_share:.0%} ({cost.idle_per_hour:,.2f}) is idle"
-        yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated)
+        advice = "; see `heliostat savings`" if cost.idle_share >= _MUCH_IDLE else ""
+        yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated, advice)
 
 
 def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:

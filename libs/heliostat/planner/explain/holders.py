@@ -37,7 +37,9 @@ def describe_holder(
     if holder.left_over and holder.last_call_s is not None and not holder.last_call_doubt:
         verb = "called" if holder.kind is HolderKind.ACTOR else "used"
         parts.append(f"last {verb} {elapsed(now_s - holder.last_call_s)} ago")
-    if holder.kind is not HolderKind.DRIVER:
+    if holder.queued:
+        parts.append("not started yet, and waiting in the queue of the node")
+    elif holder.kind is not HolderKind.DRIVER:
         parts.append(describe_held(holder.resources, total) or "no resources reserved")
     if cost_so_far is not None:
         parts.append(f"{money(cost_so_far, estimated=estimated)} so far")

@@ -6,14 +6,17 @@ from heliostat.model.reason import counted, duration, type_named
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.disruption.warm_pool import WarmPool
 from heliostat.planner.history.history import History
+from heliostat.planner.history.node_type import SHORTEST_BOOT_S
 
 
 def describe_learnt(spec: ClusterSpec, history: History, name: str) -> Iterator[str]:
     known = history.of(name)
     if not known.boots_s:
         return
-    boots = counted(len(known.boots_s), "boot")
-    yield f"{type_named(name)} takes {duration(known.boot_s)} to boot, going by its last {boots}"
+    boots = f"{len(known.boots_s)} boots" if known.boots_s[1:] else "boot"
+    # Heliostat never counts on a shorter boot than this.
+    takes = f"{'at most ' * (known.boot_s == SHORTEST_BOOT_S)}{duration(known.boot_s)}"
+    yield f"{type_named(name)} takes {takes} to boot, going by its last {boots}"
     if spec.learns_idle_timeout(name):
         level = max(known.gaps.most_since(0), 1)
         timeout = WarmPool(spec, history, name).timeout(level)

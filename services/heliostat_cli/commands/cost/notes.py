@@ -11,6 +11,8 @@ from heliostat.wire.times import seconds
 from heliostat_cli.render.reports import line
 
 MAX_GAPS_SHOWN = 5
+# Less would be shown as 0.00.
+LEAST_SHOWN = 0.005
 
 
 def cost_heading(answer: cost_pb2.GetCostResponse) -> str:
@@ -20,16 +22,16 @@ def cost_heading(answer: cost_pb2.GetCostResponse) -> str:
 def notes(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     if shared := sum(each.shared_cost for each in answer.groups):
         yield line(f"{shared:,.2f} that no work held is spread over the rows.")
-    if answer.sampled_cost:
+    if answer.sampled_cost >= LEAST_SHOWN:
         yield line(f"{_part(answer.sampled_cost, answer)} is for tasks, and is split by sampling.")
-    if answer.unattributed_cost:
+    if answer.unattributed_cost >= LEAST_SHOWN:
         part = _part(answer.unattributed_cost, answer)
         yield line(f"{part} was held by work whose job Heliostat did not see.")
     if any(each.estimated for each in answer.entries):
         yield line(
             f"* {answer.estimated_cost:,.2f} is from estimated prices; set `prices` in the policy."
         )
-    if answer.prorated_cost >= 0.005:
+    if answer.prorated_cost >= LEAST_SHOWN:
         yield line(
             f"{answer.prorated_cost:,.2f} is prorated, since the range begins or ends within one "
             "of the ledger's minutes, hours or days."

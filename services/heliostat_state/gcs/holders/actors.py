@@ -47,6 +47,7 @@ async def read_actors(tables: Tables, pacer: Pacer, warnings: list[str]) -> dict
             actor_id,
             worker_id,
             owners.setdefault(owner_id, owner_id),
+            "" if is_placed else sys.intern(address.node_id.hex()),
         )
     return found
 

@@ -213,5 +213,6 @@ class _Search:
             since_s=row.since_s,
             last_call_s=max((x.time_s for x in calls if x.time_s), default=None),
             internal=traits.internal,
+            queued=traits.queued,
             last_call_doubt=next((each.doubt for each in calls if each.doubt), ""),
         )

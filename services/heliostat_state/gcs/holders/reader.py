@@ -77,8 +77,8 @@ class Reader:
             )
         if not self._problem:
             return reading, list(reading.warnings)
-        age_s = time.time() - reading.time_s
-        old = f"jobs and actors are as they were {age_s:.0f} s ago: {self._problem}"
+        when = time.strftime("%H:%M:%S UTC", time.gmtime(reading.time_s))
+        old = f"jobs and actors are as they were at {when}: {self._problem}"
         return reading, [old, *reading.warnings]
 
     async def _wait(self, team_key: str | None, at_most_s: float) -> None:

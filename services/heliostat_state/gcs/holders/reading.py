@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -112,7 +112,8 @@ class ClusterReader:
                 "Ray records no tasks, so what tasks hold is not known; "
                 "RAY_task_events_report_interval_ms=0 turns those records off"
             )
-        everything = chain(actors.values(), tasks, _drivers(reading), groups)
+        queued = await self._queued_on_idle_nodes(actors.values(), pacer)
+        everything = chain(actors.values(), queued, tasks, _drivers(reading), groups)
         await self._add_rows(reading, everything, ancestry, pacer)
         # Freeing them all at once would hold the GIL.
         async for _ in pacer.each(range(len(actors))):
@@ -138,6 +139,16 @@ class ClusterReader:
             else known
             for job_id, known in self._jobs.by_id.items()
         }
+
+    async def _queued_on_idle_nodes(self, actors: Iterable[Work], pacer: Pacer) -> list[Work]:
+        """Such an actor keeps its node, so it is listed there as well as among those that wait."""
+        found = []
+        async for work in pacer.each(actors):
+            node = self._mirror.node(work.queue_node_id) if work.queue_node_id else None
+            if node is not None and node.status == ray_pb.IDLE:
+                traits = replace(work.traits, shape=(), group_id="", queued=True)
+                found.append(replace(work, traits=traits, node_id=work.queue_node_id))
+        return found
 
     async def _add_rows(
         self, reading: Reading, everything: Iterator[Work], ancestry: Ancestry, pacer: Pacer

@@ -37,6 +37,7 @@ class Traits(Struct, frozen=True, cache_hash=True, gc=False):
     internal: bool = False
     of_serve: bool = False
     left_over: bool = False
+    queued: bool = False
 
 
 class Work(Struct, gc=False):
@@ -49,6 +50,8 @@ class Work(Struct, gc=False):
     worker_id: bytes = b""
     parent_id: bytes = b""
     """The id of the worker, task or actor that created it."""
+    queue_node_id: str = ""
+    """For an actor that waits: the node in whose queue it stands."""
     is_parent_task: bool = False
     """It is a task with unfinished work of its own, and so may be blocked in `ray.get`."""
 

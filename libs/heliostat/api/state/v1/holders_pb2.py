@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$heliostat/api/state/v1/holders.proto\x12\x16heliostat.api.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"}\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9a\x04\n\x06Holder\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".heliostat.api.state.v1.HolderKind\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12(\n\x03job\x18\x03 \x01(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\x0b\n\x03\x61pp\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x12\n\nclass_name\x18\x06 \x01(\t\x12\x15\n\rray_namespace\x18\x07 \x01(\t\x12\n\n\x02id\x18\x08 \x01(\t\x12\r\n\x05\x63ount\x18\t \x01(\x03\x12@\n\tresources\x18\n \x03(\x0b\x32-.heliostat.api.state.v1.Holder.ResourcesEntry\x12\x1a\n\x12placement_group_id\x18\x0b \x01(\t\x12\x10\n\x08\x64\x65tached\x18\x0c \x01(\x08\x12\x11\n\tleft_over\x18\r \x01(\x08\x12.\n\nsince_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0elast_call_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08internal\x18\x10 \x01(\x08\x12\x17\n\x0flast_call_doubt\x18\x11 \x01(\t\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"G\n\x12ListHoldersRequest\x12\x10\n\x08node_ids\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tleft_over\x18\x03 \x01(\x08\"\xc3\x01\n\x13ListHoldersResponse\x12/\n\x07holders\x18\x01 \x03(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\x12)\n\x04jobs\x18\x03 \x03(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08warnings\x18\x05 \x03(\t\"/\n\x05Owner\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04team\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\"\xa7\x02\n\nOwnerUsage\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\x05\x12\x42\n\x08reserved\x18\x03 \x03(\x0b\x32\x30.heliostat.api.state.v1.OwnerUsage.ReservedEntry\x12<\n\x05tasks\x18\x04 \x03(\x0b\x32-.heliostat.api.state.v1.OwnerUsage.TasksEntry\x12\x18\n\x10parent_task_cpus\x18\x05 \x01(\x01\x1a/\n\rReservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nTasksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"A\n\x16GetUsageByOwnerRequest\x12\x10\n\x08team_key\x18\x01 \x01(\t\x12\x15\n\rknown_version\x18\x02 \x01(\t\"\xcd\x01\n\x17GetUsageByOwnerResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12-\n\x06owners\x18\x02 \x03(\x0b\x32\x1d.heliostat.api.state.v1.Owner\x12\x31\n\x05usage\x18\x03 \x03(\x0b\x32\".heliostat.api.state.v1.OwnerUsage\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08warnings\x18\x05 \x03(\t*\x8f\x01\n\nHolderKind\x12\x1b\n\x17HOLDER_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11HOLDER_KIND_ACTOR\x10\x01\x12\x1f\n\x1bHOLDER_KIND_PLACEMENT_GROUP\x10\x02\x12\x14\n\x10HOLDER_KIND_TASK\x10\x03\x12\x16\n\x12HOLDER_KIND_DRIVER\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$heliostat/api/state/v1/holders.proto\x12\x16heliostat.api.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"}\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xaa\x04\n\x06Holder\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".heliostat.api.state.v1.HolderKind\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12(\n\x03job\x18\x03 \x01(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\x0b\n\x03\x61pp\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x12\n\nclass_name\x18\x06 \x01(\t\x12\x15\n\rray_namespace\x18\x07 \x01(\t\x12\n\n\x02id\x18\x08 \x01(\t\x12\r\n\x05\x63ount\x18\t \x01(\x03\x12@\n\tresources\x18\n \x03(\x0b\x32-.heliostat.api.state.v1.Holder.ResourcesEntry\x12\x1a\n\x12placement_group_id\x18\x0b \x01(\t\x12\x10\n\x08\x64\x65tached\x18\x0c \x01(\x08\x12\x11\n\tleft_over\x18\r \x01(\x08\x12.\n\nsince_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0elast_call_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08internal\x18\x10 \x01(\x08\x12\x17\n\x0flast_call_doubt\x18\x11 \x01(\t\x12\x0e\n\x06queued\x18\x12 \x01(\x08\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"G\n\x12ListHoldersRequest\x12\x10\n\x08node_ids\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tleft_over\x18\x03 \x01(\x08\"\xc3\x01\n\x13ListHoldersResponse\x12/\n\x07holders\x18\x01 \x03(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\x12)\n\x04jobs\x18\x03 \x03(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08warnings\x18\x05 \x03(\t\"/\n\x05Owner\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04team\x18\x02 \x01(\t\x12\x0b\n\x03\x61pp\x18\x03 \x01(\t\"\xa7\x02\n\nOwnerUsage\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\x05\x12\x42\n\x08reserved\x18\x03 \x03(\x0b\x32\x30.heliostat.api.state.v1.OwnerUsage.ReservedEntry\x12<\n\x05tasks\x18\x04 \x03(\x0b\x32-.heliostat.api.state.v1.OwnerUsage.TasksEntry\x12\x18\n\x10parent_task_cpus\x18\x05 \x01(\x01\x1a/\n\rReservedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nTasksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"A\n\x16GetUsageByOwnerRequest\x12\x10\n\x08team_key\x18\x01 \x01(\t\x12\x15\n\rknown_version\x18\x02 \x01(\t\"\xcd\x01\n\x17GetUsageByOwnerResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12-\n\x06owners\x18\x02 \x03(\x0b\x32\x1d.heliostat.api.state.v1.Owner\x12\x31\n\x05usage\x18\x03 \x03(\x0b\x32\".heliostat.api.state.v1.OwnerUsage\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08warnings\x18\x05 \x03(\t*\x8f\x01\n\nHolderKind\x12\x1b\n\x17HOLDER_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11HOLDER_KIND_ACTOR\x10\x01\x12\x1f\n\x1bHOLDER_KIND_PLACEMENT_GROUP\x10\x02\x12\x14\n\x10HOLDER_KIND_TASK\x10\x03\x12\x16\n\x12HOLDER_KIND_DRIVER\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,28 +38,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OWNERUSAGE_RESERVEDENTRY']._serialized_options = b'8\001'
   _globals['_OWNERUSAGE_TASKSENTRY']._loaded_options = None
   _globals['_OWNERUSAGE_TASKSENTRY']._serialized_options = b'8\001'
-  _globals['_HOLDERKIND']._serialized_start=1659
-  _globals['_HOLDERKIND']._serialized_end=1802
+  _globals['_HOLDERKIND']._serialized_start=1675
+  _globals['_HOLDERKIND']._serialized_end=1818
   _globals['_JOB']._serialized_start=97
   _globals['_JOB']._serialized_end=222
   _globals['_HOLDER']._serialized_start=225
-  _globals['_HOLDER']._serialized_end=763
-  _globals['_HOLDER_RESOURCESENTRY']._serialized_start=715
-  _globals['_HOLDER_RESOURCESENTRY']._serialized_end=763
-  _globals['_LISTHOLDERSREQUEST']._serialized_start=765
-  _globals['_LISTHOLDERSREQUEST']._serialized_end=836
-  _globals['_LISTHOLDERSRESPONSE']._serialized_start=839
-  _globals['_LISTHOLDERSRESPONSE']._serialized_end=1034
-  _globals['_OWNER']._serialized_start=1036
-  _globals['_OWNER']._serialized_end=1083
-  _globals['_OWNERUSAGE']._serialized_start=1086
-  _globals['_OWNERUSAGE']._serialized_end=1381
-  _globals['_OWNERUSAGE_RESERVEDENTRY']._serialized_start=1288
-  _globals['_OWNERUSAGE_RESERVEDENTRY']._serialized_end=1335
-  _globals['_OWNERUSAGE_TASKSENTRY']._serialized_start=1337
-  _globals['_OWNERUSAGE_TASKSENTRY']._serialized_end=1381
-  _globals['_GETUSAGEBYOWNERREQUEST']._serialized_start=1383
-  _globals['_GETUSAGEBYOWNERREQUEST']._serialized_end=1448
-  _globals['_GETUSAGEBYOWNERRESPONSE']._serialized_start=1451
-  _globals['_GETUSAGEBYOWNERRESPONSE']._serialized_end=1656
+  _globals['_HOLDER']._serialized_end=779
+  _globals['_HOLDER_RESOURCESENTRY']._serialized_start=731
+  _globals['_HOLDER_RESOURCESENTRY']._serialized_end=779
+  _globals['_LISTHOLDERSREQUEST']._serialized_start=781
+  _globals['_LISTHOLDERSREQUEST']._serialized_end=852
+  _globals['_LISTHOLDERSRESPONSE']._serialized_start=855
+  _globals['_LISTHOLDERSRESPONSE']._serialized_end=1050
+  _globals['_OWNER']._serialized_start=1052
+  _globals['_OWNER']._serialized_end=1099
+  _globals['_OWNERUSAGE']._serialized_start=1102
+  _globals['_OWNERUSAGE']._serialized_end=1397
+  _globals['_OWNERUSAGE_RESERVEDENTRY']._serialized_start=1304
+  _globals['_OWNERUSAGE_RESERVEDENTRY']._serialized_end=1351
+  _globals['_OWNERUSAGE_TASKSENTRY']._serialized_start=1353
+  _globals['_OWNERUSAGE_TASKSENTRY']._serialized_end=1397
+  _globals['_GETUSAGEBYOWNERREQUEST']._serialized_start=1399
+  _globals['_GETUSAGEBYOWNERREQUEST']._serialized_end=1464
+  _globals['_GETUSAGEBYOWNERRESPONSE']._serialized_start=1467
+  _globals['_GETUSAGEBYOWNERRESPONSE']._serialized_end=1672
 # @@protoc_insertion_point(module_scope)

@@ -127,6 +127,7 @@ class Holder(_message.Message):
     LAST_CALL_TIME_FIELD_NUMBER: _builtins.int
     INTERNAL_FIELD_NUMBER: _builtins.int
     LAST_CALL_DOUBT_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
     kind: Global___HolderKind.ValueType
     node_id: _builtins.str
     """Hex. Empty while it waits."""
@@ -159,6 +160,8 @@ class Holder(_message.Message):
     """Why it may be in use although `last_call_time` is absent or long ago, in words. Empty if Ray's
     records show no later use, as far back as the end of its job or 25 hours.
     """
+    queued: _builtins.bool
+    """The actor has not started. It waits in the queue of this idle node, and would die with it."""
     @_builtins.property
     def job(self) -> Global___Job:
         """For the work of a Serve application, the job that deployed it. Absent if it is not known."""
@@ -199,10 +202,11 @@ class Holder(_message.Message):
         last_call_time: _timestamp_pb2.Timestamp | None = ...,
         internal: _builtins.bool = ...,
         last_call_doubt: _builtins.str = ...,
+        queued: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "last_call_time", b"last_call_time", "since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_doubt", b"last_call_doubt", "last_call_time", b"last_call_time", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "class_name", b"class_name", "count", b"count", "detached", b"detached", "id", b"id", "internal", b"internal", "job", b"job", "kind", b"kind", "last_call_doubt", b"last_call_doubt", "last_call_time", b"last_call_time", "left_over", b"left_over", "name", b"name", "node_id", b"node_id", "placement_group_id", b"placement_group_id", "queued", b"queued", "ray_namespace", b"ray_namespace", "resources", b"resources", "since_time", b"since_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
