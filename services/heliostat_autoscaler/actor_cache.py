@@ -28,6 +28,8 @@ MAX_AGE_S = 30.0
 SECOND_READING_AFTER_S = 2.0
 # A round waits for the list at most this long, and not at all if the last one was slow.
 LONGEST_WAIT_S, SLOW_S = 0.5, 0.1
+# After a slow reading, the next that is not for a drain waits this many times as long as it took.
+PAUSE_PER_READ, LONGEST_PAUSE_S = 4, 120.0
 
 
 class _Read(NamedTuple):
@@ -50,7 +52,7 @@ class ActorCache:
         self._list = ActorList()
         self._under_way: _Read | None = None
         self._is_slow = False
-        self._read_s = self._expires_s = -math.inf
+        self._read_s = self._expires_s = self._paused_until_s = -math.inf
         self._first_read_s: dict[str, float] = {}
         """By node id, for the busy nodes that are draining."""
         self._least_use: dict[str, Resources] = {}
@@ -76,11 +78,13 @@ class ActorCache:
         if is_urgent and self._under_way and not self._under_way.draining:
             self._give_up()
         is_due = now_s >= self._expires_s and (is_wanted or any(self._least_use.values()))
-        if (is_urgent or is_due) and self._under_way is None:
+        is_paused = now_s < self._paused_until_s and not draining
+        if (is_urgent or (is_due and not is_paused)) and self._under_way is None:
             await self._begin(draining)
         unsure = (*self._second_readings(), *(draining - self._first_read_s.keys()))
         use = {**self._least_use, **{node_id: {} for node_id in unsure}}
-        is_late = self._under_way is not None and self._list.nodes_with_actors is None
+        is_coming = self._under_way is not None or (is_due and is_paused)
+        is_late = is_coming and self._list.nodes_with_actors is None
         return replace(self._list, use_besides_serve=use, is_late=is_late).added_to(snapshot)
 
     def _second_readings(self) -> dict[str, float]:
@@ -108,6 +112,9 @@ class ActorCache:
         (task, self._read_s, draining), self._under_way = self._under_way, None
         self._list, arrived_s = task.result()
         self._is_slow = arrived_s - self._read_s > SLOW_S
+        if self._is_slow and self._list.nodes_with_actors is not None:
+            pause_s = min((arrived_s - self._read_s) * PAUSE_PER_READ, LONGEST_PAUSE_S)
+            self._paused_until_s = arrived_s + pause_s
         # However long it took, the list is of use for a while.
         self._expires_s = max(self._read_s + MAX_AGE_S, arrived_s + MAX_AGE_S / 2)
         for node_id in draining & self._list.use_besides_serve.keys():

@@ -7,7 +7,7 @@ import pytest
 
 from heliostat.model.actor_list import ActorList
 from heliostat.model.snapshot import NodeStatus
-from heliostat_autoscaler.actor_cache import LONGEST_WAIT_S, MAX_AGE_S, ActorCache
+from heliostat_autoscaler.actor_cache import LONGEST_PAUSE_S, LONGEST_WAIT_S, MAX_AGE_S, ActorCache
 from tests.support.values import fixed, fleet_of, instance, node, node_type, snapshot_of
 
 KIND = node_type("cpu", {"CPU": 8})
@@ -93,7 +93,10 @@ async def test_rounds_go_on_while_a_slow_list_is_read(rig):
         snapshot = await rig.quiet(True)
         assert (snapshot.nodes_with_actors, snapshot.actor_list_is_late) == (frozenset(), False)
         rig.woken.clear()
+        readings = rig.readings
         await asyncio.sleep(MAX_AGE_S)
+        assert ((await rig.quiet(True)).actor_list_is_late, rig.readings) == (True, readings)
+        await asyncio.sleep(LONGEST_PAUSE_S)
     assert rig.hurried == [False, False]
 
 

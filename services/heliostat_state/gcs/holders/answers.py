@@ -21,7 +21,7 @@ from heliostat_state.gcs.holders.last_calls import LastCall
 from heliostat_state.gcs.holders.lookups import CALLER_TIMEOUT_S, RESERVED_S, Lookups
 from heliostat_state.gcs.holders.reader import Reader
 from heliostat_state.gcs.holders.reading import Reading, Row
-from heliostat_state.gcs.holders.usage import Usage, sum_usage, write_usage
+from heliostat_state.gcs.holders.usage import write_usage
 from heliostat_state.gcs.holders.work import Traits, clip
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
@@ -41,8 +41,6 @@ class Holders:
         self._tables = tables
         self._reader = Reader(tables, poller)
         self._lookups: WeakKeyDictionary[Tables, Lookups] = WeakKeyDictionary()
-        self._usage: WeakKeyDictionary[Reading, dict[str, Usage]] = WeakKeyDictionary()
-        """For each team key."""
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -74,17 +72,14 @@ class Holders:
         self, request: holders_pb2.GetUsageByOwnerRequest
     ) -> holders_pb2.GetUsageByOwnerResponse:
         reading, warnings = await self._reader.current(request.team_key)
-        by_key, pacer = self._usage.setdefault(reading, {}), Pacer(unhurried=True)
-        if request.team_key not in by_key:
-            by_key[request.team_key] = await sum_usage(reading, request.team_key, pacer)
-        usage = by_key[request.team_key]
+        usage = self._reader.usage[request.team_key]
         response = holders_pb2.GetUsageByOwnerResponse(
             version=usage.version,
             read_time=timestamp(reading.time_s),
             warnings=warnings[:MAX_WARNINGS],
         )
         if request.known_version != usage.version:
-            await write_usage(usage, response, pacer)
+            await write_usage(usage, response, Pacer(unhurried=True))
         return response
 
     async def list_holders(

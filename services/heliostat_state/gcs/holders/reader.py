@@ -18,6 +18,7 @@ from heliostat.errors import HeliostatError, UnavailableError
 from heliostat.notify import Version
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.reading import ClusterReader, Reading
+from heliostat_state.gcs.holders.usage import Usage, sum_usage
 from heliostat_state.gcs.poller import Poller
 from heliostat_state.gcs.tables import Tables
 
@@ -44,6 +45,8 @@ class Reader:
         self._cluster = ClusterReader(tables(), poller.mirror)
         self._team_keys: deque[str] = deque(maxlen=MAX_TEAM_KEYS)
         self._last: Reading | None = None
+        self.usage: dict[str, Usage] = {}
+        """Of the last reading, by team key. Summing it up can take longer than a caller waits."""
         self._problem = ""
         self._wanted = asyncio.Event()
         self._attempts = Version()
@@ -63,7 +66,7 @@ class Reader:
 
     async def current(self, team_key: str | None = None) -> tuple[Reading, list[str]]:
         """Returns a reading and its warnings. Give a `team_key` if only the usage matters."""
-        if team_key and team_key not in self._team_keys:
+        if team_key is not None and team_key not in self._team_keys:
             self._team_keys.append(team_key)
         if self._usable(team_key) is None:
             await self._wait(team_key, LONG_WAIT_S)
@@ -96,10 +99,10 @@ class Reader:
     def _usable(self, team_key: str | None) -> Reading | None:
         if (tables := self._tables()) is not self._cluster.tables:
             self._cluster = ClusterReader(tables, self._poller.mirror)
-            self._last, self._problem, self._due_s = None, "", -math.inf
+            self._last, self.usage, self._problem, self._due_s = None, {}, "", -math.inf
         if time.monotonic() > self._expires_s:
             self._last = None
-        if self._last is None or (team_key and team_key not in self._last.team_keys):
+        if self._last is None or (team_key is not None and team_key not in self.usage):
             return None
         return self._last
 
@@ -117,7 +120,10 @@ class Reader:
                 await pacer.wait_for(self._poller.poll())
             self._usable(None)
             cluster = self._cluster
-            reading = await cluster.read(tuple(self._team_keys), pacer)
+            team_keys = tuple(self._team_keys)
+            read = await cluster.read([key for key in team_keys if key], pacer)
+            usage = {key: await sum_usage(read, key, pacer) for key in team_keys}
+            reading = read
         except HeliostatError as error:
             problem = str(error)
         except Exception as error:
@@ -138,6 +144,7 @@ class Reader:
             self._due_s = now_s + (pause_s if self._poller.is_in_touch else MIN_PAUSE_S)
             return
         self._last, self._took_s, self._due_s = reading, now_s - began_s, now_s + pause_s
+        self.usage = usage
         self._expires_s = began_s + max(MAX_AGE_S, 3 * (self._took_s + pause_s))
         if not reading.has_tasks and began_s >= self._nodes_changed_s + SETTLED_AFTER_S:
             self._quiet_until_s = began_s + QUIET_PAUSE_S

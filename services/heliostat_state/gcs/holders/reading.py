@@ -45,7 +45,7 @@ class Row(Struct, gc=False):
             self.since_s = since_s
 
 
-@dataclass(eq=False)
+@dataclass
 class Reading:
     time_s: float
     team_keys: frozenset[str]
