@@ -325,9 +325,8 @@ async def test_job_at_a_maximum_is_told_of_the_left_over_actor_in_its_way(
     assert (said in text(answer)) == is_named
 
 
-@pytest.mark.parametrize("form", [int, str])
-async def test_submitted_job_that_ended_without_a_driver_is_known(site, gcs, form):
-    record = {"entrypoint": work.SECRET, "end_time": form(round(site.ago(3) * 1000))}
+async def test_submitted_job_that_ended_without_a_driver_is_known(site, gcs):
+    record = {"entrypoint": work.SECRET, "end_time": round(site.ago(3) * 1000)}
     gcs.store[b"_ray_internal_job_info_shell", b"job"] = json.dumps(record).encode()
     async with site.running():
         answer = await site.why("shell")

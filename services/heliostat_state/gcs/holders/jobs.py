@@ -28,7 +28,7 @@ PAUSE_PER_COST = 100
 MAX_LOOKUPS = 10
 
 _SUBMISSION_ID = "job_submission_id"
-_MS_DIGITS = 13
+_MAX_TIME_MS = 10**13
 
 
 class KnownJob(NamedTuple):
@@ -43,9 +43,8 @@ class _Submission(msgspec.Struct):
     """The fields that we read of the dashboard's record of a submitted job."""
 
     metadata: dict[str, object] | None = None
-    start_time: int | str | None = None
-    end_time: int | str | None = None
-    """In milliseconds. Protobuf's JSON has them as text."""
+    start_time: object = None
+    end_time: object = None
 
 
 async def read_submitted_job(client: GcsClient, submission_id: str) -> Job | None:
@@ -56,9 +55,8 @@ async def read_submitted_job(client: GcsClient, submission_id: str) -> Job | Non
     return Job("", clip(submission_id), start_s, end_s)
 
 
-def _seconds(time_ms: int | str | None) -> float | None:
-    text = str(time_ms)
-    return seconds_from_ms(int(text)) if text.isdecimal() and len(text) <= _MS_DIGITS else None
+def _seconds(time_ms: object) -> float | None:
+    return seconds_from_ms(time_ms) if isinstance(time_ms, int) and time_ms < _MAX_TIME_MS else None
 
 
 def _submission(stored: bytes | None) -> _Submission | None:
