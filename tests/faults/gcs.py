@@ -45,6 +45,7 @@ class Gcs(
             ("ActorInfo", "GetAllActorInfo"),
             ("ActorInfo", "GetNamedActorInfo"),
             ("JobInfo", "GetAllJobInfo"),
+            ("InternalKV", "InternalKVKeys"),
             ("PlacementGroupInfo", "GetPlacementGroup"),
             ("TaskInfo", "GetTaskEvents"),
         ):
@@ -135,6 +136,13 @@ class Gcs(
         value = self._keys.get((request.namespace, request.key))
         status = gcs_pb2.GcsStatus(code=NOT_FOUND if value is None else 0)
         return gcs_pb2.InternalKVGetReply(status=status, value=value)
+
+    async def InternalKVKeys(self, request, context):
+        self._require_up()
+        names = (key for namespace, key in self._keys if namespace == request.namespace)
+        return gcs_pb2.InternalKVKeysReply(
+            results=[x for x in names if x.startswith(request.prefix)]
+        )
 
     async def InternalKVPut(self, request, context):
         self._require_up()
