@@ -19,6 +19,9 @@ from heliostat.errors import HeliostatError
 MAX_P99_RATIO = 1.1
 # Shorter than for the other sizes, since a p99 needs hundreds of samples.
 PAUSES_S = (0.1, 0.5)
+# Each task then runs for longer than a boot. With shorter ones the planner would choose to wait for
+# a node that it has, which in this simulation never takes the task.
+BUSY_PROBES = 60
 RESAMPLES = 1000
 
 
@@ -40,7 +43,7 @@ def measure_run(nodes: int, actors: int, samples: int, seed: int) -> Run:
         stage.buy(1)
         pause(WARM_UP_S)
         with metered(stage.process.pid, sample_s=5) as usage:
-            times_ms = stage.reactions_ms(samples, PAUSES_S, seed)
+            times_ms = stage.reactions_ms(samples, PAUSES_S, seed, BUSY_PROBES)
         readings = stage.gcs.actors.calls["GetTaskEvents"]
         if actors and (not readings or "holders_not_read" in (stage.folder / "log").read_text()):
             raise HeliostatError("Heliostat did not read the holders, so the times say nothing")

@@ -53,13 +53,15 @@ class Stage:
             nodes -= len(made)
         return (first_s or asked_s) - asked_s
 
-    def reactions_ms(self, samples: int, pauses_s: tuple[float, float], seed: int) -> list[float]:
-        """Buy one node at a time, each after a pause between these two."""
+    def reactions_ms(
+        self, samples: int, pauses_s: tuple[float, float], seed: int, busy: int = 5
+    ) -> list[float]:
+        """Buy one node at a time, each after a pause between these two. The last `busy` stay so."""
         chance, times_ms = random.Random(seed), []
         for _ in range(samples):
             pause(chance.uniform(*pauses_s))
             times_ms.append(1000 * self.buy(1))
-            self.gcs.free_oldest(keep=5)
+            self.gcs.free_oldest(keep=busy)
         return times_ms
 
     def journal_bytes(self) -> int:
