@@ -49,7 +49,7 @@ def holds(job, *, tasks=None, parents=0, team="", app="", **reserved):
 
 def rates(*nodes, kinds=(CPU, GPU, HEAD), starting=(), team=""):
     """Each of `nodes` is a node, followed by what was seen on it."""
-    spec = replace(spec_of(*kinds), team=team)
+    spec = replace(spec_of(*kinds), team_label=team)
     machines = [instance(each.instance_id, each.node_type) for each, *_ in nodes]
     machines += [instance(f"new-{n}", kind, "STARTING") for n, kind in enumerate(starting)]
     snapshot = snapshot_of(*(each for each, *_ in nodes))

@@ -98,8 +98,8 @@ def cluster_config_with_policy(
 def _with_team(config: Config, document: Document) -> Config:
     """The operator copies the labels of a RayJob or a RayService to its clusters."""
     label = document.part("metadata", "labels", config.spec.policy.team_key).data
-    team = label if label and isinstance(label, str) else config.namespace
-    return replace(config, spec=replace(config.spec, team=team))
+    team = label if isinstance(label, str) else ""
+    return replace(config, spec=replace(config.spec, team_label=team))
 
 
 def _apply(config: Config, policy: Document) -> Config:

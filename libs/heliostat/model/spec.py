@@ -165,10 +165,15 @@ class ClusterSpec:
     idle_timeout_is_default: bool = False
     """The config states no idle timeout for the cluster, so `idle_timeout_s` is Ray's default."""
     idle_termination: IdleTermination | None = None
-    team: str = ""
-    """Of jobs that name none: the RayCluster's label `policy.team_key`, or else its namespace."""
+    team_label: str = ""
+    """The value of the RayCluster's label `policy.team_key`."""
     namespace: str = ""
     """That of a RayCluster, if its manifest states one."""
+
+    @property
+    def team(self) -> str:
+        """Of jobs that name none."""
+        return self.team_label or self.namespace
 
     @property
     def read_only(self) -> bool:

@@ -33,7 +33,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         policy=write_policy(spec.policy),
         set_aside=spec.set_aside,
         idle_termination=_write_idle_termination(spec.idle_termination),
-        team=spec.team,
+        team_label=spec.team_label,
     )
 
 
@@ -52,7 +52,7 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         policy=read_policy(message.policy),
         set_aside=tuple(message.set_aside),
         idle_termination=_read_idle_termination(message),
-        team=message.team,
+        team_label=message.team_label,
     )
 
 

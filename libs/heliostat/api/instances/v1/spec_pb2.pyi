@@ -826,7 +826,7 @@ class ClusterSpec(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     IDLE_TIMEOUT_IS_DEFAULT_FIELD_NUMBER: _builtins.int
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
-    TEAM_FIELD_NUMBER: _builtins.int
+    TEAM_LABEL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     namespace: _builtins.str
     """The Kubernetes namespace of a RayCluster."""
@@ -837,8 +837,8 @@ class ClusterSpec(_message.Message):
     upscaling_speed: _builtins.float
     idle_timeout_is_default: _builtins.bool
     """The config states no idle timeout, so `idle_timeout` holds only until one has been learnt."""
-    team: _builtins.str
-    """The team of jobs that name none: the RayCluster's team label, or else its namespace."""
+    team_label: _builtins.str
+    """The value of the RayCluster's label `policy.team_key`."""
     @_builtins.property
     def node_types(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeType]: ...
     @_builtins.property
@@ -868,11 +868,11 @@ class ClusterSpec(_message.Message):
         set_aside: _abc.Iterable[_builtins.str] | None = ...,
         idle_timeout_is_default: _builtins.bool = ...,
         idle_termination: Global___IdleTermination | None = ...,
-        team: _builtins.str = ...,
+        team_label: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team", b"team", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team_label", b"team_label", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
