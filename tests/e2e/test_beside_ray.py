@@ -19,6 +19,8 @@ from tests.support.waiting import eventually, wait_until
 pytestmark = pytest.mark.ray
 
 READS = {"CheckAlive", "GetClusterId", "GetClusterStatus", "InternalKVGet"}
+# Whether these have been made yet depends on when the cost meter first saw a busy node.
+HOLDER_READS = {"GetAllActorInfo", "GetAllJobInfo", "GetTaskEvents"}
 # Ray takes the type that one task fills. The other is cheaper.
 PRICES = {"snug": 1.0, "roomy": 0.25}
 NODE_TYPES = {
@@ -83,7 +85,7 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
         assert "Ray's own autoscaler (v2)" in status.standing.hold.message
         cluster.wait_for_tasks(1)
         assert cluster.joined() == {"snug": 1}
-        assert (cluster.instances(), of_active.methods) == ({}, READS)
+        assert (cluster.instances(), of_active.methods - HOLDER_READS) == ({}, READS)
 
         # Its nodes would end with it.
         monitor.suspend()
@@ -100,7 +102,7 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
         assert totals["ray_cost"] > 0
         assert "heliostat_shadow_differences_total" in scrape()
         assert shadow.terminate() == 0
-        assert of_shadow.methods == READS
+        assert of_shadow.methods - HOLDER_READS == READS
 
         cluster.driver("submit_tasks", count=1, num_cpus=1)
 
@@ -110,7 +112,7 @@ def test_shadow_writes_nothing_and_active_stands_by_until_rays_autoscaler_has_go
 
         wait_until(launch_is_published, "Heliostat to take over")
         cluster.driver.wait_for_line("Adding 1 node of type roomy: .+")
-        assert of_active.methods - READS == {
+        assert of_active.methods - READS - HOLDER_READS == {
             "InternalKVPut",
             "InternalKVDel",
             "ReportAutoscalingState",
