@@ -15,6 +15,10 @@ SETTLES_WITHIN_S = 600
 # Longer than any of the services' intervals, and than the idle timeout.
 QUIET_S = 11
 MAX_QUIET_CALLS_A_SECOND = 12
+# While a node is busy, the meter asks who holds it twice a second. The GCS is then read at most
+# once a second, in six calls.
+HOLDER_CALLS = ("GetUsageByOwner", "GetTaskEvents", "GetAllJobInfo", "GetAllActorInfo")
+MAX_HOLDER_CALLS_A_SECOND = 8
 
 
 class Ending:
@@ -42,8 +46,13 @@ class Ending:
         writes = {
             k: n for k in ("provider write", "ApplyPlan", "DrainNode") if (n := self._calls[k])
         }
-        most = MAX_QUIET_CALLS_A_SECOND * QUIET_S * len(world.deployments)
-        if writes or self._calls.total() > most:
+        watched_s = QUIET_S * len(world.deployments)
+        for_holders = sum(self._calls[name] for name in HOLDER_CALLS)
+        if (
+            writes
+            or self._calls.total() - for_holders > MAX_QUIET_CALLS_A_SECOND * watched_s
+            or for_holders > MAX_HOLDER_CALLS_A_SECOND * watched_s
+        ):
             world.trace.violate("quiet", f"with nothing to do: {writes or dict(self._calls)}")
         elif problem := self._leak() or await self._bad_records():
             world.trace.violate(*problem)
