@@ -11,6 +11,7 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError
+from heliostat.model.holders import MAX_HOLDER_NODES, MAX_TEAM_KEY_CHARS
 from heliostat.model.resources import to_fixed
 from heliostat.rpc.counts import check_count
 from heliostat.wire.ray_state import read_gang, read_request
@@ -20,9 +21,6 @@ NODE_ID_BYTES = 28
 MAX_DEADLINE_MS = 253_402_300_799_999
 MAX_REASON_CHARS = 10_000
 MAX_FLOOR_SHAPES = 10_000
-MAX_HOLDER_NODES = 10_000
-# The longest key of a Kubernetes label.
-MAX_TEAM_KEY_CHARS = 317
 
 _HEX = re.compile("[0-9a-fA-F]+")
 _REASONS = (ray_pb.DRAIN_NODE_REASON_IDLE_TERMINATION, ray_pb.DRAIN_NODE_REASON_PREEMPTION)

@@ -16,6 +16,7 @@ from heliostat.config.resource_mistakes import (
     resource_mistakes,
 )
 from heliostat.config.spare import SpareEntry
+from heliostat.model.holders import MAX_TEAM_KEY_CHARS
 from heliostat.model.optimize_for import OptimizeFor
 from heliostat.model.spec import (
     ClusterSpec,
@@ -42,7 +43,7 @@ _IN_A_FILE: dict[object, object] = {
         Seconds | None, AfterValidator(lambda seconds: math.inf if seconds is None else seconds)
     ],
     HourlyPrice | None: Price | None,
-    LabelKey: Annotated[Name, Field(min_length=1, max_length=317)],
+    LabelKey: Annotated[Name, Field(min_length=1, max_length=MAX_TEAM_KEY_CHARS)],
     OptimizeFor | None: OptimizeFor | None,
 }
 _SET_BY_OPTIMIZE_FOR = (

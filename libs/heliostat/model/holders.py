@@ -12,6 +12,10 @@ from heliostat.model.resources import Resources, Shape
 
 # What was called or used within this time is in use, so that a nightly job counts.
 CALLED_LATELY_S = 25 * 3600.0
+# The most nodes that one call can ask about.
+MAX_HOLDER_NODES = 10_000
+# The longest key of a Kubernetes label.
+MAX_TEAM_KEY_CHARS = 317
 
 
 class Job(NamedTuple):

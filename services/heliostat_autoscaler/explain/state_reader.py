@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from heliostat.api.state.v1 import drains_pb2, holders_pb2, state_pb2_grpc
 from heliostat.errors import HeliostatError, RefusedError
-from heliostat.model.holders import HolderList
+from heliostat.model.holders import MAX_HOLDER_NODES, HolderList
 from heliostat.rpc.channel import Peer
 from heliostat.wire.holders import read_holder_list
 
@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 # For all calls together, so that the caller gets a partial answer before its own deadline.
 TIMEOUT_S = 7.0
-MAX_NODE_IDS = 10_000
 
 NO_GCS = "jobs, actors and tasks cannot be named, because the state service has no GCS to ask"
 
@@ -37,7 +36,7 @@ class StateReader:
         if self.problem:
             return None
         request = holders_pb2.ListHoldersRequest(
-            node_ids=node_ids[:MAX_NODE_IDS], name=name, left_over=left_over
+            node_ids=node_ids[:MAX_HOLDER_NODES], name=name, left_over=left_over
         )
         try:
             answer = await self._timed(
