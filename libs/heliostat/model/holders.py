@@ -3,12 +3,12 @@
 `holders.proto` describes each field.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from heliostat.model.resources import Resources, Shape
+from heliostat.model.resources import Resources, Shape, total
 
 # What was called or used within this time is in use, so that a nightly job counts.
 CALLED_LATELY_S = 25 * 3600.0
@@ -83,3 +83,29 @@ class OwnerUsage(NamedTuple):
 
 UsageByNode = Mapping[str, tuple[OwnerUsage, ...]]
 """By Ray's node id."""
+
+
+def groups_among(holders: Iterable[Holder]) -> set[tuple[str, str]]:
+    """The node id and the id of each placement group."""
+    return {(x.node_id, x.id) for x in holders if x.kind is HolderKind.PLACEMENT_GROUP and x.id}
+
+
+def is_inside(holder: Holder, groups: set[tuple[str, str]]) -> bool:
+    is_group = holder.kind is HolderKind.PLACEMENT_GROUP
+    return not is_group and (holder.node_id, holder.placement_group_id) in groups
+
+
+def outermost(holders: Sequence[Holder]) -> list[Holder]:
+    """Without what runs in one of these placement groups, which holds its resources."""
+    groups = groups_among(holders)
+    return [each for each in holders if not is_inside(each, groups)]
+
+
+def only_left_overs_hold(used: Shape, holders: Sequence[Holder]) -> bool:
+    """`used` is a node's own count of what is in use, and `holders` are all that it has."""
+    if not holders or not all(each.left_over for each in holders):
+        return False
+    outer = outermost(holders)
+    held = total(each.resources for each in outer)
+    # A task that Ray's record lacks still shows in the node's resources. Amounts are rounded.
+    return all(units <= held.get(name, 0) + len(outer) for name, units in used)

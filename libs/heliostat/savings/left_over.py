@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from heliostat.model.cluster_view import ClusterNode
-from heliostat.model.holders import CALLED_LATELY_S, Holder, HolderKind
+from heliostat.model.holders import CALLED_LATELY_S, Holder, HolderKind, only_left_overs_hold
 from heliostat.model.reason import Code, counted
-from heliostat.model.resources import DEVICE_RESOURCES, total
+from heliostat.model.resources import DEVICE_RESOURCES
 from heliostat.planner.explain.holders import describe_holder, name_holder
 from heliostat.savings import steps
 from heliostat.savings.bill import Bill
@@ -88,12 +88,8 @@ def _to_free(
 
     def is_kept_only_by_them(node: ClusterNode) -> bool:
         holders = inputs.holders_of(node)
-        if not all(x.left_over and _identity(x) in forgotten for x in holders):
-            return False
-        # Ray's record of tasks can be incomplete, but the node's own count of what is used is not.
-        held = total(each.resources for each in holders if not each.placement_group_id)
-        is_all = all(units <= held.get(name, 0) for name, units in node.used)
-        return bool(holders) and is_all and all(_job(each) in detached for each in holders)
+        can_end = all(_identity(x) in forgotten and _job(x) in detached for x in holders)
+        return can_end and only_left_overs_hold(node.used, holders)
 
     # Ray calls a node idle while an actor waits in its queue.
     idle = (x for (_, code), x in inputs.idle_for.items() if code == Code.NEEDED_BY_JOB)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from heliostat.api.autoscaler.v1.explanation_pb2 import PricedHolder
 from heliostat.cost.resource_prices import PriceSplit, split_price
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.holders import Holder, HolderKind, groups_among, is_inside, outermost
 from heliostat.model.resources import total
 from heliostat.model.snapshot import Node
 from heliostat.planner.explain.holders import describe_holder
@@ -59,15 +59,9 @@ def by_node(holders: Iterable[Holder]) -> dict[str, list[Holder]]:
     return dict(found)
 
 
-def outermost(holders: Sequence[Holder]) -> list[Holder]:
-    """Without what runs in one of these placement groups, which holds its resources."""
-    groups = _groups(holders)
-    return [each for each in holders if not _is_inside(each, groups)]
-
-
 def charges(on: PricedNode, holders: Sequence[Holder], now_s: float | None) -> list[Charge]:
     """`holders` are all that the node has. Otherwise give no `now_s`, and get no cost so far."""
-    groups, outer = _groups(holders), outermost(holders)
+    groups, outer = groups_among(holders), outermost(holders)
     # Ray's record of tasks can be incomplete, and then more is in use than the holders explain.
     held = max(
         sum(on.split.share_of(each.resources) for each in outer),
@@ -86,7 +80,7 @@ def charges(on: PricedNode, holders: Sequence[Holder], now_s: float | None) -> l
             part = share / held
         else:
             part = 0.0 if has_users and holder.internal else holder.count / max(sharers, 1)
-        if now_s is None or since_s is None or not part or _is_inside(holder, groups):
+        if now_s is None or since_s is None or not part or is_inside(holder, groups):
             return Charge(holder, on, share, None)
         return Charge(holder, on, share, on.per_hour * part * max(now_s - since_s, 0) / 3600)
 
@@ -97,10 +91,10 @@ def listed(
     found: Sequence[Charge], now_s: float, *, with_job: bool = True
 ) -> Iterator[PricedHolder]:
     """The largest first, and after each placement group what runs in it."""
-    groups = _groups(each.holder for each in found)
+    groups = groups_among(each.holder for each in found)
     inside, outer = defaultdict(list), []
     for each in sorted(found, key=_size, reverse=True):
-        if _is_inside(each.holder, groups):
+        if is_inside(each.holder, groups):
             inside[each.holder.node_id, each.holder.placement_group_id].append(each)
         else:
             outer.append(each)
@@ -138,12 +132,3 @@ def _counted_from_s(holder: Holder) -> float | None:
     end_s = holder.job.end_s if holder.job and holder.left_over else None
     # An actor that was restarted on this node after its job ended has not held it for that long.
     return max((each for each in (end_s, holder.since_s) if each is not None), default=None)
-
-
-def _groups(holders: Iterable[Holder]) -> set[tuple[str, str]]:
-    return {(x.node_id, x.id) for x in holders if x.kind is HolderKind.PLACEMENT_GROUP and x.id}
-
-
-def _is_inside(holder: Holder, groups: set[tuple[str, str]]) -> bool:
-    is_group = holder.kind is HolderKind.PLACEMENT_GROUP
-    return not is_group and (holder.node_id, holder.placement_group_id) in groups

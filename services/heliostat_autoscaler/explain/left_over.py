@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from heliostat.api.autoscaler.v1.explanation_pb2 import LeftOverNode
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.holders import Holder, HolderKind, only_left_overs_hold, outermost
 from heliostat.model.resources import size_of, total
 from heliostat.model.snapshot import WORKING, NodeStatus
 from heliostat.planner.explain.holders import describe_holder, hourly
@@ -14,7 +14,6 @@ from heliostat_autoscaler.explain.holder_costs import (
     by_node,
     charges,
     listed,
-    outermost,
     priced_node,
 )
 from heliostat_autoscaler.explain.state_reader import StateReader
@@ -78,18 +77,11 @@ def _most_expensive_first(nodes: Iterable[LeftOverNode]) -> list[LeftOverNode]:
 def if_left_over(on: PricedNode, holders: Sequence[Holder], now_s: float) -> LeftOverNode | None:
     """`holders` are all that the node has."""
     node = on.node
-    if node.is_head or node.status not in WORKING:
-        return None
-    if not holders or not all(each.left_over for each in holders):
-        return None
-    outer = outermost(holders)
-    held = total(each.resources for each in outer)
-    # A task that Ray's record lacks still shows in the node's resources. Amounts are rounded.
-    if any(units > held.get(name, 0) + len(outer) for name, units in node.used):
+    if node.is_head or node.status not in WORKING or not only_left_overs_hold(node.used, holders):
         return None
     found = charges(on, holders, now_s)
     largest = next(listed(found, now_s))
-    others = sum(each.count for each in outer) - largest.holder.count
+    others = sum(each.count for each in outermost(holders)) - largest.holder.count
     price = hourly(on.per_hour, estimated=on.estimated)
     return LeftOverNode(
         instance_id=node.instance_id,

@@ -8,7 +8,7 @@ from heliostat.api.autoscaler.v1 import chain_pb2, explanation_pb2
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_NEXT, STAGE_RAY, Step
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
-from heliostat.model.holders import Holder, HolderKind, HolderList, Job
+from heliostat.model.holders import Holder, HolderKind, HolderList, Job, outermost
 from heliostat.model.reason import Code, counted
 from heliostat.model.resources import UNIT, size_of, to_floats, total
 from heliostat.planner.explain.holders import (
@@ -27,7 +27,6 @@ from heliostat_autoscaler.explain.holder_costs import (
     by_node,
     charges,
     listed,
-    outermost,
     priced_node,
 )
 from heliostat_autoscaler.explain.left_over import in_the_way
