@@ -1,6 +1,6 @@
 """Decides when the control loop reads the list of actors, which can be long.
 
-The list is read when the last plan might have closed a node, and when a busy node begins to drain.
+The list is read when the last plan might have drained a node, and when a busy node begins to drain.
 
 For a draining node, the list says how much is in use by work other than Serve's replicas. That can
 be too much: a replica that has just ended is gone from the list a second before its node reports
@@ -62,8 +62,12 @@ class ActorCache:
 
     def expire(self) -> None:
         """Call it when a node is to be closed. Accepted or refused, that dates the list."""
-        self._expires_s = -math.inf
+        self.renew()
         self._give_up()
+
+    def renew(self) -> None:
+        """Call it when the list is too old for a plan. A reading that is under way goes on."""
+        self._expires_s = -math.inf
 
     async def add_to(self, snapshot: Snapshot, fleet: Fleet, *, is_wanted: bool) -> Snapshot:
         draining, now_s = _busy_draining_nodes(snapshot, fleet), time.monotonic()
@@ -80,7 +84,7 @@ class ActorCache:
         is_due = now_s >= self._expires_s and (is_wanted or any(self._least_use.values()))
         is_paused = now_s < self._paused_until_s and not draining
         if (is_urgent or (is_due and not is_paused)) and self._under_way is None:
-            await self._begin(draining)
+            await self._begin(draining, snapshot.time_s)
         unsure = (*self._second_readings(), *(draining - self._first_read_s.keys()))
         use = {**self._least_use, **{node_id: {} for node_id in unsure}}
         is_coming = self._under_way is not None or (is_due and is_paused)
@@ -93,9 +97,9 @@ class ActorCache:
         due_s = ((node_id, first_s + SECOND_READING_AFTER_S) for node_id, first_s in firsts_s)
         return {node_id: each for node_id, each in due_s if self._read_s < each}
 
-    async def _begin(self, draining: set[str]) -> None:
+    async def _begin(self, draining: set[str], snapshot_s: float) -> None:
         async def read() -> tuple[ActorList, float]:
-            return await self._read(not draining), time.monotonic()
+            return replace(await self._read(not draining), time_s=snapshot_s), time.monotonic()
 
         task = asyncio.create_task(read())
         self._under_way = _Read(task, time.monotonic(), draining)

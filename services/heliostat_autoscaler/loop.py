@@ -164,6 +164,8 @@ class Loop:
         self._was_held |= hold is not None and hold.code != Code.UNCONFIRMED
         decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
+        if decision.plan.needs_newer_actor_list:
+            self._actors.renew()
         if hold is not None and hold.code == Code.UNCONFIRMED:
             raise UnavailableError(f"scaling has stopped: {hold.message}")
         if view.standing.mode is Mode.SHADOW and self.stored_comparison.is_ours:

@@ -35,6 +35,7 @@ PARTIAL = {
     "GetAllJobInfoRequest",
     "GetAllNodeInfoReply",
     "GetAllNodeInfoRequest",
+    "GetAllWorkerInfoReply",
     "GetNamedActorInfoReply",
     "GetTaskEventsReply",
     "JobConfig",
@@ -47,6 +48,7 @@ PARTIAL = {
     "TaskSpec",
     "TaskStateUpdate",
     "RayErrorInfo",
+    "WorkerTableData",
 }
 # Fields that we send for an older Ray's sake. The installed one must not have reused their numbers.
 RETIRED = {"PlacementGroupSpec": {10}}

@@ -30,6 +30,7 @@ _NOT_SERVED = (
     "JobInfoGcsService.",
     "PlacementGroupInfoGcsService.",
     "TaskInfoGcsService.",
+    "WorkerInfoGcsService.",
 )
 METHODS = {name: each for name, each in sorted(_methods()) if not name.startswith(_NOT_SERVED)}
 

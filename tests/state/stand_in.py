@@ -200,6 +200,21 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
             ]
         return gcs_pb2.GetAllJobInfoReply(job_info_list=jobs[: request.limit or None])
 
+    async def GetAllWorkerInfo(self, request, context):
+        await self._list("workers", request, context)
+        assert request.filters.is_alive
+        reply = gcs_pb2.GetAllWorkerInfoReply()
+        for actor in self.actors:
+            reply.worker_table_data.add(worker_address=actor.address)
+        for job in (each for each in self.jobs if not each.is_dead):
+            address = {
+                "node_id": job.driver_address.node_id,
+                "worker_id": job.job_id + b"\xff" * 24,
+            }
+            reply.worker_table_data.add(worker_address=address, worker_type=gcs_pb2.DRIVER)
+        del reply.worker_table_data[request.limit :]
+        return reply
+
     async def GetAllActorInfo(self, request, context):
         await self._list("actors", request, context)
         wanted = request.filters
@@ -322,6 +337,7 @@ async def stand_in_gcs(port=0):
     gcs_service_pb2_grpc.add_JobInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_ActorInfoGcsServiceServicer_to_server(gcs, server)
     gcs_service_pb2_grpc.add_PlacementGroupInfoGcsServiceServicer_to_server(gcs, server)
+    gcs_service_pb2_grpc.add_WorkerInfoGcsServiceServicer_to_server(gcs, server)
     for service, name in (
         ("NodeInfo", "CheckAlive"),
         ("NodeInfo", "GetAllNodeInfo"),

@@ -179,6 +179,32 @@ async def test_job_too_large_for_a_reply_is_cut_off_but_not_before_a_drain(
     assert await nodes_with_actors(mirror) == [(99).to_bytes(28).hex(), WORKER.hex()]
 
 
+async def test_drivers_are_found_among_more_past_jobs_than_a_reply_holds(
+    gcs, mirror, short_replies
+):
+    for _ in range(500):
+        add_job(gcs, ended_s=1000)
+    job = add_job(gcs, on=WORKER)
+    for _ in range(20):
+        add_actor(gcs, job, b"x" * 28, CPU)
+    assert await nodes_with_actors(mirror) == [WORKER.hex(), (b"x" * 28).hex()]
+    assert all(0 < each.limit < 200 for each in asked(gcs, gcs_pb2.GetAllJobInfoRequest))
+    with pytest.raises(errors.UnavailableError, match="too many past jobs"):
+        await mirror.call(mirror.ours.GetActivity, state_pb2.GetActivityRequest())
+
+
+@pytest.mark.parametrize("actors_of_each_job", [0, 1], ids=["workers", "actors"])
+async def test_no_nodes_are_listed_if_another_list_is_too_long_beside_the_jobs(
+    gcs, mirror, short_replies, actors_of_each_job
+):
+    for _ in range(500):
+        job = add_job(gcs, ended_s=1000 if actors_of_each_job else None)
+        for _ in range(actors_of_each_job):
+            add_actor(gcs, job, WORKER, detached=True)
+    with pytest.raises(errors.UnavailableError, match="too many past jobs"):
+        await nodes_with_actors(mirror)
+
+
 async def test_ended_jobs_are_searched_a_few_at_a_time(gcs, mirror, short_replies, monkeypatch):
     monkeypatch.setattr(tables, "MANY_JOBS", 4)
     for job in (add_job(gcs, on=WORKER), add_job(gcs, on=WORKER)):

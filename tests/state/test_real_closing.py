@@ -16,6 +16,7 @@ from heliostat_instances.providers.process.head import LocalHead
 from heliostat_instances.providers.process.provider import ProcessProvider
 from heliostat_state.gcs.actors import job_in_use, read_actors_and_drivers
 from heliostat_state.gcs.client import ClusterReplacedError, GcsClient
+from heliostat_state.gcs.drivers import running_drivers
 from heliostat_state.gcs.placeholders import cleanup, groups
 from heliostat_state.gcs.placeholders.groups import place_on
 from heliostat_state.gcs.placeholders.visibility import pending_placeholders, placeholders_on
@@ -233,12 +234,31 @@ async def test_owners_node_is_listed_unless_the_actor_is_detached(head, reader, 
     await driver("ray.kill(kept[0])")
     await driver("kept.append(ray.get(create_on_head.remote()))")
     assert worker in await listed_nodes(reader)
+    assert worker in (await read_actors_and_drivers(Tables(reader), Pacer())).owners
 
 
 async def test_drivers_node_is_listed_until_the_job_ends(head, reader, driver):
     await until_listed(reader, {await head_id(head)})
     await driver("ray.shutdown()")
     await until_listed(reader, set())
+
+
+async def test_live_workers_show_the_same_drivers_as_the_jobs(head, reader, driver):
+    async def drivers(*, has_too_many_jobs):
+        tables = Tables(reader)
+        tables._has_too_many_jobs = has_too_many_jobs
+        return await running_drivers(tables, Pacer())
+
+    async def agree_on(expected):
+        found = [await drivers(has_too_many_jobs=each) for each in (False, True)]
+        return found == [expected, expected]
+
+    await driver("ray.get((kept.append(Actor.remote()), kept[0].__ray_ready__.remote())[1])")
+    job_id = bytes.fromhex(await driver("ray.get_runtime_context().get_job_id()"))
+    expected = [(job_id, await head_id(head))]
+    await eventually(lambda: agree_on(expected), "the driver in both lists")
+    await driver("ray.shutdown()")
+    await eventually(lambda: agree_on([]), "no driver in either list")
 
 
 async def test_closed_node_finishes_its_plain_tasks_and_then_exits(

@@ -118,7 +118,9 @@ class Plan:
     kept_in_brief: Sequence[Kept] = ()
     """Only the machines of `ClusterView.machines`, where one stands for all equal busy ones."""
     needs_actor_list: bool = False
-    """The next plan might close a busy node, if its snapshot had `nodes_with_actors`."""
+    """The next plan might drain a node, if its snapshot had `nodes_with_actors`."""
+    needs_newer_actor_list: bool = False
+    """A node that is due to go has run work since that list was read."""
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""
     resizes: tuple[Resize, ...] = ()

@@ -1,5 +1,6 @@
 """The cluster as Ray saw it at one moment."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -173,7 +174,11 @@ class Snapshot:
     stale: bool = False
     nodes_with_actors: frozenset[str] | None = None
     """By node id: those that hold an actor, an actor's owner or a driver. None if the GCS has not
-    been asked, which it is only before a node is closed."""
+    been asked, which it is only before a node is drained."""
+    nodes_with_owners: frozenset[str] = frozenset()
+    """Those of them that hold a driver, or the owner of an actor that is not on the same node."""
+    actor_list_time_s: float = math.inf
+    """That list was read after the snapshot with this `time_s`."""
     serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
     """By node id, for those of `nodes_with_actors` whose actors Ray Serve would all move to other
     nodes after a drain: what each replica reserves. It is read together with that list."""

@@ -99,7 +99,8 @@ def plan_round(
     )
     inputs = PlanInputs(view, now_s, mode, memory, is_one_shot=False)
     plan, memory = _plan(inputs)
-    wants_list_now = plan.needs_actor_list and not memory.asked_for_actors
+    asks_first = plan.needs_actor_list and not memory.asked_for_actors
+    wants_list_now = asks_first or plan.needs_newer_actor_list
     patience_s = now_s + policy.fit_patience_s
     growing = {x.instance_id for x in plan.resizes}
     growing.update(key for key, each in view.fleet.resizes.items() if each.target)
@@ -189,6 +190,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
         kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
         kept_in_brief=Lazy(lambda: kept_nodes(removals, in_brief=True)),
         needs_actor_list=removals.needs_actor_list,
+        needs_newer_actor_list=removals.needs_newer_actor_list,
         due_s=_earliest(deadlines_s),
     )
     return plan, memory
@@ -203,10 +205,11 @@ def _best_allocation(inputs: PlanInputs, demand: Demand) -> tuple[Allocation, li
     if DemandKind.REQUEST in usual.bought_for and idle_nodes_limit_launches(inputs, demand):
         # Near `max_workers`, work gets large nodes where more small ones would cost less.
         outcomes.append(_allocate(inputs, demand, idle_make_way=True))
-        if outcomes[-1][0].removals.needs_actor_list:
+        if (making_way := outcomes[-1][0].removals).needs_actor_list:
             for each, _ in outcomes:
                 each.removals.needs_actor_list = True
-            if not inputs.memory.asked_for_actors:
+                each.removals.needs_newer_actor_list |= making_way.needs_newer_actor_list
+            if not inputs.memory.asked_for_actors or making_way.needs_newer_actor_list:
                 # The round that follows at once knows which idle nodes have no driver on them.
                 usual.launches, usual.price_per_hour = [], 0.0
                 return outcomes[0]

@@ -17,4 +17,5 @@ def read_actor_list(answer: state_pb2.ListNodesWithActorsResponse) -> ActorList:
             node.node_id: to_fixed(node.use_besides_serve, "draining_nodes.use_besides_serve")
             for node in answer.draining_nodes
         },
+        frozenset(answer.owner_node_ids),
     )

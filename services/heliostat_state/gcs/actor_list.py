@@ -26,7 +26,10 @@ async def list_nodes_with_actors(
         if each.status == ray_pb.DRAINING
     }
     client, listed = tables.client, await read_actors_and_drivers(tables, pacer)
-    answer = state_pb.ListNodesWithActorsResponse(node_ids=sorted(x.hex() for x in listed.nodes()))
+    answer = state_pb.ListNodesWithActorsResponse(
+        node_ids=sorted(x.hex() for x in listed.nodes()),
+        owner_node_ids=sorted(x.hex() for x in listed.owners),
+    )
     if not (
         has_live_controller(listed.of_serve) and serve_moves_replicas(await client.ray_version())
     ):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
+from heliostat_state.gcs.drivers import running_drivers
 from heliostat_state.gcs.serve.names import NAMESPACE, is_proxy, is_replica
 from heliostat_state.gcs.tables import Tables, is_job_id
 
@@ -26,6 +27,8 @@ class ActorsAndDrivers(NamedTuple):
     """The actors in Serve's namespace."""
     pinned: set[bytes]
     """As `nodes`, but Serve's replicas and proxies do not count."""
+    owners: set[bytes]
+    """The nodes that hold a driver, or the owner of an actor that is not on the same node."""
 
     def nodes(self) -> set[bytes]:
         """The ids of the nodes that hold an actor, the owner of an actor, or a driver."""
@@ -34,7 +37,7 @@ class ActorsAndDrivers(NamedTuple):
 
 async def read_actors_and_drivers(tables: Tables, pacer: Pacer) -> ActorsAndDrivers:
     """An incomplete answer raises a `HeliostatError`."""
-    of_serve, pinned = [], set()
+    of_serve, pinned, owners = [], set(), set()
     async for actor in tables.live_actors(pacer):
         if actor.ray_namespace == NAMESPACE:
             # A copy without the runtime environment lets the reply be freed.
@@ -43,16 +46,16 @@ async def read_actors_and_drivers(tables: Tables, pacer: Pacer) -> ActorsAndDriv
             if is_replica(actor) or is_proxy(actor):
                 continue
         pinned.add(actor.address.node_id)
-        if not actor.is_detached:
-            pinned.add(actor.owner_address.node_id)
-    pinned |= {x.driver_address.node_id async for x in tables.all_jobs(pacer) if not x.is_dead}
-    return ActorsAndDrivers(of_serve, pinned - _NO_NODE)
+        if not actor.is_detached and actor.owner_address.node_id != actor.address.node_id:
+            owners.add(actor.owner_address.node_id)
+    owners.update(each.node_id for each in await running_drivers(tables, pacer))
+    return ActorsAndDrivers(of_serve, (pinned | owners) - _NO_NODE, owners - _NO_NODE)
 
 
 async def job_in_use(client: GcsClient) -> bytes | None:
     """The id of a job whose driver runs or, failing that, of one that has left a live actor."""
     tables, pacer = Tables(client), Pacer()
-    job_ids = [job.job_id async for job in tables.all_jobs(pacer) if not job.is_dead] or [
+    job_ids = [each.job_id for each in await running_drivers(tables, pacer)] or [
         actor.job_id async for actor in tables.live_actors(pacer) if actor.state == actor.ALIVE
     ]
     return next(filter(is_job_id, job_ids), None)

@@ -39,6 +39,7 @@ _READS = (
     gcs_pb2.GetAllActorInfoRequest,
     gcs_pb2.GetNamedActorInfoRequest,
     gcs_pb2.GetAllJobInfoRequest,
+    gcs_pb2.GetAllWorkerInfoRequest,
     gcs_pb2.GetPlacementGroupRequest,
     gcs_pb2.GetTaskEventsRequest,
 )

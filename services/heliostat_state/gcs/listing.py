@@ -27,10 +27,13 @@ FIRST_LIMIT = 1000
 PIECE_BYTES = 64 * 1024
 
 _Request = (
-    gcs_pb2.GetAllActorInfoRequest | gcs_pb2.GetAllJobInfoRequest | gcs_pb2.GetTaskEventsRequest
+    gcs_pb2.GetAllActorInfoRequest
+    | gcs_pb2.GetAllJobInfoRequest
+    | gcs_pb2.GetAllWorkerInfoRequest
+    | gcs_pb2.GetTaskEventsRequest
 )
 RecordT = TypeVar("RecordT")
-# In all three replies, field 2 has the records. This is its tag on the wire.
+# In all these replies, field 2 has the records. This is its tag on the wire.
 _RECORDS_FIELD, _RECORD_TAG = 2, 0x12
 
 
@@ -45,6 +48,9 @@ ACTORS = ListCall[gcs_pb2.ActorTableData](
 )
 JOBS = ListCall[gcs_pb2.JobTableData](
     "/ray.rpc.JobInfoGcsService/GetAllJobInfo", gcs_pb2.GetAllJobInfoReply
+)
+WORKERS = ListCall[gcs_pb2.WorkerTableData](
+    "/ray.rpc.WorkerInfoGcsService/GetAllWorkerInfo", gcs_pb2.GetAllWorkerInfoReply
 )
 TASKS = ListCall[gcs_pb2.TaskEvents](
     "/ray.rpc.TaskInfoGcsService/GetTaskEvents", gcs_pb2.GetTaskEventsReply

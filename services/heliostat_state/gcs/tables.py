@@ -20,6 +20,7 @@ from heliostat_state.gcs.listing import ACTORS, JOBS, ListSize, Reply, read_boun
 SPLIT_FROM_BYTES = 8 * 2**20
 # No more ended jobs are searched in one read. With more jobs, one long reply is tried first.
 MANY_JOBS = 250
+JOB_ID_BYTES = 4
 
 _Actor = gcs_pb2.ActorTableData
 _State: TypeAlias = gcs_pb2.ActorTableData.ActorState.ValueType
@@ -28,9 +29,13 @@ _State: TypeAlias = gcs_pb2.ActorTableData.ActorState.ValueType
 _STATES = (_Actor.DEPENDENCIES_UNREADY, _Actor.PENDING_CREATION, _Actor.RESTARTING, _Actor.ALIVE)
 
 
+class TooManyJobsError(UnavailableError):
+    """It lasts, since a GCS never forgets a job."""
+
+
 def is_job_id(job_id: bytes) -> bool:
     """A GCS aborts on an id of another length. All ones is Ray's id for no job."""
-    return len(job_id) == 4 and job_id != b"\xff" * 4
+    return len(job_id) == JOB_ID_BYTES and job_id != b"\xff" * JOB_ID_BYTES
 
 
 def jobs_request() -> gcs_pb2.GetAllJobInfoRequest:
@@ -64,6 +69,8 @@ class Tables:
         """The ended jobs that may have live actors, and whether the last read found none."""
         self._emptied: set[bytes] = set()
         self._with_actors: set[bytes] = set()
+        self._jobs_size = ListSize()
+        self._has_too_many_jobs = False
 
     def note_job(self, job: gcs_pb2.JobTableData) -> None:
         """Only the actors of jobs that were noted can be read job by job."""
@@ -76,10 +83,18 @@ class Tables:
             self._running.add(job_id)
 
     async def all_jobs(self, pacer: Pacer) -> AsyncIterator[gcs_pb2.JobTableData]:
-        """However many there are, since a GCS cannot list only those that run."""
-        async for job in await read_list(self.client, JOBS, jobs_request(), pacer):
-            self.note_job(job)
-            yield job
+        """Raises `TooManyJobsError` if they do not fit in one reply."""
+        if not self._has_too_many_jobs:
+            reply = await read_bounded_list(
+                self.client, JOBS, jobs_request(), pacer, self._jobs_size, listing.MAX_REPLY_BYTES
+            )
+            async for job in reply:
+                self.note_job(job)
+                yield job
+            if not reply.is_cut_off:
+                return
+        self._has_too_many_jobs = True
+        raise TooManyJobsError("the GCS has too many past jobs to list")
 
     async def live_actors(
         self, pacer: Pacer, warnings: list[str] | None = None
@@ -128,9 +143,16 @@ class Tables:
                 yield reply
                 return
             self._split[state] = listing.MAX_REPLY_BYTES
-        if read.must_be_whole:
-            async for _ in self.all_jobs(pacer):
-                pass
+        try:
+            if read.must_be_whole:
+                async for _ in self.all_jobs(pacer):
+                    pass
+        except TooManyJobsError:
+            # Job by job, the actors of the jobs that were left out would be missed.
+            if (reply := await self._at_once(state, pacer, listing.MAX_REPLY_BYTES)) is None:
+                raise
+            yield reply
+            return
         if len(self._running) + len(self._ended) > MANY_JOBS:
             if reply := await self._at_once(state, pacer, self._split.get(state, SPLIT_FROM_BYTES)):
                 yield reply

@@ -1,6 +1,6 @@
 """Decides which nodes to remove.
 
 Each reason to remove a node is a *method*: a function that names candidates. All methods hand their
-candidates to one `Removals`, which keeps to the minimums and the removal budget. `plan.py` has
-their order.
+candidates to one `Removals`, which keeps to the minimums and the removal budget, and spares the
+nodes that a job depends on. `plan.py` has their order.
 """

@@ -1,4 +1,4 @@
-"""Takes replicas out of a plan, unless a minimum, the removal budget or the mode keeps them."""
+"""Takes replicas out of a plan, unless a minimum, a job, the budget or the mode keeps them."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from heliostat.model.plan import Removal
 from heliostat.model.provider import WaitReason
 from heliostat.model.reason import Code, Reason, for_minimum
 from heliostat.model.write_status import NEVER_DRAINS, Mode
-from heliostat.planner.disruption import count_only_pools
+from heliostat.planner.disruption import count_only_pools, needed_by_job
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.supply.capacity import Replica, order_of_arrival
 from heliostat.planner.supply.node_fit import could_hold_any
@@ -29,6 +29,8 @@ class Candidate(NamedTuple):
     """Hosts of its type that stay for now, but that a minimum should not keep in its place."""
     is_faulty: bool = False
     """A minimum does not keep it, since another node is launched in its place."""
+    unchecked_after_s: float = -math.inf
+    """If there is no GCS to list the actors, it goes without that check after this time."""
 
 
 class Removals:
@@ -46,7 +48,7 @@ class Removals:
         """Why each candidate that was not removed stays."""
         self.cancelled: Counter[str] = Counter()
         """By node type: the replicas that were removed before they had a node."""
-        self.needs_actor_list = False
+        self.needs_actor_list = self.needs_newer_actor_list = False
         self.due_s = math.inf
         """When the next of the nodes that stay may go."""
         self._drains_left = inputs.view.fleet.drains_allowed(inputs.spec.policy, inputs.now_s)
@@ -86,7 +88,11 @@ class Removals:
         trial = copy(self)
         trial.count, trial._pool_surplus = self.count.without(()), self._pool_surplus.copy()
         trial.removed, trial.stays, trial.cancelled = {}, {}, Counter()
-        return [each for each in candidates if trial.remove(each)]
+        found = [each for each in candidates if trial.remove(each)]
+        self.needs_actor_list |= trial.needs_actor_list
+        self.needs_newer_actor_list |= trial.needs_newer_actor_list
+        self.wake_at(trial.due_s)
+        return found
 
     def unclaimed(self, nodes: Iterable[ClusterNode]) -> list[Replica]:
         """The replicas of `nodes` that the plan so far neither needs nor removes."""
@@ -137,6 +143,31 @@ class Removals:
             return minimum
         if all(host.node is None for host in hosts):
             return None
+        # An eviction is meant to end work, and closing a node has stricter rules of its own.
+        if candidate.drain in (Drain.EVICT, Drain.CLOSE):
+            return self._why_no_drain_is_allowed(hosts)
+        self.needs_actor_list |= not inputs.is_one_shot
+        if needed_by_job.is_needed_by_job(inputs.view.snapshot, hosts):
+            return needed_by_job.NEEDED_BY_JOB
+        if stays := self._why_no_drain_is_allowed(hosts):
+            return stays
+        return needed_by_job.MAY_BE_NEEDED if self._waits_for_actor_list(candidate) else None
+
+    def _waits_for_actor_list(self, candidate: Candidate) -> bool:
+        inputs, snapshot = self.inputs, self.inputs.view.snapshot
+        if inputs.is_one_shot:
+            return False
+        if snapshot.nodes_with_actors is None:
+            if inputs.now_s <= candidate.unchecked_after_s:
+                self.wake_at(candidate.unchecked_after_s)
+                return True
+        elif needed_by_job.has_worked_since_list(snapshot, candidate.hosts):
+            self.needs_newer_actor_list = True
+            return True
+        return not inputs.has_actor_list
+
+    def _why_no_drain_is_allowed(self, hosts: Replica) -> Reason | None:
+        inputs = self.inputs
         name, policy = hosts[0].node_type, inputs.spec.policy
         if stays := count_only_pools.why_pool_stays(inputs, name, name in self.work_expected):
             if known := self.stays.get(hosts[0].id):

@@ -1,6 +1,7 @@
 """Where the provider picks which node of a pool goes, no node can go until all of them are idle."""
 
 from heliostat.model.reason import Code, Reason
+from heliostat.planner.disruption.needed_by_job import is_needed_by_job
 from heliostat.planner.inputs import PlanInputs
 
 HEADS_POOL = Reason(Code.MINIMUM, "the node is in the head's pool, which Heliostat never shrinks")
@@ -14,8 +15,9 @@ def why_pool_stays(inputs: PlanInputs, pool: str, expects_work: bool) -> Reason 
         return HEADS_POOL
     chooses = f"{spec.traits.title} chooses which node to remove when a pool shrinks"
     since_s = inputs.now_s - spec.idle_timeout_of(pool)
-    idle_s = (node.idle_since_s for node in inputs.capacity if node.node_type == pool)
-    if expects_work or any(each is None or each >= since_s for each in idle_s):
+    nodes = [node for node in inputs.capacity if node.node_type == pool]
+    is_used = any(each.idle_since_s is None or each.idle_since_s >= since_s for each in nodes)
+    if expects_work or is_used or is_needed_by_job(inputs.view.snapshot, nodes):
         return Reason(
             Code.REPLICA_IN_USE,
             f"{chooses}, and another node of the pool has to stay; a pool is shrunk only when all "

@@ -1,5 +1,6 @@
 """Removes idle nodes that nothing needs, once their type's stated or learnt timeout has passed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,12 +15,6 @@ from heliostat.planner.supply.capacity import Replica
 
 # Ray takes a moment to report that a node has work again, or holds the result of its last task.
 SHORTEST_IDLE_S = 3.0
-
-_NEEDED_BY_JOB = Reason(
-    Code.NEEDED_BY_JOB,
-    "Ray calls the node idle, but a driver, a starting actor or an actor's owner would die with it",
-)
-_MAY_BE_NEEDED = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
 
 
 class IdleReplica(NamedTuple):
@@ -55,9 +50,14 @@ def idle_nodes(removals: Removals, *, warm_too: bool = False) -> Iterator[Candid
             cold = sum(map(is_unused, hosts))
             unused[name] -= cold
             leaving_first = 0 if cold else max(unused[name], 0)
-            candidate = Candidate(hosts, _why_removed(each, now_s), leaving_first=leaving_first)
-            if now_s <= each.until_s or _is_safe(removals, candidate, each):
-                yield candidate
+            # Unchecked, a node does not go sooner than it would under Ray's autoscaler.
+            rays_s = each.since_s + inputs.spec.idle_timeout_of(name)
+            yield Candidate(
+                hosts,
+                _why_removed(each, now_s),
+                leaving_first=leaving_first,
+                unchecked_after_s=rays_s if now_s > each.until_s else -math.inf,
+            )
 
 
 def idle_replicas(
@@ -106,30 +106,6 @@ def _learnt(
         own_s = max(until_s * bool(hosts), each.since_s + SHORTEST_IDLE_S)
         yield each._replace(until_s=own_s, learnt=pool.timeout(level))
         serving -= hosts
-
-
-def _is_safe(removals: Removals, candidate: Candidate, idle: IdleReplica) -> bool:
-    """Ray calls a node idle although a driver, a starting actor or an actor's owner is on it.
-
-    The list of actors shows them. Without a GCS to ask, a node does not go sooner than it would
-    under Ray's autoscaler.
-    """
-    inputs, hosts, name = removals.inputs, idle.hosts, idle.hosts[0].node_type
-    if inputs.is_one_shot or removals.minimum(hosts, candidate.leaving_first):
-        return True
-    removals.needs_actor_list = True
-    listed = inputs.view.snapshot.nodes_with_actors
-    rays_s = idle.since_s + inputs.spec.idle_timeout_of(name)
-    if listed is not None and any(x.node and x.node.id in listed for x in hosts):
-        reason = _NEEDED_BY_JOB
-    elif inputs.has_actor_list and (listed is not None or inputs.now_s > rays_s):
-        return True
-    else:
-        reason = _MAY_BE_NEEDED
-        if inputs.now_s <= rays_s:
-            removals.wake_at(rays_s)
-    removals.stays |= {host.id: reason for host in hosts}
-    return False
 
 
 def _why_removed(idle: IdleReplica, now_s: float) -> Reason:

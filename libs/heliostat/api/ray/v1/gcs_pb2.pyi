@@ -22,6 +22,26 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _WorkerType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WorkerTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WorkerType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WORKER: _WorkerType.ValueType  # 0
+    DRIVER: _WorkerType.ValueType  # 1
+    SPILL_WORKER: _WorkerType.ValueType  # 2
+    RESTORE_WORKER: _WorkerType.ValueType  # 3
+
+class WorkerType(_WorkerType, metaclass=_WorkerTypeEnumTypeWrapper):
+    """What a worker process is for."""
+
+WORKER: WorkerType.ValueType  # 0
+DRIVER: WorkerType.ValueType  # 1
+SPILL_WORKER: WorkerType.ValueType  # 2
+RESTORE_WORKER: WorkerType.ValueType  # 3
+Global___WorkerType: _TypeAlias = WorkerType  # noqa: Y015
+
 class _TaskType:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -1218,6 +1238,110 @@ class GetAllJobInfoReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetAllJobInfoReply: _TypeAlias = GetAllJobInfoReply  # noqa: Y015
+
+@_typing.final
+class GetAllWorkerInfoRequest(_message.Message):
+    """Asks for the worker processes, among which are the drivers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Filters(_message.Message):
+        """Only the fields that we set are declared."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        IS_ALIVE_FIELD_NUMBER: _builtins.int
+        is_alive: _builtins.bool
+        def __init__(
+            self,
+            *,
+            is_alive: _builtins.bool | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_is_alive", b"_is_alive", "is_alive", b"is_alive"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_alive", b"_is_alive", "is_alive", b"is_alive"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__is_alive: _TypeAlias = _typing.Literal["is_alive"]  # noqa: Y015
+        _WhichOneofArgType__is_alive: _TypeAlias = _typing.Literal["_is_alive", b"_is_alive"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__is_alive) -> _WhichOneofReturnType__is_alive | None: ...
+
+    LIMIT_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    limit: _builtins.int
+    @_builtins.property
+    def filters(self) -> Global___GetAllWorkerInfoRequest.Filters: ...
+    def __init__(
+        self,
+        *,
+        limit: _builtins.int | None = ...,
+        filters: Global___GetAllWorkerInfoRequest.Filters | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_filters", b"_filters", "_limit", b"_limit", "filters", b"filters", "limit", b"limit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_filters", b"_filters", "_limit", b"_limit", "filters", b"filters", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__filters: _TypeAlias = _typing.Literal["filters"]  # noqa: Y015
+    _WhichOneofArgType__filters: _TypeAlias = _typing.Literal["_filters", b"_filters"]  # noqa: Y015
+    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
+    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__filters) -> _WhichOneofReturnType__filters | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
+
+Global___GetAllWorkerInfoRequest: _TypeAlias = GetAllWorkerInfoRequest  # noqa: Y015
+
+@_typing.final
+class GetAllWorkerInfoReply(_message.Message):
+    """The worker processes. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    WORKER_TABLE_DATA_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___GcsStatus: ...
+    @_builtins.property
+    def worker_table_data(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkerTableData]: ...
+    def __init__(
+        self,
+        *,
+        status: Global___GcsStatus | None = ...,
+        worker_table_data: _abc.Iterable[Global___WorkerTableData] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "worker_table_data", b"worker_table_data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAllWorkerInfoReply: _TypeAlias = GetAllWorkerInfoReply  # noqa: Y015
+
+@_typing.final
+class WorkerTableData(_message.Message):
+    """The GCS's record of a worker process. Only the fields that we read are declared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_ADDRESS_FIELD_NUMBER: _builtins.int
+    WORKER_TYPE_FIELD_NUMBER: _builtins.int
+    worker_type: Global___WorkerType.ValueType
+    @_builtins.property
+    def worker_address(self) -> Global___Address: ...
+    def __init__(
+        self,
+        *,
+        worker_address: Global___Address | None = ...,
+        worker_type: Global___WorkerType.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worker_address", b"worker_address"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["worker_address", b"worker_address", "worker_type", b"worker_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkerTableData: _TypeAlias = WorkerTableData  # noqa: Y015
 
 @_typing.final
 class PlacementGroupSpec(_message.Message):

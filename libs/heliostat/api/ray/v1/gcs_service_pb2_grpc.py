@@ -461,6 +461,82 @@ class JobInfoGcsService(object):
             _registered_method=True)
 
 
+class WorkerInfoGcsServiceStub(object):
+    """The part of Ray's worker service that we call. The state service does not serve it.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetAllWorkerInfo = channel.unary_unary(
+                '/ray.rpc.WorkerInfoGcsService/GetAllWorkerInfo',
+                request_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoReply.FromString,
+                _registered_method=True)
+
+
+class WorkerInfoGcsServiceServicer(object):
+    """The part of Ray's worker service that we call. The state service does not serve it.
+    """
+
+    def GetAllWorkerInfo(self, request, context):
+        """Lists worker processes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_WorkerInfoGcsServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetAllWorkerInfo': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAllWorkerInfo,
+                    request_deserializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'ray.rpc.WorkerInfoGcsService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('ray.rpc.WorkerInfoGcsService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class WorkerInfoGcsService(object):
+    """The part of Ray's worker service that we call. The state service does not serve it.
+    """
+
+    @staticmethod
+    def GetAllWorkerInfo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ray.rpc.WorkerInfoGcsService/GetAllWorkerInfo',
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoRequest.SerializeToString,
+            heliostat_dot_api_dot_ray_dot_v1_dot_gcs__pb2.GetAllWorkerInfoReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class PlacementGroupInfoGcsServiceStub(object):
     """The part of Ray's placement group service that we call. The state service does not serve it.
     """

@@ -186,6 +186,37 @@ class JobInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
 
 def add_JobInfoGcsServiceServicer_to_server(servicer: JobInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
+class WorkerInfoGcsServiceStub:
+    """The part of Ray's worker service that we call. The state service does not serve it."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> WorkerInfoGcsServiceAsyncStub: ...
+    GetAllWorkerInfo: _grpc.UnaryUnaryMultiCallable[_gcs_pb2.GetAllWorkerInfoRequest, _gcs_pb2.GetAllWorkerInfoReply]
+    """Lists worker processes."""
+
+@_typing.type_check_only
+class WorkerInfoGcsServiceAsyncStub(WorkerInfoGcsServiceStub):
+    """The part of Ray's worker service that we call. The state service does not serve it."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetAllWorkerInfo: _aio.UnaryUnaryMultiCallable[_gcs_pb2.GetAllWorkerInfoRequest, _gcs_pb2.GetAllWorkerInfoReply]  # type: ignore[assignment]
+    """Lists worker processes."""
+
+class WorkerInfoGcsServiceServicer(metaclass=_abc_1.ABCMeta):
+    """The part of Ray's worker service that we call. The state service does not serve it."""
+
+    @_abc_1.abstractmethod
+    def GetAllWorkerInfo(
+        self,
+        request: _gcs_pb2.GetAllWorkerInfoRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gcs_pb2.GetAllWorkerInfoReply, _abc.Awaitable[_gcs_pb2.GetAllWorkerInfoReply]]:
+        """Lists worker processes."""
+
+def add_WorkerInfoGcsServiceServicer_to_server(servicer: WorkerInfoGcsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
 class PlacementGroupInfoGcsServiceStub:
     """The part of Ray's placement group service that we call. The state service does not serve it."""
 

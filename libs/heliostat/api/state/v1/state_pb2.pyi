@@ -1292,6 +1292,7 @@ class ListNodesWithActorsResponse(_message.Message):
     NODE_IDS_FIELD_NUMBER: _builtins.int
     SERVE_NODES_FIELD_NUMBER: _builtins.int
     DRAINING_NODES_FIELD_NUMBER: _builtins.int
+    OWNER_NODE_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hex."""
@@ -1304,16 +1305,23 @@ class ListNodesWithActorsResponse(_message.Message):
     def draining_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainingNode]:
         """All nodes that are draining, if the cluster has a Ray Serve that moves replicas off them."""
 
+    @_builtins.property
+    def owner_node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the nodes that hold a driver, or the owner of an actor that is not on the same node.
+        Neither keeps a drained node from exiting.
+        """
+
     def __init__(
         self,
         *,
         node_ids: _abc.Iterable[_builtins.str] | None = ...,
         serve_nodes: _abc.Iterable[Global___ServeNode] | None = ...,
         draining_nodes: _abc.Iterable[Global___DrainingNode] | None = ...,
+        owner_node_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "node_ids", b"node_ids", "serve_nodes", b"serve_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "node_ids", b"node_ids", "owner_node_ids", b"owner_node_ids", "serve_nodes", b"serve_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

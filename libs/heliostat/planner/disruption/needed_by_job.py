@@ -1,0 +1,32 @@
+"""Keeps the nodes that a job depends on although they would accept a drain.
+
+A drained node exits once no task or actor runs on it. It does not wait for a driver, for an actor
+that is starting, or for a process that owns an actor on another node. The list of actors shows all
+three.
+"""
+
+from heliostat.model.reason import Code, Reason
+from heliostat.model.snapshot import Snapshot
+from heliostat.planner.supply.capacity import Replica
+
+NEEDED_BY_JOB = Reason(
+    Code.NEEDED_BY_JOB,
+    "Ray calls the node idle, but a driver, a starting actor or an actor's owner would die with it",
+)
+MAY_BE_NEEDED = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
+
+
+def is_needed_by_job(snapshot: Snapshot, hosts: Replica) -> bool:
+    """An actor that runs keeps its node up, so on a busy node only owners and drivers count."""
+    listed, owners = snapshot.nodes_with_actors or (), snapshot.nodes_with_owners
+    return any(
+        host.node.id in (owners if host.idle_since_s is None else listed)
+        for host in hosts
+        if host.node
+    )
+
+
+def has_worked_since_list(snapshot: Snapshot, hosts: Replica) -> bool:
+    """The node's last task may then have created an actor that the list does not have."""
+    idle_since_s = max(host.idle_since_s or 0 for host in hosts)
+    return snapshot.actor_list_time_s < min(idle_since_s, snapshot.time_s)
