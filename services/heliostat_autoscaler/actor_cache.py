@@ -25,6 +25,10 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 
 # `ApplyPlan` reads the list again before it closes a node.
 MAX_AGE_S = 30.0
+# A driver can start on a node without making it busy, so only a new list is good for a drain.
+NEW_FOR_S = 2.0
+# If the list fails for this long, nodes go without it, but for those that last held an owner.
+GIVE_UP_AFTER_S = 600.0
 SECOND_READING_AFTER_S = 2.0
 # A round waits for the list at most this long, and not at all if the last one was slow.
 LONGEST_WAIT_S, SLOW_S = 0.5, 0.1
@@ -52,7 +56,9 @@ class ActorCache:
         self._list = ActorList()
         self._under_way: _Read | None = None
         self._is_slow = False
-        self._read_s = self._expires_s = self._paused_until_s = -math.inf
+        self._read_s = self._taken_s = self._expires_s = self._paused_until_s = -math.inf
+        self._failing_since_s = math.inf
+        self._last_owners: frozenset[str] = frozenset()
         self._first_read_s: dict[str, float] = {}
         """By node id, for the busy nodes that are draining."""
         self._least_use: dict[str, Resources] = {}
@@ -69,9 +75,15 @@ class ActorCache:
         """Call it when the list is too old for a plan. A reading that is under way goes on."""
         self._expires_s = -math.inf
 
-    async def add_to(self, snapshot: Snapshot, fleet: Fleet, *, is_wanted: bool) -> Snapshot:
+    async def add_to(
+        self, snapshot: Snapshot, fleet: Fleet, *, is_wanted: bool, may_drain: bool = True
+    ) -> Snapshot:
+        """Without `may_drain` the plan is only shown, and an older list will do."""
         draining, now_s = _busy_draining_nodes(snapshot, fleet), time.monotonic()
         self._take_answer()
+        if not is_wanted or snapshot.stale:
+            # An outage of the whole GCS stops all drains, and is no reason to give up on the list.
+            is_wanted, self._failing_since_s = False, math.inf
         self._first_read_s = {x: t for x, t in self._first_read_s.items() if x in draining}
         self._least_use = {x: use for x, use in self._least_use.items() if x in draining}
         is_urgent = bool(draining - self._first_read_s.keys()) or any(
@@ -88,8 +100,13 @@ class ActorCache:
         unsure = (*self._second_readings(), *(draining - self._first_read_s.keys()))
         use = {**self._least_use, **{node_id: {} for node_id in unsure}}
         is_coming = self._under_way is not None or (is_due and is_paused)
-        is_late = is_coming and self._list.nodes_with_actors is None
-        return replace(self._list, use_besides_serve=use, is_late=is_late).added_to(snapshot)
+        found = replace(self._list, use_besides_serve=use)
+        if found.nodes_with_actors is None and (is_coming or found.is_late):
+            is_late = now_s < self._failing_since_s + GIVE_UP_AFTER_S
+            found = replace(found, nodes_with_owners=self._last_owners, is_late=is_late)
+        elif may_drain and now_s > self._taken_s + NEW_FOR_S:
+            found = replace(found, time_s=-math.inf)
+        return found.added_to(snapshot)
 
     def _second_readings(self) -> dict[str, float]:
         """By node id: when one is due, if it has not been taken yet."""
@@ -115,6 +132,11 @@ class ActorCache:
             return
         (task, self._read_s, draining), self._under_way = self._under_way, None
         self._list, arrived_s = task.result()
+        self._taken_s = time.monotonic()
+        if self._list.is_late:
+            self._failing_since_s = min(self._failing_since_s, arrived_s)
+        else:
+            self._failing_since_s, self._last_owners = math.inf, self._list.nodes_with_owners
         self._is_slow = arrived_s - self._read_s > SLOW_S
         if self._is_slow and self._list.nodes_with_actors is not None:
             pause_s = min((arrived_s - self._read_s) * PAUSE_PER_READ, LONGEST_PAUSE_S)

@@ -139,6 +139,7 @@ class Loop:
             reading.snapshot or _NO_NODES,
             view.fleet,
             is_wanted=bool(rounds.decision and rounds.decision.plan.needs_actor_list),
+            may_drain=view.standing.hold is None and view.standing.is_writer and self._leads(),
         )
         cluster = await asyncio.to_thread(
             ClusterView, view.spec, view.fleet, listed, rounds.cluster

@@ -1,5 +1,6 @@
 """No drain but an eviction ends a driver or the owner of an actor."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -43,14 +44,16 @@ def test_idle_node_goes_only_if_the_list_shows_nothing_on_it(code):
     assert removed(plan_with(NOBODY, *CASES[code])) == {"n": code}
     plan = plan_with(OWNER, *CASES[code])
     assert (removed(plan), launched(plan)) == ({}, {})
-    assert kept(plan) == {"n": "MINIMUM" if code == "UNDERSIZED" else "NEEDED_BY_JOB"}
+    assert kept(plan) == {"n": "NEEDED_BY_JOB"}
 
 
 @pytest.mark.parametrize("code", CASES)
 def test_drain_waits_for_the_list(code):
     first = plan_with(ActorList(), *CASES[code], asked=False)
     assert (removed(first), first.needs_actor_list, first.due_s) == ({}, True, NOW)
-    assert removed(plan_with(ActorList(is_late=True), *CASES[code])) == {}
+    late = plan_with(ActorList(is_late=True), *CASES[code])
+    assert removed(late) == {}
+    assert kept(late) == {"n": "MAY_BE_NEEDED_BY_JOB"}
 
 
 @pytest.mark.parametrize("code", CASES)
@@ -74,7 +77,8 @@ def test_another_node_goes_in_its_place_at_a_maximum():
 
 def test_busy_unready_node_is_drained_under_an_actor_but_not_under_an_owner():
     assert removed(plan_with(ACTOR, GPU, UNREADY, node("n", GPU))) == {"n": "NOT_READY"}
-    assert removed(plan_with(OWNER, GPU, UNREADY, node("n", GPU))) == {}
+    for actors in (OWNER, replace(ACTOR, time_s=-math.inf)):
+        assert removed(plan_with(actors, GPU, UNREADY, node("n", GPU))) == {}
 
 
 def test_node_that_stays_anyway_has_the_same_reason_before_the_list_has_come():

@@ -249,26 +249,6 @@ async def test_overview_points_at_the_nodes_that_only_left_over_work_keeps(site,
     assert "gpu-1 the node costs 12.00 an hour" in text(whole)
 
 
-async def test_node_whose_last_task_made_an_actor_is_not_judged_by_an_earlier_list(site, gcs):
-    job = site.job("etl")
-    site.stack.config["idle_timeout_minutes"] = 0.1
-    site.add_node("gpu-1"), site.add_node("gpu-2"), site.add_node("gpu-3")
-    _, first, second, third = gcs.state.node_states[:4]
-    work.add_actor(gcs, job, third.node_id, {}).owner_address.node_id = first.node_id
-    first.status, first.idle_duration_ms = ray_pb.IDLE, 600_000
-
-    def kept_for_jobs(answer):
-        return {x.instance_id for x in answer.plan.kept if x.reason.code == "NEEDED_BY_JOB"}
-
-    async with site.running():
-        await site.why("", lambda x: kept_for_jobs(x) == {"gpu-1"})
-        await asyncio.sleep(10)
-        work.add_actor(gcs, job, third.node_id, {}).owner_address.node_id = second.node_id
-        second.status, second.idle_duration_ms = ray_pb.IDLE, 7000
-        await site.why("", lambda x: kept_for_jobs(x) == {"gpu-1", "gpu-2"})
-    assert not gcs.drains
-
-
 async def test_idle_node_that_a_queued_actor_keeps_names_it_and_so_does_savings(site, gcs, stack):
     on, job = site.add_node("gpu-1"), site.job("typo", ended_h=1)
     work.add_actor(gcs, job, None, {"GPU": 8}, name="toobig", detached=True).address.node_id = on

@@ -68,6 +68,7 @@ _IDLE_CAUSES: Mapping[str, Activity] = {
     Code.HEADROOM: Activity.IDLE_SPARE,
     Code.CHEAPER_NODE: Activity.IDLE_SPARE,
     Code.IDLE_WITHIN_TIMEOUT: Activity.IDLE_TIMEOUT,
+    Code.MAY_BE_NEEDED_BY_JOB: Activity.IDLE_TIMEOUT,
     Code.WAITING_FOR_GANG: Activity.IDLE_GANG,
     Code.REQUESTED_RESOURCES: Activity.IDLE_REQUESTED,
     Code.REPLICA_IN_USE: Activity.IDLE_REPLICA,

@@ -8,15 +8,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import structlog
+
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
-from heliostat.errors import HeliostatError
+from heliostat.errors import HeliostatError, RefusedError, UnsupportedError
 from heliostat.model.actor_list import ActorList
 from heliostat.model.snapshot import Node, Snapshot
 from heliostat.rpc.channel import DEFAULT_TIMEOUT_S, Peer
 from heliostat.wire.actor_list import read_actor_list
 from heliostat.wire.ray_state import read_demand, read_node
 from heliostat.wire.times import seconds
+
+log = structlog.get_logger()
 
 # Idle times are turned into times of day as they arrive. If the clock jumps, all are read anew.
 CLOCK_JUMP_S = 2.0
@@ -97,13 +101,17 @@ class SnapshotFeed:
         return reading
 
     async def actor_list(self, unhurried: bool = False) -> ActorList:
-        """It is empty if the state service cannot tell."""
+        """It is empty if the state service has no GCS to ask, and late if the call fails."""
         request = state_pb2.ListNodesWithActorsRequest(unhurried=unhurried)
         method = self._stub.ListNodesWithActors
         timeout_s = UNHURRIED_TIMEOUT_S if unhurried else DEFAULT_TIMEOUT_S
-        with contextlib.suppress(HeliostatError):
+        try:
             return read_actor_list(await self._peer.call(method, request, timeout_s=timeout_s))
-        return ActorList()
+        except (RefusedError, UnsupportedError):
+            return ActorList()
+        except HeliostatError as error:
+            log.warning("actor_list_failed", detail=str(error))
+            return ActorList(is_late=True)
 
     def _read(
         self, response: state_pb2.GetSnapshotResponse, base: SnapshotReading, time_s: float

@@ -120,7 +120,7 @@ class Plan:
     needs_actor_list: bool = False
     """The next plan might drain a node, if its snapshot had `nodes_with_actors`."""
     needs_newer_actor_list: bool = False
-    """A node that is due to go has run work since that list was read."""
+    """That list is too old to show that no job needs a node that is due to go."""
     due_s: float | None = None
     """When the plan would change with no change of input, because a timeout runs out."""
     resizes: tuple[Resize, ...] = ()

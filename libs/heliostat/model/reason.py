@@ -49,6 +49,7 @@ class Code(StrEnum):
     BUSY_OVER_MAXIMUM = auto()
     HOLDING_OBJECTS = auto()
     NEEDED_BY_JOB = auto()
+    MAY_BE_NEEDED_BY_JOB = auto()
     WAITING_FOR_GANG = auto()
     KEEPS_ITS_PLACE = auto()
     WITHIN_GRACE = auto()

@@ -176,9 +176,11 @@ class Snapshot:
     """By node id: those that hold an actor, an actor's owner or a driver. None if the GCS has not
     been asked, which it is only before a node is drained."""
     nodes_with_owners: frozenset[str] = frozenset()
-    """Those of them that hold a driver, or the owner of an actor that is not on the same node."""
+    """Those of them that hold a driver, or the owner of an actor that is not on the same node.
+    While the list is late or fails, these are from the last one."""
     actor_list_time_s: float = math.inf
-    """That list was read after the snapshot with this `time_s`."""
+    """That list was read after the snapshot with this `time_s`. Minus infinity once it is too
+    old to drain any node by."""
     serve_replicas: Mapping[str, tuple[Bundle, ...]] = field(default_factory=dict)
     """By node id, for those of `nodes_with_actors` whose actors Ray Serve would all move to other
     nodes after a drain: what each replica reserves. It is read together with that list."""
@@ -186,7 +188,7 @@ class Snapshot:
     """By node id, for draining nodes: the most that is in use by work other than Serve's replicas.
     A node is missing if Serve is not known to move replicas off it."""
     actor_list_is_late: bool = False
-    """`nodes_with_actors` has been asked for, and the round did not wait for it."""
+    """`nodes_with_actors` has been asked for, and the round did not wait for it, or it failed."""
 
     def can_be_emptied(self, node: Node) -> bool:
         """Whether all its work is Serve replicas, which a drain moves without a failed request."""

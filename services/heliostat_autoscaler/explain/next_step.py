@@ -36,6 +36,7 @@ _BY_CODE: dict[str, str] = {
     Code.BUSY_OVER_MAXIMUM: "Heliostat removes the node as soon as it is idle",
     Code.HOLDING_OBJECTS: "the node stays until the references to those objects are dropped",
     Code.NEEDED_BY_JOB: "the node stays until no driver or actor depends on it",
+    Code.MAY_BE_NEEDED_BY_JOB: "Heliostat drains the node once the GCS shows that nothing needs it",
     Code.MINIMUM: "the node stays unless you lower min_workers",
     Code.REQUESTED_RESOURCES: "the node stays until request_resources is called with less",
     Code.SHRINK_NOT_ALLOWED: (

@@ -69,7 +69,7 @@ class Removals:
     def remove(self, candidate: Candidate) -> bool:
         hosts, name = candidate.hosts, candidate.hosts[0].node_type
         if stays := self._why_it_stays(candidate):
-            self.stays |= {host.id: stays for host in hosts}
+            self.stays |= {x.id: stays for x in hosts if not self.is_kept_for_job(x.id)}
             return False
         needs_drain = any(host.node is not None for host in hosts)
         self._drains_left -= needs_drain
@@ -92,7 +92,15 @@ class Removals:
         self.needs_actor_list |= trial.needs_actor_list
         self.needs_newer_actor_list |= trial.needs_newer_actor_list
         self.wake_at(trial.due_s)
+        if needed_by_job.MAY_BE_NEEDED in trial.stays.values():
+            # The idle node that waits for the list may make closing a busy one needless.
+            return [each for each in found if each.drain is not Drain.CLOSE]
         return found
+
+    def is_kept_for_job(self, instance_id: str) -> bool:
+        """The node would go, if it were known that no job depends on it."""
+        reasons = needed_by_job.NEEDED_BY_JOB, needed_by_job.MAY_BE_NEEDED
+        return self.stays.get(instance_id) in reasons
 
     def unclaimed(self, nodes: Iterable[ClusterNode]) -> list[Replica]:
         """The replicas of `nodes` that the plan so far neither needs nor removes."""
@@ -161,7 +169,7 @@ class Removals:
             if inputs.now_s <= candidate.unchecked_after_s:
                 self.wake_at(candidate.unchecked_after_s)
                 return True
-        elif needed_by_job.has_worked_since_list(snapshot, candidate.hosts):
+        elif needed_by_job.is_list_too_old(snapshot, candidate.hosts):
             self.needs_newer_actor_list = True
             return True
         return not inputs.has_actor_list

@@ -13,20 +13,23 @@ NEEDED_BY_JOB = Reason(
     Code.NEEDED_BY_JOB,
     "Ray calls the node idle, but a driver, a starting actor or an actor's owner would die with it",
 )
-MAY_BE_NEEDED = Reason(Code.IDLE_WITHIN_TIMEOUT, "a driver or an actor's owner may be on the node")
+MAY_BE_NEEDED = Reason(
+    Code.MAY_BE_NEEDED_BY_JOB,
+    "the node is due to go, but the GCS has not yet said if a driver or an actor's owner is on it",
+)
 
 
 def is_needed_by_job(snapshot: Snapshot, hosts: Replica) -> bool:
     """An actor that runs keeps its node up, so on a busy node only owners and drivers count."""
     listed, owners = snapshot.nodes_with_actors or (), snapshot.nodes_with_owners
     return any(
-        host.node.id in (owners if host.idle_since_s is None else listed)
+        host.node.id in owners or (host.idle_since_s is not None and host.node.id in listed)
         for host in hosts
         if host.node
     )
 
 
-def has_worked_since_list(snapshot: Snapshot, hosts: Replica) -> bool:
-    """The node's last task may then have created an actor that the list does not have."""
+def is_list_too_old(snapshot: Snapshot, hosts: Replica) -> bool:
+    """A list from before the node's last task lacks any actor that the task created."""
     idle_since_s = max(host.idle_since_s or 0 for host in hosts)
     return snapshot.actor_list_time_s < min(idle_since_s, snapshot.time_s)

@@ -7,6 +7,7 @@ from heliostat.model.fleet import Drain, InstanceState
 from heliostat.model.reason import Code, Reason, counted, duration, type_named
 from heliostat.model.spec import ClusterSpec
 from heliostat.planner.disruption.budget import Candidate, Removals, order_of_leaving
+from heliostat.planner.disruption.needed_by_job import MAY_BE_NEEDED
 
 
 def over_maximum(removals: Removals) -> Iterator[Candidate]:
@@ -39,10 +40,12 @@ def evictions(removals: Removals) -> Iterator[Candidate]:
     if not due:
         return
     running = spec.under_limits(instances.workers({InstanceState.RUNNING}))
+    # No work is ended for the place of an idle node that only waits for the list of actors.
+    leaving = [*removals.removed, *(x for x, why in removals.stays.items() if why is MAY_BE_NEEDED)]
     running.subtract(
         each.node_type
-        for each in removals.removed.values()
-        if instances[each.instance_id].state is InstanceState.RUNNING
+        for each in (instances[key] for key in dict.fromkeys(leaving))
+        if each.state is InstanceState.RUNNING
     )
     deadline = duration(spec.policy.over_maximum_deadline_s or 0)
     message = f"the node has been over a maximum for {deadline} (over_maximum_deadline_s)"

@@ -12,7 +12,6 @@ from heliostat.model.resources import belongs_to_group
 from heliostat.model.snapshot import Node
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
-from heliostat.planner.disruption.needed_by_job import NEEDED_BY_JOB
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
@@ -42,7 +41,7 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
     over = {name: excess(spec, workers, name) for name in workers}
     ends_s: dict[str, float] = {}
     for hosts, since_s, until_s, learnt in idle_replicas(removals):
-        if inputs.now_s <= until_s and reasons.get(hosts[0].id) is not NEEDED_BY_JOB:
+        if inputs.now_s <= until_s and not removals.is_kept_for_job(hosts[0].id):
             if learnt is None:
                 timeout = duration(until_s - since_s)
                 message = f"the node has been idle for less than its idle timeout of {timeout}"
