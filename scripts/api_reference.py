@@ -95,7 +95,7 @@ class _Page:
             paths = sorted({entry.file for entry in entries})
             sources = ", ".join(f"[`{p.rpartition('/')[2]}`](../protos/{p})" for p in paths)
             body += [f"## {heading}\n", f"From {sources}.\n"]
-            others = sorted(set(entries) - set(services), key=lambda entry: entry.proto.name)
+            others = sorted(set(entries) - set(services), key=lambda x: (x.proto.name, x.name))
             body += [part for entry in (*services, *others) for part in self._section(entry)]
         return "\n".join([_INTRODUCTION, _table(("Package", "Services"), index), *body])
 
