@@ -17,6 +17,7 @@ SECRET = f"secret-{secrets.token_hex(8)}"
 # The node costs 1 a second.
 NODE = {"only": {"resources": {"CPU": 4}, "min_workers": 1, "max_workers": 1}}
 PRICES = {"only": 3600, "head": 0}
+GROUPINGS = ("job", "team", "app", "node-type", "cluster")
 
 
 @contextlib.contextmanager
@@ -42,6 +43,13 @@ def say(cluster, *command):
 
 def costs(cluster, by):
     return {each.name: each.cost for each in cluster.cost(by).groups}
+
+
+def costs_at_one_moment(cluster):
+    """By grouping. None if the ledger was added to meanwhile."""
+    before = costs(cluster, "job")
+    rows = {by: costs(cluster, by) for by in GROUPINGS}
+    return rows if costs(cluster, "job") == before else None
 
 
 def test_jobs_teams_and_apps_are_charged_for_what_they_hold_and_secrets_stay_in_ray(tmp_path):
@@ -70,13 +78,12 @@ def test_jobs_teams_and_apps_are_charged_for_what_they_hold_and_secrets_stay_in_
             wait_until(lambda: costs(cluster, "job").get("search", 0) > 1, "the trials' charge")
             for command in (["status"], ["savings"], ["why", "chat"], ["why", "search"]):
                 say(cluster, *command)
-        until = f"--until={cluster.cost('job').range.end_time.ToJsonString()}"
-        total = say(cluster, "cost", until)["cost"]
-        rows = {}
-        for by in ("job", "team", "app", "node-type", "cluster"):
-            report = say(cluster, "cost", until, "--by", by)
-            rows[by] = {each["name"]: each["cost"] for each in report["groups"]}
-            assert sum(rows[by].values()) == pytest.approx(total)
+        for by in GROUPINGS:
+            report = say(cluster, "cost", "--by", by)
+            assert sum(each["cost"] for each in report["groups"]) == pytest.approx(report["cost"])
+        rows = wait_until(lambda: costs_at_one_moment(cluster), "a pause between two records")
+        for each in rows.values():
+            assert sum(each.values()) == pytest.approx(sum(rows["cluster"].values()))
         assert rows["app"]["chat"] == pytest.approx(rows["job"]["deploy"])
         assert rows["team"]["speech"] == pytest.approx(rows["job"]["search"])
         assert rows["team"]["vision"] == pytest.approx(rows["job"]["train"])

@@ -112,11 +112,12 @@ class Cluster(Harness):
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     async def raylet(self, instance_id):
-        return await eventually(
-            lambda: next((p for p in processes_of(instance_id) if p.name() == "raylet"), None),
-            "the raylet to start",
-            timeout_s=90,
-        )
+        def started():
+            # During `exec`, a process has its new name before it has its arguments.
+            found = (x for x in processes_of(instance_id) if x.name() == "raylet" and x.cmdline())
+            return next(found, None)
+
+        return await eventually(started, "the raylet to start", timeout_s=90)
 
     async def whole_node(self, instance_id):
         """The raylet, its keeper, and every process of the node once its agents run."""
