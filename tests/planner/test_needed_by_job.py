@@ -79,6 +79,10 @@ def test_busy_unready_node_is_drained_under_an_actor_but_not_under_an_owner():
     assert removed(plan_with(ACTOR, GPU, UNREADY, node("n", GPU))) == {"n": "NOT_READY"}
     for actors in (OWNER, replace(ACTOR, time_s=-math.inf)):
         assert removed(plan_with(actors, GPU, UNREADY, node("n", GPU))) == {}
+    (stays,) = (
+        x for x in plan_with(OWNER, GPU, UNREADY, node("n", GPU)).kept if x.node_type == "gpu"
+    )
+    assert "is not drained while a driver or an actor's owner runs on it" in stays.reason.message
 
 
 def test_node_that_stays_anyway_has_the_same_reason_before_the_list_has_come():

@@ -65,7 +65,10 @@ def lowered_under_three_busy_nodes(**policy):
 
 def test_lowered_maximum_takes_launches_and_idle_nodes_and_then_the_first_to_finish():
     scene, actors = lowered_under_three_busy_nodes()
-    assert 'node type "gpu" is 1 node over its maximum' in scene.notes["BUSY_OVER_MAXIMUM"]
+    assert scene.notes["BUSY_OVER_MAXIMUM"] == (
+        'node type "gpu" is 1 node over its maximum; '
+        "nodes are removed once they are idle and no job needs them"
+    )
     scene.settle(900)
     assert running(actors.values())
     scene.ray.end(actors.pop("gpu-2"))

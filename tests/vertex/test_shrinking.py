@@ -80,7 +80,7 @@ async def test_idle_pool_keeps_its_count(site, settings):
     await site.polls(15)
     assert site.vertex.sent(UPDATE) == []
     await site.has(t4=4)
-    assert "removed as they become idle" not in str(await site.status())
+    assert "removed once they are idle" not in str(await site.status())
 
 
 async def test_pool_whose_nodes_die_or_never_join_keeps_its_count(site, monkeypatch):

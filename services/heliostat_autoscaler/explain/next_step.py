@@ -33,7 +33,7 @@ _NEVER_S = 2.0**32
 _IN_STAGES = "Heliostat launches more as the nodes that are on their way join"
 _BY_CODE: dict[str, str] = {
     Code.BUSY: "the node stays until that work ends",
-    Code.BUSY_OVER_MAXIMUM: "Heliostat removes the node as soon as it is idle",
+    Code.BUSY_OVER_MAXIMUM: "Heliostat removes the node once it is idle and no job needs it",
     Code.HOLDING_OBJECTS: "the node stays until the references to those objects are dropped",
     Code.NEEDED_BY_JOB: "the node stays until no driver or actor depends on it",
     Code.MAY_BE_NEEDED_BY_JOB: "Heliostat drains the node once the GCS shows that nothing needs it",

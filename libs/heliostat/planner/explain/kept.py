@@ -12,6 +12,7 @@ from heliostat.model.resources import belongs_to_group
 from heliostat.model.snapshot import Node
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
+from heliostat.planner.disruption.needed_by_job import NEEDED_BY_JOB
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
@@ -30,6 +31,10 @@ _OBJECTS = Reason(
 _REPLICA_IN_USE = Reason(Code.REPLICA_IN_USE, "another host of the node's replica has to stay")
 _RESERVED = Reason(Code.BUSY, "a placement group reserves resources on the node")
 _WORKING = Reason(Code.BUSY, "tasks or actors are running on the node")
+_UNREADY_BUT_NEEDED = Reason(
+    Code.BUSY,
+    "the node is unready, but is not drained while a driver or an actor's owner runs on it",
+)
 _UNSEEN_WORK = Reason(
     Code.BUSY, "Ray reports work on the node that reserves nothing, such as an actor with no CPU"
 )
@@ -64,6 +69,8 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
         if node.node is not None and node.idle_since_s is None:
             if message := over[node.node_type]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but this node still has work")
+            if removals.stays.get(node.id) is NEEDED_BY_JOB:
+                return _UNREADY_BUT_NEEDED
             return _why_busy(node.node)
         if node.instance.hindrance is WaitReason.UNDELETABLE:
             return Reason(Code.UNMANAGED, node.instance.provider_detail)

@@ -18,7 +18,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
     if fleet.idle_termination is not None:
         yield fleet.idle_termination
     workers, deadline_s = +removals.count.workers, spec.policy.over_maximum_deadline_s
-    outcome = "nodes are removed as they become idle"
+    outcome = "nodes are removed once they are idle and no job needs them"
     if deadline_s is not None:
         outcome += f", and busy ones are evicted after {duration(deadline_s)}"
     if spec.traits.removes_by_count:
