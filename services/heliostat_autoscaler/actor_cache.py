@@ -27,7 +27,8 @@ from heliostat.model.snapshot import NodeStatus, Snapshot
 MAX_AGE_S = 30.0
 # A driver can start on a node without making it busy, so only a new list is good for a drain.
 NEW_FOR_S = 2.0
-# If the list fails for this long, nodes go without it, but for those that last held an owner.
+READ_TIMEOUT_S = 60.0
+# If the list fails for this long, nodes go without it, but for those known to hold an owner.
 GIVE_UP_AFTER_S = 600.0
 SECOND_READING_AFTER_S = 2.0
 # A round waits for the list at most this long, and not at all if the last one was slow.
@@ -45,9 +46,9 @@ class _Read(NamedTuple):
 
 class ActorCache:
     def __init__(
-        self, read: Callable[[bool], Awaitable[ActorList]], wake: Callable[[], None]
+        self, read: Callable[[bool, float], Awaitable[ActorList]], wake: Callable[[], None]
     ) -> None:
-        """`read` is told whether it may take its time.
+        """`read` is told whether it may take its time, and its timeout.
 
         `wake` is called when a second reading is due, and when a late one has arrived.
         """
@@ -57,8 +58,13 @@ class ActorCache:
         self._under_way: _Read | None = None
         self._is_slow = False
         self._read_s = self._taken_s = self._expires_s = self._paused_until_s = -math.inf
-        self._failing_since_s = math.inf
+        self._problem = ""
+        """Why the last reading failed, if it did."""
+        self._failed_for_s = self._counted_s = 0.0
         self._last_owners: frozenset[str] = frozenset()
+        """From the last whole list."""
+        self._owners_since: frozenset[str] = frozenset()
+        """From the last incomplete list, if that came later."""
         self._first_read_s: dict[str, float] = {}
         """By node id, for the busy nodes that are draining."""
         self._least_use: dict[str, Resources] = {}
@@ -80,10 +86,9 @@ class ActorCache:
     ) -> Snapshot:
         """Without `may_drain` the plan is only shown, and an older list will do."""
         draining, now_s = _busy_draining_nodes(snapshot, fleet), time.monotonic()
+        self._count_failing_time(now_s, is_wanted=is_wanted, is_outage=snapshot.stale)
         self._take_answer()
-        if not is_wanted or snapshot.stale:
-            # An outage of the whole GCS stops all drains, and is no reason to give up on the list.
-            is_wanted, self._failing_since_s = False, math.inf
+        is_wanted &= not snapshot.stale
         self._first_read_s = {x: t for x, t in self._first_read_s.items() if x in draining}
         self._least_use = {x: use for x, use in self._least_use.items() if x in draining}
         is_urgent = bool(draining - self._first_read_s.keys()) or any(
@@ -102,11 +107,25 @@ class ActorCache:
         is_coming = self._under_way is not None or (is_due and is_paused)
         found = replace(self._list, use_besides_serve=use)
         if found.nodes_with_actors is None and (is_coming or found.is_late):
-            is_late = now_s < self._failing_since_s + GIVE_UP_AFTER_S
-            found = replace(found, nodes_with_owners=self._last_owners, is_late=is_late)
+            wait_s = max(GIVE_UP_AFTER_S - self._failed_for_s, 0)
+            found = replace(
+                found,
+                nodes_with_owners=self._last_owners | self._owners_since,
+                is_late=wait_s > 0,
+                problem=self._problem,
+                wait_s=wait_s,
+            )
         elif may_drain and now_s > self._taken_s + NEW_FOR_S:
             found = replace(found, time_s=-math.inf)
         return found.added_to(snapshot)
+
+    def _count_failing_time(self, now_s: float, *, is_wanted: bool, is_outage: bool) -> None:
+        """An outage of the GCS, or a long gap between rounds, says nothing about the list."""
+        if not is_wanted or not self._problem:
+            self._problem, self._failed_for_s = "", 0.0
+        elif not is_outage:
+            self._failed_for_s += min(now_s - self._counted_s, MAX_AGE_S)
+        self._counted_s = now_s
 
     def _second_readings(self) -> dict[str, float]:
         """By node id: when one is due, if it has not been taken yet."""
@@ -116,7 +135,8 @@ class ActorCache:
 
     async def _begin(self, draining: set[str], snapshot_s: float) -> None:
         async def read() -> tuple[ActorList, float]:
-            return replace(await self._read(not draining), time_s=snapshot_s), time.monotonic()
+            found = await self._read(not draining, READ_TIMEOUT_S)
+            return replace(found, time_s=snapshot_s), time.monotonic()
 
         task = asyncio.create_task(read())
         self._under_way = _Read(task, time.monotonic(), draining)
@@ -133,10 +153,11 @@ class ActorCache:
         (task, self._read_s, draining), self._under_way = self._under_way, None
         self._list, arrived_s = task.result()
         self._taken_s = time.monotonic()
-        if self._list.is_late:
-            self._failing_since_s = min(self._failing_since_s, arrived_s)
-        else:
-            self._failing_since_s, self._last_owners = math.inf, self._list.nodes_with_owners
+        self._problem = self._list.problem
+        if self._list.is_incomplete:
+            self._owners_since = self._list.nodes_with_owners
+        elif not self._list.is_late:
+            self._last_owners, self._owners_since = self._list.nodes_with_owners, frozenset()
         self._is_slow = arrived_s - self._read_s > SLOW_S
         if self._is_slow and self._list.nodes_with_actors is not None:
             pause_s = min((arrived_s - self._read_s) * PAUSE_PER_READ, LONGEST_PAUSE_S)

@@ -100,7 +100,7 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
     async def ListNodesWithActors(
         self, request: state_pb.ListNodesWithActorsRequest, context: object
     ) -> state_pb.ListNodesWithActorsResponse:
-        return await self._source.nodes_with_actors(unhurried=request.unhurried)
+        return await self._source.nodes_with_actors(request)
 
     async def GetActivity(
         self, request: state_pb.GetActivityRequest, context: object

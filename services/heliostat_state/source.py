@@ -48,7 +48,7 @@ class Source(Protocol):
         """A copy of the content, with those of these nodes that are listed, or else with all."""
 
     async def nodes_with_actors(
-        self, *, unhurried: bool
+        self, request: state_pb.ListNodesWithActorsRequest
     ) -> state_pb.ListNodesWithActorsResponse: ...
 
     async def activity(self) -> state_pb.GetActivityResponse: ...

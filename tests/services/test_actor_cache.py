@@ -20,7 +20,7 @@ class Rig:
         self.cache = ActorCache(self._read, self.woken.set)
         self.takes_s, self.hurried = 0, []
 
-    async def _read(self, unhurried):
+    async def _read(self, unhurried, timeout_s):
         self.readings += 1
         self.hurried.append(not unhurried)
         await asyncio.sleep(self.takes_s)

@@ -216,7 +216,10 @@ class StandInGcs(autoscaler_service_pb2_grpc.AutoscalerStateServiceServicer):
         return reply
 
     async def GetAllActorInfo(self, request, context):
+        is_alive = request.filters.state == gcs_pb2.ActorTableData.ALIVE
         await self._list("actors", request, context)
+        if is_alive and "live actors" in self.failing:
+            await context.abort(grpc.StatusCode.INTERNAL, "no live actors today")
         wanted = request.filters
         actors = [each for each in self.actors if each.state == wanted.state]
         if wanted.HasField("job_id"):

@@ -205,6 +205,22 @@ async def test_no_nodes_are_listed_if_another_list_is_too_long_beside_the_jobs(
         await nodes_with_actors(mirror)
 
 
+async def test_owners_in_running_jobs_are_known_while_ended_jobs_are_searched(
+    gcs, mirror, short_replies, monkeypatch
+):
+    monkeypatch.setattr(tables, "MANY_JOBS", 4)
+    for job in (add_job(gcs, on=WORKER), add_job(gcs, on=WORKER)):
+        for _ in range(30):
+            actor = add_actor(gcs, job, WORKER, CPU)
+    actor.owner_address.node_id = b"o" * 28
+    for _ in range(10):
+        add_job(gcs, ended_s=1000)
+    request = state_pb2.ListNodesWithActorsRequest(accept_incomplete=True)
+    answer = await mirror.call(mirror.ours.ListNodesWithActors, request)
+    assert "ended jobs have not been searched" in answer.incomplete_reason
+    assert set(answer.owner_node_ids) == {WORKER.hex(), (b"o" * 28).hex()}
+
+
 async def test_ended_jobs_are_searched_a_few_at_a_time(gcs, mirror, short_replies, monkeypatch):
     monkeypatch.setattr(tables, "MANY_JOBS", 4)
     for job in (add_job(gcs, on=WORKER), add_job(gcs, on=WORKER)):

@@ -24,7 +24,6 @@ log = structlog.get_logger()
 
 # Idle times are turned into times of day as they arrive. If the clock jumps, all are read anew.
 CLOCK_JUMP_S = 2.0
-UNHURRIED_TIMEOUT_S = 60.0
 _DEMAND = (
     "pending_resource_requests",
     "pending_gang_resource_requests",
@@ -100,18 +99,21 @@ class SnapshotFeed:
         self._last = reading
         return reading
 
-    async def actor_list(self, unhurried: bool = False) -> ActorList:
+    async def actor_list(
+        self, unhurried: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> ActorList:
         """It is empty if the state service has no GCS to ask, and late if the call fails."""
-        request = state_pb2.ListNodesWithActorsRequest(unhurried=unhurried)
+        request = state_pb2.ListNodesWithActorsRequest(unhurried=unhurried, accept_incomplete=True)
         method = self._stub.ListNodesWithActors
-        timeout_s = UNHURRIED_TIMEOUT_S if unhurried else DEFAULT_TIMEOUT_S
         try:
-            return read_actor_list(await self._peer.call(method, request, timeout_s=timeout_s))
+            found = read_actor_list(await self._peer.call(method, request, timeout_s=timeout_s))
         except (RefusedError, UnsupportedError):
             return ActorList()
         except HeliostatError as error:
-            log.warning("actor_list_failed", detail=str(error))
-            return ActorList(is_late=True)
+            found = ActorList(is_late=True, problem=str(error))
+        if found.problem:
+            log.warning("actor_list_failed", detail=found.problem)
+        return found
 
     def _read(
         self, response: state_pb2.GetSnapshotResponse, base: SnapshotReading, time_s: float

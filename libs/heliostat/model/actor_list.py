@@ -19,6 +19,10 @@ class ActorList:
     nodes_with_owners: frozenset[str] = frozenset()
     is_late: bool = False
     time_s: float = math.inf
+    problem: str = ""
+    wait_s: float = 0.0
+    is_incomplete: bool = False
+    """It counts as failed, but `nodes_with_owners` has every driver."""
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         return replace(
@@ -29,4 +33,6 @@ class ActorList:
             use_besides_serve=self.use_besides_serve,
             actor_list_is_late=self.is_late,
             actor_list_time_s=self.time_s,
+            actor_list_problem=self.problem,
+            actor_list_wait_s=self.wait_s,
         )

@@ -177,7 +177,7 @@ class Snapshot:
     been asked, which it is only before a node is drained."""
     nodes_with_owners: frozenset[str] = frozenset()
     """Those of them that hold a driver, or the owner of an actor that is not on the same node.
-    While the list is late or fails, these are from the last one."""
+    While the list is late or fails, these are from the last whole one and from any part since."""
     actor_list_time_s: float = math.inf
     """That list was read after the snapshot with this `time_s`. Minus infinity once it is too
     old to drain any node by."""
@@ -189,6 +189,10 @@ class Snapshot:
     A node is missing if Serve is not known to move replicas off it."""
     actor_list_is_late: bool = False
     """`nodes_with_actors` has been asked for, and the round did not wait for it, or it failed."""
+    actor_list_problem: str = ""
+    """Why that list fails, if it does."""
+    actor_list_wait_s: float = 0.0
+    """How much longer drains wait for a list that fails."""
 
     def can_be_emptied(self, node: Node) -> bool:
         """Whether all its work is Serve replicas, which a drain moves without a failed request."""

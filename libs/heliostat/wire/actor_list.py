@@ -7,6 +7,13 @@ from heliostat.wire.ray_state import read_bundle
 
 
 def read_actor_list(answer: state_pb2.ListNodesWithActorsResponse) -> ActorList:
+    if answer.incomplete_reason:
+        return ActorList(
+            nodes_with_owners=frozenset(answer.owner_node_ids),
+            is_late=True,
+            problem=answer.incomplete_reason,
+            is_incomplete=True,
+        )
     return ActorList(
         frozenset(answer.node_ids),
         {

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_NEXT, STAGE_PROVIDER, Step
 from heliostat.model.fleet import AWAITING_A_HOST, Backoff, Drain, Instance, InstanceState
 from heliostat.model.plan import Kept
-from heliostat.model.reason import Code, Reason, type_named
+from heliostat.model.reason import Code, Reason, duration, type_named
 from heliostat.model.spec import ClusterSpec
+from heliostat_autoscaler.actor_cache import GIVE_UP_AFTER_S
 from heliostat_autoscaler.explain.from_events import step
 
 COMING = (InstanceState.QUEUED, InstanceState.REQUESTED, InstanceState.STARTING)
@@ -36,7 +37,10 @@ _BY_CODE: dict[str, str] = {
     Code.BUSY_OVER_MAXIMUM: "Heliostat removes the node once it is idle and no job needs it",
     Code.HOLDING_OBJECTS: "the node stays until the references to those objects are dropped",
     Code.NEEDED_BY_JOB: "the node stays until no driver or actor depends on it",
-    Code.MAY_BE_NEEDED_BY_JOB: "Heliostat drains the node once the GCS shows that nothing needs it",
+    Code.MAY_BE_NEEDED_BY_JOB: (
+        "Heliostat drains the node once the GCS shows that nothing needs it, or has failed to "
+        f"list its actors for {duration(GIVE_UP_AFTER_S)}"
+    ),
     Code.MINIMUM: "the node stays unless you lower min_workers",
     Code.REQUESTED_RESOURCES: "the node stays until request_resources is called with less",
     Code.SHRINK_NOT_ALLOWED: (
@@ -140,3 +144,9 @@ def of_host(instance: Instance | None, kept: Kept | None, spec: ClusterSpec) -> 
             due_s = kept.until_s if kept.until_s < _NEVER_S else None
             yield step(STAGE_NEXT, message, due_s)
         yield from after(kept.reason.code)
+        if instance and (evicts_s := instance.surplus_too_long_s(spec.policy)) < _NEVER_S:
+            message = (
+                "if a maximum is still exceeded, Heliostat evicts the newest nodes, which may "
+                "include this one, with whatever runs on them"
+            )
+            yield step(STAGE_NEXT, message, evicts_s)

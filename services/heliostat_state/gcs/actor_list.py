@@ -18,19 +18,24 @@ from heliostat_state.gcs.tables import Tables
 
 
 async def list_nodes_with_actors(
-    tables: Tables, mirror: Mirror, pacer: Pacer
+    tables: Tables, mirror: Mirror, request: state_pb.ListNodesWithActorsRequest
 ) -> state_pb.ListNodesWithActorsResponse:
+    pacer = Pacer(unhurried=request.unhurried)
     draining = {
         each.node_id: read_node(each, 0.0, "a draining node", [])
         async for each in pacer.each(mirror.nodes())
         if each.status == ray_pb.DRAINING
     }
-    client, listed = tables.client, await read_actors_and_drivers(tables, pacer)
+    client = tables.client
+    listed = await read_actors_and_drivers(
+        tables, pacer, accept_incomplete=request.accept_incomplete
+    )
     answer = state_pb.ListNodesWithActorsResponse(
         node_ids=sorted(x.hex() for x in listed.nodes()),
         owner_node_ids=sorted(x.hex() for x in listed.owners),
+        incomplete_reason=listed.incomplete_reason,
     )
-    if not (
+    if listed.incomplete_reason or not (
         has_live_controller(listed.of_serve) and serve_moves_replicas(await client.ray_version())
     ):
         return answer

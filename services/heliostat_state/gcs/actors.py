@@ -11,6 +11,7 @@ The GCS has no record of those.
 from typing import NamedTuple
 
 from heliostat.api.ray.v1.gcs_pb2 import ActorTableData
+from heliostat.errors import HeliostatError
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.client import GcsClient
 from heliostat_state.gcs.drivers import running_drivers
@@ -29,27 +30,35 @@ class ActorsAndDrivers(NamedTuple):
     """As `nodes`, but Serve's replicas and proxies do not count."""
     owners: set[bytes]
     """The nodes that hold a driver, or the owner of an actor that is not on the same node."""
+    incomplete_reason: str = ""
+    """Why actors may be missing. No driver ever is."""
 
     def nodes(self) -> set[bytes]:
         """The ids of the nodes that hold an actor, the owner of an actor, or a driver."""
         return (self.pinned | {each.address.node_id for each in self.of_serve}) - _NO_NODE
 
 
-async def read_actors_and_drivers(tables: Tables, pacer: Pacer) -> ActorsAndDrivers:
-    """An incomplete answer raises a `HeliostatError`."""
-    of_serve, pinned, owners = [], set(), set()
-    async for actor in tables.live_actors(pacer):
-        if actor.ray_namespace == NAMESPACE:
-            # A copy without the runtime environment lets the reply be freed.
-            actor.DiscardUnknownFields()
-            of_serve.append(ActorTableData.FromString(actor.SerializeToString()))
-            if is_replica(actor) or is_proxy(actor):
-                continue
-        pinned.add(actor.address.node_id)
-        if not actor.is_detached and actor.owner_address.node_id != actor.address.node_id:
-            owners.add(actor.owner_address.node_id)
+async def read_actors_and_drivers(
+    tables: Tables, pacer: Pacer, *, accept_incomplete: bool = False
+) -> ActorsAndDrivers:
+    of_serve, pinned, owners, reason = [], set(), set(), ""
+    try:
+        async for actor in tables.live_actors(pacer):
+            if actor.ray_namespace == NAMESPACE:
+                # A copy without the runtime environment lets the reply be freed.
+                actor.DiscardUnknownFields()
+                of_serve.append(ActorTableData.FromString(actor.SerializeToString()))
+                if is_replica(actor) or is_proxy(actor):
+                    continue
+            pinned.add(actor.address.node_id)
+            if not actor.is_detached and actor.owner_address.node_id != actor.address.node_id:
+                owners.add(actor.owner_address.node_id)
+    except HeliostatError as error:
+        if not accept_incomplete:
+            raise
+        reason = str(error)
     owners.update(each.node_id for each in await running_drivers(tables, pacer))
-    return ActorsAndDrivers(of_serve, (pinned | owners) - _NO_NODE, owners - _NO_NODE)
+    return ActorsAndDrivers(of_serve, (pinned | owners) - _NO_NODE, owners - _NO_NODE, reason)
 
 
 async def job_in_use(client: GcsClient) -> bytes | None:

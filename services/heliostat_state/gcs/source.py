@@ -12,7 +12,6 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import drains_pb2, holders_pb2
 from heliostat.api.state.v1 import state_pb2 as state_pb
 from heliostat.errors import HeliostatError, RefusedError, UnavailableError
-from heliostat.pacing import Pacer
 from heliostat_state import keys, validation
 from heliostat_state.gcs.activity import read_activity
 from heliostat_state.gcs.actor_list import list_nodes_with_actors
@@ -94,9 +93,10 @@ class GcsSource:
         hide_placeholders(state)
         return state
 
-    async def nodes_with_actors(self, *, unhurried: bool) -> state_pb.ListNodesWithActorsResponse:
-        pacer = Pacer(unhurried=unhurried)
-        return await list_nodes_with_actors(self._tables(), self._poller.mirror, pacer)
+    async def nodes_with_actors(
+        self, request: state_pb.ListNodesWithActorsRequest
+    ) -> state_pb.ListNodesWithActorsResponse:
+        return await list_nodes_with_actors(self._tables(), self._poller.mirror, request)
 
     async def activity(self) -> state_pb.GetActivityResponse:
         return await read_activity(self._tables(), self._poller)

@@ -85,7 +85,9 @@ class HeartbeatSource:
         state.cluster_resource_constraints.extend(self._floor)
         return state
 
-    async def nodes_with_actors(self, *, unhurried: bool) -> state_pb.ListNodesWithActorsResponse:
+    async def nodes_with_actors(
+        self, request: state_pb.ListNodesWithActorsRequest
+    ) -> state_pb.ListNodesWithActorsResponse:
         raise RefusedError("only a GCS knows where actors run")
 
     async def activity(self) -> state_pb.GetActivityResponse:

@@ -78,9 +78,10 @@ class Removals:
         # A node that drains with work on it keeps its place under the maximums.
         if candidate.drain is Drain.GRACEFUL and hosts[0].idle_since_s is None:
             self.count.add(host._replace(node=None, is_serving=False) for host in hosts)
-        self.removed |= {
-            h.id: Removal(h.id, name, candidate.reason, candidate.drain) for h in hosts
-        }
+        reason = candidate.reason
+        if needs_drain and candidate.drain is not Drain.EVICT:
+            reason = needed_by_job.with_warning(reason, self.inputs.view.snapshot)
+        self.removed |= {h.id: Removal(h.id, name, reason, candidate.drain) for h in hosts}
         return True
 
     def removable(self, candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -99,8 +100,8 @@ class Removals:
 
     def is_kept_for_job(self, instance_id: str) -> bool:
         """The node would go, if it were known that no job depends on it."""
-        reasons = needed_by_job.NEEDED_BY_JOB, needed_by_job.MAY_BE_NEEDED
-        return self.stays.get(instance_id) in reasons
+        stays = self.stays.get(instance_id)
+        return stays is not None and stays.code in (Code.NEEDED_BY_JOB, Code.MAY_BE_NEEDED_BY_JOB)
 
     def unclaimed(self, nodes: Iterable[ClusterNode]) -> list[Replica]:
         """The replicas of `nodes` that the plan so far neither needs nor removes."""
@@ -156,7 +157,8 @@ class Removals:
             return self._why_no_drain_is_allowed(hosts)
         self.needs_actor_list |= not inputs.is_one_shot
         if needed_by_job.is_needed_by_job(inputs.view.snapshot, hosts):
-            return needed_by_job.NEEDED_BY_JOB
+            is_listed = inputs.view.snapshot.nodes_with_actors is not None
+            return needed_by_job.NEEDED_BY_JOB if is_listed else needed_by_job.WAS_NEEDED_BY_JOB
         if stays := self._why_no_drain_is_allowed(hosts):
             return stays
         return needed_by_job.MAY_BE_NEEDED if self._waits_for_actor_list(candidate) else None

@@ -13,6 +13,10 @@ NEEDED_BY_JOB = Reason(
     Code.NEEDED_BY_JOB,
     "Ray calls the node idle, but a driver, a starting actor or an actor's owner would die with it",
 )
+WAS_NEEDED_BY_JOB = Reason(
+    Code.NEEDED_BY_JOB,
+    "the node held a driver or an actor's owner when the GCS last listed them",
+)
 MAY_BE_NEEDED = Reason(
     Code.MAY_BE_NEEDED_BY_JOB,
     "the node is due to go, but the GCS has not yet said if a driver or an actor's owner is on it",
@@ -27,6 +31,14 @@ def is_needed_by_job(snapshot: Snapshot, hosts: Replica) -> bool:
         for host in hosts
         if host.node
     )
+
+
+def with_warning(reason: Reason, snapshot: Snapshot) -> Reason:
+    """The reason for a drain, which admits it if the node could not be checked."""
+    if not snapshot.actor_list_problem:
+        return reason
+    unchecked = "the GCS could not say for certain that no job depends on the node"
+    return reason._replace(message=f"{reason.message}; {unchecked}")
 
 
 def is_list_too_old(snapshot: Snapshot, hosts: Replica) -> bool:

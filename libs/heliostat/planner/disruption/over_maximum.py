@@ -22,9 +22,14 @@ def over_maximum(removals: Removals) -> Iterator[Candidate]:
     for cluster_too in (False, True):
         for hosts in replicas:
             message = excess(spec, workers, hosts[0].node_type, cluster_too)
-            if message and hosts[0].id not in removals.removed:
+            if message and not _is_leaving(removals, hosts[0].id):
                 yield Candidate(hosts, Reason(Code.OVER_MAXIMUM, message))
-                workers[hosts[0].node_type] -= len(hosts) * (hosts[0].id in removals.removed)
+                workers[hosts[0].node_type] -= len(hosts) * _is_leaving(removals, hosts[0].id)
+
+
+def _is_leaving(removals: Removals, instance_id: str) -> bool:
+    """An idle node that only waits for the list of actors counts: no other goes in its place."""
+    return instance_id in removals.removed or removals.stays.get(instance_id) is MAY_BE_NEEDED
 
 
 def evictions(removals: Removals) -> Iterator[Candidate]:
@@ -40,13 +45,10 @@ def evictions(removals: Removals) -> Iterator[Candidate]:
     if not due:
         return
     running = spec.under_limits(instances.workers({InstanceState.RUNNING}))
-    # No work is ended for the place of an idle node that only waits for the list of actors.
-    leaving = [*removals.removed, *(x for x, why in removals.stays.items() if why is MAY_BE_NEEDED)]
-    running.subtract(
-        each.node_type
-        for each in (instances[key] for key in dict.fromkeys(leaving))
-        if each.state is InstanceState.RUNNING
+    leaving = (
+        instances[x] for x in {*removals.removed, *removals.stays} if _is_leaving(removals, x)
     )
+    running.subtract(each.node_type for each in leaving if each.state is InstanceState.RUNNING)
     deadline = duration(spec.policy.over_maximum_deadline_s or 0)
     message = f"the node has been over a maximum for {deadline} (over_maximum_deadline_s)"
     reason = Reason(Code.EVICTED, message)

@@ -12,7 +12,6 @@ from heliostat.model.resources import belongs_to_group
 from heliostat.model.snapshot import Node
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
-from heliostat.planner.disruption.needed_by_job import NEEDED_BY_JOB
 from heliostat.planner.disruption.over_maximum import excess
 from heliostat.planner.inputs import PlanInputs
 
@@ -69,7 +68,7 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
         if node.node is not None and node.idle_since_s is None:
             if message := over[node.node_type]:
                 return Reason(Code.BUSY_OVER_MAXIMUM, f"{message}, but this node still has work")
-            if removals.stays.get(node.id) is NEEDED_BY_JOB:
+            if (stays := removals.stays.get(node.id)) and stays.code == Code.NEEDED_BY_JOB:
                 return _UNREADY_BUT_NEEDED
             return _why_busy(node.node)
         if node.instance.hindrance is WaitReason.UNDELETABLE:

@@ -1,5 +1,6 @@
 """What a plan has to say beyond its decisions."""
 
+import math
 from collections.abc import Iterator
 
 from heliostat.model.fleet import BEING_DRAINED, STAYING, Drain, Fleet
@@ -20,7 +21,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
     workers, deadline_s = +removals.count.workers, spec.policy.over_maximum_deadline_s
     outcome = "nodes are removed once they are idle and no job needs them"
     if deadline_s is not None:
-        outcome += f", and busy ones are evicted after {duration(deadline_s)}"
+        outcome += f", and the rest are evicted after {duration(deadline_s)}"
     if spec.traits.removes_by_count:
         outcome = "a pool is shrunk only when all of it is idle and shrink_without_drain is set"
     if spec.policy.max_concurrent_drains == 0 or removals.inputs.mode is Mode.SCALE_UP_ONLY:
@@ -33,6 +34,7 @@ def notes(removals: Removals) -> Iterator[Reason]:
                 "unless the maximum is raised"
             )
             yield Reason(Code.EVICTED, message)
+    yield from _failing_actor_list(removals)
     yield from _orphans(removals)
     for name, count in sorted(workers.items()):
         if name in spec.node_types and (over := count - spec.node_types[name].max_workers) > 0:
@@ -48,6 +50,18 @@ def notes(removals: Removals) -> Iterator[Reason]:
         wait_s = undersized.retry_time_s - now_s
         planned = f"; Heliostat assumes that size for another {duration(wait_s)}" * (wait_s > 0)
         yield Reason(Code.UNDERSIZED, describe_undersized(undersized) + planned)
+
+
+def _failing_actor_list(removals: Removals) -> Iterator[Reason]:
+    snapshot = removals.inputs.view.snapshot
+    if snapshot.actor_list_problem and removals.needs_actor_list:
+        left_s = math.ceil(snapshot.actor_list_wait_s)
+        waits = f"wait for another {duration(left_s)}, and then " * (left_s > 0)
+        yield Reason(
+            Code.MAY_BE_NEEDED_BY_JOB,
+            f"the list of actors fails, so drains {waits}spare only the nodes that are known to "
+            f"hold a driver or an actor's owner: {snapshot.actor_list_problem}",
+        )
 
 
 def _orphans(removals: Removals) -> Iterator[Reason]:

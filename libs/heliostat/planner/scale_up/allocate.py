@@ -25,7 +25,7 @@ from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, for_minimum
 from heliostat.planner.demand.short_backlog import PutOff
 from heliostat.planner.demand.tiers import Tier
-from heliostat.planner.disruption.budget import Candidate
+from heliostat.planner.disruption.budget import Candidate, Removals
 from heliostat.planner.disruption.idle import idle_nodes
 from heliostat.planner.disruption.make_room_at_maximum import trades_for
 from heliostat.planner.disruption.too_expensive import too_expensive_for
@@ -117,13 +117,7 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
     is_work, failed = tier.kind is DemandKind.REQUEST, inputs.stalls.recently_failed
     if inputs.view.can_resize and (is_work or tier.kind is DemandKind.FLOOR):
         choose_nodes_to_grow(allocation, tier, terms)
-    unwanted = (
-        []
-        if is_work
-        else too_expensive_for(
-            tier.demand, _removable(allocation, warm_too=False), allocation.removals
-        )
-    )
+    unwanted = [] if is_work else _too_expensive(allocation.removals, tier.demand)
     making_way = unwanted
     if idle_make_way:
         pending = inputs.view.snapshot.demand.bundles()
@@ -347,13 +341,17 @@ def _stalled_within_limits(allocation: Allocation) -> list[list[ClusterNode]]:
     return staying
 
 
-def _removable(allocation: Allocation, *, warm_too: bool = True) -> list[Candidate]:
+def _removable(allocation: Allocation) -> list[Candidate]:
     """Nodes that are only kept in case work comes must not keep out demand that is here."""
     removals = allocation.removals
-    candidates = [
-        *unneeded_launches(removals, warm_too=warm_too),
-        *idle_nodes(removals, warm_too=warm_too),
-    ]
+    candidates = [*unneeded_launches(removals, warm_too=True), *idle_nodes(removals, warm_too=True)]
+    return removals.removable(candidates) if candidates else []
+
+
+def _too_expensive(removals: Removals, demand: Demand) -> list[Candidate]:
+    """The price comes first, so that the list of actors is not read for nodes that stay anyway."""
+    unneeded = [*unneeded_launches(removals), *idle_nodes(removals)]
+    candidates = too_expensive_for(demand, unneeded, removals)
     return removals.removable(candidates) if candidates else []
 
 

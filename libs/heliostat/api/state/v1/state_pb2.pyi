@@ -1266,18 +1266,24 @@ class ListNodesWithActorsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     UNHURRIED_FIELD_NUMBER: _builtins.int
+    ACCEPT_INCOMPLETE_FIELD_NUMBER: _builtins.int
     unhurried: _builtins.bool
     """The caller is in no hurry. Where there are thousands of actors, the service then takes about
     ten times as long, and leaves the time in between to other calls.
+    """
+    accept_incomplete: _builtins.bool
+    """If the GCS lists its drivers but not all its actors, answer with those and `incomplete_reason`,
+    and do not fail.
     """
     def __init__(
         self,
         *,
         unhurried: _builtins.bool = ...,
+        accept_incomplete: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["unhurried", b"unhurried"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_incomplete", b"accept_incomplete", "unhurried", b"unhurried"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1293,6 +1299,9 @@ class ListNodesWithActorsResponse(_message.Message):
     SERVE_NODES_FIELD_NUMBER: _builtins.int
     DRAINING_NODES_FIELD_NUMBER: _builtins.int
     OWNER_NODE_IDS_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_REASON_FIELD_NUMBER: _builtins.int
+    incomplete_reason: _builtins.str
+    """Why actors may be missing, or empty if none is. Only `node_ids` and `owner_node_ids` come with it."""
     @_builtins.property
     def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hex."""
@@ -1318,10 +1327,11 @@ class ListNodesWithActorsResponse(_message.Message):
         serve_nodes: _abc.Iterable[Global___ServeNode] | None = ...,
         draining_nodes: _abc.Iterable[Global___DrainingNode] | None = ...,
         owner_node_ids: _abc.Iterable[_builtins.str] | None = ...,
+        incomplete_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "node_ids", b"node_ids", "owner_node_ids", b"owner_node_ids", "serve_nodes", b"serve_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining_nodes", b"draining_nodes", "incomplete_reason", b"incomplete_reason", "node_ids", b"node_ids", "owner_node_ids", b"owner_node_ids", "serve_nodes", b"serve_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
