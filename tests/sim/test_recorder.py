@@ -118,7 +118,7 @@ def test_real_work_is_recorded_across_a_sigkill_and_replayed(tmp_path):
         assert observer.terminate() == 0
 
     workload = load_recording(path)
-    assert 0 < workload.supplies["small"].boot.median_s < workload.duration_s
+    assert 1 <= workload.supplies["small"].boot.median_s < workload.duration_s
     simulation, _ = workload.begin(spec_of(), None)
     simulation.run_for(workload.duration_s)
     work = [job.work for job in simulation.ray.jobs if job.work.kind is not JobKind.ACTOR]

@@ -209,14 +209,31 @@ def test_results_that_keep_a_node_busy_belong_to_the_task_that_made_them(path):
     assert (job.work.duration_s, job.work.objects_s) == (10, 60)
 
 
-def test_each_boot_is_noted_once_and_a_node_that_was_only_found_is_not():
-    def fleet(**times):
-        facts = "cpu", InstanceState.RUNNING, Reason(Code.JOINED, ""), 0, 0
-        return Fleet(InstanceTable(Instance(name, *facts, *each) for name, each in times.items()))
+def fleet_joining(decision_id="d-1", **times):
+    """For each instance, when the provider first listed it and when its node joined."""
+    facts = "cpu", InstanceState.RUNNING, Reason(Code.JOINED, ""), 0, 0
+    return Fleet(
+        InstanceTable(
+            Instance(name, *facts, *each, decision_id=decision_id) for name, each in times.items()
+        )
+    )
 
+
+@pytest.mark.parametrize(("decision_id", "join_s"), [("", 110), ("", 112), ("d-1", 110.01)])
+def test_a_machine_that_is_first_seen_with_its_node_gives_no_boot_time(decision_id, join_s):
+    assert BootWatch(began_s=100).news(fleet_joining(decision_id, new=(110, join_s))) == []
+
+
+def test_a_boot_of_another_autoscaler_is_noted():
     watch = BootWatch(began_s=100)
-    assert watch.news(fleet(found=(5, 101), slow=(90, None))) == []
-    later = fleet(found=(5, 101), slow=(90, 130), quick=(128, 129))
+    assert watch.news(fleet_joining("", new=(110, None))) == []
+    assert watch.news(fleet_joining("", new=(110, 140))) == [BootRecord("cpu", 30)]
+
+
+def test_each_boot_is_noted_once_and_a_node_that_was_only_found_is_not():
+    watch = BootWatch(began_s=100)
+    assert watch.news(fleet_joining(found=(5, 101), slow=(90, None))) == []
+    later = fleet_joining(found=(5, 101), slow=(90, 130), quick=(128, 129))
     assert watch.news(later) == [BootRecord("cpu", 40), BootRecord("cpu", 1)]
     assert watch.news(later) == []
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from heliostat.model.fleet import Fleet
+from heliostat.planner.history.history import SEEN_BOOTING_S
 from heliostat_sim.cloud.supply import Supply
 from heliostat_sim.random_streams import Span
 from heliostat_sim.recording.records import BootRecord
@@ -31,9 +32,11 @@ class BootWatch:
                 continue
             joined.add(each.id)
             # For a node that joined while Heliostat was away, the time is that of finding it.
-            was_watched = each.id in self._starting or each.allocate_time_s >= self._began_s
-            if was_watched and each.id not in self._joined:
-                seconds = max(each.join_time_s - each.allocate_time_s, 0.0)
+            was_launched = each.decision_id and each.allocate_time_s >= self._began_s
+            was_watched = each.id in self._starting or was_launched
+            # Without a config, and on Vertex AI, a machine is first seen when its node joins.
+            seconds = each.join_time_s - each.allocate_time_s
+            if was_watched and seconds >= SEEN_BOOTING_S and each.id not in self._joined:
                 boots.append(BootRecord(each.node_type, round(seconds, 2)))
         self._starting, self._joined = starting, joined
         return boots
