@@ -1,17 +1,16 @@
 """Where the config comes from, and how changes to it arrive."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from heliostat.config.diagnostics import Config
+from heliostat.config.followed_files import FollowedFiles
 from heliostat.config.loading import parse_config, policy_variable
-from heliostat.config.parsing.document import Document, read_text
+from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
-
-POLL_S = 0.5
 
 Deliver = Callable[[Config | InvalidInputError], None]
 
@@ -22,35 +21,6 @@ class ConfigSource(Protocol):
 
     async def follow(self, deliver: Deliver) -> None:
         """Deliver each new config, or what is wrong with it, until cancelled."""
-
-
-class FollowedFiles:
-    """Compares content, since a mounted ConfigMap changes by a swap of links, not by a write."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
-        self.first_texts = [read_text(path) for path in paths]
-
-    async def changes(self) -> AsyncIterator[list[str] | InvalidInputError]:
-        """Content counts once two reads agree on it.
-
-        A file that is half written can be valid, and lack node types.
-        """
-        handled: list[str] | str = self.first_texts
-        previous = handled
-        while True:
-            await asyncio.sleep(POLL_S)
-            current = await asyncio.to_thread(self._read_or_explain)
-            if current == previous and current != handled:
-                handled = current
-                yield InvalidInputError(current) if isinstance(current, str) else current
-            previous = current
-
-    def _read_or_explain(self) -> list[str] | str:
-        try:
-            return [read_text(path) for path in self._paths]
-        except InvalidInputError as error:
-            return str(error)
 
 
 class ConfigFiles:

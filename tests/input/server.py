@@ -24,8 +24,10 @@ def _methods():
             yield from ((f"{service.name}.{each.name}", each) for each in service.methods)
 
 
-# Services of the GCS that we call but do not serve.
+# Services of the GCS that we call but do not serve, and those that `tests/hub` covers.
 _NOT_SERVED = (
+    "HubRelayService.",
+    "HubService.",
     "ActorInfoGcsService.",
     "JobInfoGcsService.",
     "PlacementGroupInfoGcsService.",

@@ -2,8 +2,9 @@ import threading
 
 import pytest
 
+from heliostat.config import followed_files
 from heliostat.lifecycle import reconcile
-from heliostat_instances import config_sources, reconciler
+from heliostat_instances import reconciler
 from heliostat_instances.providers.ray_plugin import listing
 from heliostat_state.service import StateService
 from tests.support.hosting import hosted
@@ -23,7 +24,7 @@ def quick_polls(monkeypatch):
     monkeypatch.setattr(reconcile, "QUIET_INTERVAL_S", 0.1)
     monkeypatch.setattr(reconcile, "BUSY_INTERVAL_S", 0.1)
     monkeypatch.setattr(reconciler, "BUSY_INTERVAL_S", 0.1)
-    monkeypatch.setattr(config_sources, "POLL_S", 0.02)
+    monkeypatch.setattr(followed_files, "POLL_S", 0.02)
 
 
 @pytest.fixture

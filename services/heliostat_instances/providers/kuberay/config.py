@@ -9,6 +9,7 @@ from typing import Any
 
 from heliostat.config.diagnostics import Config, DiagnosticCode
 from heliostat.config.fields import MAX_SECONDS
+from heliostat.config.followed_files import FollowedFiles
 from heliostat.config.kuberay.operator import STOPS_THE_OPERATOR
 from heliostat.config.kuberay.policy import manifest_policies
 from heliostat.config.loading import cluster_config_with_policy, policy_variable
@@ -17,7 +18,7 @@ from heliostat.config.policy import PolicyFile
 from heliostat.disk import StateFile
 from heliostat.errors import InvalidInputError
 from heliostat.providers import KUBERAY_PROVIDER, empty_spec
-from heliostat_instances.config_sources import Deliver, FollowedFiles
+from heliostat_instances.config_sources import Deliver
 
 GOOD_POLICY_FILE = "last-good-policy.yaml"
 

@@ -30,12 +30,13 @@ from heliostat.api.autoscaler.v1 import plan_pb2 as heliostat_dot_api_dot_autosc
 from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
 from heliostat.api.autoscaler.v1 import shadow_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_shadow__pb2
 from heliostat.api.instances.v1 import instances_pb2 as heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2
+from heliostat.api.instances.v1 import spec_pb2 as heliostat_dot_api_dot_instances_dot_v1_dot_spec__pb2
 from heliostat.api.ray.v1 import autoscaler_pb2 as heliostat_dot_api_dot_ray_dot_v1_dot_autoscaler__pb2
 from heliostat.api.state.v1 import state_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_state__pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n,heliostat/api/autoscaler/v1/autoscaler.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\'heliostat/api/autoscaler/v1/chain.proto\x1a-heliostat/api/autoscaler/v1/explanation.proto\x1a&heliostat/api/autoscaler/v1/plan.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a(heliostat/api/autoscaler/v1/shadow.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a%heliostat/api/ray/v1/autoscaler.proto\x1a\"heliostat/api/state/v1/state.proto\x1a*heliostat/api/telemetry/v1/telemetry.proto\"\xdd\x02\n\x0eNodeTypeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x62usy\x18\x02 \x01(\x03\x12\x0c\n\x04idle\x18\x03 \x01(\x03\x12\x10\n\x08starting\x18\x04 \x01(\x03\x12\x0f\n\x07leaving\x18\x05 \x01(\x03\x12\x0c\n\x04lost\x18\x06 \x01(\x03\x12\x13\n\x0bmin_workers\x18\x07 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x08 \x01(\x03\x12\x12\n\nconfigured\x18\t \x01(\x08\x12\x1b\n\x0eprice_per_hour\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rcost_per_hour\x18\x0b \x01(\x01\x12\x16\n\x0e\x63ost_estimated\x18\x0c \x01(\x08\x12\x0f\n\x07pending\x18\r \x01(\x03\x12%\n\x18\x65stimated_price_per_hour\x18\x0e \x01(\x01H\x01\x88\x01\x01\x42\x11\n\x0f_price_per_hourB\x1b\n\x19_estimated_price_per_hour\"c\n\x08\x43ostRate\x12\x10\n\x08per_hour\x18\x01 \x01(\x01\x12\x15\n\ridle_per_hour\x18\x02 \x01(\x01\x12\x12\n\nidle_share\x18\x03 \x01(\x01\x12\x1a\n\x12\x65stimated_per_hour\x18\x04 \x01(\x01\"\x9d\x01\n\x08IdlePool\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x12\n\nidle_nodes\x18\x02 \x01(\x03\x12\x17\n\x0fremovable_nodes\x18\x03 \x01(\x03\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x17\n\x0fsaving_per_hour\x18\x05 \x01(\x01\x12\x0e\n\x06\x61\x64vice\x18\x06 \x01(\t\x12\x11\n\testimated\x18\x07 \x01(\x08\"j\n\rPendingDemand\x12\x35\n\x04kind\x18\x01 \x01(\x0e\x32\'.heliostat.api.autoscaler.v1.DemandKind\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\"\xda\x01\n\x0cWaitingHosts\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x38\n\thindrance\x18\x02 \x01(\x0e\x32%.heliostat.api.instances.v1.Hindrance\x12\r\n\x05hosts\x18\x03 \x01(\x03\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstall_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa1\x07\n\x06Status\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x38\n\x14last_good_round_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06rounds\x18\x04 \x01(\x03\x12\x15\n\rfailed_rounds\x18\x05 \x01(\x03\x12\x14\n\x0c\x63luster_name\x18\x06 \x01(\t\x12\x15\n\rprovider_type\x18\x07 \x01(\t\x12\x34\n\tfreshness\x18\x08 \x01(\x0e\x32!.heliostat.api.state.v1.Freshness\x12?\n\nnode_types\x18\t \x03(\x0b\x32+.heliostat.api.autoscaler.v1.NodeTypeStatus\x12=\n\x05usage\x18\n \x03(\x0b\x32..heliostat.api.autoscaler.v1.Status.UsageEntry\x12:\n\x06\x64\x65mand\x18\x0b \x03(\x0b\x32*.heliostat.api.autoscaler.v1.PendingDemand\x12/\n\x04plan\x18\x0c \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x35\n\x08\x62\x61\x63koffs\x18\r \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12:\n\x07waiting\x18\x0f \x03(\x0b\x32).heliostat.api.autoscaler.v1.WaitingHosts\x12\x0f\n\x07standby\x18\x10 \x01(\x08\x12\x36\n\x08standing\x18\x11 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x39\n\x06shadow\x18\x12 \x01(\x0b\x32).heliostat.api.autoscaler.v1.ShadowTotals\x12\x33\n\x04\x63ost\x18\x13 \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x39\n\nidle_pools\x18\x14 \x03(\x0b\x32%.heliostat.api.autoscaler.v1.IdlePool\x1aK\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.heliostat.api.state.v1.Usage:\x02\x38\x01\"\x12\n\x10GetStatusRequest\"H\n\x11GetStatusResponse\x12\x33\n\x06status\x18\x01 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\"\x10\n\x0eGetPlanRequest\"B\n\x0fGetPlanResponse\x12/\n\x04plan\x18\x01 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\"4\n\x0e\x45xplainRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tplan_only\x18\x02 \x01(\x08\"\xd6\x06\n\x0f\x45xplainResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12/\n\x04plan\x18\x03 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x36\n\x08instance\x18\x04 \x01(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x05 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x32\n\x07history\x18\x06 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x36\n\x08standing\x18\x08 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x32\n\x06\x63hains\x18\n \x03(\x0b\x32\".heliostat.api.autoscaler.v1.Chain\x12\x16\n\x0e\x63hains_omitted\x18\x0b \x01(\x03\x12\x0e\n\x06learnt\x18\x0c \x03(\t\x12\x0f\n\x07summary\x18\r \x01(\t\x12:\n\x07holders\x18\x0e \x03(\x0b\x32).heliostat.api.autoscaler.v1.PricedHolder\x12\x17\n\x0fholders_omitted\x18\x0f \x01(\x03\x12\x39\n\x07objects\x18\x10 \x01(\x0b\x32(.heliostat.api.autoscaler.v1.HeldObjects\x12=\n\x06\x64rains\x18\x11 \x03(\x0b\x32-.heliostat.api.autoscaler.v1.DrainExplanation\x12\x16\n\x0e\x64rains_omitted\x18\x12 \x01(\x03\x12\x42\n\x0fleft_over_nodes\x18\x13 \x03(\x0b\x32).heliostat.api.autoscaler.v1.LeftOverNode\x12\x1f\n\x17left_over_nodes_omitted\x18\x14 \x01(\x03\x12/\n\x04work\x18\x15 \x03(\x0b\x32!.heliostat.api.autoscaler.v1.Work\"\xf0\x01\n\rWhatIfRequest\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x39\n\x05state\x18\x03 \x01(\x0b\x32*.heliostat.api.ray.v1.ClusterResourceState\x12\x44\n\x0e\x65xtra_requests\x18\x04 \x03(\x0b\x32,.heliostat.api.ray.v1.ResourceRequestByCount\x12>\n\x0b\x65xtra_gangs\x18\x05 \x03(\x0b\x32).heliostat.api.ray.v1.GangResourceRequest\"S\n\x0eWhatIfResponse\x12/\n\x04plan\x18\x01 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x10\n\x08warnings\x18\x02 \x03(\t\"a\n\x0cPauseRequest\x12+\n\x08\x64uration\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x0crequested_by\x18\x03 \x01(\t\"G\n\rPauseResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\"\x0f\n\rResumeRequest\"\\\n\x0eResumeResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x12\n\nwas_paused\x18\x02 \x01(\x08\"\x18\n\x16GetShadowReportRequest\"T\n\x17GetShadowReportResponse\x12\x39\n\x06report\x18\x01 \x01(\x0b\x32).heliostat.api.autoscaler.v1.ShadowReport2\xe1\x06\n\x11\x41utoscalerService\x12j\n\tGetStatus\x12-.heliostat.api.autoscaler.v1.GetStatusRequest\x1a..heliostat.api.autoscaler.v1.GetStatusResponse\x12\x64\n\x07GetPlan\x12+.heliostat.api.autoscaler.v1.GetPlanRequest\x1a,.heliostat.api.autoscaler.v1.GetPlanResponse\x12\x64\n\x07\x45xplain\x12+.heliostat.api.autoscaler.v1.ExplainRequest\x1a,.heliostat.api.autoscaler.v1.ExplainResponse\x12\x61\n\x06WhatIf\x12*.heliostat.api.autoscaler.v1.WhatIfRequest\x1a+.heliostat.api.autoscaler.v1.WhatIfResponse\x12^\n\x05Pause\x12).heliostat.api.autoscaler.v1.PauseRequest\x1a*.heliostat.api.autoscaler.v1.PauseResponse\x12\x61\n\x06Resume\x12*.heliostat.api.autoscaler.v1.ResumeRequest\x1a+.heliostat.api.autoscaler.v1.ResumeResponse\x12|\n\x0fGetShadowReport\x12\x33.heliostat.api.autoscaler.v1.GetShadowReportRequest\x1a\x34.heliostat.api.autoscaler.v1.GetShadowReportResponse\x12p\n\x0bListSavings\x12/.heliostat.api.autoscaler.v1.ListSavingsRequest\x1a\x30.heliostat.api.autoscaler.v1.ListSavingsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n,heliostat/api/autoscaler/v1/autoscaler.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\'heliostat/api/autoscaler/v1/chain.proto\x1a-heliostat/api/autoscaler/v1/explanation.proto\x1a&heliostat/api/autoscaler/v1/plan.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a(heliostat/api/autoscaler/v1/shadow.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a%heliostat/api/instances/v1/spec.proto\x1a%heliostat/api/ray/v1/autoscaler.proto\x1a\"heliostat/api/state/v1/state.proto\x1a*heliostat/api/telemetry/v1/telemetry.proto\"\xdd\x02\n\x0eNodeTypeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x62usy\x18\x02 \x01(\x03\x12\x0c\n\x04idle\x18\x03 \x01(\x03\x12\x10\n\x08starting\x18\x04 \x01(\x03\x12\x0f\n\x07leaving\x18\x05 \x01(\x03\x12\x0c\n\x04lost\x18\x06 \x01(\x03\x12\x13\n\x0bmin_workers\x18\x07 \x01(\x03\x12\x13\n\x0bmax_workers\x18\x08 \x01(\x03\x12\x12\n\nconfigured\x18\t \x01(\x08\x12\x1b\n\x0eprice_per_hour\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rcost_per_hour\x18\x0b \x01(\x01\x12\x16\n\x0e\x63ost_estimated\x18\x0c \x01(\x08\x12\x0f\n\x07pending\x18\r \x01(\x03\x12%\n\x18\x65stimated_price_per_hour\x18\x0e \x01(\x01H\x01\x88\x01\x01\x42\x11\n\x0f_price_per_hourB\x1b\n\x19_estimated_price_per_hour\"c\n\x08\x43ostRate\x12\x10\n\x08per_hour\x18\x01 \x01(\x01\x12\x15\n\ridle_per_hour\x18\x02 \x01(\x01\x12\x12\n\nidle_share\x18\x03 \x01(\x01\x12\x1a\n\x12\x65stimated_per_hour\x18\x04 \x01(\x01\"\x9d\x01\n\x08IdlePool\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x12\n\nidle_nodes\x18\x02 \x01(\x03\x12\x17\n\x0fremovable_nodes\x18\x03 \x01(\x03\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x17\n\x0fsaving_per_hour\x18\x05 \x01(\x01\x12\x0e\n\x06\x61\x64vice\x18\x06 \x01(\t\x12\x11\n\testimated\x18\x07 \x01(\x08\"j\n\rPendingDemand\x12\x35\n\x04kind\x18\x01 \x01(\x0e\x32\'.heliostat.api.autoscaler.v1.DemandKind\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\"\xda\x01\n\x0cWaitingHosts\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x38\n\thindrance\x18\x02 \x01(\x0e\x32%.heliostat.api.instances.v1.Hindrance\x12\r\n\x05hosts\x18\x03 \x01(\x03\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstall_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x96\x08\n\x06Status\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x38\n\x14last_good_round_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06rounds\x18\x04 \x01(\x03\x12\x15\n\rfailed_rounds\x18\x05 \x01(\x03\x12\x14\n\x0c\x63luster_name\x18\x06 \x01(\t\x12\x15\n\rprovider_type\x18\x07 \x01(\t\x12\x34\n\tfreshness\x18\x08 \x01(\x0e\x32!.heliostat.api.state.v1.Freshness\x12?\n\nnode_types\x18\t \x03(\x0b\x32+.heliostat.api.autoscaler.v1.NodeTypeStatus\x12=\n\x05usage\x18\n \x03(\x0b\x32..heliostat.api.autoscaler.v1.Status.UsageEntry\x12:\n\x06\x64\x65mand\x18\x0b \x03(\x0b\x32*.heliostat.api.autoscaler.v1.PendingDemand\x12/\n\x04plan\x18\x0c \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x35\n\x08\x62\x61\x63koffs\x18\r \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12:\n\x07waiting\x18\x0f \x03(\x0b\x32).heliostat.api.autoscaler.v1.WaitingHosts\x12\x0f\n\x07standby\x18\x10 \x01(\x08\x12\x36\n\x08standing\x18\x11 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x39\n\x06shadow\x18\x12 \x01(\x0b\x32).heliostat.api.autoscaler.v1.ShadowTotals\x12\x33\n\x04\x63ost\x18\x13 \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x39\n\nidle_pools\x18\x14 \x03(\x0b\x32%.heliostat.api.autoscaler.v1.IdlePool\x12\x36\n\x03hub\x18\x15 \x01(\x0b\x32).heliostat.api.autoscaler.v1.HubReporting\x12;\n\x08settings\x18\x16 \x03(\x0b\x32).heliostat.api.instances.v1.PolicySetting\x1aK\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.heliostat.api.state.v1.Usage:\x02\x38\x01\"f\n\x0cHubReporting\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x34\n\x10last_report_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07problem\x18\x03 \x01(\t\"\x12\n\x10GetStatusRequest\"H\n\x11GetStatusResponse\x12\x33\n\x06status\x18\x01 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\"\x10\n\x0eGetPlanRequest\"B\n\x0fGetPlanResponse\x12/\n\x04plan\x18\x01 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\"4\n\x0e\x45xplainRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tplan_only\x18\x02 \x01(\x08\"\xd6\x06\n\x0f\x45xplainResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12/\n\x04plan\x18\x03 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x36\n\x08instance\x18\x04 \x01(\x0b\x32$.heliostat.api.instances.v1.Instance\x12\x35\n\x08\x62\x61\x63koffs\x18\x05 \x03(\x0b\x32#.heliostat.api.instances.v1.Backoff\x12\x32\n\x07history\x18\x06 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x36\n\x08standing\x18\x08 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x32\n\x06\x63hains\x18\n \x03(\x0b\x32\".heliostat.api.autoscaler.v1.Chain\x12\x16\n\x0e\x63hains_omitted\x18\x0b \x01(\x03\x12\x0e\n\x06learnt\x18\x0c \x03(\t\x12\x0f\n\x07summary\x18\r \x01(\t\x12:\n\x07holders\x18\x0e \x03(\x0b\x32).heliostat.api.autoscaler.v1.PricedHolder\x12\x17\n\x0fholders_omitted\x18\x0f \x01(\x03\x12\x39\n\x07objects\x18\x10 \x01(\x0b\x32(.heliostat.api.autoscaler.v1.HeldObjects\x12=\n\x06\x64rains\x18\x11 \x03(\x0b\x32-.heliostat.api.autoscaler.v1.DrainExplanation\x12\x16\n\x0e\x64rains_omitted\x18\x12 \x01(\x03\x12\x42\n\x0fleft_over_nodes\x18\x13 \x03(\x0b\x32).heliostat.api.autoscaler.v1.LeftOverNode\x12\x1f\n\x17left_over_nodes_omitted\x18\x14 \x01(\x03\x12/\n\x04work\x18\x15 \x03(\x0b\x32!.heliostat.api.autoscaler.v1.Work\"\xf0\x01\n\rWhatIfRequest\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x39\n\x05state\x18\x03 \x01(\x0b\x32*.heliostat.api.ray.v1.ClusterResourceState\x12\x44\n\x0e\x65xtra_requests\x18\x04 \x03(\x0b\x32,.heliostat.api.ray.v1.ResourceRequestByCount\x12>\n\x0b\x65xtra_gangs\x18\x05 \x03(\x0b\x32).heliostat.api.ray.v1.GangResourceRequest\"S\n\x0eWhatIfResponse\x12/\n\x04plan\x18\x01 \x01(\x0b\x32!.heliostat.api.autoscaler.v1.Plan\x12\x10\n\x08warnings\x18\x02 \x03(\t\"a\n\x0cPauseRequest\x12+\n\x08\x64uration\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x0crequested_by\x18\x03 \x01(\t\"G\n\rPauseResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\"\x0f\n\rResumeRequest\"\\\n\x0eResumeResponse\x12\x36\n\x08standing\x18\x01 \x01(\x0b\x32$.heliostat.api.instances.v1.Standing\x12\x12\n\nwas_paused\x18\x02 \x01(\x08\"\x18\n\x16GetShadowReportRequest\"T\n\x17GetShadowReportResponse\x12\x39\n\x06report\x18\x01 \x01(\x0b\x32).heliostat.api.autoscaler.v1.ShadowReport2\xe1\x06\n\x11\x41utoscalerService\x12j\n\tGetStatus\x12-.heliostat.api.autoscaler.v1.GetStatusRequest\x1a..heliostat.api.autoscaler.v1.GetStatusResponse\x12\x64\n\x07GetPlan\x12+.heliostat.api.autoscaler.v1.GetPlanRequest\x1a,.heliostat.api.autoscaler.v1.GetPlanResponse\x12\x64\n\x07\x45xplain\x12+.heliostat.api.autoscaler.v1.ExplainRequest\x1a,.heliostat.api.autoscaler.v1.ExplainResponse\x12\x61\n\x06WhatIf\x12*.heliostat.api.autoscaler.v1.WhatIfRequest\x1a+.heliostat.api.autoscaler.v1.WhatIfResponse\x12^\n\x05Pause\x12).heliostat.api.autoscaler.v1.PauseRequest\x1a*.heliostat.api.autoscaler.v1.PauseResponse\x12\x61\n\x06Resume\x12*.heliostat.api.autoscaler.v1.ResumeRequest\x1a+.heliostat.api.autoscaler.v1.ResumeResponse\x12|\n\x0fGetShadowReport\x12\x33.heliostat.api.autoscaler.v1.GetShadowReportRequest\x1a\x34.heliostat.api.autoscaler.v1.GetShadowReportResponse\x12p\n\x0bListSavings\x12/.heliostat.api.autoscaler.v1.ListSavingsRequest\x1a\x30.heliostat.api.autoscaler.v1.ListSavingsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,48 +45,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STATUS_USAGEENTRY']._loaded_options = None
   _globals['_STATUS_USAGEENTRY']._serialized_options = b'8\001'
-  _globals['_NODETYPESTATUS']._serialized_start=519
-  _globals['_NODETYPESTATUS']._serialized_end=868
-  _globals['_COSTRATE']._serialized_start=870
-  _globals['_COSTRATE']._serialized_end=969
-  _globals['_IDLEPOOL']._serialized_start=972
-  _globals['_IDLEPOOL']._serialized_end=1129
-  _globals['_PENDINGDEMAND']._serialized_start=1131
-  _globals['_PENDINGDEMAND']._serialized_end=1237
-  _globals['_WAITINGHOSTS']._serialized_start=1240
-  _globals['_WAITINGHOSTS']._serialized_end=1458
-  _globals['_STATUS']._serialized_start=1461
-  _globals['_STATUS']._serialized_end=2390
-  _globals['_STATUS_USAGEENTRY']._serialized_start=2315
-  _globals['_STATUS_USAGEENTRY']._serialized_end=2390
-  _globals['_GETSTATUSREQUEST']._serialized_start=2392
-  _globals['_GETSTATUSREQUEST']._serialized_end=2410
-  _globals['_GETSTATUSRESPONSE']._serialized_start=2412
-  _globals['_GETSTATUSRESPONSE']._serialized_end=2484
-  _globals['_GETPLANREQUEST']._serialized_start=2486
-  _globals['_GETPLANREQUEST']._serialized_end=2502
-  _globals['_GETPLANRESPONSE']._serialized_start=2504
-  _globals['_GETPLANRESPONSE']._serialized_end=2570
-  _globals['_EXPLAINREQUEST']._serialized_start=2572
-  _globals['_EXPLAINREQUEST']._serialized_end=2624
-  _globals['_EXPLAINRESPONSE']._serialized_start=2627
-  _globals['_EXPLAINRESPONSE']._serialized_end=3481
-  _globals['_WHATIFREQUEST']._serialized_start=3484
-  _globals['_WHATIFREQUEST']._serialized_end=3724
-  _globals['_WHATIFRESPONSE']._serialized_start=3726
-  _globals['_WHATIFRESPONSE']._serialized_end=3809
-  _globals['_PAUSEREQUEST']._serialized_start=3811
-  _globals['_PAUSEREQUEST']._serialized_end=3908
-  _globals['_PAUSERESPONSE']._serialized_start=3910
-  _globals['_PAUSERESPONSE']._serialized_end=3981
-  _globals['_RESUMEREQUEST']._serialized_start=3983
-  _globals['_RESUMEREQUEST']._serialized_end=3998
-  _globals['_RESUMERESPONSE']._serialized_start=4000
-  _globals['_RESUMERESPONSE']._serialized_end=4092
-  _globals['_GETSHADOWREPORTREQUEST']._serialized_start=4094
-  _globals['_GETSHADOWREPORTREQUEST']._serialized_end=4118
-  _globals['_GETSHADOWREPORTRESPONSE']._serialized_start=4120
-  _globals['_GETSHADOWREPORTRESPONSE']._serialized_end=4204
-  _globals['_AUTOSCALERSERVICE']._serialized_start=4207
-  _globals['_AUTOSCALERSERVICE']._serialized_end=5072
+  _globals['_NODETYPESTATUS']._serialized_start=558
+  _globals['_NODETYPESTATUS']._serialized_end=907
+  _globals['_COSTRATE']._serialized_start=909
+  _globals['_COSTRATE']._serialized_end=1008
+  _globals['_IDLEPOOL']._serialized_start=1011
+  _globals['_IDLEPOOL']._serialized_end=1168
+  _globals['_PENDINGDEMAND']._serialized_start=1170
+  _globals['_PENDINGDEMAND']._serialized_end=1276
+  _globals['_WAITINGHOSTS']._serialized_start=1279
+  _globals['_WAITINGHOSTS']._serialized_end=1497
+  _globals['_STATUS']._serialized_start=1500
+  _globals['_STATUS']._serialized_end=2546
+  _globals['_STATUS_USAGEENTRY']._serialized_start=2471
+  _globals['_STATUS_USAGEENTRY']._serialized_end=2546
+  _globals['_HUBREPORTING']._serialized_start=2548
+  _globals['_HUBREPORTING']._serialized_end=2650
+  _globals['_GETSTATUSREQUEST']._serialized_start=2652
+  _globals['_GETSTATUSREQUEST']._serialized_end=2670
+  _globals['_GETSTATUSRESPONSE']._serialized_start=2672
+  _globals['_GETSTATUSRESPONSE']._serialized_end=2744
+  _globals['_GETPLANREQUEST']._serialized_start=2746
+  _globals['_GETPLANREQUEST']._serialized_end=2762
+  _globals['_GETPLANRESPONSE']._serialized_start=2764
+  _globals['_GETPLANRESPONSE']._serialized_end=2830
+  _globals['_EXPLAINREQUEST']._serialized_start=2832
+  _globals['_EXPLAINREQUEST']._serialized_end=2884
+  _globals['_EXPLAINRESPONSE']._serialized_start=2887
+  _globals['_EXPLAINRESPONSE']._serialized_end=3741
+  _globals['_WHATIFREQUEST']._serialized_start=3744
+  _globals['_WHATIFREQUEST']._serialized_end=3984
+  _globals['_WHATIFRESPONSE']._serialized_start=3986
+  _globals['_WHATIFRESPONSE']._serialized_end=4069
+  _globals['_PAUSEREQUEST']._serialized_start=4071
+  _globals['_PAUSEREQUEST']._serialized_end=4168
+  _globals['_PAUSERESPONSE']._serialized_start=4170
+  _globals['_PAUSERESPONSE']._serialized_end=4241
+  _globals['_RESUMEREQUEST']._serialized_start=4243
+  _globals['_RESUMEREQUEST']._serialized_end=4258
+  _globals['_RESUMERESPONSE']._serialized_start=4260
+  _globals['_RESUMERESPONSE']._serialized_end=4352
+  _globals['_GETSHADOWREPORTREQUEST']._serialized_start=4354
+  _globals['_GETSHADOWREPORTREQUEST']._serialized_end=4378
+  _globals['_GETSHADOWREPORTRESPONSE']._serialized_start=4380
+  _globals['_GETSHADOWREPORTRESPONSE']._serialized_end=4464
+  _globals['_AUTOSCALERSERVICE']._serialized_start=4467
+  _globals['_AUTOSCALERSERVICE']._serialized_end=5332
 # @@protoc_insertion_point(module_scope)

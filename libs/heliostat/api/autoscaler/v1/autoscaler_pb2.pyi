@@ -14,6 +14,7 @@ from heliostat.api.autoscaler.v1 import explanation_pb2 as _explanation_pb2
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
 from heliostat.api.autoscaler.v1 import shadow_pb2 as _shadow_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
+from heliostat.api.instances.v1 import spec_pb2 as _spec_pb2
 from heliostat.api.ray.v1 import autoscaler_pb2 as _autoscaler_pb2
 from heliostat.api.state.v1 import state_pb2 as _state_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2 as _telemetry_pb2
@@ -302,6 +303,8 @@ class Status(_message.Message):
     SHADOW_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
     IDLE_POOLS_FIELD_NUMBER: _builtins.int
+    HUB_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     healthy: _builtins.bool
     """The latest round succeeded, the loop has not stalled, and the provider carries out changes."""
     problem: _builtins.str
@@ -349,6 +352,14 @@ class Status(_message.Message):
     def idle_pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___IdlePool]:
         """On Vertex AI. Those with the largest saving come first."""
 
+    @_builtins.property
+    def hub(self) -> Global___HubReporting:
+        """Absent unless the cluster reports to a hub."""
+
+    @_builtins.property
+    def settings(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.PolicySetting]:
+        """Each setting of the policy that is not at Heliostat's own default."""
+
     def __init__(
         self,
         *,
@@ -372,14 +383,47 @@ class Status(_message.Message):
         shadow: _shadow_pb2.ShadowTotals | None = ...,
         cost: Global___CostRate | None = ...,
         idle_pools: _abc.Iterable[Global___IdlePool] | None = ...,
+        hub: Global___HubReporting | None = ...,
+        settings: _abc.Iterable[_spec_pb2.PolicySetting] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "hub", b"hub", "last_good_round_time", b"last_good_round_time", "plan", b"plan", "shadow", b"shadow", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "cost", b"cost", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "idle_pools", b"idle_pools", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_name", b"cluster_name", "cost", b"cost", "demand", b"demand", "failed_rounds", b"failed_rounds", "freshness", b"freshness", "healthy", b"healthy", "hub", b"hub", "idle_pools", b"idle_pools", "last_good_round_time", b"last_good_round_time", "node_types", b"node_types", "plan", b"plan", "problem", b"problem", "provider_type", b"provider_type", "rounds", b"rounds", "settings", b"settings", "shadow", b"shadow", "standby", b"standby", "standing", b"standing", "usage", b"usage", "waiting", b"waiting", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class HubReporting(_message.Message):
+    """How reporting to a hub goes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    LAST_REPORT_TIME_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    problem: _builtins.str
+    """Why the latest report failed. Scaling does not depend on it."""
+    @_builtins.property
+    def last_report_time(self) -> _timestamp_pb2.Timestamp:
+        """When the hub last confirmed a report."""
+
+    def __init__(
+        self,
+        *,
+        address: _builtins.str = ...,
+        last_report_time: _timestamp_pb2.Timestamp | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last_report_time", b"last_report_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "last_report_time", b"last_report_time", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HubReporting: _TypeAlias = HubReporting  # noqa: Y015
 
 @_typing.final
 class GetStatusRequest(_message.Message):

@@ -827,6 +827,10 @@ class ClusterSpec(_message.Message):
     IDLE_TIMEOUT_IS_DEFAULT_FIELD_NUMBER: _builtins.int
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
     TEAM_LABEL_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    OWNER_KIND_FIELD_NUMBER: _builtins.int
+    OWNER_NAME_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     namespace: _builtins.str
     """The Kubernetes namespace of a RayCluster."""
@@ -839,6 +843,11 @@ class ClusterSpec(_message.Message):
     """The config states no idle timeout, so `idle_timeout` holds only until one has been learnt."""
     team_label: _builtins.str
     """The value of the RayCluster's label `policy.team_key`."""
+    uid: _builtins.str
+    """The RayCluster's UID."""
+    owner_kind: _builtins.str
+    """`RayJob` or `RayService`, if one owns the RayCluster."""
+    owner_name: _builtins.str
     @_builtins.property
     def node_types(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeType]: ...
     @_builtins.property
@@ -852,6 +861,10 @@ class ClusterSpec(_message.Message):
     @_builtins.property
     def idle_termination(self) -> Global___IdleTermination:
         """Absent if the cluster stays however long it is idle."""
+
+    @_builtins.property
+    def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicySetting]:
+        """Each setting of the policy that is not at Heliostat's own default."""
 
     def __init__(
         self,
@@ -869,11 +882,47 @@ class ClusterSpec(_message.Message):
         idle_timeout_is_default: _builtins.bool = ...,
         idle_termination: Global___IdleTermination | None = ...,
         team_label: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        owner_kind: _builtins.str = ...,
+        owner_name: _builtins.str = ...,
+        settings: _abc.Iterable[Global___PolicySetting] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "team_label", b"team_label", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "settings", b"settings", "team_label", b"team_label", "uid", b"uid", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClusterSpec: _TypeAlias = ClusterSpec  # noqa: Y015
+
+@_typing.final
+class PolicySetting(_message.Message):
+    """One setting of the policy, and where it was given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    FROM_HUB_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Such as `optimize_for` or `rates.accelerators.H100`."""
+    value: _builtins.str
+    source: _builtins.str
+    """Such as a file's path, an annotation or the hub's address."""
+    from_hub: _builtins.bool
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        value: _builtins.str = ...,
+        source: _builtins.str = ...,
+        from_hub: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_hub", b"from_hub", "key", b"key", "source", b"source", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PolicySetting: _TypeAlias = PolicySetting  # noqa: Y015

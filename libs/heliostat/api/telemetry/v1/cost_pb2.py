@@ -24,39 +24,40 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from heliostat.api.telemetry.v1 import cluster_info_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cluster__info__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/telemetry/v1/cost.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8b\x01\n\tCostEntry\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x36\n\x08\x61\x63tivity\x18\x02 \x01(\x0e\x32$.heliostat.api.telemetry.v1.Activity\x12\x12\n\nnode_hours\x18\x03 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x11\n\testimated\x18\x05 \x01(\x08\"\xb6\x02\n\x0bOwnerCharge\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x36\n\x08\x61\x63tivity\x18\x02 \x01(\x0e\x32$.heliostat.api.telemetry.v1.Activity\x12\x11\n\testimated\x18\x03 \x01(\x08\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x13\n\x0bray_cluster\x18\x05 \x01(\t\x12\x0c\n\x04team\x18\x06 \x01(\t\x12\x0b\n\x03\x61pp\x18\x07 \x01(\t\x12\x12\n\nnode_hours\x18\x08 \x01(\x01\x12\x0c\n\x04\x63ost\x18\t \x01(\x01\x12\x14\n\x0csampled_cost\x18\n \x01(\x01\x12\x11\n\tcpu_hours\x18\x0b \x01(\x01\x12\x11\n\tgpu_hours\x18\x0c \x01(\x01\x12\x19\n\x11unused_node_hours\x18\r \x01(\x01\x12\x13\n\x0bunused_cost\x18\x0e \x01(\x01\"\xd9\x01\n\tCostGroup\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.GroupKind\x12\x12\n\nnode_hours\x18\x04 \x01(\x01\x12\x11\n\tcpu_hours\x18\x05 \x01(\x01\x12\x11\n\tgpu_hours\x18\x06 \x01(\x01\x12\x16\n\x0e\x65stimated_cost\x18\x07 \x01(\x01\x12\x14\n\x0csampled_cost\x18\x08 \x01(\x01\x12\x13\n\x0bshared_cost\x18\t \x01(\x01\"i\n\tTimeRange\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x01\n\nCostPeriod\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x38\n\x07\x63harges\x18\x03 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.OwnerCharge\"t\n\x11RecordCostRequest\x12\x37\n\x07periods\x18\x01 \x03(\x0b\x32&.heliostat.api.telemetry.v1.CostPeriod\x12\x14\n\x0c\x63luster_name\x18\x02 \x01(\t\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\"\x14\n\x12RecordCostResponse\"\xe0\x01\n\x0eGetCostRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnode_type\x18\x03 \x01(\t\x12\x35\n\x08group_by\x18\x04 \x01(\x0e\x32#.heliostat.api.telemetry.v1.GroupBy\x12\x12\n\nshare_idle\x18\x05 \x01(\x08\x12\x12\n\nmax_groups\x18\x06 \x01(\x05\"\xae\x03\n\x0fGetCostResponse\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x12\n\nnode_hours\x18\x03 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x16\n\x0e\x65stimated_cost\x18\x05 \x01(\x01\x12\x15\n\rprorated_cost\x18\x06 \x01(\x01\x12-\n\nunrecorded\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x04gaps\x18\x08 \x03(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x35\n\x06groups\x18\t \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostGroup\x12\x14\n\x0csampled_cost\x18\n \x01(\x01\x12\x19\n\x11unattributed_cost\x18\x0b \x01(\x01\x12\x10\n\x08\x63urrency\x18\x0c \x01(\t*\xe9\x02\n\x08\x41\x63tivity\x12\x18\n\x14\x41\x43TIVITY_UNSPECIFIED\x10\x00\x12\x15\n\x11\x41\x43TIVITY_STARTING\x10\x01\x12\x11\n\rACTIVITY_BUSY\x10\x02\x12\x11\n\rACTIVITY_HEAD\x10\x03\x12\x19\n\x15\x41\x43TIVITY_IDLE_MINIMUM\x10\x04\x12\x17\n\x13\x41\x43TIVITY_IDLE_SPARE\x10\x05\x12\x19\n\x15\x41\x43TIVITY_IDLE_TIMEOUT\x10\x06\x12\x16\n\x12\x41\x43TIVITY_IDLE_GANG\x10\x07\x12\x19\n\x15\x41\x43TIVITY_IDLE_OBJECTS\x10\x08\x12\x1b\n\x17\x41\x43TIVITY_IDLE_REQUESTED\x10\t\x12\x19\n\x15\x41\x43TIVITY_IDLE_REPLICA\x10\n\x12\x19\n\x15\x41\x43TIVITY_IDLE_LEAVING\x10\x0b\x12\x17\n\x13\x41\x43TIVITY_IDLE_OTHER\x10\x0c\x12\x18\n\x14\x41\x43TIVITY_IDLE_UNUSED\x10\r*\x88\x01\n\x07GroupBy\x12\x18\n\x14GROUP_BY_UNSPECIFIED\x10\x00\x12\x10\n\x0cGROUP_BY_JOB\x10\x01\x12\x11\n\rGROUP_BY_TEAM\x10\x02\x12\x10\n\x0cGROUP_BY_APP\x10\x03\x12\x16\n\x12GROUP_BY_NODE_TYPE\x10\x04\x12\x14\n\x10GROUP_BY_CLUSTER\x10\x05*\xb5\x01\n\tGroupKind\x12\x1a\n\x16GROUP_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10GROUP_KIND_NAMED\x10\x01\x12\x16\n\x12GROUP_KIND_SMALLER\x10\x02\x12\x13\n\x0fGROUP_KIND_NONE\x10\x03\x12\x1b\n\x17GROUP_KIND_UNATTRIBUTED\x10\x04\x12\x13\n\x0fGROUP_KIND_IDLE\x10\x05\x12\x17\n\x13GROUP_KIND_OVERHEAD\x10\x06\x32\xde\x01\n\x0b\x43ostService\x12k\n\nRecordCost\x12-.heliostat.api.telemetry.v1.RecordCostRequest\x1a..heliostat.api.telemetry.v1.RecordCostResponse\x12\x62\n\x07GetCost\x12*.heliostat.api.telemetry.v1.GetCostRequest\x1a+.heliostat.api.telemetry.v1.GetCostResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%heliostat/api/telemetry/v1/cost.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\"\x8b\x01\n\tCostEntry\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x36\n\x08\x61\x63tivity\x18\x02 \x01(\x0e\x32$.heliostat.api.telemetry.v1.Activity\x12\x12\n\nnode_hours\x18\x03 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x11\n\testimated\x18\x05 \x01(\x08\"\xb6\x02\n\x0bOwnerCharge\x12\x11\n\tnode_type\x18\x01 \x01(\t\x12\x36\n\x08\x61\x63tivity\x18\x02 \x01(\x0e\x32$.heliostat.api.telemetry.v1.Activity\x12\x11\n\testimated\x18\x03 \x01(\x08\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x13\n\x0bray_cluster\x18\x05 \x01(\t\x12\x0c\n\x04team\x18\x06 \x01(\t\x12\x0b\n\x03\x61pp\x18\x07 \x01(\t\x12\x12\n\nnode_hours\x18\x08 \x01(\x01\x12\x0c\n\x04\x63ost\x18\t \x01(\x01\x12\x14\n\x0csampled_cost\x18\n \x01(\x01\x12\x11\n\tcpu_hours\x18\x0b \x01(\x01\x12\x11\n\tgpu_hours\x18\x0c \x01(\x01\x12\x19\n\x11unused_node_hours\x18\r \x01(\x01\x12\x13\n\x0bunused_cost\x18\x0e \x01(\x01\"\x93\x02\n\tCostGroup\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.GroupKind\x12\x12\n\nnode_hours\x18\x04 \x01(\x01\x12\x11\n\tcpu_hours\x18\x05 \x01(\x01\x12\x11\n\tgpu_hours\x18\x06 \x01(\x01\x12\x16\n\x0e\x65stimated_cost\x18\x07 \x01(\x01\x12\x14\n\x0csampled_cost\x18\x08 \x01(\x01\x12\x13\n\x0bshared_cost\x18\t \x01(\x01\x12\x38\n\x07\x63luster\x18\n \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\"i\n\tTimeRange\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x01\n\nCostPeriod\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x38\n\x07\x63harges\x18\x03 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.OwnerCharge\"t\n\x11RecordCostRequest\x12\x37\n\x07periods\x18\x01 \x03(\x0b\x32&.heliostat.api.telemetry.v1.CostPeriod\x12\x14\n\x0c\x63luster_name\x18\x02 \x01(\t\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\"\x14\n\x12RecordCostResponse\"\x84\x02\n\x0eGetCostRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnode_type\x18\x03 \x01(\t\x12\x35\n\x08group_by\x18\x04 \x01(\x0e\x32#.heliostat.api.telemetry.v1.GroupBy\x12\x12\n\nshare_idle\x18\x05 \x01(\x08\x12\x12\n\nmax_groups\x18\x06 \x01(\x05\x12\x11\n\tnamespace\x18\x07 \x01(\t\x12\x0f\n\x07\x63luster\x18\x08 \x01(\t\"\xc0\x03\n\x0fGetCostResponse\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x12\n\nnode_hours\x18\x03 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\x12\x16\n\x0e\x65stimated_cost\x18\x05 \x01(\x01\x12\x15\n\rprorated_cost\x18\x06 \x01(\x01\x12-\n\nunrecorded\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x04gaps\x18\x08 \x03(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x35\n\x06groups\x18\t \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostGroup\x12\x14\n\x0csampled_cost\x18\n \x01(\x01\x12\x19\n\x11unattributed_cost\x18\x0b \x01(\x01\x12\x10\n\x08\x63urrency\x18\x0c \x01(\t\x12\x10\n\x08warnings\x18\r \x03(\t*\xe9\x02\n\x08\x41\x63tivity\x12\x18\n\x14\x41\x43TIVITY_UNSPECIFIED\x10\x00\x12\x15\n\x11\x41\x43TIVITY_STARTING\x10\x01\x12\x11\n\rACTIVITY_BUSY\x10\x02\x12\x11\n\rACTIVITY_HEAD\x10\x03\x12\x19\n\x15\x41\x43TIVITY_IDLE_MINIMUM\x10\x04\x12\x17\n\x13\x41\x43TIVITY_IDLE_SPARE\x10\x05\x12\x19\n\x15\x41\x43TIVITY_IDLE_TIMEOUT\x10\x06\x12\x16\n\x12\x41\x43TIVITY_IDLE_GANG\x10\x07\x12\x19\n\x15\x41\x43TIVITY_IDLE_OBJECTS\x10\x08\x12\x1b\n\x17\x41\x43TIVITY_IDLE_REQUESTED\x10\t\x12\x19\n\x15\x41\x43TIVITY_IDLE_REPLICA\x10\n\x12\x19\n\x15\x41\x43TIVITY_IDLE_LEAVING\x10\x0b\x12\x17\n\x13\x41\x43TIVITY_IDLE_OTHER\x10\x0c\x12\x18\n\x14\x41\x43TIVITY_IDLE_UNUSED\x10\r*\xa0\x01\n\x07GroupBy\x12\x18\n\x14GROUP_BY_UNSPECIFIED\x10\x00\x12\x10\n\x0cGROUP_BY_JOB\x10\x01\x12\x11\n\rGROUP_BY_TEAM\x10\x02\x12\x10\n\x0cGROUP_BY_APP\x10\x03\x12\x16\n\x12GROUP_BY_NODE_TYPE\x10\x04\x12\x14\n\x10GROUP_BY_CLUSTER\x10\x05\x12\x16\n\x12GROUP_BY_NAMESPACE\x10\x06*\xb5\x01\n\tGroupKind\x12\x1a\n\x16GROUP_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10GROUP_KIND_NAMED\x10\x01\x12\x16\n\x12GROUP_KIND_SMALLER\x10\x02\x12\x13\n\x0fGROUP_KIND_NONE\x10\x03\x12\x1b\n\x17GROUP_KIND_UNATTRIBUTED\x10\x04\x12\x13\n\x0fGROUP_KIND_IDLE\x10\x05\x12\x17\n\x13GROUP_KIND_OVERHEAD\x10\x06\x32\xde\x01\n\x0b\x43ostService\x12k\n\nRecordCost\x12-.heliostat.api.telemetry.v1.RecordCostRequest\x1a..heliostat.api.telemetry.v1.RecordCostResponse\x12\x62\n\x07GetCost\x12*.heliostat.api.telemetry.v1.GetCostRequest\x1a+.heliostat.api.telemetry.v1.GetCostResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.telemetry.v1.cost_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACTIVITY']._serialized_start=1900
-  _globals['_ACTIVITY']._serialized_end=2261
-  _globals['_GROUPBY']._serialized_start=2264
-  _globals['_GROUPBY']._serialized_end=2400
-  _globals['_GROUPKIND']._serialized_start=2403
-  _globals['_GROUPKIND']._serialized_end=2584
-  _globals['_COSTENTRY']._serialized_start=135
-  _globals['_COSTENTRY']._serialized_end=274
-  _globals['_OWNERCHARGE']._serialized_start=277
-  _globals['_OWNERCHARGE']._serialized_end=587
-  _globals['_COSTGROUP']._serialized_start=590
-  _globals['_COSTGROUP']._serialized_end=807
-  _globals['_TIMERANGE']._serialized_start=809
-  _globals['_TIMERANGE']._serialized_end=914
-  _globals['_COSTPERIOD']._serialized_start=917
-  _globals['_COSTPERIOD']._serialized_end=1097
-  _globals['_RECORDCOSTREQUEST']._serialized_start=1099
-  _globals['_RECORDCOSTREQUEST']._serialized_end=1215
-  _globals['_RECORDCOSTRESPONSE']._serialized_start=1217
-  _globals['_RECORDCOSTRESPONSE']._serialized_end=1237
-  _globals['_GETCOSTREQUEST']._serialized_start=1240
-  _globals['_GETCOSTREQUEST']._serialized_end=1464
-  _globals['_GETCOSTRESPONSE']._serialized_start=1467
-  _globals['_GETCOSTRESPONSE']._serialized_end=1897
-  _globals['_COSTSERVICE']._serialized_start=2587
-  _globals['_COSTSERVICE']._serialized_end=2809
+  _globals['_ACTIVITY']._serialized_start=2059
+  _globals['_ACTIVITY']._serialized_end=2420
+  _globals['_GROUPBY']._serialized_start=2423
+  _globals['_GROUPBY']._serialized_end=2583
+  _globals['_GROUPKIND']._serialized_start=2586
+  _globals['_GROUPKIND']._serialized_end=2767
+  _globals['_COSTENTRY']._serialized_start=182
+  _globals['_COSTENTRY']._serialized_end=321
+  _globals['_OWNERCHARGE']._serialized_start=324
+  _globals['_OWNERCHARGE']._serialized_end=634
+  _globals['_COSTGROUP']._serialized_start=637
+  _globals['_COSTGROUP']._serialized_end=912
+  _globals['_TIMERANGE']._serialized_start=914
+  _globals['_TIMERANGE']._serialized_end=1019
+  _globals['_COSTPERIOD']._serialized_start=1022
+  _globals['_COSTPERIOD']._serialized_end=1202
+  _globals['_RECORDCOSTREQUEST']._serialized_start=1204
+  _globals['_RECORDCOSTREQUEST']._serialized_end=1320
+  _globals['_RECORDCOSTRESPONSE']._serialized_start=1322
+  _globals['_RECORDCOSTRESPONSE']._serialized_end=1342
+  _globals['_GETCOSTREQUEST']._serialized_start=1345
+  _globals['_GETCOSTREQUEST']._serialized_end=1605
+  _globals['_GETCOSTRESPONSE']._serialized_start=1608
+  _globals['_GETCOSTRESPONSE']._serialized_end=2056
+  _globals['_COSTSERVICE']._serialized_start=2770
+  _globals['_COSTSERVICE']._serialized_end=2992
 # @@protoc_insertion_point(module_scope)

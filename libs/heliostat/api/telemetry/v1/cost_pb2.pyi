@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -100,6 +101,8 @@ class _GroupByEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GroupBy.Value
     """The Ray Serve application."""
     GROUP_BY_NODE_TYPE: _GroupBy.ValueType  # 4
     GROUP_BY_CLUSTER: _GroupBy.ValueType  # 5
+    GROUP_BY_NAMESPACE: _GroupBy.ValueType  # 6
+    """Only on a hub."""
 
 class GroupBy(_GroupBy, metaclass=_GroupByEnumTypeWrapper):
     """What the rows of a report are."""
@@ -111,6 +114,8 @@ GROUP_BY_APP: GroupBy.ValueType  # 3
 """The Ray Serve application."""
 GROUP_BY_NODE_TYPE: GroupBy.ValueType  # 4
 GROUP_BY_CLUSTER: GroupBy.ValueType  # 5
+GROUP_BY_NAMESPACE: GroupBy.ValueType  # 6
+"""Only on a hub."""
 Global___GroupBy: _TypeAlias = GroupBy  # noqa: Y015
 
 class _GroupKind:
@@ -271,6 +276,7 @@ class CostGroup(_message.Message):
     ESTIMATED_COST_FIELD_NUMBER: _builtins.int
     SAMPLED_COST_FIELD_NUMBER: _builtins.int
     SHARED_COST_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cost: _builtins.float
     kind: Global___GroupKind.ValueType
@@ -286,6 +292,10 @@ class CostGroup(_message.Message):
     """The part of `cost` that is for tasks, of which Heliostat sees only samples."""
     shared_cost: _builtins.float
     """The part of `cost` that `share_idle` has added."""
+    @_builtins.property
+    def cluster(self) -> _cluster_info_pb2.ClusterInfo:
+        """On a hub, for a row that is a cluster or a job."""
+
     def __init__(
         self,
         *,
@@ -298,10 +308,11 @@ class CostGroup(_message.Message):
         estimated_cost: _builtins.float = ...,
         sampled_cost: _builtins.float = ...,
         shared_cost: _builtins.float = ...,
+        cluster: _cluster_info_pb2.ClusterInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "cpu_hours", b"cpu_hours", "estimated_cost", b"estimated_cost", "gpu_hours", b"gpu_hours", "kind", b"kind", "name", b"name", "node_hours", b"node_hours", "sampled_cost", b"sampled_cost", "shared_cost", b"shared_cost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cost", b"cost", "cpu_hours", b"cpu_hours", "estimated_cost", b"estimated_cost", "gpu_hours", b"gpu_hours", "kind", b"kind", "name", b"name", "node_hours", b"node_hours", "sampled_cost", b"sampled_cost", "shared_cost", b"shared_cost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -428,6 +439,8 @@ class GetCostRequest(_message.Message):
     GROUP_BY_FIELD_NUMBER: _builtins.int
     SHARE_IDLE_FIELD_NUMBER: _builtins.int
     MAX_GROUPS_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     node_type: _builtins.str
     """Only this node type, if set."""
     group_by: Global___GroupBy.ValueType
@@ -436,6 +449,10 @@ class GetCostRequest(_message.Message):
     """Spread the idle cost and the overhead over the other groups. It needs `group_by`."""
     max_groups: _builtins.int
     """The most jobs, teams or apps to name. The others become one group. 0 means 20,000, the limit."""
+    namespace: _builtins.str
+    """Only on a hub."""
+    cluster: _builtins.str
+    """Only on a hub, as in `HubService`."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Absent means the beginning of the record."""
@@ -453,10 +470,12 @@ class GetCostRequest(_message.Message):
         group_by: Global___GroupBy.ValueType = ...,
         share_idle: _builtins.bool = ...,
         max_groups: _builtins.int = ...,
+        namespace: _builtins.str = ...,
+        cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "group_by", b"group_by", "max_groups", b"max_groups", "node_type", b"node_type", "share_idle", b"share_idle", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "end_time", b"end_time", "group_by", b"group_by", "max_groups", b"max_groups", "namespace", b"namespace", "node_type", b"node_type", "share_idle", b"share_idle", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -480,6 +499,7 @@ class GetCostResponse(_message.Message):
     SAMPLED_COST_FIELD_NUMBER: _builtins.int
     UNATTRIBUTED_COST_FIELD_NUMBER: _builtins.int
     CURRENCY_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     node_hours: _builtins.float
     cost: _builtins.float
     estimated_cost: _builtins.float
@@ -514,6 +534,10 @@ class GetCostResponse(_message.Message):
     def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostGroup]:
         """With `group_by`. They add up to `cost`. The named ones come first, the most expensive on top."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """On a hub: how the sums may fall short, as when a cluster has stopped reporting."""
+
     def __init__(
         self,
         *,
@@ -529,10 +553,11 @@ class GetCostResponse(_message.Message):
         sampled_cost: _builtins.float = ...,
         unattributed_cost: _builtins.float = ...,
         currency: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["range", b"range", "unrecorded", b"unrecorded"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "currency", b"currency", "entries", b"entries", "estimated_cost", b"estimated_cost", "gaps", b"gaps", "groups", b"groups", "node_hours", b"node_hours", "prorated_cost", b"prorated_cost", "range", b"range", "sampled_cost", b"sampled_cost", "unattributed_cost", b"unattributed_cost", "unrecorded", b"unrecorded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "currency", b"currency", "entries", b"entries", "estimated_cost", b"estimated_cost", "gaps", b"gaps", "groups", b"groups", "node_hours", b"node_hours", "prorated_cost", b"prorated_cost", "range", b"range", "sampled_cost", b"sampled_cost", "unattributed_cost", b"unattributed_cost", "unrecorded", b"unrecorded", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

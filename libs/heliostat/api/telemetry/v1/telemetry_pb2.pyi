@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
 from heliostat.api.reason.v1 import reason_pb2 as _reason_pb2
+from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -93,6 +94,7 @@ class Event(_message.Message):
     FROM_STATE_FIELD_NUMBER: _builtins.int
     TO_STATE_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique, and chosen by the sender. Up to 128 characters."""
     kind: Global___EventKind.ValueType
@@ -111,6 +113,10 @@ class Event(_message.Message):
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
+    @_builtins.property
+    def cluster(self) -> _cluster_info_pb2.ClusterInfo:
+        """Set by a hub, in the events that it lists."""
+
     def __init__(
         self,
         *,
@@ -125,10 +131,11 @@ class Event(_message.Message):
         from_state: _instances_pb2.InstanceState.ValueType = ...,
         to_state: _instances_pb2.InstanceState.ValueType = ...,
         traceparent: _builtins.str = ...,
+        cluster: _cluster_info_pb2.ClusterInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "reason", b"reason", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "decision_id", b"decision_id", "from_state", b"from_state", "id", b"id", "instance_id", b"instance_id", "kind", b"kind", "node_type", b"node_type", "reason", b"reason", "time", b"time", "to_state", b"to_state", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "count", b"count", "decision_id", b"decision_id", "from_state", b"from_state", "id", b"id", "instance_id", b"instance_id", "kind", b"kind", "node_type", b"node_type", "reason", b"reason", "time", b"time", "to_state", b"to_state", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -198,6 +205,8 @@ class ListEventsRequest(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """0 means 100. More than 1,000 means 1,000."""
     page_token: _builtins.str
@@ -205,6 +214,10 @@ class ListEventsRequest(_message.Message):
     decision_id: _builtins.str
     node_type: _builtins.str
     instance_id: _builtins.str
+    namespace: _builtins.str
+    """Only on a hub."""
+    cluster: _builtins.str
+    """Only on a hub, as in `HubService`."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Inclusive."""
@@ -224,10 +237,12 @@ class ListEventsRequest(_message.Message):
         instance_id: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        namespace: _builtins.str = ...,
+        cluster: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "end_time", b"end_time", "instance_id", b"instance_id", "kind", b"kind", "node_type", b"node_type", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "decision_id", b"decision_id", "end_time", b"end_time", "instance_id", b"instance_id", "kind", b"kind", "namespace", b"namespace", "node_type", b"node_type", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
