@@ -118,6 +118,17 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
+class PolicySetting:
+    """One setting of the policy in words, and where it was given."""
+
+    key: str
+    """Such as `optimize_for` or `rates.accelerators.H100`."""
+    value: str
+    source: str
+    from_hub: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class ProviderTraits:
     """What a plan has to know about a kind of provider. `heliostat.providers` has the values."""
 
@@ -169,6 +180,13 @@ class ClusterSpec:
     """The value of the RayCluster's label `policy.team_key`."""
     namespace: str = ""
     """That of a RayCluster, if its manifest states one."""
+    uid: str = ""
+    """That of a live RayCluster."""
+    owner_kind: str = ""
+    """`RayJob` or `RayService`, if the operator made the RayCluster for one."""
+    owner_name: str = ""
+    settings: tuple[PolicySetting, ...] = field(default=(), compare=False)
+    """For `status`. Two specs are equal wherever their policies were written."""
 
     @property
     def team(self) -> str:

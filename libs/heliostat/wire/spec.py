@@ -3,7 +3,7 @@
 from heliostat.api.instances.v1 import spec_pb2
 from heliostat.model.resize import ResizeLimits
 from heliostat.model.resources import to_fixed, to_floats
-from heliostat.model.spec import ClusterSpec, IdleTermination, NodeType, Source
+from heliostat.model.spec import ClusterSpec, IdleTermination, NodeType, PolicySetting, Source
 from heliostat.providers import traits_of
 from heliostat.wire.hardware import read_hardware, write_hardware
 from heliostat.wire.policy import read_policy, write_policy
@@ -34,7 +34,18 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         set_aside=spec.set_aside,
         idle_termination=_write_idle_termination(spec.idle_termination),
         team_label=spec.team_label,
+        uid=spec.uid,
+        owner_kind=spec.owner_kind,
+        owner_name=spec.owner_name,
+        settings=write_settings(spec),
     )
+
+
+def write_settings(spec: ClusterSpec) -> list[spec_pb2.PolicySetting]:
+    return [
+        spec_pb2.PolicySetting(key=x.key, value=x.value, source=x.source, from_hub=x.from_hub)
+        for x in spec.settings
+    ]
 
 
 def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
@@ -53,6 +64,12 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         set_aside=tuple(message.set_aside),
         idle_termination=_read_idle_termination(message),
         team_label=message.team_label,
+        uid=message.uid,
+        owner_kind=message.owner_kind,
+        owner_name=message.owner_name,
+        settings=tuple(
+            PolicySetting(x.key, x.value, x.source, x.from_hub) for x in message.settings
+        ),
     )
 
 

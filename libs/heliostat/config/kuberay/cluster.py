@@ -10,6 +10,7 @@ from heliostat.config.kuberay.idle_termination import read_idle_termination
 from heliostat.config.kuberay.in_place_resize import with_resize_limits
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
 from heliostat.config.kuberay.operator import OperatorRules, variables
+from heliostat.config.kuberay.owner import owner_of
 from heliostat.config.kuberay.quantity import parse_quantity
 from heliostat.config.kuberay.ray_differences import RAY_FAILS
 from heliostat.config.kuberay.schema import HEAD_GROUP, CrdSpec, GroupSpec, Metadata, WorkerGroup
@@ -58,9 +59,13 @@ def cluster_config(document: Document) -> Config:
     diagnostics += faults
     options = cluster.autoscaler_options
     idle_s = options.idle_timeout_seconds
+    owner_kind, owner_name = owner_of(document)
     cluster_spec = ClusterSpec(
         name=name,
         namespace=metadata.namespace,
+        uid=(metadata.uid or "") if kind_of(document) == "RayCluster" else "",
+        owner_kind=owner_kind,
+        owner_name=owner_name,
         provider_type=KUBERAY_PROVIDER,
         traits=traits_of(KUBERAY_PROVIDER),
         node_types=node_types,

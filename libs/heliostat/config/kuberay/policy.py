@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from heliostat.config.diagnostics import Diagnostic, DiagnosticCode
 from heliostat.config.kuberay.manifest import cluster_spec_of, kind_of
+from heliostat.config.kuberay.owner import ORIGIN_KIND_LABEL
 from heliostat.config.parsing.document import Document
 from heliostat.config.policy_sources import (
     POLICY_ANNOTATION,
@@ -115,5 +116,5 @@ def _options(document: Document) -> Document:
 
 def _origin(document: Document) -> object:
     """The kind that the user wrote, also for a RayCluster that the operator has made from it."""
-    label = document.part("metadata", "labels", "ray.io/originated-from-crd")
+    label = document.part("metadata", "labels", ORIGIN_KIND_LABEL)
     return label.data or kind_of(document)

@@ -56,6 +56,7 @@ class Metadata(_CrdModel):
     name: Name | None = None
     generate_name: Name | None = None
     namespace: str = ""
+    uid: Name | None = None
 
 
 class Requirements(_CrdModel):
