@@ -23,5 +23,5 @@ def traits_of(provider_type: str) -> ProviderTraits:
     return _TRAITS.get(provider_type, ProviderTraits())
 
 
-def empty_spec(name: str, provider_type: str) -> ClusterSpec:
-    return ClusterSpec(name, provider_type, traits=traits_of(provider_type))
+def empty_spec(name: str, provider_type: str, namespace: str = "") -> ClusterSpec:
+    return ClusterSpec(name, provider_type, traits=traits_of(provider_type), namespace=namespace)

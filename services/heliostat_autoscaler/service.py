@@ -15,6 +15,7 @@ from heliostat.feeds.fleet import FleetFeed
 from heliostat.feeds.gcs_access import GcsAccess
 from heliostat.feeds.snapshot import SnapshotFeed
 from heliostat.observability.conditions import Conditions
+from heliostat.observability.metrics_server import serving
 from heliostat.rpc.address import Address
 from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.channel import Peer
@@ -22,12 +23,13 @@ from heliostat_autoscaler.explain import explain
 from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.leader_election import LeaderElection
 from heliostat_autoscaler.loop import Loop
+from heliostat_autoscaler.reporting.cluster_labels import WithClusterLabels
 from heliostat_autoscaler.reporting.cost_meter import CostReporter
 from heliostat_autoscaler.reporting.cost_metrics import CostMetrics
 from heliostat_autoscaler.reporting.driver_log import DriverLines
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
-from heliostat_autoscaler.reporting.metrics_server import MetricsGuard, serving
+from heliostat_autoscaler.reporting.metrics_guard import RayMetricsGuard
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.reporting.status import status_message
 from heliostat_autoscaler.savings import SavingsFinder
@@ -60,7 +62,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
         self._savings = SavingsFinder(self._rounds, state, telemetry, clock)
         self._metrics_address = metrics_address
-        self._metrics_guard = MetricsGuard(GcsAccess(state), metrics_tokens)
+        self._metrics_guard = RayMetricsGuard(GcsAccess(state), metrics_tokens)
         self._ray_status = RayStatusReporter(
             state, str(metrics_address) if metrics_address else None
         )
@@ -107,9 +109,13 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def _serve_metrics(self, address: Address) -> None:
         """A port that is taken does not stop scaling. It is tried again until it is free."""
         costs = CostMetrics(self._rounds, self._cost_reporter, self._clock)
+        metrics = WithClusterLabels(self._rounds, self._metrics, costs)
+        # As in Ray, any address but loopback means all interfaces.
+        if not address.is_loopback:
+            address = address._replace(host="::" if ":" in address.host else "0.0.0.0")
         while True:
             try:
-                async with serving(address, self._metrics_guard, self._metrics, costs):
+                async with serving(address, self._metrics_guard, metrics):
                     self._conditions.report("metrics", None)
                     await asyncio.Event().wait()
             except OSError as error:

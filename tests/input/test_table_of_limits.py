@@ -45,7 +45,7 @@ CONSTANTS = {
     "Size of a health check": RPC + "interceptor:MAX_HEALTH_REQUEST_BYTES",
     "Connections to a server": RPC + "listener:MAX_CONNECTIONS",
     "Connections to the health-only port": RPC + "listener:MAX_HEALTH_CONNECTIONS",
-    "Connections to the metrics port": REPORTING + "metrics_server:MAX_CONNECTIONS",
+    "Connections to the metrics port": "heliostat.observability.metrics_server:MAX_CONNECTIONS",
     "Time until a new connection speaks gRPC": RPC + "listener:HANDSHAKE_TIMEOUT_S",
     "Time for which a connection has no call": RPC + "listener:IDLE_TIMEOUT_S",
     "Calls at once on one connection": RPC + "listener:MAX_CALLS_PER_CONNECTION",

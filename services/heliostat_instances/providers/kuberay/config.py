@@ -28,7 +28,7 @@ class RayClusterConfig:
 
     def __init__(self, namespace: str, name: str, policy: Path | None = None) -> None:
         self.namespace, self.name = namespace, name
-        self.initial = Config(empty_spec(name, KUBERAY_PROVIDER))
+        self.initial = Config(empty_spec(name, KUBERAY_PROVIDER, namespace))
         self.check_uid: Callable[[str], None] = lambda uid: None
         """It sees the uid of each RayCluster first, and raises if that is another cluster's."""
         self._policy_path = policy

@@ -5,19 +5,16 @@ The server in `prometheus_client` has neither, and keeps a thread for each idle 
 
 import asyncio
 import contextlib
-import os
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from typing import Protocol
 
 import h11
 import structlog
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.registry import Collector
 
-from heliostat.feeds.gcs_access import GcsAccess
 from heliostat.rpc.address import Address
-from heliostat.rpc.permissions import carries
 
 log = structlog.get_logger()
 
@@ -25,47 +22,24 @@ MAX_CONNECTIONS = 64
 _REQUEST_TIMEOUT_S = 30.0
 
 _Answer = tuple[int, list[tuple[str, str]], bytes]
-_REFUSAL: _Answer = (
-    401,
-    [("WWW-Authenticate", "Bearer")],
-    b"Ray's token authentication is on. Send `Authorization: Bearer TOKEN` with Ray's token, "
-    b"or with one of Heliostat's.\n",
-)
 
 
-@dataclass(frozen=True, slots=True)
-class MetricsGuard:
-    """Wants a token whenever Ray 2.61's own metrics ports do."""
-
-    gcs: GcsAccess
-    known_tokens: Callable[[], Sequence[str | None]]
-
-    async def admits(self, authorization: str) -> bool:
-        if os.environ.get("RAY_AUTH_SKIP_METRICS", "").lower() in ("1", "true"):
-            return True
-        if any(carries(authorization, token) for token in self.known_tokens()):
-            return True
-        is_on_here = os.environ.get("RAY_AUTH_MODE", "").lower() == "token"
-        if not (is_on_here or await self.gcs.wants_token()):
-            return True
-        scheme, _, token = authorization.partition(" ")
-        return scheme == "Bearer" and await self.gcs.takes(token)
+class MetricsGuard(Protocol):
+    async def refusal(self, authorization: str) -> str | None:
+        """Why a caller with this `Authorization` header may not scrape, or None if it may."""
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    advertised: Address, guard: MetricsGuard, *collectors: Collector
+    address: Address, guard: MetricsGuard, *collectors: Collector
 ) -> AsyncIterator[None]:
-    """Serve on the advertised port. As in Ray, any address but loopback means all interfaces."""
-    everywhere = "::" if ":" in advertised.host else "0.0.0.0"
-    host = advertised.host if advertised.is_loopback else everywhere
+    """Raises `OSError` if the port cannot be had. The collectors are called on another thread."""
+    host = address.host
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    bound = socket.create_server(
-        (host, advertised.port), family=family, dualstack_ipv6=host == "::"
-    )
+    bound = socket.create_server((host, address.port), family=family, dualstack_ipv6=host == "::")
     scrapes = _Scrapes(guard, collectors)
     server = await asyncio.start_server(scrapes.accept, sock=bound, backlog=MAX_CONNECTIONS)
-    log.info("serving_metrics", address=str(advertised))
+    log.info("serving_metrics", address=str(address))
     try:
         yield
     finally:
@@ -122,8 +96,8 @@ class _Scrapes:
         }
         # Ray takes its own header too, for proxies that use the usual one themselves.
         offered = environ.get("HTTP_AUTHORIZATION") or environ.get("HTTP_X_RAY_AUTHORIZATION", "")
-        if not await self._guard.admits(offered):
-            return _REFUSAL
+        if refusal := await self._guard.refusal(offered):
+            return 401, [("WWW-Authenticate", "Bearer")], f"{refusal}\n".encode()
         path, _, query = request.target.decode().partition("?")
         environ.update(REQUEST_METHOD=request.method.decode(), PATH_INFO=path, QUERY_STRING=query)
         started: list[tuple[str, list[tuple[str, str]]]] = []
