@@ -5,6 +5,7 @@ How a cluster's other services reach the hub, through its telemetry service."""
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
@@ -28,13 +29,22 @@ class RecordStatusRequest(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     SAVINGS_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def cluster(self) -> _cluster_info_pb2.ClusterInfo: ...
+    def cluster(self) -> _cluster_info_pb2.ClusterInfo:
+        """As much of it as is known."""
+
     @_builtins.property
-    def status(self) -> _autoscaler_pb2.Status: ...
+    def status(self) -> _autoscaler_pb2.Status:
+        """Required. At most 64 KiB."""
+
     @_builtins.property
     def savings(self) -> _savings_pb2.ListSavingsResponse:
-        """Absent if they have not been worked out again since the last call."""
+        """Absent until they have been worked out. At most 64 KiB."""
+
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """What the caller metered before this time was of another cluster."""
 
     def __init__(
         self,
@@ -42,10 +52,11 @@ class RecordStatusRequest(_message.Message):
         cluster: _cluster_info_pb2.ClusterInfo | None = ...,
         status: _autoscaler_pb2.Status | None = ...,
         savings: _savings_pb2.ListSavingsResponse | None = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "since_time", b"since_time", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "since_time", b"since_time", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
