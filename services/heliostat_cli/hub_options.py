@@ -1,10 +1,13 @@
 """The flags that say how to reach a hub. Servers and the commands that ask a hub share them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from heliostat_cli.options import SecurityOptions
 
 if TYPE_CHECKING:
     from heliostat.rpc.hub_connection import HubConnection
@@ -39,7 +42,19 @@ class HubOptions:
         ),
     ] = False
 
-    def hub_connection(self, address: str) -> "HubConnection":
-        from heliostat.rpc.hub_connection import HubConnection
+    def hub_connection(
+        self, address: str, client: SecurityOptions | None = None
+    ) -> "HubConnection":
+        """A command that asks a hub passes its own flags as `client`, to fall back on.
 
-        return HubConnection(address, self.hub_token_file, self.hub_ca, self.hub_plaintext)
+        A server never does: its token controls its cluster, and a hub must not learn it.
+        """
+        from heliostat.rpc.hub_connection import TOKEN_VARIABLE, HubConnection
+
+        token_file, variable, ca_file = self.hub_token_file, TOKEN_VARIABLE, self.hub_ca
+        if client and not (token_file or os.environ.get(variable)):
+            token_file, variable = client.token_file, "HELIOSTAT_TOKEN"
+        # With a certificate beside it, the CA is that of a cluster's own services.
+        if client and not (ca_file or client.tls_cert or self.hub_plaintext):
+            ca_file = client.tls_ca
+        return HubConnection(address, token_file, ca_file, self.hub_plaintext, variable)

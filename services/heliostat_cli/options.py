@@ -86,7 +86,7 @@ TlsKey = Annotated[
 TlsCa = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE", envvar="HELIOSTAT_TLS_CA", help="The CA that signs the other side's."
+        metavar="FILE", envvar="HELIOSTAT_TLS_CA", help="The CA that signs the other side's certificate. A hub's client needs only this."
     ),
 ]
 
@@ -128,9 +128,10 @@ class SecurityOptions:
         token = given_token(self.token_file, "HELIOSTAT_TOKEN", to_serve=to_serve)
         if self.tls_cert and self.tls_key and self.tls_ca:
             return Security(token, Tls.load(self.tls_cert, self.tls_key, self.tls_ca))
-        if self.tls_cert or self.tls_key or self.tls_ca:
+        if self.tls_cert or self.tls_key or (self.tls_ca and to_serve):
             raise InvalidInputError("mutual TLS needs all of --tls-cert, --tls-key and --tls-ca")
-        return Security(token, is_default=token is None)
+        tls = Tls.load(None, None, self.tls_ca) if self.tls_ca else None
+        return Security(token, tls, is_default=token is None)
 
 
 @dataclass(frozen=True)

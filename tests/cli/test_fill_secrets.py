@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from heliostat.errors import InvalidInputError
-from heliostat_cli.commands.fill_secrets.certificates import new_key, renewed
+from heliostat.rpc.certificates import new_key, renewed
 from tests.cli.processes import heliostat
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -24,6 +24,7 @@ from heliostat.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from heliostat.kubernetes import service_account
 
 FIELD_MANAGER = "heliostat"
 # A connection that is silent for this long is closed, and the next request makes a new one.
@@ -32,7 +33,6 @@ READ_TIMEOUT_S = 10.0
 WRITE_TIMEOUT_S = 15.0
 # The server ends a healthy watch after `timeoutSeconds`. One that is this late has died.
 WATCH_GRACE_S = 5.0
-SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 RayCluster = create_namespaced_resource("ray.io", "v1", "RayCluster", "rayclusters")
 
@@ -57,9 +57,13 @@ def connect_as_user(context: str | None) -> lightkube.AsyncClient:
     return _connect(prefers_file=True, context=context)
 
 
+async def get_path(client: lightkube.AsyncClient, path: str) -> bytes:
+    """Reads what is no resource, such as `/openid/v1/jwks`. lightkube has no public way to."""
+    return (await client._client._client.get(path)).raise_for_status().content
+
+
 def _connect(*, prefers_file: bool, context: str | None) -> lightkube.AsyncClient:
-    account = Path(os.environ.get("HELIOSTAT_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
-    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and (account / "token").exists()
+    account, in_cluster = service_account.folder(), service_account.is_mounted()
     file = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)[0]
     if prefers_file and (
         context or os.environ.get("KUBECONFIG") or Path(file).expanduser().exists()

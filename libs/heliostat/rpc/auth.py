@@ -1,4 +1,4 @@
-"""Tokens and mutual TLS, the same for a server and for its clients."""
+"""Tokens and TLS, the same for a server and for its clients."""
 
 import contextlib
 import ssl
@@ -20,15 +20,19 @@ MAX_TOKEN_CHARS = 7000
 
 @dataclass(frozen=True, slots=True)
 class Tls:
-    """One key pair, presented both as a server and as a client, and the CA that both must have."""
+    """Our key pair, and the CA that signs the other side's certificate.
 
-    certificate: bytes
-    key: bytes = field(repr=False)
-    ca: bytes
-    files: tuple[Path, Path, Path]
+    Mutual TLS has both. A server without a CA asks its clients for no certificate. A client
+    without one trusts the system's roots.
+    """
+
+    certificate: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+    ca: bytes | None = None
+    files: tuple[Path | None, Path | None, Path | None] | None = None
 
     @classmethod
-    def load(cls, certificate: Path, key: Path, ca: Path) -> Self:
+    def load(cls, certificate: Path | None, key: Path | None, ca: Path | None) -> Self:
         loaded = cls(
             _read_pem(certificate, "TLS certificate"),
             _read_pem(key, "TLS key"),
@@ -36,23 +40,25 @@ class Tls:
             (certificate, key, ca),
         )
         # gRPC would report a bad file only as a failure to bind or to connect.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            context.load_cert_chain(certificate, key, password="")
-        except ssl.SSLError as error:
-            raise InvalidInputError(
-                f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
-            ) from error
-        try:
-            context.load_verify_locations(ca)
-        except ssl.SSLError as error:
-            raise InvalidInputError(f"{ca} is not a PEM certificate") from error
+        if certificate is not None:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, "")
+            except ssl.SSLError as error:
+                raise InvalidInputError(
+                    f"{certificate} and {key} are not a PEM certificate and its unencrypted key"
+                ) from error
+        if loaded.ca is not None:
+            check_ca(loaded.ca, str(ca))
         return loaded
+
+    @property
+    def is_mutual(self) -> bool:
+        return self.certificate is not None and self.ca is not None
 
     def renewed(self) -> Self:
         """What the files hold now, or these if a renewal has replaced only some of them so far."""
         with contextlib.suppress(InvalidInputError, OSError):
-            return self.load(*self.files)
+            return self.load(*self.files) if self.files else self
         return self
 
     def server_credentials(self) -> grpc.ServerCredentials:
@@ -61,14 +67,14 @@ class Tls:
 
         def configuration() -> grpc.ServerCertificateConfiguration:
             pair = served.key, served.certificate
-            return grpc.ssl_server_certificate_configuration([pair], served.ca)
+            return grpc.ssl_server_certificate_configuration([pair], served.ca)  # type: ignore[list-item]
 
         def if_renewed() -> grpc.ServerCertificateConfiguration | None:
             nonlocal served
             before, served = served, served.renewed()
             return None if served == before else configuration()
 
-        return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed, True)  # type: ignore[arg-type]
+        return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed, self.is_mutual)  # type: ignore[arg-type]
 
     def channel_credentials(self) -> grpc.ChannelCredentials:
         return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
@@ -92,8 +98,17 @@ class Security:
         return None if token is None else f"Bearer {token}"
 
 
-def _read_pem(path: Path, what: str) -> bytes:
-    return read_bytes(path, MAX_SECRET_BYTES, what)
+def _read_pem(path: Path | None, what: str) -> bytes | None:
+    return None if path is None else read_bytes(path, MAX_SECRET_BYTES, what)
+
+
+def check_ca(pem: bytes, source: str) -> None:
+    try:
+        # A bundle may have comments in any encoding between its certificates.
+        text = pem.decode("ascii", errors="ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError) as error:
+        raise InvalidInputError(f"{source} is not a PEM certificate") from error
 
 
 def clean_token(text: str, source: str) -> str:

@@ -8,7 +8,7 @@ import tenacity
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.observability.tracing import current_traceparent
-from heliostat.rpc.auth import Security
+from heliostat.rpc.auth import Security, Tls
 from heliostat.rpc.concurrency import SERVICE_HEADER
 from heliostat.rpc.errors import error_of
 from heliostat.rpc.reconnect import ReplaceableChannel
@@ -29,9 +29,6 @@ _OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
-    # gRPC's default would leave a peer that started late unnoticed for up to two minutes.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is how long an attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 10_000),
     # Otherwise a new channel would share the dead connection of the one that it replaces.
@@ -59,6 +56,12 @@ class Peer:
         ("grpc.http2.max_pings_without_data", 0),
     )
     """Only pings tell a quiet watch from one whose connection has died."""
+
+    backoff: ClassVar[Sequence[tuple[str, int]]] = (
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+    )
+    """gRPC's default would leave a peer that started late unnoticed for up to two minutes."""
 
     def __init__(
         self, name: str, address: str, security: Security, *, of_service: bool = False
@@ -150,11 +153,13 @@ class Peer:
         return error_of(code, f"{where}: {details}")
 
     def _open_channel(self) -> grpc.aio.Channel:
-        options = (*_OPTIONS, *self.keepalive)
-        if self.security.tls is None:
+        options = (*_OPTIONS, *self.keepalive, *self.backoff)
+        if (tls := self._current_tls()) is None:
             return grpc.aio.insecure_channel(self.address, options)
-        credentials = self.security.tls.renewed().channel_credentials()
-        return grpc.aio.secure_channel(self.address, credentials, options)
+        return grpc.aio.secure_channel(self.address, tls.channel_credentials(), options)
+
+    def _current_tls(self) -> Tls | None:
+        return self.security.tls and self.security.tls.renewed()
 
     def _metadata(self, extra: Metadata) -> tuple[tuple[str, str], ...]:
         headers = {

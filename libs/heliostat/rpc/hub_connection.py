@@ -1,12 +1,25 @@
 """How a cluster or a command reaches a hub."""
 
+import contextlib
+import functools
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from heliostat.rpc.auth import Security, read_token
-from heliostat.rpc.channel import Peer
+import grpc
+
+from heliostat.errors import InvalidInputError, UnauthenticatedError
+from heliostat.kubernetes.service_account import ServiceAccountToken
+from heliostat.rpc import local_hub_ca
+from heliostat.rpc.address import Address, address_of
+from heliostat.rpc.auth import Security, Tls, check_ca, clean_token, read_token
+from heliostat.rpc.channel import DEFAULT_TIMEOUT_S, Metadata, Peer, RequestT, ResponseT
 
 DEFAULT_HUB_ADDRESS = "127.0.0.1:7464"
+HUB_AUDIENCE = "heliostat-hub"
+PROJECTED_TOKEN = Path("/var/run/secrets/heliostat-hub/token")
+TOKEN_VARIABLE = "HELIOSTAT_HUB_TOKEN"
+CA_VARIABLE = "HELIOSTAT_HUB_CA"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,8 +28,92 @@ class HubConnection:
     token_file: Path | None = None
     ca_file: Path | None = None
     plaintext: bool = False
+    token_variable: str = TOKEN_VARIABLE
 
     def peer(self) -> Peer:
         """Raises `InvalidInputError` if the address, the token or the CA cannot be used."""
-        token = read_token(self.token_file) if self.token_file else None
-        return Peer("the hub", self.address, Security(token, is_default=token is None))
+        address_of(self.address, "--hub")
+        return _HubPeer(self)
+
+    def token(self) -> str | None:
+        """The token as it is now. None means the default token, which is for loopback only."""
+        if self.token_file is None and (text := os.environ.get(self.token_variable)):
+            token, source = clean_token(text, self.token_variable), self.token_variable
+        elif self.token_file or os.access(PROJECTED_TOKEN, os.F_OK):
+            path = self.token_file or PROJECTED_TOKEN
+            token, source = read_token(path), str(path)
+        else:
+            return None
+        claimed = ServiceAccountToken.parse(token)
+        if claimed and HUB_AUDIENCE not in claimed.audiences:
+            raise InvalidInputError(
+                f"the service account token in {source} lacks the audience {HUB_AUDIENCE}. It is "
+                "not sent, since the hub could use it elsewhere; project one with that audience"
+            )
+        return token
+
+    def tls(self) -> Tls | None:
+        """With the CA as it is now."""
+        if self.plaintext:
+            return None
+        if self.ca_file is None and (text := os.environ.get(CA_VARIABLE)):
+            pem = os.fsencode(text)
+            check_ca(pem, f"{CA_VARIABLE} (for a file, use {CA_VARIABLE}_FILE)")
+            return Tls(ca=pem)
+        return Tls.load(None, None, self.ca_file or local_hub_ca.find(Address.parse(self.address)))
+
+
+class _HubPeer(Peer):
+    """Reads its token for each call, since a kubelet replaces it, and its CA for each channel."""
+
+    # A hub has a thousand peers. None of them watches, so deadlines find a dead connection.
+    keepalive = ()
+    backoff = (
+        ("grpc.initial_reconnect_backoff_ms", 5_000),
+        ("grpc.max_reconnect_backoff_ms", 30_000),
+    )
+
+    def __init__(self, hub: HubConnection) -> None:
+        self._hub = hub
+        self._accepted_token: str | None = None
+        token = hub.token()
+        super().__init__(
+            "the hub", hub.address, Security(token, hub.tls(), is_default=token is None)
+        )
+
+    async def call(
+        self,
+        method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        metadata: Metadata = (),
+    ) -> ResponseT:
+        """If the hub refuses a new token, the one that it last accepted is tried.
+
+        A pod may be deleted just after its token was replaced. Kubernetes then no longer vouches
+        for either token, but the hub still remembers the old one.
+        """
+        once = functools.partial(super().call, method, timeout_s=timeout_s, metadata=metadata)
+        token = self.security.token
+        # A pod's volumes can go before its last report is sent.
+        with contextlib.suppress(InvalidInputError):
+            token = self._hub.token() or token
+        self._use(token)
+        try:
+            reply = await once(request)
+        except UnauthenticatedError:
+            if self._accepted_token in (None, token):
+                raise
+            self._use(self._accepted_token)
+            return await once(request)
+        self._accepted_token = token
+        return reply
+
+    def _use(self, token: str | None) -> None:
+        self.security = Security(token, self.security.tls, is_default=token is None)
+
+    def _current_tls(self) -> Tls | None:
+        with contextlib.suppress(InvalidInputError):
+            return self._hub.tls()
+        return self.security.tls

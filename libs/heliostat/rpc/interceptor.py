@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 import structlog
 
-from heliostat.errors import HeliostatError, InvalidInputError, LimitExceededError
+from heliostat.errors import HeliostatError, InvalidInputError, LimitExceededError, PermissionDeniedError
 from heliostat.observability import tracing
 from heliostat.rpc.concurrency import SERVICE_HEADER, SMALL_UPDATE_BYTES, Quota, Quotas
 from heliostat.rpc.errors import code_of
@@ -41,12 +41,15 @@ class Interceptor(grpc.aio.ServerInterceptor):
         # A kubelet's gRPC probe cannot send a token.
         is_health = method.startswith("/grpc.health.v1.")
         headers = dict(handler_call_details.invocation_metadata)
+        handler = await continuation(handler_call_details)
         try:
             if not is_health:
                 await self._access.check(method, str(headers.get("authorization", "")))
+        except PermissionDeniedError as error:
+            # No other token would help with a method that the server lacks.
+            return handler and _refusal(error)
         except HeliostatError as error:
             return _refusal(error)
-        handler = await continuation(handler_call_details)
         if handler is None or handler.request_streaming:
             return handler
         quotas = self._quotas
@@ -132,7 +135,7 @@ def _refusal(error: HeliostatError) -> Any:
     """As a stream, it answers without reading the request."""
 
     async def refuse(_: object, context: Context) -> None:
-        await context.abort(code_of(error), str(error))
+        await context.abort(code_of(error), str(error)[:_MAX_DETAILS_CHARS])
 
     return grpc.stream_stream_rpc_method_handler(refuse)
 

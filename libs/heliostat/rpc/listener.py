@@ -42,7 +42,7 @@ class Listener:
         *,
         max_connections: int,
         max_request_bytes: int,
-        closes_idle: bool = True,
+        idle_timeout_s: int | None = IDLE_TIMEOUT_S,
     ) -> None:
         # Callers never get the open files that the journal and our own connections need.
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -51,8 +51,8 @@ class Listener:
             ("grpc.max_allowed_incoming_connections", min(max_connections, open_files // 2)),
             ("grpc.max_receive_message_length", max_request_bytes),
         ]
-        if closes_idle:
-            options.append(("grpc.max_connection_idle_ms", IDLE_TIMEOUT_S * 1000))
+        if idle_timeout_s is not None:
+            options.append(("grpc.max_connection_idle_ms", idle_timeout_s * 1000))
         self.server = grpc.aio.server(interceptors=interceptors, options=options)
         self.address = Address(listen.host, self._bind(listen, tls))
 

@@ -19,7 +19,7 @@ from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.health import Health
 from heliostat.rpc.interceptor import MAX_HEALTH_REQUEST_BYTES, Interceptor
-from heliostat.rpc.listener import MAX_CONNECTIONS, MAX_HEALTH_CONNECTIONS, Listener
+from heliostat.rpc.listener import IDLE_TIMEOUT_S, MAX_CONNECTIONS, MAX_HEALTH_CONNECTIONS, Listener
 from heliostat.rpc.permissions import Access
 from heliostat.rpc.request_size import MAX_REQUEST_BYTES
 
@@ -84,9 +84,13 @@ class Server:
         security: Security,
         *,
         health_listen: Address | None = None,
+        access: Access | None = None,
         max_connections: int = MAX_CONNECTIONS,
+        max_request_bytes: int = MAX_REQUEST_BYTES,
+        idle_timeout_s: int = IDLE_TIMEOUT_S,
     ) -> None:
-        is_chosen = security.tls is not None or (security.token and not security.is_default)
+        is_mutual = security.tls is not None and security.tls.is_mutual
+        is_chosen = is_mutual or (security.token and not security.is_default)
         if not listen.is_loopback and not is_chosen:
             raise InvalidInputError(
                 f"listening on {listen} needs a token (HELIOSTAT_TOKEN or --token-file) or mutual "
@@ -95,13 +99,14 @@ class Server:
         self._cleanup = contextlib.AsyncExitStack()
         self._calls = _Calls()
         self._health = Health()
-        self.access = Access(security)
+        self.access = access or Access(security)
         public = Listener(
             listen,
             security.tls,
             [self._calls, Interceptor(self.access)],
             max_connections=max_connections,
-            max_request_bytes=MAX_REQUEST_BYTES,
+            max_request_bytes=max_request_bytes,
+            idle_timeout_s=idle_timeout_s,
         )
         self.address = public.address
         self._with_services = [public]
@@ -137,7 +142,7 @@ class Server:
             [self._calls, Interceptor(Access(security))],
             max_connections=MAX_HEALTH_CONNECTIONS,
             max_request_bytes=MAX_REQUEST_BYTES,
-            closes_idle=False,
+            idle_timeout_s=None,
         )
         self._with_services.append(private)
         peer = Peer("Heliostat", str(private.address), security, of_service=True)

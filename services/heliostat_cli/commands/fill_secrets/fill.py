@@ -13,7 +13,7 @@ from lightkube.types import PatchType
 
 from heliostat.errors import StaleError
 from heliostat.kubernetes.client import connect, translated
-from heliostat_cli.commands.fill_secrets.certificates import CA_KEY, Files, new_key, renewed
+from heliostat.rpc.certificates import CA_KEY, Files, new_key, renewed
 
 
 async def fill(

@@ -1,10 +1,11 @@
-"""A private CA, and the certificates that it signs for mutual TLS.
+"""A private CA, and the certificates that it signs for the chart's services and for a hub.
 
 Only the CA's key is kept. Its certificate is made anew at each renewal, with the same name and key,
 so pods that have the old files and pods that have the new ones trust each other.
 """
 
 import ipaddress
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -22,10 +23,11 @@ CA_LIFETIME = 10 * LIFETIME
 # For a machine whose clock is behind.
 _BACKDATED = timedelta(hours=1)
 _CA_NAME = "Heliostat CA"
+_DNS_NAME = re.compile(r"(?=.{1,254}$)(\*\.)?([\w-]{1,63}(\.|\Z))+", re.ASCII)
 _PEM = serialization.Encoding.PEM
 
 Files = Mapping[str, bytes]
-"""A Secret's data."""
+"""By name, as in a Secret's data."""
 
 
 def new_key() -> bytes:
@@ -39,7 +41,7 @@ def renewed(ca_key: bytes, hosts: Sequence[str] | None, now: datetime, stored: F
         signer = _read_key(ca_key)
     except (ValueError, TypeError):
         raise InvalidInputError(
-            f"{CA_KEY} in the CA's Secret is not an unencrypted PEM key of an elliptic curve; "
+            f"the CA's {CA_KEY} is not an unencrypted PEM key of an elliptic curve; "
             "remove it to get a new CA"
         ) from None
     names = [_general_name(each) for each in hosts or ()]
@@ -63,6 +65,15 @@ def renewed(ca_key: bytes, hosts: Sequence[str] | None, now: datetime, stored: F
         "tls.key": key,
         "ca.crt": ca.public_bytes(_PEM),
     }
+
+
+def is_host(text: str) -> bool:
+    """Whether a certificate can name it."""
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return bool(_DNS_NAME.fullmatch(text))
+    return True
 
 
 def _is_good(
@@ -129,6 +140,8 @@ def _general_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
-        if not host or not host.isascii():
-            raise InvalidInputError(f"--host is {host!r}; it must be a DNS name or an IP") from None
+        if not is_host(host):
+            raise InvalidInputError(
+                f"a certificate cannot name {host!r}; give a DNS name or an IP, with no port"
+            ) from None
         return x509.DNSName(host)
