@@ -86,7 +86,9 @@ TlsKey = Annotated[
 TlsCa = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE", envvar="HELIOSTAT_TLS_CA", help="The CA that signs the other side's certificate. A hub's client needs only this."
+        metavar="FILE",
+        envvar="HELIOSTAT_TLS_CA",
+        help="The CA that signs the other side's certificate. A hub's client needs only this.",
     ),
 ]
 

@@ -8,7 +8,12 @@ from typing import Any
 import grpc
 import structlog
 
-from heliostat.errors import HeliostatError, InvalidInputError, LimitExceededError, PermissionDeniedError
+from heliostat.errors import (
+    HeliostatError,
+    InvalidInputError,
+    LimitExceededError,
+    PermissionDeniedError,
+)
 from heliostat.observability import tracing
 from heliostat.rpc.concurrency import SERVICE_HEADER, SMALL_UPDATE_BYTES, Quota, Quotas
 from heliostat.rpc.errors import code_of

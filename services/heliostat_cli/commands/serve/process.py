@@ -3,19 +3,17 @@
 import asyncio
 import os
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
 
-from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.errors import HeliostatError
 from heliostat.observability import out_of_memory, tracing
 from heliostat.observability.logs import LogOptions, configure_logging
-from heliostat.rpc import default_token
 from heliostat.rpc.address import Address, address_of
 from heliostat.rpc.auth import Security
 from heliostat_cli.commands.serve.options import ProcessOptions
-from heliostat_cli.options import given_token
+from heliostat_cli.server_tokens import with_server_tokens
 from heliostat_server import memory_limit, tuning
 from heliostat_server.assembly import assemble
 from heliostat_server.settings import Settings
@@ -32,7 +30,9 @@ def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
     memory_limit.apply()
     alone = len(settings.services) == 1
     try:
-        security, token_from = _security(options)
+        security, token_from = with_server_tokens(
+            options.security(to_serve=True), options.token_file, options.read_token_file
+        )
         health = (
             address_of(options.health_listen, "--health-listen") if options.health_listen else None
         )
@@ -56,34 +56,6 @@ def stop_on_signals() -> asyncio.Event:
     for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
-
-
-def _security(options: ProcessOptions) -> tuple[Security, str | None]:
-    """Also returns where the token came from: a file, a variable, or `memory`."""
-    security = options.security(to_serve=True)
-    read_token = given_token(options.read_token_file, "HELIOSTAT_READ_TOKEN", to_serve=True)
-    if security.is_default:
-        token, source = _default_token()
-        read_token = read_token or default_token.read_only_token(token)
-        return replace(security, token=token, read_token=read_token), source
-    if read_token and security.token in (None, read_token):
-        raise InvalidInputError(
-            "a read-only token needs a different full token beside it (HELIOSTAT_TOKEN or "
-            "--token-file); otherwise whoever holds it could change things too"
-        )
-    given = str(options.token_file or "HELIOSTAT_TOKEN") if security.token else None
-    return replace(security, read_token=read_token), given
-
-
-def _default_token() -> tuple[str, str]:
-    if problem := default_token.token_file_problem():
-        log.warning("replacing_token_file", cause=problem)
-    token, path = default_token.make_token(), str(default_token.token_path())
-    if default_token.stored_token():
-        return token, path
-    detail = "the token is held in memory, and changes when the server restarts"
-    log.warning("cannot_write_token_file", path=path, detail=detail)
-    return token, "memory"
 
 
 async def _serve(
