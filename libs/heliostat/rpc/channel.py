@@ -1,6 +1,6 @@
 """The client side of a connection: the one layer that sets deadlines and retries."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import ClassVar, Self, TypeVar, cast
 
 import grpc
@@ -8,8 +8,9 @@ import tenacity
 
 from heliostat.errors import HeliostatError, TimedOutError, UnavailableError
 from heliostat.observability.tracing import current_traceparent
-from heliostat.rpc.auth import Security, Tls
+from heliostat.rpc.auth import Security
 from heliostat.rpc.concurrency import SERVICE_HEADER
+from heliostat.rpc.connection_problems import Mismatch, connection_problem
 from heliostat.rpc.errors import error_of
 from heliostat.rpc.reconnect import ReplaceableChannel
 
@@ -62,6 +63,9 @@ class Peer:
         ("grpc.max_reconnect_backoff_ms", 1000),
     )
     """gRPC's default would leave a peer that started late unnoticed for up to two minutes."""
+
+    advice: ClassVar[Mapping[Mismatch, str]] = {}
+    """What to do when the two sides' TLS settings do not match."""
 
     def __init__(
         self, name: str, address: str, security: Security, *, of_service: bool = False
@@ -147,19 +151,19 @@ class Peer:
         if code is grpc.StatusCode.CANCELLED:
             return UnavailableError(f"{where} is shutting down")
         if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
-            return UnavailableError(f"cannot reach {where}: {_connection_problem(details)}")
+            uses_tls = self.security.tls is not None
+            problem = connection_problem(details, uses_tls=uses_tls, advice=self.advice)
+            return UnavailableError(f"cannot reach {where}: {problem}")
         if code is grpc.StatusCode.UNIMPLEMENTED and "not found" in details.lower():
             return error_of(code, f"{self.address} is not {self.name}: it lacks the method called")
         return error_of(code, f"{where}: {details}")
 
     def _open_channel(self) -> grpc.aio.Channel:
         options = (*_OPTIONS, *self.keepalive, *self.backoff)
-        if (tls := self._current_tls()) is None:
+        if self.security.tls is None:
             return grpc.aio.insecure_channel(self.address, options)
-        return grpc.aio.secure_channel(self.address, tls.channel_credentials(), options)
-
-    def _current_tls(self) -> Tls | None:
-        return self.security.tls and self.security.tls.renewed()
+        credentials = self.security.tls.renewed().channel_credentials()
+        return grpc.aio.secure_channel(self.address, credentials, options)
 
     def _metadata(self, extra: Metadata) -> tuple[tuple[str, str], ...]:
         headers = {
@@ -167,12 +171,3 @@ class Peer:
             "traceparent": current_traceparent(),
         }
         return (*((key, value) for key, value in headers.items() if value), *extra)
-
-
-def _connection_problem(details: str) -> str:
-    """The part of gRPC's long account of a failed connection that a person can act on."""
-    if "Connection refused" in details:
-        return "connection refused"
-    cause = details.rpartition("last error: ")[2]
-    hint = "do both sides have the same TLS settings? is the server at its connection limit?"
-    return f"{cause} ({hint})"

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import grpc
@@ -14,12 +14,22 @@ from heliostat.rpc import local_hub_ca
 from heliostat.rpc.address import Address, address_of
 from heliostat.rpc.auth import Security, Tls, check_ca, clean_token, read_token
 from heliostat.rpc.channel import DEFAULT_TIMEOUT_S, Metadata, Peer, RequestT, ResponseT
+from heliostat.rpc.connection_problems import Mismatch
 
 DEFAULT_HUB_ADDRESS = "127.0.0.1:7464"
 HUB_AUDIENCE = "heliostat-hub"
 PROJECTED_TOKEN = Path("/var/run/secrets/heliostat-hub/token")
 TOKEN_VARIABLE = "HELIOSTAT_HUB_TOKEN"
 CA_VARIABLE = "HELIOSTAT_HUB_CA"
+
+_ADVICE = {
+    Mismatch.WANTS_TLS: "leave out --hub-plaintext, unless the hub was started with --plaintext",
+    Mismatch.HAS_NO_TLS: "for a hub that was started with --plaintext, give --hub-plaintext",
+    Mismatch.UNKNOWN_CA: f"give the hub's CA with --hub-ca, or its PEM in {CA_VARIABLE}",
+    Mismatch.WRONG_NAME: "use a name that it has, or start the hub with --tls-host NAME",
+    Mismatch.EXPIRED: "renew the hub's certificate, or check this machine's clock",
+    Mismatch.NOT_YET_VALID: "check the clocks here and at the hub",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +74,7 @@ class HubConnection:
 
 
 class _HubPeer(Peer):
-    """Reads its token for each call, since a kubelet replaces it, and its CA for each channel."""
+    """Follows its token, which a kubelet replaces, and its CA, which may appear only later."""
 
     # A hub has a thousand peers. None of them watches, so deadlines find a dead connection.
     keepalive = ()
@@ -72,10 +82,12 @@ class _HubPeer(Peer):
         ("grpc.initial_reconnect_backoff_ms", 5_000),
         ("grpc.max_reconnect_backoff_ms", 30_000),
     )
+    advice = _ADVICE
 
     def __init__(self, hub: HubConnection) -> None:
         self._hub = hub
         self._accepted_token: str | None = None
+        self._is_reached = False
         token = hub.token()
         super().__init__(
             "the hub", hub.address, Security(token, hub.tls(), is_default=token is None)
@@ -95,25 +107,24 @@ class _HubPeer(Peer):
         for either token, but the hub still remembers the old one.
         """
         once = functools.partial(super().call, method, timeout_s=timeout_s, metadata=metadata)
-        token = self.security.token
-        # A pod's volumes can go before its last report is sent.
-        with contextlib.suppress(InvalidInputError):
-            token = self._hub.token() or token
-        self._use(token)
+        await self._read_again()
+        self._is_reached = False
         try:
             reply = await once(request)
         except UnauthenticatedError:
-            if self._accepted_token in (None, token):
+            if self._accepted_token in (None, self.security.token):
                 raise
-            self._use(self._accepted_token)
-            return await once(request)
-        self._accepted_token = token
+            self.security = replace(self.security, token=self._accepted_token)
+            reply = await once(request)
+        self._accepted_token, self._is_reached = self.security.token, True
         return reply
 
-    def _use(self, token: str | None) -> None:
-        self.security = Security(token, self.security.tls, is_default=token is None)
-
-    def _current_tls(self) -> Tls | None:
+    async def _read_again(self) -> None:
+        """What cannot be read stays as it was: a pod's volumes can go before its last report."""
         with contextlib.suppress(InvalidInputError):
-            return self._hub.tls()
-        return self.security.tls
+            if token := self._hub.token():
+                self.security = Security(token, self.security.tls)
+        with contextlib.suppress(InvalidInputError):
+            if not self._is_reached and (tls := self._hub.tls()) != self.security.tls:
+                self.security = replace(self.security, tls=tls)
+                await self.reconnect()

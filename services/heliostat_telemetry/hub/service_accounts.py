@@ -109,6 +109,7 @@ class ServiceAccounts:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._keys.close()
         await self._reviewer.close()
 
     def _verdict(
@@ -169,8 +170,14 @@ class ServiceAccounts:
         tokens = self._trusted.setdefault(namespace, OrderedDict())
         self._trusted_count += tokens.pop(digest, None) is None
         tokens[digest] = _Trusted(grant, _now())
-        while next(iter(tokens.values())).reviewed_s + TRUSTED_S <= _now():
-            self._forget_oldest(namespace)
+        if self._trusted_count > MAX_TRUSTED_TOKENS:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Forgets what has lapsed, or else a token of the namespace that has the most."""
+        for namespace, tokens in list(self._trusted.items()):
+            while tokens and next(iter(tokens.values())).reviewed_s + TRUSTED_S <= _now():
+                self._forget_oldest(namespace)
         if self._trusted_count > MAX_TRUSTED_TOKENS:
             self._forget_oldest(max(self._trusted, key=lambda each: len(self._trusted[each])))
 

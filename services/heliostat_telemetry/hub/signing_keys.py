@@ -46,31 +46,38 @@ class SigningKeys:
         """`fetch` returns the API server's JSON Web Key Set."""
         self._fetch = fetch
         self._keys: dict[str, _Key] = {}
-        self._fetched_s = -math.inf
-        self._fetching = asyncio.Lock()
+        self._fetching: asyncio.Task[None] | None = None
+        self._next_fetch_s = -math.inf
         self._has_warned = False
 
     async def is_genuine(self, token: ServiceAccountToken) -> bool | None:
         """None if the token names a key that the API server has not published."""
         if token.key_id not in self._keys:
-            async with self._fetching:
-                await self._refresh()
+            if asyncio.get_running_loop().time() >= self._next_fetch_s:
+                self._next_fetch_s = math.inf
+                self._fetching = asyncio.create_task(self._refresh())
+            if self._fetching:
+                await asyncio.shield(self._fetching)
         key = self._keys.get(token.key_id)
         return None if key is None else _has_signed(key, token)
 
+    async def close(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+            await asyncio.wait([self._fetching])
+
     async def _refresh(self) -> None:
-        now = asyncio.get_running_loop().time
-        if now() < self._fetched_s + FETCH_INTERVAL_S:
-            return
         try:
             published = msgspec.json.decode(await self._fetch(), type=_KeySet).keys
-            self._keys = {each.kid: key for each in published if (key := _public_key(each))}
+            self._keys = {
+                each.kid: key for each in published if each.kid and (key := _public_key(each))
+            }
         except (HeliostatError, msgspec.DecodeError) as error:
             if not self._has_warned:
                 log.warning("cannot_read_signing_keys", detail=str(error))
             self._has_warned = True
         finally:
-            self._fetched_s = now()
+            self._next_fetch_s = asyncio.get_running_loop().time() + FETCH_INTERVAL_S
 
 
 def _public_key(key: _JsonWebKey) -> _Key | None:
