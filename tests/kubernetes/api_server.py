@@ -241,6 +241,9 @@ class ApiServer:
             "--service-account-signing-key-file=accounts.key",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
             "--endpoint-reconciler-type=none",
+            # For the hub's chart. Both are the default from Kubernetes 1.36.
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             # The cache needs progress reports that etcd 3.4 lacks, and would hide a compaction.
             "--watch-cache=false",
             *self._flags,

@@ -1,5 +1,7 @@
+# A release is either the four services that scale one RayCluster, or a hub: see `hub` below.
+
 rayCluster:
-  # Required. Except in shadow mode, its own sidecar must be idle: see
+  # Required, but for a hub. Except in shadow mode, its own sidecar must be idle: see
   # examples/kuberay/chart-raycluster.yaml.
   name: ""
   # By default the release's.
@@ -24,6 +26,19 @@ gcs:
   # With TLS: a Secret with tls.crt, tls.key and ca.crt, from the CA that Ray trusts.
   tlsSecret: ""
 
+# The hub that this cluster reports to. Only the telemetry pod calls it.
+reportTo:
+  # Such as heliostat-hub.heliostat.svc:7464.
+  address: ""
+  # The `ca.crt` of the hub's TLS Secret, as PEM, or in base64 as the Secret holds it.
+  ca: ""
+  # For a hub with `tls.enabled: false`.
+  plaintext: false
+  # By default the pod sends its service account's token. For a hub outside this Kubernetes
+  # cluster, name a Secret that holds the hub's token.
+  tokenSecret: ""
+  tokenKey: token
+
 # The token for callers that may act, such as pausing scaling or draining a node.
 token:
   # By default a Job makes one in the cluster, once, and it is kept across upgrades.
@@ -37,6 +52,7 @@ readToken:
   key: token
 
 # Mutual TLS between the services. Other clients then need a certificate as well as a token.
+# A hub's clients need only its CA.
 tls:
   # Turn it off only if something else encrypts the traffic, such as a service mesh.
   enabled: true
@@ -57,9 +73,10 @@ llm:
   # Put the LLM usage tags in the GCS. Ray uploads them if its usage stats are on.
   writeUsageTags: false
 
-# With gcs.tokenSecret or gcs.kubernetesAuth, Prometheus must send the read-only token.
+# On a hub, or with gcs.tokenSecret or gcs.kubernetesAuth, Prometheus must send the read-only token.
 metrics:
   enabled: true
+  # A hub always uses 7465.
   port: 44217
   # These two need the Prometheus operator. Give them the labels that your Prometheus selects.
   podMonitor:
@@ -68,6 +85,7 @@ metrics:
     labels: {}
   prometheusRule:
     # The alerts cover every cluster that a Prometheus scrapes, so one release is enough.
+    # A hub has alerts of its own.
     enabled: false
     labels: {}
 
@@ -83,6 +101,7 @@ rbac:
 networkPolicy:
   enabled: true
   # NetworkPolicy peers that may call the services. `kubectl exec` and `port-forward` need none.
+  # A hub also admits the head pods and telemetry pods of every namespace.
   clients: []
   # Peers that may read the metrics, such as your Prometheus.
   scrapers: []
@@ -123,7 +142,37 @@ telemetry:
     storageClass: ""
     size: 1Gi
 
-# For all four services.
+# One view of many clusters, and costs that outlast them: see examples/kuberay/hub-values.yaml.
+hub:
+  # Install a hub in place of the four services.
+  enabled: false
+  # The default policy, under each cluster's own. Changes need no restart.
+  policy: {}
+  # The content of the budgets file. Changes need no restart.
+  budgets: {}
+  # A Secret with the readers file, which has tokens that are limited to namespaces.
+  readers:
+    existingSecret: ""
+    key: readers.yaml
+  # More DNS names or IPs for the certificate, such as a load balancer's.
+  extraHosts: []
+  # Gives Heliostat to each new RayCluster in a namespace with the label heliostat/hub=RELEASE.
+  admissionPolicy:
+    # It needs Kubernetes 1.36, or 1.32 with the feature gate MutatingAdmissionPolicy.
+    enabled: true
+    # v1, v1beta1 or v1alpha1. By default the newest that the API server has.
+    apiVersion: ""
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {cpu: "2", memory: 1Gi}
+  # `helm uninstall` keeps this claim, and an install under the same name uses it again.
+  persistence:
+    enabled: true
+    existingClaim: ""
+    storageClass: ""
+    size: 20Gi
+
+# For every service.
 logLevel: info
 env: []
 

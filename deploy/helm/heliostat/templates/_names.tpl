@@ -10,8 +10,37 @@
 {{- $name -}}
 {{- end -}}
 
+{{/* `helm upgrade --reuse-values` from an earlier chart has neither `hub` nor `reportTo`. */}}
+{{- define "heliostat.isHub" -}}
+{{- if (.Values.hub).enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* The release's services. Each has a Deployment, a Service, a NetworkPolicy and values. */}}
 {{- define "heliostat.ports" -}}
+{{- if include "heliostat.isHub" . -}}
+{hub: 7464}
+{{- else -}}
 {autoscaler: 7460, state: 7461, instances: 7462, telemetry: 7463}
+{{- end -}}
+{{- end -}}
+
+{{/* The service that serves the release's metrics, and its port for them. */}}
+{{- define "heliostat.metricsService" -}}
+{{- if include "heliostat.isHub" . }}hub{{ else }}autoscaler{{ end -}}
+{{- end -}}
+
+{{- define "heliostat.metricsPort" -}}
+{{- if include "heliostat.isHub" . }}7465{{ else }}{{ .Values.metrics.port }}{{ end -}}
+{{- end -}}
+
+{{/* Whether a scrape needs the read-only token. A hub's metrics name every namespace. */}}
+{{- define "heliostat.guardsMetrics" -}}
+{{- if or (include "heliostat.isHub" .) .Values.gcs.tokenSecret .Values.gcs.kubernetesAuth }}true{{ end -}}
+{{- end -}}
+
+{{- define "heliostat.image" -}}
+{{- $repository := required "set image.repository to your build of deploy/image" .Values.image.repository -}}
+{{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) -}}
 {{- end -}}
 
 {{/* Whom each service calls. Both the flags and the NetworkPolicies come from this. */}}
@@ -25,8 +54,14 @@
 {{- if or (eq (last .) "state") $follows }}true{{ end -}}
 {{- end -}}
 
+{{/* Whether a service proves itself to a hub with a service account's token. It takes the same. */}}
+{{- define "heliostat.hasHubAccount" -}}
+{{- $hub := (first .).Values.reportTo | default dict -}}
+{{- if and (eq (last .) "telemetry") $hub.address (not $hub.tokenSecret) }}true{{ end -}}
+{{- end -}}
+
 {{- define "heliostat.clusterName" -}}
-{{- required "set rayCluster.name to the RayCluster that is to be scaled" .Values.rayCluster.name -}}
+{{- required "set rayCluster.name to the RayCluster that is to be scaled, or hub.enabled for a hub" .Values.rayCluster.name -}}
 {{- end -}}
 
 {{- define "heliostat.clusterNamespace" -}}

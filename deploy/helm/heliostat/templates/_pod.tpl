@@ -30,8 +30,7 @@ imagePullSecrets:
 
 {{/* This one takes only the root context. */}}
 {{- define "heliostat.containerSettings" -}}
-{{- $repository := required "set image.repository to your build of deploy/image" .Values.image.repository -}}
-image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "heliostat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 command: [heliostat]
@@ -76,9 +75,6 @@ command: [heliostat]
 - --write-usage-tags
 {{- end }}
 {{- end }}
-{{- range (get $values $service).args }}
-- {{ quote . }}
-{{- end }}
 {{- end -}}
 
 {{/* What a command that is run with `kubectl exec` can reach from this pod. */}}
@@ -108,6 +104,9 @@ command: [heliostat]
 {{- $values := (first .).Values }}{{ $service := last . -}}
 - {name: HELIOSTAT_TOKEN_FILE, value: /etc/heliostat/token/token}
 - {name: HELIOSTAT_READ_TOKEN_FILE, value: /etc/heliostat/read-token/token}
+{{- if and (eq $service "telemetry") ($values.reportTo).address }}
+{{- include "heliostat.reportingEnv" (first .) }}
+{{- end }}
 {{- include "heliostat.commandEnv" . }}
 {{- if include "heliostat.tlsSecret" (first .) }}
 - {name: HELIOSTAT_TLS_CERT, value: /etc/heliostat/tls/tls.crt}
@@ -138,8 +137,24 @@ command: [heliostat]
 - {name: RAY_TLS_CA_CERT, value: /etc/heliostat/gcs-tls/ca.crt}
 {{- end }}
 {{- end }}
-{{- range concat $values.env ((get $values $service).env | default list) }}
-- {{ toJson . }}
+{{- end -}}
+
+{{/* This one takes only the root context. */}}
+{{- define "heliostat.reportingEnv" -}}
+{{- $hub := .Values.reportTo }}
+{{- if and (not $hub.tokenSecret) (ne (include "heliostat.clusterNamespace" .) .Release.Namespace) }}
+{{- fail "a hub lets a service account report only for its own namespace: install this release in rayCluster.namespace, or set reportTo.tokenSecret" }}
+{{- end }}
+{{- if and $hub.plaintext $hub.ca }}
+{{- fail "set either reportTo.ca or reportTo.plaintext, not both" }}
+{{- end }}
+- {name: HELIOSTAT_HUB, value: {{ quote $hub.address }}}
+- {name: HELIOSTAT_HUB_TOKEN_FILE, value: /etc/heliostat/hub-token/token}
+{{- with $hub.ca }}
+- {name: HELIOSTAT_HUB_CA, value: {{ quote . }}}
+{{- end }}
+{{- if $hub.plaintext }}
+- {name: HELIOSTAT_HUB_PLAINTEXT, value: "true"}
 {{- end }}
 {{- end -}}
 
@@ -166,6 +181,28 @@ tls:
 {{- if and (has $service (list "autoscaler" "instances")) $values.policy }}
 policy:
   configMap: {name: {{ include "heliostat.name" $root }}-policy}
+{{- end }}
+{{- if eq $service "hub" }}
+settings:
+  configMap: {name: {{ include "heliostat.name" $root }}-hub}
+{{- with $values.hub.readers.existingSecret }}
+readers:
+  secret:
+    secretName: {{ quote . }}
+    items: [{key: {{ quote $values.hub.readers.key }}, path: readers.yaml}]
+{{- end }}
+{{- end }}
+{{- if include "heliostat.hasHubAccount" . }}
+hub-token:
+  projected:
+    sources: [{serviceAccountToken: {audience: heliostat-hub, path: token}}]
+{{- else if and (eq $service "telemetry") ($values.reportTo).address }}
+hub-token:
+  secret:
+    secretName: {{ quote $values.reportTo.tokenSecret }}
+    items: [{key: {{ $values.reportTo.tokenKey | default "token" | quote }}, path: token}]
+    # A fault in the settings for a hub must not keep the pod from starting.
+    optional: true
 {{- end }}
 {{- if include "heliostat.callsRay" . }}
 {{- if $values.gcs.tokenSecret }}

@@ -29,7 +29,9 @@ templates read `tls` and `readToken` only through these.
 {{- if not .Values.token.existingSecret }}{{ $parts = append $parts "token" }}{{ end }}
 {{- if not (.Values.readToken).existingSecret }}{{ $parts = append $parts "read-token" }}{{ end }}
 {{- if and (include "heliostat.tlsSecret" .) (not (.Values.tls).existingSecret) }}
-{{- $parts = concat $parts (list "ca" "tls" "client-tls") }}
+{{- $parts = concat $parts (list "ca" "tls") }}
+{{- /* A hub asks for no client certificate. */}}
+{{- if not (include "heliostat.isHub" .) }}{{ $parts = append $parts "client-tls" }}{{ end }}
 {{- end }}
 {{- toJson $parts }}
 {{- end -}}
@@ -69,7 +71,9 @@ template:
           {{- if has "ca" $parts }}
           - --ca={{ $name }}-ca
           - --tls={{ $name }}-tls
+          {{- if has "client-tls" $parts }}
           - --client-tls={{ $name }}-client-tls
+          {{- end }}
           {{- /* The first two are for `kubectl exec` and `kubectl port-forward`. */}}
           - --host=127.0.0.1
           - --host=localhost
@@ -77,6 +81,11 @@ template:
           {{- range $service, $_ := include "heliostat.ports" . | fromYaml }}
           {{- range list "" (printf ".%s" $namespace) (printf ".%s.svc" $namespace) (printf ".%s.svc.cluster.local" $namespace) }}
           - --host={{ $name }}-{{ $service }}{{ . }}
+          {{- end }}
+          {{- end }}
+          {{- if include "heliostat.isHub" . }}
+          {{- range .Values.hub.extraHosts }}
+          - {{ printf "--host=%s" . | quote }}
           {{- end }}
           {{- end }}
           {{- end }}

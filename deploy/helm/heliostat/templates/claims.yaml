@@ -1,10 +1,15 @@
-{{- range $service := list "instances" "telemetry" }}
+{{- range $service, $_ := include "heliostat.ports" . | fromYaml }}
 {{- with (get $.Values $service).persistence }}
 {{- if and .enabled (not .existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
-metadata: {{- include "heliostat.metadata" (list $ $service) | nindent 2 }}
+metadata:
+  {{- include "heliostat.metadata" (list $ $service) | nindent 2 }}
+  {{- if eq $service "hub" }}
+  # It holds the only record of the clusters that have ended.
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 spec:
   accessModes: [ReadWriteOnce]
   {{- with .storageClass }}

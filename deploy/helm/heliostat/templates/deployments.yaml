@@ -7,7 +7,8 @@
 {{- $it := list $ $service }}
 {{- $own := get $.Values $service }}
 {{- $files := include "heliostat.files" $it | fromYaml }}
-{{- $callsKubernetes := has $service (list "autoscaler" "instances") }}
+{{- $callsKubernetes := has $service (list "autoscaler" "instances" "hub") }}
+{{- $isHub := eq $service "hub" }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -25,7 +26,7 @@ spec:
   template:
     metadata: {{- include "heliostat.podMetadata" $it | nindent 6 }}
     spec:
-      {{- if or $callsKubernetes (and (include "heliostat.callsRay" $it) $.Values.gcs.kubernetesAuth) }}
+      {{- if or $callsKubernetes (include "heliostat.hasHubAccount" $it) (and (include "heliostat.callsRay" $it) $.Values.gcs.kubernetesAuth) }}
       serviceAccountName: {{ $name }}-{{ $service }}
       {{- end }}
       automountServiceAccountToken: {{ $callsKubernetes }}
@@ -41,16 +42,26 @@ spec:
       containers:
         - name: {{ $service }}
           {{- include "heliostat.containerSettings" $ | nindent 10 }}
-          args: {{- include "heliostat.args" $it | nindent 12 }}
-          env: {{- include "heliostat.env" $it | nindent 12 }}
+          args:
+            {{- include (ternary "heliostat.hubArgs" "heliostat.args" $isHub) $it | nindent 12 }}
+            {{- range $own.args }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- include (ternary "heliostat.hubEnv" "heliostat.env" $isHub) $it | nindent 12 }}
+            {{- range concat $.Values.env ($own.env | default list) }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: grpc, containerPort: {{ $port }}}
             - {name: health, containerPort: {{ $healthPort }}}
-            {{- if and (eq $service "autoscaler") $.Values.metrics.enabled }}
-            - {name: metrics, containerPort: {{ $.Values.metrics.port }}}
+            {{- if and (eq $service (include "heliostat.metricsService" $)) $.Values.metrics.enabled }}
+            - {name: metrics, containerPort: {{ include "heliostat.metricsPort" $ }}}
             {{- end }}
           # Readiness asks for `liveness` too: `status` is needed most when scaling is unhealthy.
-          {{- range $probe, $pace := dict "startup" (list 2 60) "readiness" (list 10 3) "liveness" (list 10 6) }}
+          {{- /* A hub has half an hour, since it may first have to convert a large database. */}}
+          {{- $startup := list 2 (ternary 900 60 $isHub) }}
+          {{- range $probe, $pace := dict "startup" $startup "readiness" (list 10 3) "liveness" (list 10 6) }}
           {{ $probe }}Probe:
             grpc: {port: {{ $healthPort }}, service: liveness}
             periodSeconds: {{ first $pace }}

@@ -1,4 +1,4 @@
-{{- if gt (int .Values.autoscaler.replicas) 1 }}
+{{- if and (not (include "heliostat.isHub" .)) (gt (int .Values.autoscaler.replicas) 1) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "heliostat.metadata" (list . "autoscaler") | nindent 2 }}

@@ -1,6 +1,6 @@
 {{- $monitor := .Values.metrics.podMonitor | default dict }}
 {{- $rule := .Values.metrics.prometheusRule | default dict }}
-{{- $it := list . "autoscaler" }}
+{{- $it := list . (include "heliostat.metricsService" .) }}
 {{- if and (or $monitor.enabled $rule.enabled) (not .Values.metrics.enabled) }}
 {{- fail "metrics.podMonitor and metrics.prometheusRule need metrics.enabled" }}
 {{- end }}
@@ -17,7 +17,11 @@ spec:
     matchLabels: {{- include "heliostat.selector" $it | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      {{- if or .Values.gcs.tokenSecret .Values.gcs.kubernetesAuth }}
+      {{- if include "heliostat.isHub" . }}
+      # Otherwise the hub's own namespace would replace each cluster's.
+      honorLabels: true
+      {{- end }}
+      {{- if include "heliostat.guardsMetrics" . }}
       authorization:
         credentials:
           name: {{ include "heliostat.readTokenSecret" . | quote }}
@@ -29,5 +33,6 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- merge (include "heliostat.metadata" $it | fromYaml) (pick $rule "labels") | toYaml | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+{{- $file := include "heliostat.isHub" . | empty | ternary "files/alerts.yaml" "files/hub-alerts.yaml" }}
+spec: {{- .Files.Get $file | fromYaml | toYaml | nindent 2 }}
 {{- end }}

@@ -8,13 +8,16 @@
 {{- $callers = append $callers (dict "podSelector" (dict "matchLabels" $labels)) }}
 {{- end }}
 {{- end }}
+{{- if eq $service "hub" }}
+{{- $callers = concat $callers (include "heliostat.hubCallers" $ | fromYamlArray) }}
+{{- end }}
 {{- /* A rule with an empty `from` admits everyone, so such a rule is left out. */}}
 {{- $rules := list }}
 {{- if $callers }}
 {{- $rules = append $rules (dict "from" $callers "ports" (list (dict "port" $port))) }}
 {{- end }}
-{{- if and (eq $service "autoscaler") $.Values.metrics.enabled $.Values.networkPolicy.scrapers }}
-{{- $ports := list (dict "port" $.Values.metrics.port) }}
+{{- if and (eq $service (include "heliostat.metricsService" $)) $.Values.metrics.enabled $.Values.networkPolicy.scrapers }}
+{{- $ports := list (dict "port" (include "heliostat.metricsPort" $ | int)) }}
 {{- $rules = append $rules (dict "from" $.Values.networkPolicy.scrapers "ports" $ports) }}
 {{- end }}
 ---

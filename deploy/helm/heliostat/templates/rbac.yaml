@@ -1,3 +1,4 @@
+{{- if not (include "heliostat.isHub" .) }}
 {{- $name := include "heliostat.name" . }}
 {{- $cluster := include "heliostat.clusterName" . }}
 {{- /* `helm upgrade --reuse-values` from the first release has no such values. */}}
@@ -86,6 +87,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role.name }
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-{{ $service }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
+{{- if and (include "heliostat.hasHubAccount" (list . "telemetry")) (not (has "telemetry" $services)) }}
+---
+# It has no permissions. A hub knows it by its token.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "heliostat.metadata" (list . "telemetry") | nindent 2 }}
+{{- end }}
 {{- $reader := include "heliostat.metadata" (list . "autoscaler") | fromYaml }}
 {{- $reader = merge (dict "name" (printf "%s-check-%s" $name .Release.Namespace) "namespace" $namespace) $reader }}
 ---
@@ -105,3 +113,4 @@ metadata: {{- toYaml $reader | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $reader.name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-autoscaler, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

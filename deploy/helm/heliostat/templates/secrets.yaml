@@ -15,7 +15,12 @@ kind: Secret
 metadata:
   {{- toYaml $metadata | nindent 2 }}
   {{- if not $kept }}
-  annotations: {heliostat/filled-by: heliostat fill-secrets}
+  annotations:
+    heliostat/filled-by: heliostat fill-secrets
+    {{- if and (eq $part "ca") (include "heliostat.isHub" $) }}
+    # A running head pod trusts only the CA that it started with.
+    helm.sh/resource-policy: keep
+    {{- end }}
   {{- end }}
 type: Opaque
 {{- with $kept }}

@@ -7,7 +7,7 @@ spec:
   selector: {{- include "heliostat.selector" (list $ $service) | nindent 4 }}
   ports:
     - {name: grpc, port: {{ $port }}, targetPort: grpc}
-    {{- if and (eq $service "autoscaler") $.Values.metrics.enabled }}
-    - {name: metrics, port: {{ $.Values.metrics.port }}, targetPort: metrics}
+    {{- if and (eq $service (include "heliostat.metricsService" $)) $.Values.metrics.enabled }}
+    - {name: metrics, port: {{ include "heliostat.metricsPort" $ }}, targetPort: metrics}
     {{- end }}
 {{- end }}
