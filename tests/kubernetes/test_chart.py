@@ -48,6 +48,7 @@ VALUE_SETS = {
         "rayCluster": {"name": "123", "namespace": "default"},
         "image": {"repository": "heliostat", "tag": "1", "pullSecrets": ["pull"]},
         "gcs": {"address": "[::1]:6380", "kubernetesAuth": True, "tlsSecret": "tls"},
+        "reportTo": {"address": "hub:7464", "tokenSecret": "hub", "plaintext": True},
         "tls": {"existingSecret": "from-cert-manager"},
         "metrics": {"port": 7459},
         "llm": {"dashboardAddress": "http://head:8265", "writeUsageTags": True},
@@ -89,8 +90,9 @@ def try_out(api_server, manifest):
     version = manifest["apiVersion"]
     plural = re.sub("y$", "ie", manifest["kind"].lower()) + "s"
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-    path = f"{root}/namespaces/{manifest['metadata']['namespace']}/{plural}"
-    api_server.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", manifest)
+    if namespace := manifest["metadata"].get("namespace"):
+        root += f"/namespaces/{namespace}"
+    api_server.request("POST", f"{root}/{plural}?dryRun=All&fieldValidation=Strict", manifest)
 
 
 def reaching(api_server, namespace):
@@ -219,9 +221,9 @@ def test_telemetry_has_rays_token_only_to_follow_the_dashboard(address):
     assert [each in pod for each in signs] == [bool(address)] * 3
 
 
-@pytest.mark.parametrize("name", ["sidecar-raycluster.yaml", "chart-raycluster.yaml"])
+@pytest.mark.parametrize("name", ["sidecar", "chart", "hub"])
 def test_server_accepts_the_example_cluster(api_server, namespace, name):
-    cluster = yaml.safe_load((EXAMPLES / name).read_text())
+    cluster = yaml.safe_load((EXAMPLES / f"{name}-raycluster.yaml").read_text())
     cluster["metadata"]["namespace"] = namespace
     try_out(api_server, cluster)
 

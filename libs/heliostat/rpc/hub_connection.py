@@ -1,5 +1,6 @@
 """How a cluster or a command reaches a hub."""
 
+import base64
 import contextlib
 import functools
 import os
@@ -68,6 +69,9 @@ class HubConnection:
             return None
         if self.ca_file is None and (text := os.environ.get(CA_VARIABLE)):
             pem = os.fsencode(text)
+            # The admission policy copies it from a Secret, and cannot decode it. PEM has dashes.
+            with contextlib.suppress(ValueError):
+                pem = base64.b64decode(pem.strip(), validate=True)
             check_ca(pem, f"{CA_VARIABLE} (for a file, use {CA_VARIABLE}_FILE)")
             return Tls(ca=pem)
         return Tls.load(None, None, self.ca_file or local_hub_ca.find(Address.parse(self.address)))

@@ -17,10 +17,6 @@ spec:
     matchLabels: {{- include "heliostat.selector" $it | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      {{- if include "heliostat.isHub" . }}
-      # Otherwise the hub's own namespace would replace each cluster's.
-      honorLabels: true
-      {{- end }}
       {{- if include "heliostat.guardsMetrics" . }}
       authorization:
         credentials:
