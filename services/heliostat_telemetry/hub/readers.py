@@ -100,8 +100,8 @@ def _document(text: str, source: str) -> Document:
         mark = cause.problem_mark or cause.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise InvalidInputError(
-            f"{source}{place}: not valid YAML; check the indentation, that no key is given twice, "
-            "and that a token with punctuation is in quotes"
+            f"{source}{place}: not valid YAML; look for wrong indentation, a tab or a no-break "
+            "space, a key that is given twice, or a token with punctuation that is not in quotes"
         ) from None
 
 
@@ -121,14 +121,14 @@ def _check_keys(part: Document, keys: tuple[str, ...]) -> None:
 
 def _text(part: Document) -> str:
     if not isinstance(part.data, str):
-        raise part.error("must be text; put it in quotes")
+        raise part.error("is empty" if part.data is None else "must be text; put it in quotes")
     return part.data
 
 
 def _name(part: Document) -> str:
     name = _text(part)
-    if not (0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
-        raise part.error(f"must be one line of 1 to {MAX_NAME_CHARS} printable characters")
+    if not 0 < len(name) <= MAX_NAME_CHARS:
+        raise part.error(f"must have 1 to {MAX_NAME_CHARS} characters")
     return name
 
 
