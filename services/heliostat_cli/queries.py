@@ -17,6 +17,7 @@ from heliostat.rpc.caller import own_name
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import duration, timestamp
 from heliostat_cli.discovery import service_address
+from heliostat_cli.hub_choice import refusing_a_hub
 from heliostat_cli.options import ClientOptions
 from heliostat_cli.render.text import sendable
 
@@ -34,7 +35,8 @@ def ask(
         async with peer_of(client, service) as peer:
             return await query(peer)
 
-    return asyncio.run(connected())
+    with refusing_a_hub(client):
+        return asyncio.run(connected())
 
 
 def peer_of(client: ClientOptions, service: str) -> Peer:
@@ -81,16 +83,21 @@ async def events(peer: Peer, most: int, **filters: Any) -> telemetry_pb2.ListEve
 
 
 async def past(
-    peer: Peer, subject: str, start_s: float | None, end_s: float | None
+    peer: Peer,
+    subject: str,
+    start_s: float | None,
+    end_s: float | None,
+    most: int | None = None,
+    **scope: str,
 ) -> telemetry_pb2.ListEventsResponse:
     """The last events of a range, about a node type, instance or decision if one is given."""
-    most = EVENTS_BEFORE_A_TIME if start_s is None else EVENTS_IN_A_RANGE
-    times = {"start_time": timestamp(start_s), "end_time": timestamp(end_s)}
+    most = most or (EVENTS_BEFORE_A_TIME if start_s is None else EVENTS_IN_A_RANGE)
+    times = {"start_time": timestamp(start_s), "end_time": timestamp(end_s), **scope}
     if not subject:
         return await events(peer, most, **times)
     for field in ("node_type", "instance_id", "decision_id"):
         about = {field: sendable(subject)}
-        if (await events(peer, 1, **about)).events:
+        if (await events(peer, 1, **about, **scope)).events:
             return await events(peer, most, **about, **times)
     recent = (await events(peer, EVENTS_IN_A_RANGE, **times)).events
     begun = {each.decision_id for each in recent if each.decision_id.startswith(subject.lower())}

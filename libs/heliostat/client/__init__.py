@@ -7,19 +7,30 @@ the services call each other.
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["AsyncClient", "AsyncClusterClient", "Client", "ClusterClient", "TlsFiles"]
+__all__ = [
+    "AsyncClient",
+    "AsyncClusterClient",
+    "AsyncHubClient",
+    "Client",
+    "ClusterClient",
+    "HubClient",
+    "TlsFiles",
+]
 
 if TYPE_CHECKING:
     from heliostat.client.clusters import AsyncClusterClient, ClusterClient
     from heliostat.client.environment import TlsFiles
+    from heliostat.client.hub import AsyncHubClient, HubClient
     from heliostat.client.scaling import AsyncClient, Client
 else:
     # Every service imports this package, and none should pay for a client that it does not use.
     _MODULES = {
         "AsyncClient": "scaling",
         "AsyncClusterClient": "clusters",
+        "AsyncHubClient": "hub",
         "Client": "scaling",
         "ClusterClient": "clusters",
+        "HubClient": "hub",
         "TlsFiles": "environment",
     }
 

@@ -8,13 +8,10 @@
 Calls return the API's messages, and raise the classes of `heliostat.errors`.
 """
 
-import contextlib
 import math
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, Self
-
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2, savings_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
@@ -24,19 +21,15 @@ from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.state.v1 import state_pb2
 from heliostat.api.state.v1.state_pb2_grpc import StateServiceStub
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
-from heliostat.api.telemetry.v1.cost_pb2_grpc import CostServiceStub
-from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
+from heliostat.client import telemetry
+from heliostat.client.arguments import DEFAULT_TIMEOUT_S, check_timeout, sendable_arguments
 from heliostat.client.blocking import Blocking, blocking, blocking_iterator
 from heliostat.client.connection import OUTAGE_S, ServiceConnection
 from heliostat.client.environment import TlsFiles, security_of, target_of
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.paging import MAX_PAGE_SIZE
-from heliostat.wire.cost import read_group_by
-from heliostat.wire.times import duration, timestamp
-
-_TIMEOUT_S = 30.0
-_MAX_TIMEOUT_S = 86_400
+from heliostat.wire.times import duration
 
 
 class AsyncClient:
@@ -57,10 +50,9 @@ class AsyncClient:
         telemetry_address: str | None = None,
         token: str | None = None,
         tls: TlsFiles | Literal[False] | None = None,
-        timeout_s: float = _TIMEOUT_S,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> None:
-        if not 0 < timeout_s <= _MAX_TIMEOUT_S:
-            raise InvalidInputError("timeout_s must be above zero and at most a day")
+        check_timeout(timeout_s)
         target, security = target_of(address), security_of(token, tls)
 
         def link(name: str, own: str | None) -> ServiceConnection:
@@ -90,7 +82,7 @@ class AsyncClient:
 
     async def explain(self, subject: str = "") -> autoscaler_pb2.ExplainResponse:
         """As `heliostat why`: a node, a node type, a job, an actor, a Serve app or the cluster."""
-        with _arguments():
+        with sendable_arguments():
             request = autoscaler_pb2.ExplainRequest(subject=subject)
         method = AutoscalerServiceStub(self._autoscaler.channel).Explain
         return await self._autoscaler.call(method, request)
@@ -112,7 +104,7 @@ class AsyncClient:
         state: ray_pb.ClusterResourceState | None = None,
     ) -> autoscaler_pb2.WhatIfResponse:
         """The plan with more demand, such as `[(4, {"GPU": 1})]`, or with other files' text."""
-        with _arguments():
+        with sendable_arguments():
             request = autoscaler_pb2.WhatIfRequest(
                 extra_requests=[
                     _counted(*each) if isinstance(each, tuple) else each for each in extra_requests
@@ -131,7 +123,7 @@ class AsyncClient:
         """Stop all launches and removals, by default until `resume`."""
         if duration_s is not None and not 0 < duration_s < math.inf:
             raise InvalidInputError(f"duration_s is {duration_s}; it must be above zero, or None")
-        with _arguments():
+        with sendable_arguments():
             request = autoscaler_pb2.PauseRequest(
                 duration=duration(duration_s), reason=reason, requested_by=own_name()
             )
@@ -145,7 +137,7 @@ class AsyncClient:
 
     async def instances(self, node_type: str = "") -> list[instances_pb2.Instance]:
         """All pages, in order of id."""
-        with _arguments():
+        with sendable_arguments():
             request = instances_pb2.ListInstancesRequest(
                 page_size=MAX_PAGE_SIZE, node_type=node_type
             )
@@ -170,26 +162,16 @@ class AsyncClient:
         limit: int | None = None,
     ) -> list[telemetry_pb2.Event]:
         """Those that match every filter, newest first: all pages, or the first `limit`."""
-        if limit is not None and limit < 0:
-            raise InvalidInputError(f"limit is {limit}; it must not be negative")
-        with _arguments():
-            request = telemetry_pb2.ListEventsRequest(
-                page_size=min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE),
-                kind=kind,
-                decision_id=decision_id,
-                node_type=node_type,
-                instance_id=instance_id,
-                start_time=_moment(start, "start"),
-                end_time=_moment(end, "end"),
-            )
-        method = TelemetryServiceStub(self._telemetry.channel).ListEvents
-        events: list[telemetry_pb2.Event] = []
-        while True:
-            page = await self._telemetry.call(method, request)
-            events += page.events
-            if not page.next_page_token or (limit is not None and len(events) >= limit):
-                return events[:limit]
-            request.page_token = page.next_page_token
+        return await telemetry.events(
+            self._telemetry,
+            start,
+            end,
+            limit,
+            kind=kind,
+            decision_id=decision_id,
+            node_type=node_type,
+            instance_id=instance_id,
+        )
 
     async def cost(
         self,
@@ -201,15 +183,9 @@ class AsyncClient:
         share_idle: bool = False,
     ) -> cost_pb2.GetCostResponse:
         """By default over the whole record. `by` takes the values of `heliostat cost --by`."""
-        with _arguments():
-            request = cost_pb2.GetCostRequest(
-                start_time=_moment(start, "start"),
-                end_time=_moment(end, "end"),
-                node_type=node_type,
-                group_by=read_group_by(by),
-                share_idle=share_idle,
-            )
-        return await self._telemetry.call(CostServiceStub(self._telemetry.channel).GetCost, request)
+        return await telemetry.cost(
+            self._telemetry, start, end, by, node_type=node_type, share_idle=share_idle
+        )
 
     async def savings(self) -> savings_pb2.ListSavingsResponse:
         """As `heliostat savings`: what to change to lower the bill, largest first."""
@@ -267,7 +243,7 @@ class Client(Blocking[AsyncClient]):
         telemetry_address: str | None = None,
         token: str | None = None,
         tls: TlsFiles | Literal[False] | None = None,
-        timeout_s: float = _TIMEOUT_S,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> None:
         client = AsyncClient(
             address,
@@ -295,21 +271,6 @@ class Client(Blocking[AsyncClient]):
     watch_snapshots = blocking_iterator(AsyncClient.watch_snapshots)
 
 
-@contextlib.contextmanager
-def _arguments() -> Iterator[None]:
-    """Protobuf refuses some values itself, such as a huge number or text that is not Unicode."""
-    try:
-        yield
-    except (ValueError, OverflowError) as error:
-        raise InvalidInputError(f"an argument cannot be sent: {error}") from None
-
-
 def _counted(count: int, resources: Mapping[str, float]) -> ray_pb.ResourceRequestByCount:
     request = ray_pb.ResourceRequest(resources_bundle=resources)
     return ray_pb.ResourceRequestByCount(request=request, count=count)
-
-
-def _moment(time: datetime | None, name: str) -> Timestamp | None:
-    if time is not None and time.utcoffset() is None:
-        raise InvalidInputError(f"{name} needs a time zone, as in datetime.now(UTC)")
-    return None if time is None else timestamp(time.timestamp())

@@ -6,13 +6,14 @@ import typer
 
 from heliostat.errors import RefusedError
 from heliostat.model.reason import Code
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.options import Output, OutputOption, gathered
+from heliostat_cli.query_options import OwnClusterOptions
 from heliostat_cli.times import seconds_given
 
 
 @gathered
 def pause(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     length: Annotated[
         str | None,
         typer.Option(
@@ -48,7 +49,7 @@ def pause(
 
 
 @gathered
-def resume(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
+def resume(client: OwnClusterOptions, output: OutputOption = Output.TEXT) -> None:
     """End a pause. Whatever is then needed is decided anew.
 
     \b

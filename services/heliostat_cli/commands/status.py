@@ -1,42 +1,63 @@
-"""The commands that ask a running Heliostat."""
+"""The commands that ask a running Heliostat, or a hub."""
 
 from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import ClientOptions, Output, OutputOption, gathered
+from heliostat_cli.options import Output, OutputOption, gathered
+from heliostat_cli.query_options import EndedOption, OwnClusterOptions, QueryOptions
 from heliostat_cli.times import read_range, seconds_given
 
 
 @gathered
 def status(
-    client: ClientOptions,
+    client: QueryOptions,
     everything: Annotated[
         bool, typer.Option("--all", "-a", help="Cut nothing to fit the screen.")
     ] = False,
+    all_clusters: Annotated[
+        bool,
+        typer.Option(
+            "--all-clusters", "-A", help="Ask the hub for every cluster, those in trouble first."
+        ),
+    ] = False,
+    ended: EndedOption = False,
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Show health, what runs, what waits and why, and the cost. Exits with 1 if unhealthy.
+
+    Against a hub, it exits with 1 if any cluster that is asked about is unhealthy or silent.
 
     \b
     Examples:
       heliostat status
       heliostat status --output json | jq .cost.per_hour
+      heliostat status --all-clusters --hub hub.example.com:7464
+      heliostat status --cluster vision/train
     """
     from heliostat_cli import queries
+    from heliostat_cli.commands import hub_status
+    from heliostat_cli.hub_choice import chosen_hub
     from heliostat_cli.render import reports
     from heliostat_cli.render.status import HEIGHT, status_view
 
-    answer = queries.ask(client, "the autoscaler service", queries.status)
     terminal = reports.console()
     height = max(terminal.height - 1, HEIGHT) if terminal.is_terminal else HEIGHT
-    reports.report(answer, output, lambda each: status_view(each, None if everything else height))
-    raise typer.Exit(0 if answer.healthy else 1)
+    hub = chosen_hub(client, "--all-clusters" * all_clusters or "--ended" * ended)
+    if hub is None:
+        answer = queries.ask(client, "the autoscaler service", queries.status)
+        reports.report(answer, output, lambda x: status_view(x, None if everything else height))
+        is_well = answer.healthy
+    elif hub.scope.cluster and not all_clusters:
+        is_well = hub_status.print_cluster(hub, output, None if everything else height)
+    else:
+        is_well = hub_status.print_clusters(hub, output, with_ended=ended, everything=everything)
+    raise typer.Exit(0 if is_well else 1)
 
 
 @gathered
 def why(
-    client: ClientOptions,
+    client: QueryOptions,
     subject: Annotated[
         str,
         typer.Argument(
@@ -61,7 +82,8 @@ def why(
 ) -> None:
     """Say why work waits, what keeps a node, or what a job holds, and what happens next.
 
-    Times are UTC. With --since or --at it asks the telemetry service.
+    Times are UTC. With --since or --at it asks the telemetry service. A hub has each cluster's
+    events and last status; there a SUBJECT is a node type, an instance id or a decision id.
 
     \b
     Examples:
@@ -71,18 +93,27 @@ def why(
       heliostat why train-7
       heliostat why 3f9a1c2e
       heliostat why --at 03:20
+      heliostat why --since 2h --cluster vision/train
     """
     from heliostat_cli import queries
+    from heliostat_cli.commands import hub_status
+    from heliostat_cli.hub_choice import chosen_hub
     from heliostat_cli.render import reports
     from heliostat_cli.render.why import LINES_BEFORE_A_TIME, past_view, why_view
 
-    if since is None and at is None:
+    times, is_about_now = read_range(since, at), since is None and at is None
+    if hub := chosen_hub(client, service="autoscaler" if is_about_now else "telemetry"):
+        if is_about_now and not subject:
+            hub_status.print_why(hub, output)
+        else:
+            hub_status.print_events(hub, output, subject, *times)
+        return
+    if is_about_now:
         answer = queries.ask(
             client, "the autoscaler service", lambda p: queries.explain(p, subject)
         )
         reports.report(answer, output, why_view)
         return
-    times = read_range(since, at)
     page = queries.ask(client, "the telemetry service", lambda p: queries.past(p, subject, *times))
     most = LINES_BEFORE_A_TIME if since is None else None
     reports.report(page, output, lambda each: past_view(each, most))
@@ -90,7 +121,7 @@ def why(
 
 @gathered
 def top(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     window: Annotated[
         str | None,
         typer.Option(metavar="DURATION", help="How far back the charts go.  [default: 10m]"),
@@ -114,7 +145,7 @@ def top(
 
 
 @gathered
-def shadow(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
+def shadow(client: OwnClusterOptions, output: OutputOption = Output.TEXT) -> None:
     """Show where a Heliostat in shadow mode would have acted otherwise than Ray's autoscaler.
 
     \b
@@ -132,7 +163,7 @@ def shadow(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
 
 @gathered
 def snapshot(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     output: Annotated[
         Output, typer.Option("--output", "-o", help="It is JSON either way.")
     ] = Output.JSON,

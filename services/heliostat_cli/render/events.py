@@ -10,6 +10,7 @@ from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
 from heliostat.model.reason import Code
+from heliostat.wire.hub_words import ClusterLabels
 from heliostat.wire.times import seconds
 from heliostat_cli.render.reports import line, table
 
@@ -52,31 +53,42 @@ def event_lines(events: Iterable[Event]) -> list[Text]:
 
 def _news(events: Iterable[Event]) -> Iterator[Event]:
     """Leave out the changes of state that only repeat a decision, up to the instance's end."""
-    launched: set[str] = set()
-    last_reasons: dict[str, str] = {}
+    launched: set[tuple[str, ...]] = set()
+    last_reasons: dict[tuple[str, ...], str] = {}
     for event in events:
+        decision = (*_cluster(event), event.decision_id)
+        instance = (*_cluster(event), event.instance_id)
         if event.kind == telemetry_pb2.EVENT_KIND_LAUNCH:
-            launched.add(event.decision_id)
-        is_repeat = last_reasons.get(event.instance_id) == event.reason.message
-        last_reasons[event.instance_id] = event.reason.message
+            launched.add(decision)
+        is_repeat = last_reasons.get(instance) == event.reason.message
+        last_reasons[instance] = event.reason.message
         if event.to_state == instances_pb2.INSTANCE_STATE_QUEUED:
-            is_repeat = event.decision_id in launched
+            is_repeat = decision in launched
         if not (is_repeat and 0 < event.to_state < instances_pb2.INSTANCE_STATE_GONE):
             yield event
+
+
+def _cluster(event: Event) -> tuple[str, str]:
+    """On a hub, two clusters' ids can be the same."""
+    return event.cluster.namespace, event.cluster.uid
 
 
 def _rows(events: Iterable[Event]) -> Iterator[list[Text]]:
     groups: list[list[Event]] = []
     latest: dict[object, list[Event]] = {}
     for event in _news(events):
-        key = event.kind, event.decision_id, event.node_type, event.to_state, event.reason.code
+        what = event.kind, event.decision_id, event.node_type, event.to_state, event.reason.code
+        key = _cluster(event), what
         group = latest.get(key) if event.instance_id else None
         if group is None or seconds(event.time) - seconds(group[0].time) > ALIKE_WITHIN_S:
             latest[key] = group = []
             groups.append(group)
         group.append(event)
+    label = ClusterLabels(group[0].cluster for group in groups)
     for group in groups:
         first = group[0]
+        # A column for it would leave too little of 80 for the event.
+        where = f"[{label(first.cluster)}] " if first.HasField("cluster") else ""
         # Its own sentence names the stand-in id of one launch, which says nothing of the others.
         is_made = first.reason.code == Code.ALLOCATED and group[1:]
         why = "the provider created the instances" if is_made else first.reason.message
@@ -85,7 +97,7 @@ def _rows(events: Iterable[Event]) -> Iterator[list[Text]]:
         yield [
             line((clock(seconds(first.time)), "dim")),
             line((first.decision_id[:ID_DIGITS].ljust(ID_DIGITS), "dim")),
-            line(_what(group), joint, why),
+            line((where, "cyan"), _what(group), joint, why),
         ]
 
 

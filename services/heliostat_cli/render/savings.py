@@ -1,16 +1,21 @@
 """Savings for people. Commands and config lines are never wrapped, so that they can be copied."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from heliostat.api.autoscaler.v1 import savings_pb2
+from heliostat.api.hub.v1 import hub_pb2
 from heliostat.model.reason import counted
+from heliostat.wire import hub_words as words
+from heliostat.wire.times import seconds
 from heliostat_cli.render.reports import line, unbroken
 
 MAX_SHOWN = 20
 _INDENT = 3
+_ESTIMATE = "* The price is an estimate. The policy's `prices` gives your own."
 
 
 def savings_view(answer: savings_pb2.ListSavingsResponse) -> RenderableType:
@@ -25,23 +30,73 @@ def _lines(answer: savings_pb2.ListSavingsResponse) -> Iterator[RenderableType]:
         total = _a_month(answer.per_month, answer.estimated)
         yield line(f"{counted(count, 'change')} would save ", (total, "bold"), ".")
     for number, saving in enumerate(answer.savings[:MAX_SHOWN], 1):
-        yield ""
-        amount = _a_month(saving.per_month, saving.estimated)
-        yield line((f"{number}. {amount}: ", "bold"), f"{saving.summary}.")
-        yield from (_indented(f"- {each}") for each in saving.evidence)
-        for step in saving.steps:
-            yield _indented(step.text)
-            texts = filter(None, [step.command, *step.config.split("\n")])
-            yield from (unbroken(" " * (_INDENT + 2) + each) for each in texts)
+        yield from _saving(number, saving, "", saving.steps)
     if count and (answer.estimated or answer.warnings or count > MAX_SHOWN):
         yield ""
     if count > MAX_SHOWN:
         listed = len(answer.savings)
         yield line(f"... and {count - MAX_SHOWN:,} smaller. --output json has the first {listed}.")
     if answer.estimated:
-        yield line("* The price is an estimate. The policy's `prices` gives your own.")
+        yield line(_ESTIMATE)
     for warning in answer.warnings:
         yield line(("Note: ", "yellow"), warning)
+
+
+def hub_savings_view(
+    answer: hub_pb2.ListHubSavingsResponse, warnings: Sequence[str] = ()
+) -> RenderableType:
+    return Group(*_hub_lines(answer, warnings))
+
+
+def _hub_lines(
+    answer: hub_pb2.ListHubSavingsResponse, warnings: Sequence[str]
+) -> Iterator[RenderableType]:
+    count, shown = len(answer.savings) + answer.omitted, answer.savings[:MAX_SHOWN]
+    looked_at = counted(answer.clusters, "cluster")
+    if not answer.clusters:
+        yield line("No cluster is reporting. --ended shows what the ended ones last reported.")
+    elif not count:
+        yield line(f"Nothing that is worth changing was reported by {looked_at}.")
+    elif any(each.condition in words.NOT_REPORTING for each in answer.savings):
+        yield line(f"{looked_at} reported {counted(count, 'change')}.")
+        if answer.per_month:
+            total = _a_month(answer.per_month, answer.estimated)
+            yield line("Those of clusters that still report would save ", (total, "bold"), ".")
+    else:
+        total = _a_month(answer.per_month, answer.estimated)
+        yield line(f"{counted(count, 'change')} in {looked_at} would save ", (total, "bold"), ".")
+    label, has_commands = words.ClusterLabels(each.cluster for each in shown), False
+    for number, each in enumerate(shown, 1):
+        where = label(each.cluster)
+        if each.condition in words.NOT_REPORTING:
+            age = words.span(time.time() - seconds(each.report_time))
+            where += f" ({words.condition_name(each.condition)}; as of {age} ago)"
+        steps = list(words.steps_from_outside(each))
+        has_commands |= any(step.command for step in steps)
+        yield from _saving(number, each.saving, f" in {where}", steps)
+    notes = [line(("Note: ", "yellow"), each) for each in warnings]
+    if has_commands:
+        notes.insert(0, line(words.ABOUT_COMMANDS))
+    if any(each.saving.estimated for each in shown) or answer.estimated:
+        notes.insert(0, line(_ESTIMATE))
+    if count > len(shown):
+        more, listed = count - len(shown), len(answer.savings)
+        notes.insert(0, line(f"... and {more:,} more. --output json has the first {listed}."))
+    if notes:
+        yield from ("", *notes)
+
+
+def _saving(
+    number: int, saving: savings_pb2.Saving, where: str, steps: Iterable[savings_pb2.SavingStep]
+) -> Iterator[RenderableType]:
+    yield ""
+    amount = _a_month(saving.per_month, saving.estimated)
+    yield line((f"{number}. {amount}{where}: ", "bold"), f"{saving.summary}.")
+    yield from (_indented(f"- {each}") for each in saving.evidence)
+    for step in steps:
+        yield _indented(step.text)
+        texts = filter(None, [step.command, *step.config.split("\n")])
+        yield from (unbroken(" " * (_INDENT + 2) + each) for each in texts)
 
 
 def _a_month(amount: float, is_estimated: bool) -> str:

@@ -1,7 +1,9 @@
 """`heliostat status` for people. `top` shows the same sections."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -9,6 +11,8 @@ from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.model.resources import BYTE_RESOURCES
+from heliostat.wire.hub_words import span
+from heliostat.wire.times import seconds
 from heliostat_cli.render.causes import without
 from heliostat_cli.render.reports import EXEC_WIDTH, line, one_line, table
 from heliostat_cli.render.screen import Screen, ScreenSection
@@ -27,23 +31,71 @@ _GAP = 2
 # The default of a worker group's `maxReplicas`.
 _NO_MAXIMUM = 2**31 - 1
 _FIRST_RESOURCES = ("CPU", "GPU", "TPU", "memory")
+_SETTINGS_NAMED = 3
+
+
+class Reported(NamedTuple):
+    """About a status that comes from a hub."""
+
+    time_s: float
+    is_past: bool
+    """The cluster has ended or is silent, so the status no longer holds."""
 
 
 def status_view(status: autoscaler_pb2.Status, height: int | None = HEIGHT) -> RenderableType:
     """With no `height`, nothing is cut."""
-    sections = [
-        *summary_sections(status),
-        ScreenSection(nodes_table(status, whole_names=height is None), "node types"),
-        *trouble_sections(status, is_whole=height is None),
-    ]
-    return Screen(sections, height, "--all shows them.")
+    return Screen(status_sections(status, height is None), height, "--all shows them.")
 
 
-def summary_sections(status: autoscaler_pb2.Status) -> list[ScreenSection]:
+def status_sections(
+    status: autoscaler_pb2.Status, is_whole: bool, reported: Reported | None = None
+) -> list[ScreenSection]:
+    hub = [_hub_line(status.hub)] if status.HasField("hub") and not reported else []
     return [
-        ScreenSection(list(_verdict(status)), gap=False, can_be_cut=False),
+        *summary_sections(status, reported),
+        ScreenSection(hub, gap=False, can_be_cut=False),
+        ScreenSection(nodes_table(status, whole_names=is_whole), "node types"),
+        *trouble_sections(status, is_whole=is_whole, now_s=reported.time_s if reported else None),
+        ScreenSection(list(_settings(status, is_whole)), "sources of settings", row_lines=2),
+    ]
+
+
+def summary_sections(
+    status: autoscaler_pb2.Status, reported: Reported | None = None
+) -> list[ScreenSection]:
+    return [
+        verdict_section(status, reported),
         ScreenSection(list(_totals(status)), row_lines=1, gap=False, can_be_cut=False),
     ]
+
+
+def verdict_section(status: autoscaler_pb2.Status, reported: Reported | None) -> ScreenSection:
+    lines = _verdict(status, is_past=bool(reported and reported.is_past))
+    return ScreenSection(list(lines), gap=False, can_be_cut=False)
+
+
+def _hub_line(hub: autoscaler_pb2.HubReporting) -> Text:
+    last = "no report yet"
+    if hub.HasField("last_report_time"):
+        last = f"last report {span(time.time() - seconds(hub.last_report_time))} ago"
+    if hub.problem:
+        # The problem comes last, since its end may be cut.
+        return line(("Hub: not reporting", "yellow"), f" ({last}; scaling goes on): {hub.problem}")
+    verb = "reporting" if hub.HasField("last_report_time") else "connecting"
+    return line(f"Hub: {verb} to {hub.address} ({last})")
+
+
+def _settings(status: autoscaler_pb2.Status, is_whole: bool) -> Iterator[Text]:
+    """One line for each source. A rate card can have hundreds of settings."""
+    by_source: defaultdict[str, list[str]] = defaultdict(list)
+    for each in sorted(status.settings, key=lambda each: (each.from_hub, "." in each.key)):
+        is_bare = each.from_hub and "hub" not in each.source.split()
+        source = f"the hub at {each.source}" if is_bare else each.source
+        by_source[source].append(f"{each.key}={each.value}")
+    for source, settings in by_source.items():
+        named = settings if is_whole else settings[:_SETTINGS_NAMED]
+        more = f" and {rest:,} more (--all)" if (rest := len(settings) - len(named)) else ""
+        yield line((f"Set by {source}: ", "dim"), ", ".join(named), more)
 
 
 def nodes_table(status: autoscaler_pb2.Status, *, whole_names: bool = False) -> Table:
@@ -102,15 +154,18 @@ def _total_hosts(status: autoscaler_pb2.Status) -> dict[str, int]:
     return {name: sum(each[name] for each in by_type) for name in _STANDINGS}
 
 
-def _verdict(status: autoscaler_pb2.Status) -> Iterator[Text]:
+def _verdict(status: autoscaler_pb2.Status, *, is_past: bool) -> Iterator[Text]:
     name = status.cluster_name or "The cluster"
     provider = f" ({status.provider_type} provider)" if status.provider_type else ""
     verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
-    yield line((name, "bold"), f"{provider} is ", verdict)
+    if is_past:
+        yield line("At its last report, ", (name, "bold"), f"{provider} was ", verdict)
+    else:
+        yield line((name, "bold"), f"{provider} is ", verdict)
     standing = [*standing_lines(status.standing, status.problem)]
     if status.HasField("plan"):
         label = "If it acted: " if status.standing.HasField("hold") else "Now: "
-        label = label if status.healthy else "Last plan: "
+        label = label if status.healthy and not is_past else "Last plan: "
         said_below = (each.reason.message for each in status.plan.unmet)
         standing.append(line(label, without(said_below, status.plan.summary.message)))
     if status.HasField("shadow"):

@@ -24,8 +24,10 @@ MAX_NAMED = 2
 
 
 def trouble_sections(
-    status: autoscaler_pb2.Status, *, is_whole: bool = False
+    status: autoscaler_pb2.Status, *, is_whole: bool = False, now_s: float | None = None
 ) -> list[ScreenSection]:
+    """`now_s` is when the status was made, if that was not just now."""
+    now_s = time.time() if now_s is None else now_s
     details = [each.detail for each in status.waiting]
     causes = [*details, *causes_of(status.backoffs)]
 
@@ -40,7 +42,7 @@ def trouble_sections(
     backoffs = _Backoffs(status.backoffs, details)
     demand = list(_demand(status, causes, backoffs, listed))
     remarks = [*notices(backoffs.untold, warnings, backoffs.said), *notes(status.plan, causes)]
-    held_up = [_held_up(alike, listed, is_whole) for alike in _by_cause(status.waiting)]
+    held_up = [_held_up(alike, listed, is_whole, now_s) for alike in _by_cause(status.waiting)]
     return [
         ScreenSection(
             demand, "causes of pending work", line(("Pending work", "bold")), row_lines=4
@@ -89,9 +91,8 @@ def _by_cause(waiting: Sequence[autoscaler_pb2.WaitingHosts]) -> list[_Hosts]:
     return sorted(alike.values(), key=lambda hosts: -sum(each.hosts for each in hosts))
 
 
-def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool) -> Text:
+def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float) -> Text:
     state, cause = held_up_state(alike[0].hindrance, alike[0].detail)
-    now_s = time.time()
     waited = duration(max(round(now_s - min(seconds(each.since_time) for each in alike)), 0))
     left_s = [wait_s for each in alike if (wait_s := seconds(each.stall_time) - now_s) > 0]
     # It comes before the cause, whose end may be cut.

@@ -1,11 +1,14 @@
-"""The cost by job, team, app, node type or cluster, as a table and as CSV."""
+"""The cost by job, team, app, node type, cluster or namespace, as a table and as CSV."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.groups import MAX_GROUPS, GroupKind
+from heliostat.wire.hub_words import ClusterLabels
 from heliostat_cli.commands.cost.command import By
 from heliostat_cli.commands.cost.notes import LEAST_SHOWN, cost_heading, ends, gap_rows
 from heliostat_cli.render.reports import line, table
@@ -15,6 +18,16 @@ _AMOUNTS = (
     *("cost", "node_hours", "cpu_hours", "gpu_hours"),
     *("estimated_cost", "sampled_cost", "shared_cost"),
 )
+# CSV columns, with the fields of `ClusterInfo` and of `Budget` that they hold.
+_CLUSTER_COLUMNS = {
+    "namespace": "namespace",
+    "cluster_name": "name",
+    "cluster_uid": "uid",
+    "owner_kind": "owner_kind",
+    "owner_name": "owner_name",
+    "cluster_team": "team",
+}
+_BUDGET_COLUMNS = {"month_budget": "budget", "month_spent": "spent", "month_forecast": "forecast"}
 
 
 def csv_rows(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[list[str]]:
@@ -28,10 +41,29 @@ def csv_rows(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[list[str]]:
         yield [start, end, remark, "unrecorded", *("" for _ in _AMOUNTS), ""]
 
 
+def hub_csv_rows(
+    answer: cost_pb2.GetCostResponse, by: By, budgets: Sequence[hub_pb2.Budget]
+) -> Iterator[list[str]]:
+    """The same, and then the cluster of a cluster or a job, or the budget of a team."""
+    more = {By.CLUSTER: _CLUSTER_COLUMNS, By.JOB: _CLUSTER_COLUMNS, By.TEAM: _BUDGET_COLUMNS}
+    columns, by_team = more.get(by, {}), {each.team: each for each in budgets}
+
+    def cells(group: cost_pb2.CostGroup) -> list[str]:
+        if by is not By.TEAM:
+            return [as_spreadsheet_text(getattr(group.cluster, x)) for x in columns.values()]
+        budget = by_team.get(group.name) if group.kind == cost_pb2.GROUP_KIND_NAMED else None
+        return [f"{getattr(budget, x):.6f}" if budget else "" for x in columns.values()]
+
+    added = itertools.chain([[*columns]], map(cells, answer.groups))
+    for row in csv_rows(answer, by):
+        yield row + next(added, [""] * len(columns))
+
+
 def tables(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[RenderableType]:
     title = by.replace("-", " ").capitalize()
     headings = [title, cost_heading(answer), ">Share", ">Node-hours", ">CPU-hours", ">GPU-hours"]
-    rows = [_row(_label(each), [each], answer.cost) for each in answer.groups if _shows(each)]
+    label = ClusterLabels(each.cluster for each in answer.groups)
+    rows = [_row(_label(x, by, label), [x], answer.cost) for x in answer.groups if _shows(x)]
     yield table(headings, [*rows, _row("Total", answer.groups, answer.cost)])
     if any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups):
         yield ""
@@ -42,11 +74,15 @@ def _shows(group: cost_pb2.CostGroup) -> bool:
     return group.kind != cost_pb2.GROUP_KIND_UNATTRIBUTED or group.cost >= LEAST_SHOWN
 
 
-def _label(group: cost_pb2.CostGroup) -> str:
+def _label(group: cost_pb2.CostGroup, by: By, label: ClusterLabels) -> str:
     """Quotes tell a job that is called `(idle)` or `Total` from the row of that name."""
-    is_like_ours = group.name.startswith("(") or group.name == "Total"
+    has_cluster = group.HasField("cluster")
+    name = label(group.cluster) if has_cluster and by is By.CLUSTER else group.name
+    if has_cluster and by is By.JOB:
+        name = f"{name} [{label(group.cluster)}]"
+    is_like_ours = name.startswith("(") or name == "Total"
     is_named = group.kind == cost_pb2.GROUP_KIND_NAMED
-    return f'"{group.name}"' if is_named and is_like_ours else group.name
+    return f'"{name}"' if is_named and is_like_ours else name
 
 
 def _row(name: str, groups: Sequence[cost_pb2.CostGroup], total: float) -> list[str]:

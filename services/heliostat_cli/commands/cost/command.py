@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import ClientOptions, gathered
+from heliostat_cli.options import gathered
+from heliostat_cli.query_options import QueryOptions
 
 _TIME_HELP = "A time ago such as 90m or 7d, or an ISO date or time, which is UTC unless it says."
 
@@ -22,11 +23,12 @@ class By(StrEnum):
     APP = "app"
     NODE_TYPE = "node-type"
     CLUSTER = "cluster"
+    NAMESPACE = "namespace"
 
 
 @gathered
 def cost(
-    client: ClientOptions,
+    client: QueryOptions,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIME_HELP)] = None,
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="The same. It is not included.")
@@ -44,11 +46,14 @@ def cost(
 ) -> None:
     """Show where the money went: by node type, or by job, team or app. By default, all on record.
 
+    A hub has the costs of all clusters, ended ones included, and the teams' budgets.
+
     \b
     Examples:
       heliostat cost --since 24h
       heliostat cost --since 30d --by team --share-idle
       heliostat cost --since 2026-11-01 --until 2026-12-01 --output csv > november.csv
+      heliostat cost --since 30d --by namespace --hub hub.example.com:7464
     """
     from heliostat_cli.commands.cost.report import print_cost
 

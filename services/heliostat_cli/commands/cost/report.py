@@ -1,35 +1,43 @@
 """Asks for the cost of a range of time, and prints it in one of three forms."""
 
+import asyncio
 import csv
 import sys
 import time
 from typing import Any
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 
+from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.cost.accounts import Activity
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.rpc.channel import Peer
 from heliostat.wire.cost import read_group_by
 from heliostat.wire.times import seconds, timestamp
-from heliostat_cli import queries
+from heliostat_cli import hub_queries, queries
 from heliostat_cli.commands.cost import by_group, by_state
 from heliostat_cli.commands.cost.command import By, CostOutput
 from heliostat_cli.commands.cost.notes import ends, length_s, notes
-from heliostat_cli.options import ClientOptions
+from heliostat_cli.hub_choice import Hub, chosen_hub
+from heliostat_cli.query_options import QueryOptions
 from heliostat_cli.render import reports
+from heliostat_cli.render.budgets import budget_sections
+from heliostat_cli.render.hub_source import source_line
+from heliostat_cli.render.plan import notices
 from heliostat_cli.render.reports import line
-from heliostat_cli.render.text import sendable
+from heliostat_cli.render.text import plain, sendable
 from heliostat_cli.times import read_time
 
 # The autoscaler sends its figures every 10 s.
 UP_TO_DATE_S = 30
 GROUPS_IN_A_TABLE = 40
+# A year by job reads far more than any report of one cluster.
+HUB_TIMEOUT_S = 60.0
 
 
 def print_cost(
-    client: ClientOptions,
+    client: QueryOptions,
     since: str | None,
     until: str | None,
     node_type: str,
@@ -57,6 +65,9 @@ def print_cost(
         share_idle=share_idle,
         max_groups=GROUPS_IN_A_TABLE if output is CostOutput.TEXT else 0,
     )
+    if hub := chosen_hub(client, "--by namespace" * (by is By.NAMESPACE), "telemetry"):
+        _print_from_hub(hub, request, output, by)
+        return
 
     async def ask(peer: Peer) -> cost_pb2.GetCostResponse:
         method = cost_pb2_grpc.CostServiceStub(peer.channel).GetCost
@@ -65,10 +76,7 @@ def print_cost(
         if end_s is None and seconds(answer.range.end_time) < now_s - UP_TO_DATE_S:
             request.end_time.FromMicroseconds(round(now_s * 1e6))
             answer = await peer.call_idempotent(method, request)
-        if request.node_type and not answer.entries:
-            whole = await peer.call_idempotent(method, cost_pb2.GetCostRequest())
-            if names := sorted({each.node_type for each in whole.entries}):
-                _check_known(request.node_type, names)
+        await _check_node_type(peer, request, answer)
         return answer
 
     answer = queries.ask(client, "the telemetry service", ask)
@@ -77,17 +85,71 @@ def print_cost(
     elif output is CostOutput.CSV:
         rows = by_group.csv_rows(answer, by) if by else by_state.csv_rows(answer)
         csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
-    elif answer.HasField("range"):
-        tables = by_group.tables(answer, by) if by else by_state.tables(answer)
-        title = line("From {} to {}".format(*ends(answer.range)))
-        reports.console().print(Group(title, "", *tables, "", *notes(answer)))
     else:
-        reports.console().print(line("Nothing is on record for that time."))
+        reports.console().print(_view(answer, by))
 
 
-def _check_known(node_type: str, names: list[str]) -> None:
-    if node_type not in names:
-        raise NotFoundError(f"{node_type!r} is not on record; there are: {', '.join(names)}")
+def _print_from_hub(
+    hub: Hub, request: cost_pb2.GetCostRequest, output: CostOutput, by: By | None
+) -> None:
+    request.namespace, request.cluster = hub.scope
+
+    async def costs(peer: Peer) -> cost_pb2.GetCostResponse:
+        method = cost_pb2_grpc.CostServiceStub(peer.channel).GetCost
+        answer = await peer.call_idempotent(method, request, timeout_s=HUB_TIMEOUT_S)
+        await _check_node_type(peer, request, answer)
+        return answer
+
+    async def budgets(peer: Peer) -> hub_pb2.ListBudgetsResponse:
+        return await hub_queries.budgets(peer) if by is By.TEAM else hub_pb2.ListBudgetsResponse()
+
+    overview, answer, month = hub.ask(
+        lambda p: asyncio.gather(hub_queries.overview(p, hub.scope), costs(p), budgets(p))
+    )
+    answer.warnings.extend(overview.warnings)
+    if any(hub.scope):
+        # Only the teams that spend there.
+        teams = {each.name for each in answer.groups if each.kind == cost_pb2.GROUP_KIND_NAMED}
+        kept = [each for each in month.budgets if each.team in teams]
+        del month.budgets[:]
+        month.budgets.extend(kept)
+    if output is CostOutput.JSON:
+        more = {"budgets": reports.as_data(month)} if by is By.TEAM else {}
+        reports.print_json({"hub": hub.address} | cost_data(answer) | more)
+    elif output is CostOutput.CSV:
+        rows = by_group.hub_csv_rows(answer, by, month.budgets) if by else by_state.csv_rows(answer)
+        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+        for warning in answer.warnings:
+            print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
+    else:
+        source = source_line(hub.address, *hub.scope, sum(x.clusters for x in overview.counts))
+        warnings = notices([], answer.warnings)
+        reports.console().print(
+            Group(source, _view(answer, by), *warnings, *budget_sections(month))
+        )
+
+
+def _view(answer: cost_pb2.GetCostResponse, by: By | None) -> RenderableType:
+    if not answer.HasField("range"):
+        return line("Nothing is on record for that time.")
+    tables = by_group.tables(answer, by) if by else by_state.tables(answer)
+    return Group(line("From {} to {}".format(*ends(answer.range))), "", *tables, "", *notes(answer))
+
+
+async def _check_node_type(
+    peer: Peer, request: cost_pb2.GetCostRequest, answer: cost_pb2.GetCostResponse
+) -> None:
+    if not request.node_type or answer.entries:
+        return
+    everything = cost_pb2.GetCostRequest(namespace=request.namespace, cluster=request.cluster)
+    whole = await peer.call_idempotent(
+        cost_pb2_grpc.CostServiceStub(peer.channel).GetCost, everything
+    )
+    names = sorted({each.node_type for each in whole.entries})
+    if names and request.node_type not in names:
+        more = f" and {len(rest):,} more" if (rest := names[GROUPS_IN_A_TABLE:]) else ""
+        known = ", ".join(names[:GROUPS_IN_A_TABLE])
+        raise NotFoundError(f"{request.node_type!r} is not on record; there are: {known}{more}")
 
 
 def cost_data(answer: cost_pb2.GetCostResponse) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from heliostat_cli.commands.llm.report import (
 from heliostat_cli.commands.llm.views import report_view
 from heliostat_cli.options import ClientOptions, Output
 from heliostat_cli.render import reports
+from heliostat_llm.deployment import Deployment
 from heliostat_llm.lookups import LocalFiles
 from heliostat_llm.messages import read_model, write_model
 
@@ -101,15 +102,7 @@ async def _listing(peer: Peer) -> dict[str, Any]:
     models: list[dict[str, Any]] = []
     others: list[dict[str, Any]] = []
     for each, record in zip(deployments, records, strict=True):
-        origin = {
-            "reported": record.reported,
-            "live": record.live,
-            "inferred": list(record.inferred),
-        }
-        if each.is_llm:
-            models.append(model_data(each) | origin)
-        else:
-            others.append(other_data(each) | origin)
+        (models if each.is_llm else others).append(record_data(each, record))
     return {
         "tags": dict(sorted(usage.tags.items())),
         "models": models,
@@ -117,6 +110,11 @@ async def _listing(peer: Peer) -> dict[str, Any]:
         **totals_data(deployments, usage.applications_of_unknown_need),
         "warnings": list(usage.problems),
     }
+
+
+def record_data(deployment: Deployment, record: models_pb2.ModelRecord) -> dict[str, Any]:
+    origin = {"reported": record.reported, "live": record.live, "inferred": list(record.inferred)}
+    return (model_data if deployment.is_llm else other_data)(deployment) | origin
 
 
 def _print(data: object, output: Output, *sentences: str) -> None:

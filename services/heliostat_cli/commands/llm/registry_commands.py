@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from heliostat_cli.options import ClientOptions, ClusterName, Output, OutputOption, gathered
+from heliostat_cli.options import ClusterName, Output, OutputOption, gathered
+from heliostat_cli.query_options import EndedOption, OwnClusterOptions, QueryOptions
 
 ModelDirs = Annotated[
     list[str] | None,
@@ -21,21 +22,29 @@ ListBuckets = Annotated[
 
 
 @gathered
-def list_models(client: ClientOptions, output: OutputOption = Output.TEXT) -> None:
+def list_models(
+    client: QueryOptions, ended: EndedOption = False, output: OutputOption = Output.TEXT
+) -> None:
     """Show the registry's models, the GPUs that they need and Ray's usage tags.
 
     \b
-    Example:
+    Examples:
       heliostat llm list --output json
+      heliostat llm list --hub hub.example.com:7464 --namespace search
     """
+    from heliostat_cli.commands.llm.hub_list import print_hub_models
     from heliostat_cli.commands.llm.registry import print_models
+    from heliostat_cli.hub_choice import chosen_hub
 
-    print_models(client, output)
+    if hub := chosen_hub(client, "--ended" * ended):
+        print_hub_models(hub, output, with_ended=ended)
+    else:
+        print_models(client, output)
 
 
 @gathered
 def record(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     file: Annotated[
         Path,
         typer.Argument(metavar="FILE", help="A Serve config or a RayService. - is standard input."),
@@ -61,7 +70,7 @@ def record(
 
 @gathered
 def remove(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     application: Annotated[str, typer.Argument(metavar="APPLICATION")],
     deployment: Annotated[
         str | None,

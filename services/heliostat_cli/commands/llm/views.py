@@ -31,14 +31,18 @@ def _report(report: Mapping[str, Any]) -> Iterator[RenderableType]:
     if others := report["other_deployments"]:
         yield table([*names, ">Replicas", "Each replica reserves", *gpus], map(_other_row, others))
         yield ""
+    yield need_line(report)
+    if report["models"]:
+        yield ""
+        yield table(["Usage tag", "Value"], report["tags"].items())
+
+
+def need_line(report: Mapping[str, Any]) -> RenderableType:
     amounts = {"GPU": (report["known_gpus_at_min"], report["known_gpus_at_max"])}
     amounts |= {k: (v["at_min"], v["at_max"]) for k, v in report["other_accelerators"].items()}
     varies = any(low != high for low, high in amounts.values())
     scope = "From minimum to maximum replicas, the" if varies else "The"
-    yield line(f"{scope} deployments need {_need(amounts, report['unknown'])}.")
-    if report["models"]:
-        yield ""
-        yield table(["Usage tag", "Value"], report["tags"].items())
+    return line(f"{scope} deployments need {_need(amounts, report['unknown'])}.")
 
 
 def _need(amounts: Mapping[str, tuple[float, float]], unknown: Sequence[str]) -> str:
@@ -112,10 +116,10 @@ def _row(model: Mapping[str, Any]) -> list[str]:
         model["application"],
         model["deployment"],
         model["architecture"] or "unknown",
-        _span(model["min_replicas"], model["max_replicas"]) + gangs,
+        replica_span(model) + gangs,
         str(model["tensor_parallel_size"]),
         str(model["pipeline_parallel_size"]),
-        *_gpu_cells(model),
+        *gpu_cells(model),
         _figure(model["lora_adapters"]) if model["uses_lora"] else "-",
     ]
 
@@ -125,12 +129,16 @@ def _other_row(other: Mapping[str, Any]) -> list[str]:
     reserved = ", ".join(f"{n} x " * (n > 1) + describe(shape) for shape, n in shapes.items())
     if reserved and other["gpus_per_replica"] is None:
         reserved = f"at least {reserved}"
-    replicas = _span(other["min_replicas"], other["max_replicas"])
+    replicas = replica_span(other)
     names = other["application"], other["deployment"]
-    return [*names, replicas, reserved or "unknown", *_gpu_cells(other)]
+    return [*names, replicas, reserved or "unknown", *gpu_cells(other)]
 
 
-def _gpu_cells(deployment: Mapping[str, Any]) -> list[str]:
+def replica_span(deployment: Mapping[str, Any]) -> str:
+    return _span(deployment["min_replicas"], deployment["max_replicas"])
+
+
+def gpu_cells(deployment: Mapping[str, Any]) -> list[str]:
     each = deployment["gpus_per_replica"]
     return [
         deployment["gpu_type"] or ("-" if each == 0 else "unspecified"),

@@ -7,19 +7,19 @@ import typer
 
 from heliostat.errors import InvalidInputError
 from heliostat_cli.options import (
-    ClientOptions,
     ClusterName,
     Output,
     OutputOption,
     PolicyFile,
     gathered,
 )
+from heliostat_cli.query_options import OwnClusterOptions
 from heliostat_server.numpy_threads import load_numpy
 
 
 @gathered
 def plan(
-    client: ClientOptions,
+    client: OwnClusterOptions,
     config: Annotated[
         Path | None,
         typer.Option(

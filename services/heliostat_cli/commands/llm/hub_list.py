@@ -1,0 +1,91 @@
+"""Runs `heliostat llm list` against a hub."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.segment import Segments
+
+from heliostat.api.hub.v1 import hub_pb2
+from heliostat.errors import InvalidInputError
+from heliostat.model.reason import counted
+from heliostat.rpc.channel import Peer
+from heliostat.wire import hub_words as words
+from heliostat_cli import hub_queries
+from heliostat_cli.commands.llm.registry import record_data
+from heliostat_cli.commands.llm.report import totals_data
+from heliostat_cli.commands.llm.views import gpu_cells, need_line, replica_span
+from heliostat_cli.hub_choice import Hub
+from heliostat_cli.options import Output
+from heliostat_cli.render import reports
+from heliostat_cli.render.columns import Columns
+from heliostat_cli.render.hub_source import source_line
+from heliostat_cli.render.plan import notices
+from heliostat_llm.deployment import Deployment
+from heliostat_llm.messages import read_model
+
+_HEADINGS = ("Cluster", "Application", "Deployment", ">Replicas", "GPU type", ">GPUs each", ">GPUs")
+
+_Read = tuple[hub_pb2.HubModel, Deployment]
+
+
+def print_hub_models(hub: Hub, output: Output, *, with_ended: bool) -> None:
+    async def ask(peer: Peer) -> list[hub_pb2.HubModel]:
+        if any(hub.scope):
+            await hub_queries.overview(peer, hub.scope)
+        return await hub_queries.models(peer, hub.scope, with_ended=with_ended)
+
+    found: list[_Read] = []
+    warnings = []
+    for each in hub.ask(ask):
+        try:
+            found.append((each, read_model(each.record.model)))
+        except InvalidInputError as error:
+            warnings.append(f"a deployment of {words.full_name(each.cluster)} is left out: {error}")
+    running = [model for each, model in found if each.condition not in words.NOT_REPORTING]
+    data = {
+        "hub": hub.address,
+        "models": [_data(*each) for each in found if each[1].is_llm],
+        "other_deployments": [_data(*each) for each in found if not each[1].is_llm],
+        **totals_data(running, []),
+        "warnings": warnings,
+    }
+    if output is Output.JSON:
+        reports.print_json(data)
+        return
+    terminal = reports.console(is_wide=True)
+    lines: list[RenderableType] = [source_line(hub.address, *hub.scope)]
+    if found:
+        lines += _listing(found, len(running), data, terminal.width)
+    else:
+        hint = "" if with_ended or hub.scope.cluster else " --ended adds those of ended clusters."
+        lines.append(reports.line(f"No LLM deployment is reported.{hint}"))
+    terminal.print(Group(*lines, *notices([], warnings)), crop=False)
+
+
+def _data(found: hub_pb2.HubModel, model: Deployment) -> dict[str, Any]:
+    return record_data(model, found.record) | {
+        "cluster": reports.as_data(found.cluster),
+        "condition": hub_pb2.ClusterCondition.Name(found.condition),
+    }
+
+
+def _listing(
+    found: Sequence[_Read], running: int, totals: Mapping[str, Any], width: int
+) -> Iterator[RenderableType]:
+    label, rows = words.ClusterLabels(each.cluster for each, _ in found), []
+    for each, model in found:
+        data, name = record_data(model, each.record), label(each.cluster)
+        if each.condition in words.NOT_REPORTING:
+            name += f" ({words.condition_name(each.condition)})"
+        rows.append(
+            [name, model.application, model.deployment, replica_span(data), *gpu_cells(data)]
+        )
+    columns = Columns.fitting(_HEADINGS, rows, width)
+    yield Segments([*columns.heading(), *(part for row in rows for part in columns.row(row))])
+    if running:
+        yield ""
+        yield need_line(totals)
+    if left_out := len(found) - running:
+        which = counted(left_out, "deployment")
+        yield reports.line(f"Not counted: {which} of clusters that have ended or are silent.")

@@ -1,0 +1,154 @@
+"""Whether a command asks a hub or the cluster's own Heliostat.
+
+`--hub`, `--all-clusters`, `--cluster`, `--namespace`, `--ended` and `--by namespace` always ask the
+hub. Without them a command asks `--address` or the cluster's own Heliostat, and turns to
+HELIOSTAT_HUB only where there is no cluster, since beside one that variable says where to report.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from heliostat.api.hub.v1 import hub_pb2
+from heliostat.errors import (
+    HeliostatError,
+    InvalidInputError,
+    PermissionDeniedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnsupportedError,
+)
+from heliostat.rpc.address import address_of
+from heliostat.rpc.auth import Security
+from heliostat.rpc.channel import Peer
+from heliostat.rpc.hub_connection import DEFAULT_HUB_ADDRESS, HubConnection
+from heliostat_cli.discovery import is_beside_a_cluster
+from heliostat_cli.hub_options import HUB_VARIABLE
+from heliostat_cli.options import ClientOptions
+from heliostat_cli.query_options import QueryOptions, Scope, not_for_a_hub
+
+AnswerT = TypeVar("AnswerT")
+
+_HUB_SERVICE = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
+_HOW_TO_NAME = f"give --hub HOST:PORT or set {HUB_VARIABLE}"
+
+
+@dataclass(frozen=True)
+class Hub:
+    connection: HubConnection
+    scope: Scope
+    is_guess: bool = False
+    """Nothing named a hub, so this is the default address."""
+
+    @property
+    def address(self) -> str:
+        return self.connection.address
+
+    def ask(self, query: Callable[[Peer], Awaitable[AnswerT]]) -> AnswerT:
+        async def connected() -> AnswerT:
+            async with self.connection.peer() as peer:
+                return await query(peer)
+
+        try:
+            return asyncio.run(connected())
+        except UnavailableError as error:
+            if self.is_guess:
+                raise UnavailableError(f"{error}; for another hub, {_HOW_TO_NAME}") from None
+            raise
+
+
+def chosen_hub(client: QueryOptions, flag: str = "", service: str = "autoscaler") -> Hub | None:
+    """None for the cluster's own `service`. `flag` is one of the command's that needs a hub."""
+    scope = client.scope()
+    flag = flag or "--cluster" * bool(scope.cluster) or "--namespace" * bool(scope.namespace)
+    has_address_flag = _is_typed(client.address, "HELIOSTAT_ADDRESS")
+    variable = os.environ.get(HUB_VARIABLE)
+    if client.hub is not None:
+        if has_address_flag:
+            raise InvalidInputError("--hub and --address both name the server; give one of them")
+        return Hub(_connection(client, client.hub, "--hub"), scope)
+    if variable and not has_address_flag and (flag or _only_a_hub_is_named(client)):
+        return Hub(_connection(client, variable, HUB_VARIABLE), scope)
+    if client.address is not None:
+        return _at_address(client, client.address, flag, service)
+    if flag:
+        return Hub(_connection(client, DEFAULT_HUB_ADDRESS, ""), scope, is_guess=True)
+    return None
+
+
+@contextlib.contextmanager
+def refusing_a_hub(client: ClientOptions) -> Iterator[None]:
+    """Around a call that only a cluster's own Heliostat answers, to say why a hub does not."""
+    if _only_a_hub_is_named(client):
+        raise UnsupportedError(not_for_a_hub(f"{HUB_VARIABLE} names the only server here"))
+    try:
+        yield
+    except (UnsupportedError, PermissionDeniedError, UnauthenticatedError, InvalidInputError):
+        is_hub = False
+        with contextlib.suppress(HeliostatError):
+            is_hub = client.address is not None and _is_hub(client, client.address, "the server")
+        if is_hub:
+            raise UnsupportedError(not_for_a_hub(f"{client.address} is a hub")) from None
+        raise
+
+
+def _only_a_hub_is_named(client: ClientOptions) -> bool:
+    is_named = client.address is None and bool(os.environ.get(HUB_VARIABLE))
+    return is_named and not is_beside_a_cluster()
+
+
+def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> Hub | None:
+    """As for any server, the connection has TLS only if the flags of `--address` ask for it."""
+    try:
+        is_hub = _is_hub(client, address, "the hub" if flag else f"the {service} service")
+    except UnavailableError:
+        if not flag:
+            raise
+        # A hub has TLS by default, and its CA may be found without --tls-ca.
+        return Hub(_connection(client, address, "--address"), client.scope())
+    if is_hub:
+        own = replace(client, hub_ca=client.tls_ca, hub_plaintext=client.tls_ca is None)
+        return Hub(_connection(own, address, "--address"), client.scope())
+    if flag:
+        raise UnsupportedError(f"{flag} asks a hub, and {address} is not one; {_HOW_TO_NAME}")
+    return None
+
+
+def _is_hub(client: ClientOptions, address: str, name: str) -> bool:
+    """The health service knows which services a server has, and needs no token."""
+
+    async def check() -> None:
+        target = str(address_of(address, "--address"))
+        async with Peer(name, target, Security(tls=client.security().tls)) as peer:
+            request = health_pb2.HealthCheckRequest(service=_HUB_SERVICE)
+            await peer.call_idempotent(health_pb2_grpc.HealthStub(peer.channel).Check, request)
+
+    try:
+        asyncio.run(check())
+    except (UnavailableError, InvalidInputError):
+        raise
+    except HeliostatError:
+        return False
+    return True
+
+
+def _connection(client: QueryOptions, address: str, source: str) -> HubConnection:
+    """Beside a cluster, HELIOSTAT_TOKEN controls that cluster, so a hub elsewhere never gets it."""
+    target = address_of(address, source)
+    if _is_typed(client.token_file, "HELIOSTAT_TOKEN_FILE"):
+        client = replace(client, hub_token_file=client.token_file)
+    if _is_typed(client.tls_ca, "HELIOSTAT_TLS_CA") and not client.hub_plaintext:
+        client = replace(client, hub_ca=client.tls_ca)
+    is_ours = source == "--address" or target.is_loopback or not is_beside_a_cluster()
+    return client.hub_connection(str(target), client if is_ours else None)
+
+
+def _is_typed(value: object, variable: str) -> bool:
+    """Whether a flag gave the value, and not the variable that stands in for the flag."""
+    inherited = os.environ.get(variable)
+    return value is not None and (not inherited or str(value) != os.path.normpath(inherited))
