@@ -26,14 +26,6 @@ def fill_secrets(
         list[str] | None,
         typer.Option(metavar="NAME", help="A name or IP of the services. It can be repeated."),
     ] = None,
-    ca_config_map: Annotated[
-        str | None,
-        typer.Option(
-            metavar="CONFIGMAP/KEY",
-            help="Gets the CA's certificate from the --tls Secret, for a hub's clients. Without "
-            "--ca, that Secret is only read.",
-        ),
-    ] = None,
 ) -> None:
     """Put tokens and TLS certificates into empty Kubernetes Secrets. The Helm chart runs this.
 
@@ -46,18 +38,12 @@ def fill_secrets(
     tokens = [each.partition("/")[::2] for each in token or ()]
     if not all(name and key for name, key in tokens):
         raise InvalidInputError("--token must be SECRET/KEY, such as heliostat-token/token")
-    config_map = None if ca_config_map is None else ca_config_map.partition("/")[::2]
-    if config_map and not (all(config_map) and tls):
-        raise InvalidInputError("--ca-config-map must be CONFIGMAP/KEY, and goes with --tls")
-    filled_tls = tls if ca or not config_map else None
-    if bool(filled_tls or client_tls) != bool(ca) or bool(filled_tls) != bool(host):
+    if bool(tls or client_tls) != bool(ca) or bool(tls) != bool(host):
         raise InvalidInputError("--ca goes with --tls or --client-tls, and --tls with --host")
 
     import asyncio
 
-    from heliostat_cli.commands.fill_secrets.fill import fill, publish_ca
+    from heliostat_cli.commands.fill_secrets.fill import fill
 
-    certificates = {name: hosts for name, hosts in ((filled_tls, host), (client_tls, None)) if name}
+    certificates = {name: hosts for name, hosts in ((tls, host), (client_tls, None)) if name}
     asyncio.run(fill(namespace, tokens, ca, certificates))
-    if tls and config_map:
-        asyncio.run(publish_ca(namespace, tls, *config_map))

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 
 import lightkube
 import tenacity
-from lightkube.resources.core_v1 import ConfigMap, Secret
+from lightkube.resources.core_v1 import Secret
 from lightkube.types import PatchType
 
-from heliostat.errors import NotFoundError, StaleError
+from heliostat.errors import StaleError
 from heliostat.kubernetes.client import connect, translated
-from heliostat.rpc.auth import check_ca
 from heliostat.rpc.certificates import CA_KEY, Files, new_key, renewed
 
 
@@ -32,26 +31,6 @@ async def fill(
             ca_key = (await update(ca, _unless_present(CA_KEY, new_key())))[CA_KEY]
             for name, hosts in certificates.items():
                 await update(name, functools.partial(renewed, ca_key, hosts, datetime.now(UTC)))
-
-
-async def publish_ca(namespace: str, secret_name: str, name: str, key: str) -> None:
-    """Copies the CA's certificate, which is no secret, from a Secret to a ConfigMap."""
-    source = f"the Secret {namespace}/{secret_name}"
-    async with connect() as client:
-        with translated(f"read {source}"):
-            secret = await client.get(Secret, secret_name, namespace=namespace)
-        if not (pem := base64.b64decode((secret.data or {}).get("ca.crt", ""))):
-            raise NotFoundError(f"{source} has no ca.crt")
-        check_ca(pem, f"ca.crt in {source}")
-        text = pem.decode(errors="replace")
-        with translated(f"fill the ConfigMap {namespace}/{name}"):
-            stored = (await client.get(ConfigMap, name, namespace=namespace)).data or {}
-            if is_changed := stored.get(key) != text:
-                patch = {"data": {key: text}}
-                await client.patch(
-                    ConfigMap, name, patch, namespace=namespace, patch_type=PatchType.MERGE
-                )
-    print(f"{name}: wrote {key}" if is_changed else f"{name}: up to date")
 
 
 def _unless_present(key: str, value: bytes) -> Callable[[Files], Files]:
