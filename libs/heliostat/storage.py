@@ -37,15 +37,18 @@ _flock = tenacity.retry(
 
 @contextlib.contextmanager
 def open_database(
-    path: Path, migrations: Sequence[str], *, shared: bool = False
+    path: Path, migrations: Sequence[str], *, shared: bool = False, central: bool = False
 ) -> Iterator["Database"]:
     """Open `path`, bringing it up to date. Its schema version is the number of migrations run.
 
     Released migrations are never edited; a change of schema adds one. A damaged file is renamed
     and a new one begun, because scaling matters more than history. A `shared` file is ours alone
     only while it is being opened.
+
+    A `central` file holds the only copy of many clusters' records. Its commits wait for the disk.
+    It can have gigabytes, so it is not read through for damage when it is opened.
     """
-    with contextlib.closing(Database(path, migrations, shared)) as database:
+    with contextlib.closing(Database(path, migrations, shared, central)) as database:
         database.open()
         yield database
 
@@ -110,10 +113,13 @@ class Database:
 
     SQLite needs space even to open a file. Until there is some, reads give what was stored and
     writes fail, as they do when the disk fills later. Each transaction looks for space again.
+    A transaction that begins inside another is a part of it.
     """
 
-    def __init__(self, path: Path, migrations: Sequence[str], shared: bool) -> None:
+    def __init__(self, path: Path, migrations: Sequence[str], shared: bool, central: bool) -> None:
         self._path = path
+        self._central = central
+        self._depth = 0
         self._migrations = migrations
         self._shared = shared
         self._files = contextlib.ExitStack()
@@ -145,12 +151,13 @@ class Database:
         return self._connection.executemany(statement, rows)
 
     def __enter__(self) -> None:
-        if self._read_only_cause and not disk_is_full(self._path.parent):
+        if self._read_only_cause and not self._depth and not disk_is_full(self._path.parent):
             try:
                 self._open_for_writing()
                 log.info("disk_has_space", path=str(self._path))
             except (OSError, sqlite3.Error, HeliostatError) as error:
                 self._open_read_only(str(error))
+        self._depth += 1
 
     def __exit__(
         self,
@@ -158,6 +165,9 @@ class Database:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
         self._connection.__exit__(kind, error, traceback)
         if self._read_only_cause and isinstance(error, sqlite3.OperationalError):
             raise sqlite3.OperationalError(self._read_only_cause) from error
@@ -167,14 +177,14 @@ class Database:
         self.close()
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with contextlib.ExitStack() as files:
-            files.enter_context(self._locked())
+            files.enter_context(_locked(self._path, wait=self._shared))
             try:
-                connection = _connect(path, self._migrations, self._shared)
+                connection = _connect(path, self._migrations, self._shared, self._central)
             except sqlite3.Error as error:
-                if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                if not is_damage(error):
                     raise
                 _set_aside(path, error)
-                connection = _connect(path, self._migrations, self._shared)
+                connection = _connect(path, self._migrations, self._shared, self._central)
             if not self._shared:
                 self._files = files.pop_all()
         self._files.callback(connection.close)
@@ -186,6 +196,8 @@ class Database:
         with contextlib.suppress(sqlite3.Error, OSError), contextlib.ExitStack() as on_failure:
             on_disk = on_failure.enter_context(contextlib.closing(open_for_reading(self._path)))
             version = _checked_version(on_disk, self._path, self._migrations)
+            if not self._central:
+                check_integrity(on_disk)
             # The file itself cannot be migrated, and must not be kept from those who share it.
             if version < len(self._migrations) or self._shared:
                 on_disk.backup(stored)
@@ -198,24 +210,26 @@ class Database:
         if not self._shared:
             # The lock's file may be one of those that cannot be made.
             with contextlib.suppress(OSError, RefusedError):
-                self._files.enter_context(self._locked())
+                self._files.enter_context(_locked(self._path, wait=self._shared))
         self._files.callback(stored.close)
         self._connection, self._read_only_cause = stored, cause
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with self._path.with_suffix(".lock").open("w") as lock:
-            try:
-                _flock(lock, fcntl.LOCK_EX | (0 if self._shared else fcntl.LOCK_NB))
-            except tenacity.RetryError:
-                raise RefusedError(
-                    f"another Heliostat is using {self._path}; stop it, or choose another "
-                    "--state-dir"
-                ) from None
-            yield
+
+@contextlib.contextmanager
+def _locked(path: Path, *, wait: bool) -> Iterator[None]:
+    with path.with_suffix(".lock").open("w") as lock:
+        try:
+            _flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except tenacity.RetryError:
+            raise RefusedError(
+                f"another Heliostat is using {path}; stop it, or choose another --state-dir"
+            ) from None
+        yield
 
 
-def _connect(path: Path, migrations: Sequence[str], shared: bool) -> sqlite3.Connection:
+def _connect(
+    path: Path, migrations: Sequence[str], shared: bool, central: bool
+) -> sqlite3.Connection:
     with contextlib.ExitStack() as on_failure:
         if shared:
             connection = sqlite3.connect(path, check_same_thread=False)
@@ -223,12 +237,14 @@ def _connect(path: Path, migrations: Sequence[str], shared: bool) -> sqlite3.Con
             connection = _connect_exclusively(path)
         on_failure.callback(connection.close)
         _checked_version(connection, path, migrations)
+        if not central:
+            check_integrity(connection)
         if shared:
             _use_rollback_journal(connection)
         else:
-            # A commit then survives the death of the process without waiting for the disk.
             connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = NORMAL")
+            # With NORMAL a commit survives the death of the process without waiting for the disk.
+            connection.execute(f"PRAGMA synchronous = {'FULL' if central else 'NORMAL'}")
         connection.execute("PRAGMA foreign_keys = ON")
         # A large sort would otherwise need a temporary folder, and a pod may have none to write to.
         connection.execute("PRAGMA temp_store = MEMORY")
@@ -253,11 +269,19 @@ def _checked_version(connection: sqlite3.Connection, path: Path, migrations: Seq
             f"{path} has schema version {version}, and this Heliostat knows up to "
             f"{len(migrations)}; upgrade Heliostat, or move the file away"
         )
+    return int(version)
+
+
+def is_damage(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED
+
+
+def check_integrity(connection: sqlite3.Connection) -> None:
+    """Reads the whole file."""
     if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
         damage = sqlite3.DatabaseError("it fails SQLite's integrity check")
         damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
         raise damage
-    return int(version)
 
 
 def _migrate(connection: sqlite3.Connection, migrations: Sequence[str]) -> None:
@@ -268,7 +292,18 @@ def _migrate(connection: sqlite3.Connection, migrations: Sequence[str]) -> None:
 
 def _set_aside(path: Path, error: sqlite3.Error) -> None:
     kept = f"{path}.damaged-{time.time_ns()}"
+    _rename(path, kept)
+    log.warning("database_damaged", path=str(path), kept_as=kept, error=str(error))
+
+
+def _rename(path: Path, to: str) -> None:
     for suffix in ("", "-wal", "-shm", "-journal"):
         with contextlib.suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{kept}{suffix}")
-    log.warning("database_damaged", path=str(path), kept_as=kept, error=str(error))
+            Path(f"{path}{suffix}").rename(f"{to}{suffix}")
+
+
+def replace_database(path: Path, new: Path, kept: Path) -> None:
+    """Put `new` in the place of a database that is not open. If it is cut short, call it again."""
+    with _locked(path, wait=False):
+        _rename(path, str(kept))
+        new.rename(path)

@@ -18,6 +18,7 @@ from heliostat_cli.commands.check.command import check
 from heliostat_cli.commands.cluster.commands import cluster
 from heliostat_cli.commands.cost.command import cost
 from heliostat_cli.commands.fill_secrets.command import fill_secrets
+from heliostat_cli.commands.hub.commands import hub
 from heliostat_cli.commands.llm.commands import llm
 from heliostat_cli.commands.plan.command import plan
 from heliostat_cli.commands.savings import savings
@@ -74,6 +75,7 @@ def demo() -> None:
 
 app.command()(run)
 app.add_typer(serve, name="serve")
+app.add_typer(hub, name="hub")
 app.command()(status.status)
 app.command()(status.why)
 app.command()(status.top)

@@ -25,13 +25,13 @@ def object_name(text: str | None, flag: str) -> tuple[str, str] | None:
     return found[1], found[2]
 
 
-def _state_home() -> Path:
+def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "heliostat"
 
 
 def clusters_folder(state_dir: Path | None) -> Path:
     """By default a server and the command line share it, and so see the same clusters."""
-    return (state_dir or _state_home()) / "clusters"
+    return (state_dir or state_home()) / "clusters"
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Settings:
         if self.state_dir is not None:
             return self.state_dir
         gcs = str(Address.parse(self.gcs_address).canonical()) if self.gcs_address else "default"
-        return _state_home() / re.sub(r"[^\w.-]", "_", gcs)
+        return state_home() / re.sub(r"[^\w.-]", "_", gcs)
 
     def serves_clusters(self) -> bool:
         """A RayCluster's process, or one that is to change nothing, must be told to."""

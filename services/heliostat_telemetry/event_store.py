@@ -1,14 +1,22 @@
 """Events in SQLite, kept within a limit on their number and their age."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError
+from heliostat.feeds.events import MAX_BATCH
+from heliostat.rpc.paging import page_size
 from heliostat.storage import Database
+from heliostat.wire.times import checked_seconds
+from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
+from heliostat_telemetry.hub.selection import Selection
 
 FILE_NAME = "history.sqlite"
+MAX_EVENT_BYTES = 16 * 2**10
+MAX_ID_CHARS = 128
 
 # `body` is the whole `Event` message. The other columns only serve queries.
 MIGRATIONS = (
@@ -27,6 +35,27 @@ MIGRATIONS = (
     CREATE INDEX events_by_decision ON events (decision_id);
     CREATE INDEX events_by_instance ON events (instance_id)
     """,
+    """
+    CREATE TABLE keyed_events (
+        serial INTEGER PRIMARY KEY,
+        cluster INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        time_us INTEGER NOT NULL,
+        kind INTEGER NOT NULL,
+        decision_id TEXT NOT NULL,
+        node_type TEXT NOT NULL,
+        instance_id TEXT NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (cluster, id)
+    );
+    INSERT INTO keyed_events
+    SELECT serial, 0, id, time_us, kind, decision_id, node_type, instance_id, body FROM events;
+    DROP TABLE events;
+    ALTER TABLE keyed_events RENAME TO events;
+    CREATE INDEX events_by_time ON events (time_us);
+    CREATE INDEX events_by_decision ON events (decision_id);
+    CREATE INDEX events_by_instance ON events (instance_id)
+    """,
 )
 
 _PAGE_TOKEN = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
@@ -41,7 +70,7 @@ class Retention:
 
 
 class EventStore:
-    """Not safe for use from two threads at once."""
+    """Not safe for use from two threads at once. In a cluster's own history, `cluster` is 0."""
 
     def __init__(self, database: Database, retention: Retention) -> None:
         self._database = database
@@ -49,10 +78,20 @@ class EventStore:
 
     def add(self, events: Sequence[telemetry_pb2.Event], now_s: float) -> int:
         """Store the events that are new, and return their number."""
+        with self._database:
+            stored = self.insert(events)
+        self.prune(now_s)
+        return stored
+
+    def insert(
+        self, events: Sequence[telemetry_pb2.Event], cluster: int = 0, latest_s: float = math.inf
+    ) -> int:
+        """Within the caller's transaction. An event after `latest_s` is filed under that time."""
         rows = [
             (
+                cluster,
                 event.id,
-                event.time.ToMicroseconds(),
+                round(min(event.time.ToMicroseconds(), latest_s * 1e6)),
                 event.kind,
                 event.decision_id,
                 event.node_type,
@@ -61,11 +100,24 @@ class EventStore:
             )
             for event in events
         ]
-        with self._database:
-            insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-            stored = self._database.executemany(insert, rows).rowcount
-        self.prune(now_s)
-        return max(stored, 0)
+        insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        return max(self._database.executemany(insert, rows).rowcount, 0)
+
+    def has(self, event_id: str, cluster: int = 0) -> bool:
+        query = "SELECT 1 FROM events WHERE cluster = ? AND id = ?"
+        return self._database.execute(query, (cluster, event_id)).fetchone() is not None
+
+    def after(self, event_id: str, most: int) -> list[telemetry_pb2.Event]:
+        """Those that were stored after that one, in order. If it is not here, from the first."""
+        rows = self._database.execute(
+            """
+            SELECT body FROM events
+            WHERE serial > coalesce((SELECT serial FROM events WHERE cluster = 0 AND id = ?), 0)
+            ORDER BY serial LIMIT ?
+            """,
+            (event_id, most),
+        )
+        return [_served(body) for (body,) in rows]
 
     def prune(self, now_s: float) -> None:
         oldest_us = round(max(now_s - self._retention.max_age_s, 0) * 1e6)
@@ -77,31 +129,70 @@ class EventStore:
             )
 
     def page(
-        self, query: telemetry_pb2.ListEventsRequest, size: int
+        self, query: telemetry_pb2.ListEventsRequest, size: int, selection: Selection | None = None
     ) -> telemetry_pb2.ListEventsResponse:
-        tests: dict[str, Sequence[int | str]] = {"TRUE": ()}
+        """A hub gives a `selection`, and each event then names its cluster."""
+        tests: list[str] = ["TRUE"]
+        values: dict[str, int | str] = {"rows": size + 1}
         for column in ("kind", "decision_id", "node_type", "instance_id"):
             if value := getattr(query, column):
-                tests[f"{column} = ?"] = (value,)
-        if query.HasField("start_time"):
-            tests["time_us >= ?"] = (query.start_time.ToMicroseconds(),)
-        if query.HasField("end_time"):
-            tests["time_us < ?"] = (query.end_time.ToMicroseconds(),)
+                tests.append(f"{column} = :{column}")
+                values[column] = value
+        for field, test in (("start_time", ">="), ("end_time", "<")):
+            if query.HasField(field):  # type: ignore[arg-type]
+                tests.append(f"time_us {test} :{field}")
+                values[field] = getattr(query, field).ToMicroseconds()
         if query.page_token:
             position = _PAGE_TOKEN.fullmatch(query.page_token)
             if position is None:
                 raise InvalidInputError("page_token is not one that ListEvents returned")
-            tests["(time_us, serial) < (?, ?)"] = [int(part) for part in position.groups()]
+            tests.append("(time_us, serial) < (:time_us, :serial)")
+            values |= {"time_us": int(position[1]), "serial": int(position[2])}
+        if selection is not None and selection != Selection():
+            selected, parameters = selection.as_sql()
+            tests.append(f"cluster IN (SELECT key FROM clusters WHERE {selected})")
+            values |= parameters
         rows = self._database.execute(
-            f"SELECT time_us, serial, body FROM events WHERE {' AND '.join(tests)} "
-            "ORDER BY time_us DESC, serial DESC LIMIT ?",
-            [*(value for values in tests.values() for value in values), size + 1],
+            f"SELECT time_us, serial, cluster, body FROM events WHERE {' AND '.join(tests)} "
+            "ORDER BY time_us DESC, serial DESC LIMIT :rows",
+            values,
         ).fetchall()
         last = rows[size - 1] if len(rows) > size else None
-        return telemetry_pb2.ListEventsResponse(
-            events=[_served(body) for _, _, body in rows[:size]],
-            next_page_token=f"{last[0]}.{last[1]}" if last else "",
+        answer = telemetry_pb2.ListEventsResponse(
+            next_page_token=f"{last[0]}.{last[1]}" if last else ""
         )
+        for _, _, cluster, body in rows[:size]:
+            event = _served(body)
+            if selection is not None:
+                named = f"SELECT {INFO_COLUMNS} FROM clusters WHERE key = ?"
+                event.cluster.CopyFrom(
+                    info_of(*self._database.execute(named, [cluster]).fetchone())
+                )
+            answer.events.append(event)
+        return answer
+
+
+def check_events(events: Sequence[telemetry_pb2.Event]) -> None:
+    if len(events) > MAX_BATCH:
+        raise InvalidInputError(f"events: one call can record at most {MAX_BATCH:,} events")
+    for index, event in enumerate(events):
+        where = f"events[{index}]"
+        if not 0 < len(event.id) <= MAX_ID_CHARS:
+            raise InvalidInputError(f"{where}.id must have from 1 to {MAX_ID_CHARS} characters")
+        if not event.HasField("time"):
+            raise InvalidInputError(f"{where}.time is required")
+        checked_seconds(event.time, f"{where}.time")
+        if event.count < 0:
+            raise InvalidInputError(f"{where}.count must not be negative")
+        if event.ByteSize() > MAX_EVENT_BYTES:
+            raise InvalidInputError(f"{where} is larger than {MAX_EVENT_BYTES // 2**10} KiB")
+
+
+def checked_page_size(query: telemetry_pb2.ListEventsRequest) -> int:
+    """Checks the query's times too."""
+    checked_seconds(query.start_time, "start_time")
+    checked_seconds(query.end_time, "end_time")
+    return page_size(query.page_size)
 
 
 def _served(body: bytes) -> telemetry_pb2.Event:

@@ -11,18 +11,20 @@ import grpc
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, UnavailableError
-from heliostat.feeds.events import MAX_BATCH
-from heliostat.rpc.paging import page_size
 from heliostat.rpc.server import Service
 from heliostat.storage import open_database
-from heliostat.wire.times import checked_seconds
 from heliostat_telemetry import cost_store
 from heliostat_telemetry.cost_servicer import CostServicer
 from heliostat_telemetry.database_thread import DatabaseThread
-from heliostat_telemetry.event_store import FILE_NAME, MIGRATIONS, EventStore, Retention
+from heliostat_telemetry.event_store import (
+    FILE_NAME,
+    MIGRATIONS,
+    EventStore,
+    Retention,
+    check_events,
+    checked_page_size,
+)
 
-MAX_EVENT_BYTES = 16 * 2**10
-MAX_ID_CHARS = 128
 PRUNE_INTERVAL_S = 600.0
 
 
@@ -76,10 +78,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
     async def RecordEvents(
         self, request: telemetry_pb2.RecordEventsRequest, context: object
     ) -> telemetry_pb2.RecordEventsResponse:
-        if len(request.events) > MAX_BATCH:
-            raise InvalidInputError(f"one call can record at most {MAX_BATCH:,} events")
-        for index, event in enumerate(request.events):
-            _check_event(event, f"events[{index}]")
+        check_events(request.events)
         if request.cluster_folder:
             self._on_cluster(request.cluster_folder)
         if not request.events:
@@ -90,19 +89,9 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
     async def ListEvents(
         self, request: telemetry_pb2.ListEventsRequest, context: object
     ) -> telemetry_pb2.ListEventsResponse:
-        size = page_size(request.page_size)
-        checked_seconds(request.start_time, "start_time")
-        checked_seconds(request.end_time, "end_time")
+        size = checked_page_size(request)
+        if request.namespace or request.cluster:
+            raise InvalidInputError(
+                "namespace and cluster are for a hub; this server has only one cluster's events"
+            )
         return await self._disk.run(lambda: self._history.page(request, size))
-
-
-def _check_event(event: telemetry_pb2.Event, where: str) -> None:
-    if not 0 < len(event.id) <= MAX_ID_CHARS:
-        raise InvalidInputError(f"{where}.id must have from 1 to {MAX_ID_CHARS} characters")
-    if not event.HasField("time"):
-        raise InvalidInputError(f"{where}.time is required")
-    checked_seconds(event.time, f"{where}.time")
-    if event.count < 0:
-        raise InvalidInputError(f"{where}.count must not be negative")
-    if event.ByteSize() > MAX_EVENT_BYTES:
-        raise InvalidInputError(f"{where} is larger than {MAX_EVENT_BYTES // 2**10} KiB")

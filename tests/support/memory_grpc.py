@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import itertools
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,6 +23,7 @@ from tests.support.ports import free_port
 LATENCY_S = 0.0002
 _CONNECT_RETRY_S = 0.01
 _REFUSED = "failed to connect to all addresses; last error: Connection refused"
+_client_ports = itertools.count(1)
 
 
 @contextlib.contextmanager
@@ -172,7 +174,7 @@ class _Context:
         return self._call.details.invocation_metadata
 
     def peer(self):
-        return "ipv4:127.0.0.1:1"
+        return f"ipv4:127.0.0.1:{self._call.port}"
 
     def peer_identities(self):
         return None
@@ -182,6 +184,7 @@ class _Context:
 class _Channel:
     def __init__(self, listening, address, options=()):
         self.calls = set()
+        self.port = next(_client_ports)
         # Google's client adds its logging here. It is never called.
         self._unary_unary_interceptors = []
         self._listening = listening
@@ -218,6 +221,7 @@ class _Call:
 
     def __init__(self, channel, details, request, deserialize, timeout_s):
         self.details, self.request = details, request
+        self.port = channel.port
         self.responses = asyncio.Queue()
         self._channel, self._deserialize = channel, deserialize
         self._has_ended, self._failure = False, None

@@ -120,6 +120,24 @@ class Peer:
         retrying = retrying_briefly(timeout_s)
         return await retrying(self.call, method, request, timeout_s=timeout_s)
 
+    async def stream(
+        self,
+        method: "grpc.aio.UnaryStreamMultiCallable[RequestT, ResponseT]",
+        request: RequestT,
+        *,
+        timeout_s: float,
+    ) -> AsyncGenerator[ResponseT]:
+        """Read a stream that has an end, once."""
+        async with self._connection.in_use():
+            stream = method(request, timeout=timeout_s, metadata=self._metadata(()))
+            try:
+                async for response in stream:
+                    yield response
+            except grpc.aio.AioRpcError as failure:
+                raise self.translate(failure) from None
+            finally:
+                stream.cancel()
+
     async def watch(
         self,
         method: "grpc.aio.UnaryStreamMultiCallable[RequestT, ResponseT]",

@@ -69,7 +69,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
 
 def _unary(method: str, handler: Any, quota: Quota | None, traceparent: str) -> Any:
     async def answer(raw: bytes, context: Context) -> object:
-        async with _reporting(method, context):
+        async with reporting(method, context):
             with tracing.continued(method.lstrip("/"), traceparent, serving=True):
                 request = await parse_request(raw, handler.request_deserializer)
                 return await handler.unary_unary(request, context)
@@ -78,15 +78,15 @@ def _unary(method: str, handler: Any, quota: Quota | None, traceparent: str) -> 
         return grpc.unary_unary_rpc_method_handler(answer, None, handler.response_serializer)
 
     async def answer_if_room(_: object, context: Context) -> object:
-        async with _reporting(method, context):
+        async with reporting(method, context):
             with quota.holding():
-                return await answer(await _received(context, _SEND_TIMEOUT_S), context)
+                return await answer(await received(context, _SEND_TIMEOUT_S), context)
 
     # The same on the wire, but as a stream the request is not taken in until there is room.
     return grpc.stream_unary_rpc_method_handler(answer_if_room, None, handler.response_serializer)
 
 
-async def _received(context: Context, timeout_s: float) -> bytes:
+async def received(context: Context, timeout_s: float) -> bytes:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             if isinstance(raw := await context.read(), bytes):
@@ -96,7 +96,7 @@ async def _received(context: Context, timeout_s: float) -> bytes:
 
 def _watch(method: str, handler: Any, watchers: Quota, unread: Quota) -> Any:
     async def follow(raw: bytes, context: Context) -> None:
-        async with _reporting(method, context):
+        async with reporting(method, context):
             with watchers.holding():
                 request = await parse_request(raw, handler.request_deserializer)
                 async with contextlib.aclosing(handler.unary_stream(request, context)) as updates:
@@ -114,7 +114,7 @@ def _health(method: str, handler: Any, quotas: Quotas) -> Any:
     """Anyone may call it, and gRPC tells a request's size only after taking all of it in."""
 
     async def answer(_: object, context: Context) -> None:
-        async with _reporting(method, context):
+        async with reporting(method, context):
             with quotas.health_requests.holding():
                 async with quotas.health_reads:
                     request = await _health_request(context, handler.request_deserializer)
@@ -128,7 +128,7 @@ def _health(method: str, handler: Any, quotas: Quotas) -> Any:
 
 
 async def _health_request(context: Context, parse: Any) -> object:
-    raw = await _received(context, _HEALTH_SEND_TIMEOUT_S)
+    raw = await received(context, _HEALTH_SEND_TIMEOUT_S)
     if len(raw) <= MAX_HEALTH_REQUEST_BYTES:
         return await parse_request(raw, parse)
     # The error's traceback would keep the bytes until the caller has been told.
@@ -146,7 +146,7 @@ def _refusal(error: HeliostatError) -> Any:
 
 
 @contextlib.asynccontextmanager
-async def _reporting(method: str, context: Context) -> AsyncIterator[None]:
+async def reporting(method: str, context: Context) -> AsyncIterator[None]:
     try:
         yield
     except HeliostatError as error:

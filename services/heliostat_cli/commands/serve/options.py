@@ -111,21 +111,18 @@ MonitorIp = Annotated[
     ),
 ]
 PeerAddress = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where that service listens.")]
+HealthListen = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT",
+        envvar="HELIOSTAT_HEALTH_LISTEN",
+        help="Also serve health checks here, and nothing else, with no token or TLS.",
+    ),
+]
 
 
 @dataclass(frozen=True)
-class ProcessOptions(SecurityOptions):
-    """What every server process takes."""
-
-    read_token_file: ReadTokenFile = None
-    health_listen: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="HELIOSTAT_HEALTH_LISTEN",
-            help="Also serve health checks here, and nothing else, with no token or TLS.",
-        ),
-    ] = None
+class LoggingOptions:
     logging_level: Annotated[
         Level,
         typer.Option(envvar="RAY_LOGGER_LEVEL", case_sensitive=False, help="The least to log."),
@@ -155,3 +152,14 @@ class ProcessOptions(SecurityOptions):
     stderr_filepath: Annotated[
         str, typer.Option(metavar="FILE", help="Send standard error to this file.")
     ] = ""
+
+
+@dataclass(frozen=True)
+class _AccessOptions(SecurityOptions):
+    read_token_file: ReadTokenFile = None
+    health_listen: HealthListen = None
+
+
+@dataclass(frozen=True)
+class ProcessOptions(LoggingOptions, _AccessOptions):
+    """What every process of a cluster's own takes."""

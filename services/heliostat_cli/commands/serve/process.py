@@ -1,8 +1,10 @@
 """The life of a server process: logs, traces, services, and a clean end on a signal."""
 
 import asyncio
+import contextlib
 import os
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 import structlog
@@ -12,7 +14,7 @@ from heliostat.observability import out_of_memory, tracing
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.address import Address, address_of
 from heliostat.rpc.auth import Security
-from heliostat_cli.commands.serve.options import ProcessOptions
+from heliostat_cli.commands.serve.options import LoggingOptions, ProcessOptions
 from heliostat_cli.server_tokens import with_server_tokens
 from heliostat_server import memory_limit, tuning
 from heliostat_server.assembly import assemble
@@ -23,21 +25,28 @@ log = structlog.get_logger()
 
 
 def run_until_signalled(options: ProcessOptions, settings: Settings) -> None:
-    tuning.share_one_heap()
-    tuning.allow_many_files()
-    logs = _log_options(options)
-    configure_logging(logs)
-    memory_limit.apply()
     alone = len(settings.services) == 1
-    try:
+    with server_process(options, f"heliostat-{settings.services[0]}" if alone else "heliostat"):
         security, token_from = with_server_tokens(
             options.security(to_serve=True), options.token_file, options.read_token_file
         )
         health = (
             address_of(options.health_listen, "--health-listen") if options.health_listen else None
         )
-        with tracing.exporting(f"heliostat-{settings.services[0]}" if alone else "heliostat"):
-            asyncio.run(_serve(settings, security, health, token_from))
+        asyncio.run(_serve(settings, security, health, token_from))
+
+
+@contextlib.contextmanager
+def server_process(options: LoggingOptions, name: str) -> Iterator[None]:
+    """Sets up logs, limits and traces under that name, and logs why the server failed."""
+    tuning.share_one_heap()
+    tuning.allow_many_files()
+    logs = _log_options(options)
+    configure_logging(logs)
+    memory_limit.apply()
+    try:
+        with tracing.exporting(name):
+            yield
     except HeliostatError as error:
         out_of_memory.check()
         # It also goes to standard error, which may be all that anyone reads.
@@ -81,7 +90,7 @@ async def _serve(
             await host.serve(services, stop)
 
 
-def _log_options(options: ProcessOptions) -> LogOptions:
+def _log_options(options: LoggingOptions) -> LogOptions:
     to_file = options.logs_dir and options.logging_filename
     return LogOptions(
         level=options.logging_level,

@@ -98,7 +98,10 @@ Global___ModelList: _TypeAlias = ModelList  # noqa: Y015
 
 @_typing.final
 class ReportRequest(_message.Message):
-    """One report, of at most 2 MiB. A part that is absent leaves what the hub has."""
+    """One report, of at most 2 MiB. A part that is absent leaves what the hub has. If a part is wrong,
+    the message of the INVALID_ARGUMENT begins with its path, such as `events[3].id`, so that the
+    sender can leave it out.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -126,7 +129,7 @@ class ReportRequest(_message.Message):
     def cluster(self) -> _cluster_info_pb2.ClusterInfo: ...
     @_builtins.property
     def send_time(self) -> _timestamp_pb2.Timestamp:
-        """When the sender made the report. An older status never replaces a newer one."""
+        """When the sender made the report. A status that a newer one has overtaken on the way is ignored."""
 
     @_builtins.property
     def status(self) -> _autoscaler_pb2.Status:
@@ -177,6 +180,28 @@ class ReportRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportRequest: _TypeAlias = ReportRequest  # noqa: Y015
+
+@_typing.final
+class ReportEnvelope(_message.Message):
+    """The same bytes as a `ReportRequest`. The hub reads only this much until it is the cluster's turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cluster(self) -> _cluster_info_pb2.ClusterInfo: ...
+    def __init__(
+        self,
+        *,
+        cluster: _cluster_info_pb2.ClusterInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportEnvelope: _TypeAlias = ReportEnvelope  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):

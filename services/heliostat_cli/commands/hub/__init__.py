@@ -1,0 +1,1 @@
+"""`heliostat hub`, and its backup and restore."""

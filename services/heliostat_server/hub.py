@@ -1,0 +1,32 @@
+"""Builds a hub: its server, its database, and the files that it follows."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from heliostat.rpc.address import address_of
+from heliostat.rpc.server import Service
+from heliostat_server.hub_server import HubSecurity, HubServer
+from heliostat_server.hub_settings import HubSettings
+from heliostat_telemetry.event_store import Retention
+from heliostat_telemetry.hub.default_policy import DefaultPolicy
+from heliostat_telemetry.hub.service import open_hub
+
+
+@contextlib.asynccontextmanager
+async def assemble_hub(
+    settings: HubSettings, security: HubSecurity
+) -> AsyncIterator[tuple[HubServer, list[Service]]]:
+    folder = settings.state_folder()
+    retention = Retention(settings.history_events, settings.history_days * 86_400)
+    policy = DefaultPolicy(settings.policy, folder)
+    health = settings.health_listen
+    # Opened before the server, so that files stay open until the last call has been answered.
+    with open_hub(folder, retention, settings.report_interval_s, policy) as hub:
+        async with HubServer(
+            address_of(settings.listen, "--listen"),
+            security,
+            folder,
+            health_listen=address_of(health, "--health-listen") if health else None,
+        ) as host:
+            hub.warning_sources.append(host.warnings)
+            yield host, [hub]

@@ -1,0 +1,104 @@
+"""The `Report` RPC: from the wire to the disk, with each sender held to its share on the way.
+
+A report is not read until there is room for it, and not parsed until it is its cluster's turn on
+the database thread. So memory does not grow with the number of clusters that are catching up, and
+whoever sends costly nonsense pays for it with their own turns.
+"""
+
+import time
+from collections import Counter
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from heliostat.api.hub.v1.report_pb2 import ReportEnvelope, ReportResponse
+from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.errors import InvalidInputError, LimitExceededError
+from heliostat.rpc.interceptor import received
+from heliostat_telemetry.hub.disk_shares import DiskShares
+from heliostat_telemetry.hub.fair_queue import FairQueue
+from heliostat_telemetry.hub.grant import current_grant
+from heliostat_telemetry.hub.report_checks import MAX_REPORT_BYTES, check_cluster, read_report
+from heliostat_telemetry.hub.report_store import Arrival, ReportStore
+from heliostat_telemetry.hub.shared_thread import SharedThread
+
+MAX_REPORTS_IN_MEMORY = 32
+# gRPC holds up to 64 KiB of each.
+MAX_REPORTS_WAITING = 4096
+UPLOAD_TIMEOUT_S = 20.0
+# In a minute. A cluster that sends its whole history and ledger needs under 300.
+MAX_CLUSTER_REPORTS = 600
+MAX_NAMESPACE_REPORTS = 20_000
+# A report that had to wait adds this many times its wait to the interval, up to as many intervals.
+BACK_PRESSURE = 10
+
+
+class Intake:
+    def __init__(
+        self, store: ReportStore, shares: DiskShares, disk: SharedThread, interval_s: float
+    ) -> None:
+        self._store = store
+        self._shares = shares
+        self._disk = disk
+        self._interval_s = interval_s
+        self._room = FairQueue(MAX_REPORTS_IN_MEMORY, MAX_REPORTS_WAITING)
+        self._minute = 0
+        self._this_minute: Counter[tuple[str, ...]] = Counter()
+
+    async def take(self, context: "grpc.aio.ServicerContext[Any, Any]") -> ReportResponse:
+        grant, began_s = current_grant.get(), time.monotonic()
+        # Which namespace a report is for is not known yet, unless the token is for only one.
+        connection = f"the connection from {context.peer()}"
+        sender = f"the namespace {min(grant.writes)!r}" if grant.writes else connection
+        async with self._room.turn(sender, connection):
+            raw = await received(context, UPLOAD_TIMEOUT_S)
+            cluster = _cluster_of(raw)
+            grant.check_write(cluster.namespace)
+            self._count(cluster)
+            return await self._disk.report(
+                lambda: self._store_report(raw, time.monotonic() - began_s),
+                cluster.namespace,
+                cluster.uid,
+            )
+
+    def _count(self, cluster: ClusterInfo) -> None:
+        if (minute := int(time.monotonic() // 60)) != self._minute:
+            self._minute, self._this_minute = minute, Counter()
+        limits = {
+            (cluster.namespace, cluster.uid): ("this cluster", MAX_CLUSTER_REPORTS),
+            (cluster.namespace,): (f"the namespace {cluster.namespace!r}", MAX_NAMESPACE_REPORTS),
+        }
+        for key, (who, most) in limits.items():
+            if self._this_minute[key] >= most:
+                raise LimitExceededError(
+                    f"{who} is at its limit of {most:,} reports a minute; try again later"
+                )
+        self._this_minute.update(limits.keys())
+
+    def _store_report(self, raw: bytes, waited_s: float) -> ReportResponse:
+        report, now_s = read_report(raw), time.time()
+        namespace = report.cluster.namespace
+        key = self._store.key_of(report.cluster)
+        if key is None:
+            self._shares.check_new_cluster(namespace, now_s)
+        # A status only replaces the last one, so a cluster that is out of room can still be seen.
+        if key is None or report.events or report.cost_steps:
+            self._shares.check_room(namespace, key)
+        slower_s = min(int(waited_s), self._interval_s) * BACK_PRESSURE
+        with self._shares.charging(namespace, report.cluster.uid):
+            return self._store.store(report, Arrival(now_s, self._interval_s + slower_s))
+
+
+def _cluster_of(raw: bytes) -> ClusterInfo:
+    if len(raw) > MAX_REPORT_BYTES:
+        raise LimitExceededError(f"a report can have at most {MAX_REPORT_BYTES // 2**20} MiB")
+    cluster = ClusterInfo()
+    try:
+        cluster.CopyFrom(ReportEnvelope.FromString(raw).cluster)
+    except DecodeError:
+        raise InvalidInputError(
+            "the request is not a ReportRequest in protobuf's binary form"
+        ) from None
+    check_cluster(cluster)
+    return cluster

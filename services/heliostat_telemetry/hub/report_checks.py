@@ -1,0 +1,109 @@
+"""What a report must be. Each error begins with the path of the field that is wrong."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from heliostat.api.hub.v1.report_pb2 import ReportRequest
+from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.errors import InvalidInputError
+from heliostat.wire.cost import MAX_NAME_CHARS
+from heliostat.wire.times import checked_seconds
+from heliostat_telemetry.event_store import MAX_ID_CHARS, check_events
+
+MAX_REPORT_BYTES = 2 * 2**20
+MAX_PART_BYTES = {"status": 64 * 2**10, "savings": 64 * 2**10, "models": 256 * 2**10}
+MAX_STEPS = 100
+MAX_MODELS = 1000
+# The hub adds these up over all clusters, so one absurd figure would spoil everybody's total.
+_MAX_AMOUNT = 1e12
+_MAX_DURATION_S = 315_576_000_000
+
+
+def check_cluster(cluster: ClusterInfo) -> None:
+    for field in ClusterInfo.DESCRIPTOR.fields:
+        required = field.name in ("uid", "name")
+        _check_text(getattr(cluster, field.name), f"cluster.{field.name}", required=required)
+
+
+def read_report(raw: bytes) -> ReportRequest:
+    """It checks all but `cluster`, and what is inside the cost steps."""
+    try:
+        report = ReportRequest.FromString(raw)
+    except DecodeError:
+        raise InvalidInputError(
+            "the request is not a ReportRequest in protobuf's binary form"
+        ) from None
+    _check_text(report.ledger_id, "ledger_id", required=True)
+    _check_text(report.version, "version")
+    _check_text(report.currency, "currency")
+    checked_seconds(report.send_time, "send_time")
+    checked_seconds(report.continues_from.cost_end_time, "continues_from.cost_end_time")
+    if len(report.continues_from.last_event_id) > MAX_ID_CHARS:
+        raise InvalidInputError(
+            f"continues_from.last_event_id can have at most {MAX_ID_CHARS} characters"
+        )
+    if len(report.cost_steps) > MAX_STEPS:
+        raise InvalidInputError(f"cost_steps: one report can have at most {MAX_STEPS}")
+    if len(report.models.records) > MAX_MODELS:
+        raise InvalidInputError(f"models: one report can have at most {MAX_MODELS:,}")
+    for name, most in MAX_PART_BYTES.items():
+        if getattr(report, name).ByteSize() > most:
+            raise InvalidInputError(f"{name} is larger than {most // 2**10} KiB")
+        _check_values(getattr(report, name), name)
+    for where, amount in _summed_amounts(report):
+        if not 0 <= amount <= _MAX_AMOUNT:
+            raise InvalidInputError(f"{where} must be from 0 to {_MAX_AMOUNT:g}")
+    check_events(report.events)
+    return report
+
+
+def _check_text(text: str, where: str, *, required: bool = False) -> None:
+    if required and not text:
+        raise InvalidInputError(f"{where} is required")
+    if len(text) > MAX_NAME_CHARS:
+        raise InvalidInputError(f"{where} can have at most {MAX_NAME_CHARS} characters")
+    # SQLite's JSON functions end a text there, so it could pass for another namespace.
+    if "\0" in text:
+        raise InvalidInputError(f"{where} must not have a NUL character")
+
+
+def _check_values(value: Any, where: str) -> None:
+    """Whoever reads the hub must be able to show each number and time, also as JSON."""
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInputError(f"{where} must be a finite number")
+    elif isinstance(value, Timestamp):
+        checked_seconds(value, where)
+    elif isinstance(value, Duration):
+        is_sound = abs(value.nanos) < 10**9 and value.seconds * value.nanos >= 0
+        if not is_sound or abs(value.seconds) > _MAX_DURATION_S:
+            raise InvalidInputError(f"{where} is not a valid duration")
+    elif isinstance(value, Message):
+        for field, inner in value.ListFields():
+            if not isinstance(inner, (str, int, bytes)):
+                _check_values(inner, f"{where}.{field.name}")
+    elif not isinstance(value, (str, int, bytes)):
+        for index, inner in enumerate(value.values() if isinstance(value, Mapping) else value):
+            _check_values(inner, f"{where}[{index}]")
+
+
+def _summed_amounts(report: ReportRequest) -> Iterator[tuple[str, float]]:
+    status, savings = report.status, report.savings
+    for name in ("per_hour", "idle_per_hour", "estimated_per_hour"):
+        yield f"status.cost.{name}", getattr(status.cost, name)
+    for index, each in enumerate(status.node_types):
+        for name in ("busy", "idle", "starting", "pending"):
+            yield f"status.node_types[{index}].{name}", getattr(each, name)
+    for index, demand in enumerate(status.demand):
+        yield f"status.demand[{index}].count", demand.count
+    for index, unmet in enumerate(status.plan.unmet):
+        yield f"status.plan.unmet[{index}].count", unmet.count
+    yield "savings.per_month", savings.per_month
+    yield "savings.omitted", savings.omitted
+    for index, saving in enumerate(savings.savings):
+        yield f"savings.savings[{index}].per_month", saving.per_month

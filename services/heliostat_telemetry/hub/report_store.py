@@ -1,0 +1,258 @@
+"""Stores reports, and keeps each cluster's condition up to date."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from heliostat.api.hub.v1 import hub_pb2
+from heliostat.api.hub.v1.report_pb2 import Progress, ReportRequest, ReportResponse
+from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.storage import Database
+from heliostat.wire.cost import read_step
+from heliostat.wire.times import duration, seconds, timestamp
+from heliostat_telemetry.event_store import EventStore, Retention
+from heliostat_telemetry.hub.event_retention import EventRetention
+from heliostat_telemetry.hub.ledger.store import HubLedger
+from heliostat_telemetry.hub.status_summary import shortened, summarize, why_work_waits
+
+UNHEALTHY = hub_pb2.CLUSTER_CONDITION_UNHEALTHY
+STUCK = hub_pb2.CLUSTER_CONDITION_STUCK
+SILENT = hub_pb2.CLUSTER_CONDITION_SILENT
+HEALTHY = hub_pb2.CLUSTER_CONDITION_HEALTHY
+ENDED = hub_pb2.CLUSTER_CONDITION_ENDED
+IS_REPORTING = f"condition IN ({UNHEALTHY}, {STUCK}, {HEALTHY})"
+
+STUCK_AFTER_S = 600.0
+SILENT_AFTER_INTERVALS = 4
+# No call is on its way for longer. After that, an earlier `send_time` means a clock was set back.
+OVERTAKING_S = 120.0
+# A cluster that winds down has no savings or models left. Those of this long before it ends stay.
+WIND_DOWN_S = 3600.0
+_FORGET_BATCH = 1000
+_TIME_SLACK_S = 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    now_s: float
+    interval_s: float
+    """After which the cluster is asked to report again."""
+
+
+class _Known(NamedTuple):
+    sent_s: float
+    accepted_s: float
+    condition: int
+    condition_s: float
+    waiting_since_s: float | None
+
+
+class ReportStore:
+    """Not safe for use from two threads at once."""
+
+    def __init__(self, database: Database, ledger: HubLedger, retention: Retention) -> None:
+        self._database = database
+        self._run = database.execute
+        self._ledger = ledger
+        self._events = EventStore(database, retention)
+        self._retention = EventRetention(database, retention)
+        self._details_kept_s = retention.max_age_s
+
+    def key_of(self, cluster: ClusterInfo) -> int | None:
+        query = "SELECT key FROM clusters WHERE namespace = ? AND uid = ?"
+        row = self._run(query, (cluster.namespace, cluster.uid)).fetchone()
+        return None if row is None else int(row[0])
+
+    def store(self, report: ReportRequest, arrival: Arrival) -> ReportResponse:
+        """All of it or none. The report is one that `read_report` has checked."""
+        steps = [read_step(each, f"cost_steps[{n}]") for n, each in enumerate(report.cost_steps)]
+        now_s = arrival.now_s
+        with self._database:
+            key = self.key_of(report.cluster) or self._add_cluster(report.cluster)
+            self._take_state(key, report, arrival)
+            progress = self._progress(key, report.ledger_id)
+            if (steps or report.events) and self._has_all_before(key, report, progress):
+                self._take_events(key, report, progress, now_s)
+                if steps:
+                    self._ledger.store(key, report.ledger_id, steps, report.currency, now_s)
+                progress = self._progress(key, report.ledger_id)
+            (parts,) = self._run(
+                "SELECT count(*) FROM details WHERE cluster = ? AND part IN ('savings', 'models')",
+                (key,),
+            ).fetchone()
+        return ReportResponse(
+            progress=progress,
+            hourly_from_time=timestamp(self._ledger.hourly_from_s(now_s)),
+            report_interval=duration(arrival.interval_s),
+            wants_everything=parts < 2,
+        )
+
+    def mark_silent(self, now_s: float) -> None:
+        with self._database:
+            self._run(
+                f"""
+                UPDATE reports SET condition = {SILENT}, condition_s = last_s, problem = ?
+                WHERE {IS_REPORTING} AND due_s < ?
+                """,
+                ("it stopped reporting, and did not say that it was ending", now_s),
+            )
+
+    def prune(self, now_s: float) -> bool:
+        """Drop one batch of old events and details. Returns whether there may be more."""
+        with self._database:
+            forgotten = self._run(
+                f"""
+                DELETE FROM details WHERE rowid IN (
+                    SELECT details.rowid FROM reports CROSS JOIN details USING (cluster)
+                    WHERE condition IN ({SILENT}, {ENDED}) AND condition_s < ? LIMIT ?
+                )
+                """,
+                (now_s - self._details_kept_s, _FORGET_BATCH),
+            ).rowcount
+            return self._retention.prune(now_s) or forgotten > 0
+
+    def _add_cluster(self, cluster: ClusterInfo) -> int:
+        added = self._run(
+            "INSERT INTO clusters (uid, namespace, name) VALUES (?, ?, ?)",
+            (cluster.uid, cluster.namespace, cluster.name),
+        )
+        return int(added.lastrowid or 0)
+
+    def _take_state(self, key: int, report: ReportRequest, arrival: Arrival) -> None:
+        """All that a later report replaces: names, condition, status, savings and models."""
+        now_s = arrival.now_s
+        known = _Known(
+            *self._run(
+                f"""
+                INSERT INTO reports (cluster, first_s, last_s, due_s, condition, condition_s)
+                VALUES (:key, :now, :now, :due, {HEALTHY}, :now)
+                ON CONFLICT DO UPDATE SET last_s = :now, due_s = :due
+                RETURNING {", ".join(_Known._fields)}
+                """,
+                {
+                    "key": key,
+                    "now": now_s,
+                    "due": now_s + SILENT_AFTER_INTERVALS * arrival.interval_s,
+                },
+            ).fetchone()
+        )
+        sent_s = seconds(report.send_time) if report.HasField("send_time") else now_s
+        if sent_s < known.sent_s and 0 <= now_s - known.accepted_s < OVERTAKING_S:
+            return
+        self._take_names(key, report.cluster)
+        self._take_details(key, report, now_s)
+        self._take_condition(key, report, known, sent_s, now_s)
+
+    def _take_names(self, key: int, cluster: ClusterInfo) -> None:
+        self._run(
+            """
+            UPDATE clusters SET (name, owner_kind, owner_name, team) = (?2, ?3, ?4, ?5)
+            WHERE key = ?1 AND (name, owner_kind, owner_name, team) != (?2, ?3, ?4, ?5)
+            """,
+            (key, cluster.name, cluster.owner_kind, cluster.owner_name, cluster.team),
+        )
+
+    def _take_condition(
+        self, key: int, report: ReportRequest, known: _Known, sent_s: float, now_s: float
+    ) -> None:
+        status = report.status
+        if not report.HasField("status"):
+            query = "SELECT body FROM details WHERE cluster = ? AND part = 'status'"
+            stored = self._run(query, (key,)).fetchone()
+            status = type(status).FromString(stored[0]) if stored else type(status)(healthy=True)
+        waits = why_work_waits(status, sent_s)
+        was_away = known.condition in (SILENT, ENDED)
+        waiting_since_s = None if was_away else known.waiting_since_s
+        waiting_since_s = (waiting_since_s or now_s) if waits else None
+        condition, problem = HEALTHY, ""
+        if report.goodbye:
+            condition = ENDED
+        elif not status.healthy:
+            condition, problem = UNHEALTHY, shortened(status.problem) or "it gives no cause"
+        elif waiting_since_s is not None and now_s - waiting_since_s >= STUCK_AFTER_S:
+            condition, problem = STUCK, waits
+        self._run(
+            """
+            UPDATE reports SET sent_s = ?, accepted_s = ?, condition = ?, condition_s = ?,
+                problem = ?, waiting_since_s = ?, version = ?, cost_per_hour = ?, summary = ?
+            WHERE cluster = ?
+            """,
+            (
+                sent_s,
+                now_s,
+                condition,
+                known.condition_s if condition == known.condition else now_s,
+                problem,
+                waiting_since_s,
+                report.version,
+                status.cost.per_hour,
+                summarize(status).SerializeToString(),
+                key,
+            ),
+        )
+
+    def _take_details(self, key: int, report: ReportRequest, now_s: float) -> None:
+        savings = report.savings
+        largest = max((each.per_month for each in savings.savings), default=0)
+        count = len(savings.savings) + savings.omitted
+        figures = {
+            "status": (1, 0, 0, False),
+            "savings": (count, savings.per_month, largest, savings.estimated),
+            "models": (len(report.models.records), 0, 0, False),
+        }
+        for part, (items, *amounts) in figures.items():
+            names = {"key": key, "part": part, "earlier": f"earlier {part}", "now": now_s}
+            if report.HasField(part):  # type: ignore[arg-type]
+                if not items:
+                    self._run(
+                        "UPDATE OR REPLACE details SET part = :earlier "
+                        "WHERE cluster = :key AND part = :part AND items > 0",
+                        names,
+                    )
+                self._run(
+                    """
+                    INSERT INTO details VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                    ON CONFLICT DO UPDATE SET
+                        (received_s, items, per_month, largest_per_month, estimated, body)
+                        = (?3, ?4, ?5, ?6, ?7, ?8)
+                    WHERE items > 0 OR ?4 > 0 OR body != ?8
+                    """,
+                    (key, part, now_s, items, *amounts, getattr(report, part).SerializeToString()),
+                )
+            if report.goodbye:
+                self._run(
+                    f"""
+                    UPDATE OR REPLACE details SET part = :part
+                    WHERE cluster = :key AND part = :earlier AND EXISTS (
+                        SELECT 1 FROM details WHERE cluster = :key AND part = :part
+                            AND items = 0 AND received_s > :now - {WIND_DOWN_S}
+                    )
+                    """,
+                    names,
+                )
+
+    def _progress(self, key: int, ledger_id: str) -> Progress:
+        query = "SELECT last_event_id FROM event_cursors WHERE cluster = ? AND ledger_id = ?"
+        (last_event_id,) = self._run(query, (key, ledger_id)).fetchone() or ("",)
+        cost_end_s = self._ledger.cost_end_s(key, ledger_id)
+        return Progress(last_event_id=last_event_id, cost_end_time=timestamp(cost_end_s))
+
+    def _has_all_before(self, key: int, report: ReportRequest, held: Progress) -> bool:
+        """The hub can be ahead of `continues_from`, if the sender missed an answer."""
+        expected = report.continues_from
+        if seconds(held.cost_end_time) < seconds(expected.cost_end_time) - _TIME_SLACK_S:
+            return False
+        event_id = expected.last_event_id
+        return event_id in ("", held.last_event_id) or self._events.has(event_id, key)
+
+    def _take_events(self, key: int, report: ReportRequest, held: Progress, now_s: float) -> None:
+        if not report.events:
+            return
+        # An event from a clock that runs ahead would otherwise top every list and never expire.
+        added = self._events.insert(report.events, key, latest_s=now_s)
+        self._retention.added(key, report.cluster.namespace, added)
+        # A late copy of an earlier report must not move the cursor back.
+        if added or report.continues_from.last_event_id == held.last_event_id:
+            self._run(
+                "REPLACE INTO event_cursors VALUES (?, ?, ?)",
+                (key, report.ledger_id, report.events[-1].id),
+            )

@@ -1,0 +1,258 @@
+"""The hub's RPCs and its upkeep."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
+from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
+from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
+from heliostat.rpc.interceptor import Context, reporting
+from heliostat.rpc.paging import page_size
+from heliostat.rpc.server import Service
+from heliostat.storage import Database, open_database
+from heliostat.wire.cost import MAX_NAME_CHARS
+from heliostat.wire.times import seconds
+from heliostat_telemetry.event_store import EventStore, Retention, checked_page_size
+from heliostat_telemetry.hub import restore
+from heliostat_telemetry.hub.backup import Backups
+from heliostat_telemetry.hub.cluster_queries import ClusterQueries
+from heliostat_telemetry.hub.default_policy import DefaultPolicy
+from heliostat_telemetry.hub.disk_shares import DiskShares
+from heliostat_telemetry.hub.grant import current_grant
+from heliostat_telemetry.hub.intake import Intake
+from heliostat_telemetry.hub.ledger.store import HubLedger
+from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
+from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
+from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.hub.shared_thread import SharedThread
+
+PRUNE_INTERVAL_S = 600.0
+_HUB = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
+
+
+@contextlib.contextmanager
+def open_hub(
+    state_dir: Path, retention: Retention, report_interval_s: float, policy: DefaultPolicy
+) -> Iterator["HubService"]:
+    restore.swap_in(state_dir)
+    path = state_dir / FILE_NAME
+    with (
+        open_database(path, MIGRATIONS, central=True) as database,
+        ThreadPoolExecutor(max_workers=1, thread_name_prefix="hub") as thread,
+    ):
+        disk = SharedThread(thread, path)
+        with contextlib.closing(Backups(database, path, disk)) as backups:
+            yield HubService(
+                database, disk, backups, state_dir, retention, report_interval_s, policy
+            )
+
+
+class HubService(
+    hub_pb2_grpc.HubServiceServicer,
+    cost_pb2_grpc.CostServiceServicer,
+    telemetry_pb2_grpc.TelemetryServiceServicer,
+    Service,
+):
+    """Always healthy: with a full disk it still answers queries, and a restart would not help.
+
+    `ledger` and `clusters` are for use only in work that is given to `disk`.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        disk: SharedThread,
+        backups: Backups,
+        state_dir: Path,
+        retention: Retention,
+        report_interval_s: float,
+        policy: DefaultPolicy,
+    ) -> None:
+        self.disk = disk
+        self.ledger = HubLedger(database)
+        self.clusters = ClusterQueries(database, self.ledger)
+        self.warning_sources: list[Callable[[], Sequence[str]]] = [disk.warnings]
+        """Each says what is wrong with a part of the hub."""
+        self._state_dir = state_dir
+        self._interval_s = report_interval_s
+        self._policy = policy
+        self._backups = backups
+        self._events = EventStore(database, retention)
+        self._reports = ReportStore(database, self.ledger, retention)
+        self._shares = DiskShares(database, state_dir)
+        self._intake = Intake(self._reports, self._shares, disk, report_interval_s)
+
+    def register(self, server: grpc.aio.Server) -> Sequence[str]:
+        # The same on the wire as the generated handlers, but these read and write by themselves.
+        handlers: dict[str, Any] = {
+            "Report": grpc.stream_unary_rpc_method_handler(
+                self._report, None, report_pb2.ReportResponse.SerializeToString
+            ),
+            "Backup": grpc.stream_stream_rpc_method_handler(self._backup),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_HUB, handlers)])
+        hub_pb2_grpc.add_HubServiceServicer_to_server(self, server)
+        cost_pb2_grpc.add_CostServiceServicer_to_server(self, server)
+        telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(self, server)
+        return [
+            _HUB,
+            cost_pb2.DESCRIPTOR.services_by_name["CostService"].full_name,
+            telemetry_pb2.DESCRIPTOR.services_by_name["TelemetryService"].full_name,
+        ]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._policy.run())
+            group.create_task(self._notice_silence())
+            group.create_task(self._prune())
+
+    async def warnings(self) -> list[str]:
+        """What is wrong with the hub itself."""
+        found = [each for source in self.warning_sources for each in source()]
+        found += filter(None, [self._policy.problem])
+        with contextlib.suppress(UnavailableError):
+            found += await self.disk.upkeep(self._storage_warnings)
+        return found
+
+    def _storage_warnings(self) -> list[str]:
+        found = self._shares.warnings()
+        for damaged in sorted(self._state_dir.glob(f"{FILE_NAME}.damaged-*[0-9]")):
+            found.append(
+                "the hub's file was damaged, so it began a new one; restore a backup with "
+                f"`heliostat hub restore`, and delete {damaged}"
+            )
+        if (self._state_dir / restore.STAGED_NAME).exists():
+            found.append("a backup is staged, and replaces the hub's file at its next start")
+        return found
+
+    async def _notice_silence(self) -> None:
+        """Only time in which the hub could have taken a report counts against a cluster."""
+        listening_since_s = time.monotonic()
+        while True:
+            slept_from_s = time.time()
+            await asyncio.sleep(self._interval_s / 2)
+            # The process was suspended, or the clock was set.
+            if abs(time.time() - slept_from_s) > max(2 * self._interval_s, 5):
+                listening_since_s = time.monotonic()
+            listened_s = time.monotonic() - max(listening_since_s, self.disk.failed_s)
+            if listened_s > SILENT_AFTER_INTERVALS * self._interval_s:
+                with contextlib.suppress(UnavailableError):
+                    await self.disk.upkeep(lambda: self._reports.mark_silent(time.time()))
+
+    async def _prune(self) -> None:
+        while True:
+            with contextlib.suppress(UnavailableError):
+                while await self.disk.upkeep(lambda: self._reports.prune(time.time())):
+                    pass
+                while await self.disk.upkeep(lambda: self.ledger.compact(time.time())):
+                    pass
+                await self.disk.upkeep(self._shares.settle)
+            await asyncio.sleep(PRUNE_INTERVAL_S)
+
+    async def _report(self, _: object, context: Context) -> report_pb2.ReportResponse:
+        async with reporting(f"/{_HUB}/Report", context):
+            answer = await self._intake.take(context)
+            answer.default_policy = self._policy.text
+            return answer
+
+    async def _backup(self, _: object, context: Context) -> None:
+        async def write(data: bytes) -> None:
+            await context.write(hub_pb2.BackupResponse(data=data).SerializeToString())
+
+        async with reporting(f"/{_HUB}/Backup", context):
+            await self._backups.send(write)
+
+    async def ListHubClusters(
+        self, request: hub_pb2.ListHubClustersRequest, context: object
+    ) -> hub_pb2.ListHubClustersResponse:
+        selection, size = _selection(request), page_size(request.page_size)
+        answer = await self.disk.query(
+            lambda: self.clusters.page(request, size, selection, time.time())
+        )
+        # They can name other namespaces, and the hub's files.
+        if current_grant.get().reads is None:
+            answer.warnings.extend(await self.warnings())
+        return answer
+
+    async def GetHubCluster(
+        self, request: hub_pb2.GetHubClusterRequest, context: object
+    ) -> hub_pb2.GetHubClusterResponse:
+        selection = _selection(request)
+        if not request.cluster:
+            raise InvalidInputError("cluster is required")
+        return await self.disk.query(lambda: self.clusters.one(selection))
+
+    async def ListHubSavings(
+        self, request: hub_pb2.ListHubSavingsRequest, context: object
+    ) -> hub_pb2.ListHubSavingsResponse:
+        selection, ended = _selection(request), request.include_ended
+        return await self.disk.query(
+            lambda: self.clusters.savings(selection, time.time(), include_ended=ended)
+        )
+
+    async def ListHubModels(
+        self, request: hub_pb2.ListHubModelsRequest, context: object
+    ) -> hub_pb2.ListHubModelsResponse:
+        selection, size = _selection(request), page_size(request.page_size)
+        return await self.disk.query(
+            lambda: self.clusters.models(request, size, selection, time.time())
+        )
+
+    async def ListBudgets(
+        self, request: hub_pb2.ListBudgetsRequest, context: object
+    ) -> hub_pb2.ListBudgetsResponse:
+        return hub_pb2.ListBudgetsResponse()
+
+    async def ListEvents(
+        self, request: telemetry_pb2.ListEventsRequest, context: object
+    ) -> telemetry_pb2.ListEventsResponse:
+        selection, size = _selection(request), checked_page_size(request)
+        return await self.disk.query(lambda: self._events.page(request, size, selection))
+
+    async def GetCost(
+        self, request: cost_pb2.GetCostRequest, context: object
+    ) -> cost_pb2.GetCostResponse:
+        selection = _selection(request)
+        start_s = seconds(request.start_time) if request.HasField("start_time") else None
+        end_s = seconds(request.end_time) if request.HasField("end_time") else None
+
+        def answer() -> cost_pb2.GetCostResponse:
+            sums = self.ledger.answer(request, selection)
+            silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
+            sums.warnings.extend(silent)
+            return sums
+
+        return await self.disk.query(answer)
+
+    async def RecordCost(
+        self, request: cost_pb2.RecordCostRequest, context: object
+    ) -> cost_pb2.RecordCostResponse:
+        raise _not_a_clusters_own()
+
+    async def RecordEvents(
+        self, request: telemetry_pb2.RecordEventsRequest, context: object
+    ) -> telemetry_pb2.RecordEventsResponse:
+        raise _not_a_clusters_own()
+
+
+def _not_a_clusters_own() -> RefusedError:
+    return RefusedError(
+        "this is a hub, and not a cluster's own telemetry service; give its address with --hub"
+    )
+
+
+def _selection(request: Any) -> Selection:
+    for name in ("namespace", "cluster"):
+        text = getattr(request, name)
+        if len(text) > MAX_NAME_CHARS or "\0" in text:
+            raise InvalidInputError(
+                f"{name} can have at most {MAX_NAME_CHARS} characters, and no NUL among them"
+            )
+    return current_grant.get().select(request.namespace, request.cluster)

@@ -1,0 +1,46 @@
+"""A cluster's status in brief, and whether work in it is waiting in vain."""
+
+from heliostat.api.autoscaler.v1 import plan_pb2
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import Status
+from heliostat.api.hub.v1.hub_pb2 import HubCluster
+from heliostat.model.write_status import NEVER_DRAINS, Mode
+from heliostat.wire.times import seconds
+
+MAX_SENTENCE_CHARS = 500
+_WORK = (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
+
+
+def summarize(status: Status) -> HubCluster:
+    """Only the fields that the status alone decides."""
+    hold = status.standing.hold.message
+    if not hold and status.standing.mode == Mode.SCALE_UP_ONLY:
+        hold = NEVER_DRAINS.message
+    return HubCluster(
+        nodes=sum(each.busy + each.idle for each in status.node_types),
+        starting_nodes=sum(each.starting for each in status.node_types),
+        pending=sum(each.count for each in status.demand if each.kind in _WORK),
+        unmet=sum(each.count for each in status.plan.unmet if each.kind in _WORK),
+        cost=status.cost if status.HasField("cost") else None,
+        hold=shortened(hold),
+    )
+
+
+def why_work_waits(status: Status, sent_s: float) -> str:
+    """Empty unless work has no node on its way, or hosts are past their deadline.
+
+    `sent_s` is by the same clock as the status, which need not agree with the hub's.
+    """
+    for unmet in status.plan.unmet:
+        if unmet.kind in _WORK and unmet.count:
+            cause = unmet.reason.message or "no node is on its way"
+            return shortened(f"{unmet.count:,} x {unmet.description} cannot start: {cause}")
+    for each in status.waiting:
+        if each.HasField("stall_time") and seconds(each.stall_time) <= sent_s:
+            hosts = "1 host" if each.hosts == 1 else f"{each.hosts:,} hosts"
+            cause = f": {each.detail}" if each.detail else ""
+            return shortened(f'{hosts} of node type "{each.node_type}" did not start{cause}')
+    return ""
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= MAX_SENTENCE_CHARS else f"{text[: MAX_SENTENCE_CHARS - 3]}..."
