@@ -1,9 +1,9 @@
-"""The copies of `deploy/monitoring/alerts.yaml` for the Prometheus operator and the Helm chart."""
+"""The copies of the rules in `deploy/monitoring` for the Prometheus operator and the Helm chart."""
 
 import textwrap
 from pathlib import Path
 
-_NOTICE = "# Generated from deploy/monitoring/alerts.yaml by `make generate`.\n"
+_NOTICE = "# Generated from deploy/monitoring/{} by `make generate`.\n"
 _RESOURCE = """\
 # The alerts, for the Prometheus operator. They cover every cluster that a Prometheus scrapes, so
 # apply them once. Add the labels that your Prometheus selects, such as `release: prometheus`.
@@ -17,10 +17,15 @@ spec:
 
 
 def render(deploy: Path) -> dict[Path, str]:
-    rules = (deploy / "monitoring" / "alerts.yaml").read_text()
-    resource = _RESOURCE + textwrap.indent(rules, "  ")
-    return {
-        deploy / "kuberay" / "prometheus-rule.yaml": _NOTICE + resource,
-        # A chart can read only the files in its own folder.
-        deploy / "helm" / "heliostat" / "files" / "alerts.yaml": _NOTICE + rules,
+    rules = {
+        name: (deploy / "monitoring" / name).read_text()
+        for name in ("alerts.yaml", "hub-alerts.yaml")
+    }
+    resource = (
+        _NOTICE.format("alerts.yaml") + _RESOURCE + textwrap.indent(rules["alerts.yaml"], "  ")
+    )
+    # A chart can read only the files in its own folder.
+    files = deploy / "helm" / "heliostat" / "files"
+    return {deploy / "kuberay" / "prometheus-rule.yaml": resource} | {
+        files / name: _NOTICE.format(name) + text for name, text in rules.items()
     }

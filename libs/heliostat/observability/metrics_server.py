@@ -6,7 +6,7 @@ The server in `prometheus_client` has neither, and keeps a thread for each idle 
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Protocol
 
 import h11
@@ -22,6 +22,7 @@ MAX_CONNECTIONS = 64
 _REQUEST_TIMEOUT_S = 30.0
 
 _Answer = tuple[int, list[tuple[str, str]], bytes]
+Refresh = Callable[[], Awaitable[None]]
 
 
 class MetricsGuard(Protocol):
@@ -31,13 +32,16 @@ class MetricsGuard(Protocol):
 
 @contextlib.asynccontextmanager
 async def serving(
-    address: Address, guard: MetricsGuard, *collectors: Collector
+    address: Address, guard: MetricsGuard, *collectors: Collector, refresh: Refresh | None = None
 ) -> AsyncIterator[None]:
-    """Raises `OSError` if the port cannot be had. The collectors are called on another thread."""
+    """Raises `OSError` if the port cannot be had.
+
+    For each scrape, `refresh` runs in the event loop, and then the collectors on another thread.
+    """
     host = address.host
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     bound = socket.create_server((host, address.port), family=family, dualstack_ipv6=host == "::")
-    scrapes = _Scrapes(guard, collectors)
+    scrapes = _Scrapes(guard, collectors, refresh)
     server = await asyncio.start_server(scrapes.accept, sock=bound, backlog=MAX_CONNECTIONS)
     log.info("serving_metrics", address=str(address))
     try:
@@ -48,12 +52,15 @@ async def serving(
 
 
 class _Scrapes:
-    def __init__(self, guard: MetricsGuard, collectors: Sequence[Collector]) -> None:
+    def __init__(
+        self, guard: MetricsGuard, collectors: Sequence[Collector], refresh: Refresh | None
+    ) -> None:
         registry = CollectorRegistry()
         for collector in collectors:
             registry.register(collector)
         self._app = make_wsgi_app(registry)
         self._guard = guard
+        self._refresh = refresh
         self._one_at_a_time = asyncio.Lock()
         self._open: dict[asyncio.Task[None], None] = {}
 
@@ -101,6 +108,8 @@ class _Scrapes:
         path, _, query = request.target.decode().partition("?")
         environ.update(REQUEST_METHOD=request.method.decode(), PATH_INFO=path, QUERY_STRING=query)
         started: list[tuple[str, list[tuple[str, str]]]] = []
+        if self._refresh is not None:
+            await self._refresh()
         async with self._one_at_a_time:
             parts = await asyncio.to_thread(self._app, environ, lambda *head: started.append(head))
         status, headers = started[0]
