@@ -8,6 +8,7 @@ from heliostat.errors import RefusedError, UnavailableError
 from heliostat.feeds.fleet import FleetReading
 from heliostat.feeds.snapshot import SnapshotReading
 from heliostat.model.learnt import learnt_from, same_machines
+from heliostat.model.policy_settings import hub_rate_warnings, with_hub_defaults
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
 from heliostat.model.write_status import Mode
@@ -34,6 +35,8 @@ def what_if(
 ) -> autoscaler_pb2.WhatIfResponse:
     _check_size(request)
     spec, warnings = _spec(request, view)
+    spec = with_hub_defaults(spec, view.spec.hub_defaults if view else None)
+    warnings += hub_rate_warnings(spec)
     if request.HasField("state"):
         snapshot = read_snapshot(request.state, "", now_s)
         fleet = fleet_of_nodes(spec, snapshot)

@@ -17,9 +17,11 @@ from heliostat.feeds.events import EventSink
 from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.model.fleet import Fleet, InstanceState
 from heliostat.model.learnt import with_learnt
+from heliostat.model.policy_settings import hub_rate_warnings, with_hub_defaults
 from heliostat.model.price_doubts import unpriced_differences
 from heliostat.model.reason import Code, Reason
 from heliostat.model.resize import ResizeState
+from heliostat.model.spec import HubDefaults
 from heliostat.model.write_status import Mode
 from heliostat.notify import Version
 from heliostat.observability.conditions import Conditions
@@ -70,6 +72,7 @@ class FleetStore:
         )
         self.stated_spec = config.spec
         """Without what was learnt from nodes. A provider tells a new node no more than this."""
+        self._hub_defaults: HubDefaults | None = None
         self.spec = config.spec
         """As it is in force."""
         self.fleet = journal.load()
@@ -123,12 +126,23 @@ class FleetStore:
         self.version.advance()
         return self.stated_spec != old
 
+    def set_hub_defaults(self, defaults: HubDefaults | None) -> bool:
+        """Returns whether they have changed."""
+        if defaults == self._hub_defaults:
+            return False
+        self._hub_defaults = defaults
+        self._update_spec()
+        self.version.advance()
+        return True
+
     def _update_spec(self) -> None:
         spec = with_learnt(self.stated_spec, self.fleet.learnt)
-        if spec != self.spec:
+        spec = with_hub_defaults(spec, self._hub_defaults)
+        if spec != self.spec or spec.settings != self.spec.settings:
             self.spec = spec
             self.spec_version.advance()
-        warnings = (*self._file_warnings, *(text for _, text in unpriced_differences(spec)))
+        doubts = (text for _, text in unpriced_differences(spec))
+        warnings = (*self._file_warnings, *hub_rate_warnings(spec), *doubts)
         for warning in warnings:
             if warning not in self._config_warnings:
                 log.warning("config_warning", detail=warning)

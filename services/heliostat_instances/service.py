@@ -25,6 +25,7 @@ from heliostat_instances.autoscaler_files import SCALING_HISTORY, SHADOW_COMPARI
 from heliostat_instances.config_sources import ConfigSource
 from heliostat_instances.drainer import Drainer
 from heliostat_instances.fleet_store import FleetStore
+from heliostat_instances.hub_defaults import HubDefaultsFollower
 from heliostat_instances.idle_terminator import IdleTerminator
 from heliostat_instances.journal import FILE_NAME, MIGRATIONS, Journal
 from heliostat_instances.kubernetes_events import KubernetesEvents
@@ -76,7 +77,8 @@ def open_service(
             reconciler.wake,
             clock,
         )
-        loops = [Drainer(store, state, clock).run]
+        defaults = HubDefaultsFollower(store, telemetry, state_dir, events, clock)
+        loops = [Drainer(store, state, clock).run, defaults.run]
         if isinstance(provider, EndsIdleCluster):
             loops.append(IdleTerminator(store, provider, state, events, clock).run)
         if isinstance(provider, RecordsEvents) and mode is not Mode.SHADOW:

@@ -83,6 +83,8 @@ class Network:
         self.listening = {}
         self.nearby = set()
         """Stand-ins that answer in no time unless a fault strikes, which halves the events."""
+        self.telemetry_replies = {}
+        """By method. Any other gets an empty reply."""
         self.on_sent, self.on_served, self.on_answered = [], [], []
         self._chance = chance
         self._trace = trace
@@ -94,7 +96,7 @@ class Network:
         caller, loop = current_process.get(), asyncio.get_running_loop()
         caller.require_alive()
         if address == TELEMETRY_ADDRESS:
-            return read(b"")
+            return read(self.telemetry_replies.get(path.rpartition("/")[2], b""))
         method = path.rpartition("/")[2]
         data = request.SerializeToString()
         for listener in self.on_sent:

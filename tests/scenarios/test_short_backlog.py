@@ -41,7 +41,7 @@ def test_long_tasks_that_look_like_short_ones_wait_little_more_than_a_boot(optim
     scene = scene_that_ran_short_tasks(optimize_for=optimize_for)
     jobs = scene.tasks(160, CPU, 3600)
     scene.run_for(600)
-    most_s = (1 + scene.spec.policy.trade_off.backlog_patience) * BOOT_S + 5
+    most_s = (1 + scene.spec.trade_off.backlog_patience) * BOOT_S + 5
     assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s
 
 
@@ -53,5 +53,5 @@ def test_long_tasks_after_short_ones_on_an_empty_cluster_wait_for_two_boots_at_m
         scene.run_for(600)
     jobs = scene.tasks(count, CPU, 3600)
     scene.run_for(600)
-    most_s = (2 + scene.spec.policy.trade_off.backlog_patience) * BOOT_S + 10
+    most_s = (2 + scene.spec.trade_off.backlog_patience) * BOOT_S + 10
     assert max(each.waited_s(scene.now_s) for each in jobs) <= most_s

@@ -10,7 +10,7 @@ from heliostat.cost.meter import Period
 from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.storage import open_database
 from heliostat_autoscaler import stored_comparison, stored_history
-from heliostat_instances import journal
+from heliostat_instances import hub_defaults, journal
 from heliostat_instances.autoscaler_files import SCALING_HISTORY, SHADOW_COMPARISON, AutoscalerFile
 from heliostat_instances.clusters import operations
 from heliostat_instances.providers.process.local_cluster import record
@@ -170,6 +170,13 @@ FORMATS = (
         lambda path, content: pending_resize.ResizeFile(path.parent).store(content),
         lambda path: pending_resize.ResizeFile(path.parent).load(contents.VERTEX_CLUSTER),
         {1: contents.RESIZE},
+    ),
+    Format(
+        hub_defaults.FILE_NAME,
+        hub_defaults.VERSION,
+        lambda path, content: hub_defaults.KeptPolicy(path.parent).store(content),
+        lambda path: hub_defaults.KeptPolicy(path.parent).load(),
+        {1: hub_defaults.ServedPolicy(1, "hub:7464", "optimize_for: cost\nrates: {cpu: 0.02}\n")},
     ),
     Format(
         SCALING_HISTORY,

@@ -13,9 +13,10 @@ POLL_S = 0.5
 class FollowedFiles:
     """Compares content, since a mounted ConfigMap changes by a swap of links, not by a write."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], known: list[str] | None = None) -> None:
+        """Unless the caller has `known` texts to compare them with, the files are read at once."""
         self._paths = paths
-        self.first_texts = [read_text(path) for path in paths]
+        self.first_texts = [read_text(path) for path in paths] if known is None else known
 
     async def changes(self) -> AsyncIterator[list[str] | InvalidInputError]:
         """Content counts once two reads agree on it.

@@ -18,6 +18,7 @@ from heliostat.config.resource_mistakes import (
 from heliostat.config.spare import SpareEntry
 from heliostat.model.holders import MAX_TEAM_KEY_CHARS
 from heliostat.model.optimize_for import OptimizeFor
+from heliostat.model.policy_settings import own_settings
 from heliostat.model.spec import (
     ClusterSpec,
     HourlyPrice,
@@ -107,4 +108,6 @@ def with_policy(spec: ClusterSpec, document: Document) -> tuple[ClusterSpec, lis
         if settings.pop(name) is not None:
             warnings.append(f"{document.place(name)} is not used, since optimize_for is given")
     policy = Policy(**settings, spare=spare, rates=rates)
-    return replace(spec, node_types=node_types, policy=policy), warnings
+    spec = replace(spec, node_types=node_types, policy=policy)
+    source = f"{document.source}: {document.field()}" if document.keys else document.source
+    return replace(spec, settings=own_settings(spec, source)), warnings

@@ -29,7 +29,9 @@ class RatesEntry(ConfigSection):
             if (other := keys.setdefault(_model(key), key)) != key:
                 raise part.error(f"{other!r} names the same model", "accelerators", key)
         accelerators = {model: self.accelerators[key] for model, key in keys.items()}
-        return Rates(self.cpu, self.memory_gib, accelerators, self.spot_discount, self.multiplier)
+        # A value that is written wins over a hub's, even if it is the default.
+        written = self.model_dump(exclude_unset=True)
+        return Rates(**{**written, "accelerators": accelerators})
 
     def misspelt(self, part: Document, spec: ClusterSpec) -> list[str]:
         """One block serves many clusters, so a model that this cluster lacks is no mistake."""

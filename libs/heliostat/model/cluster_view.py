@@ -113,6 +113,10 @@ class ClusterView:
         self.fleet: Fleet = fleet
         self.snapshot: Snapshot = linked(snapshot, spec, fleet)
         self.prices: Prices = earlier.prices if earlier else prices_of(spec)
+        self.own_prices: Prices = earlier.own_prices if earlier else self.prices
+        """As they would be without the hub's rates."""
+        if spec.hub_defaults and not earlier:
+            self.own_prices = prices_of(spec.without_hub)
         self.can_resize: bool = (
             earlier.can_resize if earlier else any(x.resize for x in spec.node_types.values())
         )

@@ -3,11 +3,17 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from heliostat.model.prices import accelerators_of, estimate, is_plain, is_spot, prices_of
+from heliostat.model.prices import (
+    OTHER_CURRENCY,
+    accelerators_of,
+    estimate,
+    is_plain,
+    is_spot,
+    prices_of,
+)
+from heliostat.model.rate_card import Rates
 from heliostat.model.spec import ClusterSpec, NodeType
 
-# Given prices that are all this many times their estimates are probably in another currency.
-_OTHER_CURRENCY = 10
 _MAX_COMPARED = 50
 _REMEDY = "give `prices` or `rates` in the policy, or a `priority`"
 
@@ -24,7 +30,7 @@ def unpriced_differences(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
         for one, other in (pair, pair[::-1]):
             if one.name not in prices.estimated or one.name in warned:
                 continue
-            if cause := _doubt(spec, one, other, is_tie and other.name not in warned):
+            if cause := _doubt(prices.rates, one, other, is_tie and other.name not in warned):
                 warned.add(one.name)
                 yield one.name, f"{cause}; {_REMEDY}"
     for each in workers if spec.policy.max_price_per_hour is not None else ():
@@ -41,7 +47,7 @@ def unpriced_differences(spec: ClusterSpec) -> Iterator[tuple[str, str]]:
         for each in workers
         if each.price_per_hour and (guess := estimate(each, prices.rates, prices.unknown_rate))
     ]
-    if prices.estimated and ratios and min(ratios) > _OTHER_CURRENCY:
+    if prices.estimated and ratios and min(ratios) > OTHER_CURRENCY:
         message = (
             f"`prices` are {min(ratios):,.0f} or more times their estimates in US dollars, so a "
             "node type with no price seems cheap; for another currency, set `rates.multiplier`"
@@ -63,14 +69,10 @@ def spot_preferred(spec: ClusterSpec) -> tuple[str, str] | None:
     return next(pairs, None)
 
 
-def _doubt(spec: ClusterSpec, one: NodeType, other: NodeType, is_tie: bool) -> str | None:
+def _doubt(rates: Rates, one: NodeType, other: NodeType, is_tie: bool) -> str | None:
     own, others = accelerators_of(one), accelerators_of(other)
     unread = sorted(set(one.hardware.unread) - set(other.hardware.unread))
-    if (
-        own.amount
-        and own.rate(spec.policy.rates) is None
-        and (unread or own.models != others.models)
-    ):
+    if own.amount and own.rate(rates) is None and (unread or own.models != others.models):
         which = f"has no rate ({' or '.join(own.models)})" if own.models else "is not known"
         return (
             f"the accelerator of {one.name} {which}, so it is priced as the most expensive kind, "

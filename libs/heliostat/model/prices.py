@@ -28,6 +28,8 @@ ABOVE_KNOWN = 1.05
 PRICE_SLACK = 1e-9
 # A node costs far more than another if it costs this many times as much.
 FAR_MORE = 2.0
+# Given prices that are all this many times their estimates are probably in another currency.
+OTHER_CURRENCY = 10
 
 _MARKET_LABEL = "ray.io/market-type"
 
@@ -66,8 +68,36 @@ class Accelerators(NamedTuple):
         return max(known) if known and len(known) == len(self.models) else None
 
 
+def rates_of(spec: ClusterSpec) -> Rates:
+    """The cluster's own rates over its hub's. A spot discount holds in any currency."""
+    own = spec.policy.rates
+    if spec.hub_defaults is None:
+        return own
+    hub = spec.hub_defaults.rates
+    if own.multiplier is not None or differs_in_currency_from_hub(spec):
+        hub = Rates(spot_discount=hub.spot_discount)
+    return own.over(hub)
+
+
+def differs_in_currency_from_hub(spec: ClusterSpec) -> bool:
+    """The policy's `prices` are all far above what the hub's rates give, or all far below."""
+    if spec.hub_defaults is None or (hub := spec.hub_defaults.rates).is_the_card:
+        return False
+    rates = spec.policy.rates.over(hub)
+    pairs = [
+        (each.price_per_hour, estimate(each, rates, rates.of_accelerator(UNKNOWN) or 0.0))
+        for each in spec.node_types.values()
+        if each.price_per_hour
+    ]
+    return bool(pairs) and (
+        all(price > OTHER_CURRENCY * guess for price, guess in pairs)
+        or all(guess > OTHER_CURRENCY * price for price, guess in pairs)
+    )
+
+
 def prices_of(spec: ClusterSpec) -> Prices:
-    rates, unknown_rate = spec.policy.rates, _unknown_rate(spec)
+    rates = rates_of(spec)
+    unknown_rate = _unknown_rate(spec, rates)
     per_host = {
         name: estimate(each, rates, unknown_rate)
         if each.price_per_hour is None
@@ -105,7 +135,7 @@ def estimate(node_type: NodeType, rates: Rates, unknown_rate: float) -> float:
     cpus, memory, accelerators = _hardware_prices(node_type, rates, unknown_rate)
     custom = rates.of_host(CPUS_PER_CUSTOM_RESOURCE, 0) * sum(map(_is_custom, node_type.resources))
     price = cpus + memory + accelerators + custom
-    return price * (1 - rates.spot_discount if is_spot(node_type) else 1)
+    return price * (1 - rates.spot_saving if is_spot(node_type) else 1)
 
 
 def host_and_accelerator_prices(
@@ -178,10 +208,10 @@ def is_plain(node_type: NodeType) -> bool:
     return node_type.max_workers > 0 and not has_accelerator
 
 
-def _unknown_rate(spec: ClusterSpec) -> float:
-    rates = spec.policy.rates
+def _unknown_rate(spec: ClusterSpec, rates: Rates) -> float:
     least = rates.of_accelerator(UNKNOWN) or 0.0
-    for each in () if UNKNOWN in rates.accelerators else spec.node_types.values():
+    is_given = UNKNOWN in rates.accelerators or UNKNOWN in rates.hub_accelerators
+    for each in () if is_given else spec.node_types.values():
         if (accelerators := accelerators_of(each)).amount and (rate := accelerators.rate(rates)):
             if each.price_per_hour is not None:
                 rate = each.price_per_hour / accelerators.amount

@@ -79,21 +79,46 @@ class Rates:
     cpu: float | None = None
     memory_gib: float | None = None
     accelerators: Mapping[str, float] = field(default_factory=dict)
-    spot_discount: float = SPOT_DISCOUNT
-    multiplier: float = 1.0
+    spot_discount: float | None = None
+    multiplier: float | None = None
     """For each rate that is not changed here, as for a discount or another currency."""
+    hub_accelerators: Mapping[str, float] = field(default_factory=dict)
+    """For the models that no key of `accelerators` covers, however closely one of these does."""
+
+    @property
+    def spot_saving(self) -> float:
+        """The share of the price that spot saves."""
+        return SPOT_DISCOUNT if self.spot_discount is None else self.spot_discount
+
+    @property
+    def is_the_card(self) -> bool:
+        """Every on-demand rate is the card's, and so in US dollars."""
+        given = self.cpu, self.memory_gib, *self.accelerators, *self.hub_accelerators
+        return self.multiplier in (None, 1) and all(each is None for each in given)
+
+    def over(self, hub: "Rates") -> "Rates":
+        """These rates, and the hub's for each that they leave out."""
+        return Rates(
+            hub.cpu if self.cpu is None else self.cpu,
+            hub.memory_gib if self.memory_gib is None else self.memory_gib,
+            self.accelerators,
+            hub.spot_discount if self.spot_discount is None else self.spot_discount,
+            self.multiplier or hub.multiplier,
+            hub.accelerators,
+        )
 
     def of_host(self, cpus: float, memory_gib: float) -> float:
-        per_cpu = PER_CPU * self.multiplier if self.cpu is None else self.cpu
-        per_gib = PER_GIB * self.multiplier if self.memory_gib is None else self.memory_gib
+        per_cpu = PER_CPU * (self.multiplier or 1) if self.cpu is None else self.cpu
+        per_gib = PER_GIB * (self.multiplier or 1) if self.memory_gib is None else self.memory_gib
         return cpus * per_cpu + memory_gib * per_gib
 
     def of_accelerator(self, model: str) -> float | None:
         # An A100 whose size is not stated is taken to be the smaller one.
-        if key := closest_key("A100-40G" if model == "A100" else model, self.accelerators):
-            return self.accelerators[key]
+        for given in (self.accelerators, self.hub_accelerators):
+            if key := closest_key("A100-40G" if model == "A100" else model, given):
+                return given[key]
         key = closest_key(model, PER_ACCELERATOR)
-        return PER_ACCELERATOR[key] * self.multiplier if key else None
+        return PER_ACCELERATOR[key] * (self.multiplier or 1) if key else None
 
 
 def closest_key(model: str, rates: Mapping[str, float]) -> str | None:

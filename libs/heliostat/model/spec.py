@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -112,9 +112,19 @@ class Policy:
     spare: tuple[Spare, ...] = ()
     rates: Rates = field(default_factory=Rates)
 
-    @property
-    def trade_off(self) -> TradeOff:
-        return TRADE_OFFS[self.optimize_for or DEFAULT]
+
+@dataclass(frozen=True, slots=True)
+class HubDefaults:
+    """What a hub gives its clusters, for the keys that their own policies leave out.
+
+    It is kept apart from `Policy`, so it has an effect only where code asks for it, through
+    `ClusterSpec.trade_off` or `prices_of`. Code that closes a busy node must find that right under
+    `ClusterSpec.without_hub` too, so that a hub's defaults are never the ground for it.
+    """
+
+    hub_address: str
+    optimize_for: OptimizeFor | None = None
+    rates: Rates = field(default_factory=Rates)
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +197,16 @@ class ClusterSpec:
     owner_name: str = ""
     settings: tuple[PolicySetting, ...] = field(default=(), compare=False)
     """For `status`. Two specs are equal wherever their policies were written."""
+    hub_defaults: HubDefaults | None = None
+
+    @property
+    def without_hub(self) -> "ClusterSpec":
+        return replace(self, hub_defaults=None) if self.hub_defaults else self
+
+    @property
+    def trade_off(self) -> TradeOff:
+        from_hub = self.hub_defaults.optimize_for if self.hub_defaults else None
+        return TRADE_OFFS[self.policy.optimize_for or from_hub or DEFAULT]
 
     @property
     def team(self) -> str:
@@ -235,7 +255,7 @@ class ClusterSpec:
         return known.hosts_per_replica if known else 1
 
     def learns_idle_timeout(self, node_type: str) -> bool:
-        """Otherwise `idle_timeout_of` holds exactly."""
+        """Otherwise `idle_timeout_of` holds exactly, whatever a hub's `optimize_for` is."""
         known = self.node_types.get(node_type)
         if known is None or self.traits.removes_by_count:
             return False

@@ -48,6 +48,30 @@ class PlanInputs:
         return replace(prices, per_host={**prices.per_host, **grown}) if grown else prices
 
     @cached_property
+    def has_hub_prices(self) -> bool:
+        """The hub's rates change the price of a worker that runs, or that could be launched."""
+        prices, own = self.view.prices, self.view.own_prices
+        if prices.rates == own.rates:
+            return False
+        present = {name for name, n in self.capacity.count().workers.items() if n}
+        return any(
+            name not in own.per_host or prices.per_host[name] != own.per_host[name]
+            for name in present | prices.estimated
+        )
+
+    @cached_property
+    def price_lists(self) -> tuple[Prices, ...]:
+        """A busy node is closed for its price only if that is right by each of these."""
+        view = self.view
+        return (view.prices, view.own_prices) if self.has_hub_prices else (view.prices,)
+
+    @cached_property
+    def closing_specs(self) -> tuple[ClusterSpec, ...]:
+        """Likewise, it is closed only once the `optimize_for` of each of these would close it."""
+        spec = self.spec
+        return (spec, spec.without_hub) if spec.hub_defaults else (spec,)
+
+    @cached_property
     def spec(self) -> ClusterSpec:
         return self.capacity.spec
 

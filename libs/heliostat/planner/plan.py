@@ -149,7 +149,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
     for method in UNLESS_ANY_TIER_NEEDS_THEM:
         removals.run(method)
     attempts = group_deadline.after_plan(
-        memory.group_attempts, (x for x, _ in partial), policy, now_s
+        memory.group_attempts, (x for x, _ in partial), inputs.spec, now_s
     )
     memory = replace(
         memory,

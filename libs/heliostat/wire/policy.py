@@ -23,7 +23,7 @@ def write_policy(policy: Policy) -> spec_pb2.Policy:
         field: getattr(policy, name) if field == name else duration(getattr(policy, name))
         for name, field in _FIELDS.items()
     }
-    rates = spec_pb2.Rates(**dataclasses.asdict(policy.rates))
+    rates = write_rates(policy.rates)
     return spec_pb2.Policy(**values, spare=map(_write_spare, policy.spare), rates=rates)
 
 
@@ -34,9 +34,18 @@ def read_policy(message: spec_pb2.Policy) -> Policy:
         for name, field in _FIELDS.items()
         if message.HasField(field)
     }
-    given = {field.name: value for field, value in message.rates.ListFields()}
-    rates = dataclasses.replace(Rates(**given), accelerators=dict(message.rates.accelerators))
+    rates = read_rates(message.rates)
     return Policy(**values, spare=tuple(map(_read_spare, message.spare)), rates=rates)
+
+
+def write_rates(rates: Rates) -> spec_pb2.Rates:
+    names = spec_pb2.Rates.DESCRIPTOR.fields_by_name
+    return spec_pb2.Rates(**{name: getattr(rates, name) for name in names})
+
+
+def read_rates(message: spec_pb2.Rates) -> Rates:
+    given = {field.name: value for field, value in message.ListFields()}
+    return dataclasses.replace(Rates(**given), accelerators=dict(message.accelerators))
 
 
 def _write_spare(spare: Spare) -> spec_pb2.Spare:

@@ -1,12 +1,20 @@
 """The cluster spec as a message."""
 
 from heliostat.api.instances.v1 import spec_pb2
+from heliostat.model.optimize_for import TRADE_OFFS
 from heliostat.model.resize import ResizeLimits
 from heliostat.model.resources import to_fixed, to_floats
-from heliostat.model.spec import ClusterSpec, IdleTermination, NodeType, PolicySetting, Source
+from heliostat.model.spec import (
+    ClusterSpec,
+    HubDefaults,
+    IdleTermination,
+    NodeType,
+    PolicySetting,
+    Source,
+)
 from heliostat.providers import traits_of
 from heliostat.wire.hardware import read_hardware, write_hardware
-from heliostat.wire.policy import read_policy, write_policy
+from heliostat.wire.policy import read_policy, read_rates, write_policy, write_rates
 from heliostat.wire.times import duration, seconds
 
 _SOURCES = {
@@ -38,6 +46,7 @@ def write_spec(spec: ClusterSpec) -> spec_pb2.ClusterSpec:
         owner_kind=spec.owner_kind,
         owner_name=spec.owner_name,
         settings=write_settings(spec),
+        hub_defaults=_write_hub_defaults(spec.hub_defaults),
     )
 
 
@@ -70,7 +79,26 @@ def read_spec(message: spec_pb2.ClusterSpec) -> ClusterSpec:
         settings=tuple(
             PolicySetting(x.key, x.value, x.source, x.from_hub) for x in message.settings
         ),
+        hub_defaults=_read_hub_defaults(message),
     )
+
+
+def _write_hub_defaults(defaults: HubDefaults | None) -> spec_pb2.HubDefaults | None:
+    if defaults is None:
+        return None
+    return spec_pb2.HubDefaults(
+        hub_address=defaults.hub_address,
+        optimize_for=defaults.optimize_for,
+        rates=write_rates(defaults.rates),
+    )
+
+
+def _read_hub_defaults(message: spec_pb2.ClusterSpec) -> HubDefaults | None:
+    if not message.HasField("hub_defaults"):
+        return None
+    given = message.hub_defaults
+    optimize_for = next((each for each in TRADE_OFFS if each == given.optimize_for), None)
+    return HubDefaults(given.hub_address, optimize_for, read_rates(given.rates))
 
 
 def _write_idle_termination(options: IdleTermination | None) -> spec_pb2.IdleTermination | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections import deque
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ from heliostat.cost.owners import within
 from heliostat.errors import HeliostatError, InvalidInputError
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.plan import Plan
-from heliostat.model.rate_card import Rates
+from heliostat.model.prices import rates_of
 from heliostat.model.spec import ClusterSpec
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.channel import Peer
@@ -141,5 +140,5 @@ def _price(view: ClusterView, plan: Plan) -> tuple[list[Machines], Amounts]:
 
 def _currency(spec: ClusterSpec) -> str:
     """The rate card is in US dollars. A policy does not name the currency of its own prices."""
-    rates = dataclasses.replace(spec.policy.rates, spot_discount=Rates().spot_discount)
-    return "USD" if rates == Rates() and all(map(spec.is_estimated, spec.node_types)) else ""
+    is_estimated = all(map(spec.is_estimated, spec.node_types))
+    return "USD" if rates_of(spec).is_the_card and is_estimated else ""

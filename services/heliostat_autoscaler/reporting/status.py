@@ -70,6 +70,7 @@ def status_message(
     if (view := rounds.view) is not None:
         status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
         status.standing.CopyFrom(view.message.standing)
+        status.settings.extend(view.message.spec.settings)
         if view.standing.mode is Mode.SHADOW:
             status.shadow.CopyFrom(shadow_totals(rounds))
         amounts: Amounts = {}

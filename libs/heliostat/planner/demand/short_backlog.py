@@ -56,7 +56,7 @@ class PutOff(NamedTuple):
 def put_off(
     capacity: Capacity, history: History, queued: Mapping[Bundle, Queued], now_s: float
 ) -> PutOff:
-    trade_off, requests = capacity.spec.policy.trade_off, capacity.view.snapshot.demand.requests
+    trade_off, requests = capacity.spec.trade_off, capacity.view.snapshot.demand.requests
     run_s = {
         name: each.run_s
         for name, each in history.turnover.items()
@@ -104,7 +104,7 @@ def put_off(
 def after_plan(
     queued: Mapping[Bundle, Queued], capacity: Capacity, history: History, plan: Plan, now_s: float
 ) -> Mapping[Bundle, Queued]:
-    trade_off, snapshot = capacity.spec.policy.trade_off, capacity.view.snapshot
+    trade_off, snapshot = capacity.spec.trade_off, capacity.view.snapshot
     requests, waiting = snapshot.demand.requests, set[Bundle]()
     waiting |= {requests[x.position].bundle for x in plan.unmet if x.kind is DemandKind.REQUEST}
     awaited = {

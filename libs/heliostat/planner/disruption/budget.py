@@ -168,8 +168,13 @@ class Removals:
         if inputs.is_one_shot:
             return False
         if snapshot.nodes_with_actors is None:
-            if inputs.now_s <= candidate.unchecked_after_s:
-                self.wake_at(candidate.unchecked_after_s)
+            after_s = candidate.unchecked_after_s
+            if inputs.spec.hub_defaults and candidate.drain is Drain.IDLE:
+                # They may be why it goes early, and a driver that nobody can see would go with it.
+                timeout_s = inputs.spec.idle_timeout_of(candidate.hosts[0].node_type)
+                after_s = max(after_s, last_busy_s(candidate.hosts) + timeout_s)
+            if inputs.now_s <= after_s:
+                self.wake_at(after_s)
                 return True
         elif needed_by_job.is_list_too_old(snapshot, candidate.hosts):
             self.needs_newer_actor_list = True

@@ -92,10 +92,11 @@ def _onto_new_nodes(
     """For a node that holds `replicas`, or tasks that have `used` in use."""
     spec, prices, history = inputs.spec, inputs.view.prices, inputs.memory.history
     count, usual, options = inputs.capacity.count(), history.of(name).bundles, []
+    lists = [each.per_host for each in inputs.price_lists]
     for new in substitutes(spec, prices, spec.node_types[name], replicas or usual):
         hosts = _hosts_for(replicas, new) if replicas else _hosts_for_tasks(used, usual, new)
         price = hosts * prices.per_host[new.name]
-        if hosts and price <= (1 - LEAST_SAVING) * prices.per_host[name]:
+        if hosts and all(_saves_enough(each[name], hosts * each[new.name]) for each in lists):
             is_full = count.of(new.name) - count.coming[new.name] + hosts > new.max_workers
             options.append(
                 (is_full, new.name in inputs.view.fleet.backoffs, price, hosts, new.name)
@@ -107,17 +108,23 @@ def _onto_new_nodes(
     # Both nodes are paid for while the new one boots, and until the old one's tasks have ended.
     overlap_s = max(history.of(each).boot_s for each in (name, new_type))
     overlap_s += 0 if replicas else CLOSED_NODE_PATIENCE_S
-    wait_s = 2 * overlap_s * price / saving
+    new_and_old = ((hosts * each[new_type], each[name]) for each in lists)
+    wait_s = max(2 * overlap_s * after / (before - after) for after, before in new_and_old)
     old, new = spec.node_types[name], spec.node_types[new_type]
     is_smaller = not fit_by_size(size_of(old.resources), new.resources)
     wait_s += _risk_s(inputs, name, has_room) if is_smaller else 0.0
     return Move(inputs.now_s, wait_s, saving, replicas, new_type, hosts, used, False, is_smaller)
 
 
+def _saves_enough(before: float, after: float) -> bool:
+    return before > 0 and after <= (1 - LEAST_SAVING) * before
+
+
 def _risk_s(inputs: PlanInputs, name: str, has_room: bool) -> float:
     """Room that a move gives up may be wanted again, and work would then wait for a boot."""
     spec, known = inputs.spec, inputs.memory.history.of(name)
-    boots = 1 + (known.wait_worth(spec.policy.trade_off) if has_room else 1)
+    wait_worth = max(known.wait_worth(each.trade_off) for each in inputs.closing_specs)
+    boots = 1 + (wait_worth if has_room else 1)
     # A stated timeout says for how long unused room is worth keeping.
     return max(
         boots * known.boot_s, 0 if spec.learns_idle_timeout(name) else spec.idle_timeout_of(name)

@@ -19,7 +19,7 @@ from heliostat.planner.disruption.cheaper_layout import (
 )
 from heliostat.planner.disruption.drain_busy import has_place_left
 from heliostat.planner.disruption.moves import Consolidation, Move
-from heliostat.planner.disruption.warm_pool import warm_pool
+from heliostat.planner.disruption.warm_pool import WarmPool, warm_pool
 from heliostat.planner.inputs import PlanInputs
 from heliostat.planner.scale_up.allocation import Allocation
 from heliostat.planner.supply.node_fit import could_hold_any
@@ -115,24 +115,26 @@ def _would_save(removals: Removals, node: ClusterNode, move: Move) -> bool:
     # A long task can keep a closed node up for hours.
     if not (move.replicas or has_place_left(removals, name)):
         return False
-    price = inputs.view.prices.per_host
+    lists = [each.per_host for each in inputs.price_lists]
     # The move is as old as the last search, and its new type may have changed since.
     if move.hosts and (
         move.node_type not in inputs.spec.node_types
         or move.node_type in inputs.capacity.undersized
-        or move.hosts * price[move.node_type] >= price[name]
+        or any(move.hosts * price[move.node_type] >= price[name] for price in lists)
     ):
         return False
     # Its free room may be what the type keeps for work that is likely to come back.
     loses_room = (move.is_smaller or not move.hosts) and has_room_for_usual_work(inputs, node)
-    pool = warm_pool(inputs, name) if loses_room else None
-    if pool and inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
-        return False
+    for spec in inputs.closing_specs if loses_room and warm_pool(inputs, name) else ():
+        pool = WarmPool(spec, inputs.memory.history, name)
+        if inputs.now_s <= pool.kept_until_s(removals.count.serving[name]):
+            return False
     # Ray would start the replicas on an idle node that costs as much.
     return not any(
         could_hold_any(idle, move.replicas)
         for idle in inputs.capacity.idle
-        if idle.is_worker and price.get(idle.node_type, math.inf) >= price[name]
+        if idle.is_worker
+        if any(price.get(idle.node_type, math.inf) >= price[name] for price in lists)
     )
 
 

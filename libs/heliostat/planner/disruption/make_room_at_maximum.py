@@ -111,10 +111,10 @@ def _is_far_smaller(
         # A node finds out its own memory, so a type need not declare it.
         if larger.resources.get(name, math.inf if name in BYTE_RESOURCES else 0) < units:
             return False
-    prices = removals.inputs.view.prices.per_host
+    lists = [each.per_host for each in removals.inputs.price_lists]
     for bundle, copies in requests:
         few, many = fit_on_node(bundle, node.total, node.labels), fit_on_type(bundle, larger)
-        is_affordable = prices[larger.name] * few <= FAR_MORE * prices[own.name] * many
+        is_affordable = all(x[larger.name] * few <= FAR_MORE * x[own.name] * many for x in lists)
         # A node that is full of other work would only hand that work on to the larger one.
         runs_it = all(
             node.free.get(name, 0) + n <= node.total.get(name, n) for name, n in bundle.shape

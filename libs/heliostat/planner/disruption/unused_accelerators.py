@@ -36,7 +36,8 @@ def unused_accelerators(removals: Removals) -> Iterator[Candidate]:
         for room, nodes in (view.by_room.groups.items() if plain else ())
         if not DEVICE_RESOURCES.isdisjoint(dict(room))
         for node in nodes.values()
-        if node.node_type in quiet and any(_can_replace(each, node, view.prices) for each in plain)
+        if node.node_type in quiet
+        if any(all(_can_replace(x, node, prices) for prices in inputs.price_lists) for x in plain)
     ]
     closing = nodes_to_close(removals, removals.unclaimed(found), _REASON)
     yield from closing[: math.ceil(len(found) * SHARE_AT_ONCE)]
@@ -45,11 +46,13 @@ def unused_accelerators(removals: Removals) -> Iterator[Candidate]:
 def _quiet_types(removals: Removals) -> set[str]:
     """The accelerator types at a limit whose accelerators nothing has used or asked for lately."""
     inputs, count, capacity = removals.inputs, removals.count, removals.inputs.capacity
+    # A hub's rates could put any cluster at its spending limit.
+    budget = math.inf if inputs.has_hub_prices else count.budget
     quiet = {
         name
         for name, used_s in inputs.memory.tasks.accelerators_s.items()
         if name in capacity.accelerator_types and inputs.now_s >= used_s + LONG_WAIT_S
-        if count.slots <= 0 or count.budget + PRICE_SLACK < inputs.view.prices.per_host[name]
+        if count.slots <= 0 or budget + PRICE_SLACK < inputs.view.prices.per_host[name]
     }
     if not quiet:
         return quiet

@@ -22,7 +22,7 @@ FEWEST_GAPS = 3
 class WarmPool:
     def __init__(self, spec: ClusterSpec, history: History, node_type: str) -> None:
         self._known = history.of(node_type)
-        self._wait_worth = self._known.wait_worth(spec.policy.trade_off)
+        self._wait_worth = self._known.wait_worth(spec.trade_off)
         self.shortest_timeout_s = SHORTEST_GAP_BOOTS * self._known.boot_s
         cheaper = history.measured.usual_work.get(node_type, UsualWork()).cheaper_sizes
         self._unproven_s = spec.idle_timeout_of(node_type) if cheaper else math.inf

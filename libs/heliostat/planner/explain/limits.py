@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from heliostat.model.fleet import Backoff
+from heliostat.model.policy_settings import hub_that_sets_prices
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, counted, type_named
 from heliostat.model.spec import MAX_HOSTS_PER_PLAN, NodeType
@@ -111,12 +113,18 @@ class Limits:
             most += f", counting {counted(stalled, 'pending node')} that a minimum keeps"
         return Reason(Code.CLUSTER_MAXIMUM, f"the cluster {_near(self._cluster_room)} {most}")
 
+    @cached_property
+    def _basis_of_prices(self) -> str:
+        hub = hub_that_sets_prices(self._terms.spec)
+        return f", by the default rates of the hub at {hub}" if hub else ""
+
     def _cap(self, node_type: NodeType, cap: float) -> Reason:
         unit = "node" if node_type.hosts_per_replica == 1 else "replica"
         return Reason(
             Code.SPENDING_CAP,
             f"max_price_per_hour is {cap:,.2f}, the workers already cost {self._spending:,.2f} an "
-            f"hour, and {type_named(node_type.name)} costs {self._price(node_type):,.2f} a {unit}",
+            f"hour, and {type_named(node_type.name)} costs {self._price(node_type):,.2f} a {unit}"
+            f"{self._basis_of_prices}",
         )
 
 

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.demand import Demand, DemandKey, Request
+from heliostat.model.fleet import Drain
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import PRICE_SLACK
 from heliostat.model.reason import Code, Reason, for_minimum
@@ -42,6 +43,7 @@ from heliostat.planner.scale_up.purchase import (
     less,
     new_replicas,
     price_of,
+    purchase,
 )
 from heliostat.planner.scale_up.queue_places import keep_places, long_gated, places_to_trade
 from heliostat.planner.scale_up.rate_limit import hold_back, keep_at_most
@@ -150,8 +152,11 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
         for trade in trades_for(served.tier, allocation.removals):
             if trade.candidates and trade.node_types:
                 excluded = frozenset(inputs.spec.node_types.keys() - trade.node_types)
-                waiting = served.tier.demand
-                _buy(allocation, served, replace(terms, excluded=excluded), trade.candidates)
+                waiting, limits = served.tier.demand, replace(terms, excluded=excluded)
+                making_way = _closing_no_more_for_the_hub(
+                    allocation, served.tier, limits, trade.candidates
+                )
+                _buy(allocation, served, limits, making_way)
                 if served.tier.demand != waiting:
                     break
     if served.waits and terms.backing_off:
@@ -160,6 +165,27 @@ def serve(allocation: Allocation, tier: Tier, *, idle_make_way: bool = False) ->
         stalled = [host for hosts in _stalled_within_limits(allocation) for host in hosts]
         keep_places(allocation, tier, _no_launches(allocation), served.without_a_host, stalled)
     return served
+
+
+def _closing_no_more_for_the_hub(
+    allocation: Allocation, tier: Tier, terms: PurchaseLimits, candidates: list[Candidate]
+) -> list[Candidate]:
+    """Under a hub's rates, busy nodes give up only the places that own prices would need.
+
+    Otherwise rates that use up `max_price_per_hour`, or that favour many small nodes over a large
+    one, would close them.
+    """
+    inputs, count = allocation.inputs, allocation.removals.count
+    busy = [each for each in candidates if each.drain is Drain.CLOSE]
+    if not (busy and inputs.has_hub_prices):
+        return candidates
+    idle = [each for each in candidates if each.drain is not Drain.CLOSE]
+    count = count.without(host for each in idle for host in each.hosts)
+    room = count.without(each.hosts[0] for each in busy).without_spending_limit()
+    own_terms = replace(terms, prices=inputs.view.own_prices)
+    bought = purchase(own_terms, room, [], tier.demand, {}, by_total=tier.kind is DemandKind.FLOOR)
+    places = sum(each.host_count for each in bought.replicas) - count.slots
+    return [*idle, *busy[: max(places, 0)]]
 
 
 def serve_without_launches(allocation: Allocation, later: PutOff) -> Served:

@@ -17,7 +17,7 @@ from heliostat.model.fleet import CAPACITY_RETRY_S
 from heliostat.model.plan import DemandKind, Unmet
 from heliostat.model.reason import Code, Reason, duration
 from heliostat.model.resources import DEVICE_RESOURCES, UNIT
-from heliostat.model.spec import Policy
+from heliostat.model.spec import ClusterSpec, Policy
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.stalled_launches import StalledLaunches
 
@@ -119,8 +119,9 @@ def before_plan(attempts: Attempts, view: ClusterView, now_s: float) -> Attempts
 
 
 def after_plan(
-    attempts: Attempts, partials: Iterable[PartialGroup], policy: Policy, now_s: float
+    attempts: Attempts, partials: Iterable[PartialGroup], spec: ClusterSpec, now_s: float
 ) -> Attempts:
+    policy = spec.policy
     current = {
         key: each if each.shelved else replace(each, partial=None, due_s=None)
         for key, each in attempts.items()
@@ -130,7 +131,7 @@ def after_plan(
         last = replace(attempts.get(partial.gang_id, GroupAttempt()), partial=partial)
         if policy.gang_deadline_s is None and partial.hosts > last.most_hosts:
             last = replace(last, due_s=None, most_hosts=partial.hosts, retried_s=None)
-        default_s = policy.trade_off.gang_deadline_s if last.retried_s is None else 0.0
+        default_s = spec.trade_off.gang_deadline_s if last.retried_s is None else 0.0
         due_s = now_s + (policy.gang_deadline_s or default_s) if last.due_s is None else last.due_s
         # Otherwise two groups would hand the same idle nodes back and forth.
         if partial.idle_ids & given_up:

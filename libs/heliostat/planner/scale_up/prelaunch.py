@@ -57,7 +57,7 @@ def _expected(allocation: Allocation, name: str, in_use: int) -> Iterator[_Expec
     # Short tasks wait for each other, and not for a boot.
     if known.gaps.needed and history.run_s(name) >= known.boot_s:
         step_s = inputs.now_s - inputs.now_s % known.boot_s
-        headroom = known.headroom(known.wait_worth(inputs.spec.policy.trade_off), step_s)
+        headroom = known.headroom(known.wait_worth(inputs.spec.trade_off), step_s)
         if headroom.nodes or known.gaps.since_s > step_s - known.boot_s:
             allocation.removals.wake_at(step_s + known.boot_s * 1.001)
         if headroom.nodes:

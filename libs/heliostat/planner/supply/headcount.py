@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 
 from heliostat.model.cluster_view import ClusterNode
 from heliostat.model.prices import Prices
@@ -49,6 +50,11 @@ class Headcount:
         twin = copy(self)
         vars(twin).update({k: v.copy() for k, v in vars(self).items() if isinstance(v, Counter)})
         twin.add(nodes, -1)
+        return twin
+
+    def without_spending_limit(self) -> "Headcount":
+        twin = self.without(())
+        twin._spec = replace(self._spec, policy=replace(self._spec.policy, max_price_per_hour=None))
         return twin
 
     def of(self, node_type: str) -> int:

@@ -28,7 +28,7 @@ def price_notes(spec: ClusterSpec) -> Iterator[Diagnostic]:
     if pair := spot_preferred(spec):
         spot, other = pair
         message = (
-            f"node type {spot!r} is spot and estimated at {spec.policy.rates.spot_discount:.0%} "
+            f"node type {spot!r} is spot and estimated at {spec.policy.rates.spot_saving:.0%} "
             f"off, so it is preferred to on-demand types such as {other!r}. The cloud can take "
             f"spot nodes back; to prefer {other!r}, give it a higher `priority`"
         )

@@ -831,6 +831,7 @@ class ClusterSpec(_message.Message):
     OWNER_KIND_FIELD_NUMBER: _builtins.int
     OWNER_NAME_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    HUB_DEFAULTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     namespace: _builtins.str
     """The Kubernetes namespace of a RayCluster."""
@@ -866,6 +867,10 @@ class ClusterSpec(_message.Message):
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicySetting]:
         """Each setting of the policy that is not at Heliostat's own default."""
 
+    @_builtins.property
+    def hub_defaults(self) -> Global___HubDefaults:
+        """They apply where `policy`, which is the cluster's own, says nothing."""
+
     def __init__(
         self,
         *,
@@ -886,14 +891,45 @@ class ClusterSpec(_message.Message):
         owner_kind: _builtins.str = ...,
         owner_name: _builtins.str = ...,
         settings: _abc.Iterable[Global___PolicySetting] | None = ...,
+        hub_defaults: Global___HubDefaults | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hub_defaults", b"hub_defaults", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "settings", b"settings", "team_label", b"team_label", "uid", b"uid", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_node_type", b"head_node_type", "hub_defaults", b"hub_defaults", "idle_termination", b"idle_termination", "idle_timeout", b"idle_timeout", "idle_timeout_is_default", b"idle_timeout_is_default", "max_workers", b"max_workers", "name", b"name", "namespace", b"namespace", "node_types", b"node_types", "owner_kind", b"owner_kind", "owner_name", b"owner_name", "policy", b"policy", "provider_type", b"provider_type", "set_aside", b"set_aside", "settings", b"settings", "team_label", b"team_label", "uid", b"uid", "upscaling_speed", b"upscaling_speed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClusterSpec: _TypeAlias = ClusterSpec  # noqa: Y015
+
+@_typing.final
+class HubDefaults(_message.Message):
+    """The default policy that a cluster has from its hub."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HUB_ADDRESS_FIELD_NUMBER: _builtins.int
+    OPTIMIZE_FOR_FIELD_NUMBER: _builtins.int
+    RATES_FIELD_NUMBER: _builtins.int
+    hub_address: _builtins.str
+    optimize_for: _builtins.str
+    @_builtins.property
+    def rates(self) -> Global___Rates: ...
+    def __init__(
+        self,
+        *,
+        hub_address: _builtins.str = ...,
+        optimize_for: _builtins.str | None = ...,
+        rates: Global___Rates | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_optimize_for", b"_optimize_for", "optimize_for", b"optimize_for", "rates", b"rates"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_optimize_for", b"_optimize_for", "hub_address", b"hub_address", "optimize_for", b"optimize_for", "rates", b"rates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__optimize_for: _TypeAlias = _typing.Literal["optimize_for"]  # noqa: Y015
+    _WhichOneofArgType__optimize_for: _TypeAlias = _typing.Literal["_optimize_for", b"_optimize_for"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__optimize_for) -> _WhichOneofReturnType__optimize_for | None: ...
+
+Global___HubDefaults: _TypeAlias = HubDefaults  # noqa: Y015
 
 @_typing.final
 class PolicySetting(_message.Message):

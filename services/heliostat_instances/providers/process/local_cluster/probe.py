@@ -46,7 +46,7 @@ async def awaited_for_spec(address: str, token: str, spec: ClusterSpec) -> str |
 
 
 def _stated(spec: ClusterSpec) -> ClusterSpec:
-    """Without what Heliostat has learnt from the nodes, such as their memory."""
+    """Without a hub's defaults, and what Heliostat has learnt from nodes, such as their memory."""
     node_types = {
         name: replace(
             each,
@@ -57,4 +57,4 @@ def _stated(spec: ClusterSpec) -> ClusterSpec:
         )
         for name, each in spec.node_types.items()
     }
-    return replace(spec, node_types=node_types)
+    return replace(spec.without_hub, node_types=node_types)
