@@ -61,6 +61,16 @@ def test_hubs_rates_choose_what_is_launched():
     assert scene.made == {"l": 1}
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rate", [0, 5e-324, 1e-300, 1e-9, 1e9])
+def test_no_rate_keeps_work_waiting_in_a_cluster_without_a_spending_limit(rate):
+    policy = {"rates": {"cpu": rate, "memory_gib": 0, "accelerators": {"T4": 0, "L4": 1e9}}}
+    scene = scene_with(policy, True, kind("cpu", {"CPU": 16}), kind("t", T4), kind("l", L4))
+    jobs = [*scene.actors(9, {"CPU": 3}), *scene.actors(3, {"GPU": 1, "CPU": 2})]
+    jobs += [*scene.actors(2, {"CPU": 7}), scene.group(3, ONE_GPU)]
+    scene.until(lambda: running(jobs), 120)
+
+
 @from_either
 def test_rates_that_make_another_type_cheaper_move_no_work(from_hub):
     policy = {"rates": {"accelerators": {"T4": 1e9}}}

@@ -135,7 +135,9 @@ def estimate(node_type: NodeType, rates: Rates, unknown_rate: float) -> float:
     cpus, memory, accelerators = _hardware_prices(node_type, rates, unknown_rate)
     custom = rates.of_host(CPUS_PER_CUSTOM_RESOURCE, 0) * sum(map(_is_custom, node_type.resources))
     price = cpus + memory + accelerators + custom
-    return price * (1 - rates.spot_saving if is_spot(node_type) else 1)
+    price *= 1 - rates.spot_saving if is_spot(node_type) else 1
+    # Packing divides by prices, and a rate such as 1e-300 would overflow there.
+    return price if price >= PRICE_SLACK else 0.0
 
 
 def host_and_accelerator_prices(
