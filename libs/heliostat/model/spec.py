@@ -204,9 +204,13 @@ class ClusterSpec:
         return replace(self, hub_defaults=None) if self.hub_defaults else self
 
     @property
-    def trade_off(self) -> TradeOff:
+    def optimize_for(self) -> OptimizeFor:
         from_hub = self.hub_defaults.optimize_for if self.hub_defaults else None
-        return TRADE_OFFS[self.policy.optimize_for or from_hub or DEFAULT]
+        return self.policy.optimize_for or from_hub or DEFAULT
+
+    @property
+    def trade_off(self) -> TradeOff:
+        return TRADE_OFFS[self.optimize_for]
 
     @property
     def team(self) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from heliostat.cost.accounts import Activity
-from heliostat.model.optimize_for import DEFAULT
 from heliostat.model.reason import counted, duration
 from heliostat.planner.disruption.warm_pool import WarmPool
 from heliostat.planner.explain.holders import elapsed
@@ -45,6 +44,7 @@ def idle_timeout(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
     for name, each in outcomes.items():
         money = money.plus(bill.claim_time(name, each.saved_nodes))
     names = sorted(outcomes, key=lambda name: -outcomes[name].saved_nodes * prices[name])
+    setting = f"optimize_for: {spec.optimize_for}"
     yield Saving(
         Kind.IDLE_TIMEOUT,
         "The idle timeout in the config keeps nodes for longer than pays",
@@ -53,7 +53,7 @@ def idle_timeout(inputs: SavingsInputs, bill: Bill) -> Iterator[Saving]:
             *first_few((outcomes[name].evidence for name in names), len(names)),
             f"the money is from {elapsed(ledger.recorded_s)} on record",
         ),
-        (steps.set_policy(spec, "Let Heliostat choose the timeouts", f"optimize_for: {DEFAULT}"),),
+        (steps.set_policy(spec, "Let Heliostat choose the timeouts", setting),),
     )
 
 
