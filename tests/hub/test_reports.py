@@ -50,7 +50,7 @@ async def test_a_report_can_be_read_back_after_a_restart(tmp_path):
 
     async with running_hub(tmp_path) as hub:
         found = await hub.cluster("nightly")
-        assert (await hub.report(report())).progress == answer.progress
+        assert (await hub.report(report(sent.cluster))).progress == answer.progress
         assert {each.id: each.cluster for each in await hub.events()} == dict.fromkeys(
             "ab", sent.cluster
         )

@@ -42,14 +42,15 @@ class EventRetention:
         excess = sum(events for _, events in largest) - self._retention.max_events
         if excess <= 0:
             return False
-        namespace, most = largest[0][0], min(excess, BATCH)
+        # A tenth at a time, since another namespace may by then be the largest.
+        namespace, most = largest[0][0], min(excess, BATCH, largest[0][1] // 10 + 1)
         cluster, held = self._run(
             "SELECT cluster, max(events) FROM event_counts WHERE namespace = ?", (namespace,)
         ).fetchone()
         if held > QUIET_CLUSTER_EVENTS:
             return self._drop_oldest("cluster = ?", cluster, min(most, held - QUIET_CLUSTER_EVENTS))
         in_namespace = "cluster IN (SELECT cluster FROM event_counts WHERE namespace = ?)"
-        return self._drop_oldest(in_namespace, namespace, min(most, largest[0][1] // 10 + 1))
+        return self._drop_oldest(in_namespace, namespace, most)
 
     def _drop_oldest(self, test: str, value: int | str, most: int) -> bool:
         dropped = Counter(

@@ -13,8 +13,9 @@ import grpc
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
-from heliostat.rpc.interceptor import Context, reporting
+from heliostat.rpc.interceptor import Context, received, reporting
 from heliostat.rpc.paging import page_size
+from heliostat.rpc.request_size import parse_request
 from heliostat.rpc.server import Service
 from heliostat.storage import Database, open_database
 from heliostat.wire.cost import MAX_NAME_CHARS
@@ -26,7 +27,7 @@ from heliostat_telemetry.hub.cluster_queries import ClusterQueries
 from heliostat_telemetry.hub.default_policy import DefaultPolicy
 from heliostat_telemetry.hub.disk_shares import DiskShares
 from heliostat_telemetry.hub.grant import current_grant
-from heliostat_telemetry.hub.intake import Intake
+from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
@@ -97,8 +98,10 @@ class HubService(
             ),
             "Backup": grpc.stream_stream_rpc_method_handler(self._backup),
         }
+        # gRPC takes the first generic handler of a method, but the last registered one.
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_HUB, handlers)])
         hub_pb2_grpc.add_HubServiceServicer_to_server(self, server)
+        server.add_registered_method_handlers(_HUB, handlers)  # type: ignore[attr-defined]
         cost_pb2_grpc.add_CostServiceServicer_to_server(self, server)
         telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(self, server)
         return [
@@ -167,6 +170,8 @@ class HubService(
             await context.write(hub_pb2.BackupResponse(data=data).SerializeToString())
 
         async with reporting(f"/{_HUB}/Backup", context):
+            raw = await received(context, UPLOAD_TIMEOUT_S)
+            await parse_request(raw, hub_pb2.BackupRequest.FromString)
             await self._backups.send(write)
 
     async def ListHubClusters(

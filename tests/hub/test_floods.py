@@ -1,0 +1,259 @@
+"""One cluster, namespace or reader that asks too much of a hub harms no other."""
+
+import asyncio
+import contextlib
+import shutil
+import threading
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from heliostat.errors import LimitExceededError, TimedOutError
+from heliostat_telemetry.hub import disk_shares, event_retention, intake
+from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
+from tests.hub.rig import TOKEN, event, hour, info, report, running_hub, status, step
+from tests.support.waiting import eventually
+
+virtual_time = pytest.mark.virtual_time
+
+
+@pytest.fixture
+async def hub(tmp_path):
+    async with running_hub(tmp_path) as client:
+        yield client
+
+
+@contextlib.asynccontextmanager
+async def thread_held(hub):
+    """Whatever comes meanwhile has to queue."""
+    release = threading.Event()
+    job = asyncio.create_task(hub.service.disk.upkeep(release.wait))
+    await asyncio.sleep(0)
+    try:
+        yield
+    finally:
+        release.set()
+        await job
+
+
+def waiting_for_thread(hub):
+    return hub.service.disk._turns._root.waiting
+
+
+async def test_a_report_passes_a_queue_of_slow_queries_and_of_another_namespaces_reports(
+    hub, monkeypatch
+):
+    done = []
+
+    def noting(name_of, work):
+        def noted(*arguments):
+            done.append(name_of(*arguments))
+            time.sleep(0.01)
+            return work(*arguments)
+
+        return noted
+
+    queries, store = hub.service.clusters, hub.service._reports
+    monkeypatch.setattr(queries, "page", noting(lambda *_: "query", queries.page))
+    monkeypatch.setattr(store, "store", noting(lambda x, _: x.cluster.namespace, store.store))
+    async with hub.as_caller() as reader, hub.as_caller() as flooder:
+        async with thread_held(hub):
+            calls = [reader.clusters() for _ in range(40)]
+            calls += [flooder.report(report(f"invented-{n}", "noisy")) for n in range(100)]
+            flood = asyncio.gather(*calls)
+            await eventually(lambda: waiting_for_thread(hub) >= 47, "the flood to queue")
+            calm = asyncio.create_task(hub.report(report()))
+            await eventually(lambda: waiting_for_thread(hub) >= 48, "the report to queue")
+        await asyncio.gather(flood, calm)
+    assert done.index("vision") < 10
+    assert Counter(done) == {"query": 40, "noisy": 100, "vision": 1}
+
+
+async def test_senders_that_never_send_their_reports_hold_up_nobody(hub):
+    async def nothing():
+        await asyncio.Event().wait()
+        yield b""
+
+    async with grpc.aio.insecure_channel(hub.address) as stalled:
+        method = stalled.stream_unary("/heliostat.api.hub.v1.HubService/Report")
+        token = (("authorization", f"Bearer {TOKEN}"),)
+        calls = [method(nothing(), metadata=token) for _ in range(100)]
+        room = hub.service._intake._room._root
+        await eventually(lambda: room.waiting + room.holding == 100, "the calls to arrive")
+        await hub.report(report())
+        assert not any(each.done() for each in calls)
+
+
+async def test_a_caller_who_hangs_up_keeps_its_turn_until_its_work_is_done(hub, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(hub.service.clusters, "page", lambda *_: release.wait(30))
+    query = asyncio.create_task(hub.clusters())
+    turns = hub.service.disk._turns._root
+    await eventually(lambda: getattr(turns.children.get("queries"), "holding", 0), "the query")
+    query.cancel()
+    with pytest.raises(TimedOutError):
+        await hub.peer.call(hub.stub.Report, report(), timeout_s=0.2)
+    assert turns.children["queries"].holding == 1
+    release.set()
+
+
+@virtual_time
+async def test_too_many_reports_are_refused_for_that_cluster_and_that_minute(hub, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_CLUSTER_REPORTS", 5)
+    monkeypatch.setattr(intake, "MAX_NAMESPACE_REPORTS", 8)
+    await asyncio.sleep(61 - time.monotonic() % 60)
+    for _ in range(5):
+        await hub.report(report("noisy"))
+    for _ in range(5):
+        # It is refused before it is parsed, or it would be for the missing ledger_id.
+        with pytest.raises(LimitExceededError, match="this cluster is at its limit of 5 reports"):
+            await hub.report(report("noisy", ledger_id=""))
+    for number in range(3):
+        await hub.report(report(f"neighbour-{number}"))
+    with pytest.raises(LimitExceededError, match="namespace 'vision' is at its limit of 8"):
+        await hub.report(report("invented"))
+    await hub.report(report("other", "speech"))
+
+    await asyncio.sleep(60)
+    await hub.report(report("noisy"))
+
+
+@virtual_time
+async def test_a_cluster_that_had_to_wait_is_asked_to_report_less_often(hub):
+    async def interval_after(wait_s):
+        async with hub.service.disk._turns.turn("upkeep"):
+            answer = asyncio.create_task(hub.report(report()))
+            await asyncio.sleep(wait_s)
+        return (await answer).report_interval.seconds
+
+    assert [await interval_after(wait_s) for wait_s in (0.5, 3.5, 100)] == [30, 60, 330]
+    await asyncio.sleep(330)
+    assert not (await hub.cluster("train")).cluster.problem
+
+
+@virtual_time
+async def test_a_namespace_can_invent_only_so_many_clusters(hub, monkeypatch):
+    monkeypatch.setattr(disk_shares, "MAX_NAMESPACE_REPORTING", 3)
+    monkeypatch.setattr(disk_shares, "MAX_NAMESPACE_NEW_A_DAY", 5)
+    for namespace, ends, most in (("a", False, 3), ("b", True, 5)):
+        for number in range(most):
+            await hub.report(report(f"c{number}", namespace, goodbye=ends))
+        with pytest.raises(LimitExceededError, match=f"namespace '{namespace}' is at its limit"):
+            await hub.report(report("one-more", namespace))
+        await hub.report(report("c0", namespace))
+
+
+@pytest.fixture
+def volume(tmp_path, monkeypatch):
+    """The hub is told that it has 20 MiB. Returns how much of that is free."""
+
+    def free():
+        return 20 * 2**20 - (tmp_path / "hub.sqlite").stat().st_size
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free()))
+    return lambda: free() / (20 * 2**20)
+
+
+async def fill(hub, make_report):
+    """Returns the refusal."""
+    for number in range(500):
+        try:
+            await hub.report(make_report(number))
+        except LimitExceededError as refusal:
+            return str(refusal)
+    raise AssertionError("nothing was refused")
+
+
+def large_events(number):
+    return [event(f"{number}-{n}", message="x" * 15_000) for n in range(20)]
+
+
+@virtual_time
+@pytest.mark.parametrize("what", ["events", "ledger ids"])
+async def test_a_cluster_cannot_fill_the_disk(hub, volume, what):
+    def make_report(number):
+        if what == "events":
+            return report("noisy", events=large_events(number))
+        steps = [step(hour(number * 4 + n + 1), 1) for n in range(4)][::-1]
+        for each in steps:
+            one = each.charges.pop()
+            for job in range(50):
+                each.charges.add().CopyFrom(one)
+                each.charges[-1].job = f"{number}-{job}".ljust(250, "x")
+                each.charges[-1].cost = each.charges[-1].node_hours = 0.01
+        return report("noisy", ledger_id=f"invented-{number}", cost_steps=steps)
+
+    assert "this cluster has taken its share of the hub's disk" in await fill(hub, make_report)
+    assert volume() > 0.7
+    await hub.report(report("neighbour", events=[event("a")], cost_steps=[step(hour(), 1)]))
+    await hub.report(report("noisy", status=status(7)))
+    assert (await hub.cluster("noisy")).status == status(7)
+
+
+@virtual_time
+async def test_a_namespace_cannot_fill_the_disk_and_gets_room_back_as_events_expire(
+    tmp_path, volume
+):
+    async with running_hub(tmp_path, history_days=0.001) as hub:
+        refusal = await fill(hub, lambda n: report(info(uid=f"u{n}"), events=large_events(n)))
+        assert "the namespace 'vision' has taken its share" in refusal
+        assert volume() > 0.1
+        await hub.report(report("other", "speech", events=large_events(0)))
+        (warning,) = (await hub.clusters()).warnings
+        assert "give the hub a larger volume" in warning
+
+        await asyncio.sleep(PRUNE_INTERVAL_S + 1)
+        await hub.report(report(events=large_events(0)))
+        assert not (await hub.clusters()).warnings
+
+
+async def send_events(hub, name, namespace, count):
+    await asyncio.sleep(1)
+    events = [event(n, time.time() - 1 + n / 1e4) for n in range(count)]
+    await hub.report(report(name, namespace, events=events))
+
+
+async def events_by_cluster(hub):
+    return Counter(each.cluster.name for each in await hub.events())
+
+
+@virtual_time
+async def test_a_cluster_at_its_limit_of_events_loses_its_own_oldest(hub, monkeypatch):
+    monkeypatch.setattr(event_retention, "MAX_CLUSTER_EVENTS", 20)
+    await send_events(hub, "calm", "vision", 10)
+    await send_events(hub, "noisy", "vision", 50)
+    assert await events_by_cluster(hub) == {"calm": 10, "noisy": 20}
+    assert {int(each.id) for each in await hub.events(cluster="noisy")} == set(range(30, 50))
+
+
+@virtual_time
+async def test_at_the_hubs_limit_of_events_the_noisy_give_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(event_retention, "QUIET_CLUSTER_EVENTS", 20)
+    async with running_hub(tmp_path, history_events=200) as hub:
+        await send_events(hub, "calm", "vision", 10)
+        await send_events(hub, "noisy", "vision", 195)
+        await asyncio.sleep(PRUNE_INTERVAL_S)
+        assert await events_by_cluster(hub) == {"calm": 10, "noisy": 190}
+
+        for number in range(40):
+            await send_events(hub, f"invented-{number}", "speech", 10)
+        await asyncio.sleep(PRUNE_INTERVAL_S)
+        kept = await events_by_cluster(hub)
+    assert (kept.total(), kept["calm"], kept["invented-39"], kept["invented-0"]) == (200, 10, 10, 0)
+    assert kept["noisy"] >= 70
+
+
+@virtual_time
+async def test_a_thousand_clusters_catch_up_on_a_day_at_once(hub):
+    steps = [step(hour(ago), 1) for ago in range(24, 0, -1)]
+
+    async def catch_up(number):
+        async with hub.as_caller() as sender:
+            events = [event(n) for n in range(10)]
+            await sender.report(report(f"c{number}", events=events, cost_steps=steps))
+
+    await asyncio.gather(*map(catch_up, range(1000)))
+    assert (await hub.cost()).cost == 24_000
