@@ -14,7 +14,7 @@ import pytest
 from heliostat.errors import LimitExceededError, TimedOutError
 from heliostat_telemetry.hub import disk_shares, event_retention, intake
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
-from tests.hub.rig import TOKEN, event, hour, info, report, running_hub, status, step
+from tests.hub.rig import TOKEN, event, hour, info, models, report, running_hub, status, step
 from tests.support.waiting import eventually
 
 virtual_time = pytest.mark.virtual_time
@@ -109,7 +109,7 @@ async def test_too_many_reports_are_refused_for_that_cluster_and_that_minute(hub
         await hub.report(report("noisy"))
     for _ in range(5):
         # It is refused before it is parsed, or it would be for the missing ledger_id.
-        with pytest.raises(LimitExceededError, match="this cluster is at its limit of 5 reports"):
+        with pytest.raises(LimitExceededError, match="'noisy' is at its limit of 5 reports"):
             await hub.report(report("noisy", ledger_id=""))
     for number in range(3):
         await hub.report(report(f"neighbour-{number}"))
@@ -186,7 +186,7 @@ async def test_a_cluster_cannot_fill_the_disk(hub, volume, what):
                 each.charges[-1].cost = each.charges[-1].node_hours = 0.01
         return report("noisy", ledger_id=f"invented-{number}", cost_steps=steps)
 
-    assert "this cluster has taken its share of the hub's disk" in await fill(hub, make_report)
+    assert "the cluster 'noisy' has taken its share" in await fill(hub, make_report)
     assert volume() > 0.7
     await hub.report(report("neighbour", events=[event("a")], cost_steps=[step(hour(), 1)]))
     await hub.report(report("noisy", status=status(7)))
@@ -202,12 +202,22 @@ async def test_a_namespace_cannot_fill_the_disk_and_gets_room_back_as_events_exp
         assert "the namespace 'vision' has taken its share" in refusal
         assert volume() > 0.1
         await hub.report(report("other", "speech", events=large_events(0)))
-        (warning,) = (await hub.clusters()).warnings
-        assert "give the hub a larger volume" in warning
+        refused, low = (await hub.clusters()).warnings
+        assert refused.startswith("reports from the namespace 'vision' are being refused")
+        assert "give the hub a larger volume" in low
 
         await asyncio.sleep(PRUNE_INTERVAL_S + 1)
         await hub.report(report(events=large_events(0)))
         assert not (await hub.clusters()).warnings
+
+
+@virtual_time
+async def test_a_namespace_cannot_fill_the_disk_with_the_models_of_clusters_it_has(hub, volume):
+    for number in range(100):
+        await hub.report(report(f"c{number}"))
+    refusal = await fill(hub, lambda n: report(f"c{n}", models=models("x" * 250_000)))
+    assert "the namespace 'vision' has taken its share" in refusal
+    assert volume() > 0.1
 
 
 async def send_events(hub, name, namespace, count):

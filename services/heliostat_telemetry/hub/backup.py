@@ -10,6 +10,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import threading
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
@@ -45,10 +46,7 @@ class Backups:
         async with self._one_at_a_time, self._without_checkpoints():
             self._file = file = self._file or self._path.open("rb")
             changed_ns = os.fstat(file.fileno()).st_mtime_ns
-            try:
-                await asyncio.to_thread(self._check)
-            except sqlite3.Error as error:
-                raise self._disk.failure(error) from error
+            await self._check()
             packer, offset = zlib.compressobj(1, wbits=_GZIP), 0
             while data := await asyncio.to_thread(os.pread, file.fileno(), CHUNK_BYTES, offset):
                 offset += len(data)
@@ -74,11 +72,22 @@ class Backups:
         finally:
             await asyncio.shield(self._disk.upkeep(end))
 
-    def _check(self) -> None:
+    async def _check(self) -> None:
         """A damaged file must not take the place of last night's good backup."""
         uri = f"{self._path.absolute().as_uri()}?immutable=1"
-        with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
-            check_integrity(connection)
+        given_up = threading.Event()
+
+        def check() -> None:
+            with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
+                connection.set_progress_handler(given_up.is_set, 100_000)
+                check_integrity(connection)
+
+        try:
+            await asyncio.to_thread(check)
+        except sqlite3.Error as error:
+            raise self._disk.failure(error) from error
+        finally:
+            given_up.set()
 
     def _log_fills_disk(self) -> bool:
         log = Path(f"{self._path}-wal")

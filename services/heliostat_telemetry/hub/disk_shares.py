@@ -8,9 +8,11 @@ room left for the others.
 import contextlib
 import shutil
 import sqlite3
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import LimitExceededError
 from heliostat.storage import Database
 from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING
@@ -32,13 +34,39 @@ class DiskShares:
         self._run = database.execute
         self._folder = folder
 
-    def check_new_cluster(self, namespace: str, now_s: float) -> None:
+    @contextlib.contextmanager
+    def charging(self, cluster: ClusterInfo, key: int | None, *, adds: bool) -> Iterator[None]:
+        """A transaction, whose growth goes to that cluster. `key` is None for a new cluster.
+
+        A report that `adds` rows is refused before the work is done. One that only replaces the
+        last status is refused only if it needs more room, so the cluster can still be seen.
+        """
+        namespace = cluster.namespace
+        if key is None:
+            self._check_new_cluster(namespace, time.time())
+        if checked := adds or key is None:
+            self._check_room(cluster, key)
+        with self._database:
+            before = self._used_bytes()
+            yield
+            if not (growth := self._used_bytes() - before):
+                return
+            if growth > 0 and not checked:
+                self._check_room(cluster, key)
+            add = "ON CONFLICT DO UPDATE SET bytes = max(bytes + excluded.bytes, 0)"
+            self._run(
+                "INSERT INTO cluster_bytes SELECT key, ? FROM clusters "
+                f"WHERE namespace = ? AND uid = ? {add}",
+                (growth, namespace, cluster.uid),
+            )
+            self._run(f"INSERT INTO namespace_bytes VALUES (?, ?) {add}", (namespace, growth))
+
+    def _check_new_cluster(self, namespace: str, now_s: float) -> None:
+        count = "SELECT count(*) FROM reports CROSS JOIN clusters ON key = cluster"
+        count += " WHERE namespace = ?1"
         reporting, new = self._run(
-            f"""
-            SELECT total({IS_REPORTING}), total(first_s > ?) FROM clusters
-            JOIN reports ON reports.cluster = key WHERE namespace = ?
-            """,
-            (now_s - 86_400, namespace),
+            f"SELECT ({count} AND {IS_REPORTING}), ({count} AND first_s > ?2)",
+            (namespace, now_s - 86_400),
         ).fetchone()
         if reporting >= MAX_NAMESPACE_REPORTING or new >= MAX_NAMESPACE_NEW_A_DAY:
             raise LimitExceededError(
@@ -46,12 +74,12 @@ class DiskShares:
                 f"clusters at once, or of {MAX_NAMESPACE_NEW_A_DAY:,} new ones a day"
             )
 
-    def check_room(self, namespace: str, cluster: int | None) -> None:
-        free = self._free_bytes()
+    def _check_room(self, cluster: ClusterInfo, cluster_key: int | None) -> None:
+        free, namespace = self._free_bytes(), cluster.namespace
         if free < _FULL_BYTES:
             raise sqlite3.OperationalError("the disk is full")
         for who, table, key, times in (
-            ("this cluster", "cluster", cluster, CLUSTER_TIMES_FREE),
+            (f"the cluster {cluster.name!r}", "cluster", cluster_key, CLUSTER_TIMES_FREE),
             (f"the namespace {namespace!r}", "namespace", namespace, NAMESPACE_TIMES_FREE),
         ):
             query = f"SELECT total(bytes) FROM {table}_bytes WHERE {table} = ?"
@@ -61,22 +89,6 @@ class DiskShares:
                     f"{who} has taken its share of the hub's disk: {taken / 2**20:,.1f} MiB, with "
                     f"{free / 2**20:,.1f} MiB free; give the hub a larger volume"
                 )
-
-    @contextlib.contextmanager
-    def charging(self, namespace: str, uid: str) -> Iterator[None]:
-        """A transaction, whose growth goes to that cluster."""
-        with self._database:
-            before = self._used_bytes()
-            yield
-            if not (growth := self._used_bytes() - before):
-                return
-            add = "ON CONFLICT DO UPDATE SET bytes = max(bytes + excluded.bytes, 0)"
-            self._run(
-                "INSERT INTO cluster_bytes SELECT key, ? FROM clusters "
-                f"WHERE namespace = ? AND uid = ? {add}",
-                (growth, namespace, uid),
-            )
-            self._run(f"INSERT INTO namespace_bytes VALUES (?, ?) {add}", (namespace, growth))
 
     def settle(self) -> None:
         """Give back what pruning has freed, to each in proportion."""

@@ -5,11 +5,13 @@ the database thread. So memory does not grow with the number of clusters that ar
 whoever sends costly nonsense pays for it with their own turns.
 """
 
+import math
 import time
 from collections import Counter
 from typing import Any
 
 import grpc
+import structlog
 from google.protobuf.message import DecodeError
 
 from heliostat.api.hub.v1.report_pb2 import ReportEnvelope, ReportResponse
@@ -23,6 +25,8 @@ from heliostat_telemetry.hub.report_checks import MAX_REPORT_BYTES, check_cluste
 from heliostat_telemetry.hub.report_store import Arrival, ReportStore
 from heliostat_telemetry.hub.shared_thread import SharedThread
 
+log = structlog.get_logger()
+
 MAX_REPORTS_IN_MEMORY = 32
 # gRPC holds up to 64 KiB of each.
 MAX_REPORTS_WAITING = 4096
@@ -32,6 +36,8 @@ MAX_CLUSTER_REPORTS = 600
 MAX_NAMESPACE_REPORTS = 20_000
 # A report that had to wait adds this many times its wait to the interval, up to as many intervals.
 BACK_PRESSURE = 10
+REFUSAL_SHOWN_S = 300.0
+_MAX_REFUSALS_SHOWN = 10
 
 
 class Intake:
@@ -43,6 +49,7 @@ class Intake:
         self._disk = disk
         self._interval_s = interval_s
         self._room = FairQueue(MAX_REPORTS_IN_MEMORY, MAX_REPORTS_WAITING)
+        self._refusals: dict[str, tuple[float, str]] = {}
         self._minute = 0
         self._this_minute: Counter[tuple[str, ...]] = Counter()
 
@@ -55,18 +62,37 @@ class Intake:
             raw = await received(context, UPLOAD_TIMEOUT_S)
             cluster = _cluster_of(raw)
             grant.check_write(cluster.namespace)
-            self._count(cluster)
-            return await self._disk.report(
-                lambda: self._store_report(raw, time.monotonic() - began_s),
-                cluster.namespace,
-                cluster.uid,
-            )
+            try:
+                self._count(cluster)
+                return await self._disk.report(
+                    lambda: self._store_report(raw, time.monotonic() - began_s),
+                    cluster.namespace,
+                    cluster.uid,
+                )
+            except LimitExceededError as refusal:
+                self._note(cluster.namespace, refusal)
+                raise
+
+    def warnings(self) -> list[str]:
+        """A cluster that is refused looks silent, so the operator needs to be told why."""
+        since_s = time.monotonic() - REFUSAL_SHOWN_S
+        return [message for time_s, message in self._refusals.values() if time_s > since_s]
+
+    def _note(self, namespace: str, refusal: LimitExceededError) -> None:
+        message = f"reports from the namespace {namespace!r} are being refused: {refusal}"
+        earlier_s, _ = self._refusals.pop(namespace, (-math.inf, ""))
+        if time.monotonic() - earlier_s > REFUSAL_SHOWN_S:
+            log.warning("reports_refused", detail=message)
+        self._refusals[namespace] = time.monotonic(), message
+        if len(self._refusals) > _MAX_REFUSALS_SHOWN:
+            del self._refusals[next(iter(self._refusals))]
 
     def _count(self, cluster: ClusterInfo) -> None:
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._this_minute = minute, Counter()
+        own = cluster.namespace, cluster.uid
         limits = {
-            (cluster.namespace, cluster.uid): ("this cluster", MAX_CLUSTER_REPORTS),
+            own: (f"the cluster {cluster.name!r}", MAX_CLUSTER_REPORTS),
             (cluster.namespace,): (f"the namespace {cluster.namespace!r}", MAX_NAMESPACE_REPORTS),
         }
         for key, (who, most) in limits.items():
@@ -78,15 +104,9 @@ class Intake:
 
     def _store_report(self, raw: bytes, waited_s: float) -> ReportResponse:
         report, now_s = read_report(raw), time.time()
-        namespace = report.cluster.namespace
-        key = self._store.key_of(report.cluster)
-        if key is None:
-            self._shares.check_new_cluster(namespace, now_s)
-        # A status only replaces the last one, so a cluster that is out of room can still be seen.
-        if key is None or report.events or report.cost_steps:
-            self._shares.check_room(namespace, key)
+        key, adds = self._store.key_of(report.cluster), bool(report.events or report.cost_steps)
         slower_s = min(int(waited_s), self._interval_s) * BACK_PRESSURE
-        with self._shares.charging(namespace, report.cluster.uid):
+        with self._shares.charging(report.cluster, key, adds=adds):
             return self._store.store(report, Arrival(now_s, self._interval_s + slower_s))
 
 

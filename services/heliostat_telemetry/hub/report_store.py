@@ -96,10 +96,15 @@ class ReportStore:
                 ("it stopped reporting, and did not say that it was ending", now_s),
             )
 
-    def prune(self, now_s: float) -> bool:
-        """Drop one batch of old events and details. Returns whether there may be more."""
+    def prune_events(self, now_s: float) -> bool:
+        """Drop one batch. Returns whether there may be more to drop."""
         with self._database:
-            forgotten = self._run(
+            return self._retention.prune(now_s)
+
+    def prune_details(self, now_s: float) -> bool:
+        """The same, of what the clusters that are long gone last reported."""
+        with self._database:
+            dropped = self._run(
                 f"""
                 DELETE FROM details WHERE rowid IN (
                     SELECT details.rowid FROM reports CROSS JOIN details USING (cluster)
@@ -107,8 +112,8 @@ class ReportStore:
                 )
                 """,
                 (now_s - self._details_kept_s, _FORGET_BATCH),
-            ).rowcount
-            return self._retention.prune(now_s) or forgotten > 0
+            )
+            return dropped.rowcount > 0
 
     def _add_cluster(self, cluster: ClusterInfo) -> int:
         added = self._run(

@@ -44,6 +44,9 @@ def swap_in(folder: Path) -> None:
     """If a backup is staged. Call it before the database is opened."""
     staged = folder / STAGED_NAME
     try:
+        # A restore that was killed leaves one, as large as the database.
+        for partial in folder.glob(f".{STAGED_NAME}.*.partial"):
+            partial.unlink()
         if not staged.exists():
             return
         # From the staged file, so that a swap that was cut short goes on under the same name.

@@ -27,6 +27,7 @@ _REPORTS = """
         summary BLOB NOT NULL DEFAULT x''
     );
     CREATE INDEX reports_by_condition ON reports (condition, condition_s);
+    CREATE INDEX reports_by_first ON reports (first_s);
     CREATE TABLE details (
         cluster INTEGER NOT NULL,
         part TEXT NOT NULL,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -119,7 +120,7 @@ class HubService(
     async def warnings(self) -> list[str]:
         """What is wrong with the hub itself."""
         found = [each for source in self.warning_sources for each in source()]
-        found += filter(None, [self._policy.problem])
+        found += filter(None, [self._policy.problem, *self._intake.warnings()])
         with contextlib.suppress(UnavailableError):
             found += await self.disk.upkeep(self._storage_warnings)
         return found
@@ -150,12 +151,14 @@ class HubService(
                     await self.disk.upkeep(lambda: self._reports.mark_silent(time.time()))
 
     async def _prune(self) -> None:
+        """Each job does one batch and says if there is more, so reports pass in between."""
+        jobs = (self._reports.prune_events, self._reports.prune_details, self.ledger.compact)
         while True:
+            for job in jobs:
+                with contextlib.suppress(UnavailableError):
+                    while await self.disk.upkeep(functools.partial(job, time.time())):
+                        pass
             with contextlib.suppress(UnavailableError):
-                while await self.disk.upkeep(lambda: self._reports.prune(time.time())):
-                    pass
-                while await self.disk.upkeep(lambda: self.ledger.compact(time.time())):
-                    pass
                 await self.disk.upkeep(self._shares.settle)
             await asyncio.sleep(PRUNE_INTERVAL_S)
 
