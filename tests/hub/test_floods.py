@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from heliostat.errors import LimitExceededError, TimedOutError
+from heliostat.errors import LimitExceededError, TimedOutError, UnavailableError
 from heliostat_telemetry.hub import disk_shares, event_retention, intake
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
 from tests.hub.rig import TOKEN, event, hour, info, models, report, running_hub, status, step
@@ -129,9 +129,22 @@ async def test_a_cluster_that_had_to_wait_is_asked_to_report_less_often(hub):
             await asyncio.sleep(wait_s)
         return (await answer).report_interval.seconds
 
-    assert [await interval_after(wait_s) for wait_s in (0.5, 3.5, 100)] == [30, 60, 330]
+    assert [await interval_after(wait_s) for wait_s in (0.5, 3.5, 60)] == [30, 60, 330]
     await asyncio.sleep(330)
     assert not (await hub.cluster("train")).cluster.problem
+
+
+@virtual_time
+async def test_a_report_whose_sender_is_about_to_give_up_costs_no_work(hub):
+    async with hub.service.disk._turns.turn("upkeep"):
+        late = asyncio.create_task(hub.peer.call(hub.stub.Report, report("late"), timeout_s=10))
+        await asyncio.sleep(5)
+        recent = asyncio.create_task(hub.peer.call(hub.stub.Report, report(), timeout_s=10))
+        await asyncio.sleep(4)
+    with pytest.raises(UnavailableError, match="too busy"):
+        await late
+    await recent
+    assert [each.info.name for each in (await hub.clusters()).clusters] == ["train"]
 
 
 @virtual_time
@@ -261,9 +274,9 @@ async def test_a_thousand_clusters_catch_up_on_a_day_at_once(hub):
     steps = [step(hour(ago), 1) for ago in range(24, 0, -1)]
 
     async def catch_up(number):
+        backlog = report(f"c{number}", events=map(event, range(10)), cost_steps=steps)
         async with hub.as_caller() as sender:
-            events = [event(n) for n in range(10)]
-            await sender.report(report(f"c{number}", events=events, cost_steps=steps))
+            await sender.report(backlog)
 
     await asyncio.gather(*map(catch_up, range(1000)))
     assert (await hub.cost()).cost == 24_000

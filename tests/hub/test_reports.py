@@ -122,6 +122,8 @@ async def test_a_sender_that_missed_an_answer_goes_on(hub):
 async def test_the_hub_asks_for_savings_and_models_until_it_has_them(hub):
     assert (await hub.report(report(status=status()))).wants_everything
     assert not (await hub.report(report(savings=savings(), models=models()))).wants_everything
+    overtaken = report(savings=savings(5), send_time=timestamp(time.time() - 1))
+    assert (await hub.report(overtaken)).wants_everything
 
 
 def _bad_parts():

@@ -173,6 +173,10 @@ class _Context:
     def invocation_metadata(self):
         return self._call.details.invocation_metadata
 
+    def time_remaining(self):
+        deadline_s = self._call.deadline_s
+        return deadline_s and max(deadline_s - asyncio.get_running_loop().time(), 0)
+
     def peer(self):
         return f"ipv4:127.0.0.1:{self._call.port}"
 
@@ -227,6 +231,7 @@ class _Call:
         self._has_ended, self._failure = False, None
         loop = asyncio.get_running_loop()
         self._pending = [loop.call_later(LATENCY_S, self._arrive)]
+        self.deadline_s = None if timeout_s is None else loop.time() + timeout_s
         if timeout_s is not None:
             late = StatusCode.DEADLINE_EXCEEDED, "Deadline Exceeded"
             self._pending.append(loop.call_later(timeout_s, self.end, *late))

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from heliostat.api.hub.v1.report_pb2 import ReportEnvelope, ReportResponse
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
-from heliostat.errors import InvalidInputError, LimitExceededError
+from heliostat.errors import InvalidInputError, LimitExceededError, UnavailableError
 from heliostat.rpc.interceptor import received
 from heliostat_telemetry.hub.disk_shares import DiskShares
 from heliostat_telemetry.hub.fair_queue import FairQueue
@@ -38,6 +38,8 @@ MAX_NAMESPACE_REPORTS = 20_000
 BACK_PRESSURE = 10
 REFUSAL_SHOWN_S = 300.0
 _MAX_REFUSALS_SHOWN = 10
+# The share of its deadline that a report may spend waiting.
+_PATIENCE = 0.8
 
 
 class Intake:
@@ -58,14 +60,16 @@ class Intake:
         # Which namespace a report is for is not known yet, unless the token is for only one.
         connection = f"the connection from {context.peer()}"
         sender = f"the namespace {min(grant.writes)!r}" if grant.writes else connection
+        start_by_s = began_s + (context.time_remaining() or math.inf) * _PATIENCE
         async with self._room.turn(sender, connection):
+            _check_in_time(start_by_s)
             raw = await received(context, UPLOAD_TIMEOUT_S)
             cluster = _cluster_of(raw)
             grant.check_write(cluster.namespace)
             try:
                 self._count(cluster)
                 return await self._disk.report(
-                    lambda: self._store_report(raw, time.monotonic() - began_s),
+                    lambda: self._store_report(raw, began_s, start_by_s),
                     cluster.namespace,
                     cluster.uid,
                 )
@@ -102,12 +106,20 @@ class Intake:
                 )
         self._this_minute.update(limits.keys())
 
-    def _store_report(self, raw: bytes, waited_s: float) -> ReportResponse:
+    def _store_report(self, raw: bytes, began_s: float, start_by_s: float) -> ReportResponse:
+        _check_in_time(start_by_s)
+        waited_s = time.monotonic() - began_s
         report, now_s = read_report(raw), time.time()
         key, adds = self._store.key_of(report.cluster), bool(report.events or report.cost_steps)
         slower_s = min(int(waited_s), self._interval_s) * BACK_PRESSURE
         with self._shares.charging(report.cluster, key, adds=adds):
             return self._store.store(report, Arrival(now_s, self._interval_s + slower_s))
+
+
+def _check_in_time(start_by_s: float) -> None:
+    """Otherwise a hub that is behind would work only on reports whose senders are about to go."""
+    if time.monotonic() > start_by_s:
+        raise UnavailableError("the hub is too busy to store the report in time; try again later")
 
 
 def _cluster_of(raw: bytes) -> ClusterInfo:

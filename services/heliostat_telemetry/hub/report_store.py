@@ -68,7 +68,7 @@ class ReportStore:
         now_s = arrival.now_s
         with self._database:
             key = self.key_of(report.cluster) or self._add_cluster(report.cluster)
-            self._take_state(key, report, arrival)
+            is_current = self._take_state(key, report, arrival)
             progress = self._progress(key, report.ledger_id)
             if (steps or report.events) and self._has_all_before(key, report, progress):
                 self._take_events(key, report, progress, now_s)
@@ -83,7 +83,7 @@ class ReportStore:
             progress=progress,
             hourly_from_time=timestamp(self._ledger.hourly_from_s(now_s)),
             report_interval=duration(arrival.interval_s),
-            wants_everything=parts < 2,
+            wants_everything=parts < 2 or not is_current,
         )
 
     def mark_silent(self, now_s: float) -> None:
@@ -122,8 +122,12 @@ class ReportStore:
         )
         return int(added.lastrowid or 0)
 
-    def _take_state(self, key: int, report: ReportRequest, arrival: Arrival) -> None:
-        """All that a later report replaces: names, condition, status, savings and models."""
+    def _take_state(self, key: int, report: ReportRequest, arrival: Arrival) -> bool:
+        """All that a later report replaces: names, condition, status, savings and models.
+
+        A sender sends only what has changed, so this returns whether the hub now has what the
+        sender takes it to have.
+        """
         now_s = arrival.now_s
         known = _Known(
             *self._run(
@@ -142,10 +146,11 @@ class ReportStore:
         )
         sent_s = seconds(report.send_time) if report.HasField("send_time") else now_s
         if sent_s < known.sent_s and 0 <= now_s - known.accepted_s < OVERTAKING_S:
-            return
+            return False
         self._take_names(key, report.cluster)
         self._take_details(key, report, now_s)
         self._take_condition(key, report, known, sent_s, now_s)
+        return known.condition != ENDED or report.goodbye
 
     def _take_names(self, key: int, cluster: ClusterInfo) -> None:
         self._run(
