@@ -1,19 +1,51 @@
 """Costs in SQLite, in steps that grow with their age, and the stretches of time that they cover."""
 
-import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
-from heliostat.cost.accounts import Account, Activity, Amount
-from heliostat.cost.groups import MAX_GROUPS, GroupBy
+import structlog
+
+from heliostat.api.hub.v1.report_pb2 import CostStep
+from heliostat.cost import steps
+from heliostat.cost.accounts import Account, Activity, Amount, Amounts
+from heliostat.cost.groups import MAX_GROUPS, OF_OWNERS, GroupBy
 from heliostat.cost.meter import STEP_S, Period, in_steps
-from heliostat.cost.owners import Charge, Charges, OwnerAccount, add_to
+from heliostat.cost.owners import Charge, Charges, OwnerAccount, add_to, within
+from heliostat.cost.steps import DAY_S, HOUR_S, Step
+from heliostat.cost.stretches import US, Stretches, length_us, without
 from heliostat.storage import Database
+from heliostat.wire.cost import write_step
 from heliostat_telemetry import charge_table
+from heliostat_telemetry.ledger_parts import PARTS, Part, parameters, rows_of
+
+log = structlog.get_logger()
 
 FILE_NAME = "ledger.sqlite"
+
+# As they are from version 3 on. A hub has the same ones, with a key for each cluster's ledger.
+TABLES = f"""
+    CREATE TABLE costs (
+        key INTEGER NOT NULL,
+        start_s INTEGER NOT NULL,
+        step_s INTEGER NOT NULL,
+        node_type TEXT NOT NULL,
+        activity INTEGER NOT NULL,
+        estimated INTEGER NOT NULL,
+        host_seconds REAL NOT NULL,
+        money REAL NOT NULL,
+        PRIMARY KEY (key, start_s, step_s, node_type, activity, estimated)
+    ) WITHOUT ROWID;
+    CREATE TABLE covered (
+        key INTEGER NOT NULL,
+        start_us INTEGER NOT NULL,
+        end_us INTEGER NOT NULL,
+        PRIMARY KEY (key, start_us)
+    ) WITHOUT ROWID;
+    {charge_table.TABLE}
+"""
 
 MIGRATIONS = (
     """
@@ -30,15 +62,28 @@ MIGRATIONS = (
     CREATE TABLE covered (start_us INTEGER PRIMARY KEY, end_us INTEGER NOT NULL)
     """,
     charge_table.MIGRATION,
+    f"""
+    ALTER TABLE costs RENAME TO old_costs;
+    ALTER TABLE covered RENAME TO old_covered;
+    ALTER TABLE charges RENAME TO old_charges;
+    {TABLES};
+    INSERT INTO costs SELECT 0, * FROM old_costs;
+    DROP TABLE old_costs;
+    INSERT INTO covered SELECT 0, * FROM old_covered;
+    DROP TABLE old_covered;
+    INSERT INTO charges SELECT 0, * FROM old_charges;
+    DROP TABLE old_charges;
+    CREATE TABLE ledger (id TEXT NOT NULL);
+    INSERT INTO ledger VALUES (lower(hex(randomblob(16))))
+    """,
 )
 
-DAY_S = 86_400
 # Each step, and for how long it is kept before it is merged into the next or dropped.
-TIERS = ((STEP_S, 2 * DAY_S), (3600, 90 * DAY_S), (DAY_S, 3653 * DAY_S))
+TIERS = ((STEP_S, 2 * DAY_S), (HOUR_S, 90 * DAY_S), (DAY_S, 3653 * DAY_S))
 MAX_ROWS = 2_000_000
 MAX_STRETCHES = 100_000
 
-_US = 10**6
+END_OF_TIME_S = 2**40
 _ADD = """
     ON CONFLICT DO UPDATE
     SET host_seconds = host_seconds + excluded.host_seconds, money = money + excluded.money
@@ -54,12 +99,26 @@ class Sums:
     gaps: list[Stretch] = field(default_factory=list)
 
 
-class CostStore:
-    """Not safe for use from two threads at once."""
+def sum_costs(database: Database, parts: Sequence[Part], node_type: str) -> Iterator[Any]:
+    """In order of unit. Each row has its unit, the fields of an `EntrySum` and prorated money."""
+    return database.execute(
+        f"""
+        WITH {PARTS}
+        SELECT unit, node_type, activity, estimated, sum(host_seconds * share), sum(money * share),
+            sum(money * share * (share < 1))
+        FROM {rows_of("costs")} GROUP BY unit, node_type, activity, estimated
+        """,
+        parameters(parts, node_type),
+    )
 
-    def __init__(self, database: Database) -> None:
+
+class CostStore:
+    """The rows of one key, which is 0 for a cluster's own ledger. Not safe for two threads."""
+
+    def __init__(self, database: Database, key: int = 0) -> None:
         self._database = database
-        self._charges = charge_table.ChargeTable(database)
+        self.key = key
+        self._charges = charge_table.ChargeTable(database, key)
 
     def add(self, periods: Iterable[Period]) -> None:
         """Of each period, only the share that falls on time which is not covered yet."""
@@ -67,19 +126,26 @@ class CostStore:
             for start_s, end_s, amounts, charges in periods:
                 gaps = self._gaps(start_s, end_s)
                 for from_s, to_s in (piece for gap in gaps for piece in in_steps(*gap)):
-                    step_start_s, share = (
-                        from_s // STEP_S * STEP_S,
-                        (to_s - from_s) / (end_s - start_s),
-                    )
-                    self._database.executemany(
-                        f"INSERT INTO costs VALUES (?, ?, ?, ?, ?, ?, ?) {_ADD}",
-                        [
-                            (step_start_s, STEP_S, *account, *Amount().plus(amount, share))
-                            for account, amount in amounts.items()
-                        ],
-                    )
-                    self._charges.add(step_start_s, STEP_S, charges, share)
-                self._cover(round(start_s * _US), round(end_s * _US))
+                    share = (to_s - from_s) / (end_s - start_s)
+                    self.add_to_step(from_s // STEP_S * STEP_S, STEP_S, amounts, charges, share)
+                self.cover(round(start_s * US), round(end_s * US))
+
+    def add_to_step(
+        self, start_s: float, step_s: int, amounts: Amounts, charges: Charges, share: float = 1.0
+    ) -> None:
+        """The caller opens the transaction."""
+        self._database.executemany(
+            f"INSERT INTO costs VALUES (?, ?, ?, ?, ?, ?, ?, ?) {_ADD}",
+            [
+                (self.key, start_s, step_s, *account, host_seconds * share, money * share)
+                for account, (host_seconds, money) in amounts.items()
+            ],
+        )
+        self._charges.add(start_s, step_s, charges, share)
+
+    def ledger_id(self) -> str:
+        """Random, and the same for as long as the file lasts."""
+        return str(self._database.execute("SELECT id FROM ledger").fetchone()[0])
 
     def describe_cluster(self, name: str, currency: str) -> None:
         if (name, currency) != self.cluster():
@@ -91,32 +157,18 @@ class CostStore:
         return self._database.execute("SELECT name, currency FROM cluster").fetchone() or ("", "")
 
     def extent(self) -> Stretch | None:
-        query = "SELECT min(start_us), max(end_us) FROM covered"
-        first_us, last_us = self._database.execute(query).fetchone()
-        return None if first_us is None else (first_us / _US, last_us / _US)
+        query = "SELECT min(start_us), max(end_us) FROM covered WHERE key = ?"
+        first_us, last_us = self._database.execute(query, (self.key,)).fetchone()
+        return None if first_us is None else (first_us / US, last_us / US)
 
     def sums(self, start_s: float, end_s: float, node_type: str = "") -> Sums:
         """A step that the range cuts gives its share of the time that is covered within it."""
         sums = Sums(gaps=self._gaps(start_s, end_s))
-        rows = self._database.execute(
-            """
-            SELECT iif(start_s >= :start AND start_s + step_s <= :end, NULL, start_s) AS cut,
-                step_s, node_type, activity, estimated, sum(host_seconds), sum(money)
-            FROM costs
-            WHERE start_s > :start - :longest AND start_s + step_s > :start AND start_s < :end
-                AND :type IN ('', node_type)
-            GROUP BY cut, step_s, node_type, activity, estimated
-            """,
-            {"start": start_s, "end": end_s, "longest": DAY_S, "type": node_type},
-        ).fetchall()
-        for cut_s, step_s, name, activity, estimated, *amount in rows:
-            share = self._share_inside(start_s, end_s, cut_s, step_s)
-            sums.prorated_money += amount[1] * share * (share < 1)
-            if share:
-                account = Account(name, Activity(activity), bool(estimated))
-                sums.amounts[account] = sums.amounts.get(account, Amount()).plus(
-                    Amount(*amount), share
-                )
+        rows = sum_costs(self._database, self._parts(start_s, end_s), node_type)
+        for _, name, activity, estimated, host_seconds, money, prorated in rows:
+            account = Account(name, Activity(activity), bool(estimated))
+            sums.amounts[account] = Amount(host_seconds, money)
+            sums.prorated_money += prorated
         return sums
 
     def charges(
@@ -128,18 +180,75 @@ class CostStore:
         most: int = MAX_GROUPS,
     ) -> Charges:
         """Who held the parts of `sums` that were held. `by` is all that the caller tells apart."""
-        charges: dict[OwnerAccount, Charge] = {}
-        share_inside = functools.cache(functools.partial(self._share_inside, start_s, end_s))
-        for cut_s, step_s, key, charge in self._charges.sums(start_s, end_s, node_type, by, most):
-            if share := share_inside(cut_s, step_s):
-                add_to(charges, key, charge, share)
-        return charges
+        parts, limit = self._parts(start_s, end_s), most if by in OF_OWNERS else None
+        return _charges(charge_table.sum_charges(self._database, parts, node_type, by, limit))
 
-    def _share_inside(self, start_s: float, end_s: float, cut_s: int | None, step_s: int) -> float:
-        if cut_s is None:
-            return 1.0
-        inside_s = self._covered_s(max(cut_s, start_s), min(cut_s + step_s, end_s))
-        return inside_s / (self._covered_s(cut_s, cut_s + step_s) or math.inf)
+    def _parts(self, start_s: float, end_s: float) -> list[Part]:
+        cut = {
+            (edge_s // step_s * step_s, step_s)
+            for step_s, _ in TIERS
+            for edge_s in (start_s, end_s)
+            if edge_s % step_s
+        }
+        return [Part(0, self.key, start_s, end_s)] + [
+            Part(0, self.key, at_s, at_s + step_s, step_s, share)
+            for at_s, step_s in sorted(cut)
+            if (share := self.share_inside(start_s, end_s, at_s, step_s))
+        ]
+
+    def share_inside(self, start_s: float, end_s: float, cut_s: float, step_s: int) -> float:
+        """Of the time that is covered in the step from `cut_s`, the part that is in the range."""
+        inside_us = length_us(self.covered(max(cut_s, start_s), min(cut_s + step_s, end_s)))
+        return inside_us and inside_us / length_us(self.covered(cut_s, cut_s + step_s))
+
+    def steps(
+        self,
+        after_s: float | None,
+        hourly_from_s: float,
+        start_s: float | None = None,
+        end_s: float | None = None,
+    ) -> Iterator[CostStep]:
+        """For a hub, oldest first: each whole hour that covers some time later than `after_s`.
+
+        A whole day takes their place before `hourly_from_s`, and where this ledger has merged
+        them. Nothing from before `start_s` or after `end_s` is in them.
+        """
+        start_s, end_s = start_s or 0.0, min(END_OF_TIME_S, math.inf if end_s is None else end_s)
+        from_s = max(after_s or 0.0, start_s)
+        while first := self.covered(from_s, end_s, most=1):
+            first_s = first[0][0] // US
+            day_s = first_s // DAY_S * DAY_S
+            step_s = DAY_S if day_s < hourly_from_s or self.has_step(day_s, DAY_S) else HOUR_S
+            at_s = first_s // step_s * step_s
+            from_s = at_s + step_s
+            inside = max(at_s, start_s), min(from_s, end_s)
+            covered = list(self.covered(*inside))
+            # Only the last are joined, so that a later copy of the step covers all that this does.
+            if rest := covered[steps.MAX_STRETCHES - 1 :]:
+                covered[steps.MAX_STRETCHES - 1 :] = [(rest[0][0], rest[-1][1])]
+            step = Step(at_s, step_s, covered, self.sums(*inside).amounts, self.charges(*inside))
+            if step.is_absurd():
+                # A hub would refuse it, and with it all that follows.
+                log.warning("cost_step_not_sent", start_s=at_s, cost=step.money, detail="too large")
+                continue
+            step = step.limited()
+            yield write_step(step._replace(charges=within(step.charges, step.amounts)))
+
+    def has_step(self, start_s: int, step_s: int) -> bool:
+        query = "SELECT 1 FROM costs WHERE key = ? AND start_s = ? AND step_s = ?"
+        return bool(self._database.execute(query, (self.key, start_s, step_s)).fetchone())
+
+    def take_step(self, start_s: int, step_s: int) -> Step:
+        """Delete and return all that lies within a step. The caller opens the transaction."""
+        run, end_s = self._database.execute, start_s + step_s
+        inside, values = "key = ? AND start_s >= ? AND start_s < ?", (self.key, start_s, end_s)
+        amounts: dict[Account, Amount] = {}
+        for row in run(f"DELETE FROM costs WHERE {inside} RETURNING *", values).fetchall():
+            account = Account(row[3], Activity(row[4]), bool(row[5]))
+            amounts[account] = amounts.get(account, Amount()).plus(Amount(*row[6:]))
+        rows = run(f"DELETE FROM charges WHERE {inside} RETURNING *", values).fetchall()
+        charges = _charges(row[2:] for row in rows)
+        return Step(start_s, step_s, self.covered(start_s, end_s), amounts, charges)
 
     def compact(self, now_s: float) -> None:
         """Merge old steps into longer ones, and drop the oldest beyond the limits."""
@@ -148,6 +257,7 @@ class CostStore:
             for (step_s, kept_s), (longer_s, _) in pairwise(TIERS):
                 before_s = max(now_s - kept_s, self._charges.crowded_before_s(step_s))
                 old = {
+                    "key": self.key,
                     "step": step_s,
                     "longer": longer_s,
                     "before": before_s // longer_s * longer_s,
@@ -155,70 +265,83 @@ class CostStore:
                 run(
                     f"""
                     INSERT INTO costs
-                    SELECT start_s / :longer * :longer AS start, :longer, node_type, activity,
+                    SELECT key, start_s / :longer * :longer AS start, :longer, node_type, activity,
                         estimated, sum(host_seconds), sum(money)
-                    FROM costs WHERE step_s = :step AND start_s < :before
+                    FROM costs WHERE key = :key AND step_s = :step AND start_s < :before
                     GROUP BY start, node_type, activity, estimated {_ADD}
                     """,
                     old,
                 )
-                run("DELETE FROM costs WHERE step_s = :step AND start_s < :before", old)
+                run(
+                    "DELETE FROM costs WHERE key = :key AND step_s = :step AND start_s < :before",
+                    old,
+                )
                 self._charges.merge(old)
             for step_s, _ in TIERS:
                 self._charges.trim(step_s)
-            newest = "SELECT {0} FROM {1} ORDER BY {0} DESC LIMIT 1 OFFSET ?"
+            newest = "SELECT {0} FROM {1} WHERE key = ? ORDER BY {0} DESC LIMIT 1 OFFSET ?"
             ends_s = [
                 (now_s - TIERS[-1][1],),
-                *run(newest.format("start_s", "costs"), (MAX_ROWS,)),
+                *run(newest.format("start_s", "costs"), (self.key, MAX_ROWS)),
                 *(
-                    (us / _US,)
-                    for (us,) in run(newest.format("start_us", "covered"), (MAX_STRETCHES,))
+                    (us / US,)
+                    for (us,) in run(
+                        newest.format("start_us", "covered"), (self.key, MAX_STRETCHES)
+                    )
                 ),
             ]
-            self._forget_before(math.ceil(max(ends_s)[0] / DAY_S) * DAY_S)
+            self.forget_before(math.ceil(max(ends_s)[0] / DAY_S) * DAY_S)
 
-    def _forget_before(self, time_s: int) -> None:
+    def forget_before(self, time_s: int) -> None:
         """What is dropped becomes a gap, and not a time that cost nothing."""
-        run, time_us = self._database.execute, time_s * _US
-        run("DELETE FROM costs WHERE start_s < ?", (time_s,))
-        self._charges.forget_before(time_s)
-        run("DELETE FROM covered WHERE end_us <= ?", (time_us,))
-        run("UPDATE covered SET start_us = ? WHERE start_us < ?", (time_us, time_us))
+        for table in ("costs", "charges"):
+            query = f"DELETE FROM {table} WHERE key = ? AND start_s < ?"
+            self._database.execute(query, (self.key, time_s))
+        self.uncover(0, time_s * US)
 
-    def _touching(self, start_us: int, end_us: int) -> list[tuple[int, int]]:
+    def _touching(self, start_us: int, end_us: int, most: int = -1) -> list[tuple[int, int]]:
         return self._database.execute(
             """
             SELECT start_us, end_us FROM covered
-            WHERE start_us <= :end AND end_us >= :start AND start_us >= coalesce(
-                (SELECT max(start_us) FROM covered WHERE start_us <= :start), :start
+            WHERE key = :key AND start_us <= :end AND end_us >= :start AND start_us >= coalesce(
+                (SELECT max(start_us) FROM covered WHERE key = :key AND start_us <= :start), :start
             )
-            ORDER BY start_us
+            ORDER BY start_us LIMIT :most
             """,
-            {"start": start_us, "end": end_us},
+            {"key": self.key, "start": start_us, "end": end_us, "most": most},
         ).fetchall()
 
-    def _cover(self, start_us: int, end_us: int) -> None:
+    def cover(self, start_us: int, end_us: int) -> None:
         if start_us < end_us:
-            edges = [
-                start_us,
-                end_us,
-                *(us for each in self._touching(start_us, end_us) for us in each),
-            ]
-            joined = min(edges), max(edges)
-            self._database.execute("DELETE FROM covered WHERE start_us BETWEEN ? AND ?", joined)
-            self._database.execute("INSERT INTO covered VALUES (?, ?)", joined)
+            touching = self._touching(start_us, end_us)
+            edges = [start_us, end_us, *(us for each in touching for us in each)]
+            self._replace_covered(touching, [(min(edges), max(edges))])
+
+    def uncover(self, start_us: int, end_us: int) -> None:
+        touching = self._touching(start_us, end_us)
+        self._replace_covered(touching, without(touching, [(start_us, end_us)]))
+
+    def _replace_covered(self, old: Stretches, new: Stretches) -> None:
+        run = self._database.executemany
+        run("DELETE FROM covered WHERE key = ? AND start_us = ?", [(self.key, x) for x, _ in old])
+        run("INSERT INTO covered VALUES (?, ?, ?)", [(self.key, *each) for each in new])
+
+    def covered(self, start_s: float, end_s: float, most: int | None = None) -> Stretches:
+        start_us, end_us = round(start_s * US), round(end_s * US)
+        # The first may only touch the range.
+        touching = self._touching(start_us, end_us, most + 1 if most else -1)
+        cut = ((max(from_us, start_us), min(to_us, end_us)) for from_us, to_us in touching)
+        return [each for each in cut if each[0] < each[1]][:most]
 
     def _gaps(self, start_s: float, end_s: float) -> list[Stretch]:
-        gaps, at_us, end_us = [], round(start_s * _US), round(end_s * _US)
-        for from_us, to_us in [*self._touching(at_us, end_us), (end_us, end_us)]:
-            if from_us > at_us:
-                gaps.append((at_us / _US, from_us / _US))
-            at_us = max(at_us, to_us)
-        return gaps
+        gaps = without([(round(start_s * US), round(end_s * US))], self.covered(start_s, end_s))
+        return [(from_us / US, to_us / US) for from_us, to_us in gaps]
 
-    def _covered_s(self, start_s: float, end_s: float) -> float:
-        start_us, end_us = round(start_s * _US), round(end_s * _US)
-        stretches = self._touching(start_us, end_us)
-        return (
-            sum(min(to_us, end_us) - max(from_us, start_us) for from_us, to_us in stretches) / _US
-        )
+
+def _charges(rows: Iterable[Any]) -> Charges:
+    """From rows that have any one field, and then those of a `ChargeSum`."""
+    charges: dict[OwnerAccount, Charge] = {}
+    for _, node_type, activity, estimated, *rest in rows:
+        key = OwnerAccount(node_type, Activity(activity), bool(estimated), *rest[:4])
+        add_to(charges, key, Charge(*rest[4:]))
+    return charges

@@ -148,7 +148,12 @@ FORMATS = (
         {3: contents.JOURNAL, 4: contents.JOURNAL_4, 5: contents.JOURNAL_5},
     ),
     _sqlite(event_store, write_history, read_history, dict.fromkeys((1, 2), contents.HISTORY)),
-    _sqlite(cost_store, write_ledger, read_ledger, {1: contents.LEDGER, 2: contents.LEDGER_2}),
+    _sqlite(
+        cost_store,
+        write_ledger,
+        read_ledger,
+        {1: contents.LEDGER, 2: contents.LEDGER_2, 3: contents.LEDGER_2},
+    ),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),
     _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
     Format(

@@ -1,19 +1,18 @@
-"""Turns the ledger's sums into rows by job, team, app, node type or cluster.
+"""Turns the ledger's sums into rows by job, team, app, node type, cluster or namespace.
 
 Every row is a part of one of the ledger's accounts, so the rows add up to its total.
 """
 
-import functools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from heliostat.cost.accounts import Activity, Amount, Amounts
-from heliostat.cost.owners import Charge, Charges, OwnerAccount, taken_by
+from heliostat.cost.accounts import Activity, Amounts
+from heliostat.cost.owners import Charge, Charges
 
-# The most jobs, teams or apps that one report names.
+# The most jobs, teams, apps, clusters or namespaces that one report names.
 MAX_GROUPS = 20_000
 # A job that ran for seconds on a node type is not the cause of a month of its idle workers.
 MOST_IDLE_PER_OWN = 10.0
@@ -29,6 +28,7 @@ class GroupBy(IntEnum):
     APP = 3
     NODE_TYPE = 4
     CLUSTER = 5
+    NAMESPACE = 6
 
 
 # The name under which the ledger adds up those that are too many to name.
@@ -36,6 +36,8 @@ SMALLER = {
     GroupBy.JOB: "(smaller jobs)",
     GroupBy.TEAM: "(smaller teams)",
     GroupBy.APP: "(smaller apps)",
+    GroupBy.CLUSTER: "(smaller clusters)",
+    GroupBy.NAMESPACE: "(smaller namespaces)",
 }
 
 
@@ -61,16 +63,9 @@ class Row(NamedTuple):
     shared_money: float = 0.0
     """The part of the money that is a share of the idle cost and the overhead."""
 
-    def plus(self, other: "Row") -> "Row":
-        return Row(
-            self.charge.plus(other.charge),
-            self.estimated_money + other.estimated_money,
-            self.shared_money + other.shared_money,
-        )
-
-    def times(self, factor: float) -> "Row":
-        charge = Charge().plus(self.charge, factor)
-        return Row(charge, self.estimated_money * factor, self.shared_money * factor)
+    @classmethod
+    def of(cls, figures: "Figures") -> "Row":
+        return cls(Charge(*figures[:_ESTIMATED]), *figures[_ESTIMATED:])
 
 
 class Breakdown(NamedTuple):
@@ -80,18 +75,34 @@ class Breakdown(NamedTuple):
     """For resources that were held by a job which is not known."""
 
 
-# These are known of every machine, whether or not work holds it.
-_OF_MACHINES = (GroupBy.NODE_TYPE, GroupBy.CLUSTER)
-_FIELDS = {each: each.name.lower() for each in GroupBy}
+# A hub splits the costs of tens of thousands of clusters for one report. So the sums come as the
+# plain tuples that SQLite returns, and a row is a plain list until the end.
+EntrySum = tuple[str, int, int, float, float]
+"""The fields of an `Account` and of an `Amount`."""
+ChargeSum = tuple[
+    str, int, int, str, str, str, str, float, float, float, float, float, float, float
+]
+"""The fields of an `OwnerAccount` and of a `Charge`."""
+Figures = list[float]
+"""The first five fields of a `Charge`, then the estimated money and the shared money."""
+Rows = dict[Group, Figures]
+KeyT = TypeVar("KeyT")
+
+_SECONDS, MONEY, _ESTIMATED, _SHARED = 0, 1, 5, 6
+OF_OWNERS = (GroupBy.JOB, GroupBy.TEAM, GroupBy.APP)
+"""The others are known of every machine, whether or not work holds it."""
 _WITHOUT = {
     GroupBy.TEAM: "(no team)",
     GroupBy.APP: "(no Serve app)",
     GroupBy.NODE_TYPE: "(no node type)",
     GroupBy.CLUSTER: "(this cluster)",
+    GroupBy.NAMESPACE: "(no namespace)",
 }
 _IDLE = Group(GroupKind.IDLE, "(idle)")
 _OVERHEAD = Group(GroupKind.OVERHEAD, "(head and starting nodes)")
 _UNATTRIBUTED = Group(GroupKind.UNATTRIBUTED, "(unattributed)")
+_BUSY, _HEAD, _UNUSED = Activity.BUSY.value, Activity.HEAD.value, Activity.IDLE_UNUSED.value
+_UNHELD = {x.value: _IDLE if x.state == "idle" else _OVERHEAD for x in Activity if x != _BUSY}
 
 
 def break_down(
@@ -102,73 +113,127 @@ def break_down(
     *,
     share_idle: bool = False,
 ) -> Breakdown:
-    clusters = Counter(job for job, _ in {(x.job, x.ray_cluster) for x in charges})
+    entries: list[Any] = [(*account, *amount) for account, amount in amounts.items()]
+    held: list[Any] = [(*key, *charge) for key, charge in charges.items()]
+    rows, unattributed = split(entries, held, by, cluster, share_idle=share_idle)
+    found = sorted(rows.items(), key=lambda each: (each[0].kind, -each[1][MONEY], each[0].name))
+    return Breakdown([(group, Row.of(figures)) for group, figures in found], unattributed)
+
+
+def split(
+    entries: Iterable[EntrySum],
+    charges: list[ChargeSum],
+    by: GroupBy,
+    whole: str = "",
+    *,
+    share_idle: bool = False,
+    fallback: str = "",
+) -> tuple[Rows, float]:
+    """The rows, and the money for resources that an unknown job held.
+
+    `whole` names the cluster or namespace. `fallback` gets the idle cost if no owner is known.
+    """
+    of_owners, by_node_type = by in OF_OWNERS, by is GroupBy.NODE_TYPE
+    names = _job_names(charges) if by is GroupBy.JOB else None
+    column = 5 if by is GroupBy.TEAM else 6
+    everything = _UNATTRIBUTED if of_owners else _group(whole, by, is_known=True)
     # A node type's idle workers are first the cost of those who used that type. What is left of
     # them, and the head, is shared among all.
-    by_type: defaultdict[str | None, dict[Group, Row]] = defaultdict(dict)
+    by_type: dict[str | None, Rows] = {}
+    rest: Rows = {}
+    is_stepwise = share_idle and of_owners
+    taken: dict[tuple[str, int, int], tuple[float, float]] = {}
     unattributed = 0.0
-    for account, row, unheld in _parts(amounts, charges, with_unused=share_idle):
-        group = _group(account, by, cluster, is_reused=clusters[account.job] > 1)
-        if unheld and share_idle and by in _OF_MACHINES:
-            row = row._replace(shared_money=row.charge.money)
-        elif unheld:
+    for each in charges:
+        node_type, activity, estimated, job = each[:4]
+        seconds, money, sampled, cpu, gpu, more_s, more = each[7:]
+        had = taken.get(account := (node_type, activity, estimated), (0.0, 0.0))
+        taken[account] = had[0] + seconds, had[1] + money
+        if share_idle:
+            had = taken.get(account := (node_type, _UNUSED, estimated), (0.0, 0.0))
+            taken[account] = had[0] + more_s, had[1] + more
+            seconds, money = seconds + more_s, money + more
+        if of_owners:
+            name = names[job, each[4]] if names else str(each[column])
+            group = _group(name, by, is_known=bool(job))
+        else:
+            group = _group(node_type, by, is_known=True) if by_node_type else everything
+        rows = by_type.setdefault(node_type, {}) if is_stepwise else rest
+        add(rows, group, [seconds, money, sampled, cpu, gpu, money * estimated, more * share_idle])
+        if not job:
+            unattributed += money
+    for node_type, activity, estimated, all_s, all_money in entries:
+        seconds, money = all_s, all_money
+        if part := taken.get((node_type, activity, estimated)):
+            seconds, money = max(all_s - part[0], 0.0), max(all_money - part[1], 0.0)
+        if seconds <= all_s * _ROUNDING and money <= all_money * _ROUNDING:
+            continue
+        unheld, shared = _UNHELD.get(activity), 0.0
+        if unheld and (of_owners or not share_idle):
             group = unheld
-        rows = by_type[None if unheld and account.activity is Activity.HEAD else account.node_type]
-        _add(rows, group, row._replace(estimated_money=row.charge.money * account.estimated))
-        unattributed += row.charge.money * (not unheld and not account.job)
-    total: dict[Group, Row] = {}
-    for rows in by_type.values():
-        for group, row in (_shared(rows, MOST_IDLE_PER_OWN) if share_idle else rows).items():
-            _add(total, group, row)
-    found = (_shared(total, math.inf) if share_idle else total).items()
-    in_order = sorted(found, key=lambda each: (each[0].kind, -each[1].charge.money, each[0].name))
-    return Breakdown(in_order, unattributed)
+        else:
+            group = _group(node_type, by, is_known=True) if by_node_type else everything
+            shared = money if unheld else 0.0
+        if not unheld:
+            unattributed += money
+        rows = by_type.setdefault(node_type, {}) if is_stepwise and activity != _HEAD else rest
+        add(rows, group, [seconds, money, 0.0, 0.0, 0.0, money * estimated, shared])
+    if is_stepwise:
+        for rows in by_type.values():
+            _share(rows, MOST_IDLE_PER_OWN)
+            for group, figures in rows.items():
+                add(rest, group, figures)
+        _share(rest, math.inf)
+        for unheld in (_IDLE, _OVERHEAD):
+            if fallback and unheld in rest:
+                rest[unheld][_SHARED] = rest[unheld][MONEY]
+                add(rest, _group(fallback, by, is_known=True), rest.pop(unheld))
+    return rest, unattributed
 
 
-def _add(rows: dict[Group, Row], group: Group, row: Row) -> None:
-    rows[group] = rows[group].plus(row) if group in rows else row
+def add(rows: dict[KeyT, Figures], key: KeyT, figures: Figures) -> None:
+    """`rows` may keep the list that it is given."""
+    had = rows.get(key)
+    rows[key] = list(map(operator.add, had, figures)) if had else figures
 
 
-def _parts(
-    amounts: Amounts, charges: Charges, *, with_unused: bool
-) -> Iterator[tuple[OwnerAccount, Row, Group | None]]:
-    """The charges, and then the rest of each account, with its row if no work held it."""
-    for key, charge in charges.items():
-        unused = Charge(charge.unused_seconds, charge.unused_money) if with_unused else Charge()
-        yield key, Row(charge.plus(unused), shared_money=unused.money), None
-    charged = taken_by(charges)
-    for account, (host_seconds, money) in amounts.items():
-        is_taken = with_unused or account.activity is not Activity.IDLE_UNUSED
-        taken = charged.get(account, Amount()) if is_taken else Amount()
-        rest = Charge(max(host_seconds - taken.host_seconds, 0), max(money - taken.money, 0))
-        if rest.host_seconds > host_seconds * _ROUNDING or rest.money > money * _ROUNDING:
-            is_idle, is_busy = account.activity.state == "idle", account.activity is Activity.BUSY
-            unheld = None if is_busy else _IDLE if is_idle else _OVERHEAD
-            yield OwnerAccount(*account), Row(rest), unheld
+def _job_names(charges: list[ChargeSum]) -> dict[tuple[str, str], str]:
+    """An id that several Ray clusters have used comes with its cluster's."""
+    jobs = {each[3:5] for each in charges}
+    uses: dict[str, int] = {}
+    for job, _ in jobs:
+        uses[job] = uses.get(job, 0) + 1
+    return {
+        (job, of): f"{job} (Ray cluster {of})" if job and of and uses[job] > 1 else job
+        for job, of in jobs
+    }
 
 
-def _group(account: OwnerAccount, by: GroupBy, cluster: str, *, is_reused: bool) -> Group:
-    name = cluster if by is GroupBy.CLUSTER else getattr(account, _FIELDS[by])
-    if name == SMALLER.get(by):
-        return Group(GroupKind.SMALLER, name)
-    if by is GroupBy.JOB and is_reused and account.ray_cluster:
-        name = f"{name} (Ray cluster {account.ray_cluster})"
+def _group(name: str, by: GroupBy, *, is_known: bool) -> Group:
     if name:
-        return Group(GroupKind.NAMED, name)
-    is_known = account.job or by in _OF_MACHINES
+        return Group(GroupKind.SMALLER if name == SMALLER.get(by) else GroupKind.NAMED, name)
     return Group(GroupKind.NONE, _WITHOUT[by]) if is_known else _UNATTRIBUTED
 
 
-def _shared(rows: dict[Group, Row], most_per_own: float) -> dict[Group, Row]:
-    """With what nobody held spread over the known owners, each up to a multiple of its own cost."""
-    unheld = {group: rows[group] for group in (_IDLE, _OVERHEAD) if group in rows}
-    owners = [group for group in rows if group not in (*unheld, _UNATTRIBUTED)]
-    if not (whole := sum(rows[group].charge.money for group in owners)):
-        return rows
-    pool = functools.reduce(Row.plus, unheld.values(), Row())
-    spread = min(1.0, most_per_own * whole / pool.charge.money) if pool.charge.money else 1.0
-    shared = {group: row for group, row in rows.items() if group not in unheld}
-    for group in owners:
-        more = pool.times(spread * rows[group].charge.money / whole)
-        shared[group] = shared[group].plus(more._replace(shared_money=more.charge.money))
-    return shared | {group: row.times(1 - spread) for group, row in unheld.items() if spread < 1}
+def _share(rows: Rows, most_per_own: float) -> None:
+    """Spread what nobody held over the known owners, each up to a multiple of its own cost."""
+    unheld = [group for group in (_IDLE, _OVERHEAD) if group in rows]
+    owners = [each for group, each in rows.items() if group.kind < GroupKind.UNATTRIBUTED]
+    if not (unheld and (whole := sum([each[MONEY] for each in owners]))):
+        return
+    seconds = money = estimated = 0.0
+    for group in unheld:
+        seconds += rows[group][_SECONDS]
+        money += rows[group][MONEY]
+        estimated += rows[group][_ESTIMATED]
+    spread = min(1.0, most_per_own * whole / money) if money else 1.0
+    for each in owners:
+        share = spread * each[MONEY] / whole
+        each[_SECONDS] += seconds * share
+        each[MONEY] += money * share
+        each[_ESTIMATED] += estimated * share
+        each[_SHARED] += money * share
+    for group in unheld:
+        left = rows.pop(group)
+        if spread < 1:
+            rows[group] = [each * (1 - spread) for each in left]

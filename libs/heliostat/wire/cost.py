@@ -4,11 +4,14 @@ import heapq
 from collections.abc import Iterable
 from typing import cast
 
+from heliostat.api.hub.v1 import report_pb2
 from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Account, Activity, Amount, Amounts
 from heliostat.cost.groups import Group, GroupBy, Row
 from heliostat.cost.meter import Period
 from heliostat.cost.owners import Charge, OwnerAccount, add_to, taken_by
+from heliostat.cost.steps import DAY_S, HOUR_S, MAX_PER_HOUR, MAX_STRETCHES, Step
+from heliostat.cost.stretches import US, joined
 from heliostat.errors import InvalidInputError
 from heliostat.wire.times import checked_seconds, timestamp
 
@@ -98,6 +101,47 @@ def read_period(message: cost_pb2.CostPeriod, where: str) -> Period:
         raise InvalidInputError(f"{where} has more than {MAX_ENTRIES:,} entries or charges")
     amounts = read_entries(message.entries, where)
     return Period(start_s, end_s, amounts, _read_charges(message.charges, amounts, where))
+
+
+def write_step(step: Step) -> report_pb2.CostStep:
+    return report_pb2.CostStep(
+        range=write_range(step.start_s, step.end_s),
+        covered=[write_range(start_us / US, end_us / US) for start_us, end_us in step.covered],
+        entries=[write_entry(*each) for each in step.amounts.items()],
+        charges=[_write_charge(*each) for each in step.charges.items()],
+    )
+
+
+def read_step(message: report_pb2.CostStep, where: str) -> Step:
+    start_us, end_us = _read_stretch(message.range, f"{where}.range")
+    if end_us - start_us not in (HOUR_S * US, DAY_S * US) or start_us % (end_us - start_us):
+        raise InvalidInputError(f"{where}.range must be a whole UTC hour or a whole UTC day")
+    if not 0 < len(message.covered) <= MAX_STRETCHES:
+        raise InvalidInputError(f"{where}.covered must have from 1 to {MAX_STRETCHES:,} ranges")
+    if max(len(message.entries), len(message.charges)) > MAX_ENTRIES:
+        raise InvalidInputError(f"{where} has more than {MAX_ENTRIES:,} entries or charges")
+    covered = [_read_stretch(x, f"{where}.covered[{n}]") for n, x in enumerate(message.covered)]
+    edges = [start_us, *(us for each in covered for us in each), end_us]
+    if edges != sorted(edges) or any(from_us == to_us for from_us, to_us in covered):
+        raise InvalidInputError(
+            f"{where}.covered must run forwards within its range, in order and without overlaps"
+        )
+    amounts = read_entries(message.entries, where)
+    charges = _read_charges(message.charges, amounts, where)
+    step = Step(start_us // US, (end_us - start_us) // US, joined(covered), amounts, charges)
+    if step.is_absurd():
+        raise InvalidInputError(
+            f"{where} has more than {MAX_PER_HOUR:g} an hour in money, or in hours of nodes, CPUs "
+            "or GPUs; check the policy's prices"
+        )
+    return step
+
+
+def _read_stretch(message: cost_pb2.TimeRange, where: str) -> tuple[int, int]:
+    return (
+        round(checked_seconds(message.start_time, f"{where}.start_time") * US),
+        round(checked_seconds(message.end_time, f"{where}.end_time") * US),
+    )
 
 
 def read_entries(entries: Iterable[cost_pb2.CostEntry], where: str) -> dict[Account, Amount]:
