@@ -84,6 +84,7 @@ MAX_ROWS = 2_000_000
 MAX_STRETCHES = 100_000
 
 END_OF_TIME_S = 2**40
+_WITHIN = "key = ? AND start_s >= ? AND start_s < ?"
 _ADD = """
     ON CONFLICT DO UPDATE
     SET host_seconds = host_seconds + excluded.host_seconds, money = money + excluded.money
@@ -238,17 +239,21 @@ class CostStore:
         query = "SELECT 1 FROM costs WHERE key = ? AND start_s = ? AND step_s = ?"
         return bool(self._database.execute(query, (self.key, start_s, step_s)).fetchone())
 
-    def take_step(self, start_s: int, step_s: int) -> Step:
-        """Delete and return all that lies within a step. The caller opens the transaction."""
-        run, end_s = self._database.execute, start_s + step_s
-        inside, values = "key = ? AND start_s >= ? AND start_s < ?", (self.key, start_s, end_s)
+    def step(self, start_s: int, step_s: int) -> Step:
+        """All that lies within a step, added up."""
+        run, values = self._database.execute, (self.key, start_s, start_s + step_s)
         amounts: dict[Account, Amount] = {}
-        for row in run(f"DELETE FROM costs WHERE {inside} RETURNING *", values).fetchall():
+        for row in run(f"SELECT * FROM costs WHERE {_WITHIN}", values):
             account = Account(row[3], Activity(row[4]), bool(row[5]))
             amounts[account] = amounts.get(account, Amount()).plus(Amount(*row[6:]))
-        rows = run(f"DELETE FROM charges WHERE {inside} RETURNING *", values).fetchall()
-        charges = _charges(row[2:] for row in rows)
-        return Step(start_s, step_s, self.covered(start_s, end_s), amounts, charges)
+        charges = _charges(row[2:] for row in run(f"SELECT * FROM charges WHERE {_WITHIN}", values))
+        return Step(start_s, step_s, self.covered(start_s, start_s + step_s), amounts, charges)
+
+    def delete(self, start_s: int, end_s: int) -> None:
+        """The time stays covered. The caller opens the transaction."""
+        for table in ("costs", "charges"):
+            query = f"DELETE FROM {table} WHERE {_WITHIN}"
+            self._database.execute(query, (self.key, start_s, end_s))
 
     def compact(self, now_s: float) -> None:
         """Merge old steps into longer ones, and drop the oldest beyond the limits."""
@@ -294,9 +299,7 @@ class CostStore:
 
     def forget_before(self, time_s: int) -> None:
         """What is dropped becomes a gap, and not a time that cost nothing."""
-        for table in ("costs", "charges"):
-            query = f"DELETE FROM {table} WHERE key = ? AND start_s < ?"
-            self._database.execute(query, (self.key, time_s))
+        self.delete(0, time_s)
         self.uncover(0, time_s * US)
 
     def _touching(self, start_us: int, end_us: int, most: int = -1) -> list[tuple[int, int]]:

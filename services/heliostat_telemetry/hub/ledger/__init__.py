@@ -1,0 +1,1 @@
+"""The hub's costs: a copy of each cluster's ledger, and rollups that answer for many at once."""

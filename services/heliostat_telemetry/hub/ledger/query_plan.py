@@ -1,0 +1,185 @@
+"""Which rows answer a cost query, in batches that are each quick to read.
+
+A batch must be read before anything more is stored. A unit, within which idle cost is shared, is
+never split between batches.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from heliostat.cost.steps import DAY_S, HOUR_S
+from heliostat.cost.stretches import US
+from heliostat.storage import Database
+from heliostat_telemetry.cost_store import CostStore, Stretch
+from heliostat_telemetry.hub.ledger import rollups
+from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.ledger_parts import Part
+
+BATCH_ROWS = 20_000
+_ROWS_PER_ROLLUP = 100
+
+
+class Unit(NamedTuple):
+    namespace: str
+    team: str
+    currencies: set[str]
+
+
+class Batch(NamedTuple):
+    units: dict[int, Unit]
+    """By the key of a cluster, or of a pool."""
+    parts: list[Part]
+
+
+def extent(database: Database, selection: Selection) -> Stretch | None:
+    test, values = selection.as_sql()
+    # A selection by namespace alone is as good a test of pools as of clusters.
+    tables = "pools AS clusters"
+    if selection.cluster:
+        tables = "clusters JOIN ledgers ON ledgers.cluster = clusters.key"
+    query = f"SELECT min(first_us), max(last_us) FROM {tables} WHERE {test}"
+    first_us, last_us = database.execute(query, values).fetchone()
+    return None if first_us is None else (first_us / US, last_us / US)
+
+
+def by_pool(database: Database, selection: Selection, stretch: Stretch) -> Iterator[Batch]:
+    """Whole days come from the rollups, and the days that the range cuts from each ledger."""
+    test, values = selection.as_sql()
+    overlaps = "last_us > :start AND first_us < :end"
+    times = {"start": stretch[0] * US, "end": stretch[1] * US}
+    owners = database.execute(
+        f"""
+        SELECT min(key), namespace, team FROM pools AS clusters WHERE {test} AND {overlaps}
+        GROUP BY namespace, team
+        """,
+        values | times,
+    ).fetchall()
+    batch, rows = Batch({}, []), 0
+    for unit, namespace, team in owners:
+        batch.units[unit] = Unit(namespace, team, set())
+        for pool, currency, first_us, last_us in database.execute(
+            f"""
+            SELECT key, currency, first_us, last_us FROM pools
+            WHERE namespace = :namespace AND team = :team AND {overlaps}
+            """,
+            times | {"namespace": namespace, "team": team},
+        ).fetchall():
+            parts, size = _of_pool(database, unit, pool, (first_us / US, last_us / US), stretch)
+            batch.parts.extend(parts)
+            rows += size
+            if _has_steps(database, pool, stretch):
+                batch.units[unit].currencies.add(currency)
+        if rows > BATCH_ROWS:
+            yield batch
+            batch, rows = Batch({}, []), 0
+    yield batch
+
+
+def _has_steps(database: Database, pool: int, stretch: Stretch) -> bool:
+    query = """
+        SELECT 1 FROM steps WHERE pool = :pool AND start_s > :start - :day AND start_s < :end
+            AND last_us > :start * :us AND first_us < :end * :us
+    """
+    values = {"pool": pool, "start": stretch[0], "end": stretch[1], "day": DAY_S, "us": US}
+    return bool(database.execute(query, values).fetchone())
+
+
+def _of_pool(
+    database: Database, unit: int, pool: int, life: Stretch, stretch: Stretch
+) -> tuple[list[Part], int]:
+    """The parts, and about how many rows they have."""
+    start_s, end_s = stretch
+    # An end of the range that cuts off nothing moves out, so that the longest rollups fit.
+    if start_s <= life[0]:
+        start_s = life[0] // rollups.BLOCK_S * rollups.BLOCK_S
+    if end_s >= life[1]:
+        end_s = math.ceil(life[1] / rollups.BLOCK_S) * rollups.BLOCK_S
+    from_s, to_s = math.ceil(start_s / DAY_S) * DAY_S, int(end_s // DAY_S) * DAY_S
+    parts = rollups.parts_of_days(unit, pool, from_s, to_s)
+    rows = len(parts) * _ROWS_PER_ROLLUP
+    for day_s in {each // DAY_S * DAY_S for each in (start_s, end_s) if each % DAY_S}:
+        for *step, size in database.execute(
+            f"""
+            SELECT {_STEP}, size FROM steps WHERE pool = ? AND start_s >= ? AND start_s < ?
+                AND last_us > ? AND first_us < ?
+            """,
+            (pool, day_s, day_s + DAY_S, stretch[0] * US, stretch[1] * US),
+        ).fetchall():
+            parts += _of_step(database, unit, stretch, *step)
+            rows += size
+    return parts, rows
+
+
+_STEP = "ledger, start_s, step_s, steps.first_us, steps.last_us, covered_us"
+
+
+def _of_step(database: Database, unit: int, stretch: Stretch, *step: int) -> list[Part]:
+    ledger, start_s, step_s, first_us, last_us, covered_us = step
+    inside_us = min(last_us, round(stretch[1] * US)) - max(first_us, round(stretch[0] * US))
+    share = inside_us / (last_us - first_us)
+    if 0 < share < 1 and covered_us < last_us - first_us:
+        share = CostStore(database, ledger).share_inside(*stretch, start_s, step_s)
+    return [Part(unit, ledger, start_s, start_s + step_s, step_s, share)] if share > 0 else []
+
+
+def clusters_in(
+    database: Database, selection: Selection, stretch: Stretch
+) -> list[tuple[int, int]]:
+    """The key of each, and its number of rows."""
+    test, values = selection.as_sql()
+    return database.execute(
+        f"""
+        SELECT clusters.key, sum(size) FROM clusters JOIN ledgers ON ledgers.cluster = clusters.key
+        WHERE {test} AND last_us > :start AND first_us < :end GROUP BY clusters.key
+        """,
+        values | {"start": stretch[0] * US, "end": stretch[1] * US},
+    ).fetchall()
+
+
+def by_cluster(database: Database, selection: Selection, stretch: Stretch) -> Iterator[Batch]:
+    keys, rows = [], 0
+    for key, size in clusters_in(database, selection, stretch):
+        if keys and rows + size > BATCH_ROWS:
+            yield of_clusters(database, keys, stretch)
+            keys, rows = [], 0
+        keys.append(key)
+        rows += size
+    yield of_clusters(database, keys, stretch)
+
+
+def of_clusters(database: Database, keys: list[int], stretch: Stretch) -> Batch:
+    batch, (start_s, end_s) = Batch({}, []), stretch
+    for cluster, namespace, team, currency, ledger, first_us, last_us in database.execute(
+        """
+        SELECT cluster, clusters.namespace, clusters.team, currency, ledgers.key,
+            ledgers.first_us, ledgers.last_us
+        FROM json_each(?) AS wanted CROSS JOIN clusters ON clusters.key = wanted.value
+        JOIN ledgers ON cluster = clusters.key JOIN pools ON pools.key = pool
+        WHERE ledgers.last_us > ? AND ledgers.first_us < ?
+        """,
+        (json.dumps(keys), start_s * US, end_s * US),
+    ).fetchall():
+        batch.units.setdefault(cluster, Unit(namespace, team, set())).currencies.add(currency)
+        from_s = start_s if first_us < start_s * US else 0
+        to_s = end_s if last_us > end_s * US else last_us // US + DAY_S
+        batch.parts.append(Part(cluster, ledger, from_s, to_s))
+        if from_s or to_s == end_s:
+            for step in database.execute(
+                f"""
+                SELECT {_STEP} FROM steps WHERE ledger = :ledger AND start_s IN (
+                    :from - :from % {HOUR_S}, :from - :from % {DAY_S},
+                    :to - :to % {HOUR_S}, :to - :to % {DAY_S}
+                ) AND (start_s < :exact_from OR start_s + step_s > :exact_to)
+                """,
+                {
+                    "ledger": ledger,
+                    "from": int(from_s),
+                    "to": int(to_s),
+                    "exact_from": from_s,
+                    "exact_to": to_s,
+                },
+            ).fetchall():
+                batch.parts.extend(_of_step(database, cluster, stretch, *step))
+    return batch

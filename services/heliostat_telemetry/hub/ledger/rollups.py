@@ -1,0 +1,105 @@
+"""Running sums of many clusters' costs, so that a query over months reads few rows.
+
+A pool is the clusters of one namespace that have the same team and currency. Its rollups are rows
+of the ledger's own tables, under negative keys. They have each team and app, but no job's name.
+No row is shared between namespaces.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from heliostat.cost.accounts import Account, Amount
+from heliostat.cost.owners import Charge, OwnerAccount, add_to
+from heliostat.cost.steps import DAY_S, Step
+from heliostat.storage import Database
+from heliostat_telemetry.charge_table import ANY_JOB
+from heliostat_telemetry.cost_store import CostStore
+from heliostat_telemetry.ledger_parts import Part
+
+KeyT = TypeVar("KeyT")
+
+STEPS_S = (DAY_S, 6 * DAY_S, 36 * DAY_S)
+"""Each is a multiple of the one before."""
+BLOCK_S = STEPS_S[-1]
+# Less than this part of a sum is what rounding leaves behind.
+_ROUNDING = 1e-13
+
+
+def _key(pool: int, tier: int) -> int:
+    return -(pool * len(STEPS_S) + tier)
+
+
+def parts_of_days(
+    unit: int, pool: int, start_s: int, end_s: int, tier: int = len(STEPS_S) - 1
+) -> list[Part]:
+    """The fewest rollups that make up the days between two midnights."""
+    if start_s >= end_s:
+        return []
+    step_s = STEPS_S[tier]
+    from_s, to_s = math.ceil(start_s / step_s) * step_s, end_s // step_s * step_s
+    if from_s >= to_s:
+        return parts_of_days(unit, pool, start_s, end_s, tier - 1)
+    return [
+        *parts_of_days(unit, pool, start_s, from_s, tier - 1),
+        Part(unit, _key(pool, tier), from_s, to_s),
+        *parts_of_days(unit, pool, to_s, end_s, tier - 1),
+    ]
+
+
+def replace(database: Database, pool: int, old: Step, new: Step) -> None:
+    """Take one step out of a pool's sums and put in another, of the same day."""
+    old_charges, new_charges = _without_jobs(old), _without_jobs(new)
+    amounts = {key: Amount(*x) for key, x in _changes(old.amounts, new.amounts, Amount()).items()}
+    charges = {key: Charge(*x) for key, x in _changes(old_charges, new_charges, Charge()).items()}
+    for tier, step_s in enumerate(STEPS_S):
+        key, start_s = _key(pool, tier), new.start_s // step_s * step_s
+        CostStore(database, key).add_to_step(start_s, step_s, amounts, charges)
+        at = key, start_s, step_s
+        _drop_emptied(database, "costs", at, Account._fields, old.amounts, new.amounts)
+        _drop_emptied(database, "charges", at, OwnerAccount._fields, old_charges, new_charges)
+
+
+def forget_before(database: Database, pool: int, time_s: int) -> None:
+    for tier in range(len(STEPS_S)):
+        CostStore(database, _key(pool, tier)).forget_before(time_s)
+
+
+def _without_jobs(step: Step) -> dict[OwnerAccount, Charge]:
+    charges: dict[OwnerAccount, Charge] = {}
+    for (node_type, activity, estimated, job, _, team, app), charge in step.charges.items():
+        key = OwnerAccount(node_type, activity, estimated, job and ANY_JOB, "", team, app)
+        add_to(charges, key, charge)
+    return charges
+
+
+def _changes(
+    old: Mapping[KeyT, tuple[float, ...]],
+    new: Mapping[KeyT, tuple[float, ...]],
+    zero: tuple[float, ...],
+) -> dict[KeyT, list[float]]:
+    changes = {}
+    for key in old.keys() | new.keys():
+        was, now = old.get(key, zero), new.get(key, zero)
+        change = [b - a for a, b in zip(was, now, strict=True)]
+        if any(abs(each) > a * _ROUNDING for each, a in zip(change, was, strict=True)):
+            changes[key] = change
+    return changes
+
+
+def _drop_emptied(
+    database: Database,
+    table: str,
+    at: tuple[int, int, int],
+    fields: tuple[str, ...],
+    old: Mapping[Any, Any],
+    new: Mapping[Any, Any],
+) -> None:
+    """A name that only the old step had must not stay, as a row with a rounding error in it."""
+    if gone := [key for key in old if key not in new]:
+        tests = [f"{name} = ?" for name in ("key", "start_s", "step_s", *fields)]
+        tests += [f"{name} <= ? * {100 * _ROUNDING}" for name in old[gone[0]]._fields]
+        database.executemany(
+            f"DELETE FROM {table} WHERE {' AND '.join(tests)}",
+            [(*at, *key, *old[key]) for key in gone],
+        )
