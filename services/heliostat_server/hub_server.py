@@ -61,12 +61,12 @@ class HubServer(Server):
             security = replace(security, tls=self._certificate.tls)
         self.ca_file = self._certificate.ca_file if self._certificate else None
         accounts = _service_accounts() if settings.kubernetes_auth else None
-        self._hub_access = HubAccess(security, self._readers, accounts)
+        self.hub_access = HubAccess(security, self._readers, accounts)
         super().__init__(
             listen,
             security,
             health_listen=health_listen,
-            access=self._hub_access,
+            access=self.hub_access,
             max_connections=MAX_HUB_CONNECTIONS,
             max_request_bytes=MAX_HUB_REQUEST_BYTES,
             idle_timeout_s=HUB_IDLE_TIMEOUT_S,
@@ -83,7 +83,7 @@ class HubServer(Server):
 
     def warnings(self) -> list[str]:
         problem = self._certificate and self._certificate.problem
-        return [*self._hub_access.warnings(), *([problem] if problem else [])]
+        return [*self.hub_access.warnings(), *([problem] if problem else [])]
 
     async def serve(self, services: Sequence[Service], stop: asyncio.Event) -> None:
         own = [_Background(each.run) for each in (self._readers, self._certificate) if each]

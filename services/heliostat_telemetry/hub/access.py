@@ -1,6 +1,8 @@
 """Which callers may make which calls to a hub."""
 
-from heliostat.errors import PermissionDeniedError, UnauthenticatedError
+from collections.abc import Callable
+
+from heliostat.errors import HeliostatError, PermissionDeniedError, UnauthenticatedError
 from heliostat.kubernetes.service_account import ServiceAccountToken
 from heliostat.rpc.auth import Security
 from heliostat.rpc.permissions import Access, carries
@@ -41,8 +43,17 @@ class HubAccess(Access):
         super().__init__(security)
         self._readers = readers
         self._service_accounts = service_accounts
+        self.on_refused_report: Callable[[], None] = lambda: None
 
     async def check(self, method: str, authorization: str) -> None:
+        try:
+            await self._check(method, authorization)
+        except HeliostatError:
+            if method == REPORT:
+                self.on_refused_report()
+            raise
+
+    async def _check(self, method: str, authorization: str) -> None:
         grant = await self._grant_for(authorization)
         if grant.writes and method != REPORT:
             raise PermissionDeniedError(

@@ -11,7 +11,7 @@ from heliostat.config.parsing.document import Document, shown
 
 MAX_BUDGETS = 1000
 # YAML would read 12.000 as twelve, 012000 as octal and 12:00 in base 60.
-_PLAIN_AMOUNT = re.compile(r"[-+]?(0|[1-9][0-9_]*)(\.[0-9]{1,2})?([eE][-+]?[0-9]+)?")
+_PLAIN_AMOUNT = re.compile(r"[-+]?(0|[1-9][0-9_]*)((\.[0-9]{1,2})?|(\.[0-9]+)?[eE][-+]?[0-9]+)")
 
 
 class _File(BaseModel):

@@ -24,12 +24,14 @@ from heliostat.wire.times import seconds
 from heliostat_telemetry.event_store import EventStore, Retention, checked_page_size
 from heliostat_telemetry.hub import restore
 from heliostat_telemetry.hub.backup import Backups
+from heliostat_telemetry.hub.budgets import Budgets, BudgetsFile
 from heliostat_telemetry.hub.cluster_queries import ClusterQueries
 from heliostat_telemetry.hub.default_policy import DefaultPolicy
 from heliostat_telemetry.hub.disk_shares import DiskShares
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
 from heliostat_telemetry.hub.ledger.store import HubLedger
+from heliostat_telemetry.hub.metrics_counts import ReportCounts
 from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
@@ -41,7 +43,11 @@ _HUB = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
 
 @contextlib.contextmanager
 def open_hub(
-    state_dir: Path, retention: Retention, report_interval_s: float, policy: DefaultPolicy
+    state_dir: Path,
+    retention: Retention,
+    report_interval_s: float,
+    policy: DefaultPolicy,
+    budgets: BudgetsFile,
 ) -> Iterator["HubService"]:
     restore.swap_in(state_dir)
     path = state_dir / FILE_NAME
@@ -52,7 +58,7 @@ def open_hub(
         disk = SharedThread(thread, path)
         with contextlib.closing(Backups(database, path, disk)) as backups:
             yield HubService(
-                database, disk, backups, state_dir, retention, report_interval_s, policy
+                database, disk, backups, state_dir, retention, report_interval_s, policy, budgets
             )
 
 
@@ -76,11 +82,17 @@ class HubService(
         retention: Retention,
         report_interval_s: float,
         policy: DefaultPolicy,
+        budgets: BudgetsFile,
     ) -> None:
         self.disk = disk
         self.ledger = HubLedger(database)
         self.clusters = ClusterQueries(database, self.ledger)
-        self.warning_sources: list[Callable[[], Sequence[str]]] = [disk.warnings]
+        self.budgets = Budgets(budgets, database, self.ledger, disk)
+        self.report_counts = ReportCounts()
+        self.warning_sources: list[Callable[[], Sequence[str]]] = [
+            disk.warnings,
+            self.budgets.warnings,
+        ]
         """Each says what is wrong with a part of the hub."""
         self._state_dir = state_dir
         self._interval_s = report_interval_s
@@ -114,6 +126,7 @@ class HubService(
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._policy.run())
+            group.create_task(self.budgets.run())
             group.create_task(self._notice_silence())
             group.create_task(self._prune())
 
@@ -164,7 +177,8 @@ class HubService(
 
     async def _report(self, _: object, context: Context) -> report_pb2.ReportResponse:
         async with reporting(f"/{_HUB}/Report", context):
-            answer = await self._intake.take(context)
+            with self.report_counts.counting():
+                answer = await self._intake.take(context)
             answer.default_policy = self._policy.text
             return answer
 
@@ -216,7 +230,7 @@ class HubService(
     async def ListBudgets(
         self, request: hub_pb2.ListBudgetsRequest, context: object
     ) -> hub_pb2.ListBudgetsResponse:
-        return hub_pb2.ListBudgetsResponse()
+        return await self.budgets.answer(current_grant.get().reads)
 
     async def ListEvents(
         self, request: telemetry_pb2.ListEventsRequest, context: object

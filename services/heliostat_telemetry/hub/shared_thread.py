@@ -24,11 +24,13 @@ WRITE_TROUBLE_S = 60.0
 class SharedThread:
     def __init__(self, thread: ThreadPoolExecutor, path: Path) -> None:
         self._thread = thread
-        self._path = path
+        self.path = path
         self._turns = FairQueue(1, MAX_WAITING_JOBS)
         self._conditions = Conditions()
         self.failed_s = -WRITE_TROUBLE_S
         """When the database last failed, by the monotonic clock."""
+        self.busy_s = 0.0
+        """All the time for which the thread has been at work."""
 
     def warnings(self) -> list[str]:
         return self._conditions.messages()
@@ -49,7 +51,7 @@ class SharedThread:
 
     async def _run(self, work: Callable[[], ResultT], *path: str) -> ResultT:
         async with self._turns.turn(*path):
-            job = asyncio.get_running_loop().run_in_executor(self._thread, work)
+            job = asyncio.get_running_loop().run_in_executor(self._thread, self._timed, work)
             try:
                 return await asyncio.shield(job)
             except asyncio.CancelledError:
@@ -59,18 +61,25 @@ class SharedThread:
             except sqlite3.Error as error:
                 raise self.failure(error) from error
 
+    def _timed(self, work: Callable[[], ResultT]) -> ResultT:
+        began_s = time.perf_counter()
+        try:
+            return work()
+        finally:
+            self.busy_s += time.perf_counter() - began_s
+
     def failure(self, error: sqlite3.Error) -> UnavailableError:
         self.failed_s = time.monotonic()
         if is_damage(error):
             message = (
-                f"the hub's file {self._path} is damaged ({error}); restore a backup with "
+                f"the hub's file {self.path} is damaged ({error}); restore a backup with "
                 "`heliostat hub restore`, or stop the hub and move the file away"
             )
             self._conditions.report("damage", message)
         else:
             cause = str(error)
             if "full" in cause:
-                cause = f"the disk that holds {self._path.parent} is full"
+                cause = f"the disk that holds {self.path.parent} is full"
             message = f"the hub cannot store reports: {cause}; clusters keep them, and try again"
             self._conditions.report("database", message)
         return UnavailableError(message)

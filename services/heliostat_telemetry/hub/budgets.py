@@ -1,0 +1,174 @@
+"""What each team has spent this month and is expected to spend, beside its budget."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from heliostat.api.hub.v1 import hub_pb2
+from heliostat.api.telemetry.v1 import cost_pb2
+from heliostat.config.parsing.document import did_you_mean
+from heliostat.cost import forecast
+from heliostat.errors import UnavailableError
+from heliostat.storage import Database
+from heliostat.wire.times import duration, timestamp
+from heliostat_telemetry.hub.budgets_file import read_budgets
+from heliostat_telemetry.hub.last_good_file import LastGoodFile
+from heliostat_telemetry.hub.ledger.store import HubLedger
+from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.hub.shared_thread import SharedThread
+
+GOOD_COPY = "last-good-budgets.yaml"
+REFRESH_S = 60.0
+MAX_TEAMS_WARNED_OF = 10
+
+
+@dataclass(slots=True)
+class TeamMonth:
+    spent: float = 0.0
+    estimated_spent: float = 0.0
+    still_to_come: float = 0.0
+
+    @property
+    def forecast(self) -> float:
+        return self.spent + self.still_to_come
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    time_s: float
+    month: forecast.Month
+    basis_s: float
+    teams: Mapping[str, TeamMonth]
+    recent_namespaces: Mapping[str, Set[str]]
+    """Where each team spent what `teams` is worked out from."""
+    all_namespaces: Mapping[str, Set[str]]
+
+    def namespaces_of(self, team: str) -> Set[str]:
+        """A team that has never spent is taken to be a namespace, as teams are by default."""
+        return self.recent_namespaces.get(team) or self.all_namespaces.get(team) or {team}
+
+
+class BudgetsFile(LastGoodFile[dict[str, float]]):
+    def __init__(self, path: Path | None, state_dir: Path) -> None:
+        super().__init__("budgets file", path, state_dir / GOOD_COPY, read_budgets)
+
+
+class Budgets:
+    """`ListBudgets` asks the ledger. Metrics and warnings use what was last worked out."""
+
+    def __init__(
+        self, file: BudgetsFile, database: Database, ledger: HubLedger, disk: SharedThread
+    ) -> None:
+        self._file = file
+        self._database = database
+        self._ledger = ledger
+        self._disk = disk
+        self._one_refresh = asyncio.Lock()
+        self.spending: Spending | None = None
+        self.unknown_teams: list[str] = []
+        """Warnings of teams that have a budget and have never spent, as a misspelt one has not."""
+
+    @property
+    def monthly(self) -> Mapping[str, float]:
+        return self._file.content or {}
+
+    def warnings(self) -> list[str]:
+        return [*filter(None, [self._file.problem]), *self.unknown_teams]
+
+    async def run(self) -> None:
+        changed = asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._file.run(changed.set))
+            while True:
+                changed.clear()
+                with contextlib.suppress(UnavailableError):
+                    await self._refresh()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(REFRESH_S):
+                        await changed.wait()
+
+    async def answer(self, reads: Set[str] | None) -> hub_pb2.ListBudgetsResponse:
+        """For a caller who may read those namespaces, or all of them."""
+        spending, budgets = await self._refresh(), []
+        for team, budget in self.monthly.items():
+            if reads is None or spending.namespaces_of(team) <= reads:
+                month = spending.teams.get(team, TeamMonth())
+                budgets.append(
+                    hub_pb2.Budget(
+                        team=team,
+                        budget=budget,
+                        spent=month.spent,
+                        forecast=month.forecast,
+                        estimated_spent=month.estimated_spent,
+                    )
+                )
+        return hub_pb2.ListBudgetsResponse(
+            budgets=sorted(budgets, key=lambda each: (-each.forecast / each.budget, each.team)),
+            month_start_time=timestamp(spending.month.start_s),
+            month_end_time=timestamp(spending.month.end_s),
+            forecast_basis=duration(spending.basis_s),
+        )
+
+    async def _refresh(self) -> Spending:
+        """Callers who wait together share one answer, which was begun after they asked."""
+        asked_s = time.time()
+        async with self._one_refresh:
+            if self.spending is None or not asked_s < self.spending.time_s <= time.time():
+                self.spending = await self._ask_ledger(time.time())
+                self.unknown_teams = await asyncio.to_thread(
+                    _unknown_teams, self.monthly, self.spending.all_namespaces
+                )
+            return self.spending
+
+    async def _ask_ledger(self, now_s: float) -> Spending:
+        """Each query takes a turn of its own on the database thread, so reports get in between."""
+        upkeep, month = self._disk.upkeep, forecast.month_of(now_s)
+        first_s = await upkeep(self._first_report_s) or now_s
+        teams: defaultdict[str, TeamMonth] = defaultdict(TeamMonth)
+        for row in await upkeep(partial(self._by_team, month.start_s, month.end_s)):
+            teams[row.name] = TeamMonth(row.cost, row.estimated_cost)
+        for start_s, end_s, times in forecast.rest_of_month(now_s, first_s):
+            for row in await upkeep(partial(self._by_team, start_s, end_s)):
+                teams[row.name].still_to_come += row.cost * times
+        basis_s = forecast.basis_s(now_s, first_s)
+        recent = ever = {}
+        if self.monthly:
+            recent_s = min(month.start_s, now_s - basis_s)
+            recent = await upkeep(partial(self._ledger.team_namespaces, recent_s))
+            if not self.monthly.keys() <= (ever := recent).keys():
+                ever = await upkeep(partial(self._ledger.team_namespaces, 0))
+        return Spending(now_s, month, basis_s, dict(teams), recent, ever)
+
+    def _first_report_s(self) -> float | None:
+        """Older costs are only those of clusters that still ran then, so they give no true rate."""
+        first_s: float | None
+        (first_s,) = self._database.execute("SELECT min(first_s) FROM reports").fetchone()
+        return first_s
+
+    def _by_team(self, start_s: float, end_s: float) -> list[cost_pb2.CostGroup]:
+        request = cost_pb2.GetCostRequest(
+            start_time=timestamp(start_s),
+            end_time=timestamp(end_s),
+            group_by=cost_pb2.GROUP_BY_TEAM,
+            share_idle=True,
+        )
+        rows = self._ledger.answer(request, Selection()).groups
+        return [each for each in rows if each.kind == cost_pb2.GROUP_KIND_NAMED]
+
+
+def _unknown_teams(budgets: Mapping[str, float], known: Collection[str]) -> list[str]:
+    """A hub that has no costs yet cannot tell."""
+    unknown = [team for team in budgets if team not in known] if known else []
+    others = [team for team in known if team not in budgets]
+    warnings = [
+        f"the team {team!r} has a budget, and has never spent anything{did_you_mean(team, others)}"
+        for team in unknown[:MAX_TEAMS_WARNED_OF]
+    ]
+    if more := unknown[MAX_TEAMS_WARNED_OF:]:
+        warnings.append(f"teams with a budget that have never spent anything: {len(more):,} more")
+    return warnings
