@@ -142,12 +142,11 @@ async def test_a_hub_with_no_good_copy_does_not_start_with_a_bad_file(tmp_path, 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("", {}),
         ("{}", {}),
         ("monthly:", {}),
         ('{"monthly": {"ml": "99.50", "équipe 2": 1e4}}', {"ml": 99.5, "équipe 2": 10_000}),
         ("monthly: {ml: 12_000}", {"ml": 12_000}),
-        # As Helm writes a million and a half.
+        # As Helm writes a large number.
         ("monthly: {ml: 1.234567e+06}", {"ml": 1_234_567}),
     ],
 )
@@ -169,6 +168,7 @@ def test_reads_budgets(text, expected):
         ("monthly: {2024: 1}", "put it in quotes"),
         ("monthly: [ml]", "monthly: must be a mapping"),
         ("monthly: {}\nweekly: {}", "line 2: weekly: unknown key"),
+        ("", "the file is empty"),
         ("- ml", "must be a mapping"),
         (f"monthly: { {f't{n}': 1 for n in range(MAX_BUDGETS + 1)} }", "the limit is 1,000"),
     ],

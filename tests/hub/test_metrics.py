@@ -25,11 +25,12 @@ async def get(address, token):
 
 
 async def scrape(address, *labels):
-    """Values by the rest of the metric's name and then by those labels. No series is there twice."""
+    """Values by the rest of the metric's name, then by those labels. No series is there twice."""
     found, seen = {}, set()
     for family in text_string_to_metric_families((await get(address, READ_TOKEN)).text):
         for name, has, value, *_ in family.samples:
-            assert (series := (name, *sorted(has.items()))) not in seen
+            series = (name, *sorted(has.items()))
+            assert series not in seen
             seen.add(series)
             key = tuple(has[each] for each in labels if each in has)
             found.setdefault(name.removeprefix("heliostat_hub_"), {})[key] = value

@@ -24,6 +24,8 @@ class _File(BaseModel):
 def read_budgets(text: str, source: str) -> dict[str, float]:
     """For example, `monthly: {vision: 12000, speech: 4500}`."""
     document = Document.parse(text, source)
+    if document.data is None:
+        raise document.error("the file is empty; to have no budgets, write `{}`")
     if isinstance(document.data, dict) and "monthly" not in document.data and document.data:
         raise document.error("the budgets go under the key `monthly`, as in `monthly: {ml: 12000}`")
     for team, amount in _entries(dict(_entries(document.root)).get("monthly")):
