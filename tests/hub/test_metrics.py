@@ -97,7 +97,7 @@ async def test_teams_are_bounded_and_a_scrape_does_not_ask_the_ledger(tmp_path, 
             steps = [step(hour(0), cost, 1, team=team, covered_s=1)]
             await hub.report(report(team, team, status=status(), cost_steps=steps))
         small, _ = (await hub.budgets()).budgets
-        monkeypatch.setattr(hub.service.ledger, "answer", None)
+        monkeypatch.setattr(hub.service.ledger, "query", None)
         found = await scrape(address, "ray_team")
     assert found["team_budget"] == {("small",): 50, ("new",): 10}
     assert found["team_spent"] == {("small",): 2, ("new",): 0, ("large",): 4}

@@ -24,6 +24,7 @@ from heliostat_telemetry.hub.shared_thread import SharedThread
 
 GOOD_COPY = "last-good-budgets.yaml"
 REFRESH_S = 60.0
+OLD_COSTS_REFRESH_S = 3600.0
 MAX_TEAMS_WARNED_OF = 10
 
 
@@ -44,13 +45,12 @@ class Spending:
     month: forecast.Month
     basis_s: float
     teams: Mapping[str, TeamMonth]
-    recent_namespaces: Mapping[str, Set[str]]
-    """Where each team spent what `teams` is worked out from."""
-    all_namespaces: Mapping[str, Set[str]]
+    namespaces: Mapping[str, Set[str]]
+    """Where each team spent what `teams` is worked out from, or else where it ever spent."""
 
     def namespaces_of(self, team: str) -> Set[str]:
         """A team that has never spent is taken to be a namespace, as teams are by default."""
-        return self.recent_namespaces.get(team) or self.all_namespaces.get(team) or {team}
+        return self.namespaces.get(team) or {team}
 
 
 class BudgetsFile(LastGoodFile[dict[str, float]]):
@@ -69,6 +69,7 @@ class Budgets:
         self._ledger = ledger
         self._disk = disk
         self._one_refresh = asyncio.Lock()
+        self._old_namespaces: tuple[float, dict[str, set[str]]] = (0, {})
         self.spending: Spending | None = None
         self.unknown_teams: list[str] = []
         """Warnings of teams that have a budget and have never spent, as a misspelt one has not."""
@@ -121,7 +122,7 @@ class Budgets:
             if self.spending is None or not asked_s < self.spending.time_s <= time.time():
                 self.spending = await self._ask_ledger(time.time())
                 self.unknown_teams = await asyncio.to_thread(
-                    _unknown_teams, self.monthly, self.spending.all_namespaces
+                    _unknown_teams, self.monthly, self.spending.namespaces
                 )
             return self.spending
 
@@ -130,19 +131,24 @@ class Budgets:
         upkeep, month = self._disk.upkeep, forecast.month_of(now_s)
         first_s = await upkeep(self._first_report_s) or now_s
         teams: defaultdict[str, TeamMonth] = defaultdict(TeamMonth)
-        for row in await upkeep(partial(self._by_team, month.start_s, month.end_s)):
+        for row in await self._by_team(month.start_s, month.end_s):
             teams[row.name] = TeamMonth(row.cost, row.estimated_cost)
         for start_s, end_s, times in forecast.rest_of_month(now_s, first_s):
-            for row in await upkeep(partial(self._by_team, start_s, end_s)):
+            for row in await self._by_team(start_s, end_s):
                 teams[row.name].still_to_come += row.cost * times
         basis_s = forecast.basis_s(now_s, first_s)
-        recent = ever = {}
-        if self.monthly:
-            recent_s = min(month.start_s, now_s - basis_s)
-            recent = await upkeep(partial(self._ledger.team_namespaces, recent_s))
-            if not self.monthly.keys() <= (ever := recent).keys():
-                ever = await upkeep(partial(self._ledger.team_namespaces, 0))
-        return Spending(now_s, month, basis_s, dict(teams), recent, ever)
+        recent_s = min(month.start_s, now_s - basis_s)
+        namespaces = await self._namespaces(recent_s, now_s) if self.monthly else {}
+        return Spending(now_s, month, basis_s, dict(teams), namespaces)
+
+    async def _namespaces(self, recent_s: float, now_s: float) -> dict[str, set[str]]:
+        """All of the ledger is read only for a team with no recent costs, and then rarely."""
+        recent = await self._disk.upkeep(partial(self._ledger.team_namespaces, recent_s))
+        read_s, ever = self._old_namespaces
+        if self.monthly.keys() - recent and abs(now_s - read_s) > OLD_COSTS_REFRESH_S:
+            ever = await self._disk.upkeep(partial(self._ledger.team_namespaces, 0))
+            self._old_namespaces = now_s, ever
+        return ever | recent
 
     def _first_report_s(self) -> float | None:
         """Older costs are only those of clusters that still ran then, so they give no true rate."""
@@ -150,14 +156,17 @@ class Budgets:
         (first_s,) = self._database.execute("SELECT min(first_s) FROM reports").fetchone()
         return first_s
 
-    def _by_team(self, start_s: float, end_s: float) -> list[cost_pb2.CostGroup]:
+    async def _by_team(self, start_s: float, end_s: float) -> list[cost_pb2.CostGroup]:
         request = cost_pb2.GetCostRequest(
             start_time=timestamp(start_s),
             end_time=timestamp(end_s),
             group_by=cost_pb2.GROUP_BY_TEAM,
             share_idle=True,
         )
-        rows = self._ledger.answer(request, Selection()).groups
+        query = self._ledger.query(request, Selection())
+        while await self._disk.upkeep(query.read_more):
+            pass
+        rows = (await self._disk.upkeep(query.answer)).groups
         return [each for each in rows if each.kind == cost_pb2.GROUP_KIND_NAMED]
 
 

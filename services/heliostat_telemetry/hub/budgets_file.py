@@ -6,19 +6,18 @@ from typing import Annotated
 import yaml
 from pydantic import BaseModel, ConfigDict, Field
 
-from heliostat.config.fields import Name, Number
+from heliostat.config.fields import Name
 from heliostat.config.parsing.document import Document, shown
 
 MAX_BUDGETS = 1000
 # YAML would read 12.000 as twelve, 012000 as octal and 12:00 in base 60.
 _PLAIN_AMOUNT = re.compile(r"[-+]?(0|[1-9][0-9_]*)((\.[0-9]{1,2})?|(\.[0-9]+)?[eE][-+]?[0-9]+)")
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    monthly: (
-        Annotated[dict[Name, Annotated[Number, Field(gt=0)]], Field(max_length=MAX_BUDGETS)] | None
-    ) = None
+    monthly: Annotated[dict[Name, _Amount], Field(max_length=MAX_BUDGETS)] | None = None
 
 
 def read_budgets(text: str, source: str) -> dict[str, float]:
