@@ -15,8 +15,9 @@ DAY_S = 86_400
 MAX_STRETCHES = 1000
 MAX_ROWS = 1000
 """Of a step's entries, and of its charges."""
-# With its entries and its charges at this size, a step takes under half of a report.
-_MAX_BYTES = 384 * 2**10
+# Together they take under half of a report.
+_MAX_ENTRY_BYTES = 128 * 2**10
+_MAX_CHARGE_BYTES = 640 * 2**10
 _BYTES_BESIDE_NAMES = 100
 # Money, or hours of nodes, CPUs or GPUs, in one hour. Far larger figures would drown the others
 # in any sum that they were added to.
@@ -85,9 +86,9 @@ class Step(NamedTuple):
 
     def limited(self, most: int = MAX_ROWS) -> "Step":
         """With all of its money, in `most` entries and charges. The cheapest names go first."""
-        step = self._shrunk("node_type", lambda each: _fits(each.amounts, most))
+        step = self._shrunk("node_type", lambda each: _fits(each.amounts, most, _MAX_ENTRY_BYTES))
         for field in OTHER:
-            step = step._shrunk(field, lambda each: _fits(each.charges, most))
+            step = step._shrunk(field, lambda each: _fits(each.charges, most, _MAX_CHARGE_BYTES))
         return step
 
     def _shrunk(self, field: str, fits: Callable[["Step"], bool]) -> "Step":
@@ -108,9 +109,9 @@ class Step(NamedTuple):
         return step
 
 
-def _fits(rows: Amounts | Charges, most: int) -> bool:
+def _fits(rows: Amounts | Charges, most: int, most_bytes: int) -> bool:
     if len(rows) > most:
         return False
     keys: Iterable[tuple[object, ...]] = rows
     names = "".join([name for key in keys for name in key if isinstance(name, str)])
-    return len(names.encode()) + len(rows) * _BYTES_BESIDE_NAMES <= _MAX_BYTES
+    return len(names.encode()) + len(rows) * _BYTES_BESIDE_NAMES <= most_bytes

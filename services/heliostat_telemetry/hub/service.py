@@ -28,6 +28,7 @@ from heliostat_telemetry.hub.budgets import Budgets, BudgetsFile
 from heliostat_telemetry.hub.cluster_queries import ClusterQueries
 from heliostat_telemetry.hub.default_policy import DefaultPolicy
 from heliostat_telemetry.hub.disk_shares import DiskShares
+from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
 from heliostat_telemetry.hub.ledger.store import HubLedger
@@ -35,7 +36,7 @@ from heliostat_telemetry.hub.metrics_counts import ReportCounts
 from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
-from heliostat_telemetry.hub.shared_thread import SharedThread
+from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread
 
 PRUNE_INTERVAL_S = 600.0
 _HUB = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
@@ -94,6 +95,8 @@ class HubService(
             self.budgets.warnings,
         ]
         """Each says what is wrong with a part of the hub."""
+        # A cost query holds its rows in memory. The quick ones do not wait for the long ones.
+        self._cost_turns = [FairQueue(2, MAX_WAITING_JOBS) for _ in ("quick", "long")]
         self._state_dir = state_dir
         self._interval_s = report_interval_s
         self._policy = policy
@@ -245,13 +248,19 @@ class HubService(
         start_s = seconds(request.start_time) if request.HasField("start_time") else None
         end_s = seconds(request.end_time) if request.HasField("end_time") else None
 
+        query = self.ledger.query(request, selection)
+
         def answer() -> cost_pb2.GetCostResponse:
-            sums = self.ledger.answer(request, selection)
+            sums = query.answer()
             silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
             sums.warnings.extend(silent)
             return sums
 
-        return await self.disk.query(answer)
+        is_long = query.reads_each_cluster and not selection.cluster
+        async with self._cost_turns[is_long].turn(current_grant.get().caller):
+            while await self.disk.query(query.read_more):
+                pass
+            return await self.disk.query(answer)
 
     async def RecordCost(
         self, request: cost_pb2.RecordCostRequest, context: object

@@ -45,10 +45,18 @@ _OF_ONE_CLUSTER = (GroupBy.JOB, GroupBy.CLUSTER)
 class CostQuery:
     """Call `read_more` until it returns False, and then `answer`."""
 
-    def __init__(self, database: Database, query: Query, selection: Selection) -> None:
+    def __init__(
+        self, database: Database, query: Query, selection: Selection, *, uses_rollups: bool = True
+    ) -> None:
         self._database = database
         self._query = query
         self._selection = selection
+        self.reads_each_cluster = (
+            not uses_rollups
+            or bool(selection.cluster)
+            or query.by in _OF_ONE_CLUSTER
+            or (query.by is GroupBy.APP and query.share_idle)
+        )
         self._stretch: Stretch | None = None
         self._reading = self._read()
         self._entries: dict[tuple[str, int, int], list[float]] = {}
@@ -86,12 +94,7 @@ class CostQuery:
         self._stretch = range_of(query, query_plan.extent(database, selection))
         if not self._stretch:
             return
-        is_by_cluster = (
-            selection.cluster
-            or query.by in _OF_ONE_CLUSTER
-            or (query.by is GroupBy.APP and query.share_idle)
-        )
-        plan = query_plan.by_cluster if is_by_cluster else query_plan.by_pool
+        plan = query_plan.by_cluster if self.reads_each_cluster else query_plan.by_pool
         for batch in plan(database, selection, self._stretch):
             self._add(batch)
             yield True
