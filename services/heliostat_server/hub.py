@@ -30,6 +30,7 @@ async def assemble_hub(
             security,
             folder,
             health_listen=address_of(health, "--health-listen") if health else None,
+            report_interval_s=settings.report_interval_s,
         ) as host:
             hub.warning_sources.append(host.warnings)
             host.hub_access.on_refused_report = hub.report_counts.count_denied

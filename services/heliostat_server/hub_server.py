@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 MAX_HUB_CONNECTIONS = 10_000
 MAX_HUB_REQUEST_BYTES = 2 * 2**20
-# Far longer than the time between a cluster's reports, so that each keeps its connection.
+# The time between a cluster's reports is added to it, so that each keeps its connection.
 HUB_IDLE_TIMEOUT_S = 300
 
 
@@ -44,6 +44,7 @@ class HubServer(Server):
         state_dir: Path,
         *,
         health_listen: Address | None = None,
+        report_interval_s: float = 0.0,
     ) -> None:
         security = settings.security
         if not listen.is_loopback and (security.is_default or not security.token):
@@ -60,7 +61,7 @@ class HubServer(Server):
             self._certificate = OwnCertificate(state_dir / "tls", hosts)
             security = replace(security, tls=self._certificate.tls)
         self.ca_file = self._certificate.ca_file if self._certificate else None
-        accounts = _service_accounts() if settings.kubernetes_auth else None
+        accounts = _service_accounts(report_interval_s) if settings.kubernetes_auth else None
         self.hub_access = HubAccess(security, self._readers, accounts)
         super().__init__(
             listen,
@@ -69,7 +70,7 @@ class HubServer(Server):
             access=self.hub_access,
             max_connections=MAX_HUB_CONNECTIONS,
             max_request_bytes=MAX_HUB_REQUEST_BYTES,
-            idle_timeout_s=HUB_IDLE_TIMEOUT_S,
+            idle_timeout_s=HUB_IDLE_TIMEOUT_S + round(report_interval_s),
         )
         if accounts:
             self._cleanup.push_async_callback(accounts.close)
@@ -108,11 +109,11 @@ class _Background(Service):
         await self.work()
 
 
-def _service_accounts() -> ServiceAccounts:
+def _service_accounts(report_interval_s: float) -> ServiceAccounts:
     from heliostat.kubernetes.client import connect
     from heliostat_telemetry.hub.token_review import TokenReviewer
 
     try:
-        return ServiceAccounts(TokenReviewer(connect()))
+        return ServiceAccounts(TokenReviewer(connect()), report_interval_s)
     except InvalidInputError as error:
         raise InvalidInputError(f"--kubernetes-auth: {error}") from error

@@ -35,7 +35,10 @@ class Issuer:
     def token(self, namespace, **claims):
         user = f"system:serviceaccount:{namespace}:ray"
         usual = {"sub": user, "aud": ["heliostat-hub"], "exp": int(time.time()) + 3600}
-        parts = {"kid": self.key_id}, {**usual, "jti": secrets.token_hex(8), **claims}
+        parts = (
+            {"alg": self._algorithm(), "kid": self.key_id},
+            {**usual, "jti": secrets.token_hex(8), **claims},
+        )
         signed = ".".join(encoded(json.dumps(each).encode()) for each in parts)
         token = f"{signed}.{encoded(self._sign(signed.encode()))}"
         self.valid[token] = Grant(user, writes=frozenset([namespace]))
@@ -65,6 +68,11 @@ class Issuer:
 
     async def close(self):
         pass
+
+    def _algorithm(self):
+        if isinstance(self.key, rsa.RSAPrivateKey):
+            return "RS256"
+        return f"ES{_HASHES[self.key.key_size].digest_size * 8}"
 
     def _sign(self, signed):
         if isinstance(self.key, rsa.RSAPrivateKey):

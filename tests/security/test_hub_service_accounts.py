@@ -81,6 +81,16 @@ async def test_token_outlasts_its_account_for_a_bounded_while(issuer, access):
     assert await report(access, token) == REFUSED
 
 
+async def test_goodbye_is_accepted_from_a_cluster_that_reports_rarely(issuer):
+    accounts = ServiceAccounts(issuer, report_interval_s=1800)
+    access, token = HubAccess(Security("full"), service_accounts=accounts), issuer.token("vision")
+    assert await report(access, token) == "vision"
+    del issuer.valid[token]
+    await asyncio.sleep(1800 + 60)
+    assert await report(access, token) == "vision"
+    await accounts.close()
+
+
 async def test_trusted_token_is_refused_once_it_has_expired(issuer, access):
     token = issuer.token("vision", exp=time.time() + 10)
     assert await report(access, token) == "vision"

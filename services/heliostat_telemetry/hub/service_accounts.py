@@ -1,7 +1,7 @@
 """Lets senders in by their service account tokens, with few calls to the API server.
 
 Kubernetes stops vouching for a token when its pod or its service account is deleted, and that is
-just when a sidecar says goodbye. So a token stays good for `TRUSTED_S` after it last passed a
+just when a sidecar says goodbye. So a token stays good for some minutes after it last passed a
 review, whatever later reviews say. Those run in the background, and a known sender never waits.
 
 Reviews queue by namespace, so that a flood from one delays no other. A token's signature proves
@@ -62,8 +62,10 @@ class _Queue:
 
 
 class ServiceAccounts:
-    def __init__(self, reviewer: Reviewer) -> None:
+    def __init__(self, reviewer: Reviewer, report_interval_s: float = 0.0) -> None:
         self._reviewer = reviewer
+        # Only a call starts a review, so the last one can be older by the time between reports.
+        self._trusted_s = TRUSTED_S + report_interval_s
         self._keys = SigningKeys(reviewer.signing_keys)
         self._trusted: dict[str, OrderedDict[bytes, _Trusted]] = {}
         """By namespace and the token's digest, the oldest first."""
@@ -84,7 +86,7 @@ class ServiceAccounts:
             raise UnauthenticatedError("this service account token has expired")
         digest = digest_of(token)
         trusted = self._trusted.get(claimed.namespace, OrderedDict()).get(digest)
-        if trusted and (age_s := _now() - trusted.reviewed_s) < TRUSTED_S:
+        if trusted and (age_s := _now() - trusted.reviewed_s) < self._trusted_s:
             if age_s >= REVIEW_AGAIN_S and not self._refusal_of(digest):
                 self._verdict(token, claimed.namespace, queue_name=claimed.namespace)
             return trusted.grant
@@ -176,7 +178,7 @@ class ServiceAccounts:
     def _make_room(self) -> None:
         """Forgets what has lapsed, or else a token of the namespace that has the most."""
         for namespace, tokens in list(self._trusted.items()):
-            while tokens and next(iter(tokens.values())).reviewed_s + TRUSTED_S <= _now():
+            while tokens and next(iter(tokens.values())).reviewed_s + self._trusted_s <= _now():
                 self._forget_oldest(namespace)
         if self._trusted_count > MAX_TRUSTED_TOKENS:
             self._forget_oldest(max(self._trusted, key=lambda each: len(self._trusted[each])))
