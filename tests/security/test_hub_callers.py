@@ -152,7 +152,7 @@ async def all_answers(client, names):
 async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_reader(
     tmp_path, security
 ):
-    (budgets := tmp_path / "budgets.yaml").write_text("teams: {vision: 100, speech: 200}")
+    (budgets := tmp_path / "budgets.yaml").write_text("monthly: {vision: 100, speech: 200}")
     own = rig.info("train", "vision")
     twin = rig.info("train", "speech", uid=own.uid)
     other = rig.info("transcribe", "speech", owner_kind="RayJob", owner_name="nightly")
@@ -165,7 +165,7 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         before, unlimited_before = await all_answers(reader, names), await all_answers(hub, names)
         await hub.report(full_report(twin, 30.0, problem="it cannot reach its GCS"))
         await hub.report(full_report(other, 50.0))
-        budgets.write_text("teams: {speech: much}")
+        budgets.write_text("monthly: {speech: much}")
         await asyncio.sleep(4 * POLL_S)
         after, unlimited = await all_answers(reader, names), await all_answers(hub, names)
 
