@@ -8,7 +8,6 @@ import time
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from tests.hub import rig
 
 from heliostat.api.hub.v1.hub_pb2 import CLUSTER_CONDITION_ENDED
 from heliostat.errors import PermissionDeniedError, UnauthenticatedError, UnavailableError
@@ -19,6 +18,7 @@ from heliostat_cli.hub_security_options import HubSecurityOptions
 from heliostat_telemetry.hub import service_accounts
 from heliostat_telemetry.hub.signing_keys import SigningKeys
 from heliostat_telemetry.hub.token_review import TokenReviewer
+from tests.hub import rig
 from tests.kubernetes.api_server import core_path
 from tests.security.signed_tokens import Issuer
 from tests.support.waiting import eventually

@@ -8,8 +8,6 @@ import grpc
 import pytest
 from google.protobuf.json_format import MessageToDict
 from grpc_reflection.v1alpha import reflection_pb2
-from tests.hub import rig
-from tests.hub.rig import READ_TOKEN, TOKEN, running_hub
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
@@ -20,6 +18,8 @@ from heliostat_server import hub_server
 from heliostat_server.hub_server import HubSecurity
 from heliostat_telemetry.hub.service_accounts import ServiceAccounts
 from tests.cli.test_grpcurl import grpcurl
+from tests.hub import rig
+from tests.hub.rig import READ_TOKEN, TOKEN, running_hub
 from tests.security.calls import HEALTH, OWN_CONNECTION
 from tests.security.signed_tokens import Issuer
 

@@ -104,7 +104,7 @@ async def test_client_that_started_first_reaches_a_hub_with_no_flags_at_its_firs
 async def test_own_ca_and_default_token_are_for_this_user_and_for_loopback_only(serving):
     async with serving() as hub:
         remote = HubConnection(f"hub.example:{hub.address.port}")
-        assert remote.tls().ca is None
+        assert remote.tls().ca != hub.ca_file.read_bytes()
         async with remote.peer() as never_called:
             assert never_called.security.authorization(remote.address) is None
         (published,) = token_path().parent.glob("*.crt")
@@ -113,7 +113,7 @@ async def test_own_ca_and_default_token_are_for_this_user_and_for_loopback_only(
             await ask(hub.address)
 
 
-@pytest.mark.parametrize("form", ["--hub-ca", "PEM", "base64", "--tls-ca", "--address"])
+@pytest.mark.parametrize("form", ["--hub-ca", "PEM", "base64", "--tls-ca", "--address", "system"])
 async def test_each_way_to_give_the_ca(form, serving, tmp_path, monkeypatch):
     ca_file = tmp_path / "ca.crt"
     async with serving(**issue(tmp_path)) as hub:
@@ -121,6 +121,8 @@ async def test_each_way_to_give_the_ca(form, serving, tmp_path, monkeypatch):
         if form in ("PEM", "base64"):
             text = pem if form == "PEM" else base64.b64encode(pem)
             monkeypatch.setenv("HELIOSTAT_HUB_CA", text.decode())
+        if form == "system":
+            monkeypatch.setenv("SSL_CERT_FILE", str(ca_file))
         client = SecurityOptions(tls_ca=ca_file if form in ("--tls-ca", "--address") else None)
         options = HubOptions(hub_ca=ca_file if form == "--hub-ca" else None)
         if form == "--address":

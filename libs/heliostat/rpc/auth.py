@@ -77,7 +77,7 @@ class Tls:
         return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed, self.is_mutual)  # type: ignore[arg-type]
 
     def channel_credentials(self) -> grpc.ChannelCredentials:
-        return grpc.ssl_channel_credentials(self.ca, self.key, self.certificate)
+        return grpc.ssl_channel_credentials(self.ca or _system_roots(), self.key, self.certificate)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +100,14 @@ class Security:
 
 def _read_pem(path: Path | None, what: str) -> bytes | None:
     return None if path is None else read_bytes(path, MAX_SECRET_BYTES, what)
+
+
+def _system_roots() -> bytes | None:
+    """gRPC's own list, which applies if there is no such file, lacks a company's CA."""
+    path = ssl.get_default_verify_paths().cafile
+    with contextlib.suppress(OSError):
+        return Path(path).read_bytes() if path else None
+    return None
 
 
 def check_ca(pem: bytes, source: str) -> None:
