@@ -72,7 +72,8 @@ def hub_namespace(api_server, tmp_path, monkeypatch):
 async def reviewer(api_server, hub_namespace):
     allow_reviews(api_server, hub_namespace)
     token = sidecar_token(api_server, hub_namespace)
-    async with contextlib.aclosing(TokenReviewer(connect())) as reviewer:
+    async with connect() as client:
+        reviewer = TokenReviewer(client)
 
         async def has_its_rights():
             with contextlib.suppress(UnavailableError):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 
 import grpc
 import pytest
@@ -25,6 +24,7 @@ from tests.security.signed_tokens import Issuer
 
 READER = "the-token-of-a-reader"
 READERS = f"readers: [{{name: vision-team, token: {READER}, namespaces: [vision, unused]}}]"
+UNTIL_SILENT_S = 600
 REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 
 # Written out, so that a new method fails this test until someone has said who may call it.
@@ -115,7 +115,7 @@ def full_report(cluster, money, **status):
 
 
 def without_clock(value):
-    """Leaves out the moments that follow the present one."""
+    """Leaves out what changes as time passes."""
     if isinstance(value, dict):
         return {key: without_clock(each) for key, each in value.items() if key != "forecastBasis"}
     if isinstance(value, list):
@@ -125,7 +125,7 @@ def without_clock(value):
 
 async def all_answers(client, names):
     """To every kind of query, whether it names nothing or one of `names`."""
-    queries = {"budgets": client.budgets()}
+    queries = {("budgets",): client.budgets()}
     for name in ("", *names):
         events = telemetry_pb2.ListEventsRequest(cluster=name, page_size=1)
         queries |= {
@@ -153,24 +153,29 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
     tmp_path, security
 ):
     (budgets := tmp_path / "budgets.yaml").write_text("monthly: {vision: 100, speech: 200}")
+    (policy := tmp_path / "policy.yaml").write_text("{}")
     own = rig.info("train", "vision")
     twin = rig.info("train", "speech", uid=own.uid)
     other = rig.info("transcribe", "speech", owner_kind="RayJob", owner_name="nightly")
     names = ["train", own.uid, "transcribe", "nightly", other.uid]
     async with (
-        running_hub(tmp_path / "state", security(), budgets=budgets) as hub,
+        running_hub(tmp_path / "state", security(), budgets=budgets, policy=policy) as hub,
         hub.as_caller(READER) as reader,
     ):
         await hub.report(full_report(own, 2.0))
+        await asyncio.sleep(UNTIL_SILENT_S)
         before, unlimited_before = await all_answers(reader, names), await all_answers(hub, names)
         await hub.report(full_report(twin, 30.0, problem="it cannot reach its GCS"))
-        await hub.report(full_report(other, 50.0))
-        budgets.write_text("monthly: {speech: much}")
+        await asyncio.sleep(UNTIL_SILENT_S)
+        in_euros = full_report(other, 50.0)
+        in_euros.currency = "EUR"
+        await hub.report(in_euros)
+        policy.write_text("speech: much")
         await asyncio.sleep(4 * POLL_S)
         after, unlimited = await all_answers(reader, names), await all_answers(hub, names)
 
         assert after == before
-        assert not re.search("speech", str(after))
+        assert "speech" not in str(after)
         assert "of vision" in str(after["events", ""])
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
