@@ -114,13 +114,11 @@ def full_report(cluster, money, **status):
     )
 
 
-def without_clock(value):
-    """Leaves out what changes as time passes."""
-    if isinstance(value, dict):
-        return {key: without_clock(each) for key, each in value.items() if key != "forecastBasis"}
-    if isinstance(value, list):
-        return list(map(without_clock, value))
-    return float(f"{value:.3g}") if isinstance(value, float) else value
+def without_forecasts(answer):
+    """Of budgets only the teams are compared, since their forecasts change as time passes."""
+    if isinstance(answer, hub_pb2.ListBudgetsResponse):
+        return hub_pb2.ListBudgetsResponse(budgets=[{"team": x.team} for x in answer.budgets])
+    return answer
 
 
 async def all_answers(client, names):
@@ -142,7 +140,7 @@ async def all_answers(client, names):
     answers = {}
     for key, query in queries.items():
         try:
-            answers[key] = without_clock(MessageToDict(await query))
+            answers[key] = MessageToDict(without_forecasts(await query))
         except HeliostatError as error:
             answers[key] = repr(error)
     return answers
@@ -180,6 +178,7 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
         assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost"}
+        assert "speech" in str(unlimited["budgets",])
         for query in (reader.clusters, reader.savings, reader.models, reader.events, reader.cost):
             with pytest.raises(PermissionDeniedError, match="may not read the namespace 'speech'"):
                 await query(namespace="speech")
