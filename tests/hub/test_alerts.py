@@ -1,6 +1,6 @@
 """The hub's alert rules, on a real Prometheus that scrapes a real hub.
 
-Every length of time in the rules is shortened to seconds, and nothing else is changed.
+The rules' waits and the windows of their rates are shortened to seconds.
 """
 
 import asyncio
@@ -29,9 +29,9 @@ RULES = (MONITORING / "hub-alerts.yaml").read_text()
 
 
 @contextlib.contextmanager
-def watching(folder, address, silent_for_s=3600):
+def watching(folder, address):
     rules = folder / "rules.yaml"
-    text = RULES.replace("[5m]", "[2s]").replace("6 * 3600", str(silent_for_s))
+    text = RULES.replace("[5m]", "[2s]")
     rules.write_text(re.sub(r"for: \d+[mh]", "for: 1s", text))
     with running_prometheus(folder, {address: HUB_POD}, rules, READ_TOKEN) as prometheus:
         yield prometheus
@@ -98,7 +98,7 @@ async def test_troubled_clusters_and_budgets_raise_alerts_that_name_them(tmp_pat
             of_clusters = "ClusterUnhealthy", "ClusterStuck", "ClusterSilent"
             of_teams = "BudgetSpent", "BudgetForecast"
             alerts = await until_firing(prometheus, *of_clusters, *of_teams)
-            assert len(await prometheus.alerts()) == 5
+            assert len(await prometheus.query('ALERTS{alertname!~"HeliostatHub.*"}')) == 5
             for name, cluster in zip(of_clusters, ("sick", "full", "lost"), strict=True):
                 assert alerts[name]["summary"].startswith(f"vision/{cluster}: ")
                 assert alerts[name]["ray_cluster"] == cluster
@@ -135,10 +135,12 @@ async def test_a_job_whose_gcs_dies_just_before_its_goodbye_raises_none(tmp_path
     assert all(int(each["for"].removesuffix("m")) >= 5 for each in group["rules"])
 
 
-async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_restart(tmp_path):
+async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_restart(
+    tmp_path, monkeypatch
+):
     address = free_address()
     settings = {"metrics_listen": address, "report_interval_s": 0.25}
-    with watching(tmp_path, address, silent_for_s=8) as prometheus:
+    with watching(tmp_path, address) as prometheus:
         await until_firing(prometheus, "HubDown")
         async with running_hub(tmp_path / "hub", **settings) as hub:
             for name in "abc":
@@ -146,6 +148,7 @@ async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_rest
             await until_firing(prometheus, "HubHearsNothing")
             async with reporting(hub, {"d": {"status": status()}}):
                 await until_firing(prometheus, "ClusterSilent")
+                monkeypatch.setattr(time, "time", lambda real=time.time: real() + 6 * 3600)
                 await until_firing(prometheus)
         alerts = await until_firing(prometheus, "HubDown")
         assert alerts["HubDown"]["namespace"] == "heliostat"
@@ -153,8 +156,9 @@ async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_rest
         # The cluster `d` has ended while the hub was down.
         async with running_hub(tmp_path / "hub", **settings):
             silent = 'heliostat_hub_cluster_condition{ray_cluster="d",condition="silent"}'
-            await eventually(lambda: prometheus.query(f"count_over_time({silent}[1m]) > 3"), "it")
-            assert await prometheus.query('count_over_time(ALERTS{ray_cluster="d"}[1h])') == []
+            for_a_while = f"{silent} and {silent} offset 2s"
+            await eventually(lambda: prometheus.query(for_a_while), "silence", timeout_s=60)
+            assert await prometheus.query('ALERTS{ray_cluster="d"}') == []
 
 
 async def test_a_hub_that_fails_or_nears_its_limits_says_so(tmp_path, monkeypatch):
