@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from heliostat import errors
 
 _REFUSALS = {
-    "invalid": (errors.InvalidInputError,),
-    "denied": (errors.PermissionDeniedError,),
-    "over_limit": (errors.LimitExceededError,),
-    # The sender's doing, such as an upload that stalled.
-    "timed_out": (errors.TimedOutError,),
-    "failed": (Exception,),
+    "invalid": errors.InvalidInputError,
+    "denied": errors.PermissionDeniedError,
+    "over_limit": errors.LimitExceededError,
+    "failed": Exception,
 }
 
 
@@ -29,7 +27,7 @@ class ReportCounts:
         try:
             yield
         except Exception as error:
-            result = next(name for name, kinds in _REFUSALS.items() if isinstance(error, kinds))
+            result = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
             self.by_result[result] += 1
             raise
         self.by_result["accepted"] += 1

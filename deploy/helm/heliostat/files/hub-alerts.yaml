@@ -108,8 +108,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The hub fails to store reports, so the costs of clusters that end now are lost
-          description: "`heliostat status --all-clusters` names the cause, such as a full disk."
+          summary: The hub fails to store reports, and may miss the last costs of clusters that end
+          description: >-
+            If the disk is the cause, `heliostat status --all-clusters` says so. Otherwise the hub is
+            too busy.
       - alert: HeliostatHubRefusesReports
         expr: >-
           sum by (job, namespace, result) (
