@@ -49,8 +49,10 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         metrics_address: Address | None = None,
         metrics_tokens: Callable[[], Sequence[str | None]] = tuple,
         lease: tuple[str, str] | None = None,
+        may_have_hub: bool = False,
         clock: Callable[[], float] = time.time,
     ) -> None:
+        """With `may_have_hub`, it offers its status to the telemetry service."""
         self._clock = clock
         self._rounds = LatestRound(clock())
         self._conditions = Conditions()
@@ -79,6 +81,19 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             clock,
         )
         self._leadership: LeaderElection = LeaderElection(lease, self._loop.wake)
+        self._hub = None
+        if may_have_hub:
+            from heliostat_autoscaler.reporting.hub_status import HubStatusReporter
+
+            self._hub = HubStatusReporter(
+                self._rounds,
+                state,
+                telemetry,
+                status=self._status,
+                savings=self._savings.find,
+                leads=lambda: self._leadership.leads,
+                clock=clock,
+            )
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         autoscaler_pb2_grpc.add_AutoscalerServiceServicer_to_server(self, server)
@@ -103,6 +118,8 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             group.create_task(self._savings.run())
             group.create_task(watch_other_autoscaler(self._rounds, self._state))
             group.create_task(self._leadership.run())
+            if self._hub is not None:
+                group.create_task(self._hub.run())
             if self._metrics_address is not None:
                 group.create_task(self._serve_metrics(self._metrics_address))
 
@@ -127,6 +144,12 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def GetStatus(
         self, request: autoscaler_pb2.GetStatusRequest, context: object
     ) -> autoscaler_pb2.GetStatusResponse:
+        status = self._status()
+        if self._hub is not None and self._hub.reporting is not None:
+            status.hub.CopyFrom(self._hub.reporting)
+        return autoscaler_pb2.GetStatusResponse(status=status)
+
+    def _status(self) -> autoscaler_pb2.Status:
         conditions = (
             self._conditions,
             self._ray_status.conditions,
@@ -140,7 +163,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         status.standby = not self._leadership.leads
         if status.healthy and (problem := self._why_nothing_scales()):
             status.healthy, status.problem = False, problem
-        return autoscaler_pb2.GetStatusResponse(status=status)
+        return status
 
     async def GetPlan(
         self, request: autoscaler_pb2.GetPlanRequest, context: object

@@ -1,5 +1,6 @@
 """Builds the services that the settings name, on one server."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from heliostat_server.state_folder.follower import FolderAnnouncer, FolderFollow
 
 if TYPE_CHECKING:
     from heliostat_instances.config_sources import ConfigSource
+    from heliostat_telemetry.llm_registry.service import ModelRegistry
 
 
 class _State(NamedTuple):
@@ -34,7 +36,9 @@ async def assemble(
     security: Security,
     health_listen: Address | None = None,
     follower: FolderFollower | None = None,
+    signalled: asyncio.Event | None = None,
 ) -> AsyncIterator[tuple[Server, list[Service]]]:
+    """If `signalled` is set when the services stop, a hub is told that the cluster has ended."""
     async with contextlib.AsyncExitStack() as stack:
         # Entered before the host, so that files stay open until the last call has been answered.
         files = stack.enter_context(contextlib.ExitStack())
@@ -55,12 +59,13 @@ async def assemble(
             peers |= dict.fromkeys(settings.services, host.own_peer())
         host.access.is_gcs_open = GcsAccess(peers["state"]).is_open
         state = await _state(settings, follower or FolderFollower(settings))
-        services = [
-            _build(name, settings, security, state, peers, files) for name in settings.services
-        ]
-        if "telemetry" in settings.services:
-            services.append(_model_registry(settings, state.folder, peers["state"], files))
-        elif "instances" in settings.services:
+        services: list[Service] = []
+        for name in settings.services:
+            if name == "telemetry":
+                services += _telemetry(settings, state, peers, files, signalled or asyncio.Event())
+            else:
+                services.append(_build(name, settings, security, state, peers, files))
+        if "instances" in settings.services and "telemetry" not in settings.services:
             services.insert(0, FolderAnnouncer(state.follower, peers["telemetry"]))
         if settings.serves_clusters():
             from heliostat_instances.clusters.service import ClusterService
@@ -108,14 +113,6 @@ def _build(
 
         read_only = settings.mode is Mode.SHADOW
         return StateService(settings.gcs_address, settings.heartbeat_timeout_s, read_only=read_only)
-    if name == "telemetry":
-        from heliostat_telemetry import service as telemetry
-        from heliostat_telemetry.event_store import Retention
-
-        retention = Retention(settings.history_events, settings.history_days * 86_400)
-        return files.enter_context(
-            telemetry.open_service(state.folder, retention, state.follower.told)
-        )
     if name == "instances":
         from heliostat_instances import service as instances
 
@@ -140,12 +137,42 @@ def _build(
         metrics_address=settings.metrics_address(),
         metrics_tokens=lambda: (security.token, security.read_token, find_token().token),
         lease=settings.lease,
+        may_have_hub=settings.hub is not None or "telemetry" not in settings.services,
     )
+
+
+def _telemetry(
+    settings: Settings,
+    state: _State,
+    peers: dict[str, Peer],
+    files: contextlib.ExitStack,
+    signalled: asyncio.Event,
+) -> list[Service]:
+    from heliostat_telemetry.event_store import Retention
+    from heliostat_telemetry.service import open_service
+
+    retention = Retention(settings.history_events, settings.history_days * 86_400)
+    telemetry = files.enter_context(open_service(state.folder, retention, state.follower.told))
+    registry = _model_registry(settings, state.folder, peers["state"], files)
+    if settings.hub is None:
+        return [telemetry, registry]
+    from heliostat_telemetry.hub_sender.sender import HubSender
+
+    sender = HubSender(
+        settings.hub,
+        telemetry.files,
+        state.follower,
+        registry.records,
+        is_signalled=signalled.is_set,
+        namespace=settings.hub_namespace,
+        runs_alone="autoscaler" not in settings.services,
+    )
+    return [sender, telemetry, registry]
 
 
 def _model_registry(
     settings: Settings, folder: Path, state: Peer, files: contextlib.ExitStack
-) -> Service:
+) -> "ModelRegistry":
     from heliostat_telemetry.llm_registry.service import open_registry
 
     live = None

@@ -5,10 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from heliostat.errors import InvalidInputError
 from heliostat.model.write_status import Mode
 from heliostat.rpc.address import Address, address_of
+
+if TYPE_CHECKING:
+    from heliostat.rpc.hub_connection import HubConnection
 
 # They are stopped in reverse, so that each can still reach those before it.
 ALL_SERVICES = ("telemetry", "state", "instances", "autoscaler")
@@ -56,6 +60,9 @@ class Settings:
     dashboard_address: str | None = None
     write_usage_tags: bool = False
     cluster_service: bool | None = None
+    hub: "HubConnection | None" = None
+    """It is not checked here, since a mistake in it must not stop scaling."""
+    hub_namespace: str = ""
 
     def __post_init__(self) -> None:
         address_of(self.listen, "--listen")

@@ -19,6 +19,7 @@ from heliostat.cost.stretches import US, Stretches, length_us, without
 from heliostat.storage import Database
 from heliostat.wire.cost import write_step
 from heliostat_telemetry import charge_table
+from heliostat_telemetry.hub_sender import tables as sender_tables
 from heliostat_telemetry.ledger_parts import PARTS, Part, parameters, rows_of
 
 log = structlog.get_logger()
@@ -74,7 +75,8 @@ MIGRATIONS = (
     INSERT INTO charges SELECT 0, * FROM old_charges;
     DROP TABLE old_charges;
     CREATE TABLE ledger (id TEXT NOT NULL);
-    INSERT INTO ledger VALUES (lower(hex(randomblob(16))))
+    INSERT INTO ledger VALUES (lower(hex(randomblob(16))));
+    {sender_tables.MIGRATION}
     """,
 )
 
@@ -128,6 +130,8 @@ class CostStore:
                 gaps = self._gaps(start_s, end_s)
                 for from_s, to_s in (piece for gap in gaps for piece in in_steps(*gap)):
                     share = (to_s - from_s) / (end_s - start_s)
+                    is_late = bool(self.covered(to_s, END_OF_TIME_S, most=1))
+                    sender_tables.note_added(self._database, from_s, is_late=is_late)
                     self.add_to_step(from_s // STEP_S * STEP_S, STEP_S, amounts, charges, share)
                 self.cover(round(start_s * US), round(end_s * US))
 

@@ -37,7 +37,7 @@ MIGRATIONS = (
     """,
     """
     CREATE TABLE keyed_events (
-        serial INTEGER PRIMARY KEY,
+        serial INTEGER PRIMARY KEY AUTOINCREMENT,
         cluster INTEGER NOT NULL,
         id TEXT NOT NULL,
         time_us INTEGER NOT NULL,
@@ -107,18 +107,6 @@ class EventStore:
         query = "SELECT 1 FROM events WHERE cluster = ? AND id = ?"
         return self._database.execute(query, (cluster, event_id)).fetchone() is not None
 
-    def after(self, event_id: str, most: int) -> list[telemetry_pb2.Event]:
-        """Those that were stored after that one, in order. If it is not here, from the first."""
-        rows = self._database.execute(
-            """
-            SELECT body FROM events
-            WHERE serial > coalesce((SELECT serial FROM events WHERE cluster = 0 AND id = ?), 0)
-            ORDER BY serial LIMIT ?
-            """,
-            (event_id, most),
-        )
-        return [_served(body) for (body,) in rows]
-
     def prune(self, now_s: float) -> None:
         oldest_us = round(max(now_s - self._retention.max_age_s, 0) * 1e6)
         with self._database:
@@ -162,7 +150,7 @@ class EventStore:
             next_page_token=f"{last[0]}.{last[1]}" if last else ""
         )
         for _, _, cluster, body in rows[:size]:
-            event = _served(body)
+            event = served(body)
             if selection is not None:
                 named = f"SELECT {INFO_COLUMNS} FROM clusters WHERE key = ?"
                 event.cluster.CopyFrom(
@@ -195,7 +183,7 @@ def checked_page_size(query: telemetry_pb2.ListEventsRequest) -> int:
     return page_size(query.page_size)
 
 
-def _served(body: bytes) -> telemetry_pb2.Event:
+def served(body: bytes) -> telemetry_pb2.Event:
     event = telemetry_pb2.Event.FromString(body)
     if quoted := _SET_UP_OUTPUT.search(event.reason.message):
         event.reason.message = event.reason.message[: quoted.end(1)]

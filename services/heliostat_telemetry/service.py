@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -12,13 +11,11 @@ import grpc
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.rpc.server import Service
-from heliostat.storage import open_database
-from heliostat_telemetry import cost_store
+from heliostat_telemetry.cluster_files import ClusterFiles, open_files
 from heliostat_telemetry.cost_servicer import CostServicer
+from heliostat_telemetry.cost_store import CostStore
 from heliostat_telemetry.database_thread import DatabaseThread
 from heliostat_telemetry.event_store import (
-    FILE_NAME,
-    MIGRATIONS,
     EventStore,
     Retention,
     check_events,
@@ -33,31 +30,21 @@ def open_service(
     state_dir: Path, retention: Retention, on_cluster: Callable[[str], None] = lambda name: None
 ) -> Iterator["TelemetryService"]:
     """`on_cluster` gets the name of the cluster's subfolder, each time that a caller gives it."""
-    with (
-        open_database(state_dir / FILE_NAME, MIGRATIONS) as database,
-        open_database(state_dir / cost_store.FILE_NAME, cost_store.MIGRATIONS) as costs,
-        ThreadPoolExecutor(max_workers=1, thread_name_prefix="history") as thread,
-    ):
-        servicer = CostServicer(cost_store.CostStore(costs), DatabaseThread("ledger", thread))
-        yield TelemetryService(
-            EventStore(database, retention), DatabaseThread("history", thread), servicer, on_cluster
-        )
+    with open_files(state_dir) as files:
+        yield TelemetryService(files, retention, on_cluster)
 
 
 class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
     """Always healthy: in `heliostat run`, a failed probe would restart the control loop too."""
 
     def __init__(
-        self,
-        history: EventStore,
-        disk: DatabaseThread,
-        costs: CostServicer,
-        on_cluster: Callable[[str], None],
+        self, files: ClusterFiles, retention: Retention, on_cluster: Callable[[str], None]
     ) -> None:
+        self.files = files
         self._on_cluster = on_cluster
-        self._history = history
-        self._disk = disk
-        self._costs = costs
+        self._history = EventStore(files.history, retention)
+        self._disk = DatabaseThread("history", files.thread)
+        self._costs = CostServicer(CostStore(files.ledger), DatabaseThread("ledger", files.thread))
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(self, server)

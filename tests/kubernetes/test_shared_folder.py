@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2_grpc
 from heliostat.api.telemetry.v1.cost_pb2 import RecordCostRequest
 from heliostat.client import AsyncClient
@@ -20,6 +21,8 @@ from heliostat.rpc.channel import Peer
 from heliostat.wire.cost import write_period
 from tests.cli.processes import COMMAND, environment
 from tests.cli.sidecars import running
+from tests.hub.rig import TOKEN as HUB_TOKEN
+from tests.hub.rig import running_hub
 from tests.kubernetes.api_server import cluster_path, core_path
 from tests.kubernetes.kubelets import MarkingKubelet
 from tests.kubernetes.manifests import group, ray_cluster
@@ -73,7 +76,7 @@ class Demo:
         flags = [f"--raycluster={self.namespace}/demo", f"--gcs-address={self.gcs.address}"]
         return self._start(self.addresses["autoscaler"], "run", *flags, env=env)
 
-    def serve(self):
+    def serve(self, env=None):
         services = ("state", "instances", "telemetry", "autoscaler")
         self.addresses = {name: free_address() for name in services}
         state, instances, telemetry, _ = (f"--{k}-address={v}" for k, v in self.addresses.items())
@@ -83,7 +86,7 @@ class Demo:
             "telemetry": [state],
             "autoscaler": [state, instances, telemetry],
         }
-        return {x: self._start(self.addresses[x], "serve", x, *flags[x]) for x in services}
+        return {x: self._start(self.addresses[x], "serve", x, *flags[x], env=env) for x in services}
 
     def _start(self, address, *words, env=None):
         (folder := self._folder / str(time.monotonic_ns())).mkdir(parents=True)
@@ -225,3 +228,53 @@ async def test_cluster_that_is_made_after_heliostat_starts_gets_no_earlier_costs
     cluster.create()
     await cluster.is_up()
     await cluster.has_spent(0)
+
+
+def reporting_to(address):
+    return {
+        "HELIOSTAT_HUB": address,
+        "HELIOSTAT_HUB_TOKEN": HUB_TOKEN,
+        "HELIOSTAT_HUB_PLAINTEXT": "1",
+    }
+
+
+async def until_conditions(hub, expected):
+    async def probe():
+        listed = (await hub.clusters(include_ended=True)).clusters
+        return {each.info.uid: each.condition for each in listed} == expected
+
+    await eventually(probe, f"the hub to list {expected}", 60)
+
+
+def uid_of(cluster):
+    return cluster.api.request("GET", cluster_path(cluster.namespace, "demo"))["metadata"]["uid"]
+
+
+@pytest.mark.parametrize("start", [Demo.run, Demo.serve])
+async def test_raycluster_that_is_replaced_while_the_hub_is_down_ends_there(demo, tmp_path, start):
+    cluster, address = await demo(), free_address()
+    old = uid_of(cluster)
+    start(cluster, reporting_to(address))
+    async with running_hub(tmp_path / "hub", listen=address, report_interval_s=1) as hub:
+        await until_conditions(hub, {old: hub_pb2.CLUSTER_CONDITION_HEALTHY})
+    await cluster.spend(5)
+    cluster.make_again()
+    await cluster.has_spent(0)
+    async with running_hub(tmp_path / "hub", listen=address, report_interval_s=1) as hub:
+        new = {uid_of(cluster): hub_pb2.CLUSTER_CONDITION_HEALTHY}
+        await until_conditions(hub, new | {old: hub_pb2.CLUSTER_CONDITION_ENDED})
+
+        async def has_yesterday():
+            return (await hub.cost(cluster=old)).cost >= 5
+
+        await eventually(has_yesterday, "the old RayCluster's costs")
+        assert (await hub.cost(cluster=uid_of(cluster))).cost < 5
+
+
+async def test_raycluster_whose_config_is_unusable_is_unhealthy_at_the_hub(demo, tmp_path):
+    cluster = await demo()
+    async with running_hub(tmp_path / "hub") as hub:
+        cluster.run(reporting_to(hub.address) | {"HELIOSTAT_POLICY": "optimize_for: nonsense"})
+        await until_conditions(hub, {uid_of(cluster): hub_pb2.CLUSTER_CONDITION_UNHEALTHY})
+        found = (await hub.cluster("demo", namespace=cluster.namespace)).cluster
+        assert "optimize_for" in found.problem

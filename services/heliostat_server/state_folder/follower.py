@@ -39,14 +39,29 @@ class FolderFollower:
         self._settings = settings
         self._on_move = on_move
         self._seen_uid = ""
+        self._is_moving = False
+        self._previous: Path | None = None
 
     async def choose(self, source: "ConfigSource | None") -> Path:
         services, top = self._settings.services, self._settings.state_folder()
+        self._previous, self._is_moving = self.folder, False
         if "instances" in services:
             self.folder = await self._of_instances(top, source)
         else:
             self.folder = self._of_telemetry(top)
         return self.folder
+
+    def cluster(self) -> tuple[str, str, str]:
+        """The namespace, name and uid of the cluster in `folder`, as far as they are known."""
+        return identity.described_by("" if self._is_moving else self.name)
+
+    def replaced_folders(self) -> list[Path]:
+        """Those of the clusters whose place this one has taken."""
+        _, _, uid = self.cluster()
+        folders = layout.namesakes(self._settings.state_folder(), self.name) if uid else []
+        if self._previous is not None and self._previous not in (self.folder, *folders):
+            folders.insert(0, self._previous)
+        return folders
 
     def told(self, name: str) -> None:
         """The instances service has named the cluster to a telemetry service that runs alone."""
@@ -134,6 +149,7 @@ class FolderFollower:
 
     def _move(self) -> None:
         log.info("state_folder_changes", detail="the services start again, for another cluster")
+        self._is_moving = True
         self._on_move()
 
 

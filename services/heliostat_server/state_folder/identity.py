@@ -55,6 +55,14 @@ def folder_name(*words: str, unique: object = None) -> str:
     return f"{re.sub(r'[^a-zA-Z0-9_.-]', '-', '_'.join(words))[:120]}_{digest[:8]}"
 
 
+def described_by(subfolder: str) -> tuple[str, str, str]:
+    """The namespace, name and uid in a subfolder's name. Only a RayCluster's has all three."""
+    kind, *words = subfolder.split("_")
+    if kind == KUBERAY_PROVIDER and len(words) == 4:
+        return words[0], words[1], words[3]
+    return "", "_".join(words[:-1]), ""
+
+
 def unnamed(gcs: Address | None) -> ClusterIdentity:
     """A cluster that is observed without a config."""
     return ClusterIdentity(folder_name("unnamed", str(gcs or "heartbeats")), gcs=gcs)

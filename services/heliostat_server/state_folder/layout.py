@@ -67,6 +67,17 @@ def latest_name(top: Path, stem: str) -> str:
     return owner if (owner := owner_of(top)).startswith(f"{stem}_") else stem
 
 
+def namesakes(top: Path, name: str) -> list[Path]:
+    """The folders of the other RayClusters that have had this one's name, the newest first."""
+    stem = f"{name.rpartition('_')[0]}_"
+    with contextlib.suppress(OSError):
+        locks = [each for each in top.glob(f"{stem}*/ledger.lock") if each.parent.name != name]
+        locks.sort(key=lambda lock: -lock.stat().st_mtime)
+        at_top = (owner := owner_of(top)).startswith(stem) and owner != name
+        return [each.parent for each in locks] + [top] * at_top
+    return []
+
+
 def take_over(source: Path, target: Path) -> None:
     """Move what was stored before the cluster's name was known, unless that would replace files."""
     with contextlib.suppress(OSError):

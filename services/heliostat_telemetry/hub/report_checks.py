@@ -12,12 +12,21 @@ from heliostat.api.hub.v1.report_pb2 import ReportRequest
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import MAX_NAME_CHARS
+from heliostat.wire.report_limits import (
+    MAX_MODELS_BYTES,
+    MAX_REPORT_STEPS,
+    MAX_SAVINGS_BYTES,
+    MAX_STATUS_BYTES,
+)
 from heliostat.wire.times import checked_seconds
 from heliostat_telemetry.event_store import MAX_ID_CHARS, check_events
 
 MAX_REPORT_BYTES = 2 * 2**20
-MAX_PART_BYTES = {"status": 64 * 2**10, "savings": 64 * 2**10, "models": 256 * 2**10}
-MAX_STEPS = 100
+MAX_PART_BYTES = {
+    "status": MAX_STATUS_BYTES,
+    "savings": MAX_SAVINGS_BYTES,
+    "models": MAX_MODELS_BYTES,
+}
 MAX_MODELS = 1000
 # The hub adds these up over all clusters, so one absurd figure would spoil everybody's total.
 _MAX_AMOUNT = 1e12
@@ -47,8 +56,8 @@ def read_report(raw: bytes) -> ReportRequest:
         raise InvalidInputError(
             f"continues_from.last_event_id can have at most {MAX_ID_CHARS} characters"
         )
-    if len(report.cost_steps) > MAX_STEPS:
-        raise InvalidInputError(f"cost_steps: one report can have at most {MAX_STEPS}")
+    if len(report.cost_steps) > MAX_REPORT_STEPS:
+        raise InvalidInputError(f"cost_steps: one report can have at most {MAX_REPORT_STEPS}")
     if len(report.models.records) > MAX_MODELS:
         raise InvalidInputError(f"models: one report can have at most {MAX_MODELS:,}")
     for name, most in MAX_PART_BYTES.items():

@@ -126,8 +126,11 @@ class ModelRegistry(models_pb2_grpc.ModelRegistryServiceServicer, Service):
     ) -> models_pb2.GetUsageTagsResponse:
         return await self._usage()
 
+    async def records(self) -> list[models_pb2.ModelRecord]:
+        return await self._records(await self._disk.run(self._store.rows))
+
     async def _usage(self) -> models_pb2.GetUsageTagsResponse:
-        records = await self._records(await self._disk.run(self._store.rows))
+        records = await self.records()
         if all(each.model.gpu_type and "gpu_type" not in each.inferred for each in records):
             self._hardware.unneeded()
         recorded = {each.model.application for each in records}

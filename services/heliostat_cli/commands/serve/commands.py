@@ -21,6 +21,7 @@ from heliostat_cli.commands.serve.options import (
     RayCluster,
     Record,
     RecordMib,
+    ReportingOptions,
     ServeClusters,
     StateDir,
     WriteUsageTags,
@@ -45,7 +46,7 @@ serve = typer.Typer(
 
 @gathered
 def run(
-    process: ProcessOptions,
+    process: ReportingOptions,
     gcs_address: GcsAddress = None,
     config: ConfigFile = None,
     raycluster: RayCluster = None,
@@ -86,6 +87,8 @@ def run(
         record_mib=record_mib,
         dashboard_address=dashboard_address,
         write_usage_tags=write_usage_tags,
+        hub=process.reports_to(),
+        hub_namespace=process.hub_namespace,
         cluster_service=cluster_service,
     )
     _start(process, settings)
@@ -188,7 +191,7 @@ def serve_instances(
 @serve.command("telemetry")
 @gathered
 def serve_telemetry(
-    process: ProcessOptions,
+    process: ReportingOptions,
     listen: Listen = TELEMETRY_ADDRESS,
     state_dir: StateDir = None,
     history_events: HistoryEvents = Settings.history_events,
@@ -212,6 +215,8 @@ def serve_telemetry(
         history_days=history_days,
         dashboard_address=dashboard_address,
         write_usage_tags=write_usage_tags,
+        hub=process.reports_to(),
+        hub_namespace=process.hub_namespace,
     )
     _start(process, settings)
 

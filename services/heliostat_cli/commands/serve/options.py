@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heliostat_cli.hub_options import HUB_VARIABLE, HubOptions
 from heliostat_cli.options import ReadTokenFile, SecurityOptions
+
+if TYPE_CHECKING:
+    from heliostat.rpc.hub_connection import HubConnection
 
 
 class Level(StrEnum):
@@ -163,3 +167,28 @@ class _AccessOptions(SecurityOptions):
 @dataclass(frozen=True)
 class ProcessOptions(LoggingOptions, _AccessOptions):
     """What every process of a cluster's own takes."""
+
+
+@dataclass(frozen=True)
+class ReportingOptions(HubOptions, ProcessOptions):
+    """What a process with the telemetry service takes."""
+
+    hub: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar=HUB_VARIABLE,
+            help="Also report status, events and costs to this hub. Scaling never waits for it.",
+        ),
+    ] = ""
+    hub_namespace: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            envvar="HELIOSTAT_HUB_NAMESPACE",
+            help="The namespace under which the hub lists a cluster that is not a RayCluster.",
+        ),
+    ] = ""
+
+    def reports_to(self) -> "HubConnection | None":
+        return self.hub_connection(self.hub) if self.hub else None

@@ -77,7 +77,7 @@ async def _serve(
     waiting.add_done_callback(lambda _: stop.set())
     while not signalled.is_set():
         stop.clear()
-        async with assemble(settings, security, health, follower) as (host, services):
+        async with assemble(settings, security, health, follower, signalled) as (host, services):
             tuning.settle()
             folder = follower.folder and str(follower.folder)
             log.info(
