@@ -8,6 +8,7 @@ import pytest
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.errors import InvalidInputError
+from heliostat.model.write_status import NEVER_DRAINS
 from heliostat.wire.times import seconds, timestamp
 from heliostat_telemetry.hub import cluster_queries
 from heliostat_telemetry.hub.report_store import STUCK_AFTER_S
@@ -75,6 +76,14 @@ async def test_trouble_comes_first_and_then_the_most_expensive(hub):
     assert seconds(broken.condition_time) == seconds(broken.first_report_time)
     assert [each.clusters for each in answer.counts] == [1, 1, 1, 2, 1]
     assert (answer.cost.per_hour, answer.cost.idle_share) == (12, 0.25)
+
+
+async def test_a_cluster_says_why_heliostat_holds_back(hub):
+    await hub.report(report("a", status=status(standing={"hold": {"message": "it is paused"}})))
+    await hub.report(report("b", status=status(standing={"mode": "MODE_SCALE_UP_ONLY"})))
+    await hub.report(report("c", status=status(standing={"mode": "MODE_ACTIVE"})))
+    holds = [each.hold for each in (await hub.clusters()).clusters]
+    assert holds == ["it is paused", NEVER_DRAINS.message, ""]
 
 
 async def test_only_work_that_waits_without_a_break_is_stuck(hub):

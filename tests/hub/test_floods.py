@@ -230,7 +230,7 @@ async def test_a_namespace_cannot_fill_the_disk_with_the_models_of_clusters_it_h
         await hub.report(report(f"c{number}"))
     refusal = await fill(hub, lambda n: report(f"c{n}", models=models("x" * 250_000)))
     assert "the namespace 'vision' has taken its share" in refusal
-    assert volume() > 0.1
+    await hub.report(report("other", "speech", events=large_events(0)))
 
 
 async def send_events(hub, name, namespace, count):

@@ -14,7 +14,7 @@ import grpc
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
-from heliostat.rpc.interceptor import Context, received, reporting
+from heliostat.rpc.interceptor import received, reporting
 from heliostat.rpc.paging import page_size
 from heliostat.rpc.request_size import parse_request
 from heliostat.rpc.server import Service
@@ -110,14 +110,14 @@ class HubService(
         # The same on the wire as the generated handlers, but these read and write by themselves.
         handlers: dict[str, Any] = {
             "Report": grpc.stream_unary_rpc_method_handler(
-                self._report, None, report_pb2.ReportResponse.SerializeToString
+                self.Report, None, report_pb2.ReportResponse.SerializeToString
             ),
-            "Backup": grpc.stream_stream_rpc_method_handler(self._backup),
+            "Backup": grpc.stream_stream_rpc_method_handler(self.Backup),
         }
         # gRPC takes the first generic handler of a method, but the last registered one.
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_HUB, handlers)])
         hub_pb2_grpc.add_HubServiceServicer_to_server(self, server)
-        server.add_registered_method_handlers(_HUB, handlers)  # type: ignore[attr-defined]
+        server.add_registered_method_handlers(_HUB, handlers)
         cost_pb2_grpc.add_CostServiceServicer_to_server(self, server)
         telemetry_pb2_grpc.add_TelemetryServiceServicer_to_server(self, server)
         return [
@@ -178,14 +178,14 @@ class HubService(
                 await self.disk.upkeep(self._shares.settle)
             await asyncio.sleep(PRUNE_INTERVAL_S)
 
-    async def _report(self, _: object, context: Context) -> report_pb2.ReportResponse:
+    async def Report(self, request: object, context: Any) -> report_pb2.ReportResponse:
         async with reporting(f"/{_HUB}/Report", context):
             with self.report_counts.counting():
                 answer = await self._intake.take(context)
             answer.default_policy = self._policy.text
             return answer
 
-    async def _backup(self, _: object, context: Context) -> None:
+    async def Backup(self, request: object, context: Any) -> None:
         async def write(data: bytes) -> None:
             await context.write(hub_pb2.BackupResponse(data=data).SerializeToString())
 

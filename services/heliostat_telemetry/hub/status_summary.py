@@ -3,7 +3,8 @@
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import Status
 from heliostat.api.hub.v1.hub_pb2 import HubCluster
-from heliostat.model.write_status import NEVER_DRAINS, Mode
+from heliostat.api.instances.v1.instances_pb2 import MODE_SCALE_UP_ONLY
+from heliostat.model.write_status import NEVER_DRAINS
 from heliostat.wire.times import seconds
 
 MAX_SENTENCE_CHARS = 500
@@ -13,7 +14,7 @@ _WORK = (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
 def summarize(status: Status) -> HubCluster:
     """Only the fields that the status alone decides."""
     hold = status.standing.hold.message
-    if not hold and status.standing.mode == Mode.SCALE_UP_ONLY:
+    if not hold and status.standing.mode == MODE_SCALE_UP_ONLY:
         hold = NEVER_DRAINS.message
     return HubCluster(
         nodes=sum(each.busy + each.idle for each in status.node_types),
