@@ -78,7 +78,8 @@ async def test_generated_reports_spoil_no_answer(hub):
     assert {"OK", "INVALID_ARGUMENT"} <= codes
 
     assert await answers(hub, namespace="calm") == before
-    details = [await hub.cluster(f"c{number}") for number in range(50)]
+    listed = (await hub.clusters(page_size=1000, include_ended=True)).clusters
+    details = [await hub.cluster(x.info.uid, namespace=x.info.namespace) for x in listed]
     for answer in (*await answers(hub), *details):
         json_format.MessageToJson(answer)
         assert "nan" not in str(answer).split()

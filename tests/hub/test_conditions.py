@@ -194,10 +194,15 @@ async def test_an_ended_cluster_loses_its_details_and_keeps_its_name_and_cost(tm
         costs = [step(hour(), 3)]
         await hub.report(report(**parts, events=[event("a")], cost_steps=costs, goodbye=True))
         await hub.report(report("alive", **parts))
+        await hub.report(report("cost-nothing", **parts, events=[event("a")], goodbye=True))
         await keep_reporting(hub, {"alive": status()}, PRUNE_INTERVAL_S)
 
         old = await hub.cluster("train")
         assert [field.name for field, _ in old.ListFields()] == ["cluster"]
         assert (old.cluster.info.name, old.cluster.total_cost) == ("train", 3)
         assert not await hub.events()
+        assert await conditions(hub, include_ended=True) == [
+            ("alive", "HEALTHY"),
+            ("train", "ENDED"),
+        ]
         assert (await hub.cluster("alive")).savings == parts["savings"]

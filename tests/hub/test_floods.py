@@ -269,6 +269,7 @@ async def test_at_the_hubs_limit_of_events_the_noisy_give_way(tmp_path, monkeypa
     assert kept["noisy"] >= 70
 
 
+@pytest.mark.slow
 @virtual_time
 async def test_a_thousand_clusters_catch_up_on_a_day_at_once(hub):
     steps = [step(hour(ago), 1) for ago in range(24, 0, -1)]

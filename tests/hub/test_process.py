@@ -31,6 +31,7 @@ def heliostat(hub, *arguments, **options):
     return subprocess.run(command, env=env, capture_output=True, timeout=120, **options)
 
 
+@pytest.mark.slow
 async def test_a_hub_serves_and_is_backed_up_restored_and_ended(tmp_path):
     probes = free_address()
     with HubProcess(tmp_path, "--health-listen", probes) as hub:
@@ -39,16 +40,16 @@ async def test_a_hub_serves_and_is_backed_up_restored_and_ended(tmp_path):
                 health_pb2.HealthCheckRequest()
             )
         assert health.status == health.SERVING
-        async with hub.client() as client:
-            call = reflection_pb2_grpc.ServerReflectionStub(
-                client.peer.channel
-            ).ServerReflectionInfo(
+        trusted = grpc.ssl_channel_credentials(hub.ca_file.read_bytes())
+        async with grpc.aio.secure_channel(hub.address, trusted) as channel:
+            call = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(
                 [reflection_pb2.ServerReflectionRequest(list_services="")],
                 metadata=[("authorization", f"Bearer {TOKEN}")],
             )
             services = (await call.read()).list_services_response.service
             assert "heliostat.api.hub.v1.HubService" in {each.name for each in services}
 
+        async with hub.client() as client:
             await client.report(report("saved", cost_steps=[step(hour(), 2)]))
             piped = heliostat(hub, "hub", "backup", "-", check=True).stdout
             heliostat(hub, "hub", "backup", tmp_path / "nightly.gz", check=True)
@@ -90,11 +91,11 @@ def test_a_bad_argument_is_named(arguments, words):
 class Sender:
     """Its report number n has three events, and brings the cluster's cost to n + 1."""
 
-    STEPS_AN_HOUR = 10
+    STEPS_AN_HOUR = 100
 
     def __init__(self, name):
         self.name = name
-        self.start_s = hour(1000)
+        self.start_s = hour(47)
         self.acknowledged = 0
         self.progress = Progress()
 
@@ -135,6 +136,7 @@ class Sender:
         return count
 
 
+@pytest.mark.slow
 async def test_a_killed_hub_loses_nothing_acknowledged_and_doubles_nothing(tmp_path):
     senders = [Sender(f"c{number}") for number in range(8)]
     with HubProcess(tmp_path) as hub:
@@ -159,6 +161,7 @@ async def test_a_killed_hub_loses_nothing_acknowledged_and_doubles_nothing(tmp_p
         assert not list(hub.state_dir.glob("*damaged*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
 async def test_a_full_disk_acknowledges_nothing_and_is_no_clusters_silence(tmp_path, restarts):
     sender, flags = Sender("train"), ("--plaintext", "--report-interval", 0.5)

@@ -149,6 +149,7 @@ def _bad_parts():
         "models is larger than 256 KiB": {"models": models("x" * 2**18)},
         "events[1].id must have from 1": {"events": [event("a"), event("")]},
         "events: one call can record at most 1,000": {"events": map(event, range(1001))},
+        "cost_steps: the costs reach": {"cost_steps": [step(hour(-100), 1)]},
         "cost_steps[1]": {"cost_steps": [step(hour(2), 1), step(hour(), -1)]},
         "cost_steps: one report can have at most 100": {"cost_steps": [step(hour(), 1)] * 101},
     }
@@ -169,7 +170,7 @@ async def test_a_failure_at_the_last_write_undoes_the_whole_report(hub, monkeypa
 
     def store_and_fail(*arguments):
         store(*arguments)
-        raise InvalidInputError("cost_steps: no")
+        raise InvalidInputError("no")
 
     monkeypatch.setattr(hub.service.ledger, "store", store_and_fail)
     with pytest.raises(InvalidInputError):

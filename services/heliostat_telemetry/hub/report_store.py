@@ -6,6 +6,7 @@ from typing import NamedTuple
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.report_pb2 import Progress, ReportRequest, ReportResponse
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.errors import InvalidInputError
 from heliostat.storage import Database
 from heliostat.wire.cost import read_step
 from heliostat.wire.times import duration, seconds, timestamp
@@ -72,8 +73,11 @@ class ReportStore:
             progress = self._progress(key, report.ledger_id)
             if (steps or report.events) and self._has_all_before(key, report, progress):
                 self._take_events(key, report, progress, now_s)
-                if steps:
-                    self._ledger.store(key, report.ledger_id, steps, report.currency, now_s)
+                try:
+                    if steps:
+                        self._ledger.store(key, report.ledger_id, steps, report.currency, now_s)
+                except InvalidInputError as error:
+                    raise InvalidInputError(f"cost_steps: {error}") from error
                 progress = self._progress(key, report.ledger_id)
             (parts,) = self._run(
                 "SELECT count(*) FROM details WHERE cluster = ? AND part IN ('savings', 'models')",
@@ -114,6 +118,26 @@ class ReportStore:
                 (now_s - self._details_kept_s, _FORGET_BATCH),
             )
             return dropped.rowcount > 0
+
+    def prune_clusters(self, now_s: float) -> bool:
+        """The same, of the names of those that have no costs or events left."""
+        with self._database:
+            keys = self._run(
+                f"""
+                SELECT cluster FROM reports
+                WHERE condition IN ({SILENT}, {ENDED}) AND condition_s < ?
+                    AND NOT EXISTS (SELECT 1 FROM events WHERE cluster = reports.cluster)
+                    AND NOT EXISTS (
+                        SELECT 1 FROM ledgers WHERE cluster = reports.cluster AND last_us NOT NULL
+                    )
+                LIMIT ?
+                """,
+                (now_s - self._details_kept_s, _FORGET_BATCH),
+            ).fetchall()
+            for table in ("reports", "details", "event_cursors", "cluster_bytes", "ledgers"):
+                self._database.executemany(f"DELETE FROM {table} WHERE cluster = ?", keys)
+            self._database.executemany("DELETE FROM clusters WHERE key = ?", keys)
+            return bool(keys)
 
     def _add_cluster(self, cluster: ClusterInfo) -> int:
         added = self._run(

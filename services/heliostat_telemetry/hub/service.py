@@ -168,7 +168,13 @@ class HubService(
 
     async def _prune(self) -> None:
         """Each job does one batch and says if there is more, so reports pass in between."""
-        jobs = (self._reports.prune_events, self._reports.prune_details, self.ledger.compact)
+        reports = self._reports
+        jobs = (
+            reports.prune_events,
+            reports.prune_details,
+            self.ledger.compact,
+            reports.prune_clusters,
+        )
         while True:
             for job in jobs:
                 with contextlib.suppress(UnavailableError):
@@ -245,6 +251,7 @@ class HubService(
         self, request: cost_pb2.GetCostRequest, context: object
     ) -> cost_pb2.GetCostResponse:
         selection = _selection(request)
+        query = self.ledger.query(request, selection)
         start_s = seconds(request.start_time) if request.HasField("start_time") else None
         end_s = seconds(request.end_time) if request.HasField("end_time") else None
 
