@@ -20,8 +20,9 @@ from heliostat_instances.providers.vertex import pending_resize
 from heliostat_sim.recording import file as recording
 from heliostat_sim.recording import records
 from heliostat_telemetry import cost_store, event_store
+from heliostat_telemetry.hub import schema as hub_schema
 from heliostat_telemetry.llm_registry import store
-from tests.stored import contents
+from tests.stored import contents, hub_file
 
 FILES = Path(__file__).with_name("files")
 
@@ -154,6 +155,7 @@ FORMATS = (
         read_ledger,
         {1: contents.LEDGER, 2: contents.LEDGER_2, 3: contents.LEDGER_2},
     ),
+    _sqlite(hub_schema, hub_file.write_hub, hub_file.read_hub, {1: hub_file.HUB}),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),
     _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
     Format(

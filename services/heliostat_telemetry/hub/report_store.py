@@ -70,7 +70,7 @@ class ReportStore:
         with self._database:
             key = self.key_of(report.cluster) or self._add_cluster(report.cluster)
             is_current = self._take_state(key, report, arrival)
-            progress = self._progress(key, report.ledger_id)
+            progress = self.progress(key, report.ledger_id)
             if (steps or report.events) and self._has_all_before(key, report, progress):
                 self._take_events(key, report, progress, now_s)
                 try:
@@ -78,7 +78,7 @@ class ReportStore:
                         self._ledger.store(key, report.ledger_id, steps, report.currency, now_s)
                 except InvalidInputError as error:
                     raise InvalidInputError(f"cost_steps: {error}") from error
-                progress = self._progress(key, report.ledger_id)
+                progress = self.progress(key, report.ledger_id)
             (parts,) = self._run(
                 "SELECT count(*) FROM details WHERE cluster = ? AND part IN ('savings', 'models')",
                 (key,),
@@ -264,7 +264,7 @@ class ReportStore:
                     names,
                 )
 
-    def _progress(self, key: int, ledger_id: str) -> Progress:
+    def progress(self, key: int, ledger_id: str) -> Progress:
         query = "SELECT last_event_id FROM event_cursors WHERE cluster = ? AND ledger_id = ?"
         (last_event_id,) = self._run(query, (key, ledger_id)).fetchone() or ("",)
         cost_end_s = self._ledger.cost_end_s(key, ledger_id)

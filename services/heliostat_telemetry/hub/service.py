@@ -255,8 +255,6 @@ class HubService(
         start_s = seconds(request.start_time) if request.HasField("start_time") else None
         end_s = seconds(request.end_time) if request.HasField("end_time") else None
 
-        query = self.ledger.query(request, selection)
-
         def answer() -> cost_pb2.GetCostResponse:
             sums = query.answer()
             silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
