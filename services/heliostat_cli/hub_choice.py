@@ -126,7 +126,8 @@ def _is_hub(client: ClientOptions, address: str, name: str) -> bool:
         target = str(address_of(address, "--address"))
         async with Peer(name, target, Security(tls=client.security().tls)) as peer:
             request = health_pb2.HealthCheckRequest(service=_HUB_SERVICE)
-            await peer.call_idempotent(health_pb2_grpc.HealthStub(peer.channel).Check, request)
+            method = health_pb2_grpc.HealthStub(peer.channel).Check  # type: ignore[attr-defined]
+            await peer.call_idempotent(method, request)
 
     try:
         asyncio.run(check())

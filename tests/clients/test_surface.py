@@ -37,6 +37,7 @@ def test_every_public_name_is_there_and_no_other():
     assert not hasattr(heliostat.client, "Link")
 
 
-def test_blocking_client_has_every_method_of_the_async_one():
-    public = {name for name in vars(heliostat.client.AsyncClient) if not name.startswith("_")}
-    assert public <= set(dir(heliostat.client.Client))
+@pytest.mark.parametrize("name", ["Client", "HubClient"])
+def test_blocking_client_has_every_method_of_the_async_one(name):
+    public = {x for x in vars(getattr(heliostat.client, f"Async{name}")) if not x.startswith("_")}
+    assert public <= set(dir(getattr(heliostat.client, name)))

@@ -27,7 +27,7 @@ ROWS_SHOWN = 10
 OTHER_MATCHES_SHOWN = 5
 _PROBLEM_LINES = 3
 _INDENT = 2
-_STYLES = {
+_STYLES: dict[int, str] = {
     words.UNHEALTHY: "bold red",
     words.STUCK: "bold yellow",
     SILENT: "bold magenta",

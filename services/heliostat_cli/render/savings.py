@@ -83,7 +83,8 @@ def _hub_lines(
         more, listed = count - len(shown), len(answer.savings)
         notes.insert(0, line(f"... and {more:,} more. --output json has the first {listed}."))
     if notes:
-        yield from ("", *notes)
+        yield ""
+        yield from notes
 
 
 def _saving(

@@ -89,9 +89,9 @@ def _settings(status: autoscaler_pb2.Status, is_whole: bool) -> Iterator[Text]:
     """One line for each source. A rate card can have hundreds of settings."""
     by_source: defaultdict[str, list[str]] = defaultdict(list)
     for each in sorted(status.settings, key=lambda each: (each.from_hub, "." in each.key)):
-        is_bare = each.from_hub and "hub" not in each.source.split()
-        source = f"the hub at {each.source}" if is_bare else each.source
-        by_source[source].append(f"{each.key}={each.value}")
+        source = f"the hub at {each.source}" if each.from_hub else each.source
+        # The hub's row `rates` is a remark, such as why they are not used.
+        by_source[source].append(f"{each.key}{' ' if each.key == 'rates' else '='}{each.value}")
     for source, settings in by_source.items():
         named = settings if is_whole else settings[:_SETTINGS_NAMED]
         more = f" and {rest:,} more (--all)" if (rest := len(settings) - len(named)) else ""
