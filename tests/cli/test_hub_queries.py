@@ -2,8 +2,10 @@
 
 import asyncio
 import csv
+import functools
 import io
 import json
+import os
 import re
 import shlex
 import socket
@@ -16,8 +18,10 @@ import pytest
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.wire.times import timestamp
 from heliostat_cli import main
+from heliostat_cli.hub_choice import chosen_hub
+from heliostat_cli.query_options import QueryOptions
 from heliostat_cli.render.status import status_view
-from tests.cli.processes import COMMAND, environment
+from tests.cli.processes import COMMAND, environment, heliostat
 from tests.cli.test_on_call import printed
 from tests.hub import company
 from tests.hub.company import HOSTILE, NO_GPU, NO_PATCH, SPELT_OUT, company_hub
@@ -51,7 +55,10 @@ def hub(tmp_path_factory):
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     """Runs a command as on a laptop, where nothing listens on the default addresses."""
-    monkeypatch.setattr("os.environ", environment({"RAY_TMPDIR": str(tmp_path), "COLUMNS": "80"}))
+    for name in os.environ.keys() - environment().keys():
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr("heliostat_cli.discovery.DEFAULT_ADDRESS", free_address())
     monkeypatch.setattr("heliostat_cli.hub_choice.DEFAULT_HUB_ADDRESS", free_address())
     monkeypatch.setattr("heliostat.rpc.channel.ATTEMPTS", 1)
@@ -157,7 +164,7 @@ def test_cost_of_ended_clusters_has_no_gap_up_to_now(ask):
     assert re.search(r"\(22222222\) 7\.00 .*\(11111111\) 5\.00", done.words)
     assert "Gap" not in ask("cost --cluster 11111111").out
     rows = csv.DictReader(io.StringIO(ask("cost --cluster etl --by job -o csv").out))
-    assert {row["cluster_uid"] for row in rows} >= {"11111111-aaaa", "22222222-bbbb"}
+    assert {row["cluster_uid"].lstrip("'") for row in rows} >= {"11111111-aaaa", "22222222-bbbb"}
 
 
 def test_cost_by_team_shows_the_budgets_of_the_teams_that_are_asked_about(ask):
@@ -283,9 +290,6 @@ def test_beside_a_cluster_only_the_hubs_flags_lead_to_the_hub(ask, sign, tmp_pat
 
 
 def test_clusters_own_token_is_not_offered_to_a_hub_elsewhere(run, monkeypatch):
-    from heliostat_cli.hub_choice import chosen_hub
-    from heliostat_cli.query_options import QueryOptions
-
     monkeypatch.setenv("HELIOSTAT_TOKEN", "controls-the-cluster")
     options = QueryOptions(hub="hub.invalid:7464")
     assert chosen_hub(options).connection.token() == "controls-the-cluster"
@@ -293,15 +297,16 @@ def test_clusters_own_token_is_not_offered_to_a_hub_elsewhere(run, monkeypatch):
     assert chosen_hub(options).connection.token() is None
 
 
-async def test_address_of_a_cluster_wins_over_the_variable_and_is_no_hub(ask, tmp_path):
+async def test_address_of_a_cluster_wins_over_the_variable_and_is_no_hub(hub, tmp_path):
     stack = Stack(tmp_path)
     async with stack.running():
         address = stack.peer.address
-        own = await asyncio.to_thread(ask, "status -o json", HELIOSTAT_ADDRESS=address)
-        far = await asyncio.to_thread(ask, "status -A -o json", HELIOSTAT_ADDRESS=address)
-        wrong = await asyncio.to_thread(ask, f"status -A --address {address}")
-    assert ("rounds" in own.data, "counts" in far.data) == (True, True)
-    assert f"--all-clusters asks a hub, and {address} is not one" in wrong.err
+        ask = functools.partial(asyncio.to_thread, heliostat, "status", "-o", "json")
+        own = await ask(env=hub.env | {"HELIOSTAT_ADDRESS": address})
+        far = await ask("-A", env=hub.env | {"HELIOSTAT_ADDRESS": address})
+        wrong = await ask("-A", "--address", address, env=hub.env)
+    assert ("rounds" in json.loads(own.stdout), "counts" in json.loads(far.stdout)) == (True, True)
+    assert f"--all-clusters asks a hub, and {address} is not one" in wrong.stderr
 
 
 def test_with_no_hub_named_its_flags_try_this_machine(run, hub, monkeypatch):

@@ -123,7 +123,7 @@ def trouble(cluster: hub_pb2.HubCluster, now_s: float) -> str:
         return f"Last report {span(now_s - seconds(cluster.last_report_time))} ago."
     if cluster.condition not in IN_TROUBLE:
         return ""
-    return f"For {span(now_s - seconds(cluster.condition_time))}: {cluster.problem}"
+    return f"{state(cluster, now_s).capitalize()}: {cluster.problem}"
 
 
 def state(cluster: hub_pb2.HubCluster, now_s: float) -> str:
@@ -135,10 +135,6 @@ def state(cluster: hub_pb2.HubCluster, now_s: float) -> str:
     if cluster.condition in IN_TROUBLE:
         return f"{name} for {span(now_s - seconds(cluster.condition_time))}"
     return name
-
-
-def waiting(cluster: hub_pb2.HubCluster) -> str:
-    return f"{cluster.pending:,}" if cluster.pending else "-"
 
 
 def fails(cluster: hub_pb2.HubCluster) -> bool:
@@ -156,12 +152,12 @@ def nothing_matches(namespace: str, cluster: str) -> str:
 def steps_from_outside(found: hub_pb2.HubSaving) -> Iterator[SavingStep]:
     """A saving's steps, for a reader who is not in its cluster.
 
-    Those of an ended cluster have no commands, which could hit a new cluster of the same name.
+    A cluster that no longer reports gets no commands, which could hit a new one of the same name.
     """
     for step in found.saving.steps:
         if not step.command:
             yield step
-        elif found.condition == ENDED:
+        elif found.condition in NOT_REPORTING:
             continue
         elif step.command.startswith(_WORK_FROM_ANYWHERE):
             yield step

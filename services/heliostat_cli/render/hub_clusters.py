@@ -70,13 +70,13 @@ class ClustersView:
             if condition == ENDED:
                 table = _Table(clusters, labels, now_s, options.max_width)
             yield ""
-            yield _title(condition, counts[condition])
+            # Not all of the ended ones were asked for.
+            total = counts[condition] if self.with_ended else len(listed[condition])
+            yield _title(condition, total)
             yield from table.columns.heading()
             for each in clusters:
                 yield from table.row(each)
                 yield from self._remark(each, now_s, console, options.max_width)
-            # Not all of the ended ones were asked for.
-            total = counts[condition] if self.with_ended else len(listed[condition])
             if more := total - len(clusters):
                 yield line((f"... and {more:,} more; --all shows them.", "dim"))
         yield from self._unlisted({c: counts[c] - len(listed[c]) for c in listed})
@@ -147,7 +147,12 @@ class _Table:
             return [*names, f"{age} ago", words.money(cluster.total_cost)]
         cost = words.money(cluster.cost.per_hour, estimated=bool(cluster.cost.estimated_per_hour))
         known = cost if cluster.HasField("cost") else "-"
-        return [*names, f"{cluster.nodes:,}", words.waiting(cluster), known]
+        return [
+            *names,
+            f"{cluster.nodes:,}",
+            f"{cluster.pending:,}" if cluster.pending else "-",
+            known,
+        ]
 
 
 def cluster_view(
@@ -192,7 +197,11 @@ def _reported(answer: hub_pb2.GetHubClusterResponse) -> Reported:
 
 def _about(answer: hub_pb2.GetHubClusterResponse) -> Iterator[Text]:
     cluster, info, now_s = answer.cluster, answer.cluster.info, time.time()
-    facts = [words.owner(info), info.team and f"team {info.team}", f"uid {info.uid[:8]}"]
+    facts = [
+        words.owner(info),
+        info.team and f"team {info.team}",
+        f"uid {info.uid[: words.UID_CHARS]}",
+    ]
     yield line((words.full_name(info), "bold"), f" ({', '.join(filter(None, facts))})")
     state = words.state(cluster, now_s).capitalize(), _STYLES.get(cluster.condition, "bold")
     spent = f"It has cost {words.money(cluster.total_cost)} in all."

@@ -54,9 +54,9 @@ def _hub_lines(
     count, shown = len(answer.savings) + answer.omitted, answer.savings[:MAX_SHOWN]
     looked_at = counted(answer.clusters, "cluster")
     if not answer.clusters:
-        yield line("No cluster is reporting. --ended shows what the ended ones last reported.")
+        yield line("No savings are on record.")
     elif not count:
-        yield line(f"Nothing that is worth changing was reported by {looked_at}.")
+        yield line(f"Nothing is worth changing in {looked_at}.")
     elif any(each.condition in words.NOT_REPORTING for each in answer.savings):
         yield line(f"{looked_at} reported {counted(count, 'change')}.")
         if answer.per_month:
@@ -75,6 +75,8 @@ def _hub_lines(
         has_commands |= any(step.command for step in steps)
         yield from _saving(number, each.saving, f" in {where}", steps)
     notes = [line(("Note: ", "yellow"), each) for each in warnings]
+    if any(x.condition in words.NOT_REPORTING for x in shown for s in x.saving.steps if s.command):
+        notes.insert(0, line("Commands are left out for clusters that no longer report."))
     if has_commands:
         notes.insert(0, line(words.ABOUT_COMMANDS))
     if any(each.saving.estimated for each in shown) or answer.estimated:

@@ -70,8 +70,7 @@ def summary_sections(
 
 
 def verdict_section(status: autoscaler_pb2.Status, reported: Reported | None) -> ScreenSection:
-    lines = _verdict(status, is_past=bool(reported and reported.is_past))
-    return ScreenSection(list(lines), gap=False, can_be_cut=False)
+    return ScreenSection(list(_verdict(status, reported)), gap=False, can_be_cut=False)
 
 
 def _hub_line(hub: autoscaler_pb2.HubReporting) -> Text:
@@ -154,12 +153,16 @@ def _total_hosts(status: autoscaler_pb2.Status) -> dict[str, int]:
     return {name: sum(each[name] for each in by_type) for name in _STANDINGS}
 
 
-def _verdict(status: autoscaler_pb2.Status, *, is_past: bool) -> Iterator[Text]:
+def _verdict(status: autoscaler_pb2.Status, reported: Reported | None) -> Iterator[Text]:
+    is_past = bool(reported and reported.is_past)
     name = status.cluster_name or "The cluster"
     provider = f" ({status.provider_type} provider)" if status.provider_type else ""
     verdict = ("healthy", "green") if status.healthy else (f"unhealthy: {status.problem}", "red")
     if is_past:
-        yield line("At its last report, ", (name, "bold"), f"{provider} was ", verdict)
+        yield line(f"At its last report, its Heliostat{provider} was ", verdict)
+    elif reported:
+        # The line above names the cluster, and may call it stuck.
+        yield line(f"Its Heliostat{provider} is ", verdict)
     else:
         yield line((name, "bold"), f"{provider} is ", verdict)
     standing = [*standing_lines(status.standing, status.problem)]

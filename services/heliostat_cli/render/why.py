@@ -46,9 +46,9 @@ def past_view(page: telemetry_pb2.ListEventsResponse, most: int | None = None) -
     grid = event_table(reversed(page.events), most)
     is_cut = page.next_page_token or grid.row_count == most
     hint = "For earlier events, give --at an earlier time. " if is_cut else ""
-    return Group(
-        grid, line((f"{hint}`heliostat why DECISION` shows what came of a decision.", "dim"))
-    )
+    where = " --cluster NAME" if page.events[0].HasField("cluster") else ""
+    hint += f"`heliostat why DECISION{where}` shows what came of a decision."
+    return Group(grid, line((hint, "dim")))
 
 
 def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType]:

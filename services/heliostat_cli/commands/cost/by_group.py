@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.segment import Segments
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2
@@ -11,6 +12,7 @@ from heliostat.cost.groups import MAX_GROUPS, GroupKind
 from heliostat.wire.hub_words import ClusterLabels
 from heliostat_cli.commands.cost.command import By
 from heliostat_cli.commands.cost.notes import LEAST_SHOWN, cost_heading, ends, gap_rows
+from heliostat_cli.render.columns import Columns, natural_widths, total_width
 from heliostat_cli.render.reports import line, table
 from heliostat_cli.render.text import as_spreadsheet_text
 
@@ -60,11 +62,43 @@ def hub_csv_rows(
 
 
 def tables(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[RenderableType]:
+    yield table(*_cells(answer, by))
+    yield from _rest(answer)
+
+
+def hub_tables(answer: cost_pb2.GetCostResponse, by: By, width: int) -> Iterator[RenderableType]:
+    """Names with a namespace are long, so they get the room before the hours do."""
+    headings, rows = _cells(answer, by)
+    if by is By.JOB:
+        label = ClusterLabels(each.cluster for each in answer.groups)
+        where = [label(each.cluster) for each in answer.groups if _shows(each)]
+        for row, cell in zip([headings, *rows], ["Cluster", *where, ""], strict=True):
+            row.insert(1, cell)
+
+    def is_too_wide() -> bool:
+        return total_width(natural_widths(headings, rows)) > width
+
+    if is_too_wide() and not answer.currency:
+        headings[headings.index(cost_heading(answer))] = ">Cost"
+    for heading in (">CPU-hours", ">Node-hours", ">GPU-hours"):
+        if is_too_wide():
+            column = headings.index(heading)
+            for row in (headings, *rows):
+                del row[column]
+    columns = Columns.fitting(headings, rows, width)
+    yield Segments([*columns.heading(), *(part for row in rows for part in columns.row(row))])
+    yield from _rest(answer)
+
+
+def _cells(answer: cost_pb2.GetCostResponse, by: By) -> tuple[list[str], list[list[str]]]:
     title = by.replace("-", " ").capitalize()
     headings = [title, cost_heading(answer), ">Share", ">Node-hours", ">CPU-hours", ">GPU-hours"]
     label = ClusterLabels(each.cluster for each in answer.groups)
     rows = [_row(_label(x, by, label), [x], answer.cost) for x in answer.groups if _shows(x)]
-    yield table(headings, [*rows, _row("Total", answer.groups, answer.cost)])
+    return headings, [*rows, _row("Total", answer.groups, answer.cost)]
+
+
+def _rest(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     if any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups):
         yield ""
         yield line(f"`--output csv` names up to {MAX_GROUPS:,}.")
@@ -76,10 +110,7 @@ def _shows(group: cost_pb2.CostGroup) -> bool:
 
 def _label(group: cost_pb2.CostGroup, by: By, label: ClusterLabels) -> str:
     """Quotes tell a job that is called `(idle)` or `Total` from the row of that name."""
-    has_cluster = group.HasField("cluster")
-    name = label(group.cluster) if has_cluster and by is By.CLUSTER else group.name
-    if has_cluster and by is By.JOB:
-        name = f"{name} [{label(group.cluster)}]"
+    name = label(group.cluster) if by is By.CLUSTER and group.HasField("cluster") else group.name
     is_like_ours = name.startswith("(") or name == "Total"
     is_named = group.kind == cost_pb2.GROUP_KIND_NAMED
     return f'"{name}"' if is_named and is_like_ours else name

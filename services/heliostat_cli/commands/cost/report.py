@@ -4,6 +4,7 @@ import asyncio
 import csv
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -34,6 +35,7 @@ UP_TO_DATE_S = 30
 GROUPS_IN_A_TABLE = 40
 # A year by job reads far more than any report of one cluster.
 HUB_TIMEOUT_S = 60.0
+_HOW_TO_SHARE = "--share-idle adds each cluster's idle cost to those who used that cluster."
 
 
 def print_cost(
@@ -86,7 +88,8 @@ def print_cost(
         rows = by_group.csv_rows(answer, by) if by else by_state.csv_rows(answer)
         csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     else:
-        reports.console().print(_view(answer, by))
+        tables = by_group.tables(answer, by) if by else by_state.tables(answer)
+        reports.console().print(_view(answer, tables))
 
 
 def _print_from_hub(
@@ -123,16 +126,19 @@ def _print_from_hub(
             print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
     else:
         source = source_line(hub.address, *hub.scope, sum(x.clusters for x in overview.counts))
-        warnings = notices([], answer.warnings)
-        reports.console().print(
-            Group(source, _view(answer, by), *warnings, *budget_sections(month))
-        )
+        terminal = reports.console()
+        tables = by_group.hub_tables(answer, by, terminal.width) if by else by_state.tables(answer)
+        remarks = list(notices([], answer.warnings))
+        has_idle = any(each.kind == cost_pb2.GROUP_KIND_IDLE for each in answer.groups)
+        if has_idle and not request.share_idle:
+            remarks.insert(0, line(_HOW_TO_SHARE))
+        view = Group(source, _view(answer, tables), *remarks, *budget_sections(month))
+        terminal.print(view, crop=False)
 
 
-def _view(answer: cost_pb2.GetCostResponse, by: By | None) -> RenderableType:
+def _view(answer: cost_pb2.GetCostResponse, tables: Iterable[RenderableType]) -> RenderableType:
     if not answer.HasField("range"):
         return line("Nothing is on record for that time.")
-    tables = by_group.tables(answer, by) if by else by_state.tables(answer)
     return Group(line("From {} to {}".format(*ends(answer.range))), "", *tables, "", *notes(answer))
 
 

@@ -1,10 +1,12 @@
 """Runs `heliostat llm list` against a hub."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.segment import Segments
+from rich.segment import Segment, Segments
+from rich.style import Style
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.errors import InvalidInputError
@@ -18,9 +20,10 @@ from heliostat_cli.commands.llm.views import gpu_cells, need_line, replica_span
 from heliostat_cli.hub_choice import Hub
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
-from heliostat_cli.render.columns import Columns
+from heliostat_cli.render.columns import Columns, natural_widths, total_width
 from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.plan import notices
+from heliostat_cli.render.text import plain
 from heliostat_llm.deployment import Deployment
 from heliostat_llm.messages import read_model
 
@@ -81,11 +84,26 @@ def _listing(
         rows.append(
             [name, model.application, model.deployment, replica_span(data), *gpu_cells(data)]
         )
-    columns = Columns.fitting(_HEADINGS, rows, width)
-    yield Segments([*columns.heading(), *(part for row in rows for part in columns.row(row))])
+    yield Segments(_table(rows, width))
     if running:
         yield ""
         yield need_line(totals)
     if left_out := len(found) - running:
         which = counted(left_out, "deployment")
         yield reports.line(f"Not counted: {which} of clusters that have ended or are silent.")
+
+
+def _table(rows: Sequence[Sequence[str]], width: int) -> Iterator[Segment]:
+    """Where a row is too wide, its cluster becomes a title, which leaves room for the names."""
+    if total_width(widths := natural_widths(_HEADINGS, rows)) <= width:
+        columns = Columns(_HEADINGS, widths)
+        yield from columns.heading()
+        yield from itertools.chain.from_iterable(map(columns.row, rows))
+        return
+    joined = [(name, [f"  {app}/{own}", *rest]) for name, app, own, *rest in rows]
+    headings = ["  Application/Deployment", *_HEADINGS[3:]]
+    columns = Columns.fitting(headings, [cells for _, cells in joined], width)
+    yield from columns.heading()
+    for name, alike in itertools.groupby(joined, key=lambda each: each[0]):
+        yield from (Segment(plain(name), Style(color="cyan")), Segment.line())
+        yield from itertools.chain.from_iterable(columns.row(cells) for _, cells in alike)
