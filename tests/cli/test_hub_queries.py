@@ -333,7 +333,7 @@ def test_cost_by_team_imports_nothing_heavy(hub):
     )
     imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, "grpc" in imported) == (0, True)
-    assert not imported & {"numpy", "pydantic", "yaml", "sqlite3", "cryptography", "aiohttp"}
+    assert not imported & {"numpy", "ray", "yaml", "sqlite3", "cryptography", "aiohttp"}
 
 
 def test_clusters_own_status_says_how_reporting_goes_and_where_settings_come_from():

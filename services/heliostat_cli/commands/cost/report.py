@@ -1,6 +1,5 @@
 """Asks for the cost of a range of time, and prints it in one of three forms."""
 
-import asyncio
 import csv
 import sys
 import time
@@ -97,18 +96,20 @@ def _print_from_hub(
 ) -> None:
     request.namespace, request.cluster = hub.scope
 
-    async def costs(peer: Peer) -> cost_pb2.GetCostResponse:
+    async def ask(
+        peer: Peer,
+    ) -> tuple[
+        hub_pb2.ListBudgetsResponse, hub_pb2.ListHubClustersResponse, cost_pb2.GetCostResponse
+    ]:
+        month = await hub_queries.budgets(peer) if by is By.TEAM else hub_pb2.ListBudgetsResponse()
+        # After the budgets, so that the hub's warnings about them are as fresh as they are.
+        overview = await hub_queries.overview(peer, hub.scope)
         method = cost_pb2_grpc.CostServiceStub(peer.channel).GetCost
         answer = await peer.call_idempotent(method, request, timeout_s=HUB_TIMEOUT_S)
         await _check_node_type(peer, request, answer)
-        return answer
+        return month, overview, answer
 
-    async def budgets(peer: Peer) -> hub_pb2.ListBudgetsResponse:
-        return await hub_queries.budgets(peer) if by is By.TEAM else hub_pb2.ListBudgetsResponse()
-
-    overview, answer, month = hub.ask(
-        lambda p: asyncio.gather(hub_queries.overview(p, hub.scope), costs(p), budgets(p))
-    )
+    month, overview, answer = hub.ask(ask)
     answer.warnings.extend(overview.warnings)
     if any(hub.scope):
         # Only the teams that spend there.
