@@ -68,10 +68,14 @@ MAX_AHEAD_S = HOUR_S
 # A query reads all of a cluster's rows in one go. Beyond half of this, its new steps name few jobs.
 MAX_CLUSTER_ROWS = 600_000
 CROWDED_STEP_ROWS = 100
-_ROWS_PER_LEDGER = 50
+# A query that cuts a day reads all of its rows. A cluster's other ledgers may have this many.
+MAX_OTHERS_DAY_ROWS = 50_000
+# What it costs to read a ledger or a step, beside its rows.
+_OVERHEAD_ROWS = 50
 _ROWS_PER_COMPACTION = 20_000
-# Holds what a cluster's ledgers once sent and no longer have. No sender can use this id.
-_ROLLED_BACK = ""
+# The id of a cluster's ledger that is only added to. It has what the others once sent and have
+# lost, and what they send once they are too many.
+_ADDED = ""
 _WIDEN = """
     first_us = min(coalesce(first_us, :first), :first),
     last_us = max(coalesce(last_us, :last), :last)
@@ -87,7 +91,7 @@ class _Sender(NamedTuple):
     namespace: str
     ledger: int
     pool: int
-    most_rows: int = MAX_ROWS
+    most_rows: int
 
 
 class _Removed(NamedTuple):
@@ -108,7 +112,7 @@ class HubLedger:
         self, cluster_key: int, ledger_id: str, steps: Iterable[Step], currency: str, now_s: float
     ) -> None:
         """The caller opens the transaction. `cost_end_s` then says how far the steps were taken."""
-        if ledger_id == _ROLLED_BACK:
+        if ledger_id == _ADDED:
             raise InvalidInputError("ledger_id is required")
         query = "SELECT namespace, team FROM clusters WHERE key = ?"
         namespace, team = self._run(query, (cluster_key,)).fetchone()
@@ -121,7 +125,11 @@ class HubLedger:
                     f"the costs reach {ahead_s / HOUR_S:,.1f} hours into the future; "
                     "check the clocks of the cluster and of the hub"
                 )
-            sender = _Sender(cluster_key, namespace, ledger, pool, self._room(cluster_key))
+            if (size := self._size(cluster_key)) > MAX_CLUSTER_ROWS:
+                raise LimitExceededError(
+                    f"this cluster's costs are at the limit of {MAX_CLUSTER_ROWS:,} rows"
+                )
+            sender = _Sender(cluster_key, namespace, ledger, pool, _most_rows(size))
             if step.start_s >= _kept_from_s(now_s) and not self._take(sender, step, now_s):
                 break
             query = "UPDATE ledgers SET sent_us = max(sent_us, ?) WHERE key = ?"
@@ -170,7 +178,7 @@ class HubLedger:
         query = "SELECT key FROM ledgers WHERE cluster = ? AND ledger_id = ?"
         found = self._run(query, (cluster, ledger_id)).fetchall()
         query = "INSERT INTO ledgers (cluster, ledger_id, size) VALUES (?, ?, ?) RETURNING key"
-        found = found or self._run(query, (cluster, ledger_id, _ROWS_PER_LEDGER)).fetchall()
+        found = found or self._run(query, (cluster, ledger_id, _OVERHEAD_ROWS)).fetchall()
         return int(found[0][0])
 
     def _pool(self, cluster: int, namespace: str, team: str, currency: str, now_s: float) -> int:
@@ -183,15 +191,9 @@ class HubLedger:
         query = "INSERT INTO pools (namespace, team, currency) VALUES (?, ?, ?) RETURNING key"
         return int((found or self._run(query, (namespace, team, currency)).fetchall())[0][0])
 
-    def _room(self, cluster: int) -> int:
-        """How many entries and charges its next step may have."""
+    def _size(self, cluster: int) -> int:
         query = "SELECT sum(size) FROM ledgers WHERE cluster = ?"
-        (size,) = self._run(query, (cluster,)).fetchone()
-        if size > MAX_CLUSTER_ROWS:
-            raise LimitExceededError(
-                f"this cluster's costs take more than the limit of {MAX_CLUSTER_ROWS:,} rows"
-            )
-        return CROWDED_STEP_ROWS if size > MAX_CLUSTER_ROWS // 2 else MAX_ROWS
+        return int(self._run(query, (cluster,)).fetchone()[0])
 
     def _take(self, sender: _Sender, sent: Step, now_s: float) -> bool:
         """False if the sender must send that time again, by the day."""
@@ -199,6 +201,10 @@ class HubLedger:
         claimed = without(sent.covered, self._covered_by_others(sender, sent))
         fresh, lacking = without(claimed, mine), without(mine, sent.covered)
         if not claimed or (lacking and not fresh):
+            return True
+        if self._is_day_crowded(sender, sent.start_s // DAY_S * DAY_S):
+            if fresh:
+                self._add(self._adder(sender), _share(sent, fresh))
             return True
         if sent.step_s == HOUR_S and self._has_day(sender.ledger, sent.start_s):
             # The hour's last copy can no longer be told from the rest of its day.
@@ -214,6 +220,19 @@ class HubLedger:
         )
         return True
 
+    def _adder(self, sender: _Sender) -> _Sender:
+        return sender._replace(ledger=self._ledger(sender.cluster, _ADDED))
+
+    def _is_day_crowded(self, sender: _Sender, day_s: int) -> bool:
+        (size,) = self._run(
+            f"""
+            SELECT total(steps.size + {_OVERHEAD_ROWS}) FROM ledgers JOIN steps ON ledger = key
+            WHERE cluster = ? AND key != ? AND start_s BETWEEN ? AND ?
+            """,
+            (sender.cluster, sender.ledger, day_s, day_s + DAY_S - 1),
+        ).fetchone()
+        return bool(size > MAX_OTHERS_DAY_ROWS)
+
     def _covered_by_others(self, sender: _Sender, step: Step) -> Stretches:
         others = self._run(
             """
@@ -227,14 +246,14 @@ class HubLedger:
 
     def _keep_rolled_back(self, sender: _Sender, sent: Step, lacking: Stretches) -> None:
         """Move the share of the time that a ledger has lost to a key that no step replaces."""
-        keeper = sender._replace(ledger=self._ledger(sender.cluster, _ROLLED_BACK))
+        adder = self._adder(sender)
         store = CostStore(self._database, sender.ledger)
         for start_s, step_s, pool in self._run(
             "SELECT start_s, step_s, pool FROM steps WHERE ledger = ? AND start_s BETWEEN ? AND ?",
             (sender.ledger, sent.start_s, sent.end_s - 1),
         ).fetchall():
             if lost := without(store.covered(start_s, start_s + step_s), sent.covered):
-                self._add(keeper._replace(pool=pool), _share(store.step(start_s, step_s), lost))
+                self._add(adder._replace(pool=pool), _share(store.step(start_s, step_s), lost))
         for each in lacking:
             store.uncover(*each)
 
@@ -315,10 +334,10 @@ class HubLedger:
                 """,
                 (ledger, day_s + DAY_S),
             ).fetchone()
-            sender = _Sender(cluster, namespace, ledger, pool)
+            sender = _Sender(cluster, namespace, ledger, pool, _most_rows(self._size(cluster)))
             old = self._remove(sender, day_s, DAY_S)
             self._replace(sender, old, old.step)
-            rows += old.size + _ROWS_PER_LEDGER
+            rows += old.size + _OVERHEAD_ROWS
         return True
 
     def _forget(self, before_s: int) -> bool:
@@ -328,10 +347,11 @@ class HubLedger:
             while found := run(query, (pool, before_s)).fetchone():
                 if rows > _ROWS_PER_COMPACTION:
                     return True
-                rows += self._forget_of_ledger(found[0], before_s) + _ROWS_PER_LEDGER
+                rows += self._forget_of_ledger(found[0], before_s) + _OVERHEAD_ROWS
             rollups.forget_before(self._database, pool, before_s)
             values = {"pool": pool, "before": before_us}
             run(f"UPDATE pools SET {_CUT} WHERE key = :pool", values)
+        run("DELETE FROM ledgers WHERE last_us IS NULL AND sent_us <= ?", (before_us,))
         run("DELETE FROM cost_names WHERE block_s < ?", (before_s,))
         return False
 
@@ -350,6 +370,10 @@ def _share(step: Step, stretches: Stretches) -> Step:
         return step
     share = length_us(stretches) / length_us(step.covered)
     return Step(step.start_s, step.step_s, stretches, {}, {}).plus(step, share)
+
+
+def _most_rows(cluster_size: int) -> int:
+    return CROWDED_STEP_ROWS if cluster_size > MAX_CLUSTER_ROWS // 2 else MAX_ROWS
 
 
 def _kept_from_s(now_s: float) -> int:
