@@ -11,9 +11,11 @@ import grpc
 import pytest
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
-from heliostat.api.hub.v1 import hub_pb2_grpc, relay_pb2_grpc
+from heliostat.api.hub.v1 import relay_pb2_grpc
+from heliostat.api.hub.v1.report_pb2 import ReportRequest
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
 from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.errors import PermissionDeniedError
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.server import Service
@@ -80,21 +82,20 @@ def cluster(tmp_path, monkeypatch):
     return Cluster(tmp_path / "cluster", monkeypatch)
 
 
-class BrokenHub(hub_pb2_grpc.HubServiceServicer, Service):
+class BrokenHub(Service):
     def __init__(self, answers):
-        self.answers, self.calls = answers, 0
+        self.answers = answers
 
     def register(self, server):
-        method = grpc.unary_unary_rpc_method_handler(self.Report)
+        method = grpc.unary_unary_rpc_method_handler(self.Report, ReportRequest.FromString)
         name = "heliostat.api.hub.v1.HubService"
         handler = grpc.method_handlers_generic_handler(name, {"Report": method})
         server.add_generic_rpc_handlers([handler])
         return []
 
     async def Report(self, request, context):
-        self.calls += 1
         if self.answers:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "not for you")
+            raise PermissionDeniedError("not for you")
         await asyncio.Event().wait()
 
 
@@ -254,10 +255,10 @@ async def test_clusters_without_a_gcs_are_told_apart_and_outlast_a_restart(
 async def test_savings_are_worked_out_seldom_and_only_for_a_hub(site, cluster, monkeypatch):
     found_s, find = [], SavingsFinder._find
     monkeypatch.setattr(SavingsFinder, "_find", lambda x: found_s.append(time.time()) or find(x))
-    for hub, most in ((None, 0), (site.connection, 6)):
+    for hub, most in ((None, 0), (site.connection, 4)):
         async with cluster.run(hub):
             await cluster.beat("head")
-            await asyncio.sleep(2000 if hub else 200)
+            await asyncio.sleep(600 if hub else 100)
         assert len(found_s) == most
 
 
@@ -293,6 +294,7 @@ def test_nothing_of_the_sender_is_loaded_without_a_hub(tmp_path):
     program = f"""
 import asyncio, pathlib, sys
 import heliostat_cli.commands.serve.commands, heliostat_cli.commands.serve.process
+from heliostat.errors import PermissionDeniedError
 from heliostat.rpc.auth import Security
 from heliostat_server.assembly import assemble
 from heliostat_server.settings import Settings
