@@ -23,9 +23,11 @@ from heliostat.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from heliostat.rpc import local_hub_ca
 from heliostat.rpc.address import address_of
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
+from heliostat.rpc.connection_problems import Mismatch
 from heliostat.rpc.hub_connection import DEFAULT_HUB_ADDRESS, HubConnection
 from heliostat_cli.discovery import is_beside_a_cluster
 from heliostat_cli.hub_options import HUB_VARIABLE
@@ -106,8 +108,9 @@ def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> 
     """As for any server, the connection has TLS only if the flags of `--address` ask for it."""
     try:
         is_hub = _is_hub(client, address, "the hub" if flag else f"the {service} service")
-    except UnavailableError:
-        if not flag:
+    except UnavailableError as error:
+        wants_tls = Mismatch.WANTS_TLS.value in str(error)
+        if not (flag or (wants_tls and local_hub_ca.find(address_of(address, "--address")))):
             raise
         # A hub has TLS by default, and its CA may be found without --tls-ca.
         return Hub(_connection(client, address, "--address"), client.scope())

@@ -16,6 +16,7 @@ from heliostat.rpc.auth import Security
 from heliostat_server import hub_server
 from heliostat_server.hub_server import HubSecurity
 from heliostat_telemetry.hub.service_accounts import ServiceAccounts
+from tests.cli.processes import heliostat
 from tests.cli.test_grpcurl import grpcurl
 from tests.hub import rig
 from tests.hub.rig import READ_TOKEN, TOKEN, running_hub
@@ -201,6 +202,13 @@ async def test_reader_is_revoked_by_an_edit_and_a_broken_file_shows_as_a_warning
         await asyncio.sleep(4 * POLL_S)
         with pytest.raises(UnauthenticatedError):
             await reader.clusters()
+
+
+async def test_command_finds_the_ca_of_a_hub_at_its_address_on_this_machine(tmp_path, security):
+    async with running_hub(tmp_path / "state", security(plaintext=False)) as hub:
+        env = {"HELIOSTAT_TOKEN": READER}
+        done = await asyncio.to_thread(heliostat, "cost", "--address", hub.address, env=env)
+    assert (done.returncode, "From the hub" in done.stdout + done.stderr) == (0, True), done.stderr
 
 
 async def test_grpcurl_finds_and_calls_the_hub_over_tls(tmp_path, security):
