@@ -72,15 +72,19 @@ class LocalPods:
         root = self._folder / f"{service}-{replica}"
         ports = {each["name"]: each["containerPort"] for each in container["ports"]}
         address = free_address() if replica else self._addresses[f"{name}:{ports['grpc']}"]
-        listening = {ports["grpc"]: address, ports["health"]: free_address()}
-        moves = self._addresses | {f"0.0.0.0:{port}": to for port, to in listening.items()}
+        listening = {port: free_address() for port in ports.values()} | {ports["grpc"]: address}
+        moves = self._addresses | {
+            f"{host}:{port}": to
+            for port, to in listening.items()
+            for host in ("0.0.0.0", "127.0.0.1")
+        }
         mounts = container["volumeMounts"]
         moves |= {each["mountPath"]: str(root / each["name"]) for each in mounts}
         volumes = {each["name"]: each for each in spec["volumes"]}
 
         def refresh_mounts():
             for each in mounts:
-                write_files(root / each["name"], self._files(volumes[each["name"]]))
+                write_files(root / each["name"], self._files(volumes[each["name"]], spec))
 
         def moved(text):
             return re.sub("|".join(map(re.escape, moves)), lambda found: moves[found[0]], text)
@@ -102,14 +106,21 @@ class LocalPods:
             process = await asyncio.create_subprocess_exec(
                 *COMMAND, *args, env=environment(env), stdout=output, stderr=output
             )
-        tls = Tls.load(*(Path(env[f"HELIOSTAT_TLS_{part}"]) for part in ("CERT", "KEY", "CA")))
+        tls = Tls.load(*(root / "tls" / file for file in ("tls.crt", "tls.key", "ca.crt")))
         security = Security((root / "token" / "token").read_text(), tls)
         peer = await self._stack.enter_async_context(Peer(name, address, security))
         pod = LocalPod(process, peer, container, env, root, listening, refresh_mounts)
         self._stack.push_async_callback(pod.kill)
         return pod
 
-    def _files(self, volume):
+    def _files(self, volume, spec):
+        if projected := volume.get("projected"):
+            (asked,) = (each["serviceAccountToken"] for each in projected["sources"])
+            path = core_path(
+                self._namespace, "serviceaccounts", spec["serviceAccountName"], "token"
+            )
+            made = self._api.request("POST", path, {"spec": {"audiences": [asked["audience"]]}})
+            return {asked["path"]: made["status"]["token"].encode()}
         if source := volume.get("secret"):
             data = secret_data(self._api, self._namespace, source["secretName"])
             return {item["path"]: data[item["key"]] for item in source["items"]}

@@ -92,5 +92,5 @@ To see the clusters and their costs, and to make a backup:
 
   {{ $exec }} status --all-clusters
   {{ $exec }} cost --by team
-  {{ $exec }} hub backup - > hub-backup.sqlite
+  {{ $exec }} hub backup - > hub.sqlite.gz
 {{- end -}}
