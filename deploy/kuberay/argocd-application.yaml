@@ -25,6 +25,7 @@ spec:
         # Heliostat sets it under `idleTerminationOptions`. Resume such a cluster with kubectl.
         - .spec.idleSuspend
     # Only for the Helm chart, whose Job fills these. The names are for a release named `heliostat`.
+    # A hub has the first four.
     - {kind: Secret, name: heliostat-token, jsonPointers: [/data]}
     - {kind: Secret, name: heliostat-read-token, jsonPointers: [/data]}
     - {kind: Secret, name: heliostat-ca, jsonPointers: [/data]}

@@ -1,0 +1,51 @@
+"""The chart's hub and its admission policy, with the commands that the docs give."""
+
+import json
+import re
+
+from tests.kubelet.images import HELIOSTAT_IMAGE
+from tests.kubelet.node import until
+from tests.kubelet.ray_cluster import RayCluster, group, manifest
+from tests.kubelet.test_chart import CHART, WAIT, make_volumes
+from tests.support.programs import ROOT, program
+
+HUB = "deploy/heliostat-hub"
+
+
+def test_hub_keeps_the_cost_of_an_adopted_cluster_through_its_end_and_a_restore(
+    namespace, tmp_path
+):
+    def ask(*words):
+        return json.loads(namespace.exec(HUB, "hub", "heliostat", *words, "--output=json").stdout)
+
+    def states():
+        clusters = ask("status", "--all-clusters")["clusters"]
+        return {(each["namespace"], each["name"]): each["state"] for each in clusters}
+
+    make_volumes(namespace, tmp_path)
+    repository, tag = HELIOSTAT_IMAGE.split(":")
+    values = f"--set=image.repository={repository},image.tag={tag},hub.persistence.size=1Gi"
+    example = f"--values={ROOT}/examples/kuberay/hub-values.yaml"
+    namespace.helm("install", "heliostat", CHART, example, values, *WAIT)
+    namespace.kubectl("label", "namespace", namespace.name, "heliostat/hub=heliostat")
+
+    stock = manifest(group("small"), stock=True)
+    assert "heliostat" not in json.dumps(stock).lower()
+    cluster = RayCluster.start(namespace, stock)
+    key = namespace.name, cluster.name
+    until(lambda: states() == {key: "live"}, "the cluster to report", poll_s=3)
+    until(lambda: "headgroup" in cluster.heliostat("cost", check=False), "a cost", poll_s=3)
+    namespace.kubectl("delete", "raycluster", cluster.name)
+    until(lambda: states() == {key: "ended"}, "the cluster to say goodbye", poll_s=3)
+    rows = ask("cost", "--by=team")["rows"]
+    assert sum(each["cost"] for each in rows) > 0
+
+    docs = (ROOT / "docs/helm.md").read_text().partition("### Backup and restore")[2]
+    backup, restore = re.findall("```sh\n(.*?)```", docs, re.DOTALL)[:2]
+    lose_the_data = f"kubectl exec {HUB} -- sh -c 'rm /var/lib/heliostat/hub.sqlite*'\n"
+    script = (backup + lose_the_data + restore).replace("-n heliostat", f"-n {namespace.name}")
+    namespace.command(
+        "sh", "-ec", f"cd {tmp_path}\n{script}".replace("kubectl", program("kubectl"))
+    )
+    assert (states(), ask("cost", "--by=team")["rows"]) == ({key: "ended"}, rows)
+    namespace.helm("uninstall", "heliostat")
