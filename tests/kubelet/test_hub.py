@@ -10,17 +10,20 @@ from tests.kubelet.test_chart import CHART, WAIT, make_volumes
 from tests.support.programs import ROOT, program
 
 HUB = "deploy/heliostat-hub"
+HEALTHY, ENDED = "CLUSTER_CONDITION_HEALTHY", "CLUSTER_CONDITION_ENDED"
 
 
 def test_hub_keeps_the_cost_of_an_adopted_cluster_through_its_end_and_a_restore(
     namespace, tmp_path
 ):
     def ask(*words):
-        return json.loads(namespace.exec(HUB, "hub", "heliostat", *words, "--output=json").stdout)
+        done = namespace.exec(HUB, "hub", "heliostat", *words, "--output=json", check=False)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
     def states():
-        clusters = ask("status", "--all-clusters")["clusters"]
-        return {(each["namespace"], each["name"]): each["state"] for each in clusters}
+        clusters = ask("status", "--all-clusters", "--ended")["clusters"]
+        return {(x["info"]["namespace"], x["info"]["name"]): x["condition"] for x in clusters}
 
     make_volumes(namespace, tmp_path)
     repository, tag = HELIOSTAT_IMAGE.split(":")
@@ -33,12 +36,12 @@ def test_hub_keeps_the_cost_of_an_adopted_cluster_through_its_end_and_a_restore(
     assert "heliostat" not in json.dumps(stock).lower()
     cluster = RayCluster.start(namespace, stock)
     key = namespace.name, cluster.name
-    until(lambda: states() == {key: "live"}, "the cluster to report", poll_s=3)
+    until(lambda: states() == {key: HEALTHY}, "the cluster to report", poll_s=3)
     until(lambda: "headgroup" in cluster.heliostat("cost", check=False), "a cost", poll_s=3)
     namespace.kubectl("delete", "raycluster", cluster.name)
-    until(lambda: states() == {key: "ended"}, "the cluster to say goodbye", poll_s=3)
-    rows = ask("cost", "--by=team")["rows"]
-    assert sum(each["cost"] for each in rows) > 0
+    until(lambda: states() == {key: ENDED}, "the cluster to say goodbye", poll_s=3)
+    teams = ask("cost", "--by=team")["groups"]
+    assert sum(each["cost"] for each in teams) > 0
 
     docs = (ROOT / "docs/helm.md").read_text().partition("### Backup and restore")[2]
     backup, restore = re.findall("```sh\n(.*?)```", docs, re.DOTALL)[:2]
@@ -47,5 +50,5 @@ def test_hub_keeps_the_cost_of_an_adopted_cluster_through_its_end_and_a_restore(
     namespace.command(
         "sh", "-ec", f"cd {tmp_path}\n{script}".replace("kubectl", program("kubectl"))
     )
-    assert (states(), ask("cost", "--by=team")["rows"]) == ({key: "ended"}, rows)
+    assert (states(), ask("cost", "--by=team")["groups"]) == ({key: ENDED}, teams)
     namespace.helm("uninstall", "heliostat")
