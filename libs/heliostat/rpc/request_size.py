@@ -24,23 +24,22 @@ async def parse_request(raw: bytes, parse: Callable[[bytes], Message]) -> Messag
     try:
         # No field has fewer than two bytes, so nearly every request is spared the count.
         if len(raw) > 2 * MAX_REQUEST_FIELDS:
-            await asyncio.to_thread(_check_fields, raw, parse(b"").DESCRIPTOR)
+            await asyncio.to_thread(check_fields, raw, parse(b"").DESCRIPTOR, MAX_REQUEST_FIELDS)
         return parse(raw)
     except (DecodeError, IndexError):
         name = parse(b"").DESCRIPTOR.full_name
         raise InvalidInputError(f"the request is not a {name} in protobuf's binary form") from None
 
 
-def _check_fields(raw: bytes, descriptor: Any) -> None:
+def check_fields(raw: bytes, descriptor: Any, most: int) -> None:
+    """Raises `DecodeError` or `IndexError` if the bytes are not a message."""
     waiting, count = [(0, len(raw), descriptor)], 0
     while waiting:
         at, end, kind = waiting.pop()
         fields = kind.fields_by_number
         while at < end:
-            if (count := count + 1) > MAX_REQUEST_FIELDS:
-                raise LimitExceededError(
-                    f"the request has more than the limit of {MAX_REQUEST_FIELDS:,} fields"
-                )
+            if (count := count + 1) > most:
+                raise LimitExceededError(f"the request has more than the limit of {most:,} fields")
             tag, at = _varint(raw, at)
             if tag & 7 == _VARINT:
                 _, at = _varint(raw, at)

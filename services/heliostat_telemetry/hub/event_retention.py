@@ -10,7 +10,7 @@ MAX_CLUSTER_EVENTS = 200_000
 # A cluster with no more than this is not noisy, and its events go in order of age.
 QUIET_CLUSTER_EVENTS = 1000
 # For one transaction, behind which reports wait.
-BATCH = 5000
+BATCH = 2000
 
 
 class EventRetention:

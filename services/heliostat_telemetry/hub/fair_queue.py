@@ -103,7 +103,7 @@ class FairQueue:
             return [branch]
         free = self._slots - self._root.holding
         ready = [x for x in branch.children.values() if x.waiting]
-        for child in sorted(ready, key=lambda each: each.used_s):
+        for child in sorted(ready, key=lambda each: (each.holding, each.used_s)):
             if _has_room(child.holding, depth, free) and (rest := self._next(child, depth + 1)):
                 return [branch, *rest]
         return []

@@ -10,7 +10,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from heliostat.api.hub.v1.report_pb2 import ReportRequest
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, LimitExceededError
+from heliostat.rpc.request_size import check_fields
 from heliostat.wire.cost import MAX_NAME_CHARS
 from heliostat.wire.report_limits import (
     MAX_MODELS_BYTES,
@@ -22,6 +23,8 @@ from heliostat.wire.times import checked_seconds
 from heliostat_telemetry.event_store import MAX_ID_CHARS, check_events
 
 MAX_REPORT_BYTES = 2 * 2**20
+# A field of two bytes can take 300 in memory once it is parsed.
+MAX_REPORT_FIELDS = 200_000
 MAX_PART_BYTES = {
     "status": MAX_STATUS_BYTES,
     "savings": MAX_SAVINGS_BYTES,
@@ -42,8 +45,13 @@ def check_cluster(cluster: ClusterInfo) -> None:
 def read_report(raw: bytes) -> ReportRequest:
     """It checks all but `cluster`, and what is inside the cost steps."""
     try:
+        if len(raw) > 2 * MAX_REPORT_FIELDS:
+            check_fields(raw, ReportRequest.DESCRIPTOR, MAX_REPORT_FIELDS)
         report = ReportRequest.FromString(raw)
-    except DecodeError:
+    except LimitExceededError as error:
+        # Waiting would not help. A sender that hears this sends fewer parts at a time.
+        raise InvalidInputError(str(error)) from None
+    except (DecodeError, IndexError):
         raise InvalidInputError(
             "the request is not a ReportRequest in protobuf's binary form"
         ) from None
