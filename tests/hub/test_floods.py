@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import gc
 import shutil
 import threading
 import time
+import tracemalloc
 from collections import Counter
 from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from heliostat.errors import LimitExceededError, TimedOutError, UnavailableError
+from heliostat.errors import InvalidInputError, LimitExceededError, TimedOutError, UnavailableError
+from heliostat.rpc import interceptor
 from heliostat_telemetry.hub import disk_shares, event_retention, intake
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
 from tests.hub.rig import TOKEN, event, hour, info, models, report, running_hub, status, step
@@ -98,6 +101,27 @@ async def test_a_caller_who_hangs_up_keeps_its_turn_until_its_work_is_done(hub, 
         await hub.peer.call(hub.stub.Report, report(), timeout_s=0.2)
     assert turns.children["queries"].holding == 1
     release.set()
+
+
+async def test_refused_reports_do_not_stay_in_memory(hub):
+    large = report(events=[event("", message="x" * 15_000)] * 100)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            with pytest.raises(InvalidInputError, match=r"events\[0\]\.id"):
+                await hub.report(large)
+        held = tracemalloc.take_snapshot()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    read = held.filter_traces([tracemalloc.Filter(True, interceptor.__file__)]).traces
+    assert sum(each.size for each in read) < 4 * large.ByteSize()
+
+
+async def test_a_report_that_would_swell_in_memory_is_not_parsed(hub):
+    with pytest.raises(InvalidInputError, match="more than the limit of 200,000 fields"):
+        await hub.report(report(cost_steps=[{"charges": [{}] * 250_000}]))
 
 
 @virtual_time

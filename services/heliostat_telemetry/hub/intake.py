@@ -5,6 +5,7 @@ the database thread. So memory does not grow with the number of clusters that ar
 whoever sends costly nonsense pays for it with their own turns.
 """
 
+import functools
 import math
 import time
 from collections import Counter
@@ -69,7 +70,7 @@ class Intake:
             try:
                 self._count(cluster)
                 return await self._disk.report(
-                    lambda: self._store_report(raw, began_s, start_by_s),
+                    functools.partial(self._store_report, raw, began_s, start_by_s),
                     cluster.namespace,
                     cluster.uid,
                 )

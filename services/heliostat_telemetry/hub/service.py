@@ -36,7 +36,7 @@ from heliostat_telemetry.hub.metrics_counts import ReportCounts
 from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
-from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread
+from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread, freeing_on_error
 
 PRUNE_INTERVAL_S = 600.0
 _HUB = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
@@ -186,7 +186,7 @@ class HubService(
 
     async def Report(self, request: object, context: Any) -> report_pb2.ReportResponse:
         async with reporting(f"/{_HUB}/Report", context):
-            with self.report_counts.counting():
+            with self.report_counts.counting(), freeing_on_error():
                 answer = await self._intake.take(context)
             answer.default_policy = self._policy.text
             return answer

@@ -1,9 +1,11 @@
 """The hub's one database thread, of which reports, queries and upkeep each get a fair share."""
 
 import asyncio
+import contextlib
 import sqlite3
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -64,7 +66,8 @@ class SharedThread:
     def _timed(self, work: Callable[[], ResultT]) -> ResultT:
         began_s = time.perf_counter()
         try:
-            return work()
+            with freeing_on_error():
+                return work()
         finally:
             self.busy_s += time.perf_counter() - began_s
 
@@ -83,3 +86,16 @@ class SharedThread:
             message = f"the hub cannot store reports: {cause}; clusters keep them, and try again"
             self._conditions.report("database", message)
         return UnavailableError(message)
+
+
+@contextlib.contextmanager
+def freeing_on_error() -> Iterator[None]:
+    """An error's traceback would keep a refused report in memory until the next collection."""
+    try:
+        yield
+    except BaseException as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise

@@ -98,9 +98,9 @@ Global___ModelList: _TypeAlias = ModelList  # noqa: Y015
 
 @_typing.final
 class ReportRequest(_message.Message):
-    """One report, of at most 2 MiB. A part that is absent leaves what the hub has. If a part is wrong,
-    the message of the INVALID_ARGUMENT begins with its path, such as `events[3].id`, so that the
-    sender can leave it out.
+    """One report, of at most 2 MiB and 200,000 fields at all depths. A part that is absent leaves what
+    the hub has. If a part is wrong, the message of the INVALID_ARGUMENT begins with its path, such
+    as `events[3].id`, so that the sender can leave it out.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
