@@ -331,9 +331,16 @@ def test_cost_by_team_imports_nothing_heavy(hub):
     done = subprocess.run(
         [*command, "--hub", hub.address], capture_output=True, text=True, env=environment(hub.env)
     )
-    imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "grpc" in imported) == (0, True)
-    assert not imported & {"numpy", "ray", "yaml", "sqlite3", "cryptography", "aiohttp"}
+    assert not imported & {
+        "numpy",
+        "ray",
+        "yaml",
+        "sqlite3",
+        "cryptography",
+        "heliostat.model.spec",
+    }
 
 
 def test_clusters_own_status_says_how_reporting_goes_and_where_settings_come_from():

@@ -8,7 +8,6 @@ from rich.segment import Segments
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2
-from heliostat.cost.groups import MAX_GROUPS, GroupKind
 from heliostat.wire.hub_words import ClusterLabels
 from heliostat_cli.commands.cost.command import By
 from heliostat_cli.commands.cost.notes import LEAST_SHOWN, cost_heading, ends, gap_rows
@@ -35,10 +34,10 @@ _BUDGET_COLUMNS = {"month_budget": "budget", "month_spent": "spent", "month_fore
 def csv_rows(answer: cost_pb2.GetCostResponse, by: By) -> Iterator[list[str]]:
     yield ["start", "end", by.replace("-", "_"), "kind", *_AMOUNTS, "currency"]
     for group in answer.groups:
-        kind = GroupKind(group.kind)
-        name = as_spreadsheet_text(group.name) if kind is GroupKind.NAMED else group.name
+        kind = cost_pb2.GroupKind.Name(group.kind).removeprefix("GROUP_KIND_").lower()
+        name = as_spreadsheet_text(group.name) if kind == "named" else group.name
         amounts = (f"{getattr(group, each):.6f}" for each in _AMOUNTS)
-        yield [*ends(answer.range), name, kind.name.lower(), *amounts, answer.currency]
+        yield [*ends(answer.range), name, kind, *amounts, answer.currency]
     for start, end, remark in gap_rows(answer):
         yield [start, end, remark, "unrecorded", *("" for _ in _AMOUNTS), ""]
 
@@ -100,6 +99,8 @@ def _cells(answer: cost_pb2.GetCostResponse, by: By) -> tuple[list[str], list[li
 
 def _rest(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     if any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups):
+        from heliostat.cost.groups import MAX_GROUPS
+
         yield ""
         yield line(f"`--output csv` names up to {MAX_GROUPS:,}.")
 

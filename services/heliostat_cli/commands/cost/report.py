@@ -1,24 +1,25 @@
-"""Asks for the cost of a range of time, and prints it in one of three forms."""
+"""Asks for the cost of a range of time, and prints it in one of three forms.
+
+A table by team should come from a hub within a second, start-up included. So what only the other
+forms need, above all the planner's model behind `Activity`, is imported where it is used.
+"""
 
 import csv
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from rich.console import Group, RenderableType
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
-from heliostat.cost.accounts import Activity
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.rpc.channel import Peer
-from heliostat.wire.cost import read_group_by
 from heliostat.wire.times import seconds, timestamp
-from heliostat_cli import hub_queries, queries
-from heliostat_cli.commands.cost import by_group, by_state
+from heliostat_cli import hub_queries
+from heliostat_cli.commands.cost import by_group
 from heliostat_cli.commands.cost.command import By, CostOutput
-from heliostat_cli.commands.cost.notes import ends, length_s, notes
+from heliostat_cli.commands.cost.notes import ends, notes
 from heliostat_cli.hub_choice import Hub, chosen_hub
 from heliostat_cli.query_options import QueryOptions
 from heliostat_cli.render import reports
@@ -62,7 +63,7 @@ def print_cost(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
         node_type=sendable(node_type),
-        group_by=read_group_by(by or ""),
+        group_by=f"GROUP_BY_{by.name}" if by else None,
         share_idle=share_idle,
         max_groups=GROUPS_IN_A_TABLE if output is CostOutput.TEXT else 0,
     )
@@ -80,15 +81,15 @@ def print_cost(
         await _check_node_type(peer, request, answer)
         return answer
 
+    from heliostat_cli import queries
+
     answer = queries.ask(client, "the telemetry service", ask)
     if output is CostOutput.JSON:
-        reports.print_json(cost_data(answer))
+        _print_json(answer)
     elif output is CostOutput.CSV:
-        rows = by_group.csv_rows(answer, by) if by else by_state.csv_rows(answer)
-        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+        _print_csv(answer, by_group.csv_rows(answer, by) if by else None)
     else:
-        tables = by_group.tables(answer, by) if by else by_state.tables(answer)
-        reports.console().print(_view(answer, tables))
+        reports.console().print(_view(answer, by_group.tables(answer, by) if by else None))
 
 
 def _print_from_hub(
@@ -119,16 +120,15 @@ def _print_from_hub(
         month.budgets.extend(kept)
     if output is CostOutput.JSON:
         more = {"budgets": reports.as_data(month)} if by is By.TEAM else {}
-        reports.print_json({"hub": hub.address} | cost_data(answer) | more)
+        _print_json(answer, hub=hub.address, **more)
     elif output is CostOutput.CSV:
-        rows = by_group.hub_csv_rows(answer, by, month.budgets) if by else by_state.csv_rows(answer)
-        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+        _print_csv(answer, by_group.hub_csv_rows(answer, by, month.budgets) if by else None)
         for warning in answer.warnings:
             print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
     else:
         source = source_line(hub.address, *hub.scope, sum(x.clusters for x in overview.counts))
         terminal = reports.console()
-        tables = by_group.hub_tables(answer, by, terminal.width) if by else by_state.tables(answer)
+        tables = by_group.hub_tables(answer, by, terminal.width) if by else None
         remarks = list(notices([], answer.warnings))
         has_idle = any(each.kind == cost_pb2.GROUP_KIND_IDLE for each in answer.groups)
         if has_idle and not request.share_idle:
@@ -137,9 +137,29 @@ def _print_from_hub(
         terminal.print(view, crop=False)
 
 
-def _view(answer: cost_pb2.GetCostResponse, tables: Iterable[RenderableType]) -> RenderableType:
+def _print_json(answer: cost_pb2.GetCostResponse, **more: object) -> None:
+    from heliostat_cli.commands.cost.data import cost_data
+
+    reports.print_json(cost_data(answer) | more)
+
+
+def _print_csv(answer: cost_pb2.GetCostResponse, rows: Iterable[list[str]] | None) -> None:
+    """Without `rows`, it is by node type and state."""
+    from heliostat_cli.commands.cost import by_state
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows or by_state.csv_rows(answer))
+
+
+def _view(
+    answer: cost_pb2.GetCostResponse, tables: Iterable[RenderableType] | None
+) -> RenderableType:
+    """The same for `tables`."""
     if not answer.HasField("range"):
         return line("Nothing is on record for that time.")
+    if tables is None:
+        from heliostat_cli.commands.cost import by_state
+
+        tables = by_state.tables(answer)
     return Group(line("From {} to {}".format(*ends(answer.range))), "", *tables, "", *notes(answer))
 
 
@@ -157,14 +177,3 @@ async def _check_node_type(
         more = f" and {len(rest):,} more" if (rest := names[GROUPS_IN_A_TABLE:]) else ""
         known = ", ".join(names[:GROUPS_IN_A_TABLE])
         raise NotFoundError(f"{request.node_type!r} is not on record; there are: {known}{more}")
-
-
-def cost_data(answer: cost_pb2.GetCostResponse) -> dict[str, Any]:
-    """The message, with each activity also in the words of the CSV and the metrics."""
-    data = reports.as_data(answer)
-    for entry, shown in zip(answer.entries, data["entries"], strict=True):
-        shown |= {"state": Activity(entry.activity).state, "cause": Activity(entry.activity).cause}
-    if length_s(answer.range) - seconds(answer.unrecorded) < 1e-3:
-        data |= dict.fromkeys(("node_hours", "cost", "estimated_cost", "prorated_cost"))
-        data |= dict.fromkeys(("sampled_cost", "unattributed_cost"))
-    return data | {"unrecorded_hours": seconds(answer.unrecorded) / 3600}
