@@ -144,9 +144,12 @@ def _is_hub(client: ClientOptions, address: str, name: str) -> bool:
 def _connection(client: QueryOptions, address: str, source: str) -> HubConnection:
     """Beside a cluster, HELIOSTAT_TOKEN controls that cluster, so a hub elsewhere never gets it."""
     target = address_of(address, source)
-    if _is_typed(client.token_file, "HELIOSTAT_TOKEN_FILE"):
+    # A flag wins over a variable, and among flags the hub's own does.
+    has_hub_token = _is_typed(client.hub_token_file, "HELIOSTAT_HUB_TOKEN_FILE")
+    if _is_typed(client.token_file, "HELIOSTAT_TOKEN_FILE") and not has_hub_token:
         client = replace(client, hub_token_file=client.token_file)
-    if _is_typed(client.tls_ca, "HELIOSTAT_TLS_CA") and not client.hub_plaintext:
+    has_hub_tls = _is_typed(client.hub_ca, "HELIOSTAT_HUB_CA_FILE") or client.hub_plaintext
+    if _is_typed(client.tls_ca, "HELIOSTAT_TLS_CA") and not has_hub_tls:
         client = replace(client, hub_ca=client.tls_ca)
     is_ours = source == "--address" or target.is_loopback or not is_beside_a_cluster()
     return client.hub_connection(str(target), client if is_ours else None)

@@ -25,7 +25,7 @@ from tests.cli.processes import COMMAND, environment, heliostat
 from tests.cli.test_on_call import printed
 from tests.hub import company
 from tests.hub.company import HOSTILE, NO_GPU, NO_PATCH, SPELT_OUT, company_hub
-from tests.hub.rig import TOKEN, HubProcess, info, report, status
+from tests.hub.rig import TOKEN, HubProcess, event, info, models, report, status
 from tests.services.stack import Stack
 from tests.support.ports import free_address
 
@@ -260,6 +260,30 @@ def test_long_list_is_cut_on_a_terminal_and_whole_in_a_pipe(run, tmp_path, monke
         # Without TLS, nothing but the server itself says that it is a hub.
         done = run(f"savings --address {hub.address}", HELIOSTAT_TOKEN=TOKEN)
         assert done.out.startswith("From the hub")
+
+
+def test_report_that_this_release_does_not_understand_hides_no_other(run, tmp_path):
+    later = status(
+        standing={"mode": 99},
+        demand=[{"kind": 99, "description": "{", "count": 1}],
+        waiting=[{"hindrance": 99}],
+        backoffs=[{}],
+    )
+    events = [event(1, kind="EVENT_KIND_INSTANCE", instance_id="a", to_state=99)]
+    records = [{"model": {"strategy": 99, "fixed_replicas": -1}}]
+    reports = [
+        report("later", status=later, events=events, models={"records": records}),
+        report("usual", status=status(), events=[event(1, count=3)], models=models("llama")),
+    ]
+    with HubProcess(tmp_path, "--plaintext") as hub:
+        asyncio.run(company.send(hub, reports))
+        for words in QUERIES:
+            for flags in ("", "--cluster later", "-o json"):
+                assert run(f"{words} {flags}", **hub.env)[::2] == (0, "")
+        assert "[vision/usual] launch 3" in run("why --since 1h", **hub.env).words
+        listed = run("llm list", **hub.env).words
+        assert "llama" in listed
+        assert "a deployment of vision/later is left out" in listed
 
 
 @pytest.mark.parametrize("words", QUERIES)

@@ -35,7 +35,9 @@ def clock(time_s: float) -> str:
 
 
 def state_name(state: instances_pb2.InstanceState.ValueType) -> str:
-    return instances_pb2.InstanceState.Name(state).removeprefix("INSTANCE_STATE_")
+    """A hub may pass on a state that a later release added."""
+    known = instances_pb2.InstanceState.DESCRIPTOR.values_by_number.get(state)
+    return known.name.removeprefix("INSTANCE_STATE_") if known else f"state {state}"
 
 
 def event_table(events: Iterable[Event], most: int | None = None) -> Table:

@@ -25,9 +25,11 @@ from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.plan import notices
 from heliostat_cli.render.text import plain
 from heliostat_llm.deployment import Deployment
-from heliostat_llm.messages import read_model
+from heliostat_llm.messages import checked_model, read_model
 
 _HEADINGS = ("Cluster", "Application", "Deployment", ">Replicas", "GPU type", ">GPUs each", ">GPUs")
+
+_UNKNOWN_NAMED = 3
 
 _Read = tuple[hub_pb2.HubModel, Deployment]
 
@@ -42,7 +44,7 @@ def print_hub_models(hub: Hub, output: Output, *, with_ended: bool) -> None:
     warnings = []
     for each in hub.ask(ask):
         try:
-            found.append((each, read_model(each.record.model)))
+            found.append((each, read_model(checked_model(each.record.model, "model"))))
         except InvalidInputError as error:
             warnings.append(f"a deployment of {words.full_name(each.cluster)} is left out: {error}")
     running = [model for each, model in found if each.condition not in words.NOT_REPORTING]
@@ -87,7 +89,9 @@ def _listing(
     yield Segments(_table(rows, width))
     if running:
         yield ""
-        yield need_line(totals)
+        unknown = totals["unknown"]
+        few = unknown if len(unknown) <= _UNKNOWN_NAMED else [counted(len(unknown), "deployment")]
+        yield need_line({**totals, "unknown": few})
     if left_out := len(found) - running:
         which = counted(left_out, "deployment")
         yield reports.line(f"Not counted: {which} of clusters that have ended or are silent.")
