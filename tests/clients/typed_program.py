@@ -8,7 +8,7 @@ from heliostat.api.clusters.v1.clusters_pb2 import Cluster
 from heliostat.api.instances.v1.instances_pb2 import Fleet, Instance
 from heliostat.api.state.v1 import state_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_LAUNCH, Event
-from heliostat.client import AsyncClient, Client, ClusterClient, TlsFiles
+from heliostat.client import AsyncClient, Client, ClusterClient, HubClient, TlsFiles
 
 
 def blocking() -> None:
@@ -28,6 +28,7 @@ def blocking() -> None:
         client.pause("an hour")  # type: ignore[arg-type]
         client.watch_fleet(outage=1)  # type: ignore[call-arg]
     assert_type(ClusterClient(tls=False).list(), list[Cluster])
+    assert_type(HubClient().clusters(namespace="vision").clusters[0].problem, str)
     heliostat.client.Clients()  # type: ignore[attr-defined]
 
 

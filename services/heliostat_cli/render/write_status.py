@@ -13,7 +13,7 @@ from heliostat_cli.render.reports import line
 
 def standing_lines(message: instances_pb2.Standing, said: str = "") -> Iterator[RenderableType]:
     """None while it scales in the usual way, and none that would repeat a part of `said`."""
-    if message.mode and message.mode not in list(Mode):
+    if message.mode not in instances_pb2.Mode.values():
         yield line(("Mode: ", "yellow"), "one that only a later release of Heliostat knows")
         return
     standing = read_standing(message)

@@ -63,7 +63,7 @@ def print_cost(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
         node_type=sendable(node_type),
-        group_by=f"GROUP_BY_{by.name}" if by else None,
+        group_by=cost_pb2.GroupBy.Value(f"GROUP_BY_{by.name if by else 'UNSPECIFIED'}"),
         share_idle=share_idle,
         max_groups=GROUPS_IN_A_TABLE if output is CostOutput.TEXT else 0,
     )
