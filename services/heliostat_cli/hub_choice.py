@@ -115,8 +115,9 @@ def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> 
         # A hub has TLS by default, and its CA may be found without --tls-ca.
         return Hub(_connection(client, address, "--address"), client.scope())
     if is_hub:
-        own = replace(client, hub_ca=client.tls_ca, hub_plaintext=client.tls_ca is None)
-        return Hub(_connection(own, address, "--address"), client.scope())
+        usual = _connection(client, address, "--address")
+        as_probed = replace(usual, ca_file=client.tls_ca, plaintext=client.tls_ca is None)
+        return Hub(as_probed, client.scope())
     if flag:
         raise UnsupportedError(f"{flag} asks a hub, and {address} is not one; {_HOW_TO_NAME}")
     return None

@@ -38,7 +38,8 @@ class HubOptions:
     hub_plaintext: Annotated[
         bool,
         typer.Option(
-            "--hub-plaintext", envvar="HELIOSTAT_HUB_PLAINTEXT", help="The hub runs without TLS."
+            "--hub-plaintext",
+            help="The hub runs without TLS. HELIOSTAT_HUB_PLAINTEXT=1 says so too.",
         ),
     ] = False
 
@@ -49,12 +50,17 @@ class HubOptions:
 
         A server never does: its token controls its cluster, and a hub must not learn it.
         """
-        from heliostat.rpc.hub_connection import TOKEN_VARIABLE, HubConnection
+        from heliostat.rpc.hub_connection import (
+            TOKEN_VARIABLE,
+            HubConnection,
+            is_plaintext_by_variable,
+        )
 
+        plaintext = self.hub_plaintext or is_plaintext_by_variable()
         token_file, variable, ca_file = self.hub_token_file, TOKEN_VARIABLE, self.hub_ca
         if client and not (token_file or os.environ.get(variable)):
             token_file, variable = client.token_file, "HELIOSTAT_TOKEN"
         # With a certificate beside it, the CA is that of a cluster's own services.
-        if client and not (ca_file or client.tls_cert or self.hub_plaintext):
+        if client and not (ca_file or client.tls_cert or plaintext):
             ca_file = client.tls_ca
-        return HubConnection(address, token_file, ca_file, self.hub_plaintext, variable)
+        return HubConnection(address, token_file, ca_file, plaintext, variable)

@@ -333,6 +333,10 @@ async def test_address_of_a_cluster_wins_over_the_variable_and_is_no_hub(hub, tm
     assert f"--all-clusters asks a hub, and {address} is not one" in wrong.stderr
 
 
+def test_unclear_switch_leaves_tls_on_and_stops_no_command(ask):
+    assert ask("status -n search", HELIOSTAT_HUB_PLAINTEXT="maybe")[::2] == (0, "")
+
+
 def test_with_no_hub_named_its_flags_try_this_machine(run, hub, monkeypatch):
     assert "for another hub, give --hub HOST:PORT" in run("status --all-clusters").err
     monkeypatch.setattr("heliostat_cli.hub_choice.DEFAULT_HUB_ADDRESS", hub.address)

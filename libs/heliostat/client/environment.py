@@ -8,10 +8,7 @@ from typing import Literal, NamedTuple
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import DEFAULT_ADDRESS, Address
 from heliostat.rpc.auth import Security, Tls, clean_token, read_token
-from heliostat.rpc.hub_connection import HubConnection
-
-# As the command line reads a variable that stands for a switch.
-_YES = ("1", "true", "t", "yes", "y", "on")
+from heliostat.rpc.hub_connection import HubConnection, is_plaintext_by_variable
 
 
 class TlsFiles(NamedTuple):
@@ -55,7 +52,7 @@ def hub_security_of(
     if plaintext and ca is not None:
         raise InvalidInputError("ca is for TLS, which plaintext=True turns off; give one of them")
     if plaintext is None:
-        plaintext = ca is None and os.environ.get("HELIOSTAT_HUB_PLAINTEXT", "").lower() in _YES
+        plaintext = ca is None and is_plaintext_by_variable()
     files = (
         os.environ.get("HELIOSTAT_HUB_TOKEN_FILE"),
         ca or os.environ.get("HELIOSTAT_HUB_CA_FILE"),

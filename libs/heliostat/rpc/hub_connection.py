@@ -33,6 +33,12 @@ _ADVICE = {
 }
 
 
+def is_plaintext_by_variable() -> bool:
+    """A value that is no clear yes leaves TLS on. It is no error, which would stop scaling."""
+    given = os.environ.get("HELIOSTAT_HUB_PLAINTEXT", "").strip().lower()
+    return given in ("1", "true", "t", "yes", "y", "on")
+
+
 @dataclass(frozen=True, slots=True)
 class HubConnection:
     address: str
