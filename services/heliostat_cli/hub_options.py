@@ -17,12 +17,16 @@ HUB_VARIABLE = "HELIOSTAT_HUB"
 
 @dataclass(frozen=True)
 class HubOptions:
-    """Each command declares `--hub` itself, since it means something else to a server."""
+    """Each command declares `--hub` itself, since it means something else to a server.
+
+    The files are not checked here, since an unreadable one must not keep a server from starting.
+    """
 
     hub_token_file: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
+            readable=False,
             envvar="HELIOSTAT_HUB_TOKEN_FILE",
             help="Holds the hub's token. HELIOSTAT_HUB_TOKEN can give it directly.",
         ),
@@ -31,6 +35,7 @@ class HubOptions:
         Path | None,
         typer.Option(
             metavar="FILE",
+            readable=False,
             envvar="HELIOSTAT_HUB_CA_FILE",
             help="The CA of the hub's certificate. HELIOSTAT_HUB_CA can give its PEM directly.",
         ),

@@ -55,6 +55,7 @@ class Site:
                 is_signalled=lambda: sender.is_signalled,
                 **options,
             )
+            sender.files = telemetry.files
             async with hosted(lambda _: [service, telemetry]) as sender.peer:
                 pushing = asyncio.create_task(sender.keep_pushing())
                 try:
@@ -68,7 +69,7 @@ class Sender:
     def __init__(self, cluster):
         self.status, self.savings = hub_rig.status(), hub_rig.savings()
         self.is_signalled, self.is_pushing = False, bool(cluster.uid)
-        self.peer = self.reporting = None
+        self.peer = self.files = None
         self.become(cluster)
 
     def become(self, cluster):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 import grpc
 import pytest
+from typer.testing import CliRunner
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.hub.v1 import relay_pb2_grpc
@@ -21,6 +23,7 @@ from heliostat.rpc.channel import Peer
 from heliostat.rpc.server import Service
 from heliostat_autoscaler.leader_election import LeaderElection
 from heliostat_autoscaler.savings import SavingsFinder
+from heliostat_cli.commands.serve import commands
 from heliostat_server.assembly import assemble
 from heliostat_server.settings import Settings
 from heliostat_telemetry.cluster_files import open_files
@@ -147,6 +150,8 @@ async def test_scaling_is_unchanged_with_the_hub_down_or_slow(site, tmp_path, mo
     ("mistake", "cause"),
     [
         ({"address": "no port"}, "--hub"),
+        ({"address": "\udcff:7464"}, "--hub"),
+        ({"token_file": "\udcff-token"}, "-token"),
         ({"token_file": "missing-token"}, "missing-token"),
         ({"ca_file": "missing-ca", "plaintext": False}, "missing-ca"),
     ],
@@ -288,6 +293,25 @@ async def test_autoscaler_alone_seldom_asks_a_telemetry_service_that_has_no_hub(
             await asyncio.sleep(200)
             status = await cluster.status()
     assert (len(asked), status.healthy, status.HasField("hub")) == (1, True, False)
+
+
+@pytest.mark.parametrize(("word", "plaintext"), [("1", True), ("True", True), ("maybe", False)])
+def test_no_hub_variable_keeps_the_command_from_starting(tmp_path, monkeypatch, word, plaintext):
+    started, unreadable = [], tmp_path / "file"
+    unreadable.touch()
+    monkeypatch.setattr(commands, "_start", lambda _, settings: started.append(settings))
+    # Permissions do not hold for root.
+    monkeypatch.setattr(os, "access", lambda path, _: str(path) != str(unreadable))
+    env = {
+        "HELIOSTAT_HUB": "no port",
+        "HELIOSTAT_HUB_NAMESPACE": "vision",
+        "HELIOSTAT_HUB_TOKEN_FILE": str(unreadable),
+        "HELIOSTAT_HUB_CA_FILE": str(unreadable),
+        "HELIOSTAT_HUB_PLAINTEXT": word,
+    }
+    assert CliRunner().invoke(commands.serve, ["telemetry"], env=env).exit_code == 0
+    (settings,) = started
+    assert (settings.hub.plaintext, settings.hub_namespace) == (plaintext, "vision")
 
 
 def test_nothing_of_the_sender_is_loaded_without_a_hub(tmp_path):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.errors import PermissionDeniedError
 from heliostat_telemetry.hub_sender.sender import GOODBYE_PATIENCE_S
 from tests.hub.rig import hour, info
 from tests.hub_sender.rig import condition, event_ids, settle, total
@@ -194,3 +195,35 @@ async def test_namespace_flag_is_only_for_a_cluster_that_has_none(site):
             await settle(1)
         assert (await hub.cluster("vms")).cluster.info == info("vms", "research", uid="on-vms")
         assert (await hub.cluster("train")).cluster.info == FIRST
+
+
+async def test_cluster_whose_ledger_cannot_be_written_is_listed_and_catches_up_later(site):
+    async with site.hub() as hub, site.sender(UNKNOWN) as sender:
+        await sender.work(5, events="a")
+        sender.files.ledger.execute("PRAGMA query_only = ON")
+        sender.cluster, sender.is_pushing = FIRST, True
+        await settle(8)
+        assert await of(hub, FIRST) == ("HEALTHY", 0, [])
+        assert "the ledger cannot be written" in (await sender.push()).problem
+        sender.files.ledger.execute("PRAGMA query_only = OFF")
+        await settle()
+        assert await of(hub, FIRST) == ("HEALTHY", 5, ["a"])
+
+
+async def test_earlier_cluster_that_the_hub_refuses_does_not_hold_up_the_current_one(site, wire):
+    def check(request):
+        if request.cluster.uid == FIRST.uid:
+            raise PermissionDeniedError("not for that namespace")
+
+    wire.check = check
+    async with site.hub() as hub, site.sender(FIRST) as sender:
+        await sender.work(5, events="a")
+        await asyncio.sleep(61)
+        sender.become(SECOND)
+        await sender.push()
+        wire.sent.clear()
+        await sender.work(7, events="b")
+        await settle(20)
+        assert await of(hub, SECOND) == ("HEALTHY", 7, ["b"])
+        assert "an earlier cluster" in (await sender.push()).problem
+        assert sum(each.cluster.uid == FIRST.uid for _, each in wire.sent) < 7

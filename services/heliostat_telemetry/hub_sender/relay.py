@@ -17,11 +17,14 @@ STALE_AFTER_S = 60.0
 class Relay(relay_pb2_grpc.HubRelayServiceServicer):
     def __init__(self, address: str, on_news: Callable[[], None]) -> None:
         """`on_news` is called when the cluster's identity or health changes."""
-        self.reporting = HubReporting(address=address)
+        self.reporting = HubReporting(address=_encodable(address))
         self.default_policy: str | None = None
         self.pushed = relay_pb2.RecordStatusRequest()
         self._pushed_s = time.monotonic()
         self._on_news = on_news
+
+    def show_problem(self, problem: str) -> None:
+        self.reporting.problem = _encodable(problem)
 
     def status(self) -> Status:
         status, silent_s = Status(), time.monotonic() - self._pushed_s
@@ -61,3 +64,8 @@ class Relay(relay_pb2_grpc.HubRelayServiceServicer):
         return relay_pb2.GetDefaultPolicyResponse(
             policy=self.default_policy, hub_address=self.reporting.address
         )
+
+
+def _encodable(text: str) -> str:
+    """A variable or a file's name can hold bytes that are not UTF-8, which protobuf refuses."""
+    return text.encode(errors="backslashreplace").decode()

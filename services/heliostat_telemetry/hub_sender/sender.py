@@ -159,9 +159,8 @@ class HubSender(Service):
                 log.exception("hub_report_failed")
         self._conditions.report(subject, problem)
         of_ended = self._conditions.about(_ENDED)
-        self._relay.reporting.problem = self._conditions.about(_CURRENT) or (
-            f"an earlier cluster is not fully reported: {of_ended}" if of_ended else ""
-        )
+        of_ended = of_ended and f"an earlier cluster is not fully reported: {of_ended}"
+        self._relay.show_problem(self._conditions.about(_CURRENT) or of_ended or "")
         return outcome
 
     async def _call(self, request: ReportRequest) -> ReportResponse:

@@ -1,6 +1,7 @@
 """The options of `run` and `serve`. Those that Ray's `monitor.py` has keep its names."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -189,6 +190,18 @@ class ReportingOptions(HubOptions, ProcessOptions):
             help="The namespace under which the hub lists a cluster that is not a RayCluster.",
         ),
     ] = ""
+    # Typer would end the process for a value of the variable that it does not know.
+    hub_plaintext: Annotated[
+        bool,
+        typer.Option(
+            "--hub-plaintext",
+            help="The hub runs without TLS. HELIOSTAT_HUB_PLAINTEXT=1 says so too.",
+        ),
+    ] = False
 
     def reports_to(self) -> "HubConnection | None":
-        return self.hub_connection(self.hub) if self.hub else None
+        if not self.hub:
+            return None
+        word = os.environ.get("HELIOSTAT_HUB_PLAINTEXT", "").strip().lower()
+        plaintext = self.hub_plaintext or word in ("1", "true", "t", "yes", "y", "on")
+        return replace(self.hub_connection(self.hub), plaintext=plaintext)
