@@ -27,6 +27,7 @@ log = structlog.get_logger()
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _WAL_HEADER_BYTES = 32
+_CENTRAL_CACHE_KIB = 32 * 2**10
 # Another process may hold a lock only for a moment, in `is_in_use`.
 _flock = tenacity.retry(
     retry=tenacity.retry_if_exception_type(BlockingIOError),
@@ -245,6 +246,8 @@ def _connect(
             connection.execute("PRAGMA journal_mode = WAL")
             # With NORMAL a commit survives the death of the process without waiting for the disk.
             connection.execute(f"PRAGMA synchronous = {'FULL' if central else 'NORMAL'}")
+        if central:
+            connection.execute(f"PRAGMA cache_size = -{_CENTRAL_CACHE_KIB}")
         connection.execute("PRAGMA foreign_keys = ON")
         # A large sort would otherwise need a temporary folder, and a pod may have none to write to.
         connection.execute("PRAGMA temp_store = MEMORY")
