@@ -10,7 +10,7 @@ from heliostat.api.hub.v1 import hub_pb2
 from heliostat.errors import InvalidInputError
 from heliostat.model.write_status import NEVER_DRAINS
 from heliostat.wire.times import seconds, timestamp
-from heliostat_telemetry.hub import cluster_queries
+from heliostat_telemetry.hub import cluster_queries, listings
 from heliostat_telemetry.hub.report_store import STUCK_AFTER_S
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
 from tests.hub.rig import DAY_S, event, hour, models, report, running_hub, savings, status, step
@@ -144,7 +144,7 @@ async def test_a_cluster_that_has_long_been_silent_is_listed_with_the_ended(hub,
     assert await conditions(hub, include_ended=True) == [("alive", "HEALTHY"), ("quiet", "SILENT")]
 
 
-async def test_pages_miss_and_repeat_no_cluster_while_others_come_and_go(hub):
+async def test_pages_miss_and_repeat_no_cluster_while_their_order_changes(hub):
     names = [f"c{number}" for number in range(12)]
     for number, name in enumerate(names):
         await hub.report(report(name, status=status(number % 3 * 1e-7), goodbye=number > 6))
@@ -154,10 +154,31 @@ async def test_pages_miss_and_repeat_no_cluster_while_others_come_and_go(hub):
         seen += [each.info.name for each in page.clusters]
         token = page.next_page_token
         await hub.report(report(f"new-{len(seen)}", status=status(problem="it is new")))
+        await hub.report(report(seen[-1], status=status(), goodbye=True))
+        await hub.report(report("c0", status=status(problem="it has just failed")))
     assert sorted(seen) == sorted(names)
     assert seen[7:] == names[:6:-1]
-    with pytest.raises(InvalidInputError, match="page_token is not one"):
-        await hub.clusters(page_token="1/nan/1")
+
+
+async def test_a_page_token_is_for_the_same_filters_and_for_a_while(hub, monkeypatch):
+    monkeypatch.setattr(listings, "MAX_KEYS", 5)
+    for namespace in ("vision", "speech"):
+        await hub.report(report("train", namespace))
+    first, second, third = [(await hub.clusters(page_size=1)).next_page_token for _ in range(3)]
+    for _ in range(2):
+        assert len((await hub.clusters(page_token=second)).clusters) == 1
+    for fields in ({"page_token": first}, {"page_token": third, "namespace": "vision"}):
+        with pytest.raises(InvalidInputError, match="page_token is not one"):
+            await hub.clusters(**fields)
+
+
+async def test_upkeep_that_fails_is_a_warning_and_is_tried_again(hub, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hub.service._reports._retention, "prune", lambda _: 1 / 0)
+        await asyncio.sleep(PRUNE_INTERVAL_S + 1)
+        assert "could not drop old events: ZeroDivision" in (await hub.clusters()).warnings[0]
+    await asyncio.sleep(PRUNE_INTERVAL_S)
+    assert not (await hub.clusters()).warnings
 
 
 async def test_savings_are_the_largest_of_all_clusters_with_the_running_first(hub):

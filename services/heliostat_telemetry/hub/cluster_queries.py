@@ -14,6 +14,7 @@ from heliostat.storage import Database
 from heliostat.wire.times import timestamp
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
 from heliostat_telemetry.hub.ledger.store import HubLedger
+from heliostat_telemetry.hub.listings import Listings
 from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING, SILENT
 from heliostat_telemetry.hub.selection import Selection
 
@@ -25,7 +26,6 @@ _MAX_NAMED = 5
 
 _JOINED = "reports JOIN clusters ON clusters.key = reports.cluster"
 _IS_CURRENT = f"({IS_REPORTING} OR (condition = {SILENT} AND condition_s > :listed_from))"
-_CLUSTER_TOKEN = re.compile(r"([0-9])/(-?[0-9]{1,18}(?:\.[0-9]{1,20})?(?:e-[0-9]+)?)/([0-9]{1,18})")
 _MODEL_TOKEN = re.compile(r"([0-9]{1,18})/([0-9]{1,4})")
 
 
@@ -35,6 +35,7 @@ class ClusterQueries:
     def __init__(self, database: Database, ledger: HubLedger) -> None:
         self._run = database.execute
         self._ledger = ledger
+        self._listings = Listings()
 
     def current(self, now_s: float) -> list[hub_pb2.HubCluster]:
         """All that are reporting, or went silent in the last week. They have no `total_cost`."""
@@ -44,25 +45,21 @@ class ClusterQueries:
     def page(
         self, request: hub_pb2.ListHubClustersRequest, size: int, selection: Selection, now_s: float
     ) -> hub_pb2.ListHubClustersResponse:
-        """The token is a place in the order, so clusters that come or go shift no other."""
         test, values = _where(selection, now_s, include_ended=request.include_ended)
-        after: Sequence[float] = (0, 0, 0)
-        if request.page_token:
-            if not (found := _CLUSTER_TOKEN.fullmatch(request.page_token)):
-                raise InvalidInputError("page_token is not one that ListHubClusters returned")
-            after = (int(found[1]), float(found[2]), int(found[3]))
-        places = self._run(
-            f"""
-            SELECT iif({_IS_CURRENT}, condition, {ENDED}) AS rank,
-                iif({_IS_CURRENT}, -cost_per_hour, -last_s) AS place, key
-            FROM {_JOINED} WHERE {test} AND (rank, place, key) > (:rank, :place, :key)
-            ORDER BY rank, place, key LIMIT {size + 1}
-            """,
-            values | dict(zip(("rank", "place", "key"), after, strict=True)),
-        ).fetchall()
+        ordered = f"""
+            SELECT key FROM {_JOINED} WHERE {test}
+            ORDER BY iif({_IS_CURRENT}, condition, {ENDED}),
+                iif({_IS_CURRENT}, cost_per_hour, last_s) DESC, key
+        """
+        keys, next_token = self._listings.page(
+            request.page_token,
+            size,
+            (selection, request.include_ended),
+            lambda: (key for (key,) in self._run(ordered, values)),
+        )
         return hub_pb2.ListHubClustersResponse(
-            clusters=self._with_totals([key for *_, key in places[:size]]),
-            next_page_token="/".join(map(repr, places[size - 1])) if len(places) > size else "",
+            clusters=self._with_totals(keys),
+            next_page_token=next_token,
             counts=self._counts(selection),
             cost=self._cost_rate(selection),
         )
@@ -202,7 +199,7 @@ class ClusterQueries:
         totals = self._ledger.totals(keys)
         for key, cluster in clusters.items():
             cluster.total_cost = totals.get(key, 0.0)
-        return [clusters[key] for key in keys]
+        return [clusters[key] for key in keys if key in clusters]
 
     def _clusters(self, test: str, values: dict[str, Any]) -> dict[int, hub_pb2.HubCluster]:
         clusters = {}

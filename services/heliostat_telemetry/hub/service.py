@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import structlog
 
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
+from heliostat.observability.conditions import Conditions
 from heliostat.rpc.interceptor import received, reporting
 from heliostat.rpc.paging import page_size
 from heliostat.rpc.request_size import parse_request
@@ -37,6 +39,8 @@ from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportS
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread, freeing_on_error
+
+log = structlog.get_logger()
 
 PRUNE_INTERVAL_S = 600.0
 _HUB = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
@@ -90,8 +94,10 @@ class HubService(
         self.clusters = ClusterQueries(database, self.ledger)
         self.budgets = Budgets(budgets, database, self.ledger, disk)
         self.report_counts = ReportCounts()
+        self._upkeep_problems = Conditions()
         self.warning_sources: list[Callable[[], Sequence[str]]] = [
             disk.warnings,
+            self._upkeep_problems.messages,
             self.budgets.warnings,
         ]
         """Each says what is wrong with a part of the hub."""
@@ -168,20 +174,26 @@ class HubService(
 
     async def _prune(self) -> None:
         """Each job does one batch and says if there is more, so reports pass in between."""
-        reports = self._reports
-        jobs = (
-            reports.prune_events,
-            reports.prune_details,
-            self.ledger.compact,
-            reports.prune_clusters,
-        )
+        jobs: dict[str, Callable[[float], bool | None]] = {
+            "drop old events": self._reports.prune_events,
+            "drop old statuses": self._reports.prune_details,
+            "merge old costs": self.ledger.compact,
+            "drop old clusters": self._reports.prune_clusters,
+            "share out its disk": lambda _: self._shares.settle(),
+        }
         while True:
-            for job in jobs:
-                with contextlib.suppress(UnavailableError):
+            for name, job in jobs.items():
+                problem = None
+                try:
                     while await self.disk.upkeep(functools.partial(job, time.time())):
                         pass
-            with contextlib.suppress(UnavailableError):
-                await self.disk.upkeep(self._shares.settle)
+                except UnavailableError:
+                    continue
+                # One bad row would otherwise end the hub again at each start.
+                except Exception as error:
+                    problem = f"the hub could not {name}: {error!r}"
+                    log.exception("upkeep_failed")
+                self._upkeep_problems.report(name, problem)
             await asyncio.sleep(PRUNE_INTERVAL_S)
 
     async def Report(self, request: object, context: Any) -> report_pb2.ReportResponse:
@@ -191,7 +203,7 @@ class HubService(
             answer.default_policy = self._policy.text
             return answer
 
-    async def Backup(self, request: object, context: Any) -> None:
+    async def Backup(self, request: object, context: Any) -> None:  # type: ignore[override]
         async def write(data: bytes) -> None:
             await context.write(hub_pb2.BackupResponse(data=data).SerializeToString())
 
