@@ -133,11 +133,11 @@ async def test_too_many_reports_are_refused_for_that_cluster_and_that_minute(hub
         await hub.report(report("noisy"))
     for _ in range(5):
         # It is refused before it is parsed, or it would be for the missing ledger_id.
-        with pytest.raises(LimitExceededError, match="'noisy' is at its limit of 5 reports"):
+        with pytest.raises(LimitExceededError, match="'noisy' has sent its limit of 5 reports"):
             await hub.report(report("noisy", ledger_id=""))
     for number in range(3):
         await hub.report(report(f"neighbour-{number}"))
-    with pytest.raises(LimitExceededError, match="namespace 'vision' is at its limit of 8"):
+    with pytest.raises(LimitExceededError, match="namespace 'vision' has sent its limit of 8"):
         await hub.report(report("invented"))
     await hub.report(report("other", "speech"))
 
@@ -178,7 +178,7 @@ async def test_a_namespace_can_invent_only_so_many_clusters(hub, monkeypatch):
     for namespace, ends, most in (("a", False, 3), ("b", True, 5)):
         for number in range(most):
             await hub.report(report(f"c{number}", namespace, goodbye=ends))
-        with pytest.raises(LimitExceededError, match=f"namespace '{namespace}' is at its limit"):
+        with pytest.raises(LimitExceededError, match=f"namespace '{namespace}' has reached"):
             await hub.report(report("one-more", namespace))
         await hub.report(report("c0", namespace))
 

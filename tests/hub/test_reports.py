@@ -241,3 +241,9 @@ async def test_a_hub_that_is_taken_for_a_telemetry_service_says_so(hub):
     ):
         with pytest.raises(RefusedError, match="give its address with --hub"):
             await hub.call(method, request)
+
+
+async def test_a_commit_waits_for_the_disk(hub):
+    """Killing the process cannot show it, since only the loss of the machine drops its cache."""
+    full = 2
+    assert hub.service._reports._run("PRAGMA synchronous").fetchone() == (full,)

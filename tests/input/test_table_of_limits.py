@@ -77,7 +77,7 @@ CONSTANTS = {
     "Length of a timed pause": "heliostat_instances.servicer:MAX_PAUSE_S",
     "Size of a request for a cluster": "heliostat_instances.clusters.servicer:MAX_REQUEST_BYTES",
     "Events in one call": "heliostat.feeds.events:MAX_BATCH",
-    "Size of an event": "heliostat_telemetry.service:MAX_EVENT_BYTES",
+    "Size of an event": "heliostat_telemetry.event_store:MAX_EVENT_BYTES",
     "Cost periods in one call": "heliostat.wire.cost:MAX_PERIODS",
     "Entries in a cost period, and charges to owners": "heliostat.wire.cost:MAX_ENTRIES",
     "Jobs, teams or apps named in a cost report": "heliostat.cost.groups:MAX_GROUPS",

@@ -1,10 +1,12 @@
 """Files that earlier versions wrote open whole with today's code."""
 
+import contextlib
 import re
 import shutil
 
 import pytest
 
+from heliostat.storage import open_for_reading
 from tests.stored.formats import FILES, FORMATS
 from tests.support.programs import ROOT
 
@@ -30,6 +32,19 @@ def test_file_written_today_gives_the_same_content(stored, tmp_path):
     content = stored.contents[stored.version]
     stored.write(tmp_path / stored.file_name, content)
     assert stored.read(tmp_path / stored.file_name) == content
+
+
+@pytest.mark.parametrize(
+    "stored", [x for x in FORMATS if x.file_name.endswith(".sqlite")], ids=lambda x: x.file_name
+)
+def test_tables_change_only_with_a_new_version(stored, tmp_path):
+    def tables(path):
+        with contextlib.closing(open_for_reading(path)) as database:
+            found = database.execute("SELECT sql FROM sqlite_schema WHERE sql NOT NULL")
+            return sorted(" ".join(sql.split()) for (sql,) in found)
+
+    stored.write(tmp_path / stored.file_name, stored.contents[stored.version])
+    assert tables(tmp_path / stored.file_name) == tables(stored.kept(stored.version))
 
 
 def test_no_kept_file_goes_unread():

@@ -70,7 +70,7 @@ class DiskShares:
         ).fetchone()
         if reporting >= MAX_NAMESPACE_REPORTING or new >= MAX_NAMESPACE_NEW_A_DAY:
             raise LimitExceededError(
-                f"the namespace {namespace!r} is at its limit of {MAX_NAMESPACE_REPORTING:,} "
+                f"the namespace {namespace!r} has reached its limit of {MAX_NAMESPACE_REPORTING:,} "
                 f"clusters at once, or of {MAX_NAMESPACE_NEW_A_DAY:,} new ones a day"
             )
 

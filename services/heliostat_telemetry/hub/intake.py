@@ -103,7 +103,7 @@ class Intake:
         for key, (who, most) in limits.items():
             if self._this_minute[key] >= most:
                 raise LimitExceededError(
-                    f"{who} is at its limit of {most:,} reports a minute; try again later"
+                    f"{who} has sent its limit of {most:,} reports a minute; try again later"
                 )
         self._this_minute.update(limits.keys())
 

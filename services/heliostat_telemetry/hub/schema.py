@@ -2,7 +2,7 @@
 
 from heliostat_telemetry import event_store
 from heliostat_telemetry.hub import cluster_table
-from heliostat_telemetry.hub.ledger import store as ledger
+from heliostat_telemetry.hub.ledger.store import MIGRATION as LEDGER_TABLES
 
 FILE_NAME = "hub.sqlite"
 # "HHUB". It tells a hub's file from any other SQLite file.
@@ -62,7 +62,7 @@ MIGRATIONS = (
             f"PRAGMA application_id = {APPLICATION_ID}",
             cluster_table.MIGRATION,
             *event_store.MIGRATIONS[:2],
-            ledger.MIGRATION,
+            LEDGER_TABLES,
             _REPORTS,
             _SHARES,
         ]
