@@ -9,7 +9,9 @@ from heliostat.cost.groups import GroupBy
 from heliostat.cost.meter import Period
 from heliostat.cost.steps import DAY_S, HOUR_S
 from heliostat.wire.times import seconds
-from heliostat_telemetry.hub.ledger import cost_query, query_plan
+from heliostat_telemetry.cost_servicer import Query
+from heliostat_telemetry.hub.ledger import query_plan, tally
+from heliostat_telemetry.hub.ledger.cost_query import CostQuery
 from heliostat_telemetry.hub.selection import Selection
 from tests.hub.ledger_rig import DAY_0, Hub, own_ledger, own_rows, spending, step
 
@@ -62,6 +64,37 @@ def test_rows_are_the_sums_of_the_clusters_own_reports_for_any_range(fleet, seed
         answer = hub.ask(by, *stretch, node_type="a", share_idle=bool(by))
         assert answer.cost == approx(sum(x.money for each in own for x in each.amounts.values()))
         assert answer.prorated_cost == approx(sum(each.prorated_money for each in own))
+
+
+@pytest.mark.parametrize("share_idle", [False, True])
+@pytest.mark.parametrize("by", [JOB, APP, CLUSTER])
+@pytest.mark.parametrize("node_type", ["", "a"])
+def test_query_that_leaves_cheap_clusters_unread_gives_the_same_rows(
+    hub, by, share_idle, node_type, monkeypatch
+):
+    monkeypatch.setattr(query_plan, "BATCH_ROWS", 120)
+    rng = random.Random(0)
+    for number in range(80):
+        scale, app = 1.2**number, "chat" * (number % 9 == 0)
+        owners = [(f"j{number}", "x", app), (f"k{number}",), ("(smaller jobs)",), ("",)]
+        jobs = {each: scale * rng.random() for each in owners if rng.random() < 0.6}
+        sums = spending(jobs, idle=scale, head=scale / 9, node_type=rng.choice("ab"))
+        hub.store(hub.cluster(f"c{number}", f"n{number % 3}"), step(sums, number % 10 * HOUR_S))
+    asked = Query(DAY_0 + 1000, DAY_0 + DAY_S, node_type, by, share_idle, most=3)
+    answers, reads, read = [], [], query_plan.of_clusters
+    monkeypatch.setattr(query_plan, "of_clusters", lambda *x: reads.append(x) or read(*x))
+    for uses_rollups in (True, False):
+        query = CostQuery(hub.database, asked, Selection(), uses_rollups=uses_rollups)
+        while query.read_more():
+            pass
+        answers.append((query.answer(), len(reads)))
+    (quick, some), (thorough, both) = answers
+    assert some < both - some
+    assert [x.name for x in quick.groups] == [x.name for x in thorough.groups]
+    for one, other in zip([quick, *quick.groups], [thorough, *thorough.groups], strict=True):
+        for field in one.DESCRIPTOR.fields:
+            if field.type == field.TYPE_DOUBLE:
+                assert getattr(one, field.name) == approx(getattr(other, field.name), abs=1e-6)
 
 
 def test_range_that_cuts_a_day_has_the_clusters_that_ran_in_it(hub):
@@ -127,7 +160,7 @@ def test_name_that_imitates_another_row_does_not_take_its_place(hub):
 @pytest.mark.parametrize("by", [JOB, TEAM, APP, CLUSTER, NAMESPACE])
 def test_only_the_most_expensive_have_rows(hub, by, monkeypatch):
     monkeypatch.setattr(query_plan, "BATCH_ROWS", 100)
-    monkeypatch.setattr(cost_query, "MAX_GROUPS", 3)
+    monkeypatch.setattr(tally, "MAX_GROUPS", 3)
     for cost in (4, 9, 1, 2, 3, 5, 6, 7, 10, 8):
         name = f"n{cost}"
         hub.store(hub.cluster(name, name), step(spending({(name, name, name): cost})))

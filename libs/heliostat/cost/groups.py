@@ -88,7 +88,7 @@ Figures = list[float]
 Rows = dict[Group, Figures]
 KeyT = TypeVar("KeyT")
 
-_SECONDS, MONEY, _ESTIMATED, _SHARED = 0, 1, 5, 6
+_SECONDS, MONEY, _ESTIMATED, SHARED = 0, 1, 5, 6
 OF_OWNERS = (GroupBy.JOB, GroupBy.TEAM, GroupBy.APP)
 """The others are known of every machine, whether or not work holds it."""
 _WITHOUT = {
@@ -98,6 +98,7 @@ _WITHOUT = {
     GroupBy.CLUSTER: "(this cluster)",
     GroupBy.NAMESPACE: "(no namespace)",
 }
+NO_APP = Group(GroupKind.NONE, _WITHOUT[GroupBy.APP])
 _IDLE = Group(GroupKind.IDLE, "(idle)")
 _OVERHEAD = Group(GroupKind.OVERHEAD, "(head and starting nodes)")
 _UNATTRIBUTED = Group(GroupKind.UNATTRIBUTED, "(unattributed)")
@@ -186,7 +187,7 @@ def split(
         _share(rest, math.inf)
         for unheld in (_IDLE, _OVERHEAD):
             if fallback and unheld in rest:
-                rest[unheld][_SHARED] = rest[unheld][MONEY]
+                rest[unheld][SHARED] = rest[unheld][MONEY]
                 add(rest, _group(fallback, by, is_known=True), rest.pop(unheld))
     return rest, unattributed
 
@@ -232,7 +233,7 @@ def _share(rows: Rows, most_per_own: float) -> None:
         each[_SECONDS] += seconds * share
         each[MONEY] += money * share
         each[_ESTIMATED] += estimated * share
-        each[_SHARED] += money * share
+        each[SHARED] += money * share
     for group in unheld:
         left = rows.pop(group)
         if spread < 1:

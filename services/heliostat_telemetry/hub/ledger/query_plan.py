@@ -6,7 +6,7 @@ never split between batches.
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from heliostat.cost.steps import DAY_S, HOUR_S
@@ -25,6 +25,14 @@ class Unit(NamedTuple):
     namespace: str
     team: str
     currencies: set[str]
+
+
+class Cluster(NamedTuple):
+    key: int
+    size: int
+    """In rows."""
+    money: float
+    """No less than it cost in the range."""
 
 
 class Batch(NamedTuple):
@@ -124,29 +132,48 @@ def _of_step(database: Database, unit: int, stretch: Stretch, *step: int) -> lis
     return [Part(unit, ledger, start_s, start_s + step_s, step_s, share)] if share > 0 else []
 
 
-def clusters_in(
-    database: Database, selection: Selection, stretch: Stretch
-) -> list[tuple[int, int]]:
-    """The key of each, and its number of rows."""
+def clusters_in(database: Database, selection: Selection, stretch: Stretch) -> list[Cluster]:
     test, values = selection.as_sql()
-    return database.execute(
+    found = database.execute(
         f"""
-        SELECT clusters.key, sum(size) FROM clusters JOIN ledgers ON ledgers.cluster = clusters.key
+        SELECT clusters.key, sum(size), sum(money)
+        FROM clusters JOIN ledgers ON ledgers.cluster = clusters.key
         WHERE {test} AND last_us > :start AND first_us < :end GROUP BY clusters.key
         """,
         values | {"start": stretch[0] * US, "end": stretch[1] * US},
-    ).fetchall()
+    )
+    return list(map(Cluster._make, found))
 
 
-def by_cluster(database: Database, selection: Selection, stretch: Stretch) -> Iterator[Batch]:
-    keys, rows = [], 0
-    for key, size in clusters_in(database, selection, stretch):
-        if keys and rows + size > BATCH_ROWS:
-            yield of_clusters(database, keys, stretch)
-            keys, rows = [], 0
-        keys.append(key)
-        rows += size
-    yield of_clusters(database, keys, stretch)
+def in_batches(clusters: list[Cluster], times: int = 1) -> Iterator[list[Cluster]]:
+    """A cluster that is larger than a batch comes alone."""
+    some: list[Cluster] = []
+    rows = 0
+    for each in clusters:
+        if some and rows + each.size > BATCH_ROWS * times:
+            yield some
+            some, rows = [], 0
+        some.append(each)
+        rows += each.size
+    if some:
+        yield some
+
+
+def having(
+    database: Database, keys: Collection[int], node_type: str, test: str, stretch: Stretch
+) -> set[int]:
+    """Those clusters that have such a charge, in a step that lies wholly within the range."""
+    found = database.execute(
+        f"""
+        SELECT cluster FROM ledgers
+        WHERE cluster IN (SELECT value FROM json_each(:keys)) AND EXISTS (
+            SELECT 1 FROM charges WHERE charges.key = ledgers.key AND start_s >= :start
+                AND start_s + step_s <= :end AND :type IN ('', node_type) AND {test}
+        )
+        """,
+        {"keys": json.dumps(list(keys)), "start": stretch[0], "end": stretch[1], "type": node_type},
+    )
+    return {key for (key,) in found}
 
 
 def of_clusters(database: Database, keys: list[int], stretch: Stretch) -> Batch:
