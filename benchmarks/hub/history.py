@@ -159,12 +159,19 @@ def without_rollups(database: Database, request: GetCostRequest) -> tuple[float,
 
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
-    setting, now_s, path = report.setting(), time.time(), folder / FILE_NAME
+    setting, path = report.setting(), folder / FILE_NAME
+    made = folder / f"history-of-{options.ended}-and-{options.live}"
+    if path.exists() and not made.exists():
+        raise HeliostatError(f"{path} is not this benchmark's history of that many clusters")
+    now_s = float(made.read_text()) if path.exists() else time.time()
     clusters = list(fleet_history.clusters(options.ended, options.live, now_s, random.Random(0)))
     with open_database(path, MIGRATIONS, central=True) as database:
-        command.progress(f"Storing the costs of {len(clusters):,} clusters")
-        fill(database, clusters, now_s)
-        compaction_s = turns(lambda: HubLedger(database).compact(now_s))
+        compaction_s = []
+        if not made.exists():
+            command.progress(f"Storing the costs of {len(clusters):,} clusters")
+            fill(database, clusters, now_s)
+            compaction_s = turns(lambda: HubLedger(database).compact(now_s))
+            made.write_text(str(now_s))
         storing = storing_ms(database, clusters, now_s)
     file_mb = path.stat().st_size / 1e6
     oldest = min(clusters, key=lambda each: (bool(each.info.owner_kind), each.start_s))
@@ -188,13 +195,18 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
         report.Verdict("The hub", "peak memory", peak_mb, MAX_MEMORY_MB, " MB"),
     ]
     rows = [[name, f"{on_hub[name][0]:.2f} s", f"{peer[name][0]:.2f} s"] for name in asked]
+    merging = ""
+    if compaction_s:
+        merging = (
+            f"Merging a day's hours took {sum(compaction_s):.1f} s, in turns of at most "
+            f"{max(compaction_s):.2f} s. "
+        )
     conditions = (
         f"{options.ended:,} ended and {options.live:,} running clusters in "
         f"{fleet_history.NAMESPACES} namespaces over {DAYS} days take {file_mb:,.0f} MB. The hub's "
         f"times are medians of {options.runs}, and the peer's are of one run. Their totals agree. "
         f"A query held the database for at most {max(x[1] for x in peer.values()):.2f} s at a "
-        f"time. Merging a day's hours took {sum(compaction_s):.1f} s, in turns of at most "
-        f"{max(compaction_s):.2f} s. Storing a step of {storing['mean_rows']:.0f} rows took "
+        f"time. {merging}Storing a step of {storing['mean_rows']:.0f} rows took "
         f"{storing['mean_ms']:.2f} ms on average, without the commit. {setting}"
     )
     table = report.table(["Query", "Hub", "Without rollups"], rows)
@@ -220,11 +232,17 @@ def main() -> None:
     ):
         text = f"how many {what} (default: %(default)s)"
         parser.add_argument(flag, type=command.positive, default=default, metavar="N", help=text)
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the history here, and use it if it is there; storing it takes minutes",
+    )
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("only Linux reports a process's peak memory")
     with tempfile.TemporaryDirectory() as folder:
-        command.run(lambda: measure(options, Path(folder)))
+        command.run(lambda: measure(options, options.keep or Path(folder)))
 
 
 if __name__ == "__main__":
