@@ -1,6 +1,8 @@
 """What the hub answers about the costs of many clusters."""
 
+import asyncio
 import random
+import threading
 
 import pytest
 
@@ -8,11 +10,13 @@ from heliostat.api.telemetry.v1.cost_pb2 import GROUP_KIND_SMALLER, GetCostReque
 from heliostat.cost.groups import GroupBy
 from heliostat.cost.meter import Period
 from heliostat.cost.steps import DAY_S, HOUR_S
+from heliostat.errors import InvalidInputError
 from heliostat.wire.times import seconds
-from heliostat_telemetry.cost_servicer import Query
+from heliostat_telemetry.cost_servicer import CostServicer, Query
 from heliostat_telemetry.hub.ledger import query_plan, tally
 from heliostat_telemetry.hub.ledger.cost_query import CostQuery
 from heliostat_telemetry.hub.selection import Selection
+from tests.hub import rig
 from tests.hub.ledger_rig import DAY_0, Hub, own_ledger, own_rows, spending, step
 
 approx = pytest.approx
@@ -217,3 +221,32 @@ def test_rows_add_up_while_reports_arrive_between_a_query_s_batches(hub, by, mon
     answer = query.answer()
     assert minutes > 5
     assert sum(each.cost for each in answer.groups) == approx(answer.cost)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"namespace": "ml"}, {"cluster": "prod"}, {"group_by": NAMESPACE}], ids=str
+)
+async def test_cluster_s_own_ledger_refuses_what_only_a_hub_can_answer(fields):
+    with pytest.raises(InvalidInputError, match="only a hub can"):
+        await CostServicer(own_ledger(), disk=None).GetCost(GetCostRequest(**fields), None)
+
+
+async def test_hub_stores_a_report_in_the_middle_of_a_long_query(tmp_path, monkeypatch):
+    monkeypatch.setattr(query_plan, "BATCH_ROWS", 1)
+    has_begun, is_stored, read_more = threading.Event(), threading.Event(), CostQuery.read_more
+
+    def goes_on_until_the_report_is_stored(query):
+        has_begun.set()
+        return read_more(query) or not is_stored.is_set()
+
+    monkeypatch.setattr(CostQuery, "read_more", goes_on_until_the_report_is_stored)
+    async with rig.running_hub(tmp_path) as hub:
+        for name in "abc":
+            await hub.report(rig.report(name, cost_steps=[rig.step(rig.hour(), 2)]))
+        asking = asyncio.create_task(hub.cost(group_by=CLUSTER))
+        try:
+            assert await asyncio.to_thread(has_begun.wait, 30)
+            await asyncio.wait_for(hub.report(rig.report("late")), 30)
+        finally:
+            is_stored.set()
+        assert {each.name: each.cost for each in (await asking).groups} == dict.fromkeys("abc", 2)
