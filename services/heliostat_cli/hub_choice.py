@@ -90,6 +90,10 @@ def refusing_a_hub(client: ClientOptions) -> Iterator[None]:
         raise UnsupportedError(not_for_a_hub(f"{HUB_VARIABLE} names the only server here"))
     try:
         yield
+    except UnavailableError as error:
+        if client.address is not None and _is_local_hub(client.address, error):
+            raise UnsupportedError(not_for_a_hub(f"{client.address} is a hub")) from None
+        raise
     except (UnsupportedError, PermissionDeniedError, UnauthenticatedError, InvalidInputError):
         is_hub = False
         with contextlib.suppress(HeliostatError):
@@ -109,8 +113,7 @@ def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> 
     try:
         is_hub = _is_hub(client, address, "the hub" if flag else f"the {service} service")
     except UnavailableError as error:
-        wants_tls = Mismatch.WANTS_TLS.value in str(error)
-        if not (flag or (wants_tls and local_hub_ca.find(address_of(address, "--address")))):
+        if not (flag or _is_local_hub(address, error)):
             raise
         # A hub has TLS by default, and its CA may be found without --tls-ca.
         return Hub(_connection(client, address, "--address"), client.scope())
@@ -121,6 +124,12 @@ def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> 
     if flag:
         raise UnsupportedError(f"{flag} asks a hub, and {address} is not one; {_HOW_TO_NAME}")
     return None
+
+
+def _is_local_hub(address: str, error: UnavailableError) -> bool:
+    """Whether a call without TLS failed since it reached a hub of this user on this machine."""
+    wants_tls = Mismatch.WANTS_TLS.value in str(error)
+    return wants_tls and bool(local_hub_ca.find(address_of(address, "--address")))
 
 
 def _is_hub(client: ClientOptions, address: str, name: str) -> bool:

@@ -347,8 +347,8 @@ def test_with_no_hub_named_its_flags_try_this_machine(run, hub, monkeypatch):
     "words", ["pause", "resume", "top", "plan", "shadow", "snapshot", "llm remove chat"]
 )
 def test_command_that_a_hub_cannot_answer_says_so(ask, hub, words):
-    at_address = f"--address {hub.address} --tls-ca {hub.ca_file}"
-    for flags in ("", f"--hub {hub.address}", "--cluster chat", at_address):
+    at_address = f"--address {hub.address}", f"--address {hub.address} --tls-ca {hub.ca_file}"
+    for flags in ("", f"--hub {hub.address}", "--cluster chat", *at_address):
         done = ask(f"{words} {flags}", HELIOSTAT_TOKEN=TOKEN)
         assert done.status
         assert "a hub cannot answer this command" in done.err, flags
