@@ -16,6 +16,7 @@ import pytest
 from heliostat.errors import InvalidInputError, LimitExceededError, TimedOutError, UnavailableError
 from heliostat.rpc import interceptor
 from heliostat_telemetry.hub import disk_shares, event_retention, intake
+from heliostat_telemetry.hub.grant import Grant
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
 from tests.hub.rig import TOKEN, event, hour, info, models, report, running_hub, status, step
 from tests.support.waiting import eventually
@@ -169,6 +170,33 @@ async def test_a_report_whose_sender_is_about_to_give_up_costs_no_work(hub):
         await late
     await recent
     assert [each.info.name for each in (await hub.clusters()).clusters] == ["train"]
+
+
+@virtual_time
+@pytest.mark.parametrize(
+    ("writes", "calls", "silent"),
+    [(None, 1, set()), ({"vision"}, 1, {"speech"}), (None, 5, {"vision", "speech"})],
+    ids=["any namespace", "one namespace", "a flood"],
+)
+async def test_time_in_which_the_hub_was_too_busy_makes_no_cluster_silent(
+    hub, monkeypatch, writes, calls, silent
+):
+    async def silent_namespaces():
+        return {each.info.namespace for each in (await hub.clusters()).clusters if each.problem}
+
+    for namespace in ("vision", "speech"):
+        await hub.report(report("train", namespace))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            intake, "current_grant", SimpleNamespace(get=lambda: Grant("a", None, writes))
+        )
+        patch.setattr(hub.service.disk, "report", lambda *_: asyncio.Event().wait())
+        for _ in range(20):
+            tries = (hub.peer.call(hub.stub.Report, report()) for _ in range(calls))
+            await asyncio.gather(*tries, return_exceptions=True)
+    assert await silent_namespaces() == silent
+    await asyncio.sleep(150)
+    assert await silent_namespaces() == {"vision", "speech"}
 
 
 @virtual_time

@@ -5,10 +5,13 @@ the database thread. So memory does not grow with the number of clusters that ar
 whoever sends costly nonsense pays for it with their own turns.
 """
 
+import asyncio
+import contextlib
 import functools
 import math
 import time
 from collections import Counter
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
@@ -21,7 +24,7 @@ from heliostat.errors import InvalidInputError, LimitExceededError, UnavailableE
 from heliostat.rpc.interceptor import received
 from heliostat_telemetry.hub.disk_shares import DiskShares
 from heliostat_telemetry.hub.fair_queue import FairQueue
-from heliostat_telemetry.hub.grant import current_grant
+from heliostat_telemetry.hub.grant import Grant, current_grant
 from heliostat_telemetry.hub.report_checks import MAX_REPORT_BYTES, check_cluster, read_report
 from heliostat_telemetry.hub.report_store import Arrival, ReportStore
 from heliostat_telemetry.hub.shared_thread import SharedThread
@@ -41,6 +44,8 @@ REFUSAL_SHOWN_S = 300.0
 _MAX_REFUSALS_SHOWN = 10
 # The share of its deadline that a report may spend waiting.
 _PATIENCE = 0.8
+_CALLS_OF_A_SENDER = 2
+_DELAY_S = 5.0
 
 
 class Intake:
@@ -53,6 +58,9 @@ class Intake:
         self._interval_s = interval_s
         self._room = FairQueue(MAX_REPORTS_IN_MEMORY, MAX_REPORTS_WAITING)
         self._refusals: dict[str, tuple[float, str]] = {}
+        self._calls: Counter[str] = Counter()
+        self._has_many: set[str] = set()
+        self._delayed: dict[str | None, float] = {}
         self._minute = 0
         self._this_minute: Counter[tuple[str, ...]] = Counter()
 
@@ -62,7 +70,7 @@ class Intake:
         connection = f"the connection from {context.peer()}"
         sender = f"the namespace {min(grant.writes)!r}" if grant.writes else connection
         start_by_s = began_s + (context.time_remaining() or math.inf) * _PATIENCE
-        async with self._room.turn(sender, connection):
+        async with self._noting_delay(grant, connection), self._room.turn(sender, connection):
             _check_in_time(start_by_s)
             raw = await received(context, UPLOAD_TIMEOUT_S)
             cluster = _cluster_of(raw)
@@ -77,6 +85,30 @@ class Intake:
             except LimitExceededError as refusal:
                 self._note(cluster.namespace, refusal)
                 raise
+
+    def kept_waiting(self, since_s: float) -> set[str | None]:
+        """The namespaces whose reports the hub was too busy for. None can be any namespace."""
+        self._delayed = {key: time_s for key, time_s in self._delayed.items() if time_s > since_s}
+        return set(self._delayed)
+
+    @contextlib.asynccontextmanager
+    async def _noting_delay(self, grant: Grant, connection: str) -> AsyncIterator[None]:
+        """A connection with many calls at once has only itself to blame."""
+        self._calls[connection] += 1
+        if self._calls[connection] > _CALLS_OF_A_SENDER:
+            self._has_many.add(connection)
+        began_s = time.monotonic()
+        try:
+            yield
+        except (UnavailableError, asyncio.CancelledError):
+            if connection not in self._has_many and time.monotonic() - began_s > _DELAY_S:
+                self._delayed[min(grant.writes) if grant.writes else None] = time.monotonic()
+            raise
+        finally:
+            self._calls[connection] -= 1
+            if not self._calls[connection]:
+                del self._calls[connection]
+                self._has_many.discard(connection)
 
     def warnings(self) -> list[str]:
         """A cluster that is refused looks silent, so the operator needs to be told why."""

@@ -1,5 +1,7 @@
 """Stores reports, and keeps each cluster's condition up to date."""
 
+import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ SILENT_AFTER_INTERVALS = 4
 OVERTAKING_S = 120.0
 # A cluster that winds down has no savings or models left. Those of this long before it ends stay.
 WIND_DOWN_S = 3600.0
+_SILENCE = "it stopped reporting, and did not say that it was ending"
 _FORGET_BATCH = 1000
 _TIME_SLACK_S = 1e-5
 
@@ -90,14 +93,17 @@ class ReportStore:
             wants_everything=parts < 2 or not is_current,
         )
 
-    def mark_silent(self, now_s: float) -> None:
+    def mark_silent(self, now_s: float, excused: Collection[str | None] = ()) -> None:
+        """But for the clusters of the `excused` namespaces."""
         with self._database:
             self._run(
                 f"""
                 UPDATE reports SET condition = {SILENT}, condition_s = last_s, problem = ?
                 WHERE {IS_REPORTING} AND due_s < ?
+                    AND (SELECT namespace FROM clusters WHERE key = cluster)
+                        NOT IN (SELECT value FROM json_each(?))
                 """,
-                ("it stopped reporting, and did not say that it was ending", now_s),
+                (_SILENCE, now_s, json.dumps(list(excused))),
             )
 
     def prune_events(self, now_s: float) -> bool:

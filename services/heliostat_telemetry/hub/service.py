@@ -168,9 +168,12 @@ class HubService(
             if abs(time.time() - slept_from_s) > max(2 * self._interval_s, 5):
                 listening_since_s = time.monotonic()
             listened_s = time.monotonic() - max(listening_since_s, self.disk.failed_s)
-            if listened_s > SILENT_AFTER_INTERVALS * self._interval_s:
+            patience_s = SILENT_AFTER_INTERVALS * self._interval_s
+            excused = self._intake.kept_waiting(time.monotonic() - patience_s)
+            if listened_s > patience_s and None not in excused:
+                mark = functools.partial(self._reports.mark_silent, time.time(), excused)
                 with contextlib.suppress(UnavailableError):
-                    await self.disk.upkeep(lambda: self._reports.mark_silent(time.time()))
+                    await self.disk.upkeep(mark)
 
     async def _prune(self) -> None:
         """Each job does one batch and says if there is more, so reports pass in between."""
