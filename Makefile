@@ -12,7 +12,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-simulator-accuracy constraints clean
+.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-hub-history bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -86,6 +86,9 @@ bench-scale: .venv/.dev
 
 bench-hub: .venv/.dev
 	$(BIN)/python -m benchmarks.hub $(ARGS)
+
+bench-hub-history: .venv/.dev
+	$(BIN)/python -m benchmarks.hub.history $(ARGS)
 
 bench-simulator-accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.simulator_accuracy $(ARGS)
