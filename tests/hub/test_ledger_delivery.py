@@ -56,6 +56,17 @@ class Delivery(RuleBasedStateMachine):
         if hears:
             self.hourly_from_s = self.hub.ledger.hourly_from_s(self.hub.now_s)
 
+    @rule(before=sums, after=sums, days=st.sampled_from([0, 3, 95]), merges=st.booleans())
+    def lose_the_hub_in_the_middle_of_an_hour(self, before, after, days, merges):
+        self.spend(before, 100)
+        self.report(100, hears=True)
+        self.spend(after, 10)
+        self.wait(days * DAY_S)
+        if merges:
+            self.compact_the_ledger(is_crowded=False)
+        self.compact_the_hub()
+        self.report(100, hears=False)
+
     @precondition(lambda self: self.sent)
     @rule(data=st.data())
     def deliver_an_old_report_again(self, data):
@@ -174,6 +185,27 @@ def test_ledger_that_was_rolled_back_keeps_the_share_that_the_hub_acknowledged(d
         hub.store(cluster, *own.steps(0, hub.ledger.hourly_from_s(hub.now_s)))
         assert hub.rows(GroupBy.JOB) == approx({"a": 30, "b": 9 * minutes})
         assert hub.ask().cost == approx(30 + 9 * minutes)
+
+
+def test_older_copy_of_a_step_that_arrives_late_changes_nothing():
+    hub = Hub()
+    cluster, older = hub.cluster("prod"), step(spending({"a": 1}), 0, 600)
+    hub.store(cluster, older, step(spending({"a": 1, "b": 90}), 0, 1200), older)
+    assert hub.rows(GroupBy.JOB) == {"a": 1, "b": 90}
+
+
+def test_hour_that_the_hub_has_merged_is_taken_only_as_its_day():
+    hub, own = Hub(), own_ledger()
+    cluster = hub.cluster("prod")
+    own.add([Period(DAY_0, DAY_0 + 600, *spending({"a": 1}))])
+    hub.send(cluster, own)
+    own.add([Period(DAY_0 + 600, DAY_0 + 4200, *spending({"b": 90}))])
+    hub.now_s += 5 * DAY_S
+    hub.compact()
+    assert len(hub.send(cluster, own, hourly_from_s=DAY_0)) == 2
+    assert hub.ledger.cost_end_s(cluster, own.ledger_id()) == DAY_0 + 600
+    hub.send(cluster, own)
+    assert hub.rows(GroupBy.JOB) == approx({"a": 1, "b": 90})
 
 
 def test_ledger_that_outlasts_a_ray_cluster_gives_each_moment_to_one_run():
