@@ -47,7 +47,7 @@ OTHER_PROCESSES_S = 2.0
 # An ended cluster that the hub refuses is tried ever more seldom, up to this.
 LONGEST_REFUSAL_PAUSE_S = 3600.0
 # The subjects under which problems are logged.
-_CURRENT, _ENDED = "hub", "hub, ended clusters"
+_CURRENT, _ENDED, _FILES = "hub", "hub, ended clusters", "hub, state folder"
 
 
 class StateFolder(Protocol):
@@ -99,9 +99,9 @@ class HubSender(Service):
         async with contextlib.aclosing(self._link):
             try:
                 async with asyncio.TaskGroup() as group:
-                    await self._try(_CURRENT, self._open)
+                    await self._try(_FILES, self._open)
                     await self._wait_for_a_good_round()
-                    await self._try(_CURRENT, self._identify)
+                    await self._try(_FILES, self._identify)
                     group.create_task(self._keep_finishing_ended())
                     await self._keep_reporting()
             except asyncio.CancelledError:
@@ -255,7 +255,7 @@ class HubSender(Service):
     async def _say_goodbye(self) -> None:
         if self._runs_alone:
             await asyncio.sleep(OTHER_PROCESSES_S)
-        if await self._try(_CURRENT, self._identify) is True:
+        if await self._try(_FILES, self._identify) is True:
             with contextlib.suppress(UnavailableError):
                 await self._clusters.disk.run(self._clusters.stop)
         try:
