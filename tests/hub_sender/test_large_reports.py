@@ -95,3 +95,12 @@ async def test_hour_with_too_many_jobs_for_one_report_keeps_its_money(site, wire
         assert await total(hub) == money
     (step,) = [each for _, request in wire.sent for each in request.cost_steps]
     assert sum(each.cost for each in step.charges) == money
+
+
+@pytest.mark.virtual_time
+async def test_hub_says_how_many_models_were_left_out(site):
+    site.models = list(hub_rig.models(*(f"{n:0256}" for n in range(1000))).records)
+    async with site.hub() as hub, site.sender():
+        await settle(1)
+        found = await hub.cluster("train")
+    assert f"no room for {1000 - len(found.models)} of its LLM" in found.status.warnings[0]

@@ -80,7 +80,13 @@ class ClusterQueries:
         )
         for part, body in self._run("SELECT part, body FROM details WHERE cluster = ?", (key,)):
             if part == "models":
-                answer.models.extend(ModelList.FromString(body).records)
+                models = ModelList.FromString(body)
+                answer.models.extend(models.records)
+                if models.omitted > 0:
+                    answer.status.warnings.append(
+                        f"its report had no room for {models.omitted:,} of its LLM deployments; "
+                        "`heliostat llm list` in the cluster shows them all"
+                    )
             elif part in ("status", "savings"):
                 getattr(answer, part).SetInParent()
                 getattr(answer, part).MergeFromString(body)
