@@ -117,7 +117,19 @@ def _of_pool(
         ).fetchall():
             parts += _of_step(database, unit, stretch, *step)
             rows += size
-    return parts, rows
+    return _joined(parts), rows
+
+
+def _joined(parts: list[Part]) -> list[Part]:
+    """A ledger's whole hours in a row become one part, which is quicker to read."""
+    found: list[Part] = []
+    for each in sorted(parts):
+        last = found[-1] if found and each.key > 0 and each.share == 1 else None
+        if last and (last.key, last.end_s, last.share) == (each.key, each.start_s, 1):
+            found[-1] = Part(last.unit, last.key, last.start_s, each.end_s)
+        else:
+            found.append(each)
+    return found
 
 
 _STEP = "ledger, start_s, step_s, steps.first_us, steps.last_us, covered_us"
