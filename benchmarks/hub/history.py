@@ -132,14 +132,14 @@ async def ask(hub: Hub, request: GetCostRequest, runs: int) -> tuple[float, floa
     return statistics.median(times_s), answer.cost
 
 
-def command_line_s(hub: Hub, folder: Path, runs: int) -> float:
-    words = [sys.executable, "-P", "-m", "heliostat_cli", "cost", "--by=team", f"--since={DAYS}d"]
+def command_line_s(hub: Hub, folder: Path, by: str, runs: int) -> float:
+    words = [sys.executable, "-P", "-m", "heliostat_cli", "cost", f"--by={by}"]
     env = os.environ | {
         "HELIOSTAT_HUB": hub.address,
         "HELIOSTAT_HUB_TOKEN": hub.security.token or "",
         "HELIOSTAT_HUB_CA_FILE": str(folder / "tls" / "ca.crt"),
     }
-    words.append(f"--hub={hub.address}")
+    words += [f"--since={DAYS}d", f"--hub={hub.address}"]
     return statistics.median(
         timed(lambda: subprocess.run(words, env=env, check=True, stdout=subprocess.DEVNULL))
         for _ in range(runs)
@@ -179,7 +179,9 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     command.progress("Asking the hub")
     with running_hub(folder) as hub:
         on_hub = {name: asyncio.run(ask(hub, each, options.runs)) for name, each in asked.items()}
-        whole_s = command_line_s(hub, folder, options.runs)
+        whole_s, plain_s = (
+            command_line_s(hub, folder, by, options.runs) for by in ("team", "namespace")
+        )
         status = Path(f"/proc/{hub.pid}/status").read_text()
         peak_mb = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
     command.progress("Asking without rollups")
@@ -207,7 +209,9 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
         f"times are medians of {options.runs}, and the peer's are of one run. Their totals agree. "
         f"A query held the database for at most {max(x[1] for x in peer.values()):.2f} s at a "
         f"time. {merging}Storing a step of {storing['mean_rows']:.0f} rows took "
-        f"{storing['mean_ms']:.2f} ms on average, without the commit. {setting}"
+        f"{storing['mean_ms']:.2f} ms on average, without the commit. "
+        f"`heliostat cost --by team` also asks for the budgets; `--by namespace`, which does not, "
+        f"took {plain_s:.2f} s. {setting}"
     )
     table = report.table(["Query", "Hub", "Without rollups"], rows)
     print("\n\n".join([table, conditions, report.verdict_list(verdicts)]))

@@ -30,8 +30,9 @@ from heliostat_telemetry.cost_servicer import Query, range_of, write_sums
 from heliostat_telemetry.cost_store import END_OF_TIME_S, CostStore, Stretch, Sums
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
 from heliostat_telemetry.hub.ledger import group_names, query_plan
-from heliostat_telemetry.hub.ledger.tally import OF_ONE_CLUSTER, Tally, read_units
+from heliostat_telemetry.hub.ledger.tally import OF_ONE_CLUSTER, Tally
 from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.ledger_parts import PARTS, parameters, rows_of
 
 
 class CostQuery:
@@ -176,13 +177,21 @@ class CostQuery:
 
 
 def team_namespaces(database: Database, start_s: float) -> dict[str, set[str]]:
+    """Those of the charges, and the team of a pool in which no owner pays for the idle cost."""
     found = defaultdict(set)
-    query = Query(start_s, END_OF_TIME_S, "", GroupBy.TEAM, share_idle=True, most=MAX_GROUPS)
     for batch in query_plan.by_pool(database, Selection(), (start_s, END_OF_TIME_S)):
-        for key, entries, charges, _ in read_units(database, batch, query):
-            namespace, team, _ = batch.units[key]
-            rows, _ = groups.split(entries, charges, GroupBy.TEAM, share_idle=True, fallback=team)
-            for group in rows:
-                if group.kind is GroupKind.NAMED:
-                    found[group.name].add(namespace)
-    return dict(found)
+        unused = {key: unit for key, unit in batch.units.items() if unit.currencies}
+        for key, team, has_owner in database.execute(
+            f"""
+            WITH {PARTS}
+            SELECT DISTINCT unit, team, (job != '' OR team != '') AND money + unused_money > 0
+            FROM {rows_of("charges")}
+            """,
+            parameters(batch.parts, ""),
+        ):
+            found[team].add(batch.units[key].namespace)
+            if has_owner:
+                unused.pop(key, None)
+        for unit in unused.values():
+            found[unit.team].add(unit.namespace)
+    return {team: each for team, each in found.items() if team not in ("", SMALLER[GroupBy.TEAM])}

@@ -25,6 +25,7 @@ class Unit(NamedTuple):
     namespace: str
     team: str
     currencies: set[str]
+    """Empty if it has nothing on record in the range."""
 
 
 class Cluster(NamedTuple):

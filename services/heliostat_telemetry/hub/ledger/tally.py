@@ -37,7 +37,7 @@ class Tally:
 
     def add(self, batch: Batch) -> None:
         by, sums = self._query.by, self.entries
-        for key, entries, charges, prorated in read_units(self._database, batch, self._query):
+        for key, entries, charges, prorated in _read_units(self._database, batch, self._query):
             unit = batch.units[key]
             self.prorated += prorated
             self.currencies |= unit.currencies
@@ -118,7 +118,7 @@ def _unheld_money(rows: dict[Group, Figures]) -> float:
     return sum(figures[MONEY] for group, figures in rows.items() if group.kind in _UNHELD)
 
 
-def read_units(
+def _read_units(
     database: Database, batch: Batch, query: Query
 ) -> Iterator[tuple[int, list[groups.EntrySum], list[groups.ChargeSum], float]]:
     """Each unit's key, entries and charges, and how much of its money is prorated."""
