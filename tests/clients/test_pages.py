@@ -75,7 +75,7 @@ def test_every_command_gets_the_answer_that_is_shown(tmp_path):
                     run(heartbeat)
             has_head |= command == heartbeat
 
-        [sample] = blocks("api.md", "python")
+        sample, _ = blocks("api.md", "python")
         run(heartbeat)
         env = environment({"HELIOSTAT_ADDRESS": address})
         printed = subprocess.check_output([sys.executable, "-c", sample], env=env, text=True)

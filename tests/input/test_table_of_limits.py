@@ -8,6 +8,7 @@ from tests.support.programs import ROOT
 CONFIG, RPC, SIM = "heliostat.config.", "heliostat.rpc.", "heliostat_sim."
 BEATS, WHAT_IF = "heliostat_state.heartbeats.", "heliostat_autoscaler.what_if:"
 PARSING, REPORTING = "heliostat.config.parsing.", "heliostat_autoscaler.reporting."
+HUB = "heliostat_telemetry.hub."
 UNITS = {"KiB": 2**10, "MiB": 2**20, "days": 86_400}
 CONSTANTS = {
     "Size of a config, policy or workload file": PARSING + "document:MAX_CONFIG_BYTES",
@@ -87,6 +88,22 @@ CONSTANTS = {
     "Models in the registry": "heliostat_telemetry.llm_registry.store:MAX_RECORDS",
     "Size of a model's record": "heliostat_llm.messages:MAX_MODEL_BYTES",
     "Characters in a model's name": "heliostat_llm.messages:MAX_TEXT_CHARS",
+    "Connections to a hub": "heliostat_server.hub_server:MAX_HUB_CONNECTIONS",
+    "Size of a report": HUB + "report_checks:MAX_REPORT_BYTES",
+    "Reports a minute from one cluster": HUB + "intake:MAX_CLUSTER_REPORTS",
+    "Reports a minute from one namespace": HUB + "intake:MAX_NAMESPACE_REPORTS",
+    "Clusters that report from one namespace": HUB + "disk_shares:MAX_NAMESPACE_REPORTING",
+    "New clusters a day in one namespace": HUB + "disk_shares:MAX_NAMESPACE_NEW_A_DAY",
+    "Events of one cluster": HUB + "event_retention:MAX_CLUSTER_EVENTS",
+    "Charges to owners in one cluster's hour or day": "heliostat.cost.steps:MAX_ROWS",
+    "Rows of costs of one cluster": HUB + "ledger.store:MAX_CLUSTER_ROWS",
+    "Money or node-hours in one cluster's hour": "heliostat.cost.steps:MAX_PER_HOUR",
+    "Time by which a cluster's clock may be ahead": HUB + "ledger.store:MAX_AHEAD_S",
+    "Clusters that have metrics": HUB + "metrics:MAX_CLUSTERS_WITH_METRICS",
+    "Teams that have metrics and no budget": HUB + "metrics:MAX_TEAMS_WITHOUT_BUDGET",
+    "Budgets": HUB + "budgets_file:MAX_BUDGETS",
+    "Size of the hub's default policy": "heliostat.config.hub_defaults:MAX_DEFAULTS_BYTES",
+    "Size of the readers file": HUB + "readers:MAX_READERS_BYTES",
 }
 
 
