@@ -82,8 +82,8 @@ def test_variables_that_a_server_reads_get_no_warning():
     sources = [path for folder in folders for path in folder.rglob("*.py")]
     names = {n for path in sources for n in re.findall(r'"(HELIOSTAT_\w+)"', path.read_text())}
     assert len(names) > 10
-    # Neither gives the sidecar a policy, so a warning about them is right.
-    names -= {"HELIOSTAT_POLICY_FILE", "HELIOSTAT_CHART_POLICY"}
+    # None of these gives the sidecar a policy, so a warning about them is right.
+    names -= {"HELIOSTAT_POLICY_FILE", "HELIOSTAT_CHART_POLICY", "HELIOSTAT_DEFAULT_POLICY"}
     env = [variable("x", name) for name in sorted(names)]
     assert read(manifest(env=env)).warnings == ()
 

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import DEFAULT_ADDRESS, Address
 from heliostat.rpc.auth import Security, Tls, clean_token, read_token
-from heliostat.rpc.hub_connection import HubConnection, is_plaintext_by_variable
 
 
 class TlsFiles(NamedTuple):
@@ -40,27 +39,6 @@ def security_of(token: str | None, tls: TlsFiles | Literal[False] | None = None)
     if files:
         return Security(token, Tls.load(*map(Path, files)))
     return Security(token, is_default=token is None)
-
-
-def hub_security_of(
-    target: str, token: str | None, ca: str | os.PathLike[str] | None, plaintext: bool | None
-) -> Security:
-    """What is None comes from the hub's variables.
-
-    HELIOSTAT_TOKEN is not among them: in a cluster it controls that cluster.
-    """
-    if plaintext and ca is not None:
-        raise InvalidInputError("ca is for TLS, which plaintext=True turns off; give one of them")
-    if plaintext is None:
-        plaintext = ca is None and is_plaintext_by_variable()
-    files = (
-        os.environ.get("HELIOSTAT_HUB_TOKEN_FILE"),
-        ca or os.environ.get("HELIOSTAT_HUB_CA_FILE"),
-    )
-    token_file, ca_file = (Path(each) if each else None for each in files)
-    hub = HubConnection(target, token_file, ca_file, plaintext)
-    token = hub.token() if token is None else clean_token(token, "the argument")
-    return Security(token, hub.tls(), is_default=token is None)
 
 
 def _tls_variables() -> TlsFiles | None:

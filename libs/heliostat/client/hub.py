@@ -12,6 +12,7 @@ that matches, ended ones included.
 import functools
 import os
 from datetime import datetime
+from pathlib import Path
 from typing import Self
 
 from heliostat.api.hub.v1 import hub_pb2
@@ -21,9 +22,15 @@ from heliostat.client import telemetry
 from heliostat.client.arguments import DEFAULT_TIMEOUT_S, check_timeout, sendable_arguments
 from heliostat.client.blocking import Blocking, blocking
 from heliostat.client.connection import ServiceConnection
-from heliostat.client.environment import hub_security_of, target_of
+from heliostat.client.environment import target_of
 from heliostat.client.hub_pages import all_clusters, all_models
-from heliostat.rpc.hub_connection import DEFAULT_HUB_ADDRESS
+from heliostat.errors import InvalidInputError
+from heliostat.rpc.auth import Security, clean_token
+from heliostat.rpc.hub_connection import (
+    DEFAULT_HUB_ADDRESS,
+    HubConnection,
+    is_plaintext_by_variable,
+)
 
 
 class AsyncHubClient:
@@ -46,7 +53,7 @@ class AsyncHubClient:
         if address is None:
             address = os.environ.get("HELIOSTAT_HUB") or DEFAULT_HUB_ADDRESS
         target = target_of(address)
-        security = hub_security_of(target, token, ca, plaintext)
+        security = _security_of(target, token, ca, plaintext)
         self._hub = ServiceConnection("the hub", target, security, timeout_s)
 
     async def __aenter__(self) -> Self:
@@ -176,3 +183,24 @@ class HubClient(Blocking[AsyncHubClient]):
     events = blocking(AsyncHubClient.events)
     savings = blocking(AsyncHubClient.savings)
     models = blocking(AsyncHubClient.models)
+
+
+def _security_of(
+    target: str, token: str | None, ca: str | os.PathLike[str] | None, plaintext: bool | None
+) -> Security:
+    """What is None comes from the hub's variables.
+
+    HELIOSTAT_TOKEN is not among them: in a cluster it controls that cluster.
+    """
+    if plaintext and ca is not None:
+        raise InvalidInputError("ca is for TLS, which plaintext=True turns off; give one of them")
+    if plaintext is None:
+        plaintext = ca is None and is_plaintext_by_variable()
+    files = (
+        os.environ.get("HELIOSTAT_HUB_TOKEN_FILE"),
+        ca or os.environ.get("HELIOSTAT_HUB_CA_FILE"),
+    )
+    token_file, ca_file = (Path(each) if each else None for each in files)
+    hub = HubConnection(target, token_file, ca_file, plaintext)
+    token = hub.token() if token is None else clean_token(token, "the argument")
+    return Security(token, hub.tls(), is_default=token is None)

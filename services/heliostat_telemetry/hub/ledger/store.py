@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from heliostat.api.telemetry.v1.cost_pb2 import GetCostRequest, GetCostResponse
+from heliostat.cost.groups import GroupBy
 from heliostat.cost.steps import DAY_S, HOUR_S, MAX_ROWS, OTHER, Step
 from heliostat.cost.stretches import US, Stretches, joined, length_us, without
 from heliostat.errors import InvalidInputError, LimitExceededError
@@ -145,7 +146,11 @@ class HubLedger:
 
     def query(self, request: GetCostRequest, selection: Selection) -> CostQuery:
         """It touches the database only in its own methods."""
-        return CostQuery(self._database, read_query(request), selection)
+        query = read_query(request)
+        # Every machine is in one cluster, so a cluster's row is the total of its own ledger.
+        if query.by in (GroupBy.CLUSTER, GroupBy.NAMESPACE):
+            query = query._replace(share_idle=True)
+        return CostQuery(self._database, query, selection)
 
     def answer(self, request: GetCostRequest, selection: Selection) -> GetCostResponse:
         """In one go. For a report by cluster or by job, `query` lets other work in between."""

@@ -446,7 +446,9 @@ class GetCostRequest(_message.Message):
     group_by: Global___GroupBy.ValueType
     """If set, the response has `groups`."""
     share_idle: _builtins.bool
-    """Spread the idle cost and the overhead over the other groups. It needs `group_by`."""
+    """Spread the idle cost and the overhead over the other groups. It needs `group_by`. A hub always
+    does so by cluster and by namespace.
+    """
     max_groups: _builtins.int
     """The most jobs, teams or apps to name. The others become one group. 0 means 20,000, the limit."""
     namespace: _builtins.str
