@@ -69,6 +69,28 @@ async def test_forecast_repeats_weekdays_and_weekends_across_the_turn_of_the_mon
     assert seconds(answer.forecast_basis) == 7 * DAY_S
 
 
+async def test_a_large_hub_answers_from_its_last_refresh_but_never_for_last_month(
+    tmp_path, budgets, set_clock, monkeypatch
+):
+    monkeypatch.setattr("heliostat_telemetry.hub.budgets.MAX_CLUSTERS_FOR_FRESH_ANSWERS", 0)
+    monkeypatch.setattr("heliostat_telemetry.hub.budgets.REFRESH_S", HOUR_S)
+
+    async def spent():
+        return {each.team: each.spent for each in (await hub.budgets()).budgets}["vision"]
+
+    set_clock(day(31) + 20 * HOUR_S)
+    async with running_hub(tmp_path / "hub", budgets=budgets) as hub:
+        assert await spent() == 0
+        await spend(hub, "vision", day(30), 10)
+        assert await spent() == 10
+        await spend(hub, "vision", day(31), 5)
+        assert await spent() == 10
+        set_clock(day(31) + 23 * HOUR_S)
+        assert await spent() == 15
+        set_clock(day(1, month=4))
+        assert await spent() == 0
+
+
 async def test_a_new_hub_forecasts_from_its_own_days_and_lists_the_worst_first(
     tmp_path, budgets, set_clock
 ):

@@ -130,6 +130,14 @@ def test_idle_cost_goes_to_those_who_used_the_cluster_or_else_to_its_team(hub):
     assert hub.ledger.team_namespaces(DAY_0 + DAY_S) == {}
 
 
+def test_row_of_a_cluster_or_a_namespace_is_all_that_it_cost(hub):
+    hub.store(hub.cluster("a", "one"), step(spending({("job", "x"): 4}, idle=2, head=1)))
+    hub.store(hub.cluster("b", "one"), step(spending({}, idle=8, head=1)))
+    hub.store(hub.cluster("c", "two"), step(spending({("job", "x"): 16})))
+    assert hub.rows(CLUSTER) == approx({"a": 7, "b": 9, "c": 16})
+    assert hub.rows(NAMESPACE) == approx({"one": 16, "two": 16})
+
+
 def test_rows_of_the_same_name_stay_apart_and_say_where_they_are(hub):
     places = [("train", "a", "11111111-x"), ("train", "a", "22222222-x"), ("train", "b", "3")]
     for cost, (name, namespace, uid) in enumerate([*places, ("other", "a", "4")], 1):

@@ -26,6 +26,8 @@ GOOD_COPY = "last-good-budgets.yaml"
 REFRESH_S = 60.0
 OLD_COSTS_REFRESH_S = 3600.0
 MAX_TEAMS_WARNED_OF = 10
+# With more clusters on record, working out the budgets would hold up `heliostat cost --by team`.
+MAX_CLUSTERS_FOR_FRESH_ANSWERS = 1000
 
 
 @dataclass(slots=True)
@@ -44,6 +46,8 @@ class Spending:
     time_s: float
     month: forecast.Month
     basis_s: float
+    clusters: int
+    """How many the hub has on record."""
     teams: Mapping[str, TeamMonth]
     namespaces: Mapping[str, Set[str]]
     """Where each team spent what `teams` is worked out from, or else where it ever spent."""
@@ -59,7 +63,7 @@ class BudgetsFile(LastGoodFile[dict[str, float]]):
 
 
 class Budgets:
-    """`ListBudgets` asks the ledger. Metrics and warnings use what was last worked out."""
+    """Metrics and warnings use what was last worked out. So does `ListBudgets` on a large hub."""
 
     def __init__(
         self, file: BudgetsFile, database: Database, ledger: HubLedger, disk: SharedThread
@@ -95,7 +99,7 @@ class Budgets:
 
     async def answer(self, reads: Set[str] | None) -> hub_pb2.ListBudgetsResponse:
         """For a caller who may read those namespaces, or all of them."""
-        spending, budgets = await self._refresh(), []
+        spending, budgets = await self._recent(), []
         for team, budget in self.monthly.items():
             if reads is None or spending.namespaces_of(team) <= reads:
                 month = spending.teams.get(team, TeamMonth())
@@ -115,6 +119,15 @@ class Budgets:
             forecast_basis=duration(spending.basis_s),
         )
 
+    async def _recent(self) -> Spending:
+        last, now_s = self.spending, time.time()
+        if last is None or last.clusters <= MAX_CLUSTERS_FOR_FRESH_ANSWERS:
+            return await self._refresh()
+        is_recent = last.time_s <= now_s < min(last.time_s + 2 * REFRESH_S, last.month.end_s)
+        # While there are no budgets, nobody works out which readers may see each team.
+        lacks_namespaces = self.monthly and not last.namespaces
+        return last if is_recent and not lacks_namespaces else await self._refresh()
+
     async def _refresh(self) -> Spending:
         """Callers who wait together share one answer, which was begun after they asked."""
         asked_s = time.time()
@@ -129,7 +142,7 @@ class Budgets:
     async def _ask_ledger(self, now_s: float) -> Spending:
         """Each query takes a turn of its own on the database thread, so reports get in between."""
         upkeep, month = self._disk.upkeep, forecast.month_of(now_s)
-        first_s = await upkeep(self._first_report_s) or now_s
+        first_s, clusters = await upkeep(partial(self._on_record, now_s))
         teams: defaultdict[str, TeamMonth] = defaultdict(TeamMonth)
         for row in await self._by_team(month.start_s, month.end_s):
             teams[row.name] = TeamMonth(row.cost, row.estimated_cost)
@@ -139,7 +152,7 @@ class Budgets:
         basis_s = forecast.basis_s(now_s, first_s)
         recent_s = min(month.start_s, now_s - basis_s)
         namespaces = await self._namespaces(recent_s, now_s) if self.monthly else {}
-        return Spending(now_s, month, basis_s, dict(teams), namespaces)
+        return Spending(now_s, month, basis_s, clusters, dict(teams), namespaces)
 
     async def _namespaces(self, recent_s: float, now_s: float) -> dict[str, set[str]]:
         """All of the ledger is read only for a team with no recent costs, and then rarely."""
@@ -150,11 +163,14 @@ class Budgets:
             self._old_namespaces = now_s, ever
         return ever | recent
 
-    def _first_report_s(self) -> float | None:
-        """Older costs are only those of clusters that still ran then, so they give no true rate."""
-        first_s: float | None
-        (first_s,) = self._database.execute("SELECT min(first_s) FROM reports").fetchone()
-        return first_s
+    def _on_record(self, now_s: float) -> tuple[float, int]:
+        """The time of the first report, and the number of clusters.
+
+        Older costs are only those of clusters that still ran then, so they give no true rate.
+        """
+        query = "SELECT coalesce(min(first_s), ?), count(*) FROM reports"
+        first_s, clusters = self._database.execute(query, (now_s,)).fetchone()
+        return first_s, clusters
 
     async def _by_team(self, start_s: float, end_s: float) -> list[cost_pb2.CostGroup]:
         request = cost_pb2.GetCostRequest(

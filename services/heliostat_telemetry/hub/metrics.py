@@ -61,7 +61,7 @@ async def serving_metrics(
                 serving(address, _TokenGuard(security), *collectors, refresh=metrics.refresh)
             )
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UnavailableError(
                 f"--metrics-listen: cannot listen on {address}: {cause}"
             ) from error

@@ -21,7 +21,7 @@ def cost_heading(answer: cost_pb2.GetCostResponse) -> str:
 
 def notes(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     if shared := sum(each.shared_cost for each in answer.groups):
-        yield line(f"{shared:,.2f} that no work held is spread over the rows.")
+        yield line(f"{shared:,.2f} that no work held is included in the rows.")
     if answer.sampled_cost >= LEAST_SHOWN:
         yield line(f"{_part(answer.sampled_cost, answer)} is for tasks, and is split by sampling.")
     if answer.unattributed_cost >= LEAST_SHOWN:

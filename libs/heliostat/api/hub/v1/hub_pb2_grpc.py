@@ -124,6 +124,7 @@ class HubServiceServicer(object):
 
     def ListBudgets(self, request, context):
         """Returns what each team that has a budget has spent in this UTC month, and is expected to spend.
+        On a hub with over 1,000 clusters on record, the figures can be a minute old.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -53,7 +53,9 @@ class HubServiceStub:
     ListHubModels: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubModelsRequest, _hub_pb2.ListHubModelsResponse]
     """Lists the clusters' LLM deployments."""
     ListBudgets: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListBudgetsRequest, _hub_pb2.ListBudgetsResponse]
-    """Returns what each team that has a budget has spent in this UTC month, and is expected to spend."""
+    """Returns what each team that has a budget has spent in this UTC month, and is expected to spend.
+    On a hub with over 1,000 clusters on record, the figures can be a minute old.
+    """
     Backup: _grpc.UnaryStreamMultiCallable[_hub_pb2.BackupRequest, _hub_pb2.BackupResponse]
     """Sends a consistent copy of all that the hub has stored. It needs the full token."""
 
@@ -81,7 +83,9 @@ class HubServiceAsyncStub(HubServiceStub):
     ListHubModels: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubModelsRequest, _hub_pb2.ListHubModelsResponse]  # type: ignore[assignment]
     """Lists the clusters' LLM deployments."""
     ListBudgets: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListBudgetsRequest, _hub_pb2.ListBudgetsResponse]  # type: ignore[assignment]
-    """Returns what each team that has a budget has spent in this UTC month, and is expected to spend."""
+    """Returns what each team that has a budget has spent in this UTC month, and is expected to spend.
+    On a hub with over 1,000 clusters on record, the figures can be a minute old.
+    """
     Backup: _aio.UnaryStreamMultiCallable[_hub_pb2.BackupRequest, _hub_pb2.BackupResponse]  # type: ignore[assignment]
     """Sends a consistent copy of all that the hub has stored. It needs the full token."""
 
@@ -142,7 +146,9 @@ class HubServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _hub_pb2.ListBudgetsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_hub_pb2.ListBudgetsResponse, _abc.Awaitable[_hub_pb2.ListBudgetsResponse]]:
-        """Returns what each team that has a budget has spent in this UTC month, and is expected to spend."""
+        """Returns what each team that has a budget has spent in this UTC month, and is expected to spend.
+        On a hub with over 1,000 clusters on record, the figures can be a minute old.
+        """
 
     @_abc_1.abstractmethod
     def Backup(
