@@ -20,8 +20,8 @@ def encoded(raw):
     return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
 
 
-def _number(value):
-    return encoded(value.to_bytes((value.bit_length() + 7) // 8))
+def _number(value, bits=0):
+    return encoded(value.to_bytes(((bits or value.bit_length()) + 7) // 8))
 
 
 class Issuer:
@@ -62,8 +62,9 @@ class Issuer:
         if isinstance(self.key, rsa.RSAPrivateKey):
             key = {"kty": "RSA", "n": _number(public.n), "e": _number(public.e)}
         else:
-            curve = f"P-{self.key.key_size}"
-            key = {"kty": "EC", "crv": curve, "x": _number(public.x), "y": _number(public.y)}
+            bits = self.key.key_size
+            point = {"x": _number(public.x, bits), "y": _number(public.y, bits)}
+            key = {"kty": "EC", "crv": f"P-{bits}", **point}
         return json.dumps({"keys": [{"kid": self.key_id, **key}]}).encode()
 
     async def close(self):
