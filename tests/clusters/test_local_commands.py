@@ -11,7 +11,9 @@ import psutil
 import pytest
 
 from tests.e2e.processes import HELIOSTAT, without_own_settings
+from tests.hub.rig import HubProcess
 from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray
 
@@ -75,3 +77,23 @@ def test_five_commands_need_no_cloud_and_leave_no_process(tmp_path):
     assert [p for p in members if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     assert carrying(mark) == []
     assert "no clusters" in shell("heliostat cluster list")
+
+
+def test_cluster_reports_to_the_creators_hub_and_ends_there_when_it_is_deleted(tmp_path):
+    with HubProcess(tmp_path / "hub", "--report-interval", 2) as hub:
+        env = without_own_settings(os.environ) | hub.env | {"XDG_STATE_HOME": str(tmp_path)}
+        env["HELIOSTAT_HUB_CA_FILE"] = str(hub.ca_file.relative_to(tmp_path))
+
+        def run(*words):
+            options = {"env": env, "cwd": tmp_path, "stdin": subprocess.DEVNULL, "timeout": 240}
+            return subprocess.check_output([HELIOSTAT, *words], **options)
+
+        try:
+            run("cluster", "create", "--file", ROOT / "examples" / "cluster.yaml")
+            wait_until(
+                lambda: json.loads(run("cost", "-o", "json"))["node_hours"], "costs", poll_s=1
+            )
+        finally:
+            run("cluster", "delete", "example")
+        (cluster,) = json.loads(run("status", "--ended", "-o", "json"))["clusters"]
+    assert (cluster["info"]["name"], cluster["condition"]) == ("example", "CLUSTER_CONDITION_ENDED")

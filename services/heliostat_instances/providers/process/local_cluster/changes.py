@@ -56,11 +56,17 @@ def delete(folder: ClusterFolder) -> list[int]:
 
 
 def _start_supervisor(folder: ClusterFolder, lock_fd: int) -> None:
-    from heliostat_instances.providers.process.local_cluster.cluster_processes import MARK_VARIABLE
+    from heliostat_instances.providers.process.local_cluster.cluster_processes import (
+        HUB_VARIABLE,
+        MARK_VARIABLE,
+    )
 
     # Those describe the creator's own Heliostat and Ray, and may hold their tokens.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("HELIOSTAT_", "RAY_"))}
     env[MARK_VARIABLE] = folder.mark()
+    for name, value in os.environ.items():
+        if name.startswith(HUB_VARIABLE) and value:
+            env[name] = str(Path(value).absolute()) if name.endswith("_FILE") else value
     if search_path := env.get("PYTHONPATH"):
         entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
         env["PYTHONPATH"] = os.pathsep.join(entries)

@@ -11,7 +11,9 @@ from heliostat_instances.providers.process import process_tree
 
 # Ray's nodes are not given variables that begin with HELIOSTAT_.
 MARK_VARIABLE = "RAY_HELIOSTAT_CLUSTER"
+HUB_VARIABLE = "HELIOSTAT_HUB"
 _SECOND_LOOK_S = 0.05
+_GOODBYE_S = 20.0
 
 
 def find(mark: str) -> list[psutil.Process]:
@@ -38,6 +40,7 @@ def find(mark: str) -> list[psutil.Process]:
 
 def end(mark: str) -> list[psutil.Process]:
     """Kill them, and return those that are still there after a while."""
+    _let_heliostat_say_goodbye(mark)
     deadline = time.monotonic() + process_tree.KILL_TIMEOUT_S
     held: dict[psutil.Process, None] = {}
     # All are stopped first. One that forked as its parent died could leave a child with no mark.
@@ -51,6 +54,20 @@ def end(mark: str) -> list[psutil.Process]:
     # Descendants go first, so that they can still be found if this is interrupted.
     process_tree.kill_all(lambda: reversed(held))
     return [process for process in held if process_tree.is_alive(process)] or _find_with_care(mark)
+
+
+def _let_heliostat_say_goodbye(mark: str) -> None:
+    """Without SIGTERM, its hub would lack the last costs and show the cluster as silent."""
+    processes = find(mark)
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            if "heliostat_cli" not in process.cmdline() or HUB_VARIABLE not in process.environ():
+                continue
+            # The supervisor would start it again.
+            if (parent := process.parent()) in processes and parent:
+                parent.suspend()
+            process.terminate()
+            process_tree.wait_for_end([process], _GOODBYE_S)
 
 
 def _find_with_care(mark: str) -> list[psutil.Process]:
