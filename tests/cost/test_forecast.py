@@ -38,6 +38,6 @@ def test_a_hub_that_is_days_old_continues_the_rate_of_those_days():
     assert expected == pytest.approx(1100)
 
 
-def test_a_new_hubs_first_busy_hour_is_taken_for_one_of_each_day():
+def test_a_new_hubs_first_hour_is_continued():
     now_s = moment("2027-01-21")
-    assert still_to_come(lambda a, b: 100 * (b - a) / 3600, now_s, now_s - 3600) == 1100
+    assert still_to_come(lambda a, b: 100 * (b - a) / 3600, now_s, now_s - 3600) == 11 * 24 * 100

@@ -35,8 +35,8 @@ def month_of(now_s: float) -> Month:
 
 
 def basis_s(now_s: float, first_record_s: float) -> float:
-    """At least a day, so that one busy hour on a new hub is not taken for every hour."""
-    return min(max(now_s - first_record_s, DAY_S), WEEK_S)
+    """The time whose spending is continued. Costs are recorded by the minute."""
+    return min(max(now_s - first_record_s, 60), WEEK_S)
 
 
 def rest_of_month(now_s: float, first_record_s: float) -> list[Term]:
