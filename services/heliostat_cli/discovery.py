@@ -6,9 +6,7 @@ the Helm chart's pods, the chart sets a variable for each thing that the pod is 
 
 import os
 import shlex
-import socket
 import sys
-from pathlib import Path
 
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.rpc.address import DEFAULT_ADDRESS, Address, address_of
@@ -21,7 +19,7 @@ _ADDRESS_VARIABLES = {
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # KubeRay sets the first in every Ray pod, and the chart or the user sets the others.
 _CLUSTER_VARIABLES = (
-    *("RAY_CLUSTER_NAME", "HELIOSTAT_LISTEN", "HELIOSTAT_RAYCLUSTER", "HELIOSTAT_SIDECAR"),
+    *("RAY_CLUSTER_NAME", "HELIOSTAT_RAYCLUSTER", "HELIOSTAT_SIDECAR"),
     *("HELIOSTAT_AUTOSCALER_DEPLOYMENT", *_ADDRESS_VARIABLES.values()),
 )
 
@@ -36,20 +34,8 @@ def service_address(given: str | None, service: str) -> Address:
     return listen._replace(host=_LOOPBACK_FOR.get(listen.host, listen.host))
 
 
-def is_beside_a_cluster() -> bool:
-    """Whether this is a cluster's pod, or a machine that runs Ray or Heliostat.
-
-    A head whose Heliostat is down still counts, so that `heliostat status` fails there.
-    """
-    if any(map(os.environ.get, _CLUSTER_VARIABLES)):
-        return True
-    # `ray start` writes this file, and `ray stop` removes it.
-    folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR"))
-    if os.access(Path(folder or "/tmp", "ray", "ray_current_cluster"), os.F_OK):
-        return True
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex(tuple(Address.parse(DEFAULT_ADDRESS))) == 0
+def is_in_a_clusters_pod() -> bool:
+    return any(map(os.environ.get, _CLUSTER_VARIABLES))
 
 
 def own_raycluster() -> tuple[str, str] | None:

@@ -1,8 +1,8 @@
 """Whether a command asks a hub or the cluster's own Heliostat.
 
 `--hub`, `--all-clusters`, `--cluster`, `--namespace`, `--ended` and `--by namespace` always ask the
-hub. Without them a command asks `--address` or the cluster's own Heliostat, and turns to
-HELIOSTAT_HUB only where there is no cluster, since beside one that variable says where to report.
+hub. With HELIOSTAT_HUB, so do the reports on the past, such as `cost`, except in a cluster's pod,
+where that variable says where to report. The choice never depends on what is running.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer
 from heliostat.rpc.connection_problems import Mismatch
 from heliostat.rpc.hub_connection import DEFAULT_HUB_ADDRESS, HubConnection
-from heliostat_cli.discovery import is_beside_a_cluster
+from heliostat_cli.discovery import is_in_a_clusters_pod
 from heliostat_cli.hub_options import HUB_VARIABLE
 from heliostat_cli.options import ClientOptions
 from heliostat_cli.query_options import QueryOptions, Scope, not_for_a_hub
@@ -37,6 +37,7 @@ from heliostat_cli.query_options import QueryOptions, Scope, not_for_a_hub
 AnswerT = TypeVar("AnswerT")
 
 _HUB_SERVICE = hub_pb2.DESCRIPTOR.services_by_name["HubService"].full_name
+_HOW_TO_ASK = "with --all-clusters, `status`, `why`, `cost` and `savings` ask the hub instead"
 _HOW_TO_NAME = f"give --hub HOST:PORT or set {HUB_VARIABLE}"
 
 
@@ -64,9 +65,16 @@ class Hub:
             raise
 
 
-def chosen_hub(client: QueryOptions, flag: str = "", service: str = "autoscaler") -> Hub | None:
-    """None for the cluster's own `service`. `flag` is one of the command's that needs a hub."""
+def chosen_hub(
+    client: QueryOptions, flag: str = "", service: str = "autoscaler", *, is_live: bool = False
+) -> Hub | None:
+    """None for the cluster's own `service`. `flag` is one of the command's that needs a hub.
+
+    HELIOSTAT_HUB alone never answers a question that `is_live`, or a dead Heliostat would pass a
+    health check.
+    """
     scope = client.scope()
+    flag = flag or "--all-clusters" * client.all_clusters
     flag = flag or "--cluster" * bool(scope.cluster) or "--namespace" * bool(scope.namespace)
     has_address_flag = _is_typed(client.address, "HELIOSTAT_ADDRESS")
     variable = os.environ.get(HUB_VARIABLE)
@@ -74,7 +82,8 @@ def chosen_hub(client: QueryOptions, flag: str = "", service: str = "autoscaler"
         if has_address_flag:
             raise InvalidInputError("--hub and --address both name the server; give one of them")
         return Hub(_connection(client, client.hub, "--hub"), scope)
-    if variable and not has_address_flag and (flag or _only_a_hub_is_named(client)):
+    is_default = not is_live and client.address is None and not is_in_a_clusters_pod()
+    if variable and not has_address_flag and (flag or is_default):
         return Hub(_connection(client, variable, HUB_VARIABLE), scope)
     if client.address is not None:
         return _at_address(client, client.address, flag, service)
@@ -86,13 +95,13 @@ def chosen_hub(client: QueryOptions, flag: str = "", service: str = "autoscaler"
 @contextlib.contextmanager
 def refusing_a_hub(client: ClientOptions) -> Iterator[None]:
     """Around a call that only a cluster's own Heliostat answers, to say why a hub does not."""
-    if _only_a_hub_is_named(client):
-        raise UnsupportedError(not_for_a_hub(f"{HUB_VARIABLE} names the only server here"))
     try:
         yield
     except UnavailableError as error:
         if client.address is not None and _is_local_hub(client.address, error):
             raise UnsupportedError(not_for_a_hub(f"{client.address} is a hub")) from None
+        if client.address is None and not is_in_a_clusters_pod() and _knows_a_hub():
+            raise UnavailableError(f"{error}; {_HOW_TO_ASK}") from None
         raise
     except (UnsupportedError, PermissionDeniedError, UnauthenticatedError, InvalidInputError):
         is_hub = False
@@ -103,9 +112,9 @@ def refusing_a_hub(client: ClientOptions) -> Iterator[None]:
         raise
 
 
-def _only_a_hub_is_named(client: ClientOptions) -> bool:
-    is_named = client.address is None and bool(os.environ.get(HUB_VARIABLE))
-    return is_named and not is_beside_a_cluster()
+def _knows_a_hub() -> bool:
+    local = address_of(DEFAULT_HUB_ADDRESS, "")
+    return bool(os.environ.get(HUB_VARIABLE) or local_hub_ca.find(local))
 
 
 def _at_address(client: QueryOptions, address: str, flag: str, service: str) -> Hub | None:
@@ -152,7 +161,7 @@ def _is_hub(client: ClientOptions, address: str, name: str) -> bool:
 
 
 def _connection(client: QueryOptions, address: str, source: str) -> HubConnection:
-    """Beside a cluster, HELIOSTAT_TOKEN controls that cluster, so a hub elsewhere never gets it."""
+    """HELIOSTAT_TOKEN may control a cluster, so a hub elsewhere gets it only if a flag names it."""
     target = address_of(address, source)
     # A flag wins over a variable, and among flags the hub's own does.
     has_hub_token = _is_typed(client.hub_token_file, "HELIOSTAT_HUB_TOKEN_FILE")
@@ -161,7 +170,8 @@ def _connection(client: QueryOptions, address: str, source: str) -> HubConnectio
     has_hub_tls = _is_typed(client.hub_ca, "HELIOSTAT_HUB_CA_FILE") or client.hub_plaintext
     if _is_typed(client.tls_ca, "HELIOSTAT_TLS_CA") and not has_hub_tls:
         client = replace(client, hub_ca=client.tls_ca)
-    is_ours = source == "--address" or target.is_loopback or not is_beside_a_cluster()
+    is_named = source == "--address" or (source == "--hub" and not is_in_a_clusters_pod())
+    is_ours = is_named or target.is_loopback
     return client.hub_connection(str(target), client if is_ours else None)
 
 

@@ -30,10 +30,13 @@ class QueryOptions(HubOptions, ClientOptions):
         str | None,
         typer.Option(
             metavar="HOST:PORT",
-            help="Ask this hub. HELIOSTAT_HUB gives it too, but beside a cluster only the flags "
-            "that need a hub lead there.",
+            help="Ask this hub. HELIOSTAT_HUB names it too, and outside a cluster's pod sends "
+            "`cost`, `savings`, `why --since` and `llm list` there.",
         ),
     ] = None
+    all_clusters: Annotated[
+        bool, typer.Option("--all-clusters", "-A", help="Ask the hub about all of its clusters.")
+    ] = False
     cluster: Annotated[
         str | None,
         typer.Option(

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shlex
-import socket
 import subprocess
 import sys
 from typing import NamedTuple
@@ -29,7 +28,9 @@ from tests.hub.rig import TOKEN, HubProcess, event, info, models, report, status
 from tests.services.stack import Stack
 from tests.support.ports import free_address
 
-QUERIES = ("status", "why", "why --since 1d", "cost", "cost --by team", "savings", "llm list")
+LIVE = ("status", "why")
+REPORTS = ("why --since 1d", "cost", "cost --by team", "savings", "llm list")
+QUERIES = (*(f"{each} -A" for each in LIVE), *REPORTS)
 
 
 class Done(NamedTuple):
@@ -57,7 +58,6 @@ def run(monkeypatch, capsys, tmp_path):
     """Runs a command as on a laptop, where nothing listens on the default addresses."""
     for name in os.environ.keys() - environment().keys():
         monkeypatch.delenv(name)
-    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr("heliostat_cli.discovery.DEFAULT_ADDRESS", free_address())
     monkeypatch.setattr("heliostat_cli.hub_choice.DEFAULT_HUB_ADDRESS", free_address())
@@ -132,7 +132,7 @@ def test_last_status_of_a_cluster_that_no_longer_reports_is_in_the_past_tense(as
 
 def test_why_gives_the_last_status_or_the_events_with_their_clusters(ask):
     assert f"wait: {NO_GPU}" in ask("why --cluster vision/train-llama").words
-    overview = ask("why").words
+    overview = ask("why -A").words
     assert NO_GPU in overview
     assert "chat-raycluster" not in overview
     # The two removals have the same instance, decision and reason.
@@ -234,7 +234,7 @@ def test_csv_has_no_formula(ask):
 
 
 def test_reader_sees_only_its_own_namespace(ask):
-    assert "1 cluster: 1 healthy" in ask("status", HELIOSTAT_HUB_TOKEN=company.READER).out
+    assert "1 cluster: 1 healthy" in ask("status -A", HELIOSTAT_HUB_TOKEN=company.READER).out
     refused = ask("cost -n vision", HELIOSTAT_HUB_TOKEN=company.READER)
     assert (refused.status, "may not read the namespace 'vision'" in refused.err) == (1, True)
 
@@ -246,7 +246,7 @@ def test_long_list_is_cut_on_a_terminal_and_whole_in_a_pipe(run, tmp_path, monke
         for n in range(60)
     ]
     with HubProcess(tmp_path, "--plaintext") as hub:
-        assert "No clusters." in run("status", **hub.env).out
+        assert "No clusters." in run("status -A", **hub.env).out
         asyncio.run(company.send(hub, reports))
 
         def names(flags, **variables):
@@ -286,35 +286,38 @@ def test_report_that_this_release_does_not_understand_hides_no_other(run, tmp_pa
         assert "a deployment of vision/later is left out" in listed
 
 
-@pytest.mark.parametrize("words", QUERIES)
+@pytest.mark.parametrize("words", [*LIVE, *REPORTS])
 def test_hub_is_asked_by_its_flag_or_at_its_address(run, hub, words):
     for flags in ("--hub {0} --hub-ca {1}", "--hub {0} --tls-ca {1}", "--address {0} --tls-ca {1}"):
         done = run(f"{words} {flags.format(hub.address, hub.ca_file)}", HELIOSTAT_TOKEN=TOKEN)
         assert (done.out.partition("\n")[0], done.err) == (f"From the hub at {hub.address}", "")
 
 
-@pytest.mark.parametrize("sign", ["pod", "ray", "heliostat"])
-def test_beside_a_cluster_only_the_hubs_flags_lead_to_the_hub(ask, sign, tmp_path, monkeypatch):
-    env = {"RAY_CLUSTER_NAME": "train"} if sign == "pod" else {}
-    if sign == "ray":
-        (tmp_path / "ray").mkdir()
-        (tmp_path / "ray/ray_current_cluster").touch()
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        if sign == "heliostat":
-            address = "{}:{}".format(*listener.getsockname())
-            monkeypatch.setattr("heliostat_cli.discovery.DEFAULT_ADDRESS", address)
-            monkeypatch.setattr("heliostat_cli.queries.service_address", lambda *_: free_address())
-        for words in QUERIES:
-            # Its Heliostat is down, which the hub's answer must not hide.
-            done = ask(words, **env)
-            assert (done.status, done.out) == (1, "")
-            assert re.match("heliostat: cannot reach the (autoscaler|telemetry) service", done.err)
-        for words in ("status -A", "why --cluster chat", "savings -n odd", "cost --by namespace"):
-            assert ask(words, **env).out.startswith("From the hub")
+def test_in_a_clusters_pod_only_the_hubs_flags_lead_to_the_hub(run, hub):
+    env = hub.env | {"RAY_CLUSTER_NAME": "train"}
+    for words in (*LIVE, *REPORTS):
+        done = run(words, **env)
+        assert (done.status, done.out) == (1, "")
+        assert re.match("heliostat: cannot reach the (autoscaler|telemetry) service", done.err)
+        assert run(f"{words} -A", **env).out.startswith("From the hub")
+    for words in ("why --cluster chat", "savings -n odd", "cost --by namespace"):
+        assert run(words, **env).out.startswith("From the hub")
+
+
+@pytest.mark.parametrize("words", [*LIVE, *REPORTS])
+def test_variable_leads_to_the_hub_but_never_hides_a_dead_heliostat(run, hub, words):
+    done = run(words, **hub.env)
+    if words in LIVE:
+        assert (done.status, done.out) == (1, "")
+        assert re.match("heliostat: cannot reach the autoscaler.*--all-clusters", done.err)
+    else:
+        assert done.out.startswith("From the hub")
 
 
 def test_clusters_own_token_is_not_offered_to_a_hub_elsewhere(run, monkeypatch):
     monkeypatch.setenv("HELIOSTAT_TOKEN", "controls-the-cluster")
+    monkeypatch.setenv("HELIOSTAT_HUB", "hub.invalid:7464")
+    assert chosen_hub(QueryOptions()).connection.token() is None
     options = QueryOptions(hub="hub.invalid:7464")
     assert chosen_hub(options).connection.token() == "controls-the-cluster"
     monkeypatch.setenv("RAY_CLUSTER_NAME", "train")
@@ -348,7 +351,7 @@ def test_with_no_hub_named_its_flags_try_this_machine(run, hub, monkeypatch):
 )
 def test_command_that_a_hub_cannot_answer_says_so(ask, hub, words):
     at_address = f"--address {hub.address}", f"--address {hub.address} --tls-ca {hub.ca_file}"
-    for flags in ("", f"--hub {hub.address}", "--cluster chat", *at_address):
+    for flags in (f"--hub {hub.address}", "--cluster chat", *at_address):
         done = ask(f"{words} {flags}", HELIOSTAT_TOKEN=TOKEN)
         assert done.status
         assert "a hub cannot answer this command" in done.err, flags

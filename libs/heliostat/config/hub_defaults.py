@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from heliostat.config.parsing.document import Document, shown
+from heliostat.config.parsing.document import Document, did_you_mean, shown
 from heliostat.config.policy import PolicyFile
 from heliostat.config.rates import RatesEntry
 from heliostat.errors import InvalidInputError
@@ -21,10 +21,11 @@ def check_defaults(text: str, source: str) -> None:
     """For the hub, which refuses a whole file for any fault in it."""
     document = _parse(text, source)
     for key in document.data if isinstance(document.data, dict) else ():
-        if key in PolicyFile.model_fields and key not in SHARED_KEYS:
+        if key not in SHARED_KEYS:
+            hint = did_you_mean(str(key), SHARED_KEYS) or "; put this key in a cluster's own policy"
             raise document.error(
                 "a hub shares only `rates` and `optimize_for`, so that no edit here can end "
-                "work in every cluster at once; put this key in a cluster's own policy",
+                f"work in every cluster at once{hint}",
                 key,
             )
     # A failed export leaves such a file, which would change every cluster's prices in silence.

@@ -27,7 +27,7 @@ MEANINGS: Mapping[int, str] = {
     STUCK: "work has waited a long time, and no node is on its way.",
     SILENT: "it stopped reporting but, unlike an ended cluster, never said that it was shutting "
     "down. It may still run and cost money. The figures are from its last report.",
-    ENDED: "its Heliostat said that it was shutting down.",
+    ENDED: "Heliostat said that it was shutting down.",
 }
 ABOUT_COMMANDS = (
     "Each cluster wrote its own commands, so read them before you run them. `kubectl` must point "

@@ -15,12 +15,6 @@ def status(
     everything: Annotated[
         bool, typer.Option("--all", "-a", help="Cut nothing to fit the screen.")
     ] = False,
-    all_clusters: Annotated[
-        bool,
-        typer.Option(
-            "--all-clusters", "-A", help="Ask the hub for every cluster, those in trouble first."
-        ),
-    ] = False,
     ended: EndedOption = False,
     output: OutputOption = Output.TEXT,
 ) -> None:
@@ -43,12 +37,12 @@ def status(
 
     terminal = reports.console()
     height = max(terminal.height - 1, HEIGHT) if terminal.is_terminal else HEIGHT
-    hub = chosen_hub(client, "--all-clusters" * all_clusters or "--ended" * ended)
+    hub = chosen_hub(client, "--ended" * ended, is_live=True)
     if hub is None:
         answer = queries.ask(client, "the autoscaler service", queries.status)
         reports.report(answer, output, lambda x: status_view(x, None if everything else height))
         is_well = answer.healthy
-    elif hub.scope.cluster and not all_clusters:
+    elif hub.scope.cluster and not client.all_clusters:
         is_well = hub_status.print_cluster(hub, output, None if everything else height)
     else:
         is_well = hub_status.print_clusters(hub, output, with_ended=ended, everything=everything)
@@ -102,7 +96,8 @@ def why(
     from heliostat_cli.render.why import LINES_BEFORE_A_TIME, past_view, why_view
 
     times, is_about_now = read_range(since, at), since is None and at is None
-    if hub := chosen_hub(client, service="autoscaler" if is_about_now else "telemetry"):
+    service = "autoscaler" if is_about_now else "telemetry"
+    if hub := chosen_hub(client, service=service, is_live=is_about_now):
         if is_about_now and not subject:
             hub_status.print_why(hub, output)
         else:

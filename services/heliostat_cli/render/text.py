@@ -2,7 +2,8 @@
 
 import re
 
-_SURELY_TEXT = re.compile(r"([^\W\d_].*)?")
+# It begins with a letter, or is a UUID or a long id in hex that cannot be read as 1e5 would be.
+_SURELY_TEXT = re.compile(r"([^\W\d_].*|(?=.*[a-df])[0-9a-f][0-9a-f-]{31,})?")
 # Where the list separator is a semicolon, a cell also begins after each of those.
 _AFTER_SEMICOLON = re.compile(r";(?=[\s\"]*[-=+@])")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

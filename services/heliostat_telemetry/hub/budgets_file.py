@@ -28,6 +28,9 @@ def read_budgets(text: str, source: str) -> dict[str, float]:
     if isinstance(document.data, dict) and "monthly" not in document.data and document.data:
         raise document.error("the budgets go under the key `monthly`, as in `monthly: {ml: 12000}`")
     for team, amount in _entries(dict(_entries(document.root)).get("monthly")):
+        # In `{ml: 12,000}` the comma begins another entry.
+        if isinstance(amount, yaml.ScalarNode) and not amount.value and str(team).isdigit():
+            raise document.error("write amounts with no separator for thousands", "monthly")
         if isinstance(amount, yaml.ScalarNode) and not _PLAIN_AMOUNT.fullmatch(amount.value):
             raise document.error(
                 "must be an amount such as 12000 or 99.50, with no currency and no separator for "

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import IO, cast
 
+from rich import filesize
+
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc
 from heliostat.errors import InvalidInputError, RefusedError
 from heliostat.files import whole_file
@@ -37,7 +39,7 @@ def save_backup(hub: HubConnection, file: Path) -> None:
     except OSError as error:
         raise RefusedError(f"cannot write to {name}: {error.strerror}") from error
     print(
-        f"Wrote {size / 2**20:,.1f} MiB from the hub at {hub.address} to {name}.", file=sys.stderr
+        f"Wrote {filesize.decimal(size)} from the hub at {hub.address} to {name}.", file=sys.stderr
     )
 
 
