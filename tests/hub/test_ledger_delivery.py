@@ -118,6 +118,8 @@ class Delivery(RuleBasedStateMachine):
             expected = own_rows(self.ledgers, by)
             for cluster in ("", "prod"):
                 assert self.hub.rows(by, cluster=cluster) == approx(expected)
+        shared = self.hub.rows(GroupBy.TEAM, share_idle=True)
+        assert shared == approx(self.hub.rows(GroupBy.TEAM, share_idle=True, cluster="prod"))
         assert self.hub.ledger.totals([self.cluster]) == {
             self.cluster: approx(sum(expected.values()))
         }

@@ -12,7 +12,7 @@ from heliostat_telemetry.hub.ledger import name_limits, rollups, store
 from tests.hub.ledger_rig import DAY_0, Hub, spending, step
 
 approx = pytest.approx
-TABLES = ("costs", "charges", "covered", "steps", "ledgers", "cost_names")
+TABLES = ("costs", "charges", "team_costs", "covered", "steps", "ledgers", "cost_names")
 
 
 @pytest.fixture
@@ -136,16 +136,49 @@ def test_endless_names_keep_their_money_and_take_no_room_from_others(hub, by, mo
     send(hub.cluster("stranger", "other"), "stranger's", 0)
     rows = hub.rows(by)
     assert (rows["neighbour's"], rows["stranger's"], sum(rows.values())) == (2, 1, 103)
-    assert len(rows) == 12 + 2
+    column = by.name.lower()
+    query = f"SELECT count(DISTINCT {column}) FROM charges WHERE key < 0"
+    assert hub.database.execute(query).fetchone() == (12 + 2,)
+    assert hub.rows(by, cluster="bad3") == {f"bad3-{hour}": 1 for hour in range(20)}
 
 
-def test_team_label_that_never_stops_changing_makes_few_pools(hub):
-    cluster = hub.cluster("bad")
+def test_node_type_keeps_its_costs_after_generated_names_have_filled_the_rollups(hub, monkeypatch):
+    monkeypatch.setitem(name_limits.LIMITS, "node_type", name_limits.Limit(5, 12))
+    for n in range(15):
+        sums = spending({("job", "x"): 1}, node_type=f"workers-{n}")
+        hub.store(hub.cluster(f"job{n}"), step(sums))
+    big = hub.cluster("big")
+    for cost, end_s in ((20, 1800), (40, HOUR_S)):
+        hub.store(big, step(spending({("job", "x"): cost}, node_type="h100"), 0, end_s))
+    for _ in range(2):
+        assert [each.node_type for each in hub.ask(cluster="big").entries] == ["h100"]
+        for cluster in ("", "big"):
+            assert hub.rows(GroupBy.NODE_TYPE, cluster=cluster)["h100"] == 40
+            for by in (None, *GroupBy):
+                assert hub.ask(by, cluster=cluster, node_type="h100").cost == 40
+        assert hub.rows(GroupBy.TEAM) == {"x": 55}
+        assert {x.node_type: x.cost for x in hub.ask().entries}["(other node types)"] == 43
+        hub.now_s += 10 * DAY_S
+        hub.compact()
+
+
+def test_name_that_gets_into_the_rollups_later_takes_its_money_along(hub, monkeypatch):
+    monkeypatch.setitem(name_limits.LIMITS, "team", name_limits.Limit(1, 12))
+    first = hub.cluster("first")
+    hub.store(first, step(spending({("job", "x"): 1})))
+    hub.store(first, step(spending({("job", "y"): 2}), HOUR_S, HOUR_S + 60))
+    hub.store(hub.cluster("second"), step(spending({("job", "y"): 8})))
+    assert hub.rows(GroupBy.TEAM) == {"x": 1, "y": 8, "(smaller teams)": 2}
+    hub.store(first, step(spending({("job", "y"): 4}), HOUR_S))
+    assert hub.rows(GroupBy.TEAM) == {"x": 1, "y": 12}
+
+
+def test_currency_that_never_stops_changing_makes_few_pools(hub):
+    cluster = hub.cluster("bad", team="x")
     for minute in range(1, 40):
-        hub.database.execute("UPDATE clusters SET team = ?", (f"team-{minute}",))
-        hub.store(cluster, step(spending(head=minute), 0, minute * 60))
+        hub.store(cluster, step(spending(head=minute), 0, minute * 60), currency=f"C{minute}")
     assert count(hub, "pools") == name_limits.LIMITS["pool"].cluster + 1
-    assert hub.rows(GroupBy.TEAM, share_idle=True) == approx({"(smaller teams)": 39})
+    assert hub.rows(GroupBy.TEAM, share_idle=True) == approx({"x": 39})
 
 
 def test_endless_jobs_lose_their_names_and_their_teams_stay_exact(hub):

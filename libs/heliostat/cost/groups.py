@@ -128,16 +128,17 @@ def split(
     whole: str = "",
     *,
     share_idle: bool = False,
-    fallback: str = "",
+    across_types: bool = True,
 ) -> tuple[Rows, float]:
     """The rows, and the money for resources that an unknown job held.
 
-    `whole` names the cluster or namespace. `fallback` gets the idle cost if no owner is known.
+    `whole` names the cluster or namespace. Without `across_types`, the head and the idle cost that
+    a node type's own users do not pay keep their rows.
     """
     of_owners, by_node_type = by in OF_OWNERS, by is GroupBy.NODE_TYPE
     names = _job_names(charges) if by is GroupBy.JOB else None
     column = 5 if by is GroupBy.TEAM else 6
-    everything = _UNATTRIBUTED if of_owners else _group(whole, by, is_known=True)
+    everything = _UNATTRIBUTED if of_owners else named(whole, by, is_known=True)
     # A node type's idle workers are first the cost of those who used that type. What is left of
     # them, and the head, is shared among all.
     by_type: dict[str | None, Rows] = {}
@@ -156,9 +157,9 @@ def split(
             seconds, money = seconds + more_s, money + more
         if of_owners:
             name = names[job, each[4]] if names else str(each[column])
-            group = _group(name, by, is_known=bool(job))
+            group = named(name, by, is_known=bool(job))
         else:
-            group = _group(node_type, by, is_known=True) if by_node_type else everything
+            group = named(node_type, by, is_known=True) if by_node_type else everything
         rows = by_type.setdefault(node_type, {}) if is_stepwise else rest
         add(rows, group, [seconds, money, sampled, cpu, gpu, money * estimated, more * share_idle])
         if not job:
@@ -173,7 +174,7 @@ def split(
         if unheld and (of_owners or not share_idle):
             group = unheld
         else:
-            group = _group(node_type, by, is_known=True) if by_node_type else everything
+            group = named(node_type, by, is_known=True) if by_node_type else everything
             shared = money if unheld else 0.0
         if not unheld:
             unattributed += money
@@ -181,14 +182,11 @@ def split(
         add(rows, group, [seconds, money, 0.0, 0.0, 0.0, money * estimated, shared])
     if is_stepwise:
         for rows in by_type.values():
-            _share(rows, MOST_IDLE_PER_OWN)
+            share(rows, weights([rows]), MOST_IDLE_PER_OWN)
             for group, figures in rows.items():
                 add(rest, group, figures)
-        _share(rest, math.inf)
-        for unheld in (_IDLE, _OVERHEAD):
-            if fallback and unheld in rest:
-                rest[unheld][SHARED] = rest[unheld][MONEY]
-                add(rest, _group(fallback, by, is_known=True), rest.pop(unheld))
+        if across_types:
+            share(rest, weights([rest]))
     return rest, unattributed
 
 
@@ -210,17 +208,26 @@ def _job_names(charges: list[ChargeSum]) -> dict[tuple[str, str], str]:
     }
 
 
-def _group(name: str, by: GroupBy, *, is_known: bool) -> Group:
+def named(name: str, by: GroupBy, *, is_known: bool) -> Group:
     if name:
         return Group(GroupKind.SMALLER if name == SMALLER.get(by) else GroupKind.NAMED, name)
     return Group(GroupKind.NONE, _WITHOUT[by]) if is_known else _UNATTRIBUTED
 
 
-def _share(rows: Rows, most_per_own: float) -> None:
-    """Spread what nobody held over the known owners, each up to a multiple of its own cost."""
+def weights(all_rows: Iterable[Rows]) -> dict[Group, float]:
+    """The cost of each known owner."""
+    found: dict[Group, float] = {}
+    for rows in all_rows:
+        for group, figures in rows.items():
+            if group.kind < GroupKind.UNATTRIBUTED and figures[MONEY]:
+                found[group] = found.get(group, 0.0) + figures[MONEY]
+    return found
+
+
+def share(rows: Rows, owners: dict[Group, float], most_per_own: float = math.inf) -> None:
+    """Spread what nobody held over the owners, each up to a multiple of its weight."""
     unheld = [group for group in (_IDLE, _OVERHEAD) if group in rows]
-    owners = [each for group, each in rows.items() if group.kind < GroupKind.UNATTRIBUTED]
-    if not (unheld and (whole := sum([each[MONEY] for each in owners]))):
+    if not (unheld and (whole := sum(owners.values()))):
         return
     seconds = money = estimated = 0.0
     for group in unheld:
@@ -228,12 +235,10 @@ def _share(rows: Rows, most_per_own: float) -> None:
         money += rows[group][MONEY]
         estimated += rows[group][_ESTIMATED]
     spread = min(1.0, most_per_own * whole / money) if money else 1.0
-    for each in owners:
-        share = spread * each[MONEY] / whole
-        each[_SECONDS] += seconds * share
-        each[MONEY] += money * share
-        each[_ESTIMATED] += estimated * share
-        each[SHARED] += money * share
+    for group, weight in owners.items():
+        part = spread * weight / whole
+        paid = money * part
+        add(rows, group, [seconds * part, paid, 0.0, 0.0, 0.0, estimated * part, paid])
     for group in unheld:
         left = rows.pop(group)
         if spread < 1:

@@ -276,7 +276,7 @@ class HubService(
             sums.warnings.extend(silent)
             return sums
 
-        is_long = query.reads_each_cluster and not selection.cluster
+        is_long = query.may_read_each_cluster and not selection.cluster
         async with self._cost_turns[is_long].turn(current_grant.get().caller):
             while await self.disk.query(query.read_more):
                 pass

@@ -4,6 +4,7 @@ The rows add up to the total, whatever is stored between two batches. A query th
 cluster's own rows reads only the clusters that can change a named row. The rollups give the rest.
 """
 
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -29,10 +30,9 @@ from heliostat.wire.cost import write_group
 from heliostat_telemetry.cost_servicer import Query, range_of, write_sums
 from heliostat_telemetry.cost_store import END_OF_TIME_S, CostStore, Stretch, Sums
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
-from heliostat_telemetry.hub.ledger import group_names, query_plan
+from heliostat_telemetry.hub.ledger import group_names, query_plan, team_costs
 from heliostat_telemetry.hub.ledger.tally import OF_ONE_CLUSTER, Tally
 from heliostat_telemetry.hub.selection import Selection
-from heliostat_telemetry.ledger_parts import PARTS, parameters, rows_of
 
 
 class CostQuery:
@@ -44,11 +44,15 @@ class CostQuery:
         self._database = database
         self._query = query
         self._selection = selection
-        self._uses_rollups = uses_rollups and not selection.cluster
-        self.reads_each_cluster = (
-            not self._uses_rollups
-            or query.by in OF_ONE_CLUSTER
-            or (query.by is GroupBy.APP and query.share_idle)
+        # The rollups of what each team pays have no node types.
+        is_beyond_rollups = query.node_type and query.by is GroupBy.TEAM and query.share_idle
+        self._uses_rollups = uses_rollups and not selection.cluster and not is_beyond_rollups
+        self._is_about_node_types = bool(query.node_type) or query.by is GroupBy.NODE_TYPE
+        self._needs_clusters = query.by in OF_ONE_CLUSTER or (
+            query.by is GroupBy.APP and query.share_idle
+        )
+        self.may_read_each_cluster = (
+            not self._uses_rollups or self._needs_clusters or self._is_about_node_types
         )
         self._stretch: Stretch | None = None
         self._reading = self._read()
@@ -83,7 +87,10 @@ class CostQuery:
         self._stretch = range_of(query, query_plan.extent(database, selection))
         if not self._stretch:
             return
-        if self.reads_each_cluster:
+        if self._uses_rollups and self._is_about_node_types:
+            lacks = query_plan.rollups_lack_node_types(database, selection, self._stretch)
+            self._uses_rollups = not lacks
+        if self._needs_clusters or not self._uses_rollups:
             yield from self._read_clusters(self._stretch)
         else:
             yield from self._read_pools(self._tally, self._stretch)
@@ -97,9 +104,12 @@ class CostQuery:
         database, by, tally = self._database, self._query.by, self._tally
         clusters = query_plan.clusters_in(database, self._selection, stretch)
         needed = yield from self._needed(clusters, stretch)
-        clusters.sort(key=lambda each: (each.key not in needed, -each.money))
+        in_order = itertools.chain(
+            (each for each in clusters if each.key in needed) if needed else (),
+            (each for each in clusters if each.key not in needed),
+        )
         may_stop = self._uses_rollups
-        for number, some in enumerate(query_plan.in_batches(clusters)):
+        for number, some in enumerate(query_plan.in_batches(in_order)):
             has_no_row = by is GroupBy.APP or some[0].money < tally.least_named
             if by and may_stop and number and has_no_row and some[0].key not in needed:
                 yield from self._read_pools(whole := Tally(database, self._query), stretch)
@@ -111,7 +121,7 @@ class CostQuery:
             yield True
 
     def _needed(
-        self, clusters: list[query_plan.Cluster], stretch: Stretch
+        self, clusters: query_plan.Clusters, stretch: Stretch
     ) -> Generator[bool, None, set[int]]:
         """Those that must be read however cheap: with an app, or perhaps with no known job."""
         query, needed = self._query, set[int]()
@@ -177,21 +187,10 @@ class CostQuery:
 
 
 def team_namespaces(database: Database, start_s: float) -> dict[str, set[str]]:
-    """Those of the charges, and the team of a pool in which no owner pays for the idle cost."""
     found = defaultdict(set)
     for batch in query_plan.by_pool(database, Selection(), (start_s, END_OF_TIME_S)):
-        unused = {key: unit for key, unit in batch.units.items() if unit.currencies}
-        for key, team, has_owner in database.execute(
-            f"""
-            WITH {PARTS}
-            SELECT DISTINCT unit, team, (job != '' OR team != '') AND money + unused_money > 0
-            FROM {rows_of("charges")}
-            """,
-            parameters(batch.parts, ""),
-        ):
-            found[team].add(batch.units[key].namespace)
-            if has_owner:
-                unused.pop(key, None)
-        for unit in unused.values():
-            found[unit.team].add(unit.namespace)
-    return {team: each for team, each in found.items() if team not in ("", SMALLER[GroupBy.TEAM])}
+        for key, rows, _ in team_costs.sums(database, batch.parts, ""):
+            for kind, team in rows:
+                if kind is GroupKind.NAMED:
+                    found[team].add(batch.units[key].namespace)
+    return dict(found)

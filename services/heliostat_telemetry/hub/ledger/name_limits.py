@@ -2,7 +2,7 @@
 
 Every query for all namespaces reads each rollup, so one sender with endless node types, teams or
 apps would slow them all. Beyond its limit, a new name's money goes to a row such as
-`(smaller teams)`. A name that is in stays in.
+`(smaller teams)`. A name that is in stays in. The cluster's own rows keep all names.
 """
 
 import json
@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from heliostat.cost.steps import OTHER, Step
 from heliostat.storage import Database
-from heliostat_telemetry.hub.ledger.rollups import BLOCK_S
+from heliostat_telemetry.hub.ledger import team_costs
+from heliostat_telemetry.hub.ledger.rollups import BLOCK_S, Copy
 
 # `cluster` is the one that brought the name.
 MIGRATION = """
@@ -33,10 +34,12 @@ class Limit(NamedTuple):
 
 
 # A team counts once for each node type that it uses, and an app for each node type and team.
+# A payer is a team in `team_costs`, and counts once.
 LIMITS = {
     "pool": Limit(10, 1000),
     "node_type": Limit(200, 2000),
     "team": Limit(1000, 10_000),
+    "payer": Limit(1000, 10_000),
     "app": Limit(1000, 10_000),
 }
 _FIELDS = ("node_type", "team", "app")
@@ -48,19 +51,23 @@ class NameLimits:
         self._scope = time_s // BLOCK_S * BLOCK_S, namespace
         self._cluster = cluster
 
-    def admits_pool(self, team: str, currency: str) -> bool:
-        return not self._refused("pool", {team: [(team, currency)]})
+    def admits_pool(self, currency: str) -> bool:
+        return not self._refused("pool", {currency: [currency]})
 
-    def applied(self, step: Step, pool: int, admitted: Step | None) -> Step:
-        """`admitted` is an earlier copy of the step, whose names need no look-up."""
+    def unnamed(self, pool: int, new: Copy, admitted: Copy) -> dict[str, list[str]]:
+        """The names of each kind that are refused. Those of `admitted` need no look-up."""
+        step, found = new.step, {}
         for field in _FIELDS:
-            uses = _uses(step, field) - (_uses(admitted, field) if admitted else set())
             by_name = defaultdict(list)
-            for each in sorted(uses):
+            for each in sorted(_uses(step, field) - _uses(admitted.step, field)):
                 by_name[each[-1]].append((pool, *each))
             if refused := self._refused(field, by_name):
                 step = step.renamed(field, (step.names(field) - refused).__contains__)
-        return step
+                found[field] = sorted(refused)
+        payers = sorted(team_costs.teams(new.teams) - team_costs.teams(admitted.teams))
+        if refused := self._refused("payer", {each: [(pool, each)] for each in payers}):
+            found["payer"] = sorted(refused)
+        return found
 
     def _refused(self, kind: str, uses: Mapping[str, Collection[object]]) -> set[str]:
         run, scope = self._database.execute, (*self._scope, kind)

@@ -1,12 +1,13 @@
 """Which rows answer a cost query, in batches that are each quick to read.
 
-A batch must be read before anything more is stored. A unit, within which idle cost is shared, is
-never split between batches.
+A batch must be read before anything more is stored. A unit, which is a cluster or a pool, is never
+split between batches.
 """
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from array import array
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from heliostat.cost.steps import DAY_S, HOUR_S
@@ -19,11 +20,12 @@ from heliostat_telemetry.ledger_parts import Part
 
 BATCH_ROWS = 20_000
 _ROWS_PER_ROLLUP = 100
+LACKS_NODE_TYPES = "json_type(unnamed, '$.node_type') NOT NULL"
+"""True of a step that has node types for which the rollups had no room."""
 
 
 class Unit(NamedTuple):
     namespace: str
-    team: str
     currencies: set[str]
     """Empty if it has nothing on record in the range."""
 
@@ -34,6 +36,20 @@ class Cluster(NamedTuple):
     """In rows."""
     money: float
     """No less than it cost in the range."""
+
+
+class Clusters:
+    """A list of them that takes 24 bytes for each, since there can be millions."""
+
+    def __init__(self, rows: Iterable[tuple[int, int, float]]) -> None:
+        self._keys, self._sizes, self._money = array("q"), array("q"), array("d")
+        for key, size, money in rows:
+            self._keys.append(key)
+            self._sizes.append(size)
+            self._money.append(money)
+
+    def __iter__(self) -> Iterator[Cluster]:
+        return map(Cluster, self._keys, self._sizes, self._money)
 
 
 class Batch(NamedTuple):
@@ -53,33 +69,35 @@ def extent(database: Database, selection: Selection) -> Stretch | None:
     return None if first_us is None else (first_us / US, last_us / US)
 
 
+def rollups_lack_node_types(database: Database, selection: Selection, stretch: Stretch) -> bool:
+    test, values = selection.as_sql()
+    query = f"""
+        SELECT 1 FROM pools AS clusters CROSS JOIN steps INDEXED BY unnamed_steps ON pool = key
+        WHERE {test} AND {LACKS_NODE_TYPES} AND start_s > :start - {DAY_S} AND start_s < :end
+    """
+    times = {"start": stretch[0], "end": stretch[1]}
+    return bool(database.execute(query, values | times).fetchone())
+
+
 def by_pool(database: Database, selection: Selection, stretch: Stretch) -> Iterator[Batch]:
     """Whole days come from the rollups, and the days that the range cuts from each ledger."""
     test, values = selection.as_sql()
-    overlaps = "last_us > :start AND first_us < :end"
-    times = {"start": stretch[0] * US, "end": stretch[1] * US}
-    owners = database.execute(
+    pools = database.execute(
         f"""
-        SELECT min(key), namespace, team FROM pools AS clusters WHERE {test} AND {overlaps}
-        GROUP BY namespace, team
+        SELECT key, namespace, currency FROM pools AS clusters
+        WHERE {test} AND last_us > :start AND first_us < :end
         """,
-        values | times,
+        values | {"start": stretch[0] * US, "end": stretch[1] * US},
     ).fetchall()
     batch, rows = Batch({}, []), 0
-    for unit, namespace, team in owners:
-        batch.units[unit] = Unit(namespace, team, set())
-        for pool, currency, first_us, last_us in database.execute(
-            f"""
-            SELECT key, currency, first_us, last_us FROM pools
-            WHERE namespace = :namespace AND team = :team AND {overlaps}
-            """,
-            times | {"namespace": namespace, "team": team},
-        ).fetchall():
-            parts, size = _of_pool(database, unit, pool, (first_us / US, last_us / US), stretch)
+    for pool, namespace, currency in pools:
+        query = "SELECT first_us, last_us FROM pools WHERE key = ? AND last_us NOT NULL"
+        for first_us, last_us in database.execute(query, (pool,)).fetchall():
+            parts, size = _of_pool(database, pool, (first_us / US, last_us / US), stretch)
             batch.parts.extend(parts)
             rows += size
-            if _has_steps(database, pool, stretch):
-                batch.units[unit].currencies.add(currency)
+            currencies = {currency} if _has_steps(database, pool, stretch) else set()
+            batch.units[pool] = Unit(namespace, currencies)
         if rows > BATCH_ROWS:
             yield batch
             batch, rows = Batch({}, []), 0
@@ -96,7 +114,7 @@ def _has_steps(database: Database, pool: int, stretch: Stretch) -> bool:
 
 
 def _of_pool(
-    database: Database, unit: int, pool: int, life: Stretch, stretch: Stretch
+    database: Database, pool: int, life: Stretch, stretch: Stretch
 ) -> tuple[list[Part], int]:
     """The parts, and about how many rows they have."""
     start_s, end_s = stretch
@@ -106,7 +124,7 @@ def _of_pool(
     if end_s >= life[1]:
         end_s = math.ceil(life[1] / rollups.BLOCK_S) * rollups.BLOCK_S
     from_s, to_s = math.ceil(start_s / DAY_S) * DAY_S, int(end_s // DAY_S) * DAY_S
-    parts = rollups.parts_of_days(unit, pool, from_s, to_s)
+    parts = rollups.parts_of_days(pool, pool, from_s, to_s)
     rows = len(parts) * _ROWS_PER_ROLLUP
     for day_s in {each // DAY_S * DAY_S for each in (start_s, end_s) if each % DAY_S}:
         for *step, size in database.execute(
@@ -116,7 +134,7 @@ def _of_pool(
             """,
             (pool, day_s, day_s + DAY_S, stretch[0] * US, stretch[1] * US),
         ).fetchall():
-            parts += _of_step(database, unit, stretch, *step)
+            parts += _of_step(database, pool, stretch, *step)
             rows += size
     return _joined(parts), rows
 
@@ -145,20 +163,22 @@ def _of_step(database: Database, unit: int, stretch: Stretch, *step: int) -> lis
     return [Part(unit, ledger, start_s, start_s + step_s, step_s, share)] if share > 0 else []
 
 
-def clusters_in(database: Database, selection: Selection, stretch: Stretch) -> list[Cluster]:
+def clusters_in(database: Database, selection: Selection, stretch: Stretch) -> Clusters:
+    """From the most expensive down."""
     test, values = selection.as_sql()
     found = database.execute(
         f"""
         SELECT clusters.key, sum(size), sum(money)
         FROM clusters JOIN ledgers ON ledgers.cluster = clusters.key
         WHERE {test} AND last_us > :start AND first_us < :end GROUP BY clusters.key
+        ORDER BY 3 DESC
         """,
         values | {"start": stretch[0] * US, "end": stretch[1] * US},
     )
-    return list(map(Cluster._make, found))
+    return Clusters(found)
 
 
-def in_batches(clusters: list[Cluster], times: int = 1) -> Iterator[list[Cluster]]:
+def in_batches(clusters: Iterable[Cluster], times: int = 1) -> Iterator[list[Cluster]]:
     """A cluster that is larger than a batch comes alone."""
     some: list[Cluster] = []
     rows = 0
@@ -191,9 +211,9 @@ def having(
 
 def of_clusters(database: Database, keys: list[int], stretch: Stretch) -> Batch:
     batch, (start_s, end_s) = Batch({}, []), stretch
-    for cluster, namespace, team, currency, ledger, first_us, last_us in database.execute(
+    for cluster, namespace, currency, ledger, first_us, last_us in database.execute(
         """
-        SELECT cluster, clusters.namespace, clusters.team, currency, ledgers.key,
+        SELECT cluster, clusters.namespace, currency, ledgers.key,
             ledgers.first_us, ledgers.last_us
         FROM json_each(?) AS wanted CROSS JOIN clusters ON clusters.key = wanted.value
         JOIN ledgers ON cluster = clusters.key JOIN pools ON pools.key = pool
@@ -201,7 +221,7 @@ def of_clusters(database: Database, keys: list[int], stretch: Stretch) -> Batch:
         """,
         (json.dumps(keys), start_s * US, end_s * US),
     ).fetchall():
-        batch.units.setdefault(cluster, Unit(namespace, team, set())).currencies.add(currency)
+        batch.units.setdefault(cluster, Unit(namespace, set())).currencies.add(currency)
         from_s = start_s if first_us < start_s * US else 0
         to_s = end_s if last_us > end_s * US else last_us // US + DAY_S
         batch.parts.append(Part(cluster, ledger, from_s, to_s))

@@ -1,20 +1,22 @@
 """Running sums of many clusters' costs, so that a query over months reads few rows.
 
-A pool is the clusters of one namespace that have the same team and currency. Its rollups are rows
+A pool is the clusters of one namespace that have the same currency. Its rollups are rows
 of the ledger's own tables, under negative keys. They have each team and app, but no job's name.
 No row is shared between namespaces.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from heliostat.cost.accounts import Account, Amount
 from heliostat.cost.owners import Charge, OwnerAccount, add_to
-from heliostat.cost.steps import DAY_S, Step
+from heliostat.cost.steps import DAY_S, OTHER, Step
 from heliostat.storage import Database
 from heliostat_telemetry.charge_table import ANY_JOB
 from heliostat_telemetry.cost_store import CostStore
+from heliostat_telemetry.hub.ledger import team_costs
+from heliostat_telemetry.hub.ledger.team_costs import TeamCosts
 from heliostat_telemetry.ledger_parts import Part
 
 KeyT = TypeVar("KeyT")
@@ -24,6 +26,31 @@ STEPS_S = (DAY_S, 6 * DAY_S, 36 * DAY_S)
 BLOCK_S = STEPS_S[-1]
 # Less than this part of a sum is what rounding leaves behind.
 _ROUNDING = 1e-13
+# Seconds or money. Larger steps that have passed through a row can leave this much in it.
+_NOTHING = 1e-7
+_COLUMNS = {
+    "costs": (Account._fields, Amount._fields),
+    "charges": (OwnerAccount._fields, Charge._fields),
+    "team_costs": (team_costs.KEY, team_costs.FIGURES[:2]),
+}
+
+
+class Copy(NamedTuple):
+    """A step as a pool's sums have it."""
+
+    step: Step
+    teams: TeamCosts
+
+    @classmethod
+    def of(cls, step: Step, teams: TeamCosts, unnamed: Mapping[str, Sequence[str]]) -> "Copy":
+        """`unnamed` has the names of each kind for which the rollups have no room."""
+        for field in OTHER:
+            if lost := unnamed.get(field):
+                step = step.renamed(field, step.names(field).difference(lost).__contains__)
+        return cls(step, team_costs.for_rollups(teams, set(unnamed.get("payer", ()))))
+
+    def emptied(self) -> "Copy":
+        return Copy(self.step._replace(amounts={}, charges={}), {})
 
 
 def _key(pool: int, tier: int) -> int:
@@ -47,22 +74,26 @@ def parts_of_days(
     ]
 
 
-def replace(database: Database, pool: int, old: Step, new: Step) -> None:
+def replace(database: Database, pool: int, was: Copy, now: Copy) -> None:
     """Take one step out of a pool's sums and put in another, of the same day."""
+    old, new = was.step, now.step
     old_charges, new_charges = _without_jobs(old), _without_jobs(new)
     amounts = {key: Amount(*x) for key, x in _changes(old.amounts, new.amounts, Amount()).items()}
     charges = {key: Charge(*x) for key, x in _changes(old_charges, new_charges, Charge()).items()}
+    teams = _changes(was.teams, now.teams, [0.0] * len(team_costs.FIGURES))
     for tier, step_s in enumerate(STEPS_S):
-        key, start_s = _key(pool, tier), new.start_s // step_s * step_s
+        at = key, start_s, _ = _key(pool, tier), new.start_s // step_s * step_s, step_s
         CostStore(database, key).add_to_step(start_s, step_s, amounts, charges)
-        at = key, start_s, step_s
-        _drop_emptied(database, "costs", at, Account._fields, old.amounts, new.amounts)
-        _drop_emptied(database, "charges", at, OwnerAccount._fields, old_charges, new_charges)
+        team_costs.add(database, *at, teams)
+        _drop_emptied(database, "costs", at, old.amounts, new.amounts)
+        _drop_emptied(database, "charges", at, old_charges, new_charges)
+        _drop_emptied(database, "team_costs", at, was.teams, now.teams)
 
 
 def forget_before(database: Database, pool: int, time_s: int) -> None:
     for tier in range(len(STEPS_S)):
         CostStore(database, _key(pool, tier)).forget_before(time_s)
+        team_costs.delete(database, _key(pool, tier), 0, time_s)
 
 
 def _without_jobs(step: Step) -> dict[OwnerAccount, Charge]:
@@ -74,9 +105,9 @@ def _without_jobs(step: Step) -> dict[OwnerAccount, Charge]:
 
 
 def _changes(
-    old: Mapping[KeyT, tuple[float, ...]],
-    new: Mapping[KeyT, tuple[float, ...]],
-    zero: tuple[float, ...],
+    old: Mapping[KeyT, Sequence[float]],
+    new: Mapping[KeyT, Sequence[float]],
+    zero: Sequence[float],
 ) -> dict[KeyT, list[float]]:
     changes = {}
     for key in old.keys() | new.keys():
@@ -91,15 +122,15 @@ def _drop_emptied(
     database: Database,
     table: str,
     at: tuple[int, int, int],
-    fields: tuple[str, ...],
     old: Mapping[Any, Any],
     new: Mapping[Any, Any],
 ) -> None:
     """A name that only the old step had must not stay, as a row with a rounding error in it."""
     if gone := [key for key in old if key not in new]:
+        fields, figures = _COLUMNS[table]
         tests = [f"{name} = ?" for name in ("key", "start_s", "step_s", *fields)]
-        tests += [f"{name} <= ? * {100 * _ROUNDING}" for name in old[gone[0]]._fields]
+        tests += [f"{name} <= ? * {100 * _ROUNDING} + {_NOTHING}" for name in figures]
         database.executemany(
             f"DELETE FROM {table} WHERE {' AND '.join(tests)}",
-            [(*at, *key, *old[key]) for key in gone],
+            [(*at, *key, *old[key][: len(figures)]) for key in gone],
         )

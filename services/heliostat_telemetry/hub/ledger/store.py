@@ -10,30 +10,33 @@ from typing import NamedTuple
 
 from heliostat.api.telemetry.v1.cost_pb2 import GetCostRequest, GetCostResponse
 from heliostat.cost.groups import GroupBy
-from heliostat.cost.steps import DAY_S, HOUR_S, MAX_ROWS, OTHER, Step
+from heliostat.cost.steps import DAY_S, HOUR_S, MAX_ROWS, Step
 from heliostat.cost.stretches import US, Stretches, joined, length_us, without
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.storage import Database
 from heliostat_telemetry import cost_store
 from heliostat_telemetry.cost_servicer import read_query
 from heliostat_telemetry.cost_store import CostStore
-from heliostat_telemetry.hub.ledger import name_limits, rollups
+from heliostat_telemetry.hub.ledger import name_limits, rollups, team_costs
 from heliostat_telemetry.hub.ledger.cost_query import CostQuery, team_namespaces
 from heliostat_telemetry.hub.ledger.name_limits import NameLimits
+from heliostat_telemetry.hub.ledger.query_plan import LACKS_NODE_TYPES
+from heliostat_telemetry.hub.ledger.rollups import Copy
+from heliostat_telemetry.hub.ledger.team_costs import TeamCosts
 from heliostat_telemetry.hub.selection import Selection
 
 # `first_us` and `last_us` bound the time that is covered. A ledger's `sent_us` is how far it has
-# been sent, and its `pool` is that of its latest step. `size` is a number of rows.
+# been sent, and its `pool` is that of its latest step. `size` is a number of rows. A step's `team`,
+# `main_user` and `payer` are those of `_Owners`, and `unnamed` is the JSON of `NameLimits.unnamed`.
 MIGRATION = f"""
     {cost_store.TABLES};
     CREATE TABLE pools (
         key INTEGER PRIMARY KEY AUTOINCREMENT,
         namespace TEXT NOT NULL,
-        team TEXT NOT NULL,
         currency TEXT NOT NULL,
         first_us INTEGER,
         last_us INTEGER,
-        UNIQUE (namespace, team, currency)
+        UNIQUE (namespace, currency)
     );
     CREATE TABLE ledgers (
         key INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -56,16 +59,25 @@ MIGRATION = f"""
         last_us INTEGER NOT NULL,
         covered_us INTEGER NOT NULL,
         size INTEGER NOT NULL,
+        team TEXT NOT NULL,
+        main_user TEXT,
+        payer TEXT,
+        unnamed TEXT,
         PRIMARY KEY (ledger, start_s)
     ) WITHOUT ROWID;
     CREATE INDEX steps_by_pool ON steps (pool, start_s);
     CREATE INDEX hourly_steps ON steps (start_s) WHERE step_s = {HOUR_S};
+    CREATE INDEX unnamed_steps ON steps (pool, start_s) WHERE {LACKS_NODE_TYPES};
+    {team_costs.MIGRATION};
     {name_limits.MIGRATION}
 """
 
 HOURS_KEPT_S = 2 * DAY_S
 DAYS_KEPT_S = 1096 * DAY_S
 MAX_AHEAD_S = HOUR_S
+# A step without work is paid for by work this near to it, as when a cluster boots for a job.
+NEAR_WORK_S = HOUR_S
+NEAR_RAYJOB_WORK_S = DAY_S
 # A query reads all of a cluster's rows in one go. Beyond half of this, its new steps name few jobs.
 MAX_CLUSTER_ROWS = 600_000
 CROWDED_STEP_ROWS = 100
@@ -93,13 +105,26 @@ class _Sender(NamedTuple):
     ledger: int
     pool: int
     most_rows: int
+    team: str = ""
+    near_s: int = NEAR_WORK_S
+
+
+class _Owners(NamedTuple):
+    team: str
+    """The cluster's, when the step was first stored."""
+    main_user: str | None
+    payer: str | None
+    """Who got the idle cost, if nobody used the cluster."""
 
 
 class _Removed(NamedTuple):
     step: Step
+    teams: TeamCosts
+    owners: _Owners | None
+    """Those of its last part."""
     size: int
-    has_moved: bool
-    """Some of it was in another pool."""
+    is_admitted: bool
+    """Its pool has room for all of its names."""
 
 
 class HubLedger:
@@ -115,10 +140,11 @@ class HubLedger:
         """The caller opens the transaction. `cost_end_s` then says how far the steps were taken."""
         if ledger_id == _ADDED:
             raise InvalidInputError("ledger_id is required")
-        query = "SELECT namespace, team FROM clusters WHERE key = ?"
-        namespace, team = self._run(query, (cluster_key,)).fetchone()
+        query = "SELECT namespace, team, owner_kind FROM clusters WHERE key = ?"
+        namespace, team, owner_kind = self._run(query, (cluster_key,)).fetchone()
+        near_s = NEAR_RAYJOB_WORK_S if owner_kind == "RayJob" else NEAR_WORK_S
         ledger = self._ledger(cluster_key, ledger_id)
-        pool = self._pool(cluster_key, namespace, team, currency, now_s)
+        pool = self._pool(cluster_key, namespace, currency, now_s)
         for step in steps:
             last_us = step.covered[-1][1]
             if (ahead_s := last_us / US - now_s) > MAX_AHEAD_S:
@@ -130,7 +156,7 @@ class HubLedger:
                 raise LimitExceededError(
                     f"this cluster's costs are at the limit of {MAX_CLUSTER_ROWS:,} rows"
                 )
-            sender = _Sender(cluster_key, namespace, ledger, pool, _most_rows(size))
+            sender = _Sender(cluster_key, namespace, ledger, pool, _most_rows(size), team, near_s)
             if step.start_s >= _kept_from_s(now_s) and not self._take(sender, step, now_s):
                 break
             query = "UPDATE ledgers SET sent_us = max(sent_us, ?) WHERE key = ?"
@@ -186,15 +212,15 @@ class HubLedger:
         found = found or self._run(query, (cluster, ledger_id, _OVERHEAD_ROWS)).fetchall()
         return int(found[0][0])
 
-    def _pool(self, cluster: int, namespace: str, team: str, currency: str, now_s: float) -> int:
-        query = "SELECT key FROM pools WHERE namespace = ? AND team = ? AND currency = ?"
-        found = self._run(query, (namespace, team, currency)).fetchall()
+    def _pool(self, cluster: int, namespace: str, currency: str, now_s: float) -> int:
+        query = "SELECT key FROM pools WHERE namespace = ? AND currency = ?"
+        found = self._run(query, (namespace, currency)).fetchall()
         limits = NameLimits(self._database, namespace, cluster, int(now_s))
-        if not found and not limits.admits_pool(team, currency):
-            team, currency = OTHER["team"], ""
-            found = self._run(query, (namespace, team, currency)).fetchall()
-        query = "INSERT INTO pools (namespace, team, currency) VALUES (?, ?, ?) RETURNING key"
-        return int((found or self._run(query, (namespace, team, currency)).fetchall())[0][0])
+        if not found and not limits.admits_pool(currency):
+            currency = ""
+            found = self._run(query, (namespace, currency)).fetchall()
+        query = "INSERT INTO pools (namespace, currency) VALUES (?, ?) RETURNING key"
+        return int((found or self._run(query, (namespace, currency)).fetchall())[0][0])
 
     def _size(self, cluster: int) -> int:
         query = "SELECT sum(size) FROM ledgers WHERE cluster = ?"
@@ -253,12 +279,16 @@ class HubLedger:
         """Move the share of the time that a ledger has lost to a key that no step replaces."""
         adder = self._adder(sender)
         store = CostStore(self._database, sender.ledger)
-        for start_s, step_s, pool in self._run(
-            "SELECT start_s, step_s, pool FROM steps WHERE ledger = ? AND start_s BETWEEN ? AND ?",
+        for start_s, step_s, pool, team in self._run(
+            """
+            SELECT start_s, step_s, pool, team FROM steps
+            WHERE ledger = ? AND start_s BETWEEN ? AND ?
+            """,
             (sender.ledger, sent.start_s, sent.end_s - 1),
         ).fetchall():
             if lost := without(store.covered(start_s, start_s + step_s), sent.covered):
-                self._add(adder._replace(pool=pool), _share(store.step(start_s, step_s), lost))
+                kept = _share(store.step(start_s, step_s), lost)
+                self._add(adder._replace(pool=pool, team=team), kept)
         for each in lacking:
             store.uncover(*each)
 
@@ -278,31 +308,77 @@ class HubLedger:
         found = self._run(
             """
             DELETE FROM steps WHERE ledger = ? AND start_s BETWEEN ? AND ?
-            RETURNING start_s, step_s, pool, size
+            RETURNING start_s, step_s, pool, unnamed, size, team, main_user, payer
             """,
             (sender.ledger, start_s, start_s + step_s - 1),
         ).fetchall()
-        has_moved = False
-        for at_s, length_s, pool, _ in found:
-            if pool != sender.pool:
-                moved, has_moved = store.step(at_s, length_s), True
-                nothing = moved._replace(amounts={}, charges={})
-                rollups.replace(self._database, pool, moved, nothing)
-                rollups.replace(self._database, sender.pool, nothing, moved)
+        is_admitted = True
+        for at_s, length_s, pool, unnamed, *_ in found:
+            if pool != sender.pool or unnamed:
+                step, is_admitted = store.step(at_s, length_s), False
+                teams = team_costs.read(self._database, sender.ledger, at_s, at_s + length_s)
+                was = Copy.of(step, teams, json.loads(unnamed or "{}"))
+                now = Copy.of(step, teams, {})
+                rollups.replace(self._database, pool, was, was.emptied())
+                rollups.replace(self._database, sender.pool, now.emptied(), now)
         step = store.step(start_s, step_s)
-        store.delete(start_s, start_s + step_s)
-        return _Removed(step, sum(size for *_, size in found), has_moved)
+        teams = team_costs.read(self._database, sender.ledger, start_s, step.end_s)
+        store.delete(start_s, step.end_s)
+        team_costs.delete(self._database, sender.ledger, start_s, step.end_s)
+        owners = _Owners(*max(found)[5:]) if found else None
+        return _Removed(step, teams, owners, sum(each[4] for each in found), is_admitted)
 
     def _replace(self, sender: _Sender, old: _Removed, new: Step) -> None:
+        """Share the new step's idle cost, and again that of unused steps that its work is near."""
+        new, payer = new.limited(sender.most_rows), None
+        team = old.owners.team if old.owners else sender.team
+        first_us, last_us = new.covered[0][0], new.covered[-1][1]
+        if (user := team_costs.main_user(new)) is None:
+            payer = self._payer(sender, first_us, last_us, team)
+        self._write(sender, old, new, team_costs.of_step(new, payer), _Owners(team, user, payer))
+        if user == (old.owners and old.owners.main_user):
+            return
+        for start_s, step_s, pool, was, *unused in self._run(
+            """
+            SELECT start_s, step_s, pool, payer, first_us, last_us, team FROM steps
+            WHERE ledger = ? AND start_s BETWEEN ? AND ? AND main_user IS NULL
+            """,
+            (sender.ledger, new.start_s - 2 * DAY_S, new.end_s + DAY_S),
+        ).fetchall():
+            is_near = max(first_us - unused[0], unused[1] - last_us) <= sender.near_s * US
+            if is_near and self._payer(sender, *unused) != was:
+                of_pool = sender._replace(pool=pool)
+                again = self._remove(of_pool, start_s, step_s)
+                self._replace(of_pool, again, again.step)
+
+    def _payer(self, sender: _Sender, first_us: int, last_us: int, team: str) -> str | None:
+        """For a step without work: the main user of the nearest work, else the cluster's team."""
+        found = self._run(
+            f"""
+            SELECT main_user, max(first_us - :first, :last - last_us) AS distance FROM steps
+            WHERE ledger = :ledger AND main_user NOT NULL AND distance <= :near * {US}
+                AND start_s BETWEEN :first / {US} - :near - {DAY_S} AND :last / {US} + :near
+            ORDER BY distance, start_s LIMIT 1
+            """,
+            {"ledger": sender.ledger, "first": first_us, "last": last_us, "near": sender.near_s},
+        ).fetchone()
+        return str(found[0]) if found else team or None
+
+    def _write(
+        self, sender: _Sender, old: _Removed, new: Step, teams: TeamCosts, owners: _Owners
+    ) -> None:
         limits = NameLimits(self._database, sender.namespace, sender.cluster, new.start_s)
-        admitted = None if old.has_moved else old.step
-        new = limits.applied(new.limited(sender.most_rows), sender.pool, admitted)
+        was = Copy.of(old.step, old.teams, {})
+        admitted = was if old.is_admitted else was.emptied()
+        unnamed = limits.unnamed(sender.pool, Copy(new, teams), admitted)
         store = CostStore(self._database, sender.ledger)
         store.add_to_step(new.start_s, new.step_s, new.amounts, new.charges)
+        team_costs.add(self._database, sender.ledger, new.start_s, new.step_s, teams)
         for each in without(new.covered, old.step.covered):
             store.cover(*each)
-        rollups.replace(self._database, sender.pool, old.step, new)
-        size = len(new.amounts) + len(new.charges) + len(new.covered)
+        rollups.replace(self._database, sender.pool, was, Copy.of(new, teams, unnamed))
+        # A query reads either the charges or the teams.
+        size = len(new.amounts) + max(len(new.charges), len(teams)) + len(new.covered)
         values = {
             "ledger": sender.ledger,
             "start": new.start_s,
@@ -312,6 +388,8 @@ class HubLedger:
             "last": new.covered[-1][1],
             "covered": length_us(new.covered),
             "size": size,
+            **owners._asdict(),
+            "unnamed": json.dumps(unnamed) if unnamed else None,
         }
         self._run(f"INSERT INTO steps VALUES (:{', :'.join(values)})", values)
         self._run(f"UPDATE pools SET {_WIDEN} WHERE key = :pool", values)
@@ -331,9 +409,9 @@ class HubLedger:
             if not (found := self._run(f"{query} LIMIT 1", (before_s,)).fetchone()):
                 return False
             ledger, day_s = found[0], found[1] // DAY_S * DAY_S
-            cluster, namespace, pool = self._run(
+            cluster, namespace, pool, team, payer = self._run(
                 """
-                SELECT cluster, namespace, steps.pool FROM steps
+                SELECT cluster, namespace, steps.pool, team, payer FROM steps
                 JOIN ledgers ON ledgers.key = ledger JOIN pools ON pools.key = steps.pool
                 WHERE ledger = ? AND start_s < ? ORDER BY start_s DESC LIMIT 1
                 """,
@@ -341,7 +419,10 @@ class HubLedger:
             ).fetchone()
             sender = _Sender(cluster, namespace, ledger, pool, _most_rows(self._size(cluster)))
             old = self._remove(sender, day_s, DAY_S)
-            self._replace(sender, old, old.step)
+            day = old.step.limited(sender.most_rows)
+            teams = team_costs.with_node_types(old.teams, day.names("node_type"))
+            owners = _Owners(team, team_costs.main_user(day), payer)
+            self._write(sender, old, day, teams, owners)
             rows += old.size + _OVERHEAD_ROWS
         return True
 
@@ -362,6 +443,7 @@ class HubLedger:
 
     def _forget_of_ledger(self, ledger: int, before_s: int) -> int:
         CostStore(self._database, ledger).forget_before(before_s)
+        team_costs.delete(self._database, ledger, 0, before_s)
         query = "DELETE FROM steps WHERE ledger = ? AND start_s < ? RETURNING size"
         size = sum(each for (each,) in self._run(query, (ledger, before_s)))
         values = {"ledger": ledger, "before": before_s * US, "size": size}

@@ -13,6 +13,7 @@ from heliostat.wire.cost import MAX_ENTRIES
 from heliostat_telemetry.charge_table import sum_charges
 from heliostat_telemetry.cost_servicer import Query
 from heliostat_telemetry.cost_store import sum_costs
+from heliostat_telemetry.hub.ledger import team_costs
 from heliostat_telemetry.hub.ledger.query_plan import Batch
 
 OF_ONE_CLUSTER = (GroupBy.JOB, GroupBy.CLUSTER)
@@ -37,24 +38,17 @@ class Tally:
 
     def add(self, batch: Batch) -> None:
         by, sums = self._query.by, self.entries
-        for key, entries, charges, prorated in _read_units(self._database, batch, self._query):
+        entries: defaultdict[int, list[Any]] = defaultdict(list)
+        for row in sum_costs(self._database, batch.parts, self._query.node_type):
+            entries[row[0]].append(row[1:6])
+            amount = sums.setdefault(row[1:4], [0.0, 0.0])
+            amount[0] += row[4]
+            amount[1] += row[5]
+            self.prorated += row[6]
+        for key in entries:
+            self.currencies |= batch.units[key].currencies
+        for key, rows, unattributed in _split(self._database, batch, self._query, entries):
             unit = batch.units[key]
-            self.prorated += prorated
-            self.currencies |= unit.currencies
-            for each in entries:
-                amount = sums.setdefault(each[:3], [0.0, 0.0])
-                amount[0] += each[3]
-                amount[1] += each[4]
-            if not by:
-                continue
-            rows, unattributed = groups.split(
-                entries,
-                charges,
-                by,
-                unit.namespace if by is GroupBy.NAMESPACE else "a cluster",
-                share_idle=self._query.share_idle,
-                fallback=unit.team if by is GroupBy.TEAM else "",
-            )
             self.unattributed += unattributed
             cluster = key if by in OF_ONE_CLUSTER else 0
             namespace = unit.namespace if cluster or by is GroupBy.APP else ""
@@ -118,20 +112,19 @@ def _unheld_money(rows: dict[Group, Figures]) -> float:
     return sum(figures[MONEY] for group, figures in rows.items() if group.kind in _UNHELD)
 
 
-def _read_units(
-    database: Database, batch: Batch, query: Query
-) -> Iterator[tuple[int, list[groups.EntrySum], list[groups.ChargeSum], float]]:
-    """Each unit's key, entries and charges, and how much of its money is prorated."""
-    entries: defaultdict[int, list[Any]] = defaultdict(list)
-    prorated: defaultdict[int, float] = defaultdict(float)
-    for row in sum_costs(database, batch.parts, query.node_type):
-        entries[row[0]].append(row[1:6])
-        prorated[row[0]] += row[6]
-    charges: defaultdict[int, list[Any]] = defaultdict(list)
-    if query.by:
+def _split(
+    database: Database, batch: Batch, query: Query, entries: dict[int, list[groups.EntrySum]]
+) -> Iterator[tuple[int, groups.Rows, float]]:
+    """Each unit's key, its rows, and the money for resources that an unknown job held."""
+    by = query.by
+    if by is GroupBy.TEAM and query.share_idle:
+        yield from team_costs.sums(database, batch.parts, query.node_type)
+    elif by:
+        charges: defaultdict[int, list[Any]] = defaultdict(list)
         # One cluster alone can have more jobs than fit in memory.
-        most = MAX_GROUPS if len(batch.units) == 1 and query.by is GroupBy.JOB else None
-        for row in sum_charges(database, batch.parts, query.node_type, query.by, most):
+        most = MAX_GROUPS if len(batch.units) == 1 and by is GroupBy.JOB else None
+        for row in sum_charges(database, batch.parts, query.node_type, by, most):
             charges[row[0]].append(row[1:])
-    for key, own in entries.items():
-        yield key, own, charges[key], prorated[key]
+        for key, own in entries.items():
+            whole = batch.units[key].namespace if by is GroupBy.NAMESPACE else "a cluster"
+            yield key, *groups.split(own, charges[key], by, whole, share_idle=query.share_idle)
