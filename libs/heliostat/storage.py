@@ -8,6 +8,7 @@ A database that processes share has a rollback journal, which needs only file lo
 
 import contextlib
 import fcntl
+import math
 import shutil
 import sqlite3
 import tempfile
@@ -28,12 +29,29 @@ log = structlog.get_logger()
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _WAL_HEADER_BYTES = 32
 _CENTRAL_CACHE_KIB = 32 * 2**10
+# Times the file's size: a copy of each table, the journal that can undo it, and some to spare.
+MIGRATION_ROOM = 2.5
+# A quota does not show in a disk's free space. A migration that has met one waits this long.
+MIGRATION_RETRY_S = 600.0
+# By file, since a caller may open one again and again.
+_migration_due_s: dict[Path, float] = {}
 # Another process may hold a lock only for a moment, in `is_in_use`.
 _flock = tenacity.retry(
     retry=tenacity.retry_if_exception_type(BlockingIOError),
     wait=tenacity.wait_fixed(0.02),
     stop=tenacity.stop_after_attempt(10),
 )(fcntl.flock)
+
+
+class _NoRoomError(sqlite3.OperationalError):
+    """For a migration. The file is as it was before that one."""
+
+    def __init__(self, path: Path, needed_bytes: int) -> None:
+        super().__init__(
+            f"upgrading {path} needs {math.ceil(needed_bytes / 2**20)} MiB of free space; "
+            "until its disk has that, the file can only be read"
+        )
+        self.needed_bytes = needed_bytes
 
 
 @contextlib.contextmanager
@@ -114,6 +132,7 @@ class Database:
 
     SQLite needs space even to open a file. Until there is some, reads give what was stored and
     writes fail, as they do when the disk fills later. Each transaction looks for space again.
+    The same holds for a file whose disk has too little room to migrate it.
     A transaction that begins inside another is a part of it.
     """
 
@@ -126,10 +145,13 @@ class Database:
         self._files = contextlib.ExitStack()
         self._connection: sqlite3.Connection
         self._read_only_cause: str | None = None
+        self._needed_bytes = 0
 
     def open(self) -> None:
         try:
             self._open_for_writing()
+        except _NoRoomError as error:
+            self._wait_for_room(error)
         except (OSError, sqlite3.Error) as error:
             if disk_is_full(self._path.parent):
                 self._open_read_only(f"the disk that holds {self._path.parent} is full")
@@ -152,10 +174,12 @@ class Database:
         return self._connection.executemany(statement, rows)
 
     def __enter__(self) -> None:
-        if self._read_only_cause and not self._depth and not disk_is_full(self._path.parent):
+        if self._read_only_cause and not self._depth and self._may_have_space():
             try:
                 self._open_for_writing()
                 log.info("disk_has_space", path=str(self._path))
+            except _NoRoomError as error:
+                self._wait_for_room(error)
             except (OSError, sqlite3.Error, HeliostatError) as error:
                 self._open_read_only(str(error))
         self._depth += 1
@@ -172,6 +196,16 @@ class Database:
         self._connection.__exit__(kind, error, traceback)
         if self._read_only_cause and isinstance(error, sqlite3.OperationalError):
             raise sqlite3.OperationalError(self._read_only_cause) from error
+
+    def _may_have_space(self) -> bool:
+        if self._needed_bytes and not _may_migrate(self._path, self._needed_bytes):
+            return False
+        return not disk_is_full(self._path.parent)
+
+    def _wait_for_room(self, error: _NoRoomError) -> None:
+        self._needed_bytes = error.needed_bytes
+        self._open_read_only(str(error))
+        log.warning("no_room_to_upgrade", detail=str(error))
 
     def _open_for_writing(self) -> None:
         path = self._path
@@ -237,9 +271,14 @@ def _connect(
         else:
             connection = _connect_exclusively(path)
         on_failure.callback(connection.close)
-        _checked_version(connection, path, migrations)
+        version = _checked_version(connection, path, migrations)
         if not central:
             check_integrity(connection)
+        connection.execute("PRAGMA foreign_keys = ON")
+        # A large sort would otherwise need a temporary folder, and a pod may have none to write to.
+        connection.execute("PRAGMA temp_store = MEMORY")
+        if 0 < version < len(migrations):
+            _upgrade(connection, path, migrations)
         if shared:
             _use_rollback_journal(connection)
         else:
@@ -248,12 +287,47 @@ def _connect(
             connection.execute(f"PRAGMA synchronous = {'FULL' if central else 'NORMAL'}")
         if central:
             connection.execute(f"PRAGMA cache_size = -{_CENTRAL_CACHE_KIB}")
-        connection.execute("PRAGMA foreign_keys = ON")
-        # A large sort would otherwise need a temporary folder, and a pod may have none to write to.
-        connection.execute("PRAGMA temp_store = MEMORY")
         _migrate(connection, migrations)
         on_failure.pop_all()
         return connection
+
+
+def _upgrade(connection: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> None:
+    """Migrate a file that has content, without taking the space that its neighbours need.
+
+    It uses a rollback journal, with which a migration either fits or is undone. In WAL mode it
+    could commit and then not fit into the file, and the log would keep all the free space.
+    """
+    (size,) = connection.execute(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    ).fetchone()
+    needed_bytes = round(size * MIGRATION_ROOM)
+    if not _may_migrate(path, needed_bytes):
+        raise _NoRoomError(path, needed_bytes)
+    _use_rollback_journal(connection)
+    try:
+        _migrate(connection, migrations)
+    except sqlite3.OperationalError as error:
+        # SQLite reports a quota as an I/O error.
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise
+        _migration_due_s[path] = time.monotonic() + MIGRATION_RETRY_S
+        with contextlib.suppress(sqlite3.Error):
+            connection.rollback()
+            # After a failed write, it is the next read that restores the file.
+            connection.execute("PRAGMA user_version")
+        log.warning("upgrade_undone", path=str(path), error=str(error))
+        raise _NoRoomError(path, needed_bytes) from error
+
+
+def _may_migrate(path: Path, needed_bytes: int) -> bool:
+    if time.monotonic() < _migration_due_s.get(path, -math.inf):
+        return False
+    with contextlib.suppress(OSError):
+        disk = shutil.disk_usage(path.parent)
+        # Some file systems give no figures.
+        return disk.free >= needed_bytes or not disk.total
+    return True
 
 
 def _use_rollback_journal(connection: sqlite3.Connection) -> None:

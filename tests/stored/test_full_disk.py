@@ -108,3 +108,91 @@ def test_small_files_are_written_once_there_is_space(disk, inodes):
         asyncio.run(main())
     """
     run_on(disk, program)
+
+
+# An earlier version's file of about 1.5 MiB, on a disk that has `free_mib` left.
+OLD_FILE = """
+    import os, shutil, sqlite3, pytest
+    from heliostat import storage
+    from heliostat_telemetry import cost_store, event_store
+    path = folder / "db"
+    migrations, table, row, count = {{
+        "ledger": (cost_store.MIGRATIONS, "costs", "?, 60, 'cpu-workers', 1, 0, 1.5, 1.5", 32_000),
+        "history": (event_store.MIGRATIONS, "events", "?1, ?1, 0, 0, '', '', '', zeroblob(300)", 4000),
+    }}[{kind!r}]
+    with storage.open_database(path, migrations[:1]) as old, old:
+        old.executemany(f"INSERT INTO {{table}} VALUES ({{row}})", [(n,) for n in range(count)])
+    size = path.stat().st_size
+
+    def free():
+        return shutil.disk_usage(folder).free
+
+    def leave(room):
+        (folder / "filler").unlink(missing_ok=True)
+        (folder / "filler").write_bytes(bytes(free() - int(room)))
+
+    def rows(database):
+        return database.execute(f"SELECT count(*) FROM {{table}}").fetchone()[0]
+
+    def delete_all(database):
+        with database:
+            database.execute(f"DELETE FROM {{table}}")
+
+    attempts, migrate = [], storage._migrate
+
+    def counted(connection, migrations):
+        attempts.extend(file for _, _, file in connection.execute("PRAGMA database_list") if file)
+        migrate(connection, migrations)
+
+    storage._migrate = counted
+"""
+every_copied_file = pytest.mark.parametrize("kind", ["ledger", "history"])
+
+
+@every_copied_file
+def test_upgrade_waits_for_the_room_that_it_names_and_leaves_no_log_behind(disk, kind):
+    program = """
+    leave(size)
+    before = free()
+    with storage.open_database(path, migrations) as database:
+        for _ in range(3):
+            with pytest.raises(sqlite3.OperationalError, match="needs 4 MiB of free space"):
+                delete_all(database)
+        assert (rows(database), free(), attempts) == (count, before, [])
+
+        leave(size * storage.MIGRATION_ROOM + 4096)
+        with database:
+            database.execute(f"UPDATE {table} SET node_type = node_type WHERE 0")
+        assert rows(database) == count
+        assert sum(each.stat().st_size for each in folder.glob("db-*")) < 2**16
+        assert free() > size
+        delete_all(database)
+    assert sqlite3.connect(path).execute("PRAGMA user_version").fetchone() == (len(migrations),)
+    """
+    run_on(disk, OLD_FILE.format(kind=kind) + program)
+
+
+@every_copied_file
+@pytest.mark.parametrize("share", [0.3, 1.05])
+def test_upgrade_that_runs_out_of_space_gives_it_back_and_is_not_repeated(disk, kind, share):
+    program = f"""
+    # As under a quota, the disk seems to have room.
+    storage.MIGRATION_ROOM = 0.01
+    leave(size * {share})
+    before = free()
+    for _ in range(2):
+        with storage.open_database(path, migrations) as database:
+            with pytest.raises(sqlite3.OperationalError, match="of free space"):
+                delete_all(database)
+            assert (rows(database), len(attempts)) == (count, 1)
+            assert free() > before - 2**16
+
+    (folder / "filler").unlink()
+    with storage.open_database(path, migrations) as database:
+        later_s = storage.time.monotonic() + storage.MIGRATION_RETRY_S
+        storage.time.monotonic = lambda: later_s
+        with database:
+            assert rows(database) == count
+        delete_all(database)
+    """
+    run_on(disk, OLD_FILE.format(kind=kind) + program)
