@@ -30,6 +30,9 @@ _OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
+    # gRPC's default would leave a peer that started late unnoticed for up to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is how long an attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 10_000),
     # Otherwise a new channel would share the dead connection of the one that it replaces.
@@ -57,12 +60,6 @@ class Peer:
         ("grpc.http2.max_pings_without_data", 0),
     )
     """Only pings tell a quiet watch from one whose connection has died."""
-
-    backoff: ClassVar[Sequence[tuple[str, int]]] = (
-        ("grpc.initial_reconnect_backoff_ms", 100),
-        ("grpc.max_reconnect_backoff_ms", 1000),
-    )
-    """gRPC's default would leave a peer that started late unnoticed for up to two minutes."""
 
     advice: ClassVar[Mapping[Mismatch, str]] = {}
     """What to do when the two sides' TLS settings do not match."""
@@ -177,7 +174,7 @@ class Peer:
         return error_of(code, f"{where}: {details}")
 
     def _open_channel(self) -> grpc.aio.Channel:
-        options = (*_OPTIONS, *self.keepalive, *self.backoff)
+        options = (*_OPTIONS, *self.keepalive)
         if self.security.tls is None:
             return grpc.aio.insecure_channel(self.address, options)
         credentials = self.security.tls.renewed().channel_credentials()

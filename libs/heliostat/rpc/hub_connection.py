@@ -88,10 +88,6 @@ class _HubPeer(Peer):
 
     # A hub has a thousand peers. None of them watches, so deadlines find a dead connection.
     keepalive = ()
-    backoff = (
-        ("grpc.initial_reconnect_backoff_ms", 5_000),
-        ("grpc.max_reconnect_backoff_ms", 30_000),
-    )
     advice = _ADVICE
 
     def __init__(self, hub: HubConnection) -> None:
