@@ -61,7 +61,9 @@ class HubServer(Server):
             self._certificate = OwnCertificate(state_dir / "tls", hosts)
             security = replace(security, tls=self._certificate.tls)
         self.ca_file = self._certificate.ca_file if self._certificate else None
-        accounts = _service_accounts(report_interval_s) if settings.kubernetes_auth else None
+        accounts = None
+        if settings.kubernetes_auth:
+            accounts = _service_accounts(state_dir, report_interval_s)
         self.hub_access = HubAccess(security, self._readers, accounts)
         super().__init__(
             listen,
@@ -109,11 +111,12 @@ class _Background(Service):
         await self.work()
 
 
-def _service_accounts(report_interval_s: float) -> ServiceAccounts:
+def _service_accounts(state_dir: Path, report_interval_s: float) -> ServiceAccounts:
     from heliostat.kubernetes.client import connect
     from heliostat_telemetry.hub.token_review import TokenReviewer
 
     try:
-        return ServiceAccounts(TokenReviewer(connect()), report_interval_s)
+        client = connect()
     except InvalidInputError as error:
         raise InvalidInputError(f"--kubernetes-auth: {error}") from error
+    return ServiceAccounts(TokenReviewer(client), state_dir, report_interval_s)

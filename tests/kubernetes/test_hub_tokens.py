@@ -174,6 +174,32 @@ async def test_goodbye_is_accepted_after_the_pod_or_its_account_is_deleted(
             assert (await hub.cluster(kind)).cluster.condition == CLUSTER_CONDITION_ENDED
 
 
+async def test_goodbye_is_accepted_from_a_pod_that_is_deleted_while_the_hub_restarts(
+    api_server, namespace, reviewer, tmp_path
+):
+    known, unseen = (sidecar_token(api_server, namespace, name) for name in ("known", "unseen"))
+    security = HubSecurityOptions().hub_security()
+    async with rig.running_hub(tmp_path / "state", security) as hub:
+        await send(hub, known, rig.report("train", namespace))
+    for pod in ("known", "unseen"):
+        api_server.request("DELETE", core_path(namespace, "pods", pod))
+
+    async def is_refused():
+        (review,) = await asyncio.gather(reviewer.review(known), return_exceptions=True)
+        return isinstance(review, UnauthenticatedError)
+
+    await eventually(is_refused, "Kubernetes to disown the token")
+    last = rig.report("train", namespace, cost_steps=[rig.step(rig.hour(), 7)], goodbye=True)
+    async with rig.running_hub(tmp_path / "state", security) as hub:
+        with pytest.raises(UnauthenticatedError, match="Kubernetes refuses"):
+            await send(hub, unseen, last)
+        with pytest.raises(PermissionDeniedError):
+            await send(hub, known, rig.report("train", "another"))
+        await send(hub, known, last)
+        found = (await hub.cluster("train")).cluster
+        assert (found.condition, found.total_cost) == (CLUSTER_CONDITION_ENDED, 7)
+
+
 async def test_hub_that_cannot_review_is_unavailable_and_says_why(
     api_server, namespace, hub_namespace, hub
 ):

@@ -69,7 +69,7 @@ async def code_of(channel, path, token):
 
 async def test_every_method_against_every_kind_of_token(tmp_path, security, monkeypatch):
     issuer = Issuer()
-    monkeypatch.setattr(hub_server, "_service_accounts", lambda _: ServiceAccounts(issuer))
+    monkeypatch.setattr(hub_server, "_service_accounts", lambda *x: ServiceAccounts(issuer, *x))
     known = {
         "full": TOKEN,
         "read-only": READ_TOKEN,

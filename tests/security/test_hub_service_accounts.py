@@ -10,7 +10,7 @@ from lightkube.models.authentication_v1 import TokenReviewStatus, UserInfo
 
 from heliostat.errors import HeliostatError, UnauthenticatedError
 from heliostat.rpc.auth import Security
-from heliostat_telemetry.hub import service_accounts
+from heliostat_telemetry.hub import service_accounts, trusted_tokens
 from heliostat_telemetry.hub.access import REPORT, HubAccess
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.service_accounts import (
@@ -38,8 +38,8 @@ def issuer():
 
 
 @pytest.fixture
-async def access(issuer):
-    accounts = ServiceAccounts(issuer)
+async def access(issuer, tmp_path):
+    accounts = ServiceAccounts(issuer, tmp_path)
     yield HubAccess(Security("full"), service_accounts=accounts)
     await accounts.close()
 
@@ -81,14 +81,55 @@ async def test_token_outlasts_its_account_for_a_bounded_while(issuer, access):
     assert await report(access, token) == REFUSED
 
 
-async def test_goodbye_is_accepted_from_a_cluster_that_reports_rarely(issuer):
-    accounts = ServiceAccounts(issuer, report_interval_s=1800)
+async def test_goodbye_is_accepted_from_a_cluster_that_reports_rarely(issuer, tmp_path):
+    accounts = ServiceAccounts(issuer, tmp_path, report_interval_s=1800)
     access, token = HubAccess(Security("full"), service_accounts=accounts), issuer.token("vision")
     assert await report(access, token) == "vision"
     del issuer.valid[token]
     await asyncio.sleep(1800 + 60)
     assert await report(access, token) == "vision"
     await accounts.close()
+
+
+async def after_a_start(issuer, folder, token, report_interval_s=0):
+    accounts = ServiceAccounts(issuer, folder, report_interval_s)
+    try:
+        return await report(HubAccess(Security("full"), service_accounts=accounts), token)
+    finally:
+        await accounts.close()
+
+
+@pytest.mark.parametrize(("before_s", "after_s"), [(0, 0), (0, 1800), (1800, 0)])
+async def test_restarts_neither_end_trust_nor_extend_it(issuer, tmp_path, before_s, after_s):
+    token = issuer.token("vision")
+    assert await after_a_start(issuer, tmp_path, token, before_s) == "vision"
+    del issuer.valid[token]
+    for _ in range(3):
+        await asyncio.sleep(TRUSTED_S * 0.3)
+        assert await after_a_start(issuer, tmp_path, token, after_s) == "vision"
+    await asyncio.sleep(TRUSTED_S * 0.11)
+    assert await after_a_start(issuer, tmp_path, token, after_s) == REFUSED
+
+
+async def test_only_a_hash_of_the_token_is_stored(issuer, tmp_path):
+    token = issuer.token("vision")
+    await after_a_start(issuer, tmp_path, token)
+    stored = b"".join(each.read_bytes() for each in tmp_path.iterdir())
+    assert b"vision" in stored
+    assert not [part for part in token.split(".") if part.encode() in stored]
+
+
+async def test_stored_trust_ends_when_the_clock_is_set_back(issuer, tmp_path, monkeypatch):
+    token = issuer.token("vision")
+    await after_a_start(issuer, tmp_path, token)
+    del issuer.valid[token]
+    monkeypatch.setattr(trusted_tokens, "time", SimpleNamespace(time=lambda: time.time() - 3600))
+    assert await after_a_start(issuer, tmp_path, token) == REFUSED
+
+
+async def test_damaged_file_of_trusted_tokens_only_costs_new_reviews(issuer, tmp_path):
+    (tmp_path / trusted_tokens.FILE_NAME).write_bytes(b"not a database" * 100)
+    assert await after_a_start(issuer, tmp_path, issuer.token("vision")) == "vision"
 
 
 async def test_trusted_token_is_refused_once_it_has_expired(issuer, access):

@@ -21,6 +21,7 @@ from heliostat_sim.recording import file as recording
 from heliostat_sim.recording import records
 from heliostat_telemetry import cost_store, event_store
 from heliostat_telemetry.hub import schema as hub_schema
+from heliostat_telemetry.hub import trusted_tokens
 from heliostat_telemetry.llm_registry import store
 from tests.stored import contents, hub_file
 
@@ -93,6 +94,17 @@ def read_ledger(path):
         return {each: (opened.sums(*each).amounts, opened.charges(*each)) for each in stretches}
 
 
+def write_tokens(path, tokens):
+    with contextlib.closing(trusted_tokens.TrustedTokens(path.parent)) as opened:
+        for each in tokens:
+            opened.add(each)
+
+
+def read_tokens(path):
+    with contextlib.closing(trusted_tokens.TrustedTokens(path.parent)) as opened:
+        return opened.load()
+
+
 def write_models(path, pairs):
     with open_database(path, store.MIGRATIONS) as database:
         opened = store.ModelStore(database)
@@ -156,6 +168,18 @@ FORMATS = (
         {1: contents.LEDGER, 2: contents.LEDGER_2, 3: contents.LEDGER_2},
     ),
     _sqlite(hub_schema, hub_file.write_hub, hub_file.read_hub, {1: hub_file.HUB}),
+    _sqlite(
+        trusted_tokens,
+        write_tokens,
+        read_tokens,
+        {
+            1: [
+                trusted_tokens.TrustedToken(
+                    bytes(32), "ml", "system:serviceaccount:ml:ray", 1, 1e11
+                )
+            ]
+        },
+    ),
     _sqlite(store, write_models, read_models, {1: contents.MODELS}),
     _sqlite(operations, write_operations, read_operations, {1: contents.OPERATIONS}),
     Format(

@@ -118,7 +118,7 @@ OLD_FILE = """
     path = folder / "db"
     migrations, table, row, count = {{
         "ledger": (cost_store.MIGRATIONS, "costs", "?, 60, 'cpu-workers', 1, 0, 1.5, 1.5", 32_000),
-        "history": (event_store.MIGRATIONS, "events", "?1, ?1, 0, 0, '', '', '', zeroblob(300)", 4000),
+        "history": (event_store.MIGRATIONS, "events", "?1,?1,0,0,'','','',zeroblob(300)", 4000),
     }}[{kind!r}]
     with storage.open_database(path, migrations[:1]) as old, old:
         old.executemany(f"INSERT INTO {{table}} VALUES ({{row}})", [(n,) for n in range(count)])

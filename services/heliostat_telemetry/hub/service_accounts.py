@@ -3,6 +3,7 @@
 Kubernetes stops vouching for a token when its pod or its service account is deleted, and that is
 just when a sidecar says goodbye. So a token stays good for some minutes after it last passed a
 review, whatever later reviews say. Those run in the background, and a known sender never waits.
+A restart of the hub neither ends those minutes nor adds to them.
 
 Reviews queue by namespace, so that a flood from one delays no other. A token's signature proves
 its namespace. Tokens whose signatures cannot be checked share one queue.
@@ -12,6 +13,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 import structlog
@@ -22,6 +24,7 @@ from heliostat.rpc.hub_connection import HUB_AUDIENCE
 from heliostat_telemetry.hub.grant import Grant
 from heliostat_telemetry.hub.readers import digest_of
 from heliostat_telemetry.hub.signing_keys import SigningKeys
+from heliostat_telemetry.hub.trusted_tokens import TrustedToken, TrustedTokens
 
 log = structlog.get_logger()
 
@@ -62,7 +65,7 @@ class _Queue:
 
 
 class ServiceAccounts:
-    def __init__(self, reviewer: Reviewer, report_interval_s: float = 0.0) -> None:
+    def __init__(self, reviewer: Reviewer, state_dir: Path, report_interval_s: float = 0.0) -> None:
         self._reviewer = reviewer
         # Only a call starts a review, so the last one can be older by the time between reports.
         self._trusted_s = TRUSTED_S + report_interval_s
@@ -76,6 +79,8 @@ class ServiceAccounts:
         self._at_once = asyncio.Semaphore(MAX_REVIEWS_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
         self.problem: str | None = None
+        self._stored = TrustedTokens(state_dir)
+        self._recall()
 
     async def grant_for(self, token: str, claimed: ServiceAccountToken) -> Grant:
         if HUB_AUDIENCE not in claimed.audiences:
@@ -113,6 +118,15 @@ class ServiceAccounts:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._keys.close()
         await self._reviewer.close()
+        await asyncio.to_thread(self._stored.close)
+
+    def _recall(self) -> None:
+        """If the report interval has changed, the shorter of the two spans of trust holds."""
+        to_loop_s = _now() - time.time()
+        aged = [(min(x.reviewed_s, x.until_s - self._trusted_s), x) for x in self._stored.load()]
+        for reviewed_s, each in sorted(aged):
+            grant = Grant(each.account, writes=frozenset([each.namespace]))
+            self._trust(each.digest, each.namespace, _Trusted(grant, reviewed_s + to_loop_s))
 
     def _verdict(
         self, token: str, namespace: str, queue_name: str | None
@@ -158,7 +172,12 @@ class ServiceAccounts:
             self._note(str(error))
             return UnavailableError(str(error))
         self._note(None)
-        self._trust(digest_of(token), namespace, grant)
+        digest, now_s = digest_of(token), time.time()
+        # The stored namespace becomes a grant, so it must be the review's and not a mere claim.
+        if grant.writes == frozenset([namespace]):
+            until_s = now_s + self._trusted_s
+            self._stored.add(TrustedToken(digest, namespace, grant.caller, now_s, until_s))
+        self._trust(digest, namespace, _Trusted(grant, _now()))
         return grant
 
     def _note(self, problem: str | None) -> None:
@@ -168,10 +187,10 @@ class ServiceAccounts:
             log.info("token_reviews_work_again")
         self.problem = problem
 
-    def _trust(self, digest: bytes, namespace: str, grant: Grant) -> None:
+    def _trust(self, digest: bytes, namespace: str, trusted: _Trusted) -> None:
         tokens = self._trusted.setdefault(namespace, OrderedDict())
         self._trusted_count += tokens.pop(digest, None) is None
-        tokens[digest] = _Trusted(grant, _now())
+        tokens[digest] = trusted
         if self._trusted_count > MAX_TRUSTED_TOKENS:
             self._make_room()
 
@@ -184,7 +203,8 @@ class ServiceAccounts:
             self._forget_oldest(max(self._trusted, key=lambda each: len(self._trusted[each])))
 
     def _forget_oldest(self, namespace: str) -> None:
-        self._trusted[namespace].popitem(last=False)
+        digest, _ = self._trusted[namespace].popitem(last=False)
+        self._stored.forget(digest)
         self._trusted_count -= 1
         if not self._trusted[namespace]:
             del self._trusted[namespace]
