@@ -44,6 +44,7 @@ class Decision:
 class LatestRound:
     start_time_s: float
     view: FleetReading | None = None
+    view_time_s: float = 0.0
     reading: SnapshotReading | None = None
     cluster: ClusterView | None = None
     """The join of the two. It has no nodes while there is no snapshot."""
@@ -66,6 +67,11 @@ class LatestRound:
 
     def since_good_s(self, now_s: float) -> float:
         return now_s - (self.start_time_s if self.last_good_s is None else self.last_good_s)
+
+    def is_cluster_stopped(self, now_s: float) -> bool:
+        """Suspended or gone. Old news of that does not count, since it may have started again."""
+        is_recent = now_s - self.view_time_s < STALLED_AFTER_S
+        return is_recent and self.view is not None and self.view.message.cluster_stopped
 
     def is_stalled(self, now_s: float) -> bool:
         return self.since_good_s(now_s) > STALLED_AFTER_S

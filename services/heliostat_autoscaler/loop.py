@@ -130,6 +130,7 @@ class Loop:
         rounds, began_s = self._rounds, self._clock()
         # The fleet first: a snapshot older than the fleet could lack a node that has joined.
         rounds.view = view = await self._fleets.fetch()
+        rounds.view_time_s = self._clock()
         if stored := await self.stored_history.take_once():
             self._memory = replace(self._memory, history=History(stored))
         if view.standing.mode is Mode.SHADOW:

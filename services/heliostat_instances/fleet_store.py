@@ -101,6 +101,7 @@ class FleetStore:
         self._config_warnings: tuple[str, ...] = ()
         self._provider_warnings: tuple[str, ...] = ()
         self._idle_termination: Reason | None = None
+        self._is_cluster_stopped = False
         self.set_config(config)
 
     @property
@@ -157,6 +158,11 @@ class FleetStore:
 
     def set_impairment(self, impairment: str) -> None:
         if self._impairments.report(_IMPAIRMENT, impairment or None):
+            self.version.advance()
+
+    def set_cluster_stopped(self, is_stopped: bool) -> None:
+        if is_stopped != self._is_cluster_stopped:
+            self._is_cluster_stopped = is_stopped
             self.version.advance()
 
     def set_idle_termination(self, outlook: Reason | None) -> bool:
@@ -247,6 +253,7 @@ class FleetStore:
             shortfalls=map(write_shortfall, self.fleet.shortfalls.values()),
             removal_times=filter(None, map(timestamp, self.fleet.removal_times_s)),
             standing=standing,
+            cluster_stopped=self._is_cluster_stopped,
             resizes=[write_resize_state(key, each) for key, each in self.resizes.items()],
             impairment=self._impairments.about(_IMPAIRMENT) or "",
             idle_termination=write_reason(self._idle_termination)

@@ -26,7 +26,7 @@ from heliostat.notify import Alarm
 from heliostat.observability import tracing
 from heliostat.rpc.address import Address
 from heliostat_instances.fleet_store import PROVIDER_READ, FleetStore
-from heliostat_instances.providers.protocol import Provider
+from heliostat_instances.providers.protocol import Provider, SeesClusterStop
 
 log = structlog.get_logger()
 
@@ -110,7 +110,11 @@ class Reconciler:
     async def _pass(self) -> float:
         """Returns the longest wait before the next."""
         store, guard = self._store, self._store.write_guard
-        observation = await _in_time(self._provider.observe())
+        try:
+            observation = await _in_time(self._provider.observe())
+        finally:
+            if isinstance(self._provider, SeesClusterStop):
+                store.set_cluster_stopped(self._provider.is_cluster_stopped)
         snapshot = await self._snapshot()
         _check_same_cluster(observation, snapshot)
         now_s = self._clock()

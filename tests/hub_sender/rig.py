@@ -70,6 +70,7 @@ class Sender:
         self.status, self.savings = hub_rig.status(), hub_rig.savings()
         self.is_signalled, self.is_pushing = False, bool(cluster.uid)
         self.peer = self.files = None
+        self.is_stopped = False
         self.become(cluster)
 
     def become(self, cluster):
@@ -91,6 +92,7 @@ class Sender:
             status=self.status,
             savings=self.savings,
             since_time=timestamp(self.since_s),
+            cluster_stopped=self.is_stopped,
         )
         return (await self._call(relay_pb2_grpc.HubRelayServiceStub, "RecordStatus", request)).hub
 

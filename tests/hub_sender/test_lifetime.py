@@ -187,6 +187,49 @@ async def test_cluster_that_reports_again_has_not_ended(site):
         assert await of(hub, FIRST) == ("ENDED", 80, ["a", "b"])
 
 
+async def test_stopped_raycluster_stays_ended_and_its_late_costs_arrive(site, wire):
+    async with site.sender(FIRST) as sender:
+        async with site.hub() as hub:
+            await sender.work(40, events="a")
+            sender.is_stopped, sender.status.healthy = True, False
+            await settle()
+            assert await of(hub, FIRST) == ("ENDED", 40, ["a"])
+        wire.sent.clear()
+        await sender.work(90, events="b")
+        async with site.hub() as hub:
+            await settle(10)
+            assert await of(hub, FIRST) == ("ENDED", 130, ["a", "b"])
+            assert all(each.goodbye for _, each in wire.sent)
+            assert (await hub.cluster("train")).status.healthy
+
+            sender.is_stopped, sender.status.healthy = False, True
+            await settle()
+            assert await condition(hub) == "HEALTHY"
+
+
+async def test_raycluster_that_was_deleted_while_its_sender_was_down_has_ended(site):
+    async with site.hub() as hub:
+        async with site.sender(FIRST) as sender:
+            await sender.work(40)
+        async with site.sender(UNKNOWN) as sender:
+            sender.is_pushing, sender.is_stopped, sender.status.healthy = True, True, False
+            await settle()
+            assert await of(hub, FIRST) == ("ENDED", 40, [])
+
+
+async def test_news_of_a_stop_counts_only_while_it_is_recent_and_of_this_cluster(site):
+    async with site.hub() as hub, site.sender(FIRST, known=("vision", "train", "new")) as sender:
+        sender.is_stopped = True
+        await settle()
+        assert await condition(hub) != "ENDED"
+        sender.become(info(uid="new"))
+        await settle()
+        assert await condition(hub) == "ENDED"
+        sender.is_pushing = False
+        await settle(4)
+        assert await condition(hub) == "UNHEALTHY"
+
+
 async def test_namespace_flag_is_only_for_a_cluster_that_has_none(site):
     async with site.hub() as hub:
         async with site.sender(ClusterInfo(uid="on-vms", name="vms"), namespace="research"):

@@ -278,3 +278,25 @@ async def test_raycluster_whose_config_is_unusable_is_unhealthy_at_the_hub(demo,
         await until_conditions(hub, {uid_of(cluster): hub_pb2.CLUSTER_CONDITION_UNHEALTHY})
         found = (await hub.cluster("demo", namespace=cluster.namespace)).cluster
         assert "optimize_for" in found.problem
+
+
+@pytest.mark.parametrize("start", [Demo.run, Demo.serve])
+async def test_raycluster_has_ended_at_the_hub_while_it_is_suspended_or_gone(demo, tmp_path, start):
+    healthy, ended = hub_pb2.CLUSTER_CONDITION_HEALTHY, hub_pb2.CLUSTER_CONDITION_ENDED
+    cluster = await demo()
+    old, path = uid_of(cluster), cluster_path(cluster.namespace, "demo")
+    async with running_hub(tmp_path / "hub", report_interval_s=1) as hub:
+        start(cluster, reporting_to(hub.address))
+        await until_conditions(hub, {old: healthy})
+        cluster.gcs.answering.clear()
+        cluster.api.request("PATCH", path, {"spec": {"suspend": True}})
+        await until_conditions(hub, {old: ended})
+        cluster.gcs.answering.set()
+        cluster.api.request("PATCH", path, {"spec": {"suspend": False}})
+        await until_conditions(hub, {old: healthy})
+
+        cluster.api.request("DELETE", path)
+        await until_conditions(hub, {old: ended})
+        cluster.gcs.restart(keeping_storage=False)
+        cluster.create()
+        await until_conditions(hub, {old: ended, uid_of(cluster): healthy})

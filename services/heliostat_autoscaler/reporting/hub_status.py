@@ -101,6 +101,7 @@ class HubStatusReporter:
                 status=truncated_status(self._status()),
                 savings=self._savings,
                 since_time=timestamp(self._since_s),
+                cluster_stopped=self._rounds.is_cluster_stopped(self._clock()),
             )
             pause_s = max(pause_s, (time.thread_time() - began_s) * PAUSE_PER_WORK)
             if header := await self._snapshot_header():

@@ -170,8 +170,10 @@ class Metrics(Collector):
             *((name, "Always 0: there is no node updater.", 0) for name in _UPDATER_METRICS),
         ):
             yield f"autoscaler_{name}", meaning, value
-        since_s = rounds.since_good_s(self._clock())
-        yield "heliostat_seconds_since_good_round", "Time since a round last succeeded.", since_s
+        # A suspended RayCluster has no GCS, so no round can succeed, and that is no fault.
+        if not (view and rounds.is_cluster_stopped(self._clock()) and not view.message.problem):
+            meaning = "Time since a round last succeeded."
+            yield "heliostat_seconds_since_good_round", meaning, rounds.since_good_s(self._clock())
         if view is not None:
             yield "heliostat_paused", "1 during a pause.", view.standing.pause is not None
             is_excluded = view.standing.exclusion is not None

@@ -58,6 +58,14 @@ class EndsIdleCluster(Protocol):
         """
 
 
+@runtime_checkable
+class SeesClusterStop(Protocol):
+    """A provider whose whole cluster can be suspended or deleted while Heliostat runs on."""
+
+    is_cluster_stopped: bool
+    """As of the last answer from its platform, even if `observe` then failed."""
+
+
 class Notice(NamedTuple):
     reason: str
     """One word in CamelCase, as Kubernetes has it."""

@@ -54,17 +54,21 @@ class Delivery:
     def problems(self) -> list[str]:
         return [each.problem for each in self._holds.values() if time.monotonic() < each.until_s]
 
-    async def send(self, latest: Mapping[str, Message], *, is_last: bool = False) -> bool:
+    async def send(
+        self, latest: Mapping[str, Message], *, is_last: bool = False, is_stopped: bool = False
+    ) -> bool:
         """Make one report, and return whether another should follow soon.
 
         `latest` has the status, the savings and the models. Each is sent if it has changed.
+        A RayCluster that `is_stopped` has ended for the hub, but its ledger can still grow.
         """
         parts, more = await self._next_parts(latest)
         if self._suspects:
             size = max(self._suspects // 2, 1)
             parts, more = parts[:size], more | {each.field for each in parts[size:]}
         # Costs that fall short must not look final. Those of an earlier cluster will still come.
-        goodbye = self.cluster.has_stopped or (is_last and STEPS not in more)
+        is_final = self.cluster.has_stopped or (is_last and STEPS not in more)
+        goodbye = is_final or is_stopped
         try:
             answer = await self._report(parts, goodbye)
         except LimitExceededError:
@@ -84,7 +88,7 @@ class Delivery:
             await self._set_aside(parts[0], error)
             return True
         self._suspects = max(self._suspects - len(parts), 0) if parts else 0
-        return await self._confirm(parts, answer, latest, goodbye, bool(more))
+        return await self._confirm(parts, answer, latest, is_final, bool(more))
 
     async def _next_parts(self, latest: Mapping[str, Message]) -> tuple[list[Part], set[str]]:
         """Those that change most often come last, so that halving gets to an end."""
@@ -141,7 +145,7 @@ class Delivery:
         parts: Sequence[Part],
         answer: ReportResponse,
         latest: Mapping[str, Message],
-        goodbye: bool,
+        is_final: bool,
         has_more: bool,
     ) -> bool:
         backlog, disk, before = self._backlog, self._clusters.disk, self._progress
@@ -158,7 +162,7 @@ class Delivery:
             await disk.run(lambda: backlog.start_from(answer))
             has_more = True
         else:
-            is_all = goodbye and not has_more and not self.problems()
+            is_all = is_final and not has_more and not self.problems()
             has_all = await disk.run(lambda: backlog.confirm(parts, answer, is_all=is_all))
             has_more |= is_all and not has_all
         self._progress, self.answer = answer.progress, answer

@@ -26,6 +26,11 @@ class Relay(relay_pb2_grpc.HubRelayServiceServicer):
     def show_problem(self, problem: str) -> None:
         self.reporting.problem = _encodable(problem)
 
+    def is_stopped(self, uid: str) -> bool:
+        """Whether that RayCluster is suspended or gone. One that was never found has no uid."""
+        is_recent = time.monotonic() - self._pushed_s <= STALE_AFTER_S
+        return is_recent and self.pushed.cluster_stopped and self.pushed.cluster.uid in ("", uid)
+
     def status(self) -> Status:
         status, silent_s = Status(), time.monotonic() - self._pushed_s
         status.CopyFrom(self.pushed.status)
@@ -51,7 +56,7 @@ class Relay(relay_pb2_grpc.HubRelayServiceServicer):
         if since_s > time.time():
             request.since_time.FromMicroseconds(round(time.time() * 1e6))
         before, self.pushed, self._pushed_s = self.pushed, request, time.monotonic()
-        if (request.cluster, request.status.healthy) != (before.cluster, before.status.healthy):
+        if _news_in(request) != _news_in(before):
             self._on_news()
         return relay_pb2.RecordStatusResponse(hub=self.reporting)
 
@@ -64,6 +69,10 @@ class Relay(relay_pb2_grpc.HubRelayServiceServicer):
         return relay_pb2.GetDefaultPolicyResponse(
             policy=self.default_policy, hub_address=self.reporting.address
         )
+
+
+def _news_in(pushed: relay_pb2.RecordStatusRequest) -> object:
+    return pushed.cluster, pushed.status.healthy, pushed.cluster_stopped
 
 
 def _encodable(text: str) -> str:

@@ -174,7 +174,8 @@ class HubSender(Service):
         current = self._delivery.cluster if self._delivery else None
         if current and current.is_same(request.cluster):
             request.cluster.CopyFrom(current.info)
-            request.goodbye = current.has_stopped or self._is_signalled()
+            is_stopped = current.has_stopped or self._relay.is_stopped(current.info.uid)
+            request.goodbye = is_stopped or self._is_signalled()
         return await self._call(request)
 
     async def _report(self, *, is_fresh: bool, is_last: bool = False) -> bool:
@@ -184,14 +185,15 @@ class HubSender(Service):
         delivery = await self._identify() and self._delivery
         if not delivery:
             raise HeliostatError("the cluster's id is not known yet, so nothing is reported")
-        if delivery.cluster.has_stopped:
+        is_stopped = self._relay.is_stopped(delivery.cluster.info.uid)
+        if delivery.cluster.has_stopped or is_stopped:
             self._latest = {}
         elif is_fresh or "status" not in self._latest:
             self._latest.pop("savings", None)
             if self._relay.pushed.HasField("savings"):
                 self._latest["savings"] = self._relay.pushed.savings
             self._latest["status"] = self._relay.status()
-        has_more = await delivery.send(self._latest, is_last=is_last)
+        has_more = await delivery.send(self._latest, is_last=is_last, is_stopped=is_stopped)
         if delivery.answer is not None:
             self._relay.default_policy = delivery.answer.default_policy
             self._relay.reporting.last_report_time.FromMicroseconds(round(time.time() * 1e6))

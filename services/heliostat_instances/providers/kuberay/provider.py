@@ -14,6 +14,7 @@ from lightkube.types import PatchType
 from heliostat.errors import (
     HeliostatError,
     InvalidInputError,
+    NotFoundError,
     RefusedError,
     StaleError,
     UnavailableError,
@@ -40,7 +41,7 @@ from heliostat_instances.providers.kuberay.pod_patches import PodPatcher
 from heliostat_instances.providers.kuberay.pod_resize import PodResizer
 from heliostat_instances.providers.kuberay.provisioning_events import ProvisioningEvents
 from heliostat_instances.providers.kuberay.quota_held_by_queue import QuotaHeldByQueue
-from heliostat_instances.providers.kuberay.raycluster import LiveCluster
+from heliostat_instances.providers.kuberay.raycluster import LiveCluster, is_stopped
 from heliostat_instances.providers.kuberay.raycluster_events import write_event
 from heliostat_instances.providers.kuberay.raycluster_patch import patch_for
 from heliostat_instances.providers.kuberay.removed_groups import PodDeleter
@@ -70,6 +71,7 @@ class KubeRayProvider:
 
         Reads are `poll_s` apart. One that is out of date is harmless, since a patch tests it.
         """
+        self.is_cluster_stopped = False
         self._client = client
         self._namespace = namespace
         self._name = name
@@ -226,8 +228,13 @@ class KubeRayProvider:
         async with self._one_call:
             if self._cluster is not None and time.monotonic() - self._read_at < self._poll_s:
                 return self._cluster
-            with translated(f"read RayCluster {self._namespace}/{self._name}"):
-                stored = await self._client.get(RayCluster, self._name, namespace=self._namespace)
+            name, namespace = self._name, self._namespace
+            try:
+                with translated(f"read RayCluster {namespace}/{name}"):
+                    stored = await self._client.get(RayCluster, name, namespace=namespace)
+            except NotFoundError:
+                self.is_cluster_stopped = True
+                raise
             return self._take(stored)
 
     async def _patch(self, operations: list[dict[str, Any]]) -> None:
@@ -249,6 +256,7 @@ class KubeRayProvider:
             self._take(stored)
 
     def _take(self, stored: Mapping[str, Any]) -> LiveCluster:
+        self.is_cluster_stopped = is_stopped(stored)
         before, cluster = self._cluster, LiveCluster.read(stored)
         if before is not None and not self._wrote_unseen:
             self._rivals.note(before, cluster, time.monotonic())

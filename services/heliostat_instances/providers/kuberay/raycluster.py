@@ -74,9 +74,7 @@ class LiveCluster:
         entries = spec.get("workerGroupSpecs") or []
         own = (as_the_user_wrote(stored).get("spec") or {}).get("workerGroupSpecs") or []
         names = Counter(entry.get("groupName") for entry in entries)
-        stopped = bool(
-            spec.get("suspend") or spec.get("idleSuspend") or meta.get("deletionTimestamp")
-        )
+        stopped = is_stopped(stored)
         failure = _create_failure(status)
         groups = [_group(n, each, own[n], stopped, bool(failure)) for n, each in enumerate(entries)]
         desired = sum(group.desired * group.hosts for group in groups)
@@ -118,6 +116,12 @@ class LiveCluster:
         """Whether a Workload of Kueue with these counts is for the present `replicas`."""
         groups = self.groups.items()
         return all(pod_sets.get(name.lower()) == x.replicas * x.hosts for name, x in groups)
+
+
+def is_stopped(stored: Mapping[str, Any]) -> bool:
+    """Whether it is suspended or being deleted."""
+    meta, spec = (stored.get(key) or {} for key in ("metadata", "spec"))
+    return bool(spec.get("suspend") or spec.get("idleSuspend") or meta.get("deletionTimestamp"))
 
 
 def _group(

@@ -31,8 +31,11 @@ class RecordStatusRequest(_message.Message):
     SAVINGS_FIELD_NUMBER: _builtins.int
     SINCE_TIME_FIELD_NUMBER: _builtins.int
     WITHOUT_GCS_FIELD_NUMBER: _builtins.int
+    CLUSTER_STOPPED_FIELD_NUMBER: _builtins.int
     without_gcs: _builtins.bool
     """Heartbeats describe the cluster, so Ray has given it no id. The ledger's id stands for it."""
+    cluster_stopped: _builtins.bool
+    """The RayCluster is suspended, being deleted or gone, so the hub is told that it has ended."""
     @_builtins.property
     def cluster(self) -> _cluster_info_pb2.ClusterInfo:
         """As much of it as is known."""
@@ -57,10 +60,11 @@ class RecordStatusRequest(_message.Message):
         savings: _savings_pb2.ListSavingsResponse | None = ...,
         since_time: _timestamp_pb2.Timestamp | None = ...,
         without_gcs: _builtins.bool = ...,
+        cluster_stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "since_time", b"since_time", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "since_time", b"since_time", "status", b"status", "without_gcs", b"without_gcs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cluster_stopped", b"cluster_stopped", "savings", b"savings", "since_time", b"since_time", "status", b"status", "without_gcs", b"without_gcs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -690,6 +690,7 @@ class Fleet(_message.Message):
     IMPAIRMENT_FIELD_NUMBER: _builtins.int
     IDLE_TERMINATION_FIELD_NUMBER: _builtins.int
     RESIZES_FIELD_NUMBER: _builtins.int
+    CLUSTER_STOPPED_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """Opaque. It changes when any other field does."""
     spec_version: _builtins.str
@@ -703,6 +704,8 @@ class Fleet(_message.Message):
     """Why the provider cannot be read. While it is set, `instances` is the last that was known."""
     impairment: _builtins.str
     """Why the provider does not carry out changes, although it can be read."""
+    cluster_stopped: _builtins.bool
+    """The RayCluster is suspended or being deleted. It is also true, with `problem`, if there is none."""
     @_builtins.property
     def spec(self) -> _spec_pb2.ClusterSpec:
         """As it is in force: in scale-up-only mode its policy allows no drain."""
@@ -756,10 +759,11 @@ class Fleet(_message.Message):
         impairment: _builtins.str = ...,
         idle_termination: _reason_pb2.Reason | None = ...,
         resizes: _abc.Iterable[Global___ResizeState] | None = ...,
+        cluster_stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle_termination", b"idle_termination", "spec", b"spec", "standing", b"standing", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "idle_termination", b"idle_termination", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "resizes", b"resizes", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "cluster_stopped", b"cluster_stopped", "idle_termination", b"idle_termination", "impairment", b"impairment", "instances", b"instances", "instances_version", b"instances_version", "problem", b"problem", "recent_losses", b"recent_losses", "removal_times", b"removal_times", "resizes", b"resizes", "shortfalls", b"shortfalls", "spec", b"spec", "spec_version", b"spec_version", "standing", b"standing", "totals", b"totals", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
