@@ -265,10 +265,10 @@ async def test_raycluster_that_is_replaced_while_the_hub_is_down_ends_there(demo
         await until_conditions(hub, new | {old: hub_pb2.CLUSTER_CONDITION_ENDED})
 
         async def has_yesterday():
-            return (await hub.cost(cluster=old)).cost >= 5
+            return round((await hub.cost(cluster=old)).cost, 6) >= 5
 
         await eventually(has_yesterday, "the old RayCluster's costs")
-        assert (await hub.cost(cluster=uid_of(cluster))).cost < 5
+        assert (await hub.cost(cluster=uid_of(cluster))).cost < 1
 
 
 async def test_raycluster_whose_config_is_unusable_is_unhealthy_at_the_hub(demo, tmp_path):
