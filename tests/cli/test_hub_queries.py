@@ -10,6 +10,8 @@ import re
 import shlex
 import subprocess
 import sys
+import time
+import types
 from typing import NamedTuple
 
 import pytest
@@ -120,6 +122,16 @@ def test_status_fails_where_a_clusters_own_would(ask, flags, expected):
     for output in ("text", "json"):
         done = ask(f"status {flags} -o {output}")
         assert (done.status, done.err) == (expected, "")
+
+
+@pytest.mark.parametrize(("later_h", "expected"), [(5, 1), (6, 0)])
+def test_silence_fails_a_list_only_for_as_long_as_its_alert(ask, monkeypatch, later_h, expected):
+    clock = types.SimpleNamespace(time=lambda: time.time() + later_h * 3600)
+    monkeypatch.setattr("heliostat_cli.commands.hub_status.time", clock)
+    done = ask("status -A --cluster sweep-42")
+    assert (done.status, "Silent (1)" in done.out) == (expected, True)
+    assert ask("status -A --cluster notebooks").status == 1
+    assert ask("status --cluster sweep-42").status == 1
 
 
 def test_last_status_of_a_cluster_that_no_longer_reports_is_in_the_past_tense(ask):

@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from heliostat.errors import HeliostatError
+from heliostat.wire.hub_words import SILENCE_FAILS_S
 from heliostat_telemetry.hub import metrics, report_store
 from tests.hub.rig import READ_TOKEN, hour, info, report, running_hub, status, step
 from tests.support.ports import free_address
@@ -92,7 +93,7 @@ async def test_troubled_clusters_and_budgets_raise_alerts_that_name_them(tmp_pat
         async with running_hub(tmp_path / "hub", **settings) as hub, reporting(hub, clusters):
             await hub.report(report("lost", status=status()))
             for team in ("over", "soon", "fine"):
-                steps = [step(hour(0), 10, team=team, covered_s=1)]
+                steps = [step(hour(0), 10, team=team)]
                 await hub.report(report(team, team, cost_steps=steps, goodbye=True))
             await hub.budgets()
             of_clusters = "ClusterUnhealthy", "ClusterStuck", "ClusterSilent"
@@ -148,7 +149,7 @@ async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_rest
             await until_firing(prometheus, "HubHearsNothing")
             async with reporting(hub, {"d": {"status": status()}}):
                 await until_firing(prometheus, "ClusterSilent")
-                monkeypatch.setattr(time, "time", lambda real=time.time: real() + 6 * 3600)
+                monkeypatch.setattr(time, "time", lambda real=time.time: real() + SILENCE_FAILS_S)
                 await until_firing(prometheus)
         alerts = await until_firing(prometheus, "HubDown")
         assert alerts["HubDown"]["namespace"] == "heliostat"
@@ -159,6 +160,21 @@ async def test_silence_is_one_alert_for_all_and_ends_and_is_not_caused_by_a_rest
             for_a_while = f"{silent} and {silent} offset 2s"
             await eventually(lambda: prometheus.query(for_a_while), "silence", timeout_s=60)
             assert await prometheus.query('ALERTS{ray_cluster="d"}') == []
+
+
+@pytest.mark.parametrize(("owner", "alerts"), [("RayJob", []), ("RayService", ["HubHearsNothing"])])
+async def test_only_services_are_missed_after_an_outage(tmp_path, owner, alerts):
+    address = free_address()
+    settings = {"metrics_listen": address, "report_interval_s": 0.25}
+    async with running_hub(tmp_path / "hub", **settings) as hub:
+        for name in "abc":
+            await hub.report(report(info(name, owner_kind=owner, owner_name=name), status=status()))
+    with watching(tmp_path, address) as prometheus:
+        async with running_hub(tmp_path / "hub", **settings):
+            silent = 'heliostat_hub_clusters{condition="silent"}'
+            for_a_while = f"{silent} == 3 and {silent} offset 2s == 3"
+            await eventually(lambda: prometheus.query(for_a_while), "silence", timeout_s=60)
+            await until_firing(prometheus, *alerts)
 
 
 async def test_a_hub_that_fails_or_nears_its_limits_says_so(tmp_path, monkeypatch):

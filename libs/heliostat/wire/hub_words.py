@@ -39,6 +39,8 @@ _WORK_FROM_ANYWHERE = ("kubectl ", "aws ", "heliostat cluster ")
 # The hub takes no shorter start of a uid.
 UID_CHARS = 8
 _DAY_S = 86_400
+# As long as the alert HeliostatClusterSilent lasts.
+SILENCE_FAILS_S = 6 * 3600
 
 
 def condition_name(condition: int) -> str:
@@ -140,6 +142,12 @@ def state(cluster: hub_pb2.HubCluster, now_s: float) -> str:
 def fails(cluster: hub_pb2.HubCluster) -> bool:
     """Whether `heliostat status` would fail there: it is unhealthy, or it does not answer."""
     return cluster.condition in (UNHEALTHY, SILENT)
+
+
+def needs_attention(cluster: hub_pb2.HubCluster, now_s: float) -> bool:
+    """It fails, and has not been silent for so long that it is unlikely to return."""
+    silent_s = now_s - seconds(cluster.last_report_time)
+    return fails(cluster) and (cluster.condition != SILENT or silent_s < SILENCE_FAILS_S)
 
 
 def nothing_matches(namespace: str, cluster: str) -> str:

@@ -1,5 +1,6 @@
 """Runs `heliostat status`, `why` and `savings` against a hub."""
 
+import time
 from typing import Any
 
 from google.protobuf.message import Message
@@ -31,22 +32,14 @@ EVENTS_OF_MANY_CLUSTERS = 1000
 
 
 def print_clusters(hub: Hub, output: Output, *, with_ended: bool, everything: bool) -> bool:
-    """True if `heliostat status` would succeed in every cluster that is listed by default."""
+    """False if a cluster is unhealthy, or has gone silent in the last hours."""
     most = _rows(output, everything)
-
-    async def ask(peer: Peer) -> tuple[hub_pb2.ListHubClustersResponse, bool]:
-        listing = current = await hub_queries.clusters(
-            peer, hub.scope, with_ended=with_ended, most_ended=most
-        )
-        if with_ended:
-            # One that went silent weeks ago is history, and must not decide the exit status.
-            current = await hub_queries.clusters(peer, hub.scope, most_ended=1)
-        return listing, not any(map(words.fails, current.clusters))
-
-    listing, is_well = hub.ask(ask)
+    listing = hub.ask(
+        lambda peer: hub_queries.clusters(peer, hub.scope, with_ended=with_ended, most_ended=most)
+    )
     view = ClustersView(listing, most, with_ended or bool(hub.scope.cluster))
     _print(hub, output, listing, view)
-    return is_well
+    return not any(words.needs_attention(each, time.time()) for each in listing.clusters)
 
 
 def print_cluster(hub: Hub, output: Output, height: int | None) -> bool:

@@ -20,7 +20,8 @@ def status(
 ) -> None:
     """Show health, what runs, what waits and why, and the cost. Exits with 1 if unhealthy.
 
-    Against a hub, it exits with 1 if any cluster that is asked about is unhealthy or silent.
+    Against a hub, it exits with 1 if any cluster that is asked about is unhealthy or silent. In a
+    list of clusters, silence counts for 6 hours.
 
     \b
     Examples:

@@ -94,9 +94,15 @@ groups:
         annotations:
           summary: The hub does not answer scrapes, so none of its other alerts can fire
           description: Clusters scale as usual, and send what the hub missed when it is back.
+      # Jobs that ended while the hub was down are silent too. So a cluster counts only if it has
+      # reported since the hub started, or belongs to a RayService, which does not end by itself.
       - alert: HeliostatHubHearsNothing
         expr: >-
-          count by (job, namespace) (heliostat_hub_cluster_seconds_since_report < 6 * 3600) >= 3
+          count by (job, namespace) (
+            heliostat_hub_cluster_seconds_since_report < 6 * 3600
+              < on (job, instance) group_left () heliostat_hub_uptime_seconds
+            or heliostat_hub_cluster_seconds_since_report{ray_owner=~"RayService/.+"} < 6 * 3600
+          ) >= 3
           unless sum by (job, namespace) (heliostat_hub_clusters{condition!="silent"}) > 0
         for: 10m
         labels: {severity: warning}
