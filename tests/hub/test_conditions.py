@@ -109,6 +109,37 @@ async def test_only_work_that_waits_without_a_break_is_stuck(hub):
     assert problem == '2 hosts of node type "gpu" did not start: no quota'
 
 
+async def test_work_that_moves_is_not_stuck(hub):
+    def held(code, fits=False, **hosts):
+        demand = {"kind": plan_pb2.DEMAND_KIND_REQUEST, "count": 5}
+        unmet = demand | {"reason": {"code": code}, "fits_live_nodes": fits}
+        node_types = [{"name": "cpu", "busy": 2, **hosts}]
+        return status(demand=[demand], plan={"unmet": [unmet]}, node_types=node_types)
+
+    def retried(each):
+        each.backoffs.add(node_type="gpu", message="no capacity")
+        each.node_types.add(name="gpu", starting=1)
+        return each
+
+    moving = {
+        "capped": held("SPENDING_CAP", fits=True),
+        "growing": held("UPSCALING_SPEED", starting=2),
+        "short": held("SHORT_BACKLOG"),
+        "retried-for-no-work": retried(held("TYPE_MAXIMUM", fits=True)),
+    }
+    stuck = {
+        "capped-out": held("SPENDING_CAP"),
+        "not-growing": held("UPSCALING_SPEED", starting=2, pending=2),
+        "failing": held("BACKING_OFF", fits=True),
+        "retried": retried(status(demand=waiting().demand)),
+    }
+    await keep_reporting(hub, moving | stuck, STUCK_AFTER_S)
+    expected = dict.fromkeys(moving, "HEALTHY") | dict.fromkeys(stuck, "STUCK")
+    assert dict(await conditions(hub)) == expected
+    problem = (await hub.cluster("retried")).cluster.problem
+    assert problem == 'launches of node type "gpu" fail: no capacity'
+
+
 async def test_time_in_which_the_hub_was_down_makes_no_cluster_silent(tmp_path):
     async with running_hub(tmp_path) as hub:
         await hub.report(report("before", status=status()))

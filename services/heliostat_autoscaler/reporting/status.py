@@ -32,6 +32,7 @@ from heliostat_autoscaler.reporting.counts import (
     usage,
 )
 from heliostat_autoscaler.reporting.idle_pools import idle_pools
+from heliostat_autoscaler.reporting.queued_work import mark_queued
 from heliostat_autoscaler.shadow import shadow_totals
 
 MAX_LISTED = 10
@@ -56,6 +57,8 @@ def status_message(
         plan=rounds.decision.message(kept=(), placements=()) if rounds.decision else None,
         warnings=warnings,
     )
+    if rounds.decision and rounds.cluster:
+        mark_queued(status.plan.unmet, rounds.decision.demand, rounds.cluster)
     snapshot = rounds.reading.snapshot if rounds.reading else None
     if rounds.reading is not None:
         status.freshness = rounds.reading.header.freshness

@@ -57,7 +57,11 @@ def _cut(status: Status, rows: int) -> None:
     _merge(status.waiting, rows, "node_type", ("hosts",), lambda each: each.hindrance)
     _merge(plan.launches, rows, "node_type", ("hosts",))
     _merge(
-        plan.unmet, rows, "description", ("count",), lambda x: (x.kind, x.infeasible, x.reason.code)
+        plan.unmet,
+        rows,
+        "description",
+        ("count",),
+        lambda x: (x.kind, x.infeasible, x.fits_live_nodes, x.reason.code),
     )
     lists: dict[str, MutableSequence[Any]] = {
         "warnings": status.warnings,

@@ -28,27 +28,27 @@ from heliostat.api.instances.v1 import instances_pb2 as heliostat_dot_api_dot_in
 from heliostat.api.reason.v1 import reason_pb2 as heliostat_dot_api_dot_reason_dot_v1_dot_reason__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&heliostat/api/autoscaler/v1/plan.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a$heliostat/api/reason/v1/reason.proto\"_\n\x04Kept\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xb6\x01\n\x05Unmet\x12\x35\n\x04kind\x18\x01 \x01(\x0e\x32\'.heliostat.api.autoscaler.v1.DemandKind\x12\r\n\x05index\x18\x02 \x01(\x05\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12/\n\x06reason\x18\x05 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x12\n\ninfeasible\x18\x06 \x01(\x08\"-\n\rPlacedRequest\x12\r\n\x05index\x18\x01 \x01(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\",\n\x0cPlacedBundle\x12\x0c\n\x04gang\x18\x01 \x01(\x05\x12\x0e\n\x06\x62undle\x18\x02 \x01(\x05\"\xc1\x01\n\tPlacement\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x12<\n\x08requests\x18\x04 \x03(\x0b\x32*.heliostat.api.autoscaler.v1.PlacedRequest\x12?\n\x0cgang_bundles\x18\x05 \x03(\x0b\x32).heliostat.api.autoscaler.v1.PlacedBundle\"@\n\tKeptTotal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12\x16\n\x0eprice_per_hour\x18\x03 \x01(\x01\"\x91\x05\n\x04Plan\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12/\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x07summary\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x34\n\x08launches\x18\x04 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x05 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\x12/\n\x04kept\x18\x06 \x03(\x0b\x32!.heliostat.api.autoscaler.v1.Kept\x12\x31\n\x05unmet\x18\x07 \x03(\x0b\x32\".heliostat.api.autoscaler.v1.Unmet\x12\x16\n\x0eprice_per_hour\x18\x08 \x01(\x01\x12\x18\n\x10prices_estimated\x18\t \x01(\x08\x12\x30\n\rplan_duration\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12:\n\nplacements\x18\x0b \x03(\x0b\x32&.heliostat.api.autoscaler.v1.Placement\x12.\n\x05notes\x18\x0c \x03(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12;\n\x0bkept_totals\x18\r \x03(\x0b\x32&.heliostat.api.autoscaler.v1.KeptTotal\x12\x33\n\x07resizes\x18\x0e \x03(\x0b\x32\".heliostat.api.instances.v1.Resize*\xa3\x01\n\nDemandKind\x12\x1b\n\x17\x44\x45MAND_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x44\x45MAND_KIND_REQUEST\x10\x01\x12\x14\n\x10\x44\x45MAND_KIND_GANG\x10\x02\x12\x15\n\x11\x44\x45MAND_KIND_FLOOR\x10\x03\x12\x15\n\x11\x44\x45MAND_KIND_SPARE\x10\x04\x12\x1b\n\x17\x44\x45MAND_KIND_REPLACEMENT\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&heliostat/api/autoscaler/v1/plan.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a$heliostat/api/reason/v1/reason.proto\"_\n\x04Kept\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12/\n\x06reason\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\"\xcf\x01\n\x05Unmet\x12\x35\n\x04kind\x18\x01 \x01(\x0e\x32\'.heliostat.api.autoscaler.v1.DemandKind\x12\r\n\x05index\x18\x02 \x01(\x05\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12/\n\x06reason\x18\x05 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x12\n\ninfeasible\x18\x06 \x01(\x08\x12\x17\n\x0f\x66its_live_nodes\x18\x07 \x01(\x08\"-\n\rPlacedRequest\x12\r\n\x05index\x18\x01 \x01(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\",\n\x0cPlacedBundle\x12\x0c\n\x04gang\x18\x01 \x01(\x05\x12\x0e\n\x06\x62undle\x18\x02 \x01(\x05\"\xc1\x01\n\tPlacement\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x12<\n\x08requests\x18\x04 \x03(\x0b\x32*.heliostat.api.autoscaler.v1.PlacedRequest\x12?\n\x0cgang_bundles\x18\x05 \x03(\x0b\x32).heliostat.api.autoscaler.v1.PlacedBundle\"@\n\tKeptTotal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x01(\x03\x12\x16\n\x0eprice_per_hour\x18\x03 \x01(\x01\"\x91\x05\n\x04Plan\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12/\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x07summary\x18\x03 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x34\n\x08launches\x18\x04 \x03(\x0b\x32\".heliostat.api.instances.v1.Launch\x12\x35\n\x08removals\x18\x05 \x03(\x0b\x32#.heliostat.api.instances.v1.Removal\x12/\n\x04kept\x18\x06 \x03(\x0b\x32!.heliostat.api.autoscaler.v1.Kept\x12\x31\n\x05unmet\x18\x07 \x03(\x0b\x32\".heliostat.api.autoscaler.v1.Unmet\x12\x16\n\x0eprice_per_hour\x18\x08 \x01(\x01\x12\x18\n\x10prices_estimated\x18\t \x01(\x08\x12\x30\n\rplan_duration\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12:\n\nplacements\x18\x0b \x03(\x0b\x32&.heliostat.api.autoscaler.v1.Placement\x12.\n\x05notes\x18\x0c \x03(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12;\n\x0bkept_totals\x18\r \x03(\x0b\x32&.heliostat.api.autoscaler.v1.KeptTotal\x12\x33\n\x07resizes\x18\x0e \x03(\x0b\x32\".heliostat.api.instances.v1.Resize*\xa3\x01\n\nDemandKind\x12\x1b\n\x17\x44\x45MAND_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x44\x45MAND_KIND_REQUEST\x10\x01\x12\x14\n\x10\x44\x45MAND_KIND_GANG\x10\x02\x12\x15\n\x11\x44\x45MAND_KIND_FLOOR\x10\x03\x12\x15\n\x11\x44\x45MAND_KIND_SPARE\x10\x04\x12\x1b\n\x17\x44\x45MAND_KIND_REPLACEMENT\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.autoscaler.v1.plan_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DEMANDKIND']._serialized_start=1516
-  _globals['_DEMANDKIND']._serialized_end=1679
+  _globals['_DEMANDKIND']._serialized_start=1541
+  _globals['_DEMANDKIND']._serialized_end=1704
   _globals['_KEPT']._serialized_start=218
   _globals['_KEPT']._serialized_end=313
   _globals['_UNMET']._serialized_start=316
-  _globals['_UNMET']._serialized_end=498
-  _globals['_PLACEDREQUEST']._serialized_start=500
-  _globals['_PLACEDREQUEST']._serialized_end=545
-  _globals['_PLACEDBUNDLE']._serialized_start=547
-  _globals['_PLACEDBUNDLE']._serialized_end=591
-  _globals['_PLACEMENT']._serialized_start=594
-  _globals['_PLACEMENT']._serialized_end=787
-  _globals['_KEPTTOTAL']._serialized_start=789
-  _globals['_KEPTTOTAL']._serialized_end=853
-  _globals['_PLAN']._serialized_start=856
-  _globals['_PLAN']._serialized_end=1513
+  _globals['_UNMET']._serialized_end=523
+  _globals['_PLACEDREQUEST']._serialized_start=525
+  _globals['_PLACEDREQUEST']._serialized_end=570
+  _globals['_PLACEDBUNDLE']._serialized_start=572
+  _globals['_PLACEDBUNDLE']._serialized_end=616
+  _globals['_PLACEMENT']._serialized_start=619
+  _globals['_PLACEMENT']._serialized_end=812
+  _globals['_KEPTTOTAL']._serialized_start=814
+  _globals['_KEPTTOTAL']._serialized_end=878
+  _globals['_PLAN']._serialized_start=881
+  _globals['_PLAN']._serialized_end=1538
 # @@protoc_insertion_point(module_scope)

@@ -97,6 +97,7 @@ class Unmet(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     INFEASIBLE_FIELD_NUMBER: _builtins.int
+    FITS_LIVE_NODES_FIELD_NUMBER: _builtins.int
     kind: Global___DemandKind.ValueType
     index: _builtins.int
     """Its position in that list."""
@@ -105,6 +106,8 @@ class Unmet(_message.Message):
     """What is asked for, such as `{1 CPU, 2 GPU}`."""
     infeasible: _builtins.bool
     """No node that exists or that the config allows could ever take it."""
+    fits_live_nodes: _builtins.bool
+    """The live nodes could run this work once other work has left them. It is set only in a `Status`."""
     @_builtins.property
     def reason(self) -> _reason_pb2.Reason: ...
     def __init__(
@@ -116,10 +119,11 @@ class Unmet(_message.Message):
         description: _builtins.str = ...,
         reason: _reason_pb2.Reason | None = ...,
         infeasible: _builtins.bool = ...,
+        fits_live_nodes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "description", b"description", "index", b"index", "infeasible", b"infeasible", "kind", b"kind", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "description", b"description", "fits_live_nodes", b"fits_live_nodes", "index", b"index", "infeasible", b"infeasible", "kind", b"kind", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,7 +35,9 @@ class _ClusterConditionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Clus
     CLUSTER_CONDITION_UNHEALTHY: _ClusterCondition.ValueType  # 1
     """Its Heliostat reports that it cannot scale the cluster."""
     CLUSTER_CONDITION_STUCK: _ClusterCondition.ValueType  # 2
-    """Work has waited for a long time, and no node is on its way."""
+    """Work has waited for a long time, and no node is on its way. Work that only waits for its turn
+    on the live nodes, at a maximum, does not count.
+    """
     CLUSTER_CONDITION_SILENT: _ClusterCondition.ValueType  # 3
     """It has stopped reporting, and did not say that it was ending. It may still cost money."""
     CLUSTER_CONDITION_HEALTHY: _ClusterCondition.ValueType  # 4
@@ -49,7 +51,9 @@ CLUSTER_CONDITION_UNSPECIFIED: ClusterCondition.ValueType  # 0
 CLUSTER_CONDITION_UNHEALTHY: ClusterCondition.ValueType  # 1
 """Its Heliostat reports that it cannot scale the cluster."""
 CLUSTER_CONDITION_STUCK: ClusterCondition.ValueType  # 2
-"""Work has waited for a long time, and no node is on its way."""
+"""Work has waited for a long time, and no node is on its way. Work that only waits for its turn
+on the live nodes, at a maximum, does not count.
+"""
 CLUSTER_CONDITION_SILENT: ClusterCondition.ValueType  # 3
 """It has stopped reporting, and did not say that it was ending. It may still cost money."""
 CLUSTER_CONDITION_HEALTHY: ClusterCondition.ValueType  # 4
