@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError
@@ -11,8 +12,6 @@ from heliostat.feeds.events import MAX_BATCH
 from heliostat.rpc.paging import page_size
 from heliostat.storage import Database
 from heliostat.wire.times import checked_seconds
-from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
-from heliostat_telemetry.hub.selection import Selection
 
 FILE_NAME = "history.sqlite"
 MAX_EVENT_BYTES = 16 * 2**10
@@ -58,6 +57,7 @@ MIGRATIONS = (
     """,
 )
 
+_ALL_TIME_US = 2**62
 _PAGE_TOKEN = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
 # Events from Heliostat 0.1.0 quote a failed set-up's output after these words. It can hold secrets.
 _SET_UP_OUTPUT = re.compile(r"(a command exited with -?[0-9]+): ")
@@ -100,7 +100,11 @@ class EventStore:
             )
             for event in events
         ]
-        insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        insert = """
+            INSERT OR IGNORE INTO events
+                (cluster, id, time_us, kind, decision_id, node_type, instance_id, body)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+        """
         return max(self._database.executemany(insert, rows).rowcount, 0)
 
     def has(self, event_id: str, cluster: int = 0) -> bool:
@@ -117,47 +121,57 @@ class EventStore:
             )
 
     def page(
-        self, query: telemetry_pb2.ListEventsRequest, size: int, selection: Selection | None = None
+        self, query: telemetry_pb2.ListEventsRequest, size: int
     ) -> telemetry_pb2.ListEventsResponse:
-        """A hub gives a `selection`, and each event then names its cluster."""
-        tests: list[str] = ["TRUE"]
-        values: dict[str, int | str] = {"rows": size + 1}
-        for column in ("kind", "decision_id", "node_type", "instance_id"):
-            if value := getattr(query, column):
-                tests.append(f"{column} = :{column}")
-                values[column] = value
-        for field, test in (("start_time", ">="), ("end_time", "<")):
-            if query.HasField(field):  # type: ignore[arg-type]
-                tests.append(f"time_us {test} :{field}")
-                values[field] = getattr(query, field).ToMicroseconds()
-        if query.page_token:
-            position = _PAGE_TOKEN.fullmatch(query.page_token)
-            if position is None:
-                raise InvalidInputError("page_token is not one that ListEvents returned")
-            tests.append("(time_us, serial) < (:time_us, :serial)")
-            values |= {"time_us": int(position[1]), "serial": int(position[2])}
-        if selection is not None and selection != Selection():
-            selected, parameters = selection.as_sql()
-            tests.append(f"cluster IN (SELECT key FROM clusters WHERE {selected})")
-            values |= parameters
+        filters = filters_of(query)
+        time_us, serial = filters.below
+        # The unary plus keeps SQLite from using the index on time, if a filter has a better one.
+        time = "+time_us" if query.decision_id or query.instance_id else "time_us"
         rows = self._database.execute(
-            f"SELECT time_us, serial, cluster, body FROM events WHERE {' AND '.join(tests)} "
-            "ORDER BY time_us DESC, serial DESC LIMIT :rows",
-            values,
+            f"""
+            SELECT time_us, serial, body FROM events
+            WHERE {filters.test} AND {time} >= :first AND ({time}, serial) < (:time_us, :serial)
+            ORDER BY time_us DESC, serial DESC LIMIT {size + 1}
+            """,
+            filters.values | {"first": filters.earliest_us, "time_us": time_us, "serial": serial},
         ).fetchall()
-        last = rows[size - 1] if len(rows) > size else None
-        answer = telemetry_pb2.ListEventsResponse(
-            next_page_token=f"{last[0]}.{last[1]}" if last else ""
-        )
-        for _, _, cluster, body in rows[:size]:
-            event = served(body)
-            if selection is not None:
-                named = f"SELECT {INFO_COLUMNS} FROM clusters WHERE key = ?"
-                event.cluster.CopyFrom(
-                    info_of(*self._database.execute(named, [cluster]).fetchone())
-                )
-            answer.events.append(event)
-        return answer
+        last = rows[size - 1][:2] if len(rows) > size else None
+        return page_of([body for _, _, body in rows[:size]], last)
+
+
+class EventFilters(NamedTuple):
+    test: str
+    """A condition on the table `events`, of all but their time."""
+    values: dict[str, int | str]
+    earliest_us: int
+    below: tuple[int, int]
+    """The page's events come before this time and serial."""
+
+
+def filters_of(query: telemetry_pb2.ListEventsRequest) -> EventFilters:
+    columns = ("kind", "decision_id", "node_type", "instance_id")
+    values = {column: value for column in columns if (value := getattr(query, column))}
+    below = query.end_time.ToMicroseconds() if query.HasField("end_time") else _ALL_TIME_US, 0
+    if query.page_token:
+        position = _PAGE_TOKEN.fullmatch(query.page_token)
+        if position is None:
+            raise InvalidInputError("page_token is not one that ListEvents returned")
+        below = min(below, (int(position[1]), int(position[2])))
+    return EventFilters(
+        " AND ".join(["TRUE", *(f"{column} = :{column}" for column in values)]),
+        values,
+        query.start_time.ToMicroseconds() if query.HasField("start_time") else -_ALL_TIME_US,
+        below,
+    )
+
+
+def page_of(
+    bodies: Sequence[bytes], last: tuple[int, int] | None
+) -> telemetry_pb2.ListEventsResponse:
+    """`last` is the time and serial of the last event, if more follow."""
+    return telemetry_pb2.ListEventsResponse(
+        events=map(served, bodies), next_page_token=f"{last[0]}.{last[1]}" if last else ""
+    )
 
 
 def check_events(events: Sequence[telemetry_pb2.Event]) -> None:

@@ -103,6 +103,15 @@ def step(start_s, busy, idle=0.0, *, team="", job="job-1", covered_s=None, lengt
     )
 
 
+def finish(steps):
+    """The result of a query that comes in steps."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            return done.value
+
+
 class HubClient:
     """The keyword arguments of each query are its request's fields."""
 

@@ -61,16 +61,17 @@ async def test_a_report_passes_a_queue_of_slow_queries_and_of_another_namespaces
         return noted
 
     queries, store = hub.service.clusters, hub.service._reports
-    monkeypatch.setattr(queries, "page", noting(lambda *_: "query", queries.page))
+    slow = noting(lambda *_: "query", queries._with_totals)
+    monkeypatch.setattr(queries, "_with_totals", slow)
     monkeypatch.setattr(store, "store", noting(lambda x, _: x.cluster.namespace, store.store))
     async with hub.as_caller() as reader, hub.as_caller() as flooder:
         async with thread_held(hub):
             calls = [reader.clusters() for _ in range(40)]
             calls += [flooder.report(report(f"invented-{n}", "noisy")) for n in range(100)]
             flood = asyncio.gather(*calls)
-            await eventually(lambda: waiting_for_thread(hub) >= 47, "the flood to queue")
+            await eventually(lambda: waiting_for_thread(hub) >= 14, "the flood to queue")
             calm = asyncio.create_task(hub.report(report()))
-            await eventually(lambda: waiting_for_thread(hub) >= 48, "the report to queue")
+            await eventually(lambda: waiting_for_thread(hub) >= 15, "the report to queue")
         await asyncio.gather(flood, calm)
     assert done.index("vision") < 10
     assert Counter(done) == {"query": 40, "noisy": 100, "vision": 1}
@@ -93,7 +94,7 @@ async def test_senders_that_never_send_their_reports_hold_up_nobody(hub):
 
 async def test_a_caller_who_hangs_up_keeps_its_turn_until_its_work_is_done(hub, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(hub.service.clusters, "page", lambda *_: release.wait(30))
+    monkeypatch.setattr(hub.service.clusters, "_with_totals", lambda *_: release.wait(30) and [])
     query = asyncio.create_task(hub.clusters())
     turns = hub.service.disk._turns._root
     await eventually(lambda: getattr(turns.children.get("queries"), "holding", 0), "the query")

@@ -5,13 +5,14 @@ from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import ListEventsRequest
 from heliostat.storage import open_database
 from heliostat.wire.times import seconds
-from heliostat_telemetry.event_store import EventStore, Retention
+from heliostat_telemetry.event_store import Retention
 from heliostat_telemetry.hub import schema
 from heliostat_telemetry.hub.cluster_queries import ClusterQueries
+from heliostat_telemetry.hub.event_queries import list_events
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.report_store import Arrival, ReportStore
 from heliostat_telemetry.hub.selection import Selection
-from tests.hub.rig import info, models, report, savings, status, step
+from tests.hub.rig import finish, info, models, report, savings, status, step
 from tests.stored.contents import DAY_S, HISTORY, NOW
 
 HUB = {
@@ -63,8 +64,8 @@ def read_hub(path):
 
 def _read_cluster(database, name):
     ledger, selection = HubLedger(database), Selection(cluster=name)
-    found = ClusterQueries(database, ledger).one(selection)
-    events = EventStore(database, Retention()).page(ListEventsRequest(), 1000, selection).events
+    found = finish(ClusterQueries(database, ledger).one(selection))
+    events = finish(list_events(database, ListEventsRequest(), 1000, selection)).events
     for each in events:
         each.ClearField("cluster")
 

@@ -168,7 +168,10 @@ class Budgets:
 
         Older costs are only those of clusters that still ran then, so they give no true rate.
         """
-        query = "SELECT coalesce(min(first_s), ?), count(*) FROM reports"
+        query = """
+            SELECT coalesce((SELECT min(first_s) FROM reports), ?), coalesce(sum(clusters), 0)
+            FROM condition_counts
+        """
         first_s, clusters = self._database.execute(query, (now_s,)).fetchone()
         return first_s, clusters
 

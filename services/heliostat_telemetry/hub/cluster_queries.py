@@ -1,9 +1,13 @@
-"""Answers about clusters, their savings and their LLM deployments, from what they last reported."""
+"""Answers about clusters, their savings and their LLM deployments, from what they last reported.
 
+No step of a query reads more than a slice of the clusters that have ended.
+"""
+
+import heapq
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import CostRate
 from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsResponse
@@ -11,12 +15,15 @@ from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.report_pb2 import ModelList
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.storage import Database
+from heliostat.wire.hub_words import full_name
 from heliostat.wire.times import timestamp
+from heliostat_telemetry.hub import slices
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
 from heliostat_telemetry.hub.ledger.store import HubLedger
-from heliostat_telemetry.hub.listings import Listings
+from heliostat_telemetry.hub.listings import Listing, Listings
 from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING, SILENT
 from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.hub.slices import IN_KEYS, PAST_ALL_KEYS, Steps
 
 SILENT_LISTED_S = 7 * 86_400
 MAX_SAVINGS = 100
@@ -24,8 +31,9 @@ MAX_PAGE_BYTES = 3 * 2**20
 MAX_CLOCK_ERROR_S = 300
 _MAX_NAMED = 5
 
-_JOINED = "reports JOIN clusters ON clusters.key = reports.cluster"
-_IS_CURRENT = f"({IS_REPORTING} OR (condition = {SILENT} AND condition_s > :listed_from))"
+_JOINED = "reports NOT INDEXED CROSS JOIN clusters ON clusters.key = reports.cluster"
+_WITH_PART = f"{_JOINED} CROSS JOIN details ON details.cluster = key AND part = :part"
+_OF_KEYS = f"reports.cluster {IN_KEYS}"
 _MODEL_TOKEN = re.compile(r"([0-9]{1,18})/([0-9]{1,4})")
 
 
@@ -33,51 +41,58 @@ class ClusterQueries:
     """Not safe for use from two threads at once."""
 
     def __init__(self, database: Database, ledger: HubLedger) -> None:
+        self._database = database
         self._run = database.execute
         self._ledger = ledger
         self._listings = Listings()
 
-    def current(self, now_s: float) -> list[hub_pb2.HubCluster]:
+    def current(self, now_s: float) -> Steps[list[hub_pb2.HubCluster]]:
         """All that are reporting, or went silent in the last week. They have no `total_cost`."""
-        test, values = _where(Selection(), now_s, include_ended=False)
-        return list(self._clusters(test, values).values())
+        found: list[hub_pb2.HubCluster] = []
+        for keys in slices.sliced((yield from self._current_keys(Selection(), now_s))):
+            found += (x for x in self._clusters(keys).values() if x.condition != ENDED)
+            yield
+        return found
 
     def page(
         self, request: hub_pb2.ListHubClustersRequest, size: int, selection: Selection, now_s: float
-    ) -> hub_pb2.ListHubClustersResponse:
-        test, values = _where(selection, now_s, include_ended=request.include_ended)
-        ordered = f"""
-            SELECT key FROM {_JOINED} WHERE {test}
-            ORDER BY iif({_IS_CURRENT}, condition, {ENDED}),
-                iif({_IS_CURRENT}, cost_per_hour, last_s) DESC, key
-        """
-        keys, next_token = self._listings.page(
-            request.page_token,
-            size,
-            (selection, request.include_ended),
-            lambda: (key for (key,) in self._run(ordered, values)),
-        )
+    ) -> Steps[hub_pb2.ListHubClustersResponse]:
+        query, start = (selection, request.include_ended), 0
+        if request.page_token:
+            listing, start = self._listings.find(request.page_token, query)
+        else:
+            keys = yield from self._current_keys(selection, now_s)
+            # Whatever ends from here on is among those keys, or is new.
+            latest = f"SELECT max(condition_s) FROM reports WHERE condition = {ENDED}"
+            below = max(self._run(latest).fetchone()[0] or 0, now_s), PAST_ALL_KEYS
+            has_ended = request.include_ended or selection.cluster
+            listing = Listing(keys, now_s, below if has_ended else None)
+        end = start + size
+        yield from self._add_ended(listing, selection, end + 1)
+        counts = yield from self._counts(selection)
+        cost = yield from self._cost_rate(selection)
         return hub_pb2.ListHubClustersResponse(
-            clusters=self._with_totals(keys),
-            next_page_token=next_token,
-            counts=self._counts(selection),
-            cost=self._cost_rate(selection),
+            clusters=self._with_totals(listing.keys[start:end]),
+            next_page_token=self._listings.next_token(listing, end, query),
+            counts=counts,
+            cost=cost,
         )
 
-    def one(self, selection: Selection) -> hub_pb2.GetHubClusterResponse:
-        test, values = selection.as_sql()
-        key, _, matches, clock_error_s = self._run(
-            f"SELECT key, max(last_s), count(*), sent_s - accepted_s FROM {_JOINED} WHERE {test}",
-            values,
-        ).fetchone()
-        if not matches:
+    def one(self, selection: Selection) -> Steps[hub_pb2.GetHubClusterResponse]:
+        matches, latest = 0, (-math.inf, 0, 0.0)
+        for source, values in slices.scopes(self._database, selection):
+            rows = self._run(
+                f"SELECT last_s, cluster, sent_s - accepted_s FROM {source}", values
+            ).fetchall()
+            matches, latest = matches + len(rows), max([latest, *rows])
+            yield
+        _, key, clock_error_s = latest
+        if not (found := self._with_totals([key])):
             raise NotFoundError(
                 f"no cluster has the name, owner or uid {selection.cluster!r}; "
                 "`heliostat status --all-clusters` lists them"
             )
-        answer = hub_pb2.GetHubClusterResponse(
-            cluster=self._with_totals([key])[0], other_matches=matches - 1
-        )
+        answer = hub_pb2.GetHubClusterResponse(cluster=found[0], other_matches=matches - 1)
         for part, body in self._run("SELECT part, body FROM details WHERE cluster = ?", (key,)):
             if part == "models":
                 models = ModelList.FromString(body)
@@ -100,25 +115,33 @@ class ClusterQueries:
 
     def savings(
         self, selection: Selection, now_s: float, *, include_ended: bool
-    ) -> hub_pb2.ListHubSavingsResponse:
-        test, values = _where(selection, now_s, include_ended=include_ended)
-        source = f"{_JOINED} JOIN details ON details.cluster = key AND part = 'savings'"
-        clusters, count, per_month, estimated = self._run(
-            f"""
-            SELECT count(*), total(items), total(per_month * ({IS_REPORTING})),
-                total(estimated AND {IS_REPORTING})
-            FROM {source} WHERE {test}
-            """,
-            values,
-        ).fetchone()
+    ) -> Steps[hub_pb2.ListHubSavingsResponse]:
+        test, values = selection.as_sql()
+        values["part"] = "savings"
+        clusters, count, per_month, estimated = 0, 0, 0.0, False
         # The largest savings can only be in the clusters whose own largest are.
+        largest: list[tuple[bool, float, int]] = []
+        for keys in (yield from self._candidates(selection, now_s, include_ended)):
+            for key, is_reporting, items, amount, most, is_estimated in self._run(
+                f"""
+                SELECT key, {IS_REPORTING}, items, per_month, largest_per_month, estimated
+                FROM {_WITH_PART} WHERE {_OF_KEYS} AND {test}
+                """,
+                values | {"keys": str(keys)},
+            ):
+                clusters, count = clusters + 1, count + items
+                if is_reporting:
+                    per_month, estimated = per_month + amount, estimated or is_estimated
+                if items > 0:
+                    largest.append((not is_reporting, -most, key))
+            largest = heapq.nsmallest(MAX_SAVINGS, largest)
+            yield
         best = self._run(
             f"""
             SELECT details.rowid, NOT {IS_REPORTING} AS gone, condition, received_s, {INFO_COLUMNS}
-            FROM {source} WHERE {test} AND items > 0
-            ORDER BY gone, largest_per_month DESC, key LIMIT {MAX_SAVINGS}
+            FROM {_WITH_PART} WHERE {_OF_KEYS} ORDER BY gone, largest_per_month DESC, key
             """,
-            values,
+            {"part": "savings", "keys": str([key for _, _, key in largest])},
         ).fetchall()
         found = [
             (gone, saving, condition, received_s, info)
@@ -134,7 +157,7 @@ class ClusterQueries:
         ]
         return hub_pb2.ListHubSavingsResponse(
             savings=listed,
-            omitted=int(count) - len(listed),
+            omitted=max(count - len(listed), 0),
             per_month=per_month,
             estimated=bool(estimated),
             clusters=clusters,
@@ -142,21 +165,28 @@ class ClusterQueries:
 
     def models(
         self, request: hub_pb2.ListHubModelsRequest, size: int, selection: Selection, now_s: float
-    ) -> hub_pb2.ListHubModelsResponse:
+    ) -> Steps[hub_pb2.ListHubModelsResponse]:
         """The newest cluster comes first."""
-        test, values = _where(selection, now_s, include_ended=request.include_ended)
-        from_key, skipped = 2**62, 0
+        test, values = selection.as_sql()
+        from_key, skipped = PAST_ALL_KEYS, 0
         if request.page_token:
             if not (found := _MODEL_TOKEN.fullmatch(request.page_token)):
                 raise InvalidInputError("page_token is not one that ListHubModels returned")
             from_key, skipped = int(found[1]), int(found[2])
+        newest: list[int] = []
+        for keys in (yield from self._candidates(selection, now_s, request.include_ended)):
+            with_models = self._run(
+                f"SELECT key FROM {_WITH_PART} WHERE {_OF_KEYS} AND {test} AND items > 0",
+                values | {"part": "models", "keys": str([x for x in keys if x <= from_key])},
+            )
+            newest = heapq.nlargest(size + 2, newest + [key for (key,) in with_models])
+            yield
         rows = self._run(
             f"""
             SELECT details.rowid, key, condition, {INFO_COLUMNS}
-            FROM {_JOINED} JOIN details ON details.cluster = key AND part = 'models'
-            WHERE {test} AND items > 0 AND key <= {from_key} ORDER BY key DESC LIMIT {size + 2}
+            FROM {_WITH_PART} WHERE {_OF_KEYS} ORDER BY key DESC
             """,
-            values,
+            {"part": "models", "keys": str(newest)},
         ).fetchall()
         answer, room = hub_pb2.ListHubModelsResponse(), MAX_PAGE_BYTES
         for row, key, condition, *info in rows:
@@ -172,51 +202,114 @@ class ClusterQueries:
 
     def silence_warnings(
         self, selection: Selection, start_s: float | None, end_s: float | None, now_s: float
-    ) -> list[str]:
+    ) -> Steps[list[str]]:
         """For a sum of costs over that range. A week of silence is taken for the cluster's end."""
-        test, values = selection.as_sql()
-        names = [
-            f"{namespace}/{name}" if namespace else name
-            for namespace, name in self._run(
-                f"""
-                SELECT namespace, name FROM {_JOINED}
-                WHERE condition = {SILENT} AND condition_s BETWEEN :earliest AND :latest AND {test}
-                ORDER BY cost_per_hour DESC, key
-                """,
-                values | {"earliest": (start_s or 0) - SILENT_LISTED_S, "latest": end_s or now_s},
-            )
-        ]
-        if not names:
+        count = 0
+        costliest: list[tuple[float, int]] = []
+        earliest_s = (start_s or 0) - SILENT_LISTED_S
+        for scope in slices.scopes(self._database, selection):
+            below = end_s or now_s, PAST_ALL_KEYS
+            while True:
+                rows = self._latest(scope, SILENT, below, slices.SLICE_ROWS, earliest_s)
+                count += len(rows)
+                costliest = sorted(costliest + [(-cost, key) for _, key, cost in rows])[:_MAX_NAMED]
+                yield
+                if len(rows) < slices.SLICE_ROWS:
+                    break
+                below = rows[-1][:2]
+        if not count:
             return []
-        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-        subject = "1 cluster" if len(names) == 1 else f"{len(names):,} clusters"
+        named = self._clusters([key for _, key in costliest])
+        names = [full_name(named[key].info) for _, key in costliest if key in named]
+        more = f" and {count - len(names):,} more" if count > len(names) else ""
+        subject = "1 cluster" if count == 1 else f"{count:,} clusters"
         return [
             f"{subject} stopped reporting without a goodbye, so any later cost is missing: "
-            f"{', '.join(names[:_MAX_NAMED])}{more}"
+            f"{', '.join(names)}{more}"
         ]
+
+    def _current_keys(self, selection: Selection, now_s: float) -> Steps[list[int]]:
+        """Of those that report or went silent in the last week, in the order of a listing."""
+        found: list[tuple[int, float, int]] = []
+        for source, values in slices.scopes(self._database, selection):
+            for test in (IS_REPORTING, f"condition = {SILENT} AND condition_s > :listed_from"):
+                found += self._run(
+                    f"SELECT condition, -cost_per_hour, cluster FROM {source} AND {test}",
+                    values | {"listed_from": now_s - SILENT_LISTED_S},
+                )
+            yield
+        return [key for _, _, key in sorted(found)]
+
+    def _add_ended(self, listing: Listing, selection: Selection, length: int) -> Steps[None]:
+        """Until the list has that length, or all. A week of silence is taken for an end."""
+        while (below := listing.goes_on_below) and (wanted := length - len(listing.keys)) > 0:
+            long_silent = min(below, (listing.made_s - SILENT_LISTED_S, PAST_ALL_KEYS))
+            found: list[tuple[float, int, float]] = []
+            for scope in slices.scopes(self._database, selection):
+                found += self._latest(scope, ENDED, below, wanted)
+                found += self._latest(scope, SILENT, long_silent, wanted)
+                found = heapq.nlargest(wanted, found)
+                yield
+            # A second call with the same token may have been quicker.
+            if listing.goes_on_below == below:
+                listing.keys.extend(key for _, key, _ in found)
+                listing.goes_on_below = found[-1][:2] if len(found) == wanted else None
+
+    def _latest(
+        self,
+        scope: slices.Scope,
+        condition: int,
+        below: tuple[float, int],
+        most: int,
+        earliest_s: float = -math.inf,
+    ) -> list[tuple[float, int, float]]:
+        """When each came into that condition, its key and its cost for an hour."""
+        return self._run(
+            f"""
+            SELECT condition_s, cluster, cost_per_hour FROM {scope.source}
+                AND condition = {condition} AND condition_s BETWEEN :earliest AND :time
+                AND (condition_s < :time OR cluster < :key)
+            ORDER BY condition_s DESC, cluster DESC LIMIT {most}
+            """,
+            scope.values | {"earliest": earliest_s, "time": below[0], "key": below[1]},
+        ).fetchall()
+
+    def _candidates(
+        self, selection: Selection, now_s: float, include_ended: bool
+    ) -> Steps[Iterator[list[int]]]:
+        """Slices of keys, among which are all whose savings and models are asked for."""
+        if selection.cluster:
+            return slices.matches(self._database, selection)
+        if include_ended:
+            return self._all_with_details()
+        return slices.sliced((yield from self._current_keys(selection, now_s)))
+
+    def _all_with_details(self) -> Iterator[list[int]]:
+        below = PAST_ALL_KEYS
+        while keys := slices.with_details(self._database, below):
+            below = keys[-1]
+            yield keys
 
     def _body(self, row: int) -> bytes:
         return bytes(self._run("SELECT body FROM details WHERE rowid = ?", (row,)).fetchone()[0])
 
     def _with_totals(self, keys: Sequence[int]) -> list[hub_pb2.HubCluster]:
-        clusters = self._clusters(
-            "key IN (SELECT value FROM json_each(:keys))", {"keys": str(list(keys))}
-        )
+        clusters = self._clusters(keys)
         totals = self._ledger.totals(keys)
         for key, cluster in clusters.items():
             cluster.total_cost = totals.get(key, 0.0)
         return [clusters[key] for key in keys if key in clusters]
 
-    def _clusters(self, test: str, values: dict[str, Any]) -> dict[int, hub_pb2.HubCluster]:
+    def _clusters(self, keys: Sequence[int]) -> dict[int, hub_pb2.HubCluster]:
         clusters = {}
         for key, summary, condition, problem, version, savings, *rest in self._run(
             f"""
             SELECT key, summary, condition, problem, version, coalesce(per_month, 0),
                 condition_s, first_s, last_s, {INFO_COLUMNS}
             FROM {_JOINED} LEFT JOIN details ON details.cluster = key AND part = 'savings'
-            WHERE {test}
+            WHERE {_OF_KEYS}
             """,
-            values,
+            {"keys": str(list(keys))},
         ):
             clusters[key] = cluster = hub_pb2.HubCluster(
                 info=info_of(*rest[3:]),
@@ -233,18 +326,27 @@ class ClusterQueries:
                 cluster.ClearField("cost")
         return clusters
 
-    def _counts(self, selection: Selection) -> list[hub_pb2.ConditionCount]:
-        test, values = selection.as_sql()
-        source = "reports" if selection == Selection() else _JOINED
-        rows = self._run(
-            f"SELECT condition, count(*) FROM {source} WHERE {test} GROUP BY 1 ORDER BY 1", values
-        )
-        return [hub_pb2.ConditionCount(condition=each, clusters=count) for each, count in rows]
+    def _counts(self, selection: Selection) -> Steps[list[hub_pb2.ConditionCount]]:
+        counts: Counter[int] = Counter()
+        if selection.cluster:
+            for source, values in slices.scopes(self._database, selection):
+                counts.update(x for (x,) in self._run(f"SELECT condition FROM {source}", values))
+                yield
+        else:
+            test, values = selection.as_sql()
+            query = "SELECT condition, sum(clusters) FROM condition_counts AS clusters"
+            counts.update(dict(self._run(f"{query} WHERE {test} GROUP BY 1", values)))
+        return [
+            hub_pb2.ConditionCount(condition=each, clusters=count)  # type: ignore[arg-type]
+            for each, count in sorted(counts.items())
+        ]
 
-    def _cost_rate(self, selection: Selection) -> CostRate:
-        test, values = selection.as_sql()
-        rows = self._run(f"SELECT summary FROM {_JOINED} WHERE {IS_REPORTING} AND {test}", values)
-        rates = [hub_pb2.HubCluster.FromString(summary).cost for (summary,) in rows]
+    def _cost_rate(self, selection: Selection) -> Steps[CostRate]:
+        rates: list[CostRate] = []
+        for source, values in slices.scopes(self._database, selection):
+            rows = self._run(f"SELECT summary FROM {source} AND {IS_REPORTING}", values)
+            rates += (hub_pb2.HubCluster.FromString(summary).cost for (summary,) in rows)
+            yield
         per_hour = math.fsum(each.per_hour for each in rates)
         idle = math.fsum(each.idle_per_hour for each in rates)
         return CostRate(
@@ -253,12 +355,3 @@ class ClusterQueries:
             idle_share=min(idle / per_hour, 1) if per_hour else 0,
             estimated_per_hour=math.fsum(each.estimated_per_hour for each in rates),
         )
-
-
-def _where(
-    selection: Selection, now_s: float, *, include_ended: bool
-) -> tuple[str, dict[str, Any]]:
-    test, values = selection.as_sql()
-    if not (include_ended or selection.cluster):
-        test = f"{_IS_CURRENT} AND {test}"
-    return test, {**values, "listed_from": now_s - SILENT_LISTED_S}

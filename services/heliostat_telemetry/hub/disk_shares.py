@@ -15,7 +15,7 @@ from pathlib import Path
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import LimitExceededError
 from heliostat.storage import Database
-from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING
+from heliostat_telemetry.hub.report_store import IS_REPORTING
 
 # So one cluster can take a fifth of an empty volume, and one namespace four fifths.
 CLUSTER_TIMES_FREE = 0.25
@@ -62,10 +62,13 @@ class DiskShares:
             self._run(f"INSERT INTO namespace_bytes VALUES (?, ?) {add}", (namespace, growth))
 
     def _check_new_cluster(self, namespace: str, now_s: float) -> None:
-        count = "SELECT count(*) FROM reports CROSS JOIN clusters ON key = cluster"
-        count += " WHERE namespace = ?1"
         reporting, new = self._run(
-            f"SELECT ({count} AND {IS_REPORTING}), ({count} AND first_s > ?2)",
+            f"""
+            SELECT total(clusters), (
+                SELECT count(*) FROM reports INDEXED BY reports_by_first
+                WHERE first_s > ?2 AND namespace = ?1
+            ) FROM condition_counts WHERE namespace = ?1 AND {IS_REPORTING}
+            """,
             (namespace, now_s - 86_400),
         ).fetchone()
         if reporting >= MAX_NAMESPACE_REPORTING or new >= MAX_NAMESPACE_NEW_A_DAY:
@@ -96,10 +99,10 @@ class DiskShares:
             (charged,) = self._run("SELECT total(bytes) FROM namespace_bytes").fetchone()
             self._run(
                 f"""
-                DELETE FROM cluster_bytes WHERE bytes < {2**20}
-                    AND (SELECT condition FROM reports WHERE cluster = cluster_bytes.cluster) = ?
-                """,
-                (ENDED,),
+                DELETE FROM cluster_bytes WHERE bytes < {2**20} AND (
+                    SELECT NOT {IS_REPORTING} FROM reports WHERE cluster = cluster_bytes.cluster
+                )
+                """
             )
             if charged > (used := self._used_bytes()):
                 for table in ("cluster_bytes", "namespace_bytes"):

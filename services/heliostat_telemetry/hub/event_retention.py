@@ -36,21 +36,20 @@ class EventRetention:
         oldest_us = round(max(now_s - self._retention.max_age_s, 0) * 1e6)
         if self._drop_oldest("time_us < ?", oldest_us, BATCH):
             return True
-        largest = self._run(
-            "SELECT namespace, sum(events) FROM event_counts GROUP BY 1 ORDER BY 2 DESC"
-        ).fetchall()
+        largest = self._run("SELECT * FROM namespace_events ORDER BY events DESC").fetchall()
         excess = sum(events for _, events in largest) - self._retention.max_events
         if excess <= 0:
             return False
         # A tenth at a time, since another namespace may by then be the largest.
         namespace, most = largest[0][0], min(excess, BATCH, largest[0][1] // 10 + 1)
         cluster, held = self._run(
-            "SELECT cluster, max(events) FROM event_counts WHERE namespace = ?", (namespace,)
+            "SELECT cluster, events FROM event_counts WHERE namespace = ? "
+            "ORDER BY events DESC LIMIT 1",
+            (namespace,),
         ).fetchone()
         if held > QUIET_CLUSTER_EVENTS:
             return self._drop_oldest("cluster = ?", cluster, min(most, held - QUIET_CLUSTER_EVENTS))
-        in_namespace = "cluster IN (SELECT cluster FROM event_counts WHERE namespace = ?)"
-        return self._drop_oldest(in_namespace, namespace, most)
+        return self._drop_oldest("namespace = ?", namespace, most)
 
     def _drop_oldest(self, test: str, value: int | str, most: int) -> bool:
         dropped = Counter(

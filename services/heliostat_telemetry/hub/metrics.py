@@ -105,7 +105,7 @@ class HubMetrics(Collector):
     async def _read(self) -> None:
         hub = self._hub
         with contextlib.suppress(UnavailableError):
-            self._clusters = await hub.disk.upkeep(lambda: hub.clusters.current(time.time()))
+            self._clusters = await hub.disk.upkeep_in_steps(hub.clusters.current(time.time()))
         # A team may have a budget before it has spent anything, and that is worth no alert.
         self._problems = len(set(await hub.warnings()) - set(hub.budgets.unknown_teams))
 

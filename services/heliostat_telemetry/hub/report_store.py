@@ -13,6 +13,7 @@ from heliostat.storage import Database
 from heliostat.wire.cost import read_step
 from heliostat.wire.times import duration, seconds, timestamp
 from heliostat_telemetry.event_store import EventStore, Retention
+from heliostat_telemetry.hub import slices
 from heliostat_telemetry.hub.event_retention import EventRetention
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.status_summary import shortened, summarize, why_work_waits
@@ -31,7 +32,9 @@ OVERTAKING_S = 120.0
 # A cluster that winds down has no savings or models left. Those of this long before it ends stay.
 WIND_DOWN_S = 3600.0
 _SILENCE = "it stopped reporting, and did not say that it was ending"
-_FORGET_BATCH = 1000
+# A cluster's costs keep it for years, so one round of upkeep looks at only some of the clusters.
+_SLICES_A_ROUND = 50
+_IS_LONG_GONE = f"condition IN ({SILENT}, {ENDED}) AND condition_s < :before"
 _TIME_SLACK_S = 1e-5
 
 
@@ -60,6 +63,8 @@ class ReportStore:
         self._events = EventStore(database, retention)
         self._retention = EventRetention(database, retention)
         self._details_kept_s = retention.max_age_s
+        self._details_below = slices.PAST_ALL_KEYS
+        self._clusters_above = self._slices_pruned = 0
 
     def key_of(self, cluster: ClusterInfo) -> int | None:
         query = "SELECT key FROM clusters WHERE namespace = ? AND uid = ?"
@@ -100,8 +105,7 @@ class ReportStore:
                 f"""
                 UPDATE reports SET condition = {SILENT}, condition_s = last_s, problem = ?
                 WHERE {IS_REPORTING} AND due_s < ?
-                    AND (SELECT namespace FROM clusters WHERE key = cluster)
-                        NOT IN (SELECT value FROM json_each(?))
+                    AND namespace NOT IN (SELECT value FROM json_each(?))
                 """,
                 (_SILENCE, now_s, json.dumps(list(excused))),
             )
@@ -114,36 +118,43 @@ class ReportStore:
     def prune_details(self, now_s: float) -> bool:
         """The same, of what the clusters that are long gone last reported."""
         with self._database:
-            dropped = self._run(
+            keys = slices.with_details(self._database, self._details_below)
+            self._run(
                 f"""
-                DELETE FROM details WHERE rowid IN (
-                    SELECT details.rowid FROM reports CROSS JOIN details USING (cluster)
-                    WHERE condition IN ({SILENT}, {ENDED}) AND condition_s < ? LIMIT ?
+                DELETE FROM details WHERE cluster IN (
+                    SELECT cluster FROM reports NOT INDEXED
+                    WHERE cluster {slices.IN_KEYS} AND {_IS_LONG_GONE}
                 )
                 """,
-                (now_s - self._details_kept_s, _FORGET_BATCH),
+                {"keys": str(keys), "before": now_s - self._details_kept_s},
             )
-            return dropped.rowcount > 0
+        self._details_below = keys[-1] if keys else slices.PAST_ALL_KEYS
+        return bool(keys)
 
     def prune_clusters(self, now_s: float) -> bool:
         """The same, of the names of those that have no costs or events left."""
         with self._database:
-            keys = self._run(
+            rows = self._run(
                 f"""
-                SELECT cluster FROM reports
-                WHERE condition IN ({SILENT}, {ENDED}) AND condition_s < ?
+                SELECT cluster, {_IS_LONG_GONE}
                     AND NOT EXISTS (SELECT 1 FROM events WHERE cluster = reports.cluster)
                     AND NOT EXISTS (
                         SELECT 1 FROM ledgers WHERE cluster = reports.cluster AND last_us NOT NULL
                     )
-                LIMIT ?
+                FROM reports WHERE cluster > :above ORDER BY cluster LIMIT {slices.SLICE_ROWS}
                 """,
-                (now_s - self._details_kept_s, _FORGET_BATCH),
+                {"above": self._clusters_above, "before": now_s - self._details_kept_s},
             ).fetchall()
+            keys = [(key,) for key, has_nothing_left in rows if has_nothing_left]
             for table in ("reports", "details", "event_cursors", "cluster_bytes", "ledgers"):
                 self._database.executemany(f"DELETE FROM {table} WHERE cluster = ?", keys)
             self._database.executemany("DELETE FROM clusters WHERE key = ?", keys)
-            return bool(keys)
+        self._clusters_above = rows[-1][0] if rows else 0
+        # A slice that had some to drop is not counted, since more are likely to follow.
+        self._slices_pruned = self._slices_pruned + (not keys) if rows else _SLICES_A_ROUND
+        if is_done := self._slices_pruned >= _SLICES_A_ROUND:
+            self._slices_pruned = 0
+        return not is_done
 
     def _add_cluster(self, cluster: ClusterInfo) -> int:
         added = self._run(
@@ -162,13 +173,15 @@ class ReportStore:
         known = _Known(
             *self._run(
                 f"""
-                INSERT INTO reports (cluster, first_s, last_s, due_s, condition, condition_s)
-                VALUES (:key, :now, :now, :due, {HEALTHY}, :now)
+                INSERT INTO reports
+                    (cluster, namespace, first_s, last_s, due_s, condition, condition_s)
+                VALUES (:key, :namespace, :now, :now, :due, {HEALTHY}, :now)
                 ON CONFLICT DO UPDATE SET last_s = :now, due_s = :due
                 RETURNING {", ".join(_Known._fields)}
                 """,
                 {
                     "key": key,
+                    "namespace": report.cluster.namespace,
                     "now": now_s,
                     "due": now_s + SILENT_AFTER_INTERVALS * arrival.interval_s,
                 },

@@ -13,6 +13,11 @@ class Selection:
     cluster: str = ""
     """A cluster's name, its owner's name or the start of its uid. Empty means any."""
 
+    @property
+    def last_uid(self) -> str:
+        """The uids from `cluster` to this one match."""
+        return self.cluster + "\U0010ffff" * (len(self.cluster) >= _LEAST_UID_CHARS)
+
     def as_sql(self) -> tuple[str, dict[str, str]]:
         """A condition on the table `clusters`, and its named parameters."""
         tests, values = ["TRUE"], {}
@@ -20,11 +25,9 @@ class Selection:
             tests.append("clusters.namespace IN (SELECT value FROM json_each(:namespaces))")
             values["namespaces"] = json.dumps(sorted(self.namespaces))
         if self.cluster:
-            by_uid = "clusters.uid = :cluster"
-            if len(self.cluster) >= _LEAST_UID_CHARS:
-                by_uid = "clusters.uid BETWEEN :cluster AND :cluster || char(0x10ffff)"
+            by_uid = "clusters.uid BETWEEN :cluster AND :last_uid"
             tests.append(
                 f"(clusters.name = :cluster OR clusters.owner_name = :cluster OR {by_uid})"
             )
-            values["cluster"] = self.cluster
+            values |= {"cluster": self.cluster, "last_uid": self.last_uid}
         return " AND ".join(tests), values

@@ -23,13 +23,14 @@ from heliostat.rpc.server import Service
 from heliostat.storage import Database, open_database
 from heliostat.wire.cost import MAX_NAME_CHARS
 from heliostat.wire.times import seconds
-from heliostat_telemetry.event_store import EventStore, Retention, checked_page_size
+from heliostat_telemetry.event_store import Retention, checked_page_size
 from heliostat_telemetry.hub import restore
 from heliostat_telemetry.hub.backup import Backups
 from heliostat_telemetry.hub.budgets import Budgets, BudgetsFile
 from heliostat_telemetry.hub.cluster_queries import ClusterQueries
 from heliostat_telemetry.hub.default_policy import DefaultPolicy
 from heliostat_telemetry.hub.disk_shares import DiskShares
+from heliostat_telemetry.hub.event_queries import list_events
 from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
@@ -107,7 +108,7 @@ class HubService(
         self._interval_s = report_interval_s
         self._policy = policy
         self._backups = backups
-        self._events = EventStore(database, retention)
+        self._database = database
         self._reports = ReportStore(database, self.ledger, retention)
         self._shares = DiskShares(database, state_dir)
         self._intake = Intake(self._reports, self._shares, disk, report_interval_s)
@@ -219,8 +220,8 @@ class HubService(
         self, request: hub_pb2.ListHubClustersRequest, context: object
     ) -> hub_pb2.ListHubClustersResponse:
         selection, size = _selection(request), page_size(request.page_size)
-        answer = await self.disk.query(
-            lambda: self.clusters.page(request, size, selection, time.time())
+        answer = await self.disk.query_in_steps(
+            self.clusters.page(request, size, selection, time.time())
         )
         # They can name other namespaces, and the hub's files.
         if current_grant.get().reads is None:
@@ -233,22 +234,22 @@ class HubService(
         selection = _selection(request)
         if not request.cluster:
             raise InvalidInputError("cluster is required")
-        return await self.disk.query(lambda: self.clusters.one(selection))
+        return await self.disk.query_in_steps(self.clusters.one(selection))
 
     async def ListHubSavings(
         self, request: hub_pb2.ListHubSavingsRequest, context: object
     ) -> hub_pb2.ListHubSavingsResponse:
         selection, ended = _selection(request), request.include_ended
-        return await self.disk.query(
-            lambda: self.clusters.savings(selection, time.time(), include_ended=ended)
+        return await self.disk.query_in_steps(
+            self.clusters.savings(selection, time.time(), include_ended=ended)
         )
 
     async def ListHubModels(
         self, request: hub_pb2.ListHubModelsRequest, context: object
     ) -> hub_pb2.ListHubModelsResponse:
         selection, size = _selection(request), page_size(request.page_size)
-        return await self.disk.query(
-            lambda: self.clusters.models(request, size, selection, time.time())
+        return await self.disk.query_in_steps(
+            self.clusters.models(request, size, selection, time.time())
         )
 
     async def ListBudgets(
@@ -260,7 +261,7 @@ class HubService(
         self, request: telemetry_pb2.ListEventsRequest, context: object
     ) -> telemetry_pb2.ListEventsResponse:
         selection, size = _selection(request), checked_page_size(request)
-        return await self.disk.query(lambda: self._events.page(request, size, selection))
+        return await self.disk.query_in_steps(list_events(self._database, request, size, selection))
 
     async def GetCost(
         self, request: cost_pb2.GetCostRequest, context: object
@@ -269,18 +270,14 @@ class HubService(
         query = self.ledger.query(request, selection)
         start_s = seconds(request.start_time) if request.HasField("start_time") else None
         end_s = seconds(request.end_time) if request.HasField("end_time") else None
-
-        def answer() -> cost_pb2.GetCostResponse:
-            sums = query.answer()
-            silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
-            sums.warnings.extend(silent)
-            return sums
-
         is_long = query.may_read_each_cluster and not selection.cluster
         async with self._cost_turns[is_long].turn(current_grant.get().caller):
             while await self.disk.query(query.read_more):
                 pass
-            return await self.disk.query(answer)
+            sums = await self.disk.query(query.answer)
+        silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
+        sums.warnings.extend(await self.disk.query_in_steps(silent))
+        return sums
 
     async def RecordCost(
         self, request: cost_pb2.RecordCostRequest, context: object

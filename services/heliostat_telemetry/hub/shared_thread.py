@@ -5,7 +5,7 @@ import contextlib
 import sqlite3
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -15,10 +15,14 @@ from heliostat.observability.conditions import Conditions
 from heliostat.storage import is_damage
 from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import current_grant
+from heliostat_telemetry.hub.slices import Steps
 
 ResultT = TypeVar("ResultT")
 
 MAX_WAITING_JOBS = 1024
+# After this long, work that comes in steps lets the others have their turn.
+TURN_S = 0.02
+_BEGUN_QUERIES = 32
 # On a disk that is all but full, some writes fail and others fit.
 WRITE_TROUBLE_S = 60.0
 
@@ -28,6 +32,7 @@ class SharedThread:
         self._thread = thread
         self.path = path
         self._turns = FairQueue(1, MAX_WAITING_JOBS)
+        self._begun = FairQueue(_BEGUN_QUERIES, MAX_WAITING_JOBS)
         self._conditions = Conditions()
         self.failed_s = -WRITE_TROUBLE_S
         """When the database last failed, by the monotonic clock."""
@@ -40,6 +45,14 @@ class SharedThread:
     async def query(self, work: Callable[[], ResultT]) -> ResultT:
         """For the caller of the current RPC."""
         return await self._run(work, "queries", current_grant.get().caller)
+
+    async def query_in_steps(self, steps: Steps[ResultT]) -> ResultT:
+        """Each holds what it has read so far, so only a few of a caller's are begun at once."""
+        async with self._begun.turn("queries", current_grant.get().caller):
+            return await _in_turns(self.query, steps)
+
+    async def upkeep_in_steps(self, steps: Steps[ResultT]) -> ResultT:
+        return await _in_turns(self.upkeep, steps)
 
     async def upkeep(self, work: Callable[[], ResultT]) -> ResultT:
         """For the hub's own work, such as pruning and metrics."""
@@ -86,6 +99,25 @@ class SharedThread:
             message = f"the hub cannot store reports: {cause}; clusters keep them, and try again"
             self._conditions.report("database", message)
         return UnavailableError(message)
+
+
+async def _in_turns(
+    take_turn: Callable[[Callable[[], list[ResultT]]], Awaitable[list[ResultT]]],
+    steps: Steps[ResultT],
+) -> ResultT:
+    def advance() -> list[ResultT]:
+        until_s = time.perf_counter() + TURN_S
+        try:
+            next(steps)
+            while time.perf_counter() < until_s:
+                next(steps)
+        except StopIteration as done:
+            return [done.value]
+        return []
+
+    while not (result := await take_turn(advance)):
+        pass
+    return result[0]
 
 
 @contextlib.contextmanager
