@@ -55,6 +55,18 @@ def test_idle_cost_stays_within_its_cluster(hub, namespace, team, unused):
     assert_paid(hub, expected)
 
 
+def test_work_with_no_team_or_no_known_job_is_paid_for_within_its_cluster(hub):
+    for name, team, jobs in (
+        ("short", "batch", {("job", "speech"): 1, ("",): 2}),
+        ("unseen", "vision", {("",): 4}),
+        ("vm", "search", {("job",): 8}),
+        ("nobodys", "", {("",): 16}),
+    ):
+        hub.store(hub.cluster(name, team, team), step(spending(jobs)))
+    assert_paid(hub, {"speech": 3, "vision": 4, "search": 8, "(unattributed)": 16})
+    assert hub.ask(GroupBy.TEAM, share_idle=True).unattributed_cost == approx(22)
+
+
 async def test_budget_has_no_idle_cost_of_a_cluster_that_its_team_did_not_use(tmp_path):
     (budgets := tmp_path / "budgets.yaml").write_text("monthly: {vision: 500, speech: 500}")
     async with rig.running_hub(tmp_path, budgets=budgets) as hub:
@@ -122,11 +134,10 @@ def test_node_types_add_up_to_what_each_team_pays(hub):
     answer = hub.ask(GroupBy.TEAM, share_idle=True)
     assert answer.unattributed_cost == approx(1)
     assert [(x.name, x.cost, x.shared_cost, x.estimated_cost) for x in answer.groups] == [
-        ("x", 9, 7, 3),
-        ("y", 3, 1, 1),
-        ("(unattributed)", 1, 0, 0),
+        ("x", 9.75, 7, 3),
+        ("y", 3.25, 1, 1),
     ]
-    assert_paid(hub, {"x": 6, "(unattributed)": 1}, node_type="gpu")
+    assert_paid(hub, {"x": 6.75, "y": 0.25}, node_type="gpu")
     assert_paid(hub, {"x": 3, "y": 1}, node_type="head")
     assert_paid(hub, {"y": 2}, node_type="cpu")
 

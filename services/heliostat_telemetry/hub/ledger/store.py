@@ -335,7 +335,9 @@ class HubLedger:
         first_us, last_us = new.covered[0][0], new.covered[-1][1]
         if (user := team_costs.main_user(new)) is None:
             payer = self._payer(sender, first_us, last_us, team)
-        self._write(sender, old, new, team_costs.of_step(new, payer), _Owners(team, user, payer))
+        self._write(
+            sender, old, new, team_costs.of_step(new, payer, team), _Owners(team, user, payer)
+        )
         if user == (old.owners and old.owners.main_user):
             return
         for start_s, step_s, pool, was, *unused in self._run(

@@ -42,6 +42,7 @@ MAX_SHARES = 5000
 # The kind of a row that is no part of the total. It has the money of work whose job is not known.
 _NO_JOB = 0
 _SMALLER = Group(GroupKind.SMALLER, SMALLER[GroupBy.TEAM])
+_UNATTRIBUTED = groups.named("", GroupBy.TEAM, is_known=False)
 _WITHIN = "key = ? AND start_s >= ? AND start_s < ?"
 _ADD = f"""
     INSERT INTO team_costs VALUES ({", ".join("?" * (3 + len(KEY) + len(FIGURES)))})
@@ -61,13 +62,18 @@ def main_user(step: Step) -> str | None:
     return max(sorted(money), key=money.__getitem__, default=None)
 
 
-def of_step(step: Step, payer: str | None) -> TeamCosts:
-    """`payer` is the team that gets the idle cost if nobody used the cluster."""
+def of_step(step: Step, payer: str | None, clusters_team: str) -> TeamCosts:
+    """`payer` is the team that gets the idle cost if nobody used the cluster.
+
+    All of a cluster's cost should reach a budget. So work with no team goes to the cluster's, and
+    work whose job is not known is shared as idle cost is.
+    """
     sums: defaultdict[str, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
     for account, amount in step.amounts.items():
         sums[account.node_type][0].append((*account, *amount))
     for key, charge in step.charges.items():
-        sums[key.node_type][1].append((*key, *charge))
+        owner = key._replace(team=clusters_team) if key.job and not key.team else key
+        sums[key.node_type][1].append((*owner, *charge))
     found: TeamCosts = {}
     by_type: dict[str, Rows] = {}
     for node_type, (entries, charges) in sums.items():
@@ -78,9 +84,13 @@ def of_step(step: Step, payer: str | None) -> TeamCosts:
             found[node_type, _NO_JOB, ""] = [0.0, no_job, 0.0, 0.0, 0.0, 0.0, 0.0]
     weights = _limited(groups.weights(by_type.values()), max(MAX_SHARES // (len(sums) or 1), 1))
     if not weights and payer is not None:
-        weights = {groups.named(payer, GroupBy.TEAM, is_known=True): 1.0}
+        weights = {groups.named(payer or clusters_team, GroupBy.TEAM, is_known=True): 1.0}
     for node_type, rows in by_type.items():
         groups.share(rows, weights)
+        if weights and (unknown := rows.pop(_UNATTRIBUTED, None)):
+            whole = sum(weights.values())
+            for group, weight in weights.items():
+                groups.add(rows, group, [each * weight / whole for each in unknown])
         found |= {(node_type, kind.value, team): each for (kind, team), each in rows.items()}
     return found
 
