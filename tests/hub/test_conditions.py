@@ -13,7 +13,18 @@ from heliostat.wire.times import seconds, timestamp
 from heliostat_telemetry.hub import cluster_queries, listings
 from heliostat_telemetry.hub.report_store import STUCK_AFTER_S
 from heliostat_telemetry.hub.service import PRUNE_INTERVAL_S
-from tests.hub.rig import DAY_S, event, hour, models, report, running_hub, savings, status, step
+from tests.hub.rig import (
+    DAY_S,
+    event,
+    hour,
+    info,
+    models,
+    report,
+    running_hub,
+    savings,
+    status,
+    step,
+)
 
 pytestmark = pytest.mark.virtual_time
 
@@ -165,6 +176,18 @@ async def test_costs_warn_of_the_silent_clusters_that_they_cover(hub):
     ]
     assert not (await hub.cost(namespace="speech")).warnings
     assert not (await hub.cost(end_time=timestamp(hour()))).warnings
+
+
+async def test_a_repeated_goodbye_keeps_the_end_time_and_hides_no_successor(hub):
+    old, new = info(uid="old-cluster"), info(uid="new-cluster")
+    await hub.report(report(old, status=status(), goodbye=True))
+    (ended,) = (await hub.clusters(include_ended=True)).clusters
+    await asyncio.sleep(60)
+    await hub.report(report(new, status=status()))
+    await asyncio.sleep(1)
+    await hub.report(report(old, goodbye=True))
+    assert (await hub.cluster("old-cluster")).cluster == ended
+    assert (await hub.cluster("train")).cluster.info == new
 
 
 async def test_a_cluster_that_has_long_been_silent_is_listed_with_the_ended(hub, monkeypatch):

@@ -176,12 +176,15 @@ class ReportStore:
                 INSERT INTO reports
                     (cluster, namespace, first_s, last_s, due_s, condition, condition_s)
                 VALUES (:key, :namespace, :now, :now, :due, {HEALTHY}, :now)
-                ON CONFLICT DO UPDATE SET last_s = :now, due_s = :due
+                ON CONFLICT DO UPDATE SET due_s = :due,
+                    -- Late costs of a cluster that has ended are no sign of life.
+                    last_s = iif(condition = {ENDED} AND :goodbye, last_s, :now)
                 RETURNING {", ".join(_Known._fields)}
                 """,
                 {
                     "key": key,
                     "namespace": report.cluster.namespace,
+                    "goodbye": report.goodbye,
                     "now": now_s,
                     "due": now_s + SILENT_AFTER_INTERVALS * arrival.interval_s,
                 },
