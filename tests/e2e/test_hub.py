@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import secrets
 import signal
 
@@ -16,6 +17,7 @@ from tests.e2e.cluster import Cluster
 from tests.e2e.processes import HELIOSTAT, Driver
 from tests.hub.rig import HubProcess
 from tests.support.ports import free_address
+from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.ray
@@ -35,6 +37,7 @@ def job(cluster, name, team):
         "metadata": {"job_submission_id": name, "team": team, "password": SECRET},
     }
     env = cluster.head.env | {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(config)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
     (folder := cluster.folder / name).mkdir()
     with contextlib.closing(Driver(env, folder, "job_program.py")) as driver:
         driver("start_actor", num_cpus=1)
