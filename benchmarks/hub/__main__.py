@@ -157,7 +157,7 @@ def main() -> None:
         "--clusters",
         nargs="+",
         type=command.positive,
-        default=[TARGET_CLUSTERS, 3000, 6000],
+        default=[TARGET_CLUSTERS, 3000, 5000],
         metavar="COUNT",
         help="how many clusters report, a run for each (default: %(default)s)",
     )
