@@ -93,11 +93,17 @@ async def test_senders_that_never_send_their_reports_hold_up_nobody(hub):
 
 
 async def test_a_caller_who_hangs_up_keeps_its_turn_until_its_work_is_done(hub, monkeypatch):
-    release = threading.Event()
-    monkeypatch.setattr(hub.service.clusters, "_with_totals", lambda *_: release.wait(30) and [])
+    began, release = threading.Event(), threading.Event()
+
+    def slow_part(*_):
+        began.set()
+        release.wait(30)
+        return []
+
+    monkeypatch.setattr(hub.service.clusters, "_with_totals", slow_part)
     query = asyncio.create_task(hub.clusters())
     turns = hub.service.disk._turns._root
-    await eventually(lambda: getattr(turns.children.get("queries"), "holding", 0), "the query")
+    await eventually(began.is_set, "the query")
     query.cancel()
     with pytest.raises(TimedOutError):
         await hub.peer.call(hub.stub.Report, report(), timeout_s=0.2)

@@ -69,9 +69,10 @@ def test_work_with_no_team_or_no_known_job_is_paid_for_within_its_cluster(hub):
 
 async def test_budget_has_no_idle_cost_of_a_cluster_that_its_team_did_not_use(tmp_path):
     (budgets := tmp_path / "budgets.yaml").write_text("monthly: {vision: 500, speech: 500}")
+    now = rig.hour(0)
     async with rig.running_hub(tmp_path, budgets=budgets) as hub:
-        await hub.report(rig.report("forgotten", cost_steps=[rig.step(rig.hour(), 0, 1000)]))
-        await hub.report(rig.report("tiny", cost_steps=[rig.step(rig.hour(), 0.01, team="speech")]))
+        await hub.report(rig.report("forgotten", cost_steps=[rig.step(now, 0, 1000)]))
+        await hub.report(rig.report("tiny", cost_steps=[rig.step(now, 0.01, team="speech")]))
         spent = {each.team: each.spent for each in (await hub.budgets()).budgets}
     assert spent == approx({"vision": 1000, "speech": 0.01})
 
