@@ -15,12 +15,12 @@ from heliostat.rpc.server import Server, Service
 from heliostat_telemetry.hub.access import HubAccess
 from heliostat_telemetry.hub.own_certificate import OwnCertificate, host_names
 from heliostat_telemetry.hub.readers import Readers
+from heliostat_telemetry.hub.report_checks import MAX_REPORT_BYTES
 from heliostat_telemetry.hub.service_accounts import ServiceAccounts
 
 log = structlog.get_logger()
 
 MAX_HUB_CONNECTIONS = 10_000
-MAX_HUB_REQUEST_BYTES = 2 * 2**20
 # The time between a cluster's reports is added to it, so that each keeps its connection.
 HUB_IDLE_TIMEOUT_S = 300
 
@@ -71,7 +71,7 @@ class HubServer(Server):
             health_listen=health_listen,
             access=self.hub_access,
             max_connections=MAX_HUB_CONNECTIONS,
-            max_request_bytes=MAX_HUB_REQUEST_BYTES,
+            max_request_bytes=MAX_REPORT_BYTES,
             idle_timeout_s=HUB_IDLE_TIMEOUT_S + round(report_interval_s),
         )
         if accounts:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-DAY_S = 86_400
+from heliostat.cost.steps import DAY_S
+
 WEEK_S = 7 * DAY_S
 
 
