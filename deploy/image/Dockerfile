@@ -25,7 +25,7 @@ RUN python3 -m venv /opt/build \
     && find /opt/heliostat/lib/*/site-packages/numpy -name tests -prune -exec rm -r {} +
 
 FROM libraries AS build
-COPY LICENSE README.md pyproject.toml /source/
+COPY LICENSE README.md hatch_build.py pyproject.toml /source/
 COPY libs /source/libs
 COPY services /source/services
 RUN cd /source \

@@ -11,6 +11,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from heliostat.api.autoscaler.v1 import chain_pb2 as _chain_pb2
 from heliostat.api.autoscaler.v1 import explanation_pb2 as _explanation_pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as _listings_pb2
 from heliostat.api.autoscaler.v1 import plan_pb2 as _plan_pb2
 from heliostat.api.autoscaler.v1 import shadow_pb2 as _shadow_pb2
 from heliostat.api.instances.v1 import instances_pb2 as _instances_pb2
@@ -197,19 +198,25 @@ class PendingDemand(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
     kind: _plan_pb2.DemandKind.ValueType
     description: _builtins.str
     count: _builtins.int
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when some demand of this kind and shape has been pending, as far as Heliostat has seen."""
+
     def __init__(
         self,
         *,
         kind: _plan_pb2.DemandKind.ValueType = ...,
         description: _builtins.str = ...,
         count: _builtins.int = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "description", b"description", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "description", b"description", "kind", b"kind", "since_time", b"since_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -561,6 +568,7 @@ class ExplainResponse(_message.Message):
     LEFT_OVER_NODES_FIELD_NUMBER: _builtins.int
     LEFT_OVER_NODES_OMITTED_FIELD_NUMBER: _builtins.int
     WORK_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """Set if the subject is an instance or a node."""
     node_type: _builtins.str
@@ -637,6 +645,10 @@ class ExplainResponse(_message.Message):
         At most 20.
         """
 
+    @_builtins.property
+    def node(self) -> _listings_pb2.NodeSummary:
+        """Set if the subject is an instance or a node that has not gone."""
+
     def __init__(
         self,
         *,
@@ -661,10 +673,11 @@ class ExplainResponse(_message.Message):
         left_over_nodes: _abc.Iterable[_explanation_pb2.LeftOverNode] | None = ...,
         left_over_nodes_omitted: _builtins.int = ...,
         work: _abc.Iterable[_explanation_pb2.Work] | None = ...,
+        node: _listings_pb2.NodeSummary | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "objects", b"objects", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "node", b"node", "objects", b"objects", "plan", b"plan", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "drains", b"drains", "drains_omitted", b"drains_omitted", "history", b"history", "holders", b"holders", "holders_omitted", b"holders_omitted", "instance", b"instance", "instance_id", b"instance_id", "learnt", b"learnt", "left_over_nodes", b"left_over_nodes", "left_over_nodes_omitted", b"left_over_nodes_omitted", "node_type", b"node_type", "objects", b"objects", "plan", b"plan", "standing", b"standing", "summary", b"summary", "warnings", b"warnings", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backoffs", b"backoffs", "chains", b"chains", "chains_omitted", b"chains_omitted", "decision_id", b"decision_id", "drains", b"drains", "drains_omitted", b"drains_omitted", "history", b"history", "holders", b"holders", "holders_omitted", b"holders_omitted", "instance", b"instance", "instance_id", b"instance_id", "learnt", b"learnt", "left_over_nodes", b"left_over_nodes", "left_over_nodes_omitted", b"left_over_nodes_omitted", "node", b"node", "node_type", b"node_type", "objects", b"objects", "plan", b"plan", "standing", b"standing", "summary", b"summary", "warnings", b"warnings", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

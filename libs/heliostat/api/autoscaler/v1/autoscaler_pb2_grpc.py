@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
@@ -51,6 +52,16 @@ class AutoscalerServiceStub(object):
                 '/heliostat.api.autoscaler.v1.AutoscalerService/Explain',
                 request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.ListNodes = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/ListNodes',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesResponse.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/heliostat.api.autoscaler.v1.AutoscalerService/ListJobs',
+                request_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsResponse.FromString,
                 _registered_method=True)
         self.WhatIf = channel.unary_unary(
                 '/heliostat.api.autoscaler.v1.AutoscalerService/WhatIf',
@@ -102,6 +113,20 @@ class AutoscalerServiceServicer(object):
         """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
         nodes. NOT_FOUND for a name that is neither known nor in the history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNodes(self, request, context):
+        """Lists the nodes as the latest round saw them, each with its use and its cost.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """Lists the jobs and Serve applications that hold resources or wait for them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,6 +187,16 @@ def add_AutoscalerServiceServicer_to_server(servicer, server):
                     servicer.Explain,
                     request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.SerializeToString,
+            ),
+            'ListNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodes,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsResponse.SerializeToString,
             ),
             'WhatIf': grpc.unary_unary_rpc_method_handler(
                     servicer.WhatIf,
@@ -272,6 +307,60 @@ class AutoscalerService(object):
             '/heliostat.api.autoscaler.v1.AutoscalerService/Explain',
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainRequest.SerializeToString,
             heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/ListNodes',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.autoscaler.v1.AutoscalerService/ListJobs',
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsRequest.SerializeToString,
+            heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2.ListJobsResponse.FromString,
             options,
             channel_credentials,
             insecure,

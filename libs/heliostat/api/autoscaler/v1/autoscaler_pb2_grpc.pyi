@@ -6,6 +6,7 @@ The autoscaler service: the loop that turns demand into plans."""
 from collections import abc as _abc
 from grpc import aio as _aio
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as _listings_pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -45,6 +46,10 @@ class AutoscalerServiceStub:
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
     nodes. NOT_FOUND for a name that is neither known nor in the history.
     """
+    ListNodes: _grpc.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]
+    """Lists the nodes as the latest round saw them, each with its use and its cost."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_listings_pb2.ListJobsRequest, _listings_pb2.ListJobsResponse]
+    """Lists the jobs and Serve applications that hold resources or wait for them."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
     Pause: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]
@@ -78,6 +83,10 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
     nodes. NOT_FOUND for a name that is neither known nor in the history.
     """
+    ListNodes: _aio.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]  # type: ignore[assignment]
+    """Lists the nodes as the latest round saw them, each with its use and its cost."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_listings_pb2.ListJobsRequest, _listings_pb2.ListJobsResponse]  # type: ignore[assignment]
+    """Lists the jobs and Serve applications that hold resources or wait for them."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
     Pause: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]  # type: ignore[assignment]
@@ -126,6 +135,22 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
         nodes. NOT_FOUND for a name that is neither known nor in the history.
         """
+
+    @_abc_1.abstractmethod
+    def ListNodes(
+        self,
+        request: _listings_pb2.ListNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_listings_pb2.ListNodesResponse, _abc.Awaitable[_listings_pb2.ListNodesResponse]]:
+        """Lists the nodes as the latest round saw them, each with its use and its cost."""
+
+    @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _listings_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_listings_pb2.ListJobsResponse, _abc.Awaitable[_listings_pb2.ListJobsResponse]]:
+        """Lists the jobs and Serve applications that hold resources or wait for them."""
 
     @_abc_1.abstractmethod
     def WhatIf(

@@ -25,55 +25,68 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
 from heliostat.api.hub.v1 import report_pb2 as heliostat_dot_api_dot_hub_dot_v1_dot_report__pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cluster__info__pb2
 from heliostat.api.telemetry.v1 import models_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_models__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eheliostat/api/hub/v1/hub.proto\x12\x14heliostat.api.hub.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a!heliostat/api/hub/v1/report.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\x1a\'heliostat/api/telemetry/v1/models.proto\"\xfa\x03\n\nHubCluster\x12\x35\n\x04info\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x39\n\tcondition\x18\x02 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x32\n\x0e\x63ondition_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x11\x66irst_report_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x10last_report_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05nodes\x18\x07 \x01(\x03\x12\x16\n\x0estarting_nodes\x18\x08 \x01(\x03\x12\x0f\n\x07pending\x18\t \x01(\x03\x12\r\n\x05unmet\x18\n \x01(\x03\x12\x33\n\x04\x63ost\x18\x0b \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x12\n\ntotal_cost\x18\x0c \x01(\x01\x12\x19\n\x11savings_per_month\x18\r \x01(\x01\x12\x0f\n\x07version\x18\x0e \x01(\t\x12\x0c\n\x04hold\x18\x0f \x01(\t\"z\n\x16ListHubClustersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x15\n\rinclude_ended\x18\x05 \x01(\x08\"\xe3\x01\n\x17ListHubClustersResponse\x12\x32\n\x08\x63lusters\x18\x01 \x03(\x0b\x32 .heliostat.api.hub.v1.HubCluster\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x34\n\x06\x63ounts\x18\x03 \x03(\x0b\x32$.heliostat.api.hub.v1.ConditionCount\x12\x33\n\x04\x63ost\x18\x04 \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x10\n\x08warnings\x18\x05 \x03(\t\"]\n\x0e\x43onditionCount\x12\x39\n\tcondition\x18\x01 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12\x10\n\x08\x63lusters\x18\x02 \x01(\x03\":\n\x14GetHubClusterRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"\x92\x02\n\x15GetHubClusterResponse\x12\x31\n\x07\x63luster\x18\x01 \x01(\x0b\x32 .heliostat.api.hub.v1.HubCluster\x12\x33\n\x06status\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x03 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12\x37\n\x06models\x18\x04 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x15\n\rother_matches\x18\x05 \x01(\x03\"R\n\x15ListHubSavingsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x15\n\rinclude_ended\x18\x03 \x01(\x08\"\xe6\x01\n\tHubSaving\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x33\n\x06saving\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Saving\x12\x39\n\tcondition\x18\x03 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12/\n\x0breport_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x93\x01\n\x16ListHubSavingsResponse\x12\x30\n\x07savings\x18\x01 \x03(\x0b\x32\x1f.heliostat.api.hub.v1.HubSaving\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\x12\x11\n\tper_month\x18\x03 \x01(\x01\x12\x11\n\testimated\x18\x04 \x01(\x08\x12\x10\n\x08\x63lusters\x18\x05 \x01(\x03\"x\n\x14ListHubModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x15\n\rinclude_ended\x18\x05 \x01(\x08\"\xb8\x01\n\x08HubModel\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x37\n\x06record\x18\x02 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x39\n\tcondition\x18\x03 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\"`\n\x15ListHubModelsResponse\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.heliostat.api.hub.v1.HubModel\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x14\n\x12ListBudgetsRequest\"`\n\x06\x42udget\x12\x0c\n\x04team\x18\x01 \x01(\t\x12\x0e\n\x06\x62udget\x18\x02 \x01(\x01\x12\r\n\x05spent\x18\x03 \x01(\x01\x12\x10\n\x08\x66orecast\x18\x04 \x01(\x01\x12\x17\n\x0f\x65stimated_spent\x18\x05 \x01(\x01\"\xe1\x01\n\x13ListBudgetsResponse\x12-\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x1c.heliostat.api.hub.v1.Budget\x12\x34\n\x10month_start_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0emonth_end_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\x0e\x66orecast_basis\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x0f\n\rBackupRequest\"\x1e\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\xcd\x01\n\x10\x43lusterCondition\x12!\n\x1d\x43LUSTER_CONDITION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43LUSTER_CONDITION_UNHEALTHY\x10\x01\x12\x1b\n\x17\x43LUSTER_CONDITION_STUCK\x10\x02\x12\x1c\n\x18\x43LUSTER_CONDITION_SILENT\x10\x03\x12\x1d\n\x19\x43LUSTER_CONDITION_HEALTHY\x10\x04\x12\x1b\n\x17\x43LUSTER_CONDITION_ENDED\x10\x05\x32\xcd\x05\n\nHubService\x12S\n\x06Report\x12#.heliostat.api.hub.v1.ReportRequest\x1a$.heliostat.api.hub.v1.ReportResponse\x12n\n\x0fListHubClusters\x12,.heliostat.api.hub.v1.ListHubClustersRequest\x1a-.heliostat.api.hub.v1.ListHubClustersResponse\x12h\n\rGetHubCluster\x12*.heliostat.api.hub.v1.GetHubClusterRequest\x1a+.heliostat.api.hub.v1.GetHubClusterResponse\x12k\n\x0eListHubSavings\x12+.heliostat.api.hub.v1.ListHubSavingsRequest\x1a,.heliostat.api.hub.v1.ListHubSavingsResponse\x12h\n\rListHubModels\x12*.heliostat.api.hub.v1.ListHubModelsRequest\x1a+.heliostat.api.hub.v1.ListHubModelsResponse\x12\x62\n\x0bListBudgets\x12(.heliostat.api.hub.v1.ListBudgetsRequest\x1a).heliostat.api.hub.v1.ListBudgetsResponse\x12U\n\x06\x42\x61\x63kup\x12#.heliostat.api.hub.v1.BackupRequest\x1a$.heliostat.api.hub.v1.BackupResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eheliostat/api/hub/v1/hub.proto\x12\x14heliostat.api.hub.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a*heliostat/api/autoscaler/v1/listings.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a!heliostat/api/hub/v1/report.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\x1a\'heliostat/api/telemetry/v1/models.proto\"\xfa\x03\n\nHubCluster\x12\x35\n\x04info\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x39\n\tcondition\x18\x02 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x32\n\x0e\x63ondition_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x11\x66irst_report_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x10last_report_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05nodes\x18\x07 \x01(\x03\x12\x16\n\x0estarting_nodes\x18\x08 \x01(\x03\x12\x0f\n\x07pending\x18\t \x01(\x03\x12\r\n\x05unmet\x18\n \x01(\x03\x12\x33\n\x04\x63ost\x18\x0b \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x12\n\ntotal_cost\x18\x0c \x01(\x01\x12\x19\n\x11savings_per_month\x18\r \x01(\x01\x12\x0f\n\x07version\x18\x0e \x01(\t\x12\x0c\n\x04hold\x18\x0f \x01(\t\"\x89\x01\n\x16ListHubClustersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x15\n\rinclude_ended\x18\x05 \x01(\x08\x12\r\n\x05query\x18\x06 \x01(\t\"\xe3\x01\n\x17ListHubClustersResponse\x12\x32\n\x08\x63lusters\x18\x01 \x03(\x0b\x32 .heliostat.api.hub.v1.HubCluster\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x34\n\x06\x63ounts\x18\x03 \x03(\x0b\x32$.heliostat.api.hub.v1.ConditionCount\x12\x33\n\x04\x63ost\x18\x04 \x01(\x0b\x32%.heliostat.api.autoscaler.v1.CostRate\x12\x10\n\x08warnings\x18\x05 \x03(\t\"]\n\x0e\x43onditionCount\x12\x39\n\tcondition\x18\x01 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12\x10\n\x08\x63lusters\x18\x02 \x01(\x03\":\n\x14GetHubClusterRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"\x92\x02\n\x15GetHubClusterResponse\x12\x31\n\x07\x63luster\x18\x01 \x01(\x0b\x32 .heliostat.api.hub.v1.HubCluster\x12\x33\n\x06status\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x03 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12\x37\n\x06models\x18\x04 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x15\n\rother_matches\x18\x05 \x01(\x03\"w\n\x13ListHubNodesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12<\n\x05query\x18\x03 \x01(\x0b\x32-.heliostat.api.autoscaler.v1.ListNodesRequest\"\x9c\x01\n\x14ListHubNodesResponse\x12?\n\x07listing\x18\x01 \x01(\x0b\x32..heliostat.api.autoscaler.v1.ListNodesResponse\x12\x12\n\nunreported\x18\x02 \x01(\x03\x12/\n\x0breport_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"u\n\x12ListHubJobsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12;\n\x05query\x18\x03 \x01(\x0b\x32,.heliostat.api.autoscaler.v1.ListJobsRequest\"\x86\x01\n\x13ListHubJobsResponse\x12>\n\x07listing\x18\x01 \x01(\x0b\x32-.heliostat.api.autoscaler.v1.ListJobsResponse\x12/\n\x0breport_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"J\n\x13\x45xplainOnHubRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\"\x8a\x01\n\x14\x45xplainOnHubResponse\x12\x41\n\x0b\x65xplanation\x18\x01 \x01(\x0b\x32,.heliostat.api.autoscaler.v1.ExplainResponse\x12/\n\x0breport_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"R\n\x15ListHubSavingsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x15\n\rinclude_ended\x18\x03 \x01(\x08\"\xe6\x01\n\tHubSaving\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x33\n\x06saving\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Saving\x12\x39\n\tcondition\x18\x03 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\x12/\n\x0breport_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x93\x01\n\x16ListHubSavingsResponse\x12\x30\n\x07savings\x18\x01 \x03(\x0b\x32\x1f.heliostat.api.hub.v1.HubSaving\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\x12\x11\n\tper_month\x18\x03 \x01(\x01\x12\x11\n\testimated\x18\x04 \x01(\x08\x12\x10\n\x08\x63lusters\x18\x05 \x01(\x03\"x\n\x14ListHubModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x15\n\rinclude_ended\x18\x05 \x01(\x08\"\xb8\x01\n\x08HubModel\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x37\n\x06record\x18\x02 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x39\n\tcondition\x18\x03 \x01(\x0e\x32&.heliostat.api.hub.v1.ClusterCondition\"`\n\x15ListHubModelsResponse\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x1e.heliostat.api.hub.v1.HubModel\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x14\n\x12ListBudgetsRequest\"`\n\x06\x42udget\x12\x0c\n\x04team\x18\x01 \x01(\t\x12\x0e\n\x06\x62udget\x18\x02 \x01(\x01\x12\r\n\x05spent\x18\x03 \x01(\x01\x12\x10\n\x08\x66orecast\x18\x04 \x01(\x01\x12\x17\n\x0f\x65stimated_spent\x18\x05 \x01(\x01\"\xe1\x01\n\x13ListBudgetsResponse\x12-\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x1c.heliostat.api.hub.v1.Budget\x12\x34\n\x10month_start_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0emonth_end_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\x0e\x66orecast_basis\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x0f\n\rBackupRequest\"\x1e\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\xcd\x01\n\x10\x43lusterCondition\x12!\n\x1d\x43LUSTER_CONDITION_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43LUSTER_CONDITION_UNHEALTHY\x10\x01\x12\x1b\n\x17\x43LUSTER_CONDITION_STUCK\x10\x02\x12\x1c\n\x18\x43LUSTER_CONDITION_SILENT\x10\x03\x12\x1d\n\x19\x43LUSTER_CONDITION_HEALTHY\x10\x04\x12\x1b\n\x17\x43LUSTER_CONDITION_ENDED\x10\x05\x32\xff\x07\n\nHubService\x12S\n\x06Report\x12#.heliostat.api.hub.v1.ReportRequest\x1a$.heliostat.api.hub.v1.ReportResponse\x12n\n\x0fListHubClusters\x12,.heliostat.api.hub.v1.ListHubClustersRequest\x1a-.heliostat.api.hub.v1.ListHubClustersResponse\x12h\n\rGetHubCluster\x12*.heliostat.api.hub.v1.GetHubClusterRequest\x1a+.heliostat.api.hub.v1.GetHubClusterResponse\x12\x65\n\x0cListHubNodes\x12).heliostat.api.hub.v1.ListHubNodesRequest\x1a*.heliostat.api.hub.v1.ListHubNodesResponse\x12\x62\n\x0bListHubJobs\x12(.heliostat.api.hub.v1.ListHubJobsRequest\x1a).heliostat.api.hub.v1.ListHubJobsResponse\x12\x65\n\x0c\x45xplainOnHub\x12).heliostat.api.hub.v1.ExplainOnHubRequest\x1a*.heliostat.api.hub.v1.ExplainOnHubResponse\x12k\n\x0eListHubSavings\x12+.heliostat.api.hub.v1.ListHubSavingsRequest\x1a,.heliostat.api.hub.v1.ListHubSavingsResponse\x12h\n\rListHubModels\x12*.heliostat.api.hub.v1.ListHubModelsRequest\x1a+.heliostat.api.hub.v1.ListHubModelsResponse\x12\x62\n\x0bListBudgets\x12(.heliostat.api.hub.v1.ListBudgetsRequest\x1a).heliostat.api.hub.v1.ListBudgetsResponse\x12U\n\x06\x42\x61\x63kup\x12#.heliostat.api.hub.v1.BackupRequest\x1a$.heliostat.api.hub.v1.BackupResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.hub.v1.hub_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CLUSTERCONDITION']._serialized_start=2900
-  _globals['_CLUSTERCONDITION']._serialized_end=3105
-  _globals['_HUBCLUSTER']._serialized_start=334
-  _globals['_HUBCLUSTER']._serialized_end=840
-  _globals['_LISTHUBCLUSTERSREQUEST']._serialized_start=842
-  _globals['_LISTHUBCLUSTERSREQUEST']._serialized_end=964
-  _globals['_LISTHUBCLUSTERSRESPONSE']._serialized_start=967
-  _globals['_LISTHUBCLUSTERSRESPONSE']._serialized_end=1194
-  _globals['_CONDITIONCOUNT']._serialized_start=1196
-  _globals['_CONDITIONCOUNT']._serialized_end=1289
-  _globals['_GETHUBCLUSTERREQUEST']._serialized_start=1291
-  _globals['_GETHUBCLUSTERREQUEST']._serialized_end=1349
-  _globals['_GETHUBCLUSTERRESPONSE']._serialized_start=1352
-  _globals['_GETHUBCLUSTERRESPONSE']._serialized_end=1626
-  _globals['_LISTHUBSAVINGSREQUEST']._serialized_start=1628
-  _globals['_LISTHUBSAVINGSREQUEST']._serialized_end=1710
-  _globals['_HUBSAVING']._serialized_start=1713
-  _globals['_HUBSAVING']._serialized_end=1943
-  _globals['_LISTHUBSAVINGSRESPONSE']._serialized_start=1946
-  _globals['_LISTHUBSAVINGSRESPONSE']._serialized_end=2093
-  _globals['_LISTHUBMODELSREQUEST']._serialized_start=2095
-  _globals['_LISTHUBMODELSREQUEST']._serialized_end=2215
-  _globals['_HUBMODEL']._serialized_start=2218
-  _globals['_HUBMODEL']._serialized_end=2402
-  _globals['_LISTHUBMODELSRESPONSE']._serialized_start=2404
-  _globals['_LISTHUBMODELSRESPONSE']._serialized_end=2500
-  _globals['_LISTBUDGETSREQUEST']._serialized_start=2502
-  _globals['_LISTBUDGETSREQUEST']._serialized_end=2522
-  _globals['_BUDGET']._serialized_start=2524
-  _globals['_BUDGET']._serialized_end=2620
-  _globals['_LISTBUDGETSRESPONSE']._serialized_start=2623
-  _globals['_LISTBUDGETSRESPONSE']._serialized_end=2848
-  _globals['_BACKUPREQUEST']._serialized_start=2850
-  _globals['_BACKUPREQUEST']._serialized_end=2865
-  _globals['_BACKUPRESPONSE']._serialized_start=2867
-  _globals['_BACKUPRESPONSE']._serialized_end=2897
-  _globals['_HUBSERVICE']._serialized_start=3108
-  _globals['_HUBSERVICE']._serialized_end=3825
+  _globals['_CLUSTERCONDITION']._serialized_start=3713
+  _globals['_CLUSTERCONDITION']._serialized_end=3918
+  _globals['_HUBCLUSTER']._serialized_start=378
+  _globals['_HUBCLUSTER']._serialized_end=884
+  _globals['_LISTHUBCLUSTERSREQUEST']._serialized_start=887
+  _globals['_LISTHUBCLUSTERSREQUEST']._serialized_end=1024
+  _globals['_LISTHUBCLUSTERSRESPONSE']._serialized_start=1027
+  _globals['_LISTHUBCLUSTERSRESPONSE']._serialized_end=1254
+  _globals['_CONDITIONCOUNT']._serialized_start=1256
+  _globals['_CONDITIONCOUNT']._serialized_end=1349
+  _globals['_GETHUBCLUSTERREQUEST']._serialized_start=1351
+  _globals['_GETHUBCLUSTERREQUEST']._serialized_end=1409
+  _globals['_GETHUBCLUSTERRESPONSE']._serialized_start=1412
+  _globals['_GETHUBCLUSTERRESPONSE']._serialized_end=1686
+  _globals['_LISTHUBNODESREQUEST']._serialized_start=1688
+  _globals['_LISTHUBNODESREQUEST']._serialized_end=1807
+  _globals['_LISTHUBNODESRESPONSE']._serialized_start=1810
+  _globals['_LISTHUBNODESRESPONSE']._serialized_end=1966
+  _globals['_LISTHUBJOBSREQUEST']._serialized_start=1968
+  _globals['_LISTHUBJOBSREQUEST']._serialized_end=2085
+  _globals['_LISTHUBJOBSRESPONSE']._serialized_start=2088
+  _globals['_LISTHUBJOBSRESPONSE']._serialized_end=2222
+  _globals['_EXPLAINONHUBREQUEST']._serialized_start=2224
+  _globals['_EXPLAINONHUBREQUEST']._serialized_end=2298
+  _globals['_EXPLAINONHUBRESPONSE']._serialized_start=2301
+  _globals['_EXPLAINONHUBRESPONSE']._serialized_end=2439
+  _globals['_LISTHUBSAVINGSREQUEST']._serialized_start=2441
+  _globals['_LISTHUBSAVINGSREQUEST']._serialized_end=2523
+  _globals['_HUBSAVING']._serialized_start=2526
+  _globals['_HUBSAVING']._serialized_end=2756
+  _globals['_LISTHUBSAVINGSRESPONSE']._serialized_start=2759
+  _globals['_LISTHUBSAVINGSRESPONSE']._serialized_end=2906
+  _globals['_LISTHUBMODELSREQUEST']._serialized_start=2908
+  _globals['_LISTHUBMODELSREQUEST']._serialized_end=3028
+  _globals['_HUBMODEL']._serialized_start=3031
+  _globals['_HUBMODEL']._serialized_end=3215
+  _globals['_LISTHUBMODELSRESPONSE']._serialized_start=3217
+  _globals['_LISTHUBMODELSRESPONSE']._serialized_end=3313
+  _globals['_LISTBUDGETSREQUEST']._serialized_start=3315
+  _globals['_LISTBUDGETSREQUEST']._serialized_end=3335
+  _globals['_BUDGET']._serialized_start=3337
+  _globals['_BUDGET']._serialized_end=3433
+  _globals['_LISTBUDGETSRESPONSE']._serialized_start=3436
+  _globals['_LISTBUDGETSRESPONSE']._serialized_end=3661
+  _globals['_BACKUPREQUEST']._serialized_start=3663
+  _globals['_BACKUPREQUEST']._serialized_end=3678
+  _globals['_BACKUPRESPONSE']._serialized_start=3680
+  _globals['_BACKUPRESPONSE']._serialized_end=3710
+  _globals['_HUBSERVICE']._serialized_start=3921
+  _globals['_HUBSERVICE']._serialized_end=4944
 # @@protoc_insertion_point(module_scope)

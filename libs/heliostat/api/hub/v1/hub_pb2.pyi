@@ -11,6 +11,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as _listings_pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
 from heliostat.api.telemetry.v1 import models_pb2 as _models_pb2
@@ -153,6 +154,7 @@ class ListHubClustersRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     INCLUDE_ENDED_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """0 means 100. More than 1,000 means 1,000."""
     page_token: _builtins.str
@@ -162,6 +164,10 @@ class ListHubClustersRequest(_message.Message):
     """Also list those that have ended, or have been silent for over a week, the latest first.
     `cluster` implies it.
     """
+    query: _builtins.str
+    """Only those whose namespace, name, owner or team has this in it, in any case. It does not change
+    `counts` or `cost`.
+    """
     def __init__(
         self,
         *,
@@ -170,10 +176,11 @@ class ListHubClustersRequest(_message.Message):
         namespace: _builtins.str = ...,
         cluster: _builtins.str = ...,
         include_ended: _builtins.bool = ...,
+        query: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "include_ended", b"include_ended", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "include_ended", b"include_ended", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "query", b"query"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -311,6 +318,183 @@ class GetHubClusterResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetHubClusterResponse: _TypeAlias = GetHubClusterResponse  # noqa: Y015
+
+@_typing.final
+class ListHubNodesRequest(_message.Message):
+    """Asks for a page of one cluster's nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    cluster: _builtins.str
+    """Required. If several match, it is the one that reported last."""
+    @_builtins.property
+    def query(self) -> _listings_pb2.ListNodesRequest: ...
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        cluster: _builtins.str = ...,
+        query: _listings_pb2.ListNodesRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "namespace", b"namespace", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHubNodesRequest: _TypeAlias = ListHubNodesRequest  # noqa: Y015
+
+@_typing.final
+class ListHubNodesResponse(_message.Message):
+    """A page of nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LISTING_FIELD_NUMBER: _builtins.int
+    UNREPORTED_FIELD_NUMBER: _builtins.int
+    REPORT_TIME_FIELD_NUMBER: _builtins.int
+    unreported: _builtins.int
+    """How many nodes the report had no room for."""
+    @_builtins.property
+    def listing(self) -> _listings_pb2.ListNodesResponse: ...
+    @_builtins.property
+    def report_time(self) -> _timestamp_pb2.Timestamp:
+        """When the cluster made the list. Absent if the hub has none."""
+
+    def __init__(
+        self,
+        *,
+        listing: _listings_pb2.ListNodesResponse | None = ...,
+        unreported: _builtins.int = ...,
+        report_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["listing", b"listing", "report_time", b"report_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["listing", b"listing", "report_time", b"report_time", "unreported", b"unreported"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHubNodesResponse: _TypeAlias = ListHubNodesResponse  # noqa: Y015
+
+@_typing.final
+class ListHubJobsRequest(_message.Message):
+    """Asks for one cluster's jobs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    cluster: _builtins.str
+    """Required. If several match, it is the one that reported last."""
+    @_builtins.property
+    def query(self) -> _listings_pb2.ListJobsRequest: ...
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        cluster: _builtins.str = ...,
+        query: _listings_pb2.ListJobsRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "namespace", b"namespace", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHubJobsRequest: _TypeAlias = ListHubJobsRequest  # noqa: Y015
+
+@_typing.final
+class ListHubJobsResponse(_message.Message):
+    """The jobs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LISTING_FIELD_NUMBER: _builtins.int
+    REPORT_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def listing(self) -> _listings_pb2.ListJobsResponse: ...
+    @_builtins.property
+    def report_time(self) -> _timestamp_pb2.Timestamp:
+        """When the cluster made the list. Absent if the hub has none."""
+
+    def __init__(
+        self,
+        *,
+        listing: _listings_pb2.ListJobsResponse | None = ...,
+        report_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["listing", b"listing", "report_time", b"report_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["listing", b"listing", "report_time", b"report_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHubJobsResponse: _TypeAlias = ListHubJobsResponse  # noqa: Y015
+
+@_typing.final
+class ExplainOnHubRequest(_message.Message):
+    """Asks for an explanation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    cluster: _builtins.str
+    """Required. If several match, it is the one that reported last."""
+    subject: _builtins.str
+    """Required. The `id` of a node, the `name` of a job or a decision id (4 hex digits or more)."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        cluster: _builtins.str = ...,
+        subject: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "namespace", b"namespace", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainOnHubRequest: _TypeAlias = ExplainOnHubRequest  # noqa: Y015
+
+@_typing.final
+class ExplainOnHubResponse(_message.Message):
+    """The explanation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    REPORT_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def explanation(self) -> _autoscaler_pb2.ExplainResponse:
+        """Its `warnings` say what the report had no room for."""
+
+    @_builtins.property
+    def report_time(self) -> _timestamp_pb2.Timestamp:
+        """When the cluster worked it out. Absent if it comes only from events."""
+
+    def __init__(
+        self,
+        *,
+        explanation: _autoscaler_pb2.ExplainResponse | None = ...,
+        report_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "report_time", b"report_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "report_time", b"report_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainOnHubResponse: _TypeAlias = ExplainOnHubResponse  # noqa: Y015
 
 @_typing.final
 class ListHubSavingsRequest(_message.Message):

@@ -55,6 +55,21 @@ class HubServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterResponse.FromString,
                 _registered_method=True)
+        self.ListHubNodes = channel.unary_unary(
+                '/heliostat.api.hub.v1.HubService/ListHubNodes',
+                request_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesResponse.FromString,
+                _registered_method=True)
+        self.ListHubJobs = channel.unary_unary(
+                '/heliostat.api.hub.v1.HubService/ListHubJobs',
+                request_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsResponse.FromString,
+                _registered_method=True)
+        self.ExplainOnHub = channel.unary_unary(
+                '/heliostat.api.hub.v1.HubService/ExplainOnHub',
+                request_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubResponse.FromString,
+                _registered_method=True)
         self.ListHubSavings = channel.unary_unary(
                 '/heliostat.api.hub.v1.HubService/ListHubSavings',
                 request_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubSavingsRequest.SerializeToString,
@@ -108,6 +123,28 @@ class HubServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListHubNodes(self, request, context):
+        """Lists the nodes that one cluster last reported. Of a large cluster, that is only some.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHubJobs(self, request, context):
+        """Lists the jobs that one cluster last reported.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainOnHub(self, request, context):
+        """Explains a node, a job or a decision of one cluster, from its last report and its events.
+        NOT_FOUND if neither has the subject.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListHubSavings(self, request, context):
         """Lists what the clusters could save, largest first.
         """
@@ -154,6 +191,21 @@ def add_HubServiceServicer_to_server(servicer, server):
                     servicer.GetHubCluster,
                     request_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterResponse.SerializeToString,
+            ),
+            'ListHubNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHubNodes,
+                    request_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesResponse.SerializeToString,
+            ),
+            'ListHubJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHubJobs,
+                    request_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsResponse.SerializeToString,
+            ),
+            'ExplainOnHub': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainOnHub,
+                    request_deserializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubResponse.SerializeToString,
             ),
             'ListHubSavings': grpc.unary_unary_rpc_method_handler(
                     servicer.ListHubSavings,
@@ -262,6 +314,87 @@ class HubService(object):
             '/heliostat.api.hub.v1.HubService/GetHubCluster',
             heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterRequest.SerializeToString,
             heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.GetHubClusterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHubNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.hub.v1.HubService/ListHubNodes',
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesRequest.SerializeToString,
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHubJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.hub.v1.HubService/ListHubJobs',
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsRequest.SerializeToString,
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ListHubJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainOnHub(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.hub.v1.HubService/ExplainOnHub',
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubRequest.SerializeToString,
+            heliostat_dot_api_dot_hub_dot_v1_dot_hub__pb2.ExplainOnHubResponse.FromString,
             options,
             channel_credentials,
             insecure,

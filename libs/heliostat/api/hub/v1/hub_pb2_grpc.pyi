@@ -48,6 +48,14 @@ class HubServiceStub:
     """Lists clusters: the unhealthy, the stuck and the silent first, then by cost."""
     GetHubCluster: _grpc.UnaryUnaryMultiCallable[_hub_pb2.GetHubClusterRequest, _hub_pb2.GetHubClusterResponse]
     """Returns all that one cluster last reported. If several match, it is the one that reported last."""
+    ListHubNodes: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubNodesRequest, _hub_pb2.ListHubNodesResponse]
+    """Lists the nodes that one cluster last reported. Of a large cluster, that is only some."""
+    ListHubJobs: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubJobsRequest, _hub_pb2.ListHubJobsResponse]
+    """Lists the jobs that one cluster last reported."""
+    ExplainOnHub: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ExplainOnHubRequest, _hub_pb2.ExplainOnHubResponse]
+    """Explains a node, a job or a decision of one cluster, from its last report and its events.
+    NOT_FOUND if neither has the subject.
+    """
     ListHubSavings: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubSavingsRequest, _hub_pb2.ListHubSavingsResponse]
     """Lists what the clusters could save, largest first."""
     ListHubModels: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubModelsRequest, _hub_pb2.ListHubModelsResponse]
@@ -78,6 +86,14 @@ class HubServiceAsyncStub(HubServiceStub):
     """Lists clusters: the unhealthy, the stuck and the silent first, then by cost."""
     GetHubCluster: _aio.UnaryUnaryMultiCallable[_hub_pb2.GetHubClusterRequest, _hub_pb2.GetHubClusterResponse]  # type: ignore[assignment]
     """Returns all that one cluster last reported. If several match, it is the one that reported last."""
+    ListHubNodes: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubNodesRequest, _hub_pb2.ListHubNodesResponse]  # type: ignore[assignment]
+    """Lists the nodes that one cluster last reported. Of a large cluster, that is only some."""
+    ListHubJobs: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubJobsRequest, _hub_pb2.ListHubJobsResponse]  # type: ignore[assignment]
+    """Lists the jobs that one cluster last reported."""
+    ExplainOnHub: _aio.UnaryUnaryMultiCallable[_hub_pb2.ExplainOnHubRequest, _hub_pb2.ExplainOnHubResponse]  # type: ignore[assignment]
+    """Explains a node, a job or a decision of one cluster, from its last report and its events.
+    NOT_FOUND if neither has the subject.
+    """
     ListHubSavings: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubSavingsRequest, _hub_pb2.ListHubSavingsResponse]  # type: ignore[assignment]
     """Lists what the clusters could save, largest first."""
     ListHubModels: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubModelsRequest, _hub_pb2.ListHubModelsResponse]  # type: ignore[assignment]
@@ -123,6 +139,32 @@ class HubServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_hub_pb2.GetHubClusterResponse, _abc.Awaitable[_hub_pb2.GetHubClusterResponse]]:
         """Returns all that one cluster last reported. If several match, it is the one that reported last."""
+
+    @_abc_1.abstractmethod
+    def ListHubNodes(
+        self,
+        request: _hub_pb2.ListHubNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hub_pb2.ListHubNodesResponse, _abc.Awaitable[_hub_pb2.ListHubNodesResponse]]:
+        """Lists the nodes that one cluster last reported. Of a large cluster, that is only some."""
+
+    @_abc_1.abstractmethod
+    def ListHubJobs(
+        self,
+        request: _hub_pb2.ListHubJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hub_pb2.ListHubJobsResponse, _abc.Awaitable[_hub_pb2.ListHubJobsResponse]]:
+        """Lists the jobs that one cluster last reported."""
+
+    @_abc_1.abstractmethod
+    def ExplainOnHub(
+        self,
+        request: _hub_pb2.ExplainOnHubRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hub_pb2.ExplainOnHubResponse, _abc.Awaitable[_hub_pb2.ExplainOnHubResponse]]:
+        """Explains a node, a job or a decision of one cluster, from its last report and its events.
+        NOT_FOUND if neither has the subject.
+        """
 
     @_abc_1.abstractmethod
     def ListHubSavings(

@@ -564,3 +564,93 @@ class GetCostResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetCostResponse: _TypeAlias = GetCostResponse  # noqa: Y015
+
+@_typing.final
+class GetCostSeriesRequest(_message.Message):
+    """Asks for sums in steps of time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    MAX_STEPS_FIELD_NUMBER: _builtins.int
+    max_steps: _builtins.int
+    """0 means 60. More than 400 means 400."""
+    @_builtins.property
+    def query(self) -> Global___GetCostRequest:
+        """What to sum. It needs `group_by`. Here, a `max_groups` of 0 means 6, and the limit is 20."""
+
+    def __init__(
+        self,
+        *,
+        query: Global___GetCostRequest | None = ...,
+        max_steps: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_steps", b"max_steps", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCostSeriesRequest: _TypeAlias = GetCostSeriesRequest  # noqa: Y015
+
+@_typing.final
+class CostSeries(_message.Message):
+    """What one row of a report cost in each step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    COSTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def group(self) -> Global___CostGroup:
+        """With its sums over the whole range."""
+
+    @_builtins.property
+    def costs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each step. They add up to the group's `cost`."""
+
+    def __init__(
+        self,
+        *,
+        group: Global___CostGroup | None = ...,
+        costs: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["group", b"group"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["costs", b"costs", "group", b"group"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CostSeries: _TypeAlias = CostSeries  # noqa: Y015
+
+@_typing.final
+class GetCostSeriesResponse(_message.Message):
+    """The sums in steps of time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeRange]:
+        """In order. They are the shortest that `max_steps` and the ledger allow: whole minutes, hours or
+        UTC days. The range may cut the first and the last.
+        """
+
+    @_builtins.property
+    def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostSeries]:
+        """The groups that `GetCost` gives for `query`, in the same order."""
+
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[Global___TimeRange] | None = ...,
+        series: _abc.Iterable[Global___CostSeries] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["series", b"series", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCostSeriesResponse: _TypeAlias = GetCostSeriesResponse  # noqa: Y015

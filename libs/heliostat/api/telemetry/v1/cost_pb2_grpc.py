@@ -45,6 +45,11 @@ class CostServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostResponse.FromString,
                 _registered_method=True)
+        self.GetCostSeries = channel.unary_unary(
+                '/heliostat.api.telemetry.v1.CostService/GetCostSeries',
+                request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesResponse.FromString,
+                _registered_method=True)
 
 
 class CostServiceServicer(object):
@@ -66,6 +71,13 @@ class CostServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCostSeries(self, request, context):
+        """Returns the same sums in steps of time, for a chart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CostServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -78,6 +90,11 @@ def add_CostServiceServicer_to_server(servicer, server):
                     servicer.GetCost,
                     request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostResponse.SerializeToString,
+            ),
+            'GetCostSeries': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCostSeries,
+                    request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -135,6 +152,33 @@ class CostService(object):
             '/heliostat.api.telemetry.v1.CostService/GetCost',
             heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostRequest.SerializeToString,
             heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCostSeries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.telemetry.v1.CostService/GetCostSeries',
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesRequest.SerializeToString,
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2.GetCostSeriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class CostServiceStub:
     """
     GetCost: _grpc.UnaryUnaryMultiCallable[_cost_pb2.GetCostRequest, _cost_pb2.GetCostResponse]
     """Returns the sums over a range of time."""
+    GetCostSeries: _grpc.UnaryUnaryMultiCallable[_cost_pb2.GetCostSeriesRequest, _cost_pb2.GetCostSeriesResponse]
+    """Returns the same sums in steps of time, for a chart."""
 
 @_typing.type_check_only
 class CostServiceAsyncStub(CostServiceStub):
@@ -51,6 +53,8 @@ class CostServiceAsyncStub(CostServiceStub):
     """
     GetCost: _aio.UnaryUnaryMultiCallable[_cost_pb2.GetCostRequest, _cost_pb2.GetCostResponse]  # type: ignore[assignment]
     """Returns the sums over a range of time."""
+    GetCostSeries: _aio.UnaryUnaryMultiCallable[_cost_pb2.GetCostSeriesRequest, _cost_pb2.GetCostSeriesResponse]  # type: ignore[assignment]
+    """Returns the same sums in steps of time, for a chart."""
 
 class CostServiceServicer(metaclass=_abc_1.ABCMeta):
     """Part of the telemetry service. Money is in the currency of the policy's prices."""
@@ -72,5 +76,13 @@ class CostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_cost_pb2.GetCostResponse, _abc.Awaitable[_cost_pb2.GetCostResponse]]:
         """Returns the sums over a range of time."""
+
+    @_abc_1.abstractmethod
+    def GetCostSeries(
+        self,
+        request: _cost_pb2.GetCostSeriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cost_pb2.GetCostSeriesResponse, _abc.Awaitable[_cost_pb2.GetCostSeriesResponse]]:
+        """Returns the same sums in steps of time, for a chart."""
 
 def add_CostServiceServicer_to_server(servicer: CostServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

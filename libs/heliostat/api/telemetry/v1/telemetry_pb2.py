@@ -26,27 +26,28 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from heliostat.api.instances.v1 import instances_pb2 as heliostat_dot_api_dot_instances_dot_v1_dot_instances__pb2
 from heliostat.api.reason.v1 import reason_pb2 as heliostat_dot_api_dot_reason_dot_v1_dot_reason__pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cluster__info__pb2
+from heliostat.api.telemetry.v1 import timeline_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/telemetry/v1/telemetry.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a$heliostat/api/reason/v1/reason.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\"\xba\x03\n\x05\x45vent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.EventKind\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x05 \x01(\t\x12\x11\n\tnode_type\x18\x06 \x01(\t\x12\x13\n\x0binstance_id\x18\x07 \x01(\t\x12\r\n\x05\x63ount\x18\x08 \x01(\x03\x12=\n\nfrom_state\x18\t \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12;\n\x08to_state\x18\n \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12\x13\n\x0btraceparent\x18\x0b \x01(\t\x12\x38\n\x07\x63luster\x18\x0c \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\"`\n\x13RecordEventsRequest\x12\x31\n\x06\x65vents\x18\x01 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x16\n\x0e\x63luster_folder\x18\x02 \x01(\t\"&\n\x14RecordEventsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\"\xae\x02\n\x11ListEventsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.EventKind\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x11\n\tnode_type\x18\x05 \x01(\t\x12\x13\n\x0binstance_id\x18\x06 \x01(\t\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnamespace\x18\t \x01(\t\x12\x0f\n\x07\x63luster\x18\n \x01(\t\"`\n\x12ListEventsResponse\x12\x31\n\x06\x65vents\x18\x01 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\x98\x02\n\tEventKind\x12\x1a\n\x16\x45VENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x45VENT_KIND_LAUNCH\x10\x01\x12\x16\n\x12\x45VENT_KIND_REMOVAL\x10\x02\x12\x14\n\x10\x45VENT_KIND_UNMET\x10\x03\x12\x17\n\x13\x45VENT_KIND_INSTANCE\x10\x04\x12\x15\n\x11\x45VENT_KIND_CONFIG\x10\x05\x12\x12\n\x0e\x45VENT_KIND_GAP\x10\x06\x12\x17\n\x13\x45VENT_KIND_STANDING\x10\x07\x12\x15\n\x11\x45VENT_KIND_SHADOW\x10\x08\x12\x1f\n\x1b\x45VENT_KIND_IDLE_TERMINATION\x10\t\x12\x15\n\x11\x45VENT_KIND_RESIZE\x10\n2\xf2\x01\n\x10TelemetryService\x12q\n\x0cRecordEvents\x12/.heliostat.api.telemetry.v1.RecordEventsRequest\x1a\x30.heliostat.api.telemetry.v1.RecordEventsResponse\x12k\n\nListEvents\x12-.heliostat.api.telemetry.v1.ListEventsRequest\x1a..heliostat.api.telemetry.v1.ListEventsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*heliostat/api/telemetry/v1/telemetry.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a*heliostat/api/instances/v1/instances.proto\x1a$heliostat/api/reason/v1/reason.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\x1a)heliostat/api/telemetry/v1/timeline.proto\"\xba\x03\n\x05\x45vent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.EventKind\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x05 \x01(\t\x12\x11\n\tnode_type\x18\x06 \x01(\t\x12\x13\n\x0binstance_id\x18\x07 \x01(\t\x12\r\n\x05\x63ount\x18\x08 \x01(\x03\x12=\n\nfrom_state\x18\t \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12;\n\x08to_state\x18\n \x01(\x0e\x32).heliostat.api.instances.v1.InstanceState\x12\x13\n\x0btraceparent\x18\x0b \x01(\t\x12\x38\n\x07\x63luster\x18\x0c \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\"`\n\x13RecordEventsRequest\x12\x31\n\x06\x65vents\x18\x01 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x16\n\x0e\x63luster_folder\x18\x02 \x01(\t\"&\n\x14RecordEventsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\"\xae\x02\n\x11ListEventsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x33\n\x04kind\x18\x03 \x01(\x0e\x32%.heliostat.api.telemetry.v1.EventKind\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x11\n\tnode_type\x18\x05 \x01(\t\x12\x13\n\x0binstance_id\x18\x06 \x01(\t\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnamespace\x18\t \x01(\t\x12\x0f\n\x07\x63luster\x18\n \x01(\t\"`\n\x12ListEventsResponse\x12\x31\n\x06\x65vents\x18\x01 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\x98\x02\n\tEventKind\x12\x1a\n\x16\x45VENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x45VENT_KIND_LAUNCH\x10\x01\x12\x16\n\x12\x45VENT_KIND_REMOVAL\x10\x02\x12\x14\n\x10\x45VENT_KIND_UNMET\x10\x03\x12\x17\n\x13\x45VENT_KIND_INSTANCE\x10\x04\x12\x15\n\x11\x45VENT_KIND_CONFIG\x10\x05\x12\x12\n\x0e\x45VENT_KIND_GAP\x10\x06\x12\x17\n\x13\x45VENT_KIND_STANDING\x10\x07\x12\x15\n\x11\x45VENT_KIND_SHADOW\x10\x08\x12\x1f\n\x1b\x45VENT_KIND_IDLE_TERMINATION\x10\t\x12\x15\n\x11\x45VENT_KIND_RESIZE\x10\n2\xe2\x02\n\x10TelemetryService\x12q\n\x0cRecordEvents\x12/.heliostat.api.telemetry.v1.RecordEventsRequest\x1a\x30.heliostat.api.telemetry.v1.RecordEventsResponse\x12k\n\nListEvents\x12-.heliostat.api.telemetry.v1.ListEventsRequest\x1a..heliostat.api.telemetry.v1.ListEventsResponse\x12n\n\x0bGetTimeline\x12..heliostat.api.telemetry.v1.GetTimelineRequest\x1a/.heliostat.api.telemetry.v1.GetTimelineResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.telemetry.v1.telemetry_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EVENTKIND']._serialized_start=1223
-  _globals['_EVENTKIND']._serialized_end=1503
-  _globals['_EVENT']._serialized_start=237
-  _globals['_EVENT']._serialized_end=679
-  _globals['_RECORDEVENTSREQUEST']._serialized_start=681
-  _globals['_RECORDEVENTSREQUEST']._serialized_end=777
-  _globals['_RECORDEVENTSRESPONSE']._serialized_start=779
-  _globals['_RECORDEVENTSRESPONSE']._serialized_end=817
-  _globals['_LISTEVENTSREQUEST']._serialized_start=820
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1122
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1124
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1220
-  _globals['_TELEMETRYSERVICE']._serialized_start=1506
-  _globals['_TELEMETRYSERVICE']._serialized_end=1748
+  _globals['_EVENTKIND']._serialized_start=1266
+  _globals['_EVENTKIND']._serialized_end=1546
+  _globals['_EVENT']._serialized_start=280
+  _globals['_EVENT']._serialized_end=722
+  _globals['_RECORDEVENTSREQUEST']._serialized_start=724
+  _globals['_RECORDEVENTSREQUEST']._serialized_end=820
+  _globals['_RECORDEVENTSRESPONSE']._serialized_start=822
+  _globals['_RECORDEVENTSRESPONSE']._serialized_end=860
+  _globals['_LISTEVENTSREQUEST']._serialized_start=863
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1165
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1167
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1263
+  _globals['_TELEMETRYSERVICE']._serialized_start=1549
+  _globals['_TELEMETRYSERVICE']._serialized_end=1903
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from heliostat.api.telemetry.v1 import telemetry_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2
+from heliostat.api.telemetry.v1 import timeline_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
 GRPC_VERSION = grpc.__version__
@@ -45,6 +46,11 @@ class TelemetryServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.GetTimeline = channel.unary_unary(
+                '/heliostat.api.telemetry.v1.TelemetryService/GetTimeline',
+                request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineResponse.FromString,
+                _registered_method=True)
 
 
 class TelemetryServiceServicer(object):
@@ -65,6 +71,13 @@ class TelemetryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetTimeline(self, request, context):
+        """Returns one cluster's nodes, pending work and cost over a range of time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TelemetryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +90,11 @@ def add_TelemetryServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'GetTimeline': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTimeline,
+                    request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +152,33 @@ class TelemetryService(object):
             '/heliostat.api.telemetry.v1.TelemetryService/ListEvents',
             heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.SerializeToString,
             heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTimeline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.telemetry.v1.TelemetryService/GetTimeline',
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineRequest.SerializeToString,
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineResponse.FromString,
             options,
             channel_credentials,
             insecure,

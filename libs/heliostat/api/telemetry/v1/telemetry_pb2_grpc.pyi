@@ -6,6 +6,7 @@ The telemetry service: the history of decisions and of what became of them."""
 from collections import abc as _abc
 from grpc import aio as _aio
 from heliostat.api.telemetry.v1 import telemetry_pb2 as _telemetry_pb2
+from heliostat.api.telemetry.v1 import timeline_pb2 as _timeline_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -37,6 +38,8 @@ class TelemetryServiceStub:
     """Stores up to 1,000 events. One whose id is already stored is skipped, so a retry is safe."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_telemetry_pb2.ListEventsRequest, _telemetry_pb2.ListEventsResponse]
     """Lists events, newest first."""
+    GetTimeline: _grpc.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]
+    """Returns one cluster's nodes, pending work and cost over a range of time."""
 
 @_typing.type_check_only
 class TelemetryServiceAsyncStub(TelemetryServiceStub):
@@ -47,6 +50,8 @@ class TelemetryServiceAsyncStub(TelemetryServiceStub):
     """Stores up to 1,000 events. One whose id is already stored is skipped, so a retry is safe."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_telemetry_pb2.ListEventsRequest, _telemetry_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists events, newest first."""
+    GetTimeline: _aio.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]  # type: ignore[assignment]
+    """Returns one cluster's nodes, pending work and cost over a range of time."""
 
 class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Stores and lists events. Scaling never waits for it."""
@@ -66,5 +71,13 @@ class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_telemetry_pb2.ListEventsResponse, _abc.Awaitable[_telemetry_pb2.ListEventsResponse]]:
         """Lists events, newest first."""
+
+    @_abc_1.abstractmethod
+    def GetTimeline(
+        self,
+        request: _timeline_pb2.GetTimelineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_timeline_pb2.GetTimelineResponse, _abc.Awaitable[_timeline_pb2.GetTimelineResponse]]:
+        """Returns one cluster's nodes, pending work and cost over a range of time."""
 
 def add_TelemetryServiceServicer_to_server(servicer: TelemetryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
