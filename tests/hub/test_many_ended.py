@@ -94,6 +94,9 @@ async def longest_turns(folder, runs):
                 await measure(
                     f"events {scope} {about}", hub.call(hub.events_stub.ListEvents, request)
                 )
+            for text in ("RUN-10", "nowhere"):
+                asked = scope | {"query": text, "include_ended": True}
+                await measure(f"search {asked}", hub.clusters(page_size=3, **asked))
         await measure("one", hub.cluster("nightly"))
         await measure("silence", hub.cost())
         reports, later_s = service._reports, time.time() + 30 * DAY_S
@@ -137,6 +140,18 @@ async def test_answers_are_whole_across_slices(tmp_path, scope):
         assert warning.endswith("run-117, vision/run-115 and 57 more")
         latest = await hub.cluster("nightly")
         assert (latest.cluster.info.name, latest.other_matches) == ("run-0", 124)
+
+
+@pytest.mark.parametrize("scope", [x for x in FILTERS if x != {"namespace": "speech"}])
+async def test_search_finds_each_match_once_across_slices_and_pages(tmp_path, scope):
+    fill(tmp_path, 125)
+    async with running_hub(tmp_path) as hub:
+        seen, token, asked = [], "", scope | {"query": "7", "include_ended": True}
+        while token or not seen:
+            page = await hub.clusters(page_size=4, page_token=token, **asked)
+            seen, token = seen + [each.info.name for each in page.clusters], page.next_page_token
+            assert [each.clusters for each in page.counts] == [62, 63]
+    assert seen == [f"run-{number}" for number in range(125) if "7" in str(number)]
 
 
 def test_pruning_goes_on_in_the_next_round_from_where_it_stopped(tmp_path, monkeypatch):

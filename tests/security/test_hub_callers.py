@@ -129,6 +129,7 @@ async def all_answers(client, names):
         events = telemetry_pb2.ListEventsRequest(cluster=name, page_size=1)
         queries |= {
             ("clusters", name): client.clusters(cluster=name, include_ended=True, page_size=1),
+            ("search", name): client.clusters(query=name, include_ended=True, page_size=1),
             ("cluster", name): client.cluster(name),
             ("savings", name): client.savings(cluster=name, include_ended=True),
             ("models", name): client.models(cluster=name, include_ended=True, page_size=1),

@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import CostRate
 from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsResponse
@@ -34,6 +35,11 @@ _MAX_NAMED = 5
 _JOINED = "reports NOT INDEXED CROSS JOIN clusters ON clusters.key = reports.cluster"
 _WITH_PART = f"{_JOINED} CROSS JOIN details ON details.cluster = key AND part = :part"
 _OF_KEYS = f"reports.cluster {IN_KEYS}"
+# No search has a NUL, so none matches across two of these.
+_SEARCHED = """(
+    SELECT clusters.namespace || '/' || name || char(0) || owner_name || char(0) || team
+    FROM clusters WHERE key = cluster
+)"""
 _MODEL_TOKEN = re.compile(r"([0-9]{1,18})/([0-9]{1,4})")
 
 
@@ -57,18 +63,19 @@ class ClusterQueries:
     def page(
         self, request: hub_pb2.ListHubClustersRequest, size: int, selection: Selection, now_s: float
     ) -> Steps[hub_pb2.ListHubClustersResponse]:
-        query, start = (selection, request.include_ended), 0
+        text = request.query.casefold()
+        query, start = (selection, request.include_ended, text), 0
         if request.page_token:
             listing, start = self._listings.find(request.page_token, query)
         else:
-            keys = yield from self._current_keys(selection, now_s)
+            keys = yield from self._current_keys(selection, now_s, text)
             # Whatever ends from here on is among those keys, or is new.
             latest = f"SELECT max(condition_s) FROM reports WHERE condition = {ENDED}"
             below = max(self._run(latest).fetchone()[0] or 0, now_s), PAST_ALL_KEYS
             has_ended = request.include_ended or selection.cluster
             listing = Listing(keys, now_s, below if has_ended else None)
         end = start + size
-        yield from self._add_ended(listing, selection, end + 1)
+        yield from self._add_ended(listing, selection, text, end + 1)
         counts = yield from self._counts(selection)
         cost = yield from self._cost_rate(selection)
         return hub_pb2.ListHubClustersResponse(
@@ -209,14 +216,10 @@ class ClusterQueries:
         earliest_s = (start_s or 0) - SILENT_LISTED_S
         for scope in slices.scopes(self._database, selection):
             below = end_s or now_s, PAST_ALL_KEYS
-            while True:
-                rows = self._latest(scope, SILENT, below, slices.SLICE_ROWS, earliest_s)
+            for rows in self._latest(scope, SILENT, below, "cost_per_hour", earliest_s=earliest_s):
                 count += len(rows)
                 costliest = sorted(costliest + [(-cost, key) for _, key, cost in rows])[:_MAX_NAMED]
                 yield
-                if len(rows) < slices.SLICE_ROWS:
-                    break
-                below = rows[-1][:2]
         if not count:
             return []
         named = self._clusters([key for _, key in costliest])
@@ -228,51 +231,64 @@ class ClusterQueries:
             f"{', '.join(names)}{more}"
         ]
 
-    def _current_keys(self, selection: Selection, now_s: float) -> Steps[list[int]]:
+    def _current_keys(self, selection: Selection, now_s: float, text: str = "") -> Steps[list[int]]:
         """Of those that report or went silent in the last week, in the order of a listing."""
-        found: list[tuple[int, float, int]] = []
+        found: list[tuple[int, float, int, str]] = []
+        columns = f"condition, -cost_per_hour, cluster, {_searched(text)}"
         for source, values in slices.scopes(self._database, selection):
             for test in (IS_REPORTING, f"condition = {SILENT} AND condition_s > :listed_from"):
                 found += self._run(
-                    f"SELECT condition, -cost_per_hour, cluster FROM {source} AND {test}",
+                    f"SELECT {columns} FROM {source} AND {test}",
                     values | {"listed_from": now_s - SILENT_LISTED_S},
                 )
             yield
-        return [key for _, _, key in sorted(found)]
+        return [key for _, _, key, names in sorted(found) if text in names.casefold()]
 
-    def _add_ended(self, listing: Listing, selection: Selection, length: int) -> Steps[None]:
+    def _add_ended(
+        self, listing: Listing, selection: Selection, text: str, length: int
+    ) -> Steps[None]:
         """Until the list has that length, or all. A week of silence is taken for an end."""
         while (below := listing.goes_on_below) and (wanted := length - len(listing.keys)) > 0:
             long_silent = min(below, (listing.made_s - SILENT_LISTED_S, PAST_ALL_KEYS))
-            found: list[tuple[float, int, float]] = []
+            found: list[tuple[float, int]] = []
             for scope in slices.scopes(self._database, selection):
-                found += self._latest(scope, ENDED, below, wanted)
-                found += self._latest(scope, SILENT, long_silent, wanted)
-                found = heapq.nlargest(wanted, found)
-                yield
+                for condition, top in ((ENDED, below), (SILENT, long_silent)):
+                    for rows in self._latest(scope, condition, top, _searched(text), wanted):
+                        found += (row[:2] for row in rows if text in row[2].casefold())
+                        found = heapq.nlargest(wanted, found)
+                        yield
+                        if len(found) == wanted and rows and rows[-1][:2] <= found[-1]:
+                            break
             # A second call with the same token may have been quicker.
             if listing.goes_on_below == below:
-                listing.keys.extend(key for _, key, _ in found)
-                listing.goes_on_below = found[-1][:2] if len(found) == wanted else None
+                listing.keys.extend(key for _, key in found)
+                listing.goes_on_below = found[-1] if len(found) == wanted else None
 
     def _latest(
         self,
         scope: slices.Scope,
         condition: int,
         below: tuple[float, int],
-        most: int,
+        column: str,
+        first_rows: int = 0,
         earliest_s: float = -math.inf,
-    ) -> list[tuple[float, int, float]]:
-        """When each came into that condition, its key and its cost for an hour."""
-        return self._run(
-            f"""
-            SELECT condition_s, cluster, cost_per_hour FROM {scope.source}
-                AND condition = {condition} AND condition_s BETWEEN :earliest AND :time
-                AND (condition_s < :time OR cluster < :key)
-            ORDER BY condition_s DESC, cluster DESC LIMIT {most}
-            """,
-            scope.values | {"earliest": earliest_s, "time": below[0], "key": below[1]},
-        ).fetchall()
+    ) -> Iterator[list[tuple[float, int, Any]]]:
+        """In slices: when each came into that condition, its key, and its value of `column`."""
+        most = first_rows or slices.SLICE_ROWS
+        while True:
+            rows = self._run(
+                f"""
+                SELECT condition_s, cluster, {column} FROM {scope.source}
+                    AND condition = {condition} AND condition_s BETWEEN :earliest AND :time
+                    AND (condition_s < :time OR cluster < :key)
+                ORDER BY condition_s DESC, cluster DESC LIMIT {most}
+                """,
+                scope.values | {"earliest": earliest_s, "time": below[0], "key": below[1]},
+            ).fetchall()
+            yield rows
+            if len(rows) < most:
+                return
+            below, most = rows[-1][:2], slices.SLICE_ROWS
 
     def _candidates(
         self, selection: Selection, now_s: float, include_ended: bool
@@ -355,3 +371,8 @@ class ClusterQueries:
             idle_share=min(idle / per_hour, 1) if per_hour else 0,
             estimated_per_hour=math.fsum(each.estimated_per_hour for each in rates),
         )
+
+
+def _searched(text: str) -> str:
+    """The column in which to look for it. A list without a search reads no names."""
+    return _SEARCHED if text else "''"

@@ -220,6 +220,7 @@ class HubService(
         self, request: hub_pb2.ListHubClustersRequest, context: object
     ) -> hub_pb2.ListHubClustersResponse:
         selection, size = _selection(request), page_size(request.page_size)
+        _check_text(request, "query")
         answer = await self.disk.query_in_steps(
             self.clusters.page(request, size, selection, time.time())
         )
@@ -297,10 +298,14 @@ def _not_a_clusters_own() -> RefusedError:
 
 
 def _selection(request: Any) -> Selection:
-    for name in ("namespace", "cluster"):
+    _check_text(request, "namespace", "cluster")
+    return current_grant.get().select(request.namespace, request.cluster)
+
+
+def _check_text(request: Any, *fields: str) -> None:
+    for name in fields:
         text = getattr(request, name)
         if len(text) > MAX_NAME_CHARS or "\0" in text:
             raise InvalidInputError(
                 f"{name} can have at most {MAX_NAME_CHARS} characters, and no NUL among them"
             )
-    return current_grant.get().select(request.namespace, request.cluster)

@@ -165,8 +165,8 @@ class ListHubClustersRequest(_message.Message):
     `cluster` implies it.
     """
     query: _builtins.str
-    """Only those whose namespace, name, owner or team has this in it, in any case. It does not change
-    `counts` or `cost`.
+    """Only those whose `namespace/name`, owner or team has this text in it, in any case. It has no
+    wildcards, and does not change `counts` or `cost`.
     """
     def __init__(
         self,
