@@ -2,6 +2,11 @@
 
 Each job runs as it does under Heliostat, and then with a config that the test reports. If a new Ray
 stops the harm, the decision in docs/compatibility.md is worth another look.
+
+The GCS keeps such a config after its writer has died. Ray 2.61 shows the harm of an outdated
+maximum, and with `RAY_DATA_CLUSTER_AUTOSCALER=V2` (the default of 2.55 and 2.58) that of the right
+ones. A config with no maximums is no way out: on Ray 2.58, Ray Data then sizes a hash shuffle for
+an endless cluster, and waits for actors that do not fit. That case has no test here.
 """
 
 import pytest

@@ -1,4 +1,12 @@
-"""Each stored format, with how the product's own code writes and reads a file of it."""
+"""Each stored format, with how the product's own code writes and reads a file of it.
+
+`files` keeps one file for each version of each format. Never edit, replace or remove one of them.
+To change a format:
+
+1. Add a migration, or raise the format's version and go on reading the older ones.
+2. Say what the new version's file holds in `contents.py`, and list it here.
+3. Run `python -m tests.stored`, which writes only the files that are missing, and commit them.
+"""
 
 import contextlib
 from collections.abc import Callable

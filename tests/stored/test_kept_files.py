@@ -24,7 +24,7 @@ def test_kept_file_opens_whole(kept, tmp_path):
 
 @every_format
 def test_current_version_has_a_kept_file(stored):
-    assert stored.kept(stored.version).exists(), "see Stored files in docs/compatibility.md"
+    assert stored.kept(stored.version).exists(), "see the steps in tests/stored/formats.py"
 
 
 @every_format

@@ -1,4 +1,10 @@
-"""Calls recorded from Google's `vertex_ray` module: equal where it is right, and not where not."""
+"""Calls recorded from Google's `vertex_ray` module: equal where it is right, and not where not.
+
+That module matches pools by position in a resize, so a count can reach the wrong pool. It cannot
+grow the head's pool from 0 workers, and drops new autoscaling bounds and a second image in the
+head's pool. It also gives TPU pools the GPU image, reports a failed deletion as a success, and
+leaves NFS mounts out of what it reads.
+"""
 
 import json
 

@@ -2,6 +2,11 @@
 
 Wherever the command is interrupted, the sidecar has either the earlier image or one that passed the
 test. Each step starts from what the cluster shows, so running the command again finishes it.
+
+Adopting takes about a minute. Ray's autoscaler ignores SIGTERM, so it runs on for the pod's grace
+period, and Heliostat then waits to be sure that it has gone. `unadopt` first waits until Heliostat
+is removing no node, since Ray's autoscaler would never remove one that is closed to new work. The
+GCS discards the first reports of a restarted v2 autoscaler, so `ray status` then lags for a time.
 """
 
 import asyncio

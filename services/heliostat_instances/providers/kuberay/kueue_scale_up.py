@@ -8,6 +8,11 @@ admitted. So all ten pods are made and stay gated, and only `replicas` goes up a
 Groups that Kueue has not declined are asked for first, together and in full. The others take
 turns, each with a binary search for what fits: 10, 5, 2 (admitted), 1 (admitted), 1 (admitted), 1.
 The last request stays in the queue.
+
+Kueue orders its queue by the time at which a request was first made, and frees no quota while a
+request waits. So when another group shrinks, the request is withdrawn for a few seconds, which lets
+other teams have that quota. `replicas` is never put below the number of admitted pods, so that no
+pod runs outside the quota.
 """
 
 import math

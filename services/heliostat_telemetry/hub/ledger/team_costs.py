@@ -2,6 +2,12 @@
 
 It is worked out when the step is stored, and from then on only added up. So idle cost stays within
 its cluster, and no later label, merge or query moves it. The keys are those of the table `costs`.
+
+A step's idle cost goes to the teams that used the cluster in that step. If none did, it goes to the
+main user of the nearest work within an hour, or within a day on a RayJob's cluster, so that a job
+pays for its cluster's start and end. Failing that, it goes to the team that the cluster had when
+the step was first stored, or else stays idle. Costs that arrive over two days late come as whole
+days, and each such day is shared as one step.
 """
 
 from collections import defaultdict

@@ -5,6 +5,10 @@ The first gives a RayCluster an image, and a label in its head pod's template. T
 pod with that label the hub's address, CA and token. Those are entries of lists, and a later
 `kubectl apply` of the user's manifest replaces each list that it names. In the RayCluster, that
 could drop our volume and keep its mount, and no head pod could be made again.
+
+If a policy fails, the object is made unchanged. Kubernetes has one exception: for a few seconds
+after an API server starts or the RayCluster CRD is installed, it answers 503 where a policy
+applies. KubeRay tries again.
 */}}
 {{- if and (include "heliostat.isHub" .) .Values.hub.admissionPolicy.enabled }}
 {{- $apiVersion := include "heliostat.admissionApiVersion" . }}
