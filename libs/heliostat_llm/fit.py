@@ -1,4 +1,10 @@
-"""Whether a cluster holds a Serve config: at its least, at its most, and during an upgrade."""
+"""Whether a cluster holds a Serve config: at its least, at its most, and during an upgrade.
+
+It assumes that the user's code has no deployment or placement group besides those that the file
+states, and that a node has only the labels that its type declares. A TPU `topology` takes as many
+chips as the model has devices, on any hosts. The placements prove that there is room, but Ray makes
+its own.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -3,6 +3,10 @@
 An entry of `deployments` overrides options of code that is not read here, so what the entry leaves
 out is unknown. Its `ray_actor_options` replace the code's whole, but a placement group in the code
 stays. That is how most vLLM applications get their GPUs, so an actor without one proves nothing.
+
+Routers and the like are the exception, and are told by their names. An engine's parallelism is
+never counted as GPUs, because only the code knows what it does with the number. It can only show
+that the stated GPUs are a lower bound.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""What runs beside the old version while a new one starts."""
+"""What runs beside the old version while a new one starts.
+
+For a Serve config, the new version runs in the same cluster, as a second application would. For a
+RayService it runs in a second RayCluster, with its own head and minimums. An incremental upgrade
+starts that at `maxSurgePercent`, and `upgradeStrategy.type: None` has no second copy.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 

@@ -1,6 +1,10 @@
 """Turns the ledger's sums into rows by job, team, app, node type, cluster or namespace.
 
 Every row is a part of one of the ledger's accounts, so the rows add up to its total.
+
+Idle cost is shared in three steps. The unused part of a busy worker goes to the work that was on it
+at that moment. A node type's idle and starting workers go to those who used that type, in
+proportion to their cost and up to a multiple of it. The rest, with the head, is spread over all.
 """
 
 import math

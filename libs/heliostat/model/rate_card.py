@@ -3,6 +3,10 @@
 They are rounded list prices for the eastern and central US. An accelerator's rate is what its
 machines cost beyond their CPUs and memory, and lies between the clouds where they differ.
 `docs/hardware.md` says how close the estimates come.
+
+A TPU's rate includes its host. Cards that none of the three clouds sells, such as the L40, are
+priced like their nearest relatives. The rates are built in because the packages that keep such data
+download it when they run, which an autoscaler in a closed network cannot rely on.
 """
 
 from collections.abc import Mapping

@@ -2,6 +2,11 @@
 
 The hosts that we would have bought are taken to live exactly as long as those that Ray bought for
 the same demand. So each of Ray's is charged to us at the ratio of the two purchases' prices.
+
+Nodes that only we would have launched count while they are wanted, and for one idle timeout more. A
+node that we would have removed is left out once Ray has had its time to do the same. One that we
+would have kept counts for the rest of its idle timeout. Neither cost includes boot time or the
+lead.
 """
 
 from collections import Counter

@@ -2,6 +2,10 @@
 
 Ours are what a plan needs without Ray's new hosts, less what it still needs with them. That is for
 the very same demand, and adds up to one plan if Ray buys in several waves.
+
+On KubeRay, Ray's launches show in the RayCluster and its pods. Elsewhere they come from the reports
+of Ray's autoscaler, which do not say why a launch waits. So there the comparison never shows a
+fall-back to another node type for lack of capacity.
 """
 
 from collections import Counter

@@ -1,6 +1,6 @@
 """Where Ray would put work. It knows nothing of any autoscaler's plan.
 
-`docs/simulation.md` lists what is simplified.
+The package's docstring lists what is simplified.
 """
 
 from collections.abc import Callable, Iterable

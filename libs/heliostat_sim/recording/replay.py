@@ -1,4 +1,15 @@
-"""A recording as a workload."""
+"""A recording as a workload.
+
+The replay begins with the recording's first nodes, if the config has their types. A recording does
+not show everything:
+
+- A stream of tasks under a concurrency limit never queues, so it becomes a few long tasks. The cost
+  stays close, but the waits are those of fewer jobs.
+- The start of a worker process counts as running time.
+- Unfinished work runs until the recording shows it withdrawn, or to the end.
+- Tasks, actors and Serve replicas look alike. Work that never waited has no selector or strategy,
+  and ties to one node are dropped.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

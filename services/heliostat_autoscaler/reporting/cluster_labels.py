@@ -1,4 +1,8 @@
-"""Names the cluster in Heliostat's own metrics. Ray's `autoscaler_*` keep Ray's labels."""
+"""Names the cluster in Heliostat's own metrics. Ray's `autoscaler_*` keep Ray's labels.
+
+The labels are not called `cluster` and `namespace`, because many Prometheus set-ups attach those
+themselves. No metric has a label for the job, since every job would add series.
+"""
 
 from collections.abc import Iterator
 

@@ -1,6 +1,10 @@
 """The dashboard's replies as models. Only names, counts and amounts are taken from them.
 
 What Serve runs wins over the config that it was given, which lacks overrides and may be missing.
+
+A replica's need is the first of these that is known: the newest replica's placement group, the
+bundles in the config, the actor of a replica that runs with no group, what was last seen (see
+`merging.py`), and the actor's accelerators. Otherwise it is unknown until a replica starts.
 """
 
 import re
