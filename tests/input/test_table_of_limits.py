@@ -109,7 +109,7 @@ CONSTANTS = {
 
 def test_table_of_limits_has_the_values_of_the_constants():
     text = (ROOT / "docs" / "limits.md").read_text()
-    rows = re.findall(r"^\| (.+?) \| ([0-9,e]+) ?(\w*) \| .+ \|$", text, re.M)
+    rows = re.findall(r"^\| (.+?) \| ([0-9,e]+) ?(\w*) \|", text, re.M)
     stated = {
         what: float(number.replace(",", "")) * UNITS.get(unit, 1) for what, number, unit in rows
     }
