@@ -1,4 +1,28 @@
-"""Runs Heliostat and Ray's autoscaler on twelve workloads, in the same simulator."""
+"""Runs Heliostat and Ray's autoscaler on twelve workloads, in the same simulator.
+
+Six are the made-up ones of `examples/workloads`, with seeds 11, 12 and 13. `thousand-nodes` is left
+out, since Ray's scheduler is too slow for it. The others are three windows each of public traces,
+whose node types and boot times are assumptions:
+
+- openb, genai and dlrm, from Alibaba: long pods with fractions of GPUs, GPU requests of about 23 s,
+  and serving replicas.
+- philly, from Microsoft: training jobs, as placement groups.
+- wf, from WfInstances: graphs of short CPU tasks, at made-up arrival times.
+- serve-spot: Serve replicas that follow genai's load, on the spot capacity in SkyPilot's traces of
+  three AWS zones.
+
+Heliostat's constants were chosen on the first window or seed. Those of `cost` were changed once
+after the second had been seen.
+
+Ray's side is its own reconciler, instance manager and scheduler on a virtual clock, with stand-ins
+for the GCS and the provider. It has its defaults: a round every 5 s, at most 10 launches a round,
+and an hour before it gives up on a machine. It knows no prices. Neither side takes time to think,
+and plain actors and placement groups are never moved.
+
+Each figure is a share of Ray's with its default timeout. Bills include the head. A second is added
+to each p95 wait, since it can be 0. Tuned Ray has the cheapest of six idle timeouts from 10 s to 15
+min whose mean wait is within 5% + 1 s of Heliostat's, or else the one that waits least.
+"""
 
 import argparse
 import json

@@ -3,6 +3,11 @@
 etcd and the API server are real; the operator, the kubelets and the GCS are simulated. Heliostat
 is its whole process tree, started by the operator's command line under the default Role. Ray's
 figures are of its provider alone, without the rest of its autoscaler. A MB is a million bytes.
+
+The API server's watch cache is off, and its audit log counts the requests. The sidecar has no CPU
+or memory limit. The GCS lists tasks for all the nodes at once. Their pods, of 6.8 kB each, are then
+created, and join as busy nodes. Peak RSS adds up each process's high-water mark, and PSS is sampled
+every 50 ms. It needs conda-forge's `etcd` and `kubernetes-server`, and KubeRay's RayCluster CRD.
 """
 
 import argparse

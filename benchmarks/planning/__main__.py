@@ -1,4 +1,20 @@
-"""Runs Heliostat's planner and Ray's scheduler on the same cases, and has every plan judged."""
+"""Runs Heliostat's planner and Ray's scheduler on the same cases, and has every plan judged.
+
+The 26 cases are generated from a seed: 14 families of workloads, and series of growing size. Node
+types have roughly the list prices of cloud machines. Each planner solves each case in a new
+process. A referee that shares no code with either verifies each placement, and computes a price
+that no valid plan can go below.
+
+Times are the CPU time of planning alone, without imports or reading the input. They are the median
+over the seeds, and prices are the mean. The default seeds were not used in tuning. Once Ray passes
+its cap, it skips that case's other seeds. Where the limits cannot hold all the work, the table says
+how much was placed. Ray's plans for `fractional_gpu_uneven` are invalid: they split one task's
+fraction over two GPUs.
+
+No case has the slowest known inputs, which take 4 to 6 s: hundreds of node types that each allow
+two nodes, 200 placement groups that each need one of 200 racks, and 600 different groups at the
+maximums of unpriced types.
+"""
 
 import argparse
 import json
@@ -18,7 +34,9 @@ HEADER = ("Case", "Ray", "Heliostat", "Faster", "Ray over the bound", "Heliostat
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--only", nargs="+", choices=CASES, metavar="CASE", default=list(CASES))
     parser.add_argument("--cap", type=float, default=60, help="Ray's CPU seconds; 0 leaves Ray out")

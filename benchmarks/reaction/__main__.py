@@ -4,6 +4,10 @@ Each autoscaler gets a private head with Ray's default timings. A sample is one 
 new node, submitted at a random phase of the autoscaler's loop and of the GCS's load pull. "Own"
 time starts when the demand can first be read from the GCS. The provider calls are real, but the
 nodes are kept from joining, as if they were machines that take minutes to start.
+
+The GCS asks the nodes for their pending work only once a second, which delays every autoscaler. To
+leave that out of the own time, a separate program reads the GCS every 5 ms, and the time counts
+from its last read that did not yet list the task.
 """
 
 import argparse

@@ -2,6 +2,22 @@
 
 The four services are real, and talk over gRPC. The GCS, in this process, and the provider are
 simulated. Ray's scheduler is no peer here: it takes over a minute for one such plan.
+
+The cluster is full, the waiting tasks have 20 shapes, and the load of 5% of the nodes changes each
+second. About once a second, the GCS lists a task that needs one more node, which then joins, falls
+idle and is drained. Times run from the change in the GCS to the provider call.
+
+In a separate phase, each read of the GCS finds one node's load changed. "Ray's reply" is the CPU
+time that a bare client needs to receive and parse the state. "One changed node" is all that the
+services use beyond that. Most of it goes to comparing every node with the last reply.
+
+The churn looks for leaks. It buys and removes ten nodes at a time in the cluster of 1,000, and
+compares the memory and the journal of its second quarter with those of its last.
+
+With --actors, the cluster runs twice: without reading the holders, and then with the actors and one
+running task on each node. They belong to 50 running jobs, 200 more have ended, and every record has
+a runtime environment of 1.5 kB. The simulated GCS answers from prepared records, so the time that a
+real one spends on its tables is left out. With 300 samples the ratio of the p99s is rough.
 """
 
 import argparse

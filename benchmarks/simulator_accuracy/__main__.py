@@ -7,6 +7,12 @@ the head. Each real run takes up to eight minutes.
 
 Leave the machine alone meanwhile. On a busy one, Ray's workers are slow to start, and the real
 runs take more node-time than the simulator can know of.
+
+`genai` is 40 minutes of that trace: 132 short GPU tasks. In the other two workloads each CPU task
+is followed by a GPU actor. `batch-inference` has 12 such pairs in six batches. `batch-at-maximum`
+has 20 in three, which is more than the cheapest nodes can hold under `max_workers`. Jobs sleep, and
+there are at most six nodes. Ray's idle timeout is divided by ten too, and its loop runs every
+second. Heliostat has no settings.
 """
 
 import argparse

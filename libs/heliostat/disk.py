@@ -1,4 +1,9 @@
-"""Going on while the disk is full, and catching up when it no longer is."""
+"""Going on while the disk is full, and catching up when it no longer is.
+
+Meanwhile the journal and the providers' files are kept in memory, and events and costs wait there.
+Reports to the model registry and operations on clusters are refused. Log lines go to standard
+error. The output of set-up commands and local nodes is dropped, as are the samples for `--record`.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""Usage and demand over the live nodes: what Ray's `LoadMetrics` gives, keyed by node id."""
+"""Usage and demand over the live nodes: what Ray's `LoadMetrics` gives, keyed by node id.
+
+Unlike in Ray, nodes that share an IP stay apart, a node that reported no idle time stays at zero, a
+resource whose total is zero is left out, and bundles with different selectors are grouped apart.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

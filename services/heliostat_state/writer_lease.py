@@ -7,6 +7,10 @@ No two clocks are compared. A holder may write for `HOLD_S` from when it asked, 
 until it has itself seen the key unchanged for `LAPSE_S`. If the two act in the same moment, at
 least one sees the other: the holder rewrites its key and then looks for the next, and the rival
 creates the next and then looks at the holder's.
+
+A store that has lost its keys looks like a new cluster. A Heliostat that starts within `HOLD_S` of
+such a loss can write beside the holder for the rest of that time. One that was already waiting does
+not.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Our copies of Ray's protocol, held against the descriptors of the installed Ray."""
+"""Our copies of Ray's protocol, held against the descriptors of the installed Ray.
+
+The copies are in a package of our own, because a second copy of Ray's package cannot load beside
+Ray.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,21 @@
-"""Run many seeds of the fault simulation, or replay one."""
+"""Run many seeds of the fault simulation, or replay one.
+
+The state, instances and autoscaler services' own code runs in virtual time, with real journals,
+against the simulator's model of Ray and of a provider. A seed is a small cluster with short
+timeouts, under about half a minute of faults, and then left to settle. Two seeds in five also
+learn, launch ahead and consolidate. Each `check_*.py` holds an invariant.
+
+The checks allow four things, each up to a ceiling in `coverage.py`:
+
+- An eviction ends work, after the deadline that Ray was given.
+- An overdue node joins between the last read of the GCS and its deletion.
+- A purchase is made again, because someone undid it before Heliostat could see it.
+- Two Heliostats hold the claim for a moment, because the GCS has just lost its keys.
+
+It does not cover gRPC itself, the real providers, large clusters or clocks that jump. No seed waits
+long enough to close a node at a maximum, so only a scripted scene does that. Forecasts come only
+from a history that is stored beforehand.
+"""
 
 import argparse
 import gc
@@ -11,7 +28,11 @@ from tests.faults.world import run_seed
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.faults",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--seeds", type=_positive, default=1000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print one seed's trace")

@@ -1,6 +1,9 @@
 """A Kubernetes cluster of one real node, in network, mount and process namespaces of its own.
 
 No address outside the cluster has a route. The node has no cgroups, so limits are not enforced.
+
+Its GPUs are only a number in the Node's capacity, and `services.py` stands in for DNS and
+kube-proxy. Each test gets a namespace, in which a stand-in for KubeRay's operator runs.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""A small stand-in for a GCS, for what a real one cannot be made to do on demand."""
+"""A small stand-in for a GCS, for what a real one cannot be made to do on demand.
+
+These were tested only here, and not on real Ray: a state over 4 MiB, lists too long for one reply,
+a hanging GCS, polling back-off, a v1 autoscaler that scales, token files, and label selectors in
+the `request_resources` key.
+"""
 
 import asyncio
 import contextlib

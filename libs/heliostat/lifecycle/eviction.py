@@ -3,6 +3,11 @@
 The planner chooses which nodes are evicted. This module records since when each running worker has
 been beyond a maximum, and deletes an evicted node at its deadline unless the maximum was raised
 or the deadline was taken out of the policy.
+
+The deadline is stored, and a restart or a pause does not move it, because a Ray node keeps the
+first deadline that it is given. Serve uses it to stop its replicas in time. A host that has
+finished fails KubeRay's liveness probe after about ten minutes and takes its replica along, so
+`node_grace_s` should be shorter than that.
 """
 
 from collections import Counter

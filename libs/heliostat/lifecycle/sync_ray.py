@@ -1,4 +1,10 @@
-"""Syncs the records with Ray's nodes, and releases machines whose nodes are seen to be dead."""
+"""Syncs the records with Ray's nodes, and releases machines whose nodes are seen to be dead.
+
+A machine whose node never joins is ended after `start_timeout_s`, and that leaves one window open.
+Ray cannot turn a node away before it has registered: a drain of an unknown id is accepted and
+forgotten. So a node that joins between the last read of the GCS and the deletion loses the work
+that it took. Never ending such a machine would leak every one that hangs.
+"""
 
 from collections.abc import Mapping
 

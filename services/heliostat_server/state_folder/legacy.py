@@ -1,6 +1,11 @@
 """Whether a cluster wrote the files at the top of a state folder, which do not name their cluster.
 
 They are taken to be its own unless something in them says otherwise.
+
+They are its own if its GCS lists a node that is in their journal. They are another's if that GCS
+was already running when they were last written, if they have none of its node types, if their pods
+do not fit its RayCluster, or if a running Heliostat uses them for another cluster. The log line
+`state_of_another_cluster` says which. If the GCS does not answer, the next start chooses again.
 """
 
 import asyncio

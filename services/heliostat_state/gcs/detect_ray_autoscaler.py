@@ -2,6 +2,10 @@
 
 A trace does not say how old it is, so one that we have not seen before counts as fresh. Ray has
 gone once none has changed for several turns of its loop.
+
+The GCS discards a restarted v2 autoscaler's reports until their version passes the last one. If
+that restart comes while we wait, Ray seems to have gone, and we take over. If it comes after we
+took over, we go by how often the state is read, and may notice its end up to a minute late.
 """
 
 from collections import deque

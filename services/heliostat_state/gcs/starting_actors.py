@@ -4,6 +4,9 @@ An actor that reserves no resources, as is Ray's default, makes its node busy on
 process is up, which takes minutes if it has a runtime environment to install. Until then the node
 accepts an idle drain, and the actor dies unless it has restarts left. So does an actor that stands
 in the node's queue while it waits for room elsewhere.
+
+The list is read just before each drain. An actor that Ray sends to the node between that read and
+the node's exit can still be lost.
 """
 
 import asyncio

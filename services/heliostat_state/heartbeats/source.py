@@ -1,4 +1,7 @@
-"""Stands in for a GCS: gives the table of nodes a clock, and keeps what callers write."""
+"""Stands in for a GCS: gives the table of nodes a clock, and keeps what callers write.
+
+All of it is in memory, so a restart forgets the nodes, their drains and `request_resources`.
+"""
 
 import asyncio
 import hashlib

@@ -2,6 +2,10 @@
 
 The order is: minimums, work by age, `request_resources`, replacements for draining nodes, and spare
 capacity.
+
+Within pending work of one age, placement groups go in Ray's order, and then as many tasks and
+actors as possible, so small ones go before large ones. A placement group that does not fit buys
+nothing, and holds up no later one.
 """
 
 import math

@@ -1,6 +1,15 @@
 """Chooses the busy nodes that can be *closed*: drained with no deadline, so that tasks finish.
 
 Closing cannot be undone, so only nodes that run plain tasks with small results are closed.
+
+This is what such a drain did to other work on Ray 2.61:
+
+- A result in the object store (over 100 KB) kept the node up, taking no work, while it was in use.
+- An actor ran on and kept the node. Ray Data sent it no more work, and could stall.
+- New tasks for a placement group's bundles waited. Ray Train restarted its worker after 2 min.
+- The node exited under a driver, or under the owner of an actor elsewhere, and so ended it.
+- A Serve replica served until its successor did. Serve's proxy failed its health check at once, and
+  kept the node up for 30 s.
 """
 
 from collections import Counter

@@ -1,6 +1,9 @@
 """Drains a node that keeps failing the provider's readiness check. It goes when its work ends.
 
 That drain cannot be taken back, so it is never the answer to a fault that many nodes share.
+
+A node is only reported if it has never been ready, holds a driver or the owner of an actor
+elsewhere, is part of a multi-host replica, or is busy and has no room for a replacement.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,10 @@
-"""Chooses how to solve a problem. Effort is bounded by counts of work, never by a clock."""
+"""Chooses how to solve a problem. Effort is bounded by counts of work, never by a clock.
+
+Equal requests and equal nodes are grouped, so time follows the number of shapes and not of tasks.
+What fits on the existing nodes needs only first fit. With few shapes, column generation finds the
+cheapest fractional mix, and a beam search makes it whole. With many, a pooled relaxation gives the
+mix of types, and nodes are filled one by one. If HiGHS fails, the greedy method takes over.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -3,6 +3,9 @@
 They are bought at once only if the work can never run otherwise. Work that merely waits at the
 maximum of the plain node types gets them after `accelerator_wait_s` in which its backlog has not
 shrunk. Prices make no difference.
+
+`request_resources` beyond the plain types' maximums gets them at once, unless `accelerator_wait_s`
+is null. Spare capacity and replacements never get them.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 This only chooses the nodes. The tier is then packed as usual, with those nodes at their larger
 size, and the plan resizes the ones whose added room was used.
+
+A node grows straight to its group's largest size. A new node is planned at the size that it starts
+with, unless no type holds the work at that size. Then it is launched, and grown once it has joined.
 """
 
 from collections.abc import Iterator, Mapping

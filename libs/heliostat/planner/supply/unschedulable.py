@@ -7,6 +7,9 @@ started, the nodes that are partly used at that moment no longer count as room f
 Empty nodes always count: work that does not land on one would not land on another. If the work
 waits as long again beside the node that was bought for it, no node is avoided any more, so that the
 new one can leave. Nodes are avoided again only after some of the work has started.
+
+For example, Ray 2.60 can keep a 0.6-GPU actor queued on a node with 0.4 free on each device, and
+not move it to an empty node.
 """
 
 from collections import Counter

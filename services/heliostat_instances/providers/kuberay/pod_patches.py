@@ -6,6 +6,16 @@ pod is unchanged, and the image is the one field of a container that may change.
 starts a container whose image name is invalid. It restarts a running one whose image has changed,
 even under `restartPolicy: Never`, and does not report it as ended in between, provided that the new
 container starts at the first try.
+
+This was seen on kubelet 1.34.3 with containerd 1.6.20, and no other runtime was tried:
+
+- A cancelled pod that had no host, or was before its last init container, never started Ray. It
+  started once the patch was undone.
+- One that was pulling its image, or within a second of the end of its init containers, could start
+  Ray all the same, and was then stopped. So such a pod counts as starting.
+- A running container was stopped and its pod failed. Undoing the patch did not bring it back.
+
+The operator never compares a pod's image with its template, so it does not react to a patch.
 """
 
 import asyncio

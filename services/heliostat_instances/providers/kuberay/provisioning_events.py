@@ -1,4 +1,8 @@
-"""Whether a node autoscaler is adding a host for an unschedulable pod. Only Events say so."""
+"""Whether a node autoscaler is adding a host for an unschedulable pod. Only Events say so.
+
+A shortage is not taken as certain for a pod with a batch scheduler, such as Volcano, since that pod
+may only be waiting its turn.
+"""
 
 import re
 from collections import defaultdict

@@ -2,6 +2,9 @@
 
 A job that deploys over an application replaces its replicas. So Serve's checkpoint is read only
 when there is a new replica, and after a slow reading comes a pause that grows with its cost.
+
+The checkpoint names no deployer for an application from a config file. Such an application has no
+job, unless the cluster had had only one when it was first seen.
 """
 
 import math

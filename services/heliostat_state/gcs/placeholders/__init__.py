@@ -6,4 +6,6 @@ placement group's bundle is never idle, so we put one there before the drain, an
 node holds nothing else.
 
 A placeholder is known by its id alone. Nothing about it is stored, so a restart loses nothing.
+
+While no state service runs, the node stays up. Placeholders were not tried on Ray 2.47.
 """

@@ -6,6 +6,10 @@ Serve's own compaction is switched on by a variable in its controller's environm
 does not show. But the same switch changes how the controller creates replicas. While it is off, a
 replica has Ray's SPREAD strategy. While it is on, a replica has a soft affinity for the node that
 Serve chose, or the default strategy if no node had room. So we go by the newest replicas' strategy.
+
+If compaction is switched on while the replicas keep running, we notice only when Serve creates the
+next one. Nor does the GCS show that a replica is shutting down or applying a new `user_config`. And
+objects of other work can make a loading replica look loaded, so that it loads again elsewhere.
 """
 
 from collections import defaultdict
