@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import json
 import re
 
 import pytest
@@ -16,13 +17,18 @@ VALUE = re.compile(
 
 
 def examples():
+    """Every message that the page quotes, as JSON or in a column of examples."""
     found, column = {}, None
     for line in (ROOT / "docs" / "reasons.md").read_text().splitlines():
         cells = [each.strip(" `") for each in line.split("|")[1:-1]]
-        if line.startswith("| Code "):
-            column = cells.index("Example")
-        elif line.startswith("| `"):
+        if line.startswith("{"):
+            reason = json.loads(line)
+            found[reason["code"]] = reason["message"]
+        elif line.startswith("| Code "):
+            column = cells.index("Example") if "Example" in cells else None
+        elif line.startswith("| `") and column:
             found[cells[0]] = cells[column]
+    assert found
     return found
 
 
