@@ -1,8 +1,4 @@
-"""Our copies of Ray's protocol, held against the descriptors of the installed Ray.
-
-The copies are in a package of our own, because a second copy of Ray's package cannot load beside
-Ray.
-"""
+"""Our copies of Ray's protocol, held against the descriptors of the installed Ray."""
 
 import subprocess
 import sys
