@@ -38,6 +38,7 @@ from heliostat_autoscaler.latest_round import Decision, LatestRound
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
+from heliostat_autoscaler.reporting.timeline import TimelineReporter
 from heliostat_autoscaler.stored_comparison import StoredComparison
 from heliostat_autoscaler.stored_history import StoredHistory
 
@@ -62,6 +63,7 @@ class Loop:
         ray_status: RayStatusReporter,
         event_reporter: EventReporter,
         metrics: Metrics,
+        timeline: TimelineReporter,
         leads: Callable[[], bool],
         clock: Callable[[], float],
     ) -> None:
@@ -71,6 +73,7 @@ class Loop:
         self._ray_status = ray_status
         self._event_reporter = event_reporter
         self._metrics = metrics
+        self._timeline = timeline
         self._leads = leads
         self._clock = clock
         self._alarm = Alarm()
@@ -166,6 +169,7 @@ class Loop:
         self._was_held |= hold is not None and hold.code != Code.UNCONFIRMED
         decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
+        self._timeline.planned(decision)
         if decision.plan.needs_newer_actor_list:
             self._actors.renew()
         if hold is not None and hold.code == Code.UNCONFIRMED:

@@ -32,6 +32,7 @@ from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.metrics_guard import RayMetricsGuard
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.reporting.status import status_message
+from heliostat_autoscaler.reporting.timeline import TimelineReporter
 from heliostat_autoscaler.savings import SavingsFinder
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
 from heliostat_autoscaler.what_if import what_if
@@ -62,6 +63,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
         self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
+        self._timeline = TimelineReporter(self._rounds, self._cost_reporter, telemetry, clock)
         self._savings = SavingsFinder(self._rounds, state, telemetry, clock)
         self._metrics_address = metrics_address
         self._metrics_guard = RayMetricsGuard(GcsAccess(state), metrics_tokens)
@@ -77,6 +79,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._ray_status,
             EventReporter(self._events, self._drivers),
             self._metrics,
+            self._timeline,
             lambda: self._leadership.leads,
             clock,
         )
@@ -114,6 +117,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             group.create_task(self._events.run())
             group.create_task(self._loop.run())
             group.create_task(self._cost_reporter.run())
+            group.create_task(self._timeline.run())
             group.create_task(self._drivers.run())
             group.create_task(self._savings.run())
             group.create_task(watch_other_autoscaler(self._rounds, self._state))

@@ -12,6 +12,7 @@ from heliostat.feeds.events import MAX_BATCH
 from heliostat.rpc.paging import page_size
 from heliostat.storage import Database
 from heliostat.wire.times import checked_seconds
+from heliostat_telemetry import timeline_store
 
 FILE_NAME = "history.sqlite"
 MAX_EVENT_BYTES = 16 * 2**10
@@ -55,6 +56,7 @@ MIGRATIONS = (
     CREATE INDEX events_by_decision ON events (decision_id);
     CREATE INDEX events_by_instance ON events (instance_id)
     """,
+    timeline_store.MIGRATION,
 )
 
 _ALL_TIME_US = 2**62

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import grpc
 
-from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
+from heliostat.api.telemetry.v1 import (
+    cost_pb2,
+    cost_pb2_grpc,
+    telemetry_pb2,
+    telemetry_pb2_grpc,
+    timeline_pb2,
+)
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.rpc.server import Service
 from heliostat_telemetry.cluster_files import ClusterFiles, open_files
@@ -21,6 +27,7 @@ from heliostat_telemetry.event_store import (
     check_events,
     checked_page_size,
 )
+from heliostat_telemetry.timeline_store import TimelineStore, read_samples, read_timeline_query
 
 PRUNE_INTERVAL_S = 600.0
 
@@ -43,6 +50,8 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
         self.files = files
         self._on_cluster = on_cluster
         self._history = EventStore(files.history, retention)
+        self._timeline = TimelineStore(files.history)
+        self._max_age_s = retention.max_age_s
         self._disk = DatabaseThread("history", files.thread)
         self._costs = CostServicer(CostStore(files.ledger), DatabaseThread("ledger", files.thread))
 
@@ -58,6 +67,7 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
         while True:
             with contextlib.suppress(UnavailableError):
                 await self._disk.run(lambda: self._history.prune(time.time()))
+                await self._disk.run(lambda: self._timeline.prune(time.time() - self._max_age_s))
             with contextlib.suppress(UnavailableError):
                 await self._costs.compact(time.time())
             await asyncio.sleep(PRUNE_INTERVAL_S)
@@ -77,8 +87,28 @@ class TelemetryService(telemetry_pb2_grpc.TelemetryServiceServicer, Service):
         self, request: telemetry_pb2.ListEventsRequest, context: object
     ) -> telemetry_pb2.ListEventsResponse:
         size = checked_page_size(request)
-        if request.namespace or request.cluster:
-            raise InvalidInputError(
-                "namespace and cluster are for a hub; this server has only one cluster's events"
-            )
+        _check_not_for_a_hub(request, "events")
         return await self._disk.run(lambda: self._history.page(request, size))
+
+    async def RecordTimeline(
+        self, request: timeline_pb2.RecordTimelineRequest, context: object
+    ) -> timeline_pb2.RecordTimelineResponse:
+        samples = read_samples(request, time.time())
+        await self._disk.run(lambda: self._timeline.add(samples))
+        return timeline_pb2.RecordTimelineResponse()
+
+    async def GetTimeline(
+        self, request: timeline_pb2.GetTimelineRequest, context: object
+    ) -> timeline_pb2.GetTimelineResponse:
+        query = read_timeline_query(request, time.time())
+        _check_not_for_a_hub(request, "timeline")
+        return await self._disk.run(lambda: self._timeline.answer(query))
+
+
+def _check_not_for_a_hub(
+    request: telemetry_pb2.ListEventsRequest | timeline_pb2.GetTimelineRequest, what: str
+) -> None:
+    if request.namespace or request.cluster:
+        raise InvalidInputError(
+            f"namespace and cluster are for a hub; this server has only one cluster's {what}"
+        )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import pty
 import re
@@ -112,7 +113,24 @@ async def test_top_without_colour_leaves_the_terminal_sound_on_an_interrupt(stac
         assert not COLOUR.search(terminal.text())
 
 
-async def test_one_frame_goes_to_a_pipe_and_knows_the_nodes_of_before_it_began(stack):
+@pytest.mark.virtual_time
+async def test_charts_have_the_nodes_the_work_and_the_gaps_of_before_top_began(stack):
+    async with stack.running():
+        await stack.beat("head", waiting=[(1, {"GPU": 1})])
+        await asyncio.sleep(30)
+        await stack.beat("gpu-1")
+        await stack.beat("head")
+        await asyncio.sleep(30)
+    await asyncio.sleep(60)
+    async with stack.running():
+        await stack.beat("head")
+        await asyncio.sleep(30)
+        await (watch := Watch(stack.peer, 600)).begin()
+    counts = [each for each, _ in itertools.groupby(x[1:] for x in watch.samples)]
+    assert (counts[0], counts[-3:]) == ((1, 1), [(2, 0), (None, None), (1, 0)])
+
+
+async def test_one_frame_goes_to_a_pipe_and_fits_any_size(stack):
     async with stack.running():
         await stack.beat("head", waiting=[(1, {"GPU": 1})])
         await stack.until_states(STARTING=1)
@@ -126,7 +144,6 @@ async def test_one_frame_goes_to_a_pipe_and_knows_the_nodes_of_before_it_began(s
         1,
         False,
     )
-    assert [each.nodes for each in watch.samples] == [1, 2, 2]
     for width, height in ((1, 1), (20, 5), (40, 12), (80, 24), (200, 70)):
         console = Console(width=width)
         assert 0 < len(console.render_lines(frame(watch, console.options, height))) <= height

@@ -22,6 +22,7 @@ from heliostat.api.telemetry.v1 import (
     models_pb2,
     telemetry_pb2,
     telemetry_pb2_grpc,
+    timeline_pb2,
 )
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.rpc.auth import Security, Tls
@@ -152,6 +153,10 @@ class HubClient:
 
     async def cost(self, **fields):
         return await self.call(self.cost_stub.GetCost, cost_pb2.GetCostRequest(**fields))
+
+    async def timeline(self, cluster, **fields):
+        request = timeline_pb2.GetTimelineRequest(cluster=cluster, **fields)
+        return await self.call(self.events_stub.GetTimeline, request)
 
     async def events(self, **fields):
         """Of all pages."""

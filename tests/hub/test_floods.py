@@ -263,6 +263,10 @@ async def test_a_cluster_cannot_fill_the_disk(hub, volume, what):
     await hub.report(report("neighbour", events=[event("a")], cost_steps=[step(hour(), 1)]))
     await hub.report(report("noisy", status=status(7)))
     assert (await hub.cluster("noisy")).status == status(7)
+    # More samples than a page of the file holds, for which there is no room either.
+    for _ in range(150):
+        await asyncio.sleep(2)
+        await hub.report(report("noisy", status=status(7.1)))
 
 
 @virtual_time

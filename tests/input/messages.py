@@ -73,6 +73,9 @@ SOUND = {
         {"request_id": "a", "launches": [{"node_type": "cpu", "hosts": 1}]}
     ],
     "TelemetryService.RecordEvents": [{"events": [{"id": "a", "time": _TIME, "count": 1}]}],
+    "TelemetryService.RecordTimeline": [
+        {"samples": [{"point": {"start_time": _TIME}, "end_time": "2026-01-05T08:01:00Z"}]}
+    ],
     "CostService.RecordCost": [
         {
             "periods": [

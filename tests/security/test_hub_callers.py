@@ -39,10 +39,12 @@ LET_IN = {
     "ListBudgets": EVERY_READER,
     "GetCost": EVERY_READER,
     "ListEvents": EVERY_READER,
+    "GetTimeline": EVERY_READER,
     "ServerReflectionInfo": EVERY_READER,
     "Backup": {"full"},
     "RecordCost": {"full"},
     "RecordEvents": {"full"},
+    "RecordTimeline": {"full"},
 }
 
 
@@ -134,6 +136,7 @@ async def all_answers(client, names):
             ("savings", name): client.savings(cluster=name, include_ended=True),
             ("models", name): client.models(cluster=name, include_ended=True, page_size=1),
             ("events", name): client.call(client.events_stub.ListEvents, events),
+            ("timeline", name): client.timeline(name, end_time={"seconds": 2**32}),
         }
         for by in cost_pb2.GroupBy.values():
             for share in {False, bool(by)}:
@@ -180,7 +183,9 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
         assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost"}
+        assert "timeline" in changed
         assert "speech" in str(unlimited["budgets",])
+        assert [x["costPerHour"] for x in after["timeline", "train"]["points"]] == [2]
         for query in (reader.clusters, reader.savings, reader.models, reader.events, reader.cost):
             with pytest.raises(PermissionDeniedError, match="may not read the namespace 'speech'"):
                 await query(namespace="speech")

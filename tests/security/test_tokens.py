@@ -38,6 +38,7 @@ CHANGES = {
     *("DrainNode", "GetGcsAccess", "Heartbeat", "InternalKVDel", "InternalKVPut", "Pause"),
     *("RecordCost", "RecordEvents", "RecordModels", "RemoveModels", "ReportAutoscalingState"),
     *("ReportClusterConfig", "RequestClusterResourceConstraint", "ResizeRayletResourceInstances"),
+    "RecordTimeline",
     *("Resume", "TellDrivers", "UpdateCluster", "WriteUsageTags", "GetUsageByOwner"),
 }
 NOT_A_REQUEST = b"\xff" * 9

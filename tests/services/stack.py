@@ -11,7 +11,7 @@ from heliostat.api.instances.v1 import instances_pb2, instances_pb2_grpc
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.ray.v1.autoscaler_service_pb2_grpc import AutoscalerStateServiceStub
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
-from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc
+from heliostat.api.telemetry.v1 import telemetry_pb2, telemetry_pb2_grpc, timeline_pb2
 from heliostat.errors import UnavailableError
 from heliostat.model.write_status import Mode
 from heliostat_autoscaler.service import AutoscalerService
@@ -166,6 +166,10 @@ class Stack:
     async def published(self):
         method = AutoscalerStateServiceStub(self.peer.channel).GetClusterStatus
         return (await self.peer.call(method, ray_pb.GetClusterStatusRequest())).autoscaling_state
+
+    async def timeline(self, **fields):
+        method = telemetry_pb2_grpc.TelemetryServiceStub(self.peer.channel).GetTimeline
+        return await self.peer.call(method, timeline_pb2.GetTimelineRequest(**fields))
 
     async def events(self, **filters):
         """Oldest first."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from heliostat.api.telemetry.v1.models_pb2 import Model
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
+from heliostat.api.telemetry.v1.timeline_pb2 import TimelinePoint
 from heliostat.cost.accounts import Account, Activity, Amount
 from heliostat.cost.owners import Charge, OwnerAccount
 from heliostat.model.demand import Bundle, LabelRule
@@ -106,6 +107,17 @@ def _event(number, kind, code, **fields):
     )
 
 
+TIMELINE = [
+    TimelinePoint(start_time={"seconds": int(NOW) - 3 * DAY_S}, busy_nodes=2.5, pending=7, unmet=3),
+    TimelinePoint(
+        start_time={"seconds": int(NOW) - 3600},
+        idle_nodes=1,
+        starting_nodes=4,
+        cost_per_hour=1.5,
+        idle_per_hour=0.25,
+        estimated=True,
+    ),
+]
 HISTORY = [
     _event(1, "CONFIG", "CONFIG_LOADED"),
     _event(

@@ -31,6 +31,7 @@ from heliostat_telemetry import cost_store, event_store
 from heliostat_telemetry.hub import schema as hub_schema
 from heliostat_telemetry.hub import trusted_tokens
 from heliostat_telemetry.llm_registry import store
+from heliostat_telemetry.timeline_store import Sample, TimelineQuery, TimelineStore
 from tests.stored import contents, hub_file
 
 FILES = Path(__file__).with_name("files")
@@ -72,9 +73,13 @@ def read_journal(path):
         }
 
 
-def write_history(path, events):
+def write_history(path, content):
+    events, points = content
     with open_database(path, event_store.MIGRATIONS) as database:
         event_store.EventStore(database, event_store.Retention()).add(events, contents.NOW)
+        TimelineStore(database).add(
+            Sample.of(x, x.start_time.seconds, x.start_time.seconds + 5) for x in points
+        )
 
 
 def read_history(path):
@@ -82,7 +87,8 @@ def read_history(path):
         page = event_store.EventStore(database, event_store.Retention()).page(
             ListEventsRequest(), 1000
         )
-        return list(reversed(page.events))
+        timeline = TimelineStore(database).answer(TimelineQuery(None, int(contents.NOW), 200))
+        return list(reversed(page.events)), list(timeline.points)
 
 
 def write_ledger(path, stretches):
@@ -168,14 +174,21 @@ FORMATS = (
         read_journal,
         {3: contents.JOURNAL, 4: contents.JOURNAL_4, 5: contents.JOURNAL_5},
     ),
-    _sqlite(event_store, write_history, read_history, dict.fromkeys((1, 2), contents.HISTORY)),
+    _sqlite(
+        event_store,
+        write_history,
+        read_history,
+        dict.fromkeys((1, 2), (contents.HISTORY, [])) | {3: (contents.HISTORY, contents.TIMELINE)},
+    ),
     _sqlite(
         cost_store,
         write_ledger,
         read_ledger,
         {1: contents.LEDGER, 2: contents.LEDGER_2, 3: contents.LEDGER_2},
     ),
-    _sqlite(hub_schema, hub_file.write_hub, hub_file.read_hub, {1: hub_file.HUB}),
+    _sqlite(
+        hub_schema, hub_file.write_hub, hub_file.read_hub, {1: hub_file.HUB, 2: hub_file.HUB_2}
+    ),
     _sqlite(
         trusted_tokens,
         write_tokens,

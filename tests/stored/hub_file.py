@@ -12,6 +12,7 @@ from heliostat_telemetry.hub.event_queries import list_events
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.report_store import Arrival, ReportStore
 from heliostat_telemetry.hub.selection import Selection
+from heliostat_telemetry.timeline_store import TimelineQuery
 from tests.hub.rig import finish, info, models, report, savings, status, step
 from tests.stored.contents import DAY_S, HISTORY, NOW
 
@@ -26,6 +27,7 @@ HUB = {
         # By its start: what a day or an hour cost in work, and in idle nodes.
         "costs": {(NOW - 200 * DAY_S, DAY_S): (24, 8), (NOW - 7200, 3600): (1.5, 0.25)},
         "progress": ("e-5", NOW - 3600),
+        "busy nodes over time": [],
     },
     "serving": {
         "info": info("serving", ""),
@@ -36,8 +38,10 @@ HUB = {
         "events": HISTORY[3:],
         "costs": {(NOW - 3600, 3600): (2, 0)},
         "progress": ("e-8", NOW),
+        "busy nodes over time": [],
     },
 }
+HUB_2 = HUB | {"nightly": HUB["nightly"] | {"busy nodes over time": [3]}}
 
 
 def write_hub(path, clusters):
@@ -78,6 +82,8 @@ def _read_cluster(database, name):
         answer = ledger.answer(request, selection)
         return answer.groups[0].cost, answer.cost - answer.groups[0].cost
 
+    everything = TimelineQuery(None, int(NOW), 200)
+    timeline = finish(ClusterQueries(database, ledger).timeline(selection, everything))
     store = ReportStore(database, ledger, Retention())
     progress = store.progress(store.key_of(found.cluster.info), "ledger-1")
     return {
@@ -89,4 +95,5 @@ def _read_cluster(database, name):
         "events": list(reversed(events)),
         "costs": {stretch: cost_of(*stretch) for stretch in HUB[name]["costs"]},
         "progress": (progress.last_event_id, seconds(progress.cost_end_time)),
+        "busy nodes over time": [each.busy_nodes for each in timeline.points],
     }

@@ -55,5 +55,6 @@ class Quotas:
         self.by_method = {
             "WhatIf": Quota(MAX_WHAT_IFS, "WhatIf calls at once"),
             **dict.fromkeys(("CreateCluster", "UpdateCluster"), changes),
+            "GetTimeline": queries,
             **dict.fromkeys(("GetCost", "ListEvents", "ListModels", "ListClusters"), queries),
         }

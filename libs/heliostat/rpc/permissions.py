@@ -24,6 +24,7 @@ READS = frozenset(
         "GetShadowReport",
         "GetSnapshot",
         "GetStatus",
+        "GetTimeline",
         "GetUsageTags",
         "InternalKVGet",
         "ListDrains",

@@ -79,7 +79,7 @@ def status_message(
         amounts: Amounts = {}
         if snapshot is not None and rounds.cluster and rounds.decision is not None:
             amounts = each_second(rounds.cluster, rounds.decision.plan)
-            status.cost.CopyFrom(_cost_rate(amounts))
+            status.cost.CopyFrom(cost_rate(amounts))
             status.idle_pools.extend(idle_pools(view.spec, snapshot, rounds.decision.plan))
         status.node_types.extend(_node_types(view, rounds.cluster, amounts))
         status.waiting.extend(_waiting(view))
@@ -143,7 +143,7 @@ def _per_hour(amounts: Amounts, counts: Callable[[Account], bool]) -> float:
     return round(sum(each.money for key, each in amounts.items() if counts(key)) * 3600, 6)
 
 
-def _cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
+def cost_rate(amounts: Amounts) -> autoscaler_pb2.CostRate:
     total = _per_hour(amounts, lambda _: True)
     idle = _per_hour(amounts, lambda account: account.activity.state == "idle")
     return autoscaler_pb2.CostRate(

@@ -21,6 +21,7 @@ READS = frozenset(
         f"{_HUB}/ListHubModels",
         f"{_HUB}/ListHubSavings",
         "/heliostat.api.telemetry.v1.CostService/GetCost",
+        "/heliostat.api.telemetry.v1.TelemetryService/GetTimeline",
         "/heliostat.api.telemetry.v1.TelemetryService/ListEvents",
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
     }

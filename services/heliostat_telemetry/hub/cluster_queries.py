@@ -14,6 +14,7 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2 import CostRate
 from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsResponse
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.report_pb2 import ModelList
+from heliostat.api.telemetry.v1.timeline_pb2 import GetTimelineResponse
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.storage import Database
 from heliostat.wire.hub_words import full_name
@@ -25,6 +26,7 @@ from heliostat_telemetry.hub.listings import Listing, Listings
 from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING, SILENT
 from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.hub.slices import IN_KEYS, PAST_ALL_KEYS, Steps
+from heliostat_telemetry.timeline_store import TimelineQuery, TimelineStore
 
 SILENT_LISTED_S = 7 * 86_400
 MAX_SAVINGS = 100
@@ -85,7 +87,8 @@ class ClusterQueries:
             cost=cost,
         )
 
-    def one(self, selection: Selection) -> Steps[hub_pb2.GetHubClusterResponse]:
+    def last_to_report(self, selection: Selection) -> Steps[tuple[int, int, float]]:
+        """Its key, how many match, and how far its clock is ahead of the hub's."""
         matches, latest = 0, (-math.inf, 0, 0.0)
         for source, values in slices.scopes(self._database, selection):
             rows = self._run(
@@ -94,12 +97,22 @@ class ClusterQueries:
             matches, latest = matches + len(rows), max([latest, *rows])
             yield
         _, key, clock_error_s = latest
-        if not (found := self._with_totals([key])):
+        # Upkeep may have dropped it between two steps.
+        if not self._run("SELECT 1 FROM reports WHERE cluster = ?", (key,)).fetchone():
             raise NotFoundError(
                 f"no cluster has the name, owner or uid {selection.cluster!r}; "
                 "`heliostat status --all-clusters` lists them"
             )
-        answer = hub_pb2.GetHubClusterResponse(cluster=found[0], other_matches=matches - 1)
+        return key, matches, clock_error_s
+
+    def timeline(self, selection: Selection, query: TimelineQuery) -> Steps[GetTimelineResponse]:
+        key, _, _ = yield from self.last_to_report(selection)
+        return TimelineStore(self._database).answer(query, key)
+
+    def one(self, selection: Selection) -> Steps[hub_pb2.GetHubClusterResponse]:
+        key, matches, clock_error_s = yield from self.last_to_report(selection)
+        (found,) = self._with_totals([key])
+        answer = hub_pb2.GetHubClusterResponse(cluster=found, other_matches=matches - 1)
         for part, body in self._run("SELECT part, body FROM details WHERE cluster = ?", (key,)):
             if part == "models":
                 models = ModelList.FromString(body)

@@ -61,6 +61,13 @@ class DiskShares:
             )
             self._run(f"INSERT INTO namespace_bytes VALUES (?, ?) {add}", (namespace, growth))
 
+    def has_room(self, cluster: ClusterInfo, key: int | None) -> bool:
+        try:
+            self._check_room(cluster, key)
+        except (LimitExceededError, sqlite3.OperationalError):
+            return False
+        return True
+
     def _check_new_cluster(self, namespace: str, now_s: float) -> None:
         reporting, new = self._run(
             f"""

@@ -145,8 +145,9 @@ class Intake:
         report, now_s = read_report(raw), time.time()
         key, adds = self._store.key_of(report.cluster), bool(report.events or report.cost_steps)
         slower_s = min(int(waited_s), self._interval_s) * BACK_PRESSURE
+        has_room = self._shares.has_room(report.cluster, key)
         with self._shares.charging(report.cluster, key, adds=adds):
-            return self._store.store(report, Arrival(now_s, self._interval_s + slower_s))
+            return self._store.store(report, Arrival(now_s, self._interval_s + slower_s, has_room))
 
 
 def _check_in_time(start_by_s: float) -> None:

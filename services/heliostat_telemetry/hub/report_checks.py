@@ -114,7 +114,7 @@ def _summed_amounts(report: ReportRequest) -> Iterator[tuple[str, float]]:
     for name in ("per_hour", "idle_per_hour", "estimated_per_hour"):
         yield f"status.cost.{name}", getattr(status.cost, name)
     for index, each in enumerate(status.node_types):
-        for name in ("busy", "idle", "starting", "pending"):
+        for name in ("busy", "idle", "starting", "leaving", "pending"):
             yield f"status.node_types[{index}].{name}", getattr(each, name)
     for index, demand in enumerate(status.demand):
         yield f"status.demand[{index}].count", demand.count

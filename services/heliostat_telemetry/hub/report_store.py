@@ -5,18 +5,26 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import Status
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.report_pb2 import Progress, ReportRequest, ReportResponse
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import InvalidInputError
 from heliostat.storage import Database
 from heliostat.wire.cost import read_step
+from heliostat.wire.timeline import point_of
 from heliostat.wire.times import duration, seconds, timestamp
 from heliostat_telemetry.event_store import EventStore, Retention
 from heliostat_telemetry.hub import slices
 from heliostat_telemetry.hub.event_retention import EventRetention
 from heliostat_telemetry.hub.ledger.store import HubLedger
-from heliostat_telemetry.hub.status_summary import shortened, summarize, why_work_waits
+from heliostat_telemetry.hub.status_summary import (
+    has_current_counts,
+    shortened,
+    summarize,
+    why_work_waits,
+)
+from heliostat_telemetry.timeline_store import Sample, TimelineStore
 
 UNHEALTHY = hub_pb2.CLUSTER_CONDITION_UNHEALTHY
 STUCK = hub_pb2.CLUSTER_CONDITION_STUCK
@@ -43,6 +51,8 @@ class Arrival:
     now_s: float
     interval_s: float
     """After which the cluster is asked to report again."""
+    has_room: bool = True
+    """Without room the timeline stops, since its growth would get the status refused too."""
 
 
 class _Known(NamedTuple):
@@ -62,6 +72,7 @@ class ReportStore:
         self._ledger = ledger
         self._events = EventStore(database, retention)
         self._retention = EventRetention(database, retention)
+        self._timeline = TimelineStore(database)
         self._details_kept_s = retention.max_age_s
         self._details_below = slices.PAST_ALL_KEYS
         self._clusters_above = self._slices_pruned = 0
@@ -116,9 +127,10 @@ class ReportStore:
             return self._retention.prune(now_s)
 
     def prune_details(self, now_s: float) -> bool:
-        """The same, of what the clusters that are long gone last reported."""
+        """The same, of old timelines and of what the clusters that are long gone last reported."""
         with self._database:
             keys = slices.with_details(self._database, self._details_below)
+            self._timeline.prune(now_s - self._details_kept_s, keys)
             self._run(
                 f"""
                 DELETE FROM details WHERE cluster IN (
@@ -146,7 +158,8 @@ class ReportStore:
                 {"above": self._clusters_above, "before": now_s - self._details_kept_s},
             ).fetchall()
             keys = [(key,) for key, has_nothing_left in rows if has_nothing_left]
-            for table in ("reports", "details", "event_cursors", "cluster_bytes", "ledgers"):
+            tables = ("reports", "details", "timeline", "event_cursors", "cluster_bytes", "ledgers")
+            for table in tables:
                 self._database.executemany(f"DELETE FROM {table} WHERE cluster = ?", keys)
             self._database.executemany("DELETE FROM clusters WHERE key = ?", keys)
         self._clusters_above = rows[-1][0] if rows else 0
@@ -170,6 +183,11 @@ class ReportStore:
         sender takes it to have.
         """
         now_s = arrival.now_s
+        # A sample reaches back to the report before it, unless the cluster has been away since.
+        (sampled_from_s,) = self._run(
+            f"SELECT accepted_s FROM reports WHERE cluster = ? AND {IS_REPORTING} AND due_s >= ?",
+            (key, now_s),
+        ).fetchone() or (now_s - 1,)
         known = _Known(
             *self._run(
                 f"""
@@ -195,7 +213,11 @@ class ReportStore:
             return False
         self._take_names(key, report.cluster)
         self._take_details(key, report, now_s)
-        self._take_condition(key, report, known, sent_s, now_s)
+        status = self._status_of(key, report)
+        self._take_condition(key, report, status, known, sent_s, now_s)
+        has_ended = known.condition == ENDED and report.goodbye
+        if arrival.has_room and not has_ended and has_current_counts(status, sent_s):
+            self._timeline.add([Sample.of(point_of(status), sampled_from_s, now_s)], key)
         return known.condition != ENDED or report.goodbye
 
     def _take_names(self, key: int, cluster: ClusterInfo) -> None:
@@ -207,14 +229,22 @@ class ReportStore:
             (key, cluster.name, cluster.owner_kind, cluster.owner_name, cluster.team),
         )
 
+    def _status_of(self, key: int, report: ReportRequest) -> Status:
+        if report.HasField("status"):
+            return report.status
+        query = "SELECT body FROM details WHERE cluster = ? AND part = 'status'"
+        stored = self._run(query, (key,)).fetchone()
+        return Status.FromString(stored[0]) if stored else Status(healthy=True)
+
     def _take_condition(
-        self, key: int, report: ReportRequest, known: _Known, sent_s: float, now_s: float
+        self,
+        key: int,
+        report: ReportRequest,
+        status: Status,
+        known: _Known,
+        sent_s: float,
+        now_s: float,
     ) -> None:
-        status = report.status
-        if not report.HasField("status"):
-            query = "SELECT body FROM details WHERE cluster = ? AND part = 'status'"
-            stored = self._run(query, (key,)).fetchone()
-            status = type(status).FromString(stored[0]) if stored else type(status)(healthy=True)
         waits = why_work_waits(status, sent_s)
         was_away = known.condition in (SILENT, ENDED)
         waiting_since_s = None if was_away else known.waiting_since_s

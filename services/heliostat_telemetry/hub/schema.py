@@ -1,6 +1,6 @@
 """The tables of `hub.sqlite`."""
 
-from heliostat_telemetry import event_store
+from heliostat_telemetry import event_store, timeline_store
 from heliostat_telemetry.hub import cluster_table
 from heliostat_telemetry.hub.ledger.store import MIGRATION as LEDGER_TABLES
 
@@ -121,4 +121,5 @@ MIGRATIONS = (
             _COUNTS,
         ]
     ),
+    timeline_store.MIGRATION,
 )

@@ -13,7 +13,13 @@ import grpc
 import structlog
 
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
-from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc, telemetry_pb2, telemetry_pb2_grpc
+from heliostat.api.telemetry.v1 import (
+    cost_pb2,
+    cost_pb2_grpc,
+    telemetry_pb2,
+    telemetry_pb2_grpc,
+    timeline_pb2,
+)
 from heliostat.errors import InvalidInputError, RefusedError, UnavailableError
 from heliostat.observability.conditions import Conditions
 from heliostat.rpc.interceptor import received, reporting
@@ -40,6 +46,7 @@ from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportS
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread, freeing_on_error
+from heliostat_telemetry.timeline_store import read_timeline_query
 
 log = structlog.get_logger()
 
@@ -264,6 +271,14 @@ class HubService(
         selection, size = _selection(request), checked_page_size(request)
         return await self.disk.query_in_steps(list_events(self._database, request, size, selection))
 
+    async def GetTimeline(
+        self, request: timeline_pb2.GetTimelineRequest, context: object
+    ) -> timeline_pb2.GetTimelineResponse:
+        selection, query = _selection(request), read_timeline_query(request, time.time())
+        if not request.cluster:
+            raise InvalidInputError("cluster is required")
+        return await self.disk.query_in_steps(self.clusters.timeline(selection, query))
+
     async def GetCost(
         self, request: cost_pb2.GetCostRequest, context: object
     ) -> cost_pb2.GetCostResponse:
@@ -288,6 +303,11 @@ class HubService(
     async def RecordEvents(
         self, request: telemetry_pb2.RecordEventsRequest, context: object
     ) -> telemetry_pb2.RecordEventsResponse:
+        raise _not_a_clusters_own()
+
+    async def RecordTimeline(
+        self, request: timeline_pb2.RecordTimelineRequest, context: object
+    ) -> timeline_pb2.RecordTimelineResponse:
         raise _not_a_clusters_own()
 
 

@@ -6,10 +6,12 @@ from heliostat.api.hub.v1.hub_pb2 import HubCluster
 from heliostat.api.instances.v1.instances_pb2 import MODE_SCALE_UP_ONLY
 from heliostat.model.reason import Code
 from heliostat.model.write_status import NEVER_DRAINS
+from heliostat.wire.timeline import WORK_KINDS, point_of
 from heliostat.wire.times import seconds
 
 MAX_SENTENCE_CHARS = 500
-_WORK = (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
+# A cluster makes its status up to 20 s before it reports, from a round of up to 30 s before that.
+_CURRENT_S = 60.0
 # The user has chosen to have no more nodes.
 _CAPPED = (
     Code.TYPE_MAXIMUM,
@@ -27,14 +29,22 @@ def summarize(status: Status) -> HubCluster:
     hold = status.standing.hold.message
     if not hold and status.standing.mode == MODE_SCALE_UP_ONLY:
         hold = NEVER_DRAINS.message
+    point = point_of(status)
     return HubCluster(
         nodes=sum(each.busy + each.idle for each in status.node_types),
         starting_nodes=sum(each.starting for each in status.node_types),
-        pending=sum(each.count for each in status.demand if each.kind in _WORK),
-        unmet=sum(each.count for each in status.plan.unmet if each.kind in _WORK),
+        pending=point.pending,
+        unmet=point.unmet,
         cost=status.cost if status.HasField("cost") else None,
         hold=shortened(hold),
     )
+
+
+def has_current_counts(status: Status, sent_s: float) -> bool:
+    """A cluster that cannot be read goes on reporting the counts of its last good round."""
+    if not status.HasField("last_good_round_time"):
+        return status.healthy and status.HasField("cost")
+    return status.HasField("cost") and sent_s - seconds(status.last_good_round_time) <= _CURRENT_S
 
 
 def why_work_waits(status: Status, sent_s: float) -> str:
@@ -46,7 +56,7 @@ def why_work_waits(status: Status, sent_s: float) -> str:
         x.starting > x.pending for x in status.node_types
     )
     for unmet in status.plan.unmet:
-        if unmet.kind in _WORK and unmet.count and not _is_moving(unmet, is_growing):
+        if unmet.kind in WORK_KINDS and unmet.count and not _is_moving(unmet, is_growing):
             cause = unmet.reason.message or "no node is on its way"
             return shortened(f"{unmet.count:,} x {unmet.description} cannot start: {cause}")
     for each in status.waiting:

@@ -4,18 +4,16 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
-from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
-from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.api.telemetry.v1 import telemetry_pb2, timeline_pb2
+from heliostat.api.telemetry.v1.telemetry_pb2_grpc import TelemetryServiceStub
 from heliostat.errors import HeliostatError, UnsupportedError
 from heliostat.rpc.channel import Peer
+from heliostat.wire.timeline import SAMPLE_S, point_of
 from heliostat.wire.times import seconds, timestamp
 from heliostat_cli import queries
 
 MAX_EVENTS = 300
-MAX_REPLAYED = 1000
-
-_WORK = (plan_pb2.DEMAND_KIND_REQUEST, plan_pb2.DEMAND_KIND_GANG)
 
 
 class CountSample(NamedTuple):
@@ -43,7 +41,7 @@ class Watch:
         """Unlike `refresh`, it fails if the server does not answer."""
         await self._read_status()
         await self._read_events()
-        await self._replay()
+        await self._read_past()
 
     async def refresh(self) -> None:
         try:
@@ -57,10 +55,8 @@ class Watch:
     async def _read_status(self) -> None:
         self.status = status = await queries.status(self._peer)
         self.answered_s, self.outage = time.time(), ""
-        nodes = sum(each.busy + each.idle for each in status.node_types)
-        pending = sum(each.count for each in status.demand if each.kind in _WORK)
         # A server that has just started has counted nothing yet, which is not a count of zero.
-        counts = (nodes, pending) if status.HasField("plan") else (None, None)
+        counts = _counts(point_of(status)) if status.HasField("plan") else (None, None)
         self._add(CountSample(self.answered_s, *counts))
 
     async def _read_events(self) -> None:
@@ -74,27 +70,31 @@ class Watch:
         except HeliostatError as error:
             self.events_problem = str(error)
 
-    async def _replay(self) -> None:
-        """Count back from now through the nodes' comings and goings. Demand has no such record."""
-        now_s, nodes, _ = self.samples[0]
-        start_s, kind = max(now_s - self.window_s, 0), telemetry_pb2.EVENT_KIND_INSTANCE
-        times = {"start_time": timestamp(start_s), "end_time": timestamp(now_s)}
+    async def _read_past(self) -> None:
+        now_s = self.samples[0].time_s
+        request = timeline_pb2.GetTimelineRequest(
+            start_time=timestamp(max(now_s - self.window_s, 0))
+        )
+        method = TelemetryServiceStub(self._history.channel).GetTimeline
         try:
-            page = await queries.events(self._history, MAX_REPLAYED, kind=kind, **times)
+            timeline = await self._history.call_idempotent(method, request)
         except HeliostatError:
             return
-        if nodes is None:
-            return
-        for event in page.events:
-            if INSTANCE_STATE_RUNNING in (event.from_state, event.to_state):
-                self.samples.appendleft(CountSample(seconds(event.time), max(nodes, 0), None))
-            nodes += event.from_state == INSTANCE_STATE_RUNNING
-            nodes -= event.to_state == INSTANCE_STATE_RUNNING
-        if not page.next_page_token:
-            self.samples.appendleft(CountSample(start_s, max(nodes, 0), None))
+        step_s = seconds(timeline.step)
+        for point in reversed(timeline.points):
+            start_s, next_s = seconds(point.start_time), self.samples[0].time_s
+            # The newest step is stored only once it has ended, which leaves no gap in the record.
+            if next_s - start_s > step_s + (SAMPLE_S if next_s == now_s else 0):
+                self.samples.appendleft(CountSample(start_s + step_s, None, None))
+            if start_s < next_s:
+                self.samples.appendleft(CountSample(start_s, *_counts(point)))
 
     def _add(self, sample: CountSample) -> None:
         if not self.samples or self.samples[-1][1:] != sample[1:]:
             self.samples.append(sample)
         while len(self.samples) > 1 and self.samples[1].time_s < sample.time_s - self.window_s:
             self.samples.popleft()
+
+
+def _counts(point: timeline_pb2.TimelinePoint) -> tuple[int, int]:
+    return round(point.busy_nodes + point.idle_nodes), point.pending

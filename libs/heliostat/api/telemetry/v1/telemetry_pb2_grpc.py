@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class TelemetryServiceStub(object):
-    """Stores and lists events. Scaling never waits for it.
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it.
     """
 
     def __init__(self, channel):
@@ -46,6 +46,11 @@ class TelemetryServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.RecordTimeline = channel.unary_unary(
+                '/heliostat.api.telemetry.v1.TelemetryService/RecordTimeline',
+                request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineResponse.FromString,
+                _registered_method=True)
         self.GetTimeline = channel.unary_unary(
                 '/heliostat.api.telemetry.v1.TelemetryService/GetTimeline',
                 request_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineRequest.SerializeToString,
@@ -54,7 +59,7 @@ class TelemetryServiceStub(object):
 
 
 class TelemetryServiceServicer(object):
-    """Stores and lists events. Scaling never waits for it.
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it.
     """
 
     def RecordEvents(self, request, context):
@@ -71,8 +76,17 @@ class TelemetryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordTimeline(self, request, context):
+        """Stores up to 1,000 samples. Time that is on record already is left out, so a retry is safe.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTimeline(self, request, context):
-        """Returns one cluster's nodes, pending work and cost over a range of time.
+        """Returns one cluster's nodes, pending work and cost over a range of time. It is kept as long as
+        events are. A cluster takes a sample every 5 s. A hub takes one from each report, so it misses
+        work that waited only between two reports, and the time in which a cluster could not reach it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -91,6 +105,11 @@ def add_TelemetryServiceServicer_to_server(servicer, server):
                     request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.SerializeToString,
             ),
+            'RecordTimeline': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordTimeline,
+                    request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineResponse.SerializeToString,
+            ),
             'GetTimeline': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTimeline,
                     request_deserializer=heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.GetTimelineRequest.FromString,
@@ -105,7 +124,7 @@ def add_TelemetryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TelemetryService(object):
-    """Stores and lists events. Scaling never waits for it.
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it.
     """
 
     @staticmethod
@@ -152,6 +171,33 @@ class TelemetryService(object):
             '/heliostat.api.telemetry.v1.TelemetryService/ListEvents',
             heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsRequest.SerializeToString,
             heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordTimeline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.telemetry.v1.TelemetryService/RecordTimeline',
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineRequest.SerializeToString,
+            heliostat_dot_api_dot_telemetry_dot_v1_dot_timeline__pb2.RecordTimelineResponse.FromString,
             options,
             channel_credentials,
             insecure,

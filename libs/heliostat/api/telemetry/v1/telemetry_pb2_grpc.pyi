@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TelemetryServiceStub:
-    """Stores and lists events. Scaling never waits for it."""
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,23 +38,33 @@ class TelemetryServiceStub:
     """Stores up to 1,000 events. One whose id is already stored is skipped, so a retry is safe."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_telemetry_pb2.ListEventsRequest, _telemetry_pb2.ListEventsResponse]
     """Lists events, newest first."""
+    RecordTimeline: _grpc.UnaryUnaryMultiCallable[_timeline_pb2.RecordTimelineRequest, _timeline_pb2.RecordTimelineResponse]
+    """Stores up to 1,000 samples. Time that is on record already is left out, so a retry is safe."""
     GetTimeline: _grpc.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]
-    """Returns one cluster's nodes, pending work and cost over a range of time."""
+    """Returns one cluster's nodes, pending work and cost over a range of time. It is kept as long as
+    events are. A cluster takes a sample every 5 s. A hub takes one from each report, so it misses
+    work that waited only between two reports, and the time in which a cluster could not reach it.
+    """
 
 @_typing.type_check_only
 class TelemetryServiceAsyncStub(TelemetryServiceStub):
-    """Stores and lists events. Scaling never waits for it."""
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RecordEvents: _aio.UnaryUnaryMultiCallable[_telemetry_pb2.RecordEventsRequest, _telemetry_pb2.RecordEventsResponse]  # type: ignore[assignment]
     """Stores up to 1,000 events. One whose id is already stored is skipped, so a retry is safe."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_telemetry_pb2.ListEventsRequest, _telemetry_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists events, newest first."""
+    RecordTimeline: _aio.UnaryUnaryMultiCallable[_timeline_pb2.RecordTimelineRequest, _timeline_pb2.RecordTimelineResponse]  # type: ignore[assignment]
+    """Stores up to 1,000 samples. Time that is on record already is left out, so a retry is safe."""
     GetTimeline: _aio.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]  # type: ignore[assignment]
-    """Returns one cluster's nodes, pending work and cost over a range of time."""
+    """Returns one cluster's nodes, pending work and cost over a range of time. It is kept as long as
+    events are. A cluster takes a sample every 5 s. A hub takes one from each report, so it misses
+    work that waited only between two reports, and the time in which a cluster could not reach it.
+    """
 
 class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Stores and lists events. Scaling never waits for it."""
+    """Stores and lists events, and samples of the cluster over time. Scaling never waits for it."""
 
     @_abc_1.abstractmethod
     def RecordEvents(
@@ -73,11 +83,22 @@ class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists events, newest first."""
 
     @_abc_1.abstractmethod
+    def RecordTimeline(
+        self,
+        request: _timeline_pb2.RecordTimelineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_timeline_pb2.RecordTimelineResponse, _abc.Awaitable[_timeline_pb2.RecordTimelineResponse]]:
+        """Stores up to 1,000 samples. Time that is on record already is left out, so a retry is safe."""
+
+    @_abc_1.abstractmethod
     def GetTimeline(
         self,
         request: _timeline_pb2.GetTimelineRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_timeline_pb2.GetTimelineResponse, _abc.Awaitable[_timeline_pb2.GetTimelineResponse]]:
-        """Returns one cluster's nodes, pending work and cost over a range of time."""
+        """Returns one cluster's nodes, pending work and cost over a range of time. It is kept as long as
+        events are. A cluster takes a sample every 5 s. A hub takes one from each report, so it misses
+        work that waited only between two reports, and the time in which a cluster could not reach it.
+        """
 
 def add_TelemetryServiceServicer_to_server(servicer: TelemetryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)heliostat/api/telemetry/v1/timeline.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe0\x01\n\rTimelinePoint\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nbusy_nodes\x18\x02 \x01(\x01\x12\x12\n\nidle_nodes\x18\x03 \x01(\x01\x12\x16\n\x0estarting_nodes\x18\x04 \x01(\x01\x12\x0f\n\x07pending\x18\x05 \x01(\x03\x12\r\n\x05unmet\x18\x06 \x01(\x03\x12\x15\n\rcost_per_hour\x18\x07 \x01(\x01\x12\x15\n\ridle_per_hour\x18\x08 \x01(\x01\x12\x11\n\testimated\x18\t \x01(\x08\"\xaa\x01\n\x12GetTimelineRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nmax_points\x18\x03 \x01(\x05\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x0f\n\x07\x63luster\x18\x05 \x01(\t\"y\n\x13GetTimelineResponse\x12\'\n\x04step\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x39\n\x06points\x18\x02 \x03(\x0b\x32).heliostat.api.telemetry.v1.TimelinePointb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)heliostat/api/telemetry/v1/timeline.proto\x12\x1aheliostat.api.telemetry.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe0\x01\n\rTimelinePoint\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nbusy_nodes\x18\x02 \x01(\x01\x12\x12\n\nidle_nodes\x18\x03 \x01(\x01\x12\x16\n\x0estarting_nodes\x18\x04 \x01(\x01\x12\x0f\n\x07pending\x18\x05 \x01(\x03\x12\r\n\x05unmet\x18\x06 \x01(\x03\x12\x15\n\rcost_per_hour\x18\x07 \x01(\x01\x12\x15\n\ridle_per_hour\x18\x08 \x01(\x01\x12\x11\n\testimated\x18\t \x01(\x08\"x\n\x0eTimelineSample\x12\x38\n\x05point\x18\x01 \x01(\x0b\x32).heliostat.api.telemetry.v1.TimelinePoint\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"T\n\x15RecordTimelineRequest\x12;\n\x07samples\x18\x01 \x03(\x0b\x32*.heliostat.api.telemetry.v1.TimelineSample\"\x18\n\x16RecordTimelineResponse\"\xaa\x01\n\x12GetTimelineRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nmax_points\x18\x03 \x01(\x05\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x0f\n\x07\x63luster\x18\x05 \x01(\t\"y\n\x13GetTimelineResponse\x12\'\n\x04step\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x39\n\x06points\x18\x02 \x03(\x0b\x32).heliostat.api.telemetry.v1.TimelinePointb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TIMELINEPOINT']._serialized_start=139
   _globals['_TIMELINEPOINT']._serialized_end=363
-  _globals['_GETTIMELINEREQUEST']._serialized_start=366
-  _globals['_GETTIMELINEREQUEST']._serialized_end=536
-  _globals['_GETTIMELINERESPONSE']._serialized_start=538
-  _globals['_GETTIMELINERESPONSE']._serialized_end=659
+  _globals['_TIMELINESAMPLE']._serialized_start=365
+  _globals['_TIMELINESAMPLE']._serialized_end=485
+  _globals['_RECORDTIMELINEREQUEST']._serialized_start=487
+  _globals['_RECORDTIMELINEREQUEST']._serialized_end=571
+  _globals['_RECORDTIMELINERESPONSE']._serialized_start=573
+  _globals['_RECORDTIMELINERESPONSE']._serialized_end=597
+  _globals['_GETTIMELINEREQUEST']._serialized_start=600
+  _globals['_GETTIMELINEREQUEST']._serialized_end=770
+  _globals['_GETTIMELINERESPONSE']._serialized_start=772
+  _globals['_GETTIMELINERESPONSE']._serialized_end=893
 # @@protoc_insertion_point(module_scope)

@@ -38,7 +38,7 @@ class TimelinePoint(_message.Message):
     IDLE_PER_HOUR_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
     busy_nodes: _builtins.float
-    """Live nodes that hold work, and the head."""
+    """Live nodes that hold work. The head counts like any other node, as in `NodeTypeStatus`."""
     idle_nodes: _builtins.float
     """Live nodes that hold none, and those that are leaving."""
     starting_nodes: _builtins.float
@@ -74,6 +74,75 @@ class TimelinePoint(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TimelinePoint: _TypeAlias = TimelinePoint  # noqa: Y015
+
+@_typing.final
+class TimelineSample(_message.Message):
+    """A cluster over a short stretch of time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINT_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def point(self) -> Global___TimelinePoint: ...
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """At most 300 s after the point's start. Both are rounded down to the second."""
+
+    def __init__(
+        self,
+        *,
+        point: Global___TimelinePoint | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "point", b"point"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "point", b"point"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TimelineSample: _TypeAlias = TimelineSample  # noqa: Y015
+
+@_typing.final
+class RecordTimelineRequest(_message.Message):
+    """Samples to store."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimelineSample]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        samples: _abc.Iterable[Global___TimelineSample] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["samples", b"samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordTimelineRequest: _TypeAlias = RecordTimelineRequest  # noqa: Y015
+
+@_typing.final
+class RecordTimelineResponse(_message.Message):
+    """Confirms that the samples are stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordTimelineResponse: _TypeAlias = RecordTimelineResponse  # noqa: Y015
 
 @_typing.final
 class GetTimelineRequest(_message.Message):
@@ -127,7 +196,10 @@ class GetTimelineResponse(_message.Message):
     POINTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def step(self) -> _duration_pb2.Duration:
-        """The length of each point."""
+        """The length of each point, which begins at a multiple of it. It is at least 5 s. A range that
+        reaches 2 hours before the cluster's last sample has at least 2 minutes; 8 hours, 10 minutes;
+        and 2 days, an hour.
+        """
 
     @_builtins.property
     def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimelinePoint]:
