@@ -38,6 +38,7 @@ from tests.support.waiting import wait_until
 TOKEN = "the-hubs-full-token"
 READ_TOKEN = "the-hubs-read-token"
 HOUR_S, DAY_S = 3600, 86_400
+MARK = "0123456789abcdef"
 
 
 def info(name="train", namespace="vision", **fields):
@@ -78,6 +79,27 @@ def models(*deployments):
         for each in deployments
     ]
     return report_pb2.ModelList(records=records)
+
+
+def explanations(jobs=(), nodes=()):
+    """Each job has waited for an hour. Each node costs 2 an hour, and has held an actor as long."""
+    since_s = time.time() - HOUR_S
+    age, cost = f"{MARK}(since {since_s:.6f})", f"{MARK}(cost {since_s:.6f} 0.5)"
+    found = report_pb2.Explanations(time=timestamp(time.time()), mark=MARK)
+    for name in jobs:
+        why = {"message": "cpu is at its maximum"}
+        found.jobs.jobs.add(name=name, pending_since_time=timestamp(since_s), pending_reason=why)
+        found.of_jobs[name].work.add(name=name, message=f"job {name} has been waiting for {age}")
+    for number, name in enumerate(nodes):
+        node = found.nodes.nodes.add(id=name, node_type="cpu", state="busy", ip=f"10.0.0.{number}")
+        node.cost_per_hour, node.cost_so_far, node.reason.message = 2, 2, "tasks are running"
+        answer = found.of_nodes[name]
+        answer.instance_id, answer.node_type, answer.summary = name, "cpu", f"{name} stays"
+        answer.chains.add().steps.add(reason={"message": "the node stays until that work ends"})
+        message = f"actor a; started {age} ago; {cost} so far"
+        answer.holders.add(message=message, cost_so_far=0.5, accrual_per_hour=0.5)
+    found.nodes.total = len(nodes)
+    return found
 
 
 def event(event_id, time_s=None, message="a node is needed", **fields):
@@ -141,6 +163,18 @@ class HubClient:
     async def cluster(self, cluster, **fields):
         request = hub_pb2.GetHubClusterRequest(cluster=cluster, **fields)
         return await self.call(self.stub.GetHubCluster, request)
+
+    async def nodes(self, cluster="train", namespace="", **query):
+        request = hub_pb2.ListHubNodesRequest(cluster=cluster, namespace=namespace, query=query)
+        return await self.call(self.stub.ListHubNodes, request)
+
+    async def jobs(self, cluster="train", namespace="", **query):
+        request = hub_pb2.ListHubJobsRequest(cluster=cluster, namespace=namespace, query=query)
+        return await self.call(self.stub.ListHubJobs, request)
+
+    async def explain(self, subject, cluster="train", **fields):
+        request = hub_pb2.ExplainOnHubRequest(cluster=cluster, subject=subject, **fields)
+        return await self.call(self.stub.ExplainOnHub, request)
 
     async def savings(self, **fields):
         return await self.call(self.stub.ListHubSavings, hub_pb2.ListHubSavingsRequest(**fields))

@@ -69,7 +69,7 @@ class Sender:
     def __init__(self, cluster):
         self.status, self.savings = hub_rig.status(), hub_rig.savings()
         self.is_signalled, self.is_pushing = False, bool(cluster.uid)
-        self.peer = self.files = None
+        self.peer = self.files = self.explanations = None
         self.is_stopped = False
         self.become(cluster)
 
@@ -91,6 +91,7 @@ class Sender:
             cluster=self.cluster,
             status=self.status,
             savings=self.savings,
+            explanations=self.explanations,
             since_time=timestamp(self.since_s),
             cluster_stopped=self.is_stopped,
         )

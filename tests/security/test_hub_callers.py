@@ -12,6 +12,7 @@ from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.config.followed_files import POLL_S
 from heliostat.errors import HeliostatError, PermissionDeniedError, UnauthenticatedError
+from heliostat.explain.clock_marks import pack
 from heliostat.rpc.auth import Security
 from heliostat_server import hub_server
 from heliostat_server.hub_server import HubSecurity
@@ -34,6 +35,9 @@ LET_IN = {
     "Report": {"full", "service account"},
     "ListHubClusters": EVERY_READER,
     "GetHubCluster": EVERY_READER,
+    "ListHubNodes": EVERY_READER,
+    "ListHubJobs": EVERY_READER,
+    "ExplainOnHub": EVERY_READER,
     "ListHubSavings": EVERY_READER,
     "ListHubModels": EVERY_READER,
     "ListBudgets": EVERY_READER,
@@ -112,13 +116,16 @@ def full_report(cluster, money, **status):
         status=rig.status(money, **status),
         savings=rig.savings(money),
         models=rig.models(f"{cluster.namespace}-model"),
+        explanations=pack(rig.explanations([f"job-{money:g}"], [f"n-{money:g}"])),
         events=[rig.event(1, message=f"of {cluster.namespace}", decision_id="d1")],
         cost_steps=[rig.step(rig.hour(int(money)), money, money / 2, team=cluster.team)],
     )
 
 
-def without_forecasts(answer):
-    """Of budgets only the teams are compared, since their forecasts change as time passes."""
+def timeless(answer):
+    """Without what changes as time passes: forecasts, and how long a cluster has been silent."""
+    if isinstance(answer, hub_pb2.ExplainOnHubResponse) and answer.outdated:
+        del answer.explanation.warnings[0]
     if isinstance(answer, hub_pb2.ListBudgetsResponse):
         return hub_pb2.ListBudgetsResponse(budgets=[{"team": x.team} for x in answer.budgets])
     return answer
@@ -136,8 +143,12 @@ async def all_answers(client, names):
             ("savings", name): client.savings(cluster=name, include_ended=True),
             ("models", name): client.models(cluster=name, include_ended=True, page_size=1),
             ("events", name): client.call(client.events_stub.ListEvents, events),
+            ("nodes", name): client.nodes(name),
+            ("jobs", name): client.jobs(name),
             ("timeline", name): client.timeline(name, end_time={"seconds": 2**32}),
         }
+        for subject in ("job-30", "n-30", "n-50", "n-2", "job-1", "d1"):
+            queries["explain", name, subject] = client.explain(subject, name)
         for by in cost_pb2.GroupBy.values():
             for share in {False, bool(by)}:
                 query = client.cost(cluster=name, group_by=by, share_idle=share)
@@ -145,7 +156,7 @@ async def all_answers(client, names):
     answers = {}
     for key, query in queries.items():
         try:
-            answers[key] = MessageToDict(without_forecasts(await query))
+            answers[key] = MessageToDict(timeless(await query))
         except HeliostatError as error:
             answers[key] = repr(error)
     return answers
@@ -183,14 +194,15 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
         assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost"}
-        assert "timeline" in changed
+        assert changed >= {"timeline", "nodes", "jobs", "explain"}
         assert "speech" in str(unlimited["budgets",])
         assert [x["costPerHour"] for x in after["timeline", "train"]["points"]] == [2]
         for query in (reader.clusters, reader.savings, reader.models, reader.events, reader.cost):
             with pytest.raises(PermissionDeniedError, match="may not read the namespace 'speech'"):
                 await query(namespace="speech")
-        with pytest.raises(PermissionDeniedError):
-            await reader.cluster("train", namespace="speech")
+        for query in (reader.cluster, reader.nodes, reader.jobs, reader.explain):
+            with pytest.raises(PermissionDeniedError):
+                await query("train", namespace="speech")
 
 
 @pytest.mark.virtual_time

@@ -109,3 +109,10 @@ def only_left_overs_hold(used: Shape, holders: Sequence[Holder]) -> bool:
     held = total(each.resources for each in outer)
     # A task that Ray's record lacks still shows in the node's resources. Amounts are rounded.
     return all(units <= held.get(name, 0) + len(outer) for name, units in used)
+
+
+def counted_from_s(holder: Holder) -> float | None:
+    """When its cost so far begins."""
+    end_s = holder.job.end_s if holder.job and holder.left_over else None
+    # An actor that was restarted on this node after its job ended has not held it for that long.
+    return max((each for each in (end_s, holder.since_s) if each is not None), default=None)

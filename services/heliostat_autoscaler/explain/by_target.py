@@ -8,6 +8,8 @@ from heliostat.api.autoscaler.v1 import chain_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainRequest, ExplainResponse
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import InvalidInputError
+from heliostat.explain.from_events import of_decision, some_of, step, told
+from heliostat.explain.history import MAX_RECENT, EventReader, events_of
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Instance, InstanceState
@@ -20,8 +22,6 @@ from heliostat.wire.fleet import write_instance
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import named_work, next_step, summary
 from heliostat_autoscaler.explain.drains import draining, explain_drains
-from heliostat_autoscaler.explain.from_events import some_of, step, told
-from heliostat_autoscaler.explain.history import MAX_RECENT, EventReader
 from heliostat_autoscaler.explain.holder_costs import (
     MAX_HOLDERS,
     by_node,
@@ -49,7 +49,7 @@ async def explain(
     telemetry: Peer,
     now_s: float,
 ) -> ExplainResponse:
-    history, ray = EventReader(telemetry), StateReader(state)
+    history, ray = EventReader(events_of(telemetry)), StateReader(state)
     inquiry = _Inquiry(rounds, use, ray, history, now_s)
     subject, answer = request.subject, inquiry.answer
     if rounds.problem:
@@ -250,10 +250,9 @@ class _Inquiry:
         answer.decision_id = await self._history.whole_decision_id(subject)
         if not answer.decision_id:
             return False
-        answer.summary = f"decision {answer.decision_id}"
         events = await self._history.of_decision(answer.decision_id)
-        answer.history.extend(events)
-        chain = answer.chains.add(steps=told(events, name_instances=True))
+        answer.MergeFrom(of_decision(answer.decision_id, events))
+        chain = answer.chains[0]
         unsettled: dict[object, list[Instance]] = {}
         last = {event.instance_id: event for event in events}
         for each in self._view.fleet.instances.values():

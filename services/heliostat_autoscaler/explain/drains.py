@@ -9,7 +9,7 @@ from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import BEING_DRAINED, OWN_DRAIN_PREFIX, Drain, Instance, InstanceState
 from heliostat.model.reason import Code, Reason
 from heliostat.model.snapshot import NodeStatus
-from heliostat.planner.explain.holders import elapsed
+from heliostat.planner.explain.holders import age, time_left
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import seconds, timestamp
 from heliostat_autoscaler.explain.state_reader import StateReader
@@ -89,7 +89,7 @@ def _ours(
         end = "there is no deadline, and Ray refuses the drain if the node has work"
     else:
         end = "there is no deadline, so the node stays until its work ends"
-    began = f"Heliostat began to drain the node {elapsed(now_s - instance.state_time_s)} ago"
+    began = f"Heliostat began to drain the node {age(instance.state_time_s, now_s)} ago"
     return DrainExplanation(
         instance_id=instance.id,
         message=f"{began}: {instance.reason.message}; {end}",
@@ -105,7 +105,7 @@ def _others(
 ) -> DrainExplanation:
     since_s = instance.state_time_s if instance and instance.state in BEING_DRAINED else None
     deadline_s, words = _deadline_s(rays), rays.message if rays else ""
-    ago = "" if since_s is None else f" {elapsed(now_s - since_s)} ago"
+    ago = "" if since_s is None else f" {age(since_s, now_s)} ago"
     parts = [f"someone else asked Ray to drain the node{ago}" + (f": {words}" if words else "")]
     if deadline_s is not None:
         parts.append(_due(deadline_s, now_s))
@@ -123,7 +123,7 @@ def _others(
 
 
 def _death(key: str, rays: drains_pb2.NodeDrain, now_s: float) -> DrainExplanation:
-    ago = f" {elapsed(now_s - seconds(rays.end_time))} ago" if rays.HasField("end_time") else ""
+    ago = f" {age(seconds(rays.end_time), now_s)} ago" if rays.HasField("end_time") else ""
     is_ours, words = (
         rays.message.startswith(OWN_DRAIN_PREFIX),
         rays.message.removeprefix(OWN_DRAIN_PREFIX),
@@ -146,5 +146,5 @@ def _deadline_s(rays: drains_pb2.NodeDrain | None) -> float | None:
 def _due(deadline_s: float, now_s: float) -> str:
     moment = time.strftime("%H:%M:%S UTC", time.gmtime(deadline_s))
     if deadline_s < now_s:
-        return f"the deadline passed {elapsed(now_s - deadline_s)} ago, at {moment}"
-    return f"the deadline is in {elapsed(deadline_s - now_s)}, at {moment}"
+        return f"the deadline passed {age(deadline_s, now_s)} ago, at {moment}"
+    return f"the deadline is in {time_left(deadline_s, now_s)}, at {moment}"

@@ -12,7 +12,14 @@ from typing import NamedTuple
 from heliostat.api.autoscaler.v1.explanation_pb2 import PricedHolder
 from heliostat.cost.resource_prices import PriceSplit, split_price
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.holders import Holder, HolderKind, groups_among, is_inside, outermost
+from heliostat.model.holders import (
+    Holder,
+    HolderKind,
+    counted_from_s,
+    groups_among,
+    is_inside,
+    outermost,
+)
 from heliostat.model.resources import total
 from heliostat.model.snapshot import Node
 from heliostat.planner.explain.holders import describe_holder
@@ -40,6 +47,7 @@ class Charge(NamedTuple):
     share: float
     """Of the node's price, for the resources that it holds."""
     so_far: float | None
+    accrual_per_hour: float = 0.0
 
 
 def priced_node(cluster: ClusterView, node: Node) -> PricedNode:
@@ -72,7 +80,7 @@ def charges(on: PricedNode, holders: Sequence[Holder], now_s: float | None) -> l
     sharers = sum(each.count for each in outer if not (has_users and each.internal))
 
     def charge(holder: Holder) -> Charge:
-        share, since_s = on.split.share_of(holder.resources), _counted_from_s(holder)
+        share, since_s = on.split.share_of(holder.resources), counted_from_s(holder)
         if on.node.is_head:
             # The head stays whatever runs on it.
             part = share
@@ -82,7 +90,8 @@ def charges(on: PricedNode, holders: Sequence[Holder], now_s: float | None) -> l
             part = 0.0 if has_users and holder.internal else holder.count / max(sharers, 1)
         if now_s is None or since_s is None or not part or is_inside(holder, groups):
             return Charge(holder, on, share, None)
-        return Charge(holder, on, share, on.per_hour * part * max(now_s - since_s, 0) / 3600)
+        rate = on.per_hour * part
+        return Charge(holder, on, share, rate * max(now_s - since_s, 0) / 3600, rate)
 
     return list(map(charge, holders))
 
@@ -108,15 +117,22 @@ def listed(
 
 
 def _message(charge: Charge, now_s: float, with_job: bool, *, in_group: bool) -> PricedHolder:
-    holder, on, share, so_far = charge
+    holder, on, share, so_far, rate = charge
     return PricedHolder(
         holder=write_holder(holder),
         message=describe_holder(
-            holder, now_s, on.node.total, so_far, estimated=on.estimated, with_job=with_job
+            holder,
+            now_s,
+            on.node.total,
+            so_far,
+            accrual_per_hour=rate,
+            estimated=on.estimated,
+            with_job=with_job,
         ),
         instance_id=on.node.instance_id,
         cost_per_hour=0.0 if in_group else on.per_hour * share,
         cost_so_far=so_far,
+        accrual_per_hour=rate,
         estimated=on.estimated,
         in_group=in_group,
         on_head=on.node.is_head,
@@ -124,11 +140,5 @@ def _message(charge: Charge, now_s: float, with_job: bool, *, in_group: bool) ->
 
 
 def _size(charge: Charge) -> tuple[float, float, bool, float]:
-    holder, on, share, so_far = charge
+    holder, on, share, so_far, _ = charge
     return on.per_hour * share, share, not holder.internal, so_far or 0.0
-
-
-def _counted_from_s(holder: Holder) -> float | None:
-    end_s = holder.job.end_s if holder.job and holder.left_over else None
-    # An actor that was restarted on this node after its job ended has not held it for that long.
-    return max((each for each in (end_s, holder.since_s) if each is not None), default=None)

@@ -90,5 +90,6 @@ def if_left_over(on: PricedNode, holders: Sequence[Holder], now_s: float) -> Lef
         + (f"; and {others:,} more" if others else ""),
         cost_per_hour=on.per_hour,
         cost_so_far=sum(each.so_far or 0.0 for each in found),
+        accrual_per_hour=sum(each.accrual_per_hour for each in found),
         estimated=on.estimated,
     )

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 from heliostat.api.autoscaler.v1 import chain_pb2, explanation_pb2
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_NEXT, STAGE_RAY, Step
+from heliostat.explain.from_events import step
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.demand import Demand
 from heliostat.model.holders import Holder, HolderKind, HolderList, Job, outermost
 from heliostat.model.reason import Code, counted
 from heliostat.model.resources import UNIT, size_of, to_floats, total
 from heliostat.planner.explain.holders import (
+    age,
     describe_held,
     describe_waiting,
-    elapsed,
     hourly,
     is_replica,
     short,
 )
 from heliostat.wire.holders import write_holder, write_job
-from heliostat_autoscaler.explain.from_events import step
 from heliostat_autoscaler.explain.holder_costs import (
     MAX_HOLDERS,
     Charge,
@@ -168,13 +168,13 @@ def _of_job(job: Job, holders: Sequence[Holder]) -> Callable[[Holder], bool]:
 def _job_title(job: Job, now_s: float) -> str:
     title = f"job {short(job.name)}"
     if job.end_s is not None:
-        return f"{title} ended {elapsed(now_s - job.end_s)} ago"
+        return f"{title} ended {age(job.end_s, now_s)} ago"
     if not job.id:
-        ago = "" if job.start_s is None else f" {elapsed(now_s - job.start_s)} ago"
+        ago = "" if job.start_s is None else f" {age(job.start_s, now_s)} ago"
         return f"{title} was submitted{ago}, and has no driver connected to Ray"
     if job.start_s is None:
         return f"{title} is running"
-    return f"{title} has been running for {elapsed(now_s - job.start_s)}"
+    return f"{title} has been running for {age(job.start_s, now_s)}"
 
 
 def _what_outlives(holders: Sequence[Holder]) -> str:
@@ -233,7 +233,7 @@ def _waits(match: Match, pending: Sequence[Holder], now_s: float) -> Iterator[st
     if since_s is None:
         yield f"{subject} is waiting"
     else:
-        yield f"{subject} has been waiting for {elapsed(now_s - since_s)}"
+        yield f"{subject} has been waiting for {age(since_s, now_s)}"
 
 
 def _why_it_waits(

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_NEXT, STAGE_PROVIDER, Step
+from heliostat.explain.from_events import step
 from heliostat.model.fleet import AWAITING_A_HOST, Backoff, Drain, Instance, InstanceState
 from heliostat.model.plan import Kept
 from heliostat.model.reason import Code, Reason, duration, type_named
 from heliostat.model.spec import ClusterSpec
 from heliostat_autoscaler.actor_cache import GIVE_UP_AFTER_S
-from heliostat_autoscaler.explain.from_events import step
 
 COMING = (InstanceState.QUEUED, InstanceState.REQUESTED, InstanceState.STARTING)
 

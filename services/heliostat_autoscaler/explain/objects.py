@@ -7,7 +7,7 @@ alone. An object dies with its owner, so it must belong to a job that still has 
 from heliostat.api.autoscaler.v1.explanation_pb2 import HeldObjects
 from heliostat.model.holders import HolderKind, HolderList
 from heliostat.model.resources import OBJECT_STORE, UNIT
-from heliostat.planner.explain.holders import byte_size, elapsed, hourly, short
+from heliostat.planner.explain.holders import age, byte_size, hourly, short
 from heliostat.wire.holders import write_job
 from heliostat.wire.times import timestamp
 from heliostat_autoscaler.explain.holder_costs import PricedNode
@@ -28,7 +28,7 @@ def held_objects(
     price = hourly(on.per_hour, estimated=on.estimated)
     sentences = [f"the node holds {amount} and nothing else, at {price}"]
     if since_s is not None:
-        sentences.append(f"that has been so for at least {elapsed(now_s - since_s)}")
+        sentences.append(f"that has been so for at least {age(since_s, now_s)}")
     holders = everything.holders if everything else ()
     # Drivers own most objects, and the oldest is the likeliest to have forgotten some.
     alive = sorted(

@@ -2,6 +2,7 @@
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_RUNNING
+from heliostat.explain.from_events import gone, instance_named
 from heliostat.model.fleet import InstanceState
 from heliostat.model.reason import Code, type_named
 from heliostat.model.snapshot import Node, NodeStatus
@@ -24,7 +25,7 @@ def of_type(answer: ExplainResponse, now_s: float) -> str:
 
 
 def of_instance(answer: ExplainResponse, node: Node | None) -> str:
-    name = answer.instance_id + (f" ({answer.node_type})" if answer.node_type else "")
+    name = instance_named(answer)
     instance, has_instance = answer.instance, answer.HasField("instance")
     state = f"is {InstanceState(instance.state).name}" if has_instance else "is a Ray node"
     if instance.hindrance and instance.state < INSTANCE_STATE_RUNNING:
@@ -41,4 +42,4 @@ def of_instance(answer: ExplainResponse, node: Node | None) -> str:
         return f"{name} {state}: {instance.reason.message}"
     if node and node.status is not NodeStatus.DEAD:
         return f"{name} is a Ray node that the provider does not list"
-    return f"{name} is gone" + (f": {answer.history[-1].reason.message}" if answer.history else "")
+    return gone(answer)

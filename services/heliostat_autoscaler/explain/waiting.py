@@ -13,6 +13,7 @@ from heliostat.api.autoscaler.v1.chain_pb2 import (
 )
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.api.telemetry.v1.telemetry_pb2 import Event
+from heliostat.explain.from_events import launch_step, purpose, some_of, step
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.demand import Bundle, Demand
 from heliostat.model.demand_words import demand_in_words
@@ -24,7 +25,6 @@ from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.wire.times import seconds
 from heliostat_autoscaler.explain import next_step
-from heliostat_autoscaler.explain.from_events import launch_step, purpose, some_of, step
 from heliostat_autoscaler.latest_round import Decision
 from heliostat_autoscaler.reporting.events import STILL_WAITING
 

@@ -15,10 +15,13 @@ REPORT = f"{_HUB}/Report"
 # Each of these narrows its answer to `current_grant`, or shows nothing of any cluster.
 READS = frozenset(
     {
+        f"{_HUB}/ExplainOnHub",
         f"{_HUB}/GetHubCluster",
         f"{_HUB}/ListBudgets",
         f"{_HUB}/ListHubClusters",
+        f"{_HUB}/ListHubJobs",
         f"{_HUB}/ListHubModels",
+        f"{_HUB}/ListHubNodes",
         f"{_HUB}/ListHubSavings",
         "/heliostat.api.telemetry.v1.CostService/GetCost",
         "/heliostat.api.telemetry.v1.TelemetryService/GetTimeline",

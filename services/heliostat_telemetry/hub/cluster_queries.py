@@ -8,7 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import CostRate
 from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsResponse
@@ -43,6 +43,13 @@ _SEARCHED = """(
     FROM clusters WHERE key = cluster
 )"""
 _MODEL_TOKEN = re.compile(r"([0-9]{1,18})/([0-9]{1,4})")
+
+
+class Match(NamedTuple):
+    key: int
+    cluster: hub_pb2.HubCluster
+    other_matches: int
+    clock_error_s: float
 
 
 class ClusterQueries:
@@ -87,8 +94,9 @@ class ClusterQueries:
             cost=cost,
         )
 
-    def last_to_report(self, selection: Selection) -> Steps[tuple[int, int, float]]:
-        """Its key, how many match, and how far its clock is ahead of the hub's."""
+    def last_to_report(self, selection: Selection) -> Steps[Match]:
+        if not selection.cluster:
+            raise InvalidInputError("cluster is required")
         matches, latest = 0, (-math.inf, 0, 0.0)
         for source, values in slices.scopes(self._database, selection):
             rows = self._run(
@@ -98,22 +106,24 @@ class ClusterQueries:
             yield
         _, key, clock_error_s = latest
         # Upkeep may have dropped it between two steps.
-        if not self._run("SELECT 1 FROM reports WHERE cluster = ?", (key,)).fetchone():
+        if not (found := self._clusters([key])):
             raise NotFoundError(
                 f"no cluster has the name, owner or uid {selection.cluster!r}; "
                 "`heliostat status --all-clusters` lists them"
             )
-        return key, matches, clock_error_s
+        return Match(key, found[key], matches - 1, clock_error_s)
 
     def timeline(self, selection: Selection, query: TimelineQuery) -> Steps[GetTimelineResponse]:
-        key, _, _ = yield from self.last_to_report(selection)
+        key, *_ = yield from self.last_to_report(selection)
         return TimelineStore(self._database).answer(query, key)
 
     def one(self, selection: Selection) -> Steps[hub_pb2.GetHubClusterResponse]:
-        key, matches, clock_error_s = yield from self.last_to_report(selection)
-        (found,) = self._with_totals([key])
-        answer = hub_pb2.GetHubClusterResponse(cluster=found, other_matches=matches - 1)
-        for part, body in self._run("SELECT part, body FROM details WHERE cluster = ?", (key,)):
+        key, cluster, others, clock_error_s = yield from self.last_to_report(selection)
+        cluster.total_cost = self._ledger.totals([key]).get(key, 0.0)
+        answer = hub_pb2.GetHubClusterResponse(cluster=cluster, other_matches=others)
+        parts = "part IN ('models', 'savings', 'status')"
+        query = f"SELECT part, body FROM details WHERE cluster = ? AND {parts}"
+        for part, body in self._run(query, (key,)):
             if part == "models":
                 models = ModelList.FromString(body)
                 answer.models.extend(models.records)
@@ -122,7 +132,7 @@ class ClusterQueries:
                         f"its report had no room for {models.omitted:,} of its LLM deployments; "
                         "`heliostat llm list` in the cluster shows them all"
                     )
-            elif part in ("status", "savings"):
+            else:
                 getattr(answer, part).SetInParent()
                 getattr(answer, part).MergeFromString(body)
         if answer.HasField("status") and abs(clock_error_s) > MAX_CLOCK_ERROR_S:

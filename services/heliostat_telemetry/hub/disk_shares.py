@@ -61,9 +61,9 @@ class DiskShares:
             )
             self._run(f"INSERT INTO namespace_bytes VALUES (?, ?) {add}", (namespace, growth))
 
-    def has_room(self, cluster: ClusterInfo, key: int | None) -> bool:
+    def has_room(self, cluster: ClusterInfo, key: int | None, spare_bytes: int = 0) -> bool:
         try:
-            self._check_room(cluster, key)
+            self._check_room(cluster, key, spare_bytes)
         except (LimitExceededError, sqlite3.OperationalError):
             return False
         return True
@@ -84,8 +84,8 @@ class DiskShares:
                 f"clusters at once, or of {MAX_NAMESPACE_NEW_A_DAY:,} new ones a day"
             )
 
-    def _check_room(self, cluster: ClusterInfo, cluster_key: int | None) -> None:
-        free, namespace = self._free_bytes(), cluster.namespace
+    def _check_room(self, cluster: ClusterInfo, cluster_key: int | None, spare: int = 0) -> None:
+        free, namespace = self._free_bytes() - spare, cluster.namespace
         if free < _FULL_BYTES:
             raise sqlite3.OperationalError("the disk is full")
         for who, table, key, times in (

@@ -58,6 +58,19 @@ def list_events(
     return answer
 
 
+def decision_ids(database: Database, cluster_key: int, prefix: str) -> list[str]:
+    """Of one cluster, those that begin with these hex digits."""
+    rows = database.execute(
+        f"""
+        SELECT DISTINCT decision_id FROM events INDEXED BY events_by_decision
+        WHERE decision_id >= ?1 AND decision_id < ?1 || 'g' AND cluster = ?2
+        ORDER BY 1 LIMIT {slices.SLICE_ROWS}
+        """,
+        (prefix, cluster_key),
+    )
+    return [each for (each,) in rows]
+
+
 def _ranges(
     database: Database, query: telemetry_pb2.ListEventsRequest, selection: Selection
 ) -> Iterator[tuple[str, str, int | str | None]]:

@@ -18,14 +18,26 @@ import grpc
 import structlog
 from google.protobuf.message import DecodeError
 
-from heliostat.api.hub.v1.report_pb2 import ReportEnvelope, ReportResponse
+from heliostat.api.hub.v1.report_pb2 import (
+    Explanations,
+    ReportEnvelope,
+    ReportRequest,
+    ReportResponse,
+)
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import InvalidInputError, LimitExceededError, UnavailableError
 from heliostat.rpc.interceptor import received
+from heliostat.wire.times import checked_seconds
 from heliostat_telemetry.hub.disk_shares import DiskShares
+from heliostat_telemetry.hub.explanation_store import MAX_GROWTH_BYTES
 from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import Grant, current_grant
-from heliostat_telemetry.hub.report_checks import MAX_REPORT_BYTES, check_cluster, read_report
+from heliostat_telemetry.hub.report_checks import (
+    MAX_REPORT_BYTES,
+    check_cluster,
+    read_explanations,
+    read_report,
+)
 from heliostat_telemetry.hub.report_store import Arrival, ReportStore
 from heliostat_telemetry.hub.shared_thread import SharedThread
 
@@ -146,8 +158,29 @@ class Intake:
         key, adds = self._store.key_of(report.cluster), bool(report.events or report.cost_steps)
         slower_s = min(int(waited_s), self._interval_s) * BACK_PRESSURE
         has_room = self._shares.has_room(report.cluster, key)
+        explanations, refusal = self._unpack_explanations(report, key)
+        arrival = Arrival(now_s, self._interval_s + slower_s, has_room)
         with self._shares.charging(report.cluster, key, adds=adds):
-            return self._store.store(report, Arrival(now_s, self._interval_s + slower_s, has_room))
+            answer = self._store.store(report, arrival, explanations)
+        answer.explanations_refusal = refusal
+        return answer
+
+    def _unpack_explanations(
+        self, report: ReportRequest, key: int | None
+    ) -> tuple[Explanations | None, str]:
+        """Or take them out of the report, and say why. They must leave room for the rest of it."""
+        packed = report.explanations
+        try:
+            checked_seconds(packed.check_time, "explanations.check_time")
+            if not packed.content:
+                return None, ""
+            if self._shares.has_room(report.cluster, key, MAX_GROWTH_BYTES):
+                return read_explanations(packed), ""
+            refusal = "the cluster's share of the hub's disk has no room for them"
+        except InvalidInputError as error:
+            refusal = str(error)
+        report.ClearField("explanations")
+        return None, refusal
 
 
 def _check_in_time(start_by_s: float) -> None:

@@ -1,6 +1,9 @@
 """What a report must be. Each error begins with the path of the field that is wrong."""
 
+import hashlib
 import math
+import re
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,12 +11,13 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from heliostat.api.hub.v1.report_pb2 import ReportRequest
+from heliostat.api.hub.v1.report_pb2 import Explanations, PackedExplanations, ReportRequest
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.rpc.request_size import check_fields
 from heliostat.wire.cost import MAX_NAME_CHARS
 from heliostat.wire.report_limits import (
+    MAX_EXPLANATIONS_BYTES,
     MAX_MODELS_BYTES,
     MAX_REPORT_STEPS,
     MAX_SAVINGS_BYTES,
@@ -43,7 +47,7 @@ def check_cluster(cluster: ClusterInfo) -> None:
 
 
 def read_report(raw: bytes) -> ReportRequest:
-    """It checks all but `cluster`, and what is inside the cost steps."""
+    """It checks all but `cluster`, `explanations` and what is inside the cost steps."""
     try:
         if len(raw) > 2 * MAX_REPORT_FIELDS:
             check_fields(raw, ReportRequest.DESCRIPTOR, MAX_REPORT_FIELDS)
@@ -77,6 +81,28 @@ def read_report(raw: bytes) -> ReportRequest:
             raise InvalidInputError(f"{where} must be from 0 to {_MAX_AMOUNT:g}")
     check_events(report.events)
     return report
+
+
+def read_explanations(packed: PackedExplanations) -> Explanations:
+    content, most, unpacker = packed.content, MAX_EXPLANATIONS_BYTES, zlib.decompressobj()
+    try:
+        if len(content) > most or len(raw := unpacker.decompress(content, most + 1)) > most:
+            raise InvalidInputError(f"explanations.content is larger than {most // 2**10} KiB")
+        if not unpacker.eof:
+            raise zlib.error
+        found = Explanations.FromString(raw)
+    except (zlib.error, DecodeError):
+        raise InvalidInputError("explanations.content is not compressed Explanations") from None
+    if packed.digest != hashlib.sha256(content).digest():
+        raise InvalidInputError("explanations.digest is not the SHA-256 of the content")
+    if not re.fullmatch("[0-9a-f]{16}", found.mark):
+        raise InvalidInputError("explanations.mark must be 16 hex digits")
+    _check_values(found, "explanations")
+    counts = {"jobs.omitted": found.jobs.omitted, "nodes.total": found.nodes.total}
+    for where, count in counts.items():
+        if not 0 <= count <= _MAX_AMOUNT:
+            raise InvalidInputError(f"explanations.{where} must be from 0 to {_MAX_AMOUNT:g}")
+    return found
 
 
 def _check_text(text: str, where: str, *, required: bool = False) -> None:

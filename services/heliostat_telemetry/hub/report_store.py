@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import Status
 from heliostat.api.hub.v1 import hub_pb2
-from heliostat.api.hub.v1.report_pb2 import Progress, ReportRequest, ReportResponse
+from heliostat.api.hub.v1.report_pb2 import Explanations, Progress, ReportRequest, ReportResponse
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import InvalidInputError
 from heliostat.storage import Database
@@ -17,6 +17,7 @@ from heliostat.wire.times import duration, seconds, timestamp
 from heliostat_telemetry.event_store import EventStore, Retention
 from heliostat_telemetry.hub import slices
 from heliostat_telemetry.hub.event_retention import EventRetention
+from heliostat_telemetry.hub.explanation_store import ExplanationStore
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.status_summary import (
     has_current_counts,
@@ -71,6 +72,7 @@ class ReportStore:
         self._run = database.execute
         self._ledger = ledger
         self._events = EventStore(database, retention)
+        self._explanations = ExplanationStore(database)
         self._retention = EventRetention(database, retention)
         self._timeline = TimelineStore(database)
         self._details_kept_s = retention.max_age_s
@@ -82,13 +84,15 @@ class ReportStore:
         row = self._run(query, (cluster.namespace, cluster.uid)).fetchone()
         return None if row is None else int(row[0])
 
-    def store(self, report: ReportRequest, arrival: Arrival) -> ReportResponse:
-        """All of it or none. The report is one that `read_report` has checked."""
+    def store(
+        self, report: ReportRequest, arrival: Arrival, explanations: Explanations | None = None
+    ) -> ReportResponse:
+        """All of it or none. The report has been checked, and its `explanations` unpacked."""
         steps = [read_step(each, f"cost_steps[{n}]") for n, each in enumerate(report.cost_steps)]
         now_s = arrival.now_s
         with self._database:
             key = self.key_of(report.cluster) or self._add_cluster(report.cluster)
-            is_current = self._take_state(key, report, arrival)
+            is_current = self._take_state(key, report, arrival, explanations)
             progress = self.progress(key, report.ledger_id)
             if (steps or report.events) and self._has_all_before(key, report, progress):
                 self._take_events(key, report, progress, now_s)
@@ -106,6 +110,7 @@ class ReportStore:
             progress=progress,
             hourly_from_time=timestamp(self._ledger.hourly_from_s(now_s)),
             report_interval=duration(arrival.interval_s),
+            explanations_digest=self._explanations.digest(key),
             wants_everything=parts < 2 or not is_current,
         )
 
@@ -176,8 +181,10 @@ class ReportStore:
         )
         return int(added.lastrowid or 0)
 
-    def _take_state(self, key: int, report: ReportRequest, arrival: Arrival) -> bool:
-        """All that a later report replaces: names, condition, status, savings and models.
+    def _take_state(
+        self, key: int, report: ReportRequest, arrival: Arrival, explanations: Explanations | None
+    ) -> bool:
+        """All that a later report replaces: names, condition, status and the other parts.
 
         A sender sends only what has changed, so this returns whether the hub now has what the
         sender takes it to have.
@@ -218,6 +225,7 @@ class ReportStore:
         has_ended = known.condition == ENDED and report.goodbye
         if arrival.has_room and not has_ended and has_current_counts(status, sent_s):
             self._timeline.add([Sample.of(point_of(status), sampled_from_s, now_s)], key)
+        self._explanations.take(key, report.explanations, explanations, now_s)
         return known.condition != ENDED or report.goodbye
 
     def _take_names(self, key: int, cluster: ClusterInfo) -> None:

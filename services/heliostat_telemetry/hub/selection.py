@@ -12,6 +12,8 @@ class Selection:
     """None means all of them."""
     cluster: str = ""
     """A cluster's name, its owner's name or the start of its uid. Empty means any."""
+    key: int | None = None
+    """Of the one cluster that is meant, among those that `cluster` matches."""
 
     @property
     def last_uid(self) -> str:
@@ -30,4 +32,6 @@ class Selection:
                 f"(clusters.name = :cluster OR clusters.owner_name = :cluster OR {by_uid})"
             )
             values |= {"cluster": self.cluster, "last_uid": self.last_uid}
+        if self.key is not None:
+            tests.append(f"clusters.key = {self.key}")
         return " AND ".join(tests), values

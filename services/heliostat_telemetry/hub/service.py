@@ -37,6 +37,7 @@ from heliostat_telemetry.hub.cluster_queries import ClusterQueries
 from heliostat_telemetry.hub.default_policy import DefaultPolicy
 from heliostat_telemetry.hub.disk_shares import DiskShares
 from heliostat_telemetry.hub.event_queries import list_events
+from heliostat_telemetry.hub.explain import Explainer
 from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
@@ -117,6 +118,7 @@ class HubService(
         self._backups = backups
         self._database = database
         self._reports = ReportStore(database, self.ledger, retention)
+        self._explainer = Explainer(database, disk, self.clusters, self._sum_costs)
         self._shares = DiskShares(database, state_dir)
         self._intake = Intake(self._reports, self._shares, disk, report_interval_s)
 
@@ -239,10 +241,22 @@ class HubService(
     async def GetHubCluster(
         self, request: hub_pb2.GetHubClusterRequest, context: object
     ) -> hub_pb2.GetHubClusterResponse:
-        selection = _selection(request)
-        if not request.cluster:
-            raise InvalidInputError("cluster is required")
-        return await self.disk.query_in_steps(self.clusters.one(selection))
+        return await self.disk.query_in_steps(self.clusters.one(_selection(request)))
+
+    async def ListHubNodes(
+        self, request: hub_pb2.ListHubNodesRequest, context: object
+    ) -> hub_pb2.ListHubNodesResponse:
+        return await self._explainer.nodes(_selection(request), request.query)
+
+    async def ListHubJobs(
+        self, request: hub_pb2.ListHubJobsRequest, context: object
+    ) -> hub_pb2.ListHubJobsResponse:
+        return await self._explainer.jobs(_selection(request), request.query)
+
+    async def ExplainOnHub(
+        self, request: hub_pb2.ExplainOnHubRequest, context: object
+    ) -> hub_pb2.ExplainOnHubResponse:
+        return await self._explainer.explain(_selection(request), request.subject)
 
     async def ListHubSavings(
         self, request: hub_pb2.ListHubSavingsRequest, context: object
@@ -275,25 +289,28 @@ class HubService(
         self, request: timeline_pb2.GetTimelineRequest, context: object
     ) -> timeline_pb2.GetTimelineResponse:
         selection, query = _selection(request), read_timeline_query(request, time.time())
-        if not request.cluster:
-            raise InvalidInputError("cluster is required")
         return await self.disk.query_in_steps(self.clusters.timeline(selection, query))
 
     async def GetCost(
         self, request: cost_pb2.GetCostRequest, context: object
     ) -> cost_pb2.GetCostResponse:
         selection = _selection(request)
-        query = self.ledger.query(request, selection)
+        sums = await self._sum_costs(request, selection)
         start_s = seconds(request.start_time) if request.HasField("start_time") else None
         end_s = seconds(request.end_time) if request.HasField("end_time") else None
+        silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
+        sums.warnings.extend(await self.disk.query_in_steps(silent))
+        return sums
+
+    async def _sum_costs(
+        self, request: cost_pb2.GetCostRequest, selection: Selection
+    ) -> cost_pb2.GetCostResponse:
+        query = self.ledger.query(request, selection)
         is_long = query.may_read_each_cluster and not selection.cluster
         async with self._cost_turns[is_long].turn(current_grant.get().caller):
             while await self.disk.query(query.read_more):
                 pass
-            sums = await self.disk.query(query.answer)
-        silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
-        sums.warnings.extend(await self.disk.query_in_steps(silent))
-        return sums
+            return await self.disk.query(query.answer)
 
     async def RecordCost(
         self, request: cost_pb2.RecordCostRequest, context: object

@@ -9,7 +9,13 @@ from typing import NamedTuple
 import structlog
 from google.protobuf.message import Message
 
-from heliostat.api.hub.v1.report_pb2 import CostStep, Progress, ReportRequest, ReportResponse
+from heliostat.api.hub.v1.report_pb2 import (
+    CostStep,
+    PackedExplanations,
+    Progress,
+    ReportRequest,
+    ReportResponse,
+)
 from heliostat.errors import InvalidInputError, LimitExceededError, UnavailableError
 from heliostat.wire.times import seconds, timestamp
 from heliostat_telemetry.hub_sender.backlog import EVENTS, STEPS, Backlog, Part
@@ -25,6 +31,7 @@ NOT_STORED = 0
 """The number of a cluster that could not be written to the ledger."""
 
 Call = Callable[[ReportRequest], Awaitable[ReportResponse]]
+_EXPLANATIONS = "explanations"
 _VERSION = metadata.version("heliostat")
 
 
@@ -59,7 +66,7 @@ class Delivery:
     ) -> bool:
         """Make one report, and return whether another should follow soon.
 
-        `latest` has the status, the savings and the models. Each is sent if it has changed.
+        `latest` has the status and the like. Each is sent if it has changed.
         A RayCluster that `is_stopped` has ended for the hub, but its ledger can still grow.
         """
         parts, more = await self._next_parts(latest)
@@ -109,10 +116,17 @@ class Delivery:
             parts, more = await self._clusters.disk.run(lambda: self._backlog.read(fields))
         parts += [
             Part(field, message)
-            for field, message in latest.items()
+            for field, message in self._without_known_content(latest).items()
             if message != self._confirmed.get(field) and not self._is_held(field)
         ]
         return parts, more
+
+    def _without_known_content(self, latest: Mapping[str, Message]) -> Mapping[str, Message]:
+        packed, held = latest.get(_EXPLANATIONS), self.answer and self.answer.explanations_digest
+        if not isinstance(packed, PackedExplanations) or packed.digest != held:
+            return latest
+        check = PackedExplanations(digest=packed.digest, check_time=packed.check_time)
+        return {**latest, _EXPLANATIONS: check}
 
     async def _report(self, parts: Sequence[Part], goodbye: bool) -> ReportResponse:
         costs = self._clusters.costs
@@ -158,11 +172,15 @@ class Delivery:
             if answer.wants_everything:
                 self._confirmed.clear()
             self._confirmed |= {x.field: x.message for x in parts if x.field in latest}
+        if answer.explanations_refusal:
+            self._confirmed.pop(_EXPLANATIONS, None)
+            self._hold(_EXPLANATIONS, answer.explanations_refusal)
         if before is None:
             await disk.run(lambda: backlog.start_from(answer))
             has_more = True
         else:
-            is_all = is_final and not has_more and not self.problems()
+            is_short = any(self._is_held(x) for x in self._holds if x != _EXPLANATIONS)
+            is_all = is_final and not has_more and not is_short
             has_all = await disk.run(lambda: backlog.confirm(parts, answer, is_all=is_all))
             has_more |= is_all and not has_all
         self._progress, self.answer = answer.progress, answer
@@ -185,11 +203,14 @@ class Delivery:
                 return
             await self._clusters.disk.run(lambda: self._backlog.skip(message))
             self._is_step_skipped = True
-        if not self._is_held(part.field):
-            earlier = self._holds.get(part.field)
+        self._hold(part.field, str(error))
+
+    def _hold(self, field: str, cause: str) -> None:
+        if not self._is_held(field):
+            earlier = self._holds.get(field)
             length_s = min(2 * earlier.length_s, LONGEST_HOLD_S) if earlier else FIRST_HOLD_S
-            problem = f"the hub refuses a report's {part.field}, so it gets only the rest: {error}"
-            self._holds[part.field] = _Hold(time.monotonic() + length_s, length_s, problem)
+            problem = f"the hub refuses a report's {field}, so it gets only the rest: {cause}"
+            self._holds[field] = _Hold(time.monotonic() + length_s, length_s, problem)
 
     def _is_held(self, field: str) -> bool:
         return field in self._holds and time.monotonic() < self._holds[field].until_s

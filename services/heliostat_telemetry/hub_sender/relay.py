@@ -7,7 +7,7 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2 import HubReporting, Status
 from heliostat.api.hub.v1 import relay_pb2, relay_pb2_grpc
 from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.model.reason import duration
-from heliostat.wire.report_limits import MAX_SAVINGS_BYTES, MAX_STATUS_BYTES
+from heliostat.wire.report_limits import MAX_EXPLANATIONS_BYTES, MAX_SAVINGS_BYTES, MAX_STATUS_BYTES
 from heliostat.wire.times import checked_seconds
 
 # Three of the autoscaler's longest pauses.
@@ -51,6 +51,8 @@ class Relay(relay_pb2_grpc.HubRelayServiceServicer):
         for field, most in limits.items():
             if getattr(request, field).ByteSize() > most:
                 raise InvalidInputError(f"{field} is larger than {most // 2**10} KiB")
+        if request.explanations.ByteSize() > MAX_EXPLANATIONS_BYTES:
+            request.ClearField("explanations")
         since_s = checked_seconds(request.since_time, "since_time")
         # Otherwise all later time would be charged to the cluster before this one.
         if since_s > time.time():

@@ -189,9 +189,10 @@ class HubSender(Service):
         if delivery.cluster.has_stopped or is_stopped:
             self._latest = {}
         elif is_fresh or "status" not in self._latest:
-            self._latest.pop("savings", None)
-            if self._relay.pushed.HasField("savings"):
-                self._latest["savings"] = self._relay.pushed.savings
+            for field in ("savings", "explanations"):
+                self._latest.pop(field, None)
+                if self._relay.pushed.HasField(field):
+                    self._latest[field] = getattr(self._relay.pushed, field)
             self._latest["status"] = self._relay.status()
         has_more = await delivery.send(self._latest, is_last=is_last, is_stopped=is_stopped)
         if delivery.answer is not None:

@@ -4,7 +4,7 @@ For example: "detached actor embedder, from job train-7, which ended 3 h ago; 10
 so far".
 """
 
-from heliostat.model.holders import Holder, HolderKind, Job
+from heliostat.model.holders import Holder, HolderKind, Job, counted_from_s
 from heliostat.model.reason import counted
 from heliostat.model.resources import (
     ACCELERATOR_PREFIX,
@@ -20,12 +20,23 @@ MAX_RESOURCES = 4
 ID_DIGITS = 12
 
 
+class MarkingTime(float):
+    """Give it as `now_s`, and a sentence gets a mark in place of each age and each cost so far.
+
+    The sentence then stays the same as time passes. `heliostat.explain.clock_marks` fills it in.
+    """
+
+    mark: str
+    """Each mark begins with it. It is random, so that no user's text can pass for one."""
+
+
 def describe_holder(
     holder: Holder,
     now_s: float,
     total: Resources | None = None,
     cost_so_far: float | None = None,
     *,
+    accrual_per_hour: float = 0.0,
     estimated: bool = False,
     with_job: bool = True,
 ) -> str:
@@ -33,15 +44,18 @@ def describe_holder(
     parts = [name_holder(holder) + (_origin(holder, now_s) if with_job or holder.app else "")]
     if not (holder.left_over or holder.internal) and holder.since_s is not None:
         first = "" if holder.count == 1 else "the first "
-        parts.append(f"{first}started {elapsed(now_s - holder.since_s)} ago")
+        parts.append(f"{first}started {age(holder.since_s, now_s)} ago")
     if holder.left_over and holder.last_call_s is not None and not holder.last_call_doubt:
         verb = "called" if holder.kind is HolderKind.ACTOR else "used"
-        parts.append(f"last {verb} {elapsed(now_s - holder.last_call_s)} ago")
+        parts.append(f"last {verb} {age(holder.last_call_s, now_s)} ago")
     if holder.queued:
         parts.append("not started yet, and waiting in the queue of the node")
     elif holder.kind is not HolderKind.DRIVER:
         parts.append(describe_held(holder.resources, total) or "no resources reserved")
-    if cost_so_far is not None:
+    if cost_so_far is not None and isinstance(now_s, MarkingTime):
+        kind, since_s = "estimate" if estimated else "cost", counted_from_s(holder)
+        parts.append(f"{now_s.mark}({kind} {since_s:.6f} {accrual_per_hour:.12f}) so far")
+    elif cost_so_far is not None:
         parts.append(f"{money(cost_so_far, estimated=estimated)} so far")
     return "; ".join(parts)
 
@@ -55,7 +69,7 @@ def describe_waiting(holder: Holder, now_s: float) -> str:
     if holder.since_s is None:
         return f"{name_holder(holder)}{needs} {'is' if count == 1 else 'are'} waiting"
     verb = "has been waiting for" if count == 1 else "have been waiting for up to"
-    return f"{name_holder(holder)}{needs} {verb} {elapsed(now_s - holder.since_s)}"
+    return f"{name_holder(holder)}{needs} {verb} {age(holder.since_s, now_s)}"
 
 
 def name_holder(holder: Holder) -> str:
@@ -89,7 +103,7 @@ def is_replica(holder: Holder) -> bool:
 
 def describe_job(job: Job, now_s: float) -> str:
     """For example `job train-7, which ended 3 h ago`."""
-    ended = "" if job.end_s is None else f", which ended {elapsed(now_s - job.end_s)} ago"
+    ended = "" if job.end_s is None else f", which ended {age(job.end_s, now_s)} ago"
     return f"job {short(job.name or job.id)}{ended}"
 
 
@@ -111,6 +125,18 @@ def money(amount: float, *, estimated: bool = False) -> str:
 
 def hourly(price: float, *, estimated: bool = False) -> str:
     return f"{money(price, estimated=estimated)} an hour"
+
+
+def age(since_s: float, now_s: float) -> str:
+    if isinstance(now_s, MarkingTime):
+        return f"{now_s.mark}(since {since_s:.6f})"
+    return elapsed(now_s - since_s)
+
+
+def time_left(until_s: float, now_s: float) -> str:
+    if isinstance(now_s, MarkingTime):
+        return f"{now_s.mark}(until {until_s:.6f})"
+    return elapsed(until_s - now_s)
 
 
 def elapsed(seconds: float) -> str:

@@ -29,7 +29,7 @@ from heliostat.api.state.v1 import drains_pb2 as heliostat_dot_api_dot_state_dot
 from heliostat.api.state.v1 import holders_pb2 as heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-heliostat/api/autoscaler/v1/explanation.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\'heliostat/api/autoscaler/v1/chain.proto\x1a$heliostat/api/reason/v1/reason.proto\x1a#heliostat/api/state/v1/drains.proto\x1a$heliostat/api/state/v1/holders.proto\"\xdb\x01\n\x0cPricedHolder\x12.\n\x06holder\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0binstance_id\x18\x03 \x01(\t\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x18\n\x0b\x63ost_so_far\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\testimated\x18\x06 \x01(\x08\x12\x10\n\x08in_group\x18\x07 \x01(\x08\x12\x0f\n\x07on_head\x18\x08 \x01(\x08\x42\x0e\n\x0c_cost_so_far\"\xa9\x01\n\x0bHeldObjects\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12.\n\nsince_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x0fpossible_owners\x18\x04 \x03(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\"\x9b\x02\n\x10\x44rainExplanation\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0c\x62y_heliostat\x18\x03 \x01(\x08\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rdeadline_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x0b\x64\x65\x61th_cause\x18\x07 \x01(\x0e\x32\".heliostat.api.state.v1.DeathCause\"\x86\x01\n\x0cLeftOverNode\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x13\n\x0b\x63ost_so_far\x18\x05 \x01(\x01\x12\x11\n\testimated\x18\x06 \x01(\x08\"p\n\x0bWaitingWork\x12.\n\x06holder\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x31\n\x05\x63hain\x18\x02 \x01(\x0b\x32\".heliostat.api.autoscaler.v1.Chain\"\x94\x04\n\x04Work\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.heliostat.api.autoscaler.v1.WorkKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12(\n\x03job\x18\x04 \x01(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\r\n\x05nodes\x18\x05 \x01(\x03\x12\x43\n\tresources\x18\x06 \x03(\x0b\x32\x30.heliostat.api.autoscaler.v1.Work.ResourcesEntry\x12\x15\n\rcost_per_hour\x18\x07 \x01(\x01\x12\x11\n\testimated\x18\x08 \x01(\x08\x12\x18\n\x10nodes_kept_alone\x18\t \x01(\x03\x12\x1b\n\x13kept_alone_per_hour\x18\n \x01(\x01\x12:\n\x07holders\x18\x0b \x03(\x0b\x32).heliostat.api.autoscaler.v1.PricedHolder\x12\x17\n\x0fholders_omitted\x18\x0c \x01(\x03\x12\x39\n\x07waiting\x18\r \x03(\x0b\x32(.heliostat.api.autoscaler.v1.WaitingWork\x12\x17\n\x0fwaiting_omitted\x18\x0e \x01(\x03\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*\xa5\x01\n\x08WorkKind\x12\x19\n\x15WORK_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rWORK_KIND_JOB\x10\x01\x12\x17\n\x13WORK_KIND_SERVE_APP\x10\x02\x12\x1e\n\x1aWORK_KIND_SERVE_DEPLOYMENT\x10\x03\x12\x13\n\x0fWORK_KIND_ACTOR\x10\x04\x12\x1d\n\x19WORK_KIND_PLACEMENT_GROUP\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-heliostat/api/autoscaler/v1/explanation.proto\x12\x1bheliostat.api.autoscaler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\'heliostat/api/autoscaler/v1/chain.proto\x1a$heliostat/api/reason/v1/reason.proto\x1a#heliostat/api/state/v1/drains.proto\x1a$heliostat/api/state/v1/holders.proto\"\xf5\x01\n\x0cPricedHolder\x12.\n\x06holder\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0binstance_id\x18\x03 \x01(\t\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x18\n\x0b\x63ost_so_far\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\testimated\x18\x06 \x01(\x08\x12\x10\n\x08in_group\x18\x07 \x01(\x08\x12\x0f\n\x07on_head\x18\x08 \x01(\x08\x12\x18\n\x10\x61\x63\x63rual_per_hour\x18\t \x01(\x01\x42\x0e\n\x0c_cost_so_far\"\xa9\x01\n\x0bHeldObjects\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12.\n\nsince_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x0fpossible_owners\x18\x04 \x03(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\"\x9b\x02\n\x10\x44rainExplanation\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0c\x62y_heliostat\x18\x03 \x01(\x08\x12/\n\x06reason\x18\x04 \x01(\x0b\x32\x1f.heliostat.api.reason.v1.Reason\x12.\n\nsince_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rdeadline_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x0b\x64\x65\x61th_cause\x18\x07 \x01(\x0e\x32\".heliostat.api.state.v1.DeathCause\"\xa0\x01\n\x0cLeftOverNode\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x11\n\tnode_type\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x15\n\rcost_per_hour\x18\x04 \x01(\x01\x12\x13\n\x0b\x63ost_so_far\x18\x05 \x01(\x01\x12\x11\n\testimated\x18\x06 \x01(\x08\x12\x18\n\x10\x61\x63\x63rual_per_hour\x18\x07 \x01(\x01\"p\n\x0bWaitingWork\x12.\n\x06holder\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.state.v1.Holder\x12\x31\n\x05\x63hain\x18\x02 \x01(\x0b\x32\".heliostat.api.autoscaler.v1.Chain\"\x94\x04\n\x04Work\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.heliostat.api.autoscaler.v1.WorkKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12(\n\x03job\x18\x04 \x01(\x0b\x32\x1b.heliostat.api.state.v1.Job\x12\r\n\x05nodes\x18\x05 \x01(\x03\x12\x43\n\tresources\x18\x06 \x03(\x0b\x32\x30.heliostat.api.autoscaler.v1.Work.ResourcesEntry\x12\x15\n\rcost_per_hour\x18\x07 \x01(\x01\x12\x11\n\testimated\x18\x08 \x01(\x08\x12\x18\n\x10nodes_kept_alone\x18\t \x01(\x03\x12\x1b\n\x13kept_alone_per_hour\x18\n \x01(\x01\x12:\n\x07holders\x18\x0b \x03(\x0b\x32).heliostat.api.autoscaler.v1.PricedHolder\x12\x17\n\x0fholders_omitted\x18\x0c \x01(\x03\x12\x39\n\x07waiting\x18\r \x03(\x0b\x32(.heliostat.api.autoscaler.v1.WaitingWork\x12\x17\n\x0fwaiting_omitted\x18\x0e \x01(\x03\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*\xa5\x01\n\x08WorkKind\x12\x19\n\x15WORK_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rWORK_KIND_JOB\x10\x01\x12\x17\n\x13WORK_KIND_SERVE_APP\x10\x02\x12\x1e\n\x1aWORK_KIND_SERVE_DEPLOYMENT\x10\x03\x12\x13\n\x0fWORK_KIND_ACTOR\x10\x04\x12\x1d\n\x19WORK_KIND_PLACEMENT_GROUP\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,20 +38,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_WORK_RESOURCESENTRY']._loaded_options = None
   _globals['_WORK_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_WORKKIND']._serialized_start=1732
-  _globals['_WORKKIND']._serialized_end=1897
+  _globals['_WORKKIND']._serialized_start=1784
+  _globals['_WORKKIND']._serialized_end=1949
   _globals['_PRICEDHOLDER']._serialized_start=266
-  _globals['_PRICEDHOLDER']._serialized_end=485
-  _globals['_HELDOBJECTS']._serialized_start=488
-  _globals['_HELDOBJECTS']._serialized_end=657
-  _globals['_DRAINEXPLANATION']._serialized_start=660
-  _globals['_DRAINEXPLANATION']._serialized_end=943
-  _globals['_LEFTOVERNODE']._serialized_start=946
-  _globals['_LEFTOVERNODE']._serialized_end=1080
-  _globals['_WAITINGWORK']._serialized_start=1082
-  _globals['_WAITINGWORK']._serialized_end=1194
-  _globals['_WORK']._serialized_start=1197
-  _globals['_WORK']._serialized_end=1729
-  _globals['_WORK_RESOURCESENTRY']._serialized_start=1681
-  _globals['_WORK_RESOURCESENTRY']._serialized_end=1729
+  _globals['_PRICEDHOLDER']._serialized_end=511
+  _globals['_HELDOBJECTS']._serialized_start=514
+  _globals['_HELDOBJECTS']._serialized_end=683
+  _globals['_DRAINEXPLANATION']._serialized_start=686
+  _globals['_DRAINEXPLANATION']._serialized_end=969
+  _globals['_LEFTOVERNODE']._serialized_start=972
+  _globals['_LEFTOVERNODE']._serialized_end=1132
+  _globals['_WAITINGWORK']._serialized_start=1134
+  _globals['_WAITINGWORK']._serialized_end=1246
+  _globals['_WORK']._serialized_start=1249
+  _globals['_WORK']._serialized_end=1781
+  _globals['_WORK_RESOURCESENTRY']._serialized_start=1733
+  _globals['_WORK_RESOURCESENTRY']._serialized_end=1781
 # @@protoc_insertion_point(module_scope)

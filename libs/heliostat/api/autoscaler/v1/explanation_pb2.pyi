@@ -64,6 +64,7 @@ class PricedHolder(_message.Message):
     ESTIMATED_FIELD_NUMBER: _builtins.int
     IN_GROUP_FIELD_NUMBER: _builtins.int
     ON_HEAD_FIELD_NUMBER: _builtins.int
+    ACCRUAL_PER_HOUR_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     instance_id: _builtins.str
     cost_per_hour: _builtins.float
@@ -78,6 +79,8 @@ class PricedHolder(_message.Message):
     """The placement group that is listed before it holds its resources, and carries its cost."""
     on_head: _builtins.bool
     """Its node is the head."""
+    accrual_per_hour: _builtins.float
+    """What an hour adds to `cost_so_far`."""
     @_builtins.property
     def holder(self) -> _holders_pb2.Holder: ...
     def __init__(
@@ -91,10 +94,11 @@ class PricedHolder(_message.Message):
         estimated: _builtins.bool = ...,
         in_group: _builtins.bool = ...,
         on_head: _builtins.bool = ...,
+        accrual_per_hour: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "cost_so_far", b"cost_so_far", "holder", b"holder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "holder", b"holder", "in_group", b"in_group", "instance_id", b"instance_id", "message", b"message", "on_head", b"on_head"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far", "accrual_per_hour", b"accrual_per_hour", "cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "holder", b"holder", "in_group", b"in_group", "instance_id", b"instance_id", "message", b"message", "on_head", b"on_head"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_so_far: _TypeAlias = _typing.Literal["cost_so_far"]  # noqa: Y015
     _WhichOneofArgType__cost_so_far: _TypeAlias = _typing.Literal["_cost_so_far", b"_cost_so_far"]  # noqa: Y015
@@ -207,6 +211,7 @@ class LeftOverNode(_message.Message):
     COST_PER_HOUR_FIELD_NUMBER: _builtins.int
     COST_SO_FAR_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
+    ACCRUAL_PER_HOUR_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     node_type: _builtins.str
     message: _builtins.str
@@ -216,6 +221,8 @@ class LeftOverNode(_message.Message):
     """The sum over its holders."""
     estimated: _builtins.bool
     """The node's price is an estimate."""
+    accrual_per_hour: _builtins.float
+    """What an hour adds to `cost_so_far`."""
     def __init__(
         self,
         *,
@@ -225,10 +232,11 @@ class LeftOverNode(_message.Message):
         cost_per_hour: _builtins.float = ...,
         cost_so_far: _builtins.float = ...,
         estimated: _builtins.bool = ...,
+        accrual_per_hour: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "instance_id", b"instance_id", "message", b"message", "node_type", b"node_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accrual_per_hour", b"accrual_per_hour", "cost_per_hour", b"cost_per_hour", "cost_so_far", b"cost_so_far", "estimated", b"estimated", "instance_id", b"instance_id", "message", b"message", "node_type", b"node_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -450,7 +450,7 @@ class ExplainOnHubRequest(_message.Message):
     cluster: _builtins.str
     """Required. If several match, it is the one that reported last."""
     subject: _builtins.str
-    """Required. The `id` of a node, the `name` of a job or a decision id (4 hex digits or more)."""
+    """Required. The `id` or `ip` of a node, the `name` of a job or a decision id (4 hex digits or more)."""
     def __init__(
         self,
         *,
@@ -474,23 +474,31 @@ class ExplainOnHubResponse(_message.Message):
 
     EXPLANATION_FIELD_NUMBER: _builtins.int
     REPORT_TIME_FIELD_NUMBER: _builtins.int
+    OUTDATED_FIELD_NUMBER: _builtins.int
+    outdated: _builtins.bool
+    """It tells how things were, and not how they are: the cluster has ended or is silent, or the job
+    has left its reports. The first of the `warnings` says which.
+    """
     @_builtins.property
     def explanation(self) -> _autoscaler_pb2.ExplainResponse:
         """Its `warnings` say what the report had no room for."""
 
     @_builtins.property
     def report_time(self) -> _timestamp_pb2.Timestamp:
-        """When the cluster worked it out. Absent if it comes only from events."""
+        """When the cluster worked it out. Ages and costs so far are as of then. Absent if it comes only
+        from events or costs.
+        """
 
     def __init__(
         self,
         *,
         explanation: _autoscaler_pb2.ExplainResponse | None = ...,
         report_time: _timestamp_pb2.Timestamp | None = ...,
+        outdated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "report_time", b"report_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "report_time", b"report_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "outdated", b"outdated", "report_time", b"report_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

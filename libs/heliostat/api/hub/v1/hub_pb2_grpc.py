@@ -139,7 +139,8 @@ class HubServiceServicer(object):
 
     def ExplainOnHub(self, request, context):
         """Explains a node, a job or a decision of one cluster, from its last report and its events.
-        NOT_FOUND if neither has the subject.
+        Of a job that has left the reports, it says what was last reported, or else what the job cost.
+        NOT_FOUND if the hub knows nothing of the subject.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -54,7 +54,8 @@ class HubServiceStub:
     """Lists the jobs that one cluster last reported."""
     ExplainOnHub: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ExplainOnHubRequest, _hub_pb2.ExplainOnHubResponse]
     """Explains a node, a job or a decision of one cluster, from its last report and its events.
-    NOT_FOUND if neither has the subject.
+    Of a job that has left the reports, it says what was last reported, or else what the job cost.
+    NOT_FOUND if the hub knows nothing of the subject.
     """
     ListHubSavings: _grpc.UnaryUnaryMultiCallable[_hub_pb2.ListHubSavingsRequest, _hub_pb2.ListHubSavingsResponse]
     """Lists what the clusters could save, largest first."""
@@ -92,7 +93,8 @@ class HubServiceAsyncStub(HubServiceStub):
     """Lists the jobs that one cluster last reported."""
     ExplainOnHub: _aio.UnaryUnaryMultiCallable[_hub_pb2.ExplainOnHubRequest, _hub_pb2.ExplainOnHubResponse]  # type: ignore[assignment]
     """Explains a node, a job or a decision of one cluster, from its last report and its events.
-    NOT_FOUND if neither has the subject.
+    Of a job that has left the reports, it says what was last reported, or else what the job cost.
+    NOT_FOUND if the hub knows nothing of the subject.
     """
     ListHubSavings: _aio.UnaryUnaryMultiCallable[_hub_pb2.ListHubSavingsRequest, _hub_pb2.ListHubSavingsResponse]  # type: ignore[assignment]
     """Lists what the clusters could save, largest first."""
@@ -163,7 +165,8 @@ class HubServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_hub_pb2.ExplainOnHubResponse, _abc.Awaitable[_hub_pb2.ExplainOnHubResponse]]:
         """Explains a node, a job or a decision of one cluster, from its last report and its events.
-        NOT_FOUND if neither has the subject.
+        Of a job that has left the reports, it says what was last reported, or else what the job cost.
+        NOT_FOUND if the hub knows nothing of the subject.
         """
 
     @_abc_1.abstractmethod

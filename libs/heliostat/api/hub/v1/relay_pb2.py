@@ -25,24 +25,25 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
+from heliostat.api.hub.v1 import report_pb2 as heliostat_dot_api_dot_hub_dot_v1_dot_report__pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cluster__info__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n heliostat/api/hub/v1/relay.proto\x12\x14heliostat.api.hub.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\"\xa5\x02\n\x13RecordStatusRequest\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x33\n\x06status\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x03 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12.\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bwithout_gcs\x18\x05 \x01(\x08\x12\x17\n\x0f\x63luster_stopped\x18\x06 \x01(\x08\"N\n\x14RecordStatusResponse\x12\x36\n\x03hub\x18\x01 \x01(\x0b\x32).heliostat.api.autoscaler.v1.HubReporting\"\x19\n\x17GetDefaultPolicyRequest\"?\n\x18GetDefaultPolicyResponse\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12\x13\n\x0bhub_address\x18\x02 \x01(\t2\xeb\x01\n\x0fHubRelayService\x12\x65\n\x0cRecordStatus\x12).heliostat.api.hub.v1.RecordStatusRequest\x1a*.heliostat.api.hub.v1.RecordStatusResponse\x12q\n\x10GetDefaultPolicy\x12-.heliostat.api.hub.v1.GetDefaultPolicyRequest\x1a..heliostat.api.hub.v1.GetDefaultPolicyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n heliostat/api/hub/v1/relay.proto\x12\x14heliostat.api.hub.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a!heliostat/api/hub/v1/report.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\"\xe5\x02\n\x13RecordStatusRequest\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x33\n\x06status\x18\x02 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x03 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12.\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bwithout_gcs\x18\x05 \x01(\x08\x12\x17\n\x0f\x63luster_stopped\x18\x06 \x01(\x08\x12>\n\x0c\x65xplanations\x18\x07 \x01(\x0b\x32(.heliostat.api.hub.v1.PackedExplanations\"N\n\x14RecordStatusResponse\x12\x36\n\x03hub\x18\x01 \x01(\x0b\x32).heliostat.api.autoscaler.v1.HubReporting\"\x19\n\x17GetDefaultPolicyRequest\"?\n\x18GetDefaultPolicyResponse\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12\x13\n\x0bhub_address\x18\x02 \x01(\t2\xeb\x01\n\x0fHubRelayService\x12\x65\n\x0cRecordStatus\x12).heliostat.api.hub.v1.RecordStatusRequest\x1a*.heliostat.api.hub.v1.RecordStatusResponse\x12q\n\x10GetDefaultPolicy\x12-.heliostat.api.hub.v1.GetDefaultPolicyRequest\x1a..heliostat.api.hub.v1.GetDefaultPolicyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.hub.v1.relay_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RECORDSTATUSREQUEST']._serialized_start=228
-  _globals['_RECORDSTATUSREQUEST']._serialized_end=521
-  _globals['_RECORDSTATUSRESPONSE']._serialized_start=523
-  _globals['_RECORDSTATUSRESPONSE']._serialized_end=601
-  _globals['_GETDEFAULTPOLICYREQUEST']._serialized_start=603
-  _globals['_GETDEFAULTPOLICYREQUEST']._serialized_end=628
-  _globals['_GETDEFAULTPOLICYRESPONSE']._serialized_start=630
-  _globals['_GETDEFAULTPOLICYRESPONSE']._serialized_end=693
-  _globals['_HUBRELAYSERVICE']._serialized_start=696
-  _globals['_HUBRELAYSERVICE']._serialized_end=931
+  _globals['_RECORDSTATUSREQUEST']._serialized_start=263
+  _globals['_RECORDSTATUSREQUEST']._serialized_end=620
+  _globals['_RECORDSTATUSRESPONSE']._serialized_start=622
+  _globals['_RECORDSTATUSRESPONSE']._serialized_end=700
+  _globals['_GETDEFAULTPOLICYREQUEST']._serialized_start=702
+  _globals['_GETDEFAULTPOLICYREQUEST']._serialized_end=727
+  _globals['_GETDEFAULTPOLICYRESPONSE']._serialized_start=729
+  _globals['_GETDEFAULTPOLICYRESPONSE']._serialized_end=792
+  _globals['_HUBRELAYSERVICE']._serialized_start=795
+  _globals['_HUBRELAYSERVICE']._serialized_end=1030
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
+from heliostat.api.hub.v1 import report_pb2 as _report_pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
 import builtins as _builtins
 import sys
@@ -32,6 +33,7 @@ class RecordStatusRequest(_message.Message):
     SINCE_TIME_FIELD_NUMBER: _builtins.int
     WITHOUT_GCS_FIELD_NUMBER: _builtins.int
     CLUSTER_STOPPED_FIELD_NUMBER: _builtins.int
+    EXPLANATIONS_FIELD_NUMBER: _builtins.int
     without_gcs: _builtins.bool
     """Heartbeats describe the cluster, so Ray has given it no id. The ledger's id stands for it."""
     cluster_stopped: _builtins.bool
@@ -52,6 +54,10 @@ class RecordStatusRequest(_message.Message):
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """What the caller metered before this time was of another cluster."""
 
+    @_builtins.property
+    def explanations(self) -> _report_pb2.PackedExplanations:
+        """Absent until they have been worked out. If they are over 128 KiB, only the rest is taken."""
+
     def __init__(
         self,
         *,
@@ -61,10 +67,11 @@ class RecordStatusRequest(_message.Message):
         since_time: _timestamp_pb2.Timestamp | None = ...,
         without_gcs: _builtins.bool = ...,
         cluster_stopped: _builtins.bool = ...,
+        explanations: _report_pb2.PackedExplanations | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "savings", b"savings", "since_time", b"since_time", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "explanations", b"explanations", "savings", b"savings", "since_time", b"since_time", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cluster_stopped", b"cluster_stopped", "savings", b"savings", "since_time", b"since_time", "status", b"status", "without_gcs", b"without_gcs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cluster_stopped", b"cluster_stopped", "explanations", b"explanations", "savings", b"savings", "since_time", b"since_time", "status", b"status", "without_gcs", b"without_gcs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

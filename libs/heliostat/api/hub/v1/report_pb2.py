@@ -25,6 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_autoscaler__pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_listings__pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as heliostat_dot_api_dot_autoscaler_dot_v1_dot_savings__pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cluster__info__pb2
 from heliostat.api.telemetry.v1 import cost_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_cost__pb2
@@ -32,23 +33,39 @@ from heliostat.api.telemetry.v1 import models_pb2 as heliostat_dot_api_dot_telem
 from heliostat.api.telemetry.v1 import telemetry_pb2 as heliostat_dot_api_dot_telemetry_dot_v1_dot_telemetry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!heliostat/api/hub/v1/report.proto\x12\x14heliostat.api.hub.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\x1a%heliostat/api/telemetry/v1/cost.proto\x1a\'heliostat/api/telemetry/v1/models.proto\x1a*heliostat/api/telemetry/v1/telemetry.proto\"\xea\x01\n\x08\x43ostStep\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x63overed\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x03 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x38\n\x07\x63harges\x18\x04 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.OwnerCharge\"V\n\tModelList\x12\x38\n\x07records\x18\x01 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\"\x87\x04\n\rReportRequest\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x11\n\tledger_id\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12-\n\tsend_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x06status\x18\x05 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x06 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12/\n\x06models\x18\x07 \x01(\x0b\x32\x1f.heliostat.api.hub.v1.ModelList\x12\x31\n\x06\x65vents\x18\x08 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x32\n\ncost_steps\x18\t \x03(\x0b\x32\x1e.heliostat.api.hub.v1.CostStep\x12\x10\n\x08\x63urrency\x18\n \x01(\t\x12\x0f\n\x07goodbye\x18\x0b \x01(\x08\x12\x36\n\x0e\x63ontinues_from\x18\x0c \x01(\x0b\x32\x1e.heliostat.api.hub.v1.Progress\"J\n\x0eReportEnvelope\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\"T\n\x08Progress\x12\x15\n\rlast_event_id\x18\x01 \x01(\t\x12\x31\n\rcost_end_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xde\x01\n\x0eReportResponse\x12\x30\n\x08progress\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.hub.v1.Progress\x12\x34\n\x10hourly_from_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0freport_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0e\x64\x65\x66\x61ult_policy\x18\x04 \x01(\t\x12\x18\n\x10wants_everything\x18\x05 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!heliostat/api/hub/v1/report.proto\x12\x14heliostat.api.hub.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a,heliostat/api/autoscaler/v1/autoscaler.proto\x1a*heliostat/api/autoscaler/v1/listings.proto\x1a)heliostat/api/autoscaler/v1/savings.proto\x1a-heliostat/api/telemetry/v1/cluster_info.proto\x1a%heliostat/api/telemetry/v1/cost.proto\x1a\'heliostat/api/telemetry/v1/models.proto\x1a*heliostat/api/telemetry/v1/telemetry.proto\"\xea\x01\n\x08\x43ostStep\x12\x34\n\x05range\x18\x01 \x01(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x63overed\x18\x02 \x03(\x0b\x32%.heliostat.api.telemetry.v1.TimeRange\x12\x36\n\x07\x65ntries\x18\x03 \x03(\x0b\x32%.heliostat.api.telemetry.v1.CostEntry\x12\x38\n\x07\x63harges\x18\x04 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.OwnerCharge\"V\n\tModelList\x12\x38\n\x07records\x18\x01 \x03(\x0b\x32\'.heliostat.api.telemetry.v1.ModelRecord\x12\x0f\n\x07omitted\x18\x02 \x01(\x03\"\x81\x04\n\x0c\x45xplanations\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04mark\x18\x02 \x01(\t\x12;\n\x04jobs\x18\x03 \x01(\x0b\x32-.heliostat.api.autoscaler.v1.ListJobsResponse\x12=\n\x05nodes\x18\x04 \x01(\x0b\x32..heliostat.api.autoscaler.v1.ListNodesResponse\x12?\n\x07of_jobs\x18\x05 \x03(\x0b\x32..heliostat.api.hub.v1.Explanations.OfJobsEntry\x12\x41\n\x08of_nodes\x18\x06 \x03(\x0b\x32/.heliostat.api.hub.v1.Explanations.OfNodesEntry\x1a[\n\x0bOfJobsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12;\n\x05value\x18\x02 \x01(\x0b\x32,.heliostat.api.autoscaler.v1.ExplainResponse:\x02\x38\x01\x1a\\\n\x0cOfNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12;\n\x05value\x18\x02 \x01(\x0b\x32,.heliostat.api.autoscaler.v1.ExplainResponse:\x02\x38\x01\"e\n\x12PackedExplanations\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12.\n\ncheck_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"7\n\x08PastJobs\x12+\n\x04jobs\x18\x01 \x03(\x0b\x32\x1d.heliostat.api.hub.v1.PastJob\"\x84\x01\n\x07PastJob\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x41\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32,.heliostat.api.autoscaler.v1.ExplainResponse\"\xc7\x04\n\rReportRequest\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\x12\x11\n\tledger_id\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12-\n\tsend_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x33\n\x06status\x18\x05 \x01(\x0b\x32#.heliostat.api.autoscaler.v1.Status\x12\x41\n\x07savings\x18\x06 \x01(\x0b\x32\x30.heliostat.api.autoscaler.v1.ListSavingsResponse\x12/\n\x06models\x18\x07 \x01(\x0b\x32\x1f.heliostat.api.hub.v1.ModelList\x12\x31\n\x06\x65vents\x18\x08 \x03(\x0b\x32!.heliostat.api.telemetry.v1.Event\x12\x32\n\ncost_steps\x18\t \x03(\x0b\x32\x1e.heliostat.api.hub.v1.CostStep\x12\x10\n\x08\x63urrency\x18\n \x01(\t\x12\x0f\n\x07goodbye\x18\x0b \x01(\x08\x12\x36\n\x0e\x63ontinues_from\x18\x0c \x01(\x0b\x32\x1e.heliostat.api.hub.v1.Progress\x12>\n\x0c\x65xplanations\x18\r \x01(\x0b\x32(.heliostat.api.hub.v1.PackedExplanations\"J\n\x0eReportEnvelope\x12\x38\n\x07\x63luster\x18\x01 \x01(\x0b\x32\'.heliostat.api.telemetry.v1.ClusterInfo\"T\n\x08Progress\x12\x15\n\rlast_event_id\x18\x01 \x01(\t\x12\x31\n\rcost_end_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x99\x02\n\x0eReportResponse\x12\x30\n\x08progress\x18\x01 \x01(\x0b\x32\x1e.heliostat.api.hub.v1.Progress\x12\x34\n\x10hourly_from_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0freport_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0e\x64\x65\x66\x61ult_policy\x18\x04 \x01(\t\x12\x18\n\x10wants_everything\x18\x05 \x01(\x08\x12\x1c\n\x14\x65xplanations_refusal\x18\x06 \x01(\t\x12\x1b\n\x13\x65xplanations_digest\x18\x07 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'heliostat.api.hub.v1.report_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COSTSTEP']._serialized_start=385
-  _globals['_COSTSTEP']._serialized_end=619
-  _globals['_MODELLIST']._serialized_start=621
-  _globals['_MODELLIST']._serialized_end=707
-  _globals['_REPORTREQUEST']._serialized_start=710
-  _globals['_REPORTREQUEST']._serialized_end=1229
-  _globals['_REPORTENVELOPE']._serialized_start=1231
-  _globals['_REPORTENVELOPE']._serialized_end=1305
-  _globals['_PROGRESS']._serialized_start=1307
-  _globals['_PROGRESS']._serialized_end=1391
-  _globals['_REPORTRESPONSE']._serialized_start=1394
-  _globals['_REPORTRESPONSE']._serialized_end=1616
+  _globals['_EXPLANATIONS_OFJOBSENTRY']._loaded_options = None
+  _globals['_EXPLANATIONS_OFJOBSENTRY']._serialized_options = b'8\001'
+  _globals['_EXPLANATIONS_OFNODESENTRY']._loaded_options = None
+  _globals['_EXPLANATIONS_OFNODESENTRY']._serialized_options = b'8\001'
+  _globals['_COSTSTEP']._serialized_start=429
+  _globals['_COSTSTEP']._serialized_end=663
+  _globals['_MODELLIST']._serialized_start=665
+  _globals['_MODELLIST']._serialized_end=751
+  _globals['_EXPLANATIONS']._serialized_start=754
+  _globals['_EXPLANATIONS']._serialized_end=1267
+  _globals['_EXPLANATIONS_OFJOBSENTRY']._serialized_start=1082
+  _globals['_EXPLANATIONS_OFJOBSENTRY']._serialized_end=1173
+  _globals['_EXPLANATIONS_OFNODESENTRY']._serialized_start=1175
+  _globals['_EXPLANATIONS_OFNODESENTRY']._serialized_end=1267
+  _globals['_PACKEDEXPLANATIONS']._serialized_start=1269
+  _globals['_PACKEDEXPLANATIONS']._serialized_end=1370
+  _globals['_PASTJOBS']._serialized_start=1372
+  _globals['_PASTJOBS']._serialized_end=1427
+  _globals['_PASTJOB']._serialized_start=1430
+  _globals['_PASTJOB']._serialized_end=1562
+  _globals['_REPORTREQUEST']._serialized_start=1565
+  _globals['_REPORTREQUEST']._serialized_end=2148
+  _globals['_REPORTENVELOPE']._serialized_start=2150
+  _globals['_REPORTENVELOPE']._serialized_end=2224
+  _globals['_PROGRESS']._serialized_start=2226
+  _globals['_PROGRESS']._serialized_end=2310
+  _globals['_REPORTRESPONSE']._serialized_start=2313
+  _globals['_REPORTRESPONSE']._serialized_end=2594
 # @@protoc_insertion_point(module_scope)

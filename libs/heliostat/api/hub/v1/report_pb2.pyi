@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from heliostat.api.autoscaler.v1 import autoscaler_pb2 as _autoscaler_pb2
+from heliostat.api.autoscaler.v1 import listings_pb2 as _listings_pb2
 from heliostat.api.autoscaler.v1 import savings_pb2 as _savings_pb2
 from heliostat.api.telemetry.v1 import cluster_info_pb2 as _cluster_info_pb2
 from heliostat.api.telemetry.v1 import cost_pb2 as _cost_pb2
@@ -97,6 +98,186 @@ class ModelList(_message.Message):
 Global___ModelList: _TypeAlias = ModelList  # noqa: Y015
 
 @_typing.final
+class Explanations(_message.Message):
+    """A cluster's jobs and nodes, and the explanations of as many of them as fit in 128 KiB."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OfJobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _autoscaler_pb2.ExplainResponse: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _autoscaler_pb2.ExplainResponse | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OfNodesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _autoscaler_pb2.ExplainResponse: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _autoscaler_pb2.ExplainResponse | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_FIELD_NUMBER: _builtins.int
+    MARK_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    OF_JOBS_FIELD_NUMBER: _builtins.int
+    OF_NODES_FIELD_NUMBER: _builtins.int
+    mark: _builtins.str
+    """16 hex digits. In a sentence, they begin a mark that the hub replaces with an age or a cost so
+    far: `MARK(since TIME)`, `MARK(until TIME)`, `MARK(cost TIME RATE)` or `MARK(estimate TIME RATE)`.
+    TIME is in seconds since 1970 and RATE is for an hour, each with a decimal point.
+    """
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The time of each `cost_so_far`."""
+
+    @_builtins.property
+    def jobs(self) -> _listings_pb2.ListJobsResponse: ...
+    @_builtins.property
+    def nodes(self) -> _listings_pb2.ListNodesResponse:
+        """Its `total` counts those that are left out too."""
+
+    @_builtins.property
+    def of_jobs(self) -> _containers.MessageMap[_builtins.str, _autoscaler_pb2.ExplainResponse]:
+        """By the job's `name`."""
+
+    @_builtins.property
+    def of_nodes(self) -> _containers.MessageMap[_builtins.str, _autoscaler_pb2.ExplainResponse]:
+        """By the node's `id`. They lack `node` and all that comes from events, which the hub adds."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        mark: _builtins.str = ...,
+        jobs: _listings_pb2.ListJobsResponse | None = ...,
+        nodes: _listings_pb2.ListNodesResponse | None = ...,
+        of_jobs: _abc.Mapping[_builtins.str, _autoscaler_pb2.ExplainResponse] | None = ...,
+        of_nodes: _abc.Mapping[_builtins.str, _autoscaler_pb2.ExplainResponse] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "nodes", b"nodes", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "mark", b"mark", "nodes", b"nodes", "of_jobs", b"of_jobs", "of_nodes", b"of_nodes", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanations: _TypeAlias = Explanations  # noqa: Y015
+
+@_typing.final
+class PackedExplanations(_message.Message):
+    """`Explanations` on their way. They are packed, so that nothing in them can spoil the report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    CHECK_TIME_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """`Explanations` in binary form, compressed with zlib. Empty if the hub has the same."""
+    digest: _builtins.bytes
+    """The SHA-256 of `content`, also where that is left out."""
+    @_builtins.property
+    def check_time(self) -> _timestamp_pb2.Timestamp:
+        """When the cluster last found that nothing but the time had changed."""
+
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+        digest: _builtins.bytes = ...,
+        check_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check_time", b"check_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_time", b"check_time", "content", b"content", "digest", b"digest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackedExplanations: _TypeAlias = PackedExplanations  # noqa: Y015
+
+@_typing.final
+class PastJobs(_message.Message):
+    """What a hub keeps of the jobs that have left one cluster's `Explanations`, the latest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastJob]: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[Global___PastJob] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PastJobs: _TypeAlias = PastJobs  # noqa: Y015
+
+@_typing.final
+class PastJob(_message.Message):
+    """A job's last explanation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When it last held."""
+
+    @_builtins.property
+    def explanation(self) -> _autoscaler_pb2.ExplainResponse: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        explanation: _autoscaler_pb2.ExplainResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "name", b"name", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PastJob: _TypeAlias = PastJob  # noqa: Y015
+
+@_typing.final
 class ReportRequest(_message.Message):
     """One report, of at most 2 MiB and 200,000 fields at all depths. A part that is absent leaves what
     the hub has. If a part is wrong, the message of the INVALID_ARGUMENT begins with its path, such
@@ -117,6 +298,7 @@ class ReportRequest(_message.Message):
     CURRENCY_FIELD_NUMBER: _builtins.int
     GOODBYE_FIELD_NUMBER: _builtins.int
     CONTINUES_FROM_FIELD_NUMBER: _builtins.int
+    EXPLANATIONS_FIELD_NUMBER: _builtins.int
     ledger_id: _builtins.str
     """Required. It names the sender's ledger. A head pod that is replaced begins a new one."""
     version: _builtins.str
@@ -157,6 +339,10 @@ class ReportRequest(_message.Message):
         `events` and `cost_steps`, and the sender goes back to what the answer says.
         """
 
+    @_builtins.property
+    def explanations(self) -> Global___PackedExplanations:
+        """If the hub does not take them, it still stores the rest, and says why in the answer."""
+
     def __init__(
         self,
         *,
@@ -172,10 +358,11 @@ class ReportRequest(_message.Message):
         currency: _builtins.str = ...,
         goodbye: _builtins.bool = ...,
         continues_from: Global___Progress | None = ...,
+        explanations: Global___PackedExplanations | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "continues_from", b"continues_from", "models", b"models", "savings", b"savings", "send_time", b"send_time", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "continues_from", b"continues_from", "explanations", b"explanations", "models", b"models", "savings", b"savings", "send_time", b"send_time", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "continues_from", b"continues_from", "cost_steps", b"cost_steps", "currency", b"currency", "events", b"events", "goodbye", b"goodbye", "ledger_id", b"ledger_id", "models", b"models", "savings", b"savings", "send_time", b"send_time", "status", b"status", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "continues_from", b"continues_from", "cost_steps", b"cost_steps", "currency", b"currency", "events", b"events", "explanations", b"explanations", "goodbye", b"goodbye", "ledger_id", b"ledger_id", "models", b"models", "savings", b"savings", "send_time", b"send_time", "status", b"status", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,10 +429,16 @@ class ReportResponse(_message.Message):
     REPORT_INTERVAL_FIELD_NUMBER: _builtins.int
     DEFAULT_POLICY_FIELD_NUMBER: _builtins.int
     WANTS_EVERYTHING_FIELD_NUMBER: _builtins.int
+    EXPLANATIONS_REFUSAL_FIELD_NUMBER: _builtins.int
+    EXPLANATIONS_DIGEST_FIELD_NUMBER: _builtins.int
     default_policy: _builtins.str
     """The defaults under the cluster's own policy, as YAML or JSON. Empty if there are none."""
     wants_everything: _builtins.bool
     """The hub lacks the cluster's savings or models, so the next report should have them."""
+    explanations_refusal: _builtins.str
+    """Why the report's `explanations` were not stored."""
+    explanations_digest: _builtins.bytes
+    """The `digest` of those that the hub has."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -264,10 +457,12 @@ class ReportResponse(_message.Message):
         report_interval: _duration_pb2.Duration | None = ...,
         default_policy: _builtins.str = ...,
         wants_everything: _builtins.bool = ...,
+        explanations_refusal: _builtins.str = ...,
+        explanations_digest: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hourly_from_time", b"hourly_from_time", "progress", b"progress", "report_interval", b"report_interval"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_policy", b"default_policy", "hourly_from_time", b"hourly_from_time", "progress", b"progress", "report_interval", b"report_interval", "wants_everything", b"wants_everything"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_policy", b"default_policy", "explanations_digest", b"explanations_digest", "explanations_refusal", b"explanations_refusal", "hourly_from_time", b"hourly_from_time", "progress", b"progress", "report_interval", b"report_interval", "wants_everything", b"wants_everything"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,9 @@
 """Reads the events that an explanation needs. A failure leaves a warning, and no events."""
 
 import asyncio
+import functools
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from heliostat.api.instances.v1 import instances_pb2
@@ -26,14 +28,22 @@ _DECISIONS = (
 )
 _PREFIX = re.compile(r"[0-9a-f]{4,31}")
 
+ListEvents = Callable[
+    [telemetry_pb2.ListEventsRequest], Awaitable[telemetry_pb2.ListEventsResponse]
+]
+
+
+def events_of(telemetry: Peer) -> ListEvents:
+    method = telemetry_pb2_grpc.TelemetryServiceStub(telemetry.channel).ListEvents
+    return functools.partial(telemetry.call, method, timeout_s=TIMEOUT_S)
+
 
 class EventReader:
     """For one explanation. Every list is oldest first."""
 
-    def __init__(self, telemetry: Peer) -> None:
+    def __init__(self, list_events: ListEvents) -> None:
         self.warnings: list[str] = []
-        self._peer = telemetry
-        self._method = telemetry_pb2_grpc.TelemetryServiceStub(telemetry.channel).ListEvents
+        self._list_events = list_events
         self._has_failed = False
 
     async def latest(self, most: int, **filters: Any) -> list[Event]:
@@ -41,7 +51,7 @@ class EventReader:
         events: list[Event] = []
         while len(events) < most and not self._has_failed:
             try:
-                page = await self._peer.call(self._method, request, timeout_s=TIMEOUT_S)
+                page = await self._list_events(request)
             except HeliostatError as error:
                 self._has_failed = True
                 self.warnings = [f"the history cannot be read: {error}"]
@@ -90,14 +100,17 @@ class EventReader:
             return text
         if not _PREFIX.fullmatch(prefix := text.lower()):
             return ""
-        events = await self.decisions(MAX_SEARCHED)
-        found = sorted({each.decision_id for each in events if each.decision_id.startswith(prefix)})
+        found = await self.decision_ids(prefix)
         if len(found) > 1:
             some = ", ".join(found[:5])
             raise InvalidInputError(
                 f"{len(found)} decision ids begin with {text!r}, such as {some}; give more digits"
             )
         return found[0] if found else ""
+
+    async def decision_ids(self, prefix: str) -> list[str]:
+        events = await self.decisions(MAX_SEARCHED)
+        return sorted({each.decision_id for each in events if each.decision_id.startswith(prefix)})
 
     async def of_decision(self, decision_id: str) -> list[Event]:
         kind = telemetry_pb2.EVENT_KIND_INSTANCE

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from heliostat.api.autoscaler.v1 import chain_pb2
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, STAGE_PROVIDER, STAGE_RAY, Step
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
@@ -61,6 +62,25 @@ def told(events: Sequence[Event], *, name_instances: bool) -> Iterator[Step]:
         if name_instances and ids[0]:
             each.reason.message = f"{some_of(ids)}: {each.reason.message}"
         yield each
+
+
+def of_decision(decision_id: str, events: Sequence[Event]) -> ExplainResponse:
+    return ExplainResponse(
+        decision_id=decision_id,
+        summary=f"decision {decision_id}",
+        history=events,
+        chains=[chain_pb2.Chain(steps=told(events, name_instances=True))],
+    )
+
+
+def instance_named(answer: ExplainResponse) -> str:
+    return answer.instance_id + (f" ({answer.node_type})" if answer.node_type else "")
+
+
+def gone(answer: ExplainResponse) -> str:
+    """The summary for an instance that only the history knows."""
+    last = f": {answer.history[-1].reason.message}" if answer.history else ""
+    return f"{instance_named(answer)} is gone{last}"
 
 
 def some_of(ids: Sequence[str]) -> str:
