@@ -23,7 +23,7 @@ from heliostat.lifecycle.transaction import FleetUpdate, Transition
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Drain, Fleet, InstanceState
 from heliostat.model.learnt import with_learnt
-from heliostat.model.plan import Plan
+from heliostat.model.plan import Plan, none_kept
 from heliostat.model.provider import Change, Observation
 from heliostat.model.snapshot import Snapshot
 from heliostat.model.spec import ClusterSpec
@@ -168,7 +168,14 @@ class HeliostatController:
             self.decisions.append(
                 AppliedPlan(
                     now_s,
-                    replace(applied, kept=(), kept_totals=(), kept_in_brief=(), placements=()),
+                    replace(
+                        applied,
+                        kept=(),
+                        kept_totals=(),
+                        kept_in_brief=(),
+                        kept_among=none_kept,
+                        placements=(),
+                    ),
                 )
             )
         return plan.due_s

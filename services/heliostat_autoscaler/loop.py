@@ -150,6 +150,7 @@ class Loop:
         )
         snapshot = reading.snapshot and cluster.snapshot
         rounds.cluster, rounds.reading = cluster, replace(reading, snapshot=snapshot)
+        rounds.note_pending(began_s)
         if view.message.problem:
             raise UnavailableError(f"scaling has stopped: {view.message.problem}")
         if snapshot is None and reading.header.source == state_pb2.SOURCE_HEARTBEATS:
@@ -170,6 +171,7 @@ class Loop:
         decision = await asyncio.to_thread(self._plan, cluster, view.standing.mode)
         rounds.decision = decision
         self._timeline.planned(decision)
+        rounds.note_pending(began_s)
         if decision.plan.needs_newer_actor_list:
             self._actors.renew()
         if hold is not None and hold.code == Code.UNCONFIRMED:

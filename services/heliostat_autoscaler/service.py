@@ -8,8 +8,14 @@ from typing import Any
 
 import grpc
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, autoscaler_pb2_grpc, savings_pb2
+from heliostat.api.autoscaler.v1 import (
+    autoscaler_pb2,
+    autoscaler_pb2_grpc,
+    listings_pb2,
+    savings_pb2,
+)
 from heliostat.api.instances.v1 import instances_pb2
+from heliostat.errors import UnavailableError
 from heliostat.feeds.events import EventSink
 from heliostat.feeds.fleet import FleetFeed
 from heliostat.feeds.gcs_access import GcsAccess
@@ -19,7 +25,7 @@ from heliostat.observability.metrics_server import serving
 from heliostat.rpc.address import Address
 from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.channel import Peer
-from heliostat_autoscaler.explain import explain
+from heliostat_autoscaler.explain import explain, job_list
 from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.leader_election import LeaderElection
 from heliostat_autoscaler.loop import Loop
@@ -30,11 +36,13 @@ from heliostat_autoscaler.reporting.driver_log import DriverLines
 from heliostat_autoscaler.reporting.events import EventReporter
 from heliostat_autoscaler.reporting.metrics import Metrics
 from heliostat_autoscaler.reporting.metrics_guard import RayMetricsGuard
+from heliostat_autoscaler.reporting.node_list import list_nodes
 from heliostat_autoscaler.reporting.ray_status import RayStatusReporter
 from heliostat_autoscaler.reporting.status import status_message
 from heliostat_autoscaler.reporting.timeline import TimelineReporter
 from heliostat_autoscaler.savings import SavingsFinder
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
+from heliostat_autoscaler.shared_answer import SharedAnswer
 from heliostat_autoscaler.what_if import what_if
 
 METRICS_RETRY_S = 5.0
@@ -60,11 +68,13 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._state, self._telemetry = state, telemetry
         # However many callers ask, the loop shares the processor with one of them at most.
         self._one_what_if = asyncio.Lock()
+        self._one_node_list = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
         self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
         self._timeline = TimelineReporter(self._rounds, self._cost_reporter, telemetry, clock)
         self._savings = SavingsFinder(self._rounds, state, telemetry, clock)
+        self._jobs = SharedAnswer(lambda: job_list.all_jobs(self._rounds, state))
         self._metrics_address = metrics_address
         self._metrics_guard = RayMetricsGuard(GcsAccess(state), metrics_tokens)
         self._ray_status = RayStatusReporter(
@@ -180,6 +190,31 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         return await explain(
             request, self._rounds, self._savings.use, self._state, self._telemetry, self._clock()
         )
+
+    async def ListNodes(
+        self, request: listings_pb2.ListNodesRequest, context: object
+    ) -> listings_pb2.ListNodesResponse:
+        async with self._one_node_list:
+            cluster, decision = self._rounds.cluster, self._rounds.decision
+            if cluster is None or decision is None:
+                raise UnavailableError(f"the nodes cannot be listed yet: {self._rounds.problem}")
+            page = await asyncio.to_thread(
+                list_nodes, request, cluster, decision.plan, self._clock()
+            )
+        page.warnings.extend(self._out_of_date())
+        return page
+
+    async def ListJobs(
+        self, request: listings_pb2.ListJobsRequest, context: object
+    ) -> listings_pb2.ListJobsResponse:
+        answer = job_list.matching(await self._jobs.get(), request.query)
+        if not answer.unavailable:
+            answer.warnings.extend(self._out_of_date())
+        return answer
+
+    def _out_of_date(self) -> list[str]:
+        problem = self._rounds.problem
+        return [f"the list may be out of date: {problem}"] if problem else []
 
     async def WhatIf(
         self, request: autoscaler_pb2.WhatIfRequest, context: object

@@ -119,6 +119,12 @@ class StateServicer(state_pb2_grpc.StateServiceServicer):
         validation.check_team_key(request.team_key)
         return await self._source.usage_by_owner(request)
 
+    async def ListJobTotals(
+        self, request: holders_pb2.ListJobTotalsRequest, context: object
+    ) -> holders_pb2.ListJobTotalsResponse:
+        validation.check_team_key(request.team_key)
+        return await self._source.job_totals(request)
+
     def _update(self, *, with_state: bool) -> state_pb.WatchSnapshotResponse:
         response = state_pb.WatchSnapshotResponse()
         self._fill(response.snapshot, with_state)

@@ -61,6 +61,10 @@ class Source(Protocol):
         self, request: holders_pb2.GetUsageByOwnerRequest
     ) -> holders_pb2.GetUsageByOwnerResponse: ...
 
+    async def job_totals(
+        self, request: holders_pb2.ListJobTotalsRequest
+    ) -> holders_pb2.ListJobTotalsResponse: ...
+
     def autoscaling_state(self) -> ray_pb.AutoscalingState: ...
 
     def heartbeat_ages_s(self) -> Mapping[bytes, float]:

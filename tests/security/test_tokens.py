@@ -40,6 +40,7 @@ CHANGES = {
     *("ReportClusterConfig", "RequestClusterResourceConstraint", "ResizeRayletResourceInstances"),
     "RecordTimeline",
     *("Resume", "TellDrivers", "UpdateCluster", "WriteUsageTags", "GetUsageByOwner"),
+    "ListJobTotals",
 }
 NOT_A_REQUEST = b"\xff" * 9
 READ = "INVALID_ARGUMENT"

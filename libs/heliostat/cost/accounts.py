@@ -118,28 +118,32 @@ def amounts_of(machines: Iterable[Machines]) -> Amounts:
 
 
 def paid_machines(view: ClusterView, plan: Plan) -> Iterator[Machines]:
-    spec, prices, steady = view.spec, view.prices, view.steady
+    steady = view.steady
     kept = {each.instance_id: each.reason.code for each in plan.kept_in_brief}
-    for key, instance, listed, copies in view.machines():
-        node = None if listed is None or listed.status is NodeStatus.DEAD else listed
-        # A machine counts from when it has a host until it has gone; a node in any case.
-        if node is None and not (instance and instance.has_host):
+    for key, instance, node, copies in view.machines():
+        if (paid := paid_machine(view, instance, node, kept.get(key, ""))) is None:
             continue
-        activity = _activity(instance, node, kept.get(key, ""))
-        name = instance.node_type if instance else node.node_type if node else ""
-        if not name and activity is Activity.HEAD:
-            name = spec.head_node_type
-        resources = node.total if node else instance.resources if instance else {}
-        account, price = (
-            Account(name, activity, spec.is_estimated(name)),
-            prices.of(name, resources),
-        )
-        if node is None or activity not in (Activity.BUSY, Activity.HEAD):
-            yield Machines(account, price, copies)
-            continue
-        group = steady.groups[steady.keys[key]].values() if copies > 1 else ()
-        nodes = [each.node for each in group if each.node] or [node]
-        yield Machines(account, price, copies, split_price(spec, prices, name, node.total), nodes)
+        if copies > 1:
+            group = steady.groups[steady.keys[key]].values() if paid.split else ()
+            paid = paid._replace(copies=copies, nodes=[each.node for each in group if each.node])
+        yield paid
+
+
+def paid_machine(
+    view: ClusterView, instance: Instance | None, listed: Node | None, code: str
+) -> Machines | None:
+    """One machine, or None if it is not paid for. `code` says why the plan keeps it."""
+    spec, prices = view.spec, view.prices
+    node = None if listed is None or listed.status is NodeStatus.DEAD else listed
+    # A machine counts from when it has a host until it has gone; a node in any case.
+    if node is None and not (instance and instance.has_host):
+        return None
+    activity, name = _activity(instance, node, code), view.type_of(instance, node)
+    resources = node.total if node else instance.resources if instance else {}
+    account, price = Account(name, activity, spec.is_estimated(name)), prices.of(name, resources)
+    if node is None or activity not in (Activity.BUSY, Activity.HEAD):
+        return Machines(account, price, 1)
+    return Machines(account, price, 1, split_price(spec, prices, name, node.total), [node])
 
 
 def _activity(instance: Instance | None, node: Node | None, code: str) -> Activity:

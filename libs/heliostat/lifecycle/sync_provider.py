@@ -123,7 +123,8 @@ def _sync(
         reason = Reason(Code.IN_THE_WAY, machine.gives_way)
         instance = transaction.move(instance, InstanceState.DELETING, reason)
     if instance.hindrance in AWAITING_A_HOST and machine.hindrance not in AWAITING_A_HOST:
-        instance = transaction.update(instance, state_time_s=transaction.now_s)
+        now_s = transaction.now_s
+        instance = transaction.update(instance, state_time_s=now_s, host_time_s=now_s)
     transaction.update(
         instance,
         ip=machine.ip or instance.ip,

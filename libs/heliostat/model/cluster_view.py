@@ -143,6 +143,12 @@ class ClusterView:
         key = self.steady.keys.get(instance_id)
         return None if key is None else self.steady.groups[key][instance_id]
 
+    def type_of(self, instance: Instance | None, node: Node | None) -> str:
+        name = instance.node_type if instance else node.node_type if node else ""
+        # A head that was started by hand does not know its type.
+        is_head = (node and node.is_head) or (instance and instance.is_head)
+        return name or (self.spec.head_node_type if is_head else "")
+
     def machines(self) -> Iterator[tuple[str, Instance | None, Node | None, int]]:
         """Each machine's id, instance and node, and how many equal busy machines it stands for."""
         for sample, nodes in self.steady.samples():

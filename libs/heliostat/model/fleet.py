@@ -104,6 +104,7 @@ class Instance:
     labels: Mapping[str, str] = field(default_factory=dict)
     outdated: bool = False
     group_size: int = 0
+    host_time_s: float | None = None
 
     @property
     def is_settled(self) -> bool:
@@ -123,6 +124,10 @@ class Instance:
     def has_host(self) -> bool:
         """From then on it is paid for."""
         return self.has_machine and self.hindrance not in AWAITING_A_HOST
+
+    @property
+    def paid_since_s(self) -> float | None:
+        return (self.host_time_s or self.allocate_time_s) if self.has_host else None
 
     @property
     def is_gated(self) -> bool:

@@ -63,6 +63,10 @@ class Kept(NamedTuple):
     """For a node within its idle timeout: when that ends."""
 
 
+def none_kept(instance_ids: Iterable[str]) -> Iterable[Kept]:
+    return ()
+
+
 class KeptTotal(NamedTuple):
     code: str
     hosts: int
@@ -117,6 +121,10 @@ class Plan:
     kept_totals: Sequence[KeptTotal] = ()
     kept_in_brief: Sequence[Kept] = ()
     """Only the machines of `ClusterView.machines`, where one stands for all equal busy ones."""
+    kept_among: Callable[[Iterable[str]], Iterable[Kept]] = field(
+        default=none_kept, compare=False, repr=False
+    )
+    """The entries of `kept` for some instance ids, without the cost of all the others."""
     needs_actor_list: bool = False
     """The next plan might drain a node, if its snapshot had `nodes_with_actors`."""
     needs_newer_actor_list: bool = False

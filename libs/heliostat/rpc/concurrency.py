@@ -57,4 +57,5 @@ class Quotas:
             **dict.fromkeys(("CreateCluster", "UpdateCluster"), changes),
             "GetTimeline": queries,
             **dict.fromkeys(("GetCost", "ListEvents", "ListModels", "ListClusters"), queries),
+            **dict.fromkeys(("ListNodes", "ListJobs"), queries),
         }

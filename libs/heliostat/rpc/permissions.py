@@ -31,6 +31,8 @@ READS = frozenset(
         "ListEvents",
         "ListHolders",
         "ListInstances",
+        "ListJobs",
+        "ListNodes",
         "ListNodesWithActors",
         "ListModels",
         "ListSavings",

@@ -11,7 +11,13 @@ from heliostat.wire.reason import read_reason, write_reason
 from heliostat.wire.times import seconds, timestamp
 
 _OptionalTime = Literal[
-    "allocate_time", "join_time", "keep_until_time", "hindrance_time", "surplus_time", "evict_time"
+    "allocate_time",
+    "join_time",
+    "keep_until_time",
+    "hindrance_time",
+    "surplus_time",
+    "evict_time",
+    "host_time",
 ]
 
 
@@ -55,6 +61,7 @@ def write_instance(instance: Instance) -> instances_pb2.Instance:
         labels=instance.labels,
         outdated=instance.outdated,
         group_size=instance.group_size,
+        host_time=timestamp(instance.host_time_s),
     )
 
 
@@ -89,6 +96,7 @@ def read_instance(message: instances_pb2.Instance) -> Instance:
         labels=dict(message.labels),
         outdated=message.outdated,
         group_size=message.group_size,
+        host_time_s=if_set("host_time"),
     )
 
 

@@ -35,6 +35,7 @@ from heliostat_autoscaler.explain.state_reader import NO_GCS, StateReader
 from heliostat_autoscaler.explain.unknown_subject import not_found
 from heliostat_autoscaler.explain.waiting import Waiting, could_hold
 from heliostat_autoscaler.latest_round import LatestRound
+from heliostat_autoscaler.reporting.node_list import summaries, types_present
 
 MAX_CHAINS = 100
 MAX_NODES = 100
@@ -86,14 +87,11 @@ class _Inquiry:
         self._cluster: ClusterView = rounds.cluster
         self._use = use
         self._ray, self._history, self._now_s = ray, history, now_s
-        self._kept = {each.instance_id: each for each in self._decision.plan.kept}
         self.node_types = self._view.spec.node_types
         self.answer = ExplainResponse(standing=self._view.message.standing)
 
     def is_type(self, name: str) -> bool:
-        plan = self._decision.plan
-        present = (each.node_type for verdicts in (plan.kept, plan.removals) for each in verdicts)
-        return not name or name in self.node_types or name in present
+        return not name or name in self.node_types or name in types_present(self._cluster)
 
     async def about_work(self, name: str) -> bool:
         named, now_s = await self._ray.holders(name=name), self._now_s
@@ -162,12 +160,14 @@ class _Inquiry:
     async def about_nodes_of(self, name: str) -> None:
         """Of a node type, or of the whole cluster if the name is empty."""
         answer, node = self.answer, self._cluster.snapshot.nodes.by_instance.get(name)
-        if name and name == self._view.spec.head_node_type:
+        if name == (self._view.spec.head_node_type or "head"):
             nodes = self._cluster.snapshot.nodes
             node = next((x for x in nodes if x.is_head and x.status is not NodeStatus.DEAD), None)
         # The head's instance id can be the name of its type.
         if node and node.is_head:
             await self._add_holders(node)
+        if name in self._view.fleet.instances:
+            self._add_summary(name)
         left = await left_over_nodes(self._cluster, name, self._ray, self._now_s)
         answer.left_over_nodes.extend(left[:MAX_NODES])
         answer.left_over_nodes_omitted = len(left[MAX_NODES:])
@@ -181,7 +181,7 @@ class _Inquiry:
         if found not in fleet.instances:
             found = await self._history.machine_of(found)
         instance = fleet.instances.get(found)
-        kept = [self._kept[found]] if found in self._kept else []
+        kept = list(self._decision.plan.kept_among([found]))
         removals = [each for each in self._decision.plan.removals if each.instance_id == found]
         is_coming = instance is not None and instance.state in next_step.COMING
         launch = (instance.decision_id, instance.node_type) if instance and is_coming else ("", "")
@@ -194,6 +194,7 @@ class _Inquiry:
             answer.node_type = (instance or (kept or removals or events)[0]).node_type
         elif node:
             answer.node_type = node.node_type
+        self._add_summary(found)
         if instance:
             answer.instance.CopyFrom(write_instance(instance))
         answer.plan.CopyFrom(
@@ -210,6 +211,10 @@ class _Inquiry:
         await self._add_drains([found])
         answer.summary = summary.of_instance(answer, node)
         return True
+
+    def _add_summary(self, instance_id: str) -> None:
+        for each in summaries(self._cluster, self._decision.plan, [instance_id], self._now_s):
+            self.answer.node.CopyFrom(each)
 
     async def _launches_and_unmet(self) -> list[telemetry_pb2.Event]:
         events = await self._history.latest(MAX_PAGE_SIZE, kind=telemetry_pb2.EVENT_KIND_LAUNCH)
@@ -279,7 +284,7 @@ class _Inquiry:
 
     def _outlook(self, instance_id: str) -> Iterator[chain_pb2.Step]:
         view, instance = self._view, self._view.fleet.instances.get(instance_id)
-        kept = self._kept.get(instance_id)
+        kept = next(iter(self._decision.plan.kept_among([instance_id])), None)
         hold = view.standing.hold
         for each in self._decision.plan.removals:
             if hold and each.instance_id == instance_id:
@@ -306,6 +311,10 @@ def _instance_id(subject: str, view: FleetReading, snapshot: Snapshot) -> str:
     if subject in view.fleet.instances:
         return subject
     nodes = snapshot.nodes
+    if (node := nodes.by_instance.get(subject)) and node.status is not NodeStatus.DEAD:
+        return subject
+    if node := nodes.by_id.get(subject):
+        return node.instance_id
     found = {each.id for each in view.fleet.instances.values() if each.ip == subject}
     found |= {n.instance_id for n in nodes if n.ip == subject and n.status is not NodeStatus.DEAD}
     found = found or {node.instance_id for node in nodes if node.ip == subject}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from heliostat.api.autoscaler.v1.explanation_pb2 import PricedHolder
 from heliostat.cost.resource_prices import PriceSplit, split_price
-from heliostat.model.cluster_view import ClusterView
+from heliostat.model.cluster_view import ClusterView, NodeGroup
 from heliostat.model.holders import (
     Holder,
     HolderKind,
@@ -51,11 +51,27 @@ class Charge(NamedTuple):
 
 
 def priced_node(cluster: ClusterView, node: Node) -> PricedNode:
-    spec, instance = cluster.spec, cluster.fleet.instances.get(node.instance_id)
-    name = instance.node_type if instance else node.node_type
+    spec, name = cluster.spec, cluster.type_of(cluster.fleet.instances.get(node.instance_id), node)
     per_hour = cluster.prices.of(name, node.total)
     split = split_price(spec, cluster.prices, name, node.total)
     return PricedNode(node, name, per_hour, spec.is_estimated(name), split)
+
+
+class NodePrices:
+    """`priced_node` for many nodes. It works out the price of equal ones once."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self._cluster = cluster
+        self._known: dict[NodeGroup | str, PricedNode] = {}
+
+    def key(self, node: Node) -> NodeGroup | str:
+        """Nodes with the same key have the same price, and split it alike."""
+        return self._cluster.steady.keys.get(node.instance_id) or node.id
+
+    def of(self, node: Node) -> PricedNode:
+        if (key := self.key(node)) not in self._known:
+            self._known[key] = priced_node(self._cluster, node)
+        return PricedNode(node, *self._known[key][1:])
 
 
 def by_node(holders: Iterable[Holder]) -> dict[str, list[Holder]]:

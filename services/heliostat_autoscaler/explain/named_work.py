@@ -24,10 +24,10 @@ from heliostat.wire.holders import write_holder, write_job
 from heliostat_autoscaler.explain.holder_costs import (
     MAX_HOLDERS,
     Charge,
+    NodePrices,
     by_node,
     charges,
     listed,
-    priced_node,
 )
 from heliostat_autoscaler.explain.left_over import in_the_way
 from heliostat_autoscaler.explain.waiting import Waiting
@@ -85,12 +85,12 @@ def explain_work(
         kind=match.kind, name=match.name, job=write_job(match.job) if match.job else None
     )
     found: list[Charge] = []
-    held = []
+    held, prices = [], NodePrices(cluster)
     for node_id, holders in by_node((beside or named).holders).items():
         own, node = list(filter(match.owns, holders)), cluster.snapshot.nodes.by_id.get(node_id)
         if not own or node is None:
             continue
-        on = priced_node(cluster, node)
+        on = prices.of(node)
         all_charges = charges(on, holders, now_s if beside else None)
         found += (each for each in all_charges if match.owns(each.holder))
         held += [each.resources for each in outermost(own)]
@@ -109,7 +109,7 @@ def explain_work(
     pending = [each for each in named.holders if not each.node_id and match.owns(each)]
     pending.sort(key=lambda each: (each.since_s or now_s, bool(each.placement_group_id)))
     for each in pending[:MAX_WAITING]:
-        chain = chain_pb2.Chain(steps=_why_it_waits(each, pending, waiting, now_s))
+        chain = chain_pb2.Chain(steps=why_it_waits(each, pending, waiting, now_s))
         is_at_limit = any(x.reason.code in _AT_A_MAXIMUM for x in chain.steps)
         if (
             is_at_limit
@@ -236,12 +236,19 @@ def _waits(match: Match, pending: Sequence[Holder], now_s: float) -> Iterator[st
         yield f"{subject} has been waiting for {age(since_s, now_s)}"
 
 
-def _why_it_waits(
+def demand_of(holder: Holder, demand: Demand) -> tuple[set[int], set[int]]:
+    """The indexes of the requests and of the placement groups that waiting work depends on."""
+    group = holder.id if holder.kind is HolderKind.PLACEMENT_GROUP else holder.placement_group_id
+    if group:
+        return set(), {n for n, each in enumerate(demand.gangs) if each.id == group}
+    return _requests(holder, demand), set()
+
+
+def why_it_waits(
     holder: Holder, pending: Sequence[Holder], waiting: Waiting, now_s: float
 ) -> Iterator[Step]:
     yield step(STAGE_RAY, describe_waiting(holder, now_s), holder.since_s)
-    group = holder.id if holder.kind is HolderKind.PLACEMENT_GROUP else holder.placement_group_id
-    gangs = {n for n, each in enumerate(waiting.demand.gangs) if group and each.id == group}
+    group, (requests, gangs) = holder.placement_group_id, demand_of(holder, waiting.demand)
     if group and holder.kind is not HolderKind.PLACEMENT_GROUP:
         if not gangs:
             message = "the work starts when its placement group has room; a new node would not help"
@@ -250,7 +257,7 @@ def _why_it_waits(
         yield step(STAGE_NEXT, "the work starts once Ray has placed its placement group")
         if any(each.id == group for each in pending):
             return
-    chains = waiting.chains_for(set() if group else _requests(holder, waiting.demand), gangs)
+    chains = waiting.chains_for(requests, gangs)
     for chain in chains[:MAX_CAUSES]:
         # Ray's demand is that of all jobs together. It is shown only to tell several causes apart,
         # or for its time when the work has none of its own.

@@ -33,26 +33,24 @@ class StateReader:
     async def holders(
         self, *, node_ids: Sequence[str] = (), name: str = "", left_over: bool = False
     ) -> HolderList | None:
-        if self.problem:
-            return None
         request = holders_pb2.ListHoldersRequest(
             node_ids=node_ids[:MAX_HOLDER_NODES], name=name, left_over=left_over
         )
-        try:
-            answer = await self._timed(
-                lambda left_s: self._peer.call(self._stub.ListHolders, request, timeout_s=left_s)
-            )
-        except RefusedError:
-            self.has_no_gcs, self.problem = True, NO_GCS
-            return None
-        except HeliostatError as error:
-            self.problem = f"jobs, actors and tasks cannot be read: {error}"
-            self.warnings.append(self.problem)
+        answer = await self._about_work(
+            lambda left_s: self._peer.call(self._stub.ListHolders, request, timeout_s=left_s)
+        )
+        if answer is None:
             return None
         # Up to 10,000 holders, which the control loop should not wait for.
         listed = await asyncio.to_thread(read_holder_list, answer)
         self.warnings += (each for each in listed.warnings if each not in self.warnings)
         return listed
+
+    async def job_totals(self, team_key: str) -> holders_pb2.ListJobTotalsResponse | None:
+        request = holders_pb2.ListJobTotalsRequest(team_key=team_key)
+        return await self._about_work(
+            lambda left_s: self._peer.call(self._stub.ListJobTotals, request, timeout_s=left_s)
+        )
 
     async def drains(self, node_ids: Iterable[str]) -> dict[str, drains_pb2.NodeDrain] | None:
         """By node id."""
@@ -65,6 +63,18 @@ class StateReader:
             self.warnings.append(f"Ray's record of drains cannot be read: {error}")
             return None
         return {each.node_id: each for each in answer.drains}
+
+    async def _about_work(self, call: Callable[[float], Awaitable[T]]) -> T | None:
+        if self.problem:
+            return None
+        try:
+            return await self._timed(call)
+        except RefusedError:
+            self.has_no_gcs, self.problem = True, NO_GCS
+        except HeliostatError as error:
+            self.problem = f"jobs, actors and tasks cannot be read: {error}"
+            self.warnings.append(self.problem)
+        return None
 
     async def _timed(self, call: Callable[[float], Awaitable[T]]) -> T:
         clock = asyncio.get_running_loop().time

@@ -59,7 +59,7 @@ class Waiting:
         self, view: FleetReading, decision: Decision, events: Iterable[Event], now_s: float
     ) -> None:
         self._view, self._decision, self._now_s = view, decision, now_s
-        self._kept = {each.instance_id: each.reason for each in decision.plan.kept}
+        self._kept = {each.instance_id: each.reason for each in decision.plan.kept_in_brief}
         self._launches: defaultdict[tuple[str, str], list[Event]] = defaultdict(list)
         self._began_to_wait: list[Event] = []
         for event in events:
@@ -68,6 +68,7 @@ class Waiting:
             elif not event.reason.message.endswith(STILL_WAITING):
                 self._began_to_wait.append(event)
         self.demand = decision.demand
+        self.hold = view.standing.hold
 
     def chains(self, node_type: str, unmet: Iterable[Unmet]) -> list[Iterator[Step]]:
         """Each is worked out only when it is read. An empty `node_type` means all."""
@@ -80,8 +81,7 @@ class Waiting:
     def chains_for(self, requests: Set[int], gangs: Set[int]) -> list[Iterator[Step]]:
         """Only for the requests and placement groups with these indexes in the demand."""
         plan = self._decision.plan
-        wanted = {DemandKind.REQUEST: requests, DemandKind.GANG: gangs}
-        unmet = [each for each in plan.unmet if each.position in wanted.get(each.kind, ())]
+        unmet = self.unmet_of(requests, gangs)
         parts = (
             each._replace(
                 requests=tuple(x for x in each.requests if x[0] in requests),
@@ -92,6 +92,10 @@ class Waiting:
         placed = _by_instance(each for each in parts if each.requests or each.gang_bundles)
         hosts = [each for each in self._on_their_way() if each.id in placed]
         return self._chains(unmet, placed, hosts, [x.node_type for x in placed.get(None, ())])
+
+    def unmet_of(self, requests: Set[int], gangs: Set[int]) -> list[Unmet]:
+        wanted = {DemandKind.REQUEST: requests, DemandKind.GANG: gangs}
+        return [x for x in self._decision.plan.unmet if x.position in wanted.get(x.kind, ())]
 
     def _on_their_way(self) -> Iterator[Instance]:
         unsettled = self._view.fleet.instances.unsettled.values()

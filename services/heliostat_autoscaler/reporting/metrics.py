@@ -138,7 +138,8 @@ class Metrics(Collector):
             counts = {name: sum(hosts[name, each] for each in standings) for name in names}
             yield f"autoscaler_{metric}", meaning, "NodeType", counts
         pending = {resource: 0.0 for each in node_types.values() for resource in each.resources}
-        live = pending | {name: units / UNIT for name, _, units in usage(snapshot)}
+        nodes = snapshot.nodes if snapshot else ()
+        live = pending | {name: units / UNIT for name, _, units in usage(nodes)}
         for name, node_type in node_types.items():
             for resource, units in node_type.resources.items():
                 pending[resource] += hosts[name, "starting"] * units / UNIT

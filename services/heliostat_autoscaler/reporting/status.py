@@ -10,7 +10,7 @@ from heliostat.api.state.v1 import state_pb2
 from heliostat.cost.accounts import Account, Amounts, each_second
 from heliostat.feeds.fleet import FleetReading
 from heliostat.model.cluster_view import ClusterView
-from heliostat.model.demand import Demand
+from heliostat.model.demand import Bundle, PlacementGroup
 from heliostat.model.fleet import STAYING, Instance
 from heliostat.model.plan import DemandKind
 from heliostat.model.prices import prices_of
@@ -24,7 +24,7 @@ from heliostat.ray_versions import untested_warning
 from heliostat.wire import times
 from heliostat.wire.fleet import write_hindrance
 from heliostat.wire.plan import write_kind
-from heliostat_autoscaler.latest_round import Decision, LatestRound
+from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.reporting.counts import (
     WITHOUT_NODE,
     hosts_by_type,
@@ -67,8 +67,8 @@ def status_message(
             f"ignored in Ray's report: {fault}" for fault in rounds.reading.faults[:MAX_LISTED]
         )
     if snapshot is not None:
-        status.demand.extend(_pending(snapshot.demand, rounds.decision))
-        for name, used, units in usage(snapshot):
+        status.demand.extend(_pending(rounds))
+        for name, used, units in usage(snapshot.nodes):
             status.usage[name].used, status.usage[name].total = used / UNIT, units / UNIT
     if (view := rounds.view) is not None:
         status.cluster_name, status.provider_type = view.spec.name, view.spec.provider_type
@@ -185,17 +185,20 @@ def _node_types(
         )
 
 
-def _pending(demand: Demand, decision: Decision | None) -> Iterator[autoscaler_pb2.PendingDemand]:
+def _pending(rounds: LatestRound) -> Iterator[autoscaler_pb2.PendingDemand]:
     counts: Counter[tuple[DemandKind, str]] = Counter()
-    for kind, requests in ((DemandKind.REQUEST, demand.requests), (DemandKind.FLOOR, demand.floor)):
-        for bundle, copies in requests:
-            if not any(belongs_to_group(name) for name, _ in bundle.shape):
-                counts[kind, str(bundle)] += copies
-    counts.update((DemandKind.GANG, describe_gang(gang)) for gang in demand.gangs if gang.bundles)
-    for unmet in decision.plan.unmet if decision else ():
-        if unmet.kind in (DemandKind.SPARE, DemandKind.REPLACEMENT):
-            counts[unmet.kind, unmet.description] += unmet.copies
-    for (kind, description), count in (+counts).most_common():
+    since_s: dict[tuple[DemandKind, str], float] = {}
+    for key, what, copies in rounds.pending():
+        if isinstance(what, Bundle) and any(belongs_to_group(name) for name, _ in what.shape):
+            continue
+        row = key[0], describe_gang(what) if isinstance(what, PlacementGroup) else str(what)
+        counts[row] += copies
+        if (began_s := rounds.pending_since_s.get(key)) is not None:
+            since_s[row] = min(began_s, since_s.get(row, began_s))
+    for (kind, description), count in counts.most_common():
         yield autoscaler_pb2.PendingDemand(
-            kind=write_kind(kind), description=description, count=count
+            kind=write_kind(kind),
+            description=description,
+            count=count,
+            since_time=times.timestamp(since_s.get((kind, description))),
         )

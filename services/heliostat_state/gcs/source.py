@@ -111,6 +111,11 @@ class GcsSource:
     ) -> holders_pb2.GetUsageByOwnerResponse:
         return await self._holders.usage_by_owner(request)
 
+    async def job_totals(
+        self, request: holders_pb2.ListJobTotalsRequest
+    ) -> holders_pb2.ListJobTotalsResponse:
+        return await self._holders.job_totals(request)
+
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._poller.autoscaling_state
 

@@ -106,6 +106,11 @@ class HeartbeatSource:
     ) -> holders_pb2.GetUsageByOwnerResponse:
         raise RefusedError("only a GCS knows of jobs, actors and tasks")
 
+    async def job_totals(
+        self, request: holders_pb2.ListJobTotalsRequest
+    ) -> holders_pb2.ListJobTotalsResponse:
+        raise RefusedError("only a GCS knows of jobs, actors and tasks")
+
     def autoscaling_state(self) -> ray_pb.AutoscalingState:
         return self._autoscaling_state
 

@@ -39,7 +39,8 @@ _UNSEEN_WORK = Reason(
 )
 
 
-def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
+def kept_nodes(removals: Removals, ids: Iterable[str] | None = None) -> Iterator[Kept]:
+    """For these instance ids, or else for all."""
     inputs, workers = removals.inputs, removals.count.workers
     spec, reasons = inputs.spec, dict(removals.stays)
     over = {name: excess(spec, workers, name) for name in workers}
@@ -82,8 +83,8 @@ def kept_nodes(removals: Removals, *, in_brief: bool = False) -> Iterator[Kept]:
         return node.node is None, node.idle_since_s is not None, node.id
 
     nodes: Iterable[ClusterNode] = inputs.capacity
-    if in_brief:
-        nodes = filter(None, (inputs.capacity.get(key) for key, *_ in inputs.view.machines()))
+    if ids is not None:
+        nodes = filter(None, map(inputs.capacity.get, ids))
     for node in sorted(nodes, key=order):
         if node.id not in removals.removed:
             yield Kept(node.id, node.node_type, why(node), ends_s.get(node.id))

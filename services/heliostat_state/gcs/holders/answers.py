@@ -1,7 +1,8 @@
-"""Answers `ListHolders` and `GetUsageByOwner`."""
+"""Answers `ListHolders`, `GetUsageByOwner` and `ListJobTotals`."""
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -13,10 +14,10 @@ from msgspec.structs import replace
 from heliostat.api.state.v1 import holders_pb2
 from heliostat.errors import UnavailableError
 from heliostat.model.holders import Holder, HolderKind, Job
-from heliostat.model.resources import MAX_AMOUNT, UNIT
 from heliostat.pacing import Pacer
 from heliostat.wire.holders import write_holder, write_job
 from heliostat.wire.times import timestamp
+from heliostat_state.gcs.holders.job_totals import write_totals
 from heliostat_state.gcs.holders.last_calls import LastCall
 from heliostat_state.gcs.holders.lookups import CALLER_TIMEOUT_S, RESERVED_S, Lookups
 from heliostat_state.gcs.holders.reader import Reader
@@ -31,8 +32,6 @@ T = TypeVar("T")
 MAX_HOLDERS = 10_000
 MAX_WARNINGS = 20
 SAMPLE_EVERY_S = 30.0
-
-_MAX_UNITS = int(MAX_AMOUNT) * UNIT
 
 
 class Holders:
@@ -82,6 +81,20 @@ class Holders:
             await write_usage(usage, response, Pacer(unhurried=True))
         return response
 
+    async def job_totals(
+        self, request: holders_pb2.ListJobTotalsRequest
+    ) -> holders_pb2.ListJobTotalsResponse:
+        reading, warnings = await self._reader.current(request.team_key)
+        lookups, until_s = self._current_lookups(), time.monotonic() + CALLER_TIMEOUT_S
+        running = {key for key, known in reading.jobs.items() if known.job.end_s is None}
+        look_up = partial(lookups.waiting_work, running, warnings)
+        found = await lookups.attempt(look_up, "the waiting tasks", until_s, warnings)
+        tasks, since_s = found or ([], {})
+        waiting = _dated(reading.rows.get("", []), since_s) + tasks
+        response = holders_pb2.ListJobTotalsResponse(warnings=warnings[:MAX_WARNINGS])
+        await write_totals(reading, waiting, request.team_key, response)
+        return response
+
     async def list_holders(
         self, request: holders_pb2.ListHoldersRequest
     ) -> holders_pb2.ListHoldersResponse:
@@ -94,6 +107,16 @@ def _has_last_call(traits: Traits) -> bool:
     if traits.of_serve or traits.internal:
         return False
     return traits.detached or (traits.left_over and traits.kind is HolderKind.ACTOR)
+
+
+def _dated(waiting: list[Row], since_s: dict[bytes, float]) -> list[Row]:
+    """`since_s` says by actor id when each began to wait."""
+    return [
+        replace(row, since_s=min(filter(None, map(since_s.get, row.actor_ids)), default=None))
+        if row.actor_ids
+        else row
+        for row in waiting
+    ]
 
 
 class _Search:
@@ -166,13 +189,7 @@ class _Search:
         if of_actors := [row.traits.job_id for row in rows if row.actor_ids]:
             read_times = partial(lookups.actors_waiting_since_s, of_actors)
             since_s = await self._look_up("the times of the waiting actors", read_times) or {}
-        dated = [
-            replace(row, since_s=min(filter(None, map(since_s.get, row.actor_ids)), default=None))
-            if row.actor_ids
-            else row
-            for row in rows
-        ]
-        return dated + tasks
+        return _dated(rows, since_s) + tasks
 
     async def _look_up(self, what: str, read: Callable[[], Awaitable[T]]) -> T | None:
         return await self._lookups.attempt(read, what, self._until_s, self._warnings)
@@ -188,26 +205,11 @@ class _Search:
         return [calls.of_group(traits.id, end_s), seen_running]
 
     def _holder(self, node_id: str, row: Row) -> Holder:
-        traits, known = row.traits, self._reading.job_of(row.traits)
-        job = known.job if known else None
-        calls = self._last_calls(row, job)
-        return Holder(
-            kind=traits.kind,
-            node_id=node_id,
-            job=job,
-            app=traits.app,
-            name=traits.name,
-            class_name=traits.class_name,
-            ray_namespace=traits.ray_namespace,
-            id=traits.id,
-            count=row.count,
-            resources={name: min(units * row.count, _MAX_UNITS) for name, units in traits.shape},
-            placement_group_id=traits.group_id,
-            detached=traits.detached,
-            left_over=traits.left_over,
-            since_s=row.since_s,
+        holder = self._reading.holder(node_id, row)
+        if not (calls := self._last_calls(row, holder.job)):
+            return holder
+        return dataclasses.replace(
+            holder,
             last_call_s=max((x.time_s for x in calls if x.time_s), default=None),
-            internal=traits.internal,
-            queued=traits.queued,
             last_call_doubt=next((each.doubt for each in calls if each.doubt), ""),
         )

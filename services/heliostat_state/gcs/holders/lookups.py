@@ -7,7 +7,8 @@ import asyncio
 import heapq
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ RESERVED_S = CALLER_TIMEOUT_S
 MAX_JOBS = 100
 MAX_JOBS_WITH_WAITING_WORK = 10
 MAX_WAITING_BYTES = 8 * 2**20
+MAX_LONG_QUEUES = 3
 MAX_ACTORS = 200
 
 
@@ -95,6 +97,45 @@ class Lookups:
             if event.task_info.type == gcs_pb2.ACTOR_CREATION_TASK
             and (since_s := _waits_since_s(event))
         }
+
+    async def waiting_work(
+        self, job_ids: Collection[bytes], warnings: list[str]
+    ) -> tuple[list[Row], dict[bytes, float]]:
+        """`waiting_tasks` of these jobs and `actors_waiting_since_s` of all, in one query.
+
+        If the reply is cut off, it asks again without the job that filled most of it, so that one
+        job's long queue does not hide the others.
+        """
+        rows: dict[Traits, Row] = {}
+        since_s: dict[bytes, float] = {}
+        request = gcs_pb2.GetTaskEventsRequest()
+        request.filters.state_filters.add(state="PENDING_NODE_ASSIGNMENT")
+        for turn in range(MAX_LONG_QUEUES + 1):
+            self._check_allowance(RESERVED_S)
+            reply = await read_bounded_list(
+                self._client, TASKS, request, Pacer(), ListSize(), MAX_WAITING_BYTES
+            )
+            found: dict[Traits, Row] = {}
+            by_job: Counter[bytes] = Counter()
+            async for event in reply:
+                info = event.task_info
+                by_job[info.job_id] += 1
+                if info.type == gcs_pb2.ACTOR_CREATION_TASK and (began_s := _waits_since_s(event)):
+                    since_s[info.actor_id] = began_s
+                elif info.type == gcs_pb2.NORMAL_TASK and info.job_id in job_ids:
+                    traits = task_traits(info, is_placed=False)
+                    found.setdefault(traits, Row(traits)).add(_waits_since_s(event))
+            rows |= found
+            longest = [job_id for job_id, _ in by_job.most_common(1) if is_job_id(job_id)]
+            if reply.is_cut_off and not turn:
+                warnings.append(
+                    f"more tasks wait than the {reply.count:,} that were read, so some jobs' "
+                    "counts are too low"
+                )
+            if not (reply.is_cut_off and longest):
+                break
+            request.filters.job_filters.add(predicate=gcs_pb2.NOT_EQUAL, job_id=longest[0])
+        return list(rows.values()), since_s
 
     async def update_last_calls(
         self, rows: Sequence[Row], until_s: float, warnings: list[str], reserved_s: float = 0.0

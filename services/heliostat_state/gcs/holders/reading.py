@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.errors import HeliostatError
-from heliostat.model.holders import HolderKind
+from heliostat.model.holders import Holder, HolderKind
+from heliostat.model.resources import MAX_AMOUNT, UNIT
 from heliostat.pacing import Pacer
 from heliostat_state.gcs.holders.actors import read_actors
 from heliostat_state.gcs.holders.ancestry import Ancestry
@@ -26,6 +27,8 @@ from heliostat_state.gcs.tables import Tables
 
 # A driver reports itself as a task within a second or two, unless task events are off.
 FIRST_EVENT_WITHIN_S = 15.0
+
+MAX_UNITS = int(MAX_AMOUNT) * UNIT
 
 
 class Row(Struct, gc=False):
@@ -63,6 +66,27 @@ class Reading:
         if traits.submission_id:
             return self.submitted[traits.submission_id]
         return self.jobs.get(traits.job_id)
+
+    def holder(self, node_id: str, row: Row) -> Holder:
+        traits, known = row.traits, self.job_of(row.traits)
+        return Holder(
+            kind=traits.kind,
+            node_id=node_id,
+            job=known.job if known else None,
+            app=traits.app,
+            name=traits.name,
+            class_name=traits.class_name,
+            ray_namespace=traits.ray_namespace,
+            id=traits.id,
+            count=row.count,
+            resources={name: min(units * row.count, MAX_UNITS) for name, units in traits.shape},
+            placement_group_id=traits.group_id,
+            detached=traits.detached,
+            left_over=traits.left_over,
+            since_s=row.since_s,
+            internal=traits.internal,
+            queued=traits.queued,
+        )
 
 
 class ClusterReader:

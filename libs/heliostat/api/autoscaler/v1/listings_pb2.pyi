@@ -62,10 +62,14 @@ class NodeSummary(_message.Message):
     COST_SO_FAR_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """`Explain` takes it. For a node that has no instance, such as the head, it is Ray's node id."""
+    """`Explain` takes it. It is the instance's id. It is Ray's node id for a node that names no
+    instance, and for one whose instance has the name of a node type, as a head's may.
+    """
     node_type: _builtins.str
     state: _builtins.str
-    """`busy`, `idle`, `pending`, `starting`, `leaving` or `lost`, as `NodeTypeStatus` counts it."""
+    """`busy`, `idle`, `pending`, `starting`, `leaving` or `lost`, as `NodeTypeStatus` counts it,
+    except that `starting` there includes `pending`.
+    """
     head: _builtins.bool
     ip: _builtins.str
     """Empty until it is known."""
@@ -159,6 +163,7 @@ class ListNodesResponse(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     total: _builtins.int
@@ -167,16 +172,21 @@ class ListNodesResponse(_message.Message):
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeSummary]:
         """Those that waste most come first: the price of what no work holds, and then the whole price."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the list may be out of date."""
+
     def __init__(
         self,
         *,
         nodes: _abc.Iterable[Global___NodeSummary] | None = ...,
         next_page_token: _builtins.str = ...,
         total: _builtins.int = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "nodes", b"nodes", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "nodes", b"nodes", "total", b"total", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -184,7 +194,10 @@ Global___ListNodesResponse: _TypeAlias = ListNodesResponse  # noqa: Y015
 
 @_typing.final
 class JobSummary(_message.Message):
-    """A job or a Serve application that holds resources or waits for them."""
+    """A job or a Serve application that runs, holds resources or waits for them. A job's figures
+    include the Serve applications that it deployed. Once it has ended and has nothing else, only they
+    are listed. The drivers of one submitted job count as one job.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -311,8 +324,13 @@ class ListJobsResponse(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_FIELD_NUMBER: _builtins.int
     omitted: _builtins.int
     """How many more there are."""
+    unavailable: _builtins.bool
+    """The jobs could not be read, so the empty list does not mean that there are none. `warnings`
+    says why.
+    """
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobSummary]:
         """Those that wait first, the longest on top, and then by cost. At most 100."""
@@ -327,10 +345,11 @@ class ListJobsResponse(_message.Message):
         jobs: _abc.Iterable[Global___JobSummary] | None = ...,
         omitted: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        unavailable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "omitted", b"omitted", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "omitted", b"omitted", "unavailable", b"unavailable", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

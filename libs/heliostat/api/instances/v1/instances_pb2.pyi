@@ -259,6 +259,7 @@ class Instance(_message.Message):
     EVICT_TIME_FIELD_NUMBER: _builtins.int
     OUTDATED_FIELD_NUMBER: _builtins.int
     GROUP_SIZE_FIELD_NUMBER: _builtins.int
+    HOST_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The provider's id. Until there is a machine, a stand-in that begins with `launch-`."""
     node_type: _builtins.str
@@ -326,6 +327,10 @@ class Instance(_message.Message):
     def evict_time(self) -> _timestamp_pb2.Timestamp:
         """The deadline that Ray was given for its eviction. Its machine is deleted at that time."""
 
+    @_builtins.property
+    def host_time(self) -> _timestamp_pb2.Timestamp:
+        """When it got a host, if it was seen to wait for one after `allocate_time`, as a pending pod does."""
+
     def __init__(
         self,
         *,
@@ -355,10 +360,11 @@ class Instance(_message.Message):
         evict_time: _timestamp_pb2.Timestamp | None = ...,
         outdated: _builtins.bool = ...,
         group_size: _builtins.int = ...,
+        host_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "evict_time", b"evict_time", "hindrance_time", b"hindrance_time", "host_time", b"host_time", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "reason", b"reason", "state_time", b"state_time", "surplus_time", b"surplus_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "group_size", b"group_size", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate_time", b"allocate_time", "create_time", b"create_time", "decision_id", b"decision_id", "drain", b"drain", "evict_time", b"evict_time", "group_size", b"group_size", "hindrance", b"hindrance", "hindrance_time", b"hindrance_time", "host_time", b"host_time", "id", b"id", "ip", b"ip", "is_head", b"is_head", "join_time", b"join_time", "keep_until_time", b"keep_until_time", "labels", b"labels", "node_id", b"node_id", "node_type", b"node_type", "outdated", b"outdated", "provider_detail", b"provider_detail", "reason", b"reason", "replica_id", b"replica_id", "resources", b"resources", "state", b"state", "state_time", b"state_time", "surplus_time", b"surplus_time", "traceparent", b"traceparent", "waiting_for_host", b"waiting_for_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

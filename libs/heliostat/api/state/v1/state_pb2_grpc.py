@@ -113,6 +113,11 @@ class StateServiceStub(object):
                 request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.SerializeToString,
                 response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.FromString,
                 _registered_method=True)
+        self.ListJobTotals = channel.unary_unary(
+                '/heliostat.api.state.v1.StateService/ListJobTotals',
+                request_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsRequest.SerializeToString,
+                response_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsResponse.FromString,
+                _registered_method=True)
 
 
 class StateServiceServicer(object):
@@ -235,6 +240,14 @@ class StateServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobTotals(self, request, context):
+        """Sums up what `ListHolders` would list for each job and each Serve application. It needs the
+        full token for the same reason. FAILED_PRECONDITION without a GCS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -312,6 +325,11 @@ def add_StateServiceServicer_to_server(servicer, server):
                     servicer.GetUsageByOwner,
                     request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.FromString,
                     response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.SerializeToString,
+            ),
+            'ListJobTotals': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobTotals,
+                    request_deserializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsRequest.FromString,
+                    response_serializer=heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -721,6 +739,33 @@ class StateService(object):
             '/heliostat.api.state.v1.StateService/GetUsageByOwner',
             heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerRequest.SerializeToString,
             heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.GetUsageByOwnerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobTotals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/heliostat.api.state.v1.StateService/ListJobTotals',
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsRequest.SerializeToString,
+            heliostat_dot_api_dot_state_dot_v1_dot_holders__pb2.ListJobTotalsResponse.FromString,
             options,
             channel_credentials,
             insecure,

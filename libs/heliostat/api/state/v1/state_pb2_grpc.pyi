@@ -86,6 +86,10 @@ class StateServiceStub:
     """Returns how much of each node each job holds. It needs the full token, since the caller chooses
     which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
     """
+    ListJobTotals: _grpc.UnaryUnaryMultiCallable[_holders_pb2.ListJobTotalsRequest, _holders_pb2.ListJobTotalsResponse]
+    """Sums up what `ListHolders` would list for each job and each Serve application. It needs the
+    full token for the same reason. FAILED_PRECONDITION without a GCS.
+    """
 
 @_typing.type_check_only
 class StateServiceAsyncStub(StateServiceStub):
@@ -142,6 +146,10 @@ class StateServiceAsyncStub(StateServiceStub):
     GetUsageByOwner: _aio.UnaryUnaryMultiCallable[_holders_pb2.GetUsageByOwnerRequest, _holders_pb2.GetUsageByOwnerResponse]  # type: ignore[assignment]
     """Returns how much of each node each job holds. It needs the full token, since the caller chooses
     which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
+    """
+    ListJobTotals: _aio.UnaryUnaryMultiCallable[_holders_pb2.ListJobTotalsRequest, _holders_pb2.ListJobTotalsResponse]  # type: ignore[assignment]
+    """Sums up what `ListHolders` would list for each job and each Serve application. It needs the
+    full token for the same reason. FAILED_PRECONDITION without a GCS.
     """
 
 class StateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -286,6 +294,16 @@ class StateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_holders_pb2.GetUsageByOwnerResponse, _abc.Awaitable[_holders_pb2.GetUsageByOwnerResponse]]:
         """Returns how much of each node each job holds. It needs the full token, since the caller chooses
         which key of the jobs' metadata is read. FAILED_PRECONDITION without a GCS.
+        """
+
+    @_abc_1.abstractmethod
+    def ListJobTotals(
+        self,
+        request: _holders_pb2.ListJobTotalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holders_pb2.ListJobTotalsResponse, _abc.Awaitable[_holders_pb2.ListJobTotalsResponse]]:
+        """Sums up what `ListHolders` would list for each job and each Serve application. It needs the
+        full token for the same reason. FAILED_PRECONDITION without a GCS.
         """
 
 def add_StateServiceServicer_to_server(servicer: StateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
