@@ -32,7 +32,7 @@ from heliostat.rpc.hub_connection import DEFAULT_HUB_ADDRESS, HubConnection
 from heliostat_cli.discovery import is_in_a_clusters_pod
 from heliostat_cli.hub_options import HUB_VARIABLE
 from heliostat_cli.options import ClientOptions
-from heliostat_cli.query_options import QueryOptions, Scope, not_for_a_hub
+from heliostat_cli.query_options import QueryOptions, Scope, ServerOptions, not_for_a_hub
 
 AnswerT = TypeVar("AnswerT")
 
@@ -76,20 +76,36 @@ def chosen_hub(
     scope = client.scope()
     flag = flag or "--all-clusters" * client.all_clusters
     flag = flag or "--cluster" * bool(scope.cluster) or "--namespace" * bool(scope.namespace)
-    has_address_flag = _is_typed(client.address, "HELIOSTAT_ADDRESS")
-    variable = os.environ.get(HUB_VARIABLE)
-    if client.hub is not None:
-        if has_address_flag:
-            raise InvalidInputError("--hub and --address both name the server; give one of them")
-        return Hub(_connection(client, client.hub, "--hub"), scope)
-    is_default = not is_live and client.address is None and not is_in_a_clusters_pod()
-    if variable and not has_address_flag and (flag or is_default):
-        return Hub(_connection(client, variable, HUB_VARIABLE), scope)
+    if named := named_hub(client, is_needed=bool(flag), is_default=not is_live):
+        return Hub(named, scope)
     if client.address is not None:
         return _at_address(client, client.address, flag, service)
     if flag:
         return Hub(_connection(client, DEFAULT_HUB_ADDRESS, ""), scope, is_guess=True)
     return None
+
+
+def named_hub(
+    client: ServerOptions, *, is_needed: bool = False, is_default: bool
+) -> HubConnection | None:
+    """That of `--hub`. HELIOSTAT_HUB counts if a hub `is_needed`, or `is_default` for a command."""
+    has_address_flag = _is_typed(client.address, "HELIOSTAT_ADDRESS")
+    variable = os.environ.get(HUB_VARIABLE)
+    if client.hub is not None:
+        if has_address_flag:
+            raise InvalidInputError("--hub and --address both name the server; give one of them")
+        return _connection(client, client.hub, "--hub")
+    is_default = is_default and client.address is None and not is_in_a_clusters_pod()
+    if variable and not has_address_flag and (is_needed or is_default):
+        return _connection(client, variable, HUB_VARIABLE)
+    return None
+
+
+def possible_hub(client: ServerOptions) -> HubConnection | None:
+    """Where a hub may be that nothing named as one: at `--address`, or else on this machine."""
+    if client.address is not None:
+        return _connection(client, client.address, "--address")
+    return None if is_in_a_clusters_pod() else _connection(client, DEFAULT_HUB_ADDRESS, "")
 
 
 @contextlib.contextmanager
@@ -160,7 +176,7 @@ def _is_hub(client: ClientOptions, address: str, name: str) -> bool:
     return True
 
 
-def _connection(client: QueryOptions, address: str, source: str) -> HubConnection:
+def _connection(client: ServerOptions, address: str, source: str) -> HubConnection:
     """HELIOSTAT_TOKEN may control a cluster, so a hub elsewhere gets it only if a flag names it."""
     target = address_of(address, source)
     # A flag wins over a variable, and among flags the hub's own does.

@@ -25,6 +25,7 @@ from heliostat_cli.commands.savings import savings
 from heliostat_cli.commands.serve.commands import run, serve
 from heliostat_cli.commands.simulate.command import simulate
 from heliostat_cli.commands.token import token
+from heliostat_cli.commands.ui.command import ui
 from heliostat_cli.render.text import plain
 
 app = typer.Typer(
@@ -79,6 +80,7 @@ app.add_typer(hub, name="hub")
 app.command()(status.status)
 app.command()(status.why)
 app.command()(status.top)
+app.command()(ui)
 app.command()(cost)
 app.command()(savings)
 app.command()(status.snapshot)

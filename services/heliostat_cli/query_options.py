@@ -23,8 +23,15 @@ class Scope(NamedTuple):
 
 
 @dataclass(frozen=True)
-class QueryOptions(HubOptions, ClientOptions):
+class ServerOptions(HubOptions, ClientOptions):
     """For a command that a cluster's own Heliostat and a hub can both answer."""
+
+    hub: str | None = None
+
+
+@dataclass(frozen=True)
+class QueryOptions(ServerOptions):
+    """With the flags that choose among a hub's clusters."""
 
     hub: Annotated[
         str | None,

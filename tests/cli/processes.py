@@ -42,7 +42,7 @@ def server(folder, *args, env=None):
             with contextlib.suppress(OSError), socket.create_connection((host, port)) as probe:
                 # The port is bound before it is served, and only a server answers or hangs up.
                 probe.settimeout(30)
-                probe.sendall(b"are you there? " * 4)
+                probe.sendall(b"are you there?\r\n\r\n" * 4)
                 probe.recv(1)
                 return True
 

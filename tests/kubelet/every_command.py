@@ -42,7 +42,7 @@ EXPECTED = {
 }
 WIDE = ("snapshot", "llm list", "llm report")
 # These start a server, or act on a cluster that the user must name.
-NOT_FOR_EXEC = ("run", "serve", "hub", "fill-secrets", "adopt", "unadopt", "cluster")
+NOT_FOR_EXEC = ("run", "serve", "hub", "ui", "fill-secrets", "adopt", "unadopt", "cluster")
 
 REACHED_FROM = {
     "autoscaler": {"autoscaler", "state", "telemetry", "raycluster"},

@@ -54,6 +54,14 @@ def make_token() -> str:
     return token
 
 
+def stored_secret(path: Path) -> str | None:
+    """Another secret that is kept as the token is, and made if need be. None if it cannot be."""
+    if _read(path) is None:
+        with contextlib.suppress(OSError):
+            _store(path, secrets.token_hex(_TOKEN_BYTES))
+    return _read(path)
+
+
 def read_only_token(token: str) -> str:
     """The full token cannot be worked out from it, since that is random."""
     return hmac.new(token.encode(), b"read-only", hashlib.sha256).hexdigest()

@@ -46,6 +46,8 @@ class HubConnection:
     ca_file: Path | None = None
     plaintext: bool = False
     token_variable: str = TOKEN_VARIABLE
+    sends_token: bool = True
+    """False for a client that gives each call a token itself."""
 
     def peer(self) -> Peer:
         """Raises `InvalidInputError` if the address, the token or the CA cannot be used."""
@@ -54,6 +56,8 @@ class HubConnection:
 
     def token(self) -> str | None:
         """The token as it is now. None means the default token, which is for loopback only."""
+        if not self.sends_token:
+            return None
         if self.token_file is None and (text := os.environ.get(self.token_variable)):
             token, source = clean_token(text, self.token_variable), self.token_variable
         elif self.token_file or os.access(PROJECTED_TOKEN, os.F_OK):
@@ -95,9 +99,8 @@ class _HubPeer(Peer):
         self._accepted_token: str | None = None
         self._is_reached = False
         token = hub.token()
-        super().__init__(
-            "the hub", hub.address, Security(token, hub.tls(), is_default=token is None)
-        )
+        is_default = token is None and hub.sends_token
+        super().__init__("the hub", hub.address, Security(token, hub.tls(), is_default=is_default))
 
     async def call(
         self,

@@ -57,13 +57,20 @@ class Listener:
         self.address = Address(listen.host, self._bind(listen, tls))
 
     def _bind(self, listen: Address, tls: Tls | None) -> int:
+        # gRPC does not say why it cannot bind, so ask the system first.
+        bound_socket(listen).close()
         try:
-            # gRPC does not say why it cannot bind, so ask the system first.
-            family, *_, where = socket.getaddrinfo(*listen, type=socket.SOCK_STREAM)[0]
-            socket.create_server(where, family=family).close()
             if tls is None:
                 return self.server.add_insecure_port(str(listen))
             return self.server.add_secure_port(str(listen), tls.server_credentials())
-        except (OSError, RuntimeError) as error:
-            cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-            raise RefusedError(f"cannot listen on {listen}: {cause}") from error
+        except RuntimeError as error:
+            raise RefusedError(f"cannot listen on {listen}: {error}") from error
+
+
+def bound_socket(listen: Address) -> socket.socket:
+    try:
+        family, *_, where = socket.getaddrinfo(*listen, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(where, family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise RefusedError(f"cannot listen on {listen}: {cause}") from error

@@ -19,7 +19,7 @@ from heliostat.rpc.channel import Peer
 from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat_cli import queries
 from heliostat_cli.commands.demo.display import Display
-from heliostat_cli.commands.serve.process import stop_on_signals
+from heliostat_cli.signals import stop_on_signals
 from heliostat_instances.providers.process.head import LocalHead
 from heliostat_server.assembly import assemble
 from heliostat_server.settings import Settings

@@ -6,8 +6,9 @@ import os
 import structlog
 
 from heliostat_cli.commands.serve.options import LoggingOptions
-from heliostat_cli.commands.serve.process import server_process, stop_on_signals
+from heliostat_cli.commands.serve.process import server_process
 from heliostat_cli.hub_security_options import HubSecurityOptions
+from heliostat_cli.signals import stop_on_signals
 from heliostat_server import tuning
 from heliostat_server.hub import assemble_hub
 from heliostat_server.hub_server import HubSecurity

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from heliostat.rpc.address import Address, address_of
 from heliostat.rpc.auth import Security
 from heliostat_cli.commands.serve.options import LoggingOptions, ProcessOptions
 from heliostat_cli.server_tokens import with_server_tokens
+from heliostat_cli.signals import stop_on_signals
 from heliostat_server import memory_limit, tuning
 from heliostat_server.assembly import assemble
 from heliostat_server.settings import Settings
@@ -56,15 +56,6 @@ def server_process(options: LoggingOptions, name: str) -> Iterator[None]:
     except Exception as error:
         log.exception("crashed")
         raise HeliostatError(f"stopped by an internal error: {error!r}") from error
-
-
-def stop_on_signals() -> asyncio.Event:
-    stop = asyncio.Event()
-    # Under `nohup` a hang-up stays ignored.
-    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
 
 
 async def _serve(
