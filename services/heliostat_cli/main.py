@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import HeliostatError, InvalidInputError
+from heliostat.words.text import plain
 from heliostat_cli.commands import pause, status
 from heliostat_cli.commands.adopt.command import adopt, unadopt
 from heliostat_cli.commands.check.command import check
@@ -26,7 +27,6 @@ from heliostat_cli.commands.serve.commands import run, serve
 from heliostat_cli.commands.simulate.command import simulate
 from heliostat_cli.commands.token import token
 from heliostat_cli.commands.ui.command import ui
-from heliostat_cli.render.text import plain
 
 app = typer.Typer(
     help="""A replacement for Ray's cluster autoscaler.

@@ -16,10 +16,10 @@ from heliostat.rpc.auth import Security
 from heliostat.rpc.caller import own_name
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import duration, timestamp
+from heliostat.words.text import sendable
 from heliostat_cli.discovery import service_address
 from heliostat_cli.hub_choice import refusing_a_hub
 from heliostat_cli.options import ClientOptions
-from heliostat_cli.render.text import sendable
 
 AnswerT = TypeVar("AnswerT")
 

@@ -6,9 +6,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from heliostat.errors import InvalidInputError
+from heliostat.words.text import sendable
 from heliostat_cli.hub_options import HubOptions
 from heliostat_cli.options import ClientOptions
-from heliostat_cli.render.text import sendable
 
 EndedOption = Annotated[
     bool, typer.Option("--ended", help="Ask the hub, and include the clusters that have ended.")

@@ -12,9 +12,9 @@ from heliostat.api.autoscaler.v1.autoscaler_pb2 import GetStatusRequest
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import write_range
+from heliostat.words.text import as_spreadsheet_text
+from heliostat.words.times import read_time
 from heliostat_autoscaler.reporting import cost_meter
-from heliostat_cli.render.text import as_spreadsheet_text
-from heliostat_cli.times import read_time
 from tests.cli.processes import heliostat
 from tests.services.stack import Stack
 

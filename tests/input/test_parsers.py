@@ -20,7 +20,7 @@ from heliostat.config.parsing.document import Document
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import Address
 from heliostat.wire.spec import write_spec
-from heliostat_cli.times import seconds_given
+from heliostat.words.times import seconds_given
 from heliostat_server.settings import Settings
 from heliostat_sim.recording.replay import load_recording
 from tests.input.messages import FRACTIONS, TEXTS

@@ -6,9 +6,9 @@ import typer
 
 from heliostat.errors import RefusedError
 from heliostat.model.reason import Code
+from heliostat.words.times import seconds_given
 from heliostat_cli.options import Output, OutputOption, gathered
 from heliostat_cli.query_options import OwnClusterOptions
-from heliostat_cli.times import seconds_given
 
 
 @gathered

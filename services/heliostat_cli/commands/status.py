@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from heliostat.words.times import read_range, seconds_given
 from heliostat_cli.options import Output, OutputOption, gathered
 from heliostat_cli.query_options import EndedOption, OwnClusterOptions, QueryOptions
-from heliostat_cli.times import read_range, seconds_given
 
 
 @gathered

@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
-from heliostat_cli.render.text import plain
+from heliostat.words.text import plain
 
 GAP = 2
 # A column of names is squeezed no further than this.

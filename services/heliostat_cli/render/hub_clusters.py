@@ -19,8 +19,7 @@ from heliostat_cli.render.columns import Columns, natural_widths, total_width
 from heliostat_cli.render.plan import notices, verdict_sections
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.screen import Screen, ScreenSection
-from heliostat_cli.render.status import Reported, status_sections, verdict_section
-from heliostat_cli.render.troubles import trouble_sections
+from heliostat_cli.render.status import Reported, status_sections, trouble_sections, verdict_section
 
 # For each condition, on a terminal.
 ROWS_SHOWN = 10

@@ -1,7 +1,5 @@
 """A plan for people."""
 
-import math
-import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -9,10 +7,9 @@ from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
-from heliostat.model.reason import duration, types_named
-from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import without
-from heliostat_cli.render.reports import line, table
+from heliostat.words import notices as words
+from heliostat.words.causes import without
+from heliostat_cli.render.reports import line, styled, table
 
 MAX_ROWS = 20
 MAX_IDS = 3
@@ -62,29 +59,13 @@ def verdict_sections(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[
 
 
 def notes(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[Text]:
-    for note in plan.notes[:MAX_ROWS]:
-        yield line(("Note: ", "yellow"), without(said, note.message))
+    return map(styled, words.notes(plan, said))
 
 
 def notices(
     backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str], said: Sequence[str] = ()
 ) -> Iterator[Text]:
-    alike: dict[tuple[str, bool], list[instances_pb2.Backoff]] = {}
-    for each in backoffs:
-        alike.setdefault((each.message, each.last_resort), []).append(each)
-    for failed in alike.values():
-        backoff = min(failed, key=lambda each: seconds(each.retry_time))
-        which = types_named([each.node_type for each in failed]) + next_try(backoff)
-        yield line(("Launch failed: ", "red"), which, without(said, f": {backoff.message}"))
-    for warning in warnings:
-        yield line(("Warning: ", "yellow"), without(said, warning))
-
-
-def next_try(backoff: instances_pb2.Backoff) -> str:
-    """It goes before the cause, whose end may be cut. Empty once the back-off is over."""
-    wait_s = math.ceil(seconds(backoff.retry_time) - time.time())
-    sooner = ", or at once for work that no other type fits" if backoff.last_resort else ""
-    return f" (next try in {duration(wait_s)}{sooner})" if wait_s > 0 else ""
+    return map(styled, words.notices(backoffs, warnings, said))
 
 
 def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:

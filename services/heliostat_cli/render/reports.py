@@ -13,8 +13,9 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from heliostat.words.remark import Remark
+from heliostat.words.text import plain
 from heliostat_cli.options import Output
-from heliostat_cli.render.text import plain
 
 MessageT = TypeVar("MessageT", bound=Message)
 
@@ -22,6 +23,7 @@ MessageT = TypeVar("MessageT", bound=Message)
 PIPED_WIDTH = 240
 # Without -t, `kubectl exec` shows a pipe on a terminal whose width it does not pass on.
 EXEC_WIDTH = 80
+STYLES = {"bad": "red", "warning": "yellow", "good": "green", "info": "cyan", "strong": "bold"}
 
 
 def as_data(message: Message) -> dict[str, Any]:
@@ -61,6 +63,10 @@ def line(*parts: str | tuple[str, str]) -> Text:
             for part in parts
         )
     )
+
+
+def styled(remark: Remark) -> Text:
+    return line((remark.lead, STYLES.get(remark.tone, "")), remark.rest)
 
 
 def one_line(*parts: str | tuple[str, str]) -> Text:

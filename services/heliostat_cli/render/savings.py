@@ -8,14 +8,13 @@ from rich.padding import Padding
 
 from heliostat.api.autoscaler.v1 import savings_pb2
 from heliostat.api.hub.v1 import hub_pb2
-from heliostat.model.reason import counted
 from heliostat.wire import hub_words as words
 from heliostat.wire.times import seconds
+from heliostat.words.savings import ABOUT_ESTIMATES, NO_COMMANDS, a_month, hub_total, total
 from heliostat_cli.render.reports import line, unbroken
 
 MAX_SHOWN = 20
 _INDENT = 3
-_ESTIMATE = "* The price is an estimate. The policy's `prices` gives your own."
 
 
 def savings_view(answer: savings_pb2.ListSavingsResponse) -> RenderableType:
@@ -24,11 +23,7 @@ def savings_view(answer: savings_pb2.ListSavingsResponse) -> RenderableType:
 
 def _lines(answer: savings_pb2.ListSavingsResponse) -> Iterator[RenderableType]:
     count = len(answer.savings) + answer.omitted
-    if not count:
-        yield line("Nothing is worth changing at present.")
-    else:
-        total = _a_month(answer.per_month, answer.estimated)
-        yield line(f"{counted(count, 'change')} would save ", (total, "bold"), ".")
+    yield line((total(answer), "bold"))
     for number, saving in enumerate(answer.savings[:MAX_SHOWN], 1):
         yield from _saving(number, saving, "", saving.steps)
     if count and (answer.estimated or answer.warnings or count > MAX_SHOWN):
@@ -37,7 +32,7 @@ def _lines(answer: savings_pb2.ListSavingsResponse) -> Iterator[RenderableType]:
         listed = len(answer.savings)
         yield line(f"... and {count - MAX_SHOWN:,} smaller. --output json has the first {listed}.")
     if answer.estimated:
-        yield line(_ESTIMATE)
+        yield line(ABOUT_ESTIMATES)
     for warning in answer.warnings:
         yield line(("Note: ", "yellow"), warning)
 
@@ -52,19 +47,7 @@ def _hub_lines(
     answer: hub_pb2.ListHubSavingsResponse, warnings: Sequence[str]
 ) -> Iterator[RenderableType]:
     count, shown = len(answer.savings) + answer.omitted, answer.savings[:MAX_SHOWN]
-    looked_at = counted(answer.clusters, "cluster")
-    if not answer.clusters:
-        yield line("No savings are on record.")
-    elif not count:
-        yield line(f"Nothing is worth changing in {looked_at}.")
-    elif any(each.condition in words.NOT_REPORTING for each in answer.savings):
-        yield line(f"{looked_at} reported {counted(count, 'change')}.")
-        if answer.per_month:
-            total = _a_month(answer.per_month, answer.estimated)
-            yield line("Those of clusters that still report would save ", (total, "bold"), ".")
-    else:
-        total = _a_month(answer.per_month, answer.estimated)
-        yield line(f"{counted(count, 'change')} in {looked_at} would save ", (total, "bold"), ".")
+    yield from (line((each, "bold")) for each in hub_total(answer))
     label, has_commands = words.ClusterLabels(each.cluster for each in shown), False
     for number, each in enumerate(shown, 1):
         where = label(each.cluster)
@@ -76,11 +59,11 @@ def _hub_lines(
         yield from _saving(number, each.saving, f" in {where}", steps)
     notes = [line(("Note: ", "yellow"), each) for each in warnings]
     if any(x.condition in words.NOT_REPORTING for x in shown for s in x.saving.steps if s.command):
-        notes.insert(0, line("Commands are left out for clusters that no longer report."))
+        notes.insert(0, line(NO_COMMANDS))
     if has_commands:
         notes.insert(0, line(words.ABOUT_COMMANDS))
     if any(each.saving.estimated for each in shown) or answer.estimated:
-        notes.insert(0, line(_ESTIMATE))
+        notes.insert(0, line(ABOUT_ESTIMATES))
     if count > len(shown):
         more, listed = count - len(shown), len(answer.savings)
         notes.insert(0, line(f"... and {more:,} more. --output json has the first {listed}."))
@@ -93,17 +76,13 @@ def _saving(
     number: int, saving: savings_pb2.Saving, where: str, steps: Iterable[savings_pb2.SavingStep]
 ) -> Iterator[RenderableType]:
     yield ""
-    amount = _a_month(saving.per_month, saving.estimated)
+    amount = a_month(saving.per_month, saving.estimated)
     yield line((f"{number}. {amount}{where}: ", "bold"), f"{saving.summary}.")
     yield from (_indented(f"- {each}") for each in saving.evidence)
     for step in steps:
         yield _indented(step.text)
         texts = filter(None, [step.command, *step.config.split("\n")])
         yield from (unbroken(" " * (_INDENT + 2) + each) for each in texts)
-
-
-def _a_month(amount: float, is_estimated: bool) -> str:
-    return f"{amount:,.2f}{'*' if is_estimated else ''} a month"
 
 
 def _indented(text: str) -> RenderableType:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from heliostat.api.autoscaler.v1 import shadow_pb2
-from heliostat.model.reason import counted, duration
+from heliostat.model.reason import duration
 from heliostat.wire.times import seconds
-from heliostat_cli.render.reports import line, table
+from heliostat.words.status import shadow_totals
+from heliostat_cli.render.reports import line, styled, table
 
 MAX_ROWS = 20
 
@@ -17,24 +18,9 @@ def shadow_view(report: shadow_pb2.ShadowReport) -> RenderableType:
     return Group(*_sections(report))
 
 
-def totals_lines(totals: shadow_pb2.ShadowTotals) -> Iterator[RenderableType]:
-    yield line(
-        (f"In {duration(seconds(totals.observed))} beside Ray's autoscaler: ", "bold"),
-        f"{counted(totals.agreements, 'agreement')}, {counted(totals.differences, 'difference')}",
-    )
-    if totals.ray_cost or totals.heliostat_cost:
-        theirs, ours = totals.ray_cost, totals.heliostat_cost
-        change = f" ({ours / theirs - 1:+.0%})" if theirs else ""
-        basis = ", at estimated prices" if totals.prices_estimated else ""
-        yield line(
-            f"Ray's workers cost {_money(theirs)}. Heliostat's would have cost about "
-            f"{_money(ours)}{change}{basis}."
-        )
-
-
 def _sections(report: shadow_pb2.ShadowReport) -> Iterator[RenderableType]:
     totals = report.totals
-    yield from totals_lines(totals)
+    yield from map(styled, shadow_totals(totals))
     if totals.HasField("mean_launch_lead"):
         yield line(f"It would have launched {_lead(seconds(totals.mean_launch_lead))} on average.")
     if totals.HasField("mean_removal_lead"):
@@ -61,7 +47,3 @@ def _row(difference: shadow_pb2.Difference) -> list[str]:
 
 def _lead(lead_s: float) -> str:
     return f"{abs(lead_s):,.1f} s {'later' if lead_s < 0 else 'sooner'}"
-
-
-def _money(amount: float) -> str:
-    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"

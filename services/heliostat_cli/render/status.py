@@ -1,7 +1,7 @@
 """`heliostat status` for people. `top` shows the same sections."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,27 +10,20 @@ from rich.table import Table
 from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
-from heliostat.model.resources import BYTE_RESOURCES
 from heliostat.wire.hub_words import span
 from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import without
-from heliostat_cli.render.reports import EXEC_WIDTH, line, one_line, table
+from heliostat.words import status as words
+from heliostat.words.troubles import troubles_of
+from heliostat_cli.render.reports import EXEC_WIDTH, line, one_line, styled, table
 from heliostat_cli.render.screen import Screen, ScreenSection
-from heliostat_cli.render.shadow import totals_lines
-from heliostat_cli.render.troubles import trouble_sections
-from heliostat_cli.render.write_status import standing_lines
 
 # A terminal of 24 lines keeps one for the prompt.
 HEIGHT = 23
 
-_STANDINGS = ("busy", "idle", "pending", "starting", "leaving", "lost")
 _MUCH_IDLE = 0.25
-_HEADINGS = ("Node type", *map(str.capitalize, _STANDINGS), "Min-max", "Price/h", "Cost/h")
+_HEADINGS = ("Node type", *map(str.capitalize, words.NODE_STATES), "Min-max", "Price/h", "Cost/h")
 _ONLY_IF_USED = ("Pending", "Lost")
 _GAP = 2
-# The default of a worker group's `maxReplicas`.
-_NO_MAXIMUM = 2**31 - 1
-_FIRST_RESOURCES = ("CPU", "GPU", "TPU", "memory")
 _SETTINGS_NAMED = 3
 
 
@@ -73,6 +66,23 @@ def verdict_section(status: autoscaler_pb2.Status, reported: Reported | None) ->
     return ScreenSection(list(_verdict(status, reported)), gap=False, can_be_cut=False)
 
 
+def trouble_sections(
+    status: autoscaler_pb2.Status, *, is_whole: bool = False, now_s: float | None = None
+) -> list[ScreenSection]:
+    found = troubles_of(status, is_whole=is_whole, now_s=now_s)
+    pending = [styled(each.remark) for each in found.pending]
+    held_up = [*map(styled, found.held_up)]
+    return [
+        ScreenSection(
+            pending, "causes of pending work", line(("Pending work", "bold")), row_lines=4
+        ),
+        ScreenSection(held_up, "hold-ups", line(("Nodes that are held up", "bold")), row_lines=4),
+        ScreenSection([*map(styled, found.idle_pools)], "idle pools", row_lines=5),
+        # One may end in a command to run.
+        ScreenSection([*map(styled, found.warnings)], "warnings", row_lines=5),
+    ]
+
+
 def _hub_line(hub: autoscaler_pb2.HubReporting) -> Text:
     last = "no report yet"
     if hub.HasField("last_report_time"):
@@ -99,8 +109,8 @@ def _settings(status: autoscaler_pb2.Status, is_whole: bool) -> Iterator[Text]:
 
 def nodes_table(status: autoscaler_pb2.Status, *, whole_names: bool = False) -> Table:
     """The types that cost most come first, and so are the last to be cut."""
-    types = sorted(status.node_types, key=lambda x: (-x.cost_per_hour, -_hosts(x).total()))
-    rows, totals = list(map(_cells, types)), _total_hosts(status)
+    types = sorted(status.node_types, key=lambda x: (-x.cost_per_hour, -words.hosts(x).total()))
+    rows, totals = list(map(_cells, types)), words.total_hosts(status)
     empty = [name.capitalize() for name, count in totals.items() if not count]
     headings = [x for x in _HEADINGS if not (x in empty and x in _ONLY_IF_USED)]
 
@@ -122,35 +132,14 @@ def nodes_table(status: autoscaler_pb2.Status, *, whole_names: bool = False) -> 
 
 
 def _cells(each: autoscaler_pb2.NodeTypeStatus) -> dict[str, str]:
-    most = "+" if each.max_workers >= _NO_MAXIMUM else f"-{each.max_workers}"
     mark = "*" if each.cost_estimated and each.cost_per_hour else ""
     return {
         "Node type": each.name or "(none)",
-        **{name.capitalize(): f"{count:,}" for name, count in _hosts(each).items()},
-        "Min-max": f"{each.min_workers}{most}" if each.configured else "-",
-        "Price/h": _price(each),
+        **{name.capitalize(): f"{count:,}" for name, count in words.hosts(each).items()},
+        "Min-max": words.limits(each),
+        "Price/h": words.price(each),
         "Cost/h": f"{mark}{each.cost_per_hour:,.2f}",
     }
-
-
-def _price(node_type: autoscaler_pb2.NodeTypeStatus) -> str:
-    if node_type.HasField("price_per_hour"):
-        return f"{node_type.price_per_hour:,.2f}"
-    if node_type.HasField("estimated_price_per_hour"):
-        return f"*{node_type.estimated_price_per_hour:,.2f}"
-    return "-"
-
-
-def _hosts(node_type: autoscaler_pb2.NodeTypeStatus) -> Counter[str]:
-    hosts = Counter({name: getattr(node_type, name) for name in _STANDINGS})
-    # In the API, `starting` includes them.
-    hosts["starting"] -= node_type.pending
-    return hosts
-
-
-def _total_hosts(status: autoscaler_pb2.Status) -> dict[str, int]:
-    by_type = list(map(_hosts, status.node_types))
-    return {name: sum(each[name] for each in by_type) for name in _STANDINGS}
 
 
 def _verdict(status: autoscaler_pb2.Status, reported: Reported | None) -> Iterator[Text]:
@@ -165,25 +154,17 @@ def _verdict(status: autoscaler_pb2.Status, reported: Reported | None) -> Iterat
         yield line(f"Its Heliostat{provider} is ", verdict)
     else:
         yield line((name, "bold"), f"{provider} is ", verdict)
-    standing = [*standing_lines(status.standing, status.problem)]
-    if status.HasField("plan"):
-        label = "If it acted: " if status.standing.HasField("hold") else "Now: "
-        label = label if status.healthy and not is_past else "Last plan: "
-        said_below = (each.reason.message for each in status.plan.unmet)
-        standing.append(line(label, without(said_below, status.plan.summary.message)))
-    if status.HasField("shadow"):
-        standing += totals_lines(status.shadow)
-    yield from (each for each in standing if isinstance(each, Text))
+    yield from map(styled, words.outlook(status, is_past=is_past))
 
 
 def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
-    counts = _total_hosts(status)
+    counts = words.total_hosts(status)
     if any(counts.values()):
         yield line(
             "Nodes (head included): ", ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
         )
     if status.usage:
-        yield line("In use: ", ", ".join(_usage(status)))
+        yield line("In use: ", ", ".join(words.usage(status.usage)))
     if status.HasField("cost"):
         cost, estimated = status.cost, ""
         if cost.estimated_per_hour:
@@ -194,13 +175,3 @@ def _totals(status: autoscaler_pb2.Status) -> Iterator[Text]:
         idle = f", of which {cost.idle_share:.0%} ({cost.idle_per_hour:,.2f}) is idle"
         advice = "; see `heliostat savings`" if cost.idle_share >= _MUCH_IDLE else ""
         yield line("Cost: ", (f"{cost.per_hour:,.2f} an hour", "bold"), idle, estimated, advice)
-
-
-def _usage(status: autoscaler_pb2.Status) -> Iterator[str]:
-    first = [name for name in _FIRST_RESOURCES if name in status.usage]
-    for name in [*first, *sorted(set(status.usage) - set(first))]:
-        usage = status.usage[name]
-        if name in BYTE_RESOURCES:
-            yield f"{usage.used / 2**30:.1f}/{usage.total / 2**30:.1f} GiB {name}"
-        else:
-            yield f"{usage.used:.12g}/{usage.total:.12g} {name}"

@@ -12,8 +12,10 @@ from heliostat.api.autoscaler.v1 import autoscaler_pb2, chain_pb2, explanation_p
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.model.reason import duration
 from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import causes_of, without
-from heliostat_cli.render.events import ID_DIGITS, clock, event_table
+from heliostat.words.causes import causes_of, without
+from heliostat.words.events import ID_DIGITS
+from heliostat.words.explanation import STAGES
+from heliostat_cli.render.events import clock, event_table
 from heliostat_cli.render.plan import notes, notices, verdict_sections
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.write_status import standing_lines
@@ -26,12 +28,7 @@ LINES_BEFORE_A_TIME = 20
 REPEATED_CHARS = 56
 
 _HOW_TO_FREE = "`heliostat savings` gives the command that ends left-over work."
-_STAGES = {
-    chain_pb2.STAGE_RAY: ("Ray", "cyan"),
-    chain_pb2.STAGE_HELIOSTAT: ("Heliostat", "green"),
-    chain_pb2.STAGE_PROVIDER: ("Provider", "magenta"),
-    chain_pb2.STAGE_NEXT: ("Next", "bold"),
-}
+_STAGE_STYLES = {"Ray": "cyan", "Heliostat": "green", "Provider": "magenta", "Next": "bold"}
 
 
 def why_view(answer: autoscaler_pb2.ExplainResponse) -> RenderableType:
@@ -173,7 +170,7 @@ def _chain(chain: chain_pb2.Chain, causes: Sequence[str], said: set[str]) -> Tab
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for number, step in enumerate(chain.steps):
-        name, style = _STAGES.get(step.stage, ("", ""))
+        name = STAGES.get(step.stage, "")
         message = step.reason.message
         if step.stage != chain_pb2.STAGE_PROVIDER:
             message = without(causes, message)
@@ -183,7 +180,7 @@ def _chain(chain: chain_pb2.Chain, causes: Sequence[str], said: set[str]) -> Tab
             message = without(said, message)
             said.update(each for each in causes if each in message)
         grid.add_row(
-            line("-> " if number else "   ", (name, style)),
+            line("-> " if number else "   ", (name, _STAGE_STYLES.get(name, ""))),
             line((clock(seconds(step.time)) if step.HasField("time") else "", "dim")),
             line(message, (_aside(step), "dim")),
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from heliostat.errors import InvalidInputError
-from heliostat_cli.times import seconds_given
+from heliostat.words.times import seconds_given
 from heliostat_server.settings import object_name
 
 _Cluster = Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="The RayCluster.")]

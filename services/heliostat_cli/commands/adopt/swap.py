@@ -25,11 +25,11 @@ from heliostat.errors import (
 )
 from heliostat.kubernetes.client import connect_as_user
 from heliostat.model.reason import counted, duration
+from heliostat.words.text import plain
 from heliostat_cli.commands.adopt import image_test_pod, refusals, sidecar
 from heliostat_cli.commands.adopt.api import ClusterApi, polling
 from heliostat_cli.commands.adopt.cluster import Cluster, HeadPod, Record, Setting, in_words
 from heliostat_cli.commands.adopt.refusals import FIELD
-from heliostat_cli.render.text import plain
 from heliostat_instances.providers.kuberay.pods import CANCELLED_SUFFIX
 
 T = TypeVar("T")

@@ -12,14 +12,14 @@ from rich.console import Console
 from heliostat.api.clusters.v1 import clusters_pb2 as pb
 from heliostat.client.clusters import AsyncClusterClient
 from heliostat.errors import InvalidInputError, NotFoundError, RefusedError, StaleError
+from heliostat.words.text import plain
+from heliostat.words.times import seconds_given
 from heliostat_cli.commands.cluster import views
 from heliostat_cli.commands.cluster.connection import connect
 from heliostat_cli.commands.cluster.options import ChangeOptions, Where
 from heliostat_cli.commands.cluster.reductions import question_about
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
-from heliostat_cli.render.text import plain
-from heliostat_cli.times import seconds_given
 
 T = TypeVar("T")
 

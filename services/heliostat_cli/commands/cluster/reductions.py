@@ -9,7 +9,7 @@ from heliostat.api.clusters.v1.vertex_pb2 import VertexCluster
 from heliostat.config.loading import parse_config
 from heliostat.model.reason import counted, duration
 from heliostat.model.spec import ClusterSpec
-from heliostat_cli.render.text import plain
+from heliostat.words.text import plain
 
 
 def question_about(current: Cluster, request: Mapping[str, Any]) -> str | None:

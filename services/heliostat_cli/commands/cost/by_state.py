@@ -6,23 +6,12 @@ from rich.console import RenderableType
 
 from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Activity
-from heliostat_cli.commands.cost.notes import cost_heading, ends, gap_rows
+from heliostat.words.cost import IDLE_CAUSES, cost_heading, ends
+from heliostat.words.cost_csv import gap_rows
+from heliostat.words.text import as_spreadsheet_text
 from heliostat_cli.render.reports import table
-from heliostat_cli.render.text import as_spreadsheet_text
 
 _STATES = ("starting", "busy", "idle", "head")
-_CAUSES = {
-    "minimum": "min_workers",
-    "spare": "spare capacity",
-    "timeout": "the idle timeout",
-    "gang": "waiting for a placement group's other nodes",
-    "objects": "holding objects",
-    "requested": "request_resources",
-    "replica": "other hosts of the replica in use",
-    "leaving": "being removed",
-    "unused": "unused room on busy nodes",
-    "other": "other causes",
-}
 
 
 def csv_rows(answer: cost_pb2.GetCostResponse) -> Iterator[list[str]]:
@@ -40,7 +29,7 @@ def tables(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
     rows = [
         _row(name or "(none)", [x for x in answer.entries if x.node_type == name]) for name in names
     ]
-    amounts = [">Node-hours", cost_heading(answer)]
+    amounts = [">Node-hours", f">{cost_heading(answer)}"]
     headings = ["Node type", *amounts, *(f">{state.title()}" for state in _STATES)]
     yield table(headings, [*rows, _row("Total", list(answer.entries))])
     if idle := [each for each in answer.entries if Activity(each.activity).state == "idle"]:
@@ -56,7 +45,7 @@ def _row(name: str, entries: list[cost_pb2.CostEntry]) -> list[str]:
 
 def _idle_rows(entries: list[cost_pb2.CostEntry]) -> Iterator[list[str]]:
     for entry in sorted(entries, key=lambda each: -each.cost):
-        cause = _CAUSES[Activity(entry.activity).cause]
+        cause = IDLE_CAUSES[Activity(entry.activity).cause]
         yield [cause, entry.node_type, f"{entry.node_hours:,.2f}", _money([entry])]
 
 

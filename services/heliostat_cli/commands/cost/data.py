@@ -5,7 +5,7 @@ from typing import Any
 from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Activity
 from heliostat.wire.times import seconds
-from heliostat_cli.commands.cost.notes import length_s
+from heliostat.words.cost import length_s
 from heliostat_cli.render import reports
 
 

@@ -7,19 +7,23 @@ forms need, above all the planner's model behind `Activity`, is imported where i
 import csv
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError, NotFoundError
+from heliostat.model.reason import counted, duration
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import seconds, timestamp
+from heliostat.words import cost_csv
+from heliostat.words.cost import ends, length_s, notes
+from heliostat.words.text import plain, sendable
+from heliostat.words.times import read_time
 from heliostat_cli import hub_queries
 from heliostat_cli.commands.cost import by_group
 from heliostat_cli.commands.cost.command import By, CostOutput
-from heliostat_cli.commands.cost.notes import ends, notes
 from heliostat_cli.hub_choice import Hub, chosen_hub
 from heliostat_cli.query_options import QueryOptions
 from heliostat_cli.render import reports
@@ -27,12 +31,11 @@ from heliostat_cli.render.budgets import budget_sections
 from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.plan import notices
 from heliostat_cli.render.reports import line
-from heliostat_cli.render.text import plain, sendable
-from heliostat_cli.times import read_time
 
 # The autoscaler sends its figures every 10 s.
 UP_TO_DATE_S = 30
 GROUPS_IN_A_TABLE = 40
+MAX_GAPS_SHOWN = 5
 # A year by job reads far more than any report of one cluster.
 HUB_TIMEOUT_S = 60.0
 _HOW_TO_SHARE = "--share-idle adds each cluster's idle cost to those who used that cluster."
@@ -87,7 +90,7 @@ def print_cost(
     if output is CostOutput.JSON:
         _print_json(answer)
     elif output is CostOutput.CSV:
-        _print_csv(answer, by_group.csv_rows(answer, by) if by else None)
+        _print_csv(answer, cost_csv.csv_rows(answer, by) if by else None)
     else:
         reports.console().print(_view(answer, by_group.tables(answer, by) if by else None))
 
@@ -122,7 +125,7 @@ def _print_from_hub(
         more = {"budgets": reports.as_data(month)} if by is By.TEAM else {}
         _print_json(answer, hub=hub.address, **more)
     elif output is CostOutput.CSV:
-        _print_csv(answer, by_group.hub_csv_rows(answer, by, month.budgets) if by else None)
+        _print_csv(answer, cost_csv.hub_csv_rows(answer, by, month.budgets) if by else None)
         for warning in answer.warnings:
             print(f"heliostat: warning: {plain(warning)}", file=sys.stderr)
     else:
@@ -160,7 +163,20 @@ def _view(
         from heliostat_cli.commands.cost import by_state
 
         tables = by_state.tables(answer)
-    return Group(line("From {} to {}".format(*ends(answer.range))), "", *tables, "", *notes(answer))
+    return Group(
+        line("From {} to {}".format(*ends(answer.range))), "", *tables, "", *_notes(answer)
+    )
+
+
+def _notes(answer: cost_pb2.GetCostResponse) -> Iterator[RenderableType]:
+    yield from map(line, notes(answer))
+    if answer.gaps:
+        missing = duration(seconds(answer.unrecorded))
+        yield line(("Gap: ", "yellow"), f"nothing is counted for {missing} that is not on record:")
+        longest = sorted(answer.gaps, key=length_s, reverse=True)
+        yield from (line("  {} to {}".format(*ends(gap))) for gap in longest[:MAX_GAPS_SHOWN])
+        if more := len(longest[MAX_GAPS_SHOWN:]):
+            yield line(f"  and at least {counted(more, 'shorter gap')}")
 
 
 async def _check_node_type(

@@ -10,9 +10,6 @@ from heliostat.model.spec import ClusterSpec
 from heliostat_cli.commands.llm.report import (
     load_models,
     load_site,
-    model_data,
-    number,
-    other_data,
     refuse_if_empty,
 )
 from heliostat_cli.commands.llm.views import fit_view
@@ -22,6 +19,7 @@ from heliostat_cli.render import reports
 from heliostat_llm.cluster import site_of_manifest
 from heliostat_llm.fit import Case, check_fit
 from heliostat_llm.lookups import LocalFiles
+from heliostat_llm.summary import model_data, number, other_data
 from heliostat_llm.upgrade import upgrade_of
 
 

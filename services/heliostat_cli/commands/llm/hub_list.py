@@ -13,23 +13,20 @@ from heliostat.errors import InvalidInputError
 from heliostat.model.reason import counted
 from heliostat.rpc.channel import Peer
 from heliostat.wire import hub_words as words
+from heliostat.words.text import plain
 from heliostat_cli import hub_queries
-from heliostat_cli.commands.llm.registry import record_data
-from heliostat_cli.commands.llm.report import totals_data
-from heliostat_cli.commands.llm.views import gpu_cells, need_line, replica_span
 from heliostat_cli.hub_choice import Hub
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
 from heliostat_cli.render.columns import Columns, natural_widths, total_width
 from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.plan import notices
-from heliostat_cli.render.text import plain
 from heliostat_llm.deployment import Deployment
 from heliostat_llm.messages import checked_model, read_model
+from heliostat_llm.summary import record_data, totals_data
+from heliostat_llm.words import brief_need, gpu_cells, left_out, replica_span
 
 _HEADINGS = ("Cluster", "Application", "Deployment", ">Replicas", "GPU type", ">GPUs each", ">GPUs")
-
-_UNKNOWN_NAMED = 3
 
 _Read = tuple[hub_pb2.HubModel, Deployment]
 
@@ -46,7 +43,7 @@ def print_hub_models(hub: Hub, output: Output, *, with_ended: bool) -> None:
         try:
             found.append((each, read_model(checked_model(each.record.model, "model"))))
         except InvalidInputError as error:
-            warnings.append(f"a deployment of {words.full_name(each.cluster)} is left out: {error}")
+            warnings.append(left_out(words.full_name(each.cluster), error))
     running = [model for each, model in found if each.condition not in words.NOT_REPORTING]
     data = {
         "hub": hub.address,
@@ -89,11 +86,9 @@ def _listing(
     yield Segments(_table(rows, width))
     if running:
         yield ""
-        unknown = totals["unknown"]
-        few = unknown if len(unknown) <= _UNKNOWN_NAMED else [counted(len(unknown), "deployment")]
-        yield need_line({**totals, "unknown": few})
-    if left_out := len(found) - running:
-        which = counted(left_out, "deployment")
+        yield reports.line(brief_need(totals))
+    if not_counted := len(found) - running:
+        which = counted(not_counted, "deployment")
         yield reports.line(f"Not counted: {which} of clusters that have ended or are silent.")
 
 

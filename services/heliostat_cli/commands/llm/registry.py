@@ -12,17 +12,14 @@ from heliostat.rpc.paging import MAX_PAGE_SIZE
 from heliostat_cli import queries
 from heliostat_cli.commands.llm.report import (
     load_models,
-    model_data,
-    other_data,
     refuse_if_empty,
-    totals_data,
 )
 from heliostat_cli.commands.llm.views import report_view
 from heliostat_cli.options import ClientOptions, Output
 from heliostat_cli.render import reports
-from heliostat_llm.deployment import Deployment
 from heliostat_llm.lookups import LocalFiles
 from heliostat_llm.messages import read_model, write_model
+from heliostat_llm.summary import record_data, totals_data
 
 _SERVICE = "the telemetry service"
 
@@ -110,11 +107,6 @@ async def _listing(peer: Peer) -> dict[str, Any]:
         **totals_data(deployments, usage.applications_of_unknown_need),
         "warnings": list(usage.problems),
     }
-
-
-def record_data(deployment: Deployment, record: models_pb2.ModelRecord) -> dict[str, Any]:
-    origin = {"reported": record.reported, "live": record.live, "inferred": list(record.inferred)}
-    return (model_data if deployment.is_llm else other_data)(deployment) | origin
 
 
 def _print(data: object, output: Output, *sentences: str) -> None:

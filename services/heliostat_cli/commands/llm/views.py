@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from heliostat.model.resources import describe
 from heliostat_cli.render.reports import line, table
 from heliostat_llm.bundles import shape_of
+from heliostat_llm.words import figure, gpu_cells, need, replica_span, total_need
 
 _MAX_ROWS = 20
 _TITLES = {
@@ -31,32 +32,10 @@ def _report(report: Mapping[str, Any]) -> Iterator[RenderableType]:
     if others := report["other_deployments"]:
         yield table([*names, ">Replicas", "Each replica reserves", *gpus], map(_other_row, others))
         yield ""
-    yield need_line(report)
+    yield line(total_need(report))
     if report["models"]:
         yield ""
         yield table(["Usage tag", "Value"], report["tags"].items())
-
-
-def need_line(report: Mapping[str, Any]) -> RenderableType:
-    amounts = {"GPU": (report["known_gpus_at_min"], report["known_gpus_at_max"])}
-    amounts |= {k: (v["at_min"], v["at_max"]) for k, v in report["other_accelerators"].items()}
-    varies = any(low != high for low, high in amounts.values())
-    scope = "From minimum to maximum replicas, the" if varies else "The"
-    return line(f"{scope} deployments need {_need(amounts, report['unknown'])}.")
-
-
-def _need(amounts: Mapping[str, tuple[float, float]], unknown: Sequence[str]) -> str:
-    """For example `at least 1 to 4 GPUs, plus an unknown number for chat/Engine`."""
-    known = " and ".join(
-        f"{_span(low, high, ' to ')} {name}{'s' * (name.isupper() and (low, high) != (1, 1))}"
-        for name, (low, high) in amounts.items()
-        if high
-    )
-    if not unknown:
-        return known or "no GPU"
-    if known:
-        return f"at least {known}, plus an unknown number for {', '.join(unknown)}"
-    return f"an unknown number of GPUs or other accelerators for {', '.join(unknown)}"
 
 
 def fit_view(fit: Mapping[str, Any]) -> RenderableType:
@@ -87,7 +66,7 @@ def _case(name: str, case: Mapping[str, Any]) -> Iterator[RenderableType]:
         cost = f"{',' * bool(least)} and {verb} {least}{case['price_per_hour']:,.2f} an hour{basis}"
     yield ""
     amounts = {"GPU": case["known_gpus"], **case["other_accelerators"]}
-    gpus = _need({key: (each, each) for key, each in amounts.items()}, case["unknown"])
+    gpus = need({key: (each, each) for key, each in amounts.items()}, case["unknown"])
     yield line((f"{_TITLES[name]}: ", "bold"), verdict, f". It takes {gpus}{cost}.")
     for blocker in case["blockers"]:
         yield line(("In the way: ", "red"), blocker["message"])
@@ -120,7 +99,7 @@ def _row(model: Mapping[str, Any]) -> list[str]:
         str(model["tensor_parallel_size"]),
         str(model["pipeline_parallel_size"]),
         *gpu_cells(model),
-        _figure(model["lora_adapters"]) if model["uses_lora"] else "-",
+        figure(model["lora_adapters"]) if model["uses_lora"] else "-",
     ]
 
 
@@ -134,28 +113,7 @@ def _other_row(other: Mapping[str, Any]) -> list[str]:
     return [*names, replicas, reserved or "unknown", *gpu_cells(other)]
 
 
-def replica_span(deployment: Mapping[str, Any]) -> str:
-    return _span(deployment["min_replicas"], deployment["max_replicas"])
-
-
-def gpu_cells(deployment: Mapping[str, Any]) -> list[str]:
-    each = deployment["gpus_per_replica"]
-    return [
-        deployment["gpu_type"] or ("-" if each == 0 else "unspecified"),
-        _figure(each),
-        _span(deployment["gpus_at_min"], deployment["gpus_at_max"]),
-    ]
-
-
 def _remarks(label: str, style: str, sentences: Sequence[str]) -> Iterator[RenderableType]:
     if sentences:
         yield ""
     yield from (line((label, style), each) for each in sentences)
-
-
-def _span(low: float | None, high: float | None, between: str = "-") -> str:
-    return _figure(low) if low == high else f"{_figure(low)}{between}{_figure(high)}"
-
-
-def _figure(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:,}"

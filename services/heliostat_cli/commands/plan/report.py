@@ -8,10 +8,10 @@ from typing import Any
 from heliostat.api.autoscaler.v1 import plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.reason.v1 import reason_pb2
+from heliostat.words.text import plain
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
 from heliostat_cli.render.plan import plan_view
-from heliostat_cli.render.text import plain
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

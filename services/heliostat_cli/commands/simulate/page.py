@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from xml.etree.ElementTree import Element, tostring
 
+from heliostat.words.text import plain
 from heliostat_cli.commands.simulate.charts import Mark, ScatterChart, TimeChart, add, bar
 from heliostat_cli.commands.simulate.lineup import Autoscaler
 from heliostat_cli.commands.simulate.result import (
@@ -16,7 +17,6 @@ from heliostat_cli.commands.simulate.result import (
     summary,
     wait,
 )
-from heliostat_cli.render.text import plain
 from heliostat_sim.results import Point
 
 _PARTS = ("busy", "idle", "starting")

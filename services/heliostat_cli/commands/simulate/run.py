@@ -19,6 +19,8 @@ from heliostat.config.unsized import refuse_unsized
 from heliostat.errors import InvalidInputError
 from heliostat.model.price_doubts import unpriced_differences
 from heliostat.model.spec import ClusterSpec
+from heliostat.words.text import plain
+from heliostat.words.times import read_length
 from heliostat_cli.commands.simulate.lineup import Autoscaler, Run, heliostat_runs, with_ray_runs
 from heliostat_cli.commands.simulate.page import html_report
 from heliostat_cli.commands.simulate.result import SimulationResults, comparison_data
@@ -26,8 +28,6 @@ from heliostat_cli.commands.simulate.view import comparison_view
 from heliostat_cli.live_raycluster import read_live_raycluster
 from heliostat_cli.options import Output
 from heliostat_cli.render import reports
-from heliostat_cli.render.text import plain
-from heliostat_cli.times import read_length
 from heliostat_instances.providers.ray_plugin.launcher import read_launcher
 from heliostat_sim.random_streams import Span
 from heliostat_sim.ray_autoscaler.installed import check_installed_ray

@@ -11,8 +11,7 @@ from heliostat_cli.commands.top.watch import Watch
 from heliostat_cli.render.events import clock, event_lines
 from heliostat_cli.render.reports import line
 from heliostat_cli.render.screen import Screen, ScreenSection
-from heliostat_cli.render.status import nodes_table, summary_sections
-from heliostat_cli.render.troubles import trouble_sections
+from heliostat_cli.render.status import nodes_table, summary_sections, trouble_sections
 
 SILENT_AFTER_S = 5.0
 MIN_HEIGHT_FOR_CHARTS = 20

@@ -1,12 +1,11 @@
-"""The part of `status` and `top` that says what waits or has failed, with each cause once."""
+"""What waits or has failed in a cluster, with each cause once."""
 
 import math
 import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-
-from rich.text import Text
+from typing import NamedTuple
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2
 from heliostat.api.instances.v1 import instances_pb2
@@ -15,17 +14,28 @@ from heliostat.model.reason import counted, duration, type_named
 from heliostat.wire.plan import read_kind
 from heliostat.wire.pod_states import held_up_state
 from heliostat.wire.times import seconds
-from heliostat_cli.render.causes import causes_of, shortened, without
-from heliostat_cli.render.plan import next_try, notes, notices
-from heliostat_cli.render.reports import line
-from heliostat_cli.render.screen import ScreenSection
+from heliostat.words.causes import causes_of, shortened, without
+from heliostat.words.notices import next_try, notes, notices
+from heliostat.words.remark import Remark
 
 MAX_NAMED = 2
 
 
-def trouble_sections(
+class PendingWork(NamedTuple):
+    remark: Remark
+    since_s: float | None
+
+
+class Troubles(NamedTuple):
+    pending: list[PendingWork]
+    held_up: list[Remark]
+    idle_pools: list[Remark]
+    warnings: list[Remark]
+
+
+def troubles_of(
     status: autoscaler_pb2.Status, *, is_whole: bool = False, now_s: float | None = None
-) -> list[ScreenSection]:
+) -> Troubles:
     """`now_s` is when the status was made, if that was not just now."""
     now_s = time.time() if now_s is None else now_s
     details = [each.detail for each in status.waiting]
@@ -43,15 +53,7 @@ def trouble_sections(
     demand = list(_demand(status, causes, backoffs, listed))
     remarks = [*notices(backoffs.untold, warnings, backoffs.said), *notes(status.plan, causes)]
     held_up = [_held_up(alike, listed, is_whole, now_s) for alike in _by_cause(status.waiting)]
-    return [
-        ScreenSection(
-            demand, "causes of pending work", line(("Pending work", "bold")), row_lines=4
-        ),
-        ScreenSection(held_up, "hold-ups", line(("Nodes that are held up", "bold")), row_lines=4),
-        ScreenSection([_idle_pool(each) for each in status.idle_pools], "idle pools", row_lines=5),
-        # One may end in a command to run.
-        ScreenSection(remarks, "warnings", row_lines=5),
-    ]
+    return Troubles(demand, held_up, [_idle_pool(each) for each in status.idle_pools], remarks)
 
 
 _Lister = Callable[[Sequence[str], str], str]
@@ -91,7 +93,7 @@ def _by_cause(waiting: Sequence[autoscaler_pb2.WaitingHosts]) -> list[_Hosts]:
     return sorted(alike.values(), key=lambda hosts: -sum(each.hosts for each in hosts))
 
 
-def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float) -> Text:
+def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float) -> Remark:
     state, cause = held_up_state(alike[0].hindrance, alike[0].detail)
     waited = duration(max(round(now_s - min(seconds(each.since_time) for each in alike)), 0))
     left_s = [wait_s for each in alike if (wait_s := seconds(each.stall_time) - now_s) > 0]
@@ -101,26 +103,27 @@ def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float) -> Te
     )
     hosts = listed([f"{each.hosts:,} x {each.node_type}" for each in alike], "type")
     cause = cause if is_whole else shortened(cause)
-    return line((f"{hosts} {state} for {waited}", "yellow"), outlook, cause and f": {cause}")
+    return Remark(f"{hosts} {state} for {waited}", "warning", outlook + (cause and f": {cause}"))
 
 
-def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Text:
+def _idle_pool(pool: autoscaler_pb2.IdlePool) -> Remark:
     estimated = "an estimated " if pool.estimated else ""
     cost = f"{estimated}{pool.cost_per_hour:,.2f} an hour"
     has = f"{type_named(pool.node_type)} has {counted(pool.idle_nodes, 'idle node')}, at {cost}"
     saving = f"{pool.saving_per_hour:,.2f} an hour"
     removing = f"Removing {counted(pool.removable_nodes, 'node')} would save {saving}"
-    return line(("Idle: ", "yellow"), f"{has}. {removing}. {pool.advice}")
+    return Remark("Idle: ", "warning", f"{has}. {removing}. {pool.advice}")
 
 
 def _demand(
     status: autoscaler_pb2.Status, causes: Sequence[str], backoffs: _Backoffs, listed: _Lister
-) -> Iterator[Text]:
+) -> Iterator[PendingWork]:
     unmet: defaultdict[tuple[int, str], list[plan_pb2.Unmet]] = defaultdict(list)
     for each in status.plan.unmet:
         unmet[each.kind, each.description].append(each)
     shapes: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
     reasons: defaultdict[str, list[str]] = defaultdict(list)
+    since: defaultdict[str, list[float]] = defaultdict(list)
     for entry in status.demand:
         stuck = unmet.get((entry.kind, entry.description), [])
         why = "; ".join(dict.fromkeys(without(causes, each.reason.message) for each in stuck))
@@ -129,12 +132,15 @@ def _demand(
         work = demand_in_words(read_kind(entry.kind), entry.count, entry.description)
         shapes[why].append((f"{count:,} of {work}", count) if is_part else (work, entry.count))
         reasons[why] += (each.reason.message for each in stuck)
+        if entry.HasField("since_time"):
+            since[why].append(seconds(entry.since_time))
     # What is stuck matters most, so it is the last to be cut.
     for why in sorted(shapes, key=lambda why: not why):
         work = listed([words for words, _ in shapes[why]], "shape")
         verb = "waits" if sum(count for _, count in shapes[why]) == 1 else "wait"
         cause = backoffs.tell(why, reasons[why]) if why else _why_none_is_stuck(status)
-        yield line((f"{work} {verb}: ", "yellow" if why else "cyan"), cause)
+        remark = Remark(f"{work} {verb}: ", "warning" if why else "info", cause)
+        yield PendingWork(remark, min(since[why], default=None))
 
 
 def _why_none_is_stuck(status: autoscaler_pb2.Status) -> str:

@@ -1,4 +1,4 @@
-"""Moments and lengths of time, as flags give them."""
+"""Moments and lengths of time, as flags and URLs give them."""
 
 import contextlib
 import math
