@@ -1,0 +1,183 @@
+"""Where the money went: by owner over a range of time, with idle cost and budgets."""
+
+import asyncio
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from heliostat.api.hub.v1 import hub_pb2
+from heliostat.api.telemetry.v1 import cost_pb2
+from heliostat.cost.accounts import Activity
+from heliostat.wire import hub_words
+from heliostat.wire.times import seconds, timestamp
+from heliostat.words import cost as words
+from heliostat.words import cost_csv
+from heliostat_web.charts import COLOURS, Chart, Series
+from heliostat_web.links import Links
+from heliostat_web.parameters import ROWS_ON_A_PAGE, choice
+from heliostat_web.queries import Queries, part
+from heliostat_web.rendering import render
+from heliostat_web.time_range import TimeRange
+
+MAX_BARS = 100
+
+_GROUPINGS = ("team", "job", "app", "cluster", "namespace", "node-type")
+_ONLY_ON_A_HUB = ("cluster", "namespace")
+_KIND_COLOURS = {
+    cost_pb2.GROUP_KIND_IDLE: "unused",
+    cost_pb2.GROUP_KIND_OVERHEAD: "overhead",
+    cost_pb2.GROUP_KIND_SMALLER: "other",
+}
+_STEPS = {60: "a minute", 3600: "an hour", 86_400: "a UTC day"}
+
+
+class Row(NamedTuple):
+    group: cost_pb2.CostGroup
+    name: str
+    url: str
+    colour: str
+
+
+class _Question:
+    def __init__(self, request: Request) -> None:
+        self.queries = Queries(request)
+        self.groupings = [x for x in _GROUPINGS if self.queries.is_hub or x not in _ONLY_ON_A_HUB]
+        self.by = choice(request, "by", _GROUPINGS, "team")
+        self.shown = TimeRange.of(request.query_params, "7d")
+        self.shares_idle = bool(choice(request, "idle", ["shared"]))
+        self.fields: dict[str, Any] = {
+            "start_time": timestamp(self.shown.start_s),
+            "end_time": timestamp(self.shown.end_s),
+            "group_by": f"GROUP_BY_{self.by.replace('-', '_').upper()}",
+            "share_idle": self.shares_idle,
+        }
+
+    async def budgets(self) -> hub_pb2.ListBudgetsResponse:
+        return await self.queries.budgets() if self.by == "team" else hub_pb2.ListBudgetsResponse()
+
+
+async def page(request: Request) -> Response:
+    question, links = _Question(request), Links(request)
+    queries, by = question.queries, question.by
+    warnings = await queries.check_scope()
+    answer, month = await asyncio.gather(
+        queries.cost(max_groups=ROWS_ON_A_PAGE, **question.fields), part(question.budgets())
+    )
+    gaps, fields = list(answer.gaps), dict(question.fields)
+    # A young record fills the chart, and the time before it is no gap worth a warning.
+    if gaps and gaps[0].start_time == answer.range.start_time and answer.entries:
+        fields["start_time"] = gaps.pop(0).end_time
+    series = await part(queries.cost_series(MAX_BARS, max_groups=COLOURS - 2, **fields))
+    label = hub_words.ClusterLabels(each.cluster for each in answer.groups)
+    rows = [
+        Row(each, words.group_name(each, by, label), _url(each, by, links), _colour(each, number))
+        for number, each in enumerate(answer.groups)
+        if words.is_shown(each)
+    ]
+    teams = {each.name for each in answer.groups}
+    is_narrowed = any(queries.scope.values())
+    return render(
+        request,
+        "costs.html",
+        words=words,
+        cluster=queries.cluster,
+        question=question,
+        answer=answer,
+        start_time=fields["start_time"],
+        gaps=sorted(gaps, key=words.length_s, reverse=True),
+        warnings=[*answer.warnings, *warnings],
+        rows=rows,
+        label=label,
+        series=series,
+        chart=_chart(series.answer, by, answer.currency, label),
+        idle=_idle_by_cause(answer.entries),
+        month=month,
+        budgets=[
+            each
+            for each in (month.answer.budgets if month.answer else ())
+            if not is_narrowed or each.team in teams
+        ],
+    )
+
+
+async def as_csv(request: Request) -> Response:
+    """The same file as `heliostat cost --output csv` writes."""
+    question = _Question(request)
+    await question.queries.check_scope()
+    answer = await question.queries.cost(**question.fields)
+    if question.queries.is_hub:
+        rows = cost_csv.hub_csv_rows(answer, question.by, (await question.budgets()).budgets)
+    else:
+        rows = cost_csv.csv_rows(answer, question.by)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    saved_as = {"Content-Disposition": f'attachment; filename="cost-by-{question.by}.csv"'}
+    return Response(text.getvalue(), headers=saved_as, media_type="text/csv")
+
+
+def _colour(group: cost_pb2.CostGroup, rank: int) -> str:
+    if group.kind == cost_pb2.GROUP_KIND_NAMED:
+        return f"c{rank}" if rank < COLOURS - 2 else "other"
+    last = COLOURS - 1 - (group.kind == cost_pb2.GROUP_KIND_NONE)
+    return _KIND_COLOURS.get(group.kind, f"c{last}")
+
+
+def _url(group: cost_pb2.CostGroup, by: str, links: Links) -> str:
+    if group.kind != cost_pb2.GROUP_KIND_NAMED:
+        return ""
+    cluster = group.cluster
+    times = {key: links.query.get(key) for key in ("since", "until")}
+    if by == "job":
+        # A hub puts the namespace and the cluster around a name that two clusters' jobs have.
+        around = rf"^{re.escape(cluster.namespace)}/| \({re.escape(cluster.name)}(, \w+)?\)$"
+        return links.to(
+            "/job", cluster, name=re.sub(around, "", group.name) if cluster.name else group.name
+        )
+    if by == "cluster" and cluster.name:
+        return links.to("/costs", cluster, by="job", **times)
+    return (
+        links.to("/costs", namespace=group.name, by="cluster", **times) if by == "namespace" else ""
+    )
+
+
+def _chart(
+    answer: cost_pb2.GetCostSeriesResponse | None,
+    by: str,
+    currency: str,
+    label: hub_words.ClusterLabels,
+) -> Chart | None:
+    if not (answer and answer.steps):
+        return None
+    widths = [words.length_s(each) for each in answer.steps]
+    step_s = round(max(widths))
+    series = [
+        Series(
+            words.group_name(each.group, by, label),
+            _colour(each.group, number),
+            [round(cost, 4) for cost in each.costs],
+        )
+        for number, each in enumerate(answer.series)
+        if each.group.cost and words.is_shown(each.group)
+    ]
+    return Chart(
+        f"Cost by {by.replace('-', ' ')}",
+        f"{currency} {_STEPS.get(step_s, f'in {hub_words.span(step_s)}')}".strip(),
+        "bars",
+        series,
+        x=[seconds(each.start_time) for each in answer.steps],
+        widths=widths,
+        can_zoom=True,
+    )
+
+
+def _idle_by_cause(entries: Sequence[cost_pb2.CostEntry]) -> list[tuple[str, float]]:
+    costs = Counter[str]()
+    for each in entries:
+        if (activity := Activity(each.activity)).state == "idle":
+            costs[words.IDLE_CAUSES[activity.cause]] += each.cost  # type: ignore[assignment]
+    return list(costs.most_common())

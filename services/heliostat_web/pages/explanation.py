@@ -1,0 +1,79 @@
+"""A node, a job or a decision: what `heliostat why` says of it."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, explanation_pb2
+from heliostat.api.telemetry.v1 import cost_pb2
+from heliostat.errors import InvalidInputError, NotFoundError
+from heliostat.words import status as words
+from heliostat.words.events import happenings
+from heliostat.words.explanation import STAGES
+from heliostat.words.notices import notices
+from heliostat_web.queries import Queries, part
+from heliostat_web.rendering import render
+
+_GROUPINGS = {
+    explanation_pb2.WORK_KIND_JOB: cost_pb2.GROUP_BY_JOB,
+    explanation_pb2.WORK_KIND_SERVE_APP: cost_pb2.GROUP_BY_APP,
+}
+
+
+async def page(request: Request) -> Response:
+    queries, is_job = Queries(request), request.url.path == "/job"
+    if not (subject := request.query_params.get("name" if is_job else "id", "")):
+        raise InvalidInputError(f"it lacks the {'name' if is_job else 'id'} of what to explain")
+    await queries.choose_cluster()
+    spent = None
+    try:
+        answer = await queries.explain(subject)
+    except NotFoundError:
+        # Ray forgets a job long before the ledger does.
+        if not (is_job and (spent := await _spent(queries, subject, cost_pb2.GROUP_BY_JOB))):
+            raise
+        answer = autoscaler_pb2.ExplainResponse()
+    if is_job and answer.work:
+        # A node or a node type may have the same name.
+        answer = autoscaler_pb2.ExplainResponse(
+            work=answer.work,
+            standing=answer.standing,
+            backoffs=answer.backoffs,
+            warnings=answer.warnings,
+        )
+        if by := _GROUPINGS.get((work := answer.work[0]).kind):
+            spent = (await part(_spent(queries, work.name, by))).answer
+    return render(
+        request,
+        "explanation.html",
+        words=words,
+        stages=STAGES,
+        cluster=queries.cluster,
+        report_time=queries.report_time,
+        ended_at=queries.ended_at,
+        subject=subject,
+        kind=_kind(answer),
+        answer=answer,
+        spent=spent,
+        remarks=[*words.restraints(answer.standing), *notices(answer.backoffs, answer.warnings)],
+        history=list(happenings(answer.history))[::-1],
+    )
+
+
+def _kind(answer: autoscaler_pb2.ExplainResponse) -> str:
+    if answer.decision_id:
+        return "Decision"
+    if answer.instance_id or answer.HasField("node"):
+        return "Node"
+    if answer.node_type:
+        return "Node type"
+    if not answer.work or answer.work[0].kind not in explanation_pb2.WorkKind.values():
+        return "Job"
+    name = explanation_pb2.WorkKind.Name(answer.work[0].kind)
+    return name.removeprefix("WORK_KIND_").replace("_", " ").capitalize()
+
+
+async def _spent(
+    queries: Queries, name: str, by: cost_pb2.GroupBy.ValueType
+) -> cost_pb2.CostGroup | None:
+    groups = (await queries.cost(group_by=by)).groups
+    return next((x for x in groups if x.kind == cost_pb2.GROUP_KIND_NAMED and x.name == name), None)
