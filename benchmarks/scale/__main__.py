@@ -34,7 +34,7 @@ from benchmarks import report
 from benchmarks.rig import command
 from benchmarks.rig.meter import metered
 from benchmarks.rig.waiting import pause
-from benchmarks.scale import holders
+from benchmarks.scale import holders, readers
 from benchmarks.scale.stage import WARM_UP_S, Stage, percentile, staged
 
 SEED = 11
@@ -216,10 +216,18 @@ def main() -> None:
         type=command.positive,
         help="measure only what reading this many actors does to the reaction, at each size",
     )
+    add(
+        "--readers",
+        type=command.positive,
+        help="measure only the calls of the web pages, with this many readers, at each size",
+    )
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("only Linux reports a process's peak memory")
-    command.run(lambda: holders.measure(options, SEED) if options.actors else measure(options))
+    if options.readers:
+        command.run(lambda: readers.measure(options, SEED))
+    else:
+        command.run(lambda: holders.measure(options, SEED) if options.actors else measure(options))
 
 
 if __name__ == "__main__":

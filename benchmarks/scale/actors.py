@@ -14,6 +14,7 @@ from heliostat.api.ray.v1.gcs_pb2 import ActorTableData, TaskStateUpdate
 
 RUNNING_JOBS, ENDED_JOBS = 50, 200
 JOBS_PER_NODE = 2
+WAITING_TASKS_PER_JOB = 100
 RUNTIME_ENV_BYTES = 1500
 # Each reading finds another number of a job's actors alive, so that the usage always changes.
 CHANGING_ACTORS = 7
@@ -31,11 +32,14 @@ class Actors:
         """Over all live actors, for the holders or for `ListNodesWithActors`."""
         self._jobs: list[bytes] = []
         self._tasks: list[bytes] = []
+        self._waiting: dict[bytes, list[bytes]] = {}
         self._actors: dict[bytes, list[bytes]] = {}
         if not actors:
             return
         self._now_ms = round(time.time() * 1000)
         jobs = [self._add_job(n, node_ids[0]) for n in range(RUNNING_JOBS + ENDED_JOBS)]
+        for job in jobs[:RUNNING_JOBS]:
+            self._waiting[job.job_id] = [self._waiting_task(job)] * WAITING_TASKS_PER_JOB
         for position, node_id in enumerate(node_ids):
             first = position * RUNNING_JOBS // len(node_ids)
             numbers = range(position, actors, len(node_ids))
@@ -48,11 +52,16 @@ class Actors:
     def answer(self, method: str, request: bytes) -> bytes | None:
         """None if the method is none of the three lists."""
         header: Message
+        if method == "GetTaskEvents" and b"PENDING_NODE_ASSIGNMENT" in request:
+            query = gcs_pb2.GetTaskEventsRequest.FromString(request)
+            if len(query.filters.state_filters) == 1:
+                return self._list_waiting(query)
         self.calls[method] += 1
         match method:
             case "GetAllJobInfo":
-                limit = gcs_pb2.GetAllJobInfoRequest.FromString(request).limit
-                header, records = gcs_pb2.GetAllJobInfoReply(), self._jobs
+                of_jobs = gcs_pb2.GetAllJobInfoRequest.FromString(request)
+                limit, name = of_jobs.limit, of_jobs.job_or_submission_id.encode()
+                header, records = gcs_pb2.GetAllJobInfoReply(), [x for x in self._jobs if name in x]
             case "GetTaskEvents":
                 limit = gcs_pb2.GetTaskEventsRequest.FromString(request).limit
                 header = gcs_pb2.GetTaskEventsReply(num_total_stored=len(self._tasks))
@@ -64,6 +73,27 @@ class Actors:
             case _:
                 return None
         return b"".join([*records[: limit or None], header.SerializeToString()])
+
+    def _list_waiting(self, query: gcs_pb2.GetTaskEventsRequest) -> bytes:
+        filters = query.filters.job_filters
+        records = [
+            record
+            for job_id, queue in self._waiting.items()
+            if all((x.job_id == job_id) == (x.predicate == gcs_pb2.EQUAL) for x in filters)
+            for record in queue
+        ]
+        header = gcs_pb2.GetTaskEventsReply(num_truncated=len(records[query.limit :]))
+        return b"".join([*records[: query.limit], header.SerializeToString()])
+
+    def _waiting_task(self, job: gcs_pb2.JobTableData) -> bytes:
+        info = gcs_pb2.TaskInfoEntry(
+            func_or_class_name="_map_task",
+            job_id=job.job_id,
+            required_resources={"CPU": 1, "memory": 2**28},
+        )
+        times_ns: dict[int, int] = {TaskStateUpdate.PENDING_NODE_ASSIGNMENT: self._now_ms * 10**6}
+        state = TaskStateUpdate(state_ts_ns=times_ns)
+        return _record(gcs_pb2.TaskEvents(task_info=info, state_updates=state))
 
     def _listed(self, wanted: gcs_pb2.GetAllActorInfoRequest.Filters) -> list[bytes]:
         self.passes += wanted.state == ActorTableData.DEPENDENCIES_UNREADY

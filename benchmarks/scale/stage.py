@@ -4,8 +4,10 @@ import contextlib
 import itertools
 import json
 import math
+import os
 import queue
 import random
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.rig.gcs import serving
+from benchmarks.rig.programs import free_ports
 from benchmarks.rig.waiting import pause
 from benchmarks.scale.cluster import PROBES, BusyGcs, config_of
 from heliostat.errors import HeliostatError, TimedOutError
@@ -30,8 +33,11 @@ def percentile(times: Sequence[float], share: float) -> float:
 
 
 class Stage:
-    def __init__(self, gcs: BusyGcs, process: "subprocess.Popen[str]", folder: Path) -> None:
+    def __init__(
+        self, gcs: BusyGcs, process: "subprocess.Popen[str]", folder: Path, address: str, token: str
+    ) -> None:
         self.gcs, self.process, self.folder = gcs, process, folder
+        self.address, self.token = address, token
         self._launches: queue.Queue[tuple[float, dict[str, str]]] = queue.Queue()
         self._probes = itertools.cycle(PROBES)
         threading.Thread(target=self._read_calls, daemon=True).start()
@@ -89,14 +95,16 @@ def staged(
         gcs = stack.enter_context(serving(BusyGcs(nodes, seed, actors)))
         (folder / "cluster.yaml").write_text(config_of(nodes))
         (folder / "machines.json").write_text(json.dumps(gcs.machines))
+        address, token = f"127.0.0.1:{free_ports(1)[0]}", secrets.token_hex(16)
         command = [
             *(sys.executable, "-m", "benchmarks.scale.heliostat_main"),
-            *(f"{folder}/machines.json", switches, "run", "--listen=127.0.0.1:0"),
+            *(f"{folder}/machines.json", switches, "run", f"--listen={address}"),
             f"--gcs-address=127.0.0.1:{gcs.port}",
             *(f"--config={folder}/cluster.yaml", f"--state-dir={folder}/state"),
         ]
         log = stack.enter_context((folder / "log").open("w"))
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        env = os.environ | {"HELIOSTAT_TOKEN": token}
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
         stack.callback(process.wait)
         stack.callback(process.terminate)
         done = threading.Event()
@@ -107,4 +115,4 @@ def staged(
 
         threading.Thread(target=keep_reporting, daemon=True).start()
         stack.callback(done.set)
-        yield Stage(gcs, process, folder)
+        yield Stage(gcs, process, folder, address, token)
