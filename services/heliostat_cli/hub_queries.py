@@ -9,6 +9,7 @@ from heliostat.errors import NotFoundError
 from heliostat.rpc.channel import Peer
 from heliostat.wire.hub_words import nothing_matches
 from heliostat_cli.query_options import Scope
+from heliostat_cli.render.text import sendable
 
 
 async def overview(peer: Peer, scope: Scope, most: int = 1) -> hub_pb2.ListHubClustersResponse:
@@ -34,6 +35,11 @@ async def cluster(
     shown = answer.cluster.info.namespace, answer.cluster.info.uid
     others = [each for each in matches if (each.info.namespace, each.info.uid) != shown]
     return answer, others[:most_others]
+
+
+async def explain(peer: Peer, scope: Scope, subject: str) -> hub_pb2.ExplainOnHubResponse:
+    request = hub_pb2.ExplainOnHubRequest(subject=sendable(subject), **scope._asdict())
+    return await peer.call_idempotent(HubServiceStub(peer.channel).ExplainOnHub, request)
 
 
 async def savings(peer: Peer, scope: Scope, *, with_ended: bool) -> hub_pb2.ListHubSavingsResponse:

@@ -158,6 +158,17 @@ def test_why_gives_the_last_status_or_the_events_with_their_clusters(ask):
     assert "for a cluster or a RayJob, give --cluster" in ask("why chat --since 1h").err
 
 
+def test_why_with_a_cluster_explains_its_jobs_nodes_and_decisions(ask):
+    assert re.search(
+        r"As of .* UTC job tune has been waiting for 6\d min", ask("why tune --cluster chat").words
+    )
+    assert "Held by - actor a; started" in ask("why cpu-1 --cluster chat").words
+    assert "worker-1: decided to remove the node" in ask("why dddd --cluster chat").words
+    assert ask("why tune --cluster chat -o json").data["explanation"]["work"][0]["name"] == "tune"
+    assert "remove worker-1" in ask("why cpu --cluster chat").words
+    assert "no node, job, Serve app or decision" in ask("why nothing --cluster chat").err
+
+
 @pytest.mark.parametrize("by", ["cluster", "namespace", "team", "job", "app", "node-type"])
 def test_every_grouping_adds_up_to_the_whole_bill_in_each_form(ask, by):
     assert re.search(r"Total +189\.00", ask(f"cost --by {by}").out)

@@ -10,11 +10,13 @@ import pytest
 from heliostat.api.autoscaler.v1 import savings_pb2
 from heliostat.api.hub.v1 import hub_pb2, report_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
+from heliostat.explain.clock_marks import pack
 from heliostat.wire.hub_words import SILENT
 from tests.hub.rig import (
     DAY_S,
     HubProcess,
     event,
+    explanations,
     hour,
     info,
     report,
@@ -136,6 +138,7 @@ def _reports():
         cost_steps=[step(hour(), 40, 8, team="search", job="serve")],
         events=[_removal("idle for 60 s")],
         models=_deployment("LLMServer:llama-70b"),
+        explanations=pack(explanations(["tune"], ["cpu-1"])),
         savings=_saving(
             900,
             {"text": "Lower the minimum of the running cluster:", "command": PATCH},

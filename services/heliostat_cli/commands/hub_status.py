@@ -11,11 +11,13 @@ from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.errors import NotFoundError
 from heliostat.rpc.channel import Peer
 from heliostat.wire import hub_words as words
+from heliostat.wire.times import seconds
 from heliostat_cli import hub_queries, queries
 from heliostat_cli.hub_choice import Hub
 from heliostat_cli.options import Output
 from heliostat_cli.query_options import Scope
 from heliostat_cli.render import reports
+from heliostat_cli.render.events import clock
 from heliostat_cli.render.hub_clusters import (
     OTHER_MATCHES_SHOWN,
     ROWS_SHOWN,
@@ -25,7 +27,7 @@ from heliostat_cli.render.hub_clusters import (
 )
 from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.savings import hub_savings_view
-from heliostat_cli.render.why import LINES_BEFORE_A_TIME, past_view
+from heliostat_cli.render.why import LINES_BEFORE_A_TIME, past_view, why_view
 
 # A table of the 20,000 that JSON may have would take Rich many seconds.
 EVENTS_OF_MANY_CLUSTERS = 1000
@@ -62,6 +64,23 @@ def print_why(hub: Hub, output: Output) -> None:
     hint = reports.line(("--cluster says more of one, and --since lists events.", "dim"))
     whole = Group(ClustersView(listing, None, only_troubles=True), "", hint)
     _print(hub, output, listing, whole, clusters=list(map(reports.as_data, troubled)))
+
+
+def print_explanation(hub: Hub, output: Output, subject: str) -> None:
+    """A node type has only events, and so has a node of an earlier cluster with the same name."""
+    try:
+        answer = hub.ask(lambda peer: hub_queries.explain(peer, hub.scope, subject))
+    except NotFoundError as unknown:
+        try:
+            print_events(hub, output, subject, None, None)
+        except NotFoundError:
+            raise unknown from None
+        return
+    view = why_view(answer.explanation)
+    if answer.HasField("report_time"):
+        as_of = reports.line((f"As of {clock(seconds(answer.report_time))} UTC", "dim"))
+        view = Group(as_of, view)
+    _print(hub, output, answer, view)
 
 
 def print_events(

@@ -77,8 +77,9 @@ def why(
 ) -> None:
     """Say why work waits, what keeps a node, or what a job holds, and what happens next.
 
-    Times are UTC. With --since or --at it asks the telemetry service. A hub has each cluster's
-    events and last status; there a SUBJECT is a node type, an instance id or a decision id.
+    Times are UTC. With --since or --at it asks the telemetry service. With --cluster, a hub
+    explains a node, a job, a Serve app or a decision from that cluster's last report. For a node
+    type, and without --cluster, it lists events.
 
     \b
     Examples:
@@ -101,6 +102,8 @@ def why(
     if hub := chosen_hub(client, service=service, is_live=is_about_now):
         if is_about_now and not subject:
             hub_status.print_why(hub, output)
+        elif is_about_now and hub.scope.cluster:
+            hub_status.print_explanation(hub, output, subject)
         else:
             hub_status.print_events(hub, output, subject, *times)
         return
