@@ -16,6 +16,7 @@ from heliostat.api.autoscaler.v1 import (
 )
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.errors import UnavailableError
+from heliostat.explain.list_queries import matching_jobs
 from heliostat.feeds.events import EventSink
 from heliostat.feeds.fleet import FleetFeed
 from heliostat.feeds.gcs_access import GcsAccess
@@ -96,14 +97,25 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._leadership: LeaderElection = LeaderElection(lease, self._loop.wake)
         self._hub = None
         if may_have_hub:
+            from heliostat_autoscaler.reporting.hub_explanations import HubExplanations
             from heliostat_autoscaler.reporting.hub_status import HubStatusReporter
 
+            explanations = HubExplanations(
+                self._rounds,
+                state,
+                telemetry,
+                jobs=self.ListJobs,
+                nodes=self.ListNodes,
+                use=lambda: self._savings.use,
+                clock=clock,
+            )
             self._hub = HubStatusReporter(
                 self._rounds,
                 state,
                 telemetry,
                 status=self._status,
                 savings=self._savings.find,
+                explanations=explanations.find,
                 leads=lambda: self._leadership.leads,
                 clock=clock,
             )
@@ -207,7 +219,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def ListJobs(
         self, request: listings_pb2.ListJobsRequest, context: object
     ) -> listings_pb2.ListJobsResponse:
-        answer = job_list.matching(await self._jobs.get(), request.query)
+        answer = matching_jobs(await self._jobs.get(), request.query)
         if not answer.unavailable:
             answer.warnings.extend(self._out_of_date())
         return answer

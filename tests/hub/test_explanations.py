@@ -113,6 +113,7 @@ async def test_lists_are_filtered_and_paged_and_say_what_is_missing(tmp_path):
         await hub.report(rig.report())
         assert not (await hub.nodes()).HasField("report_time")
         assert not (await hub.jobs()).HasField("report_time")
+        assert (await hub.jobs()).listing.unavailable
         await hub.report(with_(content))
 
         async def ids(**query):

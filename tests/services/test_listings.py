@@ -12,10 +12,10 @@ from heliostat.api.autoscaler.v1.listings_pb2 import ListJobsRequest, ListNodesR
 from heliostat.api.ray.v1 import autoscaler_pb2 as ray_pb
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
 from heliostat.errors import InvalidInputError, UnavailableError
+from heliostat.explain import list_queries
 from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 from heliostat.model.write_status import Mode
 from heliostat.wire.times import seconds, timestamp
-from heliostat_autoscaler.explain import job_list
 from heliostat_state.gcs.holders import lookups
 from tests.services.test_why_holders import Site
 from tests.state import work
@@ -227,7 +227,7 @@ async def test_jobs_agree_with_explain_and_the_ledger(site, stack):
 
 
 async def test_jobs_are_searched_beyond_those_that_fit_the_list(site, stack, monkeypatch):
-    monkeypatch.setattr(job_list, "MAX_JOBS", 2)
+    monkeypatch.setattr(list_queries, "MAX_JOBS", 2)
     add_jobs_of_every_kind(site)
     async with site.running():
         answers = [await jobs(stack, query) for query in ("", "vISION", "NO-DRI", "nothing")]

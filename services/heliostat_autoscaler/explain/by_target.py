@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from heliostat.api.autoscaler.v1 import chain_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainRequest, ExplainResponse
+from heliostat.api.autoscaler.v1.listings_pb2 import JobSummary, NodeSummary
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.explain.from_events import of_decision, some_of, step, told
 from heliostat.explain.history import MAX_RECENT, EventReader, events_of
 from heliostat.feeds.fleet import FleetReading
@@ -53,8 +54,6 @@ async def explain(
     history, ray = EventReader(events_of(telemetry)), StateReader(state)
     inquiry = _Inquiry(rounds, use, ray, history, now_s)
     subject, answer = request.subject, inquiry.answer
-    if rounds.problem:
-        answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
     # Users choose these names freely, so a job may well be called as a node type is.
     is_work = bool(subject) and await inquiry.about_work(subject)
     if inquiry.is_type(subject):
@@ -67,6 +66,24 @@ async def explain(
         raise await not_found(subject, inquiry.node_types, ray, history.warnings)
     answer.warnings.extend([*history.warnings, *ray.warnings])
     return answer
+
+
+async def explain_listed(
+    row: JobSummary | NodeSummary,
+    rounds: LatestRound,
+    use: LastingUse,
+    ray: StateReader,
+    history: EventReader,
+    now_s: float,
+) -> ExplainResponse:
+    """As `explain`, but only for that job or node, whatever else has its name."""
+    inquiry = _Inquiry(rounds, use, ray, history, now_s)
+    is_job = isinstance(row, JobSummary)
+    name = row.name if isinstance(row, JobSummary) else row.id
+    if not await (inquiry.about_work if is_job else inquiry.about_instance)(name):
+        raise NotFoundError(f"{name!r} has gone")
+    inquiry.answer.warnings.extend([*history.warnings, *ray.warnings])
+    return inquiry.answer
 
 
 class _Inquiry:
@@ -89,6 +106,8 @@ class _Inquiry:
         self._ray, self._history, self._now_s = ray, history, now_s
         self.node_types = self._view.spec.node_types
         self.answer = ExplainResponse(standing=self._view.message.standing)
+        if rounds.problem:
+            self.answer.warnings.append(f"the plan may be out of date: {rounds.problem}")
 
     def is_type(self, name: str) -> bool:
         return not name or name in self.node_types or name in types_present(self._cluster)

@@ -22,8 +22,6 @@ from heliostat_autoscaler.explain.state_reader import StateReader
 from heliostat_autoscaler.explain.waiting import Waiting
 from heliostat_autoscaler.latest_round import LatestRound
 
-MAX_JOBS = 100
-
 
 async def all_jobs(rounds: LatestRound, state: Peer) -> ListJobsResponse:
     """In order, and with none left out."""
@@ -45,17 +43,6 @@ async def all_jobs(rounds: LatestRound, state: Peer) -> ListJobsResponse:
         return sorted(found, key=_rank)
 
     return ListJobsResponse(jobs=await asyncio.to_thread(summarize), warnings=answer.warnings)
-
-
-def matching(everything: ListJobsResponse, query: str) -> ListJobsResponse:
-    part = query.strip().casefold()
-    jobs = [x for x in everything.jobs if part in x.name.casefold() or part in x.team.casefold()]
-    return ListJobsResponse(
-        jobs=jobs[:MAX_JOBS],
-        omitted=len(jobs[MAX_JOBS:]),
-        warnings=everything.warnings,
-        unavailable=everything.unavailable,
-    )
 
 
 def _summary(

@@ -1,4 +1,4 @@
-"""Gives the cluster's status and savings to the telemetry service, which sends them to a hub."""
+"""Gives the status, savings and explanations to the telemetry service, which reports to a hub."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ import structlog
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import HubReporting, Status
 from heliostat.api.autoscaler.v1.savings_pb2 import ListSavingsResponse
 from heliostat.api.hub.v1 import relay_pb2, relay_pb2_grpc
+from heliostat.api.hub.v1.report_pb2 import PackedExplanations
 from heliostat.api.state.v1 import state_pb2, state_pb2_grpc
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
 from heliostat.errors import HeliostatError, UnsupportedError
@@ -32,6 +33,8 @@ LOOK_EVERY_S = 0.5
 WITHOUT_HUB_S = 300.0
 FIRST_SAVINGS_S = 30.0
 SAVINGS_EVERY_S = 900.0
+# The pause after working out the explanations. It is longer where that took long.
+EXPLANATIONS_EVERY_S, SLOWEST_EXPLANATIONS_S = 15.0, 300.0
 LAST_CALL_S = 1.0
 
 
@@ -44,6 +47,7 @@ class HubStatusReporter:
         *,
         status: Callable[[], Status],
         savings: Callable[[], Awaitable[ListSavingsResponse]],
+        explanations: Callable[[], Awaitable[PackedExplanations]],
         leads: Callable[[], bool],
         clock: Callable[[], float],
     ) -> None:
@@ -52,11 +56,13 @@ class HubStatusReporter:
         self._rounds = rounds
         self._state, self._telemetry = state, telemetry
         self._status, self._find_savings = status, savings
+        self._find_explanations = explanations
         self._leads = leads
         self._clock = clock
         self._cluster = ClusterInfo()
         self._since_s = self._looked_s = rounds.start_time_s
         self._savings: ListSavingsResponse | None = None
+        self._explanations: PackedExplanations | None = None
         self._due_s = 0.0
         self._was_good = False
 
@@ -64,6 +70,7 @@ class HubStatusReporter:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_finding_savings())
+                group.create_task(self._keep_explaining())
                 while True:
                     self._look()
                     if not self._leads():
@@ -84,7 +91,7 @@ class HubStatusReporter:
         self._was_good |= has_news
         if cluster.uid and cluster != known:
             if known.uid and cluster.uid != known.uid:
-                self._since_s, self._savings = self._looked_s, None
+                self._since_s, self._savings, self._explanations = self._looked_s, None, None
             self._cluster, has_news = cluster, True
         if has_news and self.reporting is not None:
             self._due_s = 0.0
@@ -100,6 +107,7 @@ class HubStatusReporter:
                 cluster=self._cluster,
                 status=truncated_status(self._status()),
                 savings=self._savings,
+                explanations=self._explanations,
                 since_time=timestamp(self._since_s),
                 cluster_stopped=self._rounds.is_cluster_stopped(self._clock()),
             )
@@ -155,6 +163,24 @@ class HubStatusReporter:
                 log.exception("hub_savings_failed")
             pause_s = min(2 * pause_s, SAVINGS_EVERY_S)
             due_s = time.monotonic() + max(pause_s, (time.monotonic() - began_s) * PAUSE_PER_WORK)
+
+    async def _keep_explaining(self) -> None:
+        due_s = 0.0
+        while True:
+            await asyncio.sleep(PUSH_EVERY_S)
+            began_s, since_s = time.monotonic(), self._since_s
+            if self.reporting is None or self._rounds.decision is None or began_s < due_s:
+                continue
+            try:
+                found = await self._find_explanations()
+                self._explanations = found if since_s == self._since_s else None
+                pause_s = (time.monotonic() - began_s) * PAUSE_PER_WORK
+            except HeliostatError:
+                pause_s = 0.0
+            except Exception:
+                log.exception("hub_explanations_failed")
+                pause_s = SLOWEST_EXPLANATIONS_S
+            due_s = began_s + min(max(pause_s, EXPLANATIONS_EVERY_S), SLOWEST_EXPLANATIONS_S)
 
 
 def _identify(rounds: LatestRound) -> ClusterInfo:

@@ -1,6 +1,5 @@
 """The answer to `ListNodes`. States are those of the status, and prices those of the ledger."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,21 +9,15 @@ from heliostat.api.autoscaler.v1.listings_pb2 import (
     NodeSummary,
 )
 from heliostat.cost.accounts import Machines, paid_machine
-from heliostat.errors import InvalidInputError
+from heliostat.explain.list_queries import page_of_nodes
 from heliostat.model.cluster_view import ClusterView
 from heliostat.model.fleet import Instance
 from heliostat.model.plan import Plan
 from heliostat.model.resources import UNIT
 from heliostat.model.snapshot import Node, NodeStatus
-from heliostat.planner.explain.holders import short
-from heliostat.rpc.paging import page_size
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import timestamp
 from heliostat_autoscaler.reporting.counts import is_pending, shown_type, state_of, usage
-
-STATES = ("busy", "idle", "pending", "starting", "leaving", "lost")
-
-_PAGE_TOKEN = re.compile(r"[0-9]{0,9}")
 
 
 class _Machine(NamedTuple):
@@ -36,14 +29,7 @@ class _Machine(NamedTuple):
 def list_nodes(
     request: ListNodesRequest, view: ClusterView, plan: Plan, now_s: float
 ) -> ListNodesResponse:
-    if request.state not in ("", *STATES):
-        raise InvalidInputError(
-            f"state is {short(request.state)!r}; it must be one of: {', '.join(STATES)}"
-        )
-    if not _PAGE_TOKEN.fullmatch(request.page_token):
-        raise InvalidInputError("page_token is not one that ListNodes returned")
-    first = int(request.page_token or 0)
-    end = first + page_size(request.page_size)
+    first, end = page_of_nodes(request)
     ranks = sorted(_ranks(request, view))
     return ListNodesResponse(
         nodes=summaries(view, plan, [key for _, _, key in ranks[first:end]], now_s),

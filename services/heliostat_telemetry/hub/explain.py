@@ -3,7 +3,6 @@
 Ages and costs so far are as of the time at which the cluster last checked them, by its own clock.
 """
 
-import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
@@ -20,9 +19,9 @@ from heliostat.errors import InvalidInputError, NotFoundError, UnavailableError
 from heliostat.explain import from_events
 from heliostat.explain.clock_marks import bring_to
 from heliostat.explain.history import EventReader
+from heliostat.explain.list_queries import matching_jobs, page_of_nodes
 from heliostat.model.reason import counted
 from heliostat.planner.explain.holders import elapsed, hourly, money, short
-from heliostat.rpc.paging import page_size
 from heliostat.storage import Database
 from heliostat.wire.hub_words import full_name
 from heliostat.wire.times import seconds, timestamp
@@ -69,23 +68,22 @@ class Explainer:
     async def nodes(
         self, selection: Selection, query: listings_pb2.ListNodesRequest
     ) -> hub_pb2.ListHubNodesResponse:
-        size = page_size(query.page_size)
-        if not re.fullmatch("[0-9]{0,9}", query.page_token):
-            raise InvalidInputError("page_token is not one that ListHubNodes returned")
+        first, end = page_of_nodes(query)
         cluster = await self._disk.query_in_steps(self._find(selection))
-        whole, text, start = cluster.reported.nodes, query.query, int(query.page_token or 0)
+        whole, text = cluster.reported.nodes, query.query.strip().lower()
         found = [
             each
             for each in whole.nodes
             if query.node_type in ("", each.node_type)
             and query.state in ("", each.state)
-            and (text in each.id or text in each.ip)
+            and (text in each.id.lower() or text in each.ip)
         ]
         answer = hub_pb2.ListHubNodesResponse(
             listing=listings_pb2.ListNodesResponse(
-                nodes=found[start : start + size],
-                next_page_token=str(start + size) if found[start + size :] else "",
+                nodes=found[first:end],
+                next_page_token=str(end) if found[end:] else "",
                 total=len(found),
+                warnings=[*filter(None, [_why_outdated(cluster)]), *whole.warnings],
             ),
             unreported=max(whole.total - len(whole.nodes), 0),
             report_time=timestamp(cluster.time_s),
@@ -97,11 +95,15 @@ class Explainer:
         self, selection: Selection, query: listings_pb2.ListJobsRequest
     ) -> hub_pb2.ListHubJobsResponse:
         cluster = await self._disk.query_in_steps(self._find(selection))
-        whole, text = cluster.reported.jobs, query.query.casefold()
-        found = [x for x in whole.jobs if text in x.name.casefold() or text in x.team.casefold()]
-        listing = listings_pb2.ListJobsResponse(jobs=found, warnings=whole.warnings)
-        if not text:
-            listing.omitted = whole.omitted
+        whole = cluster.reported.jobs
+        listing = matching_jobs(whole, query.query)
+        if cluster.time_s is None:
+            listing.unavailable = True
+            listing.warnings.append(_why_incomplete(cluster))
+        elif why := _why_outdated(cluster):
+            listing.warnings.insert(0, why)
+        if not query.query.strip():
+            listing.omitted += whole.omitted
         elif whole.omitted:
             missed = counted(whole.omitted, "job")
             listing.warnings.append(f"the search misses {missed} that the report had no room for")
@@ -197,7 +199,8 @@ class _History(EventReader):
 async def _node(cluster: _Cluster, subject: str, history: _History) -> ExplainOnHubResponse | None:
     reported, time_s = cluster.reported, cluster.time_s or 0
     found = [each for each in reported.nodes.nodes if each.id == subject]
-    found = found or [each for each in reported.nodes.nodes if each.ip == subject]
+    # The id of a head's instance can be the name of its type.
+    found = found or [x for x in reported.nodes.nodes if subject in (x.ip, x.head and x.node_type)]
     if len(found) > 1:
         some = ", ".join(short(each.id) for each in found[:5])
         raise InvalidInputError(
