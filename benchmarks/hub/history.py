@@ -32,7 +32,7 @@ from heliostat.errors import HeliostatError
 from heliostat.storage import Database, open_database
 from heliostat.wire.cost import read_group_by, read_step
 from heliostat.wire.times import timestamp
-from heliostat_telemetry.cost_servicer import read_query
+from heliostat_telemetry.cost_request import read_query
 from heliostat_telemetry.event_store import Retention
 from heliostat_telemetry.hub.ledger.cost_query import CostQuery
 from heliostat_telemetry.hub.ledger.store import HubLedger

@@ -3,10 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from heliostat.cost.groups import OF_OWNERS, SMALLER, GroupBy
+from heliostat.cost.groups import JOB_OF_CLUSTER, OF_OWNERS, SMALLER, GroupBy
 from heliostat.cost.owners import Charge, Charges, OwnerAccount
 from heliostat.storage import Database
-from heliostat_telemetry.ledger_parts import PARTS, Part, parameters, rows_of
+from heliostat_telemetry.ledger_parts import (
+    IN_NAMES,
+    PARTS,
+    Grain,
+    Part,
+    account_of,
+    kept,
+    parameters,
+    rows_of,
+    smaller_name,
+    sums_of,
+    unit_of,
+)
 
 MIGRATION = """
     CREATE TABLE charges (
@@ -67,7 +79,6 @@ _KEY = f"key, step_s, start_s, {_ACCOUNT}, job, ray_cluster, team, app"
 _PLACES = ", ".join("?" * (3 + len(OwnerAccount._fields) + len(Charge._fields)))
 _SUMS = ", ".join(f"sum({name})" for name in Charge._fields)
 _ADD = "ON CONFLICT DO UPDATE SET " + ", ".join(f"{x} = {x} + excluded.{x}" for x in Charge._fields)
-_SHARES = ", ".join(f"sum({name} * share)" for name in Charge._fields)
 # Whether a job is known matters to every report, but which job it is matters to only one.
 ANY_JOB = "any"
 _ANY_JOB = f"iif(job = '', '', '{ANY_JOB}')"
@@ -86,6 +97,7 @@ def sum_charges(
     node_type: str,
     by: GroupBy | None,
     most: int | None = None,
+    grain: Grain | None = None,
 ) -> Iterator[Any]:
     """In order of unit. Each row has its unit and the fields of a `ChargeSum`.
 
@@ -93,19 +105,25 @@ def sum_charges(
     `most` most expensive they become one, so that a report needs little memory.
     """
     name = column = by.name.lower() if by and by in OF_OWNERS else "job"
-    if most:
-        name = f"iif({column} = '' OR {column} IN largest, {column}, :smaller)"
+    if most or grain:
+        name = kept(column, IN_NAMES if grain else "IN largest")
     names = [x and x.format(name=name) for x in _SELECTED.get(by, (_ANY_JOB, None, None, None))]
+    if grain and by is GroupBy.JOB:
+        # A job has the name that it has over the whole range, even in a step that it has alone.
+        long = f"printf('{JOB_OF_CLUSTER}', job, ray_cluster)"
+        names[:2] = f"iif(ray_cluster != '' AND {long} {IN_NAMES}, {long}, {name})", None
+    account, keys = account_of(grain)
     return database.execute(
         f"""
         WITH {PARTS}, largest AS (
             SELECT {column} FROM {rows_of("charges")} WHERE {column} NOT IN ('', :smaller)
             GROUP BY 1 ORDER BY sum((money + unused_money) * share) DESC, 1 LIMIT :most
         )
-        SELECT unit, {_ACCOUNT}, {", ".join(each or "''" for each in names)}, {_SHARES}
-        FROM {rows_of("charges")} GROUP BY unit, {_ACCOUNT}, {", ".join(filter(None, names))}
+        SELECT {unit_of("charges", grain)}, {account},
+            {", ".join(each or "''" for each in names)}, {sums_of(Charge._fields, grain)}
+        FROM {rows_of("charges")} GROUP BY 1, {keys}, {", ".join(filter(None, names))}
         """,
-        parameters(parts, node_type) | {"most": most, "smaller": SMALLER.get(by, "") if by else ""},
+        parameters(parts, node_type, grain) | {"most": most, "smaller": smaller_name(by)},
     )
 
 

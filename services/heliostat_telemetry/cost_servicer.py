@@ -2,10 +2,10 @@
 
 import heapq
 import math
-from typing import NamedTuple
 
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
-from heliostat.cost.groups import MAX_GROUPS, GroupBy, break_down
+from heliostat.cost.groups import break_down
+from heliostat.cost.series import Axis
 from heliostat.errors import InvalidInputError
 from heliostat.wire.cost import (
     MAX_NAME_CHARS,
@@ -15,38 +15,13 @@ from heliostat.wire.cost import (
     write_group,
     write_range,
 )
-from heliostat.wire.times import checked_seconds, duration
+from heliostat.wire.times import duration
+from heliostat_telemetry.cost_request import Query, SeriesQuery, read_query, read_series_query
+from heliostat_telemetry.cost_series import Chart
 from heliostat_telemetry.cost_store import CostStore, Stretch, Sums
 from heliostat_telemetry.database_thread import DatabaseThread
 
 MAX_GAPS = 100
-
-
-class Query(NamedTuple):
-    start_s: float | None
-    end_s: float | None
-    node_type: str
-    by: GroupBy | None
-    share_idle: bool
-    most: int
-
-
-def read_query(request: cost_pb2.GetCostRequest) -> Query:
-    start_s = end_s = None
-    if request.HasField("start_time"):
-        start_s = checked_seconds(request.start_time, "start_time")
-    if request.HasField("end_time"):
-        end_s = checked_seconds(request.end_time, "end_time")
-    if start_s is not None and end_s is not None and end_s <= start_s:
-        raise InvalidInputError("end_time must be after start_time")
-    if request.group_by not in cost_pb2.GroupBy.values():
-        raise InvalidInputError("group_by must be a known value")
-    if request.share_idle and not request.group_by:
-        raise InvalidInputError("share_idle needs group_by")
-    if not 0 <= request.max_groups <= MAX_GROUPS:
-        raise InvalidInputError(f"max_groups must be from 0 to {MAX_GROUPS:,}")
-    by, most = GroupBy(request.group_by) if request.group_by else None, request.max_groups
-    return Query(start_s, end_s, request.node_type, by, request.share_idle, most or MAX_GROUPS)
 
 
 def range_of(query: Query, extent: Stretch | None) -> Stretch | None:
@@ -104,12 +79,26 @@ class CostServicer(cost_pb2_grpc.CostServiceServicer):
         self, request: cost_pb2.GetCostRequest, context: object
     ) -> cost_pb2.GetCostResponse:
         query = read_query(request)
-        if request.namespace or request.cluster or query.by is GroupBy.NAMESPACE:
-            raise InvalidInputError(
-                "only a hub can select a namespace or a cluster, or group by namespace; "
-                "this is one cluster's own ledger"
-            )
+        _check_not_for_a_hub(request)
         return await self._disk.run(lambda: self._answer(query))
+
+    async def GetCostSeries(
+        self, request: cost_pb2.GetCostSeriesRequest, context: object
+    ) -> cost_pb2.GetCostSeriesResponse:
+        asked = read_series_query(request)
+        _check_not_for_a_hub(request.query)
+        return await self._disk.run(lambda: self._series(asked))
+
+    def _series(self, asked: SeriesQuery) -> cost_pb2.GetCostSeriesResponse:
+        ledger = self._ledger
+        if not (stretch := range_of(asked.query, ledger.extent())):
+            return cost_pb2.GetCostSeriesResponse()
+        table, parts = self._answer(asked.query), ledger.parts(*stretch)
+        keys = [(x.name, "", 0) for x in table.groups if x.kind == cost_pb2.GROUP_KIND_NAMED]
+        axis = Axis.of(*stretch, asked.most_steps, ledger.longest_step_s(parts))
+        chart = Chart(ledger.database, asked, table, keys, axis)
+        chart.add(chart.split(parts, ledger.cluster()[0]))
+        return chart.answer()
 
     def _answer(self, query: Query) -> cost_pb2.GetCostResponse:
         if not (stretch := range_of(query, self._ledger.extent())):
@@ -125,3 +114,11 @@ class CostServicer(cost_pb2_grpc.CostServiceServicer):
             answer.groups.extend(write_group(*each) for each in rows)
             answer.sampled_cost = math.fsum(each.sampled_cost for each in answer.groups)
         return answer
+
+
+def _check_not_for_a_hub(request: cost_pb2.GetCostRequest) -> None:
+    if request.namespace or request.cluster or request.group_by == cost_pb2.GROUP_BY_NAMESPACE:
+        raise InvalidInputError(
+            "only a hub can select a namespace or a cluster, or group by namespace; "
+            "this is one cluster's own ledger"
+        )

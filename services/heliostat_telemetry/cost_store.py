@@ -20,7 +20,16 @@ from heliostat.storage import Database
 from heliostat.wire.cost import write_step
 from heliostat_telemetry import charge_table
 from heliostat_telemetry.hub_sender import tables as sender_tables
-from heliostat_telemetry.ledger_parts import PARTS, Part, parameters, rows_of
+from heliostat_telemetry.ledger_parts import (
+    PARTS,
+    Grain,
+    Part,
+    account_of,
+    parameters,
+    rows_of,
+    sums_of,
+    unit_of,
+)
 
 log = structlog.get_logger()
 
@@ -102,16 +111,19 @@ class Sums:
     gaps: list[Stretch] = field(default_factory=list)
 
 
-def sum_costs(database: Database, parts: Sequence[Part], node_type: str) -> Iterator[Any]:
+def sum_costs(
+    database: Database, parts: Sequence[Part], node_type: str, grain: Grain | None = None
+) -> Iterator[Any]:
     """In order of unit. Each row has its unit, the fields of an `EntrySum` and prorated money."""
+    account, keys = account_of(grain)
     return database.execute(
         f"""
         WITH {PARTS}
-        SELECT unit, node_type, activity, estimated, sum(host_seconds * share), sum(money * share),
-            sum(money * share * (share < 1))
-        FROM {rows_of("costs")} GROUP BY unit, node_type, activity, estimated
+        SELECT {unit_of("costs", grain)}, {account},
+            {sums_of([*Amount._fields, "(share < 1) * money"], grain)}
+        FROM {rows_of("costs")} GROUP BY 1, {keys}
         """,
-        parameters(parts, node_type),
+        parameters(parts, node_type, grain),
     )
 
 
@@ -119,19 +131,19 @@ class CostStore:
     """The rows of one key, which is 0 for a cluster's own ledger. Not safe for two threads."""
 
     def __init__(self, database: Database, key: int = 0) -> None:
-        self._database = database
+        self.database = database
         self.key = key
         self._charges = charge_table.ChargeTable(database, key)
 
     def add(self, periods: Iterable[Period]) -> None:
         """Of each period, only the share that falls on time which is not covered yet."""
-        with self._database:
+        with self.database:
             for start_s, end_s, amounts, charges in periods:
                 gaps = self._gaps(start_s, end_s)
                 for from_s, to_s in (piece for gap in gaps for piece in in_steps(*gap)):
                     share = (to_s - from_s) / (end_s - start_s)
                     is_late = bool(self.covered(to_s, END_OF_TIME_S, most=1))
-                    sender_tables.note_added(self._database, from_s, is_late=is_late)
+                    sender_tables.note_added(self.database, from_s, is_late=is_late)
                     self.add_to_step(from_s // STEP_S * STEP_S, STEP_S, amounts, charges, share)
                 self.cover(round(start_s * US), round(end_s * US))
 
@@ -139,7 +151,7 @@ class CostStore:
         self, start_s: float, step_s: int, amounts: Amounts, charges: Charges, share: float = 1.0
     ) -> None:
         """The caller opens the transaction."""
-        self._database.executemany(
+        self.database.executemany(
             f"INSERT INTO costs VALUES (?, ?, ?, ?, ?, ?, ?, ?) {_ADD}",
             [
                 (self.key, start_s, step_s, *account, host_seconds * share, money * share)
@@ -150,26 +162,26 @@ class CostStore:
 
     def ledger_id(self) -> str:
         """Random, and the same for as long as the file lasts."""
-        return str(self._database.execute("SELECT id FROM ledger").fetchone()[0])
+        return str(self.database.execute("SELECT id FROM ledger").fetchone()[0])
 
     def describe_cluster(self, name: str, currency: str) -> None:
         if (name, currency) != self.cluster():
-            with self._database:
-                self._database.execute("REPLACE INTO cluster VALUES (0, ?, ?)", (name, currency))
+            with self.database:
+                self.database.execute("REPLACE INTO cluster VALUES (0, ?, ?)", (name, currency))
 
     def cluster(self) -> tuple[str, str]:
         """Its name and its currency, as they were last given."""
-        return self._database.execute("SELECT name, currency FROM cluster").fetchone() or ("", "")
+        return self.database.execute("SELECT name, currency FROM cluster").fetchone() or ("", "")
 
     def extent(self) -> Stretch | None:
         query = "SELECT min(start_us), max(end_us) FROM covered WHERE key = ?"
-        first_us, last_us = self._database.execute(query, (self.key,)).fetchone()
+        first_us, last_us = self.database.execute(query, (self.key,)).fetchone()
         return None if first_us is None else (first_us / US, last_us / US)
 
     def sums(self, start_s: float, end_s: float, node_type: str = "") -> Sums:
         """A step that the range cuts gives its share of the time that is covered within it."""
         sums = Sums(gaps=self._gaps(start_s, end_s))
-        rows = sum_costs(self._database, self._parts(start_s, end_s), node_type)
+        rows = sum_costs(self.database, self.parts(start_s, end_s), node_type)
         for _, name, activity, estimated, host_seconds, money, prorated in rows:
             account = Account(name, Activity(activity), bool(estimated))
             sums.amounts[account] = Amount(host_seconds, money)
@@ -185,10 +197,14 @@ class CostStore:
         most: int = MAX_GROUPS,
     ) -> Charges:
         """Who held the parts of `sums` that were held. `by` is all that the caller tells apart."""
-        parts, limit = self._parts(start_s, end_s), most if by in OF_OWNERS else None
-        return _charges(charge_table.sum_charges(self._database, parts, node_type, by, limit))
+        parts, limit = self.parts(start_s, end_s), most if by in OF_OWNERS else None
+        return _charges(charge_table.sum_charges(self.database, parts, node_type, by, limit))
 
-    def _parts(self, start_s: float, end_s: float) -> list[Part]:
+    def longest_step_s(self, parts: Sequence[Part]) -> int:
+        query = f"WITH {PARTS} SELECT max(costs.step_s) FROM {rows_of('costs')}"
+        return self.database.execute(query, parameters(parts, "")).fetchone()[0] or STEP_S
+
+    def parts(self, start_s: float, end_s: float) -> list[Part]:
         cut = {
             (edge_s // step_s * step_s, step_s)
             for step_s, _ in TIERS
@@ -241,11 +257,11 @@ class CostStore:
 
     def has_step(self, start_s: int, step_s: int) -> bool:
         query = "SELECT 1 FROM costs WHERE key = ? AND start_s = ? AND step_s = ?"
-        return bool(self._database.execute(query, (self.key, start_s, step_s)).fetchone())
+        return bool(self.database.execute(query, (self.key, start_s, step_s)).fetchone())
 
     def step(self, start_s: int, step_s: int) -> Step:
         """All that lies within a step, added up."""
-        run, values = self._database.execute, (self.key, start_s, start_s + step_s)
+        run, values = self.database.execute, (self.key, start_s, start_s + step_s)
         amounts: dict[Account, Amount] = {}
         for row in run(f"SELECT * FROM costs WHERE {_WITHIN}", values):
             account = Account(row[3], Activity(row[4]), bool(row[5]))
@@ -257,12 +273,12 @@ class CostStore:
         """The time stays covered. The caller opens the transaction."""
         for table in ("costs", "charges"):
             query = f"DELETE FROM {table} WHERE {_WITHIN}"
-            self._database.execute(query, (self.key, start_s, end_s))
+            self.database.execute(query, (self.key, start_s, end_s))
 
     def compact(self, now_s: float) -> None:
         """Merge old steps into longer ones, and drop the oldest beyond the limits."""
-        run = self._database.execute
-        with self._database:
+        run = self.database.execute
+        with self.database:
             for (step_s, kept_s), (longer_s, _) in pairwise(TIERS):
                 before_s = max(now_s - kept_s, self._charges.crowded_before_s(step_s))
                 old = {
@@ -307,7 +323,7 @@ class CostStore:
         self.uncover(0, time_s * US)
 
     def _touching(self, start_us: int, end_us: int, most: int = -1) -> list[tuple[int, int]]:
-        return self._database.execute(
+        return self.database.execute(
             """
             SELECT start_us, end_us FROM covered
             WHERE key = :key AND start_us <= :end AND end_us >= :start AND start_us >= coalesce(
@@ -329,7 +345,7 @@ class CostStore:
         self._replace_covered(touching, without(touching, [(start_us, end_us)]))
 
     def _replace_covered(self, old: Stretches, new: Stretches) -> None:
-        run = self._database.executemany
+        run = self.database.executemany
         run("DELETE FROM covered WHERE key = ? AND start_us = ?", [(self.key, x) for x, _ in old])
         run("INSERT INTO covered VALUES (?, ?, ?)", [(self.key, *each) for each in new])
 

@@ -188,6 +188,10 @@ class HubClient:
     async def cost(self, **fields):
         return await self.call(self.cost_stub.GetCost, cost_pb2.GetCostRequest(**fields))
 
+    async def series(self, **fields):
+        request = cost_pb2.GetCostSeriesRequest(**fields)
+        return await self.call(self.cost_stub.GetCostSeries, request)
+
     async def timeline(self, cluster, **fields):
         request = timeline_pb2.GetTimelineRequest(cluster=cluster, **fields)
         return await self.call(self.events_stub.GetTimeline, request)

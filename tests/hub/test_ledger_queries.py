@@ -12,8 +12,9 @@ from heliostat.cost.meter import Period
 from heliostat.cost.steps import DAY_S, HOUR_S
 from heliostat.errors import InvalidInputError
 from heliostat.wire.times import seconds
-from heliostat_telemetry.cost_servicer import CostServicer, Query
-from heliostat_telemetry.hub.ledger import query_plan, tally
+from heliostat_telemetry.cost_request import Query
+from heliostat_telemetry.cost_servicer import CostServicer
+from heliostat_telemetry.hub.ledger import bounds, query_plan, tally
 from heliostat_telemetry.hub.ledger.cost_query import CostQuery
 from heliostat_telemetry.hub.selection import Selection
 from tests.hub import rig
@@ -99,6 +100,29 @@ def test_query_that_leaves_cheap_clusters_unread_gives_the_same_rows(
         for field in one.DESCRIPTOR.fields:
             if field.type == field.TYPE_DOUBLE:
                 assert getattr(one, field.name) == approx(getattr(other, field.name), abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("by", "share_idle"), [(JOB, False), (JOB, True), (CLUSTER, True)])
+def test_clusters_that_cost_much_only_at_other_times_or_in_small_jobs_are_not_read(
+    hub, by, share_idle, seed, monkeypatch
+):
+    monkeypatch.setattr(query_plan, "BATCH_ROWS", 1)
+    monkeypatch.setattr(bounds, "LEAST_ROWS", 0)
+    rng = random.Random(seed)
+    for number in range(30):
+        cluster, count = hub.cluster(f"c{number}"), rng.choice([1, 20])
+        hub.store(cluster, step(spending({"earlier": 1000 * rng.random()})))
+        for hour in (2, 3):
+            jobs = {f"j{number}-{n}": rng.random() / count for n in range(count)} | {"": 0.1}
+            sums = spending(jobs, idle=rng.random() ** 4, head=0.1, node_type=rng.choice("ab"))
+            hub.store(cluster, step(sums, hour * HOUR_S))
+    asked = {"start_s": HOUR_S, "end_s": 3.5 * HOUR_S, "share_idle": share_idle}
+    every, read, add = list(hub.rows(by, **asked).items()), [], tally.Tally.add
+    monkeypatch.setattr(tally.Tally, "add", lambda *x: read.append(x) or add(*x))
+    largest = list(hub.rows(by, **asked, max_groups=3).items())
+    assert dict(largest[:3]) == approx(dict(every[:3]))
+    assert len(read) < 10
 
 
 def test_range_that_cuts_a_day_has_the_clusters_that_ran_in_it(hub):

@@ -42,6 +42,7 @@ LET_IN = {
     "ListHubModels": EVERY_READER,
     "ListBudgets": EVERY_READER,
     "GetCost": EVERY_READER,
+    "GetCostSeries": EVERY_READER,
     "ListEvents": EVERY_READER,
     "GetTimeline": EVERY_READER,
     "ServerReflectionInfo": EVERY_READER,
@@ -155,6 +156,8 @@ async def all_answers(client, names):
             for share in {False, bool(by)}:
                 query = client.cost(cluster=name, group_by=by, share_idle=share)
                 queries["cost", name, by, share] = query
+                asked = {"cluster": name, "group_by": by, "share_idle": share}
+                queries["series", name, by, share] = client.series(query=asked, table_groups=9)
     answers = {}
     for key, query in queries.items():
         try:
@@ -195,7 +198,7 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         assert "of vision" in str(after["events", ""])
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
-        assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost"}
+        assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost", "series"}
         assert changed >= {"timeline", "nodes", "jobs", "explain"}
         assert "speech" in str(unlimited["budgets",])
         assert [x["costPerHour"] for x in after["timeline", "train"]["points"]] == [2]
@@ -205,6 +208,8 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         for query in (reader.cluster, reader.nodes, reader.jobs, reader.explain):
             with pytest.raises(PermissionDeniedError):
                 await query("train", namespace="speech")
+        with pytest.raises(PermissionDeniedError):
+            await reader.series(query={"namespace": "speech", "group_by": "GROUP_BY_TEAM"})
 
 
 @pytest.mark.virtual_time

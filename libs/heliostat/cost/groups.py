@@ -56,6 +56,9 @@ class GroupKind(IntEnum):
     OVERHEAD = 6
 
 
+UNHELD = (GroupKind.IDLE, GroupKind.OVERHEAD)
+
+
 class Group(NamedTuple):
     kind: GroupKind
     name: str
@@ -102,12 +105,13 @@ _WITHOUT = {
     GroupBy.CLUSTER: "(this cluster)",
     GroupBy.NAMESPACE: "(no namespace)",
 }
+JOB_OF_CLUSTER = "%s (Ray cluster %s)"
 NO_APP = Group(GroupKind.NONE, _WITHOUT[GroupBy.APP])
 _IDLE = Group(GroupKind.IDLE, "(idle)")
 _OVERHEAD = Group(GroupKind.OVERHEAD, "(head and starting nodes)")
 _UNATTRIBUTED = Group(GroupKind.UNATTRIBUTED, "(unattributed)")
 _BUSY, _HEAD, _UNUSED = Activity.BUSY.value, Activity.HEAD.value, Activity.IDLE_UNUSED.value
-_UNHELD = {x.value: _IDLE if x.state == "idle" else _OVERHEAD for x in Activity if x != _BUSY}
+_BY_ACTIVITY = {x.value: _IDLE if x.state == "idle" else _OVERHEAD for x in Activity if x != _BUSY}
 
 
 def break_down(
@@ -174,7 +178,7 @@ def split(
             seconds, money = max(all_s - part[0], 0.0), max(all_money - part[1], 0.0)
         if seconds <= all_s * _ROUNDING and money <= all_money * _ROUNDING:
             continue
-        unheld, shared = _UNHELD.get(activity), 0.0
+        unheld, shared = _BY_ACTIVITY.get(activity), 0.0
         if unheld and (of_owners or not share_idle):
             group = unheld
         else:
@@ -207,7 +211,7 @@ def _job_names(charges: list[ChargeSum]) -> dict[tuple[str, str], str]:
     for job, _ in jobs:
         uses[job] = uses.get(job, 0) + 1
     return {
-        (job, of): f"{job} (Ray cluster {of})" if job and of and uses[job] > 1 else job
+        (job, of): JOB_OF_CLUSTER % (job, of) if job and of and uses[job] > 1 else job
         for job, of in jobs
     }
 

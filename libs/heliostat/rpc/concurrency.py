@@ -55,7 +55,6 @@ class Quotas:
         self.by_method = {
             "WhatIf": Quota(MAX_WHAT_IFS, "WhatIf calls at once"),
             **dict.fromkeys(("CreateCluster", "UpdateCluster"), changes),
-            "GetTimeline": queries,
             **dict.fromkeys(("GetCost", "ListEvents", "ListModels", "ListClusters"), queries),
-            **dict.fromkeys(("ListNodes", "ListJobs"), queries),
+            **dict.fromkeys(("ListNodes", "ListJobs", "GetTimeline", "GetCostSeries"), queries),
         }

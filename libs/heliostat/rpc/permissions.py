@@ -15,6 +15,7 @@ READS = frozenset(
         "GetClusterResourceState",
         "GetClusterStatus",
         "GetCost",
+        "GetCostSeries",
         "GetFleet",
         "GetLoadSummary",
         "GetPlan",

@@ -24,6 +24,7 @@ READS = frozenset(
         f"{_HUB}/ListHubNodes",
         f"{_HUB}/ListHubSavings",
         "/heliostat.api.telemetry.v1.CostService/GetCost",
+        "/heliostat.api.telemetry.v1.CostService/GetCostSeries",
         "/heliostat.api.telemetry.v1.TelemetryService/GetTimeline",
         "/heliostat.api.telemetry.v1.TelemetryService/ListEvents",
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",

@@ -41,12 +41,15 @@ from heliostat_telemetry.hub.explain import Explainer
 from heliostat_telemetry.hub.fair_queue import FairQueue
 from heliostat_telemetry.hub.grant import current_grant
 from heliostat_telemetry.hub.intake import UPLOAD_TIMEOUT_S, Intake
+from heliostat_telemetry.hub.ledger.cost_query import CostQuery
+from heliostat_telemetry.hub.ledger.series_query import CostSeriesQuery
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.metrics_counts import ReportCounts
 from heliostat_telemetry.hub.report_store import SILENT_AFTER_INTERVALS, ReportStore
 from heliostat_telemetry.hub.schema import FILE_NAME, MIGRATIONS
 from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.hub.shared_thread import MAX_WAITING_JOBS, SharedThread, freeing_on_error
+from heliostat_telemetry.hub.slices import ResultT, Steps
 from heliostat_telemetry.timeline_store import read_timeline_query
 
 log = structlog.get_logger()
@@ -296,21 +299,47 @@ class HubService(
     ) -> cost_pb2.GetCostResponse:
         selection = _selection(request)
         sums = await self._sum_costs(request, selection)
-        start_s = seconds(request.start_time) if request.HasField("start_time") else None
-        end_s = seconds(request.end_time) if request.HasField("end_time") else None
-        silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
-        sums.warnings.extend(await self.disk.query_in_steps(silent))
+        sums.warnings.extend(await self._silence_warnings(request, selection))
         return sums
+
+    async def GetCostSeries(
+        self, request: cost_pb2.GetCostSeriesRequest, context: object
+    ) -> cost_pb2.GetCostSeriesResponse:
+        selection = _selection(request.query)
+        query = self.ledger.series(request, selection)
+        answer = await self._read_costs(query, query.answer, selection)
+        if request.table_groups:
+            answer.table.warnings.extend(await self._silence_warnings(request.query, selection))
+        return answer
 
     async def _sum_costs(
         self, request: cost_pb2.GetCostRequest, selection: Selection
     ) -> cost_pb2.GetCostResponse:
         query = self.ledger.query(request, selection)
+        return await self._read_costs(query, query.answer, selection)
+
+    async def _read_costs(
+        self,
+        query: CostQuery | CostSeriesQuery,
+        answer: Callable[[], ResultT],
+        selection: Selection,
+    ) -> ResultT:
+        def steps() -> Steps[ResultT]:
+            while query.read_more():
+                yield
+            return answer()
+
         is_long = query.may_read_each_cluster and not selection.cluster
         async with self._cost_turns[is_long].turn(current_grant.get().caller):
-            while await self.disk.query(query.read_more):
-                pass
-            return await self.disk.query(query.answer)
+            return await self.disk.query_in_steps(steps())
+
+    async def _silence_warnings(
+        self, request: cost_pb2.GetCostRequest, selection: Selection
+    ) -> list[str]:
+        start_s = seconds(request.start_time) if request.HasField("start_time") else None
+        end_s = seconds(request.end_time) if request.HasField("end_time") else None
+        silent = self.clusters.silence_warnings(selection, start_s, end_s, time.time())
+        return await self.disk.query_in_steps(silent)
 
     async def RecordCost(
         self, request: cost_pb2.RecordCostRequest, context: object

@@ -27,10 +27,11 @@ from heliostat.cost.steps import DAY_S
 from heliostat.cost.stretches import US, joined, without
 from heliostat.storage import Database
 from heliostat.wire.cost import write_group
-from heliostat_telemetry.cost_servicer import Query, range_of, write_sums
+from heliostat_telemetry.cost_request import Query
+from heliostat_telemetry.cost_servicer import range_of, write_sums
 from heliostat_telemetry.cost_store import END_OF_TIME_S, CostStore, Stretch, Sums
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
-from heliostat_telemetry.hub.ledger import group_names, query_plan, team_costs
+from heliostat_telemetry.hub.ledger import bounds, group_names, query_plan, team_costs
 from heliostat_telemetry.hub.ledger.tally import OF_ONE_CLUSTER, Tally
 from heliostat_telemetry.hub.selection import Selection
 
@@ -46,15 +47,15 @@ class CostQuery:
         self._selection = selection
         # The rollups of what each team pays have no node types.
         is_beyond_rollups = query.node_type and query.by is GroupBy.TEAM and query.share_idle
-        self._uses_rollups = uses_rollups and not selection.cluster and not is_beyond_rollups
+        self.uses_rollups = uses_rollups and not selection.cluster and not is_beyond_rollups
         self._is_about_node_types = bool(query.node_type) or query.by is GroupBy.NODE_TYPE
         self._needs_clusters = query.by in OF_ONE_CLUSTER or (
             query.by is GroupBy.APP and query.share_idle
         )
         self.may_read_each_cluster = (
-            not self._uses_rollups or self._needs_clusters or self._is_about_node_types
+            not self.uses_rollups or self._needs_clusters or self._is_about_node_types
         )
-        self._stretch: Stretch | None = None
+        self.stretch: Stretch | None = None
         self._reading = self._read()
         self._tally = Tally(database, query)
 
@@ -62,16 +63,16 @@ class CostQuery:
         return next(self._reading, False)
 
     def answer(self) -> GetCostResponse:
-        if not self._stretch:
+        if not self.stretch:
             return GetCostResponse()
         self._tally.keep_entries()
         amounts = {
             Account(node_type, Activity(activity), bool(estimated)): Amount(*amount)
             for (node_type, activity, estimated), amount in self._tally.entries.items()
         }
-        sums = Sums(amounts, self._tally.prorated, self._gaps(self._stretch))
+        sums = Sums(amounts, self._tally.prorated, self._gaps(self.stretch))
         currency = next(iter(self._tally.currencies)) if len(self._tally.currencies) == 1 else ""
-        answer = write_sums(self._stretch, sums, currency)
+        answer = write_sums(self.stretch, sums, currency)
         if len(self._tally.currencies) > 1:
             answer.warnings.append(
                 "these clusters may not all count in one currency: some use Heliostat's own rates "
@@ -82,18 +83,22 @@ class CostQuery:
             self._write_groups(answer, self._query.by)
         return answer
 
+    def named_keys(self) -> list[tuple[str, str, int]]:
+        """Of the named rows of the answer, once that has been given."""
+        return list(self._tally.named)
+
     def _read(self) -> Iterator[bool]:
         database, query, selection = self._database, self._query, self._selection
-        self._stretch = range_of(query, query_plan.extent(database, selection))
-        if not self._stretch:
+        self.stretch = range_of(query, query_plan.extent(database, selection))
+        if not self.stretch:
             return
-        if self._uses_rollups and self._is_about_node_types:
-            lacks = query_plan.rollups_lack_node_types(database, selection, self._stretch)
-            self._uses_rollups = not lacks
-        if self._needs_clusters or not self._uses_rollups:
-            yield from self._read_clusters(self._stretch)
+        if self.uses_rollups and self._is_about_node_types:
+            lacks = query_plan.rollups_lack_node_types(database, selection, self.stretch)
+            self.uses_rollups = not lacks
+        if self._needs_clusters or not self.uses_rollups:
+            yield from self._read_clusters(self.stretch)
         else:
-            yield from self._read_pools(self._tally, self._stretch)
+            yield from self._read_pools(self._tally, self.stretch)
 
     def _read_pools(self, tally: Tally, stretch: Stretch) -> Iterator[bool]:
         for batch in query_plan.by_pool(self._database, self._selection, stretch):
@@ -104,12 +109,15 @@ class CostQuery:
         database, by, tally = self._database, self._query.by, self._tally
         clusters = query_plan.clusters_in(database, self._selection, stretch)
         needed = yield from self._needed(clusters, stretch)
-        in_order = itertools.chain(
-            (each for each in clusters if each.key in needed) if needed else (),
-            (each for each in clusters if each.key not in needed),
-        )
-        may_stop = self._uses_rollups
-        for number, some in enumerate(query_plan.in_batches(in_order)):
+        others = query_plan.in_batches(each for each in clusters if each.key not in needed)
+        may_stop = self.uses_rollups
+        if may_stop and by in OF_ONE_CLUSTER:
+            others = bounds.by_largest_row(database, others, self._query, stretch)
+        first = query_plan.in_batches(each for each in clusters if each.key in needed)
+        for number, some in enumerate(itertools.chain(first if needed else (), others)):
+            if not some:
+                yield True
+                continue
             has_no_row = by is GroupBy.APP or some[0].money < tally.least_named
             if by and may_stop and number and has_no_row and some[0].key not in needed:
                 yield from self._read_pools(whole := Tally(database, self._query), stretch)
@@ -125,7 +133,7 @@ class CostQuery:
     ) -> Generator[bool, None, set[int]]:
         """Those that must be read however cheap: with an app, or perhaps with no known job."""
         query, needed = self._query, set[int]()
-        if self._uses_rollups and query.share_idle and query.by in groups.OF_OWNERS:
+        if self.uses_rollups and query.share_idle and query.by in groups.OF_OWNERS:
             for some in query_plan.in_batches(clusters, times=10):
                 keys = {each.key for each in some}
                 having = partial(query_plan.having, self._database, keys, query.node_type)

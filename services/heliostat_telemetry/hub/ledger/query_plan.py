@@ -19,7 +19,8 @@ from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.ledger_parts import Part
 
 BATCH_ROWS = 20_000
-_ROWS_PER_ROLLUP = 100
+_ROWS_PER_ROLLUP = 50
+_WITH_LEDGERS = "clusters JOIN ledgers ON ledgers.cluster = clusters.key"
 LACKS_NODE_TYPES = "json_type(unnamed, '$.node_type') NOT NULL"
 """True of a step that has node types for which the rollups had no room."""
 
@@ -63,7 +64,7 @@ def extent(database: Database, selection: Selection) -> Stretch | None:
     # A selection by namespace alone is as good a test of pools as of clusters.
     tables = "pools AS clusters"
     if selection.cluster:
-        tables = "clusters JOIN ledgers ON ledgers.cluster = clusters.key"
+        tables = _WITH_LEDGERS
     query = f"SELECT min(first_us), max(last_us) FROM {tables} WHERE {test}"
     first_us, last_us = database.execute(query, values).fetchone()
     return None if first_us is None else (first_us / US, last_us / US)
@@ -79,8 +80,29 @@ def rollups_lack_node_types(database: Database, selection: Selection, stretch: S
     return bool(database.execute(query, values | times).fetchone())
 
 
-def by_pool(database: Database, selection: Selection, stretch: Stretch) -> Iterator[Batch]:
-    """Whole days come from the rollups, and the days that the range cuts from each ledger."""
+def has_days(database: Database, selection: Selection, stretch: Stretch) -> bool:
+    """Whether some of the range is on record only by the day."""
+    test, values = selection.as_sql()
+    tables = "pools AS clusters CROSS JOIN steps ON pool = key"
+    if selection.cluster:
+        tables = f"{_WITH_LEDGERS} JOIN steps ON ledger = ledgers.key"
+    query = f"""
+        SELECT 1 FROM {tables} WHERE {test} AND start_s > :start - {DAY_S} AND start_s < :end
+            AND start_s % {DAY_S} = 0 AND step_s = {DAY_S}
+    """
+    return bool(
+        database.execute(query, values | {"start": stretch[0], "end": stretch[1]}).fetchone()
+    )
+
+
+def by_pool(
+    database: Database, selection: Selection, stretch: Stretch, step_s: int = rollups.BLOCK_S
+) -> Iterator[Batch]:
+    """Whole days come from the rollups, and the days that the range cuts from each ledger.
+
+    No rollup is used that reaches across a multiple of `step_s`.
+    """
+    tier = rollups.longest_tier(step_s)
     test, values = selection.as_sql()
     pools = database.execute(
         f"""
@@ -93,7 +115,7 @@ def by_pool(database: Database, selection: Selection, stretch: Stretch) -> Itera
     for pool, namespace, currency in pools:
         query = "SELECT first_us, last_us FROM pools WHERE key = ? AND last_us NOT NULL"
         for first_us, last_us in database.execute(query, (pool,)).fetchall():
-            parts, size = _of_pool(database, pool, (first_us / US, last_us / US), stretch)
+            parts, size = _of_pool(database, pool, (first_us / US, last_us / US), stretch, tier)
             batch.parts.extend(parts)
             rows += size
             currencies = {currency} if _has_steps(database, pool, stretch) else set()
@@ -114,7 +136,7 @@ def _has_steps(database: Database, pool: int, stretch: Stretch) -> bool:
 
 
 def _of_pool(
-    database: Database, pool: int, life: Stretch, stretch: Stretch
+    database: Database, pool: int, life: Stretch, stretch: Stretch, tier: int
 ) -> tuple[list[Part], int]:
     """The parts, and about how many rows they have."""
     start_s, end_s = stretch
@@ -124,15 +146,20 @@ def _of_pool(
     if end_s >= life[1]:
         end_s = math.ceil(life[1] / rollups.BLOCK_S) * rollups.BLOCK_S
     from_s, to_s = math.ceil(start_s / DAY_S) * DAY_S, int(end_s // DAY_S) * DAY_S
-    parts = rollups.parts_of_days(pool, pool, from_s, to_s)
-    rows = len(parts) * _ROWS_PER_ROLLUP
-    for day_s in {each // DAY_S * DAY_S for each in (start_s, end_s) if each % DAY_S}:
+    parts: list[Part] = []
+    days = [(start_s // DAY_S * DAY_S, end_s)]
+    if tier >= 0:
+        parts = rollups.parts_of_days(pool, pool, from_s, to_s, tier)
+        cut = {each // DAY_S * DAY_S for each in (start_s, end_s) if each % DAY_S}
+        days = [(each, each + DAY_S) for each in cut]
+    rows = rollups.count(parts) * _ROWS_PER_ROLLUP
+    for each in days:
         for *step, size in database.execute(
             f"""
             SELECT {_STEP}, size FROM steps WHERE pool = ? AND start_s >= ? AND start_s < ?
                 AND last_us > ? AND first_us < ?
             """,
-            (pool, day_s, day_s + DAY_S, stretch[0] * US, stretch[1] * US),
+            (pool, *each, stretch[0] * US, stretch[1] * US),
         ).fetchall():
             parts += _of_step(database, pool, stretch, *step)
             rows += size
@@ -169,7 +196,7 @@ def clusters_in(database: Database, selection: Selection, stretch: Stretch) -> C
     found = database.execute(
         f"""
         SELECT clusters.key, sum(size), sum(money)
-        FROM clusters JOIN ledgers ON ledgers.cluster = clusters.key
+        FROM {_WITH_LEDGERS}
         WHERE {test} AND last_us > :start AND first_us < :end GROUP BY clusters.key
         ORDER BY 3 DESC
         """,

@@ -57,10 +57,8 @@ def _key(pool: int, tier: int) -> int:
     return -(pool * len(STEPS_S) + tier)
 
 
-def parts_of_days(
-    unit: int, pool: int, start_s: int, end_s: int, tier: int = len(STEPS_S) - 1
-) -> list[Part]:
-    """The fewest rollups that make up the days between two midnights."""
+def parts_of_days(unit: int, pool: int, start_s: int, end_s: int, tier: int) -> list[Part]:
+    """The fewest rollups, up to that tier, that make up the days between two midnights."""
     if start_s >= end_s:
         return []
     step_s = STEPS_S[tier]
@@ -72,6 +70,16 @@ def parts_of_days(
         Part(unit, _key(pool, tier), from_s, to_s),
         *parts_of_days(unit, pool, to_s, end_s, tier - 1),
     ]
+
+
+def longest_tier(step_s: int) -> int:
+    """The last whose rollups each lie within one step of that length, or else -1."""
+    return sum(step_s % each == 0 for each in STEPS_S) - 1
+
+
+def count(parts: Sequence[Part]) -> int:
+    """How many rollups the parts can have."""
+    return sum(int(x.end_s - x.start_s) // STEPS_S[-x.key % len(STEPS_S)] for x in parts)
 
 
 def replace(database: Database, pool: int, was: Copy, now: Copy) -> None:

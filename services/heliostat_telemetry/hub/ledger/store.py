@@ -8,20 +8,25 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from heliostat.api.telemetry.v1.cost_pb2 import GetCostRequest, GetCostResponse
+from heliostat.api.telemetry.v1.cost_pb2 import (
+    GetCostRequest,
+    GetCostResponse,
+    GetCostSeriesRequest,
+)
 from heliostat.cost.groups import GroupBy
 from heliostat.cost.steps import DAY_S, HOUR_S, MAX_ROWS, Step
 from heliostat.cost.stretches import US, Stretches, joined, length_us, without
 from heliostat.errors import InvalidInputError, LimitExceededError
 from heliostat.storage import Database
 from heliostat_telemetry import cost_store
-from heliostat_telemetry.cost_servicer import read_query
+from heliostat_telemetry.cost_request import Query, read_query, read_series_query
 from heliostat_telemetry.cost_store import CostStore
 from heliostat_telemetry.hub.ledger import name_limits, rollups, team_costs
 from heliostat_telemetry.hub.ledger.cost_query import CostQuery, team_namespaces
 from heliostat_telemetry.hub.ledger.name_limits import NameLimits
 from heliostat_telemetry.hub.ledger.query_plan import LACKS_NODE_TYPES
 from heliostat_telemetry.hub.ledger.rollups import Copy
+from heliostat_telemetry.hub.ledger.series_query import CostSeriesQuery
 from heliostat_telemetry.hub.ledger.team_costs import TeamCosts
 from heliostat_telemetry.hub.selection import Selection
 
@@ -172,11 +177,13 @@ class HubLedger:
 
     def query(self, request: GetCostRequest, selection: Selection) -> CostQuery:
         """It touches the database only in its own methods."""
-        query = read_query(request)
-        # Every machine is in one cluster, so a cluster's row is the total of its own ledger.
-        if query.by in (GroupBy.CLUSTER, GroupBy.NAMESPACE):
-            query = query._replace(share_idle=True)
-        return CostQuery(self._database, query, selection)
+        return CostQuery(self._database, _for_a_hub(read_query(request)), selection)
+
+    def series(self, request: GetCostSeriesRequest, selection: Selection) -> CostSeriesQuery:
+        """It touches the database only in its own methods."""
+        asked = read_series_query(request)
+        asked = asked._replace(query=_for_a_hub(asked.query))
+        return CostSeriesQuery(self._database, asked, selection)
 
     def answer(self, request: GetCostRequest, selection: Selection) -> GetCostResponse:
         """In one go. For a report by cluster or by job, `query` lets other work in between."""
@@ -451,6 +458,12 @@ class HubLedger:
         values = {"ledger": ledger, "before": before_s * US, "size": size}
         self._run(f"UPDATE ledgers SET size = size - :size, {_CUT} WHERE key = :ledger", values)
         return int(size)
+
+
+def _for_a_hub(query: Query) -> Query:
+    """Every machine is in one cluster, so a cluster's row is the total of its own ledger."""
+    is_whole = query.by in (GroupBy.CLUSTER, GroupBy.NAMESPACE)
+    return query._replace(share_idle=query.share_idle or is_whole)
 
 
 def _share(step: Step, stretches: Stretches) -> Step:

@@ -11,14 +11,15 @@ from heliostat.cost.steps import OTHER
 from heliostat.storage import Database
 from heliostat.wire.cost import MAX_ENTRIES
 from heliostat_telemetry.charge_table import sum_charges
-from heliostat_telemetry.cost_servicer import Query
+from heliostat_telemetry.cost_request import Query
 from heliostat_telemetry.cost_store import sum_costs
 from heliostat_telemetry.hub.ledger import team_costs
 from heliostat_telemetry.hub.ledger.query_plan import Batch
 
 OF_ONE_CLUSTER = (GroupBy.JOB, GroupBy.CLUSTER)
 """Their rows never span clusters."""
-_UNHELD = (GroupKind.IDLE, GroupKind.OVERHEAD)
+A_CLUSTER = "a cluster"
+"""The name of each cluster's row, until the end."""
 # Less than this part of a total is what rounding leaves behind.
 _ROUNDING = 1e-11
 
@@ -59,7 +60,7 @@ class Tally:
                     groups.add(self.others, group, figures)
         # A row that spans clusters may yet grow.
         most = self._query.most if by in OF_ONE_CLUSTER else MAX_GROUPS
-        if len(self.named) > 2 * most:
+        if len(self.named) > most * (1.1 if by in OF_ONE_CLUSTER else 2):
             self.keep_named(most)
         if len(sums) > 4 * MAX_ENTRIES:
             self.keep_entries()
@@ -87,7 +88,7 @@ class Tally:
         Returns False, and changes nothing, if they have meanwhile fallen below what was read.
         """
         # A pool shares idle cost that one of its clusters alone would leave without an owner.
-        own = (*_UNHELD, GroupKind.SMALLER) if self._query.share_idle else ()
+        own = (*groups.UNHELD, GroupKind.SMALLER) if self._query.share_idle else ()
         others = {x: row for x, row in self.others.items() if x.kind in own and x != rest} | {
             x: row for x, row in whole.others.items() if x.kind not in own and x.kind > rest.kind
         }
@@ -109,7 +110,7 @@ def _total(rows: Iterable[Figures]) -> Figures:
 
 
 def _unheld_money(rows: dict[Group, Figures]) -> float:
-    return sum(figures[MONEY] for group, figures in rows.items() if group.kind in _UNHELD)
+    return sum(figures[MONEY] for group, figures in rows.items() if group.kind in groups.UNHELD)
 
 
 def _split(
@@ -126,5 +127,5 @@ def _split(
         for row in sum_charges(database, batch.parts, query.node_type, by, most):
             charges[row[0]].append(row[1:])
         for key, own in entries.items():
-            whole = batch.units[key].namespace if by is GroupBy.NAMESPACE else "a cluster"
+            whole = batch.units[key].namespace if by is GroupBy.NAMESPACE else A_CLUSTER
             yield key, *groups.split(own, charges[key], by, whole, share_idle=query.share_idle)

@@ -18,7 +18,16 @@ from heliostat.cost import groups
 from heliostat.cost.groups import MONEY, SMALLER, Figures, Group, GroupBy, GroupKind, Rows
 from heliostat.cost.steps import OTHER, Step
 from heliostat.storage import Database
-from heliostat_telemetry.ledger_parts import PARTS, Part, parameters, rows_of
+from heliostat_telemetry.ledger_parts import (
+    PARTS,
+    Grain,
+    Part,
+    kept,
+    parameters,
+    rows_of,
+    sums_of,
+    unit_of,
+)
 
 KEY = ("node_type", "kind", "team")
 FIGURES = (
@@ -146,7 +155,7 @@ def delete(database: Database, key: int, start_s: int, end_s: int) -> None:
 
 
 def sums(
-    database: Database, parts: Sequence[Part], node_type: str
+    database: Database, parts: Sequence[Part], node_type: str, grain: Grain | None = None
 ) -> Iterator[tuple[int, Rows, float]]:
     """Each unit with what `groups.split` would return. Rollups cannot answer for a `node_type`."""
     rows: defaultdict[int, Rows] = defaultdict(dict)
@@ -154,10 +163,11 @@ def sums(
     for unit, kind, team, *figures in database.execute(
         f"""
         WITH {PARTS}
-        SELECT unit, kind, team, {", ".join(f"sum({each} * share)" for each in FIGURES)}
-        FROM {rows_of("team_costs")} GROUP BY unit, kind, team
+        SELECT {unit_of("team_costs", grain)}, kind, {kept("team") if grain else "team"},
+            {sums_of(FIGURES, grain)}
+        FROM {rows_of("team_costs")} GROUP BY 1, 2, 3
         """,
-        parameters(parts, node_type),
+        parameters(parts, node_type, grain),
     ):
         if kind == _NO_JOB:
             no_job[unit] = figures[MONEY]

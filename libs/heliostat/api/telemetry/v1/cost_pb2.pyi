@@ -573,8 +573,13 @@ class GetCostSeriesRequest(_message.Message):
 
     QUERY_FIELD_NUMBER: _builtins.int
     MAX_STEPS_FIELD_NUMBER: _builtins.int
+    TABLE_GROUPS_FIELD_NUMBER: _builtins.int
     max_steps: _builtins.int
     """0 means 60. More than 400 means 400."""
+    table_groups: _builtins.int
+    """If set, the response has `table`, with this as its `max_groups`. That is quicker than a call of
+    `GetCost` beside this one, and the two then have the same names and count the same reports.
+    """
     @_builtins.property
     def query(self) -> Global___GetCostRequest:
         """What to sum. It needs `group_by`. Here, a `max_groups` of 0 means 6, and the limit is 20."""
@@ -584,10 +589,11 @@ class GetCostSeriesRequest(_message.Message):
         *,
         query: Global___GetCostRequest | None = ...,
         max_steps: _builtins.int = ...,
+        table_groups: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_steps", b"max_steps", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_steps", b"max_steps", "query", b"query", "table_groups", b"table_groups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -607,7 +613,9 @@ class CostSeries(_message.Message):
 
     @_builtins.property
     def costs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """One for each step. They add up to the group's `cost`."""
+        """One for each step. They add up to the group's `cost`. Its share of the idle cost is in the steps
+        in which its work ran, as far as those had idle cost, so sharing changes no step's total.
+        """
 
     def __init__(
         self,
@@ -631,6 +639,7 @@ class GetCostSeriesResponse(_message.Message):
 
     STEPS_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeRange]:
         """In order. They are the shortest that `max_steps` and the ledger allow: whole minutes, hours or
@@ -639,17 +648,24 @@ class GetCostSeriesResponse(_message.Message):
 
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostSeries]:
-        """The groups that `GetCost` gives for `query`, in the same order."""
+        """The groups that `GetCost` gives for `query`, in the same order. Here `max_groups` also limits
+        the node types.
+        """
+
+    @_builtins.property
+    def table(self) -> Global___GetCostResponse:
+        """With `table_groups`: the answer of `GetCost`."""
 
     def __init__(
         self,
         *,
         steps: _abc.Iterable[Global___TimeRange] | None = ...,
         series: _abc.Iterable[Global___CostSeries] | None = ...,
+        table: Global___GetCostResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["series", b"series", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["series", b"series", "steps", b"steps", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
