@@ -44,3 +44,7 @@ def url_of(name: str) -> str:
 def csp_source(content: str) -> str:
     """What lets this inline script or style through a content security policy."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
+
+
+# plotly.js fills an empty style element through the CSSOM.
+PLOTLY_STYLE = csp_source("")

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from heliostat.errors import InvalidInputError
 from heliostat.rpc.address import Address
-from heliostat_web.rendering import STYLE_HASHES
+from heliostat_web.assets import PLOTLY_STYLE
 from heliostat_web.sign_in import SIGN_IN, SIGN_OUT
 
 HEALTH = "/healthz"
@@ -17,7 +17,7 @@ HEALTH = "/healthz"
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
-    " ".join(("style-src 'self'", *STYLE_HASHES)),
+    f"style-src 'self' {PLOTLY_STYLE}",
     "img-src 'self' data:",
     "connect-src 'self'",
     "form-action 'self'",

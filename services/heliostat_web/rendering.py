@@ -9,9 +9,6 @@ from heliostat_web import assets
 from heliostat_web.links import Links
 from heliostat_web.templating import TEMPLATES
 
-# plotly.js fills an empty style element through the CSSOM.
-STYLE_HASHES = (assets.csp_source(""),)
-
 
 def render(request: Request, name: str, status_code: int = 200, **context: object) -> Response:
     reader = getattr(request.state, "reader", None)

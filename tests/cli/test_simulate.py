@@ -1,5 +1,6 @@
 """`heliostat simulate`."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -7,7 +8,7 @@ import pty
 import re
 import subprocess
 import sys
-from html.parser import HTMLParser
+from html import unescape
 from importlib import metadata
 
 import pytest
@@ -20,6 +21,7 @@ from heliostat_cli.options import Output
 from heliostat_sim.ray_autoscaler.cloud import ModelCloud
 from tests.cli.processes import COMMAND, environment, heliostat
 from tests.support.programs import ROOT
+from tests.web.browser import Faults, chromium, watched_page
 
 MARKUP = '<script>alert("[red]&")</script>'
 TASKS = {"name": "work", "resources": {"CPU": 4}, "count": 2, "runs": "10m"}
@@ -94,28 +96,28 @@ def test_the_table_shows_work_that_never_ran_and_why(workload, tmp_path, capsys)
         assert note in table
 
 
-def test_the_page_stands_alone_and_names_stay_text(workload, tmp_path, capsys):
-    class Page(HTMLParser):
-        def handle_starttag(self, tag, attributes):
-            tags.append(tag)
-            names.update(name for name, _ in attributes)
+def test_names_stay_text_on_a_terminal(workload, tmp_path, capsys):
+    write(workload, version=1, duration="20m", name=MARKUP, work=[TASKS | {"name": MARKUP}])
+    simulated(workload, [config(tmp_path / "c.yaml", worker=MARKUP)], text=True)
+    assert MARKUP in capsys.readouterr().out
 
-        def handle_data(self, data):
-            texts.append(data)
 
-    tags, names, texts = [], set(), []
+@pytest.mark.slow
+async def test_the_page_draws_its_charts_with_no_network_and_names_stay_text(workload, tmp_path):
     work = [TASKS | {"name": MARKUP}]
     write(workload, version=1, duration="20m", name=MARKUP, description=MARKUP, work=work)
     configs = [config(tmp_path / '"><b>.yaml', worker=MARKUP), config(tmp_path / "c.yaml")]
-    simulated(workload, configs, html=tmp_path / "report.html", text=True)
-    page = (tmp_path / "report.html").read_text()
-    Page().feed(page)
-    assert (tags.count("polygon"), tags.count("polyline")) == (6, 4)
-    assert "script" not in tags
-    assert not names & {"src", "href"}
-    assert "url(" not in page
-    assert {MARKUP, '"><b>'} <= set(texts)
-    assert MARKUP in capsys.readouterr().out
+    report, faults, requests = tmp_path / "report.html", Faults(), []
+    await asyncio.to_thread(simulated, workload, configs, html=report)
+    async with chromium() as browser, watched_page(browser, faults, offline=True) as page:
+        page.on("request", lambda request: requests.append(request.url))
+        await page.goto(report.as_uri())
+        await page.wait_for_selector("html[data-ready]")
+        assert await page.locator("figure:has(.scatterlayer .trace)").count() == 6
+        assert await page.get_by_role("heading", level=1).inner_text() == MARKUP
+        assert await page.get_by_role("heading", name='"><b>', exact=True).count() == 1
+        assert await page.get_by_role("cell", name=MARKUP, exact=True).count() == 3
+    assert (faults.found(), requests) == ([], [report.as_uri()])
 
 
 def test_a_terminal_gets_a_progress_bar(workload, tmp_path):
@@ -166,8 +168,9 @@ def test_the_table_and_the_page_show_both_autoscalers(workload, tmp_path, capsys
     table = capsys.readouterr().out
     assert re.search(r"Heliostat +Ray\b", table)
     assert re.search(r"against Ray +[-+][0-9.]+%", table)
-    marks = re.findall(r"<circle[^>]*><title>(\w+): a bill of", report.read_text())
-    assert marks == ["Heliostat", "Ray"] * 2
+    charts = map(json.loads, map(unescape, re.findall('data-chart="(.*?)"', report.read_text())))
+    dots = [(x["name"], x["is_dashed"]) for c in charts if c["kind"] == "dots" for x in c["series"]]
+    assert dots == [("Heliostat", False), ("Ray", True)] * 2
 
 
 def test_without_ray_the_extra_is_named(workload, tmp_path, monkeypatch):
