@@ -8,8 +8,8 @@ from heliostat.client.hub_pages import all_clusters, all_models
 from heliostat.errors import NotFoundError
 from heliostat.rpc.channel import Peer
 from heliostat.wire.hub_words import nothing_matches
+from heliostat.words.text import sendable
 from heliostat_cli.query_options import Scope
-from heliostat_cli.render.text import sendable
 
 
 async def overview(peer: Peer, scope: Scope, most: int = 1) -> hub_pb2.ListHubClustersResponse:
