@@ -46,6 +46,8 @@ class Chart:
     is_count: bool = False
     widths: Sequence[float] = ()
     """Of bars, each of which begins at its `x`."""
+    is_by_utc_day: bool = False
+    """Then the axis is in UTC too, so that each bar stands over its date."""
     markers: Sequence[Marker] = ()
     can_zoom: bool = False
     """A drag opens the same page with other `since` and `until`."""

@@ -25,10 +25,11 @@ def _seconds(moment: Timestamp | float) -> float:
     return seconds(moment) if isinstance(moment, Timestamp) else moment
 
 
-def _local_time(moment: Timestamp | float) -> Markup:
-    """`live.js` turns it into the reader's own time."""
+def _local_time(moment: Timestamp | float, *, dated: bool = False) -> Markup:
+    """`live.js` turns it into the reader's own time, with no date for today unless `dated`."""
     utc = time.gmtime(min(max(_seconds(moment), 0), _LATEST_S))
-    return Markup(time.strftime('<time datetime="%FT%TZ">%F %T UTC</time>', utc))
+    mark = " data-dated" * dated
+    return Markup(time.strftime(f'<time datetime="%FT%TZ"{mark}>%F %T UTC</time>', utc))
 
 
 def _age(moment: Timestamp | float, end: Timestamp | None = None) -> str:
@@ -37,7 +38,7 @@ def _age(moment: Timestamp | float, end: Timestamp | None = None) -> str:
 
 def _prose(sentence: str) -> Markup:
     """Sets the commands and keys that a sentence quotes as code."""
-    return Markup(_COMMAND.sub(r"<code>\1</code>", escape(plain(sentence))))
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(plain(sentence)))))
 
 
 def _chart_json(chart: Chart) -> str:

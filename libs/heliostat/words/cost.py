@@ -1,5 +1,6 @@
 """What every form of the cost report says about its rows, its units and what it does not know."""
 
+import time
 from collections.abc import Iterator
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -8,6 +9,8 @@ from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.wire.hub_words import ClusterLabels
 from heliostat.wire.times import seconds
 
+# The autoscaler sends its figures every 10 s.
+_UP_TO_DATE_S = 30
 # Less would be shown as 0.00.
 LEAST_SHOWN = 0.005
 IDLE_CAUSES = {
@@ -62,6 +65,11 @@ def group_name(group: cost_pb2.CostGroup, by: str, label: ClusterLabels) -> str:
     is_like_ours = name.startswith("(") or name == "Total"
     is_named = group.kind == cost_pb2.GROUP_KIND_NAMED
     return f'"{name}"' if is_named and is_like_ours else name
+
+
+def has_stopped(answer: cost_pb2.GetCostResponse) -> bool:
+    """Then a range that ends now must show the time since as a gap, and not end with the record."""
+    return seconds(answer.range.end_time) < time.time() - _UP_TO_DATE_S
 
 
 def length_s(stretch: cost_pb2.TimeRange) -> float:

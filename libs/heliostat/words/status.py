@@ -101,8 +101,13 @@ def usage(by_resource: Mapping[str, state_pb2.Usage]) -> Iterator[str]:
 
 def held(amounts: Mapping[str, float]) -> str:
     """For example `3 CPU, 1 GPU`."""
-    names = resources_in_order(amounts)
+    names = amounts_in_order(amounts)
     return ", ".join(describe_amount(name, round(amounts[name] * UNIT)) for name in names)
+
+
+def amounts_in_order(by_resource: Mapping[str, object]) -> list[str]:
+    """Without `accelerator_type:T4` and the like, which Ray uses as labels."""
+    return [x for x in resources_in_order(by_resource) if not x.startswith("accelerator_type:")]
 
 
 def resources_in_order(by_resource: Mapping[str, object]) -> list[str]:

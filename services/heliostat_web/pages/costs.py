@@ -14,6 +14,7 @@ from starlette.responses import Response
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import cost_pb2
 from heliostat.cost.accounts import Activity
+from heliostat.cost.steps import DAY_S, HOUR_S
 from heliostat.wire import hub_words
 from heliostat.wire.times import seconds, timestamp
 from heliostat.words import cost as words
@@ -34,7 +35,7 @@ _KIND_COLOURS = {
     cost_pb2.GROUP_KIND_OVERHEAD: "overhead",
     cost_pb2.GROUP_KIND_SMALLER: "other",
 }
-_STEPS = {60: "a minute", 3600: "an hour", 86_400: "a UTC day"}
+_STEPS = {60: "a minute", HOUR_S: "an hour", DAY_S: "a UTC day"}
 
 
 class Row(NamedTuple):
@@ -53,10 +54,17 @@ class _Question:
         self.shares_idle = bool(choice(request, "idle", ["shared"]))
         self.fields: dict[str, Any] = {
             "start_time": timestamp(self.shown.start_s),
-            "end_time": timestamp(self.shown.end_s),
+            "end_time": None if self.shown.preset else timestamp(self.shown.end_s),
             "group_by": f"GROUP_BY_{self.by.replace('-', '_').upper()}",
             "share_idle": self.shares_idle,
         }
+
+    async def cost(self, max_groups: int = 0) -> cost_pb2.GetCostResponse:
+        answer = await self.queries.cost(max_groups=max_groups, **self.fields)
+        if not (self.fields["end_time"] or self.queries.is_hub) and words.has_stopped(answer):
+            self.fields["end_time"] = timestamp(self.shown.end_s)
+            return await self.cost(max_groups)
+        return answer
 
     async def budgets(self) -> hub_pb2.ListBudgetsResponse:
         return await self.queries.budgets() if self.by == "team" else hub_pb2.ListBudgetsResponse()
@@ -66,9 +74,7 @@ async def page(request: Request) -> Response:
     question, links = _Question(request), Links(request)
     queries, by = question.queries, question.by
     warnings = await queries.check_scope()
-    answer, month = await asyncio.gather(
-        queries.cost(max_groups=ROWS_ON_A_PAGE, **question.fields), part(question.budgets())
-    )
+    answer, month = await asyncio.gather(question.cost(ROWS_ON_A_PAGE), part(question.budgets()))
     gaps, fields = list(answer.gaps), dict(question.fields)
     # A young record fills the chart, and the time before it is no gap worth a warning.
     if gaps and gaps[0].start_time == answer.range.start_time and answer.entries:
@@ -110,7 +116,7 @@ async def as_csv(request: Request) -> Response:
     """The same file as `heliostat cost --output csv` writes."""
     question = _Question(request)
     await question.queries.check_scope()
-    answer = await question.queries.cost(**question.fields)
+    answer = await question.cost()
     if question.queries.is_hub:
         rows = cost_csv.hub_csv_rows(answer, question.by, (await question.budgets()).budgets)
     else:
@@ -166,11 +172,13 @@ def _chart(
     ]
     return Chart(
         f"Cost by {by.replace('-', ' ')}",
-        f"{currency} {_STEPS.get(step_s, f'in {hub_words.span(step_s)}')}".strip(),
+        f"{currency or 'cost'} {_STEPS.get(step_s, f'in {hub_words.span(step_s)}')}",
         "bars",
         series,
         x=[seconds(each.start_time) for each in answer.steps],
+        x_range=(seconds(answer.steps[0].start_time), seconds(answer.steps[-1].end_time)),
         widths=widths,
+        is_by_utc_day=step_s >= DAY_S,
         can_zoom=True,
     )
 

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, explanation_pb2
-from heliostat.api.telemetry.v1 import cost_pb2
+from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.words import status as words
 from heliostat.words.events import happenings
@@ -42,6 +42,7 @@ async def page(request: Request) -> Response:
         )
         if by := _GROUPINGS.get((work := answer.work[0]).kind):
             spent = (await part(_spent(queries, work.name, by))).answer
+    history = list(happenings(answer.history))
     return render(
         request,
         "explanation.html",
@@ -55,7 +56,8 @@ async def page(request: Request) -> Response:
         answer=answer,
         spent=spent,
         remarks=[*words.restraints(answer.standing), *notices(answer.backoffs, answer.warnings)],
-        history=list(happenings(answer.history))[::-1],
+        history=history[::-1],
+        decided=[x for x in history if x.event.kind != telemetry_pb2.EVENT_KIND_INSTANCE],
     )
 
 

@@ -5,11 +5,23 @@ from collections.abc import Callable, Sequence
 
 from heliostat.api.telemetry.v1.telemetry_pb2 import EVENT_KIND_LAUNCH
 from heliostat.api.telemetry.v1.timeline_pb2 import GetTimelineResponse, TimelinePoint
-from heliostat.wire.times import seconds
+from heliostat.wire.times import seconds, timestamp
 from heliostat.words.events import Happening
 from heliostat_web.charts import Chart, Marker, Series
 from heliostat_web.links import Links
+from heliostat_web.queries import Queries
 from heliostat_web.time_range import TimeRange
+
+POINTS = 360
+
+
+async def read_timeline(queries: Queries, shown: TimeRange) -> GetTimelineResponse:
+    ask = functools.partial(queries.timeline, max_points=POINTS, end_time=timestamp(shown.end_s))
+    found = await ask(start_time=timestamp(shown.start_s))
+    # A record that is much shorter than the range has room for finer steps.
+    if found.points and seconds(found.points[0].start_time) > (shown.start_s + shown.end_s) / 2:
+        return await ask(start_time=found.points[0].start_time)
+    return found
 
 
 def timeline_charts(
@@ -58,7 +70,7 @@ def timeline_charts(
     return [
         chart("Nodes", "nodes", series=nodes, is_count=True, markers=markers),
         chart("Waiting work", "requests", series=waiting, is_count=True),
-        chart("Cost" + " (estimated)" * is_estimated, "an hour", series=cost),
+        chart("Cost" + " (estimated)" * is_estimated, "cost an hour", series=cost),
     ]
 
 

@@ -22,10 +22,12 @@ const drawCharts = (() => {
   const brief = (text) => asText(text.length > 48 ? `${text.slice(0, 47)}…` : text);
 
   // It also knows no time zones, so it gets the reader's wall-clock time.
-  function wallClock(seconds) {
-    const date = new Date(seconds * 1000);
-    return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, -1);
-  }
+  const placeIn = (chart) => (x) => {
+    if (chart.x_unit) return x;
+    const date = new Date(x * 1000);
+    const offsetMs = chart.is_by_utc_day ? 0 : date.getTimezoneOffset() * 60000;
+    return new Date(date - offsetMs).toISOString().slice(0, -1);
+  };
 
   function colourOf(figure, name) {
     const probe = figure.querySelector(".probe");
@@ -36,7 +38,7 @@ const drawCharts = (() => {
   const faded = (colour, alpha) => colour.replace("rgb(", "rgba(").replace(")", `, ${alpha})`);
 
   function traces(chart, colour) {
-    const place = chart.x_unit ? (x) => x : wallClock;
+    const place = placeIn(chart);
     const format = chart.is_count ? ",.3~r" : ",.2f";
     const below = chart.x.map(() => 0);
     const found = chart.series.flatMap((series) => {
@@ -45,7 +47,10 @@ const drawCharts = (() => {
       trace.hovertemplate = `%{customdata:${chart.is_count ? ",.1~f" : format}}`;
       if (chart.kind === "bars") {
         const width = chart.widths.map((each) => each * 860);
-        const offset = chart.widths.map((each) => each * 70);
+        // The range may cut the first step. Its bar is placed as if whole, to keep the ticks round.
+        const cutS = Math.max(...chart.widths) - chart.widths[0];
+        const offset = chart.widths.map((each, at) => each * 70 + (at ? 0 : cutS * 1000));
+        trace.x[0] = place(x[0] - cutS);
         return { ...trace, type: "bar", marker: { color }, width, offset };
       }
       if (chart.kind === "dots") {
@@ -66,7 +71,7 @@ const drawCharts = (() => {
       });
       const [top, bottom] = [outline(y), outline(base)];
       const area = { x: [...top.x, ...bottom.x.reverse()], y: [...top.y, ...bottom.y.reverse()] };
-      const fill = { fill: "toself", fillcolor: faded(color, 0.82), mode: "none" };
+      const fill = { fill: "toself", fillcolor: faded(color, 0.78), mode: "none" };
       const tops = y.map((each, at) => (series.y[at] === null ? null : each));
       return [
         { ...area, ...fill, hoverinfo: "skip" },
@@ -93,18 +98,32 @@ const drawCharts = (() => {
     return found;
   }
 
+  function dateAxis(chart) {
+    if (chart.is_by_utc_day) {
+      return { tickformat: "%b %-d", hoverformat: "From %b %-d (UTC)", ticklabelmode: "period" };
+    }
+    const tickformatstops = [
+      { dtickrange: [null, 59999], value: "%H:%M:%S" },
+      { dtickrange: [60000, 3 * 3600000], value: "%H:%M" },
+      { dtickrange: [3 * 3600000 + 1, 86399999], value: "%a %H:%M" },
+      { dtickrange: [86400000, null], value: "%b %-d" },
+    ];
+    return { tickformatstops, hoverformat: "%b %-d, %H:%M:%S" };
+  }
+
   function layout(chart, colour, figure) {
     const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true };
     const title = (text) => ({ text: asText(text), standoff: 6, font: { size: 11 } });
     const totals = chart.x.map((_, at) => chart.series.reduce((n, s) => n + (s.y[at] ?? 0), 0));
     const isSmall = chart.y_max === null && Math.max(0, ...totals) < 4 && chart.kind !== "dots";
     const isEmpty = chart.series.every((series) => series.y.every((each) => !each));
-    const top = chart.y_max ?? (isEmpty ? 1 : null);
+    const isStacked = ["areas", "bars"].includes(chart.kind);
+    const top = chart.y_max ?? (isEmpty ? 1 : isStacked ? Math.max(...totals) : null);
     return {
       font: { family: getComputedStyle(figure).fontFamily, size: 11, color: colour("dim") },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
-      margin: { l: 54, r: 10, t: 6, b: 36 },
+      margin: { l: 54, r: 10, t: 6, b: chart.x_unit ? 40 : 22 },
       showlegend: false,
       barmode: "stack",
       dragmode: chart.can_zoom && canDrag ? "zoom" : false,
@@ -125,9 +144,10 @@ const drawCharts = (() => {
         linecolor: colour("line"),
         fixedrange: !chart.can_zoom,
         rangemode: "tozero",
-        range: chart.x_range?.map(chart.x_unit ? (x) => x : wallClock),
+        range: chart.x_range?.map(placeIn(chart)),
         tickangle: 0,
-        hoverformat: chart.x_unit ? ",.1f" : "%b %-d, %H:%M:%S",
+        ticklabelstandoff: 4,
+        ...(chart.x_unit ? { hoverformat: ",.1f" } : dateAxis(chart)),
         spikecolor: colour("dim"),
         spikethickness: -1,
       },
@@ -135,8 +155,9 @@ const drawCharts = (() => {
         ...axis,
         title: title(chart.unit),
         rangemode: "tozero",
-        range: top === null ? undefined : [0, top * 1.05],
+        range: top === null ? undefined : [0, top * 1.1],
         nticks: 5,
+        ticklabelstandoff: 6,
         dtick: chart.is_count && isSmall ? 1 : undefined,
         tickformat: ",~r",
         domain: [0, chart.markers.length ? 0.82 : 1],
@@ -156,7 +177,8 @@ const drawCharts = (() => {
       const url = new URL(location);
       ["since", "until"].forEach((key, at) => {
         const [day, time = "00:00"] = ends[at].split(" ");
-        const moment = new Date(`${day}T${time.padEnd(5, ":00")}`);
+        const zone = JSON.parse(plot.parentElement.dataset.chart).is_by_utc_day ? "Z" : "";
+        const moment = new Date(`${day}T${time.padEnd(5, ":00")}${zone}`);
         url.searchParams.set(key, moment.toISOString().replace(/\.\d+/, ""));
       });
       location.assign(url);

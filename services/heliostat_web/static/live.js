@@ -8,9 +8,9 @@
   const FORM_FIELDS = "input, select";
   let updated = new Date();
 
-  function timeText(date) {
+  function timeText(date, isDated = false) {
     const now = new Date();
-    const isToday = date.toDateString() === now.toDateString();
+    const isToday = !isDated && date.toDateString() === now.toDateString();
     return date.toLocaleString(undefined, {
       year: date.getFullYear() === now.getFullYear() ? undefined : "numeric",
       ...(isToday ? { second: "2-digit" } : { month: "short", day: "numeric" }),
@@ -23,7 +23,7 @@
   function localise(page) {
     for (const time of page.querySelectorAll("time")) {
       time.title = time.textContent;
-      time.textContent = timeText(new Date(time.dateTime));
+      time.textContent = timeText(new Date(time.dateTime), "dated" in time.dataset);
     }
     for (const field of page.querySelectorAll("input[data-seconds]")) {
       const date = new Date(field.dataset.seconds * 1000);

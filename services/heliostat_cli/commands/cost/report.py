@@ -18,7 +18,7 @@ from heliostat.model.reason import counted, duration
 from heliostat.rpc.channel import Peer
 from heliostat.wire.times import seconds, timestamp
 from heliostat.words import cost_csv
-from heliostat.words.cost import ends, length_s, notes
+from heliostat.words.cost import ends, has_stopped, length_s, notes
 from heliostat.words.text import plain, sendable
 from heliostat.words.times import read_time
 from heliostat_cli import hub_queries
@@ -32,8 +32,6 @@ from heliostat_cli.render.hub_source import source_line
 from heliostat_cli.render.plan import notices
 from heliostat_cli.render.reports import line
 
-# The autoscaler sends its figures every 10 s.
-UP_TO_DATE_S = 30
 GROUPS_IN_A_TABLE = 40
 MAX_GAPS_SHOWN = 5
 # A year by job reads far more than any report of one cluster.
@@ -77,8 +75,7 @@ def print_cost(
     async def ask(peer: Peer) -> cost_pb2.GetCostResponse:
         method = cost_pb2_grpc.CostServiceStub(peer.channel).GetCost
         answer = await peer.call_idempotent(method, request)
-        # A record that stopped long ago must show as a gap, and not as the end of the range.
-        if end_s is None and seconds(answer.range.end_time) < now_s - UP_TO_DATE_S:
+        if end_s is None and has_stopped(answer):
             request.end_time.FromMicroseconds(round(now_s * 1e6))
             answer = await peer.call_idempotent(method, request)
         await _check_node_type(peer, request, answer)

@@ -35,7 +35,7 @@ def html_report(comparison: SimulationResults) -> str:
         wait_bars=list(_wait_bars(comparison)),
         nodes=list(_nodes(comparison)),
         overlays=[
-            _overlay(comparison, "Cost", "an hour", lambda point: point.cost_per_hour),
+            _overlay(comparison, "Cost", "cost an hour", lambda point: point.cost_per_hour),
             _overlay(comparison, "Jobs waiting", "jobs", lambda point: point.waiting),
         ],
     )
