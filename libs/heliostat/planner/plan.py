@@ -187,7 +187,7 @@ def _plan(inputs: PlanInputs) -> tuple[Plan, Memory]:
             *warnings.notes(removals),
             *dict.fromkeys(filter(None, (reason for _, reason in partial))),
         ),
-        kept_totals=Lazy(lambda: kept_totals(inputs, kept)),
+        kept_totals=Lazy(lambda: kept_totals(removals)),
         kept_in_brief=Lazy(lambda: kept_nodes(removals, (x for x, *_ in inputs.view.machines()))),
         kept_among=lambda ids: kept_nodes(removals, ids),
         needs_actor_list=removals.needs_actor_list,

@@ -86,11 +86,11 @@ def status_message(
         status.backoffs.extend(view.message.backoffs)
         status.warnings.extend(view.message.warnings)
         if not view.spec.read_only:
-            status.warnings.extend(_about_instances(view, snapshot, now_s))
+            status.warnings.extend(_about_instances(view, rounds.cluster, now_s))
     return status
 
 
-def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float) -> Iterator[str]:
+def _about_instances(view: FleetReading, cluster: ClusterView | None, now_s: float) -> Iterator[str]:
     instances = view.fleet.instances
     ended: defaultdict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
     for loss in view.message.recent_losses:
@@ -106,11 +106,12 @@ def _about_instances(view: FleetReading, snapshot: Snapshot | None, now_s: float
             nodeless[each.reason.message].append(each.id)
     for cause, (first, *rest) in islice(nodeless.items(), MAX_LISTED):
         yield f"{first} and {len(rest):,} more: {cause}" if rest else f"{first}: {cause}"
+    machines = cluster.machines() if cluster else ()
     unmanaged = [
-        node.instance_id
-        for node in (snapshot.nodes if snapshot else ())
-        if node.status is not NodeStatus.DEAD and not node.is_head
-        if node.node_type in view.spec.node_types and node.instance_id not in instances
+        key
+        for key, _, node, _ in machines
+        if node and node.status is not NodeStatus.DEAD and not node.is_head
+        if node.node_type in view.spec.node_types and key not in instances
     ]
     if unmanaged:
         yield (

@@ -1,7 +1,7 @@
 """Says why each node stays. It goes through every node, so it runs only when someone asks."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from heliostat.model.cluster_view import ClusterNode
@@ -13,7 +13,6 @@ from heliostat.model.snapshot import Node
 from heliostat.planner.disruption.budget import Removals
 from heliostat.planner.disruption.idle import SHORTEST_IDLE_S, idle_replicas
 from heliostat.planner.disruption.over_maximum import excess
-from heliostat.planner.inputs import PlanInputs
 
 _HEAD = Reason(Code.HEAD, "the node is the head, which Heliostat never removes")
 _UNMANAGED = Reason(
@@ -99,14 +98,22 @@ def _why_busy(node: Node) -> Reason:
     return _WORKING if node.has_room_in_use else _UNSEEN_WORK
 
 
-def kept_totals(inputs: PlanInputs, kept: Iterable[Kept]) -> Iterator[KeptTotal]:
+def kept_totals(removals: Removals) -> Iterator[KeptTotal]:
+    """Equal busy nodes stay under the same code, so one of them stands for the rest."""
+    inputs, steady, copies = removals.inputs, removals.inputs.view.steady, {}
+    for key, _, _, count in inputs.view.machines():
+        alike = steady.groups[steady.keys[key]].keys() if count > 1 else {key}
+        if staying := next((x for x in alike if x not in removals.removed), None):
+            copies[staying] = count - len(alike & removals.removed.keys())
+    hosts: Counter[str] = Counter()
     prices: defaultdict[str, list[float]] = defaultdict(list)
-    for each in kept:
+    for each in kept_nodes(removals, copies):
         node = inputs.capacity.get(each.instance_id)
         assert node is not None
         is_paid_for = node.is_worker and node.instance is not None and node.instance.has_host
+        hosts[each.reason.code] += copies[node.id]
         prices[each.reason.code].append(
-            inputs.view.prices.of(node.node_type, node.total) * is_paid_for
+            inputs.view.prices.of(node.node_type, node.total) * is_paid_for * copies[node.id]
         )
     for code, found in sorted(prices.items()):
-        yield KeptTotal(code, len(found), round(math.fsum(found), 6))
+        yield KeptTotal(code, hosts[code], round(math.fsum(found), 6))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -154,9 +154,14 @@ class _Search:
         return response
 
     def _candidates(self) -> Iterator[tuple[str, Row]]:
-        rows = self._reading.rows
-        for node_id in dict.fromkeys(map(str.lower, self._request.node_ids)) or filter(None, rows):
-            for row in rows.get(node_id, ()):
+        reading, name = self._reading, self._name
+        node_ids: Iterable[str] = reading.rows
+        if self._request.node_ids:
+            node_ids = dict.fromkeys(map(str.lower, self._request.node_ids))
+        elif name and name not in reading.names:
+            node_ids = reading.node_ids_of.get(name, ())
+        for node_id in filter(None, node_ids):
+            for row in reading.rows.get(node_id, ()):
                 yield node_id, row
 
     def _matches(self, traits: Traits) -> bool:

@@ -16,7 +16,7 @@ import structlog
 
 from heliostat.errors import HeliostatError, UnavailableError
 from heliostat.notify import Version
-from heliostat.pacing import Pacer
+from heliostat.pacing import LONG_WORK_S, Pacer
 from heliostat_state.gcs.holders.reading import ClusterReader, Reading
 from heliostat_state.gcs.holders.usage import Usage, sum_usage
 from heliostat_state.gcs.poller import Poller
@@ -51,7 +51,7 @@ class Reader:
         self._wanted = asyncio.Event()
         self._attempts = Version()
         self._waits_s: deque[float] = deque(maxlen=3)
-        self._took_s = 0.0
+        self._is_quick = True
         # These are on the monotonic clock.
         self._due_s = self._expires_s = self._quiet_until_s = self._nodes_changed_s = -math.inf
         self._nodes_version = ""
@@ -71,7 +71,7 @@ class Reader:
         if self._usable(team_key) is None:
             await self._wait(team_key, LONG_WAIT_S)
         elif time.monotonic() >= self._due_s and not (team_key is not None and self._is_quiet()):
-            await self._wait(team_key, SHORT_WAIT_S if self._took_s < SHORT_WAIT_S else 0)
+            await self._wait(team_key, SHORT_WAIT_S if self._is_quick else 0)
         if (reading := self._usable(team_key)) is None:
             raise UnavailableError(
                 f"Ray's jobs and actors could not be read: {self._problem}"
@@ -143,8 +143,9 @@ class Reader:
             # A GCS that did not answer has done no work for us, and may be back soon.
             self._due_s = now_s + (pause_s if self._poller.is_in_touch else MIN_PAUSE_S)
             return
-        self._last, self._took_s, self._due_s = reading, now_s - began_s, now_s + pause_s
-        self.usage = usage
-        self._expires_s = began_s + max(MAX_AGE_S, 3 * (self._took_s + pause_s))
+        self._last, self.usage, self._due_s = reading, usage, now_s + pause_s
+        took_s = now_s - began_s
+        self._is_quick = took_s < SHORT_WAIT_S and pacer.work_s < LONG_WORK_S
+        self._expires_s = began_s + max(MAX_AGE_S, 3 * (took_s + pause_s))
         if not reading.has_tasks and began_s >= self._nodes_changed_s + SETTLED_AFTER_S:
             self._quiet_until_s = began_s + QUIET_PAUSE_S

@@ -54,6 +54,10 @@ class Reading:
     team_keys: frozenset[str]
     rows: dict[str, list[Row]] = field(default_factory=dict)
     """By node id. Those that wait have an empty one."""
+    node_ids_of: dict[str, list[str]] = field(default_factory=dict)
+    """By a job's name or id, or a Serve application's name: the keys of `rows` that have it."""
+    names: set[str] = field(default_factory=set)
+    """Of the actors and placement groups."""
     jobs: Mapping[bytes, KnownJob] = field(default_factory=dict)
     submitted: Mapping[str, KnownJob] = field(default_factory=dict)
     """The submitted jobs that run, by their submission ids."""
@@ -66,6 +70,17 @@ class Reading:
         if traits.submission_id:
             return self.submitted[traits.submission_id]
         return self.jobs.get(traits.job_id)
+
+    def put(self, node_id: str, rows: list[Row]) -> None:
+        self.rows[node_id] = rows
+        owners = set()
+        for row in rows:
+            self.names.add(row.traits.name)
+            owners.add(row.traits.app)
+            if known := self.job_of(row.traits):
+                owners.update((known.job.name, known.job.id))
+        for each in owners - {""}:
+            self.node_ids_of.setdefault(each, []).append(node_id)
 
     def holder(self, node_id: str, row: Row) -> Holder:
         traits, known = row.traits, self.job_of(row.traits)
@@ -212,7 +227,7 @@ class ClusterReader:
                 row.actor_ids.append(work.id)
         self._group_used_s = dict(reading.group_used_s)
         async for node_id in pacer.each(sorted(rows)):
-            reading.rows[node_id] = list(rows.pop(node_id).values())
+            reading.put(node_id, list(rows.pop(node_id).values()))
 
 
 def _still_runs(task: Work, reading: Reading, ancestry: Ancestry) -> bool:
