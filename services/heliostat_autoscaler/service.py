@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -69,7 +70,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._state, self._telemetry = state, telemetry
         # However many callers ask, the loop shares the processor with one of them at most.
         self._one_what_if = asyncio.Lock()
-        self._one_node_list = asyncio.Lock()
+        self._one_reader = asyncio.Lock()
         self._events = EventSink(telemetry)
         self._metrics = Metrics(self._rounds, clock)
         self._cost_reporter = CostReporter(self._rounds, state, telemetry, clock)
@@ -170,12 +171,20 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def GetStatus(
         self, request: autoscaler_pb2.GetStatusRequest, context: object
     ) -> autoscaler_pb2.GetStatusResponse:
-        status = self._status()
+        async with self._one_reader:
+            # The loop goes on meanwhile, so the thread gets a copy of the round.
+            status = await asyncio.to_thread(
+                status_message, replace(self._rounds), self._warnings(), self._clock()
+            )
+        self._add_role(status)
         if self._hub is not None and self._hub.reporting is not None:
             status.hub.CopyFrom(self._hub.reporting)
         return autoscaler_pb2.GetStatusResponse(status=status)
 
     def _status(self) -> autoscaler_pb2.Status:
+        return self._add_role(status_message(self._rounds, self._warnings(), self._clock()))
+
+    def _warnings(self) -> list[str]:
         conditions = (
             self._conditions,
             self._ray_status.conditions,
@@ -185,7 +194,9 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
             self._loop.stored_comparison.conditions,
         )
         warnings = [message for each in conditions for message in each.messages()]
-        status = status_message(self._rounds, self._leadership.warnings() + warnings, self._clock())
+        return self._leadership.warnings() + warnings
+
+    def _add_role(self, status: autoscaler_pb2.Status) -> autoscaler_pb2.Status:
         status.standby = not self._leadership.leads
         if status.healthy and (problem := self._why_nothing_scales()):
             status.healthy, status.problem = False, problem
@@ -206,7 +217,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def ListNodes(
         self, request: listings_pb2.ListNodesRequest, context: object
     ) -> listings_pb2.ListNodesResponse:
-        async with self._one_node_list:
+        async with self._one_reader:
             cluster, decision = self._rounds.cluster, self._rounds.decision
             if cluster is None or decision is None:
                 raise UnavailableError(f"the nodes cannot be listed yet: {self._rounds.problem}")

@@ -131,6 +131,9 @@ class Scene(Simulation):
         return {each.code: each.message for each in self.plan.notes}
 
     def _check(self):
+        if self.plan and self.plan.removals:
+            hosts = Counter(each.reason.code for each in self.plan.kept)
+            assert {each.code: each.hosts for each in self.plan.kept_totals} == hosts
         assert "head" in self.provider.machines
         assert all(call.instance_id != "head" for call in self.ray.drains)
         assert [text for _, text in self.heliostat.errors if "cannot be reached" not in text] == []

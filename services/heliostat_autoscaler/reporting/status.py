@@ -90,7 +90,9 @@ def status_message(
     return status
 
 
-def _about_instances(view: FleetReading, cluster: ClusterView | None, now_s: float) -> Iterator[str]:
+def _about_instances(
+    view: FleetReading, cluster: ClusterView | None, now_s: float
+) -> Iterator[str]:
     instances = view.fleet.instances
     ended: defaultdict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
     for loss in view.message.recent_losses:
