@@ -112,7 +112,9 @@ class Queries:
         if not self.is_hub:
             return await self._call(self._autoscaler.ListJobs, query)
         request = hub_pb2.ListHubJobsRequest(query=query, **self.scope)
-        return (await self._call(self._hub.ListHubJobs, request)).listing
+        found = await self._call(self._hub.ListHubJobs, request)
+        self.report_time = found.report_time if found.HasField("report_time") else None
+        return found.listing
 
     async def explain(self, subject: str) -> autoscaler_pb2.ExplainResponse:
         if not self.is_hub:

@@ -55,6 +55,7 @@ async def page(request: Request) -> Response:
         is_past=is_past,
         troubles=troubles_of(status, now_s=as_of_s),
         jobs=jobs,
+        jobs_time=queries.report_time,
         shown=shown,
         timeline=timeline,
         charts=timeline_charts(timeline.answer, shown, decisions, Links(request)),

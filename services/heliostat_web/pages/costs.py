@@ -21,12 +21,13 @@ from heliostat.words import cost as words
 from heliostat.words import cost_csv
 from heliostat_web.charts import COLOURS, Chart, Series
 from heliostat_web.links import Links
-from heliostat_web.parameters import ROWS_ON_A_PAGE, choice
+from heliostat_web.parameters import choice
 from heliostat_web.queries import Queries, part
 from heliostat_web.rendering import render
 from heliostat_web.time_range import TimeRange
 
 MAX_BARS = 100
+FEW_ROWS, MANY_ROWS = 20, 500
 
 _GROUPINGS = ("team", "job", "app", "cluster", "namespace", "node-type")
 _ONLY_ON_A_HUB = ("cluster", "namespace")
@@ -73,8 +74,11 @@ class _Question:
 async def page(request: Request) -> Response:
     question, links = _Question(request), Links(request)
     queries, by = question.queries, question.by
+    has_many = bool(choice(request, "rows", ["more"]))
     warnings = await queries.check_scope()
-    answer, month = await asyncio.gather(question.cost(ROWS_ON_A_PAGE), part(question.budgets()))
+    answer, month = await asyncio.gather(
+        question.cost(MANY_ROWS if has_many else FEW_ROWS), part(question.budgets())
+    )
     gaps, fields = list(answer.gaps), dict(question.fields)
     # A young record fills the chart, and the time before it is no gap worth a warning.
     if gaps and gaps[0].start_time == answer.range.start_time and answer.entries:
@@ -99,6 +103,8 @@ async def page(request: Request) -> Response:
         gaps=sorted(gaps, key=words.length_s, reverse=True),
         warnings=[*answer.warnings, *warnings],
         rows=rows,
+        is_cut=any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups),
+        has_many=has_many,
         label=label,
         series=series,
         chart=_chart(series.answer, by, answer.currency, label),

@@ -108,7 +108,7 @@ const drawCharts = (() => {
       { dtickrange: [3 * 3600000 + 1, 86399999], value: "%a %H:%M" },
       { dtickrange: [86400000, null], value: "%b %-d" },
     ];
-    return { tickformatstops, hoverformat: "%b %-d, %H:%M:%S" };
+    return { tickformatstops, ticklabelstandoff: 4, hoverformat: "%b %-d, %H:%M:%S" };
   }
 
   function layout(chart, colour, figure) {
@@ -146,7 +146,6 @@ const drawCharts = (() => {
         rangemode: "tozero",
         range: chart.x_range?.map(placeIn(chart)),
         tickangle: 0,
-        ticklabelstandoff: 4,
         ...(chart.x_unit ? { hoverformat: ",.1f" } : dateAxis(chart)),
         spikecolor: colour("dim"),
         spikethickness: -1,
