@@ -3,6 +3,11 @@
 #
 # A RayJob or a RayService needs none of this. Heliostat writes only to the RayCluster that KubeRay
 # makes from it, which is not in Git.
+#
+# Argo CD cannot merge a list in a custom resource, so a sync with RespectIgnoreDifferences keeps all
+# of `workerGroupSpecs` as it is. A sync without it resets `replicas`, which ends no pod, and
+# Heliostat corrects the count. `minReplicas` is not hidden, since Heliostat changes it only for
+# seconds at a time.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:

@@ -2,6 +2,9 @@
 
 The entry may come from a dashboard and hold secrets. Only names, counts, amounts and accelerator
 types are taken from it: no other value may reach a record, a warning or an error.
+
+Each application of Ray's builders has an ingress of 1 CPU. It is counted even with direct
+streaming, where Ray starts none.
 """
 
 import re

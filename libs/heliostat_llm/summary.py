@@ -1,4 +1,9 @@
-"""Deployments as plain data: the JSON of `heliostat llm`, from which its tables are made too."""
+"""Deployments as plain data: the JSON of `heliostat llm`, from which its tables are made too.
+
+Each member of a gang counts as a replica, and a gang has no `strategy`. An actor outside a
+placement group shows as one bundle with no `strategy`. A TPU `topology` has no `bundles`, because
+the replica reserves its slice once it runs.
+"""
 
 from collections.abc import Sequence
 from typing import Any

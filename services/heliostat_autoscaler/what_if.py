@@ -1,4 +1,8 @@
-"""The plan for the running cluster with its config, policy, state or demand changed."""
+"""The plan for the running cluster with its config, policy, state or demand changed.
+
+Another config is read as a file alone: no cloud is asked, and the defaults of a VM plugin are left
+out.
+"""
 
 import time
 from dataclasses import replace

@@ -3,6 +3,9 @@
 Under cgroup v2 an OOM kill takes the whole container, which Kubernetes does not restart. With
 `RLIMIT_DATA` the allocation fails first, however sudden it is. That limit counts private memory
 that is mapped, even if it is never touched, so such mappings are kept small or allowed for.
+
+The limit does not cover what is run with `kubectl exec`. A kubelet with `singleProcessOOMKill`
+(Kubernetes 1.32) would spare the supervisor in any case.
 """
 
 import contextlib

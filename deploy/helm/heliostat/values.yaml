@@ -34,8 +34,9 @@ reportTo:
   ca: ""
   # For a hub with `tls.enabled: false`.
   plaintext: false
-  # By default the pod sends its service account's token. For a hub outside this Kubernetes
-  # cluster, name a Secret that holds the hub's token.
+  # By default the pod sends its service account's token, which holds only for the release's
+  # namespace. If the RayCluster is in another, or the hub is outside this Kubernetes cluster, name
+  # a Secret that holds the hub's token.
   tokenSecret: ""
   tokenKey: token
 
@@ -183,6 +184,7 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# These meet the `restricted` Pod Security level.
 # Set the three ids to null where the platform assigns them.
 podSecurityContext:
   runAsNonRoot: true

@@ -1,4 +1,13 @@
-"""Reads a hub's default policy: strictly on the hub, and again on each cluster that gets it."""
+"""Reads a hub's default policy: strictly on the hub, and again on each cluster that gets it.
+
+A cluster's own policy comes first, key by key. Its rate for an accelerator wins for every model
+that it covers, so an own `A100` beats the hub's `A100-80G`.
+
+No default may end work, so a busy node is closed only if the cluster's own policy would close it
+too. A cheaper node must be cheaper both with and without the hub's rates. While those rates price
+any worker, no busy node is closed to make room under `max_price_per_hour`. To have running work
+moved by the company's rates, a cluster needs them in its own policy.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -3,6 +3,9 @@
 Most machines of a large cluster are *steady*: the instance is settled, and its one node takes work.
 The view keeps those in groups of equal nodes, and a new view redoes only the ones that changed.
 The planner and the reports then work on the groups, and on the few other machines one by one.
+
+A round still visits every idle node. It visits all nodes while `request_resources` is set, or a
+placement group with a locality requirement is pending.
 """
 
 from collections import Counter

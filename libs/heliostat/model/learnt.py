@@ -2,6 +2,11 @@
 
 A type is taken to have what its last few nodes all had. So a label that differs from node to node
 is not counted on, and a change of machines under the same file is followed after a few launches.
+
+Some things are not learnt, because the next node might lack them: labels that name one node,
+replica or TPU slice, the small size of one odd node, fewer GPUs than the machine should have, and
+GPUs that a pod sees without asking for any. If the nodes differ in their accelerator type, the most
+expensive one sets the price.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""Which running work could as well be started on another node, and on which node types."""
+"""Which running work could as well be started on another node, and on which node types.
+
+A node's work stays where it is if a driver, a task or an actor that reserves nothing runs there, if
+the work asks for that node or has `max_replicas_per_node`, if a placement group is also on other
+nodes, or if more than half of the object store is in use.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

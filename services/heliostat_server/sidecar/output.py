@@ -1,4 +1,7 @@
-"""Log lines go where the stock sidecar's do: the container's output, and Ray's log folder."""
+"""Log lines go where the stock sidecar's do: the container's output, and Ray's log folder.
+
+Writing in that folder needs Ray's user id. The image's is 1000, as in Ray's own images.
+"""
 
 import contextlib
 import json

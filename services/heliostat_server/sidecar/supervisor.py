@@ -1,4 +1,7 @@
-"""Keeps one child process running, and does the duties of PID 1."""
+"""Keeps one child process running, and does the duties of PID 1.
+
+On x86-64 it is 39 MiB resident, of which 17 MiB is not shared.
+"""
 
 import contextlib
 import os

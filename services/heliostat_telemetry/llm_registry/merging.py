@@ -1,4 +1,8 @@
-"""How accounts of one deployment are put together, so that unknown never replaces known."""
+"""How accounts of one deployment are put together, so that unknown never replaces known.
+
+A repeated report changes what it gives and keeps the rest. Another `model_id` starts the record
+again. Another GPU type, GPU count or parallelism drops the earlier bundles.
+"""
 
 import math
 from collections.abc import Collection

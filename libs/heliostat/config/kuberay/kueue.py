@@ -6,6 +6,10 @@ label only on pod templates, it admits each pod by itself.
 
 None of this changes how a cluster is scaled. A cluster that exists has passed the webhook, or Kueue
 does not manage its kind, so what is an error in a new manifest is a warning there.
+
+These rules are taken from Kueue's source. Kueue's own settings cannot be seen here, so a cluster
+that is queued with no label, by a default queue or `manageJobsWithoutQueueName`, is missed.
+Topology annotations are not checked.
 """
 
 import re

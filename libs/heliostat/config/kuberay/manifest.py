@@ -1,4 +1,7 @@
-"""Finds the cluster among the objects of a manifest."""
+"""Finds the cluster among the objects of a manifest.
+
+A RayJob with only a `clusterSelector` describes none, and a job's own `suspend` is not read.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,8 @@
-"""The operator's own checks that bear on scaling. One failure stops it for the whole cluster."""
+"""The operator's own checks that bear on scaling. One failure stops it for the whole cluster.
+
+They are taken from KubeRay's source. Its checks on other topics, such as fault tolerance and TLS,
+are not repeated.
+"""
 
 import re
 from collections.abc import Iterator

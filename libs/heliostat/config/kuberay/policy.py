@@ -1,4 +1,10 @@
-"""The policies in a manifest, and whether the operator passes them on to the RayCluster."""
+"""The policies in a manifest, and whether the operator passes them on to the RayCluster.
+
+A variable is part of the cluster's spec, so it reaches every kind. An annotation is copied from a
+RayJob when its cluster is made, and never from a RayCronJob. From a RayService it is copied only
+when a cluster is made, a group is appended or the operator is upgraded, and the last two undo an
+edit of the RayCluster's own annotation.
+"""
 
 import re
 from collections.abc import Iterator

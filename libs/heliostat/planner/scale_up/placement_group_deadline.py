@@ -3,6 +3,8 @@
 A deadline that the policy states holds exactly. Otherwise a group gives up its nodes only while
 all that it lacks cannot be had, and has the whole deadline again whenever it has more nodes than
 ever before. A later try that gets no further ends at once, so tries are cheap and can be frequent.
+
+The deadlines are kept in memory, so a restart of the autoscaler begins them again.
 """
 
 from collections import defaultdict

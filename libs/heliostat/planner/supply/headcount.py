@@ -1,4 +1,16 @@
-"""Counts the workers of each node type, as a plan adds and removes them."""
+"""Counts the workers of each node type, as a plan adds and removes them.
+
+These count towards the maximums:
+
+- Nodes that are live or on their way, also behind a scheduling gate, and LOST machines.
+- A stalled launch, only if it cannot be withdrawn.
+- A node that is draining with work on it, or that the provider fails to delete. One that is drained
+  when idle, or was closed only lately, does not count, but a launch in its place waits until it is
+  dead.
+- A node that the provider does not list, if its type is in the config.
+- A node whose type has left the config: only towards the cluster's maximum, and on KubeRay not even
+  towards that.
+"""
 
 import math
 from collections import Counter

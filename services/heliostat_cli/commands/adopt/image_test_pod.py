@@ -4,6 +4,8 @@ The kubelet stops a container before it pulls that container's new image. Under
 `restartPolicy: Never`, which autoscaler v2 sets, it tries once. A failure leaves the cluster with
 no autoscaler and a head pod that is never ready again, and no later change of the image helps. So
 the test has the sidecar's node, pull secrets, user and variables, and leaves the image on the node.
+
+The pod has the sidecar's limits too, and counts against a ResourceQuota.
 """
 
 import contextlib

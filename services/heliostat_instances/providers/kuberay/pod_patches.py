@@ -16,6 +16,10 @@ This was seen on kubelet 1.34.3 with containerd 1.6.20, and no other runtime was
 - A running container was stopped and its pod failed. Undoing the patch did not bring it back.
 
 The operator never compares a pod's image with its template, so it does not react to a patch.
+
+A drained host of a multi-host replica needs the restart because it fails KubeRay's liveness probe
+about ten minutes later. With `RayMultiHostIndexing`, which is on by default from KubeRay 1.6, the
+operator then deletes the whole replica.
 """
 
 import asyncio

@@ -1,6 +1,8 @@
 """A private Ray head for local clusters, the demo, tests and benchmarks.
 
 It shares nothing with any other Ray on the machine: not its folders, ports, token or settings.
+
+So its tasks get the head's own folder as their `HOME`.
 """
 
 import contextlib

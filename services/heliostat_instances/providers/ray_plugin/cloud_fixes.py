@@ -2,6 +2,9 @@
 
 Ray's classes cannot be imported without their clouds' SDKs, so each subclass is made when its
 plugin is loaded. An `external` plugin that extends one of Ray's is corrected too.
+
+One fault is not corrected: vSphere's plugin forgets across a restart which config a machine was
+launched with.
 """
 
 import sys

@@ -3,6 +3,10 @@
 The GCS is read only when a reading is asked for, and after each comes a pause that grows with what
 the reading cost. In a small cluster a caller waits for the new reading. In a large one it gets the
 last, while the next is made in the background.
+
+With 100,000 actors, a reading took 1.8 s of CPU, held the event loop for at most 89 ms, and added
+93 MB at its peak (`benchmarks.scale` with `--actors`). Such a cluster is read about every two
+minutes.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""From the changes that a user asks for to the pools' new replica counts."""
+"""From the changes that a user asks for to the pools' new replica counts.
+
+Google's `vertex_ray` matches pools by position, so a count can reach the wrong pool. Here an entry
+names its pool by id, or by machine type and accelerators. That module also drops new autoscaling
+bounds, and for a count of 0 removes other workers or does nothing. Both are refused here.
+"""
 
 from collections.abc import Sequence
 
