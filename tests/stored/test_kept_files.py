@@ -51,8 +51,12 @@ def test_no_kept_file_goes_unread():
     assert set(FILES.iterdir()) == set(KEPT)
 
 
-def test_every_file_that_the_docs_name_is_among_the_formats():
+def test_docs_name_every_format_with_its_version():
     page = (ROOT / "docs" / "architecture.md").read_text()
     section = page.partition("## Stored formats\n")[2].partition("\n## ")[0]
-    named = set(re.findall(r"([\w-]+\.(?:sqlite|json))`", section))
-    assert named | {"recording.gz"} == {each.file_name for each in FORMATS}
+    named = {
+        name: int(version)
+        for files, version in re.findall(r"^\| (`.*?) \| (\d+) \|", section, re.M)
+        for name in re.findall(r"([\w.-]+)`", files)
+    }
+    assert named | {"recording.gz": 1} == {each.file_name: each.version for each in FORMATS}
