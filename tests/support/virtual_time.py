@@ -69,15 +69,16 @@ class _JumpingSelector(selectors.DefaultSelector):
 class VirtualTimeLoop(asyncio.SelectorEventLoop):
     """The clocks of `time` follow it from when it is made until it is closed."""
 
-    def __init__(self):
+    def __init__(self, ago_s=0.0):
+        """With `ago_s`, `time.time` begins that long before now."""
         selector = _JumpingSelector()
         super().__init__(selector)
         self._thread_jobs = selector.thread_jobs
         self._threads = concurrent.futures.ThreadPoolExecutor()
         self.set_default_executor(self._threads)
         self._patches = contextlib.ExitStack()
-        for clock in (_wall, _monotonic):
-            self._patches.enter_context(clock.following(lambda: selector.elapsed_s))
+        self._patches.enter_context(_wall.following(lambda: selector.elapsed_s - ago_s))
+        self._patches.enter_context(_monotonic.following(lambda: selector.elapsed_s))
 
     def run_in_executor(self, executor, function, *arguments):
         work = (executor or self._threads).submit(function, *arguments)
