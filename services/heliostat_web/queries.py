@@ -138,9 +138,11 @@ class Queries:
             self._costs.GetCost, cost_pb2.GetCostRequest(**fields, **self.scope)
         )
 
-    async def cost_series(self, max_steps: int, **fields: Any) -> cost_pb2.GetCostSeriesResponse:
+    async def cost_series(
+        self, steps: int, rows: int, **fields: Any
+    ) -> cost_pb2.GetCostSeriesResponse:
         query = cost_pb2.GetCostRequest(**fields, **self.scope)
-        request = cost_pb2.GetCostSeriesRequest(query=query, max_steps=max_steps)
+        request = cost_pb2.GetCostSeriesRequest(query=query, max_steps=steps, table_groups=rows)
         return await self._call(self._costs.GetCostSeries, request)
 
     async def budgets(self) -> hub_pb2.ListBudgetsResponse:

@@ -67,6 +67,5 @@ TEMPLATES.filters |= {
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
     "prose": _prose,
-    "seconds": _seconds,
 }
 TEMPLATES.globals |= {"asset_url": assets.url_of, "hub_words": hub_words, "now": time.time}

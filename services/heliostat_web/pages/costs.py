@@ -26,7 +26,7 @@ from heliostat_web.queries import Queries, part
 from heliostat_web.rendering import render
 from heliostat_web.time_range import TimeRange
 
-MAX_BARS = 100
+MAX_BARS = 60
 FEW_ROWS, MANY_ROWS = 20, 500
 
 _GROUPINGS = ("team", "job", "app", "cluster", "namespace", "node-type")
@@ -53,6 +53,7 @@ class _Question:
         self.by = choice(request, "by", _GROUPINGS, "team")
         self.shown = TimeRange.of(request.query_params, "7d")
         self.shares_idle = bool(choice(request, "idle", ["shared"]))
+        self.begins_late = False
         self.fields: dict[str, Any] = {
             "start_time": timestamp(self.shown.start_s),
             "end_time": None if self.shown.preset else timestamp(self.shown.end_s),
@@ -60,12 +61,30 @@ class _Question:
             "share_idle": self.shares_idle,
         }
 
-    async def cost(self, max_groups: int = 0) -> cost_pb2.GetCostResponse:
-        answer = await self.queries.cost(max_groups=max_groups, **self.fields)
-        if not (self.fields["end_time"] or self.queries.is_hub) and words.has_stopped(answer):
-            self.fields["end_time"] = timestamp(self.shown.end_s)
-            return await self.cost(max_groups)
-        return answer
+    async def cost(self) -> cost_pb2.GetCostResponse:
+        answer = await self.queries.cost(**self.fields)
+        return await self.cost() if self._extend_to_now(answer) else answer
+
+    async def series(self, rows: int) -> cost_pb2.GetCostSeriesResponse:
+        found = await self.queries.cost_series(
+            MAX_BARS, rows, max_groups=COLOURS - 2, **self.fields
+        )
+        has_changed = self._extend_to_now(found.table) | self._begin_with_record(found.table)
+        return await self.series(rows) if has_changed else found
+
+    def _extend_to_now(self, answer: cost_pb2.GetCostResponse) -> bool:
+        if self.fields["end_time"] or self.queries.is_hub or not words.has_stopped(answer):
+            return False
+        self.fields["end_time"] = timestamp(self.shown.end_s)
+        return True
+
+    def _begin_with_record(self, answer: cost_pb2.GetCostResponse) -> bool:
+        """A young record then fills the chart, and the time before it is no gap to warn of."""
+        first = answer.gaps[0] if answer.gaps and answer.entries else None
+        if self.begins_late or not first or first.start_time != answer.range.start_time:
+            return False
+        self.fields["start_time"], self.begins_late = first.end_time, True
+        return True
 
     async def budgets(self) -> hub_pb2.ListBudgetsResponse:
         return await self.queries.budgets() if self.by == "team" else hub_pb2.ListBudgetsResponse()
@@ -76,14 +95,10 @@ async def page(request: Request) -> Response:
     queries, by = question.queries, question.by
     has_many = bool(choice(request, "rows", ["more"]))
     warnings = await queries.check_scope()
-    answer, month = await asyncio.gather(
-        question.cost(MANY_ROWS if has_many else FEW_ROWS), part(question.budgets())
+    series, month = await asyncio.gather(
+        question.series(MANY_ROWS if has_many else FEW_ROWS), part(question.budgets())
     )
-    gaps, fields = list(answer.gaps), dict(question.fields)
-    # A young record fills the chart, and the time before it is no gap worth a warning.
-    if gaps and gaps[0].start_time == answer.range.start_time and answer.entries:
-        fields["start_time"] = gaps.pop(0).end_time
-    series = await part(queries.cost_series(MAX_BARS, max_groups=COLOURS - 2, **fields))
+    answer = series.table
     label = hub_words.ClusterLabels(each.cluster for each in answer.groups)
     rows = [
         Row(each, words.group_name(each, by, label), _url(each, by, links), _colour(each, number))
@@ -99,15 +114,13 @@ async def page(request: Request) -> Response:
         cluster=queries.cluster,
         question=question,
         answer=answer,
-        start_time=fields["start_time"],
-        gaps=sorted(gaps, key=words.length_s, reverse=True),
+        gaps=sorted(answer.gaps, key=words.length_s, reverse=True),
         warnings=[*answer.warnings, *warnings],
         rows=rows,
         is_cut=any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups),
         has_many=has_many,
         label=label,
-        series=series,
-        chart=_chart(series.answer, by, answer.currency, label),
+        chart=_chart(series, by, answer.currency, label),
         idle=_idle_by_cause(answer.entries),
         month=month,
         budgets=[
@@ -158,12 +171,12 @@ def _url(group: cost_pb2.CostGroup, by: str, links: Links) -> str:
 
 
 def _chart(
-    answer: cost_pb2.GetCostSeriesResponse | None,
+    answer: cost_pb2.GetCostSeriesResponse,
     by: str,
     currency: str,
     label: hub_words.ClusterLabels,
 ) -> Chart | None:
-    if not (answer and answer.steps):
+    if not answer.steps:
         return None
     widths = [words.length_s(each) for each in answer.steps]
     step_s = round(max(widths))

@@ -98,9 +98,13 @@ const drawCharts = (() => {
     return found;
   }
 
-  function dateAxis(chart) {
+  function dateAxis(chart, figure) {
     if (chart.is_by_utc_day) {
-      return { tickformat: "%b %-d", hoverformat: "From %b %-d (UTC)", ticklabelmode: "period" };
+      // A tick at noon is under the middle of its day's bar.
+      const stepS = Math.max(...chart.widths);
+      const tick0 = placeIn(chart)((chart.x[1] ?? chart.x[0]) + 43200);
+      const dtick = Math.ceil(chart.x.length / (figure.clientWidth / 90)) * stepS * 1000;
+      return { tick0, dtick, tickformat: "%b %-d", hoverformat: "From %b %-d (UTC)" };
     }
     const tickformatstops = [
       { dtickrange: [null, 59999], value: "%H:%M:%S" },
@@ -146,7 +150,7 @@ const drawCharts = (() => {
         rangemode: "tozero",
         range: chart.x_range?.map(placeIn(chart)),
         tickangle: 0,
-        ...(chart.x_unit ? { hoverformat: ",.1f" } : dateAxis(chart)),
+        ...(chart.x_unit ? { hoverformat: ",.1f" } : dateAxis(chart, figure)),
         spikecolor: colour("dim"),
         spikethickness: -1,
       },
