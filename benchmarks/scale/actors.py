@@ -30,6 +30,7 @@ class Actors:
         self.calls: Counter[str] = Counter()
         self.passes = 0
         """Over all live actors, for the holders or for `ListNodesWithActors`."""
+        self._node_ids = node_ids
         self._jobs: list[bytes] = []
         self._tasks: list[bytes] = []
         self._waiting: dict[bytes, list[bytes]] = {}
@@ -37,7 +38,10 @@ class Actors:
         if not actors:
             return
         self._now_ms = round(time.time() * 1000)
-        jobs = [self._add_job(n, node_ids[0]) for n in range(RUNNING_JOBS + ENDED_JOBS)]
+        jobs = [
+            self._add_job(n, node_ids[0], is_running=n < RUNNING_JOBS)
+            for n in range(RUNNING_JOBS + ENDED_JOBS)
+        ]
         for job in jobs[:RUNNING_JOBS]:
             self._waiting[job.job_id] = [self._waiting_task(job)] * WAITING_TASKS_PER_JOB
         for position, node_id in enumerate(node_ids):
@@ -48,6 +52,13 @@ class Actors:
                     jobs[(first + turn % JOBS_PER_NODE) % RUNNING_JOBS], node_id, number
                 )
             self._add_task(jobs[first], node_id, max(node_cpus - len(numbers), 0))
+
+    def add_job_on_every_node(self) -> str:
+        """Returns its name. It has one more actor on each."""
+        job = self._add_job(RUNNING_JOBS + ENDED_JOBS, self._node_ids[0], is_running=True)
+        for node_id in self._node_ids:
+            self._add_actor(job, node_id, 1)
+        return job.config.metadata["job_submission_id"]
 
     def answer(self, method: str, request: bytes) -> bytes | None:
         """None if the method is none of the three lists."""
@@ -104,13 +115,13 @@ class Actors:
             return self._actors.get(wanted.job_id, [])[dead:]
         return list(chain.from_iterable(each[dead:] for each in self._actors.values()))
 
-    def _add_job(self, number: int, node_id: bytes) -> gcs_pb2.JobTableData:
+    def _add_job(self, number: int, node_id: bytes, *, is_running: bool) -> gcs_pb2.JobTableData:
         metadata = {"job_submission_id": f"raysubmit_{number:016}", "team": f"team-{number % 8}"}
         job = gcs_pb2.JobTableData(
             job_id=(number + 1).to_bytes(4, "little"),
-            is_dead=number >= RUNNING_JOBS,
+            is_dead=not is_running,
             start_time=self._now_ms,
-            end_time=self._now_ms * (number >= RUNNING_JOBS),
+            end_time=self._now_ms * (not is_running),
             config=gcs_pb2.JobConfig(ray_namespace=os.urandom(18).hex(), metadata=metadata),
             driver_address=gcs_pb2.Address(node_id=node_id, worker_id=os.urandom(28)),
         )

@@ -1,8 +1,8 @@
 """Measures the calls of the web pages while several readers poll, and what they do to the reaction.
 
-Each reader makes every call once in 5 s, as if it had the pages of the cluster, of the nodes, of a
-node and of a job all open. Each of the 50 jobs runs on a twenty-fifth of the nodes, and has
-100 waiting tasks on record. There is an actor for each node, unless `--actors` says otherwise.
+Each reader makes every call once in 5 s, as if it had five pages open. Each of 50 jobs runs on a
+twenty-fifth of the nodes, and has 100 waiting tasks on record. They have as many actors as there
+are nodes, unless `--actors` says otherwise. One more job has an actor on every node.
 """
 
 import argparse
@@ -32,7 +32,7 @@ MAX_CALL_MS = 250
 MAX_REACTION_MS = 600
 
 
-def _calls(stage: Stage, channel: grpc.Channel) -> dict[str, Callable[[], object]]:
+def _calls(stage: Stage, channel: grpc.Channel, largest: str) -> dict[str, Callable[[], object]]:
     """Each returns something false if its answer lacks what a page would show."""
     stub, token = AutoscalerServiceStub(channel), (("authorization", f"Bearer {stage.token}"),)
 
@@ -43,8 +43,8 @@ def _calls(stage: Stage, channel: grpc.Channel) -> dict[str, Callable[[], object
         page = stub.ListNodes(ListNodesRequest(), metadata=token)
         return [each.id for each in page.nodes if each.node_type.startswith("cpu")]
 
-    wait_for("the jobs", jobs)
-    names, ids = jobs(), nodes()
+    wait_for("the jobs", lambda: largest in jobs())
+    names, ids = [each for each in jobs() if each != largest], nodes()
     return {
         "GetStatus": lambda: stub.GetStatus(GetStatusRequest(), metadata=token).status.node_types,
         "ListNodes": nodes,
@@ -55,11 +55,14 @@ def _calls(stage: Stage, channel: grpc.Channel) -> dict[str, Callable[[], object
         "Explain a job": lambda: (
             stub.Explain(ExplainRequest(subject=random.choice(names)), metadata=token).work
         ),
+        "Explain a job on every node": lambda: (
+            stub.Explain(ExplainRequest(subject=largest), metadata=token).work
+        ),
     }
 
 
 @contextmanager
-def _polling(stage: Stage, readers: int) -> Iterator[dict[str, list[float]]]:
+def _polling(stage: Stage, readers: int, largest: str) -> Iterator[dict[str, list[float]]]:
     """Yields each call's times in milliseconds."""
     times_ms, done = defaultdict[str, list[float]](list), threading.Event()
 
@@ -77,7 +80,7 @@ def _polling(stage: Stage, readers: int) -> Iterator[dict[str, list[float]]]:
         grpc.insecure_channel(stage.address, [("grpc.enable_http_proxy", 0)]) as channel,
         ThreadPoolExecutor(readers) as pool,
     ):
-        calls = _calls(stage, channel)
+        calls = _calls(stage, channel, largest)
         polls = [pool.submit(poll, each) for each in range(readers)]
         try:
             yield times_ms
@@ -92,12 +95,13 @@ def measure(options: argparse.Namespace, seed: int) -> None:
     for nodes in options.nodes:
         command.progress(f"{nodes:,} nodes")
         with staged(nodes, seed, options.actors or nodes) as stage:
+            largest = stage.gcs.actors.add_job_on_every_node()
             stage.buy(1)
             pause(WARM_UP_S)
             with metered(stage.process.pid, sample_s=5) as alone:
                 before = stage.reactions_ms(options.samples, PAUSES_S, seed, BUSY_PROBES)
             with (
-                _polling(stage, options.readers) as times_ms,
+                _polling(stage, options.readers, largest) as times_ms,
                 metered(stage.process.pid, sample_s=5) as polled,
             ):
                 during = stage.reactions_ms(options.samples, PAUSES_S, seed, BUSY_PROBES)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from heliostat.rpc.address import Address
 from heliostat.rpc.caller import describe_caller
 from heliostat.rpc.channel import Peer
 from heliostat_autoscaler.explain import explain, job_list
+from heliostat_autoscaler.explain.named_work import is_of_large_work
 from heliostat_autoscaler.latest_round import LatestRound
 from heliostat_autoscaler.leader_election import LeaderElection
 from heliostat_autoscaler.loop import Loop
@@ -44,7 +45,7 @@ from heliostat_autoscaler.reporting.status import status_message
 from heliostat_autoscaler.reporting.timeline import TimelineReporter
 from heliostat_autoscaler.savings import SavingsFinder
 from heliostat_autoscaler.shadow import shadow_report, watch_other_autoscaler
-from heliostat_autoscaler.shared_answer import SharedAnswer
+from heliostat_autoscaler.shared_answer import SharedAnswer, SharedAnswers
 from heliostat_autoscaler.what_if import what_if
 
 METRICS_RETRY_S = 5.0
@@ -77,6 +78,7 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
         self._timeline = TimelineReporter(self._rounds, self._cost_reporter, telemetry, clock)
         self._savings = SavingsFinder(self._rounds, state, telemetry, clock)
         self._jobs = SharedAnswer(lambda: job_list.all_jobs(self._rounds, state))
+        self._explanations = SharedAnswers(is_of_large_work)
         self._metrics_address = metrics_address
         self._metrics_guard = RayMetricsGuard(GcsAccess(state), metrics_tokens)
         self._ray_status = RayStatusReporter(
@@ -210,9 +212,11 @@ class AutoscalerService(autoscaler_pb2_grpc.AutoscalerServiceServicer):
     async def Explain(
         self, request: autoscaler_pb2.ExplainRequest, context: object
     ) -> autoscaler_pb2.ExplainResponse:
-        return await explain(
-            request, self._rounds, self._savings.use, self._state, self._telemetry, self._clock()
-        )
+        def make() -> Awaitable[autoscaler_pb2.ExplainResponse]:
+            use, now_s = self._savings.use, self._clock()
+            return explain(request, self._rounds, use, self._state, self._telemetry, now_s)
+
+        return await self._explanations.get(request.subject, make)
 
     async def ListNodes(
         self, request: listings_pb2.ListNodesRequest, context: object

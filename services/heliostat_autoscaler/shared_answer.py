@@ -13,10 +13,11 @@ MAX_PAUSE_S = 15.0
 # A caller waits this long for a new answer, and then takes the last one if that is recent enough.
 PATIENCE_S = 0.1
 MAX_AGE_S = 30.0
+MAX_QUESTIONS = 64
 
 
 class SharedAnswer(Generic[T]):
-    """It is made only when someone asks. In a small cluster, each caller gets a new one."""
+    """It is made only when someone asks. In a small cluster, it is kept for under a second."""
 
     def __init__(self, make: Callable[[], Awaitable[T]]) -> None:
         self._make = make
@@ -44,4 +45,22 @@ class SharedAnswer(Generic[T]):
         self._last = answer = await self._make()
         self._made_s = clock()
         self._due_s = self._made_s + min((self._made_s - began_s) * PAUSE_PER_WORK, MAX_PAUSE_S)
+        return answer
+
+
+class SharedAnswers(Generic[T]):
+    """One for each question, kept only while `is_costly` holds for its answer."""
+
+    def __init__(self, is_costly: Callable[[T], bool]) -> None:
+        self._is_costly = is_costly
+        self._kept: dict[str, SharedAnswer[T]] = {}
+
+    async def get(self, question: str, make: Callable[[], Awaitable[T]]) -> T:
+        shared = self._kept.get(question) or SharedAnswer(make)
+        answer = await shared.get()
+        self._kept.pop(question, None)
+        if self._is_costly(answer):
+            self._kept[question] = shared
+        if len(self._kept) > MAX_QUESTIONS:
+            del self._kept[next(iter(self._kept))]
         return answer

@@ -81,6 +81,7 @@ async def test_scale_up_is_seen_explained_and_paused(stack, connect):
     assert await client.instances("gpu") == []
     assert (await client.status()).demand[0].count == 8
     assert (await client.plan()).summary.message
+    assert (await client.jobs()).unavailable
     assert launch in (await client.explain("cpu")).history
     guess = await client.what_if(extra_requests=[(2, {"GPU": 1})], policy="prices: {gpu: 7}")
     assert guess.plan.price_per_hour == 14

@@ -16,6 +16,7 @@ from heliostat.explain import list_queries
 from heliostat.model.provider import ObservedInstance, Phase, WaitReason
 from heliostat.model.write_status import Mode
 from heliostat.wire.times import seconds, timestamp
+from heliostat_autoscaler.explain import named_work
 from heliostat_state.gcs.holders import lookups
 from tests.services.test_why_holders import Site
 from tests.state import work
@@ -370,3 +371,25 @@ async def test_many_readers_of_a_slow_gcs_share_one_query_and_do_not_wait(site, 
             await asyncio.sleep(5)
     asked = [each for each in gcs.list_requests if "PENDING_NODE_ASSIGNMENT" in str(each)]
     assert len([each for each in asked if "actor_filters" not in str(each)]) == 1
+
+
+async def test_readers_share_the_explanation_of_a_large_job_only(site, gcs, stack, monkeypatch):
+    async def holders(name):
+        return len((await stack.explain(name)).work[0].holders)
+
+    monkeypatch.setattr(named_work, "LARGE_WORK_HOLDERS", 2)
+    on, large, small = site.add_node("gpu-1"), site.job("large"), site.job("small")
+    for name in "abc":
+        work.add_actor(gcs, large, on, name=name)
+    gcs.list_delay_s = 0.05
+    async with site.running():
+        assert [await holders("large"), await holders("small")] == [4, 1]
+        work.add_actor(gcs, large, on, name="d")
+        work.add_actor(gcs, small, on, name="e")
+        await stack.until(lambda: holders("small"), lambda count: count == 2, "the new actor")
+        del gcs.list_requests[:]
+        began_s = time.monotonic()
+        await asyncio.gather(*(holders("large") for _ in range(8)))
+        assert time.monotonic() - began_s < 0.25
+        assert sum("job_filters" in str(each) for each in gcs.list_requests) <= 1
+        await stack.until(lambda: holders("large"), lambda count: count == 5, "the new actor")

@@ -13,7 +13,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, Self
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2, savings_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, listings_pb2, plan_pb2, savings_pb2
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.instances.v1.instances_pb2_grpc import InstancesServiceStub
@@ -192,6 +192,11 @@ class AsyncClient:
         method = AutoscalerServiceStub(self._autoscaler.channel).ListSavings
         return await self._autoscaler.call(method, savings_pb2.ListSavingsRequest())
 
+    async def jobs(self, query: str = "") -> listings_pb2.ListJobsResponse:
+        """Those that run or wait, with their costs. `query` is a part of a name or a team."""
+        method = AutoscalerServiceStub(self._autoscaler.channel).ListJobs
+        return await self._autoscaler.call(method, listings_pb2.ListJobsRequest(query=query))
+
     async def heartbeat(self, report: state_pb2.HeartbeatRequest) -> state_pb2.HeartbeatResponse:
         """Describe one node to a state service that has no GCS."""
         return await self._state.call(StateServiceStub(self._state.channel).Heartbeat, report)
@@ -266,6 +271,7 @@ class Client(Blocking[AsyncClient]):
     events = blocking(AsyncClient.events)
     cost = blocking(AsyncClient.cost)
     savings = blocking(AsyncClient.savings)
+    jobs = blocking(AsyncClient.jobs)
     heartbeat = blocking(AsyncClient.heartbeat)
     watch_fleet = blocking_iterator(AsyncClient.watch_fleet)
     watch_snapshots = blocking_iterator(AsyncClient.watch_snapshots)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from heliostat.api.autoscaler.v1 import chain_pb2, explanation_pb2
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainResponse
 from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_NEXT, STAGE_RAY, Step
 from heliostat.explain.from_events import step
 from heliostat.model.cluster_view import ClusterView
@@ -35,6 +36,7 @@ from heliostat_autoscaler.explain.waiting import Waiting
 MAX_MATCHES = 20
 MAX_WAITING = 20
 MAX_CAUSES = 4
+LARGE_WORK_HOLDERS = 1000
 
 _AT_A_MAXIMUM = (Code.TYPE_MAXIMUM, Code.CLUSTER_MAXIMUM)
 
@@ -127,6 +129,11 @@ def explain_work(
         parts += _objects(cluster)
     work.message = "; ".join(parts)
     return work
+
+
+def is_of_large_work(answer: ExplainResponse) -> bool:
+    """Whether it took long enough to make that callers should share it."""
+    return sum(len(x.holders) + x.holders_omitted for x in answer.work) > LARGE_WORK_HOLDERS
 
 
 def _scope(holder: Holder) -> tuple[bool, str, str]:

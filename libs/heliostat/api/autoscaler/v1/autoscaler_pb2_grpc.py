@@ -112,7 +112,8 @@ class AutoscalerServiceServicer(object):
     def Explain(self, request, context):
         """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
-        nodes. NOT_FOUND for a name that is neither known nor in the history.
+        nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
+        answer for work with over 1,000 holders, so that one can be up to 30 s old.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,7 +127,8 @@ class AutoscalerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListJobs(self, request, context):
-        """Lists the jobs and Serve applications that hold resources or wait for them.
+        """Lists the jobs and Serve applications that hold resources or wait for them. Callers share the
+        list, so in a large cluster it can be up to 30 s old.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,12 +44,15 @@ class AutoscalerServiceStub:
     Explain: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]
     """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
-    nodes. NOT_FOUND for a name that is neither known nor in the history.
+    nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
+    answer for work with over 1,000 holders, so that one can be up to 30 s old.
     """
     ListNodes: _grpc.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]
     """Lists the nodes as the latest round saw them, each with its use and its cost."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_listings_pb2.ListJobsRequest, _listings_pb2.ListJobsResponse]
-    """Lists the jobs and Serve applications that hold resources or wait for them."""
+    """Lists the jobs and Serve applications that hold resources or wait for them. Callers share the
+    list, so in a large cluster it can be up to 30 s old.
+    """
     WhatIf: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
     Pause: _grpc.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]
@@ -81,12 +84,15 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     Explain: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.ExplainRequest, _autoscaler_pb2.ExplainResponse]  # type: ignore[assignment]
     """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
-    nodes. NOT_FOUND for a name that is neither known nor in the history.
+    nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
+    answer for work with over 1,000 holders, so that one can be up to 30 s old.
     """
     ListNodes: _aio.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Lists the nodes as the latest round saw them, each with its use and its cost."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_listings_pb2.ListJobsRequest, _listings_pb2.ListJobsResponse]  # type: ignore[assignment]
-    """Lists the jobs and Serve applications that hold resources or wait for them."""
+    """Lists the jobs and Serve applications that hold resources or wait for them. Callers share the
+    list, so in a large cluster it can be up to 30 s old.
+    """
     WhatIf: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.WhatIfRequest, _autoscaler_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Returns the plan for the cluster with some things changed. Nothing is launched or removed."""
     Pause: _aio.UnaryUnaryMultiCallable[_autoscaler_pb2.PauseRequest, _autoscaler_pb2.PauseResponse]  # type: ignore[assignment]
@@ -133,7 +139,8 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_autoscaler_pb2.ExplainResponse, _abc.Awaitable[_autoscaler_pb2.ExplainResponse]]:
         """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
-        nodes. NOT_FOUND for a name that is neither known nor in the history.
+        nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
+        answer for work with over 1,000 holders, so that one can be up to 30 s old.
         """
 
     @_abc_1.abstractmethod
@@ -150,7 +157,9 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _listings_pb2.ListJobsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_listings_pb2.ListJobsResponse, _abc.Awaitable[_listings_pb2.ListJobsResponse]]:
-        """Lists the jobs and Serve applications that hold resources or wait for them."""
+        """Lists the jobs and Serve applications that hold resources or wait for them. Callers share the
+        list, so in a large cluster it can be up to 30 s old.
+        """
 
     @_abc_1.abstractmethod
     def WhatIf(
