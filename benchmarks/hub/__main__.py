@@ -1,8 +1,9 @@
 """Measure a hub's CPU, memory and latency while many clusters report to it.
 
 A real hub process starts on a history of ended clusters. Each live cluster has a TLS connection of
-its own, and sends its status, two events and the present hour's costs at the default interval. In
-each interval the metrics are scraped, the clusters are listed, and 90 days of costs are summed by
+its own. At the default interval it sends its status, two events, the present hour's costs, and
+explanations of 25 nodes and four jobs that have changed each time. In each interval the metrics are
+scraped, the clusters are listed, a node and a job are explained, and 90 days of costs are summed by
 team. The first size then also has a backup taken, and an outage of a day, after which all clusters
 send their backlog at the same moment. The clusters share this machine with the hub. A MB is a
 million bytes. It needs Linux.

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from benchmarks.hub.hub_process import Hub
-from benchmarks.hub.reports import Cluster
+from benchmarks.hub.reports import A_JOB, A_NODE, Cluster
 from benchmarks.rig.waiting import pause
 from heliostat.api.hub.v1 import hub_pb2, hub_pb2_grpc, report_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, cost_pb2_grpc
@@ -86,6 +86,8 @@ class Load:
             return None
         if answer.progress.last_event_id != report.events[-1].id:
             raise UnavailableError("the hub acknowledged a report without storing its events")
+        if answer.explanations_refusal:
+            raise UnavailableError(f"the hub refused explanations: {answer.explanations_refusal}")
         cluster.progress = answer.progress
         self.observed.latencies_s.append(time.monotonic() - began_s)
         self.observed.slowed += seconds(answer.report_interval) > INTERVAL_S
@@ -100,10 +102,17 @@ class Load:
                 start_time=timestamp(time.time() - 90 * 86_400), group_by=cost_pb2.GROUP_BY_TEAM
             )
             page = hub_pb2.ListHubClustersRequest(include_ended=True)
+            explain = hub_pb2_grpc.HubServiceStub(peer.channel).ExplainOnHub
+            node, job = (
+                hub_pb2.ExplainOnHubRequest(cluster=self._clusters[0].info.uid, subject=each)
+                for each in (A_NODE, A_JOB)
+            )
             reads: dict[str, Callable[[], Awaitable[object]]] = {
                 "scrape": lambda: asyncio.to_thread(self._hub.scrape),
                 "list of clusters": lambda: peer.call(listing, page, timeout_s=600),
                 "cost by team": lambda: peer.call(costs, by_team, timeout_s=600),
+                "why a node": lambda: peer.call(explain, node, timeout_s=600),
+                "why a job": lambda: peer.call(explain, job, timeout_s=600),
             }
             while True:
                 for name, read in reads.items():

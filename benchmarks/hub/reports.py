@@ -1,14 +1,19 @@
 """What a busy cluster of 25 nodes, four node types and four jobs sends to a hub."""
 
+import functools
 import time
 import uuid
 from collections.abc import Iterable
 
-from heliostat.api.autoscaler.v1 import autoscaler_pb2, plan_pb2, savings_pb2
+from heliostat.api.autoscaler.v1 import autoscaler_pb2, explanation_pb2, plan_pb2, savings_pb2
+from heliostat.api.autoscaler.v1.chain_pb2 import Chain, Step
 from heliostat.api.hub.v1 import report_pb2
+from heliostat.api.instances.v1.instances_pb2 import Instance
 from heliostat.api.reason.v1.reason_pb2 import Reason
+from heliostat.api.state.v1.holders_pb2 import Holder, Job
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.api.telemetry.v1.cluster_info_pb2 import ClusterInfo
+from heliostat.explain.clock_marks import pack
 from heliostat.wire.cost import write_range
 from heliostat.wire.times import timestamp
 
@@ -16,6 +21,9 @@ HOUR_S = 3600
 NAMESPACES = 40
 EVENTS_A_REPORT = 2
 SAVINGS_EVERY = 10
+NODES, JOBS = 25, 4
+A_NODE, A_JOB = "raycluster-worker-0", "raysubmit_0"
+_MARK = "0123456789abcdef"
 NODE_TYPES = ("cpu-workers", "high-memory-workers", "gpu-l4-workers", "gpu-a100-workers")
 _IDLE = (cost_pb2.ACTIVITY_STARTING, cost_pb2.ACTIVITY_IDLE_TIMEOUT, cost_pb2.ACTIVITY_IDLE_UNUSED)
 _SENTENCE = '5 of 14 tasks (1 CPU each) wait: node type "cpu-workers" is at its maximum of 6 nodes'
@@ -40,6 +48,8 @@ class Cluster:
         self._reports += 1
         now_s = time.time()
         report = self._report([now_s] * EVENTS_A_REPORT, [now_s // HOUR_S * HOUR_S], now_s)
+        report.explanations.CopyFrom(_explanations(self._reports % 2))
+        report.explanations.check_time.CopyFrom(report.send_time)
         if self._reports % SAVINGS_EVERY == 0:
             report.savings.CopyFrom(_SAVINGS)
             report.models.SetInParent()
@@ -100,6 +110,54 @@ def _event(time_s: float) -> telemetry_pb2.Event:
         node_type=NODE_TYPES[0],
         instance_id=f"raycluster-cpu-workers-worker-{unique[-5:]}",
     )
+
+
+@functools.cache
+def _explanations(variant: int) -> report_pb2.PackedExplanations:
+    """Tasks come and go, so each report has other explanations than the one before."""
+    now = timestamp(time.time() + variant)
+    reason = Reason(code="BUSY", message="tasks or actors are running on the node")
+    found = report_pb2.Explanations(time=now, mark=_MARK)
+
+    def holder(node: str) -> explanation_pb2.PricedHolder:
+        since = f"{time.time():.6f}"
+        job = Job(id="01000000", name=A_JOB, start_time=now)
+        tasks = Holder(node_id=uuid.uuid4().hex * 2, job=job, class_name="train", since_time=now)
+        tasks.resources.update({"CPU": 4, "GPU": 1})
+        return explanation_pb2.PricedHolder(
+            holder=tasks,
+            message=f"4 tasks of function train, from job {A_JOB}; the first started "
+            f"{_MARK}(since {since}) ago; 4 of 16 CPUs; {_MARK}(cost {since} 0.25) so far",
+            instance_id=node,
+            cost_per_hour=0.25,
+            cost_so_far=1,
+            accrual_per_hour=0.25,
+        )
+
+    for name in (f"{A_NODE[:-1]}{number}" for number in range(NODES)):
+        node = found.nodes.nodes.add(id=name, state="busy", reason=reason, start_time=now)
+        node.share_used, node.cost_per_hour, node.cost_so_far = 0.8, 1, 4
+        for resource in ("CPU", "GPU", "memory", "object_store_memory"):
+            node.usage[resource].used, node.usage[resource].total = 4, 16
+        instance = Instance(id=name, reason=reason, resources={"CPU": 16, "GPU": 4})
+        for field in ("create_time", "state_time", "allocate_time", "join_time"):
+            getattr(instance, field).CopyFrom(now)
+        answer = autoscaler_pb2.ExplainResponse(
+            instance_id=name,
+            summary=_SENTENCE,
+            plan=plan_pb2.Plan(kept=[plan_pb2.Kept(instance_id=name, reason=reason)]),
+            instance=instance,
+            chains=[Chain(steps=[Step(reason=reason)] * 2)],
+            holders=[holder(name) for _ in range(JOBS)],
+        )
+        found.of_nodes[name].CopyFrom(answer)
+    for name in (f"{A_JOB[:-1]}{number}" for number in range(JOBS)):
+        found.jobs.jobs.add(name=name, start_time=now, cost_per_hour=5, resources={"CPU": 100})
+        work = found.of_jobs[name].work.add(name=name, message=_SENTENCE, cost_per_hour=5)
+        work.holders.extend(holder(A_NODE) for _ in range(20))
+        work.waiting.add(chain={"steps": [{"time": now, "reason": {"message": _SENTENCE}}] * 4})
+    found.nodes.total = NODES
+    return pack(found)
 
 
 def _status() -> autoscaler_pb2.Status:

@@ -38,6 +38,7 @@ MAX_MODELS = 1000
 # The hub adds these up over all clusters, so one absurd figure would spoil everybody's total.
 _MAX_AMOUNT = 1e12
 _MAX_DURATION_S = 315_576_000_000
+_ALWAYS_SOUND = frozenset({str, int, bool, bytes})
 
 
 def check_cluster(cluster: ClusterInfo) -> None:
@@ -115,24 +116,35 @@ def _check_text(text: str, where: str, *, required: bool = False) -> None:
         raise InvalidInputError(f"{where} must not have a NUL character")
 
 
-def _check_values(value: Any, where: str) -> None:
+def _check_values(message: Message, where: str) -> None:
     """Whoever reads the hub must be able to show each number and time, also as JSON."""
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise InvalidInputError(f"{where} must be a finite number")
-    elif isinstance(value, Timestamp):
-        checked_seconds(value, where)
-    elif isinstance(value, Duration):
+    if fault := _fault_in(message):
+        raise InvalidInputError(where + fault)
+
+
+def _fault_in(value: Any) -> str:
+    """The rest of the path, and what is wrong there. It meets thousands of values in a report."""
+    kind = type(value)
+    if kind is float:
+        return "" if math.isfinite(value) else " must be a finite number"
+    if kind is Timestamp:
+        try:
+            checked_seconds(value, "")
+        except InvalidInputError as error:
+            return str(error)
+    elif kind is Duration:
         is_sound = abs(value.nanos) < 10**9 and value.seconds * value.nanos >= 0
         if not is_sound or abs(value.seconds) > _MAX_DURATION_S:
-            raise InvalidInputError(f"{where} is not a valid duration")
+            return " is not a valid duration"
     elif isinstance(value, Message):
         for field, inner in value.ListFields():
-            if not isinstance(inner, (str, int, bytes)):
-                _check_values(inner, f"{where}.{field.name}")
-    elif not isinstance(value, (str, int, bytes)):
+            if type(inner) not in _ALWAYS_SOUND and (fault := _fault_in(inner)):
+                return f".{field.name}{fault}"
+    else:
         for index, inner in enumerate(value.values() if isinstance(value, Mapping) else value):
-            _check_values(inner, f"{where}[{index}]")
+            if type(inner) not in _ALWAYS_SOUND and (fault := _fault_in(inner)):
+                return f"[{index}]{fault}"
+    return ""
 
 
 def _summed_amounts(report: ReportRequest) -> Iterator[tuple[str, float]]:
