@@ -127,8 +127,6 @@ def timeless(answer):
     """Without what changes as time passes: forecasts, and how long a cluster has been silent."""
     if isinstance(answer, hub_pb2.ExplainOnHubResponse) and answer.outdated:
         del answer.explanation.warnings[0]
-    if isinstance(answer, hub_pb2.ListHubNodesResponse | hub_pb2.ListHubJobsResponse):
-        answer.listing.ClearField("warnings")
     if isinstance(answer, hub_pb2.ListBudgetsResponse):
         return hub_pb2.ListBudgetsResponse(budgets=[{"team": x.team} for x in answer.budgets])
     return answer

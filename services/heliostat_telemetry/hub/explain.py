@@ -83,7 +83,7 @@ class Explainer:
                 nodes=found[first:end],
                 next_page_token=str(end) if found[end:] else "",
                 total=len(found),
-                warnings=[*filter(None, [_why_outdated(cluster)]), *whole.warnings],
+                warnings=whole.warnings,
             ),
             unreported=max(whole.total - len(whole.nodes), 0),
             report_time=timestamp(cluster.time_s),
@@ -100,8 +100,6 @@ class Explainer:
         if cluster.time_s is None:
             listing.unavailable = True
             listing.warnings.append(_why_incomplete(cluster))
-        elif why := _why_outdated(cluster):
-            listing.warnings.insert(0, why)
         if not query.query.strip():
             listing.omitted += whole.omitted
         elif whole.omitted:
