@@ -211,6 +211,15 @@ async def test_only_the_latest_past_jobs_are_kept(tmp_path):
             await hub.explain("job-2")
 
 
+async def test_last_time_that_there_is_spoils_no_later_report(tmp_path):
+    content = explanations(["train-7"])
+    content.time.seconds, content.time.nanos = 253_402_300_799, 999_999_999
+    async with running_hub(tmp_path) as hub:
+        await hub.report(with_(content))
+        await hub.report(with_(explanations()))
+        assert (await hub.explain("train-7")).report_time.ToDatetime().year == 9999
+
+
 def packed(raw, compress=zlib.compress):
     content = compress(raw)
     return report_pb2.PackedExplanations(content=content, digest=hashlib.sha256(content).digest())

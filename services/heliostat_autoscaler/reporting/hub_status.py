@@ -34,7 +34,7 @@ WITHOUT_HUB_S = 300.0
 FIRST_SAVINGS_S = 30.0
 SAVINGS_EVERY_S = 900.0
 # The pause after working out the explanations. It is longer where that took long.
-EXPLANATIONS_EVERY_S, SLOWEST_EXPLANATIONS_S = 15.0, 300.0
+EXPLANATIONS_EVERY_S, SLOWEST_EXPLANATIONS_S = 15.0, 120.0
 LAST_CALL_S = 1.0
 
 

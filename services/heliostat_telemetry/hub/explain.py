@@ -13,7 +13,7 @@ from heliostat.api.autoscaler.v1.chain_pb2 import STAGE_HELIOSTAT, Chain, Step
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.hub_pb2 import ExplainOnHubResponse
 from heliostat.api.hub.v1.report_pb2 import Explanations
-from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_GONE
+from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_GONE, INSTANCE_STATE_RUNNING
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.errors import InvalidInputError, NotFoundError, UnavailableError
 from heliostat.explain import from_events
@@ -217,7 +217,8 @@ async def _node(cluster: _Cluster, subject: str, history: _History) -> ExplainOn
         answer.node.CopyFrom(node)
         bring_to(time_s, answer, reported)
     instance_id = answer.instance_id or await history.machine_of(subject)
-    events = await history.of_instance(instance_id, answer.instance.decision_id, answer.node_type)
+    launch = answer.instance.decision_id if answer.instance.state < INSTANCE_STATE_RUNNING else ""
+    events = await history.of_instance(instance_id, launch, answer.node_type)
     if found and not any(each.to_state and seconds(each.time) > time_s for each in events):
         outlook = [each for chain in answer.chains for each in chain.steps]
         chain = Chain(steps=[*from_events.told(events, name_instances=False), *outlook])

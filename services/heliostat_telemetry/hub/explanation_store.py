@@ -16,6 +16,8 @@ from heliostat.wire.times import seconds
 MAX_PAST_JOBS_BYTES = MAX_EXPLANATIONS_BYTES
 # What a report's explanations can add to the file, with room to spare.
 MAX_GROWTH_BYTES = 2 * (MAX_EXPLANATIONS_BYTES + MAX_PAST_JOBS_BYTES)
+# A later time could be rounded up to one that a `Timestamp` cannot have.
+_LAST_TIME_S = 253_402_300_799
 # The check is a row of its own, so that confirming the content does not write it again.
 _CONTENT, _CHECK, _PAST_JOBS = "explanations", "explanations check", "past jobs"
 
@@ -51,7 +53,8 @@ class ExplanationStore:
         if not (content := self._read(key, _CONTENT)):
             return None
         found = Explanations.FromString(zlib.decompress(content))
-        return Reported(found, max(seconds(self._check(key).check_time), seconds(found.time)))
+        time_s = max(seconds(self._check(key).check_time), seconds(found.time))
+        return Reported(found, min(time_s, _LAST_TIME_S))
 
     def past_jobs(self, key: int) -> PastJobs:
         body = self._read(key, _PAST_JOBS)
