@@ -42,7 +42,8 @@ def _prose(sentence: str) -> Markup:
 
 
 def _chart_json(chart: Chart) -> str:
-    return json.dumps(dataclasses.asdict(chart), separators=(",", ":"))
+    data = dataclasses.asdict(chart, dict_factory=lambda items: {k: _shown(x) for k, x in items})
+    return json.dumps(data, separators=(",", ":"))
 
 
 def _shown(value: object) -> object:
