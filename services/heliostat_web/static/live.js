@@ -156,16 +156,20 @@
   }
 
   // A URL has its times in UTC, so that it means the same to everyone, and no empty fields.
-  function tidyQuery({ target, formData }) {
-    if (target.method !== "get") return;
-    for (const field of target.querySelectorAll("input[type=datetime-local]")) {
-      if (field.value) formData.set(field.name, new Date(field.value).toISOString().slice(0, 16) + "Z");
+  // The browser's own submission would also change each line break in a name.
+  function submitQuery(event) {
+    const form = event.target;
+    if (form.method !== "get") return;
+    event.preventDefault();
+    const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+    for (const field of form.querySelectorAll("input[type=datetime-local]")) {
+      if (field.value) query.set(field.name, new Date(field.value).toISOString().slice(0, 16) + "Z");
     }
-    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+    location.assign(Object.assign(new URL(form.action), { search: query, hash: "" }));
   }
 
   addEventListener("keydown", onKey);
-  addEventListener("formdata", tidyQuery, true);
+  addEventListener("submit", submitQuery);
   addEventListener("change", ({ target }) => target.matches("select") && target.form.requestSubmit());
   addEventListener("click", ({ target }) => {
     if (target.closest(".copy")) copy(target);
