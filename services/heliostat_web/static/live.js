@@ -141,7 +141,11 @@
 
   // `/` goes to the search field, and `j` and `k` to the next and the previous row.
   function onKey(event) {
-    if (event.key === "Escape") document.querySelector(".popover[open] > summary")?.click();
+    const opener = event.key === "Escape" && document.querySelector(".popover[open] > summary");
+    if (opener) {
+      opener.click();
+      opener.focus();
+    }
     if (event.target.matches(FORM_FIELDS) || event.ctrlKey || event.metaKey || event.altKey) return;
     let next = event.key === "/" && document.querySelector("input[type=search]");
     if (event.key === "j" || event.key === "k") {
