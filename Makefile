@@ -12,10 +12,13 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-hub-history bench-simulator-accuracy constraints clean
+.PHONY: demo demo-ui test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-hub-history bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
+
+demo-ui: .venv/.demo
+	@$(BIN)/heliostat demo --ui
 
 test: .venv/.dev
 	$(BIN)/pytest -m 'not ($(SLOW) or kubelet)' --numprocesses $(JOBS) --dist worksteal $(ARGS)

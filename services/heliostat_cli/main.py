@@ -62,13 +62,28 @@ def _root(
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    with_ui: Annotated[
+        bool,
+        typer.Option(
+            "--ui",
+            help="Keep a cluster with a few teams' jobs running until Ctrl-C, and print a link to "
+            "its web page.",
+        ),
+    ] = False,
+) -> None:
     """Watch a private Ray cluster grow for real work and shrink again. Needs the `ray` extra.
 
     \b
-    Example:
+    Examples:
       heliostat demo
+      heliostat demo --ui
     """
+    if with_ui:
+        from heliostat_cli.commands.demo.ui import run_ui_demo
+
+        run_ui_demo()
+        return
     from heliostat_cli.commands.demo.run import run_demo
 
     raise typer.Exit(run_demo())

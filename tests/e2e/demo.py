@@ -22,7 +22,7 @@ TIME_LIMIT_S = 200
 
 
 class Demo:
-    def __init__(self, heliostat, folder):
+    def __init__(self, heliostat, folder, *flags):
         self._log = folder / "demo.log"
         self._home = folder.resolve() / "home"
         self._home.mkdir()
@@ -32,7 +32,7 @@ class Demo:
         env = {name: env[name] for name in env if not name.startswith(("PYTHONPATH", "XDG_"))}
         with self._log.open("wb") as output:
             self._process = subprocess.Popen(
-                [heliostat, "demo"],
+                [heliostat, "demo", *flags],
                 env=env | {"HOME": str(self._home), "TMPDIR": str(self._temp)},
                 cwd=self._home,
                 stdin=subprocess.DEVNULL,

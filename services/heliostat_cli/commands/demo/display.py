@@ -6,6 +6,7 @@ from typing import Self
 from rich.console import Group
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.text import Text
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
 from heliostat.api.instances.v1 import instances_pb2
@@ -33,6 +34,10 @@ class Display:
     def say(self, speaker: str, text: str, style: str = "") -> None:
         clock = f"{time.monotonic() - self._began:5.1f}s "
         self._console.print(line((clock, "dim"), (f"{speaker:<10}", "dim"), (text, style)))
+
+    def show_text(self, text: str) -> None:
+        """No line is broken, so that a link or a command can be copied."""
+        self._console.print(Text(text), soft_wrap=True)
 
     def show_event(self, event: telemetry_pb2.Event) -> None:
         why = event.reason.message
