@@ -100,9 +100,7 @@ class SignIn:
             raise UnauthenticatedError(str(error)) from None
         found = await self._upstream.find()
         reader = Reader(found.peer, found.is_hub, token, can_sign_out=can_sign_out)
-        # A hub checks the token of every call that a page makes.
-        if not reader.is_hub:
-            await _check_token(reader)
+        await _check_token(reader)
         return reader
 
     def _vouched_name(self, request: Request) -> str | None:
@@ -140,6 +138,7 @@ class SignIn:
         response = RedirectResponse(destination, 303)
         try:
             reader = await self._checked(token, can_sign_out=True)
+            # A hub also knows tokens that may only report.
             if reader.is_hub:
                 method = HubServiceStub(reader.peer.channel).ListHubClusters
                 await reader.call(method, hub_pb2.ListHubClustersRequest(page_size=1))
@@ -161,7 +160,7 @@ class SignIn:
 
 
 async def _check_token(reader: Reader) -> None:
-    """Raises unless a cluster's own Heliostat knows the token.
+    """Raises unless the server knows the token.
 
     A page's calls would not tell, since beside an open GCS anyone may make them.
     """
@@ -177,7 +176,7 @@ async def _check_token(reader: Reader) -> None:
 
 
 async def _call_needing_a_token(reader: Reader) -> None:
-    """A server checks the token before it finds the request empty, or the service turned off."""
+    """A server checks the token before it finds the request empty, or that it lacks the method."""
     method = ClusterServiceStub(reader.peer.channel).GetOperation
     with contextlib.suppress(InvalidInputError, NotFoundError, UnsupportedError):
         await reader.call(method, clusters_pb2.GetOperationRequest())

@@ -71,6 +71,7 @@ async def test_each_reader_sees_what_their_own_token_may_read(client):
     for path in ("/", "/costs", "/costs.csv", "/no-such-page"):
         assert asked_to_sign_in(await client.get(path)) == {"next": path}
     assert (await client.get("/no-such-page", headers=bearer(VISION))).status_code == 404
+    assert (await client.get("/no-such-page", headers=bearer("a guess"))).status_code == 401
 
 
 async def test_pasted_url_leads_back_to_itself_until_the_reader_signs_out(client):
@@ -87,6 +88,20 @@ async def test_pasted_url_leads_back_to_itself_until_the_reader_signs_out(client
     assert clusters_on(from_a_chat) == {"detector"}
     asked_to_sign_in(await client.post("/sign-out"))
     asked_to_sign_in(await client.get("/"))
+
+
+async def test_browser_signs_in_by_the_form_and_by_the_link(client, page):
+    pasted = f"{client.base_url.join('/savings')}?namespace=vision"
+    await page.goto(pasted)
+    await page.get_by_label("Token").fill(VISION)
+    await page.keyboard.press("Enter")
+    await page.wait_for_url(pasted)
+    assert await page.evaluate("document.cookie") == ""
+    await page.get_by_role("button", name="Sign out").click()
+    await page.wait_for_url("**/sign-in")
+    await page.goto(client.link)
+    assert page.url == str(client.base_url.join("/"))
+    assert "transcriber" in await page.content()
 
 
 async def test_sign_in_never_leads_to_another_site(client):
