@@ -34,13 +34,15 @@ class Namespace:
             "the default service account",
         )
 
+    def _env(self):
+        env = os.environ | {"KUBECONFIG": str(self.kubeconfig), "COLUMNS": "400"}
+        return env | {"HOME": str(self.node.folder), "NO_PROXY": "*", "no_proxy": "*"}
+
     def command(self, *words, stdin=None, check=True):
         """Runs a program on the test's side, with the kubeconfig. Returns the ended process."""
-        env = os.environ | {"KUBECONFIG": str(self.kubeconfig), "COLUMNS": "400"}
-        env |= {"HOME": str(self.node.folder), "NO_PROXY": "*", "no_proxy": "*"}
         words = [str(word) for word in words]
         done = subprocess.run(
-            words, input=stdin or "", env=env, capture_output=True, text=True, timeout=420
+            words, input=stdin or "", env=self._env(), capture_output=True, text=True, timeout=420
         )
         assert not (check and done.returncode), f"{words} failed:\n{done.stdout}{done.stderr}"
         return done
@@ -59,6 +61,16 @@ class Namespace:
         """Returns the ended process."""
         where = ["exec", "--stdin", pod, f"--container={container}", "--"]
         return self.command(program("kubectl"), *where, *words, **options)
+
+    @contextlib.contextmanager
+    def port_forward(self, target, port):
+        """Yields the local address."""
+        words = [program("kubectl"), "port-forward", "--address=127.0.0.1", target, f":{port}"]
+        with subprocess.Popen(words, env=self._env(), stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process.stdout.readline().split()[2]
+            finally:
+                process.terminate()
 
     def logs(self, pod, container):
         return self.api.request(

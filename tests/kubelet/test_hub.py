@@ -1,12 +1,16 @@
 """The chart's hub and its admission policy, with the commands that the docs give."""
 
+import functools
 import json
 import re
+
+import httpx2
 
 from tests.kubelet.images import HELIOSTAT_IMAGE
 from tests.kubelet.node import until
 from tests.kubelet.ray_cluster import RayCluster, group, manifest
 from tests.kubelet.test_chart import CHART, WAIT, make_volumes
+from tests.kubernetes.chart_pods import secret_data
 from tests.support.programs import ROOT, program
 
 HUB = "deploy/heliostat-hub"
@@ -37,6 +41,12 @@ def test_hub_keeps_the_cost_of_an_adopted_cluster_through_its_end_and_a_restore(
     cluster = RayCluster.start(namespace, stock)
     key = namespace.name, cluster.name
     until(lambda: states() == {key: HEALTHY}, "the cluster to report", poll_s=3)
+    token = secret_data(namespace.api, namespace.name, "heliostat-read-token")["token"].decode()
+    with namespace.port_forward("service/heliostat-ui", 7470) as address:
+        get = functools.partial(httpx2.get, f"http://{address}/", trust_env=False, timeout=60)
+        assert get().headers["location"].startswith("/sign-in")
+        assert cluster.name in get(headers={"Authorization": f"Bearer {token}"}).text
+    assert "link" not in namespace.kubectl("logs", "deploy/heliostat-ui")
     until(lambda: "headgroup" in cluster.heliostat("cost", check=False), "a cost", poll_s=3)
     namespace.kubectl("delete", "raycluster", cluster.name)
     until(lambda: states() == {key: ENDED}, "the cluster to say goodbye", poll_s=3)

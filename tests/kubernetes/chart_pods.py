@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import grpc
+import httpx2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from heliostat.rpc.auth import Security, Tls
@@ -59,10 +60,11 @@ class LocalPods:
     def __init__(self, api_server, namespace, folder, stack):
         self._api, self._namespace, self._folder, self._stack = api_server, namespace, folder, stack
         services = api_server.request("GET", core_path(namespace, "services"))["items"]
-        self._addresses = {
-            f"{each['metadata']['name']}:{each['spec']['ports'][0]['port']}": free_address()
-            for each in services
-        }
+        self._addresses = {}
+        for each in services:
+            name, port = each["metadata"]["name"], each["spec"]["ports"][0]["port"]
+            names = (f"{name}:{port}", f"{name}.{namespace}.svc:{port}")
+            self._addresses |= dict.fromkeys(names, free_address())
 
     async def start(self, service, replica=0):
         name = f"heliostat-{service}"
@@ -71,8 +73,9 @@ class LocalPods:
         (container,) = spec["containers"]
         root = self._folder / f"{service}-{replica}"
         ports = {each["name"]: each["containerPort"] for each in container["ports"]}
-        address = free_address() if replica else self._addresses[f"{name}:{ports['grpc']}"]
-        listening = {port: free_address() for port in ports.values()} | {ports["grpc"]: address}
+        served = ports.get("grpc") or ports["http"]
+        address = free_address() if replica else self._addresses[f"{name}:{served}"]
+        listening = {port: free_address() for port in ports.values()} | {served: address}
         moves = self._addresses | {
             f"{host}:{port}": to
             for port, to in listening.items()
@@ -95,7 +98,7 @@ class LocalPods:
             each["name"]: moved(
                 each.get("value") or known[each["valueFrom"]["fieldRef"]["fieldPath"]]
             )
-            for each in container["env"]
+            for each in container.get("env", [])
         }
         if "AUTOSCALER_METRIC_PORT" in env:
             env["AUTOSCALER_METRIC_PORT"] = str(free_port())
@@ -106,9 +109,11 @@ class LocalPods:
             process = await asyncio.create_subprocess_exec(
                 *COMMAND, *args, env=environment(env), stdout=output, stderr=output
             )
-        tls = Tls.load(*(root / "tls" / file for file in ("tls.crt", "tls.key", "ca.crt")))
-        security = Security((root / "token" / "token").read_text(), tls)
-        peer = await self._stack.enter_async_context(Peer(name, address, security))
+        peer = None
+        if "grpc" in ports:
+            tls = Tls.load(*(root / "tls" / file for file in ("tls.crt", "tls.key", "ca.crt")))
+            security = Security((root / "token" / "token").read_text(), tls)
+            peer = await self._stack.enter_async_context(Peer(name, address, security))
         pod = LocalPod(process, peer, container, env, root, listening, refresh_mounts)
         self._stack.push_async_callback(pod.kill)
         return pod
@@ -133,7 +138,7 @@ class LocalPods:
 @dataclasses.dataclass
 class LocalPod:
     process: asyncio.subprocess.Process
-    peer: Peer
+    peer: Peer | None
     container: dict
     env: dict
     root: Path
@@ -147,16 +152,21 @@ class LocalPod:
         """A kubelet has no token and no certificate."""
         assert self.process.returncode is None, self.output()
         for kind in ("startup", "readiness", "liveness"):
-            probe = self.container[f"{kind}Probe"]["grpc"]
-            request = health_pb2.HealthCheckRequest(service=probe["service"])
-            async with Peer("a probe", self.listening[probe["port"]], Security()) as peer:
-                try:
-                    reply = await health_pb2_grpc.HealthStub(peer.channel).Check(request, timeout=5)
-                except grpc.aio.AioRpcError:
-                    return False
-            if reply.status != health_pb2.HealthCheckResponse.SERVING:
-                return False
+            probe = self.container[f"{kind}Probe"]
+            with contextlib.suppress(grpc.aio.AioRpcError, httpx2.TransportError):
+                if await self._passes(**probe.get("grpc") or probe["httpGet"]):
+                    continue
+            return False
         return True
+
+    async def _passes(self, port, service=None, path=None, scheme=None):
+        if path:
+            async with httpx2.AsyncClient(trust_env=False) as http:
+                return (await http.get(f"{scheme}://{self.listening[port]}{path}")).is_success
+        request = health_pb2.HealthCheckRequest(service=service)
+        async with Peer("a probe", self.listening[port], Security()) as peer:
+            reply = await health_pb2_grpc.HealthStub(peer.channel).Check(request, timeout=5)
+        return reply.status == health_pb2.HealthCheckResponse.SERVING
 
     async def status(self):
         return await queries.status(self.peer)

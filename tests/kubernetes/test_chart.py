@@ -88,7 +88,7 @@ def of_kind(kind, objects):
 def try_out(api_server, manifest):
     """Have the server admit an object, with unknown fields an error, and not store it."""
     version = manifest["apiVersion"]
-    plural = re.sub("y$", "ie", manifest["kind"].lower()) + "s"
+    plural = re.sub("y$", "ie", re.sub("s$", "se", manifest["kind"].lower())) + "s"
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
     if namespace := manifest["metadata"].get("namespace"):
         root += f"/namespaces/{namespace}"

@@ -45,6 +45,9 @@ def hub(**settings):
     return HUB | {"hub": HUB["hub"] | {"admissionPolicy": {"enabled": False}} | settings}
 
 
+CONTROLLER = [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "ingress"}}}]
+INGRESS = {"enabled": True, "host": "ray.example.com"}
+PROXY = {"secret": {"existingSecret": "sso"}}
 VALUE_SETS = {
     "all off": hub(persistence={"enabled": False}, policy=None, budgets=None)
     | {
@@ -53,6 +56,7 @@ VALUE_SETS = {
         "tls": {"enabled": False},
         "metrics": {"enabled": False},
         "networkPolicy": {"enabled": False},
+        "ui": {"cookieKey": {"existingSecret": "mine"}, "ingress": INGRESS | {"tls": False}},
     },
     "all on": hub(
         admissionPolicy={"apiVersion": "v1beta1"},
@@ -61,7 +65,16 @@ VALUE_SETS = {
         args=["--history-days", "7"],
         env=[{"name": "A", "value": "1"}],
         nodeSelector={"disk": "ssd"},
-    ),
+    )
+    | {
+        "networkPolicy": {"uiClients": CONTROLLER},
+        "ui": {
+            "ingress": INGRESS | {"className": "a", "annotations": {"b": "1"}, "tlsSecret": "c"},
+            "proxy": PROXY | {"token": {"existingSecret": "123", "key": "456"}},
+            "extraHosts": ["sso.example.com"],
+            "env": [{"name": "A", "value": "1"}],
+        },
+    },
     "reporting": REPORTING,
     "reporting with Ray's token": REPORTING
     | {"gcs": {"kubernetesAuth": True}, "llm": {"dashboardAddress": "http://head:8265"}},
@@ -93,6 +106,11 @@ def test_server_accepts_the_chart_and_its_pods_as_restricted(api_server, namespa
         (hub() | {"policy": {"optimize_for": "cost"}}, "goes in hub.policy"),
         (hub(replicas=2), "replicas"),
         (hub(extraHosts=["https://hub.example.com"]), "extraHosts"),
+        (hub() | {"ui": {"ingress": INGRESS}}, "networkPolicy.uiClients"),
+        (VALUE_SETS["all off"] | {"ui": {"ingress": {"enabled": True}}}, "ui.ingress.host"),
+        (hub() | {"ui": {"ingress": {"host": "https://ray.example.com"}}}, "host"),
+        (hub() | {"ui": {"proxy": {"token": {"existingSecret": "a"}}}}, "needs ui.proxy.secret"),
+        (LEAST | {"ui": {"ingress": INGRESS}}, "only beside a hub"),
         (LEAST | {"reportTo": {"address": "hub"}}, "address"),
         (LEAST | {"reportTo": REPORTING["reportTo"] | {"plaintext": True}}, "not both"),
         (REPORTING | {"rayCluster": {"name": "a", "namespace": "b"}}, "only for its own namespace"),
@@ -140,7 +158,7 @@ def test_only_the_telemetry_pod_knows_of_the_hub_and_the_hub_admits_it_and_head_
     knowing = [name for name, pod in pods.items() if "hub" in json.dumps(pod).lower()]
     assert knowing == ["heliostat-telemetry"]
 
-    (policy,) = of_kind("NetworkPolicy", render(hub())).values()
+    (policy,) = of_kind("NetworkPolicy", render(hub() | {"ui": {"enabled": False}})).values()
     callers, scrapers = policy["spec"]["ingress"]
     assert (callers["ports"], scrapers["ports"]) == ([{"port": 7464}], [{"port": 7465}])
     pods |= {
@@ -155,6 +173,52 @@ def test_only_the_telemetry_pod_knows_of_the_hub_and_the_hub_admits_it_and_head_
     ] == ["heliostat-telemetry", "head"]
 
 
+def test_web_page_gets_only_the_secrets_and_the_callers_that_it_needs():
+    def mounted(objects):
+        spec = of_kind("Deployment", objects)["heliostat-ui"]["spec"]["template"]["spec"]
+        assert not spec["automountServiceAccountToken"]
+        sources = [each["secret"] for each in spec["volumes"]]
+        return {f"{x['secretName']}/{item['key']}" for x in sources for item in x["items"]}
+
+    usual, behind_a_proxy = render(hub()), render(VALUE_SETS["all on"])
+    always = {"heliostat-cookie-key/key", "heliostat-tls/ca.crt"}
+    assert mounted(usual) == always
+    assert mounted(behind_a_proxy) == always | {"sso/secret", "123/456"}
+    policies = {name: each["spec"] for name, each in of_kind("NetworkPolicy", usual).items()}
+    assert "ingress" not in policies["heliostat-ui"]
+    page = {"podSelector": policies["heliostat-ui"]["podSelector"]}
+    assert page in policies["heliostat-hub"]["ingress"][0]["from"]
+    opened = of_kind("NetworkPolicy", behind_a_proxy)["heliostat-ui"]["spec"]["ingress"]
+    assert opened == [{"from": CONTROLLER, "ports": [{"port": 7470}]}]
+    (ingress,) = of_kind("Ingress", behind_a_proxy).values()
+    assert ingress["spec"]["tls"] == [{"hosts": ["ray.example.com"], "secretName": "c"}]
+    assert "heliostat-ui" not in json.dumps(render(LEAST))
+
+
+async def test_web_page_reads_the_hub_and_a_new_pod_keeps_readers_signed_in(
+    api_server, namespace, tmp_path
+):
+    secret = {"metadata": {"name": "sso"}, "stringData": {"secret": "s" * 32}}
+    api_server.request("POST", core_path(namespace, "secrets"), secret)
+    values = {"ui": {"ingress": INGRESS, "proxy": PROXY}, "networkPolicy": {"enabled": False}}
+    assert "https://ray.example.com/" in install(api_server, namespace, hub() | values)
+    await asyncio.to_thread(run_jobs, api_server, namespace, tmp_path)
+    token = stored_secrets(api_server, namespace)["read-token"]["token"].decode()
+
+    async with contextlib.AsyncExitStack() as stack:
+        pods = LocalPods(api_server, namespace, tmp_path, stack)
+        started = [await pods.start("ui"), await pods.start("ui", 1), await pods.start("hub")]
+        for pod in started:
+            await eventually(pod.passes_probes, "the probes", 60)
+        first, second = (f"http://{pod.listening[7470]}" for pod in started[:2])
+        http = httpx2.AsyncClient(trust_env=False, headers={"Host": "ray.example.com"})
+        await stack.enter_async_context(http)
+        assert (await http.get(first)).status_code == 303
+        assert (await http.get(first, auth=("ada", "s" * 32))).status_code == 200
+        assert (await http.post(f"{first}/sign-in", data={"token": token})).status_code == 303
+        assert (await http.get(second)).status_code == 200
+
+
 def test_example_cluster_has_the_hubs_address_and_a_token_for_it():
     cluster = yaml.safe_load((EXAMPLES / "hub-raycluster.yaml").read_text())
     cluster["metadata"] |= {"namespace": "team", "uid": "1"}
@@ -166,9 +230,8 @@ def test_example_cluster_has_the_hubs_address_and_a_token_for_it():
 def test_prometheus_gets_the_hubs_alerts_and_the_read_token():
     monitoring = {"podMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}
     objects = render(hub() | {"metrics": monitoring})
-    (rule,), (monitor,), (deployment,) = (
-        of_kind(kind, objects).values() for kind in ("PrometheusRule", "PodMonitor", "Deployment")
-    )
+    (rule,), (monitor,) = (of_kind(x, objects).values() for x in ("PrometheusRule", "PodMonitor"))
+    deployment = of_kind("Deployment", objects)["heliostat-hub"]
     assert rule["spec"] == yaml.safe_load((CHART / "files/hub-alerts.yaml").read_text())
     assert monitor["spec"]["selector"] == deployment["spec"]["selector"]
     credentials = {"name": "heliostat-read-token", "key": "token"}

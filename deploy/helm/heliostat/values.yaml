@@ -106,6 +106,8 @@ networkPolicy:
   clients: []
   # Peers that may read the metrics, such as your Prometheus.
   scrapers: []
+  # Peers that may open the web page, such as your Ingress controller or single-sign-on proxy.
+  uiClients: []
 
 # Each service also takes `args`, `env`, `nodeSelector`, `tolerations` and `affinity`.
 # The last three replace those below.
@@ -173,11 +175,46 @@ hub:
     storageClass: ""
     size: 20Gi
 
-# For every service.
+# The read-only web page, `heliostat ui`. It runs only beside a hub, and asks readers for a token.
+ui:
+  enabled: true
+  replicas: 1
+  ingress:
+    # Name your Ingress controller in networkPolicy.uiClients too.
+    enabled: false
+    host: ""
+    className: ""
+    annotations: {}
+    # Turn it off only if HTTPS is set up in another way, since readers send tokens.
+    tls: true
+    # By default the controller's own certificate.
+    tlsSecret: ""
+  # Other names by which readers reach the page, such as your proxy's.
+  extraHosts: []
+  # Behind a single-sign-on proxy, readers need no token.
+  proxy:
+    # Naming it turns that on. The proxy must send this secret with each request, in the header
+    # X-Heliostat-Proxy-Secret or as the basic-auth password.
+    secret:
+      existingSecret: ""
+      key: secret
+    # What those readers may see. By default the read-only token, which sees every namespace.
+    token:
+      existingSecret: ""
+      key: token
+  # It encrypts readers' cookies. By default a Job makes it.
+  cookieKey:
+    existingSecret: ""
+    key: key
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {cpu: "1", memory: 512Mi}
+
+# For every service, but not for the web page.
 logLevel: info
 env: []
 
-# For the services and for the Job that fills the Secrets.
+# For the services, the web page and the Job that fills the Secrets.
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""

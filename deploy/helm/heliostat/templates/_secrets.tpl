@@ -28,6 +28,9 @@ templates read `tls` and `readToken` only through these.
 {{- $parts := list }}
 {{- if not .Values.token.existingSecret }}{{ $parts = append $parts "token" }}{{ end }}
 {{- if not (.Values.readToken).existingSecret }}{{ $parts = append $parts "read-token" }}{{ end }}
+{{- if include "heliostat.hasUi" . }}
+{{- if not .Values.ui.cookieKey.existingSecret }}{{ $parts = append $parts "cookie-key" }}{{ end }}
+{{- end }}
 {{- if and (include "heliostat.tlsSecret" .) (not (.Values.tls).existingSecret) }}
 {{- $parts = concat $parts (list "ca" "tls") }}
 {{- /* A hub asks for no client certificate. */}}
@@ -67,6 +70,9 @@ template:
           {{- end }}
           {{- if has "read-token" $parts }}
           - {{ printf "--token=%s-read-token/%s" $name (include "heliostat.readTokenKey" .) | quote }}
+          {{- end }}
+          {{- if has "cookie-key" $parts }}
+          - {{ printf "--token=%s-cookie-key/%s" $name .Values.ui.cookieKey.key | quote }}
           {{- end }}
           {{- if has "ca" $parts }}
           - --ca={{ $name }}-ca

@@ -40,7 +40,7 @@
 {{- end }}
 {{- end -}}
 
-{{/* The pods that report: sidecars, and the telemetry services of other releases. */}}
+{{/* The pods that report (sidecars, and other releases' telemetry services), and the web page. */}}
 {{- define "heliostat.hubCallers" -}}
 - namespaceSelector: {}
   podSelector:
@@ -48,6 +48,10 @@
 - namespaceSelector: {}
   podSelector:
     matchLabels: {app.kubernetes.io/name: heliostat, app.kubernetes.io/component: telemetry}
+{{- if include "heliostat.hasUi" . }}
+- podSelector:
+    matchLabels: {{- include "heliostat.selector" (list . "ui") | nindent 6 }}
+{{- end }}
 {{- end -}}
 
 {{/*
