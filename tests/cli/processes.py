@@ -26,10 +26,10 @@ def heliostat(*args, env=None):
 
 
 @contextlib.contextmanager
-def server(folder, *args, env=None):
+def server(folder, *args, env=None, program=COMMAND):
     """Yield the address of a server whose output goes to `folder / "output"`. It must end well."""
     address = free_address()
-    command = [*COMMAND, *map(str, args), "--listen", address]
+    command = [*program, *map(str, args), "--listen", address]
     env = environment({"HELIOSTAT_STATE_DIR": str(folder / "state")} | (env or {}))
     with (
         (folder / "output").open("ab") as output,

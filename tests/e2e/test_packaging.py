@@ -6,14 +6,18 @@ Installing Ray is slow, so both tests use one new virtual environment, with the 
 anew and finds its dependencies in place. These tests need a package index.
 """
 
+import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import venv
 
+import httpx2
 import pytest
 
+from tests.cli.processes import server
 from tests.e2e.demo import check_full_run
 from tests.support.programs import ROOT, missing
 
@@ -52,12 +56,36 @@ def install(environment):
     pip("uninstall", "--yes", "heliostat")
 
 
-def test_wheel_runs_the_demo(install, tmp_path):
+def check_web_page(heliostat, folder):
+    """The chart library comes from the wheel, and not from Plotly's package."""
+    assert not list(heliostat.parents[1].glob("lib/*/site-packages/plotly*"))
+    (site := folder / "site").mkdir()
+    installed = {"program": [heliostat], "env": {"PYTHONPATH": "", "HELIOSTAT_TOKEN": "a-token"}}
+    with (
+        contextlib.chdir(folder),
+        server(folder, "run", **installed) as api,
+        server(site, "ui", "--address", api, **installed) as address,
+        httpx2.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as client,
+    ):
+        [link] = re.findall(r"http://\S+link=\S+", (site / "output").read_text())
+        page = client.get(link, follow_redirects=True).raise_for_status().text
+        assert "Sign out" in page
+        files = {
+            name: client.get(url).raise_for_status().text
+            for url, name in re.findall(r'"(/static/([^"?]+)[^"]*)"', page)
+        }
+    assert files["site.css"] == (ROOT / "services/heliostat_web/static/site.css").read_text()
+    assert "plotly.js v" in files["plotly.min.js"][:100]
+
+
+def test_wheel_serves_the_web_page_and_runs_the_demo(install, tmp_path):
     # This builds the wheel from the source archive, and so proves that complete as well.
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT, cwd=tmp_path)
     [wheel] = tmp_path.glob("dist/*.whl")
     heliostat, origin = install(f"{wheel}[ray]")
     assert origin["url"] == wheel.as_uri()
+    (tmp_path / "web").mkdir()
+    check_web_page(heliostat, tmp_path / "web")
     check_full_run(heliostat, tmp_path)
 
 
