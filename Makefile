@@ -12,7 +12,7 @@ LAST_RELEASE ?= $(shell sed -e '/^\#/d' .ci/last-release)
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo demo-ui test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-hub-history bench-simulator-accuracy constraints clean
+.PHONY: demo demo-ui test test-slow test-kubelet test-oldest-ray faults lint format generate check-generated breaking bench bench-planning bench-closed-loop bench-reaction bench-idle bench-kuberay bench-scale bench-hub bench-hub-history bench-web bench-simulator-accuracy constraints clean
 
 demo: .venv/.demo
 	@$(BIN)/heliostat demo
@@ -92,6 +92,9 @@ bench-hub: .venv/.dev
 
 bench-hub-history: .venv/.dev
 	$(BIN)/python -m benchmarks.hub.history $(ARGS)
+
+bench-web: .venv/.dev
+	$(BIN)/python -m benchmarks.web $(ARGS)
 
 bench-simulator-accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.simulator_accuracy $(ARGS)

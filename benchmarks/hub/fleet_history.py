@@ -38,7 +38,9 @@ class Cluster:
     is_estimated: bool
 
 
-def clusters(ended: int, live: int, now_s: float, rng: random.Random) -> Iterator[Cluster]:
+def clusters(
+    ended: int, live: int, now_s: float, rng: random.Random, days: int = DAYS
+) -> Iterator[Cluster]:
     weights = list(itertools.accumulate(1 / (rank + 3) for rank in range(NAMESPACES)))
     for number in range(ended + live):
         (home,) = rng.choices(range(NAMESPACES), cum_weights=weights)
@@ -47,9 +49,9 @@ def clusters(ended: int, live: int, now_s: float, rng: random.Random) -> Iterato
         length_s = min(max(rng.lognormvariate(math.log(HOUR_S), 1.4), 120), 10 * DAY_S)
         kind, end_s = "RayJob", now_s
         if number < ended:
-            end_s = now_s - rng.uniform(600, DAYS * DAY_S)
+            end_s = now_s - rng.uniform(600, days * DAY_S)
         elif rng.random() < 0.5:
-            kind, length_s = rng.choice(["", "RayService"]), rng.uniform(1, 1.5 * DAYS) * DAY_S
+            kind, length_s = rng.choice(["", "RayService"]), rng.uniform(1, 1.5 * days) * DAY_S
         owner = f"{rng.choice(['train', 'etl', 'eval', 'embed', 'tune'])}-{rng.randrange(3000)}"
         info = ClusterInfo(
             uid=str(uuid.UUID(int=rng.getrandbits(128))),
@@ -61,7 +63,7 @@ def clusters(ended: int, live: int, now_s: float, rng: random.Random) -> Iterato
         )
         yield Cluster(
             info,
-            max(end_s - length_s, now_s - (DAYS + 1) * DAY_S),
+            max(end_s - length_s, now_s - (days + 1) * DAY_S),
             end_s,
             rng.sample(types, rng.randint(1, 2 if kind == "RayJob" else 4)),
             teams,

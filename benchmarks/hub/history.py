@@ -132,13 +132,9 @@ async def ask(hub: Hub, request: GetCostRequest, runs: int) -> tuple[float, floa
     return statistics.median(times_s), answer.cost
 
 
-def command_line_s(hub: Hub, folder: Path, by: str, runs: int) -> float:
+def command_line_s(hub: Hub, by: str, runs: int) -> float:
     words = [sys.executable, "-P", "-m", "heliostat_cli", "cost", f"--by={by}"]
-    env = os.environ | {
-        "HELIOSTAT_HUB": hub.address,
-        "HELIOSTAT_HUB_TOKEN": hub.security.token or "",
-        "HELIOSTAT_HUB_CA_FILE": str(folder / "tls" / "ca.crt"),
-    }
+    env = os.environ | hub.env
     words += [f"--since={DAYS}d", f"--hub={hub.address}"]
     return statistics.median(
         timed(lambda: subprocess.run(words, env=env, check=True, stdout=subprocess.DEVNULL))
@@ -179,9 +175,7 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     command.progress("Asking the hub")
     with running_hub(folder) as hub:
         on_hub = {name: asyncio.run(ask(hub, each, options.runs)) for name, each in asked.items()}
-        whole_s, plain_s = (
-            command_line_s(hub, folder, by, options.runs) for by in ("team", "namespace")
-        )
+        whole_s, plain_s = (command_line_s(hub, by, options.runs) for by in ("team", "namespace"))
         status = Path(f"/proc/{hub.pid}/status").read_text()
         peak_mb = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
     command.progress("Asking without rollups")

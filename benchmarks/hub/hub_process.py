@@ -3,15 +3,13 @@
 import contextlib
 import os
 import secrets
-import subprocess
-import sys
 import time
 import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.rig.programs import STOP_TIMEOUT_S, Program, events, free_ports
+from benchmarks.rig.programs import events, free_ports, running_module
 from benchmarks.rig.waiting import pause
 from heliostat.rpc.auth import Security, Tls
 from heliostat.rpc.channel import Peer
@@ -29,8 +27,18 @@ class Hub:
     address: str
     metrics_url: str
     security: Security
+    ca_file: Path
     start_s: float
     """From the start of the process until it listened."""
+
+    @property
+    def env(self) -> dict[str, str]:
+        """With which a command reaches it."""
+        return {
+            "HELIOSTAT_HUB": self.address,
+            "HELIOSTAT_HUB_TOKEN": self.security.token or "",
+            "HELIOSTAT_HUB_CA_FILE": str(self.ca_file),
+        }
 
     def connect(self) -> Peer:
         return _Sender("the hub", self.address, self.security)
@@ -50,23 +58,13 @@ def running_hub(folder: Path) -> Iterator[Hub]:
     budgets.write_text("monthly:\n" + "".join(f"  team-{n}: 100000\n" for n in range(40)))
     flags = [f"--listen={address}", f"--metrics-listen={metrics}", f"--state-dir={folder}"]
     began_s = time.monotonic()
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "heliostat_cli", "hub", *flags, f"--budgets={budgets}"],
-            env=os.environ | {"HELIOSTAT_TOKEN": token, "XDG_STATE_HOME": str(folder)},
-            stderr=output,
-            start_new_session=True,
-        )
-    with process:
-        try:
-            while not events(log, "listening"):
-                Program("the hub", process, log).check_alive()
-                pause(0.02)
-            security = Security(token, Tls.load(None, None, folder / "tls" / "ca.crt"))
-            url = f"http://{metrics}/metrics"
-            yield Hub(process.pid, address, url, security, time.monotonic() - began_s)
-        finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(STOP_TIMEOUT_S)
-            process.kill()
+    env = os.environ | {"HELIOSTAT_TOKEN": token, "XDG_STATE_HOME": str(folder)}
+    words = ["hub", *flags, f"--budgets={budgets}"]
+    with running_module("the hub", log, env, "heliostat_cli", *words) as program:
+        while not events(log, "listening"):
+            program.check_alive()
+            pause(0.02)
+        ca_file, url = folder / "tls" / "ca.crt", f"http://{metrics}/metrics"
+        security = Security(token, Tls.load(None, None, ca_file))
+        start_s = time.monotonic() - began_s
+        yield Hub(program.process.pid, address, url, security, ca_file, start_s)

@@ -51,7 +51,7 @@ class Cluster:
         report.explanations.CopyFrom(_explanations(self._reports % 2))
         report.explanations.check_time.CopyFrom(report.send_time)
         if self._reports % SAVINGS_EVERY == 0:
-            report.savings.CopyFrom(_SAVINGS)
+            report.savings.CopyFrom(SAVINGS)
             report.models.SetInParent()
         return report
 
@@ -180,7 +180,7 @@ def _status() -> autoscaler_pb2.Status:
 
 
 _STATUS = _status()
-_SAVINGS = savings_pb2.ListSavingsResponse(
+SAVINGS = savings_pb2.ListSavingsResponse(
     savings=[
         savings_pb2.Saving(
             kind="idle_timeout",

@@ -1,11 +1,11 @@
-"""Child processes that work with a private Ray head, and the JSON lines that they write."""
+"""Child processes, and the JSON lines that they write."""
 
 import contextlib
 import json
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,16 +30,22 @@ class Program:
             raise UnavailableError(f"{self.name} {children.describe_exit(code)}: {cause}")
 
 
-@contextlib.contextmanager
 def python_program(
     name: str, head: LocalHead, module: str, *arguments: str, **env: str
+) -> contextlib.AbstractContextManager[Program]:
+    return running_module(name, head.folder / f"{name}.log", head.env | env, module, *arguments)
+
+
+@contextlib.contextmanager
+def running_module(
+    name: str, path: Path, env: Mapping[str, str], module: str, *arguments: str
 ) -> Iterator[Program]:
-    path = head.folder / f"{name}.log"
+    """Its output goes to `path`."""
     with path.open("wb") as log:
         # Its own session keeps Ctrl-C from it, so that things end in our order.
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
-            env=head.env | env,
+            env=env,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
