@@ -104,27 +104,38 @@ def sum_charges(
     Of the accounts' names, only those that `by` needs are right. None needs them all. Beyond the
     `most` most expensive they become one, so that a report needs little memory.
     """
-    name = column = by.name.lower() if by and by in OF_OWNERS else "job"
-    if most or grain:
-        name = kept(column, IN_NAMES if grain else "IN largest")
-    names = [x and x.format(name=name) for x in _SELECTED.get(by, (_ANY_JOB, None, None, None))]
+    column = by.name.lower() if by and by in OF_OWNERS else "job"
+    names = _names(by, kept(column) if grain else column)
     if grain and by is GroupBy.JOB:
         # A job has the name that it has over the whole range, even in a step that it has alone.
         long = f"printf('{JOB_OF_CLUSTER}', job, ray_cluster)"
-        names[:2] = f"iif(ray_cluster != '' AND {long} {IN_NAMES}, {long}, {name})", None
+        names[:2] = f"iif(ray_cluster != '' AND {long} {IN_NAMES}, {long}, {names[0]})", None
     account, keys = account_of(grain)
-    return database.execute(
-        f"""
-        WITH {PARTS}, largest AS (
-            SELECT {column} FROM {rows_of("charges")} WHERE {column} NOT IN ('', :smaller)
-            GROUP BY 1 ORDER BY sum((money + unused_money) * share) DESC, 1 LIMIT :most
-        )
-        SELECT {unit_of("charges", grain)}, {account},
-            {", ".join(each or "''" for each in names)}, {sums_of(Charge._fields, grain)}
+    query = f"""
+        SELECT {unit_of("charges", grain)}, {account}, {_listed(names)},
+            {sums_of(Charge._fields, grain)}
         FROM {rows_of("charges")} GROUP BY 1, {keys}, {", ".join(filter(None, names))}
-        """,
-        parameters(parts, node_type, grain) | {"most": most, "smaller": smaller_name(by)},
-    )
+    """
+    if most:
+        query = f"""
+            , sums (unit, {", ".join(OwnerAccount._fields + Charge._fields)})
+            AS MATERIALIZED ({query}), largest AS (
+                SELECT {column} FROM sums WHERE {column} NOT IN ('', :smaller)
+                GROUP BY 1 ORDER BY sum(money + unused_money) DESC, 1 LIMIT :most
+            )
+            SELECT unit, {_ACCOUNT}, {_listed(_names(by, kept(column, "IN largest")))}, {_SUMS}
+            FROM sums GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+        """
+    values = parameters(parts, node_type, grain) | {"most": most, "smaller": smaller_name(by)}
+    return database.execute(f"WITH {PARTS} {query}", values)
+
+
+def _names(by: GroupBy | None, name: str) -> list[str | None]:
+    return [x and x.format(name=name) for x in _SELECTED.get(by, (_ANY_JOB, None, None, None))]
+
+
+def _listed(names: Sequence[str | None]) -> str:
+    return ", ".join(each or "''" for each in names)
 
 
 class ChargeTable:
