@@ -158,6 +158,8 @@ class _Search:
         node_ids: Iterable[str] = reading.rows
         if self._request.node_ids:
             node_ids = dict.fromkeys(map(str.lower, self._request.node_ids))
+        elif self._request.left_over:
+            node_ids = reading.left_over_node_ids
         elif name and name not in reading.names:
             node_ids = reading.node_ids_of.get(name, ())
         for node_id in filter(None, node_ids):

@@ -56,6 +56,7 @@ class Reading:
     """By node id. Those that wait have an empty one."""
     node_ids_of: dict[str, list[str]] = field(default_factory=dict)
     """By a job's name or id, or a Serve application's name: the keys of `rows` that have it."""
+    left_over_node_ids: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     """Of the actors and placement groups."""
     jobs: Mapping[bytes, KnownJob] = field(default_factory=dict)
@@ -73,6 +74,8 @@ class Reading:
 
     def put(self, node_id: str, rows: list[Row]) -> None:
         self.rows[node_id] = rows
+        if any(row.traits.left_over for row in rows):
+            self.left_over_node_ids.append(node_id)
         owners = set()
         for row in rows:
             self.names.add(row.traits.name)
