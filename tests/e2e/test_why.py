@@ -5,6 +5,7 @@ from ray.core.generated import autoscaler_pb2 as ray_pb
 
 from heliostat.api.autoscaler.v1.autoscaler_pb2 import ExplainRequest
 from heliostat.api.autoscaler.v1.autoscaler_pb2_grpc import AutoscalerServiceStub
+from heliostat.api.autoscaler.v1.listings_pb2 import ListJobsRequest, ListNodesRequest
 from heliostat.api.state.v1.drains_pb2 import DEATH_CAUSE_PREEMPTED
 from tests.support.waiting import wait_until
 
@@ -13,10 +14,13 @@ pytestmark = pytest.mark.ray
 DEADLINE_MS = 4_000_000_000_000
 
 
+def ask(cluster, method, request):
+    return cluster._ask("autoscaler", AutoscalerServiceStub, method, request)
+
+
 def why(cluster, subject, holds):
     def probe():
-        request = ExplainRequest(subject=subject)
-        answer = cluster._ask("autoscaler", AutoscalerServiceStub, "Explain", request)
+        answer = ask(cluster, "Explain", ExplainRequest(subject=subject))
         return holds(answer) and answer
 
     return wait_until(probe, f"the explanation of {subject}")
@@ -38,6 +42,20 @@ def test_node_is_explained_by_its_holders_and_its_drain_and_a_job_by_what_it_wai
     job = why(cluster, group.holder.job.id, lambda each: "TYPE_MAXIMUM" in str(each.work)).work[0]
     assert dict(job.resources) == {"CPU": 2}
     assert job.waiting[0].holder.class_name.endswith("held_task")
+
+    def listed_job():
+        jobs = ask(cluster, "ListJobs", ListJobsRequest()).jobs
+        return next((each for each in jobs if each.name == job.name and each.pending == 2), None)
+
+    listed = wait_until(listed_job, "the job in the list")
+    assert (listed.nodes, listed.resources) == (job.nodes, job.resources)
+    assert listed.cost_per_hour == pytest.approx(job.cost_per_hour)
+    assert (listed.unmet, listed.pending_reason.code) == (True, "TYPE_MAXIMUM")
+    assert listed.pending_since_time == job.waiting[0].holder.since_time
+    head, worker = ask(cluster, "ListNodes", ListNodesRequest()).nodes
+    assert (head.head, worker.id, worker.share_used) == (True, instance_id, 1)
+    assert worker.cost_per_hour == pytest.approx(listed.cost_per_hour)
+    assert why(cluster, head.id, lambda each: each.instance_id == "head").node.id == head.id
 
     request = ray_pb.DrainNodeRequest(
         node_id=cluster.live_workers()[instance_id].node_id,
