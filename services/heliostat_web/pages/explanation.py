@@ -32,6 +32,9 @@ async def page(request: Request) -> Response:
         if not (is_job and (spent := await _spent(queries, subject, cost_pb2.GROUP_BY_JOB))):
             raise
         answer = autoscaler_pb2.ExplainResponse()
+    if not (is_job or answer.instance_id) and answer.holders:
+        # The head's instance has the name of its node type, so only Ray's id stands for it.
+        answer = await queries.explain(answer.holders[0].holder.node_id)
     if is_job and answer.work:
         # A node or a node type may have the same name.
         answer = autoscaler_pb2.ExplainResponse(
