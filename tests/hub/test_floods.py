@@ -63,7 +63,7 @@ async def test_a_report_passes_a_queue_of_slow_queries_and_of_another_namespaces
     queries, store = hub.service.clusters, hub.service._reports
     slow = noting(lambda *_: "query", queries._with_totals)
     monkeypatch.setattr(queries, "_with_totals", slow)
-    monkeypatch.setattr(store, "store", noting(lambda x, _: x.cluster.namespace, store.store))
+    monkeypatch.setattr(store, "store", noting(lambda x, *_: x.cluster.namespace, store.store))
     async with hub.as_caller() as reader, hub.as_caller() as flooder:
         async with thread_held(hub):
             calls = [reader.clusters() for _ in range(40)]
