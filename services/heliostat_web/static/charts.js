@@ -46,12 +46,12 @@ const drawCharts = (() => {
       const trace = { name: brief(series.name), x: x.map(place), y: series.y, customdata: series.y };
       trace.hovertemplate = `%{customdata:${chart.is_count ? ",.1~f" : format}}`;
       if (chart.kind === "bars") {
-        const width = chart.widths.map((each) => each * 860);
-        // The range may cut the first step. Its bar is placed as if whole, to keep the ticks round.
-        const cutS = Math.max(...chart.widths) - chart.widths[0];
-        const offset = chart.widths.map((each, at) => each * 70 + (at ? 0 : cutS * 1000));
-        trace.x[0] = place(x[0] - cutS);
-        return { ...trace, type: "bar", marker: { color }, width, offset };
+        // A step that the range cuts is drawn whole. As periods, the bars have their tooltips across
+        // all of their width, and not half of the next one's.
+        const stepS = Math.ceil(Math.max(...chart.widths));
+        trace.x[0] = place(Math.round(x[0] + chart.widths[0]) - stepS);
+        const period = { xperiod: stepS * 1000, xperiod0: trace.x[0] };
+        return { ...trace, ...period, type: "bar", marker: { color }, width: stepS * 860 };
       }
       if (chart.kind === "dots") {
         const [symbol, size] = series.is_dashed ? ["circle-open", 15] : ["circle", 10];
