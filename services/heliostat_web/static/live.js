@@ -40,7 +40,9 @@
   // Changes only what differs, so that the focus, the scroll, what is typed and what is open stay.
   function morph(old, fresh) {
     if (old.nodeType !== Node.ELEMENT_NODE) {
-      if (old.data !== fresh.data) old.data = fresh.data;
+      // Text that is being copied stays as it is.
+      const isSelected = () => !getSelection().isCollapsed && getSelection().containsNode(old, true);
+      if (old.data !== fresh.data && !isSelected()) old.data = fresh.data;
       return;
     }
     const isInUse = old.matches(FORM_FIELDS) && old.form?.contains(document.activeElement);
@@ -98,8 +100,6 @@
       return setStale(`${why} This page keeps trying.`);
     }
     setStale("");
-    // Text that is being copied stays as it is.
-    if (!getSelection().isCollapsed) return;
     const focused = document.activeElement;
     localise(fresh);
     morph(old, fresh);
