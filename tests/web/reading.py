@@ -76,12 +76,12 @@ async def refresh(page):
         await response.finished()
 
 
-async def refresh_until(page, locator, *, is_visible=True):
+async def refresh_until(page, locator):
     async def holds():
         await refresh(page)
-        return await locator.is_visible() == is_visible
+        return await locator.is_visible()
 
-    await eventually(holds, f"{locator} to {'appear' if is_visible else 'go'}", timeout_s=90)
+    await eventually(holds, f"{locator} to appear", timeout_s=90)
 
 
 async def chart(page, title):
@@ -92,10 +92,10 @@ async def chart(page, title):
     return found
 
 
-async def point_at(shape):
+async def point_at(shape, across=0.5):
     """A chart has a sheet over its shapes that takes the pointer, so `hover` cannot be used."""
     box = await shape.bounding_box()
-    place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    place = box["x"] + box["width"] * across, box["y"] + box["height"] / 2
     await shape.page.mouse.move(*place)
     return place
 

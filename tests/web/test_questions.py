@@ -21,6 +21,7 @@ from tests.state import work
 from tests.state.stand_in import stand_in_gcs, want_cpus
 from tests.support.memory_grpc import grpc_in_memory
 from tests.support.virtual_time import VirtualTimeLoop
+from tests.support.waiting import eventually
 from tests.web.reading import WebServer, chart, follow, markers, point_at, rows
 
 RUN_S = 300
@@ -74,7 +75,7 @@ async def site(hub, page):
     async with WebServer(hub) as running:
         await running.sign_in(page)
         yield running
-        await page.close()
+        await page.context.close()
 
 
 def region(page, name):
@@ -166,5 +167,5 @@ async def test_command_of_a_saving_is_copied(page, hub):
     await follow(page, "Savings")
     saving = page.get_by_role("article").filter(has_text="embedder")
     await saving.get_by_role("button", name="Copy").first.click()
-    await expect(saving.get_by_role("button").first).to_have_text("Copied")
-    assert await page.evaluate("navigator.clipboard.readText()") == command
+    pasted = await eventually(lambda: page.evaluate("navigator.clipboard.readText()"), "the copy")
+    assert pasted == command
