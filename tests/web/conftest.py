@@ -6,6 +6,7 @@ Its sync API keeps an event loop running in the main thread, which would break t
 import pytest
 
 from tests.web.browser import Faults, chromium, watched_page
+from tests.web.reading import WebServer
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,3 +35,11 @@ async def page(browser, faults):
     """`watched_page` makes another, or one with other options."""
     async with watched_page(browser, faults) as opened:
         yield opened
+
+
+@pytest.fixture
+async def site(hub, page):
+    """That of the module's `hub`. The page closes first, or its next refresh would be a fault."""
+    async with WebServer(hub) as running:
+        yield running
+        await page.context.close()

@@ -16,7 +16,7 @@ from heliostat.explain.clock_marks import pack
 from heliostat.words.text import plain
 from tests.hub.company import send
 from tests.hub.rig import MARK, HubProcess, hour, info, report, status, step
-from tests.web.reading import WebServer, chart, follow, markers, point_at, press, rows
+from tests.web.reading import chart, follow, markers, point_at, press, rows
 
 # A tooltip shows the first 48 characters. The hub takes 256.
 NAME = (
@@ -85,13 +85,6 @@ def hub(tmp_path_factory):
         yield process
 
 
-@pytest.fixture
-async def site(hub, page):
-    async with WebServer(hub) as running:
-        yield running
-        await page.context.close()
-
-
 async def test_name_stays_text_on_every_page_and_fits_a_narrow_screen(site, page, faults):
     main, tried = page.get_by_role("main"), set()
 
@@ -144,9 +137,9 @@ async def test_name_stays_text_on_every_page_and_fits_a_narrow_screen(site, page
 
 
 async def test_name_stays_text_in_the_tooltips_of_charts(site, page):
-    await site.sign_in(page, "/costs")
+    await site.sign_in(page, "/costs?since=3h")
     bars = await chart(page, "Cost by team")
-    await point_at(bars.locator(".point").last)
+    await point_at(bars)
     await expect(bars.locator(".hoverlayer")).to_contain_text(SHOWN[:40])
     await expect(page.locator(MADE_BY_A_NAME)).to_have_count(0)
     await follow(page, "Clusters")

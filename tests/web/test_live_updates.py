@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from tests.hub.company import send
 from tests.hub.rig import READ_TOKEN, HubProcess, event, report, status
 from tests.support.waiting import eventually
-from tests.web.reading import WebServer, chart, refresh, refresh_until, rows
+from tests.web.reading import chart, refresh, refresh_until, rows
 
 READER = "the-token-of-a-reader"
 
@@ -26,13 +26,10 @@ def hub(tmp_path_factory):
         yield process
 
 
-@pytest.fixture
-async def site(hub, page):
+@pytest.fixture(autouse=True)
+async def _clock_and_cluster(hub, page):
     await page.clock.install()
     await send(hub, [report(status=status(11.25))])
-    async with WebServer(hub) as running:
-        yield running
-        await page.context.close()
 
 
 async def test_list_keeps_the_readers_place_while_its_rows_move(hub, site, page):

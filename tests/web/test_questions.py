@@ -22,7 +22,7 @@ from tests.state.stand_in import stand_in_gcs, want_cpus
 from tests.support.memory_grpc import grpc_in_memory
 from tests.support.virtual_time import VirtualTimeLoop
 from tests.support.waiting import eventually
-from tests.web.reading import WebServer, chart, follow, markers, point_at, rows
+from tests.web.reading import chart, follow, markers, point_at, rows
 
 RUN_S = 300
 AT_MAXIMUM = re.compile(r"gpu\W* is at its maximum of 1")
@@ -71,11 +71,8 @@ def hub(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-async def site(hub, page):
-    async with WebServer(hub) as running:
-        await running.sign_in(page)
-        yield running
-        await page.context.close()
+async def _signed_in(site, page):
+    await site.sign_in(page)
 
 
 def region(page, name):

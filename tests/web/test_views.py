@@ -14,7 +14,7 @@ from tests.hub import company
 from tests.hub.rig import HOUR_S, READ_TOKEN, hour, report, step
 from tests.support.waiting import eventually
 from tests.web.browser import watched_page
-from tests.web.reading import WebServer, chart, follow, point_at, press, rows
+from tests.web.reading import chart, follow, point_at, press, rows
 
 KOLKATA = "Asia/Kolkata"
 OTHERS = company.TRAIN, company.NOTEBOOKS, company.LOST, company.FIRST_ETL
@@ -24,13 +24,6 @@ OTHERS = company.TRAIN, company.NOTEBOOKS, company.LOST, company.FIRST_ETL
 def hub(tmp_path_factory):
     with company.company_hub(tmp_path_factory.mktemp("hub")) as running:
         yield running
-
-
-@pytest.fixture
-async def site(hub, page):
-    async with WebServer(hub) as running:
-        yield running
-        await page.context.close()
 
 
 def query(page):
