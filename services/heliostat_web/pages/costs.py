@@ -27,6 +27,8 @@ from heliostat_web.rendering import render
 from heliostat_web.time_range import TimeRange
 
 MAX_BARS = 60
+# As a share of the range.
+FEW_STEPS = 0.3
 FEW_ROWS, MANY_ROWS = 20, 500
 
 _GROUPINGS = ("team", "job", "app", "cluster", "namespace", "node-type")
@@ -71,6 +73,21 @@ class _Question:
         )
         has_changed = self._extend_to_now(found.table) | self._begin_with_record(found.table)
         return await self.series(rows) if has_changed else found
+
+    async def closer(self, found: cost_pb2.GetCostSeriesResponse) -> cost_pb2.GetCostSeriesResponse:
+        """A young hub, or a short job, has costs in only a few steps. Those then fill the chart."""
+        used = [
+            step for at, step in enumerate(found.steps) if any(x.costs[at] for x in found.series)
+        ]
+        if not used:
+            return found
+        start, end = used[0].start_time, used[-1].end_time
+        whole_s = seconds(found.steps[-1].end_time) - seconds(found.steps[0].start_time)
+        if seconds(end) - seconds(start) > whole_s * FEW_STEPS:
+            return found
+        fields = self.fields | {"start_time": start, "end_time": end}
+        finer = await self.queries.cost_series(MAX_BARS, 0, max_groups=COLOURS - 2, **fields)
+        return await self.closer(finer)
 
     def _extend_to_now(self, answer: cost_pb2.GetCostResponse) -> bool:
         if self.fields["end_time"] or self.queries.is_hub or not words.has_stopped(answer):
@@ -120,7 +137,7 @@ async def page(request: Request) -> Response:
         is_cut=any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups),
         has_many=has_many,
         label=label,
-        chart=_chart(series, by, answer.currency, label),
+        chart=_chart(await question.closer(series), by, answer.currency, label),
         idle=_idle_by_cause(answer.entries),
         month=month,
         budgets=[
@@ -179,7 +196,7 @@ def _chart(
     if not answer.steps:
         return None
     widths = [words.length_s(each) for each in answer.steps]
-    step_s = round(max(widths))
+    step_s, first, last = round(max(widths)), answer.steps[0], answer.steps[-1]
     series = [
         Series(
             words.group_name(each.group, by, label),
@@ -195,7 +212,7 @@ def _chart(
         "bars",
         series,
         x=[seconds(each.start_time) for each in answer.steps],
-        x_range=(seconds(answer.steps[0].start_time), seconds(answer.steps[-1].end_time)),
+        x_range=(seconds(first.end_time) - step_s, seconds(last.start_time) + step_s),
         widths=widths,
         is_by_utc_day=step_s >= DAY_S,
         can_zoom=True,
