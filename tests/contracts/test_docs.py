@@ -48,8 +48,9 @@ def test_links_lead_to_files_and_headings(page):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"]\((.*?)\)", page.read_text())
     ):
-        text = (page.parent / target if target else page).read_text()
-        headings = re.findall("^#+ (.*)", text.lower(), re.M)
+        linked = page.parent / target if target else page
+        assert linked.is_file()
+        headings = re.findall("^#+ (.*)", linked.read_text().lower(), re.M) if anchor else []
         assert anchor in {
             "",
             *(re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings),

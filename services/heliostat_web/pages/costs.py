@@ -63,16 +63,22 @@ class _Question:
             "share_idle": self.shares_idle,
         }
 
-    async def cost(self) -> cost_pb2.GetCostResponse:
-        answer = await self.queries.cost(**self.fields)
-        return await self.cost() if self._extend_to_now(answer) else answer
+    async def fit_range(self, *, may_begin_late: bool) -> None:
+        """Moves the ends of the range to suit one Heliostat's record. A hub's has no gaps."""
+        if self.queries.is_hub:
+            return
+        times = {key: self.fields[key] for key in ("start_time", "end_time")}
+        found = await self.queries.cost(**times)
+        if not times["end_time"] and words.has_stopped(found):
+            self.fields["end_time"] = timestamp(self.shown.end_s)
+        # The time before the record began is no gap to warn of.
+        first = found.gaps[0] if found.gaps and found.entries else None
+        if may_begin_late and first and first.start_time == found.range.start_time:
+            self.fields["start_time"], self.begins_late = first.end_time, True
 
-    async def series(self, rows: int) -> cost_pb2.GetCostSeriesResponse:
-        found = await self.queries.cost_series(
-            MAX_BARS, rows, max_groups=COLOURS - 2, **self.fields
-        )
-        has_changed = self._extend_to_now(found.table) | self._begin_with_record(found.table)
-        return await self.series(rows) if has_changed else found
+    async def series(self, rows: int = 0, **changes: Any) -> cost_pb2.GetCostSeriesResponse:
+        fields = self.fields | changes
+        return await self.queries.cost_series(MAX_BARS, rows, max_groups=COLOURS - 2, **fields)
 
     async def closer(self, found: cost_pb2.GetCostSeriesResponse) -> cost_pb2.GetCostSeriesResponse:
         """A young hub, or a short job, has costs in only a few steps. Those then fill the chart."""
@@ -85,23 +91,7 @@ class _Question:
         whole_s = seconds(found.steps[-1].end_time) - seconds(found.steps[0].start_time)
         if seconds(end) - seconds(start) > whole_s * FEW_STEPS:
             return found
-        fields = self.fields | {"start_time": start, "end_time": end}
-        finer = await self.queries.cost_series(MAX_BARS, 0, max_groups=COLOURS - 2, **fields)
-        return await self.closer(finer)
-
-    def _extend_to_now(self, answer: cost_pb2.GetCostResponse) -> bool:
-        if self.fields["end_time"] or self.queries.is_hub or not words.has_stopped(answer):
-            return False
-        self.fields["end_time"] = timestamp(self.shown.end_s)
-        return True
-
-    def _begin_with_record(self, answer: cost_pb2.GetCostResponse) -> bool:
-        """A young record then fills the chart, and the time before it is no gap to warn of."""
-        first = answer.gaps[0] if answer.gaps and answer.entries else None
-        if self.begins_late or not first or first.start_time != answer.range.start_time:
-            return False
-        self.fields["start_time"], self.begins_late = first.end_time, True
-        return True
+        return await self.closer(await self.series(start_time=start, end_time=end))
 
     async def budgets(self) -> hub_pb2.ListBudgetsResponse:
         return await self.queries.budgets() if self.by == "team" else hub_pb2.ListBudgetsResponse()
@@ -112,6 +102,7 @@ async def page(request: Request) -> Response:
     queries, by = question.queries, question.by
     has_many = bool(choice(request, "rows", ["more"]))
     warnings = await queries.check_scope()
+    await question.fit_range(may_begin_late=True)
     series, month = await asyncio.gather(
         question.series(MANY_ROWS if has_many else FEW_ROWS), part(question.budgets())
     )
@@ -152,7 +143,8 @@ async def as_csv(request: Request) -> Response:
     """The same file as `heliostat cost --output csv` writes."""
     question = _Question(request)
     await question.queries.check_scope()
-    answer = await question.cost()
+    await question.fit_range(may_begin_late=False)
+    answer = await question.queries.cost(**question.fields)
     if question.queries.is_hub:
         rows = cost_csv.hub_csv_rows(answer, question.by, (await question.budgets()).budgets)
     else:

@@ -5,7 +5,9 @@ from starlette.responses import Response
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2, explanation_pb2
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
+from heliostat.cost.steps import DAY_S
 from heliostat.errors import InvalidInputError, NotFoundError
+from heliostat.wire.times import seconds, timestamp
 from heliostat.words import status as words
 from heliostat.words.events import happenings
 from heliostat.words.explanation import STAGES
@@ -44,7 +46,9 @@ async def page(request: Request) -> Response:
             warnings=answer.warnings,
         )
         if by := _GROUPINGS.get((work := answer.work[0]).kind):
-            spent = (await part(_spent(queries, work.name, by))).answer
+            spent = (
+                await part(_spent(queries, work.name, by, seconds(work.job.start_time)))
+            ).answer
     history = list(happenings(answer.history))
     return render(
         request,
@@ -78,7 +82,9 @@ def _kind(answer: autoscaler_pb2.ExplainResponse) -> str:
 
 
 async def _spent(
-    queries: Queries, name: str, by: cost_pb2.GroupBy.ValueType
+    queries: Queries, name: str, by: cost_pb2.GroupBy.ValueType, since_s: float = 0
 ) -> cost_pb2.CostGroup | None:
-    groups = (await queries.cost(group_by=by)).groups
+    # From midnight, since the ledger would prorate a step that the range cuts.
+    start_time = timestamp(since_s // DAY_S * DAY_S or None)
+    groups = (await queries.cost(group_by=by, start_time=start_time)).groups
     return next((x for x in groups if x.kind == cost_pb2.GROUP_KIND_NAMED and x.name == name), None)
