@@ -174,6 +174,7 @@ class HubStatusReporter:
             try:
                 found = await self._find_explanations()
                 self._explanations = found if since_s == self._since_s else None
+                self._due_s = 0.0
                 pause_s = (time.monotonic() - began_s) * PAUSE_PER_WORK
             except HeliostatError:
                 pause_s = 0.0
