@@ -110,6 +110,18 @@ async def test_waiting_jobs_come_first_in_a_cluster_that_does_not_fit(site, ray,
     assert most * 0.75 < len(zlib.decompress(contents(wire)[-1])) <= most
 
 
+async def test_holders_of_many_jobs_leave_room_for_why_each_of_them_waits(site, ray):
+    node_id, names = ray.add_node("gpu-1"), [f"job-{number}" for number in range(12)]
+    for job in map(ray.job, names):
+        work.add_actor(ray.gcs, job, None, {"TPU": 1})
+        for number in range(12):
+            work.add_actor(ray.gcs, job, node_id, {}, name=f"actor-{number}", since_s=ray.ago(1))
+    async with site.hub() as hub, reporting(site, ray):
+        found = [(await hub.explain(name)).explanation.work[0] for name in names]
+    # Each has its driver too.
+    assert {(len(x.holders), x.holders_omitted, len(x.waiting)) for x in found} == {(8, 5, 1)}
+
+
 async def test_new_hub_gets_the_content_again(site):
     async with site.sender() as sender:
         sender.explanations = pack(hub_rig.explanations(["train-7"]))

@@ -40,6 +40,8 @@ from heliostat_autoscaler.latest_round import LatestRound
 
 MAX_NODES = 300
 MAX_HOLDERS = 20
+# Many jobs share this many holders, so that more of them have room to say why they wait.
+ALL_JOBS_HOLDERS, LEAST_JOB_HOLDERS = 100, 3
 MAX_WAITING = 10
 # Explaining stops after this long. It asks the GCS, from an allowance that people's queries share.
 EXPLAINING_S = 2.5
@@ -89,7 +91,8 @@ class HubExplanations:
             is_job, ray = isinstance(row, JobSummary), StateReader(self._state)
             # A hub has a node's events, and adds them itself.
             history = EventReader(events if is_job else _no_events)
-            return _in_brief(await explain_listed(row, rounds, self._use(), ray, history, now_s))
+            answer = await explain_listed(row, rounds, self._use(), ray, history, now_s)
+            return _in_brief(answer, len(jobs.jobs))
 
         part = _Part(explain, now_s)
         found = part.found
@@ -180,7 +183,7 @@ async def _no_events(request: ListEventsRequest) -> ListEventsResponse:
     return ListEventsResponse()
 
 
-def _in_brief(answer: ExplainResponse) -> ExplainResponse:
+def _in_brief(answer: ExplainResponse, jobs: int) -> ExplainResponse:
     """Also drops what the plan says of the whole cluster, which changes with every round."""
     answer.ClearField("node")
     for field, _ in answer.plan.ListFields():
@@ -188,7 +191,8 @@ def _in_brief(answer: ExplainResponse) -> ExplainResponse:
             answer.plan.ClearField(field.name)  # type: ignore[arg-type]
     answer.holders_omitted += _cut(answer.holders, MAX_HOLDERS)
     for work in answer.work:
-        work.holders_omitted += _cut(work.holders, MAX_HOLDERS)
+        most = min(max(ALL_JOBS_HOLDERS // jobs, LEAST_JOB_HOLDERS), MAX_HOLDERS)
+        work.holders_omitted += _cut(work.holders, most)
         work.waiting_omitted += _cut(work.waiting, MAX_WAITING)
     return answer
 
