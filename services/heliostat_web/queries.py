@@ -51,6 +51,8 @@ class Queries:
         self.report_time: Timestamp | None = None
         """When that cluster worked out the nodes, the jobs or the explanation that were read."""
         self.unreported_nodes = 0
+        self.why_outdated = ""
+        """Set if the explanation tells how things were, and not how they are."""
         self._autoscaler, self._hub = AutoscalerServiceStub(channel), HubServiceStub(channel)
         self._costs, self._history = CostServiceStub(channel), TelemetryServiceStub(channel)
         self._registry = ModelRegistryServiceStub(channel)
@@ -58,6 +60,8 @@ class Queries:
     @property
     def ended_at(self) -> Timestamp | None:
         """Ages stop there, for a cluster that no longer reports."""
+        if self.why_outdated and self.report_time:
+            return self.report_time
         is_past = self.cluster and self.cluster.condition in NOT_REPORTING
         return self.cluster.last_report_time if self.cluster and is_past else None
 
@@ -123,6 +127,8 @@ class Queries:
         request = hub_pb2.ExplainOnHubRequest(subject=subject, **self.scope)
         found = await self._call(self._hub.ExplainOnHub, request)
         self.report_time = found.report_time if found.HasField("report_time") else None
+        if found.outdated:
+            self.why_outdated = found.explanation.warnings.pop(0)
         return found.explanation
 
     async def events(self, **fields: Any) -> telemetry_pb2.ListEventsResponse:

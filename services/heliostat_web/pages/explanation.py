@@ -58,6 +58,7 @@ async def page(request: Request) -> Response:
         cluster=queries.cluster,
         report_time=queries.report_time,
         ended_at=queries.ended_at,
+        why_outdated=queries.why_outdated,
         subject=subject,
         kind=_kind(answer),
         answer=answer,
