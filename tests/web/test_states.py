@@ -10,7 +10,7 @@ from heliostat.rpc.hub_connection import HubConnection
 from heliostat_web.pages import ROUTES
 from heliostat_web.upstream import Target
 from tests.hub import company
-from tests.hub.rig import READ_TOKEN, report, running_hub, status
+from tests.hub.rig import READ_TOKEN, hour, report, running_hub, status, step
 from tests.hub_sender.test_beside_scaling import Cluster
 from tests.web.visitor import bearer, of_hub, visiting
 
@@ -162,3 +162,13 @@ async def test_bad_values_on_one_heliostat_are_refused_in_words(stack):
     await stack.beat("head")
     await stack.until(stack.status, lambda x: x.healthy, "a plan")
     await try_bad_values(stack.client)
+
+
+async def test_a_job_of_which_a_hub_has_only_the_cost_is_not_said_to_hold_nothing(tmp_path):
+    async with running_hub(tmp_path) as hub, visiting(of_hub(hub)) as client:
+        await hub.report(report(status=status(), cost_steps=[step(hour(), 12, job="tune")]))
+        query = {"cluster": "train", "name": "tune"}
+        said = words(await client.get("/job", params=query, headers=bearer(READ_TOKEN)))
+    assert said.count("the hub has only its cost") == 1
+    assert "Cost so far 12.00" in said
+    assert "holds no resources" not in said
