@@ -36,7 +36,7 @@ from heliostat_autoscaler.explain.waiting import Waiting
 MAX_MATCHES = 20
 MAX_WAITING = 20
 MAX_CAUSES = 4
-LARGE_WORK_HOLDERS = 1000
+LARGE_WORK_HOLDERS = 200
 
 _AT_A_MAXIMUM = (Code.TYPE_MAXIMUM, Code.CLUSTER_MAXIMUM)
 

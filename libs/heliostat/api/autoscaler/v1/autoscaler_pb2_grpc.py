@@ -113,7 +113,7 @@ class AutoscalerServiceServicer(object):
         """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
         nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
-        answer for work with over 1,000 holders, so that one can be up to 30 s old.
+        answer for work with over 200 holders, so that one can be up to 30 s old.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

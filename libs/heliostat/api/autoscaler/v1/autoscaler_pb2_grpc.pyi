@@ -45,7 +45,7 @@ class AutoscalerServiceStub:
     """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
     nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
-    answer for work with over 1,000 holders, so that one can be up to 30 s old.
+    answer for work with over 200 holders, so that one can be up to 30 s old.
     """
     ListNodes: _grpc.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]
     """Lists the nodes as the latest round saw them, each with its use and its cost."""
@@ -85,7 +85,7 @@ class AutoscalerServiceAsyncStub(AutoscalerServiceStub):
     """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
     cluster: the latest plan's reasons, the events that led there, and what holds or waits for
     nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
-    answer for work with over 1,000 holders, so that one can be up to 30 s old.
+    answer for work with over 200 holders, so that one can be up to 30 s old.
     """
     ListNodes: _aio.UnaryUnaryMultiCallable[_listings_pb2.ListNodesRequest, _listings_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Lists the nodes as the latest round saw them, each with its use and its cost."""
@@ -140,7 +140,7 @@ class AutoscalerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Explains a node, a node type, a decision, a job, an actor, a Serve application or the whole
         cluster: the latest plan's reasons, the events that led there, and what holds or waits for
         nodes. NOT_FOUND for a name that is neither known nor in the history. Callers share the
-        answer for work with over 1,000 holders, so that one can be up to 30 s old.
+        answer for work with over 200 holders, so that one can be up to 30 s old.
         """
 
     @_abc_1.abstractmethod
