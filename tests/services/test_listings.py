@@ -240,6 +240,15 @@ async def test_jobs_are_searched_beyond_those_that_fit_the_list(site, stack, mon
     ]
 
 
+async def test_new_job_is_listed_at_once_although_no_node_has_changed(site, stack):
+    async with site.running():
+        for _ in range(2):
+            assert not (await jobs(stack)).jobs
+            await asyncio.sleep(8)
+        site.job("new")
+        assert [each.name for each in (await jobs(stack)).jobs] == ["new"]
+
+
 async def test_drivers_of_one_submitted_job_are_one_job(site, gcs, stack):
     on = site.add_node("cpu-1")
     work.add_actor(gcs, site.job("steps", ended_h=1), on, {"CPU": 1}, name="kept", detached=True)

@@ -51,7 +51,7 @@ class Holders:
 
     async def _sample_last_calls(self) -> None:
         """By the time that someone asks, the GCS may have dropped its record of a call."""
-        reading, _ = await self._reader.current(team_key="")
+        reading, _ = await self._reader.current("", only_usage=True)
         lookups, pacer = self._current_lookups(), Pacer(unhurried=True)
         placed = (row for node_id, rows in reading.rows.items() if node_id for row in rows)
         rows = [row async for row in pacer.each(placed) if _has_last_call(row.traits)]
@@ -70,7 +70,7 @@ class Holders:
     async def usage_by_owner(
         self, request: holders_pb2.GetUsageByOwnerRequest
     ) -> holders_pb2.GetUsageByOwnerResponse:
-        reading, warnings = await self._reader.current(request.team_key)
+        reading, warnings = await self._reader.current(request.team_key, only_usage=True)
         usage = self._reader.usage[request.team_key]
         response = holders_pb2.GetUsageByOwnerResponse(
             version=usage.version,

@@ -68,13 +68,15 @@ class Reader:
             self._wanted.clear()
             self._attempts.advance()
 
-    async def current(self, team_key: str | None = None) -> tuple[Reading, list[str]]:
-        """Returns a reading and its warnings. Give a `team_key` if only the usage matters."""
+    async def current(
+        self, team_key: str | None = None, *, only_usage: bool = False
+    ) -> tuple[Reading, list[str]]:
+        """Returns a reading and its warnings. With a `team_key` it has the teams and the usage."""
         if team_key is not None and team_key not in self._team_keys:
             self._team_keys.append(team_key)
         if self._usable(team_key) is None:
             await self._wait(team_key, LONG_WAIT_S)
-        elif time.monotonic() >= self._due_s and not (team_key is not None and self._is_quiet()):
+        elif time.monotonic() >= self._due_s and not (only_usage and self._is_quiet()):
             await self._wait(team_key, SHORT_WAIT_S if self._is_quick else 0)
         if (reading := self._usable(team_key)) is None:
             raise UnavailableError(
