@@ -44,8 +44,8 @@ class Chart:
     y_max: float | None = None
     """For charts that must share a scale."""
     is_count: bool = False
-    widths: Sequence[float] = ()
-    """Of bars, each of which begins at its `x`."""
+    step_s: int = 0
+    """The width of bars, each of which begins at its `x`."""
     is_by_utc_day: bool = False
     """Then the axis is in UTC too, so that each bar stands over its date."""
     markers: Sequence[Marker] = ()

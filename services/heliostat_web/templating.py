@@ -37,8 +37,11 @@ def _age(moment: Timestamp | float, end: Timestamp | None = None) -> str:
 
 
 def _prose(sentence: str) -> Markup:
-    """Sets the commands and keys that a sentence quotes as code."""
-    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(plain(sentence)))))
+    """Sets the commands and keys that a sentence quotes as code.
+
+    The backticks stay, since they may be part of a user's name.
+    """
+    return Markup(_COMMAND.sub(r"<code><i>`</i>\1<i>`</i></code>", str(escape(plain(sentence)))))
 
 
 def _chart_json(chart: Chart) -> str:

@@ -169,7 +169,8 @@ class _ServicesApart(Peer):
         **how: Any,
     ) -> ResponseT:
         if isinstance(method, _TelemetryMethod):
-            return await self._telemetry.call(method.method, request, **how)
+            answer: ResponseT = await self._telemetry.call(method.method, request, **how)
+            return answer
         return await super().call(method, request, **how)
 
 

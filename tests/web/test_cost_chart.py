@@ -17,7 +17,7 @@ async def test_a_young_hubs_few_hours_fill_the_chart_of_a_week(tmp_path):
         await hub.report(report(cost_steps=steps))
         page = await client.get("/costs", params={"since": "7d"}, headers=bearer(READ_TOKEN))
     chart = json.loads(html.unescape(re.search('data-chart="(.*?)"', page.text)[1]))
-    assert chart["widths"][0] == HOUR_S
+    assert chart["step_s"] == HOUR_S
     assert len(chart["x"]) <= 10
     [vision] = chart["series"]
     assert [each for each in vision["y"] if each] == pytest.approx([10, 11, 12])

@@ -187,8 +187,12 @@ def _chart(
 ) -> Chart | None:
     if not answer.steps:
         return None
-    widths = [words.length_s(each) for each in answer.steps]
-    step_s, first, last = round(max(widths)), answer.steps[0], answer.steps[-1]
+    # The range may cut the first step and the last. Their bars are drawn whole.
+    step_s = round(max(map(words.length_s, answer.steps)))
+    if len(answer.steps) <= 2:
+        step_s = next((each for each in _STEPS if each >= step_s), step_s)
+    x = [seconds(each.start_time) for each in answer.steps]
+    x[0] = x[1] - step_s if x[1:] else x[0] // step_s * step_s
     series = [
         Series(
             words.group_name(each.group, by, label),
@@ -203,9 +207,9 @@ def _chart(
         f"{currency or 'cost'} {_STEPS.get(step_s, f'in {hub_words.span(step_s)}')}",
         "bars",
         series,
-        x=[seconds(each.start_time) for each in answer.steps],
-        x_range=(seconds(first.end_time) - step_s, seconds(last.start_time) + step_s),
-        widths=widths,
+        x=x,
+        x_range=(x[0], x[-1] + step_s),
+        step_s=step_s,
         is_by_utc_day=step_s >= DAY_S,
         can_zoom=True,
     )

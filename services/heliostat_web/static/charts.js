@@ -46,12 +46,9 @@ const drawCharts = (() => {
       const trace = { name: brief(series.name), x: x.map(place), y: series.y, customdata: series.y };
       trace.hovertemplate = `%{customdata:${chart.is_count ? ",.1~f" : format}}`;
       if (chart.kind === "bars") {
-        // A step that the range cuts is drawn whole. As periods, the bars have their tooltips across
-        // all of their width, and not half of the next one's.
-        const stepS = Math.ceil(Math.max(...chart.widths));
-        trace.x[0] = place(Math.round(x[0] + chart.widths[0]) - stepS);
-        const period = { xperiod: stepS * 1000, xperiod0: trace.x[0] };
-        return { ...trace, ...period, type: "bar", marker: { color }, width: stepS * 860 };
+        // As periods, the bars have their tooltips across all of their width.
+        const period = { xperiod: chart.step_s * 1000, xperiod0: trace.x[0] };
+        return { ...trace, ...period, type: "bar", marker: { color }, width: chart.step_s * 860 };
       }
       if (chart.kind === "dots") {
         const [symbol, size] = series.is_dashed ? ["circle-open", 15] : ["circle", 10];
@@ -101,9 +98,8 @@ const drawCharts = (() => {
   function dateAxis(chart, figure) {
     if (chart.is_by_utc_day) {
       // A tick at noon is under the middle of its day's bar.
-      const stepS = Math.max(...chart.widths);
-      const tick0 = placeIn(chart)((chart.x[1] ?? chart.x[0]) + 43200);
-      const dtick = Math.ceil(chart.x.length / (figure.clientWidth / 90)) * stepS * 1000;
+      const tick0 = placeIn(chart)(chart.x[0] + 43200);
+      const dtick = Math.ceil(chart.x.length / (figure.clientWidth / 90)) * chart.step_s * 1000;
       return { tick0, dtick, tickformat: "%b %-d", hoverformat: "From %b %-d (UTC)" };
     }
     const tickformatstops = [
