@@ -17,6 +17,7 @@ from typing import NamedTuple
 import pytest
 
 from heliostat.api.autoscaler.v1 import autoscaler_pb2
+from heliostat.errors import UnsupportedError
 from heliostat.wire.times import timestamp
 from heliostat_cli import main
 from heliostat_cli.hub_choice import chosen_hub
@@ -166,7 +167,17 @@ def test_why_with_a_cluster_explains_its_jobs_nodes_and_decisions(ask):
     assert "worker-1: decided to remove the node" in ask("why dddd --cluster chat").words
     assert ask("why tune --cluster chat -o json").data["explanation"]["work"][0]["name"] == "tune"
     assert "remove worker-1" in ask("why cpu --cluster chat").words
+    (removal,) = ask("why worker-1 --cluster chat -o json").data["events"]
+    assert removal["id"] == "removal"
     assert "no node, job, Serve app or decision" in ask("why nothing --cluster chat").err
+
+
+def test_why_lists_events_where_the_hub_is_too_old_to_explain(ask, monkeypatch):
+    async def explain(*_):
+        raise UnsupportedError("the hub does not have this method")
+
+    monkeypatch.setattr("heliostat_cli.hub_queries.explain", explain)
+    assert "remove worker-1" in ask("why worker-1 --cluster chat").words
 
 
 @pytest.mark.parametrize("by", ["cluster", "namespace", "team", "job", "app", "node-type"])

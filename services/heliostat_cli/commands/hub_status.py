@@ -1,5 +1,6 @@
 """Runs `heliostat status`, `why` and `savings` against a hub."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -8,7 +9,7 @@ from rich.console import Group, RenderableType
 
 from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
-from heliostat.errors import NotFoundError
+from heliostat.errors import NotFoundError, UnsupportedError
 from heliostat.rpc.channel import Peer
 from heliostat.wire import hub_words as words
 from heliostat.wire.times import seconds
@@ -70,6 +71,10 @@ def print_explanation(hub: Hub, output: Output, subject: str) -> None:
     """A node type has only events, and so has a node of an earlier cluster with the same name."""
     try:
         answer = hub.ask(lambda peer: hub_queries.explain(peer, hub.scope, subject))
+    except UnsupportedError:
+        # An earlier hub has only the events.
+        print_events(hub, output, subject, None, None)
+        return
     except NotFoundError as unknown:
         try:
             print_events(hub, output, subject, None, None)
@@ -80,12 +85,24 @@ def print_explanation(hub: Hub, output: Output, subject: str) -> None:
     if answer.HasField("report_time"):
         as_of = reports.line((f"As of {clock(seconds(answer.report_time))} UTC", "dim"))
         view = Group(as_of, view)
-    _print(hub, output, answer, view)
+    # A program finds `events` whatever the subject is.
+    page = telemetry_pb2.ListEventsResponse()
+    if output is Output.JSON:
+        with contextlib.suppress(NotFoundError):
+            page = _events(hub, output, subject, None, None)
+    _print(hub, output, answer, view, **reports.as_data(page))
 
 
 def print_events(
     hub: Hub, output: Output, subject: str, start_s: float | None, end_s: float | None
 ) -> None:
+    page = _events(hub, output, subject, start_s, end_s)
+    _print(hub, output, page, past_view(page, LINES_BEFORE_A_TIME if start_s is None else None))
+
+
+def _events(
+    hub: Hub, output: Output, subject: str, start_s: float | None, end_s: float | None
+) -> telemetry_pb2.ListEventsResponse:
     is_overview = output is Output.TEXT and not hub.scope.cluster
     most = EVENTS_OF_MANY_CLUSTERS if is_overview else None
 
@@ -98,8 +115,7 @@ def print_events(
             hint = "" if hub.scope.cluster else "; for a cluster or a RayJob, give --cluster"
             raise NotFoundError(f"{error}{hint}") from None
 
-    page = hub.ask(ask)
-    _print(hub, output, page, past_view(page, LINES_BEFORE_A_TIME if start_s is None else None))
+    return hub.ask(ask)
 
 
 def print_savings(hub: Hub, output: Output, *, with_ended: bool) -> None:
