@@ -137,8 +137,9 @@ def _bad_parts():
         "send_time must be a time": {"send_time": {"seconds": -1}},
         "status is larger than 64 KiB": {"status": status(warnings=["x" * 2**16])},
         "status.cost.per_hour must be a finite": {"status": status(math.nan)},
-        "status.cost.per_hour must be from 0": {"status": status(1e300)},
+        "status.cost.per_hour must be from 0": {"status": status(1e20)},
         "status.plan.unmet[0].count must be from 0": {"status": status(plan=unmet)},
+        "status.cost.idle_share must be within": {"status": status(cost={"idle_share": 1e308})},
         "status.usage[0].used must be a finite": {
             "status": status(usage={"CPU": {"used": math.inf}})
         },

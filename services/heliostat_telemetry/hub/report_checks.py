@@ -37,6 +37,8 @@ MAX_PART_BYTES = {
 MAX_MODELS = 1000
 # The hub adds these up over all clusters, so one absurd figure would spoil everybody's total.
 _MAX_AMOUNT = 1e12
+# Of any other, so that a reader can scale it and add it up.
+_MAX_FIGURE = 1e30
 _MAX_DURATION_S = 315_576_000_000
 _ALWAYS_SOUND = frozenset({str, int, bool, bytes})
 
@@ -126,7 +128,9 @@ def _fault_in(value: Any) -> str:
     """The rest of the path, and what is wrong there. It meets thousands of values in a report."""
     kind = type(value)
     if kind is float:
-        return "" if math.isfinite(value) else " must be a finite number"
+        if not math.isfinite(value):
+            return " must be a finite number"
+        return "" if abs(value) <= _MAX_FIGURE else f" must be within {_MAX_FIGURE:g} of 0"
     if kind is Timestamp:
         try:
             checked_seconds(value, "")
