@@ -51,9 +51,9 @@ PATCH = "kubectl -n search patch raycluster chat-raycluster-9fj2d --type=json -p
 @contextlib.contextmanager
 def company_hub(folder):
     state = folder / "state"
-    asyncio.run(_earlier(state, 10 * DAY_S, lambda: _report(FORGOTTEN, 1, 1), goes_silent=True))
-    asyncio.run(_earlier(state, 1800, _lost, goes_silent=True))
-    asyncio.run(_earlier(state, 1200, _waiting, goes_silent=False))
+    asyncio.run(earlier(state, 10 * DAY_S, lambda: _report(FORGOTTEN, 1, 1), goes_silent=True))
+    asyncio.run(earlier(state, 1800, _lost, goes_silent=True))
+    asyncio.run(earlier(state, 1200, _waiting, goes_silent=False))
     (budgets := folder / "budgets.yaml").write_text("monthly: {vision: 10, search: 1000000}")
     (readers := folder / "readers.yaml").write_text(
         f"readers: [{{name: search, token: {READER}, namespaces: [search]}}]"
@@ -70,7 +70,7 @@ async def send(hub, reports):
             await client.report(each)
 
 
-async def _earlier(state_dir, ago_s, make_report, *, goes_silent):
+async def earlier(state_dir, ago_s, make_report, *, goes_silent):
     """Runs the hub with its clock set back, to take one report."""
     now, interval_s = time.time, 0.1 if goes_silent else 3600
     with pytest.MonkeyPatch.context() as patch:

@@ -143,7 +143,7 @@ class _Table:
         names = [self._labels(info), owner or "-", info.team or "-"]
         if cluster.condition == ENDED:
             age = words.span(self._now_s - seconds(cluster.last_report_time))
-            return [*names, f"{age} ago", words.money(cluster.total_cost)]
+            return [*names, f"{age} ago", _total(cluster)]
         cost = words.money(cluster.cost.per_hour, estimated=bool(cluster.cost.estimated_per_hour))
         known = cost if cluster.HasField("cost") else "-"
         return [
@@ -177,8 +177,8 @@ def cluster_why_view(
         sections += trouble_sections(answer.status, is_whole=True, now_s=reported.time_s)
     flag = f"--cluster {shlex.quote(words.full_name(answer.cluster.info))}"
     hint = (
-        f"`heliostat why {flag} --since 1h` lists its events. Only the cluster's own `heliostat "
-        "why` knows what holds each node."
+        f"`heliostat why {flag} --since 1h` lists its events, and `heliostat why NAME {flag}` "
+        "explains a job or a node."
     )
     return Group(
         Screen(sections, None),
@@ -187,6 +187,10 @@ def cluster_why_view(
         "",
         line((hint, "dim")),
     )
+
+
+def _total(cluster: HubCluster) -> str:
+    return words.money(cluster.total_cost, estimated=cluster.estimated)
 
 
 def _reported(answer: hub_pb2.GetHubClusterResponse) -> Reported:
@@ -203,11 +207,11 @@ def _about(answer: hub_pb2.GetHubClusterResponse) -> Iterator[Text]:
     ]
     yield line((words.full_name(info), "bold"), f" ({', '.join(filter(None, facts))})")
     state = words.state(cluster, now_s).capitalize(), _STYLES.get(cluster.condition, "bold")
-    spent = f"It has cost {words.money(cluster.total_cost)} in all."
+    spent = f"It has cost {_total(cluster)} in all."
     if cluster.condition == SILENT:
         yield line(state, f": {words.MEANINGS[SILENT]} {spent}")
     elif cluster.condition == ENDED:
-        yield line(state, f". It cost {words.money(cluster.total_cost)} in all.")
+        yield line(state, f". It cost {_total(cluster)} in all.")
     else:
         age = words.span(now_s - seconds(cluster.last_report_time))
         yield line(state, f", as reported {age} ago. {spent}")

@@ -361,6 +361,7 @@ class ClusterQueries:
                 version=version,
             )
             cluster.MergeFromString(summary)
+            cluster.estimated = cluster.cost.estimated_per_hour > 0
             if condition == ENDED:
                 cluster.ClearField("cost")
         return clusters

@@ -14,6 +14,7 @@ from heliostat.api.hub.v1 import hub_pb2
 from heliostat.api.hub.v1.hub_pb2 import ExplainOnHubResponse
 from heliostat.api.hub.v1.report_pb2 import Explanations
 from heliostat.api.instances.v1.instances_pb2 import INSTANCE_STATE_GONE, INSTANCE_STATE_RUNNING
+from heliostat.api.state.v1.holders_pb2 import Holder
 from heliostat.api.telemetry.v1 import cost_pb2, telemetry_pb2
 from heliostat.errors import InvalidInputError, NotFoundError, UnavailableError
 from heliostat.explain import from_events
@@ -277,7 +278,8 @@ def _in_brief(job: listings_pb2.JobSummary, now_s: float) -> explanation_pb2.Wor
     )
     if job.HasField("pending_reason"):
         work.waiting.add(
-            chain=Chain(steps=[Step(stage=STAGE_HELIOSTAT, reason=job.pending_reason)])
+            holder=Holder(count=job.pending),
+            chain=Chain(steps=[Step(stage=STAGE_HELIOSTAT, reason=job.pending_reason)]),
         )
     return work
 

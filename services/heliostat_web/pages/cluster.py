@@ -11,6 +11,7 @@ from heliostat.api.autoscaler.v1.explanation_pb2 import WORK_KIND_SERVE_APP
 from heliostat.api.instances.v1 import instances_pb2
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.wire import hub_words
+from heliostat.wire.timeline import point_of
 from heliostat.wire.times import seconds, timestamp
 from heliostat.words import status as words
 from heliostat.words.events import Happening, happenings
@@ -52,6 +53,7 @@ async def page(request: Request) -> Response:
         cluster=cluster,
         reported=reported,
         status=status,
+        counts=point_of(status),
         is_past=is_past,
         troubles=troubles_of(status, now_s=as_of_s),
         jobs=jobs,

@@ -1,5 +1,6 @@
 """A hub's clusters: which need attention, what each costs now, and who owns it."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -36,12 +37,19 @@ async def page(request: Request) -> Response:
     text, team = request.query_params.get("q", "").strip(), request.query_params.get("team", "")
     show = choice(request, "show", _SHOWN)
     sort = choice(request, "sort", [*_SORTS, *(f"-{each}" for each in _SORTS)])
-    listing = await Queries(request).clusters(text, MAX_ENDED * (show in ("ended", "all")))
-    found = [
-        each
-        for each in listing.clusters
-        if (not show or each.condition in _SHOWN[show]) and team in ("", each.info.team)
-    ]
+    queries, most_ended = Queries(request), MAX_ENDED * (show in ("ended", "all"))
+    listing = await queries.clusters(text, most_ended)
+    # The tiles are about these. The hub takes a week of silence for an end, and leaves those out.
+    current = (await queries.clusters("", 0) if text or most_ended else listing).clusters
+    going_on = {(x.info.namespace, x.info.uid) for x in current}
+
+    def is_shown(each: HubCluster) -> bool:
+        is_gone = (
+            each.condition == words.SILENT and (each.info.namespace, each.info.uid) not in going_on
+        )
+        return not show or (words.ENDED if is_gone else each.condition) in _SHOWN[show]
+
+    found = [each for each in listing.clusters if is_shown(each) and team in ("", each.info.team)]
     # The hub's own order has those in trouble first.
     if sort:
         found.sort(key=_SORTS[sort.removeprefix("-")], reverse=sort.startswith("-"))
@@ -51,12 +59,11 @@ async def page(request: Request) -> Response:
         words=words,
         listing=listing,
         counts=words.counts_of(listing),
+        current=Counter(each.condition for each in current),
         page=page_of(request, found),
         label=words.ClusterLabels(each.info for each in found),
         teams=sorted({team, *(each.info.team for each in listing.clusters)} - {""}),
-        savings=sum(
-            x.savings_per_month for x in listing.clusters if x.condition not in words.NOT_REPORTING
-        ),
+        savings=sum(x.savings_per_month for x in current if x.condition not in words.NOT_REPORTING),
         text=text,
         team=team,
         show=show,

@@ -3,7 +3,6 @@
 import asyncio
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -167,11 +166,7 @@ def _url(group: cost_pb2.CostGroup, by: str, links: Links) -> str:
     cluster = group.cluster
     times = {key: links.query.get(key) for key in ("since", "until")}
     if by == "job":
-        # A hub puts the namespace and the cluster around a name that two clusters' jobs have.
-        around = rf"^{re.escape(cluster.namespace)}/| \({re.escape(cluster.name)}(, \w+)?\)$"
-        return links.to(
-            "/job", cluster, name=re.sub(around, "", group.name) if cluster.name else group.name
-        )
+        return links.to("/job", cluster, name=group.job or group.name)
     if by == "cluster" and cluster.name:
         return links.to("/costs", cluster, by="job", **times)
     return (

@@ -175,10 +175,14 @@ class CostQuery:
             for name, of, key in self._tally.named
         ]
         names = group_names.distinct(spellings)[len(others) :]
-        for name, ((*_, key), figures) in zip(names, self._tally.named.items(), strict=True):
+        for name, ((own_name, _, key), figures) in zip(
+            names, self._tally.named.items(), strict=True
+        ):
             row = write_group(Group(GroupKind.NAMED, name), Row.of(figures))
             if key:
                 row.cluster.CopyFrom(clusters[key])
+            if by is GroupBy.JOB:
+                row.job = own_name
             answer.groups.append(row)
         answer.groups.extend(write_group(group, Row.of(figures)) for group, figures in others)
         answer.unattributed_cost = self._tally.unattributed

@@ -83,6 +83,7 @@ class HubCluster(_message.Message):
     SAVINGS_PER_MONTH_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
     condition: Global___ClusterCondition.ValueType
     problem: _builtins.str
     """What is wrong, as a sentence. Empty if it is healthy or has ended."""
@@ -102,6 +103,8 @@ class HubCluster(_message.Message):
     """Of its Heliostat."""
     hold: _builtins.str
     """Why Heliostat changes nothing in it or removes no nodes, such as a pause or shadow mode."""
+    estimated: _builtins.bool
+    """Some of the prices that it last reported are estimates."""
     @_builtins.property
     def info(self) -> _cluster_info_pb2.ClusterInfo: ...
     @_builtins.property
@@ -134,10 +137,11 @@ class HubCluster(_message.Message):
         savings_per_month: _builtins.float = ...,
         version: _builtins.str = ...,
         hold: _builtins.str = ...,
+        estimated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition_time", b"condition_time", "cost", b"cost", "first_report_time", b"first_report_time", "info", b"info", "last_report_time", b"last_report_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "condition_time", b"condition_time", "cost", b"cost", "first_report_time", b"first_report_time", "hold", b"hold", "info", b"info", "last_report_time", b"last_report_time", "nodes", b"nodes", "pending", b"pending", "problem", b"problem", "savings_per_month", b"savings_per_month", "starting_nodes", b"starting_nodes", "total_cost", b"total_cost", "unmet", b"unmet", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "condition_time", b"condition_time", "cost", b"cost", "estimated", b"estimated", "first_report_time", b"first_report_time", "hold", b"hold", "info", b"info", "last_report_time", b"last_report_time", "nodes", b"nodes", "pending", b"pending", "problem", b"problem", "savings_per_month", b"savings_per_month", "starting_nodes", b"starting_nodes", "total_cost", b"total_cost", "unmet", b"unmet", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -277,6 +277,7 @@ class CostGroup(_message.Message):
     SAMPLED_COST_FIELD_NUMBER: _builtins.int
     SHARED_COST_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cost: _builtins.float
     kind: Global___GroupKind.ValueType
@@ -292,6 +293,8 @@ class CostGroup(_message.Message):
     """The part of `cost` that is for tasks, of which Heliostat sees only samples."""
     shared_cost: _builtins.float
     """The part of `cost` that `share_idle` has added."""
+    job: _builtins.str
+    """On a hub, for a row that is a job: its name in its cluster. `name` may be longer, to be unique."""
     @_builtins.property
     def cluster(self) -> _cluster_info_pb2.ClusterInfo:
         """On a hub, for a row that is a cluster or a job."""
@@ -309,10 +312,11 @@ class CostGroup(_message.Message):
         sampled_cost: _builtins.float = ...,
         shared_cost: _builtins.float = ...,
         cluster: _cluster_info_pb2.ClusterInfo | None = ...,
+        job: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cost", b"cost", "cpu_hours", b"cpu_hours", "estimated_cost", b"estimated_cost", "gpu_hours", b"gpu_hours", "kind", b"kind", "name", b"name", "node_hours", b"node_hours", "sampled_cost", b"sampled_cost", "shared_cost", b"shared_cost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cost", b"cost", "cpu_hours", b"cpu_hours", "estimated_cost", b"estimated_cost", "gpu_hours", b"gpu_hours", "job", b"job", "kind", b"kind", "name", b"name", "node_hours", b"node_hours", "sampled_cost", b"sampled_cost", "shared_cost", b"shared_cost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
