@@ -1,5 +1,6 @@
 """A page's figures agree with its own lists and with the API, and the past is not shown as live."""
 
+import asyncio
 import html
 import re
 from urllib.parse import parse_qs
@@ -7,6 +8,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from heliostat.explain.clock_marks import pack
+from heliostat.rpc.concurrency import MAX_QUERIES
 from tests.hub import company
 from tests.hub.rig import READ_TOKEN, explanations, hour, report, running_hub, status, step
 from tests.web.test_states import words
@@ -85,3 +87,11 @@ async def test_a_week_of_silence_needs_no_more_attention(tmp_path):
             assert "Need attention 1 1 unhealthy Healthy" in said
             assert "1 silent for over a week" in said
     assert ("vision/lost" in said, "vision/train" in said) == (True, False)
+
+
+async def test_many_pages_at_once_wait_their_turn(hub):
+    await hub.report(report(status=status()))
+    pages = await asyncio.gather(
+        *(hub.read("/cluster", cluster="train") for _ in range(MAX_QUERIES))
+    )
+    assert [each for each in pages if "cannot be shown" in each or "Timeline" not in each] == []
