@@ -146,6 +146,10 @@ async def test_refused_launch_is_followed_to_the_providers_words_and_the_retry(s
     async with stack.running():
         await stack.beat("head", waiting=[(2, {"GPU": 1})])
         answer = await explained(stack, "", "Heliostat tries")
+        await queries.pause(stack.peer, None, "lunch")
+        paused = await explained(stack, "", "nothing is launched")
+    assert links(paused)[:3] == links(answer)[:3]
+    assert re.fullmatch("NEXT nothing is launched: .*paused.*lunch", links(paused)[3])
     assert links(answer)[0] == "RAY needs room for 2 tasks or actors (1 GPU each)"
     assert links(answer)[2:] == [
         'PROVIDER a launch of node type "gpu" failed: the quota for gpu is 0',

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from heliostat.api.autoscaler.v1.autoscaler_pb2 import PauseRequest
 from heliostat.api.telemetry.v1 import telemetry_pb2_grpc
 from heliostat.api.telemetry.v1.timeline_pb2 import RecordTimelineRequest, TimelinePoint
 from heliostat.errors import InvalidInputError
@@ -52,6 +53,16 @@ async def test_the_latest_point_has_the_figures_of_the_status(stack):
     assert last == point_of(status)
     assert (last.busy_nodes, last.idle_nodes, last.pending, last.unmet) == (2, 1, 5, 2)
     assert (last.starting_nodes > 0, last.cost_per_hour > last.idle_per_hour > 0) == (True, True)
+
+
+async def test_work_that_a_pause_leaves_waiting_has_no_node_on_its_way(stack):
+    async with stack.running():
+        await stack.beat("head")
+        await stack.peer.call(stack.autoscaler.Pause, PauseRequest())
+        await stack.beat("head", waiting=[(3, {"GPU": 1})])
+        await asyncio.sleep(15)
+        last, status = (await stack.timeline()).points[-1], await stack.status()
+    assert (last.pending, last.unmet, point_of(status).unmet) == (3, 3, 3)
 
 
 async def test_work_that_waits_between_two_samples_shows_and_a_restart_leaves_a_gap(stack):

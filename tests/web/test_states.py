@@ -172,3 +172,14 @@ async def test_a_job_of_which_a_hub_has_only_the_cost_is_not_said_to_hold_nothin
     assert said.count("the hub has only its cost") == 1
     assert "Cost so far 12.00" in said
     assert "holds no resources" not in said
+
+
+async def test_work_that_a_pause_leaves_waiting_is_not_said_to_have_a_node_coming(stack):
+    await stack.beat("head")
+    await stack.peer.call(stack.autoscaler.Pause, PauseRequest(reason="an upgrade"))
+    await stack.beat("head", waiting=[(2, {"CPU": 4})])
+    await stack.until(stack.status, lambda x: x.plan.launches, "a plan")
+    overview = words(await stack.client.get("/"))
+    assert "Not acting" in overview.partition("provider")[0]
+    assert "Waiting 2 2 with no node on its way" in overview
+    assert "wait: Heliostat would launch nodes, but is not acting" in overview

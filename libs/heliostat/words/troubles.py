@@ -13,6 +13,7 @@ from heliostat.model.demand_words import demand_in_words
 from heliostat.model.reason import counted, duration, type_named
 from heliostat.wire.plan import read_kind
 from heliostat.wire.pod_states import held_up_state
+from heliostat.wire.timeline import is_left_waiting
 from heliostat.wire.times import seconds
 from heliostat.words.causes import causes_of, shortened, without
 from heliostat.words.notices import next_try, notes, notices
@@ -134,18 +135,19 @@ def _demand(
         reasons[why] += (each.reason.message for each in stuck)
         if entry.HasField("since_time"):
             since[why].append(seconds(entry.since_time))
+    is_left = is_left_waiting(status)
     # What is stuck matters most, so it is the last to be cut.
     for why in sorted(shapes, key=lambda why: not why):
         work = listed([words for words, _ in shapes[why]], "shape")
         verb = "waits" if sum(count for _, count in shapes[why]) == 1 else "wait"
         cause = backoffs.tell(why, reasons[why]) if why else _why_none_is_stuck(status)
-        remark = Remark(f"{work} {verb}: ", "warning" if why else "info", cause)
+        remark = Remark(f"{work} {verb}: ", "warning" if why or is_left else "info", cause)
         yield PendingWork(remark, min(since[why], default=None))
 
 
 def _why_none_is_stuck(status: autoscaler_pb2.Status) -> str:
     if status.plan.launches and status.standing.HasField("hold"):
-        return "there is room on nodes that are running, on their way, or would be launched"
+        return "Heliostat would launch nodes, but is not acting"
     if status.healthy:
         return "there is room on nodes that are running or on their way"
     return "the cause is not known while Heliostat is unhealthy"

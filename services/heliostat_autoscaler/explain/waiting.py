@@ -145,7 +145,9 @@ class Waiting:
             if could_hold(types[each.node_type], first, self._decision.demand)
         ]
         yield from map(next_step.failure, backing_off[:MAX_SHAPES])
-        if backing_off:
+        if hold := self.hold:
+            yield step(STAGE_NEXT, f"nothing is launched: {hold.message}", code=hold.code)
+        elif backing_off:
             message = f"Heliostat tries {type_named(backing_off[0].node_type)} again"
             yield step(STAGE_NEXT, message, backing_off[0].retry_time_s)
         else:

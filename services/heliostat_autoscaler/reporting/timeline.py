@@ -76,6 +76,10 @@ class TimelineReporter:
         hosts: Counter[str] = Counter()
         for (_, state), count in (await asyncio.to_thread(hosts_by_type, view)).items():
             hosts[state] += count
+        fleet, decision = self._rounds.view, self._rounds.decision
+        is_held_back = fleet and fleet.standing.hold and decision and decision.plan.launches
+        if is_held_back and not hosts["starting"]:
+            unmet = pending
         cost = cost_rate(amounts)
         return timeline_pb2.TimelinePoint(
             busy_nodes=hosts["busy"],
