@@ -1,7 +1,8 @@
-"""A local cluster through all five commands, with a real driver."""
+"""A local cluster through all five commands, with a real driver and the guide's first saving."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -51,10 +52,12 @@ def test_five_commands_need_no_cloud_and_leave_no_process(tmp_path):
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr * bool(status)
 
-    create = 'heliostat cluster create --file "$1"', ROOT / "examples" / "cluster.yaml"
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    guide = (ROOT / "docs" / "getting-started.md").read_text()
+    _install, create, connect, waste, look, find, delete = re.findall(r"(?m)^\$ (.*)", guide)
     try:
-        connect = shell(*create).splitlines()[-1]
-        assert "exists" in shell(*create, status=1)
+        assert shell(create).splitlines()[-1].strip() == connect
+        assert "exists" in shell(create, status=1)
         # The autoscaler's lines can come before or after it.
         assert "gpu" in shell(f'{connect}; "$1" -c "$2"', sys.executable, DRIVER).splitlines()
 
@@ -69,10 +72,18 @@ def test_five_commands_need_no_cloud_and_leave_no_process(tmp_path):
         (tmp_path / "edited.json").write_text(printed.replace("max_workers: 9", "max_workers: 8"))
         shell("heliostat cluster update --file edited.json")
         assert "RUNNING  up to 8 workers" in shell("heliostat cluster list")
+
+        shell(f"{connect}; {waste}; {look}")
+        promised = guide.partition(f"$ {find}\n")[2].partition("...")[0]
+        wait_until(lambda: shell(f"{connect}; {find}").startswith(promised), "a saving", poll_s=1)
+        cure = shell(f"{connect}; {find}").splitlines()[-1]
+        shell(f"{connect}; {cure}")
+        wait_until(lambda: "cache" not in shell(f"{connect}; {find}"), "its end", poll_s=1)
+
         members = [p for each in carrying(mark) for p in (each, *each.children(recursive=True))]
         assert sum(each.name() == "raylet" for each in set(members)) == 2
     finally:
-        deleted = shell("heliostat cluster delete example")
+        deleted = shell(delete)
     assert deleted == "example is deleted.\n"
     assert [p for p in members if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     assert carrying(mark) == []
