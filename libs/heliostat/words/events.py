@@ -75,7 +75,7 @@ def happenings(events: Iterable[Event]) -> Iterator[Happening]:
         is_made = first.reason.code == Code.ALLOCATED and group[1:]
         why = "the provider created the instances" if is_made else first.reason.message
         # That of unmet demand begins with what is asked for, as in "{1 GPU}: ...".
-        joint = " x " if first.kind == telemetry_pb2.EVENT_KIND_UNMET else ": "
+        joint = f" {first.count:,} x " if first.kind == telemetry_pb2.EVENT_KIND_UNMET else ": "
         yield Happening(first, Remark(*_what(group), joint + why))
 
 
@@ -92,6 +92,4 @@ def _what(group: Sequence[Event]) -> tuple[str, Tone]:
         # The API's STARTING begins when a pod exists, which may be long before it has a host.
         is_new = first.from_state < first.to_state == instances_pb2.INSTANCE_STATE_STARTING
         return f"{who} {'created' if is_new else state_name(first.to_state)}", "plain"
-    label, tone = _LABELS.get(first.kind, ("event", "plain"))
-    is_counted = first.kind == telemetry_pb2.EVENT_KIND_UNMET
-    return f"{label} {first.count:,}" if is_counted else label, tone
+    return _LABELS.get(first.kind, ("event", "plain"))
