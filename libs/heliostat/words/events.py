@@ -91,5 +91,6 @@ def _what(group: Sequence[Event]) -> tuple[str, Tone]:
     if first.kind == telemetry_pb2.EVENT_KIND_INSTANCE:
         # The API's STARTING begins when a pod exists, which may be long before it has a host.
         is_new = first.from_state < first.to_state == instances_pb2.INSTANCE_STATE_STARTING
-        return f"{who} {'created' if is_new else state_name(first.to_state)}", "plain"
+        what = f"{who} {'created' if is_new else state_name(first.to_state)}"
+        return what, "bad" if first.reason.code == Code.LAUNCH_FAILED else "plain"
     return _LABELS.get(first.kind, ("event", "plain"))
