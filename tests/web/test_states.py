@@ -140,7 +140,8 @@ async def test_cluster_that_is_paused_or_has_sent_no_status(stack, tmp_path):
 
 async def test_one_heliostat_that_starts_works_and_then_loses_its_provider(stack):
     pages = await every_page(stack.client, may_fail=[503])
-    assert "Unhealthy" in pages["/"]
+    # The first round may end before or after the page is read.
+    assert "Unhealthy" in pages["/"] or "no node has sent a heartbeat yet" in pages["/"]
     assert "Nothing is on record" in pages["/costs"]
     await stack.beat("head", waiting=[(1, {"CPU": 4})])
     await stack.until_states(STARTING=1)
