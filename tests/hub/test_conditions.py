@@ -97,6 +97,23 @@ async def test_a_cluster_says_why_heliostat_holds_back(hub):
     assert holds == ["it is paused", NEVER_DRAINS.message, ""]
 
 
+async def test_a_healthy_cluster_says_why_its_work_waits(hub):
+    async def said(name):
+        cluster = (await hub.cluster(name)).cluster
+        return cluster.problem, cluster.waiting_reason
+
+    why = "5 x {8 GPU} cannot start: no node type has a GPU"
+    for name in ("blocked", "served", "quiet", "gone"):
+        await hub.report(report(name, status=waiting()))
+        assert await said(name) == ("", why)
+    assert {condition for _, condition in await conditions(hub)} == {"HEALTHY"}
+    await hub.report(report("gone", goodbye=True))
+    await keep_reporting(hub, {"blocked": waiting(), "served": status()}, STUCK_AFTER_S)
+    assert await said("blocked") == (why, "")
+    assert await said("served") == await said("gone") == ("", "")
+    assert (await said("quiet"))[1] == ""
+
+
 async def test_only_work_that_waits_without_a_break_is_stuck(hub):
     def host(stall_s):
         stall = {"stall_time": timestamp(time.time() + stall_s)}

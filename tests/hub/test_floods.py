@@ -61,8 +61,8 @@ async def test_a_report_passes_a_queue_of_slow_queries_and_of_another_namespaces
         return noted
 
     queries, store = hub.service.clusters, hub.service._reports
-    slow = noting(lambda *_: "query", queries._with_totals)
-    monkeypatch.setattr(queries, "_with_totals", slow)
+    slow = noting(lambda *_: "query", queries._rows)
+    monkeypatch.setattr(queries, "_rows", slow)
     monkeypatch.setattr(store, "store", noting(lambda x, *_: x.cluster.namespace, store.store))
     async with hub.as_caller() as reader, hub.as_caller() as flooder:
         async with thread_held(hub):
@@ -100,7 +100,7 @@ async def test_a_caller_who_hangs_up_keeps_its_turn_until_its_work_is_done(hub, 
         release.wait(30)
         return []
 
-    monkeypatch.setattr(hub.service.clusters, "_with_totals", slow_part)
+    monkeypatch.setattr(hub.service.clusters, "_rows", slow_part)
     query = asyncio.create_task(hub.clusters())
     turns = hub.service.disk._turns._root
     await eventually(began.is_set, "the query")

@@ -174,7 +174,7 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
     own = rig.info("train", "vision")
     twin = rig.info("train", "speech", uid=own.uid)
     other = rig.info("transcribe", "speech", owner_kind="RayJob", owner_name="nightly")
-    names = ["train", own.uid, "transcribe", "nightly", other.uid]
+    names = ["train", own.uid, "transcribe", "nightly", other.uid, "job-", "job-50"]
     async with (
         running_hub(tmp_path / "state", security(), budgets=budgets, policy=policy) as hub,
         hub.as_caller(READER) as reader,
@@ -194,6 +194,8 @@ async def test_nothing_in_another_namespace_changes_any_answer_to_a_limited_read
         assert after == before
         assert "speech" not in str(after)
         assert "of vision" in str(after["events", ""])
+        assert [x["matchingJobs"] for x in after["search", "job-"]["clusters"]] == [["job-2"]]
+        assert unlimited["search", "job-50"]["clusters"][0]["matchingJobs"] == ["job-50"]
         assert "speech" in unlimited["clusters", ""]["warnings"][0]
         changed = {key[0] for key in after if unlimited[key] != unlimited_before[key]}
         assert changed >= {"clusters", "cluster", "savings", "models", "events", "cost", "series"}

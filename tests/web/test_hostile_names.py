@@ -127,6 +127,9 @@ async def test_name_stays_text_on_every_page_and_fits_a_narrow_screen(site, page
     for each in ("Savings", "Models", "Costs"):
         await follow(tabs, each)
         await check(each)
+    await page.goto(f"{site.url}/?q=WWW")
+    await expect(main).to_contain_text(f"Matching jobs and apps: {SHOWN}")
+    await check("Clusters")
     await page.goto(f"{site.url}/costs?by=job")
     await check("Costs")
     faults.allow("status of 404")

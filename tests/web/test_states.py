@@ -11,6 +11,8 @@ from heliostat_web.pages import ROUTES
 from heliostat_web.upstream import Target
 from tests.hub import company
 from tests.hub.rig import READ_TOKEN, hour, report, running_hub, status, step
+from tests.hub.test_conditions import waiting
+from tests.hub.test_search import running
 from tests.hub_sender.test_beside_scaling import Cluster
 from tests.web.visitor import bearer, of_hub, visiting
 
@@ -184,3 +186,37 @@ async def test_work_that_a_pause_leaves_waiting_is_not_said_to_have_a_node_comin
     assert "Not acting" in overview.partition("provider")[0]
     assert "Waiting 2 2 with no node on its way" in overview
     assert "wait: Heliostat would launch nodes, but is not acting" in overview
+
+
+async def test_search_for_a_job_on_a_shared_cluster_leads_to_its_page(tmp_path):
+    names = ["finetune <b>&x=#1", *(f"finetune-{n}" for n in range(4))]
+    async with running_hub(tmp_path) as hub, visiting(of_hub(hub)) as client:
+        client.headers.update(bearer(READ_TOKEN))
+        await hub.report(running(names, "shared"))
+        await hub.report(running(["eval"], "other"))
+        found = await client.get("/?q=finetune")
+        links = re.findall(r'href="(/job[^"]*)"', found.text)
+        for name, link in zip(names[:3], links, strict=True):
+            page = await client.get(html.unescape(link))
+            assert f"Job {name} has been waiting" in words(page)
+        missed = words(await client.get("/?q=pretrain"))
+    assert f"{names[0]} , finetune-0 , finetune-1 and 2 more" in words(found)
+    assert "other" not in words(found)
+    assert "found only while a running cluster reports them" in missed
+
+
+async def test_healthy_row_says_why_its_work_waits(tmp_path):
+    failing = status(
+        demand=waiting().demand, backoffs=[{"node_type": "gpu", "message": "no quota"}]
+    )
+    failing.node_types.add(name="gpu", starting=1)
+    paused = {"hold": {"message": "it is paused"}}
+    async with running_hub(tmp_path) as hub, visiting(of_hub(hub)) as client:
+        client.headers.update(bearer(READ_TOKEN))
+        await hub.report(report("failing", status=failing))
+        await hub.report(report("misfit", status=waiting(standing=paused)))
+        await hub.report(report("fine", status=status()))
+        said = words(await client.get("/?show=healthy"))
+    assert 'Waiting: launches of node type "gpu" fail: no quota' in said
+    assert "Waiting: 5 x {8 GPU} cannot start: no node type has a GPU Note: it is paused" in said
+    assert (said.count("Waiting:"), "Need attention 0" in said) == (2, True)

@@ -21,9 +21,10 @@ from heliostat.wire.hub_words import full_name
 from heliostat.wire.times import timestamp
 from heliostat_telemetry.hub import slices
 from heliostat_telemetry.hub.cluster_table import INFO_COLUMNS, info_of
+from heliostat_telemetry.hub.explanation_store import ExplanationStore
 from heliostat_telemetry.hub.ledger.store import HubLedger
 from heliostat_telemetry.hub.listings import Listing, Listings
-from heliostat_telemetry.hub.report_store import ENDED, IS_REPORTING, SILENT
+from heliostat_telemetry.hub.report_store import ENDED, HEALTHY, IS_REPORTING, SILENT
 from heliostat_telemetry.hub.selection import Selection
 from heliostat_telemetry.hub.slices import IN_KEYS, PAST_ALL_KEYS, Steps
 from heliostat_telemetry.timeline_store import TimelineQuery, TimelineStore
@@ -32,6 +33,7 @@ SILENT_LISTED_S = 7 * 86_400
 MAX_SAVINGS = 100
 MAX_PAGE_BYTES = 3 * 2**20
 MAX_CLOCK_ERROR_S = 300
+MAX_MATCHING_JOBS = 3
 _MAX_NAMED = 5
 
 _JOINED = "reports NOT INDEXED CROSS JOIN clusters ON clusters.key = reports.cluster"
@@ -60,6 +62,7 @@ class ClusterQueries:
         self._run = database.execute
         self._ledger = ledger
         self._listings = Listings()
+        self._explanations = ExplanationStore(database)
 
     def current(self, now_s: float) -> Steps[list[hub_pb2.HubCluster]]:
         """All that are reporting, or went silent in the last week. They have no `total_cost`."""
@@ -88,7 +91,7 @@ class ClusterQueries:
         counts = yield from self._counts(selection)
         cost = yield from self._cost_rate(selection)
         return hub_pb2.ListHubClustersResponse(
-            clusters=self._with_totals(listing.keys[start:end]),
+            clusters=self._rows(listing.keys[start:end], text),
             next_page_token=self._listings.next_token(listing, end, query),
             counts=counts,
             cost=cost,
@@ -265,7 +268,11 @@ class ClusterQueries:
                     values | {"listed_from": now_s - SILENT_LISTED_S},
                 )
             yield
-        return [key for _, _, key, names in sorted(found) if text in names.casefold()]
+        matches = {key for _, _, key, names in found if text in names.casefold()}
+        for keys in slices.sliced([key for _, _, key, _ in found if key not in matches]):
+            matches.update(key for key, _ in self._explanations.jobs_named(keys, text))
+            yield
+        return [key for _, _, key, _ in sorted(found) if key in matches]
 
     def _add_ended(
         self, listing: Listing, selection: Selection, text: str, length: int
@@ -332,11 +339,16 @@ class ClusterQueries:
     def _body(self, row: int) -> bytes:
         return bytes(self._run("SELECT body FROM details WHERE rowid = ?", (row,)).fetchone()[0])
 
-    def _with_totals(self, keys: Sequence[int]) -> list[hub_pb2.HubCluster]:
+    def _rows(self, keys: Sequence[int], text: str) -> list[hub_pb2.HubCluster]:
         clusters = self._clusters(keys)
         totals = self._ledger.totals(keys)
         for key, cluster in clusters.items():
             cluster.total_cost = totals.get(key, 0.0)
+        searched = [key for key, each in clusters.items() if text and each.condition != ENDED]
+        for key, names in self._explanations.jobs_named(searched, text):
+            names.sort(key=lambda name: name.casefold() != text)
+            clusters[key].matching_jobs.extend(names[:MAX_MATCHING_JOBS])
+            clusters[key].more_matching_jobs = len(names[MAX_MATCHING_JOBS:])
         return [clusters[key] for key in keys if key in clusters]
 
     def _clusters(self, keys: Sequence[int]) -> dict[int, hub_pb2.HubCluster]:
@@ -364,6 +376,8 @@ class ClusterQueries:
             cluster.estimated = cluster.cost.estimated_per_hour > 0
             if condition == ENDED:
                 cluster.ClearField("cost")
+            if condition != HEALTHY:
+                cluster.ClearField("waiting_reason")
         return clusters
 
     def _counts(self, selection: Selection) -> Steps[list[hub_pb2.ConditionCount]]:

@@ -2,16 +2,22 @@
 
 A job leaves its cluster's reports when it ends, and a link to it is often opened only then. So the
 last explanation of each such job is kept too, of as many of the latest as there is room for.
+The jobs' names are also kept by themselves, so that a search of all clusters unpacks nothing.
 """
 
 import zlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from heliostat.api.hub.v1.hub_pb2 import HubCluster
 from heliostat.api.hub.v1.report_pb2 import Explanations, PackedExplanations, PastJobs
 from heliostat.explain.clock_marks import bring_to
+from heliostat.explain.list_queries import MAX_JOBS
 from heliostat.storage import Database
+from heliostat.wire.cost import MAX_NAME_CHARS
 from heliostat.wire.report_limits import MAX_EXPLANATIONS_BYTES
 from heliostat.wire.times import seconds
+from heliostat_telemetry.hub.slices import IN_KEYS
 
 MAX_PAST_JOBS_BYTES = MAX_EXPLANATIONS_BYTES
 # What a report's explanations can add to the file, with room to spare.
@@ -20,6 +26,8 @@ MAX_GROWTH_BYTES = 2 * (MAX_EXPLANATIONS_BYTES + MAX_PAST_JOBS_BYTES)
 _LAST_TIME_S = 253_402_300_799
 # The check is a row of its own, so that confirming the content does not write it again.
 _CONTENT, _CHECK, _PAST_JOBS = "explanations", "explanations check", "past jobs"
+# A `HubCluster` whose `matching_jobs` are all that a search can match.
+_JOB_NAMES = "job names"
 
 
 class Reported(NamedTuple):
@@ -43,6 +51,7 @@ class ExplanationStore:
                 return
             self._keep_past_jobs(key, unpacked, now_s)
             self._write(key, _CONTENT, packed.content, now_s)
+            self._keep_job_names(key, unpacked, now_s)
         check = PackedExplanations(digest=packed.digest, check_time=packed.check_time)
         self._write(key, _CHECK, check.SerializeToString(), now_s)
 
@@ -59,6 +68,21 @@ class ExplanationStore:
     def past_jobs(self, key: int) -> PastJobs:
         body = self._read(key, _PAST_JOBS)
         return PastJobs.FromString(body and zlib.decompress(body))
+
+    def jobs_named(self, keys: Sequence[int], text: str) -> Iterator[tuple[int, list[str]]]:
+        """Each of these clusters that has any, and its names with the casefolded `text` in them."""
+        query = f"SELECT cluster, body FROM details WHERE cluster {IN_KEYS} AND part = :part"
+        for key, body in self._run(query, {"keys": str(list(keys)), "part": _JOB_NAMES}):
+            if found := [
+                x for x in HubCluster.FromString(body).matching_jobs if text in x.casefold()
+            ]:
+                yield key, found
+
+    def _keep_job_names(self, key: int, new: Explanations, now_s: float) -> None:
+        # A job and a Serve application can share a name, and then share a page.
+        names = dict.fromkeys(each.name for each in new.jobs.jobs[:MAX_JOBS])
+        kept = HubCluster(matching_jobs=[x for x in names if len(x) <= MAX_NAME_CHARS])
+        self._write(key, _JOB_NAMES, kept.SerializeToString(), now_s)
 
     def _keep_past_jobs(self, key: int, new: Explanations, now_s: float) -> None:
         if (before := self.latest(key)) is None:

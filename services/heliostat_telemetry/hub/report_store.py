@@ -264,6 +264,8 @@ class ReportStore:
             condition, problem = UNHEALTHY, shortened(status.problem) or "it gives no cause"
         elif waiting_since_s is not None and now_s - waiting_since_s >= STUCK_AFTER_S:
             condition, problem = STUCK, waits
+        summary = summarize(status)
+        summary.waiting_reason = waits
         self._run(
             """
             UPDATE reports SET sent_s = ?, accepted_s = ?, condition = ?, condition_s = ?,
@@ -279,7 +281,7 @@ class ReportStore:
                 waiting_since_s,
                 report.version,
                 status.cost.per_hour,
-                summarize(status).SerializeToString(),
+                summary.SerializeToString(),
                 key,
             ),
         )

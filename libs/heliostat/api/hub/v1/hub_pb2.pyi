@@ -84,6 +84,9 @@ class HubCluster(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
+    WAITING_REASON_FIELD_NUMBER: _builtins.int
+    MATCHING_JOBS_FIELD_NUMBER: _builtins.int
+    MORE_MATCHING_JOBS_FIELD_NUMBER: _builtins.int
     condition: Global___ClusterCondition.ValueType
     problem: _builtins.str
     """What is wrong, as a sentence. Empty if it is healthy or has ended."""
@@ -105,6 +108,12 @@ class HubCluster(_message.Message):
     """Why Heliostat changes nothing in it or removes no nodes, such as a pause or shadow mode."""
     estimated: _builtins.bool
     """Some of the prices that it last reported are estimates."""
+    waiting_reason: _builtins.str
+    """Why work in it makes no progress, as a sentence. Set only while it still counts as healthy;
+    once it is stuck, `problem` says so.
+    """
+    more_matching_jobs: _builtins.int
+    """How many more of them match."""
     @_builtins.property
     def info(self) -> _cluster_info_pb2.ClusterInfo: ...
     @_builtins.property
@@ -118,6 +127,12 @@ class HubCluster(_message.Message):
     @_builtins.property
     def cost(self) -> _autoscaler_pb2.CostRate:
         """Absent for a cluster that has ended."""
+
+    @_builtins.property
+    def matching_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 3 of its jobs and Serve applications that the request's `query` matches. One whose whole
+        name matches comes first. `ExplainOnHub` takes these names.
+        """
 
     def __init__(
         self,
@@ -138,10 +153,13 @@ class HubCluster(_message.Message):
         version: _builtins.str = ...,
         hold: _builtins.str = ...,
         estimated: _builtins.bool = ...,
+        waiting_reason: _builtins.str = ...,
+        matching_jobs: _abc.Iterable[_builtins.str] | None = ...,
+        more_matching_jobs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition_time", b"condition_time", "cost", b"cost", "first_report_time", b"first_report_time", "info", b"info", "last_report_time", b"last_report_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "condition_time", b"condition_time", "cost", b"cost", "estimated", b"estimated", "first_report_time", b"first_report_time", "hold", b"hold", "info", b"info", "last_report_time", b"last_report_time", "nodes", b"nodes", "pending", b"pending", "problem", b"problem", "savings_per_month", b"savings_per_month", "starting_nodes", b"starting_nodes", "total_cost", b"total_cost", "unmet", b"unmet", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "condition_time", b"condition_time", "cost", b"cost", "estimated", b"estimated", "first_report_time", b"first_report_time", "hold", b"hold", "info", b"info", "last_report_time", b"last_report_time", "matching_jobs", b"matching_jobs", "more_matching_jobs", b"more_matching_jobs", "nodes", b"nodes", "pending", b"pending", "problem", b"problem", "savings_per_month", b"savings_per_month", "starting_nodes", b"starting_nodes", "total_cost", b"total_cost", "unmet", b"unmet", "version", b"version", "waiting_reason", b"waiting_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -169,7 +187,9 @@ class ListHubClustersRequest(_message.Message):
     `cluster` implies it.
     """
     query: _builtins.str
-    """Only those whose `namespace/name`, owner or team has this text in it, in any case. It has no
+    """Only those whose `namespace/name`, owner or team has this text in it, in any case. Unless a
+    cluster has ended or been silent for over a week, the names of the jobs and Serve applications
+    that it last reported count too: at most 100, of up to 256 characters each. The text has no
     wildcards, and does not change `counts` or `cost`.
     """
     def __init__(
