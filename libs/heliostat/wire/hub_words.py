@@ -178,10 +178,11 @@ def steps_from_outside(found: hub_pb2.HubSaving) -> Iterator[SavingStep]:
 
 
 def budget_outlook(budget: hub_pb2.Budget) -> str:
+    estimated = bool(budget.estimated_spent)
     if budget.spent > budget.budget:
-        return f"over by {money(budget.spent - budget.budget)}"
+        return f"over by {money(budget.spent - budget.budget, estimated=estimated)}"
     if budget.forecast > budget.budget:
-        return f"heading {money(budget.forecast - budget.budget)} over"
+        return f"heading {money(budget.forecast - budget.budget, estimated=estimated)} over"
     return "within budget"
 
 
