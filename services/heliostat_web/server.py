@@ -9,11 +9,12 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 
 import uvicorn
 
+from heliostat.errors import RefusedError
 from heliostat.rpc.address import Address
 from heliostat.rpc.listener import bound_socket
 from heliostat_web.app import build_app
@@ -32,13 +33,15 @@ class Site:
     url: str
     link: str = field(repr=False)
     """Opening it signs a browser in with the site's own token. Keep it out of logs."""
+    find_server: Callable[[], Awaitable[object]] = field(repr=False)
+    """Raises `UnavailableError` if the server that the site reads has not answered yet."""
 
 
 @contextlib.asynccontextmanager
 async def serving(target: Target, settings: SiteSettings | None = None) -> AsyncIterator[Site]:
     """Raises `RefusedError` if the port is taken. Signals are left to the caller."""
     settings = settings or SiteSettings()
-    with bound_socket(settings.address) as listener:
+    with _listener(settings.address) as listener:
         async with Upstream(target) as upstream:
             cookie = SessionCookie(settings.cookie_key or default_key(), target.addresses)
             sign_in = SignIn(upstream, cookie, settings.proxy_secret)
@@ -60,7 +63,7 @@ async def serving(target: Target, settings: SiteSettings | None = None) -> Async
             # A task group would wrap the errors of the caller's own block.
             running = asyncio.create_task(server.serve([listener]))
             try:
-                yield Site(url, url + sign_in.link_path)
+                yield Site(url, url + sign_in.link_path, upstream.find)
             finally:
                 server.should_exit = True
                 await running
@@ -70,6 +73,13 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+
+def _listener(listen: Address) -> socket.socket:
+    try:
+        return bound_socket(listen)
+    except RefusedError as error:
+        raise RefusedError(f"{error}; choose another address with --listen") from error
 
 
 def _url(listen: Address, listener: socket.socket) -> str:

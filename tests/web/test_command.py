@@ -1,8 +1,11 @@
 """`heliostat ui`: its flags, what it prints, and how it finds its server."""
 
 import contextlib
+import os
+import pty
 import re
 import socket
+import subprocess
 
 import httpx2
 import pytest
@@ -18,7 +21,7 @@ from heliostat_server.hub_server import HubSecurity
 from heliostat_web.server import serving
 from heliostat_web.settings import SiteSettings
 from heliostat_web.upstream import Target
-from tests.cli.processes import server
+from tests.cli.processes import COMMAND, environment, server
 from tests.hub.rig import report, running_hub, status
 from tests.support.ports import free_address
 from tests.support.waiting import eventually, wait_until
@@ -52,6 +55,29 @@ def test_link_printed_before_any_server_has_run_works_once_one_does(tmp_path, mo
             wait_until(lambda: client.get(down.url).status_code == 200, "the page")
         assert client.get(down.url).status_code == 503
     assert (folder / "output").read_text().count(link.partition("=")[2]) == 1
+
+
+@pytest.mark.slow
+def test_terminal_gets_the_link_and_one_warning_that_nothing_answers(tmp_path):
+    address, errors = free_address(), tmp_path / "errors"
+    command = [*COMMAND, "ui", "--address", address, "--listen", free_address()]
+    screen, terminal = pty.openpty()
+    with (
+        errors.open("wb") as stderr,
+        subprocess.Popen(command, stdout=terminal, stderr=stderr, env=environment()) as process,
+    ):
+        try:
+            wait_until(lambda: "Warning" in errors.read_text(), "the warning")
+            shown = os.read(screen, 4096).decode()
+            (url,) = re.findall(r"http://[\d.:]+", shown)
+            assert httpx2.get(f"{url}/healthz", trust_env=False).status_code == 200
+        finally:
+            process.terminate()
+            os.close(screen)
+            os.close(terminal)
+    assert (process.returncode, shown.startswith("Open this link")) == (0, True)
+    (warning,) = errors.read_text().splitlines()
+    assert f"{address}: connection refused" in warning
 
 
 @pytest.mark.slow
@@ -105,7 +131,9 @@ async def test_services_that_run_apart(tmp_path, monkeypatch):
 async def test_taken_port_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
-        with pytest.raises(RefusedError, match=f"cannot listen on {listen}: Address already in"):
+        with pytest.raises(
+            RefusedError, match=f"cannot listen on {listen}: Address already in.*--listen"
+        ):
             async with serving(Target(free_address()), SiteSettings(listen)):
                 pass
 

@@ -6,7 +6,7 @@ import sys
 
 import structlog
 
-from heliostat.errors import InvalidInputError
+from heliostat.errors import InvalidInputError, UnavailableError
 from heliostat.observability.logs import LogOptions, configure_logging
 from heliostat.rpc.address import address_of
 from heliostat_cli.discovery import service_address
@@ -14,7 +14,7 @@ from heliostat_cli.hub_choice import named_hub, possible_hub
 from heliostat_cli.query_options import ServerOptions
 from heliostat_cli.signals import stop_on_signals
 from heliostat_server import tuning
-from heliostat_web.server import serving
+from heliostat_web.server import Site, serving
 from heliostat_web.settings import SiteSettings
 from heliostat_web.upstream import Target
 
@@ -32,7 +32,8 @@ def run_site(client: ServerOptions, settings: SiteSettings) -> None:
             "one: give --token-file, or for a hub --hub-token-file"
         )
     tuning.allow_many_files()
-    configure_logging(LogOptions())
+    # On a terminal, log lines would bury the link.
+    configure_logging(LogOptions(level="warning" if sys.stdout.isatty() else "info"))
     asyncio.run(_serve(target, settings, with_link=has_token and not _is_output_a_log(settings)))
 
 
@@ -70,4 +71,14 @@ async def _serve(target: Target, settings: SiteSettings, *, with_link: bool) -> 
             print(f"Open this link, which signs you in:\n\n  {site.link}\n", flush=True)
         else:
             print(f"Open {site.url} and sign in with a token.", flush=True)
+        check = asyncio.create_task(_warn_if_nothing_answers(site))
         await stop.wait()
+        check.cancel()
+
+
+async def _warn_if_nothing_answers(site: Site) -> None:
+    try:
+        await site.find_server()
+    except UnavailableError as error:
+        warning = f"Warning: there is nothing to show yet, and each page will try again: {error}"
+        print(warning, file=sys.stderr, flush=True)
