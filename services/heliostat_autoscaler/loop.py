@@ -189,7 +189,7 @@ class Loop:
             except StaleError as error:
                 log.debug("plan_stale", detail=str(error))
                 return self._clock()
-        self._event_reporter.unmet(decision)
+        self._event_reporter.unmet(decision, hold)
         await self._ray_status.publish(view, reading, decision.plan)
         return decision.plan.due_s
 

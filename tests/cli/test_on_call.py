@@ -148,7 +148,11 @@ async def test_refused_launch_is_followed_to_the_providers_words_and_the_retry(s
         answer = await explained(stack, "", "Heliostat tries")
         await queries.pause(stack.peer, None, "lunch")
         paused = await explained(stack, "", "nothing is launched")
-    assert links(paused)[:3] == links(answer)[:3]
+    first = "scaling is paused; if Heliostat acted, some would still wait: "
+    assert links(paused)[:3] == [
+        each.replace("launches nothing: ", f"launches nothing: {first}")
+        for each in links(answer)[:3]
+    ]
     assert re.fullmatch("NEXT nothing is launched: .*paused.*lunch", links(paused)[3])
     assert links(answer)[0] == "RAY needs room for 2 tasks or actors (1 GPU each)"
     assert links(answer)[2:] == [
@@ -269,7 +273,8 @@ async def test_names_stay_text_in_every_view(stack):
     for text in (printed(view, 240) for view in views):
         assert SPELT_OUT in text or MARKUP in text
         assert "\x1b" not in text
-    for words in ("[bold]:fire: (fake provider)", MARKUP, f"min): {SPELT_OUT}"):
+    for words in ("[bold]:fire: (fake provider)", MARKUP):
         assert words in printed(views[0], 240)
+    assert re.search(rf" for \d+ s: {re.escape(SPELT_OUT)}", printed(views[0], 240))
     assert MARKUP in [each["name"] for each in data["status"]["node_types"]]
     assert data["status"]["cost"]["estimated_per_hour"] > 0

@@ -126,6 +126,9 @@ def test_work_that_waits_at_a_maximum_is_told_once_however_often_it_comes_and_go
     told = [observed.news(fleet_of(), snapshot_of(), each, NOW + s) for each, s in rounds]
     line = "Warning: work that needs {1 GPU} waits: gpu is at its maximum of 1."
     assert told == [[line], [], [], [line]]
+    growing = replace(plan, launches=(Launch("gpu", 1, WHY),))
+    (paused,) = Observed().news(fleet_of(), snapshot_of(), growing, NOW, Reason("PAUSED", ""))
+    assert "waits: scaling is paused; if Heliostat acted" in paused
 
 
 @pytest.mark.parametrize("lines", [[], ["x"] * 101, ["x" * 1001]], ids=["none", "many", "long"])

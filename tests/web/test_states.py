@@ -185,7 +185,7 @@ async def test_work_that_a_pause_leaves_waiting_is_not_said_to_have_a_node_comin
     overview = words(await stack.client.get("/"))
     assert "Not acting" in overview.partition("provider")[0]
     assert "Waiting 2 2 with no node on its way" in overview
-    assert "wait: Heliostat would launch nodes, but is not acting" in overview
+    assert "wait: scaling is paused; if Heliostat acted, it would launch nodes" in overview
 
 
 async def test_search_for_a_job_on_a_shared_cluster_leads_to_its_page(tmp_path):

@@ -21,21 +21,28 @@ def notes(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[Remark]:
 
 
 def notices(
-    backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str], said: Sequence[str] = ()
+    backoffs: Iterable[instances_pb2.Backoff],
+    warnings: Iterable[str],
+    said: Sequence[str] = (),
+    *,
+    is_held: bool = False,
 ) -> Iterator[Remark]:
     alike: dict[tuple[str, bool], list[instances_pb2.Backoff]] = {}
     for each in backoffs:
         alike.setdefault((each.message, each.last_resort), []).append(each)
     for failed in alike.values():
         backoff = min(failed, key=lambda each: seconds(each.retry_time))
-        which = types_named([each.node_type for each in failed]) + next_try(backoff)
+        which = types_named([each.node_type for each in failed]) + next_try(backoff, is_held)
         yield Remark("Launch failed: ", "bad", which + without(said, f": {backoff.message}"))
     for warning in warnings:
         yield Remark("Warning: ", "warning", without(said, warning))
 
 
-def next_try(backoff: instances_pb2.Backoff) -> str:
-    """It goes before the cause, whose end may be cut. Empty once the back-off is over."""
+def next_try(backoff: instances_pb2.Backoff, is_held: bool) -> str:
+    """It goes before the cause, whose end may be cut.
+
+    Empty once the back-off is over, and while Heliostat may not act, since it then tries nothing.
+    """
     wait_s = math.ceil(seconds(backoff.retry_time) - time.time())
     sooner = ", or at once for work that no other type fits" if backoff.last_resort else ""
-    return f" (next try in {duration(wait_s)}{sooner})" if wait_s > 0 else ""
+    return f" (next try in {duration(wait_s)}{sooner})" if wait_s > 0 and not is_held else ""

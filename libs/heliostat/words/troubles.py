@@ -16,6 +16,7 @@ from heliostat.wire.pod_states import held_up_state
 from heliostat.wire.timeline import is_left_waiting
 from heliostat.wire.times import seconds
 from heliostat.words.causes import causes_of, shortened, without
+from heliostat.words.holds import hold_of, not_launched, why_unmet
 from heliostat.words.notices import next_try, notes, notices
 from heliostat.words.remark import Remark
 
@@ -50,10 +51,16 @@ def troubles_of(
     # A problem is on the first line, and may be a warning as well.
     warnings = [x for x in dict.fromkeys(status.warnings) if x not in status.problem]
     warnings = [_pointing_up(causes, without([status.problem], each)) for each in warnings]
-    backoffs = _Backoffs(status.backoffs, details)
+    is_held = status.standing.HasField("hold")
+    backoffs = _Backoffs(status.backoffs, details, is_held)
     demand = list(_demand(status, causes, backoffs, listed))
-    remarks = [*notices(backoffs.untold, warnings, backoffs.said), *notes(status.plan, causes)]
-    held_up = [_held_up(alike, listed, is_whole, now_s) for alike in _by_cause(status.waiting)]
+    remarks = [
+        *notices(backoffs.untold, warnings, backoffs.said, is_held=is_held),
+        *notes(status.plan, causes),
+    ]
+    held_up = [
+        _held_up(alike, listed, is_whole, now_s, is_held) for alike in _by_cause(status.waiting)
+    ]
     return Troubles(demand, held_up, [_idle_pool(each) for each in status.idle_pools], remarks)
 
 
@@ -64,7 +71,10 @@ _Hosts = list[autoscaler_pb2.WaitingHosts]
 class _Backoffs:
     """Tells each back-off once: in the first line of work that it holds up, if there is one."""
 
-    def __init__(self, backoffs: Iterable[instances_pb2.Backoff], said: Iterable[str]) -> None:
+    def __init__(
+        self, backoffs: Iterable[instances_pb2.Backoff], said: Iterable[str], is_held: bool
+    ) -> None:
+        self._is_held = is_held
         self.untold = list(backoffs)
         self.said = list(said)
         """The causes that some line gives."""
@@ -76,7 +86,7 @@ class _Backoffs:
             if any(re.search(f"{name}[^:;]*: {re.escape(each.message)}", x) for x in reasons):
                 end = [*re.finditer(f"{name}[^:;]*", why)][-1].end()
                 cause = without(self.said, f": {each.message}")
-                why = f"{why[:end]}{next_try(each)}{cause}{why[end:]}"
+                why = f"{why[:end]}{next_try(each, self._is_held)}{cause}{why[end:]}"
                 self.untold.remove(each)
                 self.said.append(each.message)
         return why
@@ -94,13 +104,15 @@ def _by_cause(waiting: Sequence[autoscaler_pb2.WaitingHosts]) -> list[_Hosts]:
     return sorted(alike.values(), key=lambda hosts: -sum(each.hosts for each in hosts))
 
 
-def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float) -> Remark:
+def _held_up(alike: _Hosts, listed: _Lister, is_whole: bool, now_s: float, is_held: bool) -> Remark:
     state, cause = held_up_state(alike[0].hindrance, alike[0].detail)
     waited = duration(max(round(now_s - min(seconds(each.since_time) for each in alike)), 0))
     left_s = [wait_s for each in alike if (wait_s := seconds(each.stall_time) - now_s) > 0]
     # It comes before the cause, whose end may be cut.
     outlook = (
-        f" (other types that fit are tried in {duration(math.ceil(min(left_s)))})" if left_s else ""
+        f" (other types that fit are tried in {duration(math.ceil(min(left_s)))})"
+        if left_s and not is_held
+        else ""
     )
     hosts = listed([f"{each.hosts:,} x {each.node_type}" for each in alike], "type")
     cause = cause if is_whole else shortened(cause)
@@ -125,11 +137,14 @@ def _demand(
     shapes: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
     reasons: defaultdict[str, list[str]] = defaultdict(list)
     since: defaultdict[str, list[float]] = defaultdict(list)
+    hold = hold_of(status)
     for entry in status.demand:
         stuck = unmet.get((entry.kind, entry.description), [])
-        why = "; ".join(dict.fromkeys(without(causes, each.reason.message) for each in stuck))
+        said = [why_unmet(each, status.plan, hold) for each in stuck]
+        why = "; ".join(dict.fromkeys(without(causes, each.message) for each in said))
         count = sum(each.count for each in stuck)
-        is_part = 0 < count < entry.count
+        # The rest has no node on its way either, if the hold comes first.
+        is_part = 0 < count < entry.count and not (hold and said[0].code == hold.code)
         work = demand_in_words(read_kind(entry.kind), entry.count, entry.description)
         shapes[why].append((f"{count:,} of {work}", count) if is_part else (work, entry.count))
         reasons[why] += (each.reason.message for each in stuck)
@@ -146,8 +161,8 @@ def _demand(
 
 
 def _why_none_is_stuck(status: autoscaler_pb2.Status) -> str:
-    if status.plan.launches and status.standing.HasField("hold"):
-        return "Heliostat would launch nodes, but is not acting"
+    if status.plan.launches and (hold := hold_of(status)):
+        return not_launched(hold).message
     if status.healthy:
         return "there is room on nodes that are running or on their way"
     return "the cause is not known while Heliostat is unhealthy"

@@ -16,6 +16,7 @@ from heliostat.rpc.channel import Peer
 from heliostat.wire.holders import read_holder, read_job
 from heliostat.wire.reason import write_reason
 from heliostat.wire.times import seconds, timestamp
+from heliostat.words.holds import not_launched
 from heliostat_autoscaler.explain.holder_costs import NodePrices
 from heliostat_autoscaler.explain.named_work import MAX_WAITING, demand_of, why_it_waits
 from heliostat_autoscaler.explain.state_reader import StateReader
@@ -88,11 +89,11 @@ def _why(pending: Sequence[Holder], waiting: Waiting) -> tuple[Reason, bool]:
     indexes = [demand_of(each, waiting.demand) for each in pending[:MAX_WAITING]]
     requests, gangs = (set[int]().union(*each) for each in zip(*indexes, strict=True))
     if unmet := waiting.unmet_of(requests, gangs):
-        return unmet[0].reason, True
+        return waiting.why(unmet[0]), True
     if hold := waiting.hold:
         steps = (step for chain in waiting.chains_for(requests, gangs) for step in chain)
-        if held := next((x.reason for x in steps if x.reason.code == hold.code), None):
-            return Reason(hold.code, held.message), True
+        if any(x.reason.code == hold.code for x in steps):
+            return not_launched(hold), True
     asking = next((x for x, found in zip(pending, indexes, strict=False) if any(found)), pending[0])
     chain = list(why_it_waits(asking, [asking], waiting, 0.0))
     said = [x.reason for x in chain if x.stage == chain_pb2.STAGE_HELIOSTAT][:1]

@@ -19,11 +19,12 @@ from heliostat.model.demand import Bundle, Demand
 from heliostat.model.demand_words import demand_in_words
 from heliostat.model.fleet import Backoff, Instance
 from heliostat.model.plan import DemandKind, Placement, Unmet
-from heliostat.model.reason import Code, duration, nodes_of, type_named
+from heliostat.model.reason import Code, Reason, duration, nodes_of, type_named
 from heliostat.model.spec import NodeType
 from heliostat.planner.explain.sentences import describe_gang
 from heliostat.planner.supply.node_fit import fit_on_type
 from heliostat.wire.times import seconds
+from heliostat.words.holds import why_unmet
 from heliostat_autoscaler.explain import next_step
 from heliostat_autoscaler.latest_round import Decision
 from heliostat_autoscaler.reporting.events import STILL_WAITING
@@ -97,6 +98,9 @@ class Waiting:
         wanted = {DemandKind.REQUEST: requests, DemandKind.GANG: gangs}
         return [x for x in self._decision.plan.unmet if x.position in wanted.get(x.kind, ())]
 
+    def why(self, unmet: Unmet) -> Reason:
+        return why_unmet(unmet, self._decision.plan, self.hold)
+
     def _on_their_way(self) -> Iterator[Instance]:
         unsettled = self._view.fleet.instances.unsettled.values()
         return (each for each in unsettled if each.state in next_step.COMING)
@@ -134,9 +138,10 @@ class Waiting:
         )
         work = demand_in_words(first.kind, count, first.description)
         yield step(stage, f"needs room for {work}", next(began, None))
-        yield step(STAGE_HELIOSTAT, f"launches nothing: {first.reason.message}", code=code)
-        yield from next_step.after(code)
+        why = self.why(first)
+        yield step(STAGE_HELIOSTAT, f"launches nothing: {why.message}", code=why.code)
         if code != Code.BACKING_OFF:
+            yield from next_step.after(code) if why.code == code else self._held()
             return
         types = self._view.spec.node_types
         backing_off = [
@@ -145,8 +150,8 @@ class Waiting:
             if could_hold(types[each.node_type], first, self._decision.demand)
         ]
         yield from map(next_step.failure, backing_off[:MAX_SHAPES])
-        if hold := self.hold:
-            yield step(STAGE_NEXT, f"nothing is launched: {hold.message}", code=hold.code)
+        if self.hold:
+            yield from self._held()
         elif backing_off:
             message = f"Heliostat tries {type_named(backing_off[0].node_type)} again"
             yield step(STAGE_NEXT, message, backing_off[0].retry_time_s)
@@ -183,9 +188,17 @@ class Waiting:
                 message = f"{verb} {nodes_of(launch.hosts, name)}{purpose(launch.reason.message)}"
                 yield step(STAGE_HELIOSTAT, message, code=launch.reason.code)
         if hold:
-            yield step(STAGE_NEXT, f"nothing is launched: {hold.message}", code=hold.code)
+            yield from self._held()
         else:
             yield step(STAGE_NEXT, "Heliostat asks the provider for the nodes")
+
+    def _held(self) -> Iterator[Step]:
+        if hold := self.hold:
+            is_rays = hold.code == Code.SHADOW_MODE
+            outcome = (
+                "Ray's autoscaler decides what to launch" if is_rays else "nothing is launched"
+            )
+            yield step(STAGE_NEXT, f"{outcome}: {hold.message}", code=hold.code)
 
     def _fitting(self, placements: Sequence[Placement]) -> Iterator[Step]:
         yield step(STAGE_RAY, f"needs room for {self._work(placements)}")

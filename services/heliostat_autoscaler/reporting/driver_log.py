@@ -79,7 +79,12 @@ class DriverLines:
             return []
         if decision and snapshot and not snapshot.stale:
             lines += await asyncio.to_thread(
-                self._observed.news, view.fleet, snapshot, decision.plan, self._clock()
+                self._observed.news,
+                view.fleet,
+                snapshot,
+                decision.plan,
+                self._clock(),
+                view.standing.hold,
             )
         return lines
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from heliostat.model.fleet import Fleet
 from heliostat.model.plan import DemandKind, Plan
-from heliostat.model.reason import Code, counted, duration
+from heliostat.model.reason import Code, Reason, counted, duration
 from heliostat.model.resources import DEVICE_RESOURCES, describe_amount
 from heliostat.model.snapshot import NodeList, NodeStatus, Snapshot
+from heliostat.words.holds import why_unmet
 
 MAX_LINES_OF_A_KIND = 4
 # Drivers that have connected since then have not seen it.
@@ -69,12 +70,15 @@ class Observed:
         self._infeasible_told_s: dict[tuple[str, str], float] = {}
         self._limits_told_s: dict[str, float] = {}
 
-    def news(self, fleet: Fleet, snapshot: Snapshot, plan: Plan, now_s: float) -> list[str]:
+    def news(
+        self, fleet: Fleet, snapshot: Snapshot, plan: Plan, now_s: float, hold: Reason | None = None
+    ) -> list[str]:
+        limits = list(self._at_a_limit(plan, now_s, hold))
         return [
             *self._resized(snapshot),
             *_few(list(self._failures(fleet, now_s)), "Warning: launches fail for", "more type"),
             *_few(list(self._infeasible(plan, now_s)), "Error: nothing can run", "more shape"),
-            *_few(list(self._at_a_limit(plan, now_s)), "Warning: a limit holds up", "more shape"),
+            *_few(limits, "Warning: a limit holds up", "more shape"),
         ]
 
     def _resized(self, snapshot: Snapshot) -> list[str]:
@@ -120,7 +124,7 @@ class Observed:
                 yield f"Error: {counted(count, 'request')} for {key[0]} can never run: {key[1]}."
             self._infeasible_told_s[key] = last_s
 
-    def _at_a_limit(self, plan: Plan, now_s: float) -> Iterator[str]:
+    def _at_a_limit(self, plan: Plan, now_s: float, hold: Reason | None) -> Iterator[str]:
         """A shape stays told when it stops waiting, since a full cluster's queue comes and goes."""
         told_s = {k: s for k, s in self._limits_told_s.items() if now_s < s + REPEAT_S}
         self._limits_told_s = told_s
@@ -128,7 +132,8 @@ class Observed:
             is_rays = each.kind in (DemandKind.REQUEST, DemandKind.GANG) and not each.infeasible
             if is_rays and each.reason.code in _LIMITS and each.description not in told_s:
                 told_s[each.description] = now_s
-                yield f"Warning: work that needs {each.description} waits: {each.reason.message}."
+                why = why_unmet(each, plan, hold).message
+                yield f"Warning: work that needs {each.description} waits: {why}."
 
 
 def _few(lines: Sequence[str], opening: str, noun: str) -> list[str]:

@@ -5,8 +5,10 @@ import structlog
 from heliostat.api.telemetry.v1 import telemetry_pb2
 from heliostat.feeds.events import EventSink
 from heliostat.model.plan import Unmet
+from heliostat.model.reason import Reason
 from heliostat.observability.tracing import current_traceparent
 from heliostat.shadow.values import ShadowFinding
+from heliostat.words.holds import why_unmet
 from heliostat_autoscaler.latest_round import Decision
 from heliostat_autoscaler.reporting.driver_log import DriverLines
 
@@ -53,18 +55,20 @@ class EventReporter:
             count=abs(hosts),
         )
 
-    def unmet(self, decision: Decision) -> None:
+    def unmet(self, decision: Decision, hold: Reason | None) -> None:
         """Announce demand when it begins to wait for some cause, and then every half hour."""
         waiting: dict[tuple[str, str], list[Unmet]] = {}
         for each in decision.plan.unmet:
-            waiting.setdefault((each.description, each.reason.code), []).append(each)
+            waiting.setdefault(
+                (each.description, why_unmet(each, decision.plan, hold).code), []
+            ).append(each)
         for key, alike in waiting.items():
             last_s = self._announced_s.get(key)
             if last_s is None or decision.time_s >= last_s + REPEAT_UNMET_AFTER_S:
                 self._announced_s[key] = decision.time_s
                 first, count = alike[0], sum(each.copies for each in alike)
                 reason = first.reason._replace(
-                    message=f"{first.description}: {first.reason.message}"
+                    message=f"{first.description}: {why_unmet(first, decision.plan, hold).message}"
                     + STILL_WAITING * (last_s is not None)
                 )
                 log.info("demand_unmet", code=str(reason.code), count=count, detail=reason.message)

@@ -63,9 +63,13 @@ def notes(plan: plan_pb2.Plan, said: Sequence[str] = ()) -> Iterator[Text]:
 
 
 def notices(
-    backoffs: Iterable[instances_pb2.Backoff], warnings: Iterable[str], said: Sequence[str] = ()
+    backoffs: Iterable[instances_pb2.Backoff],
+    warnings: Iterable[str],
+    said: Sequence[str] = (),
+    *,
+    is_held: bool = False,
 ) -> Iterator[Text]:
-    return map(styled, words.notices(backoffs, warnings, said))
+    return map(styled, words.notices(backoffs, warnings, said, is_held=is_held))
 
 
 def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:

@@ -65,7 +65,8 @@ def _sections(answer: autoscaler_pb2.ExplainResponse) -> Iterator[RenderableType
         yield from _about_node(answer)
     yield from _holders(answer)
     yield from _chains(chains, len(answer.chains) + answer.chains_omitted, causes, said)
-    remarks = [*notices(answer.backoffs, answer.warnings, in_chains)]
+    is_held = answer.standing.HasField("hold")
+    remarks = [*notices(answer.backoffs, answer.warnings, in_chains, is_held=is_held)]
     if is_overview:
         yield from _nodes_to_look_at(answer)
         yield from verdict_sections(answer.plan, causes)

@@ -8,6 +8,7 @@ from heliostat.model.reason import Code
 from heliostat.model.write_status import NEVER_DRAINS
 from heliostat.wire.timeline import WORK_KINDS, point_of
 from heliostat.wire.times import seconds
+from heliostat.words.holds import hold_of, why_unmet
 
 MAX_SENTENCE_CHARS = 500
 # A cluster makes its status up to 20 s before it reports, from a round of up to 30 s before that.
@@ -57,7 +58,9 @@ def why_work_waits(status: Status, sent_s: float) -> str:
     )
     for unmet in status.plan.unmet:
         if unmet.kind in WORK_KINDS and unmet.count and not _is_moving(unmet, is_growing):
-            cause = unmet.reason.message or "no node is on its way"
+            cause = (
+                why_unmet(unmet, status.plan, hold_of(status)).message or "no node is on its way"
+            )
             return shortened(f"{unmet.count:,} x {unmet.description} cannot start: {cause}")
     for each in status.waiting:
         if each.HasField("stall_time") and seconds(each.stall_time) <= sent_s:

@@ -63,7 +63,10 @@ async def page(request: Request) -> Response:
         kind=_kind(answer),
         answer=answer,
         spent=spent,
-        remarks=[*words.restraints(answer.standing), *notices(answer.backoffs, answer.warnings)],
+        remarks=[
+            *words.restraints(answer.standing),
+            *notices(answer.backoffs, answer.warnings, is_held=answer.standing.HasField("hold")),
+        ],
         history=history[::-1],
         decided=[x for x in history if x.event.kind != telemetry_pb2.EVENT_KIND_INSTANCE],
     )
