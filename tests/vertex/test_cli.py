@@ -28,6 +28,8 @@ worker_node_types:
 def spec(tmp_path, monkeypatch):
     monkeypatch.setenv("HELIOSTAT_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.delenv("HELIOSTAT_CLUSTER_ADDRESS", raising=False)
+    # Without xdist, pytest imports readline, which gives child processes COLUMNS=80.
+    monkeypatch.setenv("COLUMNS", "240")
     (path := tmp_path / "spec.yaml").write_text(SPEC)
     return path
 

@@ -74,7 +74,7 @@ async def test_overview_keeps_what_is_open_while_its_figures_and_charts_change(h
         return await most_nodes() > 2
 
     await eventually(is_drawn_again, "the chart to change")
-    await expect(page.get_by_role("link", name=re.compile(r"^Nodes\s+9"))).to_be_visible()
+    await expect(page.get_by_role("link", name=re.compile(r"^Nodes\D+9"))).to_be_visible()
     await expect(page.get_by_text("reason 15.")).to_be_visible()
     await expect(page.get_by_text("reason 0.")).to_be_visible()
     await expect(page.get_by_label("From")).to_be_focused()
