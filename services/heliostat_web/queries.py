@@ -58,9 +58,9 @@ class Queries:
         self._registry = ModelRegistryServiceStub(channel)
 
     @property
-    def ended_at(self) -> Timestamp | None:
-        """Ages stop there, for a cluster that no longer reports."""
-        if self.why_outdated and self.report_time:
+    def as_of(self) -> Timestamp | None:
+        """Ages on a hub count up to it, like those in the cluster's own sentences."""
+        if self.report_time:
             return self.report_time
         is_past = self.cluster and self.cluster.condition in NOT_REPORTING
         return self.cluster.last_report_time if self.cluster and is_past else None

@@ -57,7 +57,7 @@ async def page(request: Request) -> Response:
         stages=STAGES,
         cluster=queries.cluster,
         report_time=queries.report_time,
-        ended_at=queries.ended_at,
+        as_of=queries.as_of,
         why_outdated=queries.why_outdated,
         subject=subject,
         kind=_kind(answer),

@@ -28,7 +28,7 @@ async def page(request: Request) -> Response:
         words=words,
         cluster=queries.cluster,
         report_time=queries.report_time,
-        ended_at=queries.ended_at,
+        as_of=queries.as_of,
         unreported=queries.unreported_nodes,
         listing=listing,
         node_types=sorted({node_type, *(each.name for each in status.node_types)} - {""}),
