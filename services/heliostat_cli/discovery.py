@@ -9,14 +9,13 @@ import shlex
 import sys
 
 from heliostat.errors import InvalidInputError, UnavailableError
-from heliostat.rpc.address import DEFAULT_ADDRESS, Address, address_of
+from heliostat.rpc.address import DEFAULT_ADDRESS, LOOPBACK_FOR, Address, address_of
 
 _ADDRESS_VARIABLES = {
     "the autoscaler service": "HELIOSTAT_AUTOSCALER_ADDRESS",
     "the state service": "HELIOSTAT_STATE_ADDRESS",
     "the telemetry service": "HELIOSTAT_TELEMETRY_ADDRESS",
 }
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # KubeRay sets the first in every Ray pod, and the chart or the user sets the others.
 _CLUSTER_VARIABLES = (
     *("RAY_CLUSTER_NAME", "HELIOSTAT_RAYCLUSTER", "HELIOSTAT_SIDECAR"),
@@ -31,7 +30,7 @@ def service_address(given: str | None, service: str) -> Address:
         return address_of(text, variable)
     _refuse_in_other_pod(f"the chart's NetworkPolicy keeps this pod from {service}")
     listen = address_of(os.environ.get("HELIOSTAT_LISTEN") or DEFAULT_ADDRESS, "HELIOSTAT_LISTEN")
-    return listen._replace(host=_LOOPBACK_FOR.get(listen.host, listen.host))
+    return listen._replace(host=LOOPBACK_FOR.get(listen.host, listen.host))
 
 
 def is_in_a_clusters_pod() -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from heliostat.api.telemetry.v1 import timeline_pb2
+from heliostat.cost.steps import DAY_S, HOUR_S
 from heliostat.errors import InvalidInputError
 from heliostat.storage import Database
 from heliostat.wire.timeline import MAX_SAMPLES, SAMPLE_S
@@ -42,12 +43,11 @@ DEFAULT_POINTS = 200
 MAX_POINTS = 1000
 MAX_SAMPLE_S = 300
 _MAX_FIGURE = 1e15
-_HOUR_S, _DAY_S = 3600, 86_400
 # Each step, and the age from which rows are merged into it. Each is a multiple of the one before.
-_THINNING = {120: 2 * _HOUR_S, 600: 8 * _HOUR_S, _HOUR_S: 2 * _DAY_S}
+_THINNING = {120: 2 * HOUR_S, 600: 8 * HOUR_S, HOUR_S: 2 * DAY_S}
 _THIN_EVERY_S = 600
 # A multiple of every shorter step above, so that a merged row falls into one point.
-_POINT_STEPS_S = (SAMPLE_S, 10, 20, 30, 60, 120, 600, 1800, *(n * _HOUR_S for n in (1, 2, 4, 12)))
+_POINT_STEPS_S = (SAMPLE_S, 10, 20, 30, 60, 120, 600, 1800, *(n * HOUR_S for n in (1, 2, 4, 12)))
 # Naming every step lets SQLite seek to a time.
 _ANY_STEP = f"step_s IN {(0, *_THINNING)}"
 
@@ -127,7 +127,7 @@ class TimelineStore:
             from_s = min((each.start_s for each in samples), default=end_s)
         step_s = next(
             each
-            for each in itertools.chain(_POINT_STEPS_S, (_DAY_S << n for n in itertools.count()))
+            for each in itertools.chain(_POINT_STEPS_S, (DAY_S << n for n in itertools.count()))
             if each >= least_s and (end_s - 1) // each - from_s // each < query.max_points
         )
         answer = timeline_pb2.GetTimelineResponse(step=duration(step_s))
@@ -207,7 +207,7 @@ def read_samples(request: timeline_pb2.RecordTimelineRequest, now_s: float) -> l
         if not 0 < end_s - start_s <= MAX_SAMPLE_S:
             raise InvalidInputError(f"{where} must end after it starts, within {MAX_SAMPLE_S} s")
         # It would never grow old enough to be dropped.
-        if end_s > now_s + _DAY_S:
+        if end_s > now_s + DAY_S:
             raise InvalidInputError(f"{where}.end_time is over a day ahead of the server's clock")
         for name in _FIGURES:
             if not 0 <= getattr(each.point, name) <= _MAX_FIGURE:

@@ -111,11 +111,10 @@ class Queries:
         self.unreported_nodes = found.unreported
         return found.listing
 
-    async def jobs(self, text: str = "") -> listings_pb2.ListJobsResponse:
-        query = listings_pb2.ListJobsRequest(query=text)
+    async def jobs(self) -> listings_pb2.ListJobsResponse:
         if not self.is_hub:
-            return await self._call(self._autoscaler.ListJobs, query)
-        request = hub_pb2.ListHubJobsRequest(query=query, **self.scope)
+            return await self._call(self._autoscaler.ListJobs, listings_pb2.ListJobsRequest())
+        request = hub_pb2.ListHubJobsRequest(**self.scope)
         found = await self._call(self._hub.ListHubJobs, request)
         self.report_time = found.report_time if found.HasField("report_time") else None
         return found.listing

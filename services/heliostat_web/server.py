@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import uvicorn
 
 from heliostat.errors import RefusedError
-from heliostat.rpc.address import Address
+from heliostat.rpc.address import LOOPBACK_FOR, Address
 from heliostat.rpc.listener import bound_socket
 from heliostat_web.app import build_app
 from heliostat_web.cookie import SessionCookie, default_key
@@ -83,5 +83,5 @@ def _listener(listen: Address) -> socket.socket:
 
 
 def _url(listen: Address, listener: socket.socket) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
+    host = LOOPBACK_FOR.get(listen.host, listen.host)
     return f"http://{Address(host, listener.getsockname()[1])}"

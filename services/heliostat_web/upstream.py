@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from heliostat.errors import HeliostatError, NotFoundError, UnavailableError
 from heliostat.rpc import default_token
-from heliostat.rpc.address import DEFAULT_ADDRESS, Address
+from heliostat.rpc.address import DEFAULT_ADDRESS, TELEMETRY_ADDRESS, Address
 from heliostat.rpc.auth import Security
 from heliostat.rpc.channel import Peer, RequestT, ResponseT
 from heliostat.rpc.connection_problems import Mismatch
@@ -24,7 +24,6 @@ _HUB = "heliostat.api.hub.v1.HubService"
 _AUTOSCALER = "heliostat.api.autoscaler.v1.AutoscalerService"
 _TELEMETRY_PACKAGE = "heliostat.api.telemetry.v1"
 _TELEMETRY = f"{_TELEMETRY_PACKAGE}.TelemetryService"
-_DEFAULT_TELEMETRY_ADDRESS = "127.0.0.1:7463"
 _PROBE_TIMEOUT_S = 5.0
 
 
@@ -124,9 +123,7 @@ class Upstream:
             return Found(peer, is_hub=False)
         # Beside an autoscaler on another port, the default could be another cluster's telemetry.
         is_default = peer.address == DEFAULT_ADDRESS
-        if not (
-            address := self.target.telemetry_address or _DEFAULT_TELEMETRY_ADDRESS * is_default
-        ):
+        if not (address := self.target.telemetry_address or TELEMETRY_ADDRESS * is_default):
             raise UnavailableError(
                 f"the autoscaler service at {peer.address} runs apart from the telemetry service; "
                 "start `heliostat ui` with that one's address in HELIOSTAT_TELEMETRY_ADDRESS"

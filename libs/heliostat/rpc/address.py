@@ -8,6 +8,9 @@ from heliostat.errors import InvalidInputError
 
 # `run` and `serve autoscaler` share a port, so that clients find either without being told.
 DEFAULT_ADDRESS = "127.0.0.1:7460"
+TELEMETRY_ADDRESS = "127.0.0.1:7463"
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+"""Where to reach a server on this machine that listens on every address."""
 # Dots part labels of up to 63 characters. Python's resolver raises on any other name.
 _HOST = re.compile(r"(?=.{1,254}$)([\w:%-]{1,63}(\.|$))+", re.ASCII)
 

@@ -26,8 +26,8 @@ from heliostat_web.rendering import render
 from heliostat_web.time_range import TimeRange
 
 MAX_BARS = 60
-# As a share of the range.
-FEW_STEPS = 0.3
+# A chart zooms in on its costs if they lie in less than this share of the range.
+ZOOM_BELOW_SHARE = 0.3
 FEW_ROWS, MANY_ROWS = 20, 500
 
 _GROUPINGS = ("team", "job", "app", "cluster", "namespace", "node-type")
@@ -63,7 +63,7 @@ class _Question:
         }
 
     async def fit_range(self, *, may_begin_late: bool) -> None:
-        """Moves the ends of the range to suit one Heliostat's record. A hub's has no gaps."""
+        """For one Heliostat: begins where its record does, and ends now if that has stopped."""
         if self.queries.is_hub:
             return
         times = {key: self.fields[key] for key in ("start_time", "end_time")}
@@ -79,7 +79,7 @@ class _Question:
         fields = self.fields | changes
         return await self.queries.cost_series(MAX_BARS, rows, max_groups=COLOURS - 2, **fields)
 
-    async def closer(self, found: cost_pb2.GetCostSeriesResponse) -> cost_pb2.GetCostSeriesResponse:
+    async def zoomed(self, found: cost_pb2.GetCostSeriesResponse) -> cost_pb2.GetCostSeriesResponse:
         """A young hub, or a short job, has costs in only a few steps. Those then fill the chart."""
         used = [
             step for at, step in enumerate(found.steps) if any(x.costs[at] for x in found.series)
@@ -88,9 +88,9 @@ class _Question:
             return found
         start, end = used[0].start_time, used[-1].end_time
         whole_s = seconds(found.steps[-1].end_time) - seconds(found.steps[0].start_time)
-        if seconds(end) - seconds(start) > whole_s * FEW_STEPS:
+        if seconds(end) - seconds(start) > whole_s * ZOOM_BELOW_SHARE:
             return found
-        return await self.closer(await self.series(start_time=start, end_time=end))
+        return await self.zoomed(await self.series(start_time=start, end_time=end))
 
     async def budgets(self) -> hub_pb2.ListBudgetsResponse:
         return await self.queries.budgets() if self.by == "team" else hub_pb2.ListBudgetsResponse()
@@ -127,7 +127,7 @@ async def page(request: Request) -> Response:
         is_cut=any(each.kind == cost_pb2.GROUP_KIND_SMALLER for each in answer.groups),
         has_many=has_many,
         label=label,
-        chart=_chart(await question.closer(series), by, answer.currency, label),
+        chart=_chart(await question.zoomed(series), by, answer.currency, label),
         idle=_idle_by_cause(answer.entries),
         month=month,
         budgets=[

@@ -9,7 +9,7 @@ from heliostat.cost.steps import DAY_S
 from heliostat.errors import InvalidInputError, NotFoundError
 from heliostat.wire.times import seconds, timestamp
 from heliostat.words import status as words
-from heliostat.words.events import happenings
+from heliostat.words.events import ID_DIGITS, happenings
 from heliostat.words.explanation import STAGES
 from heliostat.words.notices import notices
 from heliostat_web.queries import Queries, part
@@ -55,6 +55,7 @@ async def page(request: Request) -> Response:
         "explanation.html",
         words=words,
         stages=STAGES,
+        ID_DIGITS=ID_DIGITS,
         cluster=queries.cluster,
         report_time=queries.report_time,
         as_of=queries.as_of,

@@ -3,7 +3,7 @@
 import typer
 
 from heliostat.model.write_status import Mode
-from heliostat.rpc.address import DEFAULT_ADDRESS
+from heliostat.rpc.address import DEFAULT_ADDRESS, TELEMETRY_ADDRESS
 from heliostat_cli.commands.serve.options import (
     DashboardAddress,
     GcsAddress,
@@ -31,7 +31,6 @@ from heliostat_server.settings import Settings, object_name
 
 STATE_ADDRESS = "127.0.0.1:7461"
 INSTANCES_ADDRESS = "127.0.0.1:7462"
-TELEMETRY_ADDRESS = "127.0.0.1:7463"
 
 serve = typer.Typer(
     help="""Run one service. They can start in any order.
